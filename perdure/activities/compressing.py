@@ -14,7 +14,7 @@ from perdure.context.compression import Method, Plan, Why
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, ToolSpec
 from perdure.effects import lifecycle, receipts
-from perdure.providers.base import Reply, Request
+from perdure.providers.base import Flaw, Reply, Request
 from perdure.providers.models import Model, estimate_tokens, summariser
 from perdure.store import effects, events, runs, sessions
 from perdure.store.tables import Compression, Run, Transcript, Turn
@@ -113,7 +113,13 @@ def _plan(db: Session, job: Job, order: Squeeze, model: Model) -> Plan:
 
 
 def _request(
-    job: Job, order: Squeeze, plan: Plan, is_main: bool, db: Session, model: Model
+    job: Job,
+    order: Squeeze,
+    plan: Plan,
+    is_main: bool,
+    db: Session,
+    model: Model,
+    _flaw: Flaw | None,
 ) -> Request:
     room = compression.room(model) or _UNKNOWN_ROOM
     if order.why == Why.OVERFLOW and is_main:

@@ -18,7 +18,16 @@ from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.masking import Masker
 from perdure.core.messages import Message, Usage
 from perdure.effects import budget, lifecycle, periods
-from perdure.providers.base import ErrorClass, Provider, ProviderError, Reply, Request
+from perdure.providers.base import (
+    ErrorClass,
+    Flaw,
+    Provider,
+    ProviderError,
+    Reply,
+    Request,
+    Stop,
+    UnusableReply,
+)
 from perdure.providers.models import Model, estimate_tokens, provider_for
 from perdure.store import events, runs, takeovers
 from perdure.store.database import StoreUnavailable
@@ -38,14 +47,16 @@ _OVERFLOW_FIX = "Give the job less to read, or a model with a larger window."
 class Question(Generic[T]):
     purpose: str
     """Names the call. Its retries share the name."""
-    request: Callable[[Session, Model], Request]
-    """Runs in the transaction that reserves its cost."""
+    request: Callable[[Session, Model, Flaw | None], Request]
+    """Runs in the transaction that reserves its cost. It gets the flaw of the try before."""
     record: Callable[[Session, Run, Reply], T]
     """Runs in the transaction that pays for the reply, so that neither exists alone."""
     judges_to_come: int
     show_draft: bool = False
     model: str | None = None
     """In place of the run's."""
+    find_flaw: Callable[[Request, Reply], Flaw | None] = lambda _request, _reply: None
+    """A reply with a flaw is paid for and dropped, and the call is tried again."""
 
 
 class Overflow(RunFailure):
@@ -55,7 +66,7 @@ class Overflow(RunFailure):
 @dataclass(frozen=True)
 class _Failed:
     attempt: Attempt
-    model: str
+    model: Model
     error: ProviderError
     message: str
     """Masked."""
@@ -101,9 +112,11 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
             if job.session_id:
                 asking = _unless_interrupted(desk, model, attempt, asking)
             reply = await asking
+        if flaw := _only_reasoning(reply) or question.find_flaw(request, reply):
+            raise UnusableReply(flaw, reply.usage)
     except ProviderError as error:
         heir = None if question.model else await asyncio.to_thread(_heir, desk, job, model)
-        failed = _Failed(attempt, model.name, error, masker.text(error.message), heir)
+        failed = _Failed(attempt, model, error, masker.text(error.message), heir)
         raise await desk.store.write(_setback, job, failed) from error
     masked = replace(reply, message=Message.model_validate(masker.data(reply.message.model_dump())))
 
@@ -117,6 +130,19 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
     recorded = await desk.store.write(pay_and_record)
     await hooks.after_model(desk, job, question.purpose, model.name, masked)
     return recorded
+
+
+def _only_reasoning(reply: Reply) -> Flaw | None:
+    is_silent = not (reply.message.text.strip() or reply.message.calls)
+    return Flaw.ONLY_REASONING if is_silent and reply.stop is Stop.LENGTH else None
+
+
+def _flaws(db: Session, job: Job, purpose: str) -> list[Flaw | None]:
+    """Of the earlier tries at a call, oldest first."""
+    if activity.info().attempt == 1:
+        return []
+    tries = sorted(runs.attempts(db, job.id, purpose), key=lambda attempt: attempt.created_at)
+    return [next((f for f in Flaw if (each.error or "").endswith(f)), None) for each in tries]
 
 
 async def _unless_interrupted(
@@ -158,8 +184,11 @@ def _set_up(
         if question.model is None and job.model and model.name != job.model:
             why = f"{job.model} is not set up here. {model.name} takes over."
             takeovers.record(db, job.id, job.model, why)  # Unless its failure is on record.
-        request = question.request(db, model)
+        flaws = _flaws(db, job, question.purpose)
+        request = question.request(db, model, flaws[-1] if flaws else None)
         most = min(request.max_output_tokens, model.max_output_tokens)
+        if Flaw.ONLY_REASONING in flaws:
+            most = model.reasoning_output_tokens
         quote = budget.Quote(
             question.purpose,
             estimate_tokens(request),
@@ -188,6 +217,8 @@ def _heir(desk: Desk, job: Job, model: Model) -> str | None:
 def _setback(db: Session, job: Job, failed: _Failed) -> Exception:
     """Records the error, and returns what to raise."""
     run, error, message = runs.lock(db, job.id), failed.error, failed.message
+    if error.usage:
+        budget.settle(db, run, failed.attempt.id, error.usage, failed.model.cost(error.usage))
     budget.settle_error(db, run, failed.attempt.id, message, maybe_billed=error.maybe_billed)
     events.drop_drafts(db, job.id)
     if error.kind is ErrorClass.OVERFLOW:
@@ -205,9 +236,9 @@ def _setback(db: Session, job: Job, failed: _Failed) -> Exception:
             events.note(db, job.id, f"{message} Trying again in {delay:.0f} s.", ok=False)
             return TryAgain(message, delay)
     if failed.heir:
-        takeovers.record(db, job.id, failed.model, f"{message} {failed.heir} takes over.")
+        takeovers.record(db, job.id, failed.model.name, f"{message} {failed.heir} takes over.")
         return TryAgain(message, delay=0.1)
-    if earlier := [name for name in takeovers.given_up(db, job.id) if name != failed.model]:
+    if earlier := [name for name in takeovers.given_up(db, job.id) if name != failed.model.name]:
         message += f" It had taken over from {', '.join(earlier)}."
     return RunFailure(Layer.PROVIDER, message)
 

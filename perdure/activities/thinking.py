@@ -21,7 +21,7 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject, Message, Text, ToolCall, Usage
 from perdure.effects import budget, lifecycle
-from perdure.providers.base import Reply, Request, Stop
+from perdure.providers.base import Flaw, Reply, Request, Stop
 from perdure.providers.models import Model, estimate_tokens
 from perdure.sessions import inbox
 from perdure.store import events, runs, transcript
@@ -64,7 +64,9 @@ class Thinking(Activities):
         question = Question(purpose, request, record, judges, show_draft=not job.depth)
         return await ask_model(self.desk, job, question)
 
-    def _request(self, job: Job, step: Step, db: Session, model: Model) -> Request:
+    def _request(
+        self, job: Job, step: Step, db: Session, model: Model, flaw: Flaw | None
+    ) -> Request:
         # Not on a retry, since the attempt before could still record a reply that never saw it.
         if job.session_id and not job.depth and activity.info().attempt == 1:
             inbox.take_steering(db, job.session_id, job.id, step.number)

@@ -33,7 +33,9 @@ class Reasoning(_Frozen):
     """Opaque to Perdure. It goes back unchanged to the model that made it, and to no other."""
 
     kind: Literal["reasoning"] = "reasoning"
-    echo: JsonObject
+    echo: JsonObject = Field(default_factory=dict)
+    inline: str | None = None
+    """In place of `echo`, for reasoning that the model wrote into its text, with the tags."""
 
 
 class ToolCall(_Frozen):

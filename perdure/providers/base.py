@@ -20,6 +20,8 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[ToolSpec]
     max_output_tokens: int
+    requires_call: bool = False
+    """The reply should call a tool. It is a hint, which a wire format or a server may ignore."""
 
 
 class Stop(StrEnum):
@@ -37,6 +39,8 @@ class Reply:
     message: Message
     usage: Usage
     stop: Stop
+    stop_details: str = ""
+    """What the provider says of why it stopped, such as the reason for a refusal."""
 
 
 class ErrorClass(StrEnum):
@@ -56,6 +60,7 @@ class ProviderError(Exception):
         retry_after: float | None = None,
         maybe_billed: bool = False,
         status: int | None = None,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -64,6 +69,26 @@ class ProviderError(Exception):
         self.retry_after = retry_after
         self.maybe_billed = maybe_billed
         """The provider may have started work, as with a time-out or a broken stream."""
+        self.usage = usage
+        """What the attempt used, if that is known."""
+
+
+class Flaw(StrEnum):
+    """Why a reply is no answer. Each value is shown to the user."""
+
+    EMPTY = "The reply was empty."
+    REPETITION = "The reply repeated itself without end, and was cut off."
+    CALL_AS_TEXT = "The reply held a tool call as text, which was not run."
+    ONLY_REASONING = "The reply reached its output limit while the model was still reasoning."
+    NO_VERDICT = "The judge's reply did not start with PASS or FAIL."
+
+
+class UnusableReply(ProviderError):
+    """The provider worked, and is paid. The reply is dropped, and the model is asked again."""
+
+    def __init__(self, flaw: Flaw, usage: Usage) -> None:
+        super().__init__(ErrorClass.RETRY, flaw.value, maybe_billed=True, usage=usage)
+        self.flaw = flaw
 
 
 class Provider(Protocol):

@@ -52,7 +52,11 @@ def sendable(message: Message, model: str, *, vision: bool = True) -> list[Part]
     # Reasoning that led to nothing was cut off, and is refused as unsigned or unpaired.
     while parts and isinstance(parts[-1], Reasoning):
         parts.pop()
-    return parts or [Text(text=EMPTY)]
+    return [*map(_as_written, parts)] or [Text(text=EMPTY)]
+
+
+def _as_written(part: Part) -> Part:
+    return Text(text=part.inline) if isinstance(part, Reasoning) and part.inline else part
 
 
 def _without_images(part: Part) -> Part:

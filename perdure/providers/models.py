@@ -19,6 +19,7 @@ __all__ = ["Model", "estimate_tokens", "provider_for", "resolve", "summariser"]
 
 SCRIPTED = "scripted"
 DEFAULT_OUTPUT_TOKENS = 8192
+REASONING_OUTPUT_TOKENS = 32_000
 DEFAULT_SILENCE_SECONDS = 300
 
 _EXAMPLE = "anthropic/claude-sonnet-5-5"
@@ -33,6 +34,8 @@ class Model:
     rates: Rates | None
     context_window: int | None
     max_output_tokens: int
+    reasoning_output_tokens: int
+    """The cap for another try at a call that spent all of the usual one on reasoning."""
     thinking: bool
     effort: Effort | None
     vision: bool
@@ -168,9 +171,11 @@ def _model(
 ) -> Model:
     window = stated.context_window or known_window or config.context_window
     cap = stated.max_output_tokens or DEFAULT_OUTPUT_TOKENS
+    larger_cap = stated.max_output_tokens or REASONING_OUTPUT_TOKENS
     if window:
         # Servers refuse a request whose input and output cap together pass the window.
         cap = max(1, min(cap, window // (2 if stated.max_output_tokens else 4)))
+        larger_cap = max(1, min(larger_cap, window // 2))
     # A scripted model stands in for a real one, so by default nothing real stands in for it.
     usual = config.fallbacks if profile else ()
     fallbacks = usual if stated.fallbacks is None else stated.fallbacks
@@ -181,6 +186,7 @@ def _model(
         rates=stated_rates(stated.price) if stated.price else known_rates,
         context_window=window,
         max_output_tokens=cap,
+        reasoning_output_tokens=larger_cap,
         thinking=stated.thinking,
         effort=stated.reasoning_effort,
         vision=stated.vision,

@@ -11,14 +11,14 @@ from perdure.core.messages import JsonObject, Part, Usage
 from perdure.providers.base import ErrorClass, ProviderError, Stop
 from perdure.providers.connections import MAX_REPLY_BYTES
 from perdure.providers.failures import broken_reply, page_text, stream_error
-from perdure.providers.wire import Reader
+from perdure.providers.wire import Delta, Reader
 
 _EVENT_STREAM = "text/event-stream"
 _DRAIN_SECONDS = 1
 
 
 async def read_reply(
-    response: httpx2.Response, reader: Reader, on_text: Callable[[str], None]
+    response: httpx2.Response, reader: Reader, on_delta: Callable[[Delta], None]
 ) -> tuple[list[Part], Stop, Usage]:
     if not response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM):
         await response.aread()
@@ -30,7 +30,7 @@ async def read_reply(
         response = httpx2.Response(200, headers=labelled, text=body, request=response.request)
     events = aiter(httpx2.EventSource(response, max_event_size=MAX_REPLY_BYTES))
     try:
-        await _read_events(events, reader, on_text)
+        await _read_events(events, reader, on_delta)
     except httpx2.TransportError:
         # All that can be lost after the end is the usage, and the reply is already paid for.
         if not reader.ended:
@@ -39,16 +39,15 @@ async def read_reply(
 
 
 async def _read_events(
-    events: AsyncIterator[httpx2.ServerSentEvent], reader: Reader, on_text: Callable[[str], None]
+    events: AsyncIterator[httpx2.ServerSentEvent], reader: Reader, on_delta: Callable[[Delta], None]
 ) -> None:
     async for event in events:
         if event.data.strip() == "[DONE]":
             reader.done()
         elif event.data and event.event != "ping":
             with _understood():
-                text = reader.event(_parse(event.data, failed=event.event == "error"))
-            if text:
-                on_text(text)
+                delta = reader.event(_parse(event.data, failed=event.event == "error"))
+            on_delta(delta)
         if reader.exhausted:
             break
     # A connection is reused only if its response was read to the last byte.

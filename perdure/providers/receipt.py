@@ -8,8 +8,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from perdure.core.messages import JsonObject, Message, Part, ToolCall, Usage
+from perdure.core.messages import JsonObject, Message, Part, Reasoning, Text, ToolCall, Usage
 from perdure.providers.base import Reply, Request, Stop
+from perdure.providers.inline_reasoning import split_reasoning
+from perdure.providers.text_calls import calls_in
 from perdure.providers.tokens import estimate_tokens, message_tokens
 
 _ID_ALPHABET = string.ascii_letters + string.digits
@@ -55,10 +57,16 @@ def joined(pieces: Iterable[str]) -> str:
 def make_reply(
     model: str, request: Request, parts: Iterable[Part], stop: Stop, usage: Usage
 ) -> Reply:
-    """Disarms the calls of an unfinished reply, and estimates the counts that are missing."""
+    """Takes reasoning and calls out of the text, and estimates the counts that are missing.
+
+    The calls of an unfinished reply are marked so that none runs.
+    """
     # llama.cpp's Responses calls a reply complete even when the cap has cut it off.
     if stop is Stop.DONE and usage.output_tokens == request.max_output_tokens:
         stop = Stop.LENGTH
+    parts = _reasoning_apart(list(parts), stop)
+    if stop is Stop.DONE and request.tools:
+        parts = _with_text_calls(parts, request)
     if problem := _UNFINISHED.get(stop):
         parts = [
             part.model_copy(update={"problem": problem}) if isinstance(part, ToolCall) else part
@@ -73,6 +81,26 @@ def make_reply(
     if missing:
         usage = usage.model_copy(update={**missing, "estimated": True})
     return Reply(message, usage, stop)
+
+
+def _reasoning_apart(parts: list[Part], stop: Stop) -> list[Part]:
+    for index, part in enumerate(parts):
+        if isinstance(part, Text):
+            reasoning, answer = split_reasoning(part.text, is_whole=stop is Stop.DONE)
+            if not reasoning:
+                break
+            said = [part.model_copy(update={"text": answer})] if answer else []
+            return [*parts[:index], Reasoning(inline=reasoning), *said, *parts[index + 1 :]]
+    return parts
+
+
+def _with_text_calls(parts: list[Part], request: Request) -> list[Part]:
+    if any(isinstance(part, ToolCall) for part in parts):
+        return parts
+    text = "".join(part.text for part in parts if isinstance(part, Text))
+    calls = calls_in(text, request.tools, request.messages)
+    rest = [part for part in parts if not isinstance(part, Text)]
+    return [*rest, *(tool_call(call.name, call.arguments) for call in calls)] if calls else parts
 
 
 def count(usage: Any, *path: str) -> int:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 import httpx2
 
@@ -10,13 +11,22 @@ from perdure.core.errors import PerdureError
 from perdure.core.masking import Masker
 from perdure.core.settings import Settings
 from perdure.providers import key_pool
-from perdure.providers.base import ErrorClass, ProviderError, Reply, Request
+from perdure.providers.base import (
+    ErrorClass,
+    Flaw,
+    ProviderError,
+    Reply,
+    Request,
+    Stop,
+    UnusableReply,
+)
 from perdure.providers.connections import ReplyTooLarge, client_for
 from perdure.providers.failures import broken_reply, status_error
 from perdure.providers.history import check_history
 from perdure.providers.profiles import Endpoint, Profile
 from perdure.providers.reading import read_reply
 from perdure.providers.receipt import make_reply
+from perdure.providers.streaming import ReplyStream
 from perdure.providers.wire import Client, Wire
 
 CONNECT_SECONDS = 10
@@ -60,22 +70,17 @@ class RemoteProvider:
     async def _attempt(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None]
     ) -> Reply:
-        shown = False
-
-        def show(text: str) -> None:
-            nonlocal shown
-            shown = True
-            on_text(text)
-
+        reader, stream = self._wire.reader(), ReplyStream(request, on_text)
         response = await self._send(endpoint, request)
         try:
-            parts, stop, usage = await read_reply(response, self._wire.reader(), show)
+            parts, stop, usage = await read_reply(response, reader, stream.add)
         finally:
             await response.aclose()
         reply = make_reply(self._wire.target.name, request, parts, stop, usage)
-        if reply.message.text and not shown:
-            on_text(reply.message.text)
-        return reply
+        if reply.stop is Stop.LENGTH and stream.is_looping:
+            raise UnusableReply(Flaw.REPETITION, reply.usage)
+        stream.finish(reply.message.text)
+        return replace(reply, stop_details=reader.stop_details)
 
     async def _send(self, endpoint: Endpoint, request: Request) -> httpx2.Response:
         """A request that is refused for one parameter costs nothing, and goes again without it."""
@@ -124,10 +129,5 @@ class RemoteProvider:
         is_signed_in = self._profile.cloud and not endpoint.key
         if variable and error.kind is ErrorClass.CREDENTIALS and not is_signed_in:
             message = f"{message.rstrip('.')}. Check {variable}."
-        return ProviderError(
-            error.kind,
-            message,
-            retry_after=error.retry_after,
-            maybe_billed=error.maybe_billed,
-            status=error.status,
-        )
+        error.message, error.args = message, (message,)
+        return error

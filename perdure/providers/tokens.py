@@ -45,7 +45,7 @@ def message_tokens(message: Message) -> int:
         elif isinstance(part, ToolResult):
             total += _IMAGE * len(part.images)
         elif isinstance(part, Reasoning):
-            total += _json_tokens(part.echo)
+            total += text_tokens(part.inline) if part.inline else _json_tokens(part.echo)
     return total
 
 

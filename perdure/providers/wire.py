@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import httpx2
 
@@ -43,6 +43,14 @@ class Client(Protocol):
         ...
 
 
+class Delta(NamedTuple):
+    """What one streamed event adds to a reply."""
+
+    text: str = ""
+    reasoning: str = ""
+    arguments: str = ""
+
+
 class Reader(ABC):
     """Gathers one reply. Compatible servers bend the SDKs' types, so it reads plain JSON."""
 
@@ -50,10 +58,12 @@ class Reader(ABC):
     """The server has said that the reply is over. Without that, nothing in it can be trusted."""
     exhausted = False
     """No more events are due."""
+    stop_details = ""
+    """What the provider says of why it stopped."""
 
     @abstractmethod
-    def event(self, event: JsonObject) -> str:
-        """Takes one streamed event, and returns the text that it adds."""
+    def event(self, event: JsonObject) -> Delta:
+        """Takes one streamed event."""
 
     @abstractmethod
     def document(self, document: JsonObject) -> None:

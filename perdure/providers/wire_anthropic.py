@@ -19,7 +19,7 @@ from perdure.providers.anthropic_client import AnthropicClient
 from perdure.providers.base import Request, Stop
 from perdure.providers.failures import broken_reply
 from perdure.providers.receipt import count, joined, tool_call
-from perdure.providers.wire import Client, Reader, Wire, with_list
+from perdure.providers.wire import Client, Delta, Reader, Wire, with_list
 
 _STOPS = {
     "max_tokens": Stop.LENGTH,
@@ -43,25 +43,26 @@ class AnthropicReader(Reader):
         self._reason: str | None = None
         self._usage: JsonObject = {}
 
-    def event(self, event: JsonObject) -> str:
+    def event(self, event: JsonObject) -> Delta:
         match event.get("type"):
             case "message_start":
                 self._add_usage(event["message"])
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
-                return str(event["content_block"].get("text") or "")
+                return Delta(str(event["content_block"].get("text") or ""))
             case "content_block_delta":
                 for name in _STREAMED_FIELDS:
                     if piece := event["delta"].get(name):
                         self._pieces[event["index"], name].append(piece)
-                return str(event["delta"].get("text") or "")
+                added = (event["delta"].get(name) for name in ("text", "thinking", "partial_json"))
+                return Delta(*(str(piece or "") for piece in added))
             case "message_delta":
                 self._add_usage(event)
                 self._reason = event["delta"].get("stop_reason") or self._reason
                 self.ended = self._reason is not None
             case "message_stop":
                 self.exhausted = True
-        return ""
+        return Delta()
 
     def document(self, document: JsonObject) -> None:
         self._blocks = dict(enumerate(document["content"]))

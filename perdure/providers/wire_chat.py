@@ -22,7 +22,7 @@ from perdure.providers.failures import broken_reply
 from perdure.providers.memo import Memo
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.receipt import count, joined, parse_arguments, tool_call
-from perdure.providers.wire import Reader, Target, Wire, to_json, with_list
+from perdure.providers.wire import Delta, Reader, Target, Wire, to_json, with_list
 
 _STOPS = {"length": Stop.LENGTH, "model_length": Stop.LENGTH, "content_filter": Stop.REFUSED}
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
@@ -86,10 +86,10 @@ class ChatReader(Reader):
         self._stop = Stop.DONE
         self._usage: JsonObject = {}
 
-    def event(self, event: JsonObject) -> str:
+    def event(self, event: JsonObject) -> Delta:
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         if not event.get("choices"):
-            return ""
+            return Delta()
         choice = event["choices"][0]
         if reason := choice.get("finish_reason"):
             if reason in _FAILURES:
@@ -131,22 +131,24 @@ class ChatReader(Reader):
         )
         return parts, self._stop, usage
 
-    def _add(self, delta: JsonObject) -> str:
+    def _add(self, delta: JsonObject) -> Delta:
+        reasoning = ""
         for name in _REASONING_FIELDS:
             if isinstance(delta.get(name), str):
+                reasoning = reasoning or delta[name]
                 self._reasoning[name].append(delta[name])
         for part in delta["content"] if isinstance(delta.get("content"), list) else ():
             if part.get("type") == _THINKING:
-                self._reasoning[_THINKING].append(_plain(part.get(_THINKING)))
+                reasoning = _plain(part.get(_THINKING))
+                self._reasoning[_THINKING].append(reasoning)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-        for call in delta.get("tool_calls") or ():
-            self._add_call(call)
+        arguments = "".join(map(self._add_call, delta.get("tool_calls") or ()))
         if delta.get("refusal"):
             self._stop = Stop.REFUSED
         if text := _plain(delta.get("content") or delta.get("refusal")):
             self._text.append(text)
-        return text
+        return Delta(text, reasoning, arguments)
 
     def _add_detail(self, detail: JsonObject) -> None:
         """OpenRouter streams a thought in pieces, and its signature fits only the whole."""
@@ -158,7 +160,8 @@ class ChatReader(Reader):
         else:
             self._details.append(detail)
 
-    def _add_call(self, delta: JsonObject) -> None:
+    def _add_call(self, delta: JsonObject) -> str:
+        """Returns the piece of the arguments that it adds."""
         index, call_id, function = delta.get("index"), delta.get("id"), delta.get("function") or {}
         name, piece = function.get("name") or "", function.get("arguments") or ""
         if not isinstance(piece, str):
@@ -171,6 +174,7 @@ class ChatReader(Reader):
         call.add(piece)
         if signature := delta.get("extra_content"):
             call.echo["extra_content"] = signature
+        return piece
 
 
 def _plain(content: Any) -> str:
@@ -186,6 +190,7 @@ class ChatWire(Wire):
     quirks: ClassVar[Mapping[str, str]] = {
         "no_stream_options": "stream_options",
         "max_tokens": "max_completion_tokens",
+        "no_tool_choice": "tool_choice",
         "no_user_after_tool": "role 'user' after role 'tool'",
     }
 
@@ -243,6 +248,8 @@ class ChatWire(Wire):
             fields["tools"] = [
                 {"type": "function", "function": tool.model_dump()} for tool in request.tools
             ]
+            if request.requires_call and "no_tool_choice" not in quirks:
+                fields["tool_choice"] = "required"
         system = [to_json({"role": "system", "content": request.system})] if request.system else []
         return with_list(fields, "messages", system + self._turns(request.messages, quirks))
 

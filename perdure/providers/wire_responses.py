@@ -17,7 +17,7 @@ from perdure.providers.base import Request, Stop
 from perdure.providers.failures import stream_error
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.receipt import count, joined, tool_call
-from perdure.providers.wire import Reader, Wire, to_json, with_list
+from perdure.providers.wire import Delta, Reader, Wire, to_json, with_list
 
 _LOWEST_CAP = 16
 """The API refuses a lower one."""
@@ -28,15 +28,19 @@ class ResponsesReader(Reader):
         self._items: list[JsonObject] = []
         self._response: JsonObject = {}
 
-    def event(self, event: JsonObject) -> str:
+    def event(self, event: JsonObject) -> Delta:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                return str(event["delta"])
+                return Delta(str(event["delta"]))
+            case "response.reasoning_text.delta":
+                return Delta(reasoning=str(event["delta"]))
+            case "response.function_call_arguments.delta":
+                return Delta(arguments=str(event["delta"]))
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 self.document({"status": kind.removeprefix("response."), **event["response"]})
-        return ""
+        return Delta()
 
     def document(self, document: JsonObject) -> None:
         if document["status"] not in ("completed", "incomplete"):

@@ -1,0 +1,44 @@
+"""Separates the reasoning that some models write into their text, as in `<think>…</think>`."""
+
+import re
+
+_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<reasoning>": "</reasoning>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})", re.IGNORECASE)
+_MENTION = re.compile(r" +[a-z(]|[,:]")
+"""How a sentence goes on that starts with a tag: "<think> marks reasoning"."""
+_BETWEEN_MENTIONS = re.compile(r" +(and|or) +")
+_UNOPENED_END = re.compile(r"(?:^|(?<=[.!?\u3002]))</think>", re.MULTILINE)
+"""Some chat templates put the opening tag into the prompt, so the reply has only this one."""
+
+
+def split_reasoning(text: str, *, is_whole: bool = True) -> tuple[str, str]:
+    """The leading reasoning with its tags, and the answer. Together they are the text."""
+    end = 0
+    while opening := _OPENING.match(text, end):
+        tag = next(closing for each, closing in _TAGS.items() if each.lower() == opening[1].lower())
+        closing = re.compile(rf"{re.escape(tag)}\s*", re.IGNORECASE).search(text, opening.end())
+        if closing is None:
+            if not (is_whole and _MENTION.match(text, opening.end())):
+                end = len(text)
+            break
+        if _BETWEEN_MENTIONS.fullmatch(text, opening.end(), closing.start()):
+            break
+        end = closing.end()
+    if not end and (closing := _UNOPENED_END.search(text)):
+        before = text[: closing.start()]
+        if "<think>" not in before and before.count("```") % 2 == 0:
+            end = len(text) - len(text[closing.end() :].lstrip())
+    return text[:end], text[end:]
+
+
+def may_open_reasoning(start: str) -> bool:
+    """Whether a text that starts like this could still turn out to open with a tag."""
+    return any(tag.lower().startswith(start.lstrip().lower()) for tag in _TAGS)

@@ -1,0 +1,62 @@
+"""Watches a reply while it streams: shows what is known to be answer, and stops an endless loop."""
+
+from collections.abc import Callable
+
+from perdure.core.messages import Usage
+from perdure.providers.base import Flaw, Request, UnusableReply
+from perdure.providers.inline_reasoning import may_open_reasoning, split_reasoning
+from perdure.providers.repetition import ARGUMENTS_LIMIT, TEXT_LIMIT, RepetitionDetector
+from perdure.providers.text_calls import may_be_call
+from perdure.providers.tokens import estimate_tokens, text_tokens
+from perdure.providers.wire import Delta
+
+
+class ReplyStream:
+    def __init__(self, request: Request, on_text: Callable[[str], None]) -> None:
+        self._request = request
+        self._on_text = on_text
+        self._written: list[str] = []
+        self._held = ""
+        self._is_showing = False
+        self._is_in_reasoning = False
+        self._text = RepetitionDetector(TEXT_LIMIT)
+        self._arguments = RepetitionDetector(ARGUMENTS_LIMIT)
+
+    @property
+    def is_looping(self) -> bool:
+        return self._text.is_looping or self._arguments.is_looping
+
+    def add(self, delta: Delta) -> None:
+        """Raises UnusableReply when it is time to hang up."""
+        self._written.append(delta.reasoning + delta.text + delta.arguments)
+        self._text.add(delta.reasoning + delta.text)
+        self._arguments.add(delta.arguments)
+        if self._text.should_stop or self._arguments.should_stop:
+            raise UnusableReply(Flaw.REPETITION, self.usage_so_far())
+        if delta.text:
+            self._show(delta.text)
+
+    def finish(self, answer: str) -> None:
+        """Shows an answer that was held back, or that came in one piece."""
+        if answer and not self._is_showing:
+            self._on_text(answer)
+
+    def usage_so_far(self) -> Usage:
+        """A server reports usage only at the end."""
+        written = min(text_tokens("".join(self._written)), self._request.max_output_tokens)
+        read = estimate_tokens(self._request)
+        return Usage(input_tokens=read, output_tokens=written, estimated=True)
+
+    def _show(self, text: str) -> None:
+        if not self._is_showing:
+            self._held += text
+            # Long reasoning is read again only when a tag may have ended.
+            if self._is_in_reasoning and not any(end in text for end in ">]▷"):
+                return
+            reasoning, text = split_reasoning(self._held, is_whole=False)
+            self._is_in_reasoning = not text and not reasoning.rstrip().endswith((">", "]", "▷"))
+            self._is_in_reasoning &= bool(reasoning)
+            if may_open_reasoning(text) or (self._request.tools and may_be_call(text)):
+                return
+            self._is_showing = True
+        self._on_text(text)
