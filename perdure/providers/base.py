@@ -48,6 +48,8 @@ class ErrorClass(StrEnum):
     OVERFLOW = "overflow"
     CREDENTIALS = "credentials"
     QUOTA = "quota"
+    MODEL_GONE = "model_gone"
+    """The provider has shut the model down, or never had one of that name."""
     FATAL = "fatal"
 
 
@@ -79,6 +81,7 @@ class Flaw(StrEnum):
     EMPTY = "The reply was empty."
     REPETITION = "The reply repeated itself without end, and was cut off."
     CALL_AS_TEXT = "The reply held a tool call as text, which was not run."
+    MALFORMED_CALL = "The model wrote a tool call that the provider could not read."
     ONLY_REASONING = "The reply reached its output limit while the model was still reasoning."
     NO_VERDICT = "The judge's reply did not start with PASS or FAIL."
 
@@ -86,8 +89,9 @@ class Flaw(StrEnum):
 class UnusableReply(ProviderError):
     """The provider worked, and is paid. The reply is dropped, and the model is asked again."""
 
-    def __init__(self, flaw: Flaw, usage: Usage) -> None:
-        super().__init__(ErrorClass.RETRY, flaw.value, maybe_billed=True, usage=usage)
+    def __init__(self, flaw: Flaw, usage: Usage, detail: str = "") -> None:
+        message = f"{detail} {flaw}".lstrip()
+        super().__init__(ErrorClass.RETRY, message, maybe_billed=True, usage=usage)
         self.flaw = flaw
 
 

@@ -17,7 +17,7 @@ from perdure.core.messages import (
 )
 from perdure.providers.anthropic_client import AnthropicClient
 from perdure.providers.base import Request, Stop
-from perdure.providers.failures import broken_reply
+from perdure.providers.failures import broken_reply, page_text
 from perdure.providers.receipt import count, joined, tool_call
 from perdure.providers.wire import Client, Delta, Reader, Wire, with_list
 
@@ -58,7 +58,7 @@ class AnthropicReader(Reader):
                 return Delta(*(str(piece or "") for piece in added))
             case "message_delta":
                 self._add_usage(event)
-                self._reason = event["delta"].get("stop_reason") or self._reason
+                self._read_stop(event["delta"])
                 self.ended = self._reason is not None
             case "message_stop":
                 self.exhausted = True
@@ -66,7 +66,7 @@ class AnthropicReader(Reader):
 
     def document(self, document: JsonObject) -> None:
         self._blocks = dict(enumerate(document["content"]))
-        self._reason = document.get("stop_reason")
+        self._read_stop(document)
         self._add_usage(document)
         self.ended = True
 
@@ -86,6 +86,13 @@ class AnthropicReader(Reader):
         )
         parts = [part for block in self._blocks.values() if (part := _part(block))]
         return parts, _STOPS.get(self._reason or "", Stop.DONE), usage
+
+    def _read_stop(self, holder: JsonObject) -> None:
+        self._reason = holder.get("stop_reason") or self._reason
+        if details := holder.get("stop_details"):
+            category = details.get("category") and f"(category: {details['category']})"
+            said = (details.get("explanation"), category)
+            self.stop_details = page_text(" ".join(filter(None, said)))
 
     def _add_usage(self, holder: JsonObject) -> None:
         self._usage |= {name: n for name, n in (holder.get("usage") or {}).items() if n is not None}

@@ -77,3 +77,14 @@ async def test_a_reply_that_broke_its_schema_is_asked_for_again(talk, server):
     server.script(call("read_file").stopped("schema_enforcement_failed"))
     failure = await talk.failure()
     assert (failure.kind, failure.maybe_billed) == (ErrorClass.RETRY, True)
+
+
+@pytest.mark.parametrize(
+    "refusal", [say("").stopped("refused"), say("").stopped("refused").unstreamed()]
+)
+async def test_a_refusal_says_why(talk, server, refusal):
+    server.script(refusal)
+
+    assert (await talk.ask()).stop_details == (
+        "This request was declined because it could enable cyber harm. (category: cyber)"
+    )

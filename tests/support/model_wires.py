@@ -7,6 +7,13 @@ from tests.support.model_requests import digest
 MIDDLE = object()
 """Stands in a stream between the two halves of a text, or of a call's arguments."""
 
+REFUSAL = {
+    "type": "refusal",
+    "category": "cyber",
+    "explanation": "This request was declined because it could enable cyber harm.",
+}
+"""The `stop_details` of a refusal on the Anthropic wire."""
+
 _ANTHROPIC_ERRORS = {
     401: "authentication_error",
     402: "billing_error",
@@ -198,6 +205,7 @@ def _anthropic(request, answer):
     usual = "tool_use" if answer.calls else "end_turn"
     reasons = {None: usual, "length": "max_tokens", "refused": "refusal"}
     ending = {"stop_reason": reasons.get(answer.stop, answer.stop), "stop_sequence": None}
+    ending["stop_details"] = REFUSAL if ending["stop_reason"] == "refusal" else None
     events += [{"type": "message_delta", "delta": ending, **closing}, {"type": "message_stop"}]
     document = message | ending | {"content": content}
     if closing:
