@@ -21,6 +21,7 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject, Message, Text, ToolCall, Usage
 from perdure.effects import budget, lifecycle
+from perdure.providers import text_calls
 from perdure.providers.base import Flaw, Reply, Request, Stop
 from perdure.providers.models import Model, estimate_tokens
 from perdure.sessions import inbox
@@ -28,6 +29,8 @@ from perdure.store import events, runs, transcript
 from perdure.store.tables import Run
 from perdure.store.transcript import Said
 from perdure.tools.base import EffectClass
+
+_CORRECTION_TEXTS = frozenset(prompt.CORRECTIONS.values())
 
 
 class _TooLong(Exception):
@@ -61,7 +64,14 @@ class Thinking(Activities):
         judges = sum(isinstance(check, JudgeCheck) for check in job.contract.verifier)
         request = partial(self._request, job, step)
         purpose = f"{step.transcript_id}/{step.number}"
-        question = Question(purpose, request, record, judges, show_draft=not job.depth)
+        question = Question(
+            purpose,
+            request,
+            record,
+            judges,
+            show_draft=not job.depth,
+            find_flaw=partial(_find_flaw, job),
+        )
         return await ask_model(self.desk, job, question)
 
     def _request(
@@ -70,11 +80,36 @@ class Thinking(Activities):
         # Not on a retry, since the attempt before could still record a reply that never saw it.
         if job.session_id and not job.depth and activity.info().attempt == 1:
             inbox.take_steering(db, job.session_id, job.id, step.number)
+        if flaw:
+            _correct(db, step, flaw)
         history = self.desk.histories.for_step(db, step.transcript_id, step.number)
         request = Request(history.system, history.messages, history.tools, sys.maxsize)
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong
         return request
+
+
+def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
+    """Why a reply that would end the turn is no answer."""
+    if reply.stop is not Stop.DONE or reply.message.calls:
+        return None
+    text, tools, history = reply.message.text, request.tools, request.messages
+    if tools and text_calls.has_unread_call(text, tools, history):
+        return Flaw.CALL_AS_TEXT
+    # A job's reply may be meant as it is, and its verifier judges it. So it is doubted only once.
+    is_doubted = job.contract.budget.retries > 0 and history[-1].text not in _CORRECTION_TEXTS
+    if not text.strip():
+        return Flaw.EMPTY if job.session_id or is_doubted else None
+    if is_doubted and not job.session_id and text_calls.has_fenced_call(text, tools, history):
+        return Flaw.CALL_AS_TEXT
+    return None
+
+
+def _correct(db: Session, step: Step, flaw: Flaw) -> None:
+    """Tells the model what was wrong with its last try. The same request could fail the same way."""
+    place, text = (step.transcript_id, step.number), prompt.CORRECTIONS.get(flaw)
+    if text and all(said.message.text != text for said in transcript.of_step(db, *place)):
+        transcript.tell(db, *place, Message.user(text), mark=transcript.ASIDE)
 
 
 def _squeeze(db: Session, step: Step, trouble: _TooLong | Overflow) -> Squeeze:
@@ -110,7 +145,8 @@ def _record(job: Job, step: Step, db: Session, run: Run, reply: Reply) -> tuple[
 def _go_on_from(db: Session, run: Run, job: Job, step: Step, reply: Reply) -> None:
     message = reply.message
     if reply.stop is Stop.REFUSED:
-        raise RunFailure(Layer.AGENT, f"The model refused the job. {message.text[:500]}".strip())
+        words = ("The model refused the job.", reply.stop_details[:500], message.text[:500])
+        raise RunFailure(Layer.AGENT, " ".join(filter(None, words)))
     if reply.stop is Stop.LENGTH and not message.calls:
         before = transcript.get(db, step.transcript_id, step.number - 1, transcript.REPLY)
         if before and before.mark == Stop.LENGTH:

@@ -19,13 +19,13 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger, lifecycle
-from perdure.providers.base import Reply, Request
+from perdure.providers.base import Flaw, Reply, Request
+from perdure.providers.models import Model
 from perdure.store import effects, events, runs, transcript
 from perdure.store.tables import Attempt, Finding, Run
 from perdure.telemetry import spans
 from perdure.tools.base import Undo
-
-_JUDGE_OUTPUT_TOKENS = 2048
+from perdure.verifiers import judge
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,20 @@ class Verifying(Activities):
             attempt.answer = reply.message.text
             return attempt.answer
 
-        later = job.contract.verifier[ref.position + 1 :]
         asked = Message.user(job.place.masker().text(question))
-        request = Request(system, [asked], [], _JUDGE_OUTPUT_TOKENS)
+
+        def request(_db: Session, model: Model, flaw: Flaw | None) -> Request:
+            reminder = [Message.user(judge.REMINDER)] if flaw else []
+            return Request(system, [asked, *reminder], [], model.max_output_tokens)
+
+        later = job.contract.verifier[ref.position + 1 :]
         judges = sum(isinstance(check, JudgeCheck) for check in later)
-        return await ask_model(self.desk, job, Question(purpose, lambda *_: request, keep, judges))
+        asking = Question(purpose, request, keep, judges, find_flaw=_no_verdict)
+        return await ask_model(self.desk, job, asking)
+
+
+def _no_verdict(_request: Request, reply: Reply) -> Flaw | None:
+    return None if judge.has_verdict(reply.message.text) else Flaw.NO_VERDICT
 
 
 def _work(db: Session, job: Job, report: str, ask_judge: verifiers.AskJudge) -> verifiers.Work:

@@ -20,6 +20,9 @@ Write PASS alone on the first line if the answer is yes or the requirement is me
 FAIL. Then give your reason in a few sentences. After FAIL, say exactly what must change."""
 _DRY_RUN = "\n\nThis was a dry run, so its calls were only listed. Judge them as if they were made."
 
+REMINDER = "Start your reply with a line that says only PASS or FAIL. Keep the rest short."
+"""Ends the question when it is asked again."""
+
 _MARKUP = re.compile(r"[*_`#>\"'\[\]]")
 _RULING = re.compile(r"(?:verdict *: *)?(PASS|FAIL)(?:[.!]?$|(?:[.!:,]| +[-\u2013\u2014]) +)", re.I)
 
@@ -30,13 +33,23 @@ async def verify(question: str, work: Work) -> Verdict:
     return _verdict(await work.ask_judge(system, text))
 
 
+def has_verdict(reply: str) -> bool:
+    return _ruling(reply) is not None
+
+
 def _verdict(reply: str) -> Verdict:
+    if (ruling := _ruling(reply)) is None:
+        summary = "The judge's reply does not start with PASS or FAIL, which counts as a failure."
+        return Verdict(False, f"{summary}\n{reply.strip()}".strip())
+    word, reason = ruling
+    return Verdict(word == "PASS", f"The judge says {word}.\n{reason}".strip())
+
+
+def _ruling(reply: str) -> tuple[str, str] | None:
+    """PASS or FAIL, and the reason."""
     first, _, rest = reply.strip().partition("\n")
     line = _MARKUP.sub("", first).strip()
     ruling = _RULING.match(line)
-    passed = ruling is not None and ruling[1].upper() == "PASS"
-    if ruling is None or (passed and re.search(r"\bFAIL\b", line)):
-        summary = "The judge's reply does not start with PASS or FAIL, which counts as a failure."
-        return Verdict(False, f"{summary}\n{reply.strip()}".strip())
-    reason = f"{line[ruling.end() :]}\n{rest}".strip()
-    return Verdict(passed, f"The judge says {ruling[1].upper()}.\n{reason}".strip())
+    if ruling is None or (ruling[1].upper() == "PASS" and re.search(r"\bFAIL\b", line)):
+        return None
+    return ruling[1].upper(), f"{line[ruling.end() :]}\n{rest}".strip()
