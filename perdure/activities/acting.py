@@ -34,6 +34,7 @@ from perdure.store.transcript import Said
 from perdure.telemetry.calls import run_tool
 from perdure.tools import sandbox
 from perdure.tools.base import EffectClass, Result, Tool, ToolError, Unavailable, Undo
+from perdure.tools.conversion import parse_model_arguments
 
 _PREVIEW = 200
 
@@ -149,7 +150,10 @@ class Acting(Activities):
         kit = await job.kit()
         try:
             tool = _tool_for(kit.tools | kit.loop_tools, call)
-            arguments = tool.parse(call.arguments)
+            if job.contract.steps:
+                arguments = tool.parse(call.arguments)
+            else:
+                arguments = parse_model_arguments(tool, call.arguments)
         except ToolError as error:
             return _Answer(str(error), Layer.CONTRACT, is_mistake=True)
         try:

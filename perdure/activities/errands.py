@@ -23,12 +23,13 @@ from perdure.store.tables import Run, Transcript
 from perdure.telemetry.agents import sub_agent_ended
 from perdure.tools import registry
 from perdure.tools.base import ToolError
+from perdure.tools.conversion import parse_model_arguments
 
 
 async def hand_out(store: Store, job: Job, call: ToolCall, key: EffectId) -> list[Errand]:
     """Raises ToolError if a task asks for more than its sender has."""
     tools = (kit := await job.kit()).tools
-    tasks = Tasks.model_validate(tools[DELEGATE].parse(call.arguments)).tasks
+    tasks = Tasks.model_validate(parse_model_arguments(tools[DELEGATE], call.arguments)).tasks
     deepest = (await asyncio.to_thread(job.place.settings.config)).delegation.depth
     if job.depth >= deepest:
         raise ToolError(f"Sub-agents may go {deepest} levels deep. Do the work yourself.")

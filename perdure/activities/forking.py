@@ -10,6 +10,7 @@ from sqlmodel import Session, col, select
 
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
+from perdure.context.todo import Todo
 from perdure.core.ids import EffectId, RunId, TranscriptId, derived_id, short
 from perdure.core.labels import call_label
 from perdure.core.marking import as_data
@@ -20,6 +21,7 @@ from perdure.providers.base import Stop
 from perdure.store import effects, events, runs, transcript
 from perdure.store.tables import Compression, Effect, Finding, Output, Run, Snapshot, Transcript
 from perdure.store.transcript import REPLY, Said
+from perdure.tools.conversion import convert
 
 _OF_AN_EFFECT = {
     *("principal", "contract", "role", "tool", "arguments", "effect_class", "undo"),
@@ -146,7 +148,8 @@ def _count(db: Session, fork: Run, effect: Effect, key: EffectId, agent: Transcr
 def _todo(said: list[Said]) -> list[JsonObject]:
     worked = _successes(said)
     calls = (unwrapped(call) for each in said for call in each.message.calls if call.id in worked)
-    lists = [call.arguments.get("tasks") for call in calls if call.name == "todo"]
+    schema = Todo().spec.parameters
+    lists = [convert(schema, c.arguments).value.get("tasks") for c in calls if c.name == "todo"]
     latest = next((tasks for tasks in reversed(lists) if isinstance(tasks, list)), [])
     return [{"status": "pending", **task} for task in latest]
 

@@ -33,9 +33,5 @@ class DelegateTask(TypedTool[Tasks]):
         )
         super().__init__(DELEGATE, description, Tasks)
 
-    def parse(self, arguments: dict[str, object]) -> dict[str, object]:
-        """One task may stand for a list of one."""
-        return super().parse({"tasks": [arguments]} if "goal" in arguments else arguments)
-
     async def run(self, call: Call) -> Result:
         return Result("The sub-agents may start.")

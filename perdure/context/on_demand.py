@@ -3,10 +3,8 @@
 It calls them through one fixed tool, so that the request's prefix, and so its cache, stays whole.
 """
 
-import json
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from itertools import groupby
 
 from pydantic import Field
@@ -14,6 +12,7 @@ from pydantic import Field
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject, ToolCall
 from perdure.tools.base import Call, EffectClass, Result, Tool, ToolError, Traits
+from perdure.tools.conversion import convert
 from perdure.tools.typed import Arguments, TypedTool
 
 CALL_TOOL = "call_tool"
@@ -33,13 +32,11 @@ def held_back(tools: Mapping[str, Tool], foreign: Collection[str]) -> dict[str, 
 
 def unwrapped(call: ToolCall) -> ToolCall:
     """The call that a `call_tool` stands for. The gate and the ledger see only that one."""
-    name, arguments = call.arguments.get("name"), call.arguments.get("arguments") or {}
-    if call.name != CALL_TOOL or not isinstance(name, str):
+    if call.name != CALL_TOOL:
         return call
-    if isinstance(arguments, str):
-        with suppress(ValueError, RecursionError):
-            arguments = json.loads(arguments)
-    if not isinstance(arguments, dict):
+    outer = convert(CallTool().spec.parameters, call.arguments).value
+    name, arguments = outer.get("name"), outer.get("arguments") or {}
+    if not (isinstance(name, str) and isinstance(arguments, dict)):
         return call
     return call.model_copy(update={"name": name, "arguments": arguments})
 

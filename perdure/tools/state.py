@@ -7,6 +7,7 @@ from typing import Any
 from perdure.core.errors import did_you_mean
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.tools.base import Call, EffectClass, Result, Tool, ToolError, Traits, Undo
+from perdure.tools.json_text import value_of
 
 SET_STATE = "set_state"
 LARGEST_VALUE = 100_000
@@ -65,8 +66,9 @@ class SetState(Tool):
 
 
 def _like(start: Any, value: Any) -> Any:
-    """Models often send a number or a list as text."""
+    """The schema allows any value, so the starting value tells whether text stands for another."""
     if isinstance(value, str) and start is not None and not isinstance(start, str):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+        with suppress(ValueError):
+            read = value_of(value)
+            return value if isinstance(read, bool) and not isinstance(start, bool) else read
     return value

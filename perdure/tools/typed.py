@@ -10,6 +10,7 @@ from perdure.core.documented import Documented
 from perdure.core.errors import did_you_mean
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.tools.base import Call, Tool, ToolError
+from perdure.tools.shapes import usage
 
 Args = TypeVar("Args", bound=BaseModel)
 
@@ -34,7 +35,7 @@ class TypedTool(Tool, Generic[Args]):
             for name in arguments
             if name not in known
         ]
-        # Many models send null for an argument that they mean to leave out.
+        # Null leaves an argument out, as when a fixed step passes on an input that was not given.
         required = self.spec.parameters.get("required", ())
         given = {
             name: value
@@ -48,8 +49,7 @@ class TypedTool(Tool, Generic[Args]):
         else:
             if not problems:
                 return parsed.model_dump(mode="json", by_alias=True)
-        usage = ", ".join(name if name in required else f"{name} (optional)" for name in known)
-        problems[_MOST_PROBLEMS:] = [f"{self.spec.name} takes: {usage or 'no arguments'}."]
+        problems[_MOST_PROBLEMS:] = [usage(self.spec)]
         raise ToolError(" ".join(problems))
 
     def args(self, call: Call) -> Args:

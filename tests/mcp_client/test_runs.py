@@ -144,3 +144,23 @@ def test_a_schema_that_changed_since_apply_is_flagged_and_its_call_asks(user, se
     story = user.cli("--profile", profile, "runs", "watch", run_id).out
     assert "Changed since the contract was read: s__job_0" in story
     assert served.calls() == [["job_0", {}]]
+
+
+def test_quoted_arguments_are_converted_before_authority_and_the_ledger(user, model, served):
+    whole = {"type": "integer"}
+    offer(served, 1, numbers={"type": "array", "items": whole}, times=whole)
+    model.script(
+        call("s__job_0", numbers="[20, 22]", times=" 10", note="5"),
+        call("s__job_0", times="1,234"),
+        "Done.",
+    )
+
+    run = user.run(
+        profile=make_profile(user, mcp={"s": served.config}),
+        tools="s__job_0",
+        authority={"alone": [{"tool": "s__job_0", "when": {"times": "10"}}]},
+    )
+
+    arguments = {"numbers": [20, 22], "times": 10, "note": "5"}
+    assert served.calls() == [["job_0", arguments]]
+    assert run["effects"][0]["arguments"] == arguments

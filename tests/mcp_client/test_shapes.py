@@ -61,7 +61,7 @@ def test_wrong_arguments_are_explained_and_a_null_means_left_out_unless_it_is_a_
 
     assert made.parse({"a": "x", "b": None, "c": None}) == {"a": "x", "c": None}
     with pytest.raises(
-        ToolError, match=r"`b`: 1 is not of type .* 'a' is a required.* takes: a, b"
+        ToolError, match=r"`b`: 1 is not of type .* 'a' is a required.* takes: a \(string\), b"
     ):
         made.parse({"b": 1})
 

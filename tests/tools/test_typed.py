@@ -41,7 +41,12 @@ def test_defaults_are_filled_in_and_habits_of_models_forgiven(priority):
 def test_every_problem_is_told_at_once_with_the_right_usage():
     with pytest.raises(ToolError) as error:
         OpenTicket().parse({"titel": "x", "priority": "high"})
-    for part in ("Did you mean `title`?", "`title` is required", "`priority`:", "owner (optional)"):
+    for part in (
+        "Did you mean `title`?",
+        "`title` is required",
+        "`priority`:",
+        "owner (optional, string)",
+    ):
         assert part in str(error.value)
 
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
+from perdure.tools.shapes import target
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _CHOICES = ("anyOf", "oneOf", "allOf")
@@ -90,7 +90,7 @@ def _parts(
     yield node, holds
     if (ref := node.get("$ref")) and ref not in seen:
         seen.add(ref)
-        yield from _parts(_cleaned(_target(ref, root), root), root, seen, holds=holds)
+        yield from _parts(_cleaned(target(ref, root), root), root, seen, holds=holds)
     for key in _CHOICES:
         for choice in node.get(key, ()):
             yield from _parts(choice, root, seen, holds=holds and key == "allOf")
@@ -124,7 +124,7 @@ def _cleaned(node: Any, root: JsonObject) -> JsonObject:
         clean["additionalProperties"] = more if isinstance(more, bool) else _cleaned(more, root)
     if "array" in types or "items" in node:
         clean["items"] = _items(node, root)
-    if isinstance(ref := node.get("$ref"), str) and isinstance(_target(ref, root), dict):
+    if isinstance(ref := node.get("$ref"), str) and isinstance(target(ref, root), dict):
         clean["$ref"] = ref
     return clean
 
@@ -139,13 +139,3 @@ def _items(node: JsonObject, root: JsonObject) -> JsonObject:
         "anyOf": [_cleaned(each, root) for each in (*places, items) if isinstance(each, dict)]
         or [{}]
     }
-
-
-def _target(ref: str, root: JsonObject) -> Any:
-    """None unless it points into this schema."""
-    start, *steps = unquote(ref).split("/")
-    node: Any = root if start == "#" else None
-    for step in steps:
-        key = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(key) if isinstance(node, dict) else None
-    return node

@@ -21,6 +21,7 @@ from perdure.tools.base import (
 from perdure.tools.mcp import pool, schemas
 from perdure.tools.mcp.entries import Entry
 from perdure.tools.mcp.results import result_of
+from perdure.tools.shapes import usage
 
 
 class McpTool(Tool):
@@ -33,17 +34,15 @@ class McpTool(Tool):
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         schema = self.spec.parameters
-        known, required = schema["properties"], schema.get("required", ())
-        # Many models send null for an argument that they mean to leave out.
+        required = schema.get("required", ())
+        # Null leaves an argument out, as when a fixed step passes on an input that was not given.
         given = {
             name: value
             for name, value in arguments.items()
             if value is not None or name in required or schemas.takes_null(schema, name)
         }
         if problems := schemas.problems(schema, given):
-            usage = ", ".join(name if name in required else f"{name} (optional)" for name in known)
-            takes = f"{self.spec.name} takes: {usage or 'no arguments'}."
-            raise ToolError(" ".join([*problems, takes]))
+            raise ToolError(" ".join([*problems, usage(self.spec)]))
         return given
 
     def unavailable(self, settings: Settings) -> str | None:
