@@ -1,39 +1,19 @@
-"""Images for a message: from a file, from bytes, or from a path that was dropped into the text."""
+"""Images for a message: from a file, or from a path that was dropped into the text."""
 
-import base64
 import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
 
 from perdure.core.errors import UsageError
+from perdure.core.images import LARGEST_IMAGE, image_of
 from perdure.core.messages import Image
 
-LARGEST_IMAGE = 10 * 1024 * 1024
-
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 # As terminals write a dropped file: in quotes, with escaped spaces, or as a URL.
 _DROPPED = re.compile(
     r"""(?<!\S)(?:'[~/][^'\n]{1,4096}'|"[~/][^"\n]{1,4096}"|(?:file://|~)?/(?:\\.|[^ \t\n\\])+)"""
 )
-
-
-def media_type(data: bytes) -> str | None:
-    return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, data, re.S)), None)
-
-
-def image_of(data: bytes, name: str) -> Image:
-    if not (kind := media_type(data)):
-        raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image.", "Save it as one.")
-    if len(data) > LARGEST_IMAGE:
-        raise UsageError(f"{name} is over the limit of 10 MB for an image.", "Scale it down.")
-    return Image(media_type=kind, data=base64.b64encode(data).decode())
 
 
 def read_image(path: Path) -> Image:

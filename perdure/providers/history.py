@@ -1,7 +1,7 @@
 """What must hold of a transcript before any provider will take it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from perdure.core.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from perdure.providers.base import ErrorClass, ProviderError
@@ -37,7 +37,7 @@ def sendable(message: Message, model: str, *, vision: bool = True) -> list[Part]
     """The parts of a message as `model` may see them. There is always at least one."""
     own = message.model == model
     parts: list[Part] = []
-    for part in message.parts if vision else map(_without_images, message.parts):
+    for part in (message if vision else with_images(message, lambda _: UNSEEN)).parts:
         if isinstance(part, ToolResult):
             parts.append(part if part.text.strip() else part.model_copy(update={"text": EMPTY}))
         elif isinstance(part, ToolCall):
@@ -59,13 +59,21 @@ def _as_written(part: Part) -> Part:
     return Text(text=part.inline) if isinstance(part, Reasoning) and part.inline else part
 
 
-def _without_images(part: Part) -> Part:
-    if isinstance(part, Image):
-        return Text(text=f"\n{UNSEEN}\n")
-    if isinstance(part, ToolResult) and part.images:
-        text = "\n".join([part.text, *[UNSEEN] * len(part.images)]).strip()
-        return part.model_copy(update={"text": text, "images": ()})
-    return part
+def with_images(message: Message, version: Callable[[Image], Image | str]) -> Message:
+    """The message with each image replaced, in order, by another or by a line of text."""
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, Image):
+            new = version(part)
+            parts.append(Text(text=f"\n{new}\n") if isinstance(new, str) else new)
+        elif isinstance(part, ToolResult) and part.images:
+            versions = [*map(version, part.images)]
+            text = "\n".join([part.text, *(v for v in versions if isinstance(v, str))]).strip()
+            images = tuple(each for each in versions if isinstance(each, Image))
+            parts.append(part.model_copy(update={"text": text, "images": images}))
+        else:
+            parts.append(part)
+    return message.model_copy(update={"parts": tuple(parts)})
 
 
 def _link(message: Message) -> tuple[list[str], str | None]:

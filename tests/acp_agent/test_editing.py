@@ -15,10 +15,10 @@ from perdure.gateway.acp.telling import BEGUN_AGAIN, Draft
 from perdure.store.tables import Approval, Effect
 from tests.support.editor import Editor, editing
 from tests.support.home import PERDURE
+from tests.support.images import PNG
 from tests.support.model_server import Gate, attempts, call, calls, error, say
 from tests.support.talking import converse, is_sub_agent, latest_message, make_profile
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 TOUCH = call("terminal", command="touch made")
 WHICH = call("clarify", question="Which colour?", choices=["red", "blue"])
 

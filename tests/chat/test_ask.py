@@ -6,6 +6,7 @@ import pytest
 
 from perdure.cli.talk import piped
 from perdure.core.errors import UsageError
+from tests.support.images import LIMITS, PNG, image_refusal, noise, plain
 from tests.support.model_server import call, error
 from tests.support.talking import converse
 
@@ -77,7 +78,7 @@ def test_piped_text_is_the_message_or_data_after_it(feed, encoding):
 
 
 def test_a_piped_image_is_attached_and_other_bytes_are_refused(feed):
-    assert feed(b"GIF89a\0\0", "What?")[1][0].media_type == "image/gif"
+    assert feed(plain(kind="GIF"), "What?")[1][0].media_type == "image/gif"
     with pytest.raises(UsageError, match="neither text nor an image"):
         feed(b"\x7fELF\0\0\0")
     with pytest.raises(UsageError, match="10 MB"):
@@ -91,3 +92,16 @@ def test_an_idle_pipe_is_left_out(monkeypatch, capsys):
         monkeypatch.setattr(piped, "_PATIENCE", 0)
         assert piped.with_input("Hi.") == ("Hi.", [])
     assert "left out" in capsys.readouterr().err
+
+
+def test_a_9_mb_image_is_answered_and_so_is_the_next_turn(user, model):
+    model.respond = lambda request: image_refusal(request, LIMITS["bedrock"]) or "Seen."
+    (photo := user.work / "photo.png").write_bytes(noise((1750, 1750)))
+    (half := user.work / "half.png").write_bytes(PNG[:50])
+    assert "half.png is damaged" in user.cli("ask", "See.", "--image", half, code=2).err
+
+    assert user.cli("ask", "See.", "--image", photo).out == "Seen.\n"
+    assert user.cli("ask", "More.", "--continue").out == "Seen.\n"
+
+    first, second = model.requests
+    assert len(first.images) == 1 and second.images == first.images

@@ -3,11 +3,11 @@ import base64
 from perdure import service
 from perdure.core.states import ApprovalState, EffectState
 from perdure.store.tables import Approval, Effect
+from tests.support.images import PNG, plain
 from tests.support.model_server import KEY, Gate, attempts, call, say
 from tests.support.talking import converse, reached
 from tests.support.waiting import eventually
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 REMOVE = call("terminal", command="touch x && rm x")
 
 
@@ -153,7 +153,7 @@ async def test_tab_completes_commands_arguments_and_paths(user, at_chat):
 async def test_images_go_with_the_next_message(user, model, at_chat):
     converse(model)
     (user.work / "a.dat").write_bytes(PNG)
-    (user.work / "b c.png").write_bytes(PNG + b"b")
+    (user.work / "b c.png").write_bytes(plain("blue"))
     (user.work / "fake.png").write_text("text")
     me = await at_chat()
     await me.enter("/image fake.png", "is not a PNG")
@@ -161,7 +161,7 @@ async def test_images_go_with_the_next_message(user, model, at_chat):
     await me.enter(f"/image a.dat\r'{user.work}/b c.png'\rLook.", "Re: Look.")
 
     assert "Look. [2 images]" in me.text
-    assert base64.b64encode(PNG + b"b").decode() in str(model.requests[0].body)
+    assert base64.b64encode(plain("blue")).decode() in str(model.requests[0].body)
 
 
 async def test_with_no_model_it_says_so_at_once_and_loses_no_message(user, model, at_chat):

@@ -1,4 +1,3 @@
-import base64
 import re
 
 import pytest
@@ -9,9 +8,10 @@ from perdure.tools.base import ToolError
 from perdure.tools.mcp.entries import entries_of
 from perdure.tools.mcp.results import result_of
 from perdure.tools.mcp.tool import McpTool
+from tests.support.images import plain, stored
 
 TEXT = {"type": "string"}
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....").decode()
+PNG = stored(plain()).data
 
 
 def tool(schema=None, hints=None, **config):
@@ -82,12 +82,12 @@ def test_a_tool_is_opaque_unless_the_user_says_otherwise(hints, config, expected
 
 
 def test_images_go_by_their_bytes_and_are_limited():
-    data = [*[PNG] * 9, "bm90IGFuIGltYWdl", PNG + "A" * 5_000_000]
+    data = [*[PNG] * 9, "bm90IGFuIGltYWdl", stored(plain() + bytes(11_000_000)).data, PNG[:64]]
 
     result = result_of({"content": [{"type": "image", "data": d, "mimeType": "a/b"} for d in data]})
 
     assert [image.media_type for image in result.images] == ["image/png"] * 8
-    assert all(words in result.text for words in ("8 of 9", "not PNG", "over the limit"))
+    assert all(words in result.text for words in ("8 of 9", "not a PNG", "10 MB", "damaged"))
 
 
 def test_a_structured_result_is_the_receipt_and_is_shown_once():

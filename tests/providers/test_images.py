@@ -1,8 +1,9 @@
-from perdure.core.messages import Image, Message, Text, ToolCall
+from perdure.core.messages import Message, Text, ToolCall
 from perdure.providers.history import UNSEEN
 from perdure.providers.tokens import message_tokens
+from tests.support.images import plain, stored
 
-ONE, TWO, THREE = (Image(media_type="image/png", data=data) for data in ("b25l", "dHdv", "dHJp"))
+ONE, TWO, THREE = (stored(plain(colour)) for colour in ("red", "green", "blue"))
 
 
 def history():

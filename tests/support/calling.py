@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 import httpx2
 
-PNG = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgAB"
+from tests.support.images import plain, stored
+
+PNG = stored(plain()).url
 
 
 class Api(httpx2.Client):

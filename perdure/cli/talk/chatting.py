@@ -166,7 +166,7 @@ class Chat:
         paths, rest = attachments.dropped(line)
         for path in paths:
             with self._reported():
-                self._attach(path)
+                await self._attach(path)
         if not rest:
             return
         try:
@@ -216,11 +216,12 @@ class Chat:
             return Answer("No image is attached. To attach one: `/image PATH`")
         paths, rest = attachments.dropped(typed)
         for path in [attachments.path_from(typed, seat.workspace)] if rest else paths:
-            self._attach(path)
+            await self._attach(path)
         return Answer()
 
-    def _attach(self, path: Path) -> None:
-        images = self.images | {path: attachments.read_image(path)}
+    async def _attach(self, path: Path) -> None:
+        image = await asyncio.to_thread(attachments.read_image, path)
+        images = self.images | {path: image}
         check_message("", [*images.values()])
         self.images = images
 

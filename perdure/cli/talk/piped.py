@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from perdure.cli.output import err
-from perdure.client import attachments
+from perdure.core import images
 from perdure.core.errors import UsageError
 from perdure.core.messages import Image
 from perdure.core.text import decode
@@ -21,9 +21,9 @@ _PATIENCE = 3
 
 def with_input(text: str) -> tuple[str, list[Image]]:
     data = _read(may_be_idle=bool(text))
-    if attachments.media_type(data):
-        return text, [attachments.image_of(data, "The input")]
-    if len(data) > attachments.LARGEST_IMAGE:
+    if images.media_type(data):
+        return text, [images.image_of(data, "The input")]
+    if len(data) > images.LARGEST_IMAGE:
         raise UsageError("The input is over 10 MB.", "Save it in the workspace, and name the file.")
     try:
         piped = decode(data).strip("\n")
@@ -55,7 +55,7 @@ def _read(*, may_be_idle: bool) -> bytes:
             err.print(f"Nothing came on standard input in {_PATIENCE} s, so it is left out.")
             return b""
     try:
-        return sys.stdin.buffer.read(attachments.LARGEST_IMAGE + 1)
+        return sys.stdin.buffer.read(images.LARGEST_IMAGE + 1)
     except OSError:  # `nohup` leaves it open for writing only.
         return b""
 

@@ -10,6 +10,7 @@ from acp import schema
 
 from perdure.client import attachments
 from perdure.core.errors import UsageError
+from perdure.core.images import image_of, media_type
 from perdure.core.messages import Image
 from perdure.core.text import decode
 from perdure.gateway.acp.showing import fenced
@@ -32,7 +33,7 @@ def message_of(blocks: Iterable[Block], workspace: Path) -> tuple[str, list[Imag
         if isinstance(block, schema.TextContentBlock):
             words.append(block.text)
         elif isinstance(block, schema.ImageContentBlock):
-            images.append(attachments.image_of(_bytes(block.data, "The image"), "The image"))
+            images.append(image_of(_bytes(block.data, "The image"), "The image"))
         elif isinstance(block, schema.ResourceContentBlock):
             words.append(_name(block.uri, workspace))
             if (path := _path(block.uri)) and path.suffix.lower() in _IMAGE_SUFFIXES:
@@ -62,8 +63,8 @@ def _held(
     if isinstance(resource, schema.TextResourceContents):
         return resource.text
     data = _bytes(resource.blob, name)
-    if attachments.media_type(data):
-        return attachments.image_of(data, name)
+    if media_type(data):
+        return image_of(data, name)
     with suppress(UnicodeError):
         if not data.startswith(b"%PDF") and "\0" not in (text := decode(data)):
             return text

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat.base import Adapter, Attachment
-from perdure.client import attachments
 from perdure.core.errors import UsageError
+from perdure.core.images import LARGEST_IMAGE, image_of, media_type
 from perdure.core.messages import Image
 from perdure.tools import protection
 
@@ -32,8 +32,8 @@ async def take(
     images, paths = [], []
     for number, each in enumerate(attached, 1):
         name, data = safe_name(each.name), await _download(adapter, each)
-        if attachments.media_type(data) and len(data) <= attachments.LARGEST_IMAGE:
-            images.append(attachments.image_of(data, name))
+        if media_type(data) and len(data) <= LARGEST_IMAGE:
+            images.append(await asyncio.to_thread(image_of, data, name))
         else:
             # The prefix keeps it from replacing a file, or passing for AGENTS.md.
             own = f"{key[:6]}{number}-{name}"

@@ -39,7 +39,7 @@ class ChatMessage(BaseModel):
             text = self.content or ""
         return as_data("result of a tool", text) if self.role in ("tool", "function") else text
 
-    def images(self) -> list[Image]:
+    def images(self, *, is_last: bool) -> list[Image | Text]:
         found = []
         for part in self.content if isinstance(self.content, list) else ():
             if part.type not in ("text", "refusal", "image_url"):
@@ -47,12 +47,21 @@ class ChatMessage(BaseModel):
                 raise UsageError(cause, "Send text, or an image as a data URL.")
             if part.type == "image_url" and self.role == "user":
                 url = part.image_url
-                found.append(image_from(url if isinstance(url, str) else url.url))
+                address = url if isinstance(url, str) else url.url
+                found.append(image_from(address) if is_last else _earlier_image(address))
         return found
 
-    def as_message(self, images: list[Image]) -> Message:
+    def as_message(self, images: list[Image | Text]) -> Message:
         parts = (*([Text(text=self.text)] if self.text.strip() else []), *images)
         return Message(role="assistant" if self.role == "assistant" else "user", parts=parts)
+
+
+def _earlier_image(url: str) -> Image | Text:
+    """A front end sends its whole history with each request, even an image that was refused."""
+    try:
+        return image_from(url, decode=False)
+    except UsageError as error:
+        return Text(text=f"\n[An image is left out here. {error.cause}]\n")
 
 
 class StreamOptions(BaseModel):
@@ -72,7 +81,10 @@ class ChatRequest(BaseModel):
         if len(instructions) > LONGEST_INSTRUCTIONS:
             cause = f"System messages may have {LONGEST_INSTRUCTIONS:,} characters."
             raise UsageError(cause, "Shorten them.")
-        read = [(m, m.images()) for m in self.messages if m.role not in _INSTRUCTING]
+        last = next((m for m in reversed(self.messages) if m.role not in _INSTRUCTING), None)
+        read = [
+            (m, m.images(is_last=m is last)) for m in self.messages if m.role not in _INSTRUCTING
+        ]
         said = [(m, images) for m, images in read if images or m.text.strip()]
         if not said or (read[-1][0].role == "user" and read[-1] != said[-1]):
             raise UsageError("The user's message is empty.", "Write something.")

@@ -12,9 +12,9 @@ from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 
-from perdure.client.attachments import image_of
 from perdure.client.start_keys import LONGEST_KEY
 from perdure.core.errors import UsageError
+from perdure.core.images import image_of
 from perdure.core.messages import Image
 from perdure.gateway.http.errors import Problem, Refusal
 
@@ -67,12 +67,12 @@ def api_router(tag: str, *, is_foreign: bool = False) -> APIRouter:
     )
 
 
-def image_from(url: str) -> Image:
+def image_from(url: str, *, decode: bool = True) -> Image:
     """Nothing is fetched: a caller could otherwise aim the server at its own network."""
     if not (start := re.match(r"data:[^,]{0,200};base64,", url, re.IGNORECASE)):
         raise UsageError("An image must be a data URL.", "Write `data:image/png;base64,…`.")
     try:
-        return image_of(base64.b64decode(url[start.end() :]), "An image")
+        return image_of(base64.b64decode(url[start.end() :]), "An image", decode=decode)
     except ValueError:
         raise UsageError("An image is not in base64.", "Encode it again.") from None
 

@@ -2,25 +2,17 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
+from perdure.core.errors import UsageError
+from perdure.core.images import image_of
 from perdure.core.messages import Image, JsonObject
 from perdure.tools.base import Result
 from perdure.tools.declared import fits_receipt
 
 _LONGEST_TEXT = 5_000_000
 _MOST_IMAGES = 8
-_LARGEST_IMAGE = 5_000_000
-"""Characters of base64. A provider refuses more, and then every later request too."""
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 
 
 def result_of(answer: JsonObject) -> Result:
@@ -66,14 +58,12 @@ def _parts(content: list[JsonObject]) -> Iterator[str | Image]:
 
 def _image(data: str) -> Image | str:
     """Goes by the bytes, since a provider refuses an image whose stated type is wrong."""
-    if len(data) > _LARGEST_IMAGE:
-        return "[An image is over the limit of 5 MB, and is left out.]"
-    with suppress(ValueError):
-        decoded = base64.b64decode(data)
-        for kind, mark in _SIGNATURES.items():
-            if re.match(mark, decoded, re.DOTALL):
-                return Image(media_type=kind, data=base64.b64encode(decoded).decode())
-    return "[An image is not PNG, JPEG, GIF or WebP, and is left out.]"
+    try:
+        return image_of(base64.b64decode(data), "It")
+    except UsageError as error:
+        return f"[An image is left out. {error.cause}]"
+    except ValueError:
+        return "[An image is left out. It is not valid base64.]"
 
 
 def _repeats(texts: list[str], structured: Any) -> bool:

@@ -13,11 +13,10 @@ from perdure.store import received
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables.pairings import Received
 from tests.support.chat_rig import Fault
+from tests.support.images import PNG
 from tests.support.model_server import KEY, Gate, call, error, say
 from tests.support.talking import converse, latest_message, reached
 from tests.support.waiting import eventually
-
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 
 async def test_a_message_is_answered_once_and_only_its_key_is_kept(bot, rig, model):

@@ -31,6 +31,19 @@ def test_the_openai_client_completes_a_task_and_goes_on_in_the_same_session(user
     assert "".join(told).count("Use French.") == 1
 
 
+def test_an_image_that_was_refused_does_not_fail_the_requests_that_repeat_it(user, api):
+    converse(user.model)
+    chat = FrontEnd(api())
+    for url, cause in ((PNG[:86], "damaged"), ("data:image/png;base64,PHN2Zy8+", "not a PNG")):
+        content = [{"type": "image_url", "image_url": {"url": url}}]
+        with pytest.raises(openai.BadRequestError, match=cause):
+            chat.say(content)
+        chat.history.append({"role": "user", "content": content})
+
+    assert chat.say("Never mind.").endswith("Never mind.")
+    assert user.model.requests[-1].text.count("An image is left out") == 2
+
+
 def test_an_answer_in_two_messages_comes_whole(user, api):
     converse(user.model, {"Note": [call("clarify", question="Which?"), say("Noted.")]})
     chat = FrontEnd(api())

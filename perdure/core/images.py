@@ -1,0 +1,159 @@
+"""Checks and resizes images. Decoding blocks, so an event loop calls these in a thread."""
+
+import base64
+import io
+import math
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from perdure.core.errors import UsageError
+from perdure.core.messages import Image
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Bitmap
+
+LARGEST_IMAGE = 10 * 1024 * 1024
+MOST_PIXELS = 80_000_000
+"""A file of a few kilobytes can decode to gigabytes."""
+
+_PNG, _JPEG, _GIF, _WEBP = "image/png", "image/jpeg", "image/gif", "image/webp"
+_SIGNATURES = {
+    _PNG: rb"\x89PNG\r\n\x1a\n",
+    _JPEG: rb"\xff\xd8\xff",
+    _GIF: rb"GIF8[79]a",
+    _WEBP: rb"RIFF....WEBP",
+}
+_END_OF_PNG = b"IEND\xaeB`\x82"
+_ORIENTATION_TAG = 0x0112
+_JPEG_QUALITY = 85
+
+_decoders = threading.BoundedSemaphore(2)
+"""Each may hold hundreds of megabytes."""
+
+
+def media_type(data: bytes) -> str | None:
+    return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, data, re.S)), None)
+
+
+def image_of(data: bytes, name: str, *, decode: bool = True) -> Image:
+    """The image unchanged, with the type that its bytes show. Raises UsageError."""
+    kind = _known_type(data, name)
+    if len(data) > LARGEST_IMAGE:
+        raise UsageError(f"{name} is over the limit of 10 MB for an image.", "Scale it down.")
+    if decode:
+        with _opened(data, name) as bitmap:
+            bitmap.draft(None, (1, 1))
+            bitmap.load()
+    return Image(media_type=kind, data=base64.b64encode(data).decode())
+
+
+def resized(image: Image, longest_side: int, most_characters: int) -> Image:
+    """An upright PNG or JPEG within both limits: `image` itself, if it is one. Raises UsageError.
+
+    Those are the two types that every provider takes. Of an animation, the first frame is kept.
+    """
+    try:
+        data = base64.b64decode(image.data)
+    except ValueError:
+        raise UsageError("It is not valid base64.") from None
+    kind = _known_type(data, "It")
+    with _opened(data, "It") as bitmap:
+        is_small = max(bitmap.size) <= longest_side and len(image.data) <= most_characters
+        bitmap.draft(None, _scaled(bitmap.size, longest_side / max(bitmap.size)))
+        bitmap.load()
+        orientation = _orientation(bitmap)
+        is_plain = data.endswith(_END_OF_PNG) if kind == _PNG else kind == _JPEG
+        if not (is_small and is_plain and orientation == 1 and bitmap.mode != "CMYK"):
+            upright = _upright(_within(_in_rgb(bitmap), longest_side), orientation)
+            kind, data = _encoded(upright, most_characters // 4 * 3, lossless=kind != _JPEG)
+    result = Image(media_type=kind, data=base64.b64encode(data).decode())
+    return image if result == image else result
+
+
+def _known_type(data: bytes, name: str) -> str:
+    if kind := media_type(data):
+        return kind
+    raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image.", "Save it as one.")
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> Iterator["Bitmap"]:
+    """Not by `Image.open`, whose own limit on pixels is a setting of the whole process."""
+    from PIL import GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+
+    readers: dict[str, Callable[[io.BytesIO], Bitmap]] = {
+        _PNG: PngImagePlugin.PngImageFile,
+        _JPEG: JpegImagePlugin.JpegImageFile,
+        _GIF: GifImagePlugin.GifImageFile,
+        _WEBP: WebPImagePlugin.WebPImageFile,
+    }
+    try:
+        with _decoders, readers[_known_type(data, name)](io.BytesIO(data)) as bitmap:
+            if bitmap.width * bitmap.height > MOST_PIXELS:
+                size = f"{bitmap.width:,} by {bitmap.height:,} pixels"
+                limit = f"the limit of {MOST_PIXELS // 10**6} megapixels"
+                raise UsageError(f"{name} has {size}, which is over {limit}.", "Scale it down.")
+            yield bitmap
+    except UsageError:
+        raise
+    except Exception as error:  # A damaged file makes Pillow raise errors of many types.
+        raise UsageError(f"{name} is damaged or incomplete.", "Save it again.") from error
+
+
+def _orientation(bitmap: "Bitmap") -> int:
+    with suppress(Exception):  # Damaged metadata leaves the picture usable.
+        if (stated := bitmap.getexif().get(_ORIENTATION_TAG, 1)) in range(1, 9):
+            return int(stated)
+    return 1
+
+
+def _upright(bitmap: "Bitmap", orientation: int) -> "Bitmap":
+    """Models ignore metadata, so the pixels are turned."""
+    from PIL import ImageOps
+
+    bitmap.info = {}
+    bitmap.getexif()[_ORIENTATION_TAG] = orientation
+    return ImageOps.exif_transpose(bitmap)
+
+
+def _in_rgb(bitmap: "Bitmap") -> "Bitmap":
+    """With an alpha channel only if some pixel is transparent."""
+    if bitmap.mode.startswith("I"):  # Converting 16 bits of grey would clip them to white.
+        bitmap = bitmap.point(lambda value: value / 256)
+    if bitmap.has_transparency_data:
+        bitmap = bitmap.convert("RGBA")
+        if any(bitmap.getchannel("A").histogram()[:255]):
+            return bitmap
+    return bitmap.convert("RGB")
+
+
+def _within(bitmap: "Bitmap", longest_side: float) -> "Bitmap":
+    from PIL.Image import Resampling
+
+    size = _scaled(bitmap.size, longest_side / max(bitmap.size))
+    return bitmap.resize(size, Resampling.LANCZOS, reducing_gap=2)
+
+
+def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
+    width, height = (max(1, round(side * min(factor, 1))) for side in size)
+    return width, height
+
+
+def _encoded(bitmap: "Bitmap", most_bytes: int, *, lossless: bool) -> tuple[str, bytes]:
+    """Gives up lossless encoding before it gives up pixels, and never gives up transparency."""
+    is_transparent = bitmap.mode == "RGBA"
+    shown = bitmap
+    while True:
+        file = io.BytesIO()
+        if lossless or is_transparent:
+            shown.save(file, "PNG", compress_level=3)
+        else:
+            shown.save(file, "JPEG", quality=_JPEG_QUALITY)
+        if file.tell() <= most_bytes:
+            return _PNG if lossless or is_transparent else _JPEG, file.getvalue()
+        if is_transparent or not lossless:
+            shown = _within(bitmap, max(shown.size) * 0.9 * math.sqrt(most_bytes / file.tell()))
+        lossless = False

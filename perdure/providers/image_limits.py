@@ -1,0 +1,44 @@
+"""How many images each provider takes in a request, and how large."""
+
+import re
+from dataclasses import dataclass
+
+LONGEST_SIDE = 2000
+"""Pixels. Claude's limit once a request has over 20 images, and within every other provider's."""
+LARGEST = 5_000_000
+"""Characters of base64. Claude's limit on Bedrock and Vertex, and within every other provider's."""
+COMPACT = 800_000
+"""What each image gets in a request that is too large otherwise. Twenty fit into 20 MB."""
+
+
+@dataclass(frozen=True)
+class RequestLimits:
+    images: int = 100
+    """Claude's, for a model with a window of 200,000 tokens."""
+    size: int = 20_000_000
+    """Bytes, with the text. Bedrock's and Gemini's, which a router may also pass a request to."""
+
+
+_LIMITS = {
+    "anthropic": RequestLimits(size=32_000_000),
+    "vertex": RequestLimits(size=30_000_000),
+    "azure": RequestLimits(images=50),
+    "azure-chat": RequestLimits(images=50),
+    "groq": RequestLimits(images=5, size=4_000_000),
+    "mistral": RequestLimits(images=20),
+}
+_STATED_COUNT = re.compile(
+    r"(?:number of images|too many images).{0,60}?(?:allowed of|allowed:|up to|\() ?(\d{1,4})\b"
+    r"|at most (\d{1,4}) image",
+    re.IGNORECASE,
+)
+
+
+def limits_of(model: str) -> RequestLimits:
+    return _LIMITS.get(model.partition("/")[0], RequestLimits())
+
+
+def stated_count(error: str) -> int | None:
+    """The most images that a refusal says a model takes. It differs among a provider's models."""
+    found = _STATED_COUNT.search(error)
+    return int(found[1] or found[2]) if found else None

@@ -1,0 +1,184 @@
+"""Fits the images of a request to the provider's limits. The stored history never changes.
+
+An image stays in its history, so one that a provider refuses would fail every later request too.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from perdure.core.errors import UsageError
+from perdure.core.images import resized
+from perdure.core.messages import Image, Message, ToolResult
+from perdure.providers.base import ErrorClass, Provider, ProviderError, Reply, Request
+from perdure.providers.history import with_images
+from perdure.providers.image_limits import (
+    COMPACT,
+    LARGEST,
+    LONGEST_SIDE,
+    RequestLimits,
+    limits_of,
+    stated_count,
+)
+from perdure.providers.memo import Memo
+
+TOO_MANY = "[An image is left out here, because a request cannot hold this many.]"
+REFUSED = "[An image is left out here, because the model's provider refused it.]"
+
+_SHARE_OF_REQUEST = 0.9
+"""The rest is left for what a wire format adds."""
+_RECENT_IMAGES = 24
+
+
+@dataclass
+class _Known:
+    """What has been found out about one image."""
+
+    versions: dict[int, Image | str | None] = field(default_factory=dict)
+    """By limit on size: the image to send, or why there is none. None if it fits as it is."""
+    accepted_by: set[str] = field(default_factory=set)
+    refused_by: set[str] = field(default_factory=set)
+
+
+_stated_counts: dict[str, int] = {}
+"""By model, from its provider's refusals."""
+_recent: dict[bytes, _Known] = {}
+"""By digest, because the newest messages are read from the store again, as new objects."""
+_recent_lock = threading.Lock()
+
+
+class ImageLimiter:
+    """A provider that sends each image resized, or else a line that says why it is missing."""
+
+    def __init__(self, provider: Provider, model: str) -> None:
+        self._provider, self._model = provider, model
+
+    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        """A request that is refused for its images costs nothing, and goes again with fewer."""
+        if not any(_images.each(request.messages)):
+            return await self._provider.complete(request, on_text)
+        limits = limits_of(self._model)
+        limits = replace(limits, images=_stated_counts.get(self._model, limits.images))
+        suspects: list[_Known] = []
+        while True:
+            fitted, sent = await asyncio.to_thread(self._fit, request, limits, suspects)
+            try:
+                reply = await self._provider.complete(fitted, on_text)
+            except ProviderError as error:
+                count = stated_count(error.message) if error.status else None
+                if count is not None and count < sum(map(len, sent)):
+                    limits = replace(limits, images=count)
+                    _stated_counts[self._model] = count
+                elif self._is_about_an_image(error) and (more := self._suspects(sent)):
+                    suspects += more
+                else:
+                    raise
+                continue
+            for known in suspects:
+                known.refused_by.add(self._model)
+            for known in (known for of_message in sent for known in of_message):
+                known.accepted_by.add(self._model)
+            return reply
+
+    def _is_about_an_image(self, error: ProviderError) -> bool:
+        """llama.cpp answers with a 500 if its model cannot see."""
+        said = error.message.replace(self._model, "")
+        is_final = error.kind is ErrorClass.FATAL or (error.status == 500 and "support" in said)
+        is_free = error.status is not None and not error.maybe_billed
+        return is_final and is_free and bool(re.search("(?i)image|multi-?modal", said))
+
+    def _suspects(self, sent: list[list[_Known]]) -> list[_Known]:
+        """Images that the model has not taken before. Those of the latest message go last."""
+        new = [[known for known in each if self._model not in known.accepted_by] for each in sent]
+        earlier = [known for each in new[:-1] for known in each]
+        return earlier or [known for each in new for known in each]
+
+    def _fit(
+        self, request: Request, limits: RequestLimits, suspects: Collection[_Known]
+    ) -> tuple[Request, list[list[_Known]]]:
+        """The request to send, and the images that it holds, by message."""
+        by_message = _images.each(request.messages)
+        images = [image for each in by_message for image in each]
+        latest = len(images) - len(next(filter(None, reversed(by_message))))
+        # Several are left out at a time, because each change ends the provider's cached prefix.
+        step = max(1, min(10, limits.images // 4))
+
+        def first_kept(least: int) -> int:
+            return max(least, min(least + -least % step, latest))
+
+        first = first_kept(max(0, len(images) - limits.images))
+        room = int(limits.size * _SHARE_OF_REQUEST) - _size_of_text(request)
+        is_roomy = sum(min(len(image.data), LARGEST) for image in images[first:]) <= room
+        shown: list[Image | str] = [TOO_MANY] * len(images)
+        for index in reversed(range(first, len(images))):
+            version = self._version(images[index], LARGEST if is_roomy else COMPACT, suspects)
+            room -= len(version.data) if isinstance(version, Image) else 0
+            if room < 0:
+                first = first_kept(index + 1)
+                shown[:first] = [TOO_MANY] * first
+                break
+            shown[index] = version
+
+        messages, sent, versions = [], [], iter(shown)
+        for message, own in zip(request.messages, by_message, strict=True):
+            chosen = [next(versions) for _ in own]
+            messages.append(message if chosen == own else _rewritten(message, chosen))
+            kept = (old for old, new in zip(own, chosen, strict=True) if isinstance(new, Image))
+            sent.append(_known.each(kept))
+        return replace(request, messages=messages), [each for each in sent if each]
+
+    def _version(self, image: Image, size: int, suspects: Collection[_Known]) -> Image | str:
+        [known] = _known.each([image])
+        if self._model in known.refused_by or any(known is each for each in suspects):
+            return REFUSED
+        if size not in known.versions:
+            try:
+                version = resized(image, LONGEST_SIDE, size)
+                known.versions[size] = None if version is image else version
+            except UsageError as error:
+                known.versions[size] = f"[An image is left out here. {error.cause}]"
+        return known.versions[size] or image
+
+
+def _images_in(message: Message) -> list[Image]:
+    nested = (part.images if isinstance(part, ToolResult) else [part] for part in message.parts)
+    return [part for parts in nested for part in parts if isinstance(part, Image)]
+
+
+def _look_up(image: Image) -> _Known:
+    digest = hashlib.sha256(f"{image.media_type},{image.data}".encode(errors="replace")).digest()
+    with _recent_lock:
+        known = _recent[digest] = _recent.pop(digest, _Known())
+        if len(_recent) > _RECENT_IMAGES:
+            del _recent[next(iter(_recent))]
+    return known
+
+
+def _rewritten(message: Message, versions: Sequence[Image | str]) -> Message:
+    """The same object at each step, so that the wire format encodes it once."""
+    [latest] = _rewrites.each([message])
+    if not latest or latest[0][0] != versions:
+        remaining = iter(versions)
+        made = versions, with_images(message, lambda _: next(remaining))
+        latest[:] = [made]
+        return made[1]
+    return latest[0][1]
+
+
+def _size_of_text(request: Request) -> int:
+    tools = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
+    return len(json.dumps([request.system, tools])) + sum(_text_sizes.each(request.messages))
+
+
+def _text_size(message: Message) -> int:
+    return len(json.dumps(with_images(message, lambda _: TOO_MANY).model_dump()))
+
+
+_images = Memo(_images_in)
+_known = Memo(_look_up)
+_text_sizes = Memo(_text_size)
+_rewrites: Memo[Message, list[tuple[Sequence[Image | str], Message]]] = Memo(lambda _: [])
