@@ -118,6 +118,7 @@ def provider_for(model: Model, settings: Settings) -> Provider:
 
         return ScriptedProvider(model.name, read_script(Path(model.id)))
 
+    from perdure.providers.images import ImageLimiter
     from perdure.providers.remote import RemoteProvider
     from perdure.providers.wire import Target, load_wire
 
@@ -131,7 +132,8 @@ def provider_for(model: Model, settings: Settings) -> Provider:
         quirks=model.profile.quirks,
     )
     wire = load_wire(model.profile.cloud.name if model.profile.cloud else model.wire, target)
-    return RemoteProvider(wire, model.profile, settings, model.timeout)
+    provider = RemoteProvider(wire, model.profile, settings, model.timeout)
+    return ImageLimiter(provider, model.name) if model.vision else provider
 
 
 def _split(name: str | None) -> tuple[str, str]:

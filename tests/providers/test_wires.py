@@ -7,10 +7,11 @@ import weakref
 
 import pytest
 
-from perdure.core.messages import Image, Message, Text, ToolCall, Usage
+from perdure.core.messages import Message, Text, ToolCall, Usage
 from perdure.providers import connections
 from perdure.providers.base import ErrorClass, Stop
 from perdure.providers.memo import Memo
+from tests.support.images import PNG, stored
 from tests.support.model_server import KEY, Answer, Gate, call, calls, raw_call, say
 
 
@@ -257,14 +258,14 @@ def test_a_message_is_converted_once_and_then_forgotten_with_it():
 
 
 async def test_an_image_goes_with_its_message(talk, server, wire):
-    image = Image(media_type="image/png", data="iVBORw0KGgo=")
+    image = stored(PNG)
     talk.messages = [Message(role="user", parts=(Text(text="What is this?"), image))]
     server.script("A picture.")
 
     await talk.ask()
 
-    url = "data:image/png;base64,iVBORw0KGgo="
-    source = {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}
+    url = f"data:image/png;base64,{image.data}"
+    source = {"type": "base64", "media_type": "image/png", "data": image.data}
     assert (
         server.requests[0].items[-1]["content"][-1]
         == {
