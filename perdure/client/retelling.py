@@ -9,12 +9,15 @@ from sqlmodel import Session
 from perdure.client.base import Part
 from perdure.context import prompt
 from perdure.context.on_demand import unwrapped
+from perdure.context.todo import Todo
 from perdure.core.ids import EffectId, TranscriptId
-from perdure.core.messages import JsonObject, Message, ToolResult
+from perdure.core.messages import JsonObject, Message, ToolCall, ToolResult
 from perdure.effects.intent import call_key
 from perdure.store import search, sessions, transcript
 from perdure.store.tables import Transcript
 from perdure.store.transcript import REPLY, Said
+from perdure.tools.conversion import convert
+from perdure.tools.files import WriteFile
 
 
 @dataclass(frozen=True)
@@ -81,5 +84,13 @@ def _calls(transcript_id: TranscriptId, slots: dict[int, Said]) -> list[CallView
         answer = slots.get(transcript.result_slot(index))
         results = (p for p in (answer.message.parts if answer else ()) if isinstance(p, ToolResult))
         key = call_key(transcript_id, slots[REPLY].step, index)
-        views.append(CallView(key, call.name, call.arguments, next(results, None)))
+        views.append(CallView(key, call.name, _arguments(call), next(results, None)))
     return views
+
+
+def _arguments(call: ToolCall) -> JsonObject:
+    """As the tool got them, where an editor shows them as a plan or a file."""
+    for spec in (Todo().spec, WriteFile().spec):
+        if spec.name == call.name:
+            return dict(convert(spec.parameters, call.arguments).value)
+    return call.arguments

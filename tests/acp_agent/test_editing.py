@@ -50,7 +50,7 @@ async def test_calls_show_with_kinds_places_and_results_and_again_on_load(
     (user.work / "a.txt").write_text("one\n")
     reading = calls(call("read_file", path="a.txt"), call("read_file", path="none.txt"))
     patching = call("patch", path="a.txt", old_string="one", new_string="two")
-    planning = call("todo", tasks=[{"text": "Edit", "status": "done"}])
+    planning = call("todo", tasks='[{"text": "Edit", "status": "done"}]')
     converse(model, {"Edit.": [reading.saying("Looking."), calls(patching, planning), "Done."]})
 
     assert await editor.say("Edit.") == "end_turn"
