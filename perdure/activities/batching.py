@@ -12,6 +12,7 @@ from temporalio import activity
 from perdure.activities.job import Activities
 from perdure.core.errors import PerdureError
 from perdure.core.ids import RunId, derived_id, random_id, short
+from perdure.core.labels import unknown_spend
 from perdure.core.limits import Budget
 from perdure.core.states import Cause, RunStatus
 from perdure.effects.budget import MICRO
@@ -87,6 +88,8 @@ def count_closed(db: Session, batch: Batch) -> list[tuple[Trial, Run | None]]:
             continue
         batch.micro_usd += run.micro_usd
         batch.tokens += run.input_tokens + run.output_tokens
+        batch.unknown_micro_usd += run.unknown_micro_usd
+        batch.unknown_tokens += run.unknown_tokens
         if run.status is RunStatus.CANCELLED and run.reason == CANCELLED:
             trial.run_id = RunId(random_id())
             left.append((trial, None))
@@ -122,14 +125,17 @@ def _advance(db: Session, batch_id: str) -> tuple[Batch, Sequence[tuple[Trial, R
 
 def _shortfall(batch: Batch, budget: Budget, at_once: int) -> str | None:
     """Each run holds the whole of its own cap, so the total never cuts a row short."""
+    unknown = unknown_spend(batch.unknown_tokens, batch.unknown_micro_usd / MICRO)
+    note = f" That allows for requests of unknown cost: {unknown}." if unknown else ""
     if batch.max_micro_usd is not None and budget.usd is not None:
-        left = batch.max_micro_usd - batch.micro_usd
+        left = batch.max_micro_usd - batch.micro_usd - batch.unknown_micro_usd
         if left < at_once * round(budget.usd * MICRO):
-            return f"${left / MICRO:.4f} of --usd is left, and a row may need ${budget.usd:.4f}."
+            need = f"a row may need ${budget.usd:.4f}"
+            return f"${left / MICRO:.4f} of --usd is left, and {need}.{note}"
     if batch.max_tokens is not None and budget.tokens is not None:
-        left = batch.max_tokens - batch.tokens
+        left = batch.max_tokens - batch.tokens - batch.unknown_tokens
         if left < at_once * budget.tokens:
-            return f"{left:,} of --tokens are left, and a row may need {budget.tokens:,}."
+            return f"{left:,} of --tokens are left, and a row may need {budget.tokens:,}.{note}"
     return None
 
 

@@ -59,7 +59,12 @@ class Ending(Activities):
 def seal_aborted(db: Session, job: Job, abort: Abort) -> Run:
     if abort.layer is None:
         return lifecycle.cancel(db, job.id, job.contract, abort.message)
-    return lifecycle.fail(db, job.id, job.contract, RunFailure(Layer(abort.layer), abort.message))
+    message = abort.message
+    if abort.layer == Layer.BUDGET:
+        last = max(runs.attempts(db, job.id), key=lambda each: each.created_at, default=None)
+        if last and last.retry_delay:
+            message += f" It was waiting to try the model again, after this: {last.error}"
+    return lifecycle.fail(db, job.id, job.contract, RunFailure(Layer(abort.layer), message))
 
 
 def _let_go(db: Session, run_id: RunId) -> list[Run]:

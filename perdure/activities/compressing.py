@@ -76,7 +76,9 @@ class Compressing(Activities):
             return text
 
         request = partial(_request, job, order, plan, is_main)
-        question = Question(purpose, request, keep, 0, model=None if is_main else name)
+        question = Question(
+            purpose, request, keep, 0, model=None if is_main else name, may_wait_long=False
+        )
         try:
             return await ask_model(self.desk, job, question)
         except RunFailure as failure:

@@ -65,11 +65,12 @@ async def _answer(desk: Desk, job: Job, purpose: str, request: Request, judges: 
         text = runs.attempts(db, job.id, purpose)[0].answer = reply.message.text
         return text
 
+    question = Question(purpose, lambda *_: request, keep, judges, may_wait_long=False)
     while True:
         for attempt in await desk.store.read(runs.attempts, job.id, purpose):
             if attempt.answer is not None:
                 return attempt.answer
         try:
-            return await ask_model(desk, job, Question(purpose, lambda *_: request, keep, judges))
+            return await ask_model(desk, job, question)
         except TryAgain as setback:  # `budget.retries` bounds these.
             await asyncio.sleep(setback.delay)

@@ -55,6 +55,7 @@ class Job:
         self.model = run.model
         self.dry_run = run.dry_run
         self.contract = Contract.model_validate(version.body)
+        self.retries_stated = version.limits_retries
         self.folder = Path(version.path).parent
         self.values: Values = {"input": run.inputs, "run": run.id}
         self.place = Place(

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -12,14 +12,20 @@ from temporalio import activity
 
 from perdure.activities import hooks
 from perdure.activities.driving import LOOK_SECONDS
-from perdure.activities.guard import TryAgain, back_off
+from perdure.activities.guard import TryAgain
 from perdure.activities.job import Desk, Job
+from perdure.activities.model_failures import (
+    FailedAttempt,
+    Overflow,
+    RefusedReply,
+    next_fallback,
+    record_failure,
+)
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.masking import Masker
 from perdure.core.messages import Message, Usage
 from perdure.effects import budget, lifecycle, periods
 from perdure.providers.base import (
-    ErrorClass,
     Flaw,
     Provider,
     ProviderError,
@@ -34,13 +40,13 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.tables import Attempt, Run
 from perdure.telemetry import calls
 
+__all__ = ["Overflow", "Question", "ask_model"]
+
 T = TypeVar("T")
 
 _DRAFT_SECONDS = 0.1
 _TOKENS_A_SECOND = 200
 """More than most models write. Their reasoning is not streamed, so it cannot be counted."""
-_LONGEST_RETRY_AFTER = 3600
-_OVERFLOW_FIX = "Give the job less to read, or a model with a larger window."
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Question(Generic[T]):
     purpose: str
     """Names the call. Its retries share the name."""
     request: Callable[[Session, Model, Flaw | None], Request]
-    """Runs in the transaction that reserves its cost. It gets the flaw of the try before."""
+    """Runs in the transaction that reserves its cost. It gets the latest flaw of a try."""
     record: Callable[[Session, Run, Reply], T]
     """Runs in the transaction that pays for the reply, so that neither exists alone."""
     judges_to_come: int
@@ -57,21 +63,8 @@ class Question(Generic[T]):
     """In place of the run's."""
     find_flaw: Callable[[Request, Reply], Flaw | None] = lambda _request, _reply: None
     """A reply with a flaw is paid for and dropped, and the call is tried again."""
-
-
-class Overflow(RunFailure):
-    """The request does not fit the model's window."""
-
-
-@dataclass(frozen=True)
-class _Failed:
-    attempt: Attempt
-    model: Model
-    error: ProviderError
-    message: str
-    """Masked."""
-    heir: str | None
-    """The fallback that is next in line."""
+    may_wait_long: bool = True
+    """False if the caller has little time, or can go on without a reply."""
 
 
 class _NeedsSeat(Exception):
@@ -104,7 +97,7 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
         raise TryAgain("Its reply is recorded already.", delay=0.1) from None
     masker = job.place.masker()
     if why := await hooks.before_model(desk, job, question.purpose, model.name, request):
-        await desk.store.write(_settle, attempt, Usage(), 0)
+        await desk.store.write(_release, attempt)
         raise RunFailure(Layer.AUTHORITY, why)
     try:
         async with _drafts(desk, job, attempt, masker, question.show_draft) as on_text:
@@ -112,18 +105,27 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
             if job.session_id:
                 asking = _unless_interrupted(desk, model, attempt, asking)
             reply = await asking
-        if flaw := _only_reasoning(reply) or question.find_flaw(request, reply):
+        if reply.stop is Stop.REFUSED:
+            # An agent's step records a refusal that stands, and ends the agent with it.
+            is_step = question.purpose.startswith(job.transcript_id)
+            if not is_step or await _fallback(desk, job, question, model):
+                raise RefusedReply(model, reply)
+        elif flaw := _only_reasoning(reply) or question.find_flaw(request, reply):
             raise UnusableReply(flaw, reply.usage)
     except ProviderError as error:
-        heir = None if question.model else await asyncio.to_thread(_heir, desk, job, model)
-        failed = _Failed(attempt, model, error, masker.text(error.message), heir)
-        raise await desk.store.write(_setback, job, failed) from error
-    masked = replace(reply, message=Message.model_validate(masker.data(reply.message.model_dump())))
+        fallback, message = await _fallback(desk, job, question, model), masker.text(error.message)
+        failed = FailedAttempt(attempt, model, error, message, fallback, question.may_wait_long)
+        raise await desk.store.write(record_failure, job, failed) from error
+    masked = replace(
+        reply,
+        message=Message.model_validate(masker.data(reply.message.model_dump())),
+        stop_details=masker.text(reply.stop_details),
+    )
 
     def pay_and_record(db: Session) -> T:
         run = runs.lock(db, job.id)
         paid = budget.settle(db, run, attempt.id, reply.usage, model.cost(reply.usage))
-        paid.answered = True
+        paid.answered, paid.refused = True, reply.stop is Stop.REFUSED
         events.drop_drafts(db, job.id)
         return question.record(db, run, masked)
 
@@ -132,17 +134,19 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
     return recorded
 
 
+async def _fallback(desk: Desk, job: Job, question: Question[T], model: Model) -> str | None:
+    return None if question.model else await asyncio.to_thread(next_fallback, desk, job, model)
+
+
 def _only_reasoning(reply: Reply) -> Flaw | None:
     is_silent = not (reply.message.text.strip() or reply.message.calls)
     return Flaw.ONLY_REASONING if is_silent and reply.stop is Stop.LENGTH else None
 
 
-def _flaws(db: Session, job: Job, purpose: str) -> list[Flaw | None]:
-    """Of the earlier tries at a call, oldest first."""
-    if activity.info().attempt == 1:
-        return []
-    tries = sorted(runs.attempts(db, job.id, purpose), key=lambda attempt: attempt.created_at)
-    return [next((f for f in Flaw if (each.error or "").endswith(f)), None) for each in tries]
+def _flaws(earlier: Sequence[Attempt]) -> list[Flaw]:
+    """Oldest first."""
+    in_order = sorted(earlier, key=lambda attempt: attempt.created_at)
+    return [Flaw[attempt.flaw] for attempt in in_order if attempt.flaw]
 
 
 async def _unless_interrupted(
@@ -157,14 +161,19 @@ async def _unless_interrupted(
         return task.result()
     finally:
         if task.cancel():
-            # It has not vanished, so it need not cost all that it reserved.
+            # Its usage is never reported, but the time that it ran bounds what it wrote.
             written = min(attempt.output_tokens, int((time.monotonic() - began) * _TOKENS_A_SECOND))
-            usage = Usage(input_tokens=attempt.input_tokens, output_tokens=written, estimated=True)
-            await desk.store.write(_settle, attempt, usage, model.cost(usage))
+            most = Usage(input_tokens=attempt.input_tokens, output_tokens=written)
+            await desk.store.write(_settle_interrupted, attempt, most, model)
 
 
-def _settle(db: Session, attempt: Attempt, usage: Usage, micro_usd: int) -> None:
-    budget.settle(db, runs.lock(db, attempt.run_id), attempt.id, usage, micro_usd)
+def _settle_interrupted(db: Session, attempt: Attempt, most: Usage, model: Model) -> None:
+    cost = model.worst_cost(most.input_tokens, most.output_tokens)
+    budget.settle_unknown(db, runs.lock(db, attempt.run_id), attempt.id, most, cost)
+
+
+def _release(db: Session, attempt: Attempt) -> None:
+    budget.settle(db, runs.lock(db, attempt.run_id), attempt.id, Usage(), 0)
 
 
 def _set_up(
@@ -184,7 +193,8 @@ def _set_up(
         if question.model is None and job.model and model.name != job.model:
             why = f"{job.model} is not set up here. {model.name} takes over."
             takeovers.record(db, job.id, job.model, why)  # Unless its failure is on record.
-        flaws = _flaws(db, job, question.purpose)
+        earlier = runs.attempts(db, job.id, question.purpose)
+        flaws = _flaws(earlier)
         request = question.request(db, model, flaws[-1] if flaws else None)
         most = min(request.max_output_tokens, model.max_output_tokens)
         if Flaw.ONLY_REASONING in flaws:
@@ -197,50 +207,11 @@ def _set_up(
             question.judges_to_come,
         )
         attempt = budget.reserve(
-            db, run, job.contract.budget, quote, periods.limits(db, run, capped)
+            db, run, job.contract.budget, quote, periods.limits(db, run, capped), earlier
         )
         return replace(request, max_output_tokens=attempt.output_tokens), attempt
 
     return model, provider, *desk.store.write_now(reserve)
-
-
-def _heir(desk: Desk, job: Job, model: Model) -> str | None:
-    """Blocks."""
-    try:
-        heir = job.usable_model(without=model.name)[0].name
-    except RunFailure:
-        return None
-    is_spent = heir == model.name or heir in desk.store.read_now(takeovers.given_up, job.id)
-    return None if is_spent else heir
-
-
-def _setback(db: Session, job: Job, failed: _Failed) -> Exception:
-    """Records the error, and returns what to raise."""
-    run, error, message = runs.lock(db, job.id), failed.error, failed.message
-    if error.usage:
-        budget.settle(db, run, failed.attempt.id, error.usage, failed.model.cost(error.usage))
-    budget.settle_error(db, run, failed.attempt.id, message, maybe_billed=error.maybe_billed)
-    events.drop_drafts(db, job.id)
-    if error.kind is ErrorClass.OVERFLOW:
-        return Overflow(Layer.PROVIDER, f"{message} {_OVERFLOW_FIX}")
-    if error.kind is ErrorClass.FATAL:
-        return RunFailure(Layer.PROVIDER, message)
-    if error.kind is ErrorClass.RETRY:
-        failures = max(1, takeovers.failures(db, job.id, failed.attempt.purpose))
-        delay = max(back_off(failures), error.retry_after or 0)
-        if failures > job.contract.budget.retries:
-            message += f" (tried {failures} times)"
-        elif delay > min(_LONGEST_RETRY_AFTER, job.contract.budget.time.total_seconds()):
-            message += f" The next try could be in {delay:,.0f} s."
-        else:
-            events.note(db, job.id, f"{message} Trying again in {delay:.0f} s.", ok=False)
-            return TryAgain(message, delay)
-    if failed.heir:
-        takeovers.record(db, job.id, failed.model.name, f"{message} {failed.heir} takes over.")
-        return TryAgain(message, delay=0.1)
-    if earlier := [name for name in takeovers.given_up(db, job.id) if name != failed.model.name]:
-        message += f" It had taken over from {', '.join(earlier)}."
-    return RunFailure(Layer.PROVIDER, message)
 
 
 @asynccontextmanager

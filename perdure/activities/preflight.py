@@ -68,7 +68,9 @@ class Preflight:
     def check_period_budgets(self, db: Session, run: Run) -> None:
         for limit in periods.limits(db, run, self.capped):
             if limit.used >= limit.cap:
-                self.add(Layer.BUDGET, f"All that {limit.name} allows is spent.")
+                self.add(
+                    Layer.BUDGET, f"All that {limit.name} allows is spent.{limit.unknown_note}"
+                )
 
     def add(self, layer: Layer, message: str) -> None:
         self.failures.append(RunFailure(layer, message))

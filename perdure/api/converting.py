@@ -51,6 +51,8 @@ def run(view: RunView, approvals: Iterable[ApprovalView], doubts: Iterable[Effec
             usd=usage.usd,
             model_calls=usage.model_calls,
             tool_calls=usage.tool_calls,
+            unknown_tokens=usage.unknown_tokens,
+            unknown_usd=usage.unknown_usd,
         ),
         effects=tuple(map(_effect, view.effects)),
         approvals=tuple(map(_approval, approvals)),

@@ -76,6 +76,9 @@ class Usage:
     usd: float
     model_calls: int
     tool_calls: int
+    unknown_tokens: int = 0
+    unknown_usd: float = 0
+    """The most that may have been billed besides, for requests that reported no usage."""
 
 
 @dataclass(frozen=True, kw_only=True)

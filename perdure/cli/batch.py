@@ -11,6 +11,7 @@ from perdure.cli.output import JsonFlag, err, out, plain, print_json, print_tabl
 from perdure.cli.runs import Detach, Limit
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
+from perdure.core.labels import cost_cell, one_line
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -176,7 +177,8 @@ def _require_folder(to: Path | None) -> None:
 
 
 def _tally(view: "BatchView") -> str:
-    return f"{view.passed} passed, {view.failed} failed, of {view.total}; ${view.usd:.4f}"
+    spent = cost_cell(view.usd, view.unknown_usd)
+    return f"{view.passed} passed, {view.failed} failed, of {view.total}; {spent}"
 
 
 async def _see_through(
@@ -237,7 +239,7 @@ def _report(client: "Client", view: "BatchView", to: Path | None, as_json: bool)
             each.model or "none",
             f"{each.passed}/{each.runs}",
             f"{each.pass_rate:.0%} ({each.interval[0]:.0%}-{each.interval[1]:.0%})",
-            f"${each.usd_per_run:.4f}",
+            cost_cell(each.usd_per_run, each.unknown_usd_per_run),
             "-" if each.usd_per_pass is None else f"${each.usd_per_pass:.4f}",
             f"{each.steps:.1f}",
             f"{each.seconds:.1f}s",
@@ -258,8 +260,6 @@ def _report(client: "Client", view: "BatchView", to: Path | None, as_json: bool)
 
 def _print_failures(client: "Client", view: "BatchView", *, name_model: bool) -> None:
     """The first few. Repeats that failed alike are one, and so is a bad row."""
-    from perdure.core.labels import one_line
-
     shown: set[tuple[int, str | None, str | None]] = set()
     for each in client.batches.results(view.id):
         key = each.row, each.run and each.model, each.error

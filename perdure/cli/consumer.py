@@ -10,6 +10,7 @@ from perdure.cli.output import JsonFlag, err, out, plain, print_json, print_tabl
 from perdure.cli.runs import Limit, RunArgument
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
+from perdure.core.labels import unknown_spend
 from perdure.core.states import Verdict
 
 if TYPE_CHECKING:
@@ -189,5 +190,7 @@ def _show_review(found: "Review") -> None:
         f"{found.unread:,} unread",
         "Spend": f"${found.usd:,.4f}; {cost}" + (f", {found.trend}" if found.trend else ""),
     }
+    if unknown := unknown_spend(found.unknown_tokens, found.unknown_usd):
+        rows["Unknown"] = unknown
     for label, text in rows.items():
         out.print(plain(f"  {label:<10}", "dim") + plain(text))

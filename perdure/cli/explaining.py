@@ -29,6 +29,7 @@ from perdure.contracts.model import (
 )
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
+from perdure.core.limits import OUTAGE_WAIT_MINUTES
 from perdure.verifiers.base import counted
 from perdure.verifiers.wording import describe
 
@@ -260,6 +261,8 @@ def _budget(contract: Contract, _: Explanation) -> Iterator[Line]:
         yield "Calls", f"{tools} to tools"
     yield "Time", f"{format_duration(budget.time)}, not counting waits for a person"
     yield "Retries", f"{budget.retries} for each call that meets a passing error"
+    if _needs_model(contract) and "retries" not in budget.model_fields_set:
+        yield "Outage", f"a model that is down or busy is tried for {OUTAGE_WAIT_MINUTES} minutes"
     for label, cap in (("A day", budget.per_day), ("A month", budget.per_month)):
         if cap:
             caps = [

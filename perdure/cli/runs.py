@@ -10,6 +10,7 @@ from perdure.cli.caller import with_client
 from perdure.cli.output import JsonFlag, err, out, plain, print_json, print_table, warn
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
+from perdure.core.labels import cost_cell
 from perdure.core.states import RunStatus
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def list_runs(
             each.contract,
             story.state(each.status) + (f" ({each.failure.layer})" if each.failure else ""),
             story.moment(each.created_at),
-            f"${each.usage.usd:.4f}",
+            cost_cell(each.usage.usd, each.usage.unknown_usd),
             ", ".join(["dry run"] * each.dry_run + ["scripted"] * each.scripted),
         )
         for each in found

@@ -11,7 +11,7 @@ from perdure.client.session_export import lineage, placeholder, speaker
 from perdure.client.session_views import MessageView, Record, SessionView
 from perdure.core import messages
 from perdure.core.ids import short
-from perdure.core.labels import call_label, one_line
+from perdure.core.labels import call_label, cost_cell, one_line
 from perdure.store.search import Hit
 
 
@@ -22,7 +22,7 @@ def row(session: SessionView) -> tuple[object, ...]:
         story.moment(session.updated_at)[:-3],
         session.turns,
         session.model or "",
-        f"${session.usage.usd:.4f}",
+        cost_cell(session.usage.usd, session.usage.unknown_usd),
         Text.assemble((f"({state}) " if state else "", "yellow"), plain(session.title)),
     )
 

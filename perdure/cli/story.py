@@ -14,6 +14,7 @@ from perdure.client.chat_terms import SCHEDULE
 from perdure.client.views import ApprovalView, EffectView, RunView, UsageView
 from perdure.context.clarify import CLARIFY
 from perdure.core.ids import short
+from perdure.core.labels import unknown_spend
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import EffectState, RunStatus
 from perdure.store.events import Kind
@@ -113,7 +114,8 @@ def spend(usage: UsageView, budget: JsonObject) -> str:
     if usage.usd or budget.get("usd"):
         cap = f" of ${budget['usd']:g}" if budget.get("usd") else ""
         parts.append(f"{about}${usage.usd:.4f}{cap}")
-    return " · ".join(parts)
+    parts.append(unknown_spend(usage.unknown_tokens, usage.unknown_usd))
+    return " · ".join(filter(None, parts))
 
 
 def ending(run: RunView) -> Iterator[Text]:

@@ -254,6 +254,7 @@ def _differences(known: Schedule, old: Version, new: Schedule, version: Version)
             "file": of.path,
             "workspace": of.workspace,
             "host": of.host,
+            "budget.retries is stated": of.limits_retries,
             "PATH": schedule.search_path,
             "script": {path: digest[:10] for path, digest in of.pins.items()},
             "schema": {name: digest[:10] for name, digest in of.schemas.items()},

@@ -46,6 +46,9 @@ class BatchView:
     """For a person."""
     usd: float
     tokens: int
+    unknown_usd: float
+    unknown_tokens: int
+    """The most that may have been billed besides, for requests that reported no usage."""
     created_at: datetime
     ui_url: str | None
 
@@ -114,6 +117,7 @@ class Batches(Part):
 
     def _view(self, db: Session, batch: Batch) -> BatchView:
         uncounted = [run for _, run in batches.under_way(db, batch.id) if run]
+        unknown = batch.unknown_micro_usd + sum(run.unknown_micro_usd for run in uncounted)
         return BatchView(
             id=batch.id,
             contract=batch.contract,
@@ -127,6 +131,8 @@ class Batches(Part):
             waiting=[run.id for run in uncounted if run.status is RunStatus.WAITING],
             usd=(batch.micro_usd + sum(run.micro_usd for run in uncounted)) / MICRO,
             tokens=batch.tokens + sum(run.input_tokens + run.output_tokens for run in uncounted),
+            unknown_usd=unknown / MICRO,
+            unknown_tokens=batch.unknown_tokens + sum(run.unknown_tokens for run in uncounted),
             created_at=batch.created_at,
             ui_url=service.workflow_url(self.settings, names.batch(batch.id, batch.resumes)),
         )

@@ -46,6 +46,7 @@ class Score:
     interval: tuple[float, float]
     usd_per_run: float
     usd_per_pass: float | None
+    unknown_usd_per_run: float
     steps: float
     seconds: float
 
@@ -89,6 +90,7 @@ def scores(results: Iterable[Result]) -> list[Score]:
             tried[each.model][each.row] += 1
             passed[each.model][each.row] += each.passed
             sums[each.model]["usd"] += each.usage.usd
+            sums[each.model]["unknown_usd"] += each.usage.unknown_usd
             sums[each.model]["steps"] += each.usage.model_calls
             sums[each.model]["seconds"] += each.seconds or 0
     found = []
@@ -104,6 +106,7 @@ def scores(results: Iterable[Result]) -> list[Score]:
                 interval=interval(rows),
                 usd_per_run=total["usd"] / runs,
                 usd_per_pass=total["usd"] / passes if passes else None,
+                unknown_usd_per_run=total["unknown_usd"] / runs,
                 steps=total["steps"] / runs,
                 seconds=total["seconds"] / runs,
             )

@@ -73,8 +73,17 @@ def contract_for(
 
 def version_of(contract: Contract, settings: Settings, workspace: str, host: str) -> Version:
     body, path = contract.dump(), str(settings.config_file)
-    version_id = VersionId(derived_id(host, path, workspace, json.dumps(body, sort_keys=True)))
-    return Version(id=version_id, path=path, workspace=workspace, host=host, body=body, pins={})
+    is_stated = contract.budget.states_default_retries
+    key = [host, path, workspace, json.dumps(body, sort_keys=True), *["retries"] * is_stated]
+    return Version(
+        id=VersionId(derived_id(*key)),
+        path=path,
+        workspace=workspace,
+        host=host,
+        body=body,
+        pins={},
+        retries_stated=is_stated,
+    )
 
 
 def _with_defaults(stated: Authority, box: Toolbox, tools: Collection[str]) -> Authority:

@@ -40,6 +40,9 @@ class Figures:
     unread: int = 0
     usd: float = 0
     usd_per_accepted: float | None = None
+    unknown_tokens: int = 0
+    unknown_usd: float = 0
+    """The most that may have been billed besides, for requests that reported no usage."""
 
 
 @dataclass(kw_only=True)
@@ -95,6 +98,8 @@ def _figures(rows: list[Any]) -> Figures:
             figures.unread += row.runs * (not row.is_opened)
     figures.failures = dict(failures.most_common())
     figures.usd = int(sum(row.micro_usd for row in rows)) / MICRO
+    figures.unknown_usd = int(sum(row.unknown_micro_usd for row in rows)) / MICRO
+    figures.unknown_tokens = int(sum(row.unknown_tokens for row in rows))
     if figures.accepted:
         figures.usd_per_accepted = round(figures.usd / figures.accepted, 6)
     return figures

@@ -93,8 +93,10 @@ def version_of(checked: Checked) -> Version:
         json.dumps([conduct, str(workspace), hashes, checked.schemas], sort_keys=True)
     )
     host = hosting.own(checked.settings)
+    is_stated = checked.contract.budget.states_default_retries
+    key = [behaviour, host, path, json.dumps(body, sort_keys=True), *["retries"] * is_stated]
     return Version(
-        id=VersionId(derived_id(behaviour, host, path, json.dumps(body, sort_keys=True))),
+        id=VersionId(derived_id(*key)),
         path=str(path),
         workspace=str(workspace),
         host=host,
@@ -102,6 +104,7 @@ def version_of(checked: Checked) -> Version:
         pins=hashes,
         schemas=checked.schemas,
         behaviour=behaviour,
+        retries_stated=is_stated,
     )
 
 

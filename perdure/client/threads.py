@@ -39,6 +39,7 @@ class Seen:
     event: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    unknown_tokens: int = 0
     approvals: list[str] = field(default_factory=list)
 
 
@@ -89,7 +90,8 @@ class Threads(Part):
                 await self.store.write(_drop_if_unused, thread.session_id)
                 raise
         counts = thread.seen_event, thread.seen_input_tokens, thread.seen_output_tokens
-        return Exchange(asked, thread.session_id, Seen(thread.first_serial, *counts), last)
+        seen = Seen(thread.first_serial, *counts, thread.seen_unknown_tokens)
+        return Exchange(asked, thread.session_id, seen, last)
 
     async def handed_over(self, exchange: Exchange, text: str, seen: Seen) -> None:
         """From now on the same request asks for a new answer, and `text` continues the session."""
@@ -219,7 +221,7 @@ def _reopened(thread: Thread, asked: Asked) -> Thread:
 def _move(thread: Thread, seen: Seen) -> None:
     thread.first_serial, thread.seen_event = seen.serial, seen.event
     thread.seen_input_tokens, thread.seen_output_tokens = seen.input_tokens, seen.output_tokens
-    thread.seen_approvals = seen.approvals
+    thread.seen_unknown_tokens, thread.seen_approvals = seen.unknown_tokens, seen.approvals
 
 
 def _drop_if_unused(db: Session, session_id: SessionId) -> None:

@@ -140,9 +140,19 @@ def standing_of(db: Session, settings: Settings, session: Conversation) -> Stand
 
 def usage_of(db: Session, session_id: SessionId) -> UsageView:
     counted = (Run.input_tokens, Run.output_tokens, Run.micro_usd, Run.model_calls, Run.tool_calls)
+    sums = map(func.sum, (*counted, Run.unknown_tokens, Run.unknown_micro_usd))
     guesses = func.count().filter(col(Run.usage_estimated))
-    query = select(*map(func.sum, counted), guesses).where(col(Run.session_id) == session_id)
-    read, written, micro_usd, model_calls, tool_calls, guessed = (
+    query = select(*sums, guesses).where(col(Run.session_id) == session_id)
+    read, written, micro_usd, model_calls, tool_calls, unknown, unknown_micro_usd, guessed = (
         int(total or 0) for total in db.connection().execute(query).one()
     )
-    return UsageView(read, written, micro_usd / MICRO, model_calls, tool_calls, bool(guessed))
+    return UsageView(
+        input_tokens=read,
+        output_tokens=written,
+        usd=micro_usd / MICRO,
+        model_calls=model_calls,
+        tool_calls=tool_calls,
+        estimated=bool(guessed or unknown),
+        unknown_tokens=unknown,
+        unknown_usd=unknown_micro_usd / MICRO,
+    )

@@ -103,6 +103,10 @@ class UsageView:
     model_calls: int
     tool_calls: int
     estimated: bool
+    """Some usage was not reported: it was counted from the text, or is in the unknown part."""
+    unknown_tokens: int
+    unknown_usd: float
+    """The most that may have been billed besides, for requests that reported no usage."""
 
 
 @dataclass(frozen=True)
@@ -202,7 +206,9 @@ def usage_view(run: Run) -> UsageView:
         usd=run.micro_usd / MICRO,
         model_calls=run.model_calls,
         tool_calls=run.tool_calls,
-        estimated=run.usage_estimated,
+        estimated=run.usage_estimated or bool(run.unknown_tokens),
+        unknown_tokens=run.unknown_tokens,
+        unknown_usd=run.unknown_micro_usd / MICRO,
     )
 
 

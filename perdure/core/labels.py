@@ -19,3 +19,16 @@ def call_label(tool: str, arguments: JsonObject) -> str:
 def one_line(text: str, longest: int = _LONGEST) -> str:
     line = " ".join(text[: 4 * longest].split())
     return line if len(line) <= longest else line[: longest - 1] + "…"
+
+
+def unknown_spend(tokens: int, usd: float) -> str:
+    """Follows what was spent. Empty if every request reported its usage."""
+    if not tokens:
+        return ""
+    cost = f" / ${max(usd, 0.0001):,.4f}" if usd else ""
+    return f"up to {tokens:,} tokens{cost} more may have been billed"
+
+
+def cost_cell(usd: float, unknown_usd: float) -> str:
+    """For a table."""
+    return f"${usd:.4f}" + (f" (+ up to ${max(unknown_usd, 0.0001):.4f})" if unknown_usd else "")

@@ -22,6 +22,10 @@ Level = Literal["alone", "after_verify", "ask", "escalate", "refuse"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 """From the most lenient to the strictest."""
 
+DEFAULT_RETRIES = 3
+OUTAGE_WAIT_MINUTES = 10
+"""How long a model call waits for a provider that is down or busy, unless `retries` is stated."""
+
 
 class Rule(Section):
     """A tool, or those of its calls whose arguments match. A bare name is short for `{tool: …}`."""
@@ -102,12 +106,17 @@ class Budget(Section):
     """Calls to tools."""
     time: Duration = timedelta(minutes=30)
     """Run time, without the time spent waiting for a person."""
-    retries: Count = 3
-    """Further attempts at each call."""
+    retries: Count = DEFAULT_RETRIES
+    """Further attempts at each call. Unless it is stated, a job also outwaits a model's outage."""
     per_day: PeriodCap | None = None
     """For all runs in a day."""
     per_month: PeriodCap | None = None
     """For all runs in a month."""
+
+    @property
+    def states_default_retries(self) -> bool:
+        """A dump has every default filled in, so it cannot show this."""
+        return "retries" in self.model_fields_set and self.retries == DEFAULT_RETRIES
 
     @model_validator(mode="after")
     def _caps_something(self) -> Self:

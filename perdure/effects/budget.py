@@ -1,7 +1,7 @@
 """Spending is reserved before the call, in whole micro-dollars, and corrected after it."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -48,29 +48,53 @@ class Limit:
     used: int
     in_dollars: bool
     """Micro-dollars, or else tokens."""
+    unknown: int = 0
+    """The part of `used` that is still reserved, or was never reported."""
 
     def shown(self, amount: int) -> str:
         return f"${amount / MICRO:.4f}" if self.in_dollars else f"{amount:,} tokens"
 
+    @property
+    def unknown_note(self) -> str:
+        """Follows a refusal, and says why less is left than the spend that is shown suggests."""
+        if not self.unknown:
+            return ""
+        return f" The cap also counts {self.shown(self.unknown)} for requests of unknown cost."
+
+
+class _NoRoom(RunFailure):
+    def __init__(self, name: str, detail: str, note: str = "") -> None:
+        self.explanation = f"{detail}.{note} Raise {name}, or narrow the job."
+        super().__init__(Layer.BUDGET, f"The budget is spent: {self.explanation}")
+
 
 def reserve(
-    db: Session, run: Run, budget: Budget, quote: Quote, shared: Iterable[Limit] = ()
+    db: Session,
+    run: Run,
+    budget: Budget,
+    quote: Quote,
+    shared: Iterable[Limit] = (),
+    earlier: Sequence[Attempt] | None = None,
 ) -> Attempt:
-    """Books the input and an output cap that fits, or refuses. The caller holds the run's lock."""
-    earlier = runs.attempts(db, run.id, quote.purpose)
+    """Books the input and an output cap that fits, or refuses. The caller holds the run's lock.
+
+    `earlier` are the attempts at this call so far, if the caller has read them already.
+    """
+    if earlier is None:
+        earlier = runs.attempts(db, run.id, quote.purpose)
     if any(attempt.answered for attempt in earlier):
         raise Answered
     charge_vanished(run, earlier)
     try:
         if not earlier and run.model_calls + quote.judges_to_come >= budget.model_calls:
             held = ", counting those held back for the verifier" if quote.judges_to_come else ""
-            raise _spent(
+            raise _NoRoom(
                 "`budget.model_calls`", f"its {budget.model_calls} model calls are used{held}"
             )
         output_tokens = _output_cap([*_own_limits(run, budget), *shared], quote)
-    except RunFailure as refusal:
+    except _NoRoom as refusal:
         if errors := [attempt.error for attempt in earlier if attempt.error]:
-            message = f"{errors[-1]} The budget has no room for another try."
+            message = f"{errors[-1]} The budget has no room for another try: {refusal.explanation}"
             raise RunFailure(Layer.PROVIDER, message) from refusal
         raise
     attempt = Attempt(
@@ -83,67 +107,84 @@ def reserve(
     )
     db.add(attempt)
     run.model_calls += not earlier
-    run.reserved_tokens += attempt.input_tokens + attempt.output_tokens
-    run.reserved_micro_usd += attempt.micro_usd
+    _add_to_totals(run, attempt, 1)
     return attempt
 
 
 def settle(db: Session, run: Run, attempt_id: str, usage: Usage, micro_usd: int) -> Attempt:
     """Replaces what an attempt reserved, or was charged, with what it really used."""
-    attempt = runs.attempt(db, attempt_id)
-    _charge(run, attempt)
-    run.input_tokens += usage.input_tokens - attempt.input_tokens
-    run.output_tokens += usage.output_tokens - attempt.output_tokens
-    run.micro_usd += micro_usd - attempt.micro_usd
     run.usage_estimated |= usage.estimated
-    attempt.input_tokens, attempt.output_tokens = usage.input_tokens, usage.output_tokens
-    attempt.micro_usd = micro_usd
-    return attempt
+    return _charge(run, runs.attempt(db, attempt_id), usage, micro_usd, is_unknown=False)
 
 
-def settle_error(db: Session, run: Run, attempt_id: str, error: str, *, maybe_billed: bool) -> int:
-    """Returns how many attempts at this call have now met an error."""
+def settle_unknown(db: Session, run: Run, attempt_id: str, most: Usage, micro_usd: int) -> None:
+    """For an attempt of unknown cost that cannot have used all that it reserved."""
+    _charge(run, runs.attempt(db, attempt_id), most, micro_usd, is_unknown=True)
+
+
+def settle_error(
+    db: Session, run: Run, attempt_id: str, error: str, *, maybe_billed: bool
+) -> Attempt:
     attempt = runs.attempt(db, attempt_id)
     attempt.error = error
     if maybe_billed:
         charge_vanished(run, [attempt])
     else:
         settle(db, run, attempt_id, Usage(), 0)
-    return sum(other.error is not None for other in runs.attempts(db, run.id, attempt.purpose))
+    return attempt
 
 
 def charge_vanished(run: Run, attempts: Iterable[Attempt]) -> None:
-    """Nobody knows what an attempt that never reported back has cost, so it costs in full."""
+    """An attempt that never reported its usage counts in full against caps, but not as spent."""
     for attempt in attempts:
-        run.usage_estimated |= not attempt.charged
-        _charge(run, attempt)
+        if not attempt.charged:
+            most = Usage(input_tokens=attempt.input_tokens, output_tokens=attempt.output_tokens)
+            _charge(run, attempt, most, attempt.micro_usd, is_unknown=True)
 
 
 def charge_tool_calls(run: Run, budget: Budget, count: int) -> None:
     """For all the calls of a reply at once, since to run only some would leave half a job."""
     if budget.tool_calls is not None and run.tool_calls + count > budget.tool_calls:
         used = f"{run.tool_calls} of {budget.tool_calls} tool calls are used"
-        raise _spent("`budget.tool_calls`", f"{used}, and the next step needs {count}")
+        raise _NoRoom("`budget.tool_calls`", f"{used}, and the next step needs {count}")
     run.tool_calls += count
 
 
-def _charge(run: Run, attempt: Attempt) -> None:
+def _charge(
+    run: Run, attempt: Attempt, usage: Usage, micro_usd: int, *, is_unknown: bool
+) -> Attempt:
+    _add_to_totals(run, attempt, -1)
+    attempt.input_tokens, attempt.output_tokens = usage.input_tokens, usage.output_tokens
+    attempt.micro_usd, attempt.charged, attempt.usage_unknown = micro_usd, True, is_unknown
+    _add_to_totals(run, attempt, 1)
+    return attempt
+
+
+def _add_to_totals(run: Run, attempt: Attempt, sign: int) -> None:
+    """An attempt is in exactly one of its run's totals: reserved, unknown or spent."""
+    read, written = sign * attempt.input_tokens, sign * attempt.output_tokens
+    micro_usd = sign * attempt.micro_usd
     if not attempt.charged:
-        attempt.charged = True
-        run.reserved_tokens -= attempt.input_tokens + attempt.output_tokens
-        run.reserved_micro_usd -= attempt.micro_usd
-        run.input_tokens += attempt.input_tokens
-        run.output_tokens += attempt.output_tokens
-        run.micro_usd += attempt.micro_usd
+        run.reserved_tokens += read + written
+        run.reserved_micro_usd += micro_usd
+    elif attempt.usage_unknown:
+        run.unknown_tokens += read + written
+        run.unknown_micro_usd += micro_usd
+    else:
+        run.input_tokens += read
+        run.output_tokens += written
+        run.micro_usd += micro_usd
 
 
 def _own_limits(run: Run, budget: Budget) -> Iterator[Limit]:
     if budget.tokens is not None:
-        used = run.input_tokens + run.output_tokens + run.reserved_tokens
-        yield Limit("`budget.tokens`", budget.tokens, used, in_dollars=False)
+        unknown = run.unknown_tokens + run.reserved_tokens
+        used = run.input_tokens + run.output_tokens + unknown
+        yield Limit("`budget.tokens`", budget.tokens, used, in_dollars=False, unknown=unknown)
     if budget.usd is not None:
-        used = run.micro_usd + run.reserved_micro_usd
-        yield Limit("`budget.usd`", round(budget.usd * MICRO), used, in_dollars=True)
+        unknown = run.unknown_micro_usd + run.reserved_micro_usd
+        cap, used = round(budget.usd * MICRO), run.micro_usd + unknown
+        yield Limit("`budget.usd`", cap, used, in_dollars=True, unknown=unknown)
 
 
 def _output_cap(limits: list[Limit], quote: Quote) -> int:
@@ -158,11 +199,8 @@ def _output_cap(limits: list[Limit], quote: Quote) -> int:
         if fits < needed:
             has = f"what is left is {limit.shown(max(left, 0))} of {limit.shown(limit.cap)}"
             needs = limit.shown(cost(quote.input_tokens, needed))
-            raise _spent(limit.name, f"{has}, and the next call needs about {needs}")
-    # An attempt that vanishes is charged in full. If it held everything, no retry could follow.
+            raise _NoRoom(
+                limit.name, f"{has}, and the next call needs about {needs}", limit.unknown_note
+            )
+    # An attempt that vanishes counts in full. If it held everything, no retry could follow.
     return min(quote.max_output_tokens, max(fits // 2, min(fits, _ROOMY_REPLY)))
-
-
-def _spent(name: str, detail: str) -> RunFailure:
-    message = f"The budget is spent: {detail}. Raise {name}, or narrow the job."
-    return RunFailure(Layer.BUDGET, message)

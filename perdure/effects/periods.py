@@ -54,8 +54,11 @@ def limits(db: Session, run: Run, capped: list[Period]) -> Iterator[Limit]:
     if capped:
         take_turns(db, "period budgets")
     for period in capped:
-        tokens, micro_usd = runs.spent_since(db, period.since, run, period.scope)
-        if period.cap.tokens is not None:
-            yield Limit(period.name, period.cap.tokens, tokens, in_dollars=False)
+        used, unknown = runs.spent_since(db, period.since, run, period.scope)
+        if (cap := period.cap.tokens) is not None:
+            yield Limit(period.name, cap, used.tokens, in_dollars=False, unknown=unknown.tokens)
         if period.cap.usd is not None:
-            yield Limit(period.name, round(period.cap.usd * MICRO), micro_usd, in_dollars=True)
+            cap = round(period.cap.usd * MICRO)
+            yield Limit(
+                period.name, cap, used.micro_usd, in_dollars=True, unknown=unknown.micro_usd
+            )

@@ -89,9 +89,9 @@ def finish(db: Session, session_id: SessionId) -> None:
 def _keep_spend(db: Session, session_id: SessionId) -> None:
     """A sum for each day goes to a run that stands for deleted turns, so period caps still hold."""
     recent = select(Attempt).join(Run).where(Run.session_id == session_id)
-    by_day: dict[date, list[Attempt]] = defaultdict(list)
+    by_day: dict[tuple[date, bool], list[Attempt]] = defaultdict(list)
     for attempt in db.exec(recent.where(Attempt.created_at >= now() - _LONGEST_PERIOD)):
-        by_day[attempt.created_at.astimezone().date()].append(attempt)
+        by_day[attempt.created_at.astimezone().date(), attempt.usage_unknown].append(attempt)
     for attempts in by_day.values():
         total = Attempt(
             id=random_id(),
@@ -102,6 +102,7 @@ def _keep_spend(db: Session, session_id: SessionId) -> None:
             micro_usd=sum(each.micro_usd for each in attempts),
             created_at=max(each.created_at for each in attempts),
             charged=True,
+            usage_unknown=attempts[0].usage_unknown,
         )
         db.add(total)
     db.flush()

@@ -31,7 +31,7 @@ def begin(db: Session, run_id: RunId, system: str, tools: list[JsonObject], reca
         row.system, row.tools, row.revision = row.system or system, tools, row.revision + 1
     if turn.kind is TurnKind.SAY:
         said, turn.todo_before = Message.model_validate(turn.message), row.todo
-        for text in filter(None, [_left_standing(db, turn), recalled]):
+        for text in filter(None, [_left_standing(db, row, turn), recalled]):
             transcript.tell(
                 db, row.id, session.next_step, Message.user(text), mark=transcript.ASIDE
             )
@@ -62,6 +62,9 @@ def end(db: Session, run_id: RunId) -> Run:
     if turn.kind is TurnKind.SAY and turn.first_step:
         turn.last_step = _round_off(db, session.transcript_id, run)
         session.next_step = turn.last_step + 1
+        if _failed_after_refusal(db, session, run):
+            _hide_from_model(db, session, turn)
+            events.note(db, run_id, "The refused turn will not be sent to the model again.")
         search.index(db, session, transcript.since(db, session.transcript_id, turn.first_step))
     turn.is_over, session.updated_at = True, now()
     return lifecycle.close(db, run_id)
@@ -117,15 +120,29 @@ def _fate(effect: Effect | None) -> str:
     return "The turn ended before this call was carried out."
 
 
-def _take_back(db: Session, session: Conversation, turn: Turn) -> str:
-    """After its compensation. The entries stay, and the model no longer sees them."""
+def _failed_after_refusal(db: Session, session: Conversation, run: Run) -> bool:
+    """A provider goes on refusing a conversation for as long as the refused turn is in it."""
+    return run.outcome is RunStatus.FAILED and any(
+        attempt.refused and attempt.purpose.startswith(session.transcript_id)
+        for attempt in runs.attempts(db, run.id)
+    )
+
+
+def _hide_from_model(db: Session, session: Conversation, turn: Turn) -> None:
+    """Its entries stay in the transcript."""
     assert turn.first_step and turn.last_step
-    turn.is_undone = True
     row = db.get_one(Transcript, session.transcript_id)
-    row.taken_back = [*row.taken_back, [turn.first_step, turn.last_step]]
+    if (steps := [turn.first_step, turn.last_step]) not in row.taken_back:
+        row.taken_back = [*row.taken_back, steps]
     row.todo, row.revision = turn.todo_before, row.revision + 1
     for cut in transcript.compressions(db, row.id, void=False):
         cut.is_void = cut.at_step > turn.first_step
+
+
+def _take_back(db: Session, session: Conversation, turn: Turn) -> str:
+    """After its compensation."""
+    turn.is_undone = True
+    _hide_from_model(db, session, turn)
     changes = _changes(db, turn)
     undone = [receipts.receipt(each) for each in changes if each.state is EffectState.COMPENSATED]
     standing = receipts.of_what_stands(changes)
@@ -138,14 +155,14 @@ def _take_back(db: Session, session: Conversation, turn: Turn) -> str:
     )
 
 
-def _left_standing(db: Session, turn: Turn) -> str:
-    """What the turns that were just undone have left behind, which the model must not do again."""
+def _left_standing(db: Session, row: Transcript, turn: Turn) -> str:
+    """What the turns that were just undone or refused have left, which must not be done again."""
     standing = [
         line
-        for undone in sessions.undone_just_before(db, turn)
-        for line in receipts.of_what_stands(_changes(db, undone))
+        for hidden in sessions.hidden_just_before(db, row, turn)
+        for line in receipts.of_what_stands(_changes(db, hidden))
     ]
-    preface = "[A turn was taken back, but these of its effects could not be undone.]"
+    preface = "[A turn was taken back, but these of its effects still stand.]"
     return "\n".join([preface, *standing]) if standing else ""
 
 

@@ -45,7 +45,9 @@ def tally(db: Session, principal: PrincipalId, since: datetime, half: datetime) 
         col(Run.admitted_at).is_not(None).label("was_admitted"),
         (col(Run.model_calls) > 0).label("used_a_model"),
     ]
-    query = select(*keys, func.count().label("runs"), func.sum(Run.micro_usd).label("micro_usd"))
+    spend = ("micro_usd", "unknown_micro_usd", "unknown_tokens")
+    sums = (func.sum(getattr(Run, name)).label(name) for name in spend)
+    query = select(*keys, func.count().label("runs"), *sums)
     within = and_(Run.principal == principal, col(Run.created_at) >= since, is_real())
     query = query.where(within, col(Run.session_id).is_(None))
     return db.connection().execute(query.group_by(*keys)).all()

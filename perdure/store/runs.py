@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, bindparam, true
 from sqlmodel import Session, and_, col, func, or_, select
@@ -27,6 +27,11 @@ _ATTEMPTS = select(Attempt).where(Attempt.run_id == bindparam("run"))
 _ATTEMPTS_AT = _ATTEMPTS.where(Attempt.purpose == bindparam("purpose"))
 
 OPEN = (RunStatus.RUNNING, RunStatus.WAITING)
+
+
+class Amount(NamedTuple):
+    tokens: int
+    micro_usd: int
 
 
 def is_real(run: type[Run] = Run) -> ColumnElement[bool]:
@@ -150,11 +155,20 @@ def attempts(db: Session, run_id: RunId, purpose: str | None = None) -> Sequence
     return db.exec(query, params={"run": run_id, "purpose": purpose}).all()
 
 
-def spent_since(db: Session, since: datetime, like: Run, columns: Sequence[str]) -> tuple[int, int]:
-    """Tokens and micro-dollars, reserved or used, by the runs that are alike in these columns."""
-    tokens = func.sum(Attempt.input_tokens + Attempt.output_tokens)
-    query = select(tokens, func.sum(Attempt.micro_usd)).where(Attempt.created_at >= since)
+def spent_since(
+    db: Session, since: datetime, like: Run, columns: Sequence[str]
+) -> tuple[Amount, Amount]:
+    """Of the runs that are alike in these columns: all that counts, and the part that is not known.
+
+    That part is what is still reserved, or was never reported.
+    """
+    amounts = Attempt.input_tokens + Attempt.output_tokens, Attempt.micro_usd
+    is_unknown = or_(col(Attempt.usage_unknown), ~col(Attempt.charged))
+    sums = [func.sum(amount) for amount in amounts]
+    query = select(*sums, *(each.filter(is_unknown) for each in sums))
+    query = query.where(Attempt.created_at >= since)
     if columns:
         query = query.join(Run).filter_by(**{name: getattr(like, name) for name in columns})
-    found = db.exec(query).one()
-    return int(found[0] or 0), int(found[1] or 0)
+    db.flush()
+    found = [int(total or 0) for total in db.connection().execute(query).one()]
+    return Amount(*found[:2]), Amount(*found[2:])

@@ -10,7 +10,7 @@ from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
 from perdure.core.states import TurnKind
 from perdure.store import effects
 from perdure.store.runs import only, starts_with
-from perdure.store.tables import Conversation, Effect, Turn
+from perdure.store.tables import Conversation, Effect, Transcript, Turn
 
 _LOCKED = (
     select(Conversation)
@@ -87,10 +87,12 @@ def taken_in_by(db: Session, turn: Turn) -> Sequence[Turn]:
     return db.exec(query.order_by(col(Turn.serial)), params={"session": turn.session_id}).all()
 
 
-def undone_just_before(db: Session, turn: Turn) -> list[Turn]:
+def hidden_just_before(db: Session, row: Transcript, turn: Turn) -> list[Turn]:
+    """The turns that the model no longer sees, because they were undone or refused."""
+    hidden = {first for first, _ in row.taken_back}
     earlier = _SAID.where(Turn.serial < turn.serial).limit(_MOST_UNDONE)
     found = db.exec(earlier, params={"session": turn.session_id}).all()
-    return list(takewhile(lambda each: each.is_undone, found))
+    return list(takewhile(lambda each: each.first_step in hidden, found))
 
 
 def effects_behind(db: Session, session_id: SessionId) -> list[Effect]:

@@ -5,7 +5,7 @@ from sqlmodel import Session, select
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
 from perdure.store import events, runs
-from perdure.store.tables import Event
+from perdure.store.tables import Attempt, Event
 
 
 def record(db: Session, run_id: RunId, model: str, text: str) -> None:
@@ -19,11 +19,11 @@ def given_up(db: Session, run_id: RunId) -> list[str]:
     return [each["gave_up"] for each in _recorded(db, run_id)]
 
 
-def failures(db: Session, run_id: RunId, purpose: str) -> int:
-    """How often this call has failed since the last takeover: each model has its own retries."""
+def failures(db: Session, run_id: RunId, purpose: str) -> list[Attempt]:
+    """The failed attempts at a call since the last takeover: each model has its own retries."""
     earlier = {attempt for each in _recorded(db, run_id) for attempt in each["spent"]}
     attempts = runs.attempts(db, run_id, purpose)
-    return sum(attempt.error is not None and attempt.id not in earlier for attempt in attempts)
+    return [each for each in attempts if each.error is not None and each.id not in earlier]
 
 
 def _recorded(db: Session, run_id: RunId) -> list[JsonObject]:

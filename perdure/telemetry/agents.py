@@ -43,7 +43,9 @@ def _tell_of(run: Run) -> None:
     }
     log.info("%s ended: %s.", run.contract, run.status, extra={"run": run.id})
     metrics.record(Metric.RUNS, 1, labels)
-    metrics.record(Metric.SPEND, run.micro_usd / 1e6, {"perdure.contract": run.contract})
+    usd, unknown_usd = run.micro_usd / 1e6, run.unknown_micro_usd / 1e6
+    metrics.record(Metric.SPEND, usd, {"perdure.contract": run.contract})
+    metrics.record(Metric.UNKNOWN_SPEND, unknown_usd, {"perdure.contract": run.contract})
     due = run.slot if run.slot and run.cause is Cause.SCHEDULE else run.created_at
     if run.admitted_at and run.cause is Cause.SCHEDULE:
         late = max(0, (run.admitted_at - due).total_seconds())
@@ -52,7 +54,8 @@ def _tell_of(run: Run) -> None:
     own, began = transcript.transcript_of(run), min(due, run.created_at)
     spans.end(Span(f"trigger {run.cause}", run.id, own, began=began), run.admitted_at)
     facts = _about_agent(run.contract, own, run) | labels
-    facts |= {"perdure.principal": run.principal, "perdure.usd": run.micro_usd / 1e6}
+    facts |= {"perdure.principal": run.principal, "perdure.usd": usd}
+    facts["perdure.unknown_usd"] = unknown_usd
     error = (run.failure_layer or run.status).value if run.status.is_bad else None
     spans.end(Span(f"invoke_agent {run.contract}", run.id, None, facts, error, own, began=began))
 

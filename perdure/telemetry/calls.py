@@ -6,7 +6,7 @@ from typing import Any
 
 from perdure.core.clock import now
 from perdure.core.masking import Masker
-from perdure.core.messages import Message, Part, Text, ToolCall, ToolResult
+from perdure.core.messages import Message, Part, Text, ToolCall, ToolResult, Usage
 from perdure.core.states import Role
 from perdure.providers.base import ProviderError, Reply, Request, Stop
 from perdure.providers.models import Model
@@ -46,20 +46,15 @@ async def of_model(place: Place, model: Model, request: Request, asking: Awaitab
             reply = await asking
         except ProviderError as error:
             span.error = error.kind.value
+            if error.usage:
+                _record_usage(span, labels, error.usage)
             raise
         finally:
             seconds = (now() - span.began).total_seconds()
             metrics.record(Metric.DURATION, seconds, {**labels, "error.type": span.error})
-        usage, finish = reply.usage, _finish_of(reply)
-        metrics.record(Metric.TOKENS, usage.input_tokens, labels | {"gen_ai.token.type": "input"})
-        metrics.record(Metric.TOKENS, usage.output_tokens, labels | {"gen_ai.token.type": "output"})
-        span.attributes |= {
-            "gen_ai.response.finish_reasons": [finish],
-            "gen_ai.usage.input_tokens": usage.input_tokens,
-            "gen_ai.usage.output_tokens": usage.output_tokens,
-            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
-        }
+        _record_usage(span, labels, reply.usage)
+        finish = _finish_of(reply)
+        span.attributes["gen_ai.response.finish_reasons"] = [finish]
         if spans.wants_content():
             system = [{"type": "text", "content": request.system}]
             span.attributes |= _content(
@@ -91,6 +86,17 @@ async def run_tool(tool: Tool, call: Call, role: Role = Role.CALL) -> Result:
             }
             span.attributes |= _content(place.masker(), said)
         return result
+
+
+def _record_usage(span: spans.Span, labels: dict[str, str], usage: Usage) -> None:
+    metrics.record(Metric.TOKENS, usage.input_tokens, labels | {"gen_ai.token.type": "input"})
+    metrics.record(Metric.TOKENS, usage.output_tokens, labels | {"gen_ai.token.type": "output"})
+    span.attributes |= {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    }
 
 
 def _finish_of(reply: Reply) -> str:

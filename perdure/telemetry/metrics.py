@@ -26,6 +26,7 @@ class Metric(Enum):
 
     RUNS = "perdure.runs", "{run}", None
     SPEND = "perdure.spend", "USD", None
+    UNKNOWN_SPEND = "perdure.spend.unknown", "USD", None
     LATENESS = "perdure.run.lateness", "s", _SECONDS
     TOKENS = "gen_ai.client.token.usage", "{token}", _TOKENS
     DURATION = "gen_ai.client.operation.duration", "s", _SECONDS

@@ -34,18 +34,22 @@ class Purse:
         self.books.twice(self.locked(budget.settle, attempt.id, usage, spent))
 
     def tokens(self):
-        """Those spent, and those reserved."""
+        """Those spent, those that may have been, and those reserved."""
         run = self.job.run
-        return run.input_tokens + run.output_tokens, run.reserved_tokens
+        return run.input_tokens + run.output_tokens, run.unknown_tokens, run.reserved_tokens
 
 
 def test_a_call_reserves_its_worst_case_and_then_pays_what_it_used(books):
     purse = Purse(books, usd=10)
     attempt = purse.reserve()
-    assert (purse.tokens(), purse.job.run.reserved_micro_usd) == ((0, 5000), cost(1000, 4000))
+    assert (purse.tokens(), purse.job.run.reserved_micro_usd) == ((0, 0, 5000), cost(1000, 4000))
     purse.settle(attempt, 900, 50)
     run = purse.job.run
-    assert (purse.tokens(), run.micro_usd, run.reserved_micro_usd) == ((950, 0), cost(900, 50), 0)
+    assert (purse.tokens(), run.micro_usd, run.reserved_micro_usd) == (
+        (950, 0, 0),
+        cost(900, 50),
+        0,
+    )
     assert (run.model_calls, run.usage_estimated) == (1, False)
 
 
@@ -78,30 +82,31 @@ def test_two_calls_at_once_cannot_both_have_the_last_of_it(books):
         books.overlap(purse.reserving("one"), lambda: purse.reserve("two"))
 
 
-def test_an_attempt_that_vanished_is_charged_in_full_until_it_reports(books):
+def test_an_attempt_that_vanished_counts_as_unknown_until_it_reports(books):
     purse = Purse(books, model_calls=1)
     lost, retry = purse.reserve(), purse.reserve()
-    assert purse.tokens() == (5000, 5000)
-    assert (purse.job.run.model_calls, purse.job.run.usage_estimated) == (1, True)
+    assert purse.tokens() == (0, 5000, 5000)
+    assert purse.job.run.model_calls == 1
     purse.settle(retry, 1000, 10)
     purse.settle(lost, 1000, 20)
-    assert purse.tokens() == (2030, 0)
+    assert purse.tokens() == (2030, 0, 0)
 
 
-def test_closing_a_run_charges_what_is_still_reserved(books):
+def test_closing_a_run_counts_what_is_still_reserved_as_unknown(books):
     purse = Purse(books, usd=10)
     purse.reserve()
     purse.job.seal()
     run = books.twice(lifecycle.close, purse.job.id)
-    assert (purse.tokens(), run.micro_usd) == ((5000, 0), cost(1000, 4000))
+    assert purse.tokens() == (0, 5000, 0)
+    assert (run.micro_usd, run.unknown_micro_usd) == (0, cost(1000, 4000))
 
 
-@pytest.mark.parametrize(("maybe_billed", "spent"), [(True, 5000), (False, 0)])
-def test_an_error_costs_nothing_unless_it_may_have_been_billed(books, maybe_billed, spent):
+@pytest.mark.parametrize(("maybe_billed", "unknown"), [(True, 5000), (False, 0)])
+def test_an_error_costs_nothing_unless_it_may_have_been_billed(books, maybe_billed, unknown):
     purse = Purse(books, usd=10)
     error = purse.locked(budget.settle_error, purse.reserve().id, "No.", maybe_billed=maybe_billed)
-    assert books.twice(error) == 1
-    assert purse.tokens() == (spent, 0)
+    assert books.twice(error).error == "No."
+    assert purse.tokens() == (0, unknown, 0)
 
 
 def test_a_budget_that_errors_have_used_up_blames_the_provider(books):
@@ -110,6 +115,7 @@ def test_a_budget_that_errors_have_used_up_blames_the_provider(books):
     with pytest.raises(RunFailure, match=r"A 504\. The budget has no room") as caught:
         purse.reserve()
     assert caught.value.layer is Layer.PROVIDER
+    assert "also counts 1,256 tokens for requests of unknown cost" in caught.value.message
 
 
 @pytest.mark.parametrize("caps", [{"tokens": 12_000}, {"usd": 0.1}, {"model_calls": 3}])

@@ -344,7 +344,8 @@ class Ledger(RuleBasedStateMachine):
             assert (run.status is RunStatus.WAITING) == (bool(owed) and not account.sealed)
 
             tokens = run.input_tokens + run.output_tokens + run.reserved_tokens
-            micro_usd = run.micro_usd + run.reserved_micro_usd
+            tokens += run.unknown_tokens
+            micro_usd = run.micro_usd + run.reserved_micro_usd + run.unknown_micro_usd
             assert (tokens, micro_usd) == totals(account)
             assert tokens <= TOKENS and micro_usd <= MICRO_USD
             assert run.reserved_tokens >= 0 and run.reserved_micro_usd >= 0

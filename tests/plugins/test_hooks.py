@@ -3,7 +3,7 @@ import json
 import pytest
 
 from perdure.core.states import RunStatus
-from tests.support.model_server import attempts, call, error
+from tests.support.model_server import attempts, call, error, say
 from tests.support.talking import converse
 from tests.support.user import states
 
@@ -92,6 +92,17 @@ def test_a_hooks_question_is_bought_once_and_sets_off_no_hook(author):
     run = author.run()
 
     assert len(author.model.requests) == 3 and run["usage"]["model_calls"] == 2
+
+
+def test_a_hooks_question_gets_more_room_after_a_reply_that_was_only_reasoning(author):
+    author.plug("guard", hook("before_model", "assert ask('Go on?') == 'Yes.'"))
+    asked = attempts(say("").stopped("length"), "Yes.")
+    author.model.respond = lambda r: asked if r.turns[0].texts == ["Go on?"] else "Done."
+
+    author.run()
+
+    first, second, _ = author.model.requests
+    assert first.max_tokens == 1024 < second.max_tokens
 
 
 def test_a_hook_cannot_spend_past_the_budget(author):

@@ -70,9 +70,11 @@ async def test_an_interrupt_ends_the_model_call_and_the_next_message_is_answered
     await eventually(gate.abandoned.is_set)
 
     async def is_charged_less_than_it_reserved():
-        return (await me.now(first)).usage.output_tokens < model.requests[0].max_tokens
+        return 0 < (await me.now(first)).usage.unknown_tokens < model.requests[0].max_tokens
 
     await eventually(is_charged_less_than_it_reserved)
+    usage = (await me.now(first)).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.usd) == (0, 0, 0)
 
 
 async def test_an_interrupt_ends_a_command_and_closes_the_calls_after_it(user, model, talker):

@@ -3,7 +3,7 @@
 import inspect
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import get_type_hints
 from zipfile import ZipFile
 
@@ -106,11 +106,9 @@ def test_a_store_opens_whole(version, tmp_path):
         assert_whole(store, before)
 
 
-@each_format
-@pytest.mark.peers
-def test_a_store_opens_whole_on_postgresql(version, postgres, tmp_path):
-    version.lay_out(tmp_path)
-    file = tmp_path / "home/store.db"
+@contextmanager
+def on_postgresql(postgres, file):
+    """Yields the rows of a copy at the file's own revision, and then that copy as it opens."""
     with postgres.database() as name:
         old = engines.postgres(url := postgres.url(name))
         with old.begin() as db:
@@ -123,9 +121,64 @@ def test_a_store_opens_whole_on_postgresql(version, postgres, tmp_path):
         before = rows(old)
         old.dispose()
 
-        settings = Settings({"PERDURE_HOME": str(tmp_path / "new"), "PERDURE_DATABASE_URL": url})
+        settings = Settings(
+            {"PERDURE_HOME": str(file.with_name("new")), "PERDURE_DATABASE_URL": url}
+        )
         with closing(Store.open(settings)) as store:
-            assert_whole(store, before)
+            yield before, store
+
+
+@each_format
+@pytest.mark.peers
+def test_a_store_opens_whole_on_postgresql(version, postgres, tmp_path):
+    version.lay_out(tmp_path)
+    with on_postgresql(postgres, tmp_path / "home/store.db") as (before, store):
+        assert_whole(store, before)
+
+
+def with_a_lost_attempt(root):
+    """Charges a batch's run as the first format did for a broken stream. Returns the old rows."""
+    FORMATS[0].lay_out(root)
+    before = rows(sa.create_engine(f"sqlite:///{root}/home/store.db"))
+    run_id = before["batch_trials"][0]["run_id"]
+    with closing(sqlite3.connect(root / "home/store.db")) as db:
+        db.executescript(f"""
+            INSERT INTO attempts VALUES
+                ('lost', '{run_id}', 'x/1', 900, 32000, 70000, '2026-12-29', 1, 0, 'Broke.', NULL),
+                ('free', '{run_id}', 'x/1', 0, 0, 0, '2026-12-29', 1, 0, 'HTTP 429.', NULL);
+            UPDATE runs SET input_tokens = input_tokens + 900, micro_usd = micro_usd + 70000,
+                output_tokens = output_tokens + 32000 WHERE id = '{run_id}';
+            UPDATE batches SET tokens = tokens + 32900, micro_usd = micro_usd + 70000;
+        """)
+    return before
+
+
+def assert_moved_to_unknown(store):
+    after = rows(store.engine)
+    assert [each["id"] for each in after["attempts"] if each["usage_unknown"]] == ["lost"]
+    for table in ("runs", "batches"):
+        unknown = [(each["unknown_tokens"], each["unknown_micro_usd"]) for each in after[table]]
+        assert [each for each in unknown if any(each)] == [(32900, 70000)]
+
+
+def spend(tables):
+    names = ("input_tokens", "output_tokens", "tokens", "micro_usd")
+    return {row["id"]: [*map(row.get, names)] for row in (*tables["runs"], *tables["batches"])}
+
+
+def test_an_old_charge_of_unknown_cost_is_no_longer_spent(tmp_path):
+    before = with_a_lost_attempt(tmp_path)
+    with closing(Store.open(Settings({"PERDURE_HOME": str(tmp_path / "home")}))) as store:
+        assert_moved_to_unknown(store)
+        assert spend(rows(store.engine)) == spend(before)
+
+
+@pytest.mark.peers
+def test_an_old_charge_of_unknown_cost_is_no_longer_spent_on_postgresql(postgres, tmp_path):
+    before = with_a_lost_attempt(tmp_path)
+    with on_postgresql(postgres, tmp_path / "home/store.db") as (_, store):
+        assert_moved_to_unknown(store)
+        assert spend(rows(store.engine)) == spend(before)
 
 
 @each_format

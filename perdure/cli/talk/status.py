@@ -60,13 +60,21 @@ def line(model: str | None, standing: Standing | None, turn: TurnView | None, wi
 def _spend(standing: Standing | None, turn: TurnView | None) -> str:
     if standing is None:
         return "$0.00"
-    usd = standing.usage.usd
+    usage = standing.usage
+    usd, unknown_usd = usage.usd, usage.unknown_usd
     for counted in standing.open_turns:
         if turn and turn.id == counted.id:
             usd += max(turn.usage.usd - counted.usage.usd, 0)
+            unknown_usd += max(turn.usage.unknown_usd - counted.usage.unknown_usd, 0)
     if not (standing.is_priced or usd):
-        return f"{_count(standing.usage.input_tokens + standing.usage.output_tokens)} tokens"
-    return "~" * standing.usage.estimated + (f"${usd:.4f}" if 0 < usd < 1 else f"${usd:.2f}")
+        more = f" (+ up to {_count(usage.unknown_tokens)})" if usage.unknown_tokens else ""
+        return f"{_count(usage.input_tokens + usage.output_tokens)} tokens{more}"
+    more = f" (+ up to {_dollars(unknown_usd)})" if unknown_usd else ""
+    return "~" * usage.estimated + _dollars(usd) + more
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 1 else f"${usd:.2f}"
 
 
 def _count(number: int) -> str:

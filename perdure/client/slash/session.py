@@ -7,6 +7,7 @@ from perdure.client.slash.registry import Answer, Command
 from perdure.client.turn_views import Standing
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
+from perdure.core.labels import unknown_spend
 from perdure.core.states import RunStatus
 
 _LISTED = 15
@@ -102,6 +103,7 @@ async def _usage(seat: Seat, _: str) -> Answer:
     told = {
         "Spent": spent if standing.is_priced else f"{spent}, without this model: it has no price",
         "Tokens": f"{about}{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        "Unknown": unknown_spend(usage.unknown_tokens, usage.unknown_usd),
         "Calls": f"{usage.model_calls:,} to the model, {usage.tool_calls:,} to tools",
         "Context": _context(standing),
     }

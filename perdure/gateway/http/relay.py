@@ -64,7 +64,7 @@ class Relay:
         self._client, self._exchange = client, exchange
         self._live, self._may_decide = live, may_decide
         self._writer, self._seen = Writer(), exchange.seen
-        self._read = self._written = 0
+        self._read = self._written = self._unknown = 0
         self._failure: str | None = None
 
     @property
@@ -74,6 +74,8 @@ class Relay:
     @property
     def usage(self) -> JsonObject:
         counts = {"prompt_tokens": self._read, "completion_tokens": self._written}
+        if self._unknown > 0:
+            counts["unknown_tokens"] = self._unknown
         return counts | {"total_tokens": self._read + self._written}
 
     async def pieces(self) -> AsyncIterator[str]:
@@ -106,9 +108,12 @@ class Relay:
             elif self._live and event.kind == Kind.REPLY and not event.data["depth"]:
                 self._writer.reply(event.data["text"])
         read, written = update.usage.input_tokens, update.usage.output_tokens
-        self._read += read - seen.input_tokens
-        self._written += written - seen.output_tokens
-        self._seen = Seen(turn.serial, last_event, read, written, [a.id for a in update.approvals])
+        unknown = update.usage.unknown_tokens
+        approvals: list[str] = [each.id for each in update.approvals]
+        self._read += max(read - seen.input_tokens, 0)
+        self._written += max(written - seen.output_tokens, 0)
+        self._unknown += unknown - seen.unknown_tokens
+        self._seen = Seen(turn.serial, last_event, read, written, unknown, approvals)
         if turn.status.is_open:
             if is_waiting := bool(update.approvals or update.doubts):
                 self._writer.paragraph("\n\n".join(self._what_to_do(news)))

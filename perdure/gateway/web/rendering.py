@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from perdure.client.authority import LONGEST_REASON
 from perdure.core.ids import short
-from perdure.core.labels import call_label
+from perdure.core.labels import call_label, unknown_spend
 from perdure.gateway.web import static_files, text, wording
 
 _CONFIRMATIONS = {
@@ -51,6 +51,7 @@ _templates.filters.update(
     notice=wording.notice,
     counted=wording.count,
     dollars=wording.dollars,
+    unknown_spend=unknown_spend,
     moment=wording.moment,
     from_now=wording.from_now,
 )

@@ -47,6 +47,8 @@ class Batch(SQLModel, table=True):
     failed: int = 0
     micro_usd: int = count_column()
     tokens: int = count_column()
+    unknown_micro_usd: int = count_column()
+    unknown_tokens: int = count_column()
 
 
 class Row(SQLModel, table=True):

@@ -13,6 +13,7 @@ from perdure.core.ids import (
     ProfileId,
     VersionId,
 )
+from perdure.core.limits import DEFAULT_RETRIES
 from perdure.core.messages import JsonObject
 from perdure.store.tables.columns import (
     enum_column,
@@ -38,6 +39,13 @@ class Version(SQLModel, table=True):
     """The hash of each tool that comes from an MCP server or a plugin."""
     behaviour: str = ""
     """Equal for versions that differ only in when they run. A proof holds for all of them."""
+    retries_stated: bool = False
+    """`budget.retries` was written out with its default value, which the body cannot show."""
+
+    @property
+    def limits_retries(self) -> bool:
+        """Whether its author chose the number of retries."""
+        return self.retries_stated or self.body["budget"]["retries"] != DEFAULT_RETRIES
 
     def but(self, **changes: Any) -> "Version":
         return Version(**self.model_dump() | changes)

@@ -105,6 +105,9 @@ class Run(BusyRow, table=True):
     input_tokens: int = count_column()
     output_tokens: int = count_column()
     micro_usd: int = count_column()
+    unknown_tokens: int = count_column()
+    unknown_micro_usd: int = count_column()
+    """The most that attempts with no reported usage can have cost. It counts against caps."""
     reserved_tokens: int = count_column()
     reserved_micro_usd: int = count_column()
     model_calls: int = 0
@@ -146,8 +149,15 @@ class Attempt(BusyRow, table=True):
     micro_usd: int = count_column()
     created_at: datetime = Field(default_factory=now, index=True)
     charged: bool = False
+    usage_unknown: bool = False
+    """It ended with no reported usage, so its figures are an upper bound."""
     answered: bool = False
+    refused: bool = False
     error: str | None = None
+    flaw: str | None = None
+    """The name of the `Flaw` for which its reply was dropped."""
+    retry_delay: float | None = None
+    """The seconds between its failure and the next attempt."""
     answer: str | None = None
     """The reply to a call that is no part of a transcript, such as a judge's."""
 

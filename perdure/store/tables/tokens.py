@@ -61,6 +61,7 @@ class Thread(SQLModel, table=True):
     seen_event: int = count_column()
     seen_input_tokens: int = count_column()
     seen_output_tokens: int = count_column()
+    seen_unknown_tokens: int = count_column()
     seen_approvals: list[str] = json_column(default_factory=list)
 
     @property

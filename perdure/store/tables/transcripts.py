@@ -38,7 +38,7 @@ class Transcript(SQLModel, table=True):
     """Why a sub-agent was stopped. That ends the sub-agent, and not the run."""
     todo: list[JsonObject] = json_column(default_factory=list)
     taken_back: list[list[int]] = json_column(default_factory=list)
-    """The first and last step of each turn that was undone. The model no longer sees them."""
+    """The first and last step of each undone or refused turn. The model no longer sees them."""
     revision: int = 0
     """Counts the changes to what the model sees, other than new entries."""
 

@@ -4,10 +4,19 @@ import pytest
 from perdure.gateway.http.relay import CUT_OFF, Writer
 from tests.support.calling import PNG
 from tests.support.front_end import FrontEnd
-from tests.support.model_server import call, error, say
+from tests.support.model_server import attempts, call, error, say
 from tests.support.talking import converse, make_profile
 
 WRITE = call("write_file", path="note.txt", content="milk")
+
+
+def test_usage_keeps_apart_what_may_have_been_billed(user, api):
+    user.model.respond = attempts(error(504), say("Hello.").with_usage(100, 10))
+    chat = FrontEnd(api())
+    chat.say("Hi")
+
+    assert chat.usage.total_tokens == 110
+    assert chat.usage.unknown_tokens > user.model.requests[0].max_tokens
 
 
 def test_the_openai_client_completes_a_task_and_goes_on_in_the_same_session(user, api):

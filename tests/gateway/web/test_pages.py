@@ -24,6 +24,14 @@ def finish(job, report="All is well.", **columns):
     return job
 
 
+def test_what_may_have_been_billed_is_shown_apart(site, books):
+    job = finish(books.start(), unknown_tokens=5000, unknown_micro_usd=63_000)
+    owner = Visitor(site, job.run.principal)
+
+    for path in (f"/runs/{job.id}", "/review"):
+        assert "Up to 5,000 tokens / $0.0630 more may have been billed" in words(owner.get(path))
+
+
 def test_a_reader_sees_the_report_and_not_the_ledger(site, books):
     job = books.start()
     books.done(job.ask_for(to="ops", body="the-arguments")[1], "the-result")

@@ -1,0 +1,99 @@
+"""Records a failed attempt at a model call, and chooses a retry, a fallback or failure."""
+
+from dataclasses import dataclass
+
+from sqlmodel import Session
+
+from perdure.activities.guard import TryAgain
+from perdure.activities.job import Desk, Job
+from perdure.activities.model_retries import RetryContext, decide
+from perdure.core.errors import Layer, RunFailure
+from perdure.core.states import Cause
+from perdure.effects import budget
+from perdure.providers.base import ErrorClass, Flaw, ProviderError, Reply, UnusableReply
+from perdure.providers.models import Model
+from perdure.store import events, runs, takeovers
+from perdure.store.tables import Attempt, Run
+
+_OVERFLOW_FIX = "Give the job less to read, or a model with a larger window."
+_REASONING_FIX = (
+    "Raise the model's `max_output_tokens` or the budget, or lower its `reasoning_effort`."
+)
+
+
+class Overflow(RunFailure):
+    """The request does not fit the model's window."""
+
+
+class RefusedReply(ProviderError):
+    """The model or its provider declined to answer. It is paid for, and not asked again."""
+
+    def __init__(self, model: Model, reply: Reply) -> None:
+        why = (reply.stop_details or reply.message.text).strip()[:500]
+        message = f"{model.name} refused the request. {why}".strip()
+        super().__init__(ErrorClass.FATAL, message, maybe_billed=True, usage=reply.usage)
+
+
+@dataclass(frozen=True)
+class FailedAttempt:
+    attempt: Attempt
+    model: Model
+    error: ProviderError
+    message: str
+    """Masked."""
+    fallback: str | None
+    """The model that is next in line."""
+    may_wait_long: bool
+
+
+def next_fallback(desk: Desk, job: Job, model: Model) -> str | None:
+    """Blocks."""
+    try:
+        name = job.usable_model(without=model.name)[0].name
+    except RunFailure:
+        return None
+    is_spent = name == model.name or name in desk.store.read_now(takeovers.given_up, job.id)
+    return None if is_spent else name
+
+
+def record_failure(db: Session, job: Job, failed: FailedAttempt) -> Exception:
+    """Returns what to raise."""
+    run, error, message = runs.lock(db, job.id), failed.error, failed.message
+    if error.usage:
+        budget.settle(db, run, failed.attempt.id, error.usage, failed.model.cost(error.usage))
+    may_cost = error.maybe_billed or error.usage is not None
+    attempt = budget.settle_error(db, run, failed.attempt.id, message, maybe_billed=may_cost)
+    flaw = error.flaw if isinstance(error, UnusableReply) else None
+    attempt.flaw, attempt.refused = flaw and flaw.name, isinstance(error, RefusedReply)
+    events.drop_drafts(db, job.id)
+    if error.kind is ErrorClass.OVERFLOW:
+        return Overflow(Layer.PROVIDER, f"{message} {_OVERFLOW_FIX}")
+    if error.kind is ErrorClass.FATAL and not attempt.refused:
+        return RunFailure(Layer.PROVIDER, message)
+
+    failures = takeovers.failures(db, job.id, attempt.purpose)
+    decision = decide(error, failures, _retry_context(db, job, run, failed))
+    explained = f"{message} {decision.explanation}".strip()
+    if decision.delay is not None:
+        attempt.retry_delay = decision.delay
+        events.note(db, job.id, explained, ok=False)
+        return TryAgain(message, decision.delay)
+    if failed.fallback:
+        note = f"{explained} {failed.fallback} takes over."
+        takeovers.record(db, job.id, failed.model.name, note)
+        return TryAgain(explained, delay=0.1)
+    if earlier := [name for name in takeovers.given_up(db, job.id) if name != failed.model.name]:
+        explained += f" It had taken over from {', '.join(earlier)}."
+    if flaw is Flaw.ONLY_REASONING:
+        explained += f" {_REASONING_FIX}"
+    return RunFailure(Layer.PROVIDER, explained)
+
+
+def _retry_context(db: Session, job: Job, run: Run, failed: FailedAttempt) -> RetryContext:
+    by_hand = not (run.cause.is_unattended or run.cause is Cause.BACKFILL)
+    return RetryContext(
+        budget=job.contract.budget,
+        retries_stated=job.retries_stated,
+        is_urgent=bool(job.session_id or failed.fallback or not failed.may_wait_long),
+        address_in_doubt=by_hand and not any(each.answered for each in runs.attempts(db, job.id)),
+    )

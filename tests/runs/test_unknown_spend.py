@@ -1,0 +1,70 @@
+"""What is shown as spent was spent. What may have been billed besides is shown apart."""
+
+from perdure.client.seat import Seat
+from perdure.client.slash import COMMANDS, Registry
+from perdure.sessions.inbox import Busy
+from tests.support.model_server import attempts, error, hang_up, say
+
+ONCE = {"model_calls": 5, "retries": 0}
+
+
+def words(said):
+    return " ".join((said.out + said.err).split())
+
+
+def test_a_dropped_connection_is_not_shown_as_spent(user):
+    user.model.script(hang_up())
+    run = user.run(budget=ONCE, code=1)
+
+    usage, reserved = run["usage"], user.model.requests[0].max_tokens
+    assert (usage["input_tokens"], usage["output_tokens"], usage["usd"]) == (0, 0, 0)
+    assert reserved < usage["unknown_tokens"] < reserved + 2000 and usage["estimated"]
+    bound = f"${usage['unknown_usd']:.4f}"
+    told = f"up to {usage['unknown_tokens']:,} tokens / {bound} more may have been billed"
+    assert usage["unknown_usd"] > 0 and told in words(user.cli("runs", "show", run["id"]))
+    assert f"$0.0000 (+ up to {bound})" in words(user.cli("runs", "list"))
+    assert told in words(user.cli("review"))
+    [review] = user.json("review")
+    assert (review["usd"], review["unknown_usd"]) == (0, usage["unknown_usd"])
+
+
+def test_a_reply_that_was_dropped_is_spent_because_its_usage_is_known(user):
+    user.model.script(say("").stopped("length").with_usage(100, 50))
+    run = user.run(budget=ONCE, code=1)
+
+    usage = run["usage"]
+    assert (usage["input_tokens"], usage["output_tokens"], usage["unknown_tokens"]) == (100, 50, 0)
+    assert "`max_output_tokens`" in run["reason"] and "`reasoning_effort`" in run["reason"]
+
+
+def test_the_unknown_part_counts_against_a_daily_cap_and_the_refusal_says_so(user):
+    user.model.script(error(504))
+    budget = ONCE | {"per_day": {"tokens": 2000}}
+    for _ in range(6):
+        if (run := user.run(budget=budget, code=1))["failure"]["layer"] == "budget":
+            break
+
+    unknown = sum(each["usage"]["unknown_tokens"] for each in user.runs())
+    assert "`budget.per_day`" in run["reason"]
+    assert f"also counts {unknown:,} tokens for requests of unknown cost" in run["reason"]
+
+
+def test_a_batch_shows_the_unknown_part_and_holds_it_against_its_total(user):
+    user.model.script(error(504))
+    (user.work / "rows.csv").write_text("n\n1\n2\n")
+    job = user.contract(inputs={"n": "integer"}, budget={"tokens": 4000, "retries": 0})
+    batch = user.json("batch", job, "rows.csv", "--tokens", 5000, code=1)
+
+    assert (batch["status"], batch["failed"], batch["tokens"], batch["usd"]) == ("stopped", 1, 0, 0)
+    assert f"up to {batch['unknown_tokens']:,} tokens" in batch["reason"]
+    assert batch["models"][0]["unknown_usd_per_run"] == batch["unknown_usd"] > 0
+
+
+async def test_a_session_adds_up_the_two_parts_apart(user, talker):
+    user.model.respond = attempts(error(504), say("Hello.").with_usage(100, 10))
+    seat = Seat(talker().client, user.work)
+    turn = await seat.client.conversations.outcome(await seat.send("Hi.", busy=Busy.QUEUE))
+
+    told = (await Registry(COMMANDS).run(seat, "/usage")).text
+    assert "100 in, 10 out" in told and f"up to {turn.usage.unknown_tokens:,} tokens" in told
+    assert (await seat.standing()).usage == turn.usage
