@@ -51,7 +51,9 @@ def _set_up(provider: str, settings: Settings) -> bool:
     trying = Settings({**settings.environ, **entered}, settings.profile)
     if problem := profile.problem(profile.endpoints(trying), trying):
         raise PerdureError(problem)
-    if not (name := _choose_model(provider, profile, trying)):
+    listed = _usable_models(provider, profile, settings, entered)
+    trying = Settings({**settings.environ, **entered}, settings.profile)
+    if not (name := _choose_model(provider, profile, listed)):
         return False
     out.print(plain(f"Testing {name} with two short calls…"))
     show_trial(trial := asyncio.run(try_model(name, trying)))
@@ -85,18 +87,33 @@ def _ask_for_variables(profile: Profile, settings: Settings) -> dict[str, str]:
     return {variable: value for variable, value in entered.items() if value}
 
 
-def _choose_model(provider: str, profile: Profile, settings: Settings) -> str | None:
-    offered: list[str] = []
-    if not profile.cloud:
+def _usable_models(
+    provider: str, profile: Profile, settings: Settings, entered: dict[str, str]
+) -> list[models.ModelView]:
+    """Asks for any id that the provider wants beside the key, and adds it to `entered`."""
+    while not profile.cloud:
+        trying = Settings({**settings.environ, **entered}, settings.profile)
         try:
-            listed = asyncio.run(models.offered_by(provider, settings))
-            offered = [each.name.partition("/")[2] for each in listed]
+            return asyncio.run(models.offered_by(provider, trying, only_usable=True))
         except PerdureError as error:
             out.print(plain(error.cause, "yellow"))
-    _show_choices(offered[:_MOST_SHOWN])
+            variable = profile.variable_named_in(error.cause)
+        if not (variable and (value := _ask(variable))):
+            break
+        entered[variable] = value
+    return []
+
+
+def _choose_model(provider: str, profile: Profile, listed: list[models.ModelView]) -> str | None:
+    suggested = f"{provider}/{profile.suggested}"
+    listed = sorted(listed, key=lambda each: (bool(each.shutdown_date), each.name != suggested))
+    offered = [each.name.partition("/")[2] for each in listed]
+    ends = [f" (shutdown: {each.shutdown_date})" if each.shutdown_date else "" for each in listed]
+    _show_choices([name + end for name, end in zip(offered, ends, strict=True)][:_MOST_SHOWN])
     if len(offered) > _MOST_SHOWN:
         out.print(f"There are {len(offered) - _MOST_SHOWN} more. Any name can be typed.")
-    usual = profile.suggested if profile.suggested in offered or not offered else None
+    is_current = any(each.name == suggested and not each.shutdown_date for each in listed)
+    usual = profile.suggested if is_current or not listed else None
     answer = _picked(_ask("Model", offered[0] if len(offered) == 1 else usual or ""), offered)
     if answer not in offered:
         answer = answer.removeprefix(f"{provider}/")

@@ -93,7 +93,7 @@ def _state(provider: "ProviderView") -> Text:
 def _show_models(models: list["ModelView"], *, empty: str) -> None:
     rows = [
         (
-            each.name,
+            each.name + (f" (shutdown: {each.shutdown_date})" if each.shutdown_date else ""),
             ", ".join(each.uses),
             f"{each.context_window:,}" if each.context_window else "not known",
             "${input:g} in, ${output:g} out".format(**each.price) if each.price else "not known",

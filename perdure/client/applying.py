@@ -1,5 +1,6 @@
 """`apply`: makes the applied contracts match their files. It changes all of them, or none."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -10,7 +11,7 @@ from typing import Literal
 from sqlmodel import Session
 
 from perdure import channels, service
-from perdure.client import apply_checks, forecast, hooks, submission
+from perdure.client import apply_checks, forecast, hooks, shutdowns, submission
 from perdure.client.base import Part
 from perdure.client.preflight import Checked
 from perdure.contracts.model import Contract
@@ -18,6 +19,7 @@ from perdure.contracts.slots import Timetable
 from perdure.core import handover
 from perdure.core.clock import now
 from perdure.core.ids import DEFAULT_PROFILE
+from perdure.providers.models import Model
 from perdure.schedules import slots
 from perdure.store import runs, schedules
 from perdure.store.tables import Schedule, Version
@@ -97,7 +99,7 @@ class Applying(Part):
             await self._prepare_the_service(wanted)
             changes = await self.store.write(change, keep=True)
         warnings = [str(warning) for checked in files for warning in checked.warnings]
-        return Applied(changes, warnings + self._advice(files))
+        return Applied(changes, warnings + self._advice(files) + await _shutdown_warnings(files))
 
     def _wanted(self, checked: Checked) -> _Wanted:
         contract = checked.contract
@@ -197,6 +199,17 @@ class Applying(Part):
                 "is up. `perdure up --at-login` sees to that."
             )
         return advice
+
+
+async def _shutdown_warnings(files: list[Checked]) -> list[str]:
+    profiles = {checked.settings.profile: checked.settings for checked in files}
+    models: dict[str, list[Model]] = {name: [] for name in profiles}
+    for checked in files:
+        within_reach = submission.models_within_reach(checked.model, checked.settings)
+        models[checked.settings.profile] += within_reach
+    asking = (shutdowns.notices(models[name], settings) for name, settings in profiles.items())
+    found = (notice for notices in await asyncio.gather(*asking) for notice in notices)
+    return list(dict.fromkeys(f"{notice.text} {notice.fix}" for notice in found))
 
 
 def proofs_needed(db: Session, schedule: Schedule, version: Version, contract: Contract) -> int:

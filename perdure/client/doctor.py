@@ -1,4 +1,4 @@
-"""Looks a home over. It starts nothing, fetches nothing and calls no model.
+"""Looks a home over. It starts nothing, installs nothing and calls no model.
 
 A check is a function in `CHECKS`. It returns what it found, or raises PerdureError.
 """
@@ -21,7 +21,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
 from perdure import plugins, service
-from perdure.client import Client, attention, readiness
+from perdure.client import Client, attention, models, readiness, shutdowns
 from perdure.core.config import Config
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError
@@ -181,6 +181,15 @@ async def _model(client: Client) -> Found:
     return Found(Health.OK, f"{model.name}, set up and priced (no call was made)")
 
 
+async def _shutdowns(client: Client) -> Found:
+    notices = await shutdowns.notices(models.in_use(client.settings), client.settings)
+    if not notices:
+        return Found(Health.OK, "none is known for the models in use")
+    health = Health.PROBLEM if any(each.is_shut_down for each in notices) else Health.ADVICE
+    fixes = dict.fromkeys(each.fix for each in notices)
+    return Found(health, "\n".join(each.text for each in notices), "\n".join(fixes))
+
+
 async def _sandbox(client: Client) -> Found:
     if why := sandbox.why_unavailable(client.settings):
         return Found(Health.ADVICE, "There is none, so a model's commands need approval.", why)
@@ -255,6 +264,7 @@ CHECKS: dict[str, Check] = {
     "service": _service,
     "hosts": _hosts,
     "model": _model,
+    "shutdowns": _shutdowns,
     "sandbox": _sandbox,
     "plugins": _plugins,
     "disk": _disk,

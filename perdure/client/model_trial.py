@@ -69,7 +69,7 @@ async def try_model(name: str | None, settings: Settings) -> Trial:
         trial.ok, trial.advice = True, _what_is_unknown(model)
     except ProviderError as error:
         trial.problem = settings.masker().text(error.message)
-        trial.advice = [_advice_for(error, model)]
+        trial.advice = [] if _has_its_fix(error, model) else [_advice_for(error, model)]
     except _Wrong as wrong:
         trial.problem, *trial.advice = wrong.args
     finally:
@@ -103,6 +103,11 @@ async def _round_trip(provider: Provider, model: Model, spent: Spent) -> None:
     messages += [first, *(Message.result(call.id, code) for call in first.calls)]
     if code not in (await ask()).text.lower():
         raise _Wrong("The model called the tool, but did not use its result.", _TOOLS_ADVICE)
+
+
+def _has_its_fix(error: ProviderError, model: Model) -> bool:
+    names_a_header = model.profile and model.profile.variable_named_in(error.message)
+    return error.kind is ErrorClass.MODEL_GONE or bool(names_a_header)
 
 
 def _advice_for(error: ProviderError, model: Model) -> str:

@@ -1,12 +1,13 @@
 """The providers and models that these settings lead to."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date
 
 from perdure.core.errors import UsageError
 from perdure.core.settings import Settings
 from perdure.providers.directory import find_profile, provider_names
-from perdure.providers.models import resolve
+from perdure.providers.models import Model, resolve
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class ModelView:
     context_window: int | None = None
     price: dict[str, float] | None = None
     """Dollars for a million `input` and `output` tokens."""
+    shutdown_date: date | None = None
+    """Known only where the provider was asked."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,32 @@ def providers(settings: Settings) -> list[ProviderView]:
     return [_provider(name, models, settings) for name, models in named.items()]
 
 
-async def offered_by(provider: str, settings: Settings) -> list[ModelView]:
-    from perdure.providers.connections import close_connections
+async def offered_by(
+    provider: str, settings: Settings, *, only_usable: bool = False
+) -> list[ModelView]:
+    """`only_usable` leaves out those that are shut down, or that are no chat models."""
     from perdure.providers.offered import offered_models
 
     provider, uses = provider.lower(), _uses(settings)
     profile = find_profile(provider, settings, settings.config())
-    try:
-        names = [f"{provider}/{each}" for each in await offered_models(provider, profile, settings)]
-    finally:
-        await close_connections()
-    return [_model(name, uses.get(name, []), settings) for name in names]
+    dates = {
+        f"{provider}/{each.id}": each.shutdown_date
+        for each in await offered_models(provider, profile, settings)
+        if not only_usable or (each.is_for_chat and not each.is_shut_down)
+    }
+    return [
+        replace(_model(name, uses.get(name, []), settings), shutdown_date=day)
+        for name, day in dates.items()
+    ]
+
+
+def in_use(settings: Settings) -> list[Model]:
+    """The default model, every fallback and the auxiliary ones, but for names that are wrong."""
+    found = []
+    for name, uses in _uses(settings).items():
+        with suppress(UsageError):
+            found += [resolve(name, settings)] if uses else []
+    return found
 
 
 def _uses(settings: Settings) -> dict[str, list[str]]:

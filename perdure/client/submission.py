@@ -117,17 +117,17 @@ def pinned(
     model: Model | None, secrets: Iterable[str], settings: Settings
 ) -> dict[str, str | None]:
     """What a run needs of the exported variables: for each model it may call, and its secrets."""
-    names = [name for each in _within_reach(model, settings) for name in each.variables]
+    names = [name for each in models_within_reach(model, settings) for name in each.variables]
     return handover.pin([*names, "PERDURE_CONTEXT_WINDOW"], secrets, settings)
 
 
 def credentials_of(checked: Checked) -> list[str]:
-    models = _within_reach(checked.model, checked.settings)
+    models = models_within_reach(checked.model, checked.settings)
     keys = (name for model in models for name in model.variables if handover.is_key(name))
     return [*keys, *checked.contract.secret_names]
 
 
-def _within_reach(model: Model | None, settings: Settings) -> Iterator[Model]:
+def models_within_reach(model: Model | None, settings: Settings) -> Iterator[Model]:
     if model is None:
         return
     yield model

@@ -1,4 +1,4 @@
-"""Settings by name: `models.openai/gpt-4.1.price` in `config.yaml`, or `API_KEY` in `.env`."""
+"""Settings by name: `models.openai/gpt-6.2-sol.price` in `config.yaml`, or `API_KEY` in `.env`."""
 
 import re
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ _OPENAI = Profile(
     },
     prices="openai",
     wire_elsewhere="chat",
-    suggested="gpt-5",
+    suggested="gpt-6.2-sol",
 )
 
 _AZURE = Profile(
@@ -84,6 +84,7 @@ PROFILES = {
         url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        header_variables={"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
         prices="anthropic",
         suggested="claude-sonnet-5-5",
     ),
@@ -94,16 +95,17 @@ PROFILES = {
         "OPENROUTER",
         "https://openrouter.ai/api/v1",
         "openrouter",
-        "openai/gpt-5",
+        "anthropic/claude-sonnet-5.5",
         "max_tokens",
         "nested_effort",
+        "cache_control",
     ),
     "nous": _hosted("NOUS", "https://inference-api.nousresearch.com/v1", None, None, "max_tokens"),
     "gemini": _hosted(
         "GEMINI",
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "google",
-        "gemini-3.5-flash",
+        "gemini-3.8-flash",
         "max_tokens",
         "thought_signatures",
     ),
@@ -126,8 +128,10 @@ PROFILES = {
         "no_stream_options",
         "no_user_after_tool",
     ),
-    "ollama": _local("OLLAMA", 11434, "OLLAMA_API_KEY", "max_tokens"),
-    "lmstudio": _local("LMSTUDIO", 1234, "LM_API_TOKEN", "max_tokens"),
+    "ollama": replace(_local("OLLAMA", 11434, "OLLAMA_API_KEY", "max_tokens"), wire="ollama"),
+    "lmstudio": replace(
+        _local("LMSTUDIO", 1234, "LM_API_TOKEN", "max_tokens"), truncating_server="lmstudio"
+    ),
     "vllm": _local("VLLM", 8000, "VLLM_API_KEY"),
     "llamacpp": _local("LLAMACPP", 8080, "LLAMA_API_KEY", "max_tokens"),
     "azure": _AZURE,

@@ -42,16 +42,21 @@ async def _limit(response: httpx2.Response) -> None:
     response.stream = _Limited(response.stream, is_error=response.is_error)
 
 
+def new_client() -> httpx2.AsyncClient:
+    """Blocks, while it loads the certificates. The caller closes it."""
+    return httpx2.AsyncClient(
+        # Long enough to outlast a usual tool call, so that a step needs no new handshake.
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=30),
+        # Compressed, a reply could be any size and still pass the limit.
+        headers={"Accept-Encoding": "identity"},
+        event_hooks={"response": [_limit]},
+        follow_redirects=True,
+    )
+
+
 class _Pool:
     def __init__(self) -> None:
-        self.http = httpx2.AsyncClient(
-            # Long enough to outlast a usual tool call, so that a step needs no new handshake.
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=30),
-            # Compressed, a reply could be any size and still pass the limit.
-            headers={"Accept-Encoding": "identity"},
-            event_hooks={"response": [_limit]},
-            follow_redirects=True,
-        )
+        self.http = new_client()
         self.clients: dict[tuple[type[Client], str], tuple[Endpoint, Client]] = {}
 
 

@@ -21,6 +21,8 @@ SCRIPTED = "scripted"
 DEFAULT_OUTPUT_TOKENS = 8192
 REASONING_OUTPUT_TOKENS = 32_000
 DEFAULT_SILENCE_SECONDS = 300
+OLLAMA_WINDOW = 32_768
+"""What Ollama is asked for unless a window is stated. Its own default, 4,096, fits few jobs."""
 
 _EXAMPLE = "anthropic/claude-sonnet-5-5"
 
@@ -33,6 +35,7 @@ class Model:
     wire: WireName | None
     rates: Rates | None
     context_window: int | None
+    is_window_stated: bool
     max_output_tokens: int
     reasoning_output_tokens: int
     """The cap for another try at a call that spent all of the usual one on reasoning."""
@@ -130,6 +133,8 @@ def provider_for(model: Model, settings: Settings) -> Provider:
         vision=model.vision,
         effort=model.effort,
         quirks=model.profile.quirks,
+        context_window=model.context_window,
+        is_window_stated=model.is_window_stated,
     )
     wire = load_wire(model.profile.cloud.name if model.profile.cloud else model.wire, target)
     provider = RemoteProvider(wire, model.profile, settings, model.timeout)
@@ -172,6 +177,9 @@ def _model(
     known_window: int | None = None,
 ) -> Model:
     window = stated.context_window or known_window or config.context_window
+    # A model that Ollama runs in its cloud always has its largest window.
+    if wire == "ollama" and not name.endswith((":cloud", "-cloud")):
+        window = window or OLLAMA_WINDOW
     cap = stated.max_output_tokens or DEFAULT_OUTPUT_TOKENS
     larger_cap = stated.max_output_tokens or REASONING_OUTPUT_TOKENS
     if window:
@@ -187,6 +195,7 @@ def _model(
         wire=wire,
         rates=stated_rates(stated.price) if stated.price else known_rates,
         context_window=window,
+        is_window_stated=bool(stated.context_window or config.context_window),
         max_output_tokens=cap,
         reasoning_output_tokens=larger_cap,
         thinking=stated.thinking,

@@ -34,6 +34,11 @@ class Endpoint:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
+    def server_url(self) -> str:
+        """Where a local server has its own API, beside the OpenAI-compatible one at `/v1`."""
+        return self.url.rstrip("/").removesuffix("/v1")
+
+    @property
     def bearer(self) -> str | None:
         return None if self.key_header else self.key
 
@@ -41,6 +46,12 @@ class Endpoint:
     def all_headers(self) -> dict[str, str]:
         keyed = {self.key_header: self.key} if self.key_header and self.key else {}
         return {**self.headers, **keyed}
+
+    @property
+    def signed_headers(self) -> dict[str, str]:
+        """For a request that no SDK adds the key to."""
+        bearer = {"Authorization": f"Bearer {self.bearer}"} if self.bearer else {}
+        return self.all_headers | bearer
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,8 @@ class Profile:
     cloud: Cloud | None = None
     suggested: str | None = None
     """A model to start with."""
+    truncating_server: str | None = None
+    """Names a server that shortens a long prompt without an error, as `truncation.py` knows it."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -157,11 +170,19 @@ class Profile:
         for each in endpoints:
             if each.key and not _HEADER_VALUE.fullmatch(each.key):
                 return f"{each.key_variable} holds a character that no key has. Copy the key again."
+        for header, variable in self.header_variables.items():
+            if header in first.headers and not _HEADER_VALUE.fullmatch(first.headers[header]):
+                return f"{variable} holds a character that no id has. Copy the id again."
         is_elsewhere = self.wire_elsewhere and first.url != self.url
         if first.key or is_elsewhere or not (self.needs_key and self.key_variables):
             return None
         name = self.key_variables[0]
         return f"{name} is not set. Export it, or run `perdure config set {name}`."
+
+    def variable_named_in(self, error: str) -> str | None:
+        """The variable for a header that a provider's error asks for, or rejects."""
+        headers = self.header_variables.items()
+        return next((variable for name, variable in headers if name.lower() in error.lower()), None)
 
     def _address(self, stated: str | None, region: str) -> str:
         url = stated or self.url

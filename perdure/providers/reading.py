@@ -20,6 +20,9 @@ _DRAIN_SECONDS = 1
 async def read_reply(
     response: httpx2.Response, reader: Reader, on_delta: Callable[[Delta], None]
 ) -> tuple[list[Part], Stop, Usage]:
+    if reader.is_json_lines:
+        await _read_lines(response, reader, on_delta)
+        return _result(reader)
     if not response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM):
         await response.aread()
         body = response.text.lstrip("\ufeff \r\n")
@@ -55,6 +58,24 @@ async def _read_events(
         async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in events:
                 pass
+
+
+async def _read_lines(
+    response: httpx2.Response, reader: Reader, on_delta: Callable[[Delta], None]
+) -> None:
+    def read(line: bytes) -> None:
+        if line.strip():
+            with _understood():
+                delta = reader.event(_parse(line.decode(errors="replace")))
+            on_delta(delta)
+
+    # Not `aiter_lines`, which also splits at characters that a JSON string may hold.
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            read(line)
+    read(rest)
 
 
 def _read_document(body: str, reader: Reader) -> None:

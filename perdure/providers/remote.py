@@ -1,14 +1,17 @@
 """One attempt at a model behind an HTTP API, whatever its wire format."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import replace
 
 import httpx2
 
 from perdure.core.errors import PerdureError
 from perdure.core.masking import Masker
+from perdure.core.messages import Message, Usage
 from perdure.core.settings import Settings
 from perdure.providers import key_pool
 from perdure.providers.base import (
@@ -21,19 +24,21 @@ from perdure.providers.base import (
     UnusableReply,
 )
 from perdure.providers.connections import ReplyTooLarge, client_for
-from perdure.providers.failures import broken_reply, status_error
+from perdure.providers.failures import ContentRefused, broken_reply, page_text, status_error
 from perdure.providers.history import check_history
 from perdure.providers.profiles import Endpoint, Profile
 from perdure.providers.reading import read_reply
 from perdure.providers.receipt import make_reply
 from perdure.providers.streaming import ReplyStream
-from perdure.providers.wire import Client, Wire
+from perdure.providers.truncation import check_prompt_was_whole
+from perdure.providers.wire import Client, Reader, Wire
 
 CONNECT_SECONDS = 10
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 _STALE_SECONDS = 2
+_NO_TOOL_CHOICE = frozenset({"no_tool_choice"})
 
 _quirks: defaultdict[tuple[str, str], frozenset[str]] = defaultdict(frozenset)
 """What each server has refused, by its URL and the model."""
@@ -71,12 +76,25 @@ class RemoteProvider:
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None]
     ) -> Reply:
         reader, stream = self._wire.reader(), ReplyStream(request, on_text)
-        response = await self._send(endpoint, request)
+        target = self._wire.target
         try:
-            parts, stop, usage = await read_reply(response, reader, stream.add)
-        finally:
-            await response.aclose()
-        reply = make_reply(self._wire.target.name, request, parts, stop, usage)
+            async with aclosing(await self._send(endpoint, request)) as response:
+                parts, stop, usage = await read_reply(response, reader, stream.add)
+        except ContentRefused as error:
+            used = error.usage or (stream.usage_so_far() if error.maybe_billed else Usage())
+            nothing = Message(role="assistant", parts=(), model=target.name)
+            return Reply(nothing, used, Stop.REFUSED, error.message)
+        except ProviderError as error:
+            # Groq fails the request if the model answers without the call that was required.
+            if request.requires_call and re.search(r"(?i)tool[ _]choice", error.message):
+                _quirks[endpoint.url, target.name] |= _NO_TOOL_CHOICE
+            raise
+        reply = make_reply(target.name, request, parts, stop, usage)
+        if reader.truncating_server == "ollama":  # It also ignores the cap's newer name.
+            _quirks[endpoint.url, target.name] |= {"max_tokens"}
+        if server := reader.truncating_server or self._profile.truncating_server:
+            await check_prompt_was_whole(server, endpoint, target.id, request, reply.usage)
+        _check_finish_reason(reader, reply)
         if reply.stop is Stop.LENGTH and stream.is_looping:
             raise UnusableReply(Flaw.REPETITION, reply.usage)
         stream.finish(reply.message.text)
@@ -88,16 +106,21 @@ class RemoteProvider:
         client = await client_for(wire.client, endpoint)
         server = endpoint.url, wire.target.name
         quirks = self._profile.quirks | _quirks[server]
+        sent = wire.body(request, quirks), wire.headers(quirks)
         while True:
-            response = await self._post(client, wire.body(request, quirks), wire.headers(quirks))
+            response = await self._post(client, *sent)
             if response.is_success:
                 _quirks[server] = quirks
                 return response
             error = status_error(response.status_code, response.headers, response.text)
-            named = {name for name, words in wire.quirks.items() if words in response.text} - quirks
-            if not named or error.kind is not ErrorClass.FATAL:
+            if error.kind is not ErrorClass.FATAL or isinstance(error, ContentRefused):
                 raise error
-            quirks |= named
+            named = {name for name, words in wire.quirks.items() if re.search(words, response.text)}
+            # Servers refuse a required call in too many wordings to list, and it is only a hint.
+            quirks |= (named - quirks) or _NO_TOOL_CHOICE
+            refused, sent = sent, (wire.body(request, quirks), wire.headers(quirks))
+            if sent == refused:
+                raise error
 
     async def _post(self, client: Client, body: bytes, headers: dict[str, str]) -> httpx2.Response:
         started = time.monotonic()
@@ -126,8 +149,34 @@ class RemoteProvider:
         message = f"{self._wire.target.name} at {endpoint.host}: {error.message}"
         if variable and endpoint.key:
             message = Masker([(variable, endpoint.key)]).text(message)
-        is_signed_in = self._profile.cloud and not endpoint.key
-        if variable and error.kind is ErrorClass.CREDENTIALS and not is_signed_in:
-            message = f"{message.rstrip('.')}. Check {variable}."
+        if fix := self._fix(error, endpoint, variable):
+            message = f"{message.rstrip('.')}. {fix}"
         error.message, error.args = message, (message,)
         return error
+
+    def _fix(self, error: ProviderError, endpoint: Endpoint, key_variable: str | None) -> str:
+        if error.kind is ErrorClass.OVERFLOW:
+            return self._wire.overflow_fix()
+        if error.kind is ErrorClass.MODEL_GONE:
+            provider = self._wire.target.name.partition("/")[0]
+            where = "the cloud's console" if endpoint.cloud else f"`perdure models list {provider}`"
+            return (
+                f"The provider has no such model. Choose one from {where}, and name it in the "
+                "contract or with `perdure config set model`."
+            )
+        if error.kind is not ErrorClass.CREDENTIALS:
+            return ""
+        if variable := self._profile.variable_named_in(error.message):
+            return f"Set it with `perdure config set {variable}`."
+        is_signed_in = self._profile.cloud and not endpoint.key
+        return f"Check {key_variable}." if key_variable and not is_signed_in else ""
+
+
+def _check_finish_reason(reader: Reader, reply: Reply) -> None:
+    if not reader.unusual_reason:
+        return
+    detail = f"The finish reason was `{page_text(reader.unusual_reason)}`."
+    if reader.has_malformed_call:
+        raise UnusableReply(Flaw.MALFORMED_CALL, reply.usage, detail)
+    if not (reply.message.text.strip() or reply.message.calls):
+        raise UnusableReply(Flaw.EMPTY, reply.usage, detail)

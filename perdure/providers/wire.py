@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -29,6 +30,12 @@ class Target:
     effort: Effort | None
     quirks: frozenset[str]
     """Those that its provider's profile states."""
+    context_window: int | None
+    is_window_stated: bool
+
+    def setting(self, key: str) -> str:
+        """The name of one of this model's settings, as it is typed in a shell."""
+        return shlex.quote(f"models.{self.name}.{key}")
 
 
 class Client(Protocol):
@@ -60,6 +67,13 @@ class Reader(ABC):
     """No more events are due."""
     stop_details = ""
     """What the provider says of why it stopped."""
+    unusual_reason = ""
+    """The finish reason, if it is none of those that the format defines for a good reply."""
+    has_malformed_call = False
+    truncating_server: str | None = None
+    """Set if the reply shows that it is from a server which may have shortened the prompt."""
+    is_json_lines: ClassVar[bool] = False
+    """Each line of the response is an event. Otherwise it has server-sent events."""
 
     @abstractmethod
     def event(self, event: JsonObject) -> Delta:
@@ -80,15 +94,18 @@ class Reader(ABC):
 class Wire(ABC):
     path: str
     client: ClassVar[type[Client]]
-    reader: ClassVar[type[Reader]]
     quirks: ClassVar[Mapping[str, str]]
-    """Those that can be learnt, each with the words by which a server's refusal gives it away."""
+    """Those that can be learnt, each with a pattern that finds it in a server's refusal."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         # The SDKs' own encoding walks the whole history on every call, and costs more than the
         # rest of a step. Here each message becomes JSON once.
         self.encoded = Memo(self._encode)
+
+    @abstractmethod
+    def reader(self) -> Reader:
+        """For one reply."""
 
     @abstractmethod
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
@@ -99,6 +116,10 @@ class Wire(ABC):
 
     def headers(self, quirks: Set[str]) -> dict[str, str]:
         return {}
+
+    def overflow_fix(self) -> str:
+        """How to get a larger window, if this format can ask for one."""
+        return ""
 
     def parts(self, message: Message) -> list[Part]:
         return sendable(message, self.target.name, vision=self.target.vision)

@@ -8,6 +8,7 @@ from typing import ClassVar
 from perdure.core.messages import (
     Image,
     JsonObject,
+    Message,
     Part,
     Reasoning,
     Text,
@@ -17,11 +18,15 @@ from perdure.core.messages import (
 )
 from perdure.providers.anthropic_client import AnthropicClient
 from perdure.providers.base import Request, Stop
-from perdure.providers.failures import broken_reply, page_text
+from perdure.providers.failures import page_text
+from perdure.providers.memo import Memo
 from perdure.providers.receipt import count, joined, tool_call
-from perdure.providers.wire import Client, Delta, Reader, Wire, with_list
+from perdure.providers.wire import Client, Delta, Reader, Target, Wire, to_json, with_list
 
 _STOPS = {
+    "end_turn": Stop.DONE,
+    "tool_use": Stop.DONE,
+    "stop_sequence": Stop.DONE,
     "max_tokens": Stop.LENGTH,
     "model_context_window_exceeded": Stop.LENGTH,
     "pause_turn": Stop.PAUSED,
@@ -34,10 +39,17 @@ _FIXED_THINKING = re.compile(r"claude-3|claude-\w+-4(-[015])?([-@]\d{8})?(-v1:0)
 _LEAST_THINKING = 1024
 _THINKING_SHARE = {"minimal": 0.125, "low": 0.25, "high": 0.75, "xhigh": 0.75, "max": 0.75}
 """Of the output cap, for those models. Otherwise half."""
+_WRITES_UPDATES = re.compile(r"claude-(fable-\d|mythos-5-\d\b|(opus|sonnet)-(5-[5-9]\b|[6-9]))")
+"""Models whose notes between tool calls come as thinking blocks. They all think by default."""
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_UPDATES_BETA = "thinking-display-updates-2026-08-18"
 
 
 class AnthropicReader(Reader):
-    def __init__(self) -> None:
+    def __init__(self, *, shows_updates: bool) -> None:
+        self._shows_updates = shows_updates
+        """Then a thinking block that has text, and comes right before a call, is a note."""
+        self._notes: dict[int, str] = {}
         self._blocks: dict[int, JsonObject] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._reason: str | None = None
@@ -48,8 +60,7 @@ class AnthropicReader(Reader):
             case "message_start":
                 self._add_usage(event["message"])
             case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
-                return Delta(str(event["content_block"].get("text") or ""))
+                return Delta(self._start_block(event["index"], event["content_block"]))
             case "content_block_delta":
                 for name in _STREAMED_FIELDS:
                     if piece := event["delta"].get(name):
@@ -65,17 +76,18 @@ class AnthropicReader(Reader):
         return Delta()
 
     def document(self, document: JsonObject) -> None:
-        self._blocks = dict(enumerate(document["content"]))
+        for index, block in enumerate(document["content"]):
+            self._start_block(index, block)
         self._read_stop(document)
         self._add_usage(document)
         self.ended = True
 
     def result(self) -> tuple[list[Part], Stop, Usage]:
-        if self._reason == "schema_enforcement_failed":
-            raise broken_reply("The model could not keep its reply to the tool's schema.")
-        for (index, name), pieces in self._pieces.items():
-            block = self._blocks[index]
-            block[name] = joined([block.get(name) or "", *pieces])
+        if self._reason and self._reason not in _STOPS:
+            self.unusual_reason = str(self._reason)
+            self.has_malformed_call = self._reason == "schema_enforcement_failed"
+        for index, name in self._pieces:
+            self._blocks[index][name] = self._so_far(index, name)
         read = count(self._usage, "cache_read_input_tokens")
         written = count(self._usage, "cache_creation_input_tokens")
         usage = Usage(
@@ -84,8 +96,25 @@ class AnthropicReader(Reader):
             cache_read_tokens=read,
             cache_write_tokens=written,
         )
-        parts = [part for block in self._blocks.values() if (part := _part(block))]
-        return parts, _STOPS.get(self._reason or "", Stop.DONE), usage
+        parts = (
+            Text(text=self._notes[index], echo=block) if index in self._notes else _part(block)
+            for index, block in self._blocks.items()
+        )
+        return [*filter(None, parts)], _STOPS.get(self._reason or "", Stop.DONE), usage
+
+    def _start_block(self, index: int, block: JsonObject) -> str:
+        """Returns the text to show: the block's own, or the note that introduces its call."""
+        self._blocks[index] = block
+        is_call = self._shows_updates and block.get("type") == "tool_use"
+        if not (is_call and (note := self._so_far(index - 1, "thinking").strip())):
+            return str(block.get("text") or "")
+        has_said = self._notes or any(self._so_far(each, "text") for each in self._blocks)
+        self._notes[index - 1] = f"\n\n{note}" if has_said else note
+        return self._notes[index - 1]
+
+    def _so_far(self, index: int, name: str) -> str:
+        start = self._blocks.get(index, {}).get(name) or ""
+        return joined([start, *self._pieces.get((index, name), ())])
 
     def _read_stop(self, holder: JsonObject) -> None:
         self._reason = holder.get("stop_reason") or self._reason
@@ -112,20 +141,32 @@ def _part(block: JsonObject) -> Part | None:
 class AnthropicWire(Wire):
     path = "/v1/messages"
     client: ClassVar[type[Client]] = AnthropicClient
-    reader = AnthropicReader
     # Thinking is bound to all that came before it. Once that has changed, as when a history is
     # compressed, the API refuses every request until it is allowed to drop the stale thinking.
     quirks: ClassVar[Mapping[str, str]] = {
         "block_binding": "block_binding",
         "no_automatic_cache": "cache_control",
+        "between_tools": r"To turn thinking off.*between_tools",
+        "always_thinks": r"thinking\.type\.(disabled|between_tools)",
+        "no_updates": rf"thinking\.\w+\.display|{_UPDATES_BETA}|invalid beta flag",
     }
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._writes_updates = bool(_WRITES_UPDATES.search(target.id))
+        self._without_thinking = Memo(self._encode_without_thinking)
+
+    def reader(self) -> Reader:
+        return AnthropicReader(shows_updates=self._writes_updates)
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
         return [_block(part) for part in parts]
 
     def headers(self, quirks: Set[str]) -> dict[str, str]:
-        beta = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
-        return beta if "block_binding" in quirks else {}
+        thinking = self._thinking(self.target.max_output_tokens, quirks) or {}
+        needed = {"block_binding": _BINDING_BETA, "display": _UPDATES_BETA}
+        betas = ",".join(beta for field, beta in needed.items() if field in thinking)
+        return {"anthropic-beta": betas} if betas else {}
 
     def opening(self) -> JsonObject:
         return {"model": self.target.id}
@@ -138,6 +179,8 @@ class AnthropicWire(Wire):
         if request.system.strip():
             # A mark of its own lets the next run of the same contract reuse the tools and prompt.
             fields["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
+        # `requires_call` is not sent: a change of `tool_choice` empties the cache of the messages,
+        # and a forced call is refused with a thinking budget, and by the newer models.
         if request.tools:
             fields["tools"] = [
                 {
@@ -150,15 +193,24 @@ class AnthropicWire(Wire):
         if thinking := self._thinking(request.max_output_tokens, quirks):
             fields["thinking"] = thinking
         effort = self.target.effort
-        if effort not in (None, "none") and not _FIXED_THINKING.search(self.target.id):
-            fields["output_config"] = {"effort": "low" if effort == "minimal" else effort}
-        return with_list(fields, "messages", self._turns(request))
+        if effort and not (self._is_off(quirks) or _FIXED_THINKING.search(self.target.id)):
+            fields["output_config"] = {"effort": "low" if effort in ("none", "minimal") else effort}
+        return with_list(fields, "messages", self._turns(request, quirks))
 
-    def _turns(self, request: Request) -> list[bytes]:
+    def _is_off(self, quirks: Set[str]) -> bool:
+        return self.target.effort == "none" and "always_thinks" not in quirks
+
+    def _encode_without_thinking(self, message: Message) -> bytes:
+        blocks = self.items(message.role, self.parts(message))
+        return b",".join(to_json(block) for block in blocks if "thinking" not in block["type"])
+
+    def _turns(self, request: Request, quirks: Set[str]) -> list[bytes]:
         """The results of one reply's calls, and what the user adds to them, form one turn."""
         turns: list[bytes] = []
         heard: list[bytes] = []
-        encoded = self.encoded.each(request.messages)
+        # With thinking off the API cannot be told to drop stale blocks, so none is sent.
+        is_stale = self._is_off(quirks) and "block_binding" in quirks
+        encoded = (self._without_thinking if is_stale else self.encoded).each(request.messages)
         for message, blocks in zip(request.messages, encoded, strict=True):
             if message.role != "assistant":
                 heard.append(blocks)
@@ -172,10 +224,15 @@ class AnthropicWire(Wire):
         return turns
 
     def _thinking(self, cap: int, quirks: Set[str]) -> JsonObject | None:
-        if self.target.effort == "none":
-            return {"type": "disabled"}
+        if self._is_off(quirks):
+            return {"type": "between_tools" if "between_tools" in quirks else "disabled"}
+        options: JsonObject = {}
+        if self._writes_updates and "no_updates" not in quirks:
+            options["display"] = "updates"
         if "block_binding" in quirks:
-            return {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+            options["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+        if options:
+            return {"type": "adaptive", **options}
         if not (self.target.thinking or self.target.effort):
             return None
         if not _FIXED_THINKING.search(self.target.id):
@@ -190,6 +247,8 @@ class AnthropicWire(Wire):
 
 def _block(part: Part) -> JsonObject:
     match part:
+        case Text() if part.echo and part.echo.get("type") == "thinking":
+            return part.echo
         case Text():
             return {"type": "text", "text": part.text}
         case Image():

@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, as OpenAI and the many compatible servers speak it."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -18,13 +19,17 @@ from perdure.core.messages import (
     Usage,
 )
 from perdure.providers.base import Request, Stop
-from perdure.providers.failures import broken_reply
+from perdure.providers.failures import broken_reply, page_text
 from perdure.providers.memo import Memo
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.receipt import count, joined, parse_arguments, tool_call
 from perdure.providers.wire import Delta, Reader, Target, Wire, to_json, with_list
 
-_STOPS = {"length": Stop.LENGTH, "model_length": Stop.LENGTH, "content_filter": Stop.REFUSED}
+_USUAL_ENDS = ("stop", "tool_calls", "function_call")
+_OUT_OF_ROOM = ("length", "model_length")
+_REFUSAL = re.compile(r"content_filter|refusal|SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII")
+"""Gemini adds its own reason, as in `content_filter: RECITATION`, or a gateway gives only that."""
+_CACHE = {"type": "ephemeral"}
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _THINKING = "thinking"
@@ -84,22 +89,26 @@ class ChatReader(Reader):
         self._details: list[JsonObject] = []
         self._calls: list[_Call] = []
         self._stop = Stop.DONE
+        self._failure: str | None = None
+        self._refusal: list[str] = []
         self._usage: JsonObject = {}
 
     def event(self, event: JsonObject) -> Delta:
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
+        if event.get("system_fingerprint") == "fp_ollama":
+            self.truncating_server = "ollama"
         if not event.get("choices"):
             return Delta()
         choice = event["choices"][0]
-        if reason := choice.get("finish_reason"):
-            if reason in _FAILURES:
-                raise broken_reply(f"The server gave up on the reply ({reason}).")
-            self._stop = _STOPS.get(reason, self._stop)
-            self.ended = True
+        if choice.get("finish_reason"):
+            self._finish(choice)
         return self._add(choice.get("delta") or choice.get("message") or {})
 
     def document(self, document: JsonObject) -> None:
-        for index, call in enumerate(document["choices"][0]["message"].get("tool_calls") or ()):
+        choice = document["choices"][0]
+        # Gemini leaves out the message of a reply that it has filtered.
+        message = choice.get("message") or {} if choice.get("finish_reason") else choice["message"]
+        for index, call in enumerate(message.get("tool_calls") or ()):
             call["index"] = index
         self.event(document)
         self.ended = True
@@ -112,24 +121,56 @@ class ChatReader(Reader):
         super().done()
 
     def result(self) -> tuple[list[Part], Stop, Usage]:
+        if self._failure:
+            error = broken_reply(f"The server gave up on the reply ({self._failure}).")
+            error.usage = self._read_usage() if count(self._usage, "prompt_tokens") else None
+            raise error
+        self.stop_details = page_text(joined(self._refusal)) or self.stop_details
+        calls = [tool_call(call.name, call.arguments, call.echo) for call in self._calls]
         echo: JsonObject = {name: joined(pieces) for name, pieces in self._reasoning.items()}
         if self._details:
-            echo["reasoning_details"] = self._details
+            echo["reasoning_details"] = self._details_for(calls)
         parts: list[Part] = [Reasoning(echo=echo)] if echo else []
         if self._text:
             parts.append(Text(text=joined(self._text)))
-        parts += [tool_call(call.name, call.arguments, call.echo) for call in self._calls]
+        return [*parts, *calls], self._stop, self._read_usage()
+
+    def _finish(self, choice: JsonObject) -> None:
+        self.ended = True
+        # OpenRouter gives the reason of the provider behind it too.
+        reason, native = choice["finish_reason"], choice.get("native_finish_reason")
+        said = f"{reason}: {native}" if native and native != reason else str(reason)
+        if "MALFORMED" in said.upper():
+            self.unusual_reason, self.has_malformed_call = said, True
+        elif _REFUSAL.search(said):
+            self._stop, self.stop_details = Stop.REFUSED, page_text(said + _filtered(choice))
+        elif reason in _FAILURES:
+            self._failure = page_text(said)
+        elif reason in _OUT_OF_ROOM:
+            self._stop = Stop.LENGTH
+        elif reason not in _USUAL_ENDS:
+            self.unusual_reason = said
+
+    def _details_for(self, calls: list[ToolCall]) -> list[JsonObject]:
+        """OpenRouter finds the call that a signature is for by its id, and we replace those."""
+        pairs = reversed([*zip(self._calls, calls, strict=True)])
+        ids = {sent.id: ours.id for sent, ours in pairs if sent.id}
+        return [
+            detail | {"id": ids[detail["id"]]} if detail.get("id") in ids else detail
+            for detail in self._details
+        ]
+
+    def _read_usage(self) -> Usage:
         read = count(self._usage, "prompt_tokens")
         # Gemini and xAI bill for reasoning, and count it only in the total.
         rest = count(self._usage, "total_tokens") - read if read else 0
-        usage = Usage(
+        return Usage(
             input_tokens=read,
             output_tokens=max(count(self._usage, "completion_tokens"), rest),
             cache_read_tokens=count(self._usage, "prompt_tokens_details", "cached_tokens")
             or count(self._usage, "prompt_cache_hit_tokens"),
             cache_write_tokens=count(self._usage, "prompt_tokens_details", "cache_write_tokens"),
         )
-        return parts, self._stop, usage
 
     def _add(self, delta: JsonObject) -> Delta:
         reasoning = ""
@@ -146,6 +187,7 @@ class ChatReader(Reader):
         arguments = "".join(map(self._add_call, delta.get("tool_calls") or ()))
         if delta.get("refusal"):
             self._stop = Stop.REFUSED
+            self._refusal.append(_plain(delta["refusal"]))
         if text := _plain(delta.get("content") or delta.get("refusal")):
             self._text.append(text)
         return Delta(text, reasoning, arguments)
@@ -170,11 +212,18 @@ class ChatReader(Reader):
         if call is None or call.is_followed_by(call_id, name, piece):
             call = _Call(index, call_id, name or (call.name if call else ""))
             self._calls.append(call)
-        call.name = call.name or name
+        call.name, call.id = call.name or name, call.id or call_id
         call.add(piece)
         if signature := delta.get("extra_content"):
             call.echo["extra_content"] = signature
         return piece
+
+
+def _filtered(choice: JsonObject) -> str:
+    """The categories that Azure's filter names."""
+    results = (choice.get("content_filter_results") or {}).items()
+    names = [name for name, each in results if isinstance(each, dict) and each.get("filtered")]
+    return f" ({', '.join(names)})" if names else ""
 
 
 def _plain(content: Any) -> str:
@@ -186,17 +235,19 @@ def _plain(content: Any) -> str:
 class ChatWire(Wire):
     path = "/chat/completions"
     client = OpenAIClient
-    reader = ChatReader
     quirks: ClassVar[Mapping[str, str]] = {
         "no_stream_options": "stream_options",
         "max_tokens": "max_completion_tokens",
-        "no_tool_choice": "tool_choice",
+        "no_automatic_cache": "cache_control",
         "no_user_after_tool": "role 'user' after role 'tool'",
     }
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._shown = Memo(self._images_of_result)
+
+    def reader(self) -> Reader:
+        return ChatReader()
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
         message: JsonObject = {"role": role, "content": ""}
@@ -244,13 +295,20 @@ class ChatWire(Wire):
         fields[cap] = request.max_output_tokens
         if "no_stream_options" not in quirks:
             fields["stream_options"] = {"include_usage": True}
+        is_claude = "claude" in self.target.id
         if request.tools:
             fields["tools"] = [
                 {"type": "function", "function": tool.model_dump()} for tool in request.tools
             ]
-            if request.requires_call and "no_tool_choice" not in quirks:
+            # Claude loses its cache when the choice changes, and its newer models refuse this one.
+            if request.requires_call and not is_claude and "no_tool_choice" not in quirks:
                 fields["tool_choice"] = "required"
-        system = [to_json({"role": "system", "content": request.system})] if request.system else []
+        prompt: str | list[JsonObject] = request.system
+        if is_claude and "cache_control" in quirks:
+            prompt = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
+            if "no_automatic_cache" not in quirks:
+                fields["cache_control"] = _CACHE
+        system = [to_json({"role": "system", "content": prompt})] if request.system else []
         return with_list(fields, "messages", system + self._turns(request.messages, quirks))
 
     def _turns(self, messages: Sequence[Message], quirks: Set[str]) -> list[bytes]:

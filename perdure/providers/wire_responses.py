@@ -14,7 +14,7 @@ from perdure.core.messages import (
     Usage,
 )
 from perdure.providers.base import Request, Stop
-from perdure.providers.failures import stream_error
+from perdure.providers.failures import page_text, stream_error
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.receipt import count, joined, tool_call
 from perdure.providers.wire import Delta, Reader, Wire, to_json, with_list
@@ -44,28 +44,40 @@ class ResponsesReader(Reader):
 
     def document(self, document: JsonObject) -> None:
         if document["status"] not in ("completed", "incomplete"):
-            raise stream_error(document.get("error") or {"message": document["status"]})
+            error = stream_error(document.get("error") or {"message": document["status"]})
+            usage = _usage(document)
+            error.usage = usage if usage.input_tokens else None
+            raise error
         self._response = document
         self._items = document.get("output") or self._items
         self.ended = self.exhausted = True
 
     def result(self) -> tuple[list[Part], Stop, Usage]:
         parts = [part for item in self._items if (part := _part(item))]
-        reported = self._response.get("usage")
-        usage = Usage(
-            input_tokens=count(reported, "input_tokens"),
-            output_tokens=count(reported, "output_tokens"),
-            cache_read_tokens=count(reported, "input_tokens_details", "cached_tokens"),
-            cache_write_tokens=count(reported, "input_tokens_details", "cache_write_tokens"),
-        )
-        return parts, self._stop(), usage
+        return parts, self._read_stop(), _usage(self._response)
 
-    def _stop(self) -> Stop:
+    def _read_stop(self) -> Stop:
         if self._response["status"] == "incomplete":
             reason = (self._response.get("incomplete_details") or {}).get("reason")
-            return Stop.REFUSED if reason == "content_filter" else Stop.LENGTH
+            if reason == "content_filter":
+                self.stop_details = reason
+                return Stop.REFUSED
+            if reason and reason != "max_output_tokens":
+                self.unusual_reason = str(reason)
+            return Stop.LENGTH
         contents = (content for item in self._items for content in item.get("content") or ())
-        return Stop.REFUSED if any(each.get("refusal") for each in contents) else Stop.DONE
+        self.stop_details = page_text(joined(each.get("refusal") or "" for each in contents))
+        return Stop.REFUSED if self.stop_details else Stop.DONE
+
+
+def _usage(response: JsonObject) -> Usage:
+    reported = response.get("usage")
+    return Usage(
+        input_tokens=count(reported, "input_tokens"),
+        output_tokens=count(reported, "output_tokens"),
+        cache_read_tokens=count(reported, "input_tokens_details", "cached_tokens"),
+        cache_write_tokens=count(reported, "input_tokens_details", "cache_write_tokens"),
+    )
 
 
 def _part(item: JsonObject) -> Part | None:
@@ -87,8 +99,10 @@ def _part(item: JsonObject) -> Part | None:
 class ResponsesWire(Wire):
     path = "/responses"
     client = OpenAIClient
-    reader = ResponsesReader
     quirks: ClassVar[Mapping[str, str]] = {"no_include": "include"}
+
+    def reader(self) -> Reader:
+        return ResponsesReader()
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
         return [_item(role, part) for part in parts]
@@ -107,6 +121,8 @@ class ResponsesWire(Wire):
             fields["tools"] = [
                 {"type": "function", "strict": False, **tool.model_dump()} for tool in request.tools
             ]
+            if request.requires_call and "no_tool_choice" not in quirks:
+                fields["tool_choice"] = "required"
         return with_list(fields, "input", self.encoded.each(request.messages))
 
 

@@ -5,7 +5,7 @@ import select
 import pytest
 
 from tests.support.home import Home
-from tests.support.model_server import KEY, call, error
+from tests.support.model_server import KEY, call, error, model_gone
 from tests.support.user import User
 
 LOOK_UP = call("look_up_code", door="front").with_usage(100, 10)
@@ -68,6 +68,7 @@ def test_a_trial_makes_a_round_trip_and_counts_it(user):
         ([error(401)], "perdure config set OPENAI_API_KEY"),
         ([error(402)], "Add credit"),
         ([error(404)], "perdure models list openai"),
+        ([model_gone()], "has no such model"),
         (["1234"], "did not call the tool"),
         ([call("other")], "malformed"),
         ([LOOK_UP, "1234"], "did not use its result"),
@@ -109,6 +110,32 @@ def test_init_guides_to_a_model_and_saves_only_what_worked(home, model):
     assert "Nothing was saved." in shown and KEY not in shown and "sk-mistyped" not in shown
     assert home.settings.config().model == "groq/small"
     assert home.settings.dotenv() == {"GROQ_API_KEY": KEY}
+
+
+def test_init_asks_for_a_workspace_and_offers_only_models_that_work(home, model):
+    model.workspace = "wrkspc_01"
+    model.offered = [
+        {"id": "a-retired", "lifecycle": "retired"},
+        {"id": "b-ending", "lifecycle": "deprecated", "retires_at": "2020-01-22T00:00:00Z"},
+        {"id": "c-shut-down", "shutdown_date": "2020-12-11"},
+        {"id": "d-ocr", "capabilities": {"completion_chat": False}},
+        {
+            "id": "e-plain",
+            "architecture": {"output_modalities": ["text"]},
+            "supported_parameters": [],
+        },
+        "text-embedding-3-small",
+        "works",
+    ]
+    model.script(LOOK_UP, repeat)
+    home.env["ANTHROPIC_BASE_URL"] = model.url
+    dialogue = ("Provider: ", "anthropic"), ("shown): ", KEY), ("WORKSPACE_ID: ", "wrkspc_01")
+    shown = init_on_a_terminal(home, *dialogue, ("Model: ", "1"))
+
+    assert "b-ending (shutdown: 2020-01-22)" in shown
+    assert not any(name in shown for name in ("a-retired", "c-shut", "d-ocr", "e-plain", "embed"))
+    assert home.settings.config().model == "anthropic/works"
+    assert home.settings.dotenv()["ANTHROPIC_WORKSPACE_ID"] == "wrkspc_01"
 
 
 def test_the_guide_can_be_skipped(home):

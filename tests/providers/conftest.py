@@ -33,9 +33,9 @@ class Conversation:
     def write_config(self, **config):
         (self.settings.folder() / "config.yaml").write_text(json.dumps(config))
 
-    async def ask(self, cap=4000):
+    async def ask(self, cap=4000, **options):
         provider = provider_for(resolve(None, self.settings), self.settings)
-        request = Request(self.system, self.messages, self.tools, cap)
+        request = Request(self.system, self.messages, self.tools, cap, **options)
         return await provider.complete(request, self.pieces.append)
 
     async def step(self, result="ok"):

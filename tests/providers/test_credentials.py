@@ -24,9 +24,9 @@ async def test_a_removed_key_stops_the_next_call(converse, server):
     assert "ANTHROPIC_API_KEY is not set" in failure.message
 
 
-@pytest.mark.parametrize("provider", ["openai", "ollama"])
+@pytest.mark.parametrize(("provider", "format_"), [("openai", "chat"), ("ollama", "ollama")])
 async def test_a_local_server_needs_no_key_and_is_sent_none(
-    converse, server, monkeypatch, provider
+    converse, server, monkeypatch, provider, format_
 ):
     for variable in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID"):
         monkeypatch.setenv(variable, "of-this-process")
@@ -34,7 +34,7 @@ async def test_a_local_server_needs_no_key_and_is_sent_none(
     server.script("Hello.")
     await converse({"PERDURE_MODEL": f"{provider}/qwen3:8b", **url}).ask()
     [sent] = server.requests
-    assert (sent.wire, sent.body["model"]) == ("chat", "qwen3:8b")
+    assert (sent.wire, sent.body["model"]) == (format_, "qwen3:8b")
     assert "authorization" not in sent.headers
     assert "of-this-process" not in str(sent.headers)
 

@@ -6,10 +6,11 @@ import pytest
 
 from perdure.providers import remote
 from perdure.providers.base import ErrorClass
-from perdure.providers.failures import retry_after, status_error, stream_error
+from perdure.providers.failures import status_error, stream_error
+from perdure.providers.waits import retry_after
 from tests.support.model_server import KEY, attempts, error, hang_up, overflow, raw, say
 
-RETRY, OVERFLOW, CREDENTIALS, QUOTA, FATAL = ErrorClass
+RETRY, OVERFLOW, CREDENTIALS, QUOTA, MODEL_GONE, FATAL = ErrorClass
 
 
 @pytest.mark.parametrize(

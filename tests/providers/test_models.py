@@ -114,7 +114,9 @@ def test_cost_is_the_listed_price_and_within_the_reservation(name, fresh, read, 
 @pytest.mark.parametrize(
     ("name", "stated", "fallback", "window", "cap"),
     [
-        ("ollama/x", None, "", None, 8192),
+        ("vllm/x", None, "", None, 8192),
+        ("ollama/x", None, "", 32_768, 8192),
+        ("ollama/x:120b-cloud", None, "", None, 8192),
         ("ollama/x", None, "4096", 4096, 1024),
         ("openai/gpt-4", None, "4096", 8192, 2048),
         ("openai/gpt-4o", {"max_output_tokens": 16000}, "", 128_000, 16000),

@@ -22,7 +22,7 @@ SERVICES = {
     "xai": ("XAI_API_KEY", "/v1/responses", "max_output_tokens"),
     "groq": ("GROQ_API_KEY", f"/openai/v1{CHAT}", NEWER),
     "mistral": ("MISTRAL_API_KEY", f"/v1{CHAT}", OLDER),
-    "ollama": ("OLLAMA_API_KEY", f"/v1{CHAT}", OLDER),
+    "ollama": ("OLLAMA_API_KEY", "/api/chat", "num_predict"),
     "lmstudio": ("LM_API_TOKEN", f"/v1{CHAT}", OLDER),
     "vllm": ("VLLM_API_KEY", f"/v1{CHAT}", NEWER),
     "llamacpp": ("LLAMA_API_KEY", f"/v1{CHAT}", OLDER),
@@ -69,7 +69,8 @@ async def test_a_tool_round_trip_with_reasoning(at, server, provider):
     await talk.step()
 
     assert (await talk.step()).message.text == "Done."
-    assert [request.body[SERVICES[provider][2]] for request in server.requests] == [4000, 4000]
+    limits = [request.body.get("options", request.body) for request in server.requests]
+    assert [each[SERVICES[provider][2]] for each in limits] == [4000, 4000]
     assert "Hm." in json.dumps(server.requests[1].items)
 
 
@@ -169,6 +170,8 @@ async def test_a_cloud_that_cannot_sign_in_fails_as_credentials(at, server, tmp_
         ("groq", "high", {"reasoning_effort": "high"}),
         ("openrouter", "low", {"reasoning": {"effort": "low"}}),
         ("deepseek", "none", {"thinking": {"type": "disabled"}}),
+        ("ollama", "none", {"think": False}),
+        ("ollama", "xhigh", {"think": "high"}),
         ("xai", "low", {"reasoning": {"effort": "low"}}),
         ("bedrock", "none", {"thinking": {"type": "disabled"}}),
         ("vertex", "max", {"thinking": {"type": "adaptive"}, "output_config": {"effort": "max"}}),
@@ -239,3 +242,26 @@ async def test_a_wrong_provider_is_explained_and_shows_no_key(converse, stated, 
     with pytest.raises(UsageError, match=said) as caught:
         resolve("mine/m", talk.settings)
     assert KEY not in str(caught.value)
+
+
+async def test_openrouter_is_told_to_cache_for_claude_alone(at, server):
+    talk = at("openrouter")
+    await talk.ask()
+    talk.env["PERDURE_MODEL"] = "openrouter/anthropic/claude-sonnet-5.5"
+    await talk.ask(requires_call=True)
+
+    other, claude = server.requests
+    assert "cache_control" not in json.dumps(other.body)
+    [prompt] = claude.items[0]["content"]
+    assert claude.body["cache_control"] == prompt["cache_control"] == {"type": "ephemeral"}
+    assert "tool_choice" not in claude.body
+
+
+async def test_gemini_at_openrouter_finds_its_signature_at_the_second_step(at, server):
+    talk = at("openrouter")
+    talk.env["PERDURE_MODEL"] = "openrouter/google/gemini-3.8-flash"
+    server.script(call("read_file").thinking("Hm."), "Done.")
+    [made] = (await talk.step()).message.calls
+
+    assert (await talk.ask()).message.text == "Done."
+    assert server.requests[1].items[2]["reasoning_details"][0]["id"] == made.id

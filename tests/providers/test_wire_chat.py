@@ -144,7 +144,9 @@ async def test_a_complaint_about_the_caps_value_teaches_nothing(talk, server):
 
 async def test_ollama_is_given_the_cap_under_the_name_that_it_honours(converse, server):
     server.script("Hi.")
-    await converse({"PERDURE_MODEL": "ollama/qwen3", "OLLAMA_BASE_URL": f"{server.url}/v1"}).ask()
+    talk = converse(server.env("ollama"))
+    talk.write_config(providers={"ollama": {"wire": "chat"}})
+    await talk.ask()
     assert server.requests[0].body["max_tokens"] == 4000
 
 

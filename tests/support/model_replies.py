@@ -43,6 +43,7 @@ class Answer:
     calls: tuple = ()
     """Pairs of a tool's name and its arguments as JSON text."""
     thought: str | None = None
+    note: str | None = None
     stop: str | None = None
     usage: dict | None = field(default_factory=dict)
     call_id: str | None = None
@@ -58,8 +59,12 @@ class Answer:
     def thinking(self, thought):
         return replace(self, thought=thought)
 
+    def noting(self, note):
+        """On the Anthropic wire, writes a progress update before the calls."""
+        return replace(self, note=note)
+
     def stopped(self, why):
-        """Ends for `length`, `refused` or, on the Anthropic wire, any stop reason of its own."""
+        """Ends for `length`, `refused`, or any other finish reason as the wire would send it."""
         return replace(self, stop=why)
 
     def with_usage(self, input, output, *, cache_read=0, cache_write=0):
@@ -137,6 +142,26 @@ def overflow():
         return error(400, message, code="context_length_exceeded")
 
     return answer
+
+
+def model_gone():
+    """The model is shut down, in the words of whichever vendor is asked."""
+
+    def answer(request):
+        name = request.body["model"]
+        if request.wire == "anthropic":
+            return error(404, f"model: {name}")
+        if request.wire == "ollama":
+            return error(404, f"model '{name}' not found")
+        message = f"The model `{name}` does not exist or you do not have access to it."
+        return error(404, message, code="model_not_found")
+
+    return answer
+
+
+def spend_limit():
+    """Anthropic's answer once the limit that its user has set is reached."""
+    return error(400, "You have reached your specified API usage limits. You will regain access.")
 
 
 def attempts(*replies):

@@ -1,4 +1,4 @@
-"""A request to the stand-in model server: one view of three wire formats, and their rules."""
+"""A request to the stand-in model server: one view of its wire formats, and their rules."""
 
 import hashlib
 import json
@@ -10,6 +10,9 @@ from perdure.providers.base import JUDGE_MARK
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_UPDATES_BETA = "thinking-display-updates-2026-08-18"
+_ALWAYS_THINK = ("claude-sonnet-5-6", "claude-opus-5-5", "claude-opus-5-6", "claude-fable-5-2")
+_THINKS_BETWEEN_TOOLS = "claude-sonnet-5-5"
 
 
 class Invalid(Exception):
@@ -35,6 +38,8 @@ class ModelRequest:
     size: int
     connection: int
     """The client's port, which is the same for requests that share a connection."""
+    marks: dict = field(default_factory=dict)
+    """Fields by which the server that answers can be told from others."""
 
     @cached_property
     def items(self):
@@ -51,11 +56,11 @@ class ModelRequest:
     @cached_property
     def turns(self):
         read = {"chat": _chat_turns, "responses": _responses_turns, "anthropic": _anthropic_turns}
-        return list(read[self.wire](self.items))
+        return list((read | {"ollama": _ollama_turns})[self.wire](self.items))
 
     @property
     def system(self):
-        if self.wire == "chat":
+        if self.wire in ("chat", "ollama"):
             return "".join(_text(m["content"]) for m in self.items if m["role"] == "system")
         return _text(self.body.get("instructions") or self.body.get("system"))
 
@@ -89,7 +94,14 @@ class ModelRequest:
     @property
     def max_tokens(self):
         names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-        return next((self.body[name] for name in names if name in self.body), None)
+        stated = (self.body[name] for name in names if name in self.body)
+        return next(stated, self.body.get("options", {}).get("num_predict"))
+
+    @property
+    def shows_updates(self):
+        """Whether Claude's notes between calls come with their text."""
+        thinking = self.body.get("thinking", {})
+        return thinking.get("type") == "between_tools" or "display" in thinking
 
     def signature(self, thought, position=None):
         """Binds a thought to its text, and to all that came before the message at `position`."""
@@ -104,9 +116,8 @@ class ModelRequest:
         for name in self.tools:
             _require(_NAME.fullmatch(name), f"tools: invalid name {name!r}")
         _check_pairs(self.turns)
-        {"chat": _check_chat, "responses": _check_responses, "anthropic": _check_anthropic}[
-            self.wire
-        ](self)
+        checks = {"chat": _check_chat, "responses": _check_responses, "anthropic": _check_anthropic}
+        (checks | {"ollama": _check_ollama})[self.wire](self)
 
 
 def digest(value):
@@ -139,6 +150,12 @@ def _chat_turns(messages):
                 for call in message.get("tool_calls", [])
             ]
             yield Turn(message["role"], [text] if text else [], calls)
+
+
+def _ollama_turns(messages):
+    for turn in _chat_turns(messages):
+        turn.calls = [(id_, name, json.dumps(arguments)) for id_, name, arguments in turn.calls]
+        yield turn
 
 
 def _responses_turns(items):
@@ -192,9 +209,21 @@ def _check_pairs(turns):
     _require(not waiting, f"No tool result found for the calls {sorted(waiting)}")
 
 
+def _check_ollama(request):
+    think = request.body.get("think", False)
+    _require(think in (True, False, "low", "medium", "high", "max"), "invalid think value")
+    for message in request.items:
+        _require(isinstance(message["content"], str), "cannot unmarshal content of type string")
+
+
 def _check_chat(request):
     for message in request.items:
         _require(message.get("tool_calls") != [], "tool_calls: empty array")
+        if details := message.get("reasoning_details"):
+            signed = {each.get("id") for each in details if each["type"] == "reasoning.encrypted"}
+            first = message.get("tool_calls", [{}])[0].get("id")
+            is_missing = first and "gemini" in request.body["model"] and first not in signed
+            _require(not is_missing, "Function call is missing a thought_signature.")
         has_content = message.get("content") or message.get("tool_calls")
         _require(has_content, "A message must have either content or tool_calls")
         if message["role"] != "user" and isinstance(message["content"], list):
@@ -216,10 +245,33 @@ def _check_responses(request):
         )
 
 
+def _check_thinking(request):
+    thinking, model = request.body.get("thinking", {}), request.body.get("model")
+    kind = thinking.get("type")
+    if kind == "disabled" and model == _THINKS_BETWEEN_TOOLS:
+        raise Invalid(
+            'To turn thinking off on this model, send "thinking": {"type": "between_tools"} '
+            'instead of {"type": "disabled"}.'
+        )
+    if kind in ("disabled", "between_tools"):
+        is_taken = (
+            model not in _ALWAYS_THINK if kind == "disabled" else model == _THINKS_BETWEEN_TOOLS
+        )
+        _require(is_taken, f'"thinking.type.{kind}" is not supported for this model.')
+        for name in thinking.keys() - {"type"}:
+            raise Invalid(f"thinking.{kind}.{name}: Extra inputs are not permitted")
+    if thinking.get("display") == "updates":
+        opted_in = _UPDATES_BETA in request.headers.get("anthropic-beta", "")
+        _require(opted_in, f"thinking.{kind}.display: Input should be 'summarized', 'omitted'")
+    effort = request.body.get("output_config", {}).get("effort", "low")
+    _require(effort in ("low", "medium", "high", "xhigh", "max"), "output_config.effort: invalid")
+
+
 def _check_anthropic(request):
     versioned = "anthropic-version" in request.headers or "anthropic_version" in request.body
     _require(versioned, "anthropic-version: header is required")
     _require("max_tokens" in request.body, "max_tokens: Field required")
+    _check_thinking(request)
     thinking = request.body.get("thinking", {})
     if thinking.get("type") == "enabled":
         fits = 1024 <= thinking["budget_tokens"] < request.max_tokens

@@ -1,4 +1,4 @@
-"""A loopback stand-in for Chat Completions, Responses and Anthropic Messages.
+"""A loopback stand-in for Chat Completions, Responses, Anthropic Messages and Ollama's own API.
 
 with ModelServer() as server:
     server.script(
@@ -20,6 +20,7 @@ import time
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
+from tests.support.model_local import LocalServer
 from tests.support.model_replies import (
     Answer,
     Failure,
@@ -30,10 +31,12 @@ from tests.support.model_replies import (
     calls,
     error,
     hang_up,
+    model_gone,
     overflow,
     raw,
     raw_call,
     say,
+    spend_limit,
 )
 from tests.support.model_requests import Invalid, ModelRequest
 from tests.support.model_wires import MIDDLE, error_document, error_event, frame, render
@@ -43,22 +46,30 @@ __all__ = [
     "WIRES",
     "Answer",
     "Gate",
+    "LocalServer",
     "ModelServer",
     "attempts",
     "call",
     "calls",
     "error",
     "hang_up",
+    "model_gone",
     "overflow",
     "raw",
     "raw_call",
     "say",
+    "spend_limit",
 ]
 
 KEY = "sk-stand-in-0123456789"
 WIRES = ("chat", "responses", "anthropic")
 
 _PATHS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "anthropic"}
+_PATHS["/api/chat"] = "ollama"
+_NEEDS_WORKSPACE = (
+    "anthropic-workspace-id is required when authenticating with an identity-linked API key; "
+    "send the id of the workspace this request acts in."
+)
 _MODELS = {"chat": "gpt-4.1", "responses": "gpt-5", "anthropic": "claude-sonnet-4-6"}
 _POLL_SECONDS = 0.02
 
@@ -78,7 +89,13 @@ class ModelServer:
         self.routes = dict(_PATHS)
         """The wire format at each path."""
         self.offered = []
-        """The ids that it lists at `/v1/models`."""
+        """What it lists at `/v1/models`: ids, or whole entries."""
+        self.listing_gate = None
+        """When set, that list waits at this gate."""
+        self.workspace = None
+        """When set, the key spans workspaces, and a request must name this one."""
+        self.local = None
+        """A `LocalServer`, for a window beyond which prompts are shortened."""
         self.respond = lambda request: error(400, "The stand-in has no script.")
         self.closing = threading.Event()
         self.connections = set()
@@ -102,12 +119,13 @@ class ModelServer:
     def env(self, wire="chat", model=None):
         """The variables that point Perdure here. The default models have known prices."""
         provider, prefix, path = {
+            "ollama": ("ollama", "OLLAMA", "/v1"),
             "chat": ("openai", "OPENAI", "/v1"),
             "responses": ("openai-responses", "OPENAI", "/v1"),
             "anthropic": ("anthropic", "ANTHROPIC", ""),
         }[wire]
         return {
-            "PERDURE_MODEL": f"{provider}/{model or _MODELS[wire]}",
+            "PERDURE_MODEL": f"{provider}/{model or _MODELS.get(wire, 'qwen3')}",
             f"{prefix}_BASE_URL": self.url + path,
             f"{prefix}_API_KEY": self.key or KEY,
         }
@@ -124,16 +142,25 @@ class ModelServer:
 
         self.respond = respond
 
+    def refusal_of(self, headers):
+        if self.key and headers.get("authorization") != f"Bearer {self.key}":
+            return error(401, "Incorrect API key provided.")
+        if self.workspace and headers.get("anthropic-workspace-id") != self.workspace:
+            return error(400, _NEEDS_WORKSPACE)
+        return None
+
     def reply_to(self, request):
         if self.record:
             self.requests.append(request)
-        if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
-            return error(401, "Incorrect API key provided.")
+        if refusal := self.refusal_of(request.headers):
+            return refusal
         if self.validate:
             try:
                 request.validate()
             except (Invalid, KeyError, TypeError, ValueError) as problem:
                 return error(400, str(problem))
+        if self.local and (refusal := self.local.fit(request)):
+            return refusal
         reply = self.respond
         while callable(reply):
             reply = reply(request)
@@ -168,6 +195,9 @@ class _Connection(StreamRequestHandler):
         if path == "/v1/models":
             self._list(headers)
             return
+        if self.stand_in.local and (loaded := self.stand_in.local.loaded(path)):
+            self._send(200, "application/json", json.dumps(loaded).encode())
+            return
         if path not in self.stand_in.routes:
             self._send(404, "text/plain", b"Not Found")
             return
@@ -185,11 +215,14 @@ class _Connection(StreamRequestHandler):
                 self._answer(request, reply)
 
     def _list(self, headers):
-        if self.stand_in.key and headers.get("authorization") != f"Bearer {self.stand_in.key}":
-            self._send(401, "application/json", b'{"error": "Incorrect API key provided."}')
-            return
-        listed = {"data": [{"id": each} for each in self.stand_in.offered]}
-        self._send(200, "application/json", json.dumps(listed).encode())
+        if self.stand_in.listing_gate:
+            self._wait(self.stand_in.listing_gate)
+        offered = self.stand_in.offered
+        listed = {"data": [{"id": each} if isinstance(each, str) else each for each in offered]}
+        refusal = self.stand_in.refusal_of(headers)
+        document = {"error": refusal.message} if refusal else listed
+        status = refusal.status if refusal else 200
+        self._send(status, "application/json", json.dumps(document).encode())
 
     def _answer(self, request, answer):
         if answer.gate and not answer.gate_mid_stream:
@@ -201,8 +234,9 @@ class _Connection(StreamRequestHandler):
             self._send(200, "application/json", json.dumps(document).encode())
             return
         middle = max((n for n, event in enumerate(events) if event is MIDDLE), default=1)
-        pending = _head(200, "text/event-stream", {"Transfer-Encoding": "chunked"})
-        pending += _chunk(events[:middle])
+        kind = "application/x-ndjson" if request.wire == "ollama" else "text/event-stream"
+        pending = _head(200, kind, {"Transfer-Encoding": "chunked"})
+        pending += _chunk(request.wire, events[:middle])
         if answer.gate and answer.gate_mid_stream:
             self.wfile.write(pending)
             pending = b""
@@ -211,9 +245,9 @@ class _Connection(StreamRequestHandler):
             self.wfile.write(pending)
             raise ConnectionAbortedError
         if answer.failure:
-            pending += _chunk([error_event(request.wire, answer.failure)])
+            pending += _chunk(request.wire, [error_event(request.wire, answer.failure)])
         elif not answer.cut:
-            pending += _chunk(events[middle:])
+            pending += _chunk(request.wire, events[middle:])
         self.wfile.write(pending + b"0\r\n\r\n")
 
     def _wait(self, gate):
@@ -236,6 +270,6 @@ def _head(status, content_type, headers):
     return "\r\n".join([*lines, "", ""]).encode()
 
 
-def _chunk(events):
-    data = "".join(frame(event) for event in events if event is not MIDDLE).encode()
+def _chunk(wire, events):
+    data = "".join(frame(wire, event) for event in events if event is not MIDDLE).encode()
     return b"%x\r\n%s\r\n" % (len(data), data)

@@ -28,12 +28,14 @@ _ANTHROPIC_ERRORS = {
 
 def render(request, answer):
     """The whole reply, and the events that stream it."""
-    wire = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[request.wire]
-    return wire(request, answer)
+    wire = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
+    return (wire | {"ollama": _ollama})[request.wire](request, answer)
 
 
 def error_document(wire, failure):
     ours = failure.status < 500
+    if wire == "ollama":
+        return {"error": failure.message}
     if wire == "anthropic":
         other = "invalid_request_error" if ours else "api_error"
         error = {"type": _ANTHROPIC_ERRORS.get(failure.status, other), "message": failure.message}
@@ -52,7 +54,9 @@ def error_event(wire, failure):
     return {"type": "response.failed", "response": {"status": "failed", "error": error}}
 
 
-def frame(event):
+def frame(wire, event):
+    if wire == "ollama":
+        return json.dumps(event, ensure_ascii=False) + "\n"
     if isinstance(event, str):
         return f"data: {event}\n\n"
     name = f"event: {event['type']}\n" if "type" in event else ""
@@ -79,13 +83,21 @@ def _counts(request, answer):
 def _chat(request, answer):
     head = {"id": f"chatcmpl-{request.step}", "created": 0, "model": request.body["model"]}
 
+    head |= request.marks
+
     def chunk(delta, finish=None):
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return head | {"object": "chat.completion.chunk", "choices": [choice]}
 
     message = {"role": "assistant", "content": answer.text or None}
     events = [chunk({"role": "assistant", "content": ""})]
-    if answer.thought:
+    if answer.thought and request.body["model"].startswith("google/gemini"):
+        # As OpenRouter sends it: a signature, under the id of the call that it is for.
+        call_id = next((each[0] for each in _calls(request, answer, "call")), None)
+        signature = {"type": "reasoning.encrypted", "id": call_id, "data": digest(answer.thought)}
+        message["reasoning_details"] = [signature]
+        events.append(chunk({"reasoning_details": [signature]}))
+    elif answer.thought:
         message["reasoning_content"] = answer.thought
         events += _halves(answer.thought, lambda piece: chunk({"reasoning_content": piece}))
     if answer.text:
@@ -120,6 +132,25 @@ def _chat(request, answer):
     return document, [*events, "[DONE]"]
 
 
+def _ollama(request, answer):
+    def line(**message):
+        message = {"role": "assistant", "content": ""} | message
+        return {"model": request.body["model"], "message": message, "done": False}
+
+    made = [
+        {"id": call_id, "function": {"index": n, "name": name, "arguments": json.loads(arguments)}}
+        for n, (call_id, name, arguments) in enumerate(_calls(request, answer, "call"))
+    ]
+    events = _halves(answer.thought, lambda half: line(thinking=half)) if answer.thought else []
+    events += _halves(answer.text, lambda half: line(content=half))
+    events += [line(tool_calls=[each]) for each in made]
+    n = _counts(request, answer)
+    end = {"done": True, "done_reason": answer.stop or "stop"}
+    end |= {"prompt_eval_count": n["input"], "eval_count": n["output"]}
+    whole = line(content=answer.text, thinking=answer.thought or "", tool_calls=made)
+    return whole | end, [*events, line() | end]
+
+
 def _responses(request, answer):
     response = {"id": f"resp_{request.step}", "object": "response", "created_at": 0}
     response |= {"model": request.body["model"], "status": "in_progress", "output": []}
@@ -151,7 +182,8 @@ def _responses(request, answer):
         add(item, {"arguments": ""}, "function_call_arguments", arguments)
     document = response | {"status": "incomplete" if answer.stop else "completed", "output": output}
     if answer.stop:
-        reason = {"length": "max_output_tokens", "refused": "content_filter"}[answer.stop]
+        reason = {"length": "max_output_tokens", "refused": "content_filter"}
+        reason = reason.get(answer.stop, answer.stop)
         document["incomplete_details"] = {"reason": reason}
     if answer.usage is not None:
         n = _counts(request, answer)
@@ -193,11 +225,16 @@ def _anthropic(request, answer):
         events.append({"type": "content_block_stop", **at})
         content.append(block)
 
-    if thought := answer.thought:
+    def think(thought):
         block = {"type": "thinking", "thinking": thought, "signature": request.signature(thought)}
         add(block, {"thinking": "", "signature": ""}, "thinking_delta", "thinking", thought)
+
+    if answer.thought:
+        think("" if request.shows_updates else answer.thought)
     if answer.text:
         add({"type": "text", "text": answer.text}, {"text": ""}, "text_delta", "text", answer.text)
+    if answer.note:
+        think(answer.note if request.shows_updates else "")
     for call_id, name, arguments in _calls(request, answer, "toolu"):
         parsed = {} if answer.streamed else json.loads(arguments)
         block = {"type": "tool_use", "id": call_id, "name": name, "input": parsed}

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from perdure.core.fields import Dollars, Many, ModelName, PositiveCount, Seconds, Section, matching
 from perdure.core.problems import BadValue
 
-WireName = Literal["chat", "responses", "anthropic"]
+WireName = Literal["chat", "responses", "anthropic", "ollama"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Quirk = Literal[
     "max_tokens",
@@ -17,6 +17,7 @@ Quirk = Literal[
     "nested_effort",
     "reasoning_content",
     "thought_signatures",
+    "cache_control",
 ]
 
 ProviderName = Annotated[
