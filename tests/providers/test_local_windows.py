@@ -2,8 +2,9 @@
 
 import pytest
 
-from perdure.core.messages import Image, Message, Text
+from perdure.core.messages import Message, Text
 from perdure.providers.base import ErrorClass, Stop
+from tests.support.images import PNG, stored
 from tests.support.model_server import LocalServer, call, calls, error, model_gone, say
 
 
@@ -68,14 +69,14 @@ async def test_ollama_gets_each_result_with_its_tools_name_and_its_images(talk, 
     server.script(calls(call("read_file", path="a"), call("other")), "Next\x85line.")
     reply = await talk.ask()
     first, second = reply.message.calls
-    picture = Image(media_type="image/png", data="AAAA")
+    picture = stored(PNG)
     results = Message.result(second.id, "2", images=(picture,)), Message.result(first.id, "1")
     talk.messages += [reply.message, *results]
 
     assert (await talk.ask()).message.text == "".join(talk.pieces) == "Next\x85line."
     assert first.arguments == {"path": "a"}
     assert [(each["tool_name"], each.get("images")) for each in server.requests[1].items[3:]] == [
-        ("other", ["AAAA"]),
+        ("other", [picture.data]),
         ("read_file", None),
     ]
 
