@@ -1,0 +1,1 @@
+"""Ten small jobs for a real model, each judged from outside its run."""
