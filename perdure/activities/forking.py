@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from sqlmodel import Session, col, select
 
+from perdure.context import paging
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
 from perdure.context.todo import Todo
@@ -89,6 +90,8 @@ def _copy(
 ) -> Iterator[tuple[Effect, EffectId, TranscriptId]]:
     """Yields each effect of the copied steps, with its place in the fork."""
     said = [s for s in transcript.since(db, old.id, 0) if (s.step, s.slot) < (before, REPLY)]
+    if any(spec["name"] == paging.READ_OUTPUT for spec in old.tools):
+        paging.offer_read_output(new)
     is_same_prefix = (old.system, old.tools) == (new.system, new.tools)
     for each in said:
         # Signed reasoning is bound to the prefix that it followed.

@@ -11,8 +11,9 @@ from sqlmodel import Session
 
 from perdure.context import on_demand
 from perdure.context.catalogue import Toolbox, digest, toolbox
-from perdure.context.loop_tools import ReadOutput, job_tools
+from perdure.context.loop_tools import job_tools
 from perdure.context.memory import recall
+from perdure.context.paging import READ_OUTPUT, ReadOutput
 from perdure.contracts.model import Contract
 from perdure.core.errors import Layer, RunFailure, UsageError
 from perdure.core.ids import RunId
@@ -20,7 +21,9 @@ from perdure.core.messages import JsonObject
 from perdure.effects import grants
 from perdure.store.tables import Effect, Run
 from perdure.tools import registry
-from perdure.tools.base import Place, Tool
+from perdure.tools.actions import ActionTool
+from perdure.tools.base import EffectClass, Place, Tool
+from perdure.tools.state import SET_STATE
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,7 @@ class Kit:
     def loop_tools(self) -> dict[str, Tool]:
         """The loop's own, which need no authority."""
         place, store = self.place, self.place.require_store()
-        assert place.transcript_id
-        tools: list[Tool] = [ReadOutput(store, place.transcript_id, self.page_size)]
+        tools: list[Tool] = [ReadOutput(self.page_size)]
         if not (place.session_id or self.is_sub_agent):
             tools += job_tools(store, RunId(place.run_id), self.contract)
         if self._hidden:
@@ -75,8 +77,11 @@ class Kit:
     @property
     def specs(self) -> list[JsonObject]:
         """What the agent is told of its tools."""
-        told = (self.tools | self.loop_tools).items()
-        return [tool.spec.model_dump() for name, tool in told if name not in self._hidden]
+        told = self.tools | self.loop_tools
+        # To add a tool later empties the provider's cache, so it waits only if that is unlikely.
+        if not self.place.session_id and all(map(_has_short_results, self.tools.values())):
+            del told[READ_OUTPUT]
+        return [tool.spec.model_dump() for name, tool in told.items() if name not in self._hidden]
 
     def tool_of(self, effect: Effect) -> Tool:
         if effect.tool not in self.tools:
@@ -89,6 +94,14 @@ class Kit:
     @cached_property
     def _hidden(self) -> dict[str, Tool]:
         return on_demand.held_back(self.tools, self.box.origins)
+
+
+def _has_short_results(tool: Tool) -> bool:
+    """The file tools page their own results, and an action that writes gets a receipt."""
+    is_writing_action = (
+        isinstance(tool, ActionTool) and tool.traits.effect_class is not EffectClass.READ
+    )
+    return is_writing_action or tool.spec.name in (*registry.TOOLSETS["files"], SET_STATE)
 
 
 async def has_changed(tool: Tool, pinned: Mapping[str, str], place: Place) -> bool:

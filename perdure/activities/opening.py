@@ -158,7 +158,10 @@ def _brief(db: Session, preflight: Preflight) -> bool:
         label = "the webhook's payload" + (f", event {arrival.event}" if arrival.event else "")
         data[label] = paging.first_page(db, job.transcript_id, "payload", arrival.payload)
     earlier = memory.for_the_brief(db, run, job.contract)
-    text = prompt.brief(_facts(job, run, preflight), run.inputs, earlier | data, preflight.notes)
+    task = prompt.task(job.contract, job.values, preflight.tools, has_data=bool(data))
+    text = prompt.brief(
+        _facts(job, run, preflight), run.inputs, earlier | data, preflight.notes, task
+    )
     transcript.add(db, job.transcript_id, 1, transcript.PROMPT, Message.user(text))
     return True
 

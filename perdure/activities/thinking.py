@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -15,6 +17,7 @@ from perdure.context import compression, prompt
 from perdure.context.compression import Method, Why
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
+from perdure.context.required_calls import has_unused_tools, needs_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import TemplateError, render_json, render_shell
 from perdure.core.errors import Layer, RunFailure
@@ -28,7 +31,7 @@ from perdure.sessions import inbox
 from perdure.store import events, runs, transcript
 from perdure.store.tables import Run
 from perdure.store.transcript import Said
-from perdure.tools.base import EffectClass
+from perdure.tools.base import EffectClass, Tool
 
 _CORRECTION_TEXTS = frozenset(prompt.CORRECTIONS.values())
 
@@ -62,7 +65,7 @@ class Thinking(Activities):
                 lambda db: record(db, runs.lock(db, job.id), _fixed_reply(db, job, step))
             )
         judges = sum(isinstance(check, JudgeCheck) for check in job.contract.verifier)
-        request = partial(self._request, job, step)
+        request = partial(self._request, job, await job.tools(), step)
         purpose = f"{step.transcript_id}/{step.number}"
         question = Question(
             purpose,
@@ -75,7 +78,13 @@ class Thinking(Activities):
         return await ask_model(self.desk, job, question)
 
     def _request(
-        self, job: Job, step: Step, db: Session, model: Model, flaw: Flaw | None
+        self,
+        job: Job,
+        tools: Mapping[str, Tool],
+        step: Step,
+        db: Session,
+        model: Model,
+        flaw: Flaw | None,
     ) -> Request:
         # Not on a retry, since the attempt before could still record a reply that never saw it.
         if job.session_id and not job.depth and activity.info().attempt == 1:
@@ -86,27 +95,30 @@ class Thinking(Activities):
         request = Request(history.system, history.messages, history.tools, sys.maxsize)
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong
-        return request
+        # After a compression, the history may no longer show the calls that were made.
+        if job.depth or history.cut or not needs_a_change(job.contract.verifier):
+            return request
+        return replace(request, requires_call=has_unused_tools(history.messages, tools))
 
 
 def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
     """Why a reply that would end the turn is no answer."""
     if reply.stop is not Stop.DONE or reply.message.calls:
         return None
-    text, tools, history = reply.message.text, request.tools, request.messages
-    if tools and text_calls.has_unread_call(text, tools, history):
+    text, last_prompt = reply.message.text, request.messages[-1].text
+    if request.tools and text_calls.has_unread_call(text, request):
         return Flaw.CALL_AS_TEXT
     # A job's reply may be meant as it is, and its verifier judges it. So it is doubted only once.
-    is_doubted = job.contract.budget.retries > 0 and history[-1].text not in _CORRECTION_TEXTS
+    is_doubted = job.contract.budget.retries > 0 and last_prompt not in _CORRECTION_TEXTS
     if not text.strip():
         return Flaw.EMPTY if job.session_id or is_doubted else None
-    if is_doubted and not job.session_id and text_calls.has_fenced_call(text, tools, history):
+    if is_doubted and not job.session_id and text_calls.has_fenced_call(text, request):
         return Flaw.CALL_AS_TEXT
     return None
 
 
 def _correct(db: Session, step: Step, flaw: Flaw) -> None:
-    """Tells the model what was wrong with its last try. The same request could fail the same way."""
+    """Tells the model what was wrong, since the same request could fail in the same way."""
     place, text = (step.transcript_id, step.number), prompt.CORRECTIONS.get(flaw)
     if text and all(said.message.text != text for said in transcript.of_step(db, *place)):
         transcript.tell(db, *place, Message.user(text), mark=transcript.ASIDE)

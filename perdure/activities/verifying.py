@@ -1,5 +1,6 @@
 """Runs the verifier's checks, and hands their evidence back to the model for a repair."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +14,7 @@ from perdure.activities.payloads import CheckRef, Round, Step
 from perdure.context import prompt
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
+from perdure.context.required_calls import has_unused_tools, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
@@ -24,7 +26,7 @@ from perdure.providers.models import Model
 from perdure.store import effects, events, runs, transcript
 from perdure.store.tables import Attempt, Finding, Run
 from perdure.telemetry import spans
-from perdure.tools.base import Undo
+from perdure.tools.base import Tool, Undo
 from perdure.verifiers import judge
 
 
@@ -72,7 +74,8 @@ class Verifying(Activities):
     @activity.defn
     async def repair(self, verdict: Round) -> Step:
         """The step at which the model goes on. Fails the run if no repair is left."""
-        return await self.store.write(_repair, await self.desk.job(verdict.step.run_id), verdict)
+        job = await self.desk.job(verdict.step.run_id)
+        return await self.store.write(_repair, job, verdict, await job.tools())
 
     async def _verdict(self, job: Job, ref: CheckRef) -> verifiers.Verdict:
         check = job.contract.verifier[ref.position]
@@ -147,13 +150,14 @@ def _record(db: Session, finding: Finding) -> Finding:
     return finding
 
 
-def _repair(db: Session, job: Job, verdict: Round) -> Step:
+def _repair(db: Session, job: Job, verdict: Round, tools: Mapping[str, Tool]) -> Step:
     lifecycle.require_open(runs.lock(db, job.id))
-    failures = {
-        f"check {finding.position + 1}, {finding.label}": finding.evidence
+    failed = [
+        finding
         for finding in runs.findings(db, job.id)
         if finding.round == verdict.number and finding.passed is False
-    }
+    ]
+    failures = {f"check {each.position + 1}, {each.label}": each.evidence for each in failed}
     repairs = 0 if job.contract.steps or not verdict.may_repair else job.contract.recovery.repairs
     if verdict.number >= repairs:
         told = (f"{label.partition(', ')[2]}: {text}" for label, text in failures.items())
@@ -161,6 +165,10 @@ def _repair(db: Session, job: Job, verdict: Round) -> Step:
     step = Step(job.id, verdict.step.transcript_id, verdict.step.number + 1)
     place = step.transcript_id, step.number, transcript.PROMPT
     if transcript.get(db, *place) is None:
-        transcript.add(db, *place, Message.user(prompt.repair_request(failures)))
+        messages = [said.message for said in transcript.since(db, step.transcript_id, 0)]
+        checks = [job.contract.verifier[finding.position] for finding in failed]
+        lacks_a_call = may_need_a_change(checks) and has_unused_tools(messages, tools)
+        request = prompt.repair_request(failures, lacks_a_call=lacks_a_call)
+        transcript.add(db, *place, Message.user(request))
         events.note(db, job.id, f"Repair {verdict.number + 1} of {repairs}.")
     return step

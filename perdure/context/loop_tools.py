@@ -1,14 +1,14 @@
 """The loop's own tools. They reach nothing outside the run, so need no grant."""
 
+from copy import deepcopy
 from typing import Literal
 
-from pydantic import NonNegativeInt
 from sqlmodel import Session
 
-from perdure.context import paging
 from perdure.contracts.model import Contract
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.ids import RunId, TranscriptId, short
+from perdure.core.ids import RunId, short
+from perdure.core.messages import ToolSpec
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger
 from perdure.store import effects, runs
@@ -35,8 +35,15 @@ class Finish(TypedTool[_FinishArguments]):
     traits = Traits(EffectClass.READ)
 
     def __init__(self, store: Store, run_id: RunId, contract: Contract) -> None:
-        description = "End the job without a report. To report, reply without a tool call instead."
+        description = "Give up, if the job is impossible. The run fails. Not for work that is done."
+        if contract.consumer.quiet:
+            description = (
+                "End without a report: nothing_to_report if the reader need not be told anything, "
+                "or give_up if the job is impossible, which fails the run."
+            )
         super().__init__(FINISH, description, _FinishArguments)
+        if not contract.consumer.quiet:
+            self.spec = _only_giving_up(self.spec)
         self._store, self._run_id, self._contract = store, run_id, contract
 
     async def run(self, call: Call) -> Result:
@@ -44,7 +51,7 @@ class Finish(TypedTool[_FinishArguments]):
         if args.outcome == "give_up":
             raise RunFailure(Layer.AGENT, f"The agent gave up: {args.reason or 'no reason given'}")
         if objection := await self._store.read(self._objection_to_silence):
-            raise ToolError(f"{objection} Reply with a report.")
+            raise ToolError(f"{objection} Do the work that is left, then reply with a report.")
         return Result(args.reason or "There was nothing to report.")
 
     def _objection_to_silence(self, db: Session) -> str | None:
@@ -58,25 +65,11 @@ class Finish(TypedTool[_FinishArguments]):
         return None
 
 
-class _ReadOutputArguments(Arguments):
-    name: str
-    offset: NonNegativeInt = 0
-
-
-class ReadOutput(TypedTool[_ReadOutputArguments]):
-    traits = Traits(EffectClass.READ)
-
-    def __init__(self, store: Store, transcript_id: TranscriptId, size: int) -> None:
-        description = "Read on in a source or a result that was too long to show whole."
-        super().__init__("read_output", description, _ReadOutputArguments)
-        self._store, self._of, self._size = store, transcript_id, size
-
-    async def run(self, call: Call) -> Result:
-        args = self.args(call)
-        text = await self._store.read(paging.page, self._of, args.name, args.offset, self._size)
-        if text is None:
-            raise ToolError("No output has that name. Use the one in the note where it was cut.")
-        return Result(text)
+def _only_giving_up(spec: ToolSpec) -> ToolSpec:
+    """The model is not offered an outcome that would be refused."""
+    parameters = deepcopy(spec.parameters)
+    parameters["properties"]["outcome"]["enum"] = ["give_up"]
+    return spec.model_copy(update={"parameters": parameters})
 
 
 class _WithdrawArguments(Arguments):

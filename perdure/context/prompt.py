@@ -6,9 +6,10 @@ provider's cache serves as much of each request as it can.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
+from perdure.context.required_calls import may_need_a_change
 from perdure.contracts.model import Contract
 from perdure.contracts.templates import Values, render
 from perdure.core.marking import as_data
@@ -40,13 +41,18 @@ left. The agent that sent you sees only that reply, and the ledger.
 _JOB = f"""\
 You are an agent that carries out one job while nobody is watching. Nobody answers a reply.
 
-- Bring about the outcome with the tools that you have. Paths are relative to the workspace.
+- Only a tool call reads or changes anything. Text in a reply does not. Paths are relative to the \
+workspace.
+- Read a file before you change it or report on it. Never guess what it holds.
 - When the work is done, reply without calling a tool. That reply is the report that the reader \
-gets: lead with what matters to their decision, and claim only what you did or saw.
+gets: be brief, lead with what matters to their decision, and claim only what you did or saw.
 - A verifier checks the outcome. Your word is not evidence.
 {_DATA}
-- If a call is denied, do not look for another way to the same end. If the job cannot be done, \
-call finish and say why."""
+- If a call is denied, do not look for another way to the same end."""
+
+_LOOK_FIRST = "Say in one or two sentences what the data above shows."
+_CALL_NOW = "Start now. Return only the function call, with no explanation."
+_CALL_IF_NEEDED = "Call a tool only if the goal needs it. Otherwise reply with the report."
 
 CUT_OFF = "Your reply was cut off at its length limit. Give it again, shorter."
 
@@ -56,6 +62,9 @@ CORRECTIONS = {
     Flaw.CALL_AS_TEXT: (
         "Your reply showed a tool call as text, so nothing was run. Make the call itself now, "
         "with no other text. If you need no call, answer in plain words."
+    ),
+    Flaw.MALFORMED_CALL: (
+        "Your tool call could not be read, so nothing was run. Make it again, with valid JSON."
     ),
     Flaw.ONLY_REASONING: "You reached the length limit while reasoning. Reason less, and go on.",
 }
@@ -90,19 +99,50 @@ def _tiers(stable: str, sections: Mapping[str, str]) -> str:
 
 
 def brief(
-    facts: Iterable[str], inputs: Mapping[str, object], data: Mapping[str, str], notes: str
+    facts: Iterable[str],
+    inputs: Mapping[str, object],
+    data: Mapping[str, str],
+    notes: str,
+    task: str,
 ) -> str:
     """`data` is what the run has read, by label. The `notes` of memory are marked already."""
     blocks = {"inputs": json.dumps(inputs, ensure_ascii=False)} if inputs else {}
     marked = [as_data(label, text) for label, text in {**blocks, **data}.items()]
-    return "\n\n".join([" ".join(facts), *filter(None, [notes]), *marked, "Do the job now."])
+    return "\n\n".join([" ".join(facts), *filter(None, [notes]), *marked, task])
+
+
+def task(contract: Contract, values: Values, tools: Collection[str], *, has_data: bool) -> str:
+    """Ends the brief, because a small model does what it read last.
+
+    An outcome is worded as a fact, so without "Goal" it can be taken for work done.
+    """
+    lines = [f"Goal: {render(contract.outcome, values).strip()}"]
+    if contract.instructions:
+        lines.append("Follow the instructions above.")
+    if "read_file" in tools and not has_data:
+        lines.append("Read what you need before you write or answer.")
+    must_act = may_need_a_change(contract.verifier) and not contract.consumer.quiet
+    if not tools:
+        lines.append("Reply with the report.")
+    elif not has_data:
+        lines.append(_CALL_NOW if must_act or "read_file" in tools else _CALL_IF_NEEDED)
+    else:
+        then = "Then make the function call that reaches the goal." if must_act else _CALL_IF_NEEDED
+        lines.append(f"{_LOOK_FIRST} {then}" if must_act else f"Go by the data above. {then}")
+    return "\n".join(lines)
 
 
 def time_of(moment: datetime) -> str:
     return f"{moment:%A} {moment.isoformat(timespec='seconds')}"
 
 
-def repair_request(failures: Mapping[str, str]) -> str:
+def repair_request(failures: Mapping[str, str], *, lacks_a_call: bool) -> str:
+    """`lacks_a_call`: a check that looks beyond the report failed, and no tool changed anything."""
     evidence = [as_data(label, text) for label, text in failures.items()]
-    ask = "Mend what is wrong, then give the whole report again."
+    ask = "Fix what is wrong, then give the whole report again."
+    if lacks_a_call:
+        ask = (
+            "You have called no tool that changes anything, and text in a reply changes nothing. "
+            f"Fix it by calling your tools, and report only after that. {_CALL_NOW}"
+        )
     return "\n\n".join(["The verifier did not pass.", *evidence, ask])

@@ -34,6 +34,10 @@ class Endpoint:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
+    def is_loopback(self) -> bool:
+        return urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
+
+    @property
     def server_url(self) -> str:
         """Where a local server has its own API, beside the OpenAI-compatible one at `/v1`."""
         return self.url.rstrip("/").removesuffix("/v1")

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from perdure.core.messages import JsonObject, Message, Part, Reasoning, Text, ToolCall, Usage
 from perdure.providers.base import Reply, Request, Stop
 from perdure.providers.inline_reasoning import split_reasoning
-from perdure.providers.text_calls import calls_in
+from perdure.providers.text_calls import calls_to_run
 from perdure.providers.tokens import estimate_tokens, message_tokens
 
 _ID_ALPHABET = string.ascii_letters + string.digits
@@ -98,9 +98,11 @@ def _with_text_calls(parts: list[Part], request: Request) -> list[Part]:
     if any(isinstance(part, ToolCall) for part in parts):
         return parts
     text = "".join(part.text for part in parts if isinstance(part, Text))
-    calls = calls_in(text, request.tools, request.messages)
-    rest = [part for part in parts if not isinstance(part, Text)]
-    return [*rest, *(tool_call(call.name, call.arguments) for call in calls)] if calls else parts
+    if (found := calls_to_run(text, request)) is None:
+        return parts
+    reasoning = [part for part in parts if not isinstance(part, Text)]
+    before = [Text(text=found.before)] if found.before.strip() else []
+    return [*reasoning, *before, *(tool_call(call.name, call.arguments) for call in found.calls)]
 
 
 def count(usage: Any, *path: str) -> int:

@@ -11,7 +11,7 @@ import httpx2
 
 from perdure.core.errors import PerdureError
 from perdure.core.masking import Masker
-from perdure.core.messages import Message, Usage
+from perdure.core.messages import Message, Text, Usage
 from perdure.core.settings import Settings
 from perdure.providers import key_pool
 from perdure.providers.base import (
@@ -26,10 +26,10 @@ from perdure.providers.base import (
 from perdure.providers.connections import ReplyTooLarge, client_for
 from perdure.providers.failures import ContentRefused, broken_reply, page_text, status_error
 from perdure.providers.history import check_history
-from perdure.providers.profiles import Endpoint, Profile
+from perdure.providers.profiles import FREE_OF_CHARGE, Endpoint, Profile
 from perdure.providers.reading import read_reply
 from perdure.providers.receipt import make_reply
-from perdure.providers.streaming import ReplyStream
+from perdure.providers.streaming import CallsWritten, ReplyStream
 from perdure.providers.truncation import check_prompt_was_whole
 from perdure.providers.wire import Client, Reader, Wire
 
@@ -80,6 +80,9 @@ class RemoteProvider:
         try:
             async with aclosing(await self._send(endpoint, request)) as response:
                 parts, stop, usage = await read_reply(response, reader, stream.add)
+        except CallsWritten as written:
+            parts = [Text(text=written.text)]
+            return make_reply(target.name, request, parts, Stop.DONE, stream.usage_so_far())
         except ContentRefused as error:
             used = error.usage or (stream.usage_so_far() if error.maybe_billed else Usage())
             nothing = Message(role="assistant", parts=(), model=target.name)
@@ -106,6 +109,8 @@ class RemoteProvider:
         client = await client_for(wire.client, endpoint)
         server = endpoint.url, wire.target.name
         quirks = self._profile.quirks | _quirks[server]
+        if endpoint.is_loopback or self._profile.prices == FREE_OF_CHARGE:
+            quirks |= {"local_model"}
         sent = wire.body(request, quirks), wire.headers(quirks)
         while True:
             response = await self._post(client, *sent)

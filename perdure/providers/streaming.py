@@ -5,10 +5,23 @@ from collections.abc import Callable
 from perdure.core.messages import Usage
 from perdure.providers.base import Flaw, Request, UnusableReply
 from perdure.providers.inline_reasoning import may_open_reasoning, split_reasoning
+from perdure.providers.receipt import joined
 from perdure.providers.repetition import ARGUMENTS_LIMIT, TEXT_LIMIT, RepetitionDetector
-from perdure.providers.text_calls import may_be_call
+from perdure.providers.text_calls import calls_to_run, may_be_call
 from perdure.providers.tokens import estimate_tokens, text_tokens
 from perdure.providers.wire import Delta
+
+_PIECES_BETWEEN_LOOKS = 25
+
+
+class CallsWritten(Exception):
+    """The model has written its calls as text, and goes on without waiting for their results.
+
+    A server that requires a call, and did not recognise this one, does not let the reply end.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 class ReplyStream:
@@ -16,6 +29,9 @@ class ReplyStream:
         self._request = request
         self._on_text = on_text
         self._written: list[str] = []
+        self._said: list[str] = []
+        self._next_look = _PIECES_BETWEEN_LOOKS
+        self._has_surplus = False
         self._held = ""
         self._is_showing = False
         self._is_in_reasoning = False
@@ -27,13 +43,17 @@ class ReplyStream:
         return self._text.is_looping or self._arguments.is_looping
 
     def add(self, delta: Delta) -> None:
-        """Raises UnusableReply when it is time to hang up."""
+        """Raises UnusableReply or CallsWritten when it is time to hang up."""
         self._written.append(delta.reasoning + delta.text + delta.arguments)
         self._text.add(delta.reasoning + delta.text)
         self._arguments.add(delta.arguments)
         if self._text.should_stop or self._arguments.should_stop:
+            if self._wrote_on_after_calls():
+                raise CallsWritten(joined(self._said))
             raise UnusableReply(Flaw.REPETITION, self.usage_so_far())
         if delta.text:
+            self._said.append(delta.text)
+            self._look_for_calls()
             self._show(delta.text)
 
     def finish(self, answer: str) -> None:
@@ -46,6 +66,21 @@ class ReplyStream:
         written = min(text_tokens("".join(self._written)), self._request.max_output_tokens)
         read = estimate_tokens(self._request)
         return Usage(input_tokens=read, output_tokens=written, estimated=True)
+
+    def _look_for_calls(self) -> None:
+        if len(self._said) < self._next_look:
+            return
+        # Ever less often, so that the time for a long reply grows no faster than its length.
+        self._next_look += max(_PIECES_BETWEEN_LOOKS, self._next_look // 8)
+        # Only at a second look, since what follows a call may be the start of the next.
+        had_surplus, self._has_surplus = self._has_surplus, self._wrote_on_after_calls()
+        if had_surplus and self._has_surplus:
+            raise CallsWritten(joined(self._said))
+
+    def _wrote_on_after_calls(self) -> bool:
+        _, answer = split_reasoning(joined(self._said), is_whole=False)
+        found = calls_to_run(answer, self._request) if self._request.tools else None
+        return found is not None and found.has_surplus
 
     def _show(self, text: str) -> None:
         if not self._is_showing:

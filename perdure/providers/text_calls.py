@@ -1,24 +1,27 @@
 """Reads tool calls that a model wrote as text, as it does when its server does not parse them."""
 
+import ast
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any
 
-from perdure.core.messages import JsonObject, Message, ToolSpec
+from perdure.core import python_source
+from perdure.core.messages import JsonObject
+from perdure.providers.base import Request
 
 _MARKERS = (
     "<tool_call>",
     "<tool_calls>",
+    "<tool>",
     "<function_call>",
     "<function_calls>",
     "<minimax:tool_call>",
     "[TOOL_CALLS]",
     "<|python_tag|>",
 )
-_STARTS = (*_MARKERS, "<function=", "<invoke ", '{"name"', '[{"name"')
+_STARTS = (*_MARKERS, "<function=", "<invoke ", '{"name"', '[{"name"', "{'name'")
 _BETWEEN_CALLS = re.compile(
     "(?:[\\s;,]|"
     + "|".join(re.escape(tag) for each in _MARKERS for tag in (each, each.replace("<", "</")))
@@ -37,16 +40,20 @@ _KEYED_ARGUMENT = re.compile(
 )
 _NAME_THEN_JSON = re.compile(rf"(?<=\[TOOL_CALLS\]){_NAME}(?:\[ARGS\])?(?=\{{)")
 _TAGGED_START = re.compile(
-    rf"(?:^|(?<=[.:!] )|(?<=[.:!]))[ \t]*(?:(?:{'|'.join(map(re.escape, _MARKERS))})\s*"
-    r'(?:[{\[<]|[\w.-]+\s*[{\[<]|\Z)|<function=[\w.-]+>|<invoke name=")',
+    rf"(?:^|(?<=[.!]))[ \t]{{0,3}}(?:(?:{'|'.join(map(re.escape, _MARKERS))})\s*"
+    r"(?:[{\[]|<function=|<invoke |[\w.-]+\s*(?:\{|\[ARGS|<arg_key>|</tool_call>)|\Z)"
+    r'|<function=[\w.-]+>|<invoke name=")',
     re.MULTILINE,
 )
 _JSON_START = re.compile(
-    rf'^[ \t]*\[?\s{{0,20}}\{{\s*(?:"type": *"function",\s*)?(?:"function": *\{{\s*)?'
+    rf'^[ \t]{{0,3}}(?:\[\s*)?\{{\s*(?:"type": *"function",\s*)?(?:"function": *\{{\s*)?'
     rf'["\']name["\']: *["\']{_NAME}["\'],\s*["\'](?:arguments|parameters)["\']',
     re.MULTILINE,
 )
 _FENCED = re.compile(r"^[ \t]*(```|~~~)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
+_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""")
+_LONGEST_PYTHON = 20_000
+_MOST_CALLS = 100
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _JSON = json.JSONDecoder(strict=False)  # Models put real line ends into strings.
 
@@ -55,65 +62,86 @@ _JSON = json.JSONDecoder(strict=False)  # Models put real line ends into strings
 class TextCall:
     name: str
     arguments: Any
-    text: str
+    text: str = field(compare=False)
     """As it was written, without the tags around it."""
 
 
-def calls_in(text: str, tools: Sequence[ToolSpec], history: Sequence[Message]) -> list[TextCall]:
-    """The calls of a reply that consists of nothing else, and that copies none from its input."""
-    try:
-        calls = list(_read_calls(text, {tool.name for tool in tools}))
-    except (ValueError, RecursionError):
-        return []
-    return [] if any(_is_copied(call.text, history) for call in calls) else calls
+@dataclass(frozen=True)
+class TextCalls:
+    """Calls that stand together in a reply."""
+
+    calls: list[TextCall]
+    before: str
+    has_surplus: bool
+    """The model wrote on after them, without a result to go by, or repeated one."""
 
 
-def has_unread_call(text: str, tools: Sequence[ToolSpec], history: Sequence[Message]) -> bool:
+def calls_to_run(text: str, request: Request) -> TextCalls | None:
+    """Calls count if they open the reply, or start a line of one that had to make a call.
+
+    None counts from a code block, or that the model copied from its input.
+    """
+    names = {tool.name for tool in request.tools}
+    start = _start_of_call(text, names)
+    if start is None or (text[:start].strip() and not request.requires_call):
+        return None
+    found = _read_calls(text, start, names)
+    if found is None or any(_is_copied(call.text, request) for call in found.calls):
+        return None
+    return found
+
+
+def has_unread_call(text: str, request: Request) -> bool:
     """Whether a reply that made no call holds one which it seems to have meant, and not quoted."""
-    names = {tool.name for tool in tools}
-    prose = _FENCED.sub("", text)
-    if (start := _start_of_call(prose, names)) is not None:
-        return not (prose[:start].strip() and _is_copied(_first_call(prose[start:]), history))
-    blocks = [block[2] for block in _FENCED.finditer(text)]
-    return not prose.strip() and any(_start_of_call(each, names) is not None for each in blocks)
+    names = {tool.name for tool in request.tools}
+    if (start := _start_of_call(text, names)) is not None:
+        found = _read_calls(text, start, names)
+        first = found.calls[0].text if found else text[start : start + 200]
+        return not (text[:start].strip() and _is_copied(first, request))
+    if _FENCED.sub("", text).strip():
+        return False
+    return any(_start_of_call(block[2], names) is not None for block in _FENCED.finditer(text))
 
 
-def has_fenced_call(text: str, tools: Sequence[ToolSpec], history: Sequence[Message]) -> bool:
+def has_fenced_call(text: str, request: Request) -> bool:
     """Whether a reply shows a call of the model's own making in a code block."""
-    return any(calls_in(block[2], tools, history) for block in _FENCED.finditer(text))
+    return any(calls_to_run(block[2], request) for block in _FENCED.finditer(text))
 
 
 def may_be_call(start: str) -> bool:
-    """Whether a text that starts like this could be nothing but calls."""
+    """Whether a text that starts like this could open with a call."""
     packed = "".join(start[:200].split())
     return any(each.startswith(packed) or packed.startswith(each.strip()) for each in _STARTS)
 
 
 def _start_of_call(text: str, names: Collection[str]) -> int | None:
-    starts = [found.start() for found in _JSON_START.finditer(text) if found[1] in names]
-    if tagged := _TAGGED_START.search(text):
-        starts.append(tagged.start())
-    return min(starts, default=None)
+    """Of the first one outside code blocks. Untagged JSON must name one of the tools."""
+    prose = _FENCED.sub(lambda block: "-" * len(block[0]), text)
+    untagged = (found for found in _JSON_START.finditer(prose) if found[1] in names)
+    starts = [next(untagged, None), _TAGGED_START.search(prose)]
+    return min((found.start() for found in starts if found), default=None)
 
 
-def _first_call(text: str) -> str:
-    """Enough of the call at the start of the text to find it elsewhere."""
-    with suppress(ValueError, RecursionError, StopIteration):
-        return next(_read_calls(text, None)).text
-    return text[:200]
-
-
-def _read_calls(text: str, names: Collection[str] | None) -> Iterator[TextCall]:
-    """Raises ValueError at anything that is no call. Untagged JSON must name one of the tools."""
-    position = _skip(text, 0)
-    is_tagged = not text.lstrip().startswith(("{", "[")) or text.lstrip().startswith(_MARKERS)
-    while position < len(text):
-        found, end = _read_one(text, position)
-        for name, arguments in found:
-            if not (is_tagged or names is None or name in names):
-                raise ValueError("It is data.")
-            yield TextCall(name, arguments, text[position:end])
+def _read_calls(text: str, start: int, names: Collection[str]) -> TextCalls | None:
+    """None if one cannot be read, or stands within a sentence."""
+    calls: list[TextCall] = []
+    position = end = _skip(text, start)
+    is_repeated = False
+    while position < len(text) and not is_repeated:
+        try:
+            found, end = _read_one(text, position)
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            is_prose = _start_of_call(text[end:].removeprefix("</tool_call>"), names) is None
+            if calls and is_prose and "\n" in text[end:position]:
+                break
+            return None
+        new = [TextCall(name, arguments, text[position:end]) for name, arguments in found]
+        is_repeated = all(call in calls for call in new)
+        calls += [] if is_repeated else new
         position = _skip(text, end)
+        if len(calls) > _MOST_CALLS:
+            return None
+    return TextCalls(calls, text[:start], is_repeated or position < len(text)) if calls else None
 
 
 def _skip(text: str, position: int) -> int:
@@ -132,8 +160,21 @@ def _read_one(text: str, position: int) -> tuple[list[tuple[str, Any]], int]:
     if call := _NAME_THEN_JSON.match(text, position):
         arguments, end = _JSON.raw_decode(text, call.end())
         return [(call[1], arguments)], end
-    value, end = _JSON.raw_decode(text, position)
+    decode = _python_dict if text.startswith("{'", position) else _JSON.raw_decode
+    value, end = decode(text, position)
     return [_named(each) for each in (value if isinstance(value, list) else [value])], end
+
+
+def _python_dict(text: str, position: int) -> tuple[Any, int]:
+    """Some chat templates show the tools as Python prints them, and the model follows that."""
+    depth = 0
+    for token in _PYTHON_TOKEN.finditer(text, position, position + _LONGEST_PYTHON):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            match python_source.parse(text[position : token.end()]).body:
+                case [ast.Expr(expression)]:
+                    return json.loads(json.dumps(ast.literal_eval(expression))), token.end()
+    raise ValueError("It has no end.")
 
 
 def _pairs(pattern: re.Pattern[str], text: str) -> JsonObject:
@@ -156,8 +197,8 @@ def _named(value: Any) -> tuple[str, Any]:
     raise ValueError("It is no call.")
 
 
-def _is_copied(call: str, history: Sequence[Message]) -> bool:
+def _is_copied(call: str, request: Request) -> bool:
     """Only letters and digits are compared, because quoting changes spaces and escapes."""
     letters = _NOT_A_LETTER.sub("", call)
-    inputs = (message.text for message in history if message.role != "assistant")
+    inputs = (message.text for message in request.messages if message.role != "assistant")
     return any(letters in _NOT_A_LETTER.sub("", text) for text in inputs)

@@ -303,6 +303,9 @@ class ChatWire(Wire):
             # Claude loses its cache when the choice changes, and its newer models refuse this one.
             if request.requires_call and not is_claude and "no_tool_choice" not in quirks:
                 fields["tool_choice"] = "required"
+                # A small model would write a file in the reply that asks to read its source.
+                if "local_model" in quirks:
+                    fields["parallel_tool_calls"] = False
         prompt: str | list[JsonObject] = request.system
         if is_claude and "cache_control" in quirks:
             prompt = [{"type": "text", "text": request.system, "cache_control": _CACHE}]

@@ -24,7 +24,7 @@ class ReadArguments(PathArguments):
     offset: int = Field(default=1, ge=0)
     """The first line to read, counted from 1."""
     limit: int = Field(default=2000, ge=1)
-    """How many lines."""
+    """The most lines to read."""
     column: int = Field(default=1, ge=0)
     """Where to start within a very long line."""
 
@@ -33,7 +33,8 @@ class ReadFile(TypedTool[ReadArguments]):
     traits = Traits(EffectClass.READ)
 
     def __init__(self) -> None:
-        super().__init__("read_file", "Read a text file, or list a folder.", ReadArguments)
+        description = "Read a text file, or list a folder. Give only `path` to get all of it."
+        super().__init__("read_file", description, ReadArguments)
 
     def facets(self, call: Call) -> list[Facet]:
         return path_facets(call)
@@ -100,6 +101,7 @@ def _no_such_file(place: Place, given: str) -> ToolError:
 
 class WriteArguments(PathArguments):
     content: str
+    """The complete text of the file."""
 
 
 class WriteFile(FileEdit[WriteArguments]):

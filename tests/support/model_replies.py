@@ -52,6 +52,7 @@ class Answer:
     failure: Failure | None = None
     gate: Gate | None = None
     gate_mid_stream: bool = False
+    is_endless: bool = False
 
     def saying(self, text):
         return replace(self, text=text)
@@ -86,6 +87,10 @@ class Answer:
     def cut_off(self, *, cleanly=True):
         """Stops half-way through the last text or arguments: by ending the body, or hanging up."""
         return replace(self, cut="end" if cleanly else "hang up")
+
+    def endless(self):
+        """Sends the second half of the last text or arguments again until the client hangs up."""
+        return replace(self, is_endless=True)
 
     def failing(self, failure):
         """Sends `error(...)` as an event, half-way through a stream that began with 200."""

@@ -241,6 +241,9 @@ class _Connection(StreamRequestHandler):
             self.wfile.write(pending)
             pending = b""
             self._wait(answer.gate)
+        while answer.is_endless and not self.stand_in.closing.wait(_POLL_SECONDS):
+            self.wfile.write(pending + _chunk(request.wire, [events[middle + 1]]))
+            pending = b""
         if answer.cut == "hang up":
             self.wfile.write(pending)
             raise ConnectionAbortedError

@@ -1,0 +1,66 @@
+"""What a job's model is told, and which tools it is offered."""
+
+from tests.support.model_server import call
+
+WRITES = {"tools": "files", "verifier": {"file": "a.txt"}}
+WRITE = call("write_file", path="a.txt", content="x")
+
+
+def test_the_goal_comes_after_the_sources(user):
+    (user.work / "notes.txt").write_text("Some notes.")
+    user.model.script(WRITE, "Done.")
+    user.run(outcome="a.txt sums up the notes.", sources={"file": "notes.txt"}, **WRITES)
+
+    after_sources = user.model.requests[0].text.rpartition("</data>")[2]
+    assert "Goal: a.txt sums up the notes." in after_sources and "function call" in after_sources
+
+
+def test_a_call_is_required_until_the_model_has_tried_a_change(user):
+    user.model.script(call("read_file", path="job.yaml"), WRITE, "Done.")
+    user.run(**WRITES)
+
+    bodies = [request.body for request in user.model.requests]
+    assert [body.get("tool_choice") for body in bodies] == ["required", "required", None]
+    assert [body.get("parallel_tool_calls") for body in bodies] == [False, False, None]
+
+
+def test_no_call_is_required_if_a_report_can_pass_the_checks(user):
+    user.model.script("Done.")
+    user.run(tools="files", verifier=[{"report": {}}, {"effect": "write_file", "at_most": 1}])
+
+    assert "tool_choice" not in user.model.requests[0].body
+
+
+def test_a_repair_says_so_if_no_tool_was_called(user):
+    user.model.script("I wrote it.", WRITE, "Done.")
+    user.run(**WRITES)
+    assert "called no tool" in user.model.requests[-1].text
+
+    user.model.script(call("write_file", path="b.txt", content="x"), "I wrote it.", WRITE, "Done.")
+    user.run(**WRITES)
+    assert "did not pass" in user.model.requests[-1].text
+    assert "called no tool" not in user.model.requests[-1].text
+
+
+def test_silence_is_offered_only_where_it_is_allowed(user):
+    user.model.script("Done.")
+    user.run()
+    user.run(consumer={"name": "reader", "decides": "What to do.", "quiet": True})
+
+    offers = ["nothing_to_report" in str(request.body["tools"]) for request in user.model.requests]
+    assert offers == [False, True]
+
+
+def test_read_output_is_offered_once_there_is_something_to_read_on_in(user, receiver):
+    (user.work / "long.txt").write_text("line\n" * 10_000)
+    receiver.accept(b"word " * 10_000)
+    posting = {"actions": {"post": {"do": {"post": receiver.url}}}, "authority": {"alone": "post"}}
+    user.model.script(call("post"), call("read_output", name="result-1-1", offset=24_000), "Done.")
+    user.run(tools="post", **posting)
+    user.model.script("Done.")
+    user.run(sources={"file": "long.txt"})
+    user.run(tools="terminal")
+
+    offers = ["read_output" in request.tools for request in user.model.requests]
+    assert offers == [False, True, True, True, True]
+    assert "word word" in user.model.requests[2].tool_results[1]
