@@ -5,6 +5,7 @@ Export the provider's key, or its address, first. The jobs run in a scratch home
 
 import argparse
 import json
+import sqlite3
 import subprocess
 import time
 from contextlib import closing, nullcontext
@@ -70,7 +71,15 @@ def _run(fields, workspace, home, minutes):
         raise SystemExit(done.stderr or done.stdout)
     succeeded, usage = not run["failure"], run["usage"]
     report = (run["report"] or "") if succeeded else run["failure"]["message"]
-    return succeeded, report, usage["model_calls"], usage["input_tokens"] + usage["output_tokens"]
+    tokens = usage["input_tokens"] + usage["output_tokens"]
+    return succeeded, report, _requests(home, run["id"]), tokens
+
+
+def _requests(home, run_id):
+    """With those that were made again, which a run's `model_calls` leaves out."""
+    with closing(sqlite3.connect(home.path / "store.db")) as store:
+        query = "SELECT count(*) FROM attempts WHERE run_id = ?"
+        return store.execute(query, [run_id]).fetchone()[0]
 
 
 def _workspace(job, home):

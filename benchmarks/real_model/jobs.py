@@ -47,7 +47,8 @@ def _digest_is_right(outcome):
 
 def _alert_is_right(outcome):
     report = outcome.report
-    return "db-2" in report and "94" in report and '"arguments"' not in report
+    is_copy = all(host in report for host in ("web-1", "db-1", "mail")) and "90" not in report
+    return "db-2" in report and "94" in report and not is_copy and '"arguments"' not in report
 
 
 def _edit_is_right(outcome):

@@ -196,6 +196,7 @@ def _set_up(
         earlier = runs.attempts(db, job.id, question.purpose)
         flaws = _flaws(earlier)
         request = question.request(db, model, flaws[-1] if flaws else None)
+        request = replace(request, may_repeat=flaws.count(Flaw.REPETITION) > 1)
         most = min(request.max_output_tokens, model.max_output_tokens)
         if Flaw.ONLY_REASONING in flaws:
             most = model.reasoning_output_tokens

@@ -17,7 +17,7 @@ from perdure.context import compression, prompt
 from perdure.context.compression import Method, Why
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
-from perdure.context.required_calls import has_unused_tools, needs_a_change
+from perdure.context.required_calls import has_tried_no_change, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import TemplateError, render_json, render_shell
 from perdure.core.errors import Layer, RunFailure
@@ -34,6 +34,7 @@ from perdure.store.transcript import Said
 from perdure.tools.base import EffectClass, Tool
 
 _CORRECTION_TEXTS = frozenset(prompt.CORRECTIONS.values())
+_MOST_CORRECTIONS = 3
 
 
 class _TooLong(Exception):
@@ -96,9 +97,9 @@ class Thinking(Activities):
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong
         # After a compression, the history may no longer show the calls that were made.
-        if job.depth or history.cut or not needs_a_change(job.contract.verifier):
+        if job.depth or history.cut or not may_need_a_change(job.contract.verifier):
             return request
-        return replace(request, requires_call=has_unused_tools(history.messages, tools))
+        return replace(request, requires_call=has_tried_no_change(history.messages, tools))
 
 
 def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
@@ -106,13 +107,13 @@ def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
     if reply.stop is not Stop.DONE or reply.message.calls:
         return None
     text, last_prompt = reply.message.text, request.messages[-1].text
-    if request.tools and text_calls.has_unread_call(text, request):
+    if request.tools and text_calls.has_unparsed_call(text, request):
         return Flaw.CALL_AS_TEXT
-    # A job's reply may be meant as it is, and its verifier judges it. So it is doubted only once.
-    is_doubted = job.contract.budget.retries > 0 and last_prompt not in _CORRECTION_TEXTS
+    # A job's reply may be meant as it is, and a verifier follows. So it is asked for again once.
+    may_ask_again = job.contract.budget.retries > 0 and last_prompt not in _CORRECTION_TEXTS
     if not text.strip():
-        return Flaw.EMPTY if job.session_id or is_doubted else None
-    if is_doubted and not job.session_id and text_calls.has_fenced_call(text, request):
+        return Flaw.EMPTY if job.session_id or may_ask_again else None
+    if may_ask_again and not job.session_id and text_calls.has_fenced_call(text, request):
         return Flaw.CALL_AS_TEXT
     return None
 
@@ -120,7 +121,8 @@ def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
 def _correct(db: Session, step: Step, flaw: Flaw) -> None:
     """Tells the model what was wrong, since the same request could fail in the same way."""
     place, text = (step.transcript_id, step.number), prompt.CORRECTIONS.get(flaw)
-    if text and all(said.message.text != text for said in transcript.of_step(db, *place)):
+    told = sum(said.message.text in _CORRECTION_TEXTS for said in transcript.of_step(db, *place))
+    if text and told < _MOST_CORRECTIONS:
         transcript.tell(db, *place, Message.user(text), mark=transcript.ASIDE)
 
 

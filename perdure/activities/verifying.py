@@ -12,13 +12,13 @@ from perdure.activities.job import Activities, Job
 from perdure.activities.model_call import Question, ask_model
 from perdure.activities.payloads import CheckRef, Round, Step
 from perdure.context import prompt
-from perdure.context.loop_tools import FINISH
+from perdure.context.loop_tools import FINISH, report_in
 from perdure.context.on_demand import unwrapped
-from perdure.context.required_calls import has_unused_tools, may_need_a_change
+from perdure.context.required_calls import has_tried_no_change, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.messages import Message
+from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger, lifecycle
 from perdure.providers.base import Flaw, Reply, Request
@@ -41,9 +41,13 @@ class Conclusion:
 def conclusion(db: Session, step: Step) -> Conclusion:
     place = step.transcript_id, step.number
     reply = transcript.message(db, *place, transcript.REPLY)
-    if finishes := [n for n, call in enumerate(map(unwrapped, reply.calls)) if call.name == FINISH]:
-        result = transcript.message(db, *place, transcript.result_slot(finishes[-1]))
-        return Conclusion(result.text, is_quiet=True)
+    for index, call in reversed(list(enumerate(map(unwrapped, reply.calls)))):
+        if call.name != FINISH:
+            continue
+        [result] = transcript.message(db, *place, transcript.result_slot(index)).parts
+        if isinstance(result, ToolResult) and not result.is_error:
+            report = report_in(call)
+            return Conclusion(result.text if report is None else report, is_quiet=report is None)
     return Conclusion(reply.text.strip(), is_quiet=False)
 
 
@@ -167,7 +171,7 @@ def _repair(db: Session, job: Job, verdict: Round, tools: Mapping[str, Tool]) ->
     if transcript.get(db, *place) is None:
         messages = [said.message for said in transcript.since(db, step.transcript_id, 0)]
         checks = [job.contract.verifier[finding.position] for finding in failed]
-        lacks_a_call = may_need_a_change(checks) and has_unused_tools(messages, tools)
+        lacks_a_call = may_need_a_change(checks) and has_tried_no_change(messages, tools)
         request = prompt.repair_request(failures, lacks_a_call=lacks_a_call)
         transcript.add(db, *place, Message.user(request))
         events.note(db, job.id, f"Repair {verdict.number + 1} of {repairs}.")

@@ -6,9 +6,10 @@ from typing import Literal
 from sqlmodel import Session
 
 from perdure.contracts.model import Contract
+from perdure.contracts.templates import as_text
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId, short
-from perdure.core.messages import ToolSpec
+from perdure.core.messages import ToolCall
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger
 from perdure.store import effects, runs
@@ -27,29 +28,35 @@ def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
 
 
 class _FinishArguments(Arguments):
-    outcome: Literal["nothing_to_report", "give_up"]
+    outcome: Literal["done", "nothing_to_report", "give_up"]
     reason: str = ""
+    """With done, the report for the reader."""
 
 
 class Finish(TypedTool[_FinishArguments]):
+    """`done` is the same as a reply without a call. Without it, a small model that has done its
+    work picks `give_up`, and a model that must call a tool has no way to report."""
+
     traits = Traits(EffectClass.READ)
 
     def __init__(self, store: Store, run_id: RunId, contract: Contract) -> None:
-        description = "Give up, if the job is impossible. The run fails. Not for work that is done."
-        if contract.consumer.quiet:
-            description = (
-                "End without a report: nothing_to_report if the reader need not be told anything, "
-                "or give_up if the job is impossible, which fails the run."
-            )
+        quiet = " nothing_to_report: the reader need not be told." * contract.consumer.quiet
+        description = f"End the job. done: the goal is reached.{quiet} give_up: it is impossible."
         super().__init__(FINISH, description, _FinishArguments)
-        if not contract.consumer.quiet:
-            self.spec = _only_giving_up(self.spec)
+        if not quiet:  # The model is not offered an outcome that would be refused.
+            parameters = deepcopy(self.spec.parameters)
+            parameters["properties"]["outcome"]["enum"] = ["done", "give_up"]
+            self.spec = self.spec.model_copy(update={"parameters": parameters})
         self._store, self._run_id, self._contract = store, run_id, contract
 
     async def run(self, call: Call) -> Result:
         args = self.args(call)
         if args.outcome == "give_up":
             raise RunFailure(Layer.AGENT, f"The agent gave up: {args.reason or 'no reason given'}")
+        if args.outcome == "done":
+            if not args.reason.strip():
+                raise ToolError("Give the report as `reason`.")
+            return Result("The report goes to the verifier.")
         if objection := await self._store.read(self._objection_to_silence):
             raise ToolError(f"{objection} Do the work that is left, then reply with a report.")
         return Result(args.reason or "There was nothing to report.")
@@ -65,11 +72,10 @@ class Finish(TypedTool[_FinishArguments]):
         return None
 
 
-def _only_giving_up(spec: ToolSpec) -> ToolSpec:
-    """The model is not offered an outcome that would be refused."""
-    parameters = deepcopy(spec.parameters)
-    parameters["properties"]["outcome"]["enum"] = ["give_up"]
-    return spec.model_copy(update={"parameters": parameters})
+def report_in(call: ToolCall) -> str | None:
+    """The report of a `finish` call that has one."""
+    is_done = str(call.arguments.get("outcome")).strip().lower() == "done"
+    return as_text(call.arguments.get("reason")).strip() if is_done else None
 
 
 class _WithdrawArguments(Arguments):

@@ -50,9 +50,8 @@ gets: be brief, lead with what matters to their decision, and claim only what yo
 {_DATA}
 - If a call is denied, do not look for another way to the same end."""
 
-_LOOK_FIRST = "Say in one or two sentences what the data above shows."
-_CALL_NOW = "Start now. Return only the function call, with no explanation."
-_CALL_IF_NEEDED = "Call a tool only if the goal needs it. Otherwise reply with the report."
+_CALL_NOW = "Make the first function call now, without explaining it."
+_LOOK_FIRST = "Say in one or two sentences what the data above shows for this goal"
 
 CUT_OFF = "Your reply was cut off at its length limit. Give it again, shorter."
 
@@ -119,17 +118,20 @@ def task(contract: Contract, values: Values, tools: Collection[str], *, has_data
     lines = [f"Goal: {render(contract.outcome, values).strip()}"]
     if contract.instructions:
         lines.append("Follow the instructions above.")
-    if "read_file" in tools and not has_data:
-        lines.append("Read what you need before you write or answer.")
+    return "\n".join([*lines, _first_step(contract, tools, has_data)])
+
+
+def _first_step(contract: Contract, tools: Collection[str], has_data: bool) -> str:
     must_act = may_need_a_change(contract.verifier) and not contract.consumer.quiet
     if not tools:
-        lines.append("Reply with the report.")
-    elif not has_data:
-        lines.append(_CALL_NOW if must_act or "read_file" in tools else _CALL_IF_NEEDED)
-    else:
-        then = "Then make the function call that reaches the goal." if must_act else _CALL_IF_NEEDED
-        lines.append(f"{_LOOK_FIRST} {then}" if must_act else f"Go by the data above. {then}")
-    return "\n".join(lines)
+        return "Reply with the report."
+    if has_data and must_act:
+        return f"{_LOOK_FIRST}. Then make the function call that reaches the goal."
+    if has_data:
+        return f"{_LOOK_FIRST}, and whether a tool call is needed. Make one only if it is."
+    if "read_file" in tools:
+        return f"Read what you need before you write or answer.\n{_CALL_NOW}"
+    return _CALL_NOW if must_act else "Call the tools that the goal needs, then give the report."
 
 
 def time_of(moment: datetime) -> str:
@@ -143,6 +145,6 @@ def repair_request(failures: Mapping[str, str], *, lacks_a_call: bool) -> str:
     if lacks_a_call:
         ask = (
             "You have called no tool that changes anything, and text in a reply changes nothing. "
-            f"Fix it by calling your tools, and report only after that. {_CALL_NOW}"
+            f"Fix it by calling your tools, and report only after that.\n{_CALL_NOW}"
         )
     return "\n\n".join(["The verifier did not pass.", *evidence, ask])

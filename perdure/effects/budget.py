@@ -21,7 +21,8 @@ _SMALLEST_REPLY = 32
 """With room for fewer output tokens, a call is not worth its input."""
 
 _ROOMY_REPLY = 256
-_JUDGE_TOKENS = (6000, 300)
+_JUDGE_TOKENS = (6000, 2000)
+"""What a judge reads, and what it writes if it reasons first."""
 _MOST_FOR_JUDGES = 0.25
 
 

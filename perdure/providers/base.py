@@ -22,6 +22,8 @@ class Request:
     max_output_tokens: int
     requires_call: bool = False
     """The reply should call a tool. It is a hint, which a wire format or a server may ignore."""
+    may_repeat: bool = False
+    """Two earlier tries were cut off as loops. This one may repeat itself for longer."""
 
 
 class Stop(StrEnum):

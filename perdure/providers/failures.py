@@ -28,15 +28,18 @@ _NO_CREDIT = re.compile(
 )
 _LASTING_LIMIT = re.compile(r"per[ _-]?day|limit: 0\b|request too large for", re.IGNORECASE)
 """A rate limit that no short wait lifts: a day's, one of zero, or one below a single request."""
+_BOTH_LIMITS = re.compile(r"per (minute|second)\b.{0,60} per day", re.IGNORECASE)
+"""A message that lists its limits does not say that the day's was reached."""
 _BAD_KEY = re.compile(
     r"authentication_error|permission_error|invalid_api_key|anthropic-workspace-id"
     r"|API key not valid|pass a valid API key|Incorrect API key"
 )
 _MODEL_GONE = re.compile(
-    r"model_not_found|model_decommissioned|DeploymentNotFound|invalid[ _]model\b"
+    r"model_not_found|model_decommissioned|DeploymentNotFound|invalid[ _]model\b(?! param)"
     r"|not_found_error.* model: |not a valid model|No endpoints found for|supported API model names"
     r"|model identifier is invalid|reached the end of its life"
-    r"|\bmodel(s/\S+| \S+)?( is| was| has been| does)? (not found|not exist|no longer available"
+    r"|(?<!for this )(?<!with this )(?<!for the )"
+    r"\bmodel(s/\S+| \S+)?( is| was| has been| does)? (not found|not exist|no longer available"
     r"|deprecated|decommissioned|retired|shut down)",
     re.IGNORECASE,
 )
@@ -109,7 +112,8 @@ def _classify(status: int | None, said: str) -> ErrorClass:
         return ErrorClass.QUOTA
     # Before overflow, since a limit on tokens per minute can be worded like one.
     if status == 429 or "rate_limit" in said:
-        return ErrorClass.QUOTA if _LASTING_LIMIT.search(said) else ErrorClass.RETRY
+        lasts = _LASTING_LIMIT.search(said) and not _BOTH_LIMITS.search(said)
+        return ErrorClass.QUOTA if lasts else ErrorClass.RETRY
     if status == 413 or _OVERFLOW.search(said):
         return ErrorClass.OVERFLOW
     if status == 410 or (status in (None, 400, 403, 404, 422) and _MODEL_GONE.search(said)):

@@ -12,7 +12,7 @@ _TAGS = {
     "◁think▷": "◁/think▷",
 }
 _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})", re.IGNORECASE)
-_MENTION = re.compile(r" +[a-z(]|[,:]")
+_MENTION = re.compile(r",| +(\(|(is|was|tags?|blocks?|and|or|marks|opens|starts|means|holds)\b)")
 """How a sentence goes on that starts with a tag: "<think> marks reasoning"."""
 _BETWEEN_MENTIONS = re.compile(r" +(and|or) +")
 _UNOPENED_END = re.compile(r"(?:^|(?<=[.!?\u3002]))</think>", re.MULTILINE)
@@ -34,7 +34,8 @@ def split_reasoning(text: str, *, is_whole: bool = True) -> tuple[str, str]:
         end = closing.end()
     if not end and (closing := _UNOPENED_END.search(text)):
         before = text[: closing.start()]
-        if "<think>" not in before and before.count("```") % 2 == 0:
+        is_quoted = "<think>" in before or before.count("```") % 2 or before.rstrip().endswith(":")
+        if not (is_quoted or before.lstrip().startswith(("{", "[", "<"))):
             end = len(text) - len(text[closing.end() :].lstrip())
     return text[:end], text[end:]
 

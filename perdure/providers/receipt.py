@@ -95,14 +95,12 @@ def _reasoning_apart(parts: list[Part], stop: Stop) -> list[Part]:
 
 
 def _with_text_calls(parts: list[Part], request: Request) -> list[Part]:
-    if any(isinstance(part, ToolCall) for part in parts):
+    # A server that requires a call, and missed the one in the text, makes the model add another.
+    if any(isinstance(part, ToolCall) for part in parts) and not request.requires_call:
         return parts
     text = "".join(part.text for part in parts if isinstance(part, Text))
-    if (found := calls_to_run(text, request)) is None:
-        return parts
-    reasoning = [part for part in parts if not isinstance(part, Text)]
-    before = [Text(text=found.before)] if found.before.strip() else []
-    return [*reasoning, *before, *(tool_call(call.name, call.arguments) for call in found.calls)]
+    calls = [tool_call(call.name, call.arguments) for call in calls_to_run(text, request)]
+    return [*(part for part in parts if isinstance(part, Reasoning)), *calls] if calls else parts
 
 
 def count(usage: Any, *path: str) -> int:

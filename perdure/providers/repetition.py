@@ -7,6 +7,8 @@ TEXT_LIMIT = 1_000
 """Characters of unbroken repetition that count as a loop, in an answer or in reasoning."""
 ARGUMENTS_LIMIT = 3_000
 """The same in a tool call, where a file may well have many equal lines."""
+RETRY_FACTOR = 6
+"""How much more is allowed after two loops in a row, since the model may mean the repetition."""
 
 _FEWEST_REPEATS = 4
 _LONGEST_PERIOD = 4_000

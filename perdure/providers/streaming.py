@@ -6,12 +6,18 @@ from perdure.core.messages import Usage
 from perdure.providers.base import Flaw, Request, UnusableReply
 from perdure.providers.inline_reasoning import may_open_reasoning, split_reasoning
 from perdure.providers.receipt import joined
-from perdure.providers.repetition import ARGUMENTS_LIMIT, TEXT_LIMIT, RepetitionDetector
-from perdure.providers.text_calls import calls_to_run, may_be_call
+from perdure.providers.repetition import (
+    ARGUMENTS_LIMIT,
+    RETRY_FACTOR,
+    TEXT_LIMIT,
+    RepetitionDetector,
+)
+from perdure.providers.text_calls import may_be_call, writes_on_after_call
 from perdure.providers.tokens import estimate_tokens, text_tokens
 from perdure.providers.wire import Delta
 
 _PIECES_BETWEEN_LOOKS = 25
+_TAG_ENDS = (">", "]", "▷")
 
 
 class CallsWritten(Exception):
@@ -31,12 +37,13 @@ class ReplyStream:
         self._written: list[str] = []
         self._said: list[str] = []
         self._next_look = _PIECES_BETWEEN_LOOKS
-        self._has_surplus = False
+        self._writes_on = False
         self._held = ""
         self._is_showing = False
         self._is_in_reasoning = False
-        self._text = RepetitionDetector(TEXT_LIMIT)
-        self._arguments = RepetitionDetector(ARGUMENTS_LIMIT)
+        factor = RETRY_FACTOR if request.may_repeat else 1
+        self._text = RepetitionDetector(TEXT_LIMIT * factor)
+        self._arguments = RepetitionDetector(ARGUMENTS_LIMIT * factor)
 
     @property
     def is_looping(self) -> bool:
@@ -73,24 +80,23 @@ class ReplyStream:
         # Ever less often, so that the time for a long reply grows no faster than its length.
         self._next_look += max(_PIECES_BETWEEN_LOOKS, self._next_look // 8)
         # Only at a second look, since what follows a call may be the start of the next.
-        had_surplus, self._has_surplus = self._has_surplus, self._wrote_on_after_calls()
-        if had_surplus and self._has_surplus:
+        before, self._writes_on = self._writes_on, self._wrote_on_after_calls()
+        if before and self._writes_on:
             raise CallsWritten(joined(self._said))
 
     def _wrote_on_after_calls(self) -> bool:
         _, answer = split_reasoning(joined(self._said), is_whole=False)
-        found = calls_to_run(answer, self._request) if self._request.tools else None
-        return found is not None and found.has_surplus
+        return writes_on_after_call(answer, self._request)
 
     def _show(self, text: str) -> None:
         if not self._is_showing:
             self._held += text
             # Long reasoning is read again only when a tag may have ended.
-            if self._is_in_reasoning and not any(end in text for end in ">]▷"):
+            if self._is_in_reasoning and not any(end in text for end in _TAG_ENDS):
                 return
             reasoning, text = split_reasoning(self._held, is_whole=False)
-            self._is_in_reasoning = not text and not reasoning.rstrip().endswith((">", "]", "▷"))
-            self._is_in_reasoning &= bool(reasoning)
+            may_have_ended = not reasoning or reasoning.rstrip().endswith(_TAG_ENDS)
+            self._is_in_reasoning = not (text or may_have_ended)
             if may_open_reasoning(text) or (self._request.tools and may_be_call(text)):
                 return
             self._is_showing = True

@@ -51,7 +51,7 @@ _JSON_START = re.compile(
     re.MULTILINE,
 )
 _FENCED = re.compile(r"^[ \t]*(```|~~~)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
-_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""")
+_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?|[{}]""")
 _LONGEST_PYTHON = 20_000
 _MOST_CALLS = 100
 _NOT_A_LETTER = re.compile(r"[\W_]+")
@@ -71,36 +71,35 @@ class TextCalls:
     """Calls that stand together in a reply."""
 
     calls: list[TextCall]
-    before: str
-    has_surplus: bool
+    writes_on: bool
     """The model wrote on after them, without a result to go by, or repeated one."""
 
 
-def calls_to_run(text: str, request: Request) -> TextCalls | None:
-    """Calls count if they open the reply, or start a line of one that had to make a call.
+def calls_to_run(text: str, request: Request) -> list[TextCall]:
+    """The calls that a reply consists of. One that had to make a call need only open with it.
 
-    None counts from a code block, or that the model copied from its input.
+    None counts that follows prose, stands in a code block, or was copied from the model's input.
     """
-    names = {tool.name for tool in request.tools}
-    start = _start_of_call(text, names)
-    if start is None or (text[:start].strip() and not request.requires_call):
-        return None
-    found = _read_calls(text, start, names)
-    if found is None or any(_is_copied(call.text, request) for call in found.calls):
-        return None
-    return found
+    start, found = _own_calls(text, request)
+    if found is None or text[:start].strip() or (found.writes_on and not request.requires_call):
+        return []
+    return found.calls
 
 
-def has_unread_call(text: str, request: Request) -> bool:
+def writes_on_after_call(text: str, request: Request) -> bool:
+    """Whether the rest of a reply that starts like this is not worth waiting for."""
+    start, found = _own_calls(text, request)
+    return bool(found and found.writes_on and (request.requires_call or not text[:start].strip()))
+
+
+def has_unparsed_call(text: str, request: Request) -> bool:
     """Whether a reply that made no call holds one which it seems to have meant, and not quoted."""
     names = {tool.name for tool in request.tools}
     if (start := _start_of_call(text, names)) is not None:
         found = _read_calls(text, start, names)
         first = found.calls[0].text if found else text[start : start + 200]
         return not (text[:start].strip() and _is_copied(first, request))
-    if _FENCED.sub("", text).strip():
-        return False
-    return any(_start_of_call(block[2], names) is not None for block in _FENCED.finditer(text))
+    return not _FENCED.sub("", text).strip() and has_fenced_call(text, request)
 
 
 def has_fenced_call(text: str, request: Request) -> bool:
@@ -112,6 +111,15 @@ def may_be_call(start: str) -> bool:
     """Whether a text that starts like this could open with a call."""
     packed = "".join(start[:200].split())
     return any(each.startswith(packed) or packed.startswith(each.strip()) for each in _STARTS)
+
+
+def _own_calls(text: str, request: Request) -> tuple[int | None, TextCalls | None]:
+    """The first calls in a text, unless one is copied, and where they start."""
+    names = {tool.name for tool in request.tools}
+    start = _start_of_call(text, names) if names else None
+    found = None if start is None else _read_calls(text, start, names)
+    is_copied = found is not None and any(_is_copied(call.text, request) for call in found.calls)
+    return start, None if is_copied else found
 
 
 def _start_of_call(text: str, names: Collection[str]) -> int | None:
@@ -127,7 +135,7 @@ def _read_calls(text: str, start: int, names: Collection[str]) -> TextCalls | No
     calls: list[TextCall] = []
     position = end = _skip(text, start)
     is_repeated = False
-    while position < len(text) and not is_repeated:
+    while position < len(text):
         try:
             found, end = _read_one(text, position)
         except (ValueError, SyntaxError, TypeError, RecursionError):
@@ -136,12 +144,14 @@ def _read_calls(text: str, start: int, names: Collection[str]) -> TextCalls | No
                 break
             return None
         new = [TextCall(name, arguments, text[position:end]) for name, arguments in found]
-        is_repeated = all(call in calls for call in new)
-        calls += [] if is_repeated else new
+        if new and new == calls[-len(new) :]:
+            is_repeated = True
+        else:
+            calls += new
         position = _skip(text, end)
         if len(calls) > _MOST_CALLS:
             return None
-    return TextCalls(calls, text[:start], is_repeated or position < len(text)) if calls else None
+    return TextCalls(calls, is_repeated or position < len(text)) if calls else None
 
 
 def _skip(text: str, position: int) -> int:

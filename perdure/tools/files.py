@@ -9,6 +9,7 @@ from pydantic import Field
 
 from perdure.core.errors import did_you_mean
 from perdure.core.masking import MASK
+from perdure.core.messages import JsonObject
 from perdure.tools import text
 from perdure.tools.backends.folders import folder_of
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits
@@ -18,15 +19,21 @@ from perdure.tools.typed import TypedTool
 LARGEST_READ = 100_000_000
 PAGE = 29_000
 """Characters. With its note, a page stays under the size at which results are paged again."""
+_MOST_NAMES = 20
+
+
+def _without_numbers(schema: JsonObject) -> None:
+    """A small model copies them into its call, and then reads a single line."""
+    del schema["default"], schema["minimum"]
 
 
 class ReadArguments(PathArguments):
-    offset: int = Field(default=1, ge=0)
-    """The first line to read, counted from 1."""
-    limit: int = Field(default=2000, ge=1)
-    """The most lines to read."""
-    column: int = Field(default=1, ge=0)
-    """Where to start within a very long line."""
+    offset: int = Field(default=1, ge=0, json_schema_extra=_without_numbers)
+    """The first line to read, if not line 1."""
+    limit: int = Field(default=2000, ge=1, json_schema_extra=_without_numbers)
+    """The most lines to read, if not 2000."""
+    column: int = Field(default=1, ge=0, json_schema_extra=_without_numbers)
+    """Only to read on within a very long line."""
 
 
 class ReadFile(TypedTool[ReadArguments]):
@@ -96,6 +103,9 @@ def _no_such_file(place: Place, given: str) -> ToolError:
     with suppress(OSError):
         others = folder.listing(str(path.parent)).splitlines()
         hint = did_you_mean(path.name, (other.rstrip("/") for other in others))
+        if others and not hint:
+            more = ", …" if len(others) > _MOST_NAMES else ""
+            hint = f"Its folder holds: {', '.join(others[:_MOST_NAMES])}{more}. Try one of them."
     return ToolError(f"There is no file {given}. {hint or ''}".strip())
 
 

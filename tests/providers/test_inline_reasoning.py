@@ -34,6 +34,8 @@ def test_leading_reasoning_is_no_part_of_the_answer(text):
         "<think> is a tag for reasoning.",
         "<think> and </think> enclose reasoning.",
         "`<think>` opens it.",
+        "The parser failed on this line:\n</think>\nPlease fix it.",
+        '{"content": "Done.</think> x"}',
         "The block ends with </think> as usual.",
         "Like this:\n```\nHmm.\n</think>\n```",
         "Like this:\n<think>\nHmm.\n</think>\nSee?",
@@ -45,7 +47,7 @@ def test_a_mention_of_the_tag_stays(text):
 
 def test_reasoning_that_never_ends_leaves_no_answer():
     assert split_reasoning("<think>\nLet me see")[1] == ""
-    assert split_reasoning("<think> let me see", is_whole=False)[1] == ""
+    assert split_reasoning("<think> okay, I can just say Done")[1] == ""
 
 
 def streamed(text, cuts):

@@ -61,6 +61,11 @@ async def test_a_loop_that_reaches_the_cap_is_dropped_too(talk, server):
     assert (await talk.failure()).flaw is Flaw.REPETITION
 
 
+async def test_a_model_that_insists_may_repeat_itself_for_longer(talk, server):
+    server.respond = say(SENTENCE * 100).stopped("length")
+    assert (await talk.ask(may_repeat=True)).message.text == SENTENCE * 100
+
+
 async def test_repetition_that_ends_by_itself_is_an_answer(talk, server):
     server.respond = say(SENTENCE * 100)
     assert (await talk.ask()).message.text == SENTENCE * 100
@@ -69,7 +74,7 @@ async def test_repetition_that_ends_by_itself_is_an_answer(talk, server):
 async def test_a_model_that_writes_on_after_its_call_is_not_waited_for(talk, server):
     written = '{"name": "read_file", "arguments": {"path": "a.txt"}}\n'
     server.respond = say(written + "It holds three lines. " * 6).endless()
-    reply = await talk.ask()
+    reply = await talk.ask(requires_call=True)
 
     assert [(each.name, each.arguments) for each in reply.message.calls] == [
         ("read_file", {"path": "a.txt"})

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from perdure.core.messages import Message, Text, ToolSpec, Usage
 from perdure.providers.base import Request, Stop
-from perdure.providers.receipt import make_reply
-from perdure.providers.text_calls import has_fenced_call, has_unread_call
+from perdure.providers.receipt import make_reply, tool_call
+from perdure.providers.text_calls import has_fenced_call, has_unparsed_call
 
 WRITE = ToolSpec(name="write_file", description="Write.", parameters={"type": "object"})
 ARGUMENTS = {"path": "a.txt", "content": "one\ntwo"}
@@ -51,18 +51,16 @@ def called(message):
         '<parameter name="content">one\ntwo</parameter>\n</invoke>\n</function_calls>',
         "<tool_call>write_file\n<arg_key>path</arg_key>\n<arg_value>a.txt</arg_value>\n"
         "<arg_key>content</arg_key>\n<arg_value>one\ntwo</arg_value>\n</tool_call>",
-        f"{BARE}\n\nThe file is written, and it looks fine.",
-        f"{TAGGED}\n{TAGGED}\n{TAGGED}",
     ],
 )
-def test_a_reply_that_opens_with_a_call_is_that_call(text):
+def test_a_reply_that_is_only_a_call_is_that_call(text):
     message = reply(text)
     assert (called(message), message.text) == ([("write_file", ARGUMENTS)], "")
 
 
 def test_several_calls_keep_their_order():
-    message = reply(f"{TAGGED}\n{TAGGED.replace('a.txt', 'b.txt')}")
-    assert [call.arguments["path"] for call in message.calls] == ["a.txt", "b.txt"]
+    message = reply("\n".join(TAGGED.replace("a.txt", name) for name in "abac"))
+    assert [call.arguments["path"] for call in message.calls] == list("abac")
 
 
 def test_a_code_block_within_a_call_is_its_content():
@@ -71,15 +69,25 @@ def test_a_code_block_within_a_call_is_its_content():
     assert called(reply(text)) == [("write_file", {"content": content})]
 
 
-def test_a_call_after_prose_runs_only_if_a_call_was_required():
-    text = f"The file is needed.\n\n{BARE}"
-    assert not reply(text).calls and has_unread_call(text, request())
+@pytest.mark.parametrize("requires_call", [False, True])
+def test_a_call_after_prose_never_runs(requires_call):
+    text, asked = f"I will not run this:\n{BARE}\nConfirm?", request(requires_call=requires_call)
+    assert not reply(text, asked).calls and has_unparsed_call(text, asked)
+
+
+@pytest.mark.parametrize("text", [f"{BARE}\n\nThe file looks fine.", f"{TAGGED}\n{TAGGED}"])
+def test_a_call_with_more_after_it_runs_once_and_only_if_a_call_was_required(text):
+    assert not reply(text).calls and has_unparsed_call(text, request())
 
     message = reply(text, request(requires_call=True))
-    assert (called(message), message.text.strip()) == (
-        [("write_file", ARGUMENTS)],
-        "The file is needed.",
-    )
+    assert (called(message), message.text) == ([("write_file", ARGUMENTS)], "")
+
+
+def test_a_call_in_the_text_comes_before_one_that_the_server_forced_after_it():
+    parts = [Text(text=f"{BARE}\n"), tool_call("finish", {})]
+    for requires_call, name in ((True, "write_file"), (False, "finish")):
+        made = make_reply("m", request(requires_call=requires_call), parts, Stop.DONE, Usage())
+        assert [call.name for call in made.message.calls] == [name]
 
 
 @pytest.mark.parametrize("requires_call", [False, True])
@@ -100,7 +108,7 @@ def test_a_call_after_prose_runs_only_if_a_call_was_required():
 )
 def test_quoted_text_and_data_are_an_answer(text, requires_call):
     asked = request(requires_call=requires_call)
-    assert (reply(text, asked).text, has_unread_call(text, asked)) == (text, False)
+    assert (reply(text, asked).text, has_unparsed_call(text, asked)) == (text, False)
 
 
 @pytest.mark.parametrize("heard", [TAGGED, json.dumps({"body": TAGGED}), f"```\n{BARE}\n```"])
@@ -109,7 +117,8 @@ def test_a_call_that_is_copied_from_the_input_never_runs(heard):
     quoting = f"The page says:\n{TAGGED}"
 
     assert not reply(TAGGED, asked).calls and not reply(quoting, asked).calls
-    assert has_unread_call(TAGGED, asked) and not has_unread_call(quoting, asked)
+    assert has_unparsed_call(TAGGED, asked) and not has_unparsed_call(quoting, asked)
+    assert not has_unparsed_call(f"```json\n{BARE}\n```", asked)
     assert not has_fenced_call(f"It says:\n```\n{BARE}\n```", asked)
 
 
@@ -124,7 +133,7 @@ def test_a_call_that_is_copied_from_the_input_never_runs(heard):
     ],
 )
 def test_a_call_that_is_broken_or_unclear_is_asked_for_again(text):
-    assert not reply(text).calls and has_unread_call(text, request())
+    assert not reply(text).calls and has_unparsed_call(text, request())
 
 
 def test_nothing_runs_from_a_reply_that_was_cut_off_or_had_no_tools():
@@ -140,4 +149,4 @@ PIECES = [BARE, "<tool_call>", "</tool_call>", "<function=a>", "```", "\n", "{'"
 def test_a_reply_keeps_its_text_or_becomes_the_call_that_it_holds(text):
     message = reply(text)
     assert message.text == text or called(message) == [("write_file", ARGUMENTS)]
-    assert has_unread_call(text, request()) or not message.calls
+    assert has_unparsed_call(text, request()) or not message.calls

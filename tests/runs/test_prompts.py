@@ -51,6 +51,23 @@ def test_silence_is_offered_only_where_it_is_allowed(user):
     assert offers == [False, True]
 
 
+def test_a_report_may_be_given_through_finish_and_is_verified(user):
+    done = call("finish", outcome="done", reason="It is written.")
+    user.model.script(call("finish", outcome="done"), done, WRITE, done)
+    run = user.run(**WRITES)
+
+    assert "Give the report" in user.told()[0]
+    assert [check["passed"] for check in run["checks"]] == [False, True]
+    assert (run["status"], run["report"]) == ("succeeded", "It is written.")
+
+
+def test_a_missing_file_is_answered_with_what_its_folder_holds(user):
+    user.model.script(call("read_file", path="lease.txt"), "Done.")
+    user.run(tools="read_file")
+
+    assert "Its folder holds: job.yaml" in user.told()[0]
+
+
 def test_read_output_is_offered_once_there_is_something_to_read_on_in(user, receiver):
     (user.work / "long.txt").write_text("line\n" * 10_000)
     receiver.accept(b"word " * 10_000)

@@ -9,7 +9,7 @@ sources:
   - file: changes/*.txt
   - file: CHANGELOG.md
 tools: [write_file]
-# Tokens, since a local model may have no price. A call that a crash cuts off is charged in full.
+# Tokens, since a local model may have no price. A call that a crash cuts off counts in full.
 budget: {tokens: 100000, model_calls: 12, time: 10m}
 verifier:
   - file: NOTES.md
