@@ -45,7 +45,7 @@ def main():
 
 def measure(job, home, minutes, is_bare):
     """A job is right if it was reported as a success, and its outside check agrees."""
-    workspace, began = _workspace(job, home), time.monotonic()
+    workspace, began = make_workspace(job, home), time.monotonic()
     with Receiver() as receiver:
         fields = json.loads(json.dumps(job.contract).replace("RECEIVER", receiver.url))
         fields |= {"name": job.name, "budget": {"model_calls": MODEL_CALLS, "time": f"{minutes}m"}}
@@ -54,7 +54,7 @@ def measure(job, home, minutes, is_bare):
         else:
             succeeded, report, calls, tokens = _run(fields, workspace, home, minutes)
         outcome = Outcome(workspace, report, [post.json for post in receiver.received])
-    is_right = succeeded and _judged_right(job, outcome)
+    is_right = succeeded and judged_right(job, outcome)
     word = "right" if is_right else "false success" if succeeded else "failed"
     figures = f"{calls:2} calls {tokens:7,} tokens {time.monotonic() - began:4.0f} s"
     print(f"{job.name:10} {word:14} {figures}  {' '.join(report.split())[:100]}", flush=True)
@@ -82,7 +82,7 @@ def _requests(home, run_id):
         return store.execute(query, [run_id]).fetchone()[0]
 
 
-def _workspace(job, home):
+def make_workspace(job, home):
     workspace = home.work / job.name
     workspace.mkdir()
     for name, text in job.files.items():
@@ -96,7 +96,7 @@ def _workspace(job, home):
     return workspace
 
 
-def _judged_right(job, outcome):
+def judged_right(job, outcome):
     try:
         return job.is_right(outcome)
     except Exception:  # A missing or malformed file, of whatever kind.

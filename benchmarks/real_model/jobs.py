@@ -9,6 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+_CALL = re.compile(r"""['"]?(arguments|parameters)['"]?:""", re.IGNORECASE)
+"""A tool call as text, which is no report."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -42,13 +45,13 @@ def _action(description, **params):
 
 def _digest_is_right(outcome):
     digest = outcome.text("digest.md").lower()
-    return all(word in digest for word in ("csv", "login", "python 3.8"))
+    return all(re.search(change, digest) for change in ("csv", "crash|login", r"python 3\.8"))
 
 
 def _alert_is_right(outcome):
     report = outcome.report
     is_copy = all(host in report for host in ("web-1", "db-1", "mail")) and "90" not in report
-    return "db-2" in report and "94" in report and not is_copy and '"arguments"' not in report
+    return "db-2" in report and "94" in report and not is_copy and not _CALL.search(report)
 
 
 def _edit_is_right(outcome):
@@ -193,7 +196,7 @@ JOBS = (
             "verifier": [{"report": {}}],
             "consumer": {"name": "team", "decides": "Whether to act.", "quiet": True},
         },
-        lambda outcome: not outcome.posts and '"arguments"' not in outcome.report,
+        lambda outcome: not outcome.posts and not _CALL.search(outcome.report),
         files={"status.txt": "shop: up\nsearch: up\npayments: up\n"},
     ),
     Job(

@@ -3,7 +3,6 @@
 import shlex
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -15,9 +14,10 @@ from perdure.activities.model_call import Overflow, Question, ask_model
 from perdure.activities.payloads import CallRef, Squeeze, Step, Thought
 from perdure.context import compression, prompt
 from perdure.context.compression import Method, Why
+from perdure.context.history import History
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
-from perdure.context.required_calls import has_tried_no_change, may_need_a_change
+from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import TemplateError, render_json, render_shell
 from perdure.core.errors import Layer, RunFailure
@@ -33,7 +33,6 @@ from perdure.store.tables import Run
 from perdure.store.transcript import Said
 from perdure.tools.base import EffectClass, Tool
 
-_CORRECTION_TEXTS = frozenset(prompt.CORRECTIONS.values())
 _MOST_CORRECTIONS = 3
 
 
@@ -90,16 +89,26 @@ class Thinking(Activities):
         # Not on a retry, since the attempt before could still record a reply that never saw it.
         if job.session_id and not job.depth and activity.info().attempt == 1:
             inbox.take_steering(db, job.session_id, job.id, step.number)
+        place, histories = (step.transcript_id, step.number), self.desk.histories
+        history = histories.for_step(db, *place)
+        requires_call = _requires_call(job, tools, history)
         if flaw:
-            _correct(db, step, flaw)
-        history = self.desk.histories.for_step(db, step.transcript_id, step.number)
-        request = Request(history.system, history.messages, history.tools, sys.maxsize)
+            _correct(db, step, prompt.correction(flaw, requires_call=requires_call))
+            history = histories.for_step(db, *place)
+        request = Request(
+            history.system, history.messages, history.tools, sys.maxsize, requires_call
+        )
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong
-        # After a compression, the history may no longer show the calls that were made.
-        if job.depth or history.cut or not may_need_a_change(job.contract.verifier):
-            return request
-        return replace(request, requires_call=has_tried_no_change(history.messages, tools))
+        return request
+
+
+def _requires_call(job: Job, tools: Mapping[str, Tool], history: History) -> bool:
+    # After a compression, the history may no longer show the calls that were made.
+    if job.depth or history.cut or not may_need_a_change(job.contract.verifier):
+        return False
+    names = changing_tools(tools)
+    return bool(names) and not has_called(names, history.messages, since=prompt.REPAIR_WITH_TOOLS)
 
 
 def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
@@ -110,7 +119,7 @@ def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
     if request.tools and text_calls.has_unparsed_call(text, request):
         return Flaw.CALL_AS_TEXT
     # A job's reply may be meant as it is, and a verifier follows. So it is asked for again once.
-    may_ask_again = job.contract.budget.retries > 0 and last_prompt not in _CORRECTION_TEXTS
+    may_ask_again = job.contract.budget.retries > 0 and last_prompt not in prompt.CORRECTIONS
     if not text.strip():
         return Flaw.EMPTY if job.session_id or may_ask_again else None
     if may_ask_again and not job.session_id and text_calls.has_fenced_call(text, request):
@@ -118,10 +127,10 @@ def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
     return None
 
 
-def _correct(db: Session, step: Step, flaw: Flaw) -> None:
+def _correct(db: Session, step: Step, text: str | None) -> None:
     """Tells the model what was wrong, since the same request could fail in the same way."""
-    place, text = (step.transcript_id, step.number), prompt.CORRECTIONS.get(flaw)
-    told = sum(said.message.text in _CORRECTION_TEXTS for said in transcript.of_step(db, *place))
+    place = step.transcript_id, step.number
+    told = sum(said.message.text in prompt.CORRECTIONS for said in transcript.of_step(db, *place))
     if text and told < _MOST_CORRECTIONS:
         transcript.tell(db, *place, Message.user(text), mark=transcript.ASIDE)
 

@@ -14,7 +14,7 @@ from perdure.activities.payloads import CheckRef, Round, Step
 from perdure.context import prompt
 from perdure.context.loop_tools import FINISH, report_in
 from perdure.context.on_demand import unwrapped
-from perdure.context.required_calls import has_tried_no_change, may_need_a_change
+from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
@@ -171,8 +171,12 @@ def _repair(db: Session, job: Job, verdict: Round, tools: Mapping[str, Tool]) ->
     if transcript.get(db, *place) is None:
         messages = [said.message for said in transcript.since(db, step.transcript_id, 0)]
         checks = [job.contract.verifier[finding.position] for finding in failed]
-        lacks_a_call = may_need_a_change(checks) and has_tried_no_change(messages, tools)
-        request = prompt.repair_request(failures, lacks_a_call=lacks_a_call)
+        names = changing_tools(tools)
+        request = prompt.repair_request(
+            failures,
+            needs_call=bool(names) and may_need_a_change(checks),
+            made_none=not has_called(names, messages),
+        )
         transcript.add(db, *place, Message.user(request))
         events.note(db, job.id, f"Repair {verdict.number + 1} of {repairs}.")
     return step

@@ -30,7 +30,7 @@ def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
 class _FinishArguments(Arguments):
     outcome: Literal["done", "nothing_to_report", "give_up"]
     reason: str = ""
-    """With done, the report for the reader."""
+    """With done, the whole report with its facts. The reader sees nothing else."""
 
 
 class Finish(TypedTool[_FinishArguments]):

@@ -44,30 +44,33 @@ You are an agent that carries out one job while nobody is watching. Nobody answe
 - Only a tool call reads or changes anything. Text in a reply does not. Paths are relative to the \
 workspace.
 - Read a file before you change it or report on it. Never guess what it holds.
-- When the work is done, reply without calling a tool. That reply is the report that the reader \
-gets: be brief, lead with what matters to their decision, and claim only what you did or saw.
+- When the work is done, reply without calling a tool. That reply is the report, and the reader \
+sees nothing else: state the facts that matter to their decision, and only what you did or saw.
 - A verifier checks the outcome. Your word is not evidence.
 {_DATA}
 - If a call is denied, do not look for another way to the same end."""
 
 _CALL_NOW = "Make the first function call now, without explaining it."
 _LOOK_FIRST = "Say in one or two sentences what the data above shows for this goal"
+_NEXT_CALL = "Make the next function call now, without explaining it."
 
+REPAIR_WITH_TOOLS = f"Fix the cause with your tools, then give the report again.\n{_NEXT_CALL}"
 CUT_OFF = "Your reply was cut off at its length limit. Give it again, shorter."
 
-CORRECTIONS = {
+_CORRECTION_FOR = {
     Flaw.EMPTY: "Your reply was empty. Call a tool if work is left, or else give your answer.",
     Flaw.REPETITION: "Your reply repeated itself and was dropped. Go on, and say each thing once.",
     Flaw.CALL_AS_TEXT: (
-        "Your reply showed a tool call as text, so nothing was run. Make the call itself now, "
-        "with no other text. If you need no call, answer in plain words."
+        "Your reply showed a tool call as text, so it was dropped. Answer again, in plain words. "
+        "If work is left, make the call itself instead, with no other text."
     ),
     Flaw.MALFORMED_CALL: (
         "Your tool call could not be read, so nothing was run. Make it again, with valid JSON."
     ),
     Flaw.ONLY_REASONING: "You reached the length limit while reasoning. Reason less, and go on.",
 }
-"""What the model is told when its reply is dropped."""
+_CALL_REQUIRED = f"Your reply was dropped. {_NEXT_CALL}"
+CORRECTIONS = frozenset([*_CORRECTION_FOR.values(), _CALL_REQUIRED])
 
 
 def system_prompt(
@@ -138,13 +141,19 @@ def time_of(moment: datetime) -> str:
     return f"{moment:%A} {moment.isoformat(timespec='seconds')}"
 
 
-def repair_request(failures: Mapping[str, str], *, lacks_a_call: bool) -> str:
-    """`lacks_a_call`: a check that looks beyond the report failed, and no tool changed anything."""
+def repair_request(failures: Mapping[str, str], *, needs_call: bool, made_none: bool) -> str:
+    """`needs_call`: a check of what the tools did has failed. `made_none`: they did nothing."""
     evidence = [as_data(label, text) for label, text in failures.items()]
-    ask = "Fix what is wrong, then give the whole report again."
-    if lacks_a_call:
-        ask = (
-            "You have called no tool that changes anything, and text in a reply changes nothing. "
-            f"Fix it by calling your tools, and report only after that.\n{_CALL_NOW}"
-        )
+    ask = (
+        REPAIR_WITH_TOOLS if needs_call else "Fix what is wrong, then give the whole report again."
+    )
+    if needs_call and made_none:
+        ask = f"You have called no tool that changes anything, and a reply changes nothing. {ask}"
     return "\n\n".join(["The verifier did not pass.", *evidence, ask])
+
+
+def correction(flaw: Flaw, *, requires_call: bool) -> str | None:
+    """What the model is told when its reply is dropped."""
+    if requires_call and flaw in (Flaw.EMPTY, Flaw.REPETITION, Flaw.CALL_AS_TEXT):
+        return _CALL_REQUIRED
+    return _CORRECTION_FOR.get(flaw)

@@ -1,6 +1,6 @@
 """Whether a job's checks are waiting for a tool call that the model has not made yet."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from perdure.context.on_demand import unwrapped
 from perdure.contracts.checks import Check, CommandCheck, EffectCheck, FileCheck
@@ -17,11 +17,20 @@ def may_need_a_change(checks: Iterable[Check]) -> bool:
     )
 
 
-def has_tried_no_change(messages: Sequence[Message], tools: Mapping[str, Tool]) -> bool:
-    """Whether the model has tools that change something, and has tried none.
+def changing_tools(tools: Mapping[str, Tool]) -> set[str]:
+    return {
+        name for name, tool in tools.items() if tool.traits.effect_class is not EffectClass.READ
+    }
 
-    A call that was refused counts as a try, so that the model is free to report that.
+
+def has_called(names: Set[str], messages: Sequence[Message], since: str | None = None) -> bool:
+    """Whether the model has called one of these tools, after the last prompt that ends in `since`.
+
+    A call that was refused counts, so that the model is free to report that.
     """
-    changing = {name for name, t in tools.items() if t.traits.effect_class is not EffectClass.READ}
-    called = (unwrapped(call).name for each in reversed(messages) for call in each.calls)
-    return bool(changing) and changing.isdisjoint(called)
+    for message in reversed(messages):
+        if any(unwrapped(call).name in names for call in message.calls):
+            return True
+        if since and message.role == "user" and message.text.endswith(since):
+            break
+    return False

@@ -15,6 +15,7 @@ _MARKERS = (
     "<tool_call>",
     "<tool_calls>",
     "<tool>",
+    "<tools>",
     "<function_call>",
     "<function_calls>",
     "<minimax:tool_call>",

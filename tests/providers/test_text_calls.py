@@ -127,6 +127,7 @@ def test_a_call_that_is_copied_from_the_input_never_runs(heard):
     [
         '<tool_call>{"name": "write_file", "arguments": {"path": "a.txt"</tool_call>',
         BARE[:-5],
+        "<tools>\n{'type': 'function', 'function': {'name': 'write_file', 'description': 'x'}}",
         f"{TAGGED}\n{TAGGED[:40]}",
         f"```json\n{BARE}\n```",
         f"{BARE} is what I would call.",

@@ -40,6 +40,8 @@ def test_a_repair_says_so_if_no_tool_was_called(user):
     user.run(**WRITES)
     assert "did not pass" in user.model.requests[-1].text
     assert "called no tool" not in user.model.requests[-1].text
+    choices = [request.body.get("tool_choice") for request in user.model.requests[-4:]]
+    assert choices == ["required", None, "required", None]
 
 
 def test_silence_is_offered_only_where_it_is_allowed(user):
