@@ -118,13 +118,16 @@ def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
     text, last_prompt = reply.message.text, request.messages[-1].text
     if request.tools and text_calls.has_unparsed_call(text, request):
         return Flaw.CALL_AS_TEXT
-    # A job's reply may be meant as it is, and a verifier follows. So it is asked for again once.
-    may_ask_again = job.contract.budget.retries > 0 and last_prompt not in prompt.CORRECTIONS
-    if not text.strip():
-        return Flaw.EMPTY if job.session_id or may_ask_again else None
-    if may_ask_again and not job.session_id and text_calls.has_fenced_call(text, request):
-        return Flaw.CALL_AS_TEXT
-    return None
+    # The rest may be meant as it is. So it is asked for again once, and then taken.
+    is_first_try = job.contract.budget.retries > 0 and last_prompt not in prompt.CORRECTIONS
+    if not text.strip():  # A job's verifier can still judge the work. A chat has no answer.
+        return Flaw.EMPTY if job.session_id or is_first_try else None
+    if not text_calls.has_fenced_call(text, request):
+        return None
+    is_only_code = text_calls.is_only_code(text)
+    # A person may have asked for an example. In a job, a call alone is never the report.
+    is_suspect = (is_only_code and is_first_try) if job.session_id else is_only_code or is_first_try
+    return Flaw.CALL_AS_TEXT if is_suspect else None
 
 
 def _correct(db: Session, step: Step, text: str | None) -> None:

@@ -46,7 +46,7 @@ def conclusion(db: Session, step: Step) -> Conclusion:
             continue
         [result] = transcript.message(db, *place, transcript.result_slot(index)).parts
         if isinstance(result, ToolResult) and not result.is_error:
-            report = report_in(call)
+            report = report_in(call, reply.text)
             return Conclusion(result.text if report is None else report, is_quiet=report is None)
     return Conclusion(reply.text.strip(), is_quiet=False)
 
@@ -111,7 +111,14 @@ class Verifying(Activities):
         later = job.contract.verifier[ref.position + 1 :]
         judges = sum(isinstance(check, JudgeCheck) for check in later)
         asking = Question(purpose, request, keep, judges, find_flaw=_no_verdict)
-        return await ask_model(self.desk, job, asking)
+        try:
+            return await ask_model(self.desk, job, asking)
+        except RunFailure as failure:
+            if failure.layer is not Layer.PROVIDER:
+                raise
+            raise RunFailure(
+                failure.layer, f"The judge could not answer. {failure.message}"
+            ) from None
 
 
 def _no_verdict(_request: Request, reply: Reply) -> Flaw | None:

@@ -71,6 +71,8 @@ def heading(run: RunView) -> Iterator[Text]:
     if run.model:
         note = f"  ({SCRIPTED})" if run.scripted else ""
         yield Text.assemble(("Model   ", "dim"), plain(run.model), (note, "yellow"))
+    for takeover in run.takeovers:
+        yield Text.assemble(("        ", "dim"), plain(takeover))
     if run.ui_url:
         yield Text.assemble(("Web UI  ", "dim"), plain(run.ui_url))
 

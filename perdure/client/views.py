@@ -1,7 +1,7 @@
 """What the client returns. Field names are the JSON that users rely on: add, and never rename."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from perdure.core.states import ApprovalState, Cause, EffectState, Role, RunStat
 from perdure.effects import delivery, grants
 from perdure.effects.budget import MICRO
 from perdure.service.dispatch import workflow_id
-from perdure.store import effects, runs
+from perdure.store import effects, runs, takeovers
 from perdure.store.tables import Approval, Effect, Grant, Run, Version
 from perdure.store.tables.remnants import Remnant
 
@@ -157,6 +157,8 @@ class RunView:
     workflow_id: str
     ui_url: str | None
     pruned_at: datetime | None = None
+    takeovers: list[str] = field(default_factory=list)
+    """For each model that failed: why, and which fallback took over."""
 
 
 def run_view(db: Session, settings: Settings, run: Run) -> RunView:
@@ -192,6 +194,7 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         workflow_id=workflow_id(run),
         ui_url=service.workflow_url(settings, workflow_id(run)),
         pruned_at=remnant.pruned_at if remnant else None,
+        takeovers=takeovers.notes(db, run.id),
     )
 
 

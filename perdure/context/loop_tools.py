@@ -12,6 +12,7 @@ from perdure.core.ids import RunId, short
 from perdure.core.messages import ToolCall
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger
+from perdure.providers.inline_reasoning import split_reasoning
 from perdure.store import effects, runs
 from perdure.store.database import Store
 from perdure.tools.base import Call, EffectClass, Result, Tool, ToolError, Traits
@@ -54,8 +55,6 @@ class Finish(TypedTool[_FinishArguments]):
         if args.outcome == "give_up":
             raise RunFailure(Layer.AGENT, f"The agent gave up: {args.reason or 'no reason given'}")
         if args.outcome == "done":
-            if not args.reason.strip():
-                raise ToolError("Give the report as `reason`.")
             return Result("The report goes to the verifier.")
         if objection := await self._store.read(self._objection_to_silence):
             raise ToolError(f"{objection} Do the work that is left, then reply with a report.")
@@ -72,10 +71,12 @@ class Finish(TypedTool[_FinishArguments]):
         return None
 
 
-def report_in(call: ToolCall) -> str | None:
-    """The report of a `finish` call that has one."""
-    is_done = str(call.arguments.get("outcome")).strip().lower() == "done"
-    return as_text(call.arguments.get("reason")).strip() if is_done else None
+def report_in(call: ToolCall, reply: str) -> str | None:
+    """The report, if a `finish` call says `done`. Models also write it beside the call."""
+    if str(call.arguments.get("outcome")).strip().lower() != "done":
+        return None
+    _, reason = split_reasoning(as_text(call.arguments.get("reason")))
+    return max(reason.strip(), reply.strip(), key=len)
 
 
 class _WithdrawArguments(Arguments):

@@ -34,10 +34,17 @@ def split_reasoning(text: str, *, is_whole: bool = True) -> tuple[str, str]:
         end = closing.end()
     if not end and (closing := _UNOPENED_END.search(text)):
         before = text[: closing.start()]
-        is_quoted = "<think>" in before or before.count("```") % 2 or before.rstrip().endswith(":")
-        if not (is_quoted or before.lstrip().startswith(("{", "[", "<"))):
-            end = len(text) - len(text[closing.end() :].lstrip())
+        after = text[closing.end() :].lstrip()
+        if not _is_quoted_tag(before.strip(), after):
+            end = len(text) - len(after)
     return text[:end], text[end:]
+
+
+def _is_quoted_tag(before: str, after: str) -> bool:
+    """Whether a closing tag stands in code, in data or within a sentence."""
+    is_in_code = before.count("```") % 2 == 1 or before.startswith(("{", "[", "<"))
+    is_in_sentence = after[:1].islower() and not before.endswith((".", "!", "?"))
+    return is_in_code or is_in_sentence or before.endswith(":") or "<think>" in before
 
 
 def may_open_reasoning(start: str) -> bool:

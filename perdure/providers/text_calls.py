@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from perdure.core import python_source
@@ -55,6 +56,7 @@ _FENCED = re.compile(r"^[ \t]*(```|~~~)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)", re.DOTALL
 _PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?|[{}]""")
 _LONGEST_PYTHON = 20_000
 _MOST_CALLS = 100
+_MAY_HOLD_CALL = re.compile(r"arguments|parameter|function=|invoke|tool_call|TOOL_CALLS")
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _JSON = json.JSONDecoder(strict=False)  # Models put real line ends into strings.
 
@@ -100,7 +102,11 @@ def has_unparsed_call(text: str, request: Request) -> bool:
         found = _read_calls(text, start, names)
         first = found.calls[0].text if found else text[start : start + 200]
         return not (text[:start].strip() and _is_copied(first, request))
-    return not _FENCED.sub("", text).strip() and has_fenced_call(text, request)
+    return False
+
+
+def is_only_code(text: str) -> bool:
+    return not _FENCED.sub("", text).strip()
 
 
 def has_fenced_call(text: str, request: Request) -> bool:
@@ -209,7 +215,19 @@ def _named(value: Any) -> tuple[str, Any]:
 
 
 def _is_copied(call: str, request: Request) -> bool:
-    """Only letters and digits are compared, because quoting changes spaces and escapes."""
+    """Whether a stretch of the input has the same letters and digits, in any order.
+
+    Quoting changes spaces and escapes, and may sort the keys.
+    """
     letters = _NOT_A_LETTER.sub("", call)
-    inputs = (message.text for message in request.messages if message.role != "assistant")
-    return any(letters in _NOT_A_LETTER.sub("", text) for text in inputs)
+    inputs = (each.text for each in request.messages if each.role != "assistant")
+    candidates = (_NOT_A_LETTER.sub("", text) for text in inputs if _MAY_HOLD_CALL.search(text))
+    return any(_has_anagram(text, letters) for text in candidates)
+
+
+def _has_anagram(text: str, letters: str) -> bool:
+    """A running sum of hashes finds the stretches that are worth comparing."""
+    size, total = len(letters), sum(map(hash, letters))
+    sums = [0, *accumulate(map(hash, text))]
+    starts = (n for n in range(len(text) - size + 1) if sums[n + size] - sums[n] == total)
+    return any(sorted(text[start : start + size]) == sorted(letters) for start in starts)

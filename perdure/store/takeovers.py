@@ -19,6 +19,10 @@ def given_up(db: Session, run_id: RunId) -> list[str]:
     return [each["gave_up"] for each in _recorded(db, run_id)]
 
 
+def notes(db: Session, run_id: RunId) -> list[str]:
+    return [each["text"] for each in _recorded(db, run_id)]
+
+
 def failures(db: Session, run_id: RunId, purpose: str) -> list[Attempt]:
     """The failed attempts at a call since the last takeover: each model has its own retries."""
     earlier = {attempt for each in _recorded(db, run_id) for attempt in each["spent"]}

@@ -34,6 +34,8 @@ def test_leading_reasoning_is_no_part_of_the_answer(text):
         "<think> is a tag for reasoning.",
         "<think> and </think> enclose reasoning.",
         "`<think>` opens it.",
+        "</think> is the closing tag.",
+        "Reasoning ends with\n</think>\nand then comes the answer.",
         "The parser failed on this line:\n</think>\nPlease fix it.",
         '{"content": "Done.</think> x"}',
         "The block ends with </think> as usual.",

@@ -111,7 +111,12 @@ def test_quoted_text_and_data_are_an_answer(text, requires_call):
     assert (reply(text, asked).text, has_unparsed_call(text, asked)) == (text, False)
 
 
-@pytest.mark.parametrize("heard", [TAGGED, json.dumps({"body": TAGGED}), f"```\n{BARE}\n```"])
+SORTED = json.dumps(json.loads(BARE), sort_keys=True)
+
+
+@pytest.mark.parametrize(
+    "heard", [TAGGED, SORTED, json.dumps({"body": TAGGED}), f"```\n{BARE}\n```"]
+)
 def test_a_call_that_is_copied_from_the_input_never_runs(heard):
     asked = request(heard, requires_call=True)
     quoting = f"The page says:\n{TAGGED}"
@@ -129,7 +134,6 @@ def test_a_call_that_is_copied_from_the_input_never_runs(heard):
         BARE[:-5],
         "<tools>\n{'type': 'function', 'function': {'name': 'write_file', 'description': 'x'}}",
         f"{TAGGED}\n{TAGGED[:40]}",
-        f"```json\n{BARE}\n```",
         f"{BARE} is what I would call.",
     ],
 )

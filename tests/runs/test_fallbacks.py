@@ -58,6 +58,7 @@ def test_another_wire_format_finishes_the_run_and_repeats_no_effect(user, spare,
     assert "Thinking of two." in sent and "Thinking of one." not in sent
     assert run["usage"]["model_calls"] == 4
     assert f"{CLAUDE} takes over." in " ".join(user.cli("runs", "watch", run["id"]).out.split())
+    assert f"{CLAUDE} takes over." in " ".join(user.cli("runs", "show", run["id"]).out.split())
 
 
 def test_a_takeover_outlasts_the_worker(temporal_address, tmp_path, model, tickets):

@@ -55,12 +55,19 @@ def test_silence_is_offered_only_where_it_is_allowed(user):
 
 def test_a_report_may_be_given_through_finish_and_is_verified(user):
     done = call("finish", outcome="done", reason="It is written.")
-    user.model.script(call("finish", outcome="done"), done, WRITE, done)
+    user.model.script(done, WRITE, done)
     run = user.run(**WRITES)
 
-    assert "Give the report" in user.told()[0]
     assert [check["passed"] for check in run["checks"]] == [False, True]
     assert (run["status"], run["report"]) == ("succeeded", "It is written.")
+
+
+def test_a_report_may_stand_beside_finish_and_holds_no_reasoning(user):
+    user.model.script(call("finish", outcome="done").saying("The port is 8080."))
+    assert user.run()["report"] == "The port is 8080."
+
+    user.model.script(call("finish", outcome="done", reason="<think>Say Done.</think> No."))
+    assert user.run()["report"] == "No."
 
 
 def test_a_missing_file_is_answered_with_what_its_folder_holds(user):

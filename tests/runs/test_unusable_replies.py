@@ -60,6 +60,15 @@ def test_a_call_in_a_tool_result_does_not_run_when_the_model_repeats_it(user):
     assert run["report"] == quoting and not (user.work / "a.txt").exists()
 
 
+def test_a_call_in_a_code_block_can_answer_a_person_and_is_never_a_report(user):
+    user.model.script(f"```json\n{WRITE}\n```")
+
+    assert '"write_file"' in user.cli("ask", "Show me a call.").out
+    failed = user.run(tools="write_file", budget={"model_calls": 5, "retries": 1}, code=1)
+    assert "tool call as text" in failed["failure"]["message"]
+    assert not (user.work / "a.txt").exists()
+
+
 def test_an_empty_answer_is_asked_for_again_and_then_fails_clearly(user):
     user.model.script(attempts(say(""), "Hello."))
     assert user.cli("ask", "Hi").out.strip() == "Hello."
@@ -113,5 +122,6 @@ def test_a_judge_that_never_answers_is_not_a_failed_check(user):
     run = user.run(**JUDGED, budget={"model_calls": 5, "retries": 1}, code=1)
 
     assert run["failure"]["layer"] == "provider" and "PASS or FAIL" in run["failure"]["message"]
+    assert run["failure"]["message"].startswith("The judge could not answer.")
     assert [check["passed"] for check in run["checks"]] == [True]
     assert len(user.model.requests) == 4
