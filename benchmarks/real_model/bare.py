@@ -40,7 +40,7 @@ def run(fields, workspace, settings):
         reply, tokens = response.choices[0].message, tokens + response.usage.total_tokens
         if not reply.tool_calls:
             return True, reply.content or "", number, tokens
-        messages.append(reply.model_dump(exclude_none=True))
+        messages.append({"content": reply.content} | reply.model_dump(exclude_none=True))
         for call in reply.tool_calls:
             result = asyncio.run(_result(tools, place, call.function))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})

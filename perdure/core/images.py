@@ -5,6 +5,7 @@ import io
 import math
 import re
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -44,7 +45,7 @@ def image_of(data: bytes, name: str, *, decode: bool = True) -> Image:
     if len(data) > LARGEST_IMAGE:
         raise UsageError(f"{name} is over the limit of 10 MB for an image.", "Scale it down.")
     if decode:
-        with _opened(data, name) as bitmap:
+        with _opened(_without_damaged_metadata(data), name) as bitmap:
             bitmap.draft(None, (1, 1))
             bitmap.load()
     return Image(media_type=kind, data=base64.b64encode(data).decode())
@@ -56,7 +57,7 @@ def resized(image: Image, longest_side: int, most_characters: int) -> Image:
     Those are the two types that every provider takes. Of an animation, the first frame is kept.
     """
     try:
-        data = base64.b64decode(image.data)
+        data = _without_damaged_metadata(base64.b64decode(image.data))
     except ValueError:
         raise UsageError("It is not valid base64.") from None
     kind = _known_type(data, "It")
@@ -77,6 +78,19 @@ def _known_type(data: bytes, name: str) -> str:
     if kind := media_type(data):
         return kind
     raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP image.", "Save it as one.")
+
+
+def _without_damaged_metadata(data: bytes) -> bytes:
+    """Browsers skip a PNG's optional chunk if its checksum is wrong. Pillow refuses the file."""
+    if media_type(data) != _PNG:
+        return data
+    kept, start = bytearray(data[:8]), 8
+    while start < len(data):
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        chunk, start = data[start:end], end
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept += chunk
+    return bytes(kept)
 
 
 @contextmanager

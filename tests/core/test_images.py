@@ -72,3 +72,10 @@ def test_unusual_images_keep_their_colours():
     assert pixel(Pillow.new("I;16", (8, 8), 0x8000)) == (128, 128, 128)
     assert pixel(Pillow.new("RGB", (9000, 1), "blue")) == (0, 0, 255)
     assert pixel(red.convert("CMYK"), "JPEG") == pytest.approx((255, 0, 0), abs=3)
+
+
+def test_a_png_whose_metadata_has_a_wrong_checksum_is_still_a_picture():
+    whole = file_of(Pillow.new("RGB", (8, 8)), "PNG")
+    damaged = whole[:33] + b"\0\0\0\3tEXta\0b" + b"\0\0\0\0" + whole[33:]
+
+    assert resized(image_of(damaged, "It"), 100, 10_000) == stored(whole, "image/png")
