@@ -51,7 +51,6 @@ sees nothing else: state the facts that matter to their decision, and only what 
 - If a call is denied, do not look for another way to the same end."""
 
 _CALL_NOW = "Make the first function call now, without explaining it."
-_LOOK_FIRST = "Say in one or two sentences what the data above shows for this goal"
 _NEXT_CALL = "Make the next function call now, without explaining it."
 
 REPAIR_WITH_TOOLS = f"Fix the cause with your tools, then give the report again.\n{_NEXT_CALL}"
@@ -129,9 +128,15 @@ def _first_step(contract: Contract, tools: Collection[str], has_data: bool) -> s
     if not tools:
         return "Reply with the report."
     if has_data and must_act:
-        return f"{_LOOK_FIRST}. Then make the function call that reaches the goal."
+        return (
+            "Take the facts that this needs from the data above. "
+            "Make the first function call now, with those facts in it, without explaining it."
+        )
     if has_data:
-        return f"{_LOOK_FIRST}, and whether a tool call is needed. Make one only if it is."
+        return (
+            "Say in one or two sentences what the data above shows for this goal, "
+            "and whether a tool call is needed. Make one only if it is."
+        )
     if "read_file" in tools:
         return f"Read what you need before you write or answer.\n{_CALL_NOW}"
     return _CALL_NOW if must_act else "Call the tools that the goal needs, then give the report."
