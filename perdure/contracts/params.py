@@ -16,7 +16,7 @@ from perdure.core.problems import BadValue, listed, shown
 
 ParamType = Literal["string", "integer", "number", "boolean", "array", "object"]
 
-_TYPE_OF: dict[type, ParamType] = {
+JSON_TYPE_OF: dict[type, ParamType] = {
     str: "string",
     int: "integer",
     float: "number",
@@ -68,7 +68,7 @@ class Param(Section):
         if isinstance(value, str):
             return {"type": value}
         if isinstance(value, dict) and (default := value.get("default")) is not None:
-            return {"type": _TYPE_OF.get(type(default), "string"), "required": False, **value}
+            return {"type": JSON_TYPE_OF.get(type(default), "string"), "required": False, **value}
         return value
 
     @field_validator("default", "enum")
@@ -188,7 +188,7 @@ def parse_inputs(params: Mapping[str, Param], pairs: list[str]) -> JsonObject:
 
 def _convert(value: Any, kind: ParamType) -> Any:
     read = _read(value, kind) if isinstance(value, str) and kind != "string" else value
-    actual = _TYPE_OF.get(type(read))
+    actual = JSON_TYPE_OF.get(type(read))
     if actual == "number" and not math.isfinite(read):
         actual = None
     if actual == kind or (actual, kind) == ("integer", "number"):

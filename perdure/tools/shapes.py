@@ -9,18 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from perdure.contracts.params import JSON_TYPE_OF
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject, ToolSpec
 
-_TYPES = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
+_TYPES: dict[type, str] = {**JSON_TYPE_OF, type(None): "null"}
 _MOST_STEPS = 50_000
 _LONGEST_DESCRIPTION = 400
 
