@@ -25,8 +25,9 @@ def unknown_spend(tokens: int, usd: float) -> str:
     """Follows what was spent. Empty if every request reported its usage."""
     if not tokens:
         return ""
-    cost = f" / ${max(usd, 0.0001):,.4f}" if usd else ""
-    return f"up to {tokens:,} tokens{cost} more may have been billed"
+    if not usd:  # The model is free, or has no known price.
+        return f"up to {tokens:,} tokens more may have been used"
+    return f"up to {tokens:,} tokens / ${max(usd, 0.0001):,.4f} more may have been billed"
 
 
 def cost_cell(usd: float, unknown_usd: float) -> str:
