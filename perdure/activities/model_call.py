@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +11,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities import hooks
+from perdure.activities.drafts import DraftWriter
 from perdure.activities.driving import LOOK_SECONDS
 from perdure.activities.guard import TryAgain
 from perdure.activities.job import Desk, Job
@@ -21,8 +22,7 @@ from perdure.activities.model_failures import (
     next_fallback,
     record_failure,
 )
-from perdure.core.errors import Layer, PerdureError, RunFailure
-from perdure.core.masking import Masker
+from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, Usage
 from perdure.effects import budget, lifecycle, periods
 from perdure.providers.base import (
@@ -44,7 +44,6 @@ __all__ = ["Overflow", "Question", "ask_model"]
 
 T = TypeVar("T")
 
-_DRAFT_SECONDS = 0.1
 _TOKENS_A_SECOND = 200
 """More than most models write. Their reasoning is not streamed, so it cannot be counted."""
 
@@ -99,8 +98,9 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
     if why := await hooks.before_model(desk, job, question.purpose, model.name, request):
         await desk.store.write(_release, attempt)
         raise RunFailure(Layer.AUTHORITY, why)
+    drafts = DraftWriter(desk.store, attempt, masker, is_urgent=bool(job.session_id))
     try:
-        async with _drafts(desk, job, attempt, masker, question.show_draft) as on_text:
+        async with drafts.streaming() if question.show_draft else nullcontext(_ignore) as on_text:
             asking = calls.of_model(job.place, model, request, provider.complete(request, on_text))
             if job.session_id:
                 asking = _unless_interrupted(desk, model, attempt, asking)
@@ -132,6 +132,10 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
     recorded = await desk.store.write(pay_and_record)
     await hooks.after_model(desk, job, question.purpose, model.name, masked)
     return recorded
+
+
+def _ignore(_text: str) -> None:
+    pass
 
 
 async def _fallback(desk: Desk, job: Job, question: Question[T], model: Model) -> str | None:
@@ -213,46 +217,3 @@ def _set_up(
         return replace(request, max_output_tokens=attempt.output_tokens), attempt
 
     return model, provider, *desk.store.write_now(reserve)
-
-
-@asynccontextmanager
-async def _drafts(
-    desk: Desk, job: Job, attempt: Attempt, masker: Masker, wanted: bool
-) -> AsyncIterator[Callable[[str], None]]:
-    """Yields a sink for streamed text, which reaches watchers in batches."""
-    pending: list[str] = []
-    stirred, is_over = asyncio.Event(), False
-    # In a conversation someone is waiting, so the first words do not wait for a batch.
-    is_urgent = bool(job.session_id)
-
-    def take(text: str) -> None:
-        nonlocal is_urgent
-        pending.append(text)
-        if is_urgent:
-            is_urgent = False
-            stirred.set()
-
-    def store(db: Session, text: str) -> None:
-        runs.lock(db, attempt.run_id)
-        events.add(db, attempt.run_id, events.Kind.DRAFT, attempt=attempt.id, text=text)
-
-    async def flush_until_over() -> None:
-        while wanted:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stirred.wait(), _DRAFT_SECONDS)
-            if is_over:
-                return
-            stirred.clear()
-            ready, held_back = masker.split_stream("".join(pending))
-            pending[:] = [held_back]
-            if ready:
-                with suppress(PerdureError):  # A lost draft must not cost the reply.
-                    await desk.store.write(store, ready)
-
-    flushing = asyncio.create_task(flush_until_over())
-    try:
-        yield take
-    finally:
-        is_over = True
-        stirred.set()
-        await flushing

@@ -11,6 +11,7 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.states import Cause
 from perdure.effects import budget
 from perdure.providers.base import ErrorClass, Flaw, ProviderError, Reply, UnusableReply
+from perdure.providers.failures import EarlyDisconnect
 from perdure.providers.models import Model
 from perdure.store import events, runs, takeovers
 from perdure.store.tables import Attempt, Run
@@ -59,6 +60,10 @@ def next_fallback(desk: Desk, job: Job, model: Model) -> str | None:
 def record_failure(db: Session, job: Job, failed: FailedAttempt) -> Exception:
     """Returns what to raise."""
     run, error, message = runs.lock(db, job.id), failed.error, failed.message
+    if isinstance(error, EarlyDisconnect) and not _was_resent(db, failed.attempt):
+        # With no error on its row, it counts against the caps but not as a retry.
+        budget.charge_vanished(run, [runs.attempt(db, failed.attempt.id)])
+        return TryAgain(message, delay=0.1)
     if error.usage:
         budget.settle(db, run, failed.attempt.id, error.usage, failed.model.cost(error.usage))
     may_cost = error.maybe_billed or error.usage is not None
@@ -87,6 +92,12 @@ def record_failure(db: Session, job: Job, failed: FailedAttempt) -> Exception:
     if flaw is Flaw.ONLY_REASONING:
         explained += f" {_REASONING_FIX}"
     return RunFailure(Layer.PROVIDER, explained)
+
+
+def _was_resent(db: Session, attempt: Attempt) -> bool:
+    """Whether this call has had a further attempt that did not count as a retry."""
+    attempts = runs.attempts(db, attempt.run_id, attempt.purpose)
+    return any(each.error is None and each.id != attempt.id for each in attempts)
 
 
 def _retry_context(db: Session, job: Job, run: Run, failed: FailedAttempt) -> RetryContext:

@@ -1,7 +1,10 @@
 """One pool of kept-alive connections for each event loop, shared by every SDK client."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 import httpx2
 
@@ -42,6 +45,36 @@ async def _limit(response: httpx2.Response) -> None:
     response.stream = _Limited(response.stream, is_error=response.is_error)
 
 
+@dataclass
+class ConnectionTrace:
+    is_reused: bool = True
+    """The request went out on a connection that was kept alive after an earlier one."""
+
+    async def on_event(self, name: str, _info: object) -> None:
+        if name.endswith(".connect_tcp.started"):
+            self.is_reused = False
+
+
+_trace: ContextVar[ConnectionTrace | None] = ContextVar("connection_trace", default=None)
+
+
+@contextmanager
+def trace_connection() -> Iterator[ConnectionTrace]:
+    """Traces the request that this task sends within the block."""
+    trace = ConnectionTrace()
+    token = _trace.set(trace)
+    try:
+        yield trace
+    finally:
+        _trace.reset(token)
+
+
+async def _attach_trace(request: httpx2.Request) -> None:
+    """A hook, because the SDKs build the request themselves."""
+    if trace := _trace.get():
+        request.extensions["trace"] = trace.on_event
+
+
 def new_client() -> httpx2.AsyncClient:
     """Blocks, while it loads the certificates. The caller closes it."""
     return httpx2.AsyncClient(
@@ -49,7 +82,7 @@ def new_client() -> httpx2.AsyncClient:
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=30),
         # Compressed, a reply could be any size and still pass the limit.
         headers={"Accept-Encoding": "identity"},
-        event_hooks={"response": [_limit]},
+        event_hooks={"request": [_attach_trace], "response": [_limit]},
         follow_redirects=True,
     )
 

@@ -67,6 +67,13 @@ class _Error(NamedTuple):
         return f"{self.codes} {self.message} {self.details}"
 
 
+class EarlyDisconnect(ProviderError):
+    """The server closed the connection at once, with no answer. It may have read the request."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(ErrorClass.RETRY, f"The connection broke ({detail}).", maybe_billed=True)
+
+
 def broken_reply(why: str) -> ProviderError:
     return ProviderError(ErrorClass.RETRY, why, maybe_billed=True)
 

@@ -2,6 +2,12 @@
 
 import re
 
+from perdure.core.messages import Message, Reasoning
+
+WITHDRAW_DRAFT = ""
+"""Passed to a provider's `on_text` when the text so far has turned out to be reasoning."""
+
+CLOSING_TAG = "</think>"
 _TAGS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
@@ -15,7 +21,7 @@ _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})", re.IGNORECASE)
 _MENTION = re.compile(r",| +(\(|(is|was|tags?|blocks?|and|or|marks|opens|starts|means|holds)\b)")
 """How a sentence goes on that starts with a tag: "<think> marks reasoning"."""
 _BETWEEN_MENTIONS = re.compile(r" +(and|or) +")
-_UNOPENED_END = re.compile(r"(?:^|(?<=[.!?\u3002]))</think>", re.MULTILINE)
+_UNOPENED_END = re.compile(rf"(?:^|(?<=[.!?\u3002])){CLOSING_TAG}", re.MULTILINE)
 """Some chat templates put the opening tag into the prompt, so the reply has only this one."""
 
 
@@ -45,6 +51,18 @@ def _is_quoted_tag(before: str, after: str) -> bool:
     is_in_code = before.count("```") % 2 == 1 or before.startswith(("{", "[", "<"))
     is_in_sentence = after[:1].islower() and not before.endswith((".", "!", "?"))
     return is_in_code or is_in_sentence or before.endswith(":") or "<think>" in before
+
+
+def has_reasoning(start: str) -> bool:
+    """Whether a text that starts like this has leading reasoning, however it goes on."""
+    # Only a lower-case word after a closing tag could still make it a mention of the tag.
+    return bool(split_reasoning(f"{start}a", is_whole=False)[0])
+
+
+def opens_in_reasoning(reply: Message) -> bool:
+    """Whether the reply began with reasoning that has no opening tag."""
+    inline = (part.inline for part in reply.parts if isinstance(part, Reasoning))
+    return any(text and not _OPENING.match(text) for text in inline)
 
 
 def may_open_reasoning(start: str) -> bool:

@@ -11,7 +11,7 @@ import httpx2
 
 from perdure.core.errors import PerdureError
 from perdure.core.masking import Masker
-from perdure.core.messages import Message, Text, Usage
+from perdure.core.messages import Message, Reasoning, Text, Usage
 from perdure.core.settings import Settings
 from perdure.providers import key_pool
 from perdure.providers.base import (
@@ -23,9 +23,16 @@ from perdure.providers.base import (
     Stop,
     UnusableReply,
 )
-from perdure.providers.connections import ReplyTooLarge, client_for
-from perdure.providers.failures import ContentRefused, broken_reply, page_text, status_error
+from perdure.providers.connections import ReplyTooLarge, client_for, trace_connection
+from perdure.providers.failures import (
+    ContentRefused,
+    EarlyDisconnect,
+    broken_reply,
+    page_text,
+    status_error,
+)
 from perdure.providers.history import check_history
+from perdure.providers.inline_reasoning import opens_in_reasoning
 from perdure.providers.profiles import FREE_OF_CHARGE, Endpoint, Profile
 from perdure.providers.reading import read_reply
 from perdure.providers.receipt import make_reply
@@ -42,6 +49,8 @@ _NO_TOOL_CHOICE = frozenset({"no_tool_choice"})
 
 _quirks: defaultdict[tuple[str, str], frozenset[str]] = defaultdict(frozenset)
 """What each server has refused, by its URL and the model."""
+_opening_in_reasoning: set[tuple[str, str]] = set()
+"""The URLs and models whose latest reply began with reasoning that had no opening tag."""
 
 
 class RemoteProvider:
@@ -75,14 +84,18 @@ class RemoteProvider:
     async def _attempt(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None]
     ) -> Reply:
-        reader, stream = self._wire.reader(), ReplyStream(request, on_text)
-        target = self._wire.target
+        reader, target = self._wire.reader(), self._wire.target
+        server_and_model = endpoint.url, target.name
+        in_reasoning = _expects_reasoning(server_and_model, request)
+        stream = ReplyStream(request, on_text, opens_in_reasoning=in_reasoning)
         try:
             async with aclosing(await self._send(endpoint, request)) as response:
                 parts, stop, usage = await read_reply(response, reader, stream.add)
         except CallsWritten as written:
             parts = [Text(text=written.text)]
-            return make_reply(target.name, request, parts, Stop.DONE, stream.usage_so_far())
+            reply = make_reply(target.name, request, parts, Stop.DONE, stream.usage_so_far())
+            _remember_opening(server_and_model, reply)
+            return reply
         except ContentRefused as error:
             used = error.usage or (stream.usage_so_far() if error.maybe_billed else Usage())
             nothing = Message(role="assistant", parts=(), model=target.name)
@@ -90,11 +103,14 @@ class RemoteProvider:
         except ProviderError as error:
             # Groq fails the request if the model answers without the call that was required.
             if request.requires_call and re.search(r"(?i)tool[ _]choice", error.message):
-                _quirks[endpoint.url, target.name] |= _NO_TOOL_CHOICE
+                _quirks[server_and_model] |= _NO_TOOL_CHOICE
             raise
         reply = make_reply(target.name, request, parts, stop, usage)
+        _remember_opening(server_and_model, reply)
+        if in_reasoning:
+            reply = _with_unfinished_reasoning(reply)
         if reader.truncating_server == "ollama":  # It also ignores the cap's newer name.
-            _quirks[endpoint.url, target.name] |= {"max_tokens"}
+            _quirks[server_and_model] |= {"max_tokens"}
         if server := reader.truncating_server or self._profile.truncating_server:
             await check_prompt_was_whole(server, endpoint, target.id, request, reply.usage)
         _check_finish_reason(reader, reply)
@@ -127,19 +143,24 @@ class RemoteProvider:
             if sent == refused:
                 raise error
 
-    async def _post(self, client: Client, body: bytes, headers: dict[str, str]) -> httpx2.Response:
+    async def _post(
+        self, client: Client, body: bytes, headers: dict[str, str], *, may_resend: bool = True
+    ) -> httpx2.Response:
         started = time.monotonic()
         try:
-            return await client.post(self._wire.path, body, headers, self._timeout)
-        except _HUNG_UP:
+            with trace_connection() as connection:
+                return await client.post(self._wire.path, body, headers, self._timeout)
+        except _HUNG_UP as error:
             if time.monotonic() - started > _STALE_SECONDS:
                 raise
-        # A hang-up this quick is a kept connection that the server was already closing, as
-        # llama.cpp does after each stream. As a failure it would be charged to the budget.
-        return await client.post(self._wire.path, body, headers, self._timeout)
+            if not (connection.is_reused and may_resend):
+                raise EarlyDisconnect(_detail(error)) from error
+        # The server was already closing this kept connection, as llama.cpp does after each
+        # stream. It never read the request, so there is no cost and no failure to record.
+        return await self._post(client, body, headers, may_resend=False)
 
     def _transport_error(self, error: httpx2.RequestError) -> ProviderError:
-        detail = str(error).rstrip(".") or type(error).__name__
+        detail = _detail(error)
         if isinstance(error, ReplyTooLarge):
             return ProviderError(ErrorClass.FATAL, str(error), maybe_billed=True)
         if isinstance(error, _NEVER_SENT):
@@ -175,6 +196,35 @@ class RemoteProvider:
             return f"Set it with `perdure config set {variable}`."
         is_signed_in = self._profile.cloud and not endpoint.key
         return f"Check {key_variable}." if key_variable and not is_signed_in else ""
+
+
+def _detail(error: httpx2.RequestError) -> str:
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def _expects_reasoning(server_and_model: tuple[str, str], request: Request) -> bool:
+    """Whether the reply is likely to begin with reasoning that has no opening tag."""
+    if server_and_model in _opening_in_reasoning:
+        return True
+    last = next((each for each in reversed(request.messages) if each.role == "assistant"), None)
+    return last is not None and last.model == server_and_model[1] and opens_in_reasoning(last)
+
+
+def _remember_opening(server_and_model: tuple[str, str], reply: Reply) -> None:
+    if opens_in_reasoning(reply.message):
+        _opening_in_reasoning.add(server_and_model)
+    elif reply.stop is Stop.DONE and reply.message.text.strip():
+        _opening_in_reasoning.discard(server_and_model)
+
+
+def _with_unfinished_reasoning(reply: Reply) -> Reply:
+    """Text that the output cap cut off before the expected closing tag is all reasoning."""
+    message = reply.message
+    is_only_text = message.text and all(isinstance(part, Text) for part in message.parts)
+    if reply.stop is not Stop.LENGTH or not is_only_text:
+        return reply
+    parts = (Reasoning(inline=message.text),)
+    return replace(reply, message=Message(role="assistant", parts=parts, model=message.model))
 
 
 def _check_finish_reason(reader: Reader, reply: Reply) -> None:

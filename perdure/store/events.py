@@ -15,7 +15,10 @@ from perdure.store.tables import Event
 class Kind(StrEnum):
     SOURCE = "source"
     DRAFT = "draft"
-    """Streamed text, tagged by attempt. A new attempt replaces it, and so does the reply."""
+    """Streamed text, tagged by attempt. A new attempt replaces it, and so does the reply.
+
+    One with no text withdraws the draft before it, which has turned out to be reasoning.
+    """
     REPLY = "reply"
     RESULT = "result"
     FINDING = "finding"

@@ -146,11 +146,19 @@ async def test_a_refused_key_is_named_and_not_shown(talk, server):
     assert message.endswith("_API_KEY.")
 
 
-async def test_a_connection_closed_at_once_is_replaced_once(talk, server, monkeypatch):
+async def test_a_kept_connection_closed_at_once_is_replaced_once(talk, server, monkeypatch):
     monkeypatch.setattr(remote, "_STALE_SECONDS", 600)
-    server.script(attempts(hang_up(), "Hello.", hang_up()))
+    server.script(attempts("First.", hang_up(), "Hello.", hang_up()))
+    await talk.ask()
     assert (await talk.ask()).message.text == "Hello."
-    assert ((await talk.failure()).kind, len(server.requests)) == (RETRY, 4)
+    assert ((await talk.failure()).kind, len(server.requests)) == (RETRY, 5)
+
+
+async def test_a_new_connection_closed_at_once_may_have_been_billed(talk, server, monkeypatch):
+    monkeypatch.setattr(remote, "_STALE_SECONDS", 600)
+    server.script(attempts(hang_up(), "Hello."))
+    failure = await talk.failure()
+    assert (failure.kind, failure.maybe_billed, len(server.requests)) == (RETRY, True, 1)
 
 
 async def test_a_connection_closed_later_may_have_been_billed(talk, server, monkeypatch):

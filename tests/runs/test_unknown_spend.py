@@ -16,9 +16,9 @@ def test_a_dropped_connection_is_not_shown_as_spent(user):
     user.model.script(hang_up())
     run = user.run(budget=ONCE, code=1)
 
-    usage, reserved = run["usage"], user.model.requests[0].max_tokens
+    usage, reserved = run["usage"], sum(each.max_tokens for each in user.model.requests)
     assert (usage["input_tokens"], usage["output_tokens"], usage["usd"]) == (0, 0, 0)
-    assert reserved < usage["unknown_tokens"] < reserved + 2000 and usage["estimated"]
+    assert reserved < usage["unknown_tokens"] < reserved + 4000 and usage["estimated"]
     bound = f"${usage['unknown_usd']:.4f}"
     told = f"up to {usage['unknown_tokens']:,} tokens / {bound} more may have been billed"
     assert usage["unknown_usd"] > 0 and told in words(user.cli("runs", "show", run["id"]))
@@ -26,6 +26,25 @@ def test_a_dropped_connection_is_not_shown_as_spent(user):
     assert told in words(user.cli("review"))
     [review] = user.json("review")
     assert (review["usd"], review["unknown_usd"]) == (0, usage["unknown_usd"])
+
+
+def test_a_request_that_is_sent_again_after_a_hang_up_is_booked_but_is_no_retry(user):
+    user.model.script(attempts(hang_up(), say("Done.").with_usage(100, 10)))
+    usage = user.run(budget=ONCE)["usage"]
+
+    assert (usage["input_tokens"], usage["output_tokens"], usage["model_calls"]) == (100, 10, 1)
+    assert 0 < usage["unknown_tokens"] - user.model.requests[0].max_tokens < 2000
+
+
+def test_a_free_model_is_never_said_to_be_billed(user):
+    user.env |= user.model.env("ollama")
+    user.model.script(error(504))
+    run = user.run(budget=ONCE, code=1)
+
+    for command in (("runs", "show", run["id"]), ("review",)):
+        shown = words(user.cli(*command))
+        assert f"up to {run['usage']['unknown_tokens']:,} tokens more may have been used" in shown
+        assert "billed" not in shown
 
 
 def test_a_reply_that_was_dropped_is_spent_because_its_usage_is_known(user):

@@ -52,6 +52,7 @@ class Answer:
     failure: Failure | None = None
     gate: Gate | None = None
     gate_mid_stream: bool = False
+    end_gate: Gate | None = None
     is_endless: bool = False
 
     def saying(self, text):
@@ -99,6 +100,10 @@ class Answer:
     def held(self, gate, *, mid_stream=False):
         """Waits at the gate before the first byte, or half-way through the stream."""
         return replace(self, gate=gate, gate_mid_stream=mid_stream)
+
+    def held_before_end(self, gate):
+        """Waits at the gate once all of the text has been sent."""
+        return replace(self, end_gate=gate)
 
 
 def say(text):

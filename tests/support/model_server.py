@@ -244,6 +244,10 @@ class _Connection(StreamRequestHandler):
         while answer.is_endless and not self.stand_in.closing.wait(_POLL_SECONDS):
             self.wfile.write(pending + _chunk(request.wire, [events[middle + 1]]))
             pending = b""
+        if answer.end_gate:
+            self.wfile.write(pending + _chunk(request.wire, [events[middle + 1]]))
+            pending, middle = b"", middle + 2
+            self._wait(answer.end_gate)
         if answer.cut == "hang up":
             self.wfile.write(pending)
             raise ConnectionAbortedError

@@ -288,7 +288,7 @@ class Draft:
 
     def __init__(self, show: Callable[[str], Awaitable[bool]]) -> None:
         self._show = show
-        self._shown = ""
+        self._shown: str | None = None
         self._due = 0.0
 
     async def show(self, markdown: str) -> None:

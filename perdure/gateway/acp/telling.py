@@ -19,6 +19,7 @@ from perdure.store.events import Kind
 from perdure.store.tables import Event
 
 BEGUN_AGAIN = "\n\n*That reply was cut off. This one replaces it.*\n\n"
+WAS_REASONING = "\n\n*That was the model's reasoning. Its reply follows.*\n\n"
 
 
 class Draft:
@@ -33,6 +34,9 @@ class Draft:
         """Returns what to send."""
         self._written = (self._written if attempt == self._attempt else "") + piece
         self._attempt = attempt
+        if not piece and self._sent:
+            self._sent = ""
+            return WAS_REASONING
         return "" if self._sent.startswith(self._written) else self.settle(self._written)
 
     def settle(self, text: str) -> str:

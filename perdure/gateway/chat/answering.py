@@ -70,6 +70,8 @@ class _Telling:
         self.about = About(owed.principal, owed.run_id)
         self.key = f"answer {owed.run_id}"
         self._text, self._attempt, self._seen = "", "", 0
+        self._is_withdrawn = False
+        """The draft was reasoning, so its message is emptied until the answer begins."""
         self._asked: set[str] = set()
         self._types_until = 0.0
 
@@ -88,7 +90,7 @@ class _Telling:
                 self.stirred.clear()
             else:
                 await self._show_typing()
-                if self._text:
+                if self._text or self._is_withdrawn:
                     await seen_through(draft.show(self._text))
                 await asyncio.sleep(BUSY_POLL)
 
@@ -107,6 +109,7 @@ class _Telling:
             if event.kind == Kind.DRAFT:
                 earlier = self._text if data["attempt"] == self._attempt else ""
                 self._attempt, self._text = data["attempt"], earlier + data["text"]
+                self._is_withdrawn = not self._text
             elif event.kind == Kind.REPLY and not data.get("depth"):
                 # A last reply goes out whole in a moment, and needs no draft first.
                 self._attempt, self._text = "", data["text"] if data["calls"] else ""

@@ -18,6 +18,7 @@ from perdure.store.events import Kind
 from perdure.tools.registry import CLARIFY
 
 CUT_OFF = "[The reply was cut off here. A new attempt goes on.]"
+WAS_REASONING = "[That was the model's reasoning. Its reply follows.]"
 
 _WHOLE_SENTENCES = re.compile(r"(?s).*(\n|[.!?]\s)")
 _INVISIBLE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -33,6 +34,9 @@ class Writer:
         self._attempt, self._draft = "", ""
 
     def draft(self, attempt: str, piece: str) -> None:
+        if not piece and self._shown:
+            self.paragraph(WAS_REASONING)
+            self._shown = ""
         self._draft = (self._draft if attempt == self._attempt else "") + piece
         self._attempt = attempt
         if not self._shown.startswith(self._draft.strip()):
