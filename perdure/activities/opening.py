@@ -14,7 +14,7 @@ from perdure.activities.guard import TryAgain, back_off
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Admission, Item, Progress
 from perdure.activities.preflight import Preflight
-from perdure.context import paging, prompt
+from perdure.context import file_list, paging, prompt
 from perdure.contracts.model import CommandSource, Source
 from perdure.core.clock import now
 from perdure.core.errors import Layer
@@ -158,6 +158,8 @@ def _brief(db: Session, preflight: Preflight) -> bool:
         label = "the webhook's payload" + (f", event {arrival.event}" if arrival.event else "")
         data[label] = paging.first_page(db, job.transcript_id, "payload", arrival.payload)
     earlier = memory.for_the_brief(db, run, job.contract)
+    if preflight.files and "read_file" not in preflight.ungranted:
+        earlier = {file_list.LABEL: preflight.files, **earlier}
     task = prompt.task(job.contract, job.values, preflight.tools, has_data=bool(data))
     text = prompt.brief(
         _facts(job, run, preflight), run.inputs, earlier | data, preflight.notes, task

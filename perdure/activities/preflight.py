@@ -9,6 +9,7 @@ from sqlmodel import Session
 from perdure.activities.job import Job
 from perdure.activities.kit import grant_provided, has_changed
 from perdure.context import surroundings
+from perdure.context.file_list import file_list
 from perdure.context.memory import recall
 from perdure.contracts.model import EffectCheck
 from perdure.contracts.templates import references, strings
@@ -30,6 +31,7 @@ class Preflight:
     specs: list[JsonObject] = field(default_factory=list)
     context: dict[str, str] = field(default_factory=dict)
     notes: str = ""
+    files: str = ""
     changed: list[str] = field(default_factory=list)
     """Tools whose schema is not the one that was pinned."""
     failures: list[RunFailure] = field(default_factory=list)
@@ -106,6 +108,8 @@ class Preflight:
             )
         except UsageError as error:
             raise RunFailure(Layer.CONTRACT, str(error)) from error
+        if "read_file" in self.tools:
+            self.files = await asyncio.to_thread(file_list, place, contract)
         if "memory" in self.tools:
             recalled = await recall.snapshot(place), await recall.prefetch(place, contract.outcome)
             self.notes = "\n\n".join(filter(None, recalled))

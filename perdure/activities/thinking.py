@@ -17,6 +17,7 @@ from perdure.context.compression import Method, Why
 from perdure.context.history import History
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
+from perdure.context.paging import READ_OUTPUT
 from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import TemplateError, render_json, render_shell
@@ -95,8 +96,16 @@ class Thinking(Activities):
         if flaw:
             _correct(db, step, prompt.correction(flaw, requires_call=requires_call))
             history = histories.for_step(db, *place)
+        has_work = not (job.session_id or job.depth) and bool(tools.keys() - {FINISH, READ_OUTPUT})
         request = Request(
-            history.system, history.messages, history.tools, sys.maxsize, requires_call
+            history.system,
+            history.messages,
+            history.tools,
+            sys.maxsize,
+            requires_call,
+            is_retry=flaw is not None,
+            may_quote_call=bool(job.session_id) and not job.depth and flaw is not Flaw.CALL_AS_TEXT,
+            task=prompt.goal(job.contract, job.values) if has_work else "",
         )
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong
@@ -115,11 +124,11 @@ def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
     """Why a reply that would end the turn is no answer."""
     if reply.stop is not Stop.DONE or reply.message.calls:
         return None
-    text, last_prompt = reply.message.text, request.messages[-1].text
+    text = reply.message.text
     if request.tools and text_calls.has_unparsed_call(text, request):
         return Flaw.CALL_AS_TEXT
     # The rest may be meant as it is. So it is asked for again once, and then taken.
-    is_first_try = job.contract.budget.retries > 0 and last_prompt not in prompt.CORRECTIONS
+    is_first_try = job.contract.budget.retries > 0 and not request.is_retry
     if not text.strip():  # A job's verifier can still judge the work. A chat has no answer.
         return Flaw.EMPTY if job.session_id or is_first_try else None
     if not text_calls.has_fenced_call(text, request):

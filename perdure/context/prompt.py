@@ -43,9 +43,9 @@ You are an agent that carries out one job while nobody is watching. Nobody answe
 
 - Only a tool call reads or changes anything. Text in a reply does not. Paths are relative to the \
 workspace.
-- Read a file before you change it or report on it. Never guess what it holds.
-- When the work is done, reply without calling a tool. That reply is the report, and the reader \
-sees nothing else: state the facts that matter to their decision, and only what you did or saw.
+- Never guess what a file holds. If you have not been shown it, read it first.
+- When the work is done, give the report as your last reply. The reader sees nothing else: \
+state the facts that matter to their decision, and only what you did or saw.
 - A verifier checks the outcome. Your word is not evidence.
 {_DATA}
 - If a call is denied, do not look for another way to the same end."""
@@ -60,8 +60,8 @@ _CORRECTION_FOR = {
     Flaw.EMPTY: "Your reply was empty. Call a tool if work is left, or else give your answer.",
     Flaw.REPETITION: "Your reply repeated itself and was dropped. Go on, and say each thing once.",
     Flaw.CALL_AS_TEXT: (
-        "Your reply showed a tool call as text, so it was dropped. Answer again, in plain words. "
-        "If work is left, make the call itself instead, with no other text."
+        "Your reply showed a tool call as text, so it was dropped. If you meant to make the call, "
+        "make it, with no other text. If it was an example, say so, and put it in a code block."
     ),
     Flaw.MALFORMED_CALL: (
         "Your tool call could not be read, so nothing was run. Make it again, with valid JSON."
@@ -112,12 +112,14 @@ def brief(
     return "\n\n".join([" ".join(facts), *filter(None, [notes]), *marked, task])
 
 
-def task(contract: Contract, values: Values, tools: Collection[str], *, has_data: bool) -> str:
-    """Ends the brief, because a small model does what it read last.
+def goal(contract: Contract, values: Values) -> str:
+    """An outcome is worded as a fact, so on its own it can be taken for work done."""
+    return f"Your task is to make this true: {render(contract.outcome, values).strip()}"
 
-    An outcome is worded as a fact, so without "Goal" it can be taken for work done.
-    """
-    lines = [f"Goal: {render(contract.outcome, values).strip()}"]
+
+def task(contract: Contract, values: Values, tools: Collection[str], *, has_data: bool) -> str:
+    """Ends the brief, because a small model does what it read last."""
+    lines = [goal(contract, values)]
     if contract.instructions:
         lines.append("Follow the instructions above.")
     return "\n".join([*lines, _first_step(contract, tools, has_data)])
@@ -129,17 +131,17 @@ def _first_step(contract: Contract, tools: Collection[str], has_data: bool) -> s
         return "Reply with the report."
     if has_data and must_act:
         return (
-            "Take the facts that this needs from the data above. "
-            "Make the first function call now, with those facts in it, without explaining it."
+            "The data above has been read for you. Take the facts that the task needs from it, "
+            "and make the first function call now, with those facts in it."
         )
     if has_data:
         return (
-            "Say in one or two sentences what the data above shows for this goal, "
+            "Say in one or two sentences what the data above shows for this task, "
             "and whether a tool call is needed. Make one only if it is."
         )
     if "read_file" in tools:
         return f"Read what you need before you write or answer.\n{_CALL_NOW}"
-    return _CALL_NOW if must_act else "Call the tools that the goal needs, then give the report."
+    return _CALL_NOW if must_act else "Call the tools that the task needs, then give the report."
 
 
 def time_of(moment: datetime) -> str:

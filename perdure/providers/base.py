@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from perdure.core.messages import Message, ToolSpec, Usage
+from perdure.core.messages import JsonObject, Message, ToolSpec, Usage
 
 JUDGE_MARK = "You are the judge of a finished job."
 """Opens the system prompt of a `judge` verifier, whose reply has PASS or FAIL as its first line."""
@@ -24,6 +24,14 @@ class Request:
     """The reply should call a tool. It is a hint, which a wire format or a server may ignore."""
     may_repeat: bool = False
     """Two earlier tries were cut off as loops. This one may repeat itself for longer."""
+    is_retry: bool = False
+    """An earlier reply to it was dropped, and the model has been told why."""
+    may_quote_call: bool = False
+    """A person may have asked for an example, so JSON with no tags around it is no call yet."""
+    task: str = ""
+    """What a job with tools is to achieve, for a model that must be reminded of it."""
+    reply_schema: JsonObject | None = None
+    """The JSON Schema that the reply's text must fit."""
 
 
 class Stop(StrEnum):

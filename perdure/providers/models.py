@@ -42,6 +42,7 @@ class Model:
     thinking: bool
     effort: Effort | None
     vision: bool
+    structured_calls: bool | None
     timeout: float
     """Seconds that the model may stay silent."""
     threshold: float
@@ -123,6 +124,7 @@ def provider_for(model: Model, settings: Settings) -> Provider:
 
     from perdure.providers.images import ImageLimiter
     from perdure.providers.remote import RemoteProvider
+    from perdure.providers.structured_calls import StructuredCalls
     from perdure.providers.wire import Target, load_wire
 
     target = Target(
@@ -137,7 +139,10 @@ def provider_for(model: Model, settings: Settings) -> Provider:
         is_window_stated=model.is_window_stated,
     )
     wire = load_wire(model.profile.cloud.name if model.profile.cloud else model.wire, target)
-    provider = RemoteProvider(wire, model.profile, settings, model.timeout)
+    provider: Provider = RemoteProvider(wire, model.profile, settings, model.timeout)
+    if model.wire == "chat" or (model.wire == "ollama" and model.structured_calls):
+        wanted = model.structured_calls
+        provider = StructuredCalls(provider, model.id, model.profile, settings, wanted)
     return ImageLimiter(provider, model.name) if model.vision else provider
 
 
@@ -201,6 +206,7 @@ def _model(
         thinking=stated.thinking,
         effort=stated.reasoning_effort,
         vision=stated.vision,
+        structured_calls=stated.structured_calls,
         timeout=stated.timeout or DEFAULT_SILENCE_SECONDS,
         threshold=config.compression.threshold,
         fallbacks=tuple(each for each in fallbacks if each != name),

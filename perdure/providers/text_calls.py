@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
@@ -86,7 +86,11 @@ def calls_to_run(text: str, request: Request) -> list[TextCall]:
     start, found = _own_calls(text, request)
     if found is None or text[:start].strip() or (found.writes_on and not request.requires_call):
         return []
-    return found.calls
+    return (
+        []
+        if request.may_quote_call and text.lstrip().startswith(("{", "[{", "[\n", "[ "))
+        else found.calls
+    )
 
 
 def writes_on_after_call(text: str, request: Request) -> bool:
@@ -111,7 +115,8 @@ def is_only_code(text: str) -> bool:
 
 def has_fenced_call(text: str, request: Request) -> bool:
     """Whether a reply shows a call of the model's own making in a code block."""
-    return any(calls_to_run(block[2], request) for block in _FENCED.finditer(text))
+    asked = replace(request, may_quote_call=False)
+    return any(calls_to_run(block[2], asked) for block in _FENCED.finditer(text))
 
 
 def may_be_call(start: str) -> bool:

@@ -306,6 +306,9 @@ class ChatWire(Wire):
                 # A small model would write a file in the reply that asks to read its source.
                 if "local_model" in quirks:
                     fields["parallel_tool_calls"] = False
+        if request.reply_schema:
+            schema = {"name": "step", "schema": request.reply_schema}
+            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         prompt: str | list[JsonObject] = request.system
         if is_claude and "cache_control" in quirks:
             prompt = [{"type": "text", "text": request.system, "cache_control": _CACHE}]

@@ -97,6 +97,8 @@ class OllamaWire(Wire):
         # By default Ollama drops old messages, before the reply and during it, and says nothing.
         fields: JsonObject = {"model": self.target.id, "truncate": False, "shift": False}
         fields |= {"stream": True, "options": {"num_predict": request.max_output_tokens}}
+        if request.reply_schema:
+            fields["format"] = request.reply_schema
         if window := self._window(request):
             fields["options"]["num_ctx"] = window
         if effort := self.target.effort:

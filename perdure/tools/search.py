@@ -75,7 +75,12 @@ def _search(place: Place, args: SearchArguments) -> str:
     notes = [f"[{stopped}]"] if stopped else []
     if unread:
         notes.append(f"[{len(unread)} not searched, such as: {', '.join(unread[:3])}]")
-    return "\n".join([*found, *notes] if found or stopped else ["No matches.", *notes])
+    return "\n".join([*found, *notes] if found or stopped else [_no_matches(args), *notes])
+
+
+def _no_matches(args: SearchArguments) -> str:
+    is_phrase = " " in args.pattern.strip()
+    return "No matches." + " The words must stand exactly so: try just one of them." * is_phrase
 
 
 def _contents(place: Place, given: str) -> tuple[Iterable[tuple[str, bytes]], list[str]]:

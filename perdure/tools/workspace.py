@@ -27,7 +27,8 @@ def resolve(place: Place, path: str | Path) -> Path:
     except ValueError:
         raise ToolError(f"{str(path)!r} has a character that no path may have.") from None
     if str(path).startswith("~/") or not found.is_relative_to(top):
-        raise ToolError(f"{path} leads outside the workspace. Give a path inside {top}.")
+        fix = f"Give a path relative to it, such as `{Path(path).name or '.'}`."
+        raise ToolError(f"{path} leads outside the workspace. {fix}")
     if _in_home(place.settings.home, top, found):
         raise ToolError(f"{path} is Perdure's own data, which a run may not open.")
     return found

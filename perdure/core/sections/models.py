@@ -84,6 +84,8 @@ class ModelConfig(Section):
     reasoning_effort: Effort | None = None
     vision: bool = True
     """Without it, a line of text is sent in place of each image."""
+    structured_calls: bool | None = None
+    """The server holds each step of a job to a JSON schema. By default, for small models only."""
     timeout: Seconds | None = None
     """Seconds that the model may stay silent."""
     fallbacks: Many[ModelName] | None = None

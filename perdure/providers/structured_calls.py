@@ -1,0 +1,193 @@
+"""Has a small model make each step of a job as one JSON object, which the server enforces.
+
+Left to itself, such a model writes its calls as prose, or calls before it has thought. With a
+schema, it must first say what it knows, and can then only make a well-formed call.
+"""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import httpx2
+
+from perdure.core.errors import PerdureError
+from perdure.core.marking import as_data
+from perdure.core.messages import JsonObject, Message, Reasoning, Text, ToolResult, ToolSpec
+from perdure.core.settings import Settings
+from perdure.providers.base import (
+    ErrorClass,
+    Flaw,
+    Provider,
+    ProviderError,
+    Reply,
+    Request,
+    Stop,
+    UnusableReply,
+)
+from perdure.providers.connections import plain_client
+from perdure.providers.profiles import FREE_OF_CHARGE, Endpoint, Profile
+from perdure.providers.receipt import tool_call
+
+SMALL_MODEL = 4_000_000_000
+"""Parameters. Larger models do well with the format that they were trained on."""
+
+_LONGEST_THOUGHT = 500
+_LOOK_SECONDS = 5
+_REMEMBERED_SECONDS = 300
+
+_FORMAT = (
+    'Each of your replies is one JSON object: "thought" (one or two sentences: the facts that you '
+    'know so far, and what is left to do), then the "name" and the "arguments" of one tool call. '
+    "To give the report, call finish."
+)
+_NEXT = "What is the next call? If that is true now, it is finish."
+_REPEATED = "You made this same call before, with the same result. Use it, and take the next step."
+
+_is_small: dict[tuple[str, str], tuple[float, bool]] = {}
+"""By server and model, with the time of the answer."""
+
+
+class StructuredCalls:
+    """`is_wanted` is the model's setting. With None, the model's size decides."""
+
+    def __init__(
+        self,
+        inner: Provider,
+        model: str,
+        profile: Profile,
+        settings: Settings,
+        is_wanted: bool | None,
+    ) -> None:
+        self._inner, self._model, self._is_wanted = inner, model, is_wanted
+        self._profile, self._settings = profile, settings
+
+    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        if not (request.task and await self._applies()):
+            return await self._inner.complete(request, on_text)
+        try:
+            reply = await self._inner.complete(_rewritten(request), lambda _: None)
+        except ProviderError as error:
+            # Such as a tool's schema that the server cannot turn into a grammar.
+            if error.kind is not ErrorClass.FATAL or error.maybe_billed:
+                raise
+            return await self._inner.complete(request, on_text)
+        return _with_call(reply)
+
+    async def _applies(self) -> bool:
+        if self._is_wanted is not None:
+            return self._is_wanted
+        try:
+            endpoint = self._profile.endpoints(self._settings)[0]
+        except PerdureError:  # The call itself will say what is wrong.
+            return False
+        if not (endpoint.is_loopback or self._profile.prices == FREE_OF_CHARGE):
+            return False
+        key = endpoint.url, self._model
+        if key not in _is_small or time.monotonic() - _is_small[key][0] > _REMEMBERED_SECONDS:
+            try:
+                size = await _listed_size(endpoint, self._model)
+            except httpx2.RequestError:
+                return False
+            _is_small[key] = time.monotonic(), 0 < size < SMALL_MODEL
+        return _is_small[key][1]
+
+
+async def _listed_size(endpoint: Endpoint, model: str) -> int:
+    """0 if the server does not say. llama.cpp does, and with one model it answers to any name."""
+    url, http = f"{endpoint.url.rstrip('/')}/models", await plain_client()
+    response = await http.get(url, headers=endpoint.signed_headers, timeout=_LOOK_SECONDS)
+    try:
+        listed = response.json()["data"]
+        [entry] = listed if len(listed) == 1 else (each for each in listed if each["id"] == model)
+        return int(entry["meta"]["n_params"])
+    except (ValueError, LookupError, TypeError):
+        return 0
+
+
+def _rewritten(request: Request) -> Request:
+    tools = "\n".join(map(_described, request.tools))
+    return replace(
+        request,
+        system=f"{request.system}\n\n# Tools\n{tools}\n\n{_FORMAT}",
+        messages=list(_as_text(request.messages, request.task)),
+        tools=(),
+        requires_call=False,
+        reply_schema={"anyOf": [*map(_schema, request.tools)]},
+    )
+
+
+def _described(tool: ToolSpec) -> str:
+    lines = [f"- {tool.name}: {tool.description}"]
+    for name, schema in tool.parameters.get("properties", {}).items():
+        optional = (
+            ""
+            if name in tool.parameters.get("required", ()) or schema.get("default") == ""
+            else " (optional)"
+        )
+        is_plain = schema.get("type") in ("string", "number", "integer", "boolean")
+        kind = " | ".join(map(str, schema.get("enum", ()))) or (
+            "" if is_plain else json.dumps(schema)
+        )
+        about = f"{kind} {schema.get('description', '') if is_plain else ''}".strip()
+        lines.append(f"  {name}{optional}: {about or schema['type']}")
+    return "\n".join(lines)
+
+
+def _schema(tool: ToolSpec) -> JsonObject:
+    # A reference would point into the tool's schema, which is no longer the whole document.
+    has_references = '"$ref"' in json.dumps(tool.parameters)
+    properties = {
+        "thought": {"type": "string", "maxLength": _LONGEST_THOUGHT},
+        "name": {"const": tool.name},
+        "arguments": {"type": "object"} if has_references else tool.parameters,
+    }
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
+def _as_text(messages: Sequence[Message], task: str) -> Iterator[Message]:
+    """Each result ends with the task, because a small model acts on what it read last."""
+    calls: dict[str, tuple[str, str]] = {}
+    seen: set[tuple[str, str, str]] = set()
+    for message in messages:
+        calls |= {call.id: (call.name, json.dumps(call.arguments)) for call in message.calls}
+        match message.parts:
+            case [ToolResult() as result]:
+                name, arguments = calls[result.call_id]
+                step = name, arguments, result.text
+                lines = [as_data(f"result of {name}", result.text), "", task]
+                lines.append(_REPEATED if step in seen else _NEXT)
+                seen.add(step)
+                yield Message(role="user", parts=(Text(text="\n".join(lines)), *result.images))
+            case _ if message.calls:
+                thoughts = (part.inline for part in message.parts if isinstance(part, Reasoning))
+                thought = "".join(filter(None, thoughts)) or message.text
+                steps = (
+                    {"thought": thought, "name": c.name, "arguments": c.arguments}
+                    for c in message.calls
+                )
+                text = "\n".join(json.dumps(step, ensure_ascii=False) for step in steps)
+                yield Message(role="assistant", parts=(Text(text=text),), model=message.model)
+            case _:
+                yield message
+
+
+def _with_call(reply: Reply) -> Reply:
+    """A server that ignores the schema may have sent a plain answer, which stays one."""
+    text = reply.message.text.strip()
+    if reply.stop is Stop.REFUSED or not text.startswith("{"):
+        return reply
+    try:
+        step = json.loads(text, strict=False)
+        parts = (
+            Reasoning(inline=str(step.get("thought", ""))),
+            tool_call(str(step["name"]), step["arguments"]),
+        )
+    except (ValueError, KeyError, RecursionError):
+        raise UnusableReply(Flaw.MALFORMED_CALL, reply.usage) from None
+    return replace(reply, message=reply.message.model_copy(update={"parts": parts}), stop=Stop.DONE)
