@@ -20,7 +20,8 @@ MICRO = 1_000_000
 _SMALLEST_REPLY = 32
 """With room for fewer output tokens, a call is not worth its input."""
 
-_ROOMY_REPLY = 256
+_SHORT_REPLY = 256
+"""An output cap is not halved to less than this."""
 _JUDGE_TOKENS = (6000, 2000)
 """What a judge reads, and what it writes if it reasons first."""
 _MOST_FOR_JUDGES = 0.25
@@ -63,7 +64,7 @@ class Limit:
         return f" The cap also counts {self.shown(self.unknown)} for requests of unknown cost."
 
 
-class _NoRoom(RunFailure):
+class _BudgetExceeded(RunFailure):
     def __init__(self, name: str, detail: str, note: str = "") -> None:
         self.explanation = f"{detail}.{note} Raise {name}, or narrow the job."
         super().__init__(Layer.BUDGET, f"The budget is spent: {self.explanation}")
@@ -89,11 +90,11 @@ def reserve(
     try:
         if not earlier and run.model_calls + quote.judges_to_come >= budget.model_calls:
             held = ", counting those held back for the verifier" if quote.judges_to_come else ""
-            raise _NoRoom(
+            raise _BudgetExceeded(
                 "`budget.model_calls`", f"its {budget.model_calls} model calls are used{held}"
             )
         output_tokens = _output_cap([*_own_limits(run, budget), *shared], quote)
-    except _NoRoom as refusal:
+    except _BudgetExceeded as refusal:
         if errors := [attempt.error for attempt in earlier if attempt.error]:
             message = f"{errors[-1]} The budget has no room for another try: {refusal.explanation}"
             raise RunFailure(Layer.PROVIDER, message) from refusal
@@ -147,7 +148,7 @@ def charge_tool_calls(run: Run, budget: Budget, count: int) -> None:
     """For all the calls of a reply at once, since to run only some would leave half a job."""
     if budget.tool_calls is not None and run.tool_calls + count > budget.tool_calls:
         used = f"{run.tool_calls} of {budget.tool_calls} tool calls are used"
-        raise _NoRoom("`budget.tool_calls`", f"{used}, and the next step needs {count}")
+        raise _BudgetExceeded("`budget.tool_calls`", f"{used}, and the next step needs {count}")
     run.tool_calls += count
 
 
@@ -200,8 +201,8 @@ def _output_cap(limits: list[Limit], quote: Quote) -> int:
         if fits < needed:
             has = f"what is left is {limit.shown(max(left, 0))} of {limit.shown(limit.cap)}"
             needs = limit.shown(cost(quote.input_tokens, needed))
-            raise _NoRoom(
+            raise _BudgetExceeded(
                 limit.name, f"{has}, and the next call needs about {needs}", limit.unknown_note
             )
     # An attempt that vanishes counts in full. If it held everything, no retry could follow.
-    return min(quote.max_output_tokens, max(fits // 2, min(fits, _ROOMY_REPLY)))
+    return min(quote.max_output_tokens, max(fits // 2, min(fits, _SHORT_REPLY)))

@@ -35,7 +35,7 @@ _RECENT_IMAGES = 24
 
 
 @dataclass
-class _Known:
+class _ImageRecord:
     """What has been found out about one image."""
 
     versions: dict[int, Image | str | None] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class _Known:
 
 _stated_counts: dict[str, int] = {}
 """By model, from its provider's refusals."""
-_recent: dict[bytes, _Known] = {}
+_recent: dict[bytes, _ImageRecord] = {}
 """By digest, because the newest messages are read from the store again, as new objects."""
 _recent_lock = threading.Lock()
 
@@ -63,7 +63,7 @@ class ImageLimiter:
             return await self._provider.complete(request, on_text)
         limits = limits_of(self._model)
         limits = replace(limits, images=_stated_counts.get(self._model, limits.images))
-        suspects: list[_Known] = []
+        suspects: list[_ImageRecord] = []
         while True:
             fitted, sent = await asyncio.to_thread(self._fit, request, limits, suspects)
             try:
@@ -78,10 +78,10 @@ class ImageLimiter:
                 else:
                     raise
                 continue
-            for known in suspects:
-                known.refused_by.add(self._model)
-            for known in (known for of_message in sent for known in of_message):
-                known.accepted_by.add(self._model)
+            for record in suspects:
+                record.refused_by.add(self._model)
+            for record in (record for of_message in sent for record in of_message):
+                record.accepted_by.add(self._model)
             return reply
 
     def _is_about_an_image(self, error: ProviderError) -> bool:
@@ -91,15 +91,17 @@ class ImageLimiter:
         is_free = error.status is not None and not error.maybe_billed
         return is_final and is_free and bool(re.search("(?i)image|multi-?modal", said))
 
-    def _suspects(self, sent: list[list[_Known]]) -> list[_Known]:
+    def _suspects(self, sent: list[list[_ImageRecord]]) -> list[_ImageRecord]:
         """Images that the model has not taken before. Those of the latest message go last."""
-        new = [[known for known in each if self._model not in known.accepted_by] for each in sent]
-        earlier = [known for each in new[:-1] for known in each]
-        return earlier or [known for each in new for known in each]
+        new = [
+            [record for record in each if self._model not in record.accepted_by] for each in sent
+        ]
+        earlier = [record for each in new[:-1] for record in each]
+        return earlier or [record for each in new for record in each]
 
     def _fit(
-        self, request: Request, limits: RequestLimits, suspects: Collection[_Known]
-    ) -> tuple[Request, list[list[_Known]]]:
+        self, request: Request, limits: RequestLimits, suspects: Collection[_ImageRecord]
+    ) -> tuple[Request, list[list[_ImageRecord]]]:
         """The request to send, and the images that it holds, by message."""
         by_message = _images.each(request.messages)
         images = [image for each in by_message for image in each]
@@ -112,10 +114,12 @@ class ImageLimiter:
 
         first = first_kept(max(0, len(images) - limits.images))
         room = int(limits.size * _SHARE_OF_REQUEST) - _size_of_text(request)
-        is_roomy = sum(min(len(image.data), LARGEST) for image in images[first:]) <= room
+        fits_at_largest = sum(min(len(image.data), LARGEST) for image in images[first:]) <= room
         shown: list[Image | str] = [TOO_MANY] * len(images)
         for index in reversed(range(first, len(images))):
-            version = self._version(images[index], LARGEST if is_roomy else COMPACT, suspects)
+            version = self._version(
+                images[index], LARGEST if fits_at_largest else COMPACT, suspects
+            )
             room -= len(version.data) if isinstance(version, Image) else 0
             if room < 0:
                 first = first_kept(index + 1)
@@ -128,20 +132,20 @@ class ImageLimiter:
             chosen = [next(versions) for _ in own]
             messages.append(message if chosen == own else _rewritten(message, chosen))
             kept = (old for old, new in zip(own, chosen, strict=True) if isinstance(new, Image))
-            sent.append(_known.each(kept))
+            sent.append(_records.each(kept))
         return replace(request, messages=messages), [each for each in sent if each]
 
-    def _version(self, image: Image, size: int, suspects: Collection[_Known]) -> Image | str:
-        [known] = _known.each([image])
-        if self._model in known.refused_by or any(known is each for each in suspects):
+    def _version(self, image: Image, size: int, suspects: Collection[_ImageRecord]) -> Image | str:
+        [record] = _records.each([image])
+        if self._model in record.refused_by or any(record is each for each in suspects):
             return REFUSED
-        if size not in known.versions:
+        if size not in record.versions:
             try:
                 version = resized(image, LONGEST_SIDE, size)
-                known.versions[size] = None if version is image else version
+                record.versions[size] = None if version is image else version
             except UsageError as error:
-                known.versions[size] = f"[An image is left out here. {error.cause}]"
-        return known.versions[size] or image
+                record.versions[size] = f"[An image is left out here. {error.cause}]"
+        return record.versions[size] or image
 
 
 def _images_in(message: Message) -> list[Image]:
@@ -149,13 +153,13 @@ def _images_in(message: Message) -> list[Image]:
     return [part for parts in nested for part in parts if isinstance(part, Image)]
 
 
-def _look_up(image: Image) -> _Known:
+def _look_up(image: Image) -> _ImageRecord:
     digest = hashlib.sha256(f"{image.media_type},{image.data}".encode(errors="replace")).digest()
     with _recent_lock:
-        known = _recent[digest] = _recent.pop(digest, _Known())
+        record = _recent[digest] = _recent.pop(digest, _ImageRecord())
         if len(_recent) > _RECENT_IMAGES:
             del _recent[next(iter(_recent))]
-    return known
+    return record
 
 
 def _rewritten(message: Message, versions: Sequence[Image | str]) -> Message:
@@ -179,6 +183,6 @@ def _text_size(message: Message) -> int:
 
 
 _images = Memo(_images_in)
-_known = Memo(_look_up)
+_records = Memo(_look_up)
 _text_sizes = Memo(_text_size)
 _rewrites: Memo[Message, list[tuple[Sequence[Image | str], Message]]] = Memo(lambda _: [])
