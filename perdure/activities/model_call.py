@@ -35,7 +35,7 @@ from perdure.providers.base import (
     UnusableReply,
 )
 from perdure.providers.models import Model, estimate_tokens, provider_for
-from perdure.store import events, runs, takeovers
+from perdure.store import events, purposes, runs, takeovers
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables import Attempt, Run
 from perdure.telemetry import calls
@@ -64,6 +64,8 @@ class Question(Generic[T]):
     """A reply with a flaw is paid for and dropped, and the call is tried again."""
     may_wait_long: bool = True
     """False if the caller has little time, or can go on without a reply."""
+    always_asks_again: bool = False
+    """The first reply with a flaw is asked for again even if `budget.retries` is used up."""
 
 
 class _NeedsSeat(Exception):
@@ -107,14 +109,22 @@ async def _ask(desk: Desk, job: Job, question: Question[T], seated_at: str | Non
             reply = await asking
         if reply.stop is Stop.REFUSED:
             # An agent's step records a refusal that stands, and ends the agent with it.
-            is_step = question.purpose.startswith(job.transcript_id)
+            is_step = purposes.is_step_of(job.transcript_id, question.purpose)
             if not is_step or await _fallback(desk, job, question, model):
                 raise RefusedReply(model, reply)
         elif flaw := _only_reasoning(reply) or question.find_flaw(request, reply):
             raise UnusableReply(flaw, reply.usage)
     except ProviderError as error:
         fallback, message = await _fallback(desk, job, question, model), masker.text(error.message)
-        failed = FailedAttempt(attempt, model, error, message, fallback, question.may_wait_long)
+        failed = FailedAttempt(
+            attempt,
+            model,
+            error,
+            message,
+            fallback,
+            question.may_wait_long,
+            question.always_asks_again,
+        )
         raise await desk.store.write(record_failure, job, failed) from error
     masked = replace(
         reply,

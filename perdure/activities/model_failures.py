@@ -45,6 +45,7 @@ class FailedAttempt:
     fallback: str | None
     """The model that is next in line."""
     may_wait_long: bool
+    always_asks_again: bool
 
 
 def next_fallback(desk: Desk, job: Job, model: Model) -> str | None:
@@ -107,4 +108,5 @@ def _retry_context(db: Session, job: Job, run: Run, failed: FailedAttempt) -> Re
         retries_stated=job.retries_stated,
         is_urgent=bool(job.session_id or failed.fallback or not failed.may_wait_long),
         address_in_doubt=by_hand and not any(each.answered for each in runs.attempts(db, job.id)),
+        always_asks_again=failed.always_asks_again,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perdure.activities.guard import back_off
 from perdure.core.limits import OUTAGE_WAIT_MINUTES, Budget
-from perdure.providers.base import ErrorClass, ProviderError
+from perdure.providers.base import ErrorClass, ProviderError, UnusableReply
 from perdure.store.tables import Attempt
 
 _SHORT_WAIT_SECONDS = 90
@@ -22,6 +22,12 @@ class RetryContext:
     """A person waits for the reply, or there is another way to go on, such as a fallback."""
     address_in_doubt: bool
     """A person has just started the run, and no model has answered it yet."""
+    always_asks_again: bool = False
+    """The first reply with a flaw is asked for again even if `budget.retries` is used up."""
+
+    @property
+    def may_wait_for_outage(self) -> bool:
+        return not (self.retries_stated or self.is_urgent)
 
 
 @dataclass(frozen=True)
@@ -38,29 +44,54 @@ def decide(
     """`failures` are this model's failed attempts at the call, the one with `error` included."""
     if error.kind is not ErrorClass.RETRY:
         return RetryDecision(None)
-    budget, tries = context.budget, max(1, len(failures))
-    waited = sum(each.retry_delay or 0 for each in failures)
-    billed = sum(bool(each.input_tokens or each.output_tokens or each.flaw) for each in failures)
-    is_patient = not (context.retries_stated or context.is_urgent)
-    is_unreachable = error.status is None and not error.maybe_billed
-    outwaits = is_patient and not (
-        error.maybe_billed or (is_unreachable and context.address_in_doubt)
-    )
-    # Free failures that were waited out do not use up the retries for those that may be billed.
-    counted = max(1, billed) if is_patient and error.maybe_billed else tries
+    counted = _counted_failures(error, failures, context)
     delay = max(back_off(counted), error.retry_after or 0)
+    waited = sum(each.retry_delay or 0 for each in failures)
+    is_outage = _is_outage_to_wait_for(error, context)
+    within_outage_wait = is_outage and waited + delay <= 60 * OUTAGE_WAIT_MINUTES
+    has_retry = counted <= context.budget.retries or _gets_extra_try(error, failures, context)
 
-    within_outage_wait = outwaits and waited + delay <= 60 * OUTAGE_WAIT_MINUTES
-    if counted > budget.retries and not within_outage_wait:
-        span = f" in {waited:,.0f} s" if outwaits else ""
-        return RetryDecision(None, f"(tried {tries} times{span})")
-    longest = min(_LONGEST_RETRY_AFTER, budget.time.total_seconds() - waited)
-    if context.is_urgent and not context.retries_stated:
-        longest = min(longest, _SHORT_WAIT_SECONDS - waited)
-    if delay > longest:
+    if not (has_retry or within_outage_wait):
+        span = f" in {waited:,.0f} s" if is_outage else ""
+        return RetryDecision(None, f"(tried {max(1, len(failures))} times{span})")
+    if delay > _longest_delay(waited, context):
         return RetryDecision(None, f"The next try could be in {delay:,.0f} s.")
-    explanation = f"Trying again in {delay:.0f} s."
-    if within_outage_wait:
-        cause = "the rate limit to pass" if error.status == 429 else "the provider to recover"
-        explanation += f" The run waits up to {OUTAGE_WAIT_MINUTES} minutes for {cause}."
-    return RetryDecision(delay, explanation)
+    note = _outage_note(error) if within_outage_wait else ""
+    return RetryDecision(delay, f"Trying again in {delay:.0f} s.{note}")
+
+
+def _counted_failures(
+    error: ProviderError, failures: Sequence[Attempt], context: RetryContext
+) -> int:
+    """Free failures that were waited out do not use up the retries for those that may be billed."""
+    if context.may_wait_for_outage and error.maybe_billed:
+        failures = [
+            each for each in failures if each.input_tokens or each.output_tokens or each.flaw
+        ]
+    return max(1, len(failures))
+
+
+def _is_outage_to_wait_for(error: ProviderError, context: RetryContext) -> bool:
+    if error.maybe_billed or not context.may_wait_for_outage:
+        return False
+    is_unreachable = error.status is None
+    return not (is_unreachable and context.address_in_doubt)
+
+
+def _gets_extra_try(
+    error: ProviderError, failures: Sequence[Attempt], context: RetryContext
+) -> bool:
+    is_first_flaw = isinstance(error, UnusableReply) and sum(bool(f.flaw) for f in failures) == 1
+    return context.always_asks_again and is_first_flaw
+
+
+def _longest_delay(waited: float, context: RetryContext) -> float:
+    longest = min(_LONGEST_RETRY_AFTER, context.budget.time.total_seconds() - waited)
+    if context.is_urgent and not context.retries_stated:
+        return min(longest, _SHORT_WAIT_SECONDS - waited)
+    return longest
+
+
+def _outage_note(error: ProviderError) -> str:
+    cause = "the rate limit to pass" if error.status == 429 else "the provider to recover"
+    return f" The run waits up to {OUTAGE_WAIT_MINUTES} minutes for {cause}."

@@ -1,6 +1,6 @@
 """Runs the verifier's checks, and hands their evidence back to the model for a repair."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +23,7 @@ from perdure.core.states import EffectState, Role
 from perdure.effects import ledger, lifecycle
 from perdure.providers.base import Flaw, Reply, Request
 from perdure.providers.models import Model
-from perdure.store import effects, events, runs, transcript
+from perdure.store import effects, events, purposes, runs, transcript
 from perdure.store.tables import Attempt, Finding, Run
 from perdure.telemetry import spans
 from perdure.tools.base import Tool, Undo
@@ -79,7 +79,12 @@ class Verifying(Activities):
     async def repair(self, verdict: Round) -> Step:
         """The step at which the model goes on. Fails the run if no repair is left."""
         job = await self.desk.job(verdict.step.run_id)
-        return await self.store.write(_repair, job, verdict, await job.tools())
+        failed = await self.store.read(_failed_checks, job, verdict)
+        if verdict.number >= _repairs_allowed(job, verdict):
+            evidence = "\n".join(f"{each.label}: {each.evidence}" for each in failed)
+            raise RunFailure(Layer.VERIFIER, evidence)
+        request = await self.store.read(_repair_request, job, failed, await job.tools())
+        return await self.store.write(_start_repair, job, verdict, request)
 
     async def _verdict(self, job: Job, ref: CheckRef) -> verifiers.Verdict:
         check = job.contract.verifier[ref.position]
@@ -92,7 +97,7 @@ class Verifying(Activities):
         return await verifiers.verify(check, work)
 
     async def _ask_judge(self, job: Job, ref: CheckRef, system: str, question: str) -> str:
-        purpose = f"judge/{ref.round.number}/{ref.position}"
+        purpose = purposes.of_judge(ref.round.number, ref.position)
         for attempt in await self.store.read(runs.attempts, job.id, purpose):
             if attempt.answer is not None:
                 return attempt.answer
@@ -110,7 +115,9 @@ class Verifying(Activities):
 
         later = job.contract.verifier[ref.position + 1 :]
         judges = sum(isinstance(check, JudgeCheck) for check in later)
-        asking = Question(purpose, request, keep, judges, find_flaw=_no_verdict)
+        asking = Question(
+            purpose, request, keep, judges, find_flaw=_no_verdict, always_asks_again=True
+        )
         try:
             return await ask_model(self.desk, job, asking)
         except RunFailure as failure:
@@ -161,29 +168,35 @@ def _record(db: Session, finding: Finding) -> Finding:
     return finding
 
 
-def _repair(db: Session, job: Job, verdict: Round, tools: Mapping[str, Tool]) -> Step:
+def _failed_checks(db: Session, job: Job, verdict: Round) -> list[Finding]:
+    lifecycle.require_open(runs.get(db, job.id))
+    findings = runs.findings(db, job.id)
+    return [each for each in findings if each.round == verdict.number and each.passed is False]
+
+
+def _repairs_allowed(job: Job, verdict: Round) -> int:
+    return 0 if job.contract.steps or not verdict.may_repair else job.contract.recovery.repairs
+
+
+def _repair_request(
+    db: Session, job: Job, failed: Sequence[Finding], tools: Mapping[str, Tool]
+) -> str:
+    messages = [said.message for said in transcript.since(db, job.transcript_id, 0)]
+    checks = [job.contract.verifier[finding.position] for finding in failed]
+    names = changing_tools(tools)
+    return prompt.repair_request(
+        {f"check {each.position + 1}, {each.label}": each.evidence for each in failed},
+        needs_call=bool(names) and may_need_a_change(checks),
+        made_none=not has_called(names, messages),
+    )
+
+
+def _start_repair(db: Session, job: Job, verdict: Round, request: str) -> Step:
     lifecycle.require_open(runs.lock(db, job.id))
-    failed = [
-        finding
-        for finding in runs.findings(db, job.id)
-        if finding.round == verdict.number and finding.passed is False
-    ]
-    failures = {f"check {each.position + 1}, {each.label}": each.evidence for each in failed}
-    repairs = 0 if job.contract.steps or not verdict.may_repair else job.contract.recovery.repairs
-    if verdict.number >= repairs:
-        told = (f"{label.partition(', ')[2]}: {text}" for label, text in failures.items())
-        raise RunFailure(Layer.VERIFIER, "\n".join(told))
     step = Step(job.id, verdict.step.transcript_id, verdict.step.number + 1)
     place = step.transcript_id, step.number, transcript.PROMPT
     if transcript.get(db, *place) is None:
-        messages = [said.message for said in transcript.since(db, step.transcript_id, 0)]
-        checks = [job.contract.verifier[finding.position] for finding in failed]
-        names = changing_tools(tools)
-        request = prompt.repair_request(
-            failures,
-            needs_call=bool(names) and may_need_a_change(checks),
-            made_none=not has_called(names, messages),
-        )
         transcript.add(db, *place, Message.user(request))
-        events.note(db, job.id, f"Repair {verdict.number + 1} of {repairs}.")
+        note = f"Repair {verdict.number + 1} of {_repairs_allowed(job, verdict)}."
+        events.note(db, job.id, note)
     return step

@@ -5,10 +5,10 @@ from sqlmodel import Session
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.ids import RunId
+from perdure.core.ids import RunId, short
 from perdure.core.states import ApprovalState, EffectState, Role, RunStatus
 from perdure.effects import budget
-from perdure.store import effects, events, runs
+from perdure.store import effects, events, purposes, runs
 from perdure.store.tables import Approval, Effect, Run
 from perdure.telemetry import agents
 
@@ -51,7 +51,29 @@ def fail(db: Session, run_id: RunId, contract: Contract, failure: RunFailure) ->
         if cause := next((effect for effect in denied if effect.lacked_authority), None):
             layer, reason = Layer.AUTHORITY, f"{cause.reason}\n{reason}"
     roll_back = contract.recovery.on_failure == "compensate"
+    if layer in (Layer.PROVIDER, Layer.BUDGET) and _lacks_only_a_verdict(db, run_id):
+        reason += f"\n{_unchecked_note(db, run_id, roll_back)}"
     return seal(db, run_id, RunStatus.FAILED, layer=layer, reason=reason, roll_back=roll_back)
+
+
+def _lacks_only_a_verdict(db: Session, run_id: RunId) -> bool:
+    """Whether a judge was asked and has not answered, and no check of its round has failed."""
+    attempts = runs.attempts(db, run_id)
+    answered = {each.purpose for each in attempts if each.answered}
+    rounds = {purposes.judged_round(each) for each in attempts if each.purpose not in answered}
+    failed = {each.round for each in runs.findings(db, run_id) if each.passed is False}
+    return bool(rounds - failed - {None})
+
+
+def _unchecked_note(db: Session, run_id: RunId, roll_back: bool) -> str:
+    note = "The work is unchecked."
+    if effects.of_run(db, run_id, EffectState.STAGED):
+        note += " Its staged calls were not sent."
+    if runs.get(db, run_id).dry_run:
+        return note
+    if roll_back:
+        return f"{note} It is undone, which `recovery.on_failure: keep` would prevent."
+    return f"{note} It was left in place. To undo it: perdure compensate {short(run_id)}"
 
 
 def cancel(db: Session, run_id: RunId, contract: Contract, reason: str) -> Run:

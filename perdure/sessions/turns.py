@@ -11,7 +11,7 @@ from perdure.core.messages import JsonObject, Message, Text
 from perdure.core.states import EffectState, Role, RunStatus, TurnKind
 from perdure.effects import ledger, lifecycle, receipts
 from perdure.effects.intent import call_key
-from perdure.store import effects, events, runs, search, sessions, transcript
+from perdure.store import effects, events, purposes, runs, search, sessions, transcript
 from perdure.store.tables import Conversation, Effect, Run, Transcript, Turn
 from perdure.store.transcript import REPLY, Said
 
@@ -123,7 +123,7 @@ def _fate(effect: Effect | None) -> str:
 def _failed_after_refusal(db: Session, session: Conversation, run: Run) -> bool:
     """A provider goes on refusing a conversation for as long as the refused turn is in it."""
     return run.outcome is RunStatus.FAILED and any(
-        attempt.refused and attempt.purpose.startswith(session.transcript_id)
+        attempt.refused and purposes.is_step_of(session.transcript_id, attempt.purpose)
         for attempt in runs.attempts(db, run.id)
     )
 
