@@ -286,6 +286,8 @@ def _recovery(contract: Contract, _: Explanation) -> Iterator[Line]:
         yield "If a check fails, the run fails at once."
     if contract.recovery.on_failure == "compensate":
         yield "A run that fails or is cancelled is undone, newest first, as far as its tools allow."
+        if any(isinstance(check, JudgeCheck) for check in contract.verifier):
+            yield "If a judge cannot answer, the run fails and its unchecked work stays in place."
     else:
         yield "A run that fails or is cancelled keeps its changes, until `perdure compensate`."
     if contract.trigger.kind != "manual":

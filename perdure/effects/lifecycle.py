@@ -52,7 +52,7 @@ def fail(db: Session, run_id: RunId, contract: Contract, failure: RunFailure) ->
             layer, reason = Layer.AUTHORITY, f"{cause.reason}\n{reason}"
     roll_back = contract.recovery.on_failure == "compensate"
     if layer in (Layer.PROVIDER, Layer.BUDGET) and _lacks_only_a_verdict(db, run_id):
-        reason += f"\n{_unchecked_note(db, run_id, roll_back)}"
+        reason, roll_back = f"{reason}\n{_unchecked_note(db, run_id)}", False
     return seal(db, run_id, RunStatus.FAILED, layer=layer, reason=reason, roll_back=roll_back)
 
 
@@ -65,14 +65,12 @@ def _lacks_only_a_verdict(db: Session, run_id: RunId) -> bool:
     return bool(rounds - failed - {None})
 
 
-def _unchecked_note(db: Session, run_id: RunId, roll_back: bool) -> str:
+def _unchecked_note(db: Session, run_id: RunId) -> str:
     note = "The work is unchecked."
     if effects.of_run(db, run_id, EffectState.STAGED):
         note += " Its staged calls were not sent."
     if runs.get(db, run_id).dry_run:
         return note
-    if roll_back:
-        return f"{note} It is undone, which `recovery.on_failure: keep` would prevent."
     return f"{note} It was left in place. To undo it: perdure compensate {short(run_id)}"
 
 

@@ -33,7 +33,6 @@ def test_unchecked_work_sends_nothing_and_can_be_undone(user, tickets, judge, as
         **JOB | {"tools": ["open", "write_file"]},
         actions={"open": ticket_action(tickets)},
         authority={"after_verify": "open"},
-        recovery={"on_failure": "keep"},
         code=1,
     )
 
@@ -44,14 +43,6 @@ def test_unchecked_work_sends_nothing_and_can_be_undone(user, tickets, judge, as
     )
     assert (states(run), tickets.requests) == ([("open", "discarded"), ("write_file", "done")], [])
     user.cli("compensate", short(run["id"]), "--yes")
-    assert not (user.work / "a.txt").exists()
-
-
-def test_the_reason_says_when_unchecked_work_is_undone(user):
-    user.model.script(*WORK, judge=error(503))
-    run = user.run(**JOB, code=1)
-
-    assert "The work is unchecked. It is undone" in run["reason"]
     assert not (user.work / "a.txt").exists()
 
 
