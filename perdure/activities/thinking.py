@@ -17,7 +17,6 @@ from perdure.context.compression import Method, Why
 from perdure.context.history import History
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
-from perdure.context.paging import READ_OUTPUT
 from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import TemplateError, render_json, render_shell
@@ -96,7 +95,6 @@ class Thinking(Activities):
         if flaw:
             _correct(db, step, prompt.correction(flaw, requires_call=requires_call))
             history = histories.for_step(db, *place)
-        has_work = not (job.session_id or job.depth) and bool(tools.keys() - {FINISH, READ_OUTPUT})
         request = Request(
             history.system,
             history.messages,
@@ -105,7 +103,7 @@ class Thinking(Activities):
             requires_call,
             is_retry=flaw is not None,
             may_quote_call=bool(job.session_id) and not job.depth and flaw is not Flaw.CALL_AS_TEXT,
-            task=prompt.goal(job.contract, job.values) if has_work else "",
+            task="" if job.session_id or job.depth else prompt.goal(job.contract, job.values),
         )
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong

@@ -30,8 +30,10 @@ def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
 
 class _FinishArguments(Arguments):
     outcome: Literal["done", "nothing_to_report", "give_up"]
+    report: str = ""
+    """With done: the facts themselves, with names and numbers. The reader sees nothing else."""
     reason: str = ""
-    """With done, the whole report with its facts. The reader sees nothing else."""
+    """With any other outcome: why."""
 
 
 class Finish(TypedTool[_FinishArguments]):
@@ -53,7 +55,8 @@ class Finish(TypedTool[_FinishArguments]):
     async def run(self, call: Call) -> Result:
         args = self.args(call)
         if args.outcome == "give_up":
-            raise RunFailure(Layer.AGENT, f"The agent gave up: {args.reason or 'no reason given'}")
+            why = args.reason or args.report or "no reason given"
+            raise RunFailure(Layer.AGENT, f"The agent gave up: {why}")
         if args.outcome == "done":
             return Result("The report goes to the verifier.")
         if objection := await self._store.read(self._objection_to_silence):
@@ -75,8 +78,10 @@ def report_in(call: ToolCall, reply: str) -> str | None:
     """The report, if a `finish` call says `done`. Models also write it beside the call."""
     if str(call.arguments.get("outcome")).strip().lower() != "done":
         return None
-    _, reason = split_reasoning(as_text(call.arguments.get("reason")))
-    return max(reason.strip(), reply.strip(), key=len)
+    _, report = split_reasoning(
+        as_text(call.arguments.get("report") or call.arguments.get("reason"))
+    )
+    return max(report.strip(), reply.strip(), key=len)
 
 
 class _WithdrawArguments(Arguments):

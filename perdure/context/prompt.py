@@ -128,11 +128,12 @@ def task(contract: Contract, values: Values, tools: Collection[str], *, has_data
 def _first_step(contract: Contract, tools: Collection[str], has_data: bool) -> str:
     must_act = may_need_a_change(contract.verifier) and not contract.consumer.quiet
     if not tools:
-        return "Reply with the report."
+        return "Give the report now, with the facts that the task needs."
     if has_data and must_act:
         return (
-            "The data above has been read for you. Take the facts that the task needs from it, "
-            "and make the first function call now, with those facts in it."
+            "The data above has been read for you. Make the first function call now. Whatever you "
+            "write must hold the facts themselves, briefly, item by item from the data, and not a "
+            "description of them."
         )
     if has_data:
         return (

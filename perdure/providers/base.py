@@ -29,7 +29,7 @@ class Request:
     may_quote_call: bool = False
     """A person may have asked for an example, so JSON with no tags around it is no call yet."""
     task: str = ""
-    """What a job with tools is to achieve, for a model that must be reminded of it."""
+    """What a job is to achieve, for a model that must be reminded of it."""
     reply_schema: JsonObject | None = None
     """The JSON Schema that the reply's text must fit."""
 
@@ -107,5 +107,8 @@ class UnusableReply(ProviderError):
 
 class Provider(Protocol):
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
-        """Makes one attempt. Returns a reply that is known to be whole, or raises ProviderError."""
+        """Makes one attempt. Returns a reply that is known to be whole, or raises ProviderError.
+
+        An empty text (`WITHDRAW_DRAFT`) tells `on_text` that the text so far was reasoning.
+        """
         ...

@@ -120,18 +120,18 @@ def _rewritten(request: Request) -> Request:
 def _described(tool: ToolSpec) -> str:
     lines = [f"- {tool.name}: {tool.description}"]
     for name, schema in tool.parameters.get("properties", {}).items():
-        optional = (
-            ""
-            if name in tool.parameters.get("required", ()) or schema.get("default") == ""
-            else " (optional)"
-        )
-        is_plain = schema.get("type") in ("string", "number", "integer", "boolean")
-        kind = " | ".join(map(str, schema.get("enum", ()))) or (
-            "" if is_plain else json.dumps(schema)
-        )
-        about = f"{kind} {schema.get('description', '') if is_plain else ''}".strip()
-        lines.append(f"  {name}{optional}: {about or schema['type']}")
+        optional = "" if name in tool.parameters.get("required", ()) else " (optional)"
+        lines.append(f"  {name}{optional}: {_about(schema)}")
     return "\n".join(lines)
+
+
+def _about(parameter: JsonObject | bool) -> str:
+    match parameter:
+        case {"enum": list(values)}:
+            return " | ".join(map(str, values))
+        case {"type": "string" | "number" | "integer" | "boolean" as kind}:
+            return str(parameter.get("description", kind))
+    return json.dumps(parameter)
 
 
 def _schema(tool: ToolSpec) -> JsonObject:

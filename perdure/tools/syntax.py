@@ -31,7 +31,9 @@ def note(name: str, old: bytes | None, new: bytes) -> str:
     if not (problem := _problem(find, new)):
         return ""
     line, column, message = problem
-    if old and (earlier := _problem(find, old)) and _gist(earlier, old) == _gist(problem, new):
+    # A model that writes the same broken text again has failed to mend it, and must hear so.
+    earlier = _problem(find, old) if old and old != new else None
+    if old and earlier and _gist(earlier, old) == _gist(problem, new):
         return ""
     where = f"line {line}, column {column}"
     return f"\n[It is saved, but is not valid {language}: {where}: {message[:200].rstrip('.')}.]"
@@ -68,7 +70,8 @@ def _json(source: str) -> Problem | None:
         bare = _STRINGS.sub('""', source)
         is_json_lines = error.msg == "Extra data" and source[error.pos] in "{[" and error.colno == 1
         if not (is_json_lines or re.search(r"//|/\*", bare) or _TEMPLATE.search(bare)):
-            return error.lineno, error.colno, error.msg
+            example = ', as in {"name": "text"}' if "double quotes" in error.msg else ""
+            return error.lineno, error.colno, error.msg + example
     return None
 
 

@@ -12,7 +12,10 @@ def test_the_goal_comes_after_the_sources(user):
     user.run(outcome="a.txt sums up the notes.", sources={"file": "notes.txt"}, **WRITES)
 
     after_sources = user.model.requests[0].text.rpartition("</data>")[2]
-    assert "Goal: a.txt sums up the notes." in after_sources and "function call" in after_sources
+    assert (
+        "make this true: a.txt sums up the notes." in after_sources
+        and "function call" in after_sources
+    )
 
 
 def test_a_call_is_required_until_the_model_has_tried_a_change(user):
@@ -54,7 +57,7 @@ def test_silence_is_offered_only_where_it_is_allowed(user):
 
 
 def test_a_report_may_be_given_through_finish_and_is_verified(user):
-    done = call("finish", outcome="done", reason="It is written.")
+    done = call("finish", outcome="done", report="It is written.")
     user.model.script(done, WRITE, done)
     run = user.run(**WRITES)
 
@@ -90,3 +93,24 @@ def test_read_output_is_offered_once_there_is_something_to_read_on_in(user, rece
     offers = ["read_output" in request.tools for request in user.model.requests]
     assert offers == [False, True, True, True, True]
     assert "word word" in user.model.requests[2].tool_results[1]
+
+
+def test_the_workspaces_files_are_listed_only_if_the_model_could_list_them(user):
+    (user.work / "notes").mkdir()
+    for name in ("notes/lease.txt", ".hidden"):
+        (user.work / name).touch()
+    user.model.script("Done.")
+    user.run(tools="read_file")
+    user.run(tools="read_file", authority={"refuse": {"tool": "read_file", "when": {"path": "n*"}}})
+    user.run(tools="write_file")
+
+    assert ["notes/lease.txt" in each.text for each in user.model.requests] == [True, False, False]
+    assert ".hidden" not in user.model.requests[0].text
+
+
+def test_the_task_itself_is_not_written_as_a_files_content(user):
+    outcome = "a.txt sums up the notes."
+    user.model.script(call("write_file", path="a.txt", content=outcome), WRITE, "Done.")
+    user.run(outcome=outcome, **WRITES)
+
+    assert "wording of your task" in user.told()[0]

@@ -125,3 +125,14 @@ def test_a_judge_that_never_answers_is_not_a_failed_check(user):
     assert run["failure"]["message"].startswith("The judge could not answer.")
     assert [check["passed"] for check in run["checks"]] == [True]
     assert len(user.model.requests) == 4
+
+
+def test_in_a_chat_bare_json_runs_only_if_the_model_insists(user):
+    bare = '{"name": "write_file", "arguments": {"path": "shown.txt", "content": "x"}}'
+    user.model.script(bare, f"This is an example:\n```json\n{bare}\n```")
+    assert "example" in user.cli("ask", "Show me a call.").out
+    assert not (user.work / "shown.txt").exists()
+
+    user.model.script(bare, bare, "Done.")
+    user.cli("ask", "Write the file.")
+    assert (user.work / "shown.txt").exists()
