@@ -9,7 +9,7 @@ from perdure.contracts.model import Contract
 from perdure.contracts.templates import as_text
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId, short
-from perdure.core.messages import ToolCall
+from perdure.core.messages import JsonObject, ToolCall
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger
 from perdure.providers.inline_reasoning import split_reasoning
@@ -31,9 +31,7 @@ def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
 class _FinishArguments(Arguments):
     outcome: Literal["done", "nothing_to_report", "give_up"]
     report: str = ""
-    """With done: the facts themselves, with names and numbers. The reader sees nothing else."""
-    reason: str = ""
-    """With any other outcome: why."""
+    """The facts themselves, with names and numbers. The reader sees nothing else."""
 
 
 class Finish(TypedTool[_FinishArguments]):
@@ -46,22 +44,28 @@ class Finish(TypedTool[_FinishArguments]):
         quiet = " nothing_to_report: the reader need not be told." * contract.consumer.quiet
         description = f"End the job. done: the goal is reached.{quiet} give_up: it is impossible."
         super().__init__(FINISH, description, _FinishArguments)
+        parameters = deepcopy(self.spec.parameters)
+        del parameters["additionalProperties"]
         if not quiet:  # The model is not offered an outcome that would be refused.
-            parameters = deepcopy(self.spec.parameters)
             parameters["properties"]["outcome"]["enum"] = ["done", "give_up"]
-            self.spec = self.spec.model_copy(update={"parameters": parameters})
+        self.spec = self.spec.model_copy(update={"parameters": parameters})
         self._store, self._run_id, self._contract = store, run_id, contract
+
+    def parse(self, arguments: JsonObject) -> JsonObject:
+        """Models also call the report a reason."""
+        rest = {name: value for name, value in arguments.items() if name != "reason"}
+        return super().parse(rest | {"report": _report(arguments)})
 
     async def run(self, call: Call) -> Result:
         args = self.args(call)
         if args.outcome == "give_up":
-            why = args.reason or args.report or "no reason given"
+            why = args.report or "no reason given"
             raise RunFailure(Layer.AGENT, f"The agent gave up: {why}")
         if args.outcome == "done":
             return Result("The report goes to the verifier.")
         if objection := await self._store.read(self._objection_to_silence):
             raise ToolError(f"{objection} Do the work that is left, then reply with a report.")
-        return Result(args.reason or "There was nothing to report.")
+        return Result(args.report or "There was nothing to report.")
 
     def _objection_to_silence(self, db: Session) -> str | None:
         if not self._contract.consumer.quiet:
@@ -78,10 +82,12 @@ def report_in(call: ToolCall, reply: str) -> str | None:
     """The report, if a `finish` call says `done`. Models also write it beside the call."""
     if str(call.arguments.get("outcome")).strip().lower() != "done":
         return None
-    _, report = split_reasoning(
-        as_text(call.arguments.get("report") or call.arguments.get("reason"))
-    )
+    _, report = split_reasoning(_report(call.arguments))
     return max(report.strip(), reply.strip(), key=len)
+
+
+def _report(arguments: JsonObject) -> str:
+    return as_text(arguments.get("report") or arguments.get("reason"))
 
 
 class _WithdrawArguments(Arguments):

@@ -131,9 +131,8 @@ def _first_step(contract: Contract, tools: Collection[str], has_data: bool) -> s
         return "Give the report now, with the facts that the task needs."
     if has_data and must_act:
         return (
-            "The data above has been read for you. Make the first function call now. Whatever you "
-            "write must hold the facts themselves, briefly, item by item from the data, and not a "
-            "description of them."
+            "The data above has been read for you. Take the facts that the task needs from it, "
+            "and make the first function call now, with those facts in it."
         )
     if has_data:
         return (

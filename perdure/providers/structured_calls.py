@@ -135,12 +135,10 @@ def _about(parameter: JsonObject | bool) -> str:
 
 
 def _schema(tool: ToolSpec) -> JsonObject:
-    # A reference would point into the tool's schema, which is no longer the whole document.
-    has_references = '"$ref"' in json.dumps(tool.parameters)
     properties = {
         "thought": {"type": "string", "maxLength": _LONGEST_THOUGHT},
         "name": {"const": tool.name},
-        "arguments": {"type": "object"} if has_references else tool.parameters,
+        "arguments": _arguments(tool.parameters),
     }
     return {
         "type": "object",
@@ -148,6 +146,22 @@ def _schema(tool: ToolSpec) -> JsonObject:
         "required": [*properties],
         "additionalProperties": False,
     }
+
+
+def _arguments(parameters: JsonObject) -> JsonObject:
+    if '"$ref"' in json.dumps(parameters):  # It would point into what is no longer the top.
+        return {"type": "object"}
+    properties = dict(parameters.get("properties", {}))
+    if {"path", "content"} <= properties.keys():
+        # A small model cannot escape JSON within JSON. An object is turned into a JSON file's text.
+        properties["content"] = {"anyOf": [properties["content"], {"type": "object"}]}
+    # It would skip a text that may be empty, such as the report.
+    texts = [
+        n for n, each in properties.items() if isinstance(each, dict) and each.get("default") == ""
+    ]
+    required = [*parameters.get("required", ()), *texts]
+    closed = {"additionalProperties": False} if properties else {}
+    return closed | parameters | {"properties": properties, "required": required}
 
 
 def _as_text(messages: Sequence[Message], task: str) -> Iterator[Message]:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.model_server import call, error
+from tests.support.model_server import attempts, call, error
 
 WRITES = {"tools": "files", "verifier": {"file": "a.txt"}}
 WRITE = {"path": "a.txt", "content": "x"}
@@ -43,7 +43,9 @@ def test_a_small_model_is_held_to_a_schema_and_reminded_of_its_task(small):
 
 
 def test_a_step_that_is_cut_short_is_asked_for_again(small):
-    small.model.script(step("write_file", **WRITE)[:-9], step("write_file", **WRITE), DONE)
+    small.model.script(
+        attempts(step("write_file", **WRITE)[:-9], step("write_file", **WRITE)), DONE
+    )
 
     assert small.run(**WRITES)["status"] == "succeeded"
     assert "could not be read" in small.model.requests[1].text

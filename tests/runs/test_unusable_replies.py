@@ -129,10 +129,10 @@ def test_a_judge_that_never_answers_is_not_a_failed_check(user):
 
 def test_in_a_chat_bare_json_runs_only_if_the_model_insists(user):
     bare = '{"name": "write_file", "arguments": {"path": "shown.txt", "content": "x"}}'
-    user.model.script(bare, f"This is an example:\n```json\n{bare}\n```")
+    user.model.script(attempts(bare, f"This is an example:\n```json\n{bare}\n```"))
     assert "example" in user.cli("ask", "Show me a call.").out
     assert not (user.work / "shown.txt").exists()
 
-    user.model.script(bare, bare, "Done.")
+    user.model.script(bare, "Done.")
     user.cli("ask", "Write the file.")
     assert (user.work / "shown.txt").exists()
