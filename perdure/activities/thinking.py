@@ -18,6 +18,7 @@ from perdure.context.history import History
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
 from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
+from perdure.context.restating import restates_task
 from perdure.contracts.model import JudgeCheck
 from perdure.contracts.templates import TemplateError, render_json, render_shell
 from perdure.core.errors import Layer, RunFailure
@@ -119,7 +120,9 @@ def _requires_call(job: Job, tools: Mapping[str, Tool], history: History) -> boo
 
 
 def _find_flaw(job: Job, request: Request, reply: Reply) -> Flaw | None:
-    """Why a reply that would end the turn is no answer."""
+    """Why a reply is no answer."""
+    if job.contract.sources and request.task and restates_task(reply.message, request):
+        return Flaw.RESTATED_TASK
     if reply.stop is not Stop.DONE or reply.message.calls:
         return None
     text = reply.message.text

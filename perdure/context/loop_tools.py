@@ -83,7 +83,7 @@ def report_in(call: ToolCall, reply: str) -> str | None:
     if str(call.arguments.get("outcome")).strip().lower() != "done":
         return None
     _, report = split_reasoning(_report(call.arguments))
-    return max(report.strip(), reply.strip(), key=len)
+    return "\n\n".join(dict.fromkeys(filter(None, [reply.strip(), report.strip()])))
 
 
 def _report(arguments: JsonObject) -> str:

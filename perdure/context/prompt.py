@@ -66,6 +66,12 @@ _CORRECTION_FOR = {
     Flaw.MALFORMED_CALL: (
         "Your tool call could not be read, so nothing was run. Make it again, with valid JSON."
     ),
+    Flaw.CALL_TOO_LONG: "Your call was cut off at the length limit. Send less at once.",
+    Flaw.RESTATED_TASK: (
+        "Nothing was written, because your text only repeated the task. Make the call again. What "
+        "you write must hold the facts themselves, item by item from the data, and not a "
+        "description of them."
+    ),
     Flaw.ONLY_REASONING: "You reached the length limit while reasoning. Reason less, and go on.",
 }
 _CALL_REQUIRED = f"Your reply was dropped. {_NEXT_CALL}"

@@ -93,6 +93,8 @@ class Flaw(StrEnum):
     CALL_AS_TEXT = "The reply held a tool call as text, which was not run."
     MALFORMED_CALL = "The model wrote a tool call that the provider could not read."
     ONLY_REASONING = "The reply reached its output limit while the model was still reasoning."
+    CALL_TOO_LONG = "The reply reached its output limit within a tool call."
+    RESTATED_TASK = "The model wrote the wording of its task into a file, in place of the facts."
     NO_VERDICT = "The judge's reply did not start with PASS or FAIL."
 
 

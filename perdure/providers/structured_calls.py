@@ -41,7 +41,7 @@ _FORMAT = (
     'know so far, and what is left to do), then the "name" and the "arguments" of one tool call. '
     "To give the report, call finish."
 )
-_NEXT = "What is the next call? If that is true now, it is finish."
+_NEXT = "What is the next call? If the task is done, call finish."
 _REPEATED = "You made this same call before, with the same result. Use it, and take the next step."
 
 _is_small: dict[tuple[str, str], tuple[float, bool]] = {}
@@ -196,12 +196,14 @@ def _with_call(reply: Reply) -> Reply:
     text = reply.message.text.strip()
     if reply.stop is Stop.REFUSED or not text.startswith("{"):
         return reply
+    if reply.stop is Stop.LENGTH:
+        raise UnusableReply(Flaw.CALL_TOO_LONG, reply.usage)
     try:
         step = json.loads(text, strict=False)
-        parts = (
-            Reasoning(inline=str(step.get("thought", ""))),
-            tool_call(str(step["name"]), step["arguments"]),
-        )
-    except (ValueError, KeyError, RecursionError):
+    except (ValueError, RecursionError):
         raise UnusableReply(Flaw.MALFORMED_CALL, reply.usage) from None
-    return replace(reply, message=reply.message.model_copy(update={"parts": parts}), stop=Stop.DONE)
+    if not {"name", "arguments"} <= step.keys():
+        return reply
+    call = tool_call(str(step["name"]), step["arguments"])
+    parts = Reasoning(inline=str(step.get("thought", ""))), call
+    return replace(reply, message=reply.message.model_copy(update={"parts": parts}))

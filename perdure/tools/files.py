@@ -120,12 +120,7 @@ class WriteFile(FileEdit[WriteArguments]):
         super().__init__("write_file", description, WriteArguments)
 
     def rewrite(self, place: Place, args: WriteArguments, old: bytes | None) -> bytes:
-        content, contract = args.content, place.contract
-        if contract and not contract.steps and content.strip() == contract.outcome.strip():
-            raise ToolError(
-                "Nothing was written: that is the wording of your task. `content` must be the "
-                "text that the task asks for, with the facts in it."
-            )
+        content = args.content
         if document := text.decode(old) if old else None:
             _keep_secrets(place, document.text, content)
             kept = content if "\r" in content else content.replace("\n", document.newline)

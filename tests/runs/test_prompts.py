@@ -1,6 +1,6 @@
 """What a job's model is told, and which tools it is offered."""
 
-from tests.support.model_server import call
+from tests.support.model_server import attempts, call
 
 WRITES = {"tools": "files", "verifier": {"file": "a.txt"}}
 WRITE = call("write_file", path="a.txt", content="x")
@@ -108,9 +108,13 @@ def test_the_workspaces_files_are_listed_only_if_the_model_could_list_them(user)
     assert ".hidden" not in user.model.requests[0].text
 
 
-def test_the_task_itself_is_not_written_as_a_files_content(user):
-    outcome = "a.txt sums up the notes."
-    user.model.script(call("write_file", path="a.txt", content=outcome), WRITE, "Done.")
-    user.run(outcome=outcome, **WRITES)
+def test_a_file_that_only_restates_the_task_is_asked_for_again(user):
+    (user.work / "notes.txt").write_text("Some notes.")
+    outcome = "a.txt lists what changed in this repository in its last three commits."
+    texts = ("list of the last three commits' changes in the repository", outcome, "Fixed login.")
+    writes = (call("write_file", path="a.txt", content=text) for text in texts)
+    user.model.script(attempts(*writes), "Done.")
+    user.run(outcome=outcome, sources={"file": "notes.txt"}, **WRITES)
 
-    assert "wording of your task" in user.told()[0]
+    assert "only repeated the task" in user.model.requests[1].text
+    assert (user.work / "a.txt").read_text() == "Fixed login."
