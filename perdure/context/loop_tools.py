@@ -31,7 +31,7 @@ def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
 class _FinishArguments(Arguments):
     outcome: Literal["done", "nothing_to_report", "give_up"]
     report: str = ""
-    """The facts themselves, with names and numbers. The reader sees nothing else."""
+    """What you found or did, in plain sentences, with names and numbers."""
 
 
 class Finish(TypedTool[_FinishArguments]):

@@ -67,6 +67,10 @@ _CORRECTION_FOR = {
         "Your tool call could not be read, so nothing was run. Make it again, with valid JSON."
     ),
     Flaw.CALL_TOO_LONG: "Your call was cut off at the length limit. Send less at once.",
+    Flaw.SAME_CALL: (
+        "You have just made that same call, so it was not made again. If the task is done, call "
+        "finish. If not, make a different call."
+    ),
     Flaw.RESTATED_TASK: (
         "Nothing was written, because your text only repeated the task. Make the call again. What "
         "you write must hold the facts themselves, item by item from the data, and not a "
@@ -143,7 +147,7 @@ def _first_step(contract: Contract, tools: Collection[str], has_data: bool) -> s
     if has_data:
         return (
             "Say in one or two sentences what the data above shows for this task, "
-            "and whether a tool call is needed. Make one only if it is."
+            "and whether a tool call is needed. Make one only if it is. If not, finish."
         )
     if "read_file" in tools:
         return f"Read what you need before you write or answer.\n{_CALL_NOW}"

@@ -94,6 +94,7 @@ class Flaw(StrEnum):
     MALFORMED_CALL = "The model wrote a tool call that the provider could not read."
     ONLY_REASONING = "The reply reached its output limit while the model was still reasoning."
     CALL_TOO_LONG = "The reply reached its output limit within a tool call."
+    SAME_CALL = "The model made the call that it had just made."
     RESTATED_TASK = "The model wrote the wording of its task into a file, in place of the facts."
     NO_VERDICT = "The judge's reply did not start with PASS or FAIL."
 

@@ -5,6 +5,7 @@ schema, it must first say what it knows, and can then only make a well-formed ca
 """
 
 import json
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -32,6 +33,10 @@ from perdure.providers.receipt import tool_call
 SMALL_MODEL = 4_000_000_000
 """Parameters. Larger models do well with the format that they were trained on."""
 
+_SETTINGS = ("integer", "number", "boolean")
+_MAY_REPEAT = ("finish", "process", "read_file", "search_files", "write_file")
+"""Repeating one of these does no harm, so a note in its result is enough."""
+_BROKEN_JSON = "is not valid JSON"
 _LONGEST_THOUGHT = 500
 _LOOK_SECONDS = 5
 _REMEMBERED_SECONDS = 300
@@ -39,9 +44,9 @@ _REMEMBERED_SECONDS = 300
 _FORMAT = (
     'Each of your replies is one JSON object: "thought" (one or two sentences: the facts that you '
     'know so far, and what is left to do), then the "name" and the "arguments" of one tool call. '
-    "To give the report, call finish."
+    "When the task is done, or nothing needs doing, call finish with the report."
 )
-_NEXT = "What is the next call? If the task is done, call finish."
+_NEXT = "That call has been made. If the task is done now, call finish. If not, make the next call."
 _REPEATED = "You made this same call before, with the same result. Use it, and take the next step."
 
 _is_small: dict[tuple[str, str], tuple[float, bool]] = {}
@@ -72,7 +77,10 @@ class StructuredCalls:
             if error.kind is not ErrorClass.FATAL or error.maybe_billed:
                 raise
             return await self._inner.complete(request, on_text)
-        return _with_call(reply)
+        reply = _with_call(reply)
+        if _repeats_last_call(reply.message, request.messages):
+            raise UnusableReply(Flaw.SAME_CALL, reply.usage)
+        return reply
 
     async def _applies(self) -> bool:
         if self._is_wanted is not None:
@@ -106,15 +114,35 @@ async def _listed_size(endpoint: Endpoint, model: str) -> int:
 
 
 def _rewritten(request: Request) -> Request:
-    tools = "\n".join(map(_described, request.tools))
+    results = "\n".join(each.text for each in request.messages if each.role == "tool")
+    offered = [_simplified(tool, results) for tool in request.tools]
+    tools = "\n".join(_described(_simplified(tool, "")) for tool in request.tools)
     return replace(
         request,
         system=f"{request.system}\n\n# Tools\n{tools}\n\n{_FORMAT}",
         messages=list(_as_text(request.messages, request.task)),
         tools=(),
         requires_call=False,
-        reply_schema={"anyOf": [*map(_schema, request.tools)]},
+        reply_schema={"anyOf": [*map(_schema, offered)]},
     )
+
+
+def _simplified(tool: ToolSpec, results: str) -> ToolSpec:
+    """A small model fills in every argument that it is offered, as with `limit: 1`.
+
+    So a number or a switch that has a default is offered only once a result has named it.
+    """
+    properties = {
+        name: schema
+        for name, schema in tool.parameters.get("properties", {}).items()
+        if name in tool.parameters.get("required", ())
+        or not (isinstance(schema, dict) and schema.get("type") in _SETTINGS)
+        or re.search(rf"`{re.escape(name)}`|\b{re.escape(name)}=", results)
+    }
+    if {"path", "content"} <= properties.keys() and _BROKEN_JSON in results.rpartition("\n")[2]:
+        # It cannot escape JSON within JSON. An object is turned into a JSON file's text.
+        properties["content"] = {"anyOf": [{"type": "object"}, {"type": "array"}]}
+    return tool.model_copy(update={"parameters": tool.parameters | {"properties": properties}})
 
 
 def _described(tool: ToolSpec) -> str:
@@ -151,17 +179,14 @@ def _schema(tool: ToolSpec) -> JsonObject:
 def _arguments(parameters: JsonObject) -> JsonObject:
     if '"$ref"' in json.dumps(parameters):  # It would point into what is no longer the top.
         return {"type": "object"}
-    properties = dict(parameters.get("properties", {}))
-    if {"path", "content"} <= properties.keys():
-        # A small model cannot escape JSON within JSON. An object is turned into a JSON file's text.
-        properties["content"] = {"anyOf": [properties["content"], {"type": "object"}]}
-    # It would skip a text that may be empty, such as the report.
+    properties = parameters.get("properties", {})
+    # A small model would skip a text that may be empty, such as the report.
     texts = [
         n for n, each in properties.items() if isinstance(each, dict) and each.get("default") == ""
     ]
     required = [*parameters.get("required", ()), *texts]
     closed = {"additionalProperties": False} if properties else {}
-    return closed | parameters | {"properties": properties, "required": required}
+    return closed | parameters | {"required": required}
 
 
 def _as_text(messages: Sequence[Message], task: str) -> Iterator[Message]:
@@ -189,6 +214,13 @@ def _as_text(messages: Sequence[Message], task: str) -> Iterator[Message]:
                 yield Message(role="assistant", parts=(Text(text=text),), model=message.model)
             case _:
                 yield message
+
+
+def _repeats_last_call(reply: Message, history: Sequence[Message]) -> bool:
+    """Such a model may open the same ticket again and again."""
+    last = next((each.calls for each in reversed(history) if each.role == "assistant"), ())
+    made = [(call.name, call.arguments) for call in last if call.name not in _MAY_REPEAT]
+    return any((call.name, call.arguments) in made for call in reply.calls)
 
 
 def _with_call(reply: Reply) -> Reply:

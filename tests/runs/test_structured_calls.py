@@ -74,3 +74,20 @@ def test_a_larger_model_keeps_ordinary_tools(user):
     user.run(**WRITES)
 
     assert "response_format" not in user.model.requests[0].body
+
+
+def test_a_setting_is_offered_once_a_result_has_named_it(small):
+    (small.work / "long.txt").write_text("line\n" * 3000)
+    small.model.script(step("read_file", path="long.txt"), DONE)
+    small.run(tools="read_file")
+
+    offers = [json.dumps(request.body["response_format"]) for request in small.model.requests]
+    assert [('"offset"' in each, '"limit"' in each) for each in offers] == [(0, 0), (1, 0)]
+
+
+def test_an_action_that_was_just_made_is_not_made_again(small, receiver):
+    posting = {"actions": {"post": {"do": {"post": receiver.url}}}, "authority": {"alone": "post"}}
+    small.model.script(step("post"), attempts(step("post"), DONE))
+    small.run(tools="post", **posting)
+
+    assert len(receiver.received) == 1
