@@ -7,7 +7,7 @@ from pathlib import Path
 
 from perdure.contracts.schema import json_schema
 from perdure.core.errors import UsageError
-from perdure.tools.protection import is_yaml
+from perdure.tools.contract_files import is_yaml
 
 _DEFAULT_NAME = "hello.yaml"
 _SCHEMA_NAME = "perdure.schema.json"

@@ -13,7 +13,7 @@ from perdure.core.ids import OWNER
 from perdure.core.problems import InvalidFile, Problem
 from perdure.core.settings import Settings
 from perdure.core.text import LARGEST_FILE, decode
-from perdure.tools.protection import is_yaml
+from perdure.tools.contract_files import is_yaml
 
 _TELLING_KEYS = ("outcome", "verifier")
 _TELLING_LINE = re.compile(rf"""^["']?({"|".join(_TELLING_KEYS)})["']?\s*:""", re.MULTILINE)

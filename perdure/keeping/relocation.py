@@ -8,7 +8,7 @@ from perdure.core import hosting
 from perdure.core.settings import Settings
 from perdure.store.tables import Conversation, Version
 from perdure.store.tables.pairings import Pairing
-from perdure.tools.vault import vault_name
+from perdure.tools.changes.checkpoints import file_name
 
 
 def follow(db: Session, old: Path, new: Path, *, staged: Path) -> None:
@@ -23,8 +23,8 @@ def follow(db: Session, old: Path, new: Path, *, staged: Path) -> None:
     sessions = db.exec(select(Conversation).where(Conversation.host == host)).all()
     rows: list[Version | Conversation | Pairing] = [*versions, *sessions, *db.exec(select(Pairing))]
     for workspace in {row.workspace for row in rows}:
-        if (vault := staged / "checkpoints" / vault_name(Path(workspace))).exists():
-            vault.rename(vault.with_name(vault_name(Path(moved(workspace)))))
+        if (checkpoints := staged / "checkpoints" / file_name(Path(workspace))).exists():
+            checkpoints.rename(checkpoints.with_name(file_name(Path(moved(workspace)))))
     for row in rows:
         row.workspace = moved(row.workspace)
     for version in versions:

@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from perdure.core.ids import derived_id, random_id
 from perdure.core.labels import one_line
-from perdure.tools import disk, upkeep
+from perdure.tools import disk, scratch, upkeep
 from perdure.tools.base import OutcomeUnknown, Place, ToolError
 from perdure.tools.capture import Capture
 from perdure.tools.launch import OUTPUT_LIMIT, Launch
@@ -44,7 +44,7 @@ class State:
     """Completes "It …". None while it runs."""
     failed: bool = False
     after: str | None = None
-    """The checkpoint at its end."""
+    """In store format 1, the checkpoint at its end."""
 
     def __str__(self) -> str:
         status = self.ending or f"has been running for {time.time() - self.started:.0f} s"
@@ -126,9 +126,10 @@ class Processes:
         await asyncio.gather(*(self.stop(s.id) for s in await asyncio.to_thread(self.all)))
 
     async def erase(self) -> None:
-        """Ends them all, and removes their commands and output."""
+        """Ends them all, and removes their commands, their output and their /tmp."""
         await self.stop_all()
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+        await asyncio.to_thread(scratch.remove, self._place)
 
     def _admit(self, state: State) -> BinaryIO:
         top = self._place.settings.folder("background")
@@ -175,9 +176,9 @@ class Processes:
                 elif finished.interrupted:
                     ending = "was killed" if self._file(state.id, "stop").exists() else LOST
             await asyncio.to_thread(self._show, state.id, launch, watch.output)
-            after, note = await asyncio.to_thread(launch.settle)
+            note = " ".join(each.text for each in await asyncio.to_thread(launch.settle))
             ending = f"{ending}. {note.rstrip('.')}" if note else ending
-            ended = replace(state, ended=time.time(), ending=ending, failed=failed, after=after)
+            ended = replace(state, ended=time.time(), ending=ending, failed=failed)
             with suppress(OSError):
                 await asyncio.to_thread(self._save, ended)
 

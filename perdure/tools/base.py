@@ -17,6 +17,7 @@ from perdure.core.settings import Settings
 if TYPE_CHECKING:
     from perdure.contracts.model import Contract
     from perdure.store.database import Store
+    from perdure.tools.changes.record import Record
 
 
 class EffectClass(StrEnum):
@@ -205,6 +206,10 @@ class Tool(ABC):
     async def changes(self, call: Call, receipt: Any) -> dict[str, str | None]:
         """The files that the call changed, each with the text it left, if that can be shown."""
         return {}
+
+    def records(self, call: Call, receipt: Any) -> "list[Record]":
+        """What it changed in the workspace, newest first. Blocks, and raises ToolError."""
+        return []
 
     async def undo(self, call: Call, receipt: Any, key: str) -> Result:
         """Reverses `call`, under the undo's own `key`. Raises as `run` does.

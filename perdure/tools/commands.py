@@ -9,7 +9,7 @@ from pydantic import Field
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Result, Tool, ToolError, Traits
 from perdure.tools.launch import first_of
-from perdure.tools.terminal import Command, Terminal
+from perdure.tools.terminal import SANDBOX, Command, Terminal
 from perdure.tools.typed import Arguments, TypedTool
 
 _TAIL = 2000
@@ -31,7 +31,9 @@ class CodeArguments(Arguments):
 
 class ExecuteCode(Command[CodeArguments]):
     def __init__(self) -> None:
-        description = "Run Python in the workspace, in a new process. Print what you need."
+        description = (
+            f"Run Python in the workspace, in a new process. Print what you need. {SANDBOX}"
+        )
         super().__init__("execute_code", description, CodeArguments)
 
     def script(self, call: Call) -> list[str]:

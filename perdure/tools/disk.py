@@ -6,18 +6,37 @@ symlink between the check and the use. Everything here blocks and raises OSError
 
 import errno
 import os
-import secrets
+import shutil
 import stat
 import threading
+import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
+from typing import IO
+
+OpenFolder = AbstractContextManager[int]
 
 _RENAMING = threading.Lock()
 
 
+def real(path: Path) -> Path:
+    # Path.resolve raises RuntimeError on a symlink loop before Python 3.13. At a loop, realpath
+    # gives up and only tidies the rest, so `loop/../link` needs the second pass to follow `link`.
+    once = os.path.realpath(path)
+    return path if once == str(path) else Path(os.path.realpath(once))
+
+
+def folded(path: str) -> str:
+    """The same for all spellings that a file system may take for one path. It ends in a slash."""
+    return unicodedata.normalize("NFC", path).casefold() + "/"
+
+
 @contextmanager
-def parent_of(top: Path, path: Path, *, create: bool = False) -> Iterator[int]:
+def parent_of(
+    top: Path, path: Path, *, create: bool = False, durable: bool = True
+) -> Iterator[int]:
     """A descriptor of the folder that holds `path`."""
     folder = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -25,7 +44,8 @@ def parent_of(top: Path, path: Path, *, create: bool = False) -> Iterator[int]:
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-                    os.fsync(folder)
+                    if durable:
+                        os.fsync(folder)
             inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             os.close(folder)
             folder = inner
@@ -59,14 +79,21 @@ def listing(top: Path, path: Path) -> str:
 
 
 def read_in(folder: int, name: str, limit: int) -> bytes:
+    with open_in(folder, name, limit) as file:
+        return file.read(os.fstat(file.fileno()).st_size)
+
+
+def open_in(folder: int, name: str, limit: int | None = None) -> BufferedReader:
     # Looks before opening, since merely opening a pipe or a device can disturb it.
     _require_file(os.stat(name, dir_fd=folder, follow_symlinks=False), limit)
-    with os.fdopen(
-        os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
-    ) as file:
-        status = os.fstat(file.fileno())
-        _require_file(status, limit)
-        return file.read(status.st_size)
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    file = os.fdopen(os.open(name, flags, dir_fd=folder), "rb")
+    try:
+        _require_file(os.fstat(file.fileno()), limit)
+    except OSError:
+        file.close()
+        raise
+    return file
 
 
 def peek(path: Path, limit: int) -> bytes:
@@ -81,15 +108,16 @@ def peek(path: Path, limit: int) -> bytes:
 def write_in(
     folder: int,
     name: str,
-    data: bytes,
+    data: bytes | IO[bytes],
     *,
     mode: int | None = None,
+    modified: int | None = None,
     durable: bool = True,
     last_look: Callable[[], None] = lambda: None,
-) -> None:
+) -> os.stat_result:
     """Replaces a file in one step, keeping its owner and, unless one is given, its mode.
 
-    `last_look` runs just before the switch, and may raise to call it off.
+    `last_look` runs just before the switch, and may raise to call it off. Returns the new status.
     """
     old = status_in(folder, name)
     if mode is None and old and stat.S_ISREG(old.st_mode):
@@ -99,15 +127,21 @@ def write_in(
     try:
         descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
+            if isinstance(data, bytes):
+                file.write(data)
+            else:
+                shutil.copyfileobj(data, file)
             file.flush()
             if old:
                 with suppress(OSError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)
             if mode is not None:
                 os.fchmod(descriptor, stat.S_IMODE(mode))
+            if modified is not None:
+                os.utime(descriptor, ns=(modified, modified))
             if durable:
                 os.fsync(descriptor)
+            status = os.fstat(descriptor)
         with _RENAMING:
             last_look()
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -117,6 +151,7 @@ def write_in(
         raise
     if durable:
         sync_folder(folder)
+    return status
 
 
 def link_in(folder: int, name: str, target: str) -> None:
@@ -132,14 +167,24 @@ def sync_folder(folder: int) -> None:
         os.fsync(folder)
 
 
+def remove_tree(top: Path) -> None:
+    """Also where a command has taken away a folder's permissions."""
+    for folder, inner, _ in os.walk(top):
+        for path in (Path(folder, name) for name in inner):
+            if not path.is_symlink():
+                with suppress(OSError):
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(top, ignore_errors=True)
+
+
 def _draft_name() -> str:
-    return f".perdure-{secrets.token_hex(6)}.tmp"
+    return f".perdure-{os.urandom(6).hex()}.tmp"
 
 
-def _require_file(status: os.stat_result, limit: int) -> None:
+def _require_file(status: os.stat_result, limit: int | None) -> None:
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, "It is a folder")
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "It is not a regular file")
-    if status.st_size > limit:
+    if limit is not None and status.st_size > limit:
         raise OSError(errno.EFBIG, f"It has {status.st_size:,} bytes, and the limit is {limit:,}")

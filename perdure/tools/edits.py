@@ -2,18 +2,19 @@
 
 import asyncio
 import difflib
-import hashlib
+import os
+import stat
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import disk, protection, syntax, text
+from perdure.tools import protection, syntax, text
 from perdure.tools.backends import named, remote
 from perdure.tools.backends.folders import LARGEST_EDIT, Folder, content, digest, folder_of
 from perdure.tools.base import (
@@ -27,6 +28,8 @@ from perdure.tools.base import (
     Traits,
     Undo,
 )
+from perdure.tools.changes import storage, undo
+from perdure.tools.changes.record import Change, Record, Version
 from perdure.tools.typed import Arguments, TypedTool
 
 _LONGEST_DIFF = 2000
@@ -65,6 +68,7 @@ class _Edit:
     old: bytes | None
     new: bytes
     new_folders: int
+    status: os.stat_result | None
 
 
 class FileEdit(TypedTool[Args]):
@@ -109,9 +113,30 @@ class FileEdit(TypedTool[Args]):
     async def changes(self, call: Call, receipt: Any) -> dict[str, str | None]:
         return {call.prepared["path"]: await asyncio.to_thread(self._text_left, call)}
 
+    def records(self, call: Call, receipt: Any) -> list[Record]:
+        """Times and modes are missing in store format 1, on another host, and after a crash."""
+        prepared, receipt = call.prepared, receipt or {}
+        name, old = prepared["path"], prepared["before"]
+        before = Version(stat.S_IFREG, 0, prepared.get("modified"), old) if old else None
+        mode = receipt.get("mode", stat.S_IFREG)
+        after = Version(mode, prepared["size"], receipt.get("modified"), prepared["after"])
+        folders = PurePosixPath(name).parents[: prepared["new_folders"]]
+        changes = [Change(str(folder), None, Version(stat.S_IFDIR)) for folder in folders]
+        is_same = old == prepared["after"]
+        if before and is_same:
+            before = before._replace(mode=mode, size=after.size)
+        change = Change(
+            name,
+            before,
+            after,
+            is_saved=bool(old) and not is_same,
+            moved_to=name if is_same else None,
+        )
+        saved = storage.SavedFile(call.place, old if change.is_saved else None)
+        return [Record(str(call.effect_id), [*changes, change], saved)]
+
     async def undo(self, call: Call, receipt: Any, key: str) -> Result:
-        with explaining("restore", call.prepared["path"]):
-            return await asyncio.to_thread(_undo, call.place, call.prepared)
+        return await asyncio.to_thread(undo.undo, call.place, self.records(call, receipt))
 
     def _plan(self, call: Call) -> _Edit:
         place, args = call.place, self.args(call)
@@ -129,16 +154,14 @@ class FileEdit(TypedTool[Args]):
         protection.require_no_contract(args.path, path, new)
         if len(new) > LARGEST_EDIT:
             raise ToolError(f"{name} would be larger than the limit of {LARGEST_EDIT:,} bytes.")
-        return _Edit(folder, name, old, new, target.new_folders)
+        return _Edit(folder, name, old, new, target.new_folders, target.status)
 
     def _prepare(self, call: Call) -> JsonObject:
         edit = self._plan(call)
-        if edit.old is not None and edit.old != edit.new:
-            with explaining("back up", edit.name):
-                _back_up(call.place, edit.old)
         return {
             "path": edit.name,
             "before": digest(edit.old),
+            "modified": edit.status.st_mtime_ns if edit.status else None,
             "after": digest(edit.new),
             "size": len(edit.new),
             "new_folders": edit.new_folders,
@@ -149,11 +172,14 @@ class FileEdit(TypedTool[Args]):
         changed = ToolError(f"{edit.name} was changed meanwhile. Read it, then try again.")
         if (edit.name, digest(edit.new)) != (prepared["path"], prepared["after"]):
             raise changed
+        if edit.old is not None and edit.old != edit.new:
+            with explaining("back up", edit.name):
+                storage.SavedFile(call.place, digest(edit.old)).write(edit.old)
         with explaining("write", edit.name):
             if not edit.folder.replace(edit.name, prepared["before"], edit.new):
                 raise changed
         shown = text.shown(edit.new) if len(edit.new) <= text.LARGEST_SHOWN else None
-        written = _written(call)
+        written = _written(call, edit.folder.written)
         told = written.text + syntax.note(edit.name, edit.old, edit.new)
         return replace(written, text=told, changes={edit.name: shown})
 
@@ -168,48 +194,10 @@ class FileEdit(TypedTool[Args]):
         return None
 
 
-def _written(call: Call) -> Result:
+def _written(call: Call, status: os.stat_result | None = None) -> Result:
     name, size = call.prepared["path"], call.prepared["size"]
-    return Result(f"Wrote {name} ({size:,} bytes).", {"path": name, "bytes": size})
-
-
-def _undo(place: Place, prepared: JsonObject) -> Result:
-    name, before = prepared["path"], prepared["before"]
-    folder = folder_of(place)
-    edited = ToolError(f"{name} was edited after this run wrote it, so it was left alone.")
-    try:
-        now = digest(content(folder, name))
-    except PermissionError:
-        raise
-    except OSError:
-        raise edited from None
-    if now == before:
-        outcome = f"{name} is already as it was before."
-    elif now == prepared["after"] and folder.replace(name, now, _backed_up(place, name, before)):
-        outcome = f"Restored {name}." if before else f"Removed {name}, which this run had created."
-    else:
-        raise edited
-    folder.prune(name, prepared["new_folders"])
-    return Result(outcome)
-
-
-def _back_up(place: Place, data: bytes) -> None:
-    backups = place.settings.folder("checkpoints")
-    path = backups / "files" / hashlib.sha256(data).hexdigest()
-    if path.exists():
-        path.touch()  # Pruning spares recent copies, which a row may be about to name.
-    else:
-        with disk.parent_of(backups, path, create=True) as folder:
-            disk.write_in(folder, path.name, data, mode=0o600)
-
-
-def _backed_up(place: Place, name: str, wanted: str | None) -> bytes | None:
-    if wanted is None:
-        return None
-    data = disk.peek(place.settings.folder("checkpoints") / "files" / wanted, LARGEST_EDIT)
-    if digest(data) != wanted:
-        raise ToolError(f"The backup of {name} is missing or damaged, so it was left alone.")
-    return data
+    stamp = {"mode": status.st_mode, "modified": status.st_mtime_ns} if status else {}
+    return Result(f"Wrote {name} ({size:,} bytes).", {"path": name, "bytes": size, **stamp})
 
 
 def _diff(place: Place, edit: _Edit) -> str:

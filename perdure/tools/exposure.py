@@ -10,7 +10,8 @@ from pathlib import Path
 
 from perdure.tools import git
 from perdure.tools.base import Place
-from perdure.tools.workspace import real, root
+from perdure.tools.disk import real
+from perdure.tools.workspace import root
 
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/root")
 _SYSTEM_SECRETS = (
@@ -29,15 +30,24 @@ _TOOLCHAINS = (
 )
 """Under the user's home. A launcher on PATH leads into one of these."""
 
+_CACHES = (".cache", ".npm", ".yarn", ".cargo", ".m2", ".gradle", ".local/state")
+
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _MARKS_OF_A_PREFIX = ("conda-meta", "Cellar", "pyvenv.cfg", "pkg/tool")
 _NAME_SERVICE = ("/etc/resolv.conf", "/run/systemd/resolve", "/run/nscd")
 
 
 def private_folders(place: Place) -> list[Path]:
-    """Each is replaced by an empty folder that lasts for one command."""
-    folders = map(real, (git.user_home(place.settings), *map(Path, _PRIVATE_FOLDERS)))
+    """Each is replaced by an empty folder."""
+    folders = map(real, (git.user_home(place.settings.environ), *map(Path, _PRIVATE_FOLDERS)))
     return [f for f in dict.fromkeys(folders) if f != f.parent and os.path.isdir(f)]
+
+
+def caches(place: Place) -> list[Path]:
+    """Package managers fail without these. Each is empty, and lasts for one command."""
+    home = real(git.user_home(place.settings.environ))
+    is_hidden = home in private_folders(place) and not home.is_relative_to(root(place))
+    return [home / name for name in _CACHES if is_hidden and home != real(Path("/tmp"))]
 
 
 def secrets(place: Place) -> list[Path]:
@@ -47,7 +57,7 @@ def secrets(place: Place) -> list[Path]:
     for name in _VARIABLES_THAT_NAME_SECRETS:
         value = (settings.environ.get(name) or "").removeprefix("unix://")
         found += [Path(path) for path in value.split(":") if path.startswith("/")]
-    if root(place) == real(git.user_home(settings)):
+    if root(place) == real(git.user_home(settings.environ)):
         # No list of credential files is complete, and the shell's start-up files are there too.
         found += [path for path in root(place).glob(".*") if path.name != ".git"]
     return [path for path in map(real, found) if not root(place).is_relative_to(path)]
@@ -55,9 +65,9 @@ def secrets(place: Place) -> list[Path]:
 
 def needed(place: Place, search_path: str) -> list[Path]:
     """Shown read-only, if they lie in something hidden."""
-    home, private = git.user_home(place.settings), private_folders(place)
+    home, private = git.user_home(place.settings.environ), private_folders(place)
     found = [home / name for name in _TOOLCHAINS]
-    found.append(git.user_folder(place.settings) / "ignore")
+    found.append(git.user_folder(place.settings.environ) / "ignore")
     for folder in map(Path, search_path.split(os.pathsep)):
         is_hidden = any(map(folder.is_relative_to, (home, *private)))
         is_venv = folder.is_absolute() and os.path.exists(folder.parent / "pyvenv.cfg")
@@ -75,7 +85,7 @@ def needed(place: Place, search_path: str) -> list[Path]:
 def in_reach(place: Place, path: Path) -> bool:
     """Whether a command could change where `path` leads."""
     top = root(place)
-    if top == real(git.user_home(place.settings)) and path.is_relative_to(top):
+    if top == real(git.user_home(place.settings.environ)) and path.is_relative_to(top):
         first = "".join(path.relative_to(top).parts[:1])
         if first.startswith(".") and real(path).is_relative_to(top / first):
             return False  # It stays within one dot folder, which is hidden or read-only.

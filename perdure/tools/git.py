@@ -1,30 +1,44 @@
 """What the tools need to know about git repositories. Nothing here changes one or runs a hook."""
 
 import os
-import re
 import subprocess
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.core.settings import Settings
 from perdure.tools import disk
-from perdure.tools.workspace import real
+from perdure.tools.disk import real
 
-_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
+CONFIGS = ("config", "config.worktree")
+INERT = (
+    "-c",
+    "core.fsmonitor=",
+    "-c",
+    "protocol.allow=never",
+    "-c",
+    f"core.hooksPath={os.devnull}",
+)
+"""Options with which git runs no program that a repository names, short of a filter."""
+
+_CONTROLS = (*CONFIGS, "commondir", "hooks")
 _VARIABLES = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 _TIMEOUT = 3
-_INERT_KEYS = {
-    b"core": b"repositoryformatversion filemode bare logallrefupdates ignorecase symlinks "
-    b"precomposeunicode autocrlf sparsecheckout sparsecheckoutcone",
-    b"extensions": b"objectformat refstorage worktreeconfig",
-    b"user": b"name email",
-    b"remote": b"url fetch tagopt mirror promisor partialclonefilter",
-    b"branch": b"remote merge",
-    b"submodule": b"url active",
+_SAFE_KEYS = {
+    "core": "repositoryformatversion filemode bare logallrefupdates ignorecase symlinks "
+    "precomposeunicode autocrlf eol quotepath sparsecheckout sparsecheckoutcone",
+    "extensions": "objectformat refstorage worktreeconfig",
+    "user": "name email",
+    "remote": "url fetch push tagopt mirror promisor partialclonefilter",
+    "branch": "remote merge rebase description",
+    "submodule": "url active",
+    "init": "defaultbranch",
+    "pull": "rebase ff",
+    "push": "default autosetupremote",
+    "gc": "auto",
 }
-"""What `git init`, `clone` and `commit` need in a new repository."""
+"""The settings that routine commands make, and that name no program."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +88,10 @@ def pointed_at(pointer: Path) -> Path | None:
     return real(pointer.parent / target) if target and "\0" not in target else None
 
 
-def controls(directory: Path) -> list[Path]:
-    """What makes git run programs, in a git dir and those of its submodules and worktrees."""
+def controls(directory: Path, *, nested: bool = True) -> list[Path]:
+    """What makes git run programs. `nested` adds the git dirs of submodules and worktrees."""
     found = [directory / name for name in _CONTROLS]
-    for nest in ("modules", "worktrees"):
+    for nest in ("modules", "worktrees") if nested else ():
         if os.path.islink(directory / nest):  # noqa: PTH114 (Path's raises if access is denied)
             found.append(directory / nest)
             continue
@@ -89,12 +103,12 @@ def controls(directory: Path) -> list[Path]:
     return found
 
 
-def configured_controls(settings: Settings, tree: Path) -> list[Path]:
+def configured_controls(environ: Mapping[str, str], tree: Path) -> list[Path]:
     """The config files that apply in `tree`, and the hooks that they lead to."""
-    config = configuration(settings, tree)
+    config = configuration(environ, tree)
     hooks = [common_dir(git_dir(tree)) / "hooks"]
     if stated := config.values.get("core.hookspath"):
-        hooks.append(tree / expand(settings, stated))
+        hooks.append(tree / expand(environ, stated))
         if hooks[-1].name == "_":  # Husky's stubs there run the scripts one folder up.
             hooks.append(hooks[-1].parent)
     # A hooks folder that holds the whole tree would make every file read-only.
@@ -106,16 +120,16 @@ def configured_controls(settings: Settings, tree: Path) -> list[Path]:
     return [*config.files, *hooks, *linked]
 
 
-def configuration(settings: Settings, tree: Path) -> Configuration:
+def configuration(environ: Mapping[str, str], tree: Path) -> Configuration:
     """What git would use in `tree`. Asked again only when one of its files has changed."""
     directory = git_dir(tree)
-    key = (directory, *map(settings.environ.get, _VARIABLES))
+    key = (directory, *map(environ.get, _VARIABLES))
     if key in _known:
         stamps, config = _known[key]
         if stamps == _stamps(config.files):
             return config
-    files = [*user_files(settings), common_dir(directory) / "config", directory / "config.worktree"]
-    listing = _ask(settings, tree, "config", "--list", "--includes", "--show-origin", "-z")
+    files = [*user_files(environ), common_dir(directory) / "config", directory / "config.worktree"]
+    listing = _ask(environ, tree, "config", "--list", "--includes", "--show-origin", "-z")
     values = {}
     for origin, entry in zip(listing[::2], listing[1::2], strict=False):
         name, _, value = entry.partition("\n")
@@ -123,58 +137,82 @@ def configuration(settings: Settings, tree: Path) -> Configuration:
         if origin.startswith("file:"):
             files.append(source := Path(origin.removeprefix("file:")))
             if name.startswith(("include.", "includeif.")) and name.endswith(".path"):
-                files.append(source.parent / expand(settings, value))
+                files.append(source.parent / expand(environ, value))
     config = Configuration(values, tuple(dict.fromkeys(files)))
     if listing:
         _known[key] = _stamps(config.files), config
     return config
 
 
-def inert_lines(config: bytes) -> Iterator[bytes]:
-    """The lines of a config file that are known to make git run no program."""
-    allowed: list[bytes] = []
-    for line in config.splitlines(keepends=True):
-        if section := re.fullmatch(rb'\[(\w+)( "[^"\\]*")?\]\n', line):
-            allowed = _INERT_KEYS.get(section[1].lower(), b"").split()
-            if allowed:
-                yield line
-        elif (key := re.fullmatch(rb"\s*(\w+) = [^\\]*\n", line)) and key[1].lower() in allowed:
-            yield line
+def unsafe_change(
+    environ: Mapping[str, str], old: bytes, new: bytes, is_inside: Callable[[str], bool]
+) -> str | None:
+    """A setting that differs between two configs, and is not known to make git run no program."""
+    before, after = (_unsafe_settings(environ, config, is_inside) for config in (old, new))
+    # Deleting a branch or a remote takes all of its settings along.
+    removed = (each for each in before - after if not each[0].startswith(("branch.", "remote.")))
+    return next((name for name, _ in (*(after - before), *removed)), None)
 
 
-def user_files(settings: Settings) -> list[Path]:
-    return [user_home(settings) / ".gitconfig", user_folder(settings) / "config"]
+def _unsafe_settings(
+    environ: Mapping[str, str], config: bytes, is_inside: Callable[[str], bool]
+) -> Counter[tuple[str, str]]:
+    if not config:
+        return Counter()
+    command = ["git", "config", "--file", "-", "--no-includes", "--list", "-z"]
+    try:
+        listed = subprocess.check_output(
+            command, cwd="/", env=environment(environ), input=config, stderr=subprocess.DEVNULL
+        )
+    except (OSError, subprocess.SubprocessError):
+        return Counter([("that cannot be read", os.fsdecode(config))])
+    found: Counter[tuple[str, str]] = Counter()
+    for entry in os.fsdecode(listed).split("\0")[:-1]:
+        name, _, value = entry.partition("\n")
+        section, key = name.partition(".")[0], name.rpartition(".")[2]
+        is_safe = key in _SAFE_KEYS.get(section, "").split()
+        if not (is_safe or (name == "core.worktree" and is_inside(value))):
+            # A branch or a remote that is renamed keeps its settings.
+            found[f"{section}.*.{key}" if section in ("branch", "remote") else name, value] += 1
+    return found
 
 
-def user_folder(settings: Settings) -> Path:
-    return Path(settings.environ.get("XDG_CONFIG_HOME") or user_home(settings) / ".config", "git")
+def environment(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: environ[name] for name in _VARIABLES if name in environ}
 
 
-def user_home(settings: Settings) -> Path:
-    return Path(settings.environ.get("HOME") or Path.home())
+def user_files(environ: Mapping[str, str]) -> list[Path]:
+    return [user_home(environ) / ".gitconfig", user_folder(environ) / "config"]
 
 
-def expand(settings: Settings, path: str) -> Path:
-    return user_home(settings) / path[2:] if path.startswith("~/") else Path(path)
+def user_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("XDG_CONFIG_HOME") or user_home(environ) / ".config", "git")
 
 
-def ignored(settings: Settings, tree: Path, folder: Path) -> set[Path]:
+def user_home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or Path.home())
+
+
+def expand(environ: Mapping[str, str], path: str) -> Path:
+    return user_home(environ) / path[2:] if path.startswith("~/") else Path(path)
+
+
+def ignored(environ: Mapping[str, str], tree: Path, folder: Path) -> set[Path]:
     """The files and whole folders below `folder` that git ignores."""
     options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
-    names = _ask(settings, tree, "ls-files", *options, "--", str(folder))
+    names = _ask(environ, tree, "ls-files", *options, "--", str(folder))
     return {tree / name for name in names if name}
 
 
-def _ask(settings: Settings, tree: Path, *arguments: str) -> list[str]:
+def _ask(environ: Mapping[str, str], tree: Path, *arguments: str) -> list[str]:
     """Git's NUL-separated answer. Empty where there is no git, or it cannot answer."""
-    environment = {name: settings.environ[name] for name in _VARIABLES if name in settings.environ}
     repository = (f"--git-dir={git_dir(tree)}", f"--work-tree={tree}", "--literal-pathspecs")
-    inert = ("-c", "core.fsmonitor=", "-c", "protocol.allow=never")
+    inert = INERT if arguments[0] != "config" else ()
     try:
         answer = subprocess.run(
             ["git", *repository, *inert, *arguments],
             cwd=tree,
-            env=environment,
+            env=environment(environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TIMEOUT,

@@ -1,21 +1,23 @@
-"""One command that a model wrote, made ready for its backend, run, and cleared up after."""
+"""One command that a model wrote: made ready for its backend, run, and its changes recorded."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from perdure.core.ids import random_id
 from perdure.core.messages import JsonObject
-from perdure.tools import sandbox, workspace
+from perdure.tools import guard, sandbox, scratch, supervision, workspace
 from perdure.tools.backends import remote
 from perdure.tools.backends.base import UNATTENDED, Request, client_environment
-from perdure.tools.backends.local import Bubblewrap, Local, backend_for
-from perdure.tools.base import Place, ToolError
-from perdure.tools.checkpoint import checkpoints
-from perdure.tools.guard import Guard
+from perdure.tools.backends.local import Local, backend_for
+from perdure.tools.base import Call, Place, ToolError
+from perdure.tools.changes import comparison, sealing, storage
+from perdure.tools.changes.items import named
+from perdure.tools.changes.record import Record
+from perdure.tools.changes.sealing import Note
 from perdure.tools.process import Finished, Watch, run_program, shell_argv
-from perdure.tools.scan import scan
 
 OUTPUT_LIMIT = 100_000
 
@@ -23,8 +25,9 @@ _LATE = 5
 """Seconds past the time limit at which another host ends a command unasked."""
 
 
-def prepare(place: Place) -> JsonObject:
-    """Blocks. With no checkpoint in it, the command runs on another host."""
+def prepare(call: Call) -> JsonObject:
+    """Blocks. `record` names the call's undo data. A command on another host has none."""
+    place = call.place
     backend = backend_for(place)
     if backend.folder is not None:
         # Silence now means that nothing ran. Later it could mean anything.
@@ -32,22 +35,29 @@ def prepare(place: Place) -> JsonObject:
             remote.ask(place, backend, "nothing")
         except OSError as error:
             raise ToolError(f"The backend `{place.sandbox}` cannot be used: {error}.") from None
-        return {"before": None}
-    if workspace.root(place) == place.settings.home:
+        return {"record": None, "supervised": False, "reaches_outside": True}
+    if (top := workspace.root(place)) == place.settings.home:
         raise ToolError("The workspace is Perdure's own home. Give the contract another.")
-    with checkpoints(place) as store:
-        return {"before": store.take()}
+    if not top.is_dir():
+        raise ToolError(
+            f"The workspace {place.workspace} cannot be used. Check that the folder exists."
+        )
+    storage.room(place.settings)
+    return {
+        "record": call.effect_id or random_id(),
+        "supervised": supervision.is_supervised(place),
+        "reaches_outside": place.network or not backend.confined,
+    }
 
 
 class Launch:
     """Making one blocks, and raises ToolError. `script` is a shell's, or an argument list."""
 
-    def __init__(
-        self, place: Place, script: str | Sequence[str], seconds: float, checkpoint: str | None
-    ) -> None:
-        self.place, self.seconds = place, seconds
+    def __init__(self, call: Call, script: str | Sequence[str], seconds: float) -> None:
+        self.place, self.seconds, self._record = call.place, seconds, call.prepared["record"]
+        place = call.place
         self.backend = backend = backend_for(place)
-        if (backend.folder is None) == (checkpoint is None):
+        if (backend.folder is None) == (self._record is None):
             raise ToolError(f"The backend `{place.sandbox}` was changed meanwhile. Try again.")
         is_local = isinstance(backend, Local)
         if isinstance(script, str):
@@ -56,21 +66,44 @@ class Launch:
             )
         self._env = sandbox.environment(place) if is_local else client_environment(place)
         self._errand: remote.Errand | None = None
+        self._journal: Path | None = None
         self._mounted: dict[Path, tuple[int, int]] = {}
-        if checkpoint is None:
-            task = {"argv": script, "variables": UNATTENDED, "mark": random_id()}
-            self._errand = remote.Errand(place, backend, "run", seconds=seconds + _LATE, **task)
-            self._argv, self._clean_up = self._errand.argv, self._errand.clean_up
-            return
-        with checkpoints(place) as store:
-            self._before = store.load(checkpoint)
-        self._guard = Guard(place, self._before)
-        read_only, hidden = sorted(self._guard.paths), [place.settings.folder()]
-        if backend.confined:
-            inside = (path for path in read_only if path.is_relative_to(workspace.root(place)))
+        self._clean_up: Sequence[str] = ()
+        try:
+            if self._record is None:
+                self._on_another_host(script)
+            elif call.prepared["supervised"]:
+                self._with_supervisor(script)
+            else:
+                self._without_supervisor(script)
+        except OSError as error:
+            raise ToolError(f"The command could not be made ready: {error}.") from None
+
+    def _on_another_host(self, script: Sequence[str]) -> None:
+        task = {"argv": script, "variables": UNATTENDED, "mark": random_id()}
+        seconds = self.seconds + _LATE
+        self._errand = remote.Errand(self.place, self.backend, "run", seconds=seconds, **task)
+        self._argv, self._clean_up = self._errand.argv, self._errand.clean_up
+
+    def _with_supervisor(self, script: Sequence[str]) -> None:
+        place = self.place
+        confined, hidden = sandbox.confine(place, script, None)
+        run, top = storage.run_name(place), workspace.root(place)
+        self._journal = sealing.new_journal(place.settings, run, self._record, top)
+        read_only = guard.known_paths(place) | hidden
+        self._argv = supervision.supervised_argv(place, self._journal, confined, read_only)
+
+    def _without_supervisor(self, script: Sequence[str]) -> None:
+        place, top = self.place, workspace.root(self.place)
+        self._before = comparison.scan(place)
+        self._guarded = guard.all_paths(place, self._before)
+        read_only, hidden = sorted(self._guarded), [place.settings.folder()]
+        request = Request(script, top, read_only, hidden, place.network)
+        if self.backend.confined:
+            inside = (path for path in read_only if path.is_relative_to(top))
             self._mounted = {path: inode for path in inside if (inode := workspace.identity(path))}
-        request = Request(script, workspace.root(place), read_only, hidden, place.network)
-        self._argv, self._clean_up = backend.command(request), backend.clean_up(request)
+            request = replace(request, scratch=scratch.folder(place, is_supervised=False))
+        self._argv, self._clean_up = self.backend.command(request), self.backend.clean_up(request)
 
     async def run(self, interrupt: asyncio.Event, watch: Watch | None = None) -> Finished:
         """Raises OutcomeUnknown if another host falls silent."""
@@ -108,21 +141,38 @@ class Launch:
         """Without what the other host adds."""
         return self._errand.before_answer(output) if self._errand else output
 
-    def settle(self) -> tuple[str | None, str]:
-        """The checkpoint after the command, and what else the model must hear. Blocks."""
-        if self._errand:
-            return None, ""
-        note = ""
+    def settle(self) -> list[Note]:
+        """Stores the record of its changes, and returns what else the model must hear. Blocks."""
         try:
-            tree = scan(self.place)
-            if note := self._guard.put_back(tree, sandboxed=isinstance(self.backend, Bubblewrap)):
-                tree = scan(self.place)
-            with checkpoints(self.place) as store:
-                return store.save(tree, known=self._before), note
-        except (OSError, ToolError) as error:
+            if self._journal:
+                return sealing.seal(self.place.settings, self._journal)
+            return [] if self._errand else self._list_differences()
+        except OSError as error:
             # The command has run. Raising would lose its result, or claim that it did nothing.
-            lost = f"Its changes were not recorded and cannot be undone: {error}"
-            return None, f"{note} {lost}".strip()
+            return [Note(f"The record of its changes could not be stored: {error}.", True)]
+
+    def _list_differences(self) -> list[Note]:
+        place, after = self.place, comparison.scan(self.place)
+        changes, run = comparison.differences(self._before, after), storage.run_name(place)
+        name = f"{self._record}.{time.time_ns()}"
+        saved = storage.SavedArchive(place.settings, run, name, [], is_zipped=False)
+        record = Record(name, changes, saved, why_uncertain=comparison.UNSUPERVISED)
+        storage.write_record(place.settings, run, record)
+        guarded = self._guarded | guard.all_paths(place, after) if changes else set()
+        top = workspace.root(place)
+        touched = [
+            change.path
+            for change in changes
+            if not guarded.isdisjoint((top / change.path, *(top / change.path).parents))
+            and not (change.path.endswith(".sample") or (change.after and change.after.is_folder))
+        ]
+        if not touched:
+            return []
+        warning = (
+            f"While the command ran, {named(touched)} changed. Only a person may change contracts, "
+            "their scripts, and git's hooks and config. If the command did it, say so in your report."
+        )
+        return [Note(warning, False)]
 
 
 def first_of(programs: Sequence[str], *arguments: str) -> list[str]:

@@ -11,7 +11,10 @@ class Access(Enum):
     READ = auto()
     SCRATCH = auto()
     """An empty folder that can be written to, and is gone afterwards."""
+    TEMPORARY = auto()
+    """A folder that can be written to, and that the run's later commands see too."""
     NONE = auto()
+    """An empty folder or file that cannot be written to."""
 
 
 VISIBLE = (Access.READ, Access.WRITE)
@@ -24,7 +27,24 @@ def access_at(plan: Plan, path: Path) -> Access:
     return next((plan[step] for step in (path, *path.parents) if step in plan), Access.READ)
 
 
-def options(plan: Plan, links: Iterable[tuple[Path, Path]] = ()) -> list[str]:
+def seal_ways_through_temporary(plan: Plan, links: Iterable[tuple[Path, Path]]) -> set[str]:
+    """A write beside a workspace that lies in the temporary folder must fail like any other.
+
+    Returns the names in that folder at which something is mounted or linked.
+    """
+    names = set()
+    for top in [path for path, access in plan.items() if access is Access.TEMPORARY]:
+        for path in [*plan, *(link for link, _ in links)]:
+            if top in path.parents:
+                names.add(name := path.parts[len(top.parts)])
+                if path.parent != top:
+                    plan.setdefault(top / name, Access.NONE)
+    return names
+
+
+def options(
+    plan: Plan, links: Iterable[tuple[Path, Path]] = (), temporary: Path | None = None
+) -> list[str]:
     """`links` are symlinks with their targets, made again where the plan hides them."""
     words: list[str | Path] = []
     sealed: list[str | Path] = []
@@ -33,6 +53,8 @@ def options(plan: Plan, links: Iterable[tuple[Path, Path]] = ()) -> list[str]:
             words += _writable(path, plan)
         elif access is Access.SCRATCH:
             words += ["--tmpfs", path]
+        elif access is Access.TEMPORARY:
+            words += ["--bind", str(temporary), path]
         elif access is Access.READ and path.exists():
             words += ["--ro-bind", path, path]
         elif access is Access.READ or path.is_dir():

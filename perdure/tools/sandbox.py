@@ -12,12 +12,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perdure.core.settings import Settings
-from perdure.tools import exposure, git
+from perdure.tools import exposure, git, scratch
 from perdure.tools.backends import named
 from perdure.tools.backends.base import UNATTENDED
 from perdure.tools.base import Place, ToolError
-from perdure.tools.mounts import VISIBLE, Access, Plan, access_at, options
-from perdure.tools.workspace import real, root
+from perdure.tools.mounts import (
+    VISIBLE,
+    Access,
+    Plan,
+    access_at,
+    options,
+    seal_ways_through_temporary,
+)
+from perdure.tools.disk import real
+from perdure.tools.workspace import root
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _SYSTEM = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
@@ -44,15 +52,15 @@ def why_unavailable(settings: Settings) -> str | None:
     """None if bubblewrap works here. Otherwise a sentence with the cause, and one with the fix."""
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run Perdure in a Linux container or virtual machine."
-    program = _bwrap(settings)
-    if program is None:
+    bwrap = program(settings)
+    if not bwrap:
         return (
             "bubblewrap is not installed. Install the package `bubblewrap`, "
             "for example with `sudo apt install bubblewrap`."
         )
-    if program not in _working:
+    if bwrap not in _working:
         try:
-            probe = [program, *_ISOLATION, *_SYSTEM, "/bin/sh", "-c", ":"]
+            probe = bare_argv(bwrap, ["/bin/sh", "-c", ":"])
             tried = subprocess.run(probe, capture_output=True, timeout=20, check=False)
             problem = tried.returncode and (tried.stderr.decode(errors="replace") or "it failed")
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -63,14 +71,14 @@ def why_unavailable(settings: Settings) -> str | None:
                 "user namespaces: on Ubuntu through an AppArmor profile for bwrap, and in a "
                 "container through its security options."
             )
-        _working.add(program)
+        _working.add(bwrap)
     return None
 
 
 def is_sandboxed(place: Place) -> bool:
     """Whether the model's commands are confined, by whichever backend. Raises ToolError."""
     backend = named.backend(place)
-    return backend.confined if backend else _uses_bubblewrap(place)
+    return backend.confined if backend else _has_bubblewrap(place)
 
 
 def require(place: Place) -> None:
@@ -81,7 +89,12 @@ def require(place: Place) -> None:
             raise ToolError(f"The contract says `sandbox: {place.sandbox}`. {problem}")
 
 
-def _uses_bubblewrap(place: Place) -> bool:
+def uses_bubblewrap(place: Place) -> bool:
+    """For the model's commands."""
+    return place.sandbox in named.LOCAL and _has_bubblewrap(place)
+
+
+def _has_bubblewrap(place: Place) -> bool:
     return place.sandbox != "none" and why_unavailable(place.settings) is None
 
 
@@ -93,11 +106,11 @@ def environment(place: Place) -> dict[str, str]:
         for name, value in settings.environ.items()
         if _PASSED_ON.fullmatch(name) or (_PROXY.fullmatch(name) and "@" not in value)
     }
-    passed["HOME"] = str(git.user_home(settings))
+    passed["HOME"] = str(git.user_home(settings.environ))
     passed["PATH"] = _search_path(place)
-    if _uses_bubblewrap(place):
+    if _has_bubblewrap(place):
         # The user's own git config is hidden, because it can hold tokens.
-        values = git.configuration(settings, _repository(place) or root(place)).values
+        values = git.configuration(settings.environ, _repository(place) or root(place)).values
         kept = [name for name in _GIT_SETTINGS if name in values]
         passed |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_COUNT": str(len(kept))}
         for index, name in enumerate(kept):
@@ -105,12 +118,25 @@ def environment(place: Place) -> dict[str, str]:
     return passed | UNATTENDED
 
 
-def confined_argv(place: Place, argv: Sequence[str], read_only: Iterable[Path]) -> list[str]:
-    """`argv` in the sandbox. `read_only` holds resolved paths that it must not change."""
-    top, home = root(place), place.settings.folder()
+def writable_folders(place: Place) -> list[Path]:
+    """The workspace first."""
+    return [root(place), *_linked_git_dir(place)]
+
+
+def confine(
+    place: Place, argv: Sequence[str], read_only: Iterable[Path] | None
+) -> tuple[list[str], set[Path]]:
+    """`argv` in the sandbox, and the paths in the workspace that it hides or protects.
+
+    `read_only` holds resolved paths that it must not change. With None it can change nothing in the
+    workspace by itself, and needs the supervisor.
+    """
+    top, home, writable = root(place), place.settings.folder(), writable_folders(place)
     private = exposure.private_folders(place)
-    plan = dict.fromkeys(private, Access.SCRATCH)
-    plan |= dict.fromkeys((top, *_linked_git_dir(place)), Access.WRITE)
+    plan = dict.fromkeys(private, Access.NONE)
+    plan |= dict.fromkeys(exposure.caches(place), Access.SCRATCH)
+    plan[real(scratch.MOUNT_POINT)] = Access.TEMPORARY
+    plan |= dict.fromkeys(writable, Access.WRITE)
     plan[home] = Access.NONE
     secrets = set(exposure.secrets(place))
     _hide(plan, secrets)
@@ -134,25 +160,23 @@ def confined_argv(place: Place, argv: Sequence[str], read_only: Iterable[Path]) 
             plan.setdefault(folder, Access.READ)
     _hide(plan, secrets)  # One may lie in what has just been shown.
 
-    for path in sorted(read_only):
+    for path in sorted(read_only or ()):
         if access_at(plan, path) is Access.WRITE and (
             os.path.exists(path) or git.is_hooks_folder(path)
         ):
             plan[path] = Access.READ
 
+    inside = (path for path in plan if any(folder in path.parents for folder in writable))
+    hidden = {path for path in inside if plan[path] is not Access.WRITE}
+    if read_only is None:
+        plan |= dict.fromkeys(writable, Access.READ)
+    temporary = scratch.folder(place, is_supervised=read_only is None)
+    scratch.clear_mount_points(temporary, seal_ways_through_temporary(plan, links))
+
     network = ["--share-net"] if place.network else []
-    mounts = options(plan, links)
-    return [
-        str(_bwrap(place.settings)),
-        *_ISOLATION,
-        *network,
-        *_SYSTEM,
-        *mounts,
-        "--chdir",
-        str(top),
-        "--",
-        *argv,
-    ]
+    mounts = options(plan, links, temporary)
+    words = [*_ISOLATION, *network, *_SYSTEM, *mounts, "--chdir", str(top), "--", *argv]
+    return [program(place.settings), *words], hidden
 
 
 def guarded_argv(place: Place, argv: Sequence[str]) -> list[str]:
@@ -161,7 +185,7 @@ def guarded_argv(place: Place, argv: Sequence[str]) -> list[str]:
     It sees the machine as usual, but not Perdure's home. It cannot change the protected files, or
     the hooks and config of the workspace's repository.
     """
-    if not _uses_bubblewrap(place):
+    if not _has_bubblewrap(place):
         return list(argv)
     plan = {Path("/"): Access.WRITE, place.settings.folder(): Access.NONE}
     if access_at(plan, root(place)) is Access.NONE:
@@ -170,14 +194,14 @@ def guarded_argv(place: Place, argv: Sequence[str]) -> list[str]:
     for tree in git.work_trees(root(place))[:1]:
         guarded += [
             *git.controls(git.git_dir(tree)),
-            *git.configured_controls(place.settings, tree),
+            *git.configured_controls(place.settings.environ, tree),
         ]
     for path in sorted(map(real, guarded)):
         if access_at(plan, path) is Access.WRITE and os.path.exists(path):
             plan[path] = Access.READ
     drops = [word for name in _WAYS_AROUND_A_MOUNT for word in ("--cap-drop", name)]
     mounts = options(plan)
-    return [str(_bwrap(place.settings)), "--die-with-parent", *drops, *mounts, "--", *argv]
+    return [program(place.settings), "--die-with-parent", *drops, *mounts, "--", *argv]
 
 
 def _hide(plan: Plan, secrets: set[Path]) -> None:
@@ -193,9 +217,9 @@ def _context(place: Place) -> list[Path]:
     if repository and repository != root(place):
         found += [repository, git.common_dir(git.git_dir(repository))]
     # Git would otherwise add the files that the user ignores everywhere.
-    values = git.configuration(place.settings, repository or root(place)).values
+    values = git.configuration(place.settings.environ, repository or root(place)).values
     if excludes := values.get("core.excludesfile"):
-        found.append(root(place) / git.expand(place.settings, excludes))
+        found.append(root(place) / git.expand(place.settings.environ, excludes))
     return found
 
 
@@ -223,5 +247,11 @@ def _search_path(place: Place) -> str:
     return place.search_path or place.settings.environ.get("PATH") or os.defpath
 
 
-def _bwrap(settings: Settings) -> str | None:
-    return shutil.which("bwrap", path=settings.environ.get("PATH", os.defpath))
+def program(settings: Settings) -> str:
+    """Empty if bubblewrap is not installed."""
+    return shutil.which("bwrap", path=settings.environ.get("PATH", os.defpath)) or ""
+
+
+def bare_argv(bwrap: str, argv: Sequence[str]) -> list[str]:
+    """`argv` in a sandbox that shows the whole machine read-only."""
+    return [bwrap, *_ISOLATION, *_SYSTEM, *argv]

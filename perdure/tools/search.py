@@ -150,11 +150,11 @@ def _files(place: Place, start: Path) -> Iterator[Path]:
         return
     skipped = {place.settings.home}
     for tree in git.work_trees(start)[:1]:
-        skipped |= git.ignored(place.settings, tree, start)
+        skipped |= git.ignored(place.settings.environ, tree, start)
     for name, folders, files in os.walk(start):
         folder = Path(name)
         if folder != start and (".git" in folders or ".git" in files):
-            skipped |= git.ignored(place.settings, folder, folder)
+            skipped |= git.ignored(place.settings.environ, folder, folder)
         folders[:] = sorted(
             f for f in folders if not git.is_dot_git(f) and folder / f not in skipped
         )

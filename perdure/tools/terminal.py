@@ -1,32 +1,35 @@
-"""`terminal`: a shell command between two checkpoints."""
+"""`terminal`: a shell command, and the record of what it changes."""
 
 import asyncio
-import stat
+import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any
 
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import background, launch, shell, text
+from perdure.tools import background, disk, launch, scratch, shell, text, workspace
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits, Undo
-from perdure.tools.checkpoint import checkpoints
+from perdure.tools.changes import checkpoints, sealing, storage, undo
+from perdure.tools.changes.record import Change, Record, is_users_file
 from perdure.tools.destructive import is_destructive, program_of
 from perdure.tools.launch import Launch
 from perdure.tools.process import STOPPING_TIME, Finished
-from perdure.tools.restore import UNSEEN, restore, restore_blind
-from perdure.tools.scan import GIT
 from perdure.tools.typed import Args, Arguments, TypedTool
 
 MOST_CHANGES = 200
 """Files that are listed with the run's record. An undo covers all of them."""
 LONGEST = 3600
+SANDBOX = "In a sandbox, only the workspace and /tmp can be written."
+OTHER_EFFECTS = "Whatever it did outside the workspace, as over the network, is not undone."
 
 _MOST_TEXT = 2_000_000
-_CHECKPOINT_TIME = 60
+_RECORDING_TIME = 60
 _FIRST_LOOK = 0.5
 """Seconds for which a background command is watched, so that a mistyped one shows at once."""
+_NO_NETWORK = re.compile(r"(?i)network is unreachable|resolve host|name resolution|EAI_AGAIN")
 
 
 class Command(TypedTool[Args]):
@@ -39,10 +42,10 @@ class Command(TypedTool[Args]):
         """For a shell, or an argument list."""
 
     def timeout(self, call: Call) -> float:
-        return float(call.arguments["timeout"]) + STOPPING_TIME + _CHECKPOINT_TIME
+        return float(call.arguments["timeout"]) + STOPPING_TIME + _RECORDING_TIME
 
     async def prepare(self, call: Call) -> JsonObject:
-        return await asyncio.to_thread(launch.prepare, call.place)
+        return await asyncio.to_thread(launch.prepare, call)
 
     async def run(self, call: Call) -> Result:
         ready = await asyncio.to_thread(self._launch, call)
@@ -51,26 +54,67 @@ class Command(TypedTool[Args]):
         except asyncio.CancelledError:
             await asyncio.shield(asyncio.to_thread(ready.settle))
             raise
-        after, note = await asyncio.to_thread(ready.settle)
+        notes = await asyncio.to_thread(ready.settle)
         news = await asyncio.to_thread(Processes(call.place).news)
+        hint = _about_the_sandbox(call.place, finished) if ready.backend.confined else ""
+        told = " ".join(filter(None, [*(note.text for note in notes), hint, news]))
+        count = await asyncio.to_thread(self._count_records, call)
         return Result(
-            _describe(finished, ready.seconds, f"{note} {news}".strip()),
-            {"exit_code": finished.exit_code, "sandboxed": ready.backend.confined, "after": after},
-            is_error=not finished.succeeded or bool(note),
+            _describe(finished, ready.seconds, told),
+            {
+                "exit_code": finished.exit_code,
+                "sandboxed": ready.backend.confined,
+                "records": count,
+            },
+            is_error=not finished.succeeded or any(note.is_error for note in notes),
         )
 
+    def records(self, call: Call, receipt: Any) -> list[Record]:
+        place, prepared, receipt = call.place, call.prepared, receipt or {}
+        if not (prepared.get("record") or prepared.get("before")):
+            raise ToolError(
+                f"It ran on the host of `{place.sandbox}`, where no command can be undone."
+            )
+        try:
+            if "before" in prepared:
+                return [
+                    checkpoints.record(place, prepared["before"], _checkpoint_after(call, receipt))
+                ]
+            where = place.settings, storage.run_name(place), prepared["record"]
+            sealing.seal_all(*where)
+            records = storage.read_records(*where)
+        except (OSError, ValueError, EOFError) as error:
+            raise ToolError(f"Its undo data cannot be read: {error}.") from None
+        if len(records) < receipt.get("records", 0):
+            raise ToolError(f"Its undo data is missing from {place.settings.home / 'undo'}.")
+        if not (records or prepared["supervised"]):
+            raise ToolError("Nobody saw it end, so what it changed is not known.")
+        return records
+
     async def changes(self, call: Call, receipt: Any) -> dict[str, str | None]:
-        if not (after := receipt and receipt["after"]):
+        if not (receipt and receipt.get("records")):
             return {}
-        return await asyncio.to_thread(_changes, call.place, call.prepared["before"], after)
+        return await asyncio.to_thread(lambda: _changes(call.place, self.records(call, receipt)))
 
     async def undo(self, call: Call, receipt: Any, key: str) -> Result:
-        after = receipt["after"] if receipt else None
-        return Result(await asyncio.to_thread(_undo, call.place, call.prepared["before"], after))
+        afterword = OTHER_EFFECTS if call.prepared.get("reaches_outside", True) else ""
+        if call.prepared.get("supervised"):
+            where = call.place.settings, storage.run_name(call.place), call.prepared["record"]
+            await asyncio.to_thread(sealing.wait_for_end, *where)
+        records = await asyncio.to_thread(self.records, call, receipt)
+        return await asyncio.to_thread(undo.undo, call.place, records, afterword)
+
+    async def let_go(self, place: Place) -> None:
+        if not place.session_id:
+            await Processes(place).stop_all()
+            await asyncio.to_thread(scratch.remove, place)
 
     def _launch(self, call: Call) -> Launch:
-        seconds = call.arguments["timeout"]
-        return Launch(call.place, self.script(call), seconds, call.prepared["before"])
+        return Launch(call, self.script(call), call.arguments["timeout"])
+
+    def _count_records(self, call: Call) -> int:
+        folder = storage.records_folder(call.place.settings, storage.run_name(call.place))
+        return len(list(folder.glob(f"{call.prepared['record']}.*.json.gz")))
 
 
 class TerminalArguments(Arguments):
@@ -85,7 +129,7 @@ class Terminal(Command[TerminalArguments]):
     def __init__(self) -> None:
         description = (
             "Run a shell command in the workspace. Each call is a new shell with no input; "
-            "jobs started with & end with it."
+            f"jobs started with & end with it. {SANDBOX}"
         )
         super().__init__("terminal", description, TerminalArguments)
 
@@ -101,7 +145,7 @@ class Terminal(Command[TerminalArguments]):
         return self.args(call).command
 
     def timeout(self, call: Call) -> float:
-        return 2 * _CHECKPOINT_TIME if self.args(call).background else super().timeout(call)
+        return 2 * _RECORDING_TIME if self.args(call).background else super().timeout(call)
 
     def facets(self, call: Call) -> list[Facet]:
         args = self.args(call)
@@ -130,9 +174,10 @@ class Terminal(Command[TerminalArguments]):
         state = await processes.wait(name, _FIRST_LOOK)
         news, output = await asyncio.to_thread(lambda: (processes.news(), processes.output(name)))
         status = str(state) if state.ending else f"Process {name} runs in the background."
+        count = await asyncio.to_thread(self._count_records, call)
         return Result(
             f"[{f'{news} {status}'.strip()}]\n{output}".rstrip("\n"),
-            {"process": name, "sandboxed": ready.backend.confined, "after": state.after},
+            {"process": name, "sandboxed": ready.backend.confined, "records": count},
             is_error=state.failed,
         )
 
@@ -144,16 +189,25 @@ class Terminal(Command[TerminalArguments]):
         state = await processes.stop(name)
         if not state.ending:
             raise ToolError(f"{state} It could not be stopped, so nothing was restored.")
-        after, why = state.after, UNSEEN
-        if place.session_id and not (receipt and receipt["after"]):
-            # A person works beside a conversation, and an hour of their edits must not be lost.
-            after, why = None, "The command no longer runs. It ran in the background"
-        report = await asyncio.to_thread(_undo, place, call.prepared["before"], after, why)
-        return Result(f"{state} {report}")
+        return Result(f"{state} {(await super().undo(call, receipt, key)).text}")
 
-    async def let_go(self, place: Place) -> None:
-        if not place.session_id:
-            await Processes(place).stop_all()
+
+def _checkpoint_after(call: Call, receipt: JsonObject) -> str | None:
+    """Of a command in store format 1. A person works beside a conversation's background command."""
+    place, name = call.place, call.prepared.get("process")
+    state = Processes(place).get(name) if name and not place.session_id else None
+    return receipt.get("after") or (state.after if state else None)
+
+
+def _about_the_sandbox(place: Place, finished: Finished) -> str:
+    if "ead-only file system" in finished.output:
+        return (
+            f"The command ran in a sandbox, where only the workspace, {workspace.root(place)}, and "
+            "/tmp can be written. If the work needs another place, say so."
+        )
+    if not (finished.succeeded or place.network) and _NO_NETWORK.search(finished.output):
+        return "The command ran in a sandbox with no network."
+    return ""
 
 
 def _describe(finished: Finished, seconds: float, note: str) -> str:
@@ -166,34 +220,23 @@ def _describe(finished: Finished, seconds: float, note: str) -> str:
     return "\n".join([f"[{note}]", *lines] if note else lines)
 
 
-def _changes(place: Place, before: str, after: str) -> dict[str, str | None]:
-    if before == after:
-        return {}
-    with checkpoints(place) as store:
-        files = [
-            change
-            for change in store.compare(before, after)
-            if any(s and not s.is_folder and s.mode != GIT for s in (change.old, change.new))
-        ]
-        # A report beside ten thousand build products should be among those listed.
-        files.sort(key=lambda change: (change.path.count("/"), change.path))
-        shown: dict[str, str | None] = {}
-        room = _MOST_TEXT
-        for change in files[:MOST_CHANGES]:
-            new, left = change.new, None
-            largest = min(room, text.LARGEST_SHOWN)
-            if new and new.content and stat.S_ISREG(new.mode) and new.size <= largest:
-                left = text.shown(store.vault.get(new.content))
-                room -= new.size
-            shown[change.path] = left
-        return shown
+def _changes(place: Place, records: list[Record]) -> dict[str, str | None]:
+    changes = {c.path: c for record in records[::-1] for c in record.changes if is_users_file(c)}
+    shown: dict[str, str | None] = {}
+    room = _MOST_TEXT
+    # A report beside ten thousand build products should be among those listed.
+    for path in sorted(changes, key=lambda path: (path.count("/"), path))[:MOST_CHANGES]:
+        data = _content_left(place, changes[path], min(room, text.LARGEST_SHOWN))
+        shown[path] = None if data is None else text.shown(data)
+        room -= len(data or b"")
+    return shown
 
 
-def _undo(place: Place, before: str | None, after: str | None, why: str = UNSEEN) -> str:
-    if before is None:
-        raise ToolError(f"It ran on the host of `{place.sandbox}`, where no command can be undone.")
-    with checkpoints(place) as store:
-        if after:
-            return restore(store, before, after)
-        copies = place.settings.folder("checkpoints") / f"before-{before}"
-        return restore_blind(store, before, copies, why)
+def _content_left(place: Place, change: Change, limit: int) -> bytes | None:
+    top, after = workspace.root(place), change.after
+    if after and after.is_file:
+        with suppress(OSError):
+            data = disk.read(top, top / change.path, limit)
+            if (top / change.path).lstat().st_mtime_ns == after.modified:
+                return data
+    return None

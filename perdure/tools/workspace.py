@@ -1,10 +1,10 @@
 """Turns a path that a model or a contract gave into a real one inside the workspace."""
 
-import os
 import stat
 from pathlib import Path
 
 from perdure.tools.base import Place, ToolError
+from perdure.tools.disk import real
 
 LONGEST_PATH = 4096
 
@@ -37,13 +37,6 @@ def resolve(place: Place, path: str | Path) -> Path:
 def relative(place: Place, resolved: Path) -> str:
     """How a resolved path is shown, stored and matched."""
     return resolved.relative_to(root(place)).as_posix()
-
-
-def real(path: Path) -> Path:
-    # Path.resolve raises RuntimeError on a symlink loop before Python 3.13. At a loop, realpath
-    # gives up and only tidies the rest, so `loop/../link` needs the second pass to follow `link`.
-    once = os.path.realpath(path)
-    return path if once == str(path) else Path(os.path.realpath(once))
 
 
 def identity(path: Path) -> tuple[int, int] | None:

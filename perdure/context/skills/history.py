@@ -25,7 +25,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import random_id
 from perdure.core.settings import Settings
 from perdure.tools import disk
-from perdure.tools.workspace import real
+from perdure.tools.disk import real
 
 T = TypeVar("T")
 

@@ -22,7 +22,7 @@ from perdure.context.skills.library import (
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.settings import Settings
 from perdure.tools import disk, git
-from perdure.tools.workspace import real
+from perdure.tools.disk import real
 
 LARGEST_INSTALL = 100_000_000
 
@@ -54,7 +54,9 @@ def install(
             for path, file in found[name].items():
                 entry = file if isinstance(file, str) else history.keep(file.data, file.mode)
                 wanted[f"{folder}/{path}"] = entry
-        origin = source if cloning.is_url(source) else str(real(git.expand(settings, source)))
+        origin = (
+            source if cloning.is_url(source) else str(real(git.expand(settings.environ, source)))
+        )
         origin = settings.masker().text(cloning.without_credentials(origin))
         paths = history.towards(wanted)
         return history.make(Change(action="install", skills=folders, paths=paths, origin=origin))
@@ -104,7 +106,7 @@ def _opened(settings: Settings, source: str) -> Iterator[Path]:
     if cloning.is_url(source):
         with cloning.cloned(settings, source) as folder:
             yield folder
-    elif source and os.path.lexists(path := real(git.expand(settings, source))):
+    elif source and os.path.lexists(path := real(git.expand(settings.environ, source))):
         yield path
     else:
         raise UsageError(

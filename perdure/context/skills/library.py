@@ -20,7 +20,7 @@ from perdure.core.settings import Settings
 from perdure.core.text import LARGEST_FILE, decode
 from perdure.tools import disk, git
 from perdure.tools.base import Place
-from perdure.tools.workspace import real
+from perdure.tools.disk import real
 
 Source = Literal["profile", "project", "external"]
 
@@ -129,7 +129,7 @@ class Library:
         for name in PROJECT_FOLDERS:
             yield from self._in(self._workspace / name, "project")
         for stated in self._settings.config().skills.folders:
-            folder = git.expand(self._settings, stated)
+            folder = git.expand(self._settings.environ, stated)
             if folder.is_absolute() and os.path.isdir(folder):
                 yield from self._in(folder, "external")
             else:

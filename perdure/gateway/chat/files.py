@@ -12,7 +12,7 @@ from perdure.channels.chat.base import Adapter, Attachment
 from perdure.core.errors import UsageError
 from perdure.core.images import LARGEST_IMAGE, image_of, media_type
 from perdure.core.messages import Image
-from perdure.tools import protection
+from perdure.tools import contract_files
 
 FOLDER = "received"
 MOST_FILES = 10
@@ -60,7 +60,7 @@ async def _download(adapter: Adapter, attachment: Attachment) -> bytes:
 
 def _save(workspace: Path, name: str, data: bytes) -> str:
     """It follows no link, since a command of the model may have left one."""
-    if protection.is_yaml(name) and protection.is_contract(data):
+    if contract_files.is_yaml(name) and contract_files.is_contract(data):
         name += ".txt"  # Or `perdure apply` on the folder could take it for the owner's own.
     try:
         with ExitStack() as stack:

@@ -10,7 +10,8 @@ from typing import Protocol
 from perdure.core.ids import random_id
 from perdure.tools.base import Place
 from perdure.tools.process import owner_environment
-from perdure.tools.workspace import real, root
+from perdure.tools.disk import real
+from perdure.tools.workspace import root
 
 UNATTENDED = {
     "TERM": "dumb",
@@ -30,6 +31,8 @@ class Request:
     hidden: Sequence[Path] = ()
     network: bool = False
     name: str = field(default_factory=lambda: f"perdure-{random_id()}")
+    scratch: Path | None = None
+    """A folder to show as `/tmp`, which lasts for the run or the conversation."""
 
 
 class Backend(Protocol):

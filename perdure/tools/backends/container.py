@@ -8,7 +8,18 @@ from perdure.core.sections.backends import BackendConfig
 from perdure.tools.backends.base import UNATTENDED, Backend, Request, find_program
 from perdure.tools.base import Place
 
-_CONFINED = ("--cap-drop=ALL", "--security-opt=no-new-privileges", "--pids-limit=2048")
+_CONFINED = (
+    "--cap-drop=ALL",
+    "--security-opt=no-new-privileges",
+    "--pids-limit=2048",
+    "--read-only",
+)
+_FOLDERS = {
+    "HOME": "/nonexistent",
+    "XDG_CACHE_HOME": "/tmp/.cache",
+    "npm_config_cache": "/tmp/.npm",
+}
+"""A file that was moved to a writable home would be gone with the container."""
 
 
 class Container(Backend):
@@ -35,6 +46,8 @@ class Container(Backend):
             words.append(f"--memory={config.memory}")
         if config.cpus:
             words.append(f"--cpus={config.cpus:g}")
+        if request.scratch:
+            words.append(_mount("type=bind", f"source={request.scratch}", "target=/tmp"))
         words.append(_mount("type=bind", f"source={top}", f"target={top}"))
         hidden = [path for path in request.hidden if top in path.parents]
         for path in sorted(request.read_only):
@@ -44,7 +57,7 @@ class Container(Backend):
         # Podman would otherwise fill the new folder with a copy of what it covers.
         empty = ["notmpcopyup"] if config.type == "podman" else []
         words += [_mount("type=tmpfs", f"target={path}", *empty) for path in hidden]
-        variables = UNATTENDED | {"HOME": "/tmp"}
+        variables = UNATTENDED | _FOLDERS
         words += [f"--env={name}={value}" for name, value in variables.items()]
         program, *arguments = request.argv
         return [*words, f"--workdir={top}", f"--entrypoint={program}", config.image, *arguments]

@@ -26,10 +26,15 @@ class Target:
     old: bytes | None
     writable: bool
     new_folders: int
+    status: os.stat_result | None = None
+    """Of the old file, if it is on this machine."""
 
 
 class Folder(Protocol):
     """A `name` is one that `locate` gave. Trouble with a file is an OSError."""
+
+    written: os.stat_result | None = None
+    """Of the file that `replace` last wrote, if it is on this machine."""
 
     def locate(self, given: str) -> str:
         """Relative to the workspace. Raises ToolError if it leads outside."""
@@ -41,11 +46,8 @@ class Folder(Protocol):
     def target(self, given: str, name: str) -> Target:
         """Raises ToolError if the model may not write it."""
 
-    def replace(self, name: str, expected: str | None, data: bytes | None) -> bool:
-        """Writes, or with no data removes. False if the file's digest is not as expected."""
-
-    def prune(self, name: str, count: int) -> None:
-        """Removes that many folders above the file, as far as they are empty."""
+    def replace(self, name: str, expected: str | None, data: bytes) -> bool:
+        """False if the file's digest is not as expected."""
 
 
 def folder_of(place: Place) -> Folder:
@@ -93,30 +95,20 @@ class LocalFolder(Folder):
         path = self._top / name
         protection.require_writable(self._place, given, path)
         if (old := content(self, name)) is not None:
-            return Target(old, os.access(path, os.W_OK), 0)
+            return Target(old, os.access(path, os.W_OK), 0, path.lstat())
         missing = takewhile(lambda folder: not os.path.lexists(folder), path.parents)
         return Target(None, True, len(list(missing)))
 
-    def replace(self, name: str, expected: str | None, data: bytes | None) -> bool:
+    def replace(self, name: str, expected: str | None, data: bytes) -> bool:
         def last_look() -> None:
             if digest(content(self, name)) != expected:
                 raise _Changed
 
         path = self._top / name
-        with suppress(_Changed), disk.parent_of(self._top, path, create=data is not None) as folder:
-            if data is None:
-                last_look()
-                os.unlink(path.name, dir_fd=folder)
-                disk.sync_folder(folder)
-            else:
-                disk.write_in(folder, path.name, data, last_look=last_look)
+        with suppress(_Changed), disk.parent_of(self._top, path, create=True) as folder:
+            self.written = disk.write_in(folder, path.name, data, last_look=last_look)
             return True
         return False
-
-    def prune(self, name: str, count: int) -> None:
-        for created in (self._top / name).parents[:count]:
-            with suppress(OSError), disk.parent_of(self._top, created) as folder:
-                os.rmdir(created.name, dir_fd=folder)
 
 
 class RemoteFolder(Folder):
@@ -163,10 +155,12 @@ class RemoteFolder(Folder):
         return Target(old, found["writable"], found["new_folders"])
 
     def replace(self, name: str, expected: str | None, data: bytes | None) -> bool:
+        """With no data, it removes the file."""
         sent = None if data is None else base64.b64encode(data).decode()
         change = {"name": name, "expected": expected, "data": sent, "limit": LARGEST_EDIT}
         return bool(remote.tell(*self._way, "replace", **change))
 
     def prune(self, name: str, count: int) -> None:
+        """Removes that many folders above the file, as far as they are empty."""
         if count:
             remote.tell(*self._way, "prune", name=name, count=count)

@@ -18,7 +18,7 @@ class Bubblewrap(Local):
         self._place = place
 
     def command(self, request: Request) -> list[str]:
-        return sandbox.confined_argv(self._place, request.argv, request.read_only)
+        return sandbox.confine(self._place, request.argv, request.read_only)[0]
 
 
 def backend_for(place: Place) -> Backend:

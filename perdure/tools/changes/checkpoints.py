@@ -1,0 +1,135 @@
+"""Reads the undo data of store format 1: checkpoints of a whole workspace, around each command.
+
+A workspace has one SQLite file of blobs by digest. A checkpoint is the digest of a listing, which
+is JSON and has for each name: mode, size, time, change time, inode, and a digest or a link's target.
+"""
+
+import hashlib
+import io
+import json
+import os
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+from typing import IO
+
+from perdure.tools import workspace
+from perdure.tools.base import Place
+from perdure.tools.changes import comparison
+from perdure.tools.changes.comparison import Listing
+from perdure.tools.changes.record import WHOLE_FOLDER, Change, GitChange, Record, Version
+
+
+def file_name(workspace: Path) -> str:
+    return f"{_digest(os.fsencode(workspace))}.db"
+
+
+class Checkpoints:
+    """Blocks, and raises OSError."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._db: sqlite3.Connection | None = None
+
+    def is_available(self) -> bool:
+        return self._file.exists()
+
+    def open(self, change: Change) -> IO[bytes]:
+        return io.BytesIO(self._blob(str(change.before and change.before.content)))
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+    def listing(self, checkpoint: str, besides: str | None = None, prefix: str = "") -> Listing:
+        """Without the folders that are the same in the checkpoint `besides`."""
+        found: Listing = {}
+        other = json.loads(self._blob(besides)) if besides else {}
+        for name, (mode, size, modified, _, inode, content) in json.loads(
+            self._blob(checkpoint)
+        ).items():
+            is_folder, twin = stat.S_ISDIR(mode), other.get(name)
+            # The content decides, as it did when this was stored. Without one, the time does.
+            time = modified if stat.S_ISREG(mode) and not content else None
+            found[prefix + name] = Version(
+                mode, size, time, None if is_folder else content, (0, inode)
+            )
+            inner = twin[5] if twin and stat.S_ISDIR(twin[0]) else None
+            if (
+                is_folder
+                and content
+                and content != inner
+                and not (twin and stat.S_ISDIR(twin[0]) and not inner)
+            ):
+                found |= self.listing(content, inner, f"{prefix}{name}/")
+        return found
+
+    def _blob(self, digest: str) -> bytes:
+        try:
+            self._db = self._db or sqlite3.connect(
+                f"{self._file.as_uri()}?mode=rw", uri=True, timeout=30, check_same_thread=False
+            )
+            row = self._db.execute("SELECT data FROM blobs WHERE digest = ?", [digest]).fetchone()
+        except sqlite3.Error as error:
+            raise OSError(f"its checkpoint cannot be read ({error})") from None
+        if row is None or _digest(row[0]) != digest:
+            raise OSError("its checkpoint is missing or damaged")
+        return bytes(row[0])
+
+
+def record(place: Place, before: str, after: str | None) -> Record:
+    """With no `after`, nobody saw the command end, and any difference could be a person's."""
+    file = place.settings.home / "checkpoints" / file_name(workspace.root(place))
+    with closing(Checkpoints(file)) as stored:
+        old = stored.listing(before, after)
+        new = stored.listing(after, before) if after else _as_it_is(place, old)
+    changes, git = comparison.differences(old, new), []
+    moved = {(c.after.inode, c.after.size): c.path for c in changes if c.after and c.after.is_file}
+    for change in changes:
+        change.is_certain = after is not None
+        if change.before and change.before.is_file:
+            change.is_saved = change.before.content is not None
+            if not change.is_saved and change.after is None:
+                change.moved_to = moved.get((change.before.inode, change.before.size))
+        if change.before and change.before.mode == WHOLE_FOLDER:
+            git.append(
+                GitChange(change.path, obstacle="the version of Perdure that ran it kept none")
+            )
+        elif change.after and change.after.mode == WHOLE_FOLDER:
+            is_used = _git_stamp(workspace.root(place) / change.path) != change.after.content
+            change.after, change.is_certain = Version(WHOLE_FOLDER), not is_used
+    changes = [c for c in changes if not (c.before and c.before.mode == WHOLE_FOLDER)]
+    return Record(before, changes, stored, git, "who changed it is not known")
+
+
+def _as_it_is(place: Place, old: Listing) -> Listing:
+    top, now = workspace.root(place), {}
+    for path, version in comparison.scan(place).items():
+        if ".git/" in path:
+            continue
+        if version.is_folder and Path(path).name == ".git":
+            version = Version(WHOLE_FOLDER, content=_git_stamp(top / path))
+        elif version.is_file and (known := old.get(path)) and known.content:
+            is_same = (
+                known.size == version.size and _digest((top / path).read_bytes()) == known.content
+            )
+            version = known if is_same else version
+        now[path] = version
+    return now
+
+
+def _git_stamp(directory: Path) -> str:
+    files = [directory / name for name in ("HEAD", "packed-refs", "reftable/tables.list")]
+    files += [Path(top, name) for top, _, names in os.walk(directory / "refs") for name in names]
+    stamps = [
+        (file.name, file.lstat().st_size, file.name != "index" and file.lstat().st_mtime_ns)
+        for file in [*sorted(files), directory / "index"]
+        if os.path.lexists(file)
+    ]
+    return _digest(repr(stamps).encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

@@ -1,0 +1,220 @@
+"""Turns a command's journal into its record. Any process can, and can do so again after a crash."""
+
+import fcntl
+import json
+import os
+import shutil
+import stat
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from perdure.core.settings import Settings
+from perdure.tools import disk
+from perdure.tools.changes import git_recording, storage
+from perdure.tools.changes.record import (
+    FREE_SPACE_KEPT,
+    JOURNAL_LOG,
+    LARGEST_HASHED,
+    Change,
+    Record,
+    Version,
+    digest_of,
+)
+
+_LARGEST_COMPRESSED = 64_000_000
+_MOST_COMPRESSED = 500_000_000
+"""Bytes of one command. The rest is kept as it is, so that a call ends in a bounded time."""
+_DEATH_NS = 250_000_000
+"""How long after its last mark in the log a killed supervisor's command may have written."""
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    is_error: bool
+
+
+@dataclass
+class _Log:
+    workspace: str = ""
+    changes: dict[int, Change] = field(default_factory=dict)
+    others: defaultdict[str, list[list[Any]]] = field(default_factory=lambda: defaultdict(list))
+
+
+def new_journal(settings: Settings, run: str, call: str, workspace: Path) -> Path:
+    journal = storage.folder(settings, "journals") / f"{run}.{call}.{time.time_ns()}"
+    journal.mkdir(mode=0o700)
+    (journal / JOURNAL_LOG).write_text(f"{json.dumps(['workspace', str(workspace)])}\n")
+    return journal
+
+
+def seal_all(settings: Settings, run: str, call: str) -> None:
+    """Those of a call that nobody saw end. One that is still running is passed over."""
+    for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
+        with suppress(BlockingIOError):
+            seal(settings, journal, wait=False)
+
+
+def wait_for_end(settings: Settings, run: str, call: str) -> None:
+    """A supervisor whose worker was killed needs a moment to finish its journal."""
+    for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
+        with suppress(OSError), (journal / JOURNAL_LOG).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
+    """Returns what the supervisor had to tell the model. Raises OSError."""
+    run, _, name = journal.name.partition(".")
+    with suppress(FileNotFoundError), (journal / JOURNAL_LOG).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        log, alive_at = _read(file.read()), os.fstat(file.fileno()).st_mtime_ns
+        is_sealed = (storage.records_folder(settings, run) / f"{name}.json.gz").exists()
+        if log.changes and not is_sealed and journal.exists():
+            _write_record(settings, journal, log, alive_at)
+        shutil.rmtree(journal)
+        return [Note(*fields) for fields in log.others["note"]]
+    return []
+
+
+def _read(data: bytes) -> _Log:
+    log = _Log()
+    for line in data.splitlines():
+        with suppress(ValueError):  # A line that a kill or a full disk cut short.
+            kind, *fields = json.loads(line)
+            if kind == "change":
+                change = Change.load(fields)
+                log.changes[change.number] = change
+            elif kind == "workspace":
+                [log.workspace] = fields
+            else:
+                log.others[kind].append(fields)
+    return log
+
+
+def _write_record(settings: Settings, journal: Path, log: _Log, alive_at: int) -> None:
+    run, _, name = journal.name.partition(".")
+    changes = list(log.changes.values())
+    for change in changes:
+        if change.is_pending:
+            _take_as_it_is(change, alive_at)
+    changes = [change for change in changes if _is_change(change, journal)]
+    _find_moves(changes)
+    changes, git = git_recording.separate(settings.environ, journal, changes, log.others)
+    for change in changes:
+        if change.is_saved:
+            _examine_saved(change, journal / str(change.number))
+    if not (changes or git):
+        return
+    saved = _pack(settings, journal, [change for change in changes if change.is_saved])
+    top = f"{log.workspace}/"
+    for change in changes:
+        change.path = change.path.removeprefix(top)
+        change.moved_to = change.moved_to and change.moved_to.removeprefix(top)
+    for each in git:
+        each.git_dir = each.git_dir.removeprefix(top)
+    storage.write_record(settings, run, Record(name, changes, saved, git))
+
+
+def _take_as_it_is(change: Change, alive_at: int) -> None:
+    """The supervisor was killed during this change."""
+    change.is_pending, change.after = False, None
+    with suppress(FileNotFoundError, NotADirectoryError):
+        status = os.lstat(change.path)
+        change.after = Version.of(change.path, status)
+        if change.after.is_file and status.st_ctime_ns > alive_at + _DEATH_NS:
+            change.is_certain = False
+
+
+def _is_change(change: Change, journal: Path) -> bool:
+    before, after = change.before, change.after
+    if before is None or after is None:
+        return before is not after and not (before and stat.S_ISSOCK(before.mode))
+    if not before.is_file:
+        return (before.mode, before.content) != (after.mode, after.content)
+    if not Version.same_status(before, after):
+        return True
+    # A program can write a file, and then give it back its time.
+    saved = journal / str(change.number)
+    return change.is_saved and change.is_certain and not _starts_with(change.path, saved)
+
+
+def _find_moves(changes: list[Change]) -> None:
+    """Content that was never saved is still in its inode, wherever that now is."""
+    places = {c.after.inode: c for c in changes if c.after and c.after.is_file}
+    by_path = {change.path: change for change in changes}
+    for change in changes:
+        if (before := change.before) and before.is_file and not change.is_saved:
+            own = by_path[change.path]
+            place = (
+                own
+                if own.after and own.after.inode == before.inode
+                else places.pop(before.inode, None)
+            )
+            if place and place.after and place.after.size == before.size:
+                change.moved_to = place.path
+
+
+def _examine_saved(change: Change, saved: Path) -> None:
+    """A file that was only added to, or written again as it was, needs no copy."""
+    before, after = change.before, change.after
+    saved.chmod(0o600)
+    if before is None:
+        return
+    if before.size <= LARGEST_HASHED:
+        with saved.open("rb") as file:
+            change.before = before._replace(content=digest_of(file))
+    if change.is_certain and after and after.is_file and 0 < before.size <= after.size:
+        with suppress(OSError):
+            starts = _starts_with(change.path, saved)
+            if starts and Version.same_status(
+                after, Version.of(change.path, os.lstat(change.path))
+            ):
+                change.is_saved, change.moved_to = False, change.path
+
+
+def _starts_with(path: str, start: Path) -> bool:
+    with (
+        suppress(OSError),
+        disk.parent_of(Path("/"), Path(path)) as folder,
+        disk.open_in(folder, Path(path).name) as whole,
+        start.open("rb") as first,
+    ):
+        while block := first.read(_BLOCK):
+            if whole.read(len(block)) != block:
+                return False
+        return True
+    return False
+
+
+def _pack(settings: Settings, journal: Path, changes: list[Change]) -> storage.SavedArchive:
+    run, _, name = journal.name.partition(".")
+    free = shutil.disk_usage(storage.folder(settings, "saved")).free
+    allowance, zipped, loose = min(_MOST_COMPRESSED, free - FREE_SPACE_KEPT), [], []
+    for size, number in sorted((c.before.size, c.number) for c in changes if c.before):
+        allowance -= size
+        (zipped if size <= _LARGEST_COMPRESSED and allowance >= 0 else loose).append(number)
+    saved = storage.SavedArchive(settings, run, name, loose, is_zipped=bool(zipped))
+    for number in loose:
+        saved.path(number).unlink(missing_ok=True)
+        os.link(journal / str(number), saved.path(number))
+        os.utime(saved.path(number))
+    if zipped:
+        with saved.path().open("wb") as file:
+            with ZipFile(
+                file, "w", ZIP_DEFLATED, compresslevel=3, strict_timestamps=False
+            ) as archive:
+                for number in zipped:
+                    archive.write(journal / str(number), str(number))
+            file.flush()
+            os.fsync(file)
+    if files := saved.files():
+        with disk.parent_of(files[0].parent, files[0]) as folder:
+            disk.sync_folder(folder)
+        storage.note_saved(settings, sum(path.stat().st_size for path in files))
+    return saved

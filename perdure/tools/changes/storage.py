@@ -1,0 +1,202 @@
+"""Where undo data lies in the home, and how much of it there may be. Everything blocks.
+
+| In `undo/` | Holds |
+| `journals/RUN.NAME/` | What a command has changed so far, until it ends |
+| `records/RUN/NAME.json.gz` | What a command changed |
+| `saved/RUN.*` | The content that a call displaced |
+"""
+
+import gzip
+import hashlib
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, cast
+from zipfile import BadZipFile, ZipFile
+
+from perdure.core.settings import Settings
+from perdure.tools import disk
+from perdure.tools.base import Place, ToolError
+from perdure.tools.changes.record import FREE_SPACE_KEPT, Change, GitChange, Record
+
+ALWAYS_KEPT_DAYS = 7
+"""Saved content this young is never removed to make room."""
+
+_RECOUNT_SECONDS = 60
+
+
+@dataclass
+class _Usage:
+    counted_at: float
+    total: int
+    recent: int
+
+
+_usage: dict[Path, _Usage] = {}
+
+
+def folder(settings: Settings, name: str) -> Path:
+    (path := settings.folder("undo") / name).mkdir(exist_ok=True)
+    return path
+
+
+def run_name(place: Place) -> str:
+    return place.run_id or "no-run"
+
+
+def records_folder(settings: Settings, run: str) -> Path:
+    return settings.home / "undo" / "records" / run
+
+
+def room(settings: Settings) -> int:
+    """The bytes that a call may save. Raises ToolError if the disk is too full for any call."""
+    saved = folder(settings, "saved")
+    if (free := shutil.disk_usage(saved).free) < FREE_SPACE_KEPT:
+        raise ToolError(
+            f"Nothing was done, because the disk of {settings.home} has only {free // 10**6} MB "
+            f"free, and undo needs {FREE_SPACE_KEPT // 10**6} MB. Its owner must make room."
+        )
+    usage = _usage.get(saved)
+    if usage is None or time.monotonic() - usage.counted_at > _RECOUNT_SECONDS:
+        usage = _count(settings)
+    return max(0, settings.config().retention.undo_size - usage.recent)
+
+
+def note_saved(settings: Settings, size: int) -> None:
+    """Removes the oldest content, if these bytes have taken the total past its limit."""
+    if usage := _usage.get(folder(settings, "saved")):
+        usage.total += size
+        usage.recent += size
+    if usage is None or usage.total > settings.config().retention.undo_size:
+        _count(settings)
+
+
+def _count(settings: Settings) -> _Usage:
+    saved, limit = folder(settings, "saved"), settings.config().retention.undo_size
+    files = []
+    with os.scandir(saved) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.name))
+    since = time.time() - ALWAYS_KEPT_DAYS * 24 * 3600
+    total = sum(size for _, size, _ in files)
+    for written, size, name in sorted(files):
+        if total > limit and written < since:
+            (saved / name).unlink(missing_ok=True)
+            total -= size
+    recent = sum(size for written, size, _ in files if written >= since)
+    _usage[saved] = _Usage(time.monotonic(), total, recent)
+    return _usage[saved]
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with disk.parent_of(path.parent, path) as parent:
+        disk.write_in(parent, path.name, data, mode=0o600)
+
+
+class SavedFile:
+    """The one file that a file tool displaced, by its SHA-256."""
+
+    def __init__(self, place: Place, digest: str | None) -> None:
+        self._settings, self._digest = place.settings, digest
+        self._path = place.settings.home / "undo" / "saved" / f"{run_name(place)}.{digest}.gz"
+        self._format_1 = place.settings.home / "checkpoints" / "files" / str(digest)
+
+    def write(self, data: bytes) -> None:
+        packed = gzip.compress(data, compresslevel=3)
+        free = shutil.disk_usage(self._settings.home).free - FREE_SPACE_KEPT
+        if len(packed) > min(room(self._settings), free):
+            raise ToolError(
+                "Nothing was written, because there is no room to save the file for undo. Its "
+                f"owner must free the disk of {self._settings.home}, or raise `retention.undo_size`."
+            )
+        write_durably(self._path, packed)
+        note_saved(self._settings, len(packed))
+
+    def is_available(self) -> bool:
+        return self._digest is None or self._path.exists() or self._format_1.exists()
+
+    def open(self, change: Change) -> IO[bytes]:
+        file = cast(
+            IO[bytes], gzip.open(self._path) if self._path.exists() else self._format_1.open("rb")
+        )  # noqa: SIM115
+        if hashlib.sha256(file.read()).hexdigest() != self._digest:
+            file.close()
+            raise OSError("its saved copy is damaged")
+        file.seek(0)
+        return file
+
+    def close(self) -> None:
+        pass
+
+
+class SavedArchive:
+    """The files that a command displaced: a ZIP archive, and beside it those left uncompressed."""
+
+    def __init__(self, settings: Settings, run: str, name: str, loose: list[int], is_zipped: bool):
+        self._stem = f"{settings.home}/undo/saved/{run}.{name}"
+        self.loose, self.is_zipped = loose, is_zipped
+        self._archive: ZipFile | None = None
+
+    def path(self, number: int | None = None) -> Path:
+        return Path(f"{self._stem}.{'zip' if number is None else number}")
+
+    def files(self) -> list[Path]:
+        return [*map(self.path, self.loose), *[self.path()] * self.is_zipped]
+
+    def is_available(self) -> bool:
+        return all(path.exists() for path in self.files())
+
+    def open(self, change: Change) -> IO[bytes]:
+        if (loose := self.path(change.number)).exists():
+            return loose.open("rb")
+        try:
+            self._archive = self._archive or ZipFile(self.path())
+            return self._archive.open(str(change.number))
+        except (BadZipFile, KeyError):
+            raise OSError("its saved copy is damaged") from None
+
+    def close(self) -> None:
+        if self._archive:
+            self._archive.close()
+            self._archive = None
+
+
+def write_record(settings: Settings, run: str, record: Record) -> None:
+    saved = cast(SavedArchive, record.saved)
+    document = {
+        "changes": [change.fields() for change in record.changes],
+        "git": [*map(asdict, record.git)],
+        "why_uncertain": record.why_uncertain,
+        "loose": saved.loose,
+        "is_zipped": saved.is_zipped,
+    }
+    path = records_folder(settings, run) / f"{record.name}.json.gz"
+    write_durably(path, gzip.compress(json.dumps(document).encode(), compresslevel=3))
+
+
+def read_records(settings: Settings, run: str, call: str) -> list[Record]:
+    """Newest first. A call has several if a person had it tried again."""
+    records = []
+    for path in sorted(records_folder(settings, run).glob(f"{call}.*.json.gz"), reverse=True):
+        name, stored = (
+            path.name.removesuffix(".json.gz"),
+            json.loads(gzip.decompress(path.read_bytes())),
+        )
+        saved = SavedArchive(settings, run, name, stored["loose"], stored["is_zipped"])
+        changes, git = map(Change.load, stored["changes"]), stored["git"]
+        records.append(
+            Record(
+                name,
+                [*changes],
+                saved,
+                [GitChange(**each) for each in git],
+                stored["why_uncertain"],
+            )
+        )
+    return records

@@ -1,0 +1,124 @@
+"""Plans and carries out the undo of a call's records. The two make the same decisions."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from zipfile import BadZipFile
+
+from perdure.core.ids import short
+from perdure.tools.base import Place, Result, ToolError
+from perdure.tools.changes import storage
+from perdure.tools.changes.file_plan import CHANGED_SINCE, FilePlan
+from perdure.tools.changes.git_plan import GitPlan
+from perdure.tools.changes.items import Item, describe, is_complete
+from perdure.tools.changes.record import WHOLE_FOLDER, Record
+from perdure.tools.changes.restoring import Restorer
+from perdure.tools.changes.trash import EARLIER, KEPT_DAYS, Trash
+from perdure.tools.changes.view import View
+
+NOTHING_LEFT = "Nothing in the workspace was left to undo."
+
+
+def plan(view: View, records: Iterable[Record]) -> list[Item]:
+    """Changes only the view. Give one view the records of a run's calls, newest first. Blocks."""
+    items = []
+    for record in records:
+        repositories = _plan_git(view, record)
+        files = FilePlan(view, record)
+        items += _items(files, repositories)
+        for each in (files, *repositories):
+            each.apply_to_view()
+    return items
+
+
+def undo(place: Place, records: Iterable[Record], afterword: str = "") -> Result:
+    """Blocks. Raises ToolError, having done the rest, if a change of the call's stays."""
+    items, has_trash = [], False
+    for record in records:
+        trash = Trash(place.settings, storage.run_name(place))
+        try:
+            with closing(record.saved):
+                items += _undo(View(place), record, trash)
+        except OSError as error:
+            raise ToolError(
+                f"The undo stopped: {error}. Remove the cause, and ask again."
+            ) from None
+        has_trash = has_trash or trash.is_used
+    recovery = f"`perdure recover {short(place.run_id)}` gets back what was displaced, for {KEPT_DAYS} days."
+    text = " ".join(
+        filter(None, [describe(items) or NOTHING_LEFT, recovery * has_trash, afterword])
+    )
+    if not is_complete(items):
+        raise ToolError(text)
+    return Result(text)
+
+
+def _undo(view: View, record: Record, trash: Trash) -> list[Item]:
+    """Two files beside the run's records carry over from one undo to the next.
+
+    `.kept` has the paths that the run's earlier calls must leave too. `.begun` has those of an undo
+    that was cut off, where a missing file is the undo's own doing.
+    """
+    notes = storage.records_folder(view.place.settings, storage.run_name(view.place))
+    kept, begun = notes / f"{record.name}.kept", notes / f"{record.name}.begun"
+    kept.unlink(missing_ok=True)
+    for other in notes.glob("*.kept"):
+        view.kept |= json.loads(other.read_bytes())
+    repositories = _plan_git(view, record)
+    files = FilePlan(view, record, set(json.loads(begun.read_bytes())) if begun.exists() else ())
+    if any(each.obstacle for each in repositories):
+        storage.write_durably(kept, json.dumps(view.kept).encode())
+    if view.remote:
+        _restore_remote(view, record, files, trash)
+        return files.items()
+    if len(files.to_undo) > 1:
+        storage.write_durably(begun, json.dumps(list(files.to_undo)).encode())
+    undoable = [each for each in repositories if not each.obstacle]
+    for number, each in enumerate(undoable):
+        each.save_commits(trash.folder / f"commits{number or ''}.bundle")
+    Restorer(view, record, files, trash).run()
+    for each in undoable:  # After the files, among which may be a lock that a kill left behind.
+        try:
+            each.apply()
+        except OSError as error:
+            each.obstacle = str(error)
+    _offer_earlier_versions(record, files, trash)
+    begun.unlink(missing_ok=True)
+    return _items(files, repositories)
+
+
+def _plan_git(view: View, record: Record) -> list[GitPlan]:
+    view.going |= {c.path for c in record.changes if c.after and c.after.mode == WHOLE_FOLDER}
+    plans = [GitPlan(view, change) for change in record.git]
+    for each in plans:
+        view.kept |= each.kept_paths(record)
+    return plans
+
+
+def _items(files: FilePlan, repositories: list[GitPlan]) -> list[Item]:
+    return [*(item for each in repositories for item in each.items()), *files.items()]
+
+
+def _restore_remote(view: View, record: Record, files: FilePlan, trash: Trash) -> None:
+    """Only the file tools are undone on another host, so there is one file."""
+    for path, change in list(files.to_undo.items()):
+        if not (view.remote and change.after and change.after.is_file):
+            continue
+        old = record.saved.open(change).read() if change.before else None
+        trash.add_copy(path, view.remote.read(path, change.after.size))
+        if view.remote.replace(path, change.after.content, old):
+            view.remote.prune(path, len(record.changes) - 1)
+        else:
+            files.leave(path, CHANGED_SINCE)
+
+
+def _offer_earlier_versions(record: Record, files: FilePlan, trash: Trash) -> None:
+    for change in record.changes:
+        is_left = change.path in files.left or files.changes[change.path] is not change
+        if is_left and change.is_saved and ".git/" not in change.path:
+            with (
+                suppress(OSError, BadZipFile, zlib.error, EOFError),
+                record.saved.open(change) as content,
+            ):
+                trash.add_copy(f"{EARLIER}/{change.path.lstrip('/')}", content)

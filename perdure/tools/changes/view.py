@@ -1,0 +1,65 @@
+"""The workspace as it is, or as it will be once the undos that were planned so far are done."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from perdure.tools import disk, workspace
+from perdure.tools.backends.folders import content, digest, remote_folder
+from perdure.tools.base import Place
+from perdure.tools.changes.record import LARGEST_HASHED, Version, digest_of
+from perdure.tools.changes.repository import Repository
+
+
+class View:
+    """Blocks. Paths are as in a `Change`."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.top = place, workspace.root(place)
+        self.remote = remote_folder(place)
+        self.planned: dict[str, Version | None] = {}
+        self.kept: dict[str, str] = {}
+        """Paths that must stay as they are, each with the reason."""
+        self.going: set[str] = set()
+        """The git dirs that the run created."""
+        self.repositories: dict[str, Repository] = {}
+
+    def version(self, path: str) -> Version | None:
+        """Raises OSError if it cannot be looked at."""
+        if path in self.planned:
+            return self.planned[path]
+        if self.remote:
+            data = content(self.remote, path)
+            return None if data is None else Version(stat.S_IFREG, len(data), content=digest(data))
+        with suppress(FileNotFoundError, NotADirectoryError), self.parent_of(path) as folder:
+            name = path.rpartition("/")[2]
+            return Version.of(str(self.top / path), os.lstat(name, dir_fd=folder))
+        return None
+
+    def digest(self, path: str, version: Version) -> str | None:
+        """None if it is not known, as for a large file."""
+        if version.content or path in self.planned or version.size > LARGEST_HASHED:
+            return version.content
+        with (
+            suppress(OSError),
+            self.parent_of(path) as folder,
+            disk.open_in(folder, path.rpartition("/")[2]) as file,
+        ):
+            return digest_of(file)
+        return None
+
+    def names_in(self, path: str) -> list[str]:
+        """Those that are there now, some of which may be planned away."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.parent_of(f"{path}/_") as folder:
+            return os.listdir(folder)
+        return []
+
+    def parent_of(self, path: str) -> disk.OpenFolder:
+        return disk.parent_of(Path("/") if path.startswith("/") else self.top, self.top / path)
+
+    def repository(self, git_dir: str) -> Repository:
+        if git_dir not in self.repositories:
+            environ = self.place.settings.environ
+            self.repositories[git_dir] = Repository(environ, disk.real(self.top / git_dir))
+        return self.repositories[git_dir]

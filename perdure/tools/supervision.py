@@ -1,0 +1,71 @@
+"""Starts a sandboxed command under the supervisor, where this machine allows that. Blocks."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import perdure
+from perdure.tools import git, sandbox
+from perdure.tools.base import Place
+from perdure.tools.changes import storage
+from perdure.tools.changes.record import JOURNAL_LOG
+from perdure.tools.workspace import root
+
+_START = (
+    "import sys; sys.path.insert(0, sys.argv.pop(1)); "
+    "from perdure.tools.supervisor.main import main; main()"
+)
+
+
+def is_supervised(place: Place) -> bool:
+    return (
+        sandbox.uses_bubblewrap(place) and why_unavailable(sandbox.program(place.settings)) is None
+    )
+
+
+@cache
+def why_unavailable(bwrap: str) -> str | None:
+    """None if a command in this bubblewrap can write a file through the supervisor."""
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary).resolve()
+        (folder / JOURNAL_LOG).touch()
+        rules = {"read_only": [], "own_git_dirs": [], "environ": {}}
+        probe = sandbox.bare_argv(bwrap, ["/bin/sh", "-c", ': > "$0"', str(folder / "probe")])
+        try:
+            command = _argv(folder, [folder], 0, rules, probe)
+            tried = subprocess.run(command, capture_output=True, timeout=60, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return str(error)
+        said = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return (said or "it failed") if tried.returncode else None
+
+
+def supervised_argv(
+    place: Place, journal: Path, confined: Sequence[str], read_only: Iterable[Path]
+) -> list[str]:
+    """`confined` is the sandbox's command line, with the workspace mounted read-only."""
+    directories = [git.git_dir(tree) for tree in git.work_trees(root(place))[:1]]
+    own = {str(each) for one in directories for each in (one, git.common_dir(one))}
+    configs = {f"{each}/{name}" for each in own for name in git.CONFIGS}
+    rules = {
+        "read_only": sorted(set(map(str, read_only)) - configs),
+        "own_git_dirs": sorted(own),
+        "environ": git.environment(place.settings.environ),
+    }
+    roots = sandbox.writable_folders(place)
+    return _argv(journal, roots, storage.room(place.settings), rules, confined)
+
+
+def _argv(
+    journal: Path, roots: Iterable[Path], room: int, rules: object, confined: Sequence[str]
+) -> list[str]:
+    settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
+    settings |= {"rules": rules, "parent": os.getpid()}
+    # Isolated, so that it imports nothing from the workspace, which is its current folder.
+    python = [sys.executable, "-I", "-c", _START, str(Path(perdure.__file__).parent.parent)]
+    return [*python, json.dumps(settings), *confined]

@@ -1,0 +1,9 @@
+"""The process that makes a sandboxed command's changes to the workspace, and records them.
+
+The sandbox mounts the workspace read-only. A seccomp filter hands each system call that would
+change a file to this process, which checks it, saves what it displaces, and carries it out. A call
+that is not understood goes on to the kernel, which refuses it. So no change goes unrecorded, and no
+change that somebody else makes meanwhile is taken for the command's.
+
+It starts once for each command, so it imports only the standard library and modules that do too.
+"""

@@ -1,0 +1,86 @@
+"""Records what a command does to git's refs and index, which undo treats entry by entry.
+
+Git changes `X` only while it holds `X.lock`. So the values at the two ends of the command's own
+lock are exactly its change, even if a person commits in that repository meanwhile.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from perdure.tools import disk, git
+from perdure.tools.changes.record import Version
+from perdure.tools.supervisor.journal import Journal
+from perdure.tools.supervisor.repositories import Repositories
+
+_LARGEST_PACKED_REFS = 200_000_000
+_NOT_UNDONE = ("packed-refs", "reftable/tables.list")
+
+
+class GitLocks:
+    def __init__(self, journal: Journal, repositories: Repositories) -> None:
+        self._journal, self._repositories = journal, repositories
+        self._held: dict[str, tuple[str, str, str | None]] = {}
+        """By lock: the git dir, the name of what it locks, and a ref's value when it was taken."""
+        self._indexes: dict[str, tuple[Version, int]] = {}
+        """By git dir: the index that the command last wrote, and the number of its copies."""
+        self._count = 0
+
+    def created(self, path: str) -> None:
+        if not (path.endswith(".lock") and (git_dir := self._repositories.git_dir_of(path))):
+            return
+        locked = path.removesuffix(".lock")
+        name = locked[len(git_dir) + 1 :]
+        if _is_ref(name) or name == "index" or name in _NOT_UNDONE:
+            self._held[path] = git_dir, name, _value(git_dir, name) if _is_ref(name) else None
+            self._journal.unrecorded.add(locked)
+
+    def releasing(self, path: str, content: str | None) -> None:
+        """`content` is the file that takes the place of what is locked, if one does."""
+        if path not in self._held:
+            return
+        git_dir, name, old = self._held[path]
+        if _is_ref(name):
+            new = _read(content) if content else _value(git_dir, name)
+            if new != old:
+                self._journal.add("ref", git_dir, name, old, new)
+        elif content and name == "index":
+            self._copy_index(git_dir, content)
+        elif content and name.startswith("reftable/"):
+            self._journal.add("reftable", git_dir)
+
+    def released(self, path: str) -> None:
+        if self._held.pop(path, None):
+            self._journal.unrecorded.discard(path.removesuffix(".lock"))
+
+    def _copy_index(self, git_dir: str, new: str) -> None:
+        """Writes that follow each other share one pair of copies."""
+        old, folder = f"{git_dir}/index", self._journal.folder
+        now = Version.of(old, os.lstat(old)) if os.path.lexists(old) else None
+        last, number = self._indexes.get(git_dir, (None, 0))
+        if last is None or not Version.same_status(now, last):
+            number = self._count = self._count + 1
+            with suppress(FileNotFoundError):
+                shutil.copyfile(old, folder / f"index-{number}-old", follow_symlinks=False)
+        shutil.copyfile(new, draft := folder / "index-draft", follow_symlinks=False)
+        draft.rename(folder / f"index-{number}-new")
+        self._journal.add("index", git_dir, number)
+        self._indexes[git_dir] = Version.of(new, os.lstat(new)), number
+
+
+def _is_ref(name: str) -> bool:
+    # The list of stashes is the stash's reflog, so the two are restored together, as files.
+    return name == "HEAD" or (name.startswith("refs/") and name != "refs/stash")
+
+
+def _value(git_dir: str, name: str) -> str | None:
+    if loose := _read(f"{git_dir}/{name}"):
+        return loose
+    packed = disk.peek(git.common_dir(Path(git_dir)) / "packed-refs", _LARGEST_PACKED_REFS)
+    before, found, _ = packed.partition(b" %s\n" % os.fsencode(name))
+    return before.rpartition(b"\n")[2].decode(errors="replace") if found else None
+
+
+def _read(path: str) -> str | None:
+    return os.fsdecode(disk.peek(Path(path), 4096)).strip() or None

@@ -1,0 +1,62 @@
+"""Follows the files that a command has open for writing, to record each as it is when closed.
+
+Recording them at the command's end would take a person's later edit for the command's.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from perdure.tools.changes.record import Inode, inode_of
+from perdure.tools.supervisor import kernel
+from perdure.tools.supervisor.journal import Journal
+
+_WATCHED_AFTER_CLOSING = 256
+# An open between two closes keeps the kernel from merging them into one event.
+_EVENTS = kernel.IN_CLOSE_WRITE | kernel.IN_OPEN
+
+
+class Writers:
+    def __init__(self, journal: Journal, on_closed: Callable[[Inode], None]) -> None:
+        self._journal, self._on_closed = journal, on_closed
+        self._inodes: dict[int, Inode] = {}
+        self._open: dict[int, int] = {}
+        """By watch, how often the command has the file open."""
+        self._closed: dict[int, None] = {}
+        """The latest watches, oldest first. A close that comes to one is somebody else's."""
+        self.inotify: kernel.Inotify | None = None
+
+    def opened(self, fd: int, *, is_writing: bool) -> None:
+        inode = inode_of(os.fstat(fd))
+        self._journal.opened(inode)
+        if not is_writing:
+            self._journal.closed(inode)
+            return
+        # Past the system's limit on watches, the file counts as open until the command ends.
+        with suppress(OSError):
+            self.inotify = self.inotify or kernel.Inotify()
+            watch = self.inotify.watch(fd, _EVENTS)
+            self._inodes[watch] = inode
+            self._open[watch] = self._open.get(watch, 0) + 1
+            self._closed.pop(watch, None)
+
+    def catch_up(self) -> None:
+        for watch, mask in self.inotify.events() if self.inotify else ():
+            if mask & kernel.IN_CLOSE_WRITE and watch in self._inodes:
+                self._close(watch)
+
+    def _close(self, watch: int) -> None:
+        inode = self._inodes[watch]
+        if watch not in self._open:
+            self._journal.written_by_another(inode)
+        elif self._open[watch] > 1:
+            self._open[watch] -= 1
+        else:
+            del self._open[watch]
+            self._closed[watch] = None
+            self._journal.closed(inode)
+            self._on_closed(inode)
+        if self.inotify and len(self._closed) > _WATCHED_AFTER_CLOSING:
+            oldest = next(iter(self._closed))
+            del self._closed[oldest], self._inodes[oldest]
+            self.inotify.unwatch(oldest)
