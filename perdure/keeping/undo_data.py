@@ -13,8 +13,7 @@ from perdure.core.errors import PerdureError
 from perdure.core.settings import Settings
 from perdure.store.database import Store
 from perdure.store.tables import Effect
-from perdure.tools import checkpoint
-from perdure.tools.vault import vault_file
+from perdure.tools.changes import checkpoints
 
 _DIGEST = re.compile(r"\b[0-9a-f]{32}(?:[0-9a-f]{32})?\b")
 
@@ -38,7 +37,7 @@ def collect(settings: Settings, store: Store, before: datetime) -> int:
                     copy.unlink()
                     freed += status.st_size
         for vault in folder.glob("*.db"):
-            freed += checkpoint.prune(vault, wanted, before.timestamp())
+            freed += checkpoints.prune(vault, wanted)
     except (OSError, sqlite3.Error) as error:
         fix = "Check that it is intact and that its disk has room, and try again."
         raise PerdureError(f"{folder} could not be pruned: {error}.", fix) from None
@@ -48,7 +47,7 @@ def collect(settings: Settings, store: Store, before: datetime) -> int:
 def forget(settings: Settings, folder: Path) -> None:
     """Removes the checkpoints of a workspace that is about to go, or of a batch's workspaces."""
     for workspace in (folder, *folder.glob("*/")):
-        vault = vault_file(settings, workspace)
+        vault = settings.home / "checkpoints" / checkpoints.file_name(workspace)
         for suffix in (".db", ".db-journal", ".lock"):
             vault.with_suffix(suffix).unlink(missing_ok=True)
 

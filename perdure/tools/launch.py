@@ -12,7 +12,7 @@ from perdure.tools import guard, sandbox, scratch, supervision, workspace
 from perdure.tools.backends import remote
 from perdure.tools.backends.base import UNATTENDED, Request, client_environment
 from perdure.tools.backends.local import Local, backend_for
-from perdure.tools.base import Call, Place, ToolError
+from perdure.tools.base import Call, ToolError
 from perdure.tools.changes import comparison, sealing, storage
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record

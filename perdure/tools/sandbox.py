@@ -16,6 +16,7 @@ from perdure.tools import exposure, git, scratch
 from perdure.tools.backends import named
 from perdure.tools.backends.base import UNATTENDED
 from perdure.tools.base import Place, ToolError
+from perdure.tools.disk import real
 from perdure.tools.mounts import (
     VISIBLE,
     Access,
@@ -24,7 +25,6 @@ from perdure.tools.mounts import (
     options,
     seal_ways_through_temporary,
 )
-from perdure.tools.disk import real
 from perdure.tools.workspace import root
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")

@@ -9,8 +9,8 @@ from typing import Protocol
 
 from perdure.core.ids import random_id
 from perdure.tools.base import Place
-from perdure.tools.process import owner_environment
 from perdure.tools.disk import real
+from perdure.tools.process import owner_environment
 from perdure.tools.workspace import root
 
 UNATTENDED = {

@@ -104,6 +104,29 @@ def record(place: Place, before: str, after: str | None) -> Record:
     return Record(before, changes, stored, git, "who changed it is not known")
 
 
+def prune(file: Path, wanted: set[str]) -> int:
+    """Keeps only the wanted checkpoints in a file, and returns the bytes freed."""
+    size = file.stat().st_size
+    with closing(sqlite3.connect(file, timeout=30)) as db:
+        pending = [
+            digest for (digest,) in db.execute("SELECT digest FROM taken") if digest in wanted
+        ]
+        kept = set(pending)
+        for digest in pending:
+            [(listing,)] = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest])
+            for mode, *_, content in json.loads(listing).values():
+                if stat.S_ISDIR(mode) and content and content not in kept:
+                    pending.append(content)
+                kept.add(content)
+        unused = {digest for (digest,) in db.execute("SELECT digest FROM blobs")} - kept
+        with db:
+            for table in ("blobs", "taken", "latest"):
+                db.executemany(f"DELETE FROM {table} WHERE digest = ?", zip(unused))
+        if unused:
+            db.execute("VACUUM")
+    return size - file.stat().st_size
+
+
 def _as_it_is(place: Place, old: Listing) -> Listing:
     top, now = workspace.root(place), {}
     for path, version in comparison.scan(place).items():

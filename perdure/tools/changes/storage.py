@@ -124,7 +124,7 @@ class SavedFile:
     def open(self, change: Change) -> IO[bytes]:
         file = cast(
             IO[bytes], gzip.open(self._path) if self._path.exists() else self._format_1.open("rb")
-        )  # noqa: SIM115
+        )
         if hashlib.sha256(file.read()).hexdigest() != self._digest:
             file.close()
             raise OSError("its saved copy is damaged")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,9 @@ from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.repositories import MARKS, Repositories
 
 _LARGEST_CONFIG = 10_000_000
+
+_SYMLINK_TRIAL = re.compile(r"t[a-z0-9]{6}")
+"""How `git init` finds out whether the file system has symlinks."""
 
 _PROTECTED = "{} is protected, so it is read-only."
 _CONTRACT = "{} is or would be a Perdure contract, which only a person may write."
@@ -136,7 +140,8 @@ class Rules:
 
     def _check_git_arrival(self, path: str, mode: int) -> None:
         # Undo runs git outside the sandbox, and a symlink would lead its writes elsewhere.
-        is_link_in_git_dir = stat.S_ISLNK(mode) and self.repositories.git_dir_of(path)
+        name = self._name_in_git_dir(path) if stat.S_ISLNK(mode) else ""
+        is_link_in_git_dir = name and not _SYMLINK_TRIAL.fullmatch(name)
         if is_link_in_git_dir or (self._is_hook(path) and not stat.S_ISDIR(mode)):
             self._refuse(_CONTROL, path)
 
