@@ -14,7 +14,8 @@ _WITH_ARGUMENTS = {
     "git": (
         r"^(-[Cc] \S+ |--\S+ )*"
         r"(clean|restore|rm|filter-branch|reset .*--hard|stash (drop|clear)|reflog expire"
-        r"|remote (remove|rm|set-url)|checkout (.* )?(--|\.|-f|--force)|branch (.* )?-D|push (.* )?(-f|--force\S*|--delete))"
+        r"|remote (remove|rm|set-url)"
+        r"|checkout (.* )?(--|\.|-f|--force)|branch (.* )?-D|push (.* )?(-f|--force\S*|--delete))"
         r"( |$)"
     ),
     **dict.fromkeys(("psql", "mysql", "sqlite3"), r"(?i)\b(drop|truncate|delete\s+from)\b"),

@@ -170,7 +170,7 @@ class Launch:
             return []
         warning = (
             f"While the command ran, {named(touched)} changed. Only a person may change contracts, "
-            "their scripts, and git's hooks and config. If the command did it, say so in your report."
+            "their scripts, and git's hooks and config. If the command did it, report that."
         )
         return [Note(warning, False)]
 

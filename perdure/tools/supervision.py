@@ -34,7 +34,7 @@ def why_unavailable(bwrap: str) -> str | None:
     with TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         (folder / JOURNAL_LOG).touch()
-        rules = {"read_only": [], "own_git_dirs": [], "environ": {}}
+        rules: object = {"read_only": [], "own_git_dirs": [], "environ": {}}
         probe = sandbox.bare_argv(bwrap, ["/bin/sh", "-c", ': > "$0"', str(folder / "probe")])
         try:
             command = _argv(folder, [folder], 0, rules, probe)

@@ -1,7 +1,7 @@
 """Reads the undo data of store format 1: checkpoints of a whole workspace, around each command.
 
 A workspace has one SQLite file of blobs by digest. A checkpoint is the digest of a listing, which
-is JSON and has for each name: mode, size, time, change time, inode, and a digest or a link's target.
+is JSON and has for each name: mode, size, time, change time, inode, and a digest or link target.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""Carries out a plan for files. What it displaces goes to the trash, and each step can be repeated."""
+"""Carries out a plan for files. What it displaces goes to the trash. Each step can be repeated."""
 
 import errno
 import os

@@ -195,7 +195,9 @@ def _starts_with(path: str, start: Path) -> bool:
 def _pack(settings: Settings, journal: Path, changes: list[Change]) -> storage.SavedArchive:
     run, _, name = journal.name.partition(".")
     free = shutil.disk_usage(storage.folder(settings, "saved")).free
-    allowance, zipped, loose = min(_MOST_COMPRESSED, free - FREE_SPACE_KEPT), [], []
+    allowance = min(_MOST_COMPRESSED, free - FREE_SPACE_KEPT)
+    zipped: list[int] = []
+    loose: list[int] = []
     for size, number in sorted((c.before.size, c.number) for c in changes if c.before):
         allowance -= size
         (zipped if size <= _LARGEST_COMPRESSED and allowance >= 0 else loose).append(number)

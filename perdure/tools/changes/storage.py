@@ -8,6 +8,7 @@
 
 import gzip
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -112,8 +113,9 @@ class SavedFile:
         free = shutil.disk_usage(self._settings.home).free - FREE_SPACE_KEPT
         if len(packed) > min(room(self._settings), free):
             raise ToolError(
-                "Nothing was written, because there is no room to save the file for undo. Its "
-                f"owner must free the disk of {self._settings.home}, or raise `retention.undo_size`."
+                "Nothing was written, because there is no room to save the file for undo. The "
+                f"owner must free the disk of {self._settings.home}, or raise the setting "
+                "`retention.undo_size`."
             )
         write_durably(self._path, packed)
         note_saved(self._settings, len(packed))
@@ -122,14 +124,13 @@ class SavedFile:
         return self._digest is None or self._path.exists() or self._format_1.exists()
 
     def open(self, change: Change) -> IO[bytes]:
-        file = cast(
-            IO[bytes], gzip.open(self._path) if self._path.exists() else self._format_1.open("rb")
+        is_packed = self._path.exists()
+        data = (
+            gzip.decompress(self._path.read_bytes()) if is_packed else self._format_1.read_bytes()
         )
-        if hashlib.sha256(file.read()).hexdigest() != self._digest:
-            file.close()
+        if hashlib.sha256(data).hexdigest() != self._digest:
             raise OSError("its saved copy is damaged")
-        file.seek(0)
-        return file
+        return io.BytesIO(data)
 
     def close(self) -> None:
         pass

@@ -27,7 +27,8 @@ def plan(view: View, records: Iterable[Record]) -> list[Item]:
         repositories = _plan_git(view, record)
         files = FilePlan(view, record)
         items += _items(files, repositories)
-        for each in (files, *repositories):
+        files.apply_to_view()
+        for each in repositories:
             each.apply_to_view()
     return items
 
@@ -45,7 +46,8 @@ def undo(place: Place, records: Iterable[Record], afterword: str = "") -> Result
                 f"The undo stopped: {error}. Remove the cause, and ask again."
             ) from None
         has_trash = has_trash or trash.is_used
-    recovery = f"`perdure recover {short(place.run_id)}` gets back what was displaced, for {KEPT_DAYS} days."
+    command = f"perdure recover {short(place.run_id)}"
+    recovery = f"`{command}` gets back what was displaced, for {KEPT_DAYS} days."
     text = " ".join(
         filter(None, [describe(items) or NOTHING_LEFT, recovery * has_trash, afterword])
     )

@@ -34,7 +34,7 @@ Outcome = dict[str, os.stat_result | None]
 
 _MOST_NOTES = 10
 _SYNCED_SINGLY = 100
-"""Files. Beyond them the log is synced every second, or deleting a large tree would take minutes."""
+"""Files. Beyond them the log is synced once a second, or deleting a tree could take minutes."""
 
 
 class Journal:
@@ -151,7 +151,7 @@ class Journal:
         return path.removeprefix(f"{self._workspace}/")
 
     def mark_alive(self) -> None:
-        """After a kill, the log's time tells until when an open file's changes were the command's."""
+        """After a kill, the log's time tells until when the command could have written."""
         os.utime(self._log)
 
     def sync(self) -> None:

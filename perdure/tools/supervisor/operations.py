@@ -186,7 +186,7 @@ class Operations:
             os.close(folder)
 
     def _ready_to_overwrite(self, target: Target) -> Target:
-        """A file with other names gets a copy of its own, since they may be outside or protected."""
+        """A file with other names gets its own copy, since they may be outside or protected."""
         status = target.existing()
         self._rules.check_change(target.path, status.st_mode)
         self.check_access(target, os.W_OK)

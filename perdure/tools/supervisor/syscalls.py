@@ -120,7 +120,7 @@ def _times(name: str, caller: Caller, address: int) -> bytes | None:
 
 
 def _bind(process: int, fd: int, target: Target) -> None:
-    """By the whole path if that fits, since programs tell others the name that they are bound to."""
+    """By the whole path if that fits, since programs pass on the name that they are bound to."""
     address = _AF_UNIX + os.fsencode(target.path)
     if len(address) >= _LONGEST_ADDRESS:
         os.fchdir(target.folder)
