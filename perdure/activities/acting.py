@@ -1,7 +1,7 @@
 """The second half of a step: take one tool call through the gate, and record what it returned."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sqlmodel import Session
 from temporalio import activity
@@ -18,7 +18,7 @@ from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
 from perdure.core.clock import seconds_until
 from perdure.core.errors import Layer, RunFailure, did_you_mean
-from perdure.core.ids import EffectId, RunId, short
+from perdure.core.ids import EffectId, RunId, TranscriptId, short
 from perdure.core.labels import call_label, one_line
 from perdure.core.masking import MASK
 from perdure.core.messages import Image, JsonObject, Message, ToolCall, ToolResult
@@ -28,12 +28,12 @@ from perdure.effects.authority import Level, Ruling, rule_on
 from perdure.effects.executor import Pause
 from perdure.effects.intent import Intent, OnDone, call_key
 from perdure.schedules import letters
-from perdure.store import effects, events, runs, transcript
+from perdure.store import effects, events, file_reads, runs, transcript
 from perdure.store.tables import Effect, Run
 from perdure.store.transcript import Said
 from perdure.telemetry.calls import run_tool
 from perdure.tools import sandbox
-from perdure.tools.base import EffectClass, Result, Tool, ToolError, Unavailable, Undo
+from perdure.tools.base import Author, EffectClass, Result, Tool, ToolError, Unavailable, Undo
 from perdure.tools.conversion import parse_model_arguments
 
 _PREVIEW = 200
@@ -48,6 +48,7 @@ class _Answer:
     """Set if it is an error. A fixed step, which nobody can correct, fails in this layer."""
     is_mistake: bool = False
     images: tuple[Image, ...] = ()
+    seen: dict[str, str | None] = field(default_factory=dict)
 
 
 class Acting(Activities):
@@ -58,7 +59,7 @@ class Acting(Activities):
         if recorded is None:
             recording = _Recording(job, ref, call)
             on_done = None if call.name == DELEGATE else recording.on_done
-            answer = await self._answer(job, call, effect_id, effect, on_done)
+            answer = await self._answer(job, ref, call, effect, on_done)
             if isinstance(answer, Pause):
                 return await self._pause(job, effect_id, answer)
             if call.name == DELEGATE and not answer.error:
@@ -108,8 +109,11 @@ class Acting(Activities):
     async def release(self, ref: EffectRef) -> Progress:
         job = await self.desk.job(ref.run_id)
         effect = await self.store.read(lambda db: db.get_one(Effect, ref.effect_id))
-        tool = (await job.kit()).tool_of(effect)
-        intent = await _intent(self.desk, job, effect.id, tool, effect.arguments, verified=True)
+        tool, agent = (await job.kit()).tool_of(effect), effect.transcript_id or job.transcript_id
+        author = Author(agent, await self.store.read(_step_of, agent, effect.id), tools=())
+        intent = await _intent(
+            self.desk, job, effect.id, tool, effect.arguments, author, verified=True
+        )
         answer = _answer_for(job, await drive(self.store, intent, effect))
         if isinstance(answer, Pause):
             return await self._pause(job, effect.id, answer)
@@ -142,12 +146,12 @@ class Acting(Activities):
     async def _answer(
         self,
         job: Job,
+        ref: CallRef,
         call: ToolCall,
-        effect_id: EffectId,
         effect: Effect | None,
         on_done: OnDone | None,
     ) -> _Answer | Pause:
-        kit = await job.kit()
+        kit, effect_id = await job.kit(), _effect_id(ref)
         try:
             tool = _tool_for(kit.tools | kit.loop_tools, call)
             if job.contract.steps:
@@ -159,8 +163,9 @@ class Acting(Activities):
         try:
             if call.name in kit.loop_tools:
                 return _Answer((await tool.run(job.call(effect_id, arguments))).text)
+            author = Author(job.transcript_id, ref.step.number, kit.tools)
             intent = replace(
-                await _intent(self.desk, job, effect_id, tool, arguments), on_done=on_done
+                await _intent(self.desk, job, effect_id, tool, arguments, author), on_done=on_done
             )
             if effect is None and await self._is_free_read(intent):
                 return await _read(job, intent)
@@ -180,6 +185,11 @@ class Acting(Activities):
 
 def _effect_id(ref: CallRef) -> EffectId:
     return call_key(ref.step.transcript_id, ref.step.number, ref.index)
+
+
+def _step_of(db: Session, agent: TranscriptId, effect_id: EffectId) -> int:
+    places = transcript.result_places(db, agent)
+    return next((step for step, index in places if call_key(agent, step, index) == effect_id), 0)
 
 
 def _load(
@@ -206,10 +216,13 @@ async def _intent(
     effect_id: EffectId,
     tool: Tool,
     arguments: JsonObject,
+    author: Author,
     *,
     verified: bool = False,
 ) -> Intent:
     call, confined = job.call(effect_id, arguments), False
+    if not job.contract.steps:
+        call = replace(call, author=author)
     if tool.traits.runs_model_code:
         confined = await asyncio.to_thread(sandbox.is_sandboxed, job.place)
     elif tool.traits.undo is not Undo.EXACT:
@@ -244,7 +257,8 @@ async def _read(job: Job, intent: Intent) -> _Answer:
         if isinstance(error, Unavailable) and tries <= job.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
         return _Answer(message, Layer.TOOL)
-    return _Answer(result.text, Layer.TOOL if result.is_error else None, images=result.images)
+    layer = Layer.TOOL if result.is_error else None
+    return _Answer(result.text, layer, images=result.images, seen=result.seen)
 
 
 def _answer_for(job: Job, effect: Effect | Pause) -> _Answer | Pause:
@@ -293,7 +307,7 @@ class _Recording:
     made: tuple[Run, Said] | None = None
 
     def on_done(self, db: Session, run: Run, effect: Effect, result: Result) -> None:
-        answer = replace(_done(effect), images=result.images)
+        answer = replace(_done(effect), images=result.images, seen=result.seen)
         self.made = run, _add_result(db, self.job, self.ref, self.call, answer)
 
 
@@ -340,4 +354,5 @@ def _add_result(db: Session, job: Job, ref: CallRef, call: ToolCall, answer: _An
         depth=job.depth,
     )
     result = Message.result(call.id, text, is_error=failed, images=answer.images)
+    file_reads.add(db, *place, answer.seen)
     return transcript.add(db, *place, result, mark)

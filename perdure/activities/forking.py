@@ -19,7 +19,7 @@ from perdure.core.messages import JsonObject, Message, ToolResult
 from perdure.core.states import EffectState
 from perdure.effects.intent import call_key
 from perdure.providers.base import Stop
-from perdure.store import effects, events, runs, transcript
+from perdure.store import effects, events, file_reads, runs, transcript
 from perdure.store.tables import Compression, Effect, Finding, Output, Run, Snapshot, Transcript
 from perdure.store.transcript import REPLY, Said
 from perdure.tools.conversion import convert
@@ -98,6 +98,7 @@ def _copy(
         message = each.message if is_same_prefix else each.message.model_copy(update=_NO_MODEL)
         transcript.add(db, new.id, each.step, each.slot, message, each.mark)
     new.todo = _todo(said)
+    file_reads.copy(db, old.id, new.id, min(before, said[-1].step + 1 if said else 0))
     for cut in transcript.compressions(db, old.id):
         if cut.at_step <= before:
             db.add(Compression.model_validate(cut, update={"transcript_id": new.id}))

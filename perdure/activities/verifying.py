@@ -135,6 +135,7 @@ def _no_verdict(_request: Request, reply: Reply) -> Flaw | None:
 def _work(db: Session, job: Job, report: str, ask_judge: verifiers.AskJudge) -> verifiers.Work:
     lifecycle.require_open(runs.get(db, job.id))
     calls = effects.of_run(db, job.id, EffectState.DONE, EffectState.STAGED, role=Role.CALL)
+    unrecorded = {path for e in calls if not e.prepared.get("supervised") for path in e.changes}
     return verifiers.Work(
         place=job.place,
         folder=job.folder,
@@ -145,7 +146,10 @@ def _work(db: Session, job: Job, report: str, ask_judge: verifiers.AskJudge) -> 
         windows=[
             (effect.claimed_at, effect.settled_at)
             for effect in filter(ledger.is_own_change, calls)
-            if effect.claimed_at and effect.settled_at and effect.undo != Undo.EXACT
+            if effect.claimed_at
+            and effect.settled_at
+            and effect.undo != Undo.EXACT
+            and not effect.prepared.get("supervised")
         ],
         calls=[
             verifiers.CallRecord(e.tool, e.arguments, e.result or "", e.state is EffectState.STAGED)
@@ -155,6 +159,7 @@ def _work(db: Session, job: Job, report: str, ask_judge: verifiers.AskJudge) -> 
         sources={f"{s.position + 1}. {s.label}": s.text for s in runs.snapshots(db, job.id)},
         dry_run=job.dry_run,
         ask_judge=ask_judge,
+        recorded=frozenset(path for effect in calls for path in effect.changes) - unrecorded,
     )
 
 

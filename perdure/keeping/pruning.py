@@ -20,6 +20,7 @@ from perdure.store.tables import (
     Effect,
     Entry,
     Event,
+    FileRead,
     Finding,
     Output,
     Run,
@@ -87,7 +88,7 @@ def hollow(db: Session, run_id: RunId, before: datetime) -> bool:
         return False
     run = runs.lock(db, run_id)
     transcripts = select(Transcript.id).where(Transcript.run_id == run_id)
-    for part in (Entry, Output, Compression):
+    for part in (Entry, FileRead, Output, Compression):
         db.exec(delete(part).where(col(part.transcript_id).in_(transcripts)))
     for table in (Transcript, Event, Finding, Snapshot):
         db.exec(delete(table).where(col(table.run_id) == run_id))

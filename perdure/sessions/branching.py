@@ -4,7 +4,7 @@ from sqlmodel import Session, col, select
 
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, SessionId, derived_id
-from perdure.store import runs, search, sessions, transcript
+from perdure.store import file_reads, runs, search, sessions, transcript
 from perdure.store.tables import Compression, Conversation, Output, Run, Transcript, Turn
 
 _TURNS_COPIED = 20
@@ -35,6 +35,7 @@ def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> Conversation
     said = [each for each in transcript.since(db, old, 0) if each.step < origin.next_step]
     for each in said:
         transcript.add(db, new, *each)
+    file_reads.copy(db, old, new, origin.next_step)
     for cut in transcript.compressions(db, old):
         copy = Compression.model_validate(cut, update={"transcript_id": new})
         copy.is_void |= cut.at_step > origin.next_step

@@ -20,10 +20,16 @@ from perdure.sources.base import (
     plain_values,
     staleness,
 )
+from perdure.store.file_reads import path_key
+from perdure.tools.backends.folders import digest
 from perdure.tools.base import Place
+from perdure.tools.freshness import MISSING
 
 MOST_FILES = 1000
 _SAMPLE = 8192
+
+Digests = dict[str, str | None]
+"""Of the files in the workspace that were read, by the keys of their paths."""
 
 
 class Unreadable(Exception):
@@ -34,8 +40,9 @@ class TooLarge(Unreadable):
     pass
 
 
-async def read(source: FileSource, place: Place, run_id: str) -> str:
-    return await asyncio.to_thread(_read, source, place, run_id)
+async def read(source: FileSource, place: Place, run_id: str) -> tuple[str, Digests]:
+    digests: Digests = {}
+    return await asyncio.to_thread(_read, source, place, run_id, digests), digests
 
 
 def status_of(path: Path) -> os.stat_result:
@@ -43,7 +50,7 @@ def status_of(path: Path) -> os.stat_result:
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
-        raise Unreadable("does not exist") from None
+        raise Unreadable(MISSING) from None
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}") from None
     if stat.S_ISDIR(status.st_mode):
@@ -54,8 +61,19 @@ def status_of(path: Path) -> os.stat_result:
     return status
 
 
-def text_of(resolved: Path, max_age: timedelta | None = None) -> str:
+def text_of(resolved: Path) -> str:
     """Raises Unreadable."""
+    return _content(resolved, None)[0]
+
+
+def _noted_text(resolved: Path, place: Place, max_age: timedelta | None, digests: Digests) -> str:
+    text, data = _content(resolved, max_age)
+    if resolved.is_relative_to(top := real(place.workspace)):
+        digests[path_key(resolved.relative_to(top).as_posix())] = digest(data)
+    return text
+
+
+def _content(resolved: Path, max_age: timedelta | None) -> tuple[str, bytes]:
     status = status_of(resolved)
     if stale := staleness(datetime.fromtimestamp(status.st_mtime, UTC), max_age):
         raise Unreadable(stale)
@@ -64,7 +82,7 @@ def text_of(resolved: Path, max_age: timedelta | None = None) -> str:
         with os.fdopen(descriptor, "rb") as file:
             data = file.read(LARGEST + 1)
         if len(data) <= LARGEST:
-            return decode(data)
+            return decode(data), data
         # A video among the notes is passed over like any binary file, whatever its size.
         if b"\0" in data[:_SAMPLE]:
             decode(data[:_SAMPLE])
@@ -75,29 +93,34 @@ def text_of(resolved: Path, max_age: timedelta | None = None) -> str:
     raise TooLarge(f"is {OVER_THE_LIMIT}")
 
 
-def _read(source: FileSource, place: Place, run_id: str) -> str:
+def _read(source: FileSource, place: Place, run_id: str, digests: Digests) -> str:
     values = plain_values(place, run_id)
     filled = fill_path(source.file, values)
     has_wildcards = any(globbing.is_glob(p) for p in split(source.file) if isinstance(p, str))
     # Nobody names a file `*.md`, except a run that wants to hide the others.
     is_literal = "*" not in source.file and os.path.lexists(place.workspace / filled.path)
     if has_wildcards and not is_literal:
-        return _read_all(fill_path(source.file, values, glob.escape), place, source.max_age)
+        return _read_all(
+            fill_path(source.file, values, glob.escape), place, source.max_age, digests
+        )
     try:
-        return text_of(locate(filled, place.workspace, place.settings.home), source.max_age)
+        resolved = locate(filled, place.workspace, place.settings.home)
+        return _noted_text(resolved, place, source.max_age, digests)
     except Unreadable as why:
         where = "" if filled.path.is_absolute() else f" The workspace is {place.workspace}."
         raise SourceError(f"{filled.path} {why}.{where}") from None
 
 
-def _read_all(pattern: FilledPath, place: Place, max_age: timedelta | None) -> str:
+def _read_all(
+    pattern: FilledPath, place: Place, max_age: timedelta | None, digests: Digests
+) -> str:
     sections: list[str] = []
     passed_over: list[str] = []
     size = 0
     for match in _matches(pattern.path, place):
         name = one_line(os.fsencode(match).decode(errors="replace"), longest=1000)
         try:
-            text = text_of(_follow(match, pattern, place), max_age)
+            text = _noted_text(_follow(match, pattern, place), place, max_age, digests)
         except TooLarge as why:
             raise SourceError(f"{name} {why}.") from None
         except Unreadable as why:

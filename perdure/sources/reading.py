@@ -1,6 +1,7 @@
 """Reads a source of any kind."""
 
 import asyncio
+from dataclasses import replace
 
 from perdure.contracts.sources import (
     CommandSource,
@@ -17,6 +18,7 @@ from perdure.sources import command, contract, feed, file, url
 from perdure.sources.base import LastResult, Reading, Recall, SourceError, digest, one_line
 from perdure.sources.patterns import fill_pattern, is_found
 from perdure.tools.base import Place
+from perdure.tools.freshness import SOURCE_FILES
 
 __all__ = ["LastResult", "Reading", "Recall", "SourceError", "label", "read", "should_skip"]
 
@@ -32,7 +34,8 @@ async def read(source: Source, place: Place, run_id: str, recall: Recall) -> Rea
     try:
         match source:
             case FileSource():
-                return await _whole(await file.read(source, place, run_id))
+                text, digests = await file.read(source, place, run_id)
+                return replace(await _whole(text), memory={SOURCE_FILES: digests})
             case UrlSource():
                 return await url.read(source, place, run_id, recall)
             case FeedSource():

@@ -125,6 +125,13 @@ def of_step(db: Session, transcript_id: TranscriptId, step: int) -> list[Said]:
     return _said(db.connection().execute(_OF_STEP, {"of": transcript_id, "step": step}))
 
 
+def result_places(db: Session, transcript_id: TranscriptId) -> list[tuple[int, int]]:
+    """The step and the call's index of each result, newest first."""
+    query = select(_STEP, _SLOT).where(_OF_ONE, _SLOT > REPLY).order_by(_STEP.desc())
+    rows = db.connection().execute(query, {"of": transcript_id})
+    return [(step, slot - result_slot(0)) for step, slot in rows]
+
+
 def since(db: Session, transcript_id: TranscriptId, step: int) -> list[Said]:
     return _said(db.connection().execute(_SINCE, {"of": transcript_id, "step": step}))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -96,6 +96,15 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Author:
+    """The agent that made a call, and when."""
+
+    transcript_id: TranscriptId
+    step: int
+    tools: Collection[str]
+
+
+@dataclass(frozen=True)
 class Call:
     place: Place
     arguments: JsonObject
@@ -107,6 +116,8 @@ class Call:
     interrupt: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the run is cancelled. A tool that can stop at a known point should."""
     effect_id: EffectId | None = None
+    author: Author | None = None
+    """None for a fixed step, an undo and a delivery."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +132,8 @@ class Result:
     """What `Tool.changes` would return, if the tool has it at hand."""
     images: tuple[Image, ...] = ()
     """For the model. They are not in the ledger, so a result that is recovered has none."""
+    seen: dict[str, str | None] = field(default_factory=dict)
+    """The files whose content the model now knows, each with its SHA-256. None if it is missing."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import difflib
-import os
 import stat
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -14,9 +13,9 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import protection, syntax, text
+from perdure.tools import freshness, protection, syntax, text
 from perdure.tools.backends import named, remote
-from perdure.tools.backends.folders import LARGEST_EDIT, Folder, content, digest, folder_of
+from perdure.tools.backends.folders import LARGEST_EDIT, Folder, Status, content, digest, folder_of
 from perdure.tools.base import (
     Call,
     EffectClass,
@@ -68,11 +67,13 @@ class _Edit:
     old: bytes | None
     new: bytes
     new_folders: int
-    status: os.stat_result | None
+    status: Status | None
 
 
 class FileEdit(TypedTool[Args]):
     traits = Traits(EffectClass.CHECKABLE, Undo.EXACT)
+    replaces_all = False
+    """Whether the new content is the model's alone, so that it must have seen the old."""
 
     @abstractmethod
     def rewrite(self, place: Place, args: Args, old: bytes | None) -> bytes:
@@ -114,7 +115,7 @@ class FileEdit(TypedTool[Args]):
         return {call.prepared["path"]: await asyncio.to_thread(self._text_left, call)}
 
     def records(self, call: Call, receipt: Any) -> list[Record]:
-        """Times and modes are missing in store format 1, on another host, and after a crash."""
+        """Times and modes are missing in store format 1, and after a crash."""
         prepared, receipt = call.prepared, receipt or {}
         name, old = prepared["path"], prepared["before"]
         before = Version(stat.S_IFREG, 0, prepared.get("modified"), old) if old else None
@@ -158,10 +159,15 @@ class FileEdit(TypedTool[Args]):
 
     def _prepare(self, call: Call) -> JsonObject:
         edit = self._plan(call)
+        if self.replaces_all and call.author and edit.status and edit.old != edit.new:
+            now = Version(
+                stat.S_IFREG, len(edit.old or b""), edit.status.modified, digest(edit.old)
+            )
+            freshness.require_seen(call.place, call.author, edit.name, now)
         return {
             "path": edit.name,
             "before": digest(edit.old),
-            "modified": edit.status.st_mtime_ns if edit.status else None,
+            "modified": edit.status.modified if edit.status else None,
             "after": digest(edit.new),
             "size": len(edit.new),
             "new_folders": edit.new_folders,
@@ -181,7 +187,8 @@ class FileEdit(TypedTool[Args]):
         shown = text.shown(edit.new) if len(edit.new) <= text.LARGEST_SHOWN else None
         written = _written(call, edit.folder.written)
         told = written.text + syntax.note(edit.name, edit.old, edit.new)
-        return replace(written, text=told, changes={edit.name: shown})
+        seen = {edit.name: prepared["after"]} if self.replaces_all else {}
+        return replace(written, text=told, changes={edit.name: shown}, seen=seen)
 
     def _text_left(self, call: Call) -> str | None:
         prepared = call.prepared
@@ -194,9 +201,9 @@ class FileEdit(TypedTool[Args]):
         return None
 
 
-def _written(call: Call, status: os.stat_result | None = None) -> Result:
+def _written(call: Call, status: Status | None = None) -> Result:
     name, size = call.prepared["path"], call.prepared["size"]
-    stamp = {"mode": status.st_mode, "modified": status.st_mtime_ns} if status else {}
+    stamp = status._asdict() if status else {}
     return Result(f"Wrote {name} ({size:,} bytes).", {"path": name, "bytes": size, **stamp})
 
 

@@ -11,7 +11,7 @@ from perdure.core.errors import did_you_mean
 from perdure.core.masking import MASK
 from perdure.core.messages import JsonObject
 from perdure.tools import text
-from perdure.tools.backends.folders import folder_of
+from perdure.tools.backends.folders import digest, folder_of
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits
 from perdure.tools.edits import FileEdit, PathArguments, explaining, path_facets
 from perdure.tools.typed import TypedTool
@@ -47,24 +47,26 @@ class ReadFile(TypedTool[ReadArguments]):
         return path_facets(call)
 
     async def run(self, call: Call) -> Result:
-        return Result(await asyncio.to_thread(_read, call.place, self.args(call)))
+        return await asyncio.to_thread(_read, call.place, self.args(call))
 
 
-def _read(place: Place, args: ReadArguments) -> str:
+def _read(place: Place, args: ReadArguments) -> Result:
     folder = folder_of(place)
     name = folder.locate(args.path)
     with explaining("read", args.path):
         try:
             data = folder.read(name, LARGEST_READ)
         except IsADirectoryError:
-            return _page(folder.listing(name), args) or "[The folder is empty.]"
+            return Result(_page(folder.listing(name), args) or "[The folder is empty.]")
         except FileNotFoundError:
-            raise _no_such_file(place, args.path) from None
-    document = text.decode(data)
+            return Result(str(_no_such_file(place, args.path)), is_error=True, seen={name: None})
+    document, seen = text.decode(data), {name: digest(data)}
     if document is None:
-        raise ToolError(f"{args.path} is a binary file of {len(data):,} bytes, not text.")
+        told = f"{args.path} is a binary file of {len(data):,} bytes, not text."
+        return Result(told, is_error=True, seen=seen)
     # Masked before it is cut into pages, or half a secret would go unrecognised.
-    return _page(place.masker().text(document.text), args) or "[The file is empty.]"
+    page = _page(place.masker().text(document.text), args)
+    return Result(page or "[The file is empty.]", seen=seen)
 
 
 def _page(content: str, args: ReadArguments) -> str:
@@ -115,6 +117,8 @@ class WriteArguments(PathArguments):
 
 
 class WriteFile(FileEdit[WriteArguments]):
+    replaces_all = True
+
     def __init__(self) -> None:
         description = "Create or replace a text file. Missing folders are created."
         super().__init__("write_file", description, WriteArguments)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import background, disk, launch, scratch, shell, text, workspace
+from perdure.tools import background, disk, freshness, launch, scratch, shell, text, workspace
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits, Undo
 from perdure.tools.changes import checkpoints, sealing, storage, undo
@@ -59,6 +59,11 @@ class Command(TypedTool[Args]):
         hint = _about_the_sandbox(call.place, finished) if ready.backend.confined else ""
         told = " ".join(filter(None, [*(note.text for note in notes), hint, news]))
         count = await asyncio.to_thread(self._count_records, call)
+        script, seen = self.script(call), {}
+        if isinstance(script, str):
+            seen = await asyncio.to_thread(
+                freshness.shown_by_cat, call.place, script, finished.output
+            )
         return Result(
             _describe(finished, ready.seconds, told),
             {
@@ -67,6 +72,7 @@ class Command(TypedTool[Args]):
                 "records": count,
             },
             is_error=not finished.succeeded or any(note.is_error for note in notes),
+            seen=seen,
         )
 
     def records(self, call: Call, receipt: Any) -> list[Record]:

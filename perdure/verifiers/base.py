@@ -45,6 +45,8 @@ class Work:
     """The text of each source, by its label."""
     dry_run: bool
     ask_judge: AskJudge
+    recorded: frozenset[str] = frozenset()
+    """Those of `written` that only supervised commands changed, whose records tell exactly how."""
 
     @property
     def values(self) -> Values:

@@ -9,8 +9,11 @@ from pathlib import Path
 from perdure.channels.paths import fill_path, locate_output, real
 from perdure.contracts.checks import FileCheck
 from perdure.sources.file import Unreadable, status_of, text_of
+from perdure.tools import supervision
 from perdure.tools.backends.folders import LARGEST_EDIT, RemoteFolder, remote_folder
 from perdure.tools.background import Processes
+from perdure.tools.changes import sealing, storage
+from perdure.tools.changes.comparison import UNSUPERVISED
 from perdure.verifiers import expectations, schema
 from perdure.verifiers.base import Verdict, Work, counted, failed
 
@@ -86,8 +89,10 @@ def _content_problems(
 
 def _was_written(path: Path, status: os.stat_result, work: Work) -> bool:
     top = real(work.place.workspace)
-    if path.is_relative_to(top) and path.relative_to(top).as_posix() in work.written:
-        return True
+    if path.is_relative_to(top):
+        name = path.relative_to(top).as_posix()
+        if (name in work.written and name not in work.recorded) or _is_in_records(name, work):
+            return True
     # `mv`, `cp -p` and `tar` keep the old mtime, and only the ctime shows their work.
     lag = _WHOLE_SECONDS if status.st_ctime.is_integer() else _TICK
     return any(
@@ -97,7 +102,23 @@ def _was_written(path: Path, status: os.stat_result, work: Work) -> bool:
     )
 
 
+def _is_in_records(name: str, work: Work) -> bool:
+    """Whether a supervised command wrote the file, and no later one removed it."""
+    settings = work.place.settings
+    # Journals first: one that is sealed meanwhile is then among the records.
+    unsealed = sealing.changes_so_far(settings, work.run_id)
+    records = storage.read_records(settings, work.run_id, "*")
+    records.sort(key=lambda record: int(record.name.rpartition(".")[2]))
+    exact = (record for record in records if record.why_uncertain != UNSUPERVISED)
+    changes = [*(change for record in exact for change in record.changes), *unsealed]
+    last = next((change for change in reversed(changes) if change.path == name), None)
+    return last is not None and (last.is_pending or last.after is not None)
+
+
 def _windows(work: Work) -> list[tuple[float, float]]:
-    """A background command goes on writing after its call."""
-    running = [(s.started, s.ended or time.time()) for s in Processes(work.place).all()]
+    """Of what leaves no exact record. A background command goes on writing after its call."""
+    started = Processes(work.place).all()
+    if started and supervision.is_supervised(work.place):
+        started = []
+    running = [(each.started, each.ended or time.time()) for each in started]
     return [*((start.timestamp(), end.timestamp()) for start, end in work.windows), *running]

@@ -64,13 +64,12 @@ async def test_number_and_lifetime_are_limited(bench, monkeypatch):
 
 
 async def test_an_undo_ends_it_and_restores_what_it_wrote(bench):
-    done, name = await start(bench, f"{UNTIL_GO}; echo '{CONTRACT}' >a.yaml; touch late; sleep 600")
+    done, _ = await start(bench, f"{UNTIL_GO}; echo 1 >a; touch late; sleep 600")
     bench.put("go")
     await until((bench.root / "late").exists)
 
     await done.undo()
-    assert bench.state() == {} and not sleepers(bench.root)
-    assert "put back as they were: a.yaml" in await process(bench, "poll", name)
+    assert list(bench.state()) == ["go"] and not sleepers(bench.root)
 
 
 async def test_in_a_session_it_outlives_the_turn_and_an_undo_spares_a_persons_edits(bench):
@@ -81,18 +80,17 @@ async def test_in_a_session_it_outlives_the_turn_and_an_undo_spares_a_persons_ed
     assert "has been running" in await process(bench, "list")
     bench.put("mine", "by hand")
 
-    with pytest.raises(ToolError, match="These differ from before it: mine"):
-        await done.undo()
+    await done.undo()
     assert (bench.root / "mine").exists() and not sleepers(bench.root)
 
 
-async def test_it_is_ended_when_a_saved_contract_loses_its_read_only_mount(bench):
+async def test_a_contract_that_is_saved_meanwhile_stays_read_only_to_it(bench):
     job = bench.put("job.yaml", CONTRACT)
-    _, name = await start(bench, "sleep 600")
-    await until(lambda: sleepers(bench.root))
+    _, name = await start(bench, f"{UNTIL_GO}; echo theirs >job.yaml")
     bench.put("draft", f"{CONTRACT}# mine\n").rename(job)
+    bench.put("go")
 
-    assert "job.yaml was replaced" in await process(bench, "poll", name, wait=60)
+    assert "exited with" in await process(bench, "poll", name, wait=60)
     assert job.read_text().endswith("# mine\n")
 
 

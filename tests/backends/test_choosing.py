@@ -78,3 +78,20 @@ def test_explain_says_what_does_not_hold_on_another_host(user, isolated, level):
     )
     facts = json.dumps(user.json("explain", file))
     assert f'"level": "{level}", "not_granted": null' in facts and '"undo": "none"' in facts
+
+
+async def test_an_undo_on_another_host_leaves_the_same_text_that_a_later_run_wrote(bench, plugged):
+    use_backend(bench, type="marking", options={"mark": "x", "folder": str(bench.user)})
+    digest, runs = bench.user / "digest.md", []
+    for number in range(4):
+        bench.change(run_id=f"run{number}")
+        runs.append(await bench.do(WriteFile(), path="digest.md", content="No news."))
+
+    with pytest.raises(ToolError, match="somebody else has changed it since"):
+        await runs[0].undo()
+    assert digest.read_text() == "No news."
+
+    for done in reversed(runs):
+        await done.undo()
+    assert not digest.exists()
+    assert [each.read_text() for each in bench.home.glob("trash/*/*/digest.md")] == ["No news."]

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,8 +12,9 @@ from perdure.tools.backends.base import find_program
 from perdure.tools.base import ToolError
 from perdure.tools.files import WriteFile
 from perdure.tools.process import reap_orphans
-from tests.support.commands import killed_worker, sleepers, use_backend
-from tests.support.waiting import wait_for
+from perdure.tools.terminal import Terminal
+from tests.support.commands import killed_worker, process, sleepers, use_backend
+from tests.support.waiting import eventually, wait_for
 from tests.support.workbench import CONTRACT
 
 STAND_IN = f"""#!{sys.executable} -IS
@@ -69,13 +71,38 @@ async def test_a_container_is_confined_to_the_workspace_and_then_removed(bench, 
     assert done.text == "it's" and await done.changes() == {"made": "it's\n"}
     assert {"--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"} < {*run}
     assert {"--memory=1g", f"--user={os.getuid()}:{os.getgid()}", f"--name={remove[-1]}"} < {*run}
+    [scratch] = top.glob("home/tmp/*/tmp")
+    assert {"--read-only", "--env=HOME=/nonexistent"} < {*run}
     assert mounts(run) == [
+        ["type=bind", f"source={scratch}", "target=/tmp"],
         ["type=bind", f"source={top}", f"target={top}"],
         ["type=bind", f"source={job}", f"target={job}", "readonly"],
         ["type=tmpfs", f"target={top}/home"],
     ]
-    await done.undo()
-    assert not (top / "made").exists()
+    with pytest.raises(ToolError, match=r"Left made .*who changed it is not known"):
+        await done.undo()
+    assert (top / "made").exists()
+
+
+async def test_tmp_is_the_same_for_a_run_and_goes_to_the_trash_with_it(bench, calls):
+    await bench.sh("true"), await bench.sh("true")
+    [source] = {mounts(words)[0][1] for words in calls() if words[0] == "run"}
+    (scratch := Path(source.removeprefix("source="))).joinpath("moved").write_text("only copy")
+
+    await Terminal().let_go(bench.place)
+
+    assert not scratch.exists()
+    assert [each.read_text() for each in bench.home.glob("trash/run/*/tmp/*")] == ["only copy"]
+
+
+async def test_it_is_ended_when_a_saved_contract_loses_its_read_only_mount(bench, calls):
+    job = bench.put("job.yaml", CONTRACT)
+    name = (await bench.sh("sleep 600", background=True)).result.receipt["process"]
+    await eventually(lambda: sleepers(bench.root))
+    bench.put("draft", f"{CONTRACT}# mine\n").rename(job)
+
+    assert "job.yaml was replaced" in await process(bench, "poll", name, wait=60)
+    assert job.read_text().endswith("# mine\n")
 
 
 async def test_podman_with_the_network_and_the_file_tools_here(bench, calls):

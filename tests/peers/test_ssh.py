@@ -71,7 +71,7 @@ async def test_a_write_can_be_checked_and_a_later_edit_is_left_alone(bench, far)
     assert await tool.check(prepared)
 
     (far / "a").write_text("theirs")
-    with pytest.raises(ToolError, match="edited after"):
+    with pytest.raises(ToolError, match="somebody else has changed it since"):
         await tool.undo(prepared, None, "undo")
 
 

@@ -1,11 +1,11 @@
 import codecs
 import re
 import shutil
-from dataclasses import replace
 
 import pytest
 
 from perdure.tools.base import OutcomeUnknown, ToolError
+from perdure.tools.changes.undo import NOTHING_LEFT
 from perdure.tools.files import Patch, ReadFile, WriteFile
 from tests.support.workbench import CONTRACT
 
@@ -118,7 +118,9 @@ async def test_what_is_not_a_text_file_is_refused_without_hanging(bench, path, m
     bench.by_hand("mkfifo pipe; truncate -s 1G huge; ln -s loop loop")
     bench.put("picture", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
     with pytest.raises(ToolError, match=message):
-        await read(bench, path)
+        result = (await bench.do(ReadFile(), path=path)).result
+        if result.is_error:
+            raise ToolError(result.text)
     with pytest.raises(ToolError, match=message):
         await patch(bench, path, "a", "b")
 
@@ -200,7 +202,8 @@ async def test_check_tells_whether_a_write_happened(bench):
     call = await bench.prepare(tool, path="a", content="new")
     assert await tool.check(call) is None
     done, found = await tool.run(call), await tool.check(call)
-    assert done == replace(found, changes=await tool.changes(call, found.receipt))
+    assert (done.text, done.changes) == (found.text, await tool.changes(call, found.receipt))
+    assert found.receipt.items() <= done.receipt.items()
     path.write_text("a person's")
     with pytest.raises(OutcomeUnknown):
         await tool.check(call)
@@ -221,7 +224,7 @@ async def test_undo_restores_everything_and_can_be_repeated(bench):
     effects = [await write(bench, "kept/picture"), await write(bench, "kept/new/deep/a")]
     for done in reversed(effects):
         await done.undo()
-        assert "already as it was" in await done.undo()
+        assert await done.undo() == NOTHING_LEFT
     assert bench.state() == before
 
 
@@ -238,7 +241,7 @@ async def test_undo_leaves_a_later_edit_alone(bench, edit):
     done = await write(bench, "d/a")
     bench.by_hand(edit)
     edited = bench.state()
-    with pytest.raises(ToolError, match="left alone"):
+    with pytest.raises(ToolError, match="Left d/a"):
         await done.undo()
     assert bench.state() == edited
 
@@ -246,8 +249,8 @@ async def test_undo_leaves_a_later_edit_alone(bench, edit):
 async def test_undo_without_its_backup_says_so(bench):
     path = bench.put("a", "old")
     done = await write(bench, "a")
-    shutil.rmtree(bench.home / "checkpoints")
-    with pytest.raises(ToolError, match="backup of a is missing"):
+    shutil.rmtree(bench.home / "undo")
+    with pytest.raises(ToolError, match="undo data of this call has been removed"):
         await done.undo()
     assert path.read_text() == "new"
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from perdure.core.clock import now
+from tests.support.waiting import wait_for
 
 HOUR = timedelta(hours=1)
 
@@ -84,3 +85,24 @@ async def test_neither_a_symlink_nor_an_input_leads_out(verify, place, tmp_path)
         assert verdict.passed is False
         assert "leaves" in verdict.evidence
     assert (await verify({"file": str(tmp_path / "other.md")}, windows=windows)).passed
+
+
+@pytest.mark.parametrize("own", ["true", "echo mine > out.md; rm out.md", "rm out.md"])
+def test_a_persons_save_during_a_command_is_not_the_runs_work(user, own):
+    (out := user.work / "out.md").write_text("yesterday's")
+    waits = "touch begun; until [ -e go ]; do sleep 0.05; done"
+    steps = [{"terminal": {"command": command}} for command in (own, waits)]
+    run = user.start(steps=steps, authority={"alone": "terminal"}, verifier={"file": "out.md"})
+    wait_for((user.work / "begun").exists, timeout=120)
+    out.write_text("a person's")
+    (user.work / "go").touch()
+
+    assert "this run did not write it" in user.wait(run, code=1)["reason"]
+
+
+def test_a_file_counts_however_many_others_its_command_wrote(user):
+    command = "touch $(seq 300); mkdir -p a/b; echo text > a/b/out.md; mv a c"
+    steps = [{"terminal": {"command": command}}]
+    run = user.run(steps=steps, authority={"alone": "terminal"}, verifier={"file": "c/b/out.md"})
+
+    assert run["status"] == "succeeded"

@@ -19,7 +19,7 @@ from perdure.store.tables.effects import Approval, Effect, Grant
 from perdure.store.tables.runs import Attempt, Event, Finding, Identity, Run, Snapshot
 from perdure.store.tables.search import Passage
 from perdure.store.tables.sessions import Conversation, Turn
-from perdure.store.tables.transcripts import Compression, Entry, Output, Transcript
+from perdure.store.tables.transcripts import Compression, Entry, FileRead, Output, Transcript
 
 __all__ = [
     "Approval",
@@ -29,6 +29,7 @@ __all__ = [
     "Effect",
     "Entry",
     "Event",
+    "FileRead",
     "Finding",
     "Grant",
     "Identity",

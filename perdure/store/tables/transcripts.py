@@ -56,6 +56,20 @@ class Entry(SQLModel, table=True):
     """Of a reply, why the model stopped. Of a result, what the repeat breaker compares."""
 
 
+class FileRead(SQLModel, table=True):
+    """The content of a file that a tool result showed, or that the agent wrote whole."""
+
+    __tablename__ = "file_reads"
+
+    transcript_id: TranscriptId = id_column(primary_key=True, foreign_key="transcripts.id")
+    path_key: str = Field(primary_key=True)
+    step: int = Field(primary_key=True)
+    slot: int = Field(primary_key=True)
+    digest: str | None = None
+    """None if there was no such file."""
+    created_at: datetime = Field(default_factory=now)
+
+
 class Output(SQLModel, table=True):
     """The whole of a text that was too long to show the model at once."""
 

@@ -49,6 +49,7 @@ def do_look(top: Path, name: str, limit: int) -> Any:
     old = _content(top, path, limit)
     return {
         "data": None if old is None else _text(old),
+        "status": None if old is None else _status(path.lstat()),
         "writable": old is None or os.access(path, os.W_OK),
         "new_folders": sum(not os.path.lexists(folder) for folder in path.parents),
     }
@@ -58,9 +59,10 @@ def do_list(top: Path, name: str) -> str:
     return listing(top, _plain(top, name))
 
 
-def do_replace(top: Path, name: str, expected: Any, data: Any, limit: int) -> bool:
-    """With no data it removes the file. False if the file holds something unexpected."""
+def do_replace(top: Path, name: str, expected: Any, data: Any, limit: int, modified: Any) -> Any:
+    """With no data it removes the file. None if the file holds something unexpected."""
     path, new = _plain(top, name), None if data is None else base64.b64decode(data)
+    status = None
 
     def last_look() -> None:
         now = _content(top, path, limit)
@@ -71,14 +73,15 @@ def do_replace(top: Path, name: str, expected: Any, data: Any, limit: int) -> bo
     try:
         with parent_of(top, path, create=new is not None) as folder:
             if new is not None:
-                write_in(folder, path.name, new, last_look=last_look)
+                written = write_in(folder, path.name, new, modified=modified, last_look=last_look)
+                status = _status(written)
             elif status_in(folder, path.name):
                 last_look()
                 os.unlink(path.name, dir_fd=folder)
                 sync_folder(folder)
     except ValueError:
-        return False
-    return True
+        return None
+    return {"status": status}
 
 
 def do_prune(top: Path, name: str, count: int) -> None:
@@ -165,6 +168,10 @@ def _content(top: Path, path: Path, limit: int) -> Any:
         return read(top, path, limit)
     except FileNotFoundError:
         return None
+
+
+def _status(status: os.stat_result) -> Any:
+    return [status.st_mode, status.st_mtime_ns]
 
 
 def _text(data: bytes) -> str:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePosixPath
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from perdure.tools import disk, git, protection, workspace
 from perdure.tools.backends import named, remote
@@ -19,6 +19,16 @@ from perdure.tools.base import Place, ToolError
 LARGEST_EDIT = 20_000_000
 
 
+class Status(NamedTuple):
+    mode: int
+    modified: int
+    """In nanoseconds, by the clock of the file's own machine."""
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Status":
+        return cls(status.st_mode, status.st_mtime_ns)
+
+
 @dataclass(frozen=True)
 class Target:
     """A file that is about to be written."""
@@ -26,15 +36,15 @@ class Target:
     old: bytes | None
     writable: bool
     new_folders: int
-    status: os.stat_result | None = None
-    """Of the old file, if it is on this machine."""
+    status: Status | None = None
+    """Of the old file."""
 
 
 class Folder(Protocol):
     """A `name` is one that `locate` gave. Trouble with a file is an OSError."""
 
-    written: os.stat_result | None = None
-    """Of the file that `replace` last wrote, if it is on this machine."""
+    written: Status | None = None
+    """Of the file that `replace` last wrote."""
 
     def locate(self, given: str) -> str:
         """Relative to the workspace. Raises ToolError if it leads outside."""
@@ -95,7 +105,7 @@ class LocalFolder(Folder):
         path = self._top / name
         protection.require_writable(self._place, given, path)
         if (old := content(self, name)) is not None:
-            return Target(old, os.access(path, os.W_OK), 0, path.lstat())
+            return Target(old, os.access(path, os.W_OK), 0, Status.of(path.lstat()))
         missing = takewhile(lambda folder: not os.path.lexists(folder), path.parents)
         return Target(None, True, len(list(missing)))
 
@@ -106,7 +116,7 @@ class LocalFolder(Folder):
 
         path = self._top / name
         with suppress(_Changed), disk.parent_of(self._top, path, create=True) as folder:
-            self.written = disk.write_in(folder, path.name, data, last_look=last_look)
+            self.written = Status.of(disk.write_in(folder, path.name, data, last_look=last_look))
             return True
         return False
 
@@ -150,15 +160,23 @@ class RemoteFolder(Folder):
     def target(self, given: str, name: str) -> Target:
         if any(map(git.is_dot_git, name.split("/"))):
             raise ToolError(f"{given} is part of git's own data, so it is read-only.")
+        return self.look(name)
+
+    def look(self, name: str) -> Target:
         found = remote.ask(*self._way, "look", name=name, limit=LARGEST_EDIT)
         old = None if found["data"] is None else base64.b64decode(found["data"])
-        return Target(old, found["writable"], found["new_folders"])
+        status = found["status"] and Status(*found["status"])
+        return Target(old, found["writable"], found["new_folders"], status)
 
-    def replace(self, name: str, expected: str | None, data: bytes | None) -> bool:
-        """With no data, it removes the file."""
+    def replace(
+        self, name: str, expected: str | None, data: bytes | None, modified: int | None = None
+    ) -> bool:
+        """With no data, it removes the file. `modified` is the time to give the new one."""
         sent = None if data is None else base64.b64encode(data).decode()
         change = {"name": name, "expected": expected, "data": sent, "limit": LARGEST_EDIT}
-        return bool(remote.tell(*self._way, "replace", **change))
+        done = remote.tell(*self._way, "replace", **change, modified=modified)
+        self.written = Status(*done["status"]) if done and done["status"] else None
+        return done is not None
 
     def prune(self, name: str, count: int) -> None:
         """Removes that many folders above the file, as far as they are empty."""

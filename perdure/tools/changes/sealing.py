@@ -82,6 +82,19 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
     return []
 
 
+def changes_so_far(settings: Settings, run: str) -> list[Change]:
+    """Of the run's commands that are still running, or whose journals are not sealed yet."""
+    changes = []
+    for file in (settings.home / "undo" / "journals").glob(f"{run}.*/{JOURNAL_LOG}"):
+        with suppress(FileNotFoundError):
+            log = _read(file.read_bytes())
+            for change in log.changes.values():
+                if change.is_pending or not Version.same_status(change.before, change.after):
+                    change.path = change.path.removeprefix(f"{log.workspace}/")
+                    changes.append(change)
+    return changes
+
+
 def _read(data: bytes) -> _Log:
     log = _Log()
     for line in data.splitlines():

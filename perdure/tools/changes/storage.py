@@ -110,7 +110,7 @@ class SavedFile:
 
     def write(self, data: bytes) -> None:
         packed = gzip.compress(data, compresslevel=3)
-        free = shutil.disk_usage(self._settings.home).free - FREE_SPACE_KEPT
+        free = shutil.disk_usage(self._settings.folder()).free - FREE_SPACE_KEPT
         if len(packed) > min(room(self._settings), free):
             raise ToolError(
                 "Nothing was written, because there is no room to save the file for undo. The "

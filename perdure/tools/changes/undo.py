@@ -107,9 +107,14 @@ def _restore_remote(view: View, record: Record, files: FilePlan, trash: Trash) -
     for path, change in list(files.to_undo.items()):
         if not (view.remote and change.after and change.after.is_file):
             continue
-        old = record.saved.open(change).read() if change.before else None
-        trash.add_copy(path, view.remote.read(path, change.after.size))
-        if view.remote.replace(path, change.after.content, old):
+        now = view.remote.read(path, change.after.size)
+        if change.moved_to:  # It was written again as it was, so only its time goes back.
+            old: bytes | None = now
+        else:
+            old = record.saved.open(change).read() if change.before else None
+            trash.add_copy(path, now)
+        modified = change.before.modified if change.before else None
+        if view.remote.replace(path, change.after.content, old, modified):
             view.remote.prune(path, len(record.changes) - 1)
         else:
             files.leave(path, CHANGED_SINCE)

@@ -1,12 +1,11 @@
 """The workspace as it is, or as it will be once the undos that were planned so far are done."""
 
 import os
-import stat
 from contextlib import suppress
 from pathlib import Path
 
 from perdure.tools import disk, workspace
-from perdure.tools.backends.folders import content, digest, remote_folder
+from perdure.tools.backends.folders import digest, remote_folder
 from perdure.tools.base import Place
 from perdure.tools.changes.record import LARGEST_HASHED, Version, digest_of
 from perdure.tools.changes.repository import Repository
@@ -30,8 +29,12 @@ class View:
         if path in self.planned:
             return self.planned[path]
         if self.remote:
-            data = content(self.remote, path)
-            return None if data is None else Version(stat.S_IFREG, len(data), content=digest(data))
+            found = self.remote.look(path)
+            if found.old is None or found.status is None:
+                return None
+            return Version(
+                found.status.mode, len(found.old), found.status.modified, digest(found.old)
+            )
         with suppress(FileNotFoundError, NotADirectoryError), self.parent_of(path) as folder:
             name = path.rpartition("/")[2]
             return Version.of(str(self.top / path), os.lstat(name, dir_fd=folder))

@@ -1,0 +1,54 @@
+"""Which content of a file an agent has seen. Rows are added with the tool result that showed it."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+
+from sqlalchemy import bindparam, insert
+from sqlmodel import Session, col, select
+
+from perdure.core.clock import now
+from perdure.core.ids import TranscriptId
+from perdure.store.tables import FileRead, Transcript
+
+_ADD = insert(FileRead)
+_NEWEST_FIRST = (
+    select(FileRead)
+    .where(
+        FileRead.transcript_id == bindparam("of"),
+        FileRead.path_key == bindparam("key"),
+        col(FileRead.step) < bindparam("before"),
+    )
+    .order_by(col(FileRead.step).desc(), col(FileRead.slot).desc())
+    .execution_options(yield_per=10)
+)
+
+
+def path_key(name: str) -> str:
+    """A path can be too long for an index, and can have bytes that are no text."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+
+
+def add(
+    db: Session, of: TranscriptId, step: int, slot: int, digests: Mapping[str, str | None]
+) -> None:
+    if digests:
+        place = {"transcript_id": of, "step": step, "slot": slot, "created_at": now()}
+        rows = [place | {"path_key": path_key(n), "digest": d} for n, d in digests.items()]
+        db.connection().execute(_ADD, rows)
+
+
+def latest(db: Session, agent: Transcript, name: str, before: int) -> FileRead | None:
+    """From a step before that one, and not from a turn that was taken back."""
+    asked = {"of": agent.id, "key": path_key(name), "before": before}
+    with db.exec(_NEWEST_FIRST, params=asked) as rows:
+        for row in rows:
+            if not any(first <= row.step <= last for first, last in agent.taken_back):
+                return row
+    return None
+
+
+def copy(db: Session, old: TranscriptId, new: TranscriptId, before: int) -> None:
+    query = select(FileRead).where(FileRead.transcript_id == old, FileRead.step < before)
+    for row in db.exec(query).all():
+        db.add(FileRead.model_validate(row, update={"transcript_id": new}))

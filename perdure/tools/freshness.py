@@ -1,0 +1,190 @@
+"""Keeps a model from overwriting an edit that it has not seen. Everything blocks.
+
+An agent knows a file from its last read or write, or else from a `file` source. It also knows what
+its own calls have made of that content since. Any other content is somebody else's work.
+"""
+
+import shlex
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlmodel import Session, col, or_, select
+
+from perdure.channels.paths import fill_path
+from perdure.contracts.sources import FileSource
+from perdure.core.errors import PerdureError
+from perdure.core.ids import RunId, TranscriptId
+from perdure.core.states import EffectState, Role
+from perdure.store import file_reads, runs, transcript
+from perdure.store.tables import Effect, Run, Transcript
+from perdure.tools import shell, text, workspace
+from perdure.tools.backends.folders import digest, folder_of, remote_folder
+from perdure.tools.base import Author, Place, ToolError
+from perdure.tools.changes import storage
+from perdure.tools.changes.record import Version
+
+SOURCE_FILES = "files"
+"""In the memory of a `file` source: the digest of each file that it read, by its path's key."""
+MISSING = "does not exist"
+"""In the error of a `file` source whose file is not there."""
+
+_MOST_SHOWN = 10
+_HAPPENED = (EffectState.DONE, EffectState.COMPENSATION_FAILED, EffectState.COMPENSATED)
+_RECORD = col(Effect.prepared)["record"].as_string()
+_PATH = col(Effect.prepared)["path"].as_string()
+
+
+@dataclass(frozen=True)
+class _Read:
+    digest: str | None
+    """None if there was no such file."""
+    at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class _OwnChange:
+    before: Version | None
+    after: Version | None
+    needs_no_read: bool
+    """Nothing in the file afterwards came from its earlier content."""
+    is_undone: bool
+
+
+def require_seen(place: Place, author: Author, name: str, now: Version) -> None:
+    """Raises ToolError if the file has changed since the agent last knew its content."""
+    store = place.require_store()
+    read, calls = store.read_now(_history, place, author, name, now)
+    changes = [change for call in calls for change in _changes_by(place, call, name, read)]
+    standing = [change for change in changes if not change.is_undone]
+    if not (read or standing):
+        return
+    known = [_file(read.digest) if read else standing[0].before]
+    for change in standing:
+        if change.needs_no_read or _is_among(change.before, known):
+            known.append(change.after)
+    for change in reversed(changes):
+        if change.is_undone and _is_among(change.after, known):
+            known.append(change.before)
+    if not _is_among(now, known):
+        is_new = read is not None and read.digest is None and not standing
+        what = "was created after you looked for it" if is_new else "has changed since you saw it"
+        raise ToolError(f"Nothing was written, because {name} {what}. {_advice(author, name)}")
+
+
+def shown_by_cat(place: Place, script: str, output: str) -> dict[str, str | None]:
+    """The files that the script names after `cat` and whose whole text is in its output."""
+    if "cat" not in script:
+        return {}
+    commands = (command.text for command in shell.commands(script))
+    operands = [command[4:] for command in commands if command.startswith("cat ")]
+    # The words have lost their quotes, so all of them together may be one name.
+    given = dict.fromkeys(name for each in operands for name in (each, *each.split()))
+    shown: dict[str, str | None] = {}
+    output = "\n".join(output.splitlines())
+    for path in list(given)[:_MOST_SHOWN]:
+        with suppress(OSError, ToolError):
+            folder = folder_of(place)
+            data = folder.read(name := folder.locate(path), text.LARGEST_SHOWN)
+            content = text.shown(data)
+            if content and "\n".join(place.masker().text(content).splitlines()) in output:
+                shown[name] = digest(data)
+    return shown
+
+
+def _advice(author: Author, name: str) -> str:
+    if not author.tools:  # A staged write, which the model can no longer correct.
+        return "Run it again, to work from the file as it is now."
+    keep = "and keep those changes in what you write."
+    if "read_file" in author.tools:
+        return f"Read it again, {keep}"
+    if "terminal" in author.tools:
+        return f"Read it again with `cat {shlex.quote(name)}`, {keep}"
+    instead = "Change it with `patch`" if "patch" in author.tools else "Leave it as it is"
+    return f"You have no tool to read it. {instead}, or write to another file and say so."
+
+
+def _history(
+    db: Session, place: Place, author: Author, name: str, now: Version
+) -> tuple[_Read | None, Sequence[Effect]]:
+    """With the agent's calls that may have changed the file, oldest first."""
+    agent, before = db.get_one(Transcript, author.transcript_id), author.step
+    agents = [agent.id]
+    # A sub-agent that has not read the file works from what its parent told it.
+    while not (row := file_reads.latest(db, agent, name, before)) and agent.parent_id:
+        agent, before = db.get_one(Transcript, agent.parent_id), sys.maxsize
+        agents.append(agent.id)
+    read = _Read(row.digest, row.created_at) if row else _in_sources(db, place, name)
+    if read and read.digest == now.content:
+        return read, []
+    query = select(Effect).where(
+        col(Effect.transcript_id).in_([*agents, *_fork_origins(db, place)]),
+        Effect.role == Role.CALL,
+        col(Effect.state).in_(_HAPPENED),
+        or_(name == _PATH, _RECORD.is_not(None)),
+    )
+    return read, db.exec(query.order_by(col(Effect.claimed_at))).all()
+
+
+def _fork_origins(db: Session, place: Place) -> Iterator[TranscriptId]:
+    """A fork is another try at the same work, and may replace what the earlier try wrote."""
+    run = db.get(Run, place.run_id)
+    while run and run.forked_from and (run := db.get(Run, run.forked_from)):
+        yield transcript.transcript_of(run)
+
+
+def _in_sources(db: Session, place: Place, name: str) -> _Read | None:
+    """Sources are read on this machine, also when the file tools work on another."""
+    if not (place.contract and place.contract.sources) or remote_folder(place):
+        return None
+    snapshots, key = runs.snapshots(db, RunId(place.run_id)), file_reads.path_key(name)
+    for source, snapshot in zip(place.contract.sources, snapshots, strict=False):
+        if not isinstance(source, FileSource):
+            continue
+        if found := snapshot.memory.get(SOURCE_FILES, {}).get(key):
+            return _Read(found)
+        if MISSING in (snapshot.error or ""):
+            with suppress(PerdureError, ToolError):
+                given = fill_path(source.file, {"input": place.inputs, "run": place.run_id}).path
+                if name == workspace.relative(place, workspace.resolve(place, given)):
+                    return _Read(None)
+    return None
+
+
+def _changes_by(place: Place, call: Effect, name: str, read: _Read | None) -> Iterator[_OwnChange]:
+    prepared, is_undone = call.prepared, not call.state.stands
+    is_earlier = read and read.at and call.claimed_at and call.claimed_at < read.at
+    if is_earlier and not (is_undone or prepared.get("process")):
+        return
+    if "record" not in prepared:
+        before, after = _file(prepared.get("before")), _file(prepared.get("after"))
+        yield _OwnChange(before, after, call.tool == "write_file", is_undone)
+        return
+    # With its undo data gone, a command's change counts as somebody else's.
+    with suppress(OSError, ValueError, EOFError):
+        for record in reversed(
+            storage.read_records(place.settings, call.run_id, prepared["record"])
+        ):
+            for change in record.changes:
+                if change.path == name and change.is_certain:
+                    is_new = change.before is None or change.moved_to not in (None, name)
+                    yield _OwnChange(change.before, change.after, is_new, is_undone)
+
+
+def _file(content: str | None) -> Version | None:
+    return Version(stat.S_IFREG, content=content) if content else None
+
+
+def _is_among(version: Version | None, known: list[Version | None]) -> bool:
+    def is_same(other: Version | None) -> bool:
+        if version is None or other is None:
+            return version is other
+        if version.content and other.content:
+            return version.content == other.content
+        is_same_size = version.size == other.size
+        return is_same_size and other.modified is not None and version.modified == other.modified
+
+    return any(map(is_same, known))
