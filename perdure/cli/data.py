@@ -90,7 +90,7 @@ def prune(
     out.print(f"{'Would prune' if plan else 'Pruned'}, from before {when}:")
     out.print(f"  {_counted({'runs': done.runs, **done.rows})}")
     if done.checkpoint_bytes:
-        out.print(f"  checkpoints: {decimal(done.checkpoint_bytes)}")
+        out.print(f"  undo data: {decimal(done.checkpoint_bytes)}")
     out.print("Conversations stay, and so do runs that are open, in doubt or in the inbox.")
     out.print("Each contract's last success stays too.")
 

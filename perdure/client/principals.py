@@ -38,7 +38,7 @@ _ERASING = "Its principal is being erased."
 _OUT_OF_REACH = (
     "Backups, exports, logs and traces",
     "What was delivered, or sent to models, tools, plugins and memory providers",
-    "Workspaces outside the home, their latest checkpoints, and copies that an undo set aside",
+    "Workspaces outside the home, and what an earlier release's undo set aside in checkpoints/",
     "Contracts that the `schedule` tool wrote into a profile's folder",
     "Their name and their answers on other principals' runs",
 )
@@ -155,13 +155,11 @@ class Principals(Part):
 
     def _remove(self, found: Belongings) -> None:
         for folder in found.folders:
-            undo_data.forget(self.settings, folder)
             with suppress(FileNotFoundError):
                 belongings.remove(folder)
+        undo_data.erase(self.settings, self.store.read_now(belongings.run_ids, found.principal))
         self.store.write_now(belongings.erase, found.principal)
-        # While a run is open, recent undo data may be its own, and not be named by a row yet.
-        began = [run.created_at for run in self.store.read_now(runs.still_open)]
-        undo_data.collect(self.settings, self.store, min([now(), *began]))
+        undo_data.trim_old_checkpoints(self.settings, self.store)
         temporal = Folder(self.settings.home).database
         for database in (copying.sqlite_file(self.store), temporal):
             if database and database.exists():

@@ -11,6 +11,7 @@ from perdure.client.base import Part
 from perdure.client.session_views import Record, SessionView
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import ProfileId, SessionId, short
+from perdure.keeping import undo_data
 from perdure.service import histories
 from perdure.service.state import Folder
 from perdure.sessions import erasing, threads
@@ -81,8 +82,10 @@ class Sessions(Part):
         except TimeoutError:
             cause = "Temporal has not deleted all of the session's histories yet."
             raise PerdureError(cause, _again(session_id)) from None
+        await asyncio.to_thread(undo_data.erase, self.settings, agents.keys())
         await self.store.write(threads.forget, session_id)
         await self.store.write(erasing.empty, session_id)
+        await asyncio.to_thread(undo_data.trim_old_checkpoints, self.settings, self.store)
         for file in self._database_files():
             await asyncio.to_thread(scrubbing.scrub, file)
         await self.store.write(erasing.finish, session_id)

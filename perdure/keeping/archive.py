@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import stat
@@ -22,6 +23,8 @@ MANIFEST = "perdure.json"
 FORMAT = 1
 _LONGEST_NOTE = 65_536
 """Bytes of a manifest, or of a link's target."""
+_MODIFIED = re.compile(rb"mtime_ns=(-?\d{1,19})")
+"""A member's comment. Undo knows a run's files by this time, and ZIP's own counts in 2 s steps."""
 
 
 class Manifest(BaseModel):
@@ -62,13 +65,15 @@ def add_tree(
         return
     name = os.fsencode(f"home/{path.relative_to(top)}").decode(errors="backslashreplace")
     try:
-        mode = path.lstat().st_mode
+        status = path.lstat()
+        mode = status.st_mode
         if stat.S_ISLNK(mode):
             link = ZipInfo(name)
             link.external_attr = mode << 16
             archive.writestr(link, os.fsencode(path.readlink()))
         elif stat.S_ISREG(mode) or stat.S_ISDIR(mode):
             archive.write(path, name)
+            archive.infolist()[-1].comment = b"mtime_ns=%d" % status.st_mtime_ns
         inside = sorted(path.iterdir()) if stat.S_ISDIR(mode) else []
     except FileNotFoundError:
         return
@@ -87,8 +92,19 @@ def unpack(file: Path, into: Path) -> Manifest:
             # Links come last, so that no file is written through one.
             for member in sorted(members, key=_is_link):
                 _extract(archive, member, into)
+            # Folders after what they hold, since one may be read-only.
+            for member in sorted(members, key=lambda each: each.filename, reverse=True):
+                _set_status(member, into)
             return manifest
-    except (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
+    except (
+        BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        ValueError,
+        RuntimeError,
+        OverflowError,
+    ) as error:
         raise unusable(file, str(error).partition("\n")[0]) from None
     except OSError as error:
         fix = "Check the file's name, and that the home's disk has room."
@@ -134,3 +150,12 @@ def _extract(archive: ZipFile, member: ZipInfo, into: Path) -> None:
         with path.open("xb") as target:
             shutil.copyfileobj(source, target)
     path.chmod(member.external_attr >> 16 & 0o755 | 0o600)
+
+
+def _set_status(member: ZipInfo, into: Path) -> None:
+    """Only where the backup has the exact time. The home's own entries stay the owner's alone."""
+    path, found = into / member.filename, _MODIFIED.fullmatch(member.comment)
+    if found and not path.is_symlink() and path.parent != into / "home":
+        os.utime(path, ns=(int(found[1]), int(found[1])))
+        mode = stat.S_IMODE(member.external_attr >> 16)
+        path.chmod(mode if member.is_dir() else mode & ~(stat.S_ISUID | stat.S_ISGID))

@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.settings import Settings
-from perdure.keeping import archive
+from perdure.keeping import archive, old_checkpoints
 from perdure.store import copying
 from perdure.store.database import Store
 
 _OF_THIS_MACHINE = (
-    *("service", "logs", "processes", "background", "browsers", "cache"),
+    *("service", "logs", "processes", "background", "browsers", "cache", "tmp"),
     *("*.lock", "store.db*", "before-restore-*", ".restore-*"),
 )
 
@@ -42,6 +42,8 @@ def write(settings: Settings, store: Store, file: Path, *, secrets: bool) -> Bac
     def wanted(path: Path) -> bool:
         if path.parent == checkpoints:
             return path.is_dir()
+        if path.parent == checkpoints / "files":
+            return path.name in needed.copies
         return secrets or path not in env_files
 
     manifest = archive.Manifest(kind="backup", made_at=made_at, home=home)
@@ -52,10 +54,12 @@ def write(settings: Settings, store: Store, file: Path, *, secrets: bool) -> Bac
         # The store goes first: whatever its rows need for an undo was on disk before they were.
         copying.snapshot(store, copy := Path(scratch, "store.db"))
         zipped.write(copy, copy.name)
+        needed = store.read_now(old_checkpoints.needs, settings)
         for vault in sorted(checkpoints.glob("*.db")):
             copy.unlink()
             copying.copy_database(vault, copy)
-            zipped.write(copy, f"home/checkpoints/{vault.name}")
+            if needed.trim(settings, vault.name, copy):
+                zipped.write(copy, f"home/checkpoints/{vault.name}")
         for path in sorted(home.iterdir()):
             if travels(path.name):
                 archive.add_tree(zipped, home, path, wanted)

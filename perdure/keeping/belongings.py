@@ -86,8 +86,13 @@ def folders(db: Session, settings: Settings, principal: PrincipalId) -> list[Pat
     own = db.exec(query.where(Run.principal == principal))
     jobs = {(profile, str(job)) for profile, job in own}
     of_batches = (batches.folder_of(settings, each.id) for each in batches.of(db, principal))
-    found = {*_folders(settings, principal, jobs), *of_batches}
+    trash = (settings.home / "trash" / run for run in run_ids(db, principal))
+    found = {*_folders(settings, principal, jobs), *of_batches, *trash}
     return sorted(path for path in found if path.exists())
+
+
+def run_ids(db: Session, principal: PrincipalId) -> set[str]:
+    return set(db.exec(select(Run.id).where(Run.principal == principal)))
 
 
 def remove(folder: Path) -> None:
@@ -111,6 +116,7 @@ def _folders(settings: Settings, principal: str, of: set[tuple[str, str]]) -> It
         yield home / "workspaces" / derived_id(principal, profile)
     for profile, job in of:
         yield home / "background" / derived_id(principal, job)
+        yield home / "tmp" / derived_id(principal, job)
         yield home / "browsers" / derived_id(principal, profile, job)
 
 

@@ -1,5 +1,7 @@
 """Rows name files by their whole path. Those in a home must follow it to another place."""
 
+import json
+import os
 from pathlib import Path
 
 from sqlmodel import Session, select
@@ -9,6 +11,7 @@ from perdure.core.settings import Settings
 from perdure.store.tables import Conversation, Version
 from perdure.store.tables.pairings import Pairing
 from perdure.tools.changes.checkpoints import file_name
+from perdure.tools.changes.record import JOURNAL_LOG
 
 
 def follow(db: Session, old: Path, new: Path, *, staged: Path) -> None:
@@ -25,8 +28,19 @@ def follow(db: Session, old: Path, new: Path, *, staged: Path) -> None:
     for workspace in {row.workspace for row in rows}:
         if (checkpoints := staged / "checkpoints" / file_name(Path(workspace))).exists():
             checkpoints.rename(checkpoints.with_name(file_name(Path(moved(workspace)))))
+    for log in staged.glob(f"undo/journals/*/{JOURNAL_LOG}"):
+        if log.resolve() == log:
+            _move_journal(log, old, new)
     for row in rows:
         row.workspace = moved(row.workspace)
     for version in versions:
         version.path = moved(version.path)
         version.pins = {moved(path): digest for path, digest in version.pins.items()}
+
+
+def _move_journal(log: Path, old: Path, new: Path) -> None:
+    """Of a command that was under way. The log's time says when it was last seen running."""
+    status = log.stat()
+    was, will_be = (json.dumps(f"{home}/")[:-1].encode() for home in (old, new))
+    log.write_bytes(log.read_bytes().replace(was, will_be))
+    os.utime(log, ns=(status.st_atime_ns, status.st_mtime_ns))

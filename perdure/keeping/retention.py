@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -16,8 +18,6 @@ from perdure.store.database import Store
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN = 3600
-GRACE = timedelta(days=1)
-"""Undo data is saved before the row that names it, and may wait for an approval in between."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Pruned:
     rows: dict[str, int]
     """Those that went whole, by table."""
     checkpoint_bytes: int | None
-    """None in a plan."""
+    """Of all undo data. None in a plan."""
 
 
 async def prune(
@@ -43,24 +43,31 @@ async def prune(
     host = hosting.own(settings) if store.has_hosts else None
     for batch_id in await store.read(pruning.spent_batches, before, host):
         if (folder := batches.folder_of(settings, batch_id)).exists():
-            await asyncio.to_thread(undo_data.forget, settings, folder)
             await asyncio.to_thread(belongings.remove, folder)
         await store.write(pruning.hollow_batch, batch_id)
     for table, where in pruning.expired(before):
         rows[table.__tablename__] = 0
         while removed := await store.write(pruning.remove_some, table, where):
             rows[table.__tablename__] += removed
-    freed = await asyncio.to_thread(undo_data.collect, settings, store, now() - GRACE)
+    freed = await asyncio.to_thread(undo_data.collect, settings, store, before)
     return Pruned(before, runs, rows, freed)
 
 
 async def keep_pruning(settings: Settings, store: Store) -> None:
     while True:
-        try:
+        with _tried_again_later():
+            await asyncio.to_thread(undo_data.maintain, settings, store)
+        with _tried_again_later():
             if older_than := settings.config().retention.older_than:
                 log.info("Pruned %d runs.", (await prune(settings, store, older_than)).runs)
-        except PerdureError as error:
-            log.warning("Pruning will be tried again: %s", error)
-        except Exception:
-            log.exception("Pruning will be tried again.")
         await asyncio.sleep(_SECONDS_BETWEEN)
+
+
+@contextmanager
+def _tried_again_later() -> Iterator[None]:
+    try:
+        yield
+    except PerdureError as error:
+        log.warning("Pruning will be tried again: %s", error)
+    except Exception:
+        log.exception("Pruning will be tried again.")

@@ -1,57 +1,126 @@
-"""Removes the checkpoints and the copies of files that no effect refers to any more."""
+"""Removes the undo data that no run needs any more. Everything blocks."""
 
-import json
-import re
 import sqlite3
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from perdure.core.errors import PerdureError
 from perdure.core.settings import Settings
+from perdure.keeping import old_checkpoints
 from perdure.store.database import Store
-from perdure.store.tables import Effect
-from perdure.tools.changes import checkpoints
+from perdure.store.tables import Run
+from perdure.store.tables.remnants import Remnant
+from perdure.tools import disk, scratch
+from perdure.tools.changes import sealing, storage, trash
 
-_DIGEST = re.compile(r"\b[0-9a-f]{32}(?:[0-9a-f]{32})?\b")
+_AT_ONCE = 500
 
 
 def collect(settings: Settings, store: Store, before: datetime) -> int:
-    """Returns the bytes freed. What was saved since `before` stays: its row may be on its way."""
-    folder, freed = settings.home / "checkpoints", 0
-    if not folder.is_dir():
-        return 0
-    wanted = store.read_now(_referred_to)
-    try:
-        for state in settings.home.glob("background/**/*.json"):
-            with suppress(FileNotFoundError):
-                wanted.update(_DIGEST.findall(state.read_text(errors="replace")))
-        for copy in folder.glob("files/*"):
-            with suppress(FileNotFoundError):
-                if (
-                    copy.name not in wanted
-                    and (status := copy.stat()).st_mtime < before.timestamp()
-                ):
-                    copy.unlink()
-                    freed += status.st_size
-        for vault in folder.glob("*.db"):
-            freed += checkpoints.prune(vault, wanted)
-    except (OSError, sqlite3.Error) as error:
-        fix = "Check that it is intact and that its disk has room, and try again."
-        raise PerdureError(f"{folder} could not be pruned: {error}.", fix) from None
+    """Of pruned runs, and of deleted ones if it is from before then. Returns the bytes freed.
+
+    The trash stays for its own time.
+    """
+    with _explained(settings):
+        return _remove_unneeded(settings, store, before) + old_checkpoints.trim(settings, store)
+
+
+def erase(settings: Settings, runs: Collection[str]) -> None:
+    """All that these runs displaced, their trash included."""
+    with _explained(settings):
+        for run, paths in _by_run(settings).items():
+            if run in runs:
+                _remove(paths)
+        _remove([path for path in settings.home.glob("trash/*") if path.name in runs])
+
+
+def trim_old_checkpoints(settings: Settings, store: Store) -> None:
+    with _explained(settings):
+        old_checkpoints.trim(settings, store)
+
+
+def maintain(settings: Settings, store: Store) -> None:
+    """What every home needs, whatever `retention.older_than` says. One failure stops no other."""
+
+    def trim_own_checkpoints() -> None:
+        if store.read_now(old_checkpoints.belong_to, settings):
+            old_checkpoints.trim(settings, store)
+
+    failures = []
+    for task in (
+        lambda: trash.expire(settings),
+        lambda: scratch.remove_unused(settings),
+        lambda: sealing.seal_abandoned(settings),
+        lambda: _remove_unneeded(settings, store, None),
+        lambda: storage.enforce_limit(settings),
+        trim_own_checkpoints,
+    ):
+        try:
+            with _explained(settings):
+                task()
+        except PerdureError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+def _remove_unneeded(settings: Settings, store: Store, before: datetime | None) -> int:
+    """With no time, a run that the store does not know keeps its data: the store may be wrong."""
+    found, freed = _by_run(settings), 0
+    names = list(found)
+    for start in range(0, len(names), _AT_ONCE):
+        some = names[start : start + _AT_ONCE]
+        known, pruned = store.read_now(_known_and_pruned, some)
+        for run in some:
+            if run in pruned or (before and run not in known and _is_older(found[run], before)):
+                freed += _remove(found[run])
     return freed
 
 
-def forget(settings: Settings, folder: Path) -> None:
-    """Removes the checkpoints of a workspace that is about to go, or of a batch's workspaces."""
-    for workspace in (folder, *folder.glob("*/")):
-        vault = settings.home / "checkpoints" / checkpoints.file_name(workspace)
-        for suffix in (".db", ".db-journal", ".lock"):
-            vault.with_suffix(suffix).unlink(missing_ok=True)
+def _known_and_pruned(db: Session, runs: list[str]) -> tuple[set[str], set[str]]:
+    known = db.exec(select(Run.id).where(col(Run.id).in_(runs))).all()
+    pruned = db.exec(select(Remnant.run_id).where(col(Remnant.run_id).in_(runs))).all()
+    return set(known), set(pruned)
 
 
-def _referred_to(db: Session) -> set[str]:
-    query = select(Effect.prepared, Effect.receipt).execution_options(yield_per=500)
-    return {found for row in db.exec(query) for found in _DIGEST.findall(json.dumps(tuple(row)))}
+def _by_run(settings: Settings) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for kind in ("journals", "records", "saved"):
+        for path in settings.home.glob(f"undo/{kind}/[!.]*"):
+            found.setdefault(path.name.partition(".")[0], []).append(path)
+    return found
+
+
+def _is_older(paths: list[Path], before: datetime) -> bool:
+    with suppress(FileNotFoundError):
+        return all(path.lstat().st_mtime < before.timestamp() for path in paths)
+    return False
+
+
+def _remove(paths: list[Path]) -> int:
+    freed = 0
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if path.is_dir() and not path.is_symlink():
+                freed += sum(each.lstat().st_size for each in path.iterdir())
+                disk.remove_tree(path)
+                path.rmdir()  # Only to raise if something could not be removed.
+            else:
+                freed += path.lstat().st_size
+                path.unlink()
+    return freed
+
+
+@contextmanager
+def _explained(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise PerdureError(
+            f"Undo data in {settings.home} could not be removed: {error}.",
+            "Check that the home can be written and that its disk has room, and try again.",
+        ) from None

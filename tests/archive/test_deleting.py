@@ -46,9 +46,12 @@ async def test_nothing_of_a_deleted_session_is_left_though_the_first_try_was_cut
     url = store_settings.get("PERDURE_DATABASE_URL")
     home = make_home(**{"PERDURE_DATABASE_URL": url} if url else {})
     user = User(home, home.work, model)
+    (home.work / "old").write_text(WORD)
     scripts = {
         f"Work on {WORD}.": [
-            call("terminal", command=f"echo {WORD}; seq 9000; rm -f nothing"),
+            call(
+                "terminal", command=f"echo {WORD}; seq 9000; rm -f old; echo {WORD} | tee /tmp/a >b"
+            ),
             call("terminal", command=f"echo {WORD}; sleep 600", background=True),
             call("todo", tasks=[{"text": WORD}]),
             call("delegate_task", tasks=[{"goal": f"Think of {WORD}."}]),
@@ -63,6 +66,9 @@ async def test_nothing_of_a_deleted_session_is_left_though_the_first_try_was_cut
         turns.append(await me.send(f"Work on {WORD}."))
         await me.client.approvals.answer((await me.asked()).id, approved=True, scope=Scope.SESSION)
         turns.append(await me.ended(await me.talk.compress(me.session)))
+        (displaced := home.path / "trash" / turns[1].id / "1").mkdir(parents=True)
+        (displaced / "notes").write_text(WORD)
+        assert [*home.path.glob("undo/saved/*")] and [*home.path.glob("tmp/*/tmp/a")]
         spent = (await me.talk.standing(me.session)).usage.input_tokens
         turns.append(await me.send(f"Wait for {WORD}."))
         await reached(gate)

@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 import stat
 from contextlib import closing
@@ -199,3 +200,29 @@ def test_a_bad_archive_changes_nothing(store, store_settings, elsewhere, tmp_pat
 def test_only_the_owner_may_touch_the_whole_home(user, tmp_path):
     for command in (["backup", "b.zip"], ["restore", "b.zip"], ["prune", "--older-than", "1d"]):
         assert "Only the owner" in user.cli(*command, code=2).err
+
+
+@pytest.mark.parametrize("store_settings", ["sqlite"], indirect=True)
+def test_undo_data_and_workspaces_come_back_exactly(store, store_settings, elsewhere, tmp_path):
+    home = store_settings.home
+    modes = {"workspaces/w/a": 0o664, "workspaces/w/ro/b": 0o444, "undo/saved/r.1.zip": 0o600}
+    for name, mode in {**modes, "trash/r/1/c": 0o751, "tmp/r/tmp/d": 0o644}.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(name)
+        (home / name).chmod(mode)
+        os.utime(home / name, ns=(0, 1_700_000_001_123_456_789))
+    (home / "workspaces/w/ro").chmod(0o555)
+    (log := home / "undo/journals/r.c.1/log").parent.mkdir(parents=True)
+    log.write_text(json.dumps(["workspace", f"{home}/workspaces/w"]))
+    backup.write(store_settings, store, file := tmp_path / "backup.zip", secrets=False)
+    put_back(elsewhere, file)
+
+    def statuses(top):
+        paths = (
+            path for name in ("workspaces", "undo", "trash") for path in (top / name).rglob("*")
+        )
+        return {p.relative_to(top): (p.stat().st_mode, p.stat().st_mtime_ns) for p in paths}
+
+    assert statuses(elsewhere.home) == statuses(home) and not (elsewhere.home / "tmp").exists()
+    moved = json.loads((elsewhere.home / log.relative_to(home)).read_text())
+    assert moved == ["workspace", f"{elsewhere.home}/workspaces/w"]

@@ -61,6 +61,11 @@ def test_export_and_erase_reach_all_of_one_principal_and_nothing_of_another(prom
         (skills / "note.md").write_text(word)
         (owner.work / "empty").mkdir(exist_ok=True)
         row = {"steps": [{"terminal": {"command": f"echo {word} > a"}}], "workspace": "empty"}
+        (owner.work / f"{who}.txt").write_text("before")
+        steps = [{"terminal": {"command": f"echo {word} > {who}.txt"}}] * 2
+        undone = owner.run(name=f"{who}-undone", steps=steps, authority={"alone": "terminal"})
+        owner.cli("compensate", undone["id"], "--yes")
+        assert [*home.glob(f"trash/{undone['id']}/*/{who}.txt")]
         owner.cli("batch", owner.contract(f"{who}-row", authority={"alone": "terminal"}, **row))
     owner.name = "owner"
     bobs = owner.json("principals", "export", "bob", "bob.zip")
@@ -77,6 +82,7 @@ def test_export_and_erase_reach_all_of_one_principal_and_nothing_of_another(prom
     assert owner.json("principals", "export", "bob", "again.zip") == bobs
     prompt_home.close()
     kept = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert not [*home.glob("trash/*/*/ann.txt")] and len([*home.glob("undo/records/*")]) == 2
     assert b"liquorice" in kept and b"marzipan" not in kept
 
     async def in_temporal():

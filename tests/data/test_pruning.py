@@ -2,14 +2,14 @@ import asyncio
 from contextlib import closing
 from datetime import timedelta
 
-from sqlmodel import SQLModel, select, update
+from sqlmodel import SQLModel, select
 
 from perdure.core.clock import now
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
-from perdure.keeping import pruning, retention, undo_data
+from perdure.keeping import pruning, retention
 from perdure.store.database import Store
-from perdure.store.tables import Attempt, Effect, Run
+from perdure.store.tables import Attempt, Run
 from perdure.store.tables.remnants import Remnant
 from perdure.store.tables.tokens import Token
 from tests.support.model_server import call
@@ -17,7 +17,7 @@ from tests.support.user import titles
 from tests.support.waiting import eventually
 
 PRUNED = """approvals arrivals attempts batch_rows compressions effects entries events findings
-    knocks outputs posts runs sign_ins snapshots tokens transcripts"""
+    file_reads knocks outputs posts runs sign_ins snapshots tokens transcripts"""
 KEPT = """batches batch_trials grants heartbeats identity listeners note_versions notes owed
     pairings passages received remnants schedules sessions spots standings start_keys threads turns
     versions"""
@@ -28,7 +28,7 @@ def test_it_is_decided_for_every_table_whether_it_is_pruned():
 
 
 def test_pruning_keeps_keys_results_and_the_undo_of_what_stays(quick_home, owner_of, job, tickets):
-    owner, checkpoints = owner_of(quick_home), quick_home.path / "checkpoints"
+    owner = owner_of(quick_home)
     once = job("a", once_per="{param.title}")
     editing = {"name": "edit", "tools": ["terminal"], "authority": {"alone": "terminal"}}
     (owner.work / "notes").write_text("the first draft")
@@ -48,10 +48,9 @@ def test_pruning_keeps_keys_results_and_the_undo_of_what_stays(quick_home, owner
         for plan, due in ((True, 2), (False, 2), (False, 0)):
             work = retention.prune(quick_home.settings, store, timedelta(0), plan=plan)
             assert asyncio.run(work).runs == due
-        [vault] = checkpoints.glob("*.db")
-        assert b"the first draft" in vault.read_bytes()
-        undo_data.collect(quick_home.settings, store, now())
-        assert b"the first draft" not in vault.read_bytes()
+        assert {path.name.partition(".")[0] for path in quick_home.path.glob("undo/*/*")} == {
+            last_edit["id"]
+        }
         assert store.read_now(lambda db: db.exec(select(Attempt.id)).all()) == spent
 
     owner.run(**once)
@@ -65,18 +64,17 @@ def test_pruning_keeps_keys_results_and_the_undo_of_what_stays(quick_home, owner
     owner.cli("compensate", last_edit["id"], "--yes")
     assert (owner.work / "notes").read_text() == "second\n"
 
+    owner.cli("accept", edit("fourth")["id"])
     with closing(Store.open(quick_home.settings)) as store:
-        store.write_now(lambda db: db.exec(update(Effect).values(prepared={}, receipt=None)))
-        undo_data.collect(quick_home.settings, store, now())
-    assert b"third" not in vault.read_bytes()
-    owner.cli("compensate", edit("fourth")["id"], "--yes")
-    assert (owner.work / "notes").read_text() == "second\n"
+        asyncio.run(retention.prune(quick_home.settings, store, timedelta(0)))
+    assert not [*quick_home.path.glob(f"undo/*/{last_edit['id']}*")]
+    assert [path.read_text() for path in quick_home.path.glob("trash/*/*/notes")] == ["third\n"]
 
 
 def test_a_pruned_batch_leaves_no_folder_and_replaces_no_results(quick_home, owner_of):
     owner = owner_of(quick_home)
     job = owner.contract(
-        steps=[{"terminal": {"command": "echo a"}}], authority={"alone": "terminal"}
+        steps=[{"terminal": {"command": "echo a > a"}}], authority={"alone": "terminal"}
     )
     batch = owner.json("batch", job, "--repeat", 3, "--out", "out.jsonl")["id"]
     results = (owner.work / "out.jsonl").read_text()
@@ -87,7 +85,7 @@ def test_a_pruned_batch_leaves_no_folder_and_replaces_no_results(quick_home, own
     assert "pruned" in owner.cli("batch", "show", batch, "--out", "out.jsonl", code=2).err
     assert (owner.work / "out.jsonl").read_text() == results
     assert "pruned" in owner.cli("batch", "show", batch, "--out", "new.jsonl").err
-    assert [*quick_home.path.glob("batches/*"), *quick_home.path.glob("checkpoints/*.db")] == []
+    assert [*quick_home.path.glob("batches/*"), *quick_home.path.glob("undo/*/*")] == []
 
 
 async def test_the_setting_spares_what_is_open_in_doubt_or_unanswered(books, store, store_settings):

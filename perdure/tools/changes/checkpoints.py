@@ -10,7 +10,9 @@ import json
 import os
 import sqlite3
 import stat
-from contextlib import closing
+import zlib
+from collections.abc import Collection
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +21,9 @@ from perdure.tools.base import Place
 from perdure.tools.changes import comparison
 from perdure.tools.changes.comparison import Listing
 from perdure.tools.changes.record import WHOLE_FOLDER, Change, GitChange, Record, Version
+
+Span = tuple[str, str | None]
+"""The checkpoints before and after a command. There is no second if nobody saw it end."""
 
 
 def file_name(workspace: Path) -> str:
@@ -66,6 +71,17 @@ class Checkpoints:
                 found |= self.listing(content, inner, f"{prefix}{name}/")
         return found
 
+    def listings_of(self, *checkpoints: str) -> set[str]:
+        """The digests of all their folders."""
+        found: set[str] = set()
+        pending = list(checkpoints)
+        for digest in pending:
+            if digest not in found:
+                found.add(digest)
+                entries = json.loads(self._blob(digest)).values()
+                pending += [inner for mode, *_, inner in entries if stat.S_ISDIR(mode) and inner]
+        return found
+
     def _blob(self, digest: str) -> bytes:
         try:
             self._db = self._db or sqlite3.connect(
@@ -104,27 +120,37 @@ def record(place: Place, before: str, after: str | None) -> Record:
     return Record(before, changes, stored, git, "who changed it is not known")
 
 
-def prune(file: Path, wanted: set[str]) -> int:
-    """Keeps only the wanted checkpoints in a file, and returns the bytes freed."""
-    size = file.stat().st_size
-    with closing(sqlite3.connect(file, timeout=30)) as db:
-        pending = [
-            digest for (digest,) in db.execute("SELECT digest FROM taken") if digest in wanted
-        ]
-        kept = set(pending)
-        for digest in pending:
-            [(listing,)] = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest])
-            for mode, *_, content in json.loads(listing).values():
-                if stat.S_ISDIR(mode) and content and content not in kept:
-                    pending.append(content)
-                kept.add(content)
-        unused = {digest for (digest,) in db.execute("SELECT digest FROM blobs")} - kept
+def trim(file: Path, place: Place, spans: Collection[Span]) -> None:
+    """Keeps the listings of these commands, and the content of only the files that they changed."""
+    # The file notes what it was last trimmed to, so that this costs nothing the next time.
+    mark = zlib.crc32(repr(sorted(spans, key=str)).encode()) >> 1 or 1
+    with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=30)) as db:
+        if db.execute("PRAGMA user_version").fetchone() == (mark,):
+            return
+        present = {digest for (digest,) in db.execute("SELECT digest FROM blobs")}
+        needed: set[str] = set()
+        with closing(Checkpoints(file)) as stored:
+            for before, after in spans:
+                if before in present:
+                    end = after if after in present else None
+                    needed |= _content_needed(place, stored, before, end)
+            needed |= stored.listings_of(*(present & {each for span in spans for each in span}))
         with db:
             for table in ("blobs", "taken", "latest"):
-                db.executemany(f"DELETE FROM {table} WHERE digest = ?", zip(unused))
-        if unused:
-            db.execute("VACUUM")
-    return size - file.stat().st_size
+                db.executemany(f"DELETE FROM {table} WHERE digest = ?", zip(present - needed))
+        db.execute("VACUUM")
+        db.execute(f"PRAGMA user_version = {mark}")
+
+
+def _content_needed(place: Place, stored: Checkpoints, before: str, after: str | None) -> set[str]:
+    old, new = stored.listing(before, after), {}
+    if after:
+        new = stored.listing(after, before)
+    else:
+        with suppress(OSError):  # With no workspace to compare, any file may have changed.
+            new = _as_it_is(place, old)
+    displaced = (change.before for change in comparison.differences(old, new))
+    return {each.content for each in displaced if each and each.is_file and each.content}
 
 
 def _as_it_is(place: Place, old: Listing) -> Listing:

@@ -32,6 +32,8 @@ _MOST_COMPRESSED = 500_000_000
 _DEATH_NS = 250_000_000
 """How long after its last mark in the log a killed supervisor's command may have written."""
 _BLOCK = 1 << 20
+_ABANDONED_SECONDS = 600
+"""A journal has no lock for a moment before its command starts, and again after it ends."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,17 @@ def seal_all(settings: Settings, run: str, call: str) -> None:
     for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
         with suppress(BlockingIOError):
             seal(settings, journal, wait=False)
+
+
+def seal_abandoned(settings: Settings) -> None:
+    """Those of killed workers. Until then, what they saved is neither compressed nor counted."""
+    for journal in (settings.home / "undo" / "journals").glob("*"):
+        with suppress(BlockingIOError, FileNotFoundError):
+            log = journal / JOURNAL_LOG
+            written = (log if log.exists() else journal).stat().st_mtime
+            if time.time() - written > _ABANDONED_SECONDS:
+                seal(settings, journal, wait=False)
+                disk.remove_tree(journal)
 
 
 def wait_for_end(settings: Settings, run: str, call: str) -> None:

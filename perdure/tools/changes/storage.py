@@ -76,6 +76,11 @@ def note_saved(settings: Settings, size: int) -> None:
         _count(settings)
 
 
+def enforce_limit(settings: Settings) -> None:
+    if (settings.home / "undo" / "saved").is_dir():
+        _count(settings)
+
+
 def _count(settings: Settings) -> _Usage:
     saved, limit = folder(settings, "saved"), settings.config().retention.undo_size
     files = []
