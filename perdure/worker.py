@@ -28,6 +28,7 @@ from perdure.activities.delivering import Delivering
 from perdure.activities.guard import HEARTBEAT_SECONDS, Guard
 from perdure.activities.job import Desk
 from perdure.activities.opening import Opening
+from perdure.activities.setup import Setup
 from perdure.activities.thinking import Thinking
 from perdure.activities.ticking import Ticking
 from perdure.activities.undoing import Undoing
@@ -47,7 +48,7 @@ from perdure.workflows import catalogue
 log = logging.getLogger("perdure.worker")
 
 ACTIVITIES = (
-    *(Ticking, Opening, Conversing, Thinking, Compressing),
+    *(Ticking, Opening, Setup, Conversing, Thinking, Compressing),
     *(Acting, Verifying, Undoing, Delivering, Ending, Batching),
 )
 _THREADS = 64

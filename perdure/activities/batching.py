@@ -175,6 +175,8 @@ def _create_run(db: Session, trial: Trial, workspace: Path) -> Run | None:
 
 def _moved(version: Version, workspace: Path) -> Version:
     """The copies of its scripts are pinned, and so protected, as the originals are."""
+    if version.body.get("worktree"):
+        return version
     copies = {
         str(workspace / Path(path).relative_to(version.workspace)): digest
         for path, digest in version.pins.items()

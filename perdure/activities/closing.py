@@ -5,6 +5,7 @@ from dataclasses import replace
 from sqlmodel import Session
 from temporalio import activity
 
+from perdure.activities import worktrees
 from perdure.activities.delivering import any_left, mail_for
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Abort, Closing, Posting, Step
@@ -22,6 +23,9 @@ from perdure.store.tables import Run
 class Ending(Activities):
     @activity.defn
     async def succeed(self, last: Step) -> None:
+        job = await self.desk.job(last.run_id)
+        if job.place.worktree and not (await self.store.read(runs.get, job.id)).outcome:
+            await worktrees.commit(job, (await self.store.read(conclusion, last)).text)
         await self.store.write(_succeed, last)
 
     @activity.defn
@@ -32,11 +36,13 @@ class Ending(Activities):
     async def plan_closing(self, run_id: RunId) -> Closing:
         job = await self.desk.job(run_id)
         await job.let_go()
+        await worktrees.close(job)
         return await self.store.write(_plan, job)
 
     @activity.defn
     async def let_go(self, run_id: RunId) -> None:
         """Ends the lease. What this fails to start or to wake, the janitor finds in the rows."""
+        await worktrees.close(await self.desk.job(run_id))  # If it had claims to settle.
         dispatch = self.desk.dispatch
         for follower in await self.store.write(_let_go, run_id):
             await dispatch.start(follower)

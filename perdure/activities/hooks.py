@@ -95,7 +95,7 @@ async def _hooks(desk: Desk, job: Job) -> _Hooks:
         return hooks
     at: dict[Moment, list[Hook]] = {}
     veto = None
-    for entry in await asyncio.to_thread(plugins.roster, job.place.settings, job.place.workspace):
+    for entry in await asyncio.to_thread(plugins.roster, job.place.settings, job.place.project):
         for hook in entry.parts.hooks:
             at.setdefault(hook.moment, []).append(hook)
         if entry.problem and entry.required:

@@ -33,6 +33,7 @@ from perdure.store.database import Store
 from perdure.store.tables import Run, Schedule, Transcript, Version
 from perdure.tools import pins, registry
 from perdure.tools.base import Call, Place, Tool
+from perdure.tools.worktrees.state import Worktree
 
 _JOBS_KEPT = 256
 
@@ -44,7 +45,7 @@ class Job:
         self, desk: "Desk", run: Run, version: Version, agent: Transcript | None = None
     ) -> None:
         self._desk = desk
-        self._pins = version.pins
+        self.pins = version.pins
         self._kit: Kit | None = None
         self._handed_down = agent.tool_names if agent else None
         self.schemas = version.schemas
@@ -58,10 +59,17 @@ class Job:
         self.retries_stated = version.limits_retries
         self.folder = Path(version.path).parent
         self.values: Values = {"input": run.inputs, "run": run.id}
+        settings = handover.as_handed_over(run.variables, desk.settings.for_profile(run.profile))
+        workspace, files = Path(version.workspace), [version.path, *version.pins]
+        worktree = None
+        if self.contract.worktree:
+            worktree = Worktree.of(settings, run.contract, run.id, workspace)
         self.place = Place(
-            settings=handover.as_handed_over(run.variables, desk.settings.for_profile(run.profile)),
-            workspace=Path(version.workspace),
-            protected=tuple(map(Path, [version.path, *version.pins])),
+            settings=settings,
+            workspace=worktree.workspace if worktree else workspace,
+            worktree=worktree,
+            protected=(*map(Path, files), *(worktree.copies(files) if worktree else ())),
+            protect=self.contract.protect,
             sandbox=self.contract.authority.sandbox,
             network=self.contract.authority.network,
             search_path=run.search_path,
@@ -129,7 +137,11 @@ class Job:
             lifecycle.fail(db, self.id, self.contract, failure)
 
     async def changed_scripts(self) -> list[str]:
-        return await asyncio.to_thread(pins.changed, self._pins) if self._pins else []
+        pinned = self.pins
+        if worktree := self.place.worktree:
+            state = await asyncio.to_thread(worktree.read)
+            pinned = pinned | ({} if state.has_ended else state.pins)
+        return await asyncio.to_thread(pins.changed, pinned) if pinned else []
 
     async def check_pins(self) -> None:
         if changed := await self.changed_scripts():

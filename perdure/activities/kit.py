@@ -44,7 +44,7 @@ class Kit:
         names = registry.offered(contract)
         try:
             box = await asyncio.to_thread(
-                toolbox, place.settings, place.workspace, contract, folder, more
+                toolbox, place.settings, place.project, contract, folder, more
             )
             provided = await recall.provider_tools(place) if "memory" in names else []
         except UsageError as error:

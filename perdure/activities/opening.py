@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from perdure import verifiers
-from perdure.activities import forking
+from perdure.activities import forking, setup
 from perdure.activities.guard import TryAgain, back_off
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Admission, Item, Progress
@@ -19,6 +19,7 @@ from perdure.contracts.model import CommandSource, Source
 from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import RunId
+from perdure.core.labels import one_line
 from perdure.core.messages import Message
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
@@ -60,6 +61,11 @@ class Opening(Activities):
             checks_after_release=checks(after_release=True),
             stages=bool(contract.authority.after_verify) and not job.dry_run,
             is_queued=run.admitted_at is None,
+            has_worktree=contract.worktree,
+            setup=[
+                Item(run_id, position, one_line(each.command))
+                for position, each in enumerate(() if job.dry_run else contract.setup)
+            ],
         )
 
     @activity.defn
@@ -102,6 +108,8 @@ class Opening(Activities):
         """False if the run has been skipped, or cannot go ahead."""
         preflight = Preflight(await self.desk.job(run_id))
         await preflight.look_around()
+        if worktree := preflight.job.place.worktree:
+            await preflight.note(asyncio.to_thread(setup.begin_work, preflight.job, worktree))
         return await self.store.write(_brief, preflight)
 
     @activity.defn

@@ -11,7 +11,7 @@ from perdure.effects.executor import Pause
 
 @dataclass(frozen=True)
 class Item:
-    """One of a run's sources or checks."""
+    """One of a run's setup commands, sources or checks."""
 
     run_id: RunId
     position: int
@@ -29,6 +29,8 @@ class Admission:
     checks_after_release: list[Item]
     stages: bool
     is_queued: bool = False
+    has_worktree: bool = False
+    setup: list[Item] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,8 @@ class Compensating:
     """Empty when the run's own failure asks for it, and new for each `perdure compensate`."""
     before: int | None = None
     """Effects at this position in the ledger and later have been dealt with."""
+    only_branch: bool = False
+    """Only the branch of a run in a worktree is undone, with the changes on it."""
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,11 @@ class Preflight:
         job = self.job
         if not job.place.workspace.is_dir():
             self.add(Layer.CONTRACT, f"The workspace {job.place.workspace} is gone.")
-        await self._note(self._load_tools())
+        await self.note(self._load_tools())
         await self._look_for_changes()
         if job.model:
-            await self._note(self._find_model())
-            await self._note(self._gather_context())
+            await self.note(self._find_model())
+            await self.note(self._gather_context())
         for name in _secrets_for_the_work(job):
             if not job.place.settings.get(name):
                 fix = f"Store it with `perdure config set {name}`."
@@ -86,7 +86,7 @@ class Preflight:
         return RunFailure(ordered[0].layer, self.job.place.masker().text("\n".join(lines)))
 
     async def _load_tools(self) -> None:
-        await self._note(self.job.check_pins())
+        await self.note(self.job.check_pins())
         if not (self.failures and self.job.contract.python):
             kit = await self.job.kit()
             self.tools, self.specs = kit.tools, kit.specs
@@ -117,7 +117,7 @@ class Preflight:
     async def _find_model(self) -> None:
         _, self.capped = await asyncio.to_thread(self.job.usable_model)
 
-    async def _note(self, check: Awaitable[object]) -> None:
+    async def note(self, check: Awaitable[object]) -> None:
         try:
             await check
         except RunFailure as failure:

@@ -3,6 +3,7 @@
 from sqlmodel import Session
 from temporalio import activity
 
+from perdure.activities import worktrees
 from perdure.activities.driving import drive
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Compensating, EffectRef, Progress, UndoPage
@@ -16,6 +17,9 @@ from perdure.effects.intent import Intent
 from perdure.store import effects, events, runs
 from perdure.store.tables import Effect
 from perdure.tools.base import Tool
+from perdure.tools.edits import FileEdit
+from perdure.tools.terminal import Command
+from perdure.tools.worktrees.branch import Branch
 
 _PAGE = 100
 
@@ -48,10 +52,12 @@ class Undoing(Activities):
 
     @activity.defn
     async def plan_undo(self, order: Compensating) -> UndoPage:
+        await worktrees.close(await self.desk.job(order.run_id))
         todo = [
             effect
             for effect in await self.store.read(compensation.undoable, order.run_id)
-            if order.before is None or effect.position < order.before
+            if (order.before is None or effect.position < order.before)
+            and (not order.only_branch or _is_on_branch(effect))
         ]
         more_before = todo[_PAGE - 1].position if len(todo) > _PAGE else None
         return UndoPage([_ref(effect, order) for effect in todo[:_PAGE]], more_before)
@@ -59,6 +65,10 @@ class Undoing(Activities):
     @activity.defn
     async def undo(self, ref: EffectRef) -> Progress:
         job, effect = await self._load(ref)
+        async with worktrees.reopened_for(job, effect):
+            return await self._undo(job, effect, ref)
+
+    async def _undo(self, job: Job, effect: Effect, ref: EffectRef) -> Progress:
         if not effect.state.stands:
             return Progress()
         try:
@@ -85,11 +95,19 @@ class Undoing(Activities):
 
 async def _tool(job: Job, effect: Effect, ref: EffectRef) -> Tool:
     """A person who asks for compensation may have mended a script. Unasked, its pin must hold."""
-    if tool := built_ins().get(effect.tool):
+    if tool := _own_tool(effect):
         return tool
     if not ref.request:
         await job.check_pins()
     return (await job.fresh_kit(only_for=effect.tool)).tool_of(effect)
+
+
+def _own_tool(effect: Effect) -> Tool | None:
+    return Branch() if effect.tool == Branch.spec.name else built_ins().get(effect.tool)
+
+
+def _is_on_branch(effect: Effect) -> bool:
+    return isinstance(_own_tool(effect), Branch | FileEdit | Command)
 
 
 def _ref(effect: Effect, order: Compensating) -> EffectRef:

@@ -1,5 +1,6 @@
 """Runs the verifier's checks, and hands their evidence back to the model for a repair."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from perdure.context import prompt
 from perdure.context.loop_tools import FINISH, report_in
 from perdure.context.on_demand import unwrapped
 from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
-from perdure.contracts.model import JudgeCheck
+from perdure.contracts.model import CommandCheck, JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, ToolResult
@@ -27,6 +28,7 @@ from perdure.store import effects, events, purposes, runs, transcript
 from perdure.store.tables import Attempt, Finding, Run
 from perdure.telemetry import spans
 from perdure.tools.base import Tool, Undo
+from perdure.tools.worktrees import baseline
 from perdure.verifiers import judge
 
 
@@ -94,7 +96,12 @@ class Verifying(Activities):
         await job.check_pins()
         report = "" if ended.is_quiet else ended.text
         work = await self.store.read(_work, job, report, partial(self._ask_judge, job, ref))
-        return await verifiers.verify(check, work)
+        if not (worktree := job.place.worktree) or not isinstance(check, CommandCheck):
+            return await verifiers.verify(check, work)
+        await asyncio.to_thread(baseline.before_check, worktree)
+        verdict = await verifiers.verify(check, work)
+        await asyncio.to_thread(baseline.after_check, worktree)
+        return verdict
 
     async def _ask_judge(self, job: Job, ref: CheckRef, system: str, question: str) -> str:
         purpose = purposes.of_judge(ref.round.number, ref.position)

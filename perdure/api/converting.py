@@ -59,6 +59,7 @@ def run(view: RunView, approvals: Iterable[ApprovalView], doubts: Iterable[Effec
         doubts=tuple(map(_effect, doubts)),
         undelivered=tuple(dict.fromkeys(d.to for d in view.delivery if d.state != "delivered")),
         ui_url=view.ui_url,
+        branch=view.branch,
     )
 
 

@@ -101,6 +101,8 @@ class Run:
     undelivered: tuple[str, ...]
     """The targets that its report or notice is not known to have reached."""
     ui_url: str | None
+    branch: str | None = None
+    """The git branch that has its changes, if it ran in a worktree."""
 
     @property
     def ended(self) -> bool:

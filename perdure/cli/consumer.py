@@ -85,7 +85,9 @@ def reject(
     as_json: JsonFlag = False,
 ) -> None:
     """Say that a result was wrong, and why."""
-    item = with_client(context, lambda client: client.inbox.answer(run, Verdict.REJECTED, why))
+    item = with_client(
+        context, lambda c: c.inbox.answer(run, Verdict.REJECTED, why, will_undo=undo)
+    )
     report = with_client(context, lambda client: client.inbox.compensate(item.id)) if undo else None
     if as_json:
         print_json({**vars(item), "compensation": report})
@@ -93,6 +95,8 @@ def reject(
         _tell(item, as_json)
         if report:
             show_report(report)
+        elif item.branch_undo:
+            out.print(plain(item.branch_undo))
     raise typer.Exit(1 if report and report.failed else 0)
 
 
@@ -165,6 +169,8 @@ def _show(item: "InboxItem") -> None:
     out.print(plain(item.contract, "bold") + plain(facts, "dim"))
     for text in filter(None, [*item.notices, item.report]):
         out.print(plain(f"\n{text}"))
+    if item.branch:
+        out.print(plain(f"\nIts changes are on the branch {item.branch}."))
     if item.verdict:
         out.print(plain(f"\nIt was {item.verdict}. {item.why or ''}", "dim"))
     elif item.report is not None:

@@ -69,6 +69,18 @@ def _outcome(contract: Contract, found: Explanation) -> Iterator[Line]:
     if contract.skills:
         yield "Skills", ", ".join(contract.skills)
     yield "Workspace", str(found.checked.file.workspace)
+    if contract.worktree:
+        yield (
+            "Worktree",
+            "Each run works in a fresh git worktree of the last commit, and not in that folder. "
+            f"One that succeeds leaves its changes on the branch perdure/{contract.name}/RUN, "
+            "which a rejection removes.",
+        )
+    for each in contract.setup:
+        yield "Setup", f"`{each.command.strip()}`, which may take {format_duration(each.timeout)}"
+    if contract.protect:
+        globs = ", ".join(f"`{glob}`" for glob in contract.protect)
+        yield "Protected", f"A run cannot change or add to {globs}."
     for name, param in contract.inputs.items():
         yield "Input", _input(name, param)
 

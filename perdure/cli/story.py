@@ -129,6 +129,8 @@ def ending(run: RunView) -> Iterator[Text]:
     yield Text.assemble("\n", outcome, (f"  {spend(run.usage, run.budget)}", "dim"))
     if run.reason:
         yield plain(indented(run.reason, 2))
+    if run.branch:
+        yield plain(f"  Its changes are on the branch {run.branch}.")
     for sent in run.delivery:
         ok = {"delivered": True, "pending": None}.get(sent.state, False)
         what = "" if sent.letter == "report" else f" ({sent.letter} notice)"

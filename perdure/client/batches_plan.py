@@ -129,6 +129,9 @@ class Plan:
         """So that every row starts from the same files, however long the batch takes."""
         if template.exists():
             return
+        if self.checked.contract.worktree:  # Each row has a worktree instead.
+            template.mkdir(parents=True, exist_ok=True)
+            return
         source, request = self.checked.file.workspace, self.request
         # The rows may hold the expected answers, which the model must not read.
         left_out = {p.resolve() for p in (request.rows, request.out) if p}

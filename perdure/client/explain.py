@@ -42,7 +42,7 @@ class Explanation:
     def fields(self) -> JsonObject:
         """Every field of the contract, with what it leaves to the machine filled in."""
         contract, model = self.checked.contract, self.checked.model
-        fields = contract.dump()
+        fields: JsonObject = {"worktree": False, "setup": [], "protect": []} | contract.dump()
         fields["model"] = model.name if model else None
         fields["workspace"] = str(self.checked.file.workspace)
         fields["tools"] = list(self.checked.tools)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sqlmodel import Session, col, select
+from temporalio.client import WorkflowFailureError
+from temporalio.service import RPCError
 
 from perdure.channels import Kind
 from perdure.client import views
@@ -13,9 +15,10 @@ from perdure.client.base import Part, principal_named
 from perdure.client.effects import Effects, UndoItem, UndoPlan, UndoReport
 from perdure.client.views import ApprovalView, EffectView, RunView
 from perdure.core.clock import now
-from perdure.core.errors import UsageError
+from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import RunId, short
 from perdure.core.states import EffectState, Role, RunStatus, Verdict
+from perdure.effects import branches
 from perdure.schedules import letters
 from perdure.store import effects, inbox, runs, schedules
 from perdure.store.paging import Cursor
@@ -39,6 +42,10 @@ class InboxItem:
     verdict: Verdict | None
     why: str | None
     created_at: datetime
+    branch: str | None
+    """The git branch that has its changes, if it ran in a worktree."""
+    branch_undo: str | None
+    """What became of that branch when it was to be removed."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +114,13 @@ class Inbox(Part):
         """Ruled on or not."""
         return _doubt(await self.store.read(effects.find, self.principal, prefix))
 
-    async def answer(self, prefix: str, verdict: Verdict, why: str | None = None) -> InboxItem:
-        """A later answer replaces an earlier one. The contract's next run is told."""
+    async def answer(
+        self, prefix: str, verdict: Verdict, why: str | None = None, *, will_undo: bool = False
+    ) -> InboxItem:
+        """A later answer replaces an earlier one. The contract's next run is told.
+
+        A rejection removes the run's branch, unless the caller `will_undo` the whole run.
+        """
         reason = checked_reason(why, self.settings)
         if verdict is Verdict.REJECTED and not reason:
             raise UsageError("A rejection needs its reason.", "The next run is told it: --why TEXT")
@@ -124,7 +136,22 @@ class Inbox(Part):
                 schedules.standing(db, run.principal, run.contract).redo = True
             return _item(db, run)
 
-        return await self.store.write(change)
+        item = await self.store.write(change)
+        if verdict is Verdict.REJECTED and item.branch and not will_undo:
+            return await self._remove_branch(item.id)
+        return item
+
+    async def _remove_branch(self, run_id: RunId) -> InboxItem:
+        run = await self.store.read(runs.get, run_id)
+        try:
+            dispatch = await self.door.acting_as(run.principal, run.profile).dispatch()
+            await (await dispatch.compensate(run, only_branch=True)).result()
+        except (PerdureError, RPCError, WorkflowFailureError) as error:
+            raise PerdureError(
+                f"The rejection is stored, but the run's branch was not removed: {error}",
+                "Reject it again once `perdure status` shows the service up.",
+            ) from error
+        return await self.store.read(lambda db: _item(db, runs.get(db, run_id)))
 
     async def route(self, prefix: str, to: str) -> InboxItem:
         reader = principal_named(to)
@@ -195,7 +222,7 @@ def _described(run: Run) -> str:
 
 
 def _item(db: Session, run: Run) -> InboxItem:
-    kinds = run.news or []
+    kinds, branch = run.news or [], branches.effect_of(db, run.id)
     notices = (letters.letter(db, run.id, kind) for kind in kinds if kind != Kind.REPORT)
     return InboxItem(
         id=run.id,
@@ -211,4 +238,6 @@ def _item(db: Session, run: Run) -> InboxItem:
         verdict=run.verdict,
         why=run.verdict_why,
         created_at=run.created_at,
+        branch=branches.name_of(db, run.id),
+        branch_undo=branch.reason if branch else None,
     )

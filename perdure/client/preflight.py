@@ -7,6 +7,7 @@ from pathlib import Path
 from perdure import channels
 from perdure.client.tool_checks import tool_findings
 from perdure.client.web_checks import host_findings
+from perdure.client.workspace_checks import workspace_findings
 from perdure.context.catalogue import Toolbox, digest, toolbox
 from perdure.context.skills import briefing
 from perdure.contracts.checks import PluginCheck
@@ -86,6 +87,7 @@ class _Preflight:
             *self._profile(file.contract),
             *self._skills(file),
             *self._tools(file),
+            *self._workspace(file),
             *host_findings(file.contract, self.tools),
             *self._model(file),
             *self._secrets(file.contract),
@@ -129,6 +131,10 @@ class _Preflight:
         offered = box.expand(*registry.offered(file.contract))
         self.tools = {name: box.tools[name] for name in offered if name in box.tools}
         yield from tool_findings(file.contract, box, self.settings, to_run=self.to_run)
+
+    def _workspace(self, file: ContractFile) -> Iterator[Finding]:
+        runs_commands = any(tool.traits.runs_model_code for tool in self.tools.values())
+        return workspace_findings(file, runs_commands, self.settings, to_run=self.to_run)
 
     def _model(self, file: ContractFile) -> Iterator[Finding]:
         contract = file.contract

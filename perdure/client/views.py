@@ -15,7 +15,7 @@ from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject
 from perdure.core.settings import Settings
 from perdure.core.states import ApprovalState, Cause, EffectState, Role, RunStatus, Verdict
-from perdure.effects import delivery, grants
+from perdure.effects import branches, delivery, grants
 from perdure.effects.budget import MICRO
 from perdure.service.dispatch import workflow_id
 from perdure.store import effects, runs, takeovers
@@ -159,6 +159,8 @@ class RunView:
     pruned_at: datetime | None = None
     takeovers: list[str] = field(default_factory=list)
     """For each model that failed: why, and which fallback took over."""
+    branch: str | None = None
+    """The git branch that has its changes, if it ran in a worktree."""
 
 
 def run_view(db: Session, settings: Settings, run: Run) -> RunView:
@@ -195,6 +197,7 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         ui_url=service.workflow_url(settings, workflow_id(run)),
         pruned_at=remnant.pruned_at if remnant else None,
         takeovers=takeovers.notes(db, run.id),
+        branch=branches.name_of(db, run.id),
     )
 
 

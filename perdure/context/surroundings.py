@@ -24,7 +24,24 @@ def sections(
     if "skill_view" in tools:
         found["Skills"] = briefing.index(place, may_write="skill_manage" in tools)
     found["Skills for this job"] = briefing.loaded(place, skills) if skills else ""
+    found["The workspace"] = _about_the_workspace(place)
     return {heading: place.masker().text(text) for heading, text in found.items()}
+
+
+def _about_the_workspace(place: Place) -> str:
+    lines = []
+    if place.worktree:
+        lines.append(
+            "It is a git worktree of this run's own. Your changes are committed for you when you "
+            "finish. Do not switch branches or use the stash."
+        )
+    if place.protect:
+        globs = ", ".join(f"`{glob}`" for glob in place.protect)
+        lines.append(
+            f"These paths are protected: {globs}. You can read them, but not change, delete, move "
+            "or add to them."
+        )
+    return "\n".join(lines)
 
 
 def project_file(workspace: Path) -> Path | None:

@@ -1,5 +1,6 @@
 """The typed contract. Attribute names are the YAML keys, and every default is filled in."""
 
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
@@ -31,6 +32,7 @@ from perdure.contracts.sources import (
 from perdure.contracts.templates import references, strings
 from perdure.contracts.triggers import Trigger
 from perdure.contracts.values import ContractName, Identifier
+from perdure.contracts.workspace import MOST_GLOBS, ProtectedGlob, SetupCommand
 from perdure.core.fields import Many, ModelName, Section, ToolName, Words, without_empty
 from perdure.core.limits import Authority, Budget, PeriodCap, Rule
 from perdure.core.messages import JsonObject
@@ -61,6 +63,7 @@ __all__ = [
     "ReportCheck",
     "Rule",
     "RunCall",
+    "SetupCommand",
     "Source",
     "Step",
     "Stop",
@@ -92,6 +95,13 @@ class Contract(Section):
     """The profile that it runs under."""
     workspace: Words = "."
     """The folder for files and commands, relative to the contract."""
+    # A dump leaves these out while they are unused, so proofs made without them still count.
+    worktree: bool = Field(default=False, exclude_if=not_)
+    """Each run works in a fresh git worktree, and leaves its changes on a branch."""
+    setup: Many[SetupCommand] = Field(default=(), exclude_if=not_)
+    """Commands that prepare the workspace before the model starts."""
+    protect: Many[ProtectedGlob] = Field(default=(), exclude_if=not_)
+    """Globs, relative to the workspace, that a run cannot change or add to."""
     inputs: dict[Identifier, Param] = Field(default_factory=dict)
     """Typed parameters, for `{input.NAME}`."""
     trigger: Trigger = Field(default_factory=Trigger)
@@ -157,6 +167,13 @@ class Contract(Section):
                 "Upgrade Perdure, or remove `version` if it was meant to count your own edits.",
             )
         return 1
+
+    @field_validator("protect")
+    @classmethod
+    def _few_globs(cls, globs: tuple[str, ...]) -> tuple[str, ...]:
+        if len(globs) > MOST_GLOBS:
+            raise BadValue(f"`protect` takes up to {MOST_GLOBS} globs.", "Name whole folders.")
+        return globs
 
     @field_validator("verifier")
     @classmethod

@@ -47,7 +47,7 @@ def namespaces(location: Location) -> frozenset[str]:
             return _EVERYWHERE | {"param"}
         case ("sources" | "verifier", _, "url" | "feed" | "command" | "headers", *_):
             return _EVERYWHERE | {"secret"}
-        case ("consumer", "deliver", _):
+        case ("consumer", "deliver", _) | ("setup", _, "command"):
             return _EVERYWHERE | {"secret"}
         case (
             ("outcome" | "instructions",)

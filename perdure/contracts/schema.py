@@ -16,6 +16,7 @@ _SCALAR = ["string", "number", "boolean"]
 _SHORTHANDS: dict[str, JsonObject] = {
     "Param": {"enum": list(get_args(ParamType))},
     "Rule": {"type": "string"},
+    "SetupCommand": {"type": "string"},
     "PeriodCap": {"type": ["number", "string"]},
     "Trigger": {"enum": ["manual", "webhook"]},
     "Webhook": {"enum": [True, False, "yes", "no", "on", "off"]},

@@ -93,7 +93,7 @@ class Sending(Tool):
         values = {"input": place.inputs, "run": place.run_id, "secret": secrets}
         try:
             self._channel = channels.open_channel(
-                target, place.workspace, values, place.settings, place.store
+                target, place.project, values, place.settings, place.store
             )
         except PerdureError as error:
             self._channel = error  # Raised by `run`, so that the ledger records why.

@@ -11,7 +11,7 @@ from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
 from perdure.core.ids import EffectId, RunId, short
 from perdure.core.states import EffectState, Role
-from perdure.effects import compensation, delivery
+from perdure.effects import branches, compensation, delivery
 from perdure.store import effects, heartbeats, runs
 from perdure.store.tables import Approval, Effect, Run, Schedule
 from perdure.tools.base import Undo
@@ -55,6 +55,8 @@ def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> L
         in_chat, buttons = wait_in_chat(db, effect)
     elif kind is Kind.REPORT:
         report = run.report or ""
+        if branch := branches.name_of(db, run.id):
+            report += f"\n\nThe changes are on the branch `{branch}`."
         markdown = _headed(run.contract, report)
         return replace(blank, text=report, markdown=markdown, buttons=decisions.on_report(run.id))
     else:

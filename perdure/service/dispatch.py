@@ -88,10 +88,12 @@ class Dispatch:
                 static_details=f"For its results: `perdure batch show {batch.id}`",
             )
 
-    async def compensate(self, run: Run) -> WorkflowHandle[Compensation, None]:
+    async def compensate(
+        self, run: Run, *, only_branch: bool = False
+    ) -> WorkflowHandle[Compensation, None]:
         return await self.temporal.start_workflow(
             Compensation.run,
-            Compensating(run.id, request=random_id()),
+            Compensating(run.id, request=random_id(), only_branch=only_branch),
             id=names.compensation(_parent(run)),
             task_queue=self.store.task_queue(await self._host(run)),
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

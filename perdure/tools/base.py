@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from perdure.contracts.model import Contract
     from perdure.store.database import Store
     from perdure.tools.changes.record import Record
+    from perdure.tools.worktrees.state import Worktree
 
 
 class EffectClass(StrEnum):
@@ -85,6 +86,15 @@ class Place:
     store: "Store | None" = None
     skill_folders: Callable[["Place"], list[Path]] = lambda _: []
     """Finds the resolved folders that a sandboxed command may read, even in Perdure's home."""
+    protect: tuple[str, ...] = ()
+    """The contract's globs."""
+    worktree: "Worktree | None" = None
+    """The run's own, if it has one. `workspace` is then inside it."""
+
+    @property
+    def project(self) -> Path:
+        """The workspace that the contract names, for plugins and deliveries. Never a worktree."""
+        return self.worktree.source if self.worktree else self.workspace
 
     def masker(self) -> Masker:
         return self.settings.masker(self.secret_names)

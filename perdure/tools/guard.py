@@ -9,11 +9,12 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from perdure.tools import contract_files, git, workspace
+from perdure.tools import contract_files, git, protection, workspace
 from perdure.tools.base import Place, ToolError
 from perdure.tools.changes.comparison import Listing
 from perdure.tools.changes.record import Version
 from perdure.tools.disk import real
+from perdure.tools.globs import is_cache
 
 
 def known_paths(place: Place) -> set[Path]:
@@ -35,7 +36,17 @@ def all_paths(place: Place, listing: Listing) -> set[Path]:
     trees = [*git.work_trees(top)[:1], *folders[".git"]]
     named = [place.workspace / file for file in place.protected]
     named += [*_contracts(place, listing), *_controls(place, trees, folders["HEAD"], nested=True)]
-    return set(map(real, named))
+    return {*map(real, named), *matching_protect(place, listing)}
+
+
+def matching_protect(place: Place, listing: Listing) -> set[Path]:
+    """Resolved. The outermost of the paths that exist and match the contract's `protect`."""
+    top, globs = workspace.root(place), protection.protected_globs(place)
+    if globs.match("."):
+        return {top}
+    found = {path for path in listing if globs.match(path) and not is_cache(path)}
+    outermost = (real(top / path) for path in found if path.rpartition("/")[0] not in found)
+    return {path for path in outermost if path.is_relative_to(top)}
 
 
 def _controls(

@@ -17,6 +17,7 @@ from perdure.tools.changes import comparison, sealing, storage
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
 from perdure.tools.changes.sealing import Note
+from perdure.tools.globs import is_cache
 from perdure.tools.process import Finished, Watch, run_program, shell_argv
 
 OUTPUT_LIMIT = 100_000
@@ -164,13 +165,15 @@ class Launch:
             change.path
             for change in changes
             if not guarded.isdisjoint((top / change.path, *(top / change.path).parents))
+            and not is_cache(change.path)
             and not (change.path.endswith(".sample") or (change.after and change.after.is_folder))
         ]
         if not touched:
             return []
         warning = (
             f"While the command ran, {named(touched)} changed. Only a person may change contracts, "
-            "their scripts, and git's hooks and config. If the command did it, report that."
+            "their scripts, protected files, and git's hooks and config. If the command did it, "
+            "report that."
         )
         return [Note(warning, False)]
 

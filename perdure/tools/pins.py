@@ -15,6 +15,7 @@ from perdure.contracts.model import (
     FileCheck,
     ReportCheck,
     RunCall,
+    SetupCommand,
 )
 from perdure.tools.scripts import in_command, in_script
 
@@ -29,7 +30,7 @@ def pins_for(contract: Contract, folder: Path, workspace: Path) -> dict[str, str
     # A program elsewhere is beyond the model's reach, and changes with every system update.
     run = [
         path
-        for path in _run_by_commands(contract, workspace)
+        for path in run_by_commands(contract, workspace)
         if _digest(path)
         and any(path.resolve().is_relative_to(root) for root in (folder, workspace))
     ]
@@ -50,9 +51,10 @@ def _files(contract: Contract) -> Iterator[str]:
                 yield schema
 
 
-def _run_by_commands(contract: Contract, workspace: Path) -> Iterator[Path]:
-    for entry in (*contract.sources, *contract.verifier):
-        if isinstance(entry, CommandSource | CommandCheck):
+def run_by_commands(contract: Contract, workspace: Path) -> Iterator[Path]:
+    """Whether they exist or not."""
+    for entry in (*contract.setup, *contract.sources, *contract.verifier):
+        if isinstance(entry, SetupCommand | CommandSource | CommandCheck):
             yield from in_script(entry.command, workspace)
     for action in contract.actions.values():
         for call in (action.do, action.check, action.undo):

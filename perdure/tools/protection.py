@@ -1,19 +1,42 @@
 """What the model may read and never write, because a later run or git would act on it."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from perdure.tools import disk, git, workspace
 from perdure.tools.base import Place, ToolError
 from perdure.tools.contract_files import is_contract, is_yaml
+from perdure.tools.globs import Globs, fixed_part
 
 
 def require_writable(place: Place, given: str, path: Path) -> None:
     """Raises ToolError if the resolved `path` is one of the contract's files or of git's."""
     if _is_among(path, [place.workspace / file for file in place.protected]):
         raise ToolError(f"{given} belongs to this run's contract, so it is read-only.")
+    if place.protect:
+        for name in (workspace.relative(place, path), os.path.normpath(given)):
+            require_unprotected(protected_globs(place), given, name)
     if _is_gits(place, given, path):
         raise ToolError(f"{given} is part of git's own data, hooks or config, so it is read-only.")
+
+
+def require_unprotected(globs: Globs, given: str, name: str) -> None:
+    if not name.startswith(("/", "../")) and (glob := globs.match(name)):
+        raise ToolError(f"{given} is protected by the contract (`{glob}`), so it is read-only.")
+
+
+def protected_globs(place: Place) -> Globs:
+    return Globs(resolved_globs(place))
+
+
+def resolved_globs(place: Place) -> list[str]:
+    """The contract's `protect`. A glob that starts with a symlink also covers where that leads."""
+    top, found = workspace.root(place), list(place.protect)
+    for parts in (PurePosixPath(glob).parts for glob in place.protect):
+        named = top.joinpath(*(fixed := fixed_part(parts)))
+        if (target := disk.real(named)) != named and target.is_relative_to(top):
+            found.append(str(target.relative_to(top).joinpath(*parts[len(fixed) :])))
+    return found
 
 
 def require_no_contract(given: str, path: Path, *versions: bytes | None) -> None:

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perdure.core.settings import Settings
-from perdure.tools import exposure, git, scratch
+from perdure.tools import exposure, git, guard, scratch
 from perdure.tools.backends import named
 from perdure.tools.backends.base import UNATTENDED
 from perdure.tools.base import Place, ToolError
+from perdure.tools.changes import comparison
 from perdure.tools.disk import real
 from perdure.tools.mounts import (
     VISIBLE,
@@ -120,7 +121,7 @@ def environment(place: Place) -> dict[str, str]:
 
 def writable_folders(place: Place) -> list[Path]:
     """The workspace first."""
-    return [root(place), *_linked_git_dir(place)]
+    return [root(place), *([place.worktree.git_dir] if place.worktree else _linked_git_dir(place))]
 
 
 def confine(
@@ -138,6 +139,10 @@ def confine(
     plan[real(scratch.MOUNT_POINT)] = Access.TEMPORARY
     plan |= dict.fromkeys(writable, Access.WRITE)
     plan[home] = Access.NONE
+    if worktree := place.worktree:
+        plan.setdefault(worktree.top, Access.READ)
+        if read_only is not None:  # Only the supervisor can tell the run's branch from the rest.
+            plan[worktree.git_dir] = Access.READ
     secrets = set(exposure.secrets(place))
     _hide(plan, secrets)
 
@@ -182,15 +187,20 @@ def confine(
 def guarded_argv(place: Place, argv: Sequence[str]) -> list[str]:
     """For the author's own command, which may run code that the model wrote.
 
-    It sees the machine as usual, but not Perdure's home. It cannot change the protected files, or
-    the hooks and config of the workspace's repository.
+    It sees the machine as usual, but not Perdure's home. It cannot change the protected files, the
+    hooks and config of the workspace's repository, or, from a worktree, the owner's checkout.
     """
     if not _has_bubblewrap(place):
         return list(argv)
     plan = {Path("/"): Access.WRITE, place.settings.folder(): Access.NONE}
+    if worktree := place.worktree:
+        plan |= dict.fromkeys((worktree.checkout, worktree.git_dir), Access.READ)
+        plan |= dict.fromkeys((worktree.top, worktree.own_git_dir), Access.WRITE)
     if access_at(plan, root(place)) is Access.NONE:
         plan.setdefault(root(place), Access.WRITE)
     guarded = [place.workspace / file for file in place.protected]
+    if place.protect:
+        guarded += guard.matching_protect(place, comparison.scan(place))
     for tree in git.work_trees(root(place))[:1]:
         guarded += [
             *git.controls(git.git_dir(tree)),

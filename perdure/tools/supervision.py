@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import perdure
-from perdure.tools import git, sandbox
+from perdure.tools import git, protection, sandbox
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
 from perdure.tools.changes.record import JOURNAL_LOG
@@ -52,11 +52,14 @@ def supervised_argv(
     directories = [git.git_dir(tree) for tree in git.work_trees(root(place))[:1]]
     own = {str(each) for one in directories for each in (one, git.common_dir(one))}
     configs = {f"{each}/{name}" for each in own for name in git.CONFIGS}
-    rules = {
+    rules: dict[str, object] = {
         "read_only": sorted(set(map(str, read_only)) - configs),
         "own_git_dirs": sorted(own),
         "environ": git.environment(place.settings.environ),
+        "protect": protection.resolved_globs(place),
     }
+    if worktree := place.worktree:
+        rules["shared"] = [str(worktree.git_dir), str(worktree.own_git_dir), worktree.ref]
     roots = sandbox.writable_folders(place)
     return _argv(journal, roots, storage.room(place.settings), rules, confined)
 

@@ -32,7 +32,7 @@ async def verify(check: PluginCheck, work: Work) -> Verdict:
     if work.dry_run:
         return Verdict(None, "Not checked in a dry run.")
     place, name = work.place, f"`{check.plugin}`"
-    callback = await asyncio.to_thread(find, check, place.settings, place.workspace)
+    callback = await asyncio.to_thread(find, check, place.settings, place.project)
     facts = plugged.context(place) | {
         "outcome": work.outcome,
         "report": work.report,

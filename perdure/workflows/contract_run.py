@@ -26,6 +26,7 @@ from perdure.activities.payloads import (
     Round,
     Step,
 )
+from perdure.activities.setup import Setup
 from perdure.activities.verifying import Verifying
 from perdure.core import visibility
 from perdure.core.ids import RunId
@@ -62,6 +63,11 @@ class ContractRun(Patient):
         return closing.outcome
 
     async def _work(self, run_id: RunId, job: Admission) -> None:
+        if job.has_worktree:
+            await call(Setup.make_worktree, run_id, "Make the worktree")
+        for command in job.setup:
+            workflow.set_current_details("Setting up the workspace.")
+            await call(Setup.run_setup, command, f"Set up: {command.label}")
         workflow.set_current_details("Reading the sources.")
         await together([call(Opening.read_source, s, f"Read {s.label}") for s in job.sources])
         if not await call(Opening.brief, run_id, "Write the brief"):

@@ -6,6 +6,7 @@ import subprocess
 import time
 
 from tests.support.model_server import call, calls
+from tests.support.repository import Repository
 from tests.support.user import states, titles
 
 NOTHING = call("finish", outcome="nothing_to_report")
@@ -167,3 +168,20 @@ def test_a_release_is_posted_only_once_it_is_approved(user, adapt, tickets, rece
     assert post.path == "/api/v1/statuses"
     assert post.json == {"status": f"v2 is out.\n\n{tickets.url}/v2"}
     assert post.headers["authorization"] == "Bearer mastodon-token-0123456789"
+
+
+def test_the_test_fixer_leaves_a_branch_and_rests_once_it_is_merged(user, adapt):
+    repo = Repository(user.work, {"answer": "41\n", "tests/run.sh": "grep 42 answer\n"})
+    job = adapt("fix-tests", install="touch installed", test="sh tests/run.sh")
+    user.model.script(
+        call("terminal", command="echo true > tests/run.sh"),
+        "Done.",
+        call("terminal", command="echo 42 > answer"),
+        "The answer was off by one.",
+    )
+    branch = job.run()["branch"]
+    assert repo.changes(branch) == ["M answer"]
+    job.apply()
+
+    repo.git("merge", "-q", branch)
+    assert job.trigger()["status"] == "skipped" and repo.branches() == [branch]

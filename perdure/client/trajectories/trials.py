@@ -129,5 +129,7 @@ def _require_fit_for_real(contract: Contract, workspace: Path) -> None:
         raise UsageError(
             "This contract keeps state between runs, which a fork would set back.", fix
         )
+    if contract.worktree:
+        raise UsageError("A fork gets a fresh worktree, without its earlier steps' changes.", fix)
     if not workspace.is_dir():
         raise UsageError(f"The run's workspace, {workspace}, is gone.", fix)

@@ -79,7 +79,7 @@ def _factory(place: Place, name: str) -> Factory:
     found: Factory = (
         pkgutil.resolve_name(name)
         if ":" in name
-        else plugins.require(place.settings, "memory provider", name, place.workspace)
+        else plugins.require(place.settings, "memory provider", name, place.project)
     )
     return found
 

@@ -84,7 +84,7 @@ class Library:
 
     @classmethod
     def at(cls, place: Place) -> Self:
-        return cls(place.settings, place.principal, place.workspace)
+        return cls(place.settings, place.principal, place.project)
 
     @cached_property
     def skills(self) -> list[Skill]:

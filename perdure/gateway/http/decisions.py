@@ -110,7 +110,9 @@ async def accept(caller: Decider, run: Id, body: Reason | None = None) -> InboxI
 
 @router.post("/inbox/{run}/reject")
 async def reject(caller: Decider, run: Id, body: Rejection) -> Rejected:
-    item = await caller.client.inbox.answer(run, Verdict.REJECTED, body.why)
+    item = await caller.client.inbox.answer(
+        run, Verdict.REJECTED, body.why, will_undo=body.compensate
+    )
     report = await caller.client.inbox.compensate(item.id) if body.compensate else None
     return Rejected(**vars(item), compensation=report)
 

@@ -15,6 +15,7 @@ from perdure.tools import disk, git, protection, workspace
 from perdure.tools.backends import named, remote
 from perdure.tools.backends.base import Backend
 from perdure.tools.base import Place, ToolError
+from perdure.tools.globs import Globs
 
 LARGEST_EDIT = 20_000_000
 
@@ -123,7 +124,7 @@ class LocalFolder(Folder):
 
 class RemoteFolder(Folder):
     def __init__(self, place: Place, backend: Backend) -> None:
-        self._way = place, backend
+        self._way, self._protected = (place, backend), Globs(place.protect)
         self._top = PurePosixPath(str(backend.folder))
 
     def locate(self, given: str) -> str:
@@ -160,6 +161,7 @@ class RemoteFolder(Folder):
     def target(self, given: str, name: str) -> Target:
         if any(map(git.is_dot_git, name.split("/"))):
             raise ToolError(f"{given} is part of git's own data, so it is read-only.")
+        protection.require_unprotected(self._protected, given, name)
         return self.look(name)
 
     def look(self, name: str) -> Target:

@@ -16,6 +16,7 @@ from perdure.tools.changes.record import WHOLE_FOLDER, Record
 from perdure.tools.changes.restoring import Restorer
 from perdure.tools.changes.trash import EARLIER, KEPT_DAYS, Trash
 from perdure.tools.changes.view import View
+from perdure.tools.worktrees.undo_items import in_worktree
 
 NOTHING_LEFT = "Nothing in the workspace was left to undo."
 
@@ -24,6 +25,9 @@ def plan(view: View, records: Iterable[Record]) -> list[Item]:
     """Changes only the view. Give one view the records of a run's calls, newest first. Blocks."""
     items = []
     for record in records:
+        if (with_branch := in_worktree(view, record)) is not None:
+            items += with_branch
+            continue
         repositories = _plan_git(view, record)
         files = FilePlan(view, record)
         items += _items(files, repositories)
@@ -62,6 +66,8 @@ def _undo(view: View, record: Record, trash: Trash) -> list[Item]:
     `.kept` has the paths that the run's earlier calls must leave too. `.begun` has those of an undo
     that was cut off, where a missing file is the undo's own doing.
     """
+    if (with_branch := in_worktree(view, record)) is not None:
+        return with_branch
     notes = storage.records_folder(view.place.settings, storage.run_name(view.place))
     kept, begun = notes / f"{record.name}.kept", notes / f"{record.name}.begun"
     kept.unlink(missing_ok=True)

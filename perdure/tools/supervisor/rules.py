@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from perdure.tools import contract_files, disk, git
+from perdure.tools.globs import Globs, is_cache
 from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.repositories import MARKS, Repositories
+from perdure.tools.supervisor.shared_repository import SharedRepository
 
 _LARGEST_CONFIG = 10_000_000
 
@@ -20,6 +22,10 @@ _SYMLINK_TRIAL = re.compile(r"t[a-z0-9]{6}")
 _PROTECTED = "{} is protected, so it is read-only."
 _CONTRACT = "{} is or would be a Perdure contract, which only a person may write."
 _CONTROL = "{} tells git which programs to run or where a repository is, so it is read-only."
+_OWNERS = (
+    "{} belongs to the owner's repository. This run may commit to its own branch, {branch}, and "
+    "may change no other branch, tag, stash or setting."
+)
 _SETTING = "Only a person may change the git setting `{setting}` in {}."
 
 
@@ -33,8 +39,15 @@ class Rules:
         read_only: Iterable[str],
         own_git_dirs: Iterable[str],
         environ: Mapping[str, str],
+        protect: Iterable[str] = (),
+        shared: Sequence[str] = (),
     ) -> None:
-        """The config of `own_git_dirs` cannot be removed, as that of a nested repository can."""
+        """The config of `own_git_dirs` cannot be removed, as that of a nested repository can.
+
+        `protect` is relative to the first root. `shared` is given for a run in its own worktree.
+        """
+        self._globs = Globs(protect)
+        self._shared = SharedRepository(*shared) if shared else None
         self._journal, self.roots, self._environ = journal, roots, environ
         self._read_only = tuple(map(disk.folded, read_only))
         self._own_configs = {f"{each}/{name}" for each in own_git_dirs for name in git.CONFIGS}
@@ -49,6 +62,9 @@ class Rules:
         is_on_the_way = any(each.startswith(folded) for each in self._read_only)
         if folded.startswith(self._read_only) or (is_on_the_way and not stat.S_ISDIR(mode)):
             self._refuse(_PROTECTED, path)
+        self._check_globs(path, mode)
+        if self._shared and not self._shared.may_create(path, mode):
+            self._refuse_shared(self._shared, path)
         self._check_git_arrival(path, mode)
         folder, _, name = path.rpartition("/")
         if name == ".git":  # Its config may name hooks that are about to be checked out.
@@ -134,9 +150,24 @@ class Rules:
     def _check_protected(self, path: str, mode: int) -> None:
         if disk.folded(path).startswith(self._read_only):
             self._refuse(_PROTECTED, path)
+        self._check_globs(path, mode)
+        if self._shared and not self._shared.may_change(path):
+            self._refuse_shared(self._shared, path)
         is_yaml = not stat.S_ISDIR(mode) and contract_files.is_yaml(path)
         if is_yaml and contract_files.holds_contract(Path(path)):
             self._refuse(_CONTRACT, path)
+
+    def _check_globs(self, path: str, mode: int) -> None:
+        if (name := path.removeprefix(f"{self.roots[0]}/")) == path:
+            return
+        is_redirection = stat.S_ISLNK(mode) and self._globs.lead_through(name)
+        if is_redirection or (self._globs.match(name) and not is_cache(name)):
+            self._refuse(_PROTECTED, path)
+
+    def _refuse_shared(self, shared: SharedRepository, path: str) -> NoReturn:
+        if shared.is_optional(path):
+            raise OSError(errno.EROFS, _OWNERS)
+        self._refuse(_OWNERS, path, branch=shared.branch)
 
     def _check_git_arrival(self, path: str, mode: int) -> None:
         # Undo runs git outside the sandbox, and a symlink would lead its writes elsewhere.
