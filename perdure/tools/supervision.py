@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import perdure
 from perdure.tools import git, protection, sandbox
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
@@ -70,5 +69,5 @@ def _argv(
     settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
     settings |= {"rules": rules, "parent": os.getpid()}
     # Isolated, so that it imports nothing from the workspace, which is its current folder.
-    python = [sys.executable, "-I", "-c", _START, str(Path(perdure.__file__).parent.parent)]
+    python = [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[2])]
     return [*python, json.dumps(settings), *confined]
