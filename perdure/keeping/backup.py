@@ -13,7 +13,7 @@ from perdure.store import copying
 from perdure.store.database import Store
 
 _OF_THIS_MACHINE = (
-    *("service", "logs", "processes", "background", "browsers", "cache", "tmp"),
+    *("service", "logs", "processes", "background", "browsers", "cache", "tmp", "worktrees"),
     *("*.lock", "store.db*", "before-restore-*", ".restore-*"),
 )
 
