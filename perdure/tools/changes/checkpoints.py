@@ -101,7 +101,7 @@ def record(place: Place, before: str, after: str | None) -> Record:
     with closing(Checkpoints(file)) as stored:
         old = stored.listing(before, after)
         new = stored.listing(after, before) if after else _as_it_is(place, old)
-    changes, git = comparison.differences(old, new), []
+    changes = comparison.differences(old, new)
     moved = {(c.after.inode, c.after.size): c.path for c in changes if c.after and c.after.is_file}
     for change in changes:
         change.is_certain = after is not None
@@ -109,15 +109,29 @@ def record(place: Place, before: str, after: str | None) -> Record:
             change.is_saved = change.before.content is not None
             if not change.is_saved and change.after is None:
                 change.moved_to = moved.get((change.before.inode, change.before.size))
-        if change.before and change.before.mode == WHOLE_FOLDER:
-            git.append(
-                GitChange(change.path, obstacle="the version of Perdure that ran it kept none")
-            )
-        elif change.after and change.after.mode == WHOLE_FOLDER:
-            is_used = _git_stamp(workspace.root(place) / change.path) != change.after.content
-            change.after, change.is_certain = Version(WHOLE_FOLDER), not is_used
-    changes = [c for c in changes if not (c.before and c.before.mode == WHOLE_FOLDER)]
+    lost = _match_repositories(workspace.root(place), changes)
+    git = [GitChange(c.path, obstacle="the version of Perdure that ran it kept none") for c in lost]
+    changes = [change for change in changes if change not in lost]
     return Record(before, changes, stored, git, "who changed it is not known")
+
+
+def _match_repositories(top: Path, changes: list[Change]) -> list[Change]:
+    """Returns the changes to git dirs that cannot be undone. A checkpoint has only their stamps."""
+    were = [(c, c.before) for c in changes if c.before and c.before.mode == WHOLE_FOLDER]
+    gone = {before.content: change for change, before in were if change.after is None}
+    new = []
+    for change in changes:
+        was_there = change.before and change.before.mode == WHOLE_FOLDER
+        if change.after and change.after.mode == WHOLE_FOLDER and not was_there:
+            stamp, change.after = change.after.content, Version(WHOLE_FOLDER)
+            if origin := gone.pop(stamp, None):
+                origin.moved_to = change.path
+            else:
+                change.is_certain &= _git_stamp(top / change.path) == stamp
+                new.append(change)
+    for change in new:
+        change.is_certain &= not gone  # Or it may be one that was moved, and then changed.
+    return [change for change, _ in were if not change.moved_to]
 
 
 def trim(file: Path, place: Place, spans: Collection[Span]) -> None:
