@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 import tempfile
@@ -28,6 +29,10 @@ def record(version):
     into = stored.Format(stored.FOLDER / str(version))
     if into.folder.exists():
         sys.exit(f"Format {version} is recorded, and must not change. Name the next one.")
+    if not (bwrap := shutil.which("bwrap")):
+        sys.exit(
+            "Commands are recorded only in the sandbox. Install bubblewrap, or put it on PATH."
+        )
     with (
         tempfile.TemporaryDirectory() as name,
         ModelServer() as model,
@@ -35,7 +40,10 @@ def record(version):
         TelegramServer() as telegram,
     ):
         root = Path(name).resolve()
-        home = Home(root, PATH=os.defpath)
+        # A run stores its PATH, so the caller's own cannot be handed on.
+        (root / "bin").mkdir()
+        (root / "bin/bwrap").symlink_to(Path(bwrap).resolve())
+        home = Home(root, PATH=f"{root}/bin:{os.defpath}")
         user = User(home, home.work, model)
         user.name = "owner"
         try:
@@ -50,6 +58,7 @@ def record(version):
         scrub = _scrubber(root=root, model=model.url, tickets=tickets.url, telegram=telegram.url)
         for file in _files(home):
             into.keep(root, file, scrub)
+        into.keep_statuses(root)
     _write(into.folder / "facts.json", {"recorded_at": datetime.now(UTC).isoformat(), **facts})
     for name, history in histories.items():
         _write(into.folder / "histories" / f"{name}.json", _scrubbed(history, scrub))

@@ -20,6 +20,7 @@ from tests.support.waiting import wait_for
 
 HOST = "recorder"
 SKILL = "---\nname: brew\ndescription: How to make tea.\n---\nWarm the pot.\n"
+PICTURE = b"\x89PNG\r\n\0\xff"
 SECRET = "whsec_c3RhbmQtaW4tc2VjcmV0LWZvci10ZXN0cw=="
 SCRIPTS = {
     "Learn about the walrus.": [
@@ -76,7 +77,15 @@ class Scenario:
         for name, value in {**self.user.model.env(), "HOOK_SECRET": SECRET}.items():
             with (self.user.home.path / ".env").open("a") as file:
                 file.write(f"{name}={value}\n")
-        for part in (self.prune, self.jobs, self.schedule, self.talk, self.http, self.chat):
+        for part in (
+            self.prune,
+            self.jobs,
+            self.files,
+            self.schedule,
+            self.talk,
+            self.http,
+            self.chat,
+        ):
             part()
         self.leave_open()
         return self.facts
@@ -110,6 +119,19 @@ class Scenario:
         )
         (user.work / "rows.csv").write_text("city\nKöln\nLima\n")
         user.cli("batch", "rows.csv", "--prompt", "Describe {city}.")
+
+    def files(self):
+        """Leaves a command's saved files, a move, and the trash of an undo."""
+        user, alone = self.user, {"authority": {"alone": "terminal"}}
+        for name in ("moved.png", "deleted.png"):
+            (user.work / name).write_bytes(PICTURE)
+        tidy = "mkdir archive empty && mv moved.png archive/ && rm deleted.png"
+        steps = [{"terminal": {"command": tidy}}]
+        self.facts["tidied"] = user.run(name="tidy", steps=steps, **alone)["id"]
+        assert [*user.home.path.glob(f"undo/saved/{self.facts['tidied']}.*.zip")], "No supervisor."
+        steps = [{"terminal": {"command": "echo displaced > draft.txt"}}]
+        self.facts["trashed"] = user.run(name="draft", steps=steps, **alone)["id"]
+        user.cli("compensate", self.facts["trashed"], "--yes")
 
     def schedule(self):
         self.user.apply("daily", trigger={"every": "1d"})

@@ -21,6 +21,7 @@ from perdure.core.settings import Settings
 from perdure.keeping import restore
 from perdure.store import engines, migrations
 from perdure.store.database import Store
+from perdure.tools.changes import trash
 from perdure.workflows import catalogue
 from tests.support.serving import serving
 from tests.support.telegram_server import TelegramServer
@@ -220,6 +221,14 @@ def test_its_owner_carries_on(version, make_home, temporal_address, model, ticke
 
         user.cli("compensate", facts["edited"], "--yes")
         assert {(user.work / name).read_text() for name in ("notes.txt", "log.txt")} == {"before"}
+        if "tidied" in facts:
+            user.cli("compensate", facts["tidied"], "--yes")
+            pictures = {file.name: file.read_bytes() for file in user.work.glob("*.png")}
+            assert pictures == dict.fromkeys(["moved.png", "deleted.png"], scenario.PICTURE)
+            assert not (user.work / "archive").exists() and not (user.work / "empty").exists()
+            trash.expire(home.settings)
+            [recovered] = trash.copy_out(home.settings, facts["trashed"], tmp_path / "recovered")
+            assert recovered.read_text() == "displaced\n"
 
         assert facts["session"][:8] in user.cli("sessions", "search", "walrus").out
         user.cli("ask", "And now?", "--session", facts["session"])
