@@ -9,6 +9,7 @@ import pytest
 
 from perdure.core.errors import PerdureError
 from perdure.core.ids import derived_id
+from perdure.core.settings import Settings
 from perdure.keeping import retention, undo_data
 from perdure.tools.changes import storage
 from tests.support.commands import killed_worker, sleepers
@@ -16,7 +17,6 @@ from tests.support.waiting import eventually, wait_for
 from tests.support.workbench import Workbench
 
 DAY = 24 * 3600
-pytestmark = pytest.mark.parametrize("store_settings", ["sqlite"], indirect=True)
 
 
 def put(path, days_old=0, size=1):
@@ -94,8 +94,9 @@ def test_the_journal_of_a_killed_worker_is_sealed(store, store_settings, tmp_pat
 
 
 @pytest.mark.parametrize("value", ["lots", "-5GB", "0", "10", "1.5", "true", "[1]", ".inf"])
-def test_a_bad_size_is_explained(store_settings, value):
-    store_settings.folder().joinpath("config.yaml").write_text(f"retention: {{undo_size: {value}}}")
+def test_a_bad_size_is_explained(tmp_path, value):
+    settings = Settings({"PERDURE_HOME": str(tmp_path)})
+    settings.config_file.write_text(f"retention: {{undo_size: {value}}}")
 
     with pytest.raises(PerdureError, match="Write it like `500MB` or `10GB`"):
-        store_settings.config()
+        settings.config()

@@ -156,8 +156,13 @@ def test_a_staged_write_goes_by_what_the_model_had_read_when_it_asked(user, todo
     assert todo.read_text() == THEIRS
 
 
-def test_an_edit_while_an_approval_waits_outlasts_the_worker(make_home, temporal_address, model):
-    home = make_home(TEMPORAL_ADDRESS=temporal_address)
+def test_an_edit_while_an_approval_waits_outlasts_the_worker(
+    make_home, temporal_address, store_settings, model
+):
+    url = store_settings.get("PERDURE_DATABASE_URL")
+    home = make_home(
+        TEMPORAL_ADDRESS=temporal_address, **{"PERDURE_DATABASE_URL": url} if url else {}
+    )
     user = User(home, home.work, model)
     (todo := user.work / "todo.md").write_text("- milk\n")
     play(user, READ, write())
