@@ -104,3 +104,10 @@ def effects_behind(db: Session, session_id: SessionId) -> list[Effect]:
         found[:0] = (effect for effect in earlier if effect.created_at <= session.created_at)
         session = origin
     return found
+
+
+def turns_after(db: Session, run_id: str) -> list[str]:
+    """The runs of the later turns in this turn's session."""
+    turn = db.get_one(Turn, run_id)
+    later = select(Turn.run_id).where(Turn.session_id == turn.session_id, Turn.serial > turn.serial)
+    return list(db.exec(later))

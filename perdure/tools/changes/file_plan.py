@@ -63,10 +63,17 @@ class FilePlan:
                 left.setdefault(change.path, self._record.why_uncertain)
         explained = {_parent(path) for path in left}
         return done + [
-            Item(path, Action.LEAVE, why, is_minor=why == NOT_EMPTY or _is_disposable(path))
+            Item(_name(path), Action.LEAVE, why, is_minor=why == NOT_EMPTY or _is_disposable(path))
             for path, why in sorted(left.items())
-            if not (why == NOT_EMPTY and path in explained) and not _is_gits_own(path)
+            if not (why == NOT_EMPTY and path in explained)
+            and (not _is_gits_own(path) or self._is_unrecorded_ref(path))
         ]
+
+    def _is_unrecorded_ref(self, path: str) -> bool:
+        """With no supervisor, a ref's file is the only sign of a commit or a branch that stays."""
+        change, (_, _, name) = self.changes[path], f"/{path}".rpartition("/.git/")
+        is_ref = name == "HEAD" or name.startswith("refs/")
+        return is_ref and not (change.is_certain or _is_folder(change))
 
     def _shows(self, change: Change, *, is_source: bool) -> bool:
         before, after = change.before, change.after
@@ -197,6 +204,13 @@ def _item(change: Change, files: int) -> Item:
     if not _is_folder(change):
         return Item(change.path, action)
     return Item(f"{change.path}/", action, f"{files:,} file{'s' * (files != 1)}" if files else "")
+
+
+def _name(path: str) -> str:
+    tree, is_branch, branch = f"/{path}".rpartition("/.git/refs/heads/")
+    if not is_branch:
+        return path
+    return f"branch {branch} and its commits" + (f" in {tree[1:]}" if tree else "")
 
 
 def _is_folder(change: Change) -> bool:

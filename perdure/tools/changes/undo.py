@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from pathlib import Path
 from zipfile import BadZipFile
 
 from perdure.core.ids import short
@@ -71,8 +72,7 @@ def _undo(view: View, record: Record, trash: Trash) -> list[Item]:
     notes = storage.records_folder(view.place.settings, storage.run_name(view.place))
     kept, begun = notes / f"{record.name}.kept", notes / f"{record.name}.begun"
     kept.unlink(missing_ok=True)
-    for other in notes.glob("*.kept"):
-        view.kept |= json.loads(other.read_bytes())
+    view.kept |= kept_by_later_turns(view.place) | _kept_in(notes)
     repositories = _plan_git(view, record)
     files = FilePlan(view, record, set(json.loads(begun.read_bytes())) if begun.exists() else ())
     if any(each.obstacle for each in repositories):
@@ -94,6 +94,23 @@ def _undo(view: View, record: Record, trash: Trash) -> list[Item]:
     _offer_earlier_versions(record, files, trash)
     begun.unlink(missing_ok=True)
     return _items(files, repositories)
+
+
+def kept_by_later_turns(place: Place) -> dict[str, str]:
+    """The files of a commit that stayed when a later turn of the conversation was undone."""
+    if not (place.session_id and place.store):
+        return {}
+    from perdure.store import sessions
+
+    kept: dict[str, str] = {}
+    for run in place.store.read_now(sessions.turns_after, place.run_id):
+        kept |= _kept_in(storage.records_folder(place.settings, run))
+    return kept
+
+
+def _kept_in(folder: Path) -> dict[str, str]:
+    files = folder.glob("*.kept")
+    return {path: why for file in files for path, why in json.loads(file.read_bytes()).items()}
 
 
 def _plan_git(view: View, record: Record) -> list[GitPlan]:
