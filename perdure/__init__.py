@@ -9,9 +9,11 @@ __all__ = [
     "Change",
     "Compensation",
     "Contract",
+    "Diff",
     "Effect",
     "Event",
     "Failure",
+    "FileDiff",
     "InvalidContract",
     "NotFound",
     "Perdure",
@@ -22,6 +24,8 @@ __all__ = [
     "StoredOnly",
     "ToolContext",
     "ToolError",
+    "UndoPlan",
+    "UndoStep",
     "Usage",
     "UsageError",
     "rollout",
@@ -36,11 +40,15 @@ if TYPE_CHECKING:
         Change,
         Compensation,
         Contract,
+        Diff,
         Effect,
         Event,
         Failure,
+        FileDiff,
         Rollout,
         Run,
+        UndoPlan,
+        UndoStep,
         Usage,
     )
     from perdure.contracts.loader import InvalidContract
@@ -52,7 +60,8 @@ else:
         "api.asynchronous": "AsyncPerdure",
         "api.blocking": "Perdure rollout",
         "api.results": (
-            "Approval Change Compensation Contract Effect Event Failure Rollout Run Usage"
+            "Approval Change Compensation Contract Effect Event Failure Rollout Run Usage "
+            "Diff FileDiff UndoPlan UndoStep"
         ),
         "contracts.loader": "InvalidContract",
         "core.errors": "NotFound PerdureError StoredOnly UsageError",

@@ -23,7 +23,7 @@ from perdure.core.labels import call_label, one_line
 from perdure.core.masking import MASK
 from perdure.core.messages import Image, JsonObject, Message, ToolCall, ToolResult
 from perdure.core.states import EffectState, Role
-from perdure.effects import delivery, gate, lifecycle
+from perdure.effects import delivery, gate, ledger, lifecycle
 from perdure.effects.authority import Level, Ruling, rule_on
 from perdure.effects.executor import Pause
 from perdure.effects.intent import Intent, OnDone, call_key
@@ -277,7 +277,7 @@ def _answer_for(job: Job, effect: Effect | Pause) -> _Answer | Pause:
         case EffectState.DENIED:
             return _Answer(reason, Layer.AUTHORITY)
         case EffectState.IN_DOUBT:
-            return _park(effect)
+            return _park(job, effect)
     return _Answer(reason, Layer.TOOL)
 
 
@@ -286,15 +286,16 @@ def _done(effect: Effect) -> _Answer:
     return _Answer(text or "", Layer.TOOL if effect.is_error else None)
 
 
-def _park(effect: Effect) -> Pause:
+def _park(job: Job, effect: Effect) -> Pause:
     """The model is not told, since it could ask for the same thing again under a new key."""
     if effect.deadline and (seconds := seconds_until(effect.deadline)) > 0:
         return Pause(seconds, f"a ruling on {effect.tool}, which is in doubt", for_person=True)
-    raise RunFailure(
-        Layer.TOOL,
-        f"{effect.tool} is in doubt, and nobody ruled in time. {effect.reason} It stays blocked "
-        f"until: perdure effects resolve {short(effect.id)} --happened (or --did-not-happen)",
-    )
+    why = f"{effect.tool} is in doubt, and nobody ruled in time. {effect.reason}"
+    is_exact = ledger.needs_undo(effect) and not ledger.reaches_outside(effect)
+    if is_exact and job.contract.recovery.on_failure == "compensate":
+        raise RunFailure(Layer.TOOL, why)  # The rollback leaves nothing to rule on.
+    resolve = f"perdure effects resolve {short(effect.id)} --happened (or --did-not-happen)"
+    raise RunFailure(Layer.TOOL, f"{why} It stays blocked until: {resolve}")
 
 
 @dataclass

@@ -14,7 +14,7 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId
 from perdure.core.labels import one_line
 from perdure.core.states import RunStatus
-from perdure.effects import compensation, lifecycle
+from perdure.effects import compensation, file_summary, lifecycle
 from perdure.schedules import aftermath, lease
 from perdure.store import runs
 from perdure.store.tables import Run
@@ -36,6 +36,7 @@ class Ending(Activities):
     async def plan_closing(self, run_id: RunId) -> Closing:
         job = await self.desk.job(run_id)
         await job.let_go()
+        await file_summary.store(job.place)
         await worktrees.close(job)
         return await self.store.write(_plan, job)
 

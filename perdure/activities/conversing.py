@@ -19,7 +19,7 @@ from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import SessionId
 from perdure.core.messages import Message
 from perdure.core.states import RunStatus, TurnKind
-from perdure.effects import compensation, lifecycle
+from perdure.effects import compensation, file_summary, lifecycle
 from perdure.sessions import turns
 from perdure.store import runs, sessions, transcript
 from perdure.store.database import StoreUnavailable
@@ -51,12 +51,16 @@ class Conversing(Activities):
     async def end_turn(self, ended: Ended) -> Compensating | None:
         """Returns the compensation that must come first, if any must."""
         job = await self.desk.job(ended.run_id)
+        late = await asyncio.to_thread(file_summary.late_warnings, job.place)
         # A command that was interrupted reports within moments, which is quicker than settling it.
         for _ in range(_WAITS_FOR_CLAIMS):
-            run, turn, order = await self.store.write(_end, job, ended)
+            run, turn, order = await self.store.write(_end, job, ended, bool(late))
             if order is None or order.roll_back:
                 break
             await asyncio.sleep(_WAIT_SECONDS)
+        if order is None and not turn.is_over:
+            await file_summary.store(job.place, late)
+            run = await self.store.write(turns.end, job.id)
         is_answer = turn.kind is TurnKind.SAY and run.status is RunStatus.SUCCEEDED
         if is_answer and activity.info().attempt == 1:
             with suppress(PerdureError):  # The turn is over, whatever has become of the settings.
@@ -121,12 +125,16 @@ def _task(db: Session, job: Job, run: Run, turn: Turn) -> Task:
     return Task(job.id, squeeze=Squeeze(step, Why.BY_HAND, after))
 
 
-def _end(db: Session, job: Job, ended: Ended) -> tuple[Run, Turn, Compensating | None]:
+def _end(
+    db: Session, job: Job, ended: Ended, has_warnings: bool
+) -> tuple[Run, Turn, Compensating | None]:
     turn = db.get_one(Turn, job.id)
     sessions.lock(db, turn.session_id)
     run = seal_aborted(db, job, ended.abort) if ended.abort else turns.conclude(db, job.id)
     if not (ended.is_settled or turn.is_over) and compensation.is_owed(db, run):
         return run, turn, Compensating(run.id, run.roll_back)
+    if not turn.is_over and (has_warnings or file_summary.has_file_calls(db, run.id)):
+        return run, turn, None  # It ends once its files are listed.
     return turns.end(db, job.id), turn, None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
@@ -38,6 +38,32 @@ from perdure.tools.worktrees.state import Worktree
 _JOBS_KEPT = 256
 
 
+def place_of(
+    run: Run, version: Version, settings: Settings, store: Store, contract: Contract | None = None
+) -> Place:
+    contract = contract or Contract.model_validate(version.body)
+    workspace, files = Path(version.workspace), [version.path, *version.pins]
+    worktree = Worktree.of(settings, run.contract, run.id, workspace) if contract.worktree else None
+    return Place(
+        settings=settings,
+        workspace=worktree.workspace if worktree else workspace,
+        worktree=worktree,
+        protected=(*map(Path, files), *(worktree.copies(files) if worktree else ())),
+        protect=contract.protect,
+        sandbox=contract.authority.sandbox,
+        network=contract.authority.network,
+        search_path=run.search_path,
+        inputs=run.inputs,
+        secret_names=contract.secret_names,
+        contract=contract,
+        principal=run.principal,
+        session_id=run.session_id,
+        run_id=run.id,
+        store=store,
+        skill_folders=partial(briefing.folders, contract),
+    )
+
+
 class Job:
     """A run, as one of its agents sees it."""
 
@@ -60,28 +86,9 @@ class Job:
         self.folder = Path(version.path).parent
         self.values: Values = {"input": run.inputs, "run": run.id}
         settings = handover.as_handed_over(run.variables, desk.settings.for_profile(run.profile))
-        workspace, files = Path(version.workspace), [version.path, *version.pins]
-        worktree = None
-        if self.contract.worktree:
-            worktree = Worktree.of(settings, run.contract, run.id, workspace)
-        self.place = Place(
-            settings=settings,
-            workspace=worktree.workspace if worktree else workspace,
-            worktree=worktree,
-            protected=(*map(Path, files), *(worktree.copies(files) if worktree else ())),
-            protect=self.contract.protect,
-            sandbox=self.contract.authority.sandbox,
-            network=self.contract.authority.network,
-            search_path=run.search_path,
-            inputs=run.inputs,
-            secret_names=self.contract.secret_names,
-            contract=self.contract,
-            principal=run.principal,
-            session_id=run.session_id,
-            run_id=run.id,
+        self.place = replace(
+            place_of(run, version, settings, desk.store, self.contract),
             transcript_id=self.transcript_id,
-            store=desk.store,
-            skill_folders=partial(briefing.folders, self.contract),
         )
 
     @property

@@ -1,5 +1,7 @@
 """The activities of compensation. Nothing that goes wrong with one effect stops the others."""
 
+from collections.abc import Sequence
+
 from sqlmodel import Session
 from temporalio import activity
 
@@ -9,9 +11,9 @@ from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Compensating, EffectRef, Progress, UndoPage
 from perdure.context.catalogue import built_ins
 from perdure.core.errors import RunFailure
-from perdure.core.labels import call_label, one_line
+from perdure.core.labels import one_line
 from perdure.core.states import EffectState, Role
-from perdure.effects import compensation, ledger
+from perdure.effects import compensation, file_summary, ledger, receipts
 from perdure.effects.executor import Pause
 from perdure.effects.intent import Intent
 from perdure.store import effects, events, runs
@@ -29,7 +31,7 @@ class Undoing(Activities):
     async def open_claims(self, order: Compensating) -> list[EffectRef]:
         started = EffectState.STARTED
         claims = await self.store.read(effects.of_run, order.run_id, started, role=Role.CALL)
-        return [_ref(effect, order) for effect in claims]
+        return await self._refs(claims, order)
 
     @activity.defn
     async def settle(self, ref: EffectRef) -> Progress:
@@ -47,8 +49,10 @@ class Undoing(Activities):
         will_undo = bool(run.roll_back or ref.request) and compensation.obstacle(effect) is None
         call, may_resend = job.call(effect.id, effect.arguments), will_undo or bool(effect.holder)
         intent = Intent(effect.id, job.id, job.contract, tool, call, may_resend=may_resend)
-        state = await drive(self.store, intent, effect)
-        return Progress(pause=state if isinstance(state, Pause) else None)
+        if isinstance(state := await drive(self.store, intent, effect), Pause):
+            return Progress(pause=state)
+        await file_summary.store(job.place)
+        return Progress()
 
     @activity.defn
     async def plan_undo(self, order: Compensating) -> UndoPage:
@@ -60,7 +64,7 @@ class Undoing(Activities):
             and (not order.only_branch or _is_on_branch(effect))
         ]
         more_before = todo[_PAGE - 1].position if len(todo) > _PAGE else None
-        return UndoPage([_ref(effect, order) for effect in todo[:_PAGE]], more_before)
+        return UndoPage(await self._refs(todo[:_PAGE], order), more_before)
 
     @activity.defn
     async def undo(self, ref: EffectRef) -> Progress:
@@ -69,7 +73,7 @@ class Undoing(Activities):
             return await self._undo(job, effect, ref)
 
     async def _undo(self, job: Job, effect: Effect, ref: EffectRef) -> Progress:
-        if not effect.state.stands:
+        if not ledger.needs_undo(effect):
             return Progress()
         try:
             tool = await _tool(job, effect, ref)
@@ -87,6 +91,10 @@ class Undoing(Activities):
                 return Progress(pause=state)
         await self.store.write(_tell, ref)
         return Progress()
+
+    async def _refs(self, chosen: Sequence[Effect], order: Compensating) -> list[EffectRef]:
+        labels = receipts.labels(await self.store.read(effects.of_run, order.run_id))
+        return [EffectRef(order.run_id, e.id, labels[e.id], order.request) for e in chosen]
 
     async def _load(self, ref: EffectRef) -> tuple[Job, Effect]:
         effect = await self.store.read(lambda db: db.get_one(Effect, ref.effect_id))
@@ -110,14 +118,9 @@ def _is_on_branch(effect: Effect) -> bool:
     return isinstance(_own_tool(effect), Branch | FileEdit | Command)
 
 
-def _ref(effect: Effect, order: Compensating) -> EffectRef:
-    label = call_label(effect.tool, effect.arguments)
-    return EffectRef(effect.run_id, effect.id, label, order.request)
-
-
 def _tell(db: Session, ref: EffectRef) -> None:
     runs.lock(db, ref.run_id)
     effect = db.get_one(Effect, ref.effect_id)
-    undone = effect.state is EffectState.COMPENSATED
+    undone = ledger.is_undone(effect)
     label, text = f"undo {ref.label}", one_line(effect.reason or "", 400)
     events.add(db, ref.run_id, events.Kind.RESULT, label=label, text=text, ok=undone)

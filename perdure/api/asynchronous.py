@@ -10,7 +10,17 @@ from typing import Any, Self
 from temporalio.service import RPCError
 
 from perdure.api import converting
-from perdure.api.results import Approval, Compensation, Contract, Effect, Event, Rollout, Run
+from perdure.api.results import (
+    Approval,
+    Compensation,
+    Contract,
+    Diff,
+    Effect,
+    Event,
+    Rollout,
+    Run,
+    UndoPlan,
+)
 from perdure.client import Client, preflight
 from perdure.client.preflight import Checked
 from perdure.client.start_keys import start_once
@@ -160,6 +170,16 @@ class AsyncPerdure:
         """Ends an open run. Its effects are undone as the contract's `recovery` says."""
         with self._door() as client:
             await client.runs.cancel(_id(run))
+
+    async def diff(self, run: Run | str) -> Diff:
+        """The run's net change to each file, even after later edits or an undo."""
+        with self._door() as client:
+            return converting.diff(await client.run_files.diff(_id(run)))
+
+    async def undo_plan(self, run: Run | str) -> UndoPlan:
+        """What `compensate` would restore, remove and leave. Changes nothing."""
+        with self._door() as client:
+            return converting.plan(await client.effects.plan(_id(run)))
 
     async def compensate(self, run: Run | str) -> Compensation:
         """Undoes the run's effects, newest first, and cancels it if it is open."""

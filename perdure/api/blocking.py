@@ -68,6 +68,8 @@ class Perdure:
     deny = _blocking(AsyncPerdure.deny)
     resolve = _blocking(AsyncPerdure.resolve)
     cancel = _blocking(AsyncPerdure.cancel)
+    diff = _blocking(AsyncPerdure.diff)
+    undo_plan = _blocking(AsyncPerdure.undo_plan)
     compensate = _blocking(AsyncPerdure.compensate)
 
     def stream(self, run: Run | str) -> Generator[Event, None, None]:

@@ -7,15 +7,19 @@ from perdure.api.results import (
     Change,
     Compensation,
     Contract,
+    Diff,
     Effect,
     Event,
     Failure,
+    FileDiff,
     Rollout,
     Run,
+    UndoPlan,
+    UndoStep,
     Usage,
 )
-from perdure.client.effects import UndoItem, UndoReport
 from perdure.client.preflight import Checked
+from perdure.client.run_files import RunDiff
 from perdure.client.runs import Update
 from perdure.client.trajectories import formats
 from perdure.client.trajectories.rollouts import Played
@@ -23,6 +27,8 @@ from perdure.client.views import ApprovalView, EffectView, RunView
 from perdure.contracts.params import params_schema
 from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject
+from perdure.effects import undo_plan
+from perdure.effects.undo_status import UndoItem, UndoReport
 from perdure.store.events import Kind
 
 
@@ -79,6 +85,20 @@ def compensation(report: UndoReport) -> Compensation:
         undone=tuple(map(_change, report.undone)),
         failed=tuple(map(_change, report.failed)),
         cannot_undo=tuple(map(_change, report.cannot_undo)),
+        outside=tuple(map(_change, report.outside)),
+    )
+
+
+def diff(found: RunDiff) -> Diff:
+    files = tuple(FileDiff(**vars(each)) for each in found.files)
+    return Diff(files=files, notes=tuple(found.notes), warnings=tuple(found.warnings))
+
+
+def plan(found: undo_plan.UndoPlan) -> UndoPlan:
+    return UndoPlan(
+        undo=tuple(map(_change, found.undo)),
+        cannot_undo=tuple(map(_change, found.cannot_undo)),
+        outside=tuple(map(_change, found.outside)),
     )
 
 
@@ -153,4 +173,5 @@ def _approval(view: ApprovalView) -> Approval:
 
 
 def _change(item: UndoItem) -> Change:
-    return Change(id=item.id, tool=item.tool, label=item.label, note=item.note)
+    steps = (UndoStep(name=s.name, action=s.action.value, detail=s.detail) for s in item.steps)
+    return Change(id=item.id, tool=item.tool, label=item.label, note=item.note, steps=(*steps,))

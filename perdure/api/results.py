@@ -82,6 +82,33 @@ class Usage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FileDiff:
+    """A run's net change to one file."""
+
+    path: str
+    status: Literal["added", "modified", "deleted", "moved", "changed"]
+    """`changed` is any of the others."""
+    moved_from: str | None
+    is_author_known: bool
+    patch: str | None
+    """A unified diff. None if the content is the same, or if `note` says why there is none."""
+    added: int | None
+    removed: int | None
+    note: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """What a run changed in its workspace."""
+
+    files: tuple[FileDiff, ...]
+    notes: tuple[str, ...]
+    """What the diff may lack."""
+    warnings: tuple[str, ...]
+    """Protected files that a command was refused, or that changed while one ran."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
     """A run as it stood at one moment."""
 
@@ -143,6 +170,15 @@ class Event:
 
 
 @dataclass(frozen=True, kw_only=True)
+class UndoStep:
+    """What an undo will do with one file, folder, commit or branch."""
+
+    name: str
+    action: Literal["restore", "remove", "leave"]
+    detail: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Change:
     """An effect or a delivery, as compensation left it."""
 
@@ -151,6 +187,8 @@ class Change:
     label: str
     note: str | None
     """Such as why it still stands."""
+    steps: tuple[UndoStep, ...] = ()
+    """Only in a plan."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,3 +199,15 @@ class Compensation:
     failed: tuple[Change, ...]
     """Compensating again tries these again."""
     cannot_undo: tuple[Change, ...]
+    outside: tuple[Change, ...] = ()
+    """Commands that could reach outside the workspace, where no undo follows them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UndoPlan:
+    """What undoing a run would do now."""
+
+    undo: tuple[Change, ...]
+    """Newest first. Of one that is undone in part, `steps` says what is left."""
+    cannot_undo: tuple[Change, ...]
+    outside: tuple[Change, ...]

@@ -1,10 +1,13 @@
 """What a channel is, and the two ways in which a delivery can fail."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol
 
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId
 
@@ -37,6 +40,16 @@ class Letter:
     markdown: str | None = None
     """What a chat shows in place of `text`, whose commands are for a terminal."""
     buttons: tuple["Button", ...] = ()
+    changed_files: ChangedFiles | None = None
+
+    @property
+    def text_with_files(self) -> str:
+        """For a person. A report in JSON is for a program, and stays as it is."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(json.loads(self.text), dict | list):
+                return self.text
+        changed = self.changed_files
+        return f"{self.text.rstrip()}\n\n{changed.text()}" if changed else self.text
 
 
 class Undelivered(Exception):

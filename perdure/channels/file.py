@@ -16,6 +16,8 @@ from perdure.core.errors import PerdureError, UsageError
 from perdure.core.problems import shown
 from perdure.core.settings import Settings
 
+_PROSE = (".md", ".markdown", ".txt")
+"""In any other file, such as a CSV, a list of changed files would break the format."""
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE}
 
 
@@ -49,13 +51,13 @@ class FileChannel:
             raise Undelivered(message, passing=error.errno in _PASSING) from None
 
     def _write(self, letter: Letter) -> Path:
-        data = (letter.text.removesuffix("\n") + "\n").encode(errors="replace")
         filled = fill_path(self._template, {**self._values, "run": letter.run_id})
         path = self._locate(filled)
         if letter.kind is not Kind.REPORT:
             beside = filled.path.with_stem(f"{filled.path.stem}.{letter.kind}")
             path = self._locate(replace(filled, path=beside))
-        _replace(path, data)
+        text = letter.text_with_files if path.suffix.lower() in _PROSE else letter.text
+        _replace(path, (text.removesuffix("\n") + "\n").encode(errors="replace"))
         return path
 
     def _locate(self, filled: FilledPath) -> Path:

@@ -30,7 +30,7 @@ class PluginChannel:
             raise Undelivered(str(error)) from None
         facts = {
             "subject": letter.subject,
-            "text": letter.text,
+            "text": letter.text_with_files,
             "kind": letter.kind.value,
             "key": key,
             "profile": self._settings.profile,

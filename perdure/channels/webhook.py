@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import asdict
 
 from perdure.channels.addresses import public_part
 from perdure.channels.base import Letter, MaybeDelivered, Undelivered
@@ -102,6 +103,7 @@ def _payload(letter: Letter) -> bytes:
             "subject": letter.subject,
             "text": letter.text,
             "link": letter.link,
+            **({"changed_files": asdict(letter.changed_files)} if letter.changed_files else {}),
         },
     }
     return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

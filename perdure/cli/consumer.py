@@ -169,6 +169,7 @@ def _show(item: "InboxItem") -> None:
     out.print(plain(item.contract, "bold") + plain(facts, "dim"))
     for text in filter(None, [*item.notices, item.report]):
         out.print(plain(f"\n{text}"))
+    story.show(story.changed_files(item.changed_files))
     if item.branch:
         out.print(plain(f"\nIts changes are on the branch {item.branch}."))
     if item.verdict:

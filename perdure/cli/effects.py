@@ -1,7 +1,8 @@
 """`effects list/resolve` and `compensate`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,9 +17,12 @@ from perdure.core.states import EffectState
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from perdure.client.effects import UndoItem, UndoPlan, UndoReport
+    from perdure.effects.undo_plan import UndoPlan
+    from perdure.effects.undo_status import Step, UndoItem, UndoReport
 
 app = typer.Typer(help="Read the ledger, and rule on effects in doubt.", no_args_is_help=True)
+
+_MOST_STEPS = 50
 
 
 @app.command("list")
@@ -76,7 +80,7 @@ def compensate(
     if only_plan:
         print_json(plan) if as_json else _show_plan(out, plan)
         return
-    if (plan.undo or plan.is_open) and not yes:
+    if (plan.attempts or plan.is_open) and not yes:
         _show_plan(err, plan)
         if not sys.stdin.isatty():
             raise UsageError("There is no terminal to ask on.", "Add --yes to go ahead.")
@@ -89,8 +93,11 @@ def compensate(
 
 def show_report(report: "UndoReport") -> None:
     _show(out, "Undone", report.undone, ok=True)
-    _show(out, "Failed to undo. `perdure compensate` tries again", report.failed, ok=False)
+    _show(
+        out, "Not undone, or only in part. `perdure compensate` tries again", report.failed, False
+    )
     _show(out, "Cannot be undone", report.cannot_undo, ok=False)
+    _show_outside(out, report.outside)
     if not (report.undone or report.failed):
         out.print("There was nothing to undo.")
 
@@ -98,16 +105,34 @@ def show_report(report: "UndoReport") -> None:
 def _show_plan(console: "Console", plan: "UndoPlan") -> None:
     if plan.is_open:
         console.print("The run is still open, and will be cancelled.")
-    _show(console, "Will be undone, in this order", plan.undo, ok=None)
-    _show(console, "Cannot be undone", plan.cannot_undo, ok=False)
+    _show(console, "Will be undone, in this order", plan.undo, None, lambda item: item.changed)
+    _show(console, "Cannot be undone", [*plan.left_in_part, *plan.cannot_undo], ok=False)
+    _show_outside(console, plan.outside)
     if not plan.undo:
-        console.print("There is nothing to undo.")
+        console.print("Nothing can be undone." if plan.attempts else "There is nothing to undo.")
 
 
-def _show(console: "Console", title: str, items: Sequence["UndoItem"], *, ok: bool | None) -> None:
+def _show_outside(console: "Console", items: Sequence["UndoItem"]) -> None:
+    from perdure.cli import story
+
+    _show(console, story.OUTSIDE, [replace(item, note=None) for item in items], ok=None)
+
+
+def _show(
+    console: "Console",
+    title: str,
+    items: Sequence["UndoItem"],
+    ok: bool | None,
+    steps_of: Callable[["UndoItem"], Sequence["Step"]] = lambda item: item.left,
+) -> None:
     from perdure.cli import story
 
     if items:
         console.print(plain(f"{title}:", "bold"))
     for item in items:
         console.print(story.line(ok, item.label, item.note))
+        for step in (steps := steps_of(item))[:_MOST_STEPS]:
+            name, detail = step.name.replace("\n", "\\n"), f"  {step.detail}" if step.detail else ""
+            console.print(plain(f"      {step.action:<8}{name}") + plain(detail, "dim"))
+        if (more := len(steps) - _MOST_STEPS) > 0:
+            console.print(plain(f"      and {more:,} more, which --json lists", "dim"))

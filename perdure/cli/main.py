@@ -28,6 +28,7 @@ from perdure.cli import (
     pairing,
     plugins,
     profiles,
+    run_files,
     runs,
     schedules,
     serve,
@@ -104,6 +105,7 @@ for _reader in (contracts.validate, contracts.explain, contracts.schema):
     app.command(rich_help_panel="Contracts")(_reader)
 
 app.command(rich_help_panel="Runs")(runs.run)
+runs.app.command()(run_files.diff)
 app.add_typer(runs.app, name="runs", rich_help_panel="Runs")
 app.add_typer(batch.app, name="batch", rich_help_panel="Runs")
 
@@ -128,6 +130,7 @@ for _group in (channels.app, pairing.app, tokens.app):
     app.add_typer(_group, rich_help_panel="Presence")
 
 app.command(rich_help_panel="Effects")(effects.compensate)
+app.command(rich_help_panel="Effects")(run_files.recover)
 app.add_typer(effects.app, name="effects", rich_help_panel="Effects")
 
 for _answer in (authority.approve, authority.deny, authority.answer):

@@ -1,7 +1,6 @@
 """How commands print: JSON for programs, Rich for people, and other people's text as text."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -13,19 +12,18 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
+from perdure.core.labels import printable
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 
 out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 err = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, stderr=True)
 
-# Escape codes and direction overrides could redraw the screen, and so disguise what is approved.
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
 
 def plain(text: object, style: str = "") -> Text:
     """Text from a model, a tool or a file, with control characters made visible."""
     lines = str(text).replace("\r\n", "\n")
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], lines), style=style)
+    return Text(printable(lines), style=style)
 
 
 def warn(text: object) -> None:

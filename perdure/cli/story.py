@@ -13,6 +13,7 @@ from perdure.cli.output import out, plain
 from perdure.client.chat_terms import SCHEDULE
 from perdure.client.views import ApprovalView, EffectView, RunView, UsageView
 from perdure.context.clarify import CLARIFY
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.ids import short
 from perdure.core.labels import unknown_spend
 from perdure.core.messages import JsonObject, Message
@@ -21,6 +22,7 @@ from perdure.store.events import Kind
 from perdure.store.tables import Event
 
 SCRIPTED = "scripted: replies are played from a file, and no model is called"
+OUTSIDE = "What these did outside the workspace, as over the network, is not undone"
 
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
 _COLOURS = {
@@ -123,6 +125,7 @@ def spend(usage: UsageView, budget: JsonObject) -> str:
 def ending(run: RunView) -> Iterator[Text]:
     if run.report:
         yield Text("\n") + plain(run.report)
+    yield from changed_files(run.changed_files)
     layer = f" in the {run.failure.layer} layer" if run.failure else ""
     outcome = state(run.status) + layer
     outcome.stylize("bold")
@@ -140,6 +143,20 @@ def ending(run: RunView) -> Iterator[Text]:
             yield plain(f"    If it did not arrive, to send it again: {again}", "dim")
 
 
+def changed_files(changed: ChangedFiles | None) -> Iterator[Text]:
+    if changed is None:
+        return
+    yield Text()
+    if changed.files:
+        yield Text(changed.title, "bold")
+    for each in changed.files:
+        yield plain(f"  {each.status:<9}", "dim") + plain(each.name) + plain(each.remark, "dim")
+    if changed.more:
+        yield Text(f"  {changed.more}", "dim")
+    yield from (plain(note, "dim") for note in changed.notes)
+    yield from (plain("warning: ", "yellow") + plain(text) for text in changed.warnings)
+
+
 def left_over(run: RunView) -> Iterator[Text]:
     """What a dry run would have done, or what a run that went wrong leaves behind."""
     if run.dry_run:
@@ -150,9 +167,12 @@ def left_over(run: RunView) -> Iterator[Text]:
             yield from argument_lines(effect.arguments)
     elif run.status.is_bad:
         own = [e for e in run.effects if e.effect_class != "read" and not e.repeat_of]
-        if left := [e for e in own if e.state.stands or e.state.is_unsettled]:
+        if left := [e for e in own if e.needs_undo or e.state.is_unsettled]:
             yield Text("\nNot undone", "bold")
             yield from chain.from_iterable(map(effect_lines, left))
+        if outside := [e for e in own if e.reaches_outside and e.state is EffectState.COMPENSATED]:
+            yield Text(f"\n{OUTSIDE}", "bold")
+            yield from (line(None, effect.label) for effect in outside)
 
 
 def whole(run: RunView) -> Iterator[Text]:

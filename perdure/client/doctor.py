@@ -31,7 +31,8 @@ from perdure.core.states import EffectState, RunStatus
 from perdure.service import conda, fingerprints, server
 from perdure.service.state import Folder
 from perdure.store import migrations
-from perdure.tools import sandbox
+from perdure.tools import sandbox, supervision
+from perdure.tools.base import Place
 
 _GIGABYTE = 10**9
 _TOO_LITTLE_ROOM = _GIGABYTE // 10
@@ -192,7 +193,17 @@ async def _shutdowns(client: Client) -> Found:
 
 async def _sandbox(client: Client) -> Found:
     if why := sandbox.why_unavailable(client.settings):
-        return Found(Health.ADVICE, "There is none, so a model's commands need approval.", why)
+        return Found(
+            Health.ADVICE,
+            "There is none, so a model's commands need approval, and cannot be undone.",
+            why,
+        )
+    place = Place(client.settings, client.settings.home)
+    if no_undo := await asyncio.to_thread(supervision.why_no_undo, place):
+        cause, fix = no_undo
+        return Found(
+            Health.ADVICE, f"bubblewrap works, but commands cannot be undone: {cause}.", fix
+        )
     return Found(Health.OK, "bubblewrap works")
 
 

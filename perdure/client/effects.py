@@ -1,6 +1,7 @@
 """Read the ledger, rule on doubts, and compensate."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import replace
 from datetime import datetime
 
 from sqlmodel import Session
@@ -8,43 +9,20 @@ from temporalio.client import WorkflowFailureError
 
 from perdure.client import views
 from perdure.client.base import Part, once_stored
+from perdure.client.run_workspace import workspace_of
 from perdure.client.runs import Runs
 from perdure.client.views import EffectView
 from perdure.core import handover
 from perdure.core.errors import PerdureError, StoredOnly
 from perdure.core.ids import RunId
 from perdure.core.states import EffectState, Role
-from perdure.effects import compensation, ledger
+from perdure.effects import ledger, receipts, undo_plan, undo_status
+from perdure.effects.undo_plan import UndoPlan
+from perdure.effects.undo_status import UndoReport
 from perdure.keeping import pruning
 from perdure.store import effects, runs
 from perdure.store.paging import Cursor
-from perdure.store.tables import Effect, Run
-
-
-@dataclass(frozen=True)
-class UndoItem:
-    id: str
-    tool: str
-    label: str
-    state: EffectState
-    note: str | None
-
-
-@dataclass(frozen=True)
-class UndoPlan:
-    run: RunId
-    is_open: bool
-    undo: list[UndoItem]
-    """Newest first."""
-    cannot_undo: list[UndoItem]
-
-
-@dataclass(frozen=True)
-class UndoReport:
-    run: RunId
-    undone: list[UndoItem]
-    failed: list[UndoItem]
-    cannot_undo: list[UndoItem]
+from perdure.store.tables import Run
 
 
 class Effects(Part):
@@ -72,7 +50,8 @@ class Effects(Part):
                 run_id = self.find_run(db, run).id
                 found = effects.of_run(db, run_id, *filter(None, [state]))
             listed = (e for e in found if e.role is Role.CALL or e.state is EffectState.IN_DOUBT)
-            return [views.effect_view(effect) for effect in listed]
+            labels = receipts.labels(found) if run else {}
+            return [views.effect_view(effect, labels.get(effect.id)) for effect in listed]
 
         return await self.store.read(query)
 
@@ -94,32 +73,31 @@ class Effects(Part):
         await self.door.share({name: v for name, v in exported.items() if v})
 
     async def plan(self, prefix: str) -> UndoPlan:
+        """Looks at the run's files, and changes nothing."""
+        run = await self.store.read(self.find_run, prefix)
+        now, rows = await self.status(run.id), await self.store.read(effects.of_run, run.id)
+
+        def look() -> UndoPlan:
+            where, is_open = workspace_of(self.door, run.id), run.status.is_open
+            return undo_plan.plan(where.place, now, rows, is_open=is_open, host=where.files_host)
+
+        return await asyncio.to_thread(look)
+
+    async def status(self, prefix: str) -> UndoReport:
+        """What is undone so far and what is not, by the ledger alone."""
         run = await self.store.read(self.find_run, prefix)
         fix = "Undo its work by hand, or from an earlier backup restored into another home."
         await self.store.read(pruning.require_whole, run.id, fix)
-        plan = UndoPlan(run.id, run.status.is_open, [], [])
-        for effect in await self.store.read(compensation.to_account_for, run.id):
-            if obstacle := compensation.obstacle(effect):
-                plan.cannot_undo.append(_item(effect, obstacle))
-            else:
-                plan.undo.append(_item(effect, compensation.caveat(effect)))
-        return plan
+        return await self.store.read(undo_status.status, run.id)
 
     async def compensate(self, prefix: str) -> UndoReport:
         """Cancels the run if it is open, undoes what can be undone, and says what remains."""
         run = await self.store.read(self.find_run, prefix)
-        before = await self.store.read(effects.of_run, run.id, EffectState.COMPENSATED)
-        if run.status.is_open or (await self.plan(run.id)).undo:
+        before = await self.status(run.id)
+        if run.status.is_open or before.failed:
             await self._undo(run.id)
-        after = await self.store.read(effects.of_run, run.id, EffectState.COMPENSATED)
-        earlier = {effect.id for effect in before}
-        remaining = await self.store.read(compensation.undoable, run.id)
-        return UndoReport(
-            run.id,
-            undone=[_item(e, e.reason) for e in reversed(after) if e.id not in earlier],
-            failed=[_item(effect, effect.reason) for effect in remaining],
-            cannot_undo=(await self.plan(run.id)).cannot_undo,
-        )
+        after, earlier = await self.status(run.id), {item.id for item in before.undone}
+        return replace(after, undone=[item for item in after.undone if item.id not in earlier])
 
     async def _undo(self, run_id: RunId) -> None:
         dispatch = await self.door.dispatch()
@@ -140,7 +118,3 @@ class Effects(Part):
             await (await dispatch.compensate(run)).result()
         except WorkflowFailureError as error:
             raise PerdureError(f"Compensation stopped: {error.cause}", "Run it again.") from error
-
-
-def _item(effect: Effect, note: str | None) -> UndoItem:
-    return UndoItem(effect.id, effect.tool, views.effect_view(effect).label, effect.state, note)

@@ -20,7 +20,7 @@ from perdure.core.ids import PrincipalId
 from perdure.core.messages import JsonObject
 from perdure.core.problems import shown
 from perdure.core.settings import Settings
-from perdure.tools import pins, sandbox
+from perdure.tools import pins, sandbox, supervision
 from perdure.tools.backends import named
 from perdure.tools.backends.base import Backend
 from perdure.tools.base import Place
@@ -59,18 +59,21 @@ def explain(
     checked = preflight.check(path, settings, principal=principal, to_run=False)
     contract, file = checked.contract, checked.file
     runs_commands = any(tool.traits.runs_model_code for tool in checked.tools.values())
-    place = Place(checked.settings, file.workspace, sandbox=contract.authority.sandbox)
+    place = Place(
+        checked.settings, file.workspace, sandbox=contract.authority.sandbox, contract=contract
+    )
     backend = named.backend(place)
     no_sandbox = sandbox.why_unavailable(settings) if runs_commands and not backend else None
     confined = backend.confined if backend else not no_sandbox
-    remote = backend is not None and backend.folder is not None
+    why = supervision.why_no_undo(place) if runs_commands else None
+    no_undo = why[0] if why else None
     barred = _not_granted(settings, principal, contract.name, checked.tools)
     return Explanation(
         checked,
         next=_next_starts(contract.trigger, after or now()),
         tools=[
             tool_facts(
-                contract, tool, confined=confined, remote=remote, not_granted=barred.get(name)
+                contract, tool, confined=confined, no_undo=no_undo, not_granted=barred.get(name)
             )
             for name, tool in checked.tools.items()
         ],

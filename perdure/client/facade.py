@@ -15,6 +15,7 @@ from perdure.client.pairing import Pairings
 from perdure.client.principals import Principals
 from perdure.client.profiles import Profiles
 from perdure.client.review import Reviews
+from perdure.client.run_files import RunFiles
 from perdure.client.runs import Runs
 from perdure.client.schedules import Schedules
 from perdure.client.sessions import Sessions
@@ -27,6 +28,10 @@ class Client(Door):
     @property
     def runs(self) -> Runs:
         return Runs(self)
+
+    @property
+    def run_files(self) -> RunFiles:
+        return RunFiles(self)
 
     @property
     def batches(self) -> Batches:

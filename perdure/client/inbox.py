@@ -12,15 +12,18 @@ from perdure.channels import Kind
 from perdure.client import views
 from perdure.client.authority import checked_reason
 from perdure.client.base import Part, principal_named
-from perdure.client.effects import Effects, UndoItem, UndoPlan, UndoReport
+from perdure.client.effects import Effects
 from perdure.client.views import ApprovalView, EffectView, RunView
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import RunId, short
-from perdure.core.states import EffectState, Role, RunStatus, Verdict
+from perdure.core.states import EffectState, RunStatus, Verdict
 from perdure.effects import branches
+from perdure.effects.undo_plan import UndoPlan
+from perdure.effects.undo_status import UndoReport
 from perdure.schedules import letters
-from perdure.store import effects, inbox, runs, schedules
+from perdure.store import effects, events, inbox, runs, schedules
 from perdure.store.paging import Cursor
 from perdure.store.tables import Effect, Run, Version
 
@@ -46,6 +49,7 @@ class InboxItem:
     """The git branch that has its changes, if it ran in a worktree."""
     branch_undo: str | None
     """What became of that branch when it was to be removed."""
+    changed_files: ChangedFiles | None
 
 
 @dataclass(frozen=True)
@@ -180,14 +184,10 @@ class Inbox(Part):
         run = await self.store.read(inbox.find, self.principal, prefix)
         return await self._ledger_of(run).plan(run.id)
 
-    async def undone(self, prefix: str) -> list[UndoItem]:
-        """All that has been undone so far, newest first."""
+    async def undo_status(self, prefix: str) -> UndoReport:
+        """All that has been undone so far, and all that has not."""
         run = await self.store.read(inbox.find, self.principal, prefix)
-        found = await self.store.read(
-            effects.of_run, run.id, EffectState.COMPENSATED, role=Role.CALL
-        )
-        listed = map(views.effect_view, reversed(found))
-        return [UndoItem(e.id, e.tool, e.label, e.state, e.reason) for e in listed]
+        return await self._ledger_of(run).status(run.id)
 
     def _ledger_of(self, run: Run) -> Effects:
         return Effects(self.door.acting_as(run.principal, run.profile))
@@ -240,4 +240,5 @@ def _item(db: Session, run: Run) -> InboxItem:
         created_at=run.created_at,
         branch=branches.name_of(db, run.id),
         branch_undo=branch.reason if branch else None,
+        changed_files=events.changed_files(db, run.id),
     )

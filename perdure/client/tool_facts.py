@@ -42,8 +42,14 @@ class ToolFacts:
 
 
 def tool_facts(
-    contract: Contract, tool: Tool, *, confined: bool, not_granted: str | None, remote: bool = False
+    contract: Contract,
+    tool: Tool,
+    *,
+    confined: bool,
+    not_granted: str | None,
+    no_undo: str | None = None,
 ) -> ToolFacts:
+    """`no_undo` is why commands cannot be undone here."""
     rules = sorted(
         rules_for(contract.authority, tool.spec.name),
         key=lambda entry: (entry[0] is Level.REFUSE, bool(entry[1].when), entry[0].strictness),
@@ -51,7 +57,9 @@ def tool_facts(
     )
     obstacles = [f"No call runs now. {not_granted}"] if not_granted else []
     is_read = tool.traits.effect_class is EffectClass.READ
-    undo = Undo.NONE if remote and tool.traits.runs_model_code else tool.traits.undo
+    undo, on_undo = tool.traits.undo, tool.traits.on_undo or _UNDO[tool.traits.undo]
+    if no_undo and undo is Undo.WORKSPACE:
+        undo, on_undo = Undo.NONE, f"Its commands cannot be undone: {no_undo}."
     return ToolFacts(
         name=tool.spec.name,
         rules=[RuleFacts(level, rule.when) for level, rule in rules],
@@ -61,7 +69,7 @@ def tool_facts(
         undo=undo,
         who_allows=[*obstacles, *_who_allows(contract, tool, rules, confined)],
         on_crash=tool.traits.on_crash or _on_crash(tool),
-        on_undo="There is nothing to undo." if is_read else tool.traits.on_undo or _UNDO[undo],
+        on_undo="There is nothing to undo." if is_read else on_undo,
     )
 
 

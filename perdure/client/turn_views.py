@@ -9,6 +9,7 @@ from sqlmodel import Session, col
 from perdure.client import chat_terms, views
 from perdure.client.views import FailureView, UsageView
 from perdure.context import history
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
 from perdure.core.messages import Image, Message
@@ -17,7 +18,7 @@ from perdure.core.states import RunStatus, TurnKind
 from perdure.effects.budget import MICRO
 from perdure.providers.base import Request
 from perdure.providers.models import estimate_tokens, resolve
-from perdure.store import runs, sessions
+from perdure.store import events, runs, sessions
 from perdure.store.tables import Conversation, Run, Turn
 
 _LONGEST_RECALLED = 10_000
@@ -45,6 +46,7 @@ class TurnView:
     steered: RunId | None
     """The turn that took this message in, and answers it."""
     usage: UsageView
+    changed_files: ChangedFiles | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def turn_view(db: Session, run_id: RunId) -> TurnView:
         reason=run.reason,
         steered=turn.steered,
         usage=views.usage_view(run),
+        changed_files=None if run.status.is_open else events.changed_files(db, run.id),
     )
 
 

@@ -9,16 +9,18 @@ from sqlmodel import Session
 
 from perdure import channels, service
 from perdure.contracts.model import Contract
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.errors import Layer
 from perdure.core.ids import ApprovalId, EffectId, RunId
 from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject
 from perdure.core.settings import Settings
 from perdure.core.states import ApprovalState, Cause, EffectState, Role, RunStatus, Verdict
-from perdure.effects import branches, delivery, grants
+from perdure.effects import branches, delivery, grants, receipts
 from perdure.effects.budget import MICRO
+from perdure.effects.ledger import is_own_change, needs_undo, reaches_outside
 from perdure.service.dispatch import workflow_id
-from perdure.store import effects, runs, takeovers
+from perdure.store import effects, events, runs, takeovers
 from perdure.store.tables import Approval, Effect, Grant, Run, Version
 from perdure.store.tables.remnants import Remnant
 
@@ -47,6 +49,10 @@ class EffectView:
     created_at: datetime
     tried_at: datetime | None
     """When its latest try began. A resend under the same key is no new try."""
+    needs_undo: bool = False
+    """It happened or left changes in the workspace, and is not undone."""
+    reaches_outside: bool = False
+    """It is a command with the network or with no sandbox, so no undo covers all that it did."""
 
     @property
     def occasion(self) -> str:
@@ -161,11 +167,13 @@ class RunView:
     """For each model that failed: why, and which fallback took over."""
     branch: str | None = None
     """The git branch that has its changes, if it ran in a worktree."""
+    changed_files: ChangedFiles | None = None
 
 
 def run_view(db: Session, settings: Settings, run: Run) -> RunView:
     version = db.get_one(Version, run.version_id)
     ledger, remnant = effects.of_run(db, run.id), db.get(Remnant, run.id)
+    labels = receipts.labels(ledger)
     return RunView(
         id=run.id,
         contract=run.contract,
@@ -178,7 +186,7 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         delivery=_deliveries(run, version, ledger),
         usage=usage_view(run),
         budget=version.body["budget"],
-        effects=[effect_view(effect) for effect in ledger if effect.role is Role.CALL],
+        effects=[effect_view(e, labels[e.id]) for e in ledger if e.role is Role.CALL],
         checks=[
             CheckView(found.round, found.label, found.passed, found.evidence)
             for found in runs.findings(db, run.id)
@@ -198,6 +206,7 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         pruned_at=remnant.pruned_at if remnant else None,
         takeovers=takeovers.notes(db, run.id),
         branch=branches.name_of(db, run.id),
+        changed_files=events.changed_files(db, run.id),
     )
 
 
@@ -218,8 +227,8 @@ def usage_view(run: Run) -> UsageView:
     )
 
 
-def effect_view(effect: Effect) -> EffectView:
-    label = call_label(effect.tool, effect.arguments)
+def effect_view(effect: Effect, label: str | None = None) -> EffectView:
+    label = label or call_label(effect.tool, effect.arguments)
     return EffectView(
         id=effect.id,
         run=effect.run_id,
@@ -239,6 +248,8 @@ def effect_view(effect: Effect) -> EffectView:
         duplicate=effect.duplicate,
         created_at=effect.created_at,
         tried_at=effect.claimed_at,
+        needs_undo=is_own_change(effect) and needs_undo(effect),
+        reaches_outside=reaches_outside(effect),
     )
 
 

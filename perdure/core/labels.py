@@ -1,8 +1,16 @@
 """Short labels, for the Web UI and the terminal."""
 
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
 from perdure.core.messages import JsonObject
 
 _LONGEST = 80
+_LONGEST_DETAIL = 40
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FILE_CONTENT = ("content", "old_string", "new_string")
 
 
 def call_label(tool: str, arguments: JsonObject) -> str:
@@ -16,9 +24,47 @@ def call_label(tool: str, arguments: JsonObject) -> str:
     return one_line(f"{tool} {next(values, '')}")
 
 
+def distinct_labels(calls: Sequence[tuple[str, JsonObject]]) -> list[str]:
+    """Calls with the same label get the arguments that differ, or else their number in order."""
+    labels = [call_label(*call) for call in calls]
+    for same in _duplicates(labels):
+        names = {name for index in same for name in calls[index][1] if name not in _FILE_CONTENT}
+        columns = {name: [_detail(calls[index][1].get(name)) for index in same] for name in names}
+        shown: list[str] = []
+        for name in sorted(names, key=lambda name: (max(map(len, columns[name])), name)):
+            known = [columns[each] for each in shown]
+            if len({*zip(*known, columns[name], strict=True)}) > len(
+                {*zip(*known, strict=True)} or [()]
+            ):
+                shown.append(name)
+        for row, index in enumerate(same if shown else ()):
+            labels[index] += f" ({', '.join(f'{name}: {columns[name][row]}' for name in shown)})"
+    for same in _duplicates(labels):
+        for number, index in enumerate(same, 1):
+            labels[index] += f" (call {number} of {len(same)})"
+    return labels
+
+
+def _duplicates(labels: list[str]) -> list[list[int]]:
+    places = defaultdict(list)
+    for index, label in enumerate(labels):
+        places[label].append(index)
+    return [same for same in places.values() if len(same) > 1]
+
+
+def _detail(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return one_line(text, _LONGEST_DETAIL)
+
+
 def one_line(text: str, longest: int = _LONGEST) -> str:
     line = " ".join(text[: 4 * longest].split())
     return line if len(line) <= longest else line[: longest - 1] + "…"
+
+
+def printable(text: str, keep: str = "\n\t") -> str:
+    """Spells out escape codes and direction overrides, which could redraw a terminal."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def unknown_spend(tokens: int, usd: float) -> str:

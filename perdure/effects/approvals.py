@@ -59,7 +59,7 @@ def use(db: Session, run: Run, effect: Effect, approval: Approval, preview: str 
         effect.state, effect.lacked_authority = EffectState.DENIED, True
         effect.reason = f"The approval of {approval.approver} for {effect.tool} {unused} in time."
         lifecycle.refresh_status(db, run)
-    elif preview is not None and preview != approval.preview:
+    elif None not in (preview, approval.preview) and preview != approval.preview:
         approval.state, effect.state = ApprovalState.CLOSED, EffectState.DENIED
         effect.reason = "What it would change is no longer as shown for approval. Look again first."
         lifecycle.decided(db, run)

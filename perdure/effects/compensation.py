@@ -13,8 +13,6 @@ from perdure.store import effects, runs
 from perdure.store.tables import Effect, Run
 from perdure.tools.base import Call, OutcomeUnknown, Result, Tool, Traits, Undo
 
-_WORKSPACE_ONLY = "Its changes to the workspace are restored. Its other effects are not undone."
-
 
 class Reversal(Tool):
     """The undo of one effect, in the shape that the executor takes."""
@@ -54,28 +52,28 @@ def undoable(db: Session, run_id: RunId) -> list[Effect]:
 
 def to_account_for(db: Session, run_id: RunId) -> list[Effect]:
     """Whatever the run did, or may have done, that is not undone yet. Newest first."""
-    states = [state for state in EffectState if state.stands or state.is_unsettled]
     found = [
         effect
-        for effect in effects.of_run(db, run_id, *states)
+        for effect in effects.of_run(db, run_id)
+        if ledger.needs_undo(effect) or effect.state.is_unsettled
         if ledger.is_own_change(effect) or effect.role is Role.DELIVERY
     ]
     return sorted(found, key=lambda effect: effect.position, reverse=True)
 
 
 def obstacle(effect: Effect) -> str | None:
-    """Why the effect cannot be undone, if it cannot."""
+    """Why the effect cannot be undone, if its row shows that."""
     if effect.role is Role.DELIVERY:
         return "What was delivered stays delivered."
-    if effect.state is EffectState.IN_DOUBT:
+    resolve = f"`perdure effects resolve {short(effect.id)}`"
+    if effect.state is EffectState.IN_DOUBT and ledger.is_undone(effect):
         return (
-            f"It is in doubt. Rule on it first, with `perdure effects resolve {short(effect.id)}`."
+            "It was cut off, and what it did outside the workspace is not known. "
+            f"Find out, then rule on it with {resolve}."
         )
+    if effect.state is EffectState.IN_DOUBT and not ledger.needs_undo(effect):
+        return f"It is in doubt. Rule on it first, with {resolve}."
     return "Its tool has no undo." if effect.undo == Undo.NONE else None
-
-
-def caveat(effect: Effect) -> str | None:
-    return _WORKSPACE_ONLY if effect.undo == Undo.WORKSPACE else None
 
 
 def undo_of(db: Session, effect_id: EffectId, request: str) -> tuple[EffectId, Effect | None]:
@@ -88,5 +86,5 @@ def undo_of(db: Session, effect_id: EffectId, request: str) -> tuple[EffectId, E
 def cannot_undo(db: Session, seen: Effect, reason: str) -> None:
     runs.lock(db, seen.run_id)
     effect = db.get_one(Effect, seen.id)
-    if effect.state.stands:
+    if ledger.needs_undo(effect):
         effect.state, effect.reason = EffectState.COMPENSATION_FAILED, reason

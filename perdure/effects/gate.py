@@ -159,5 +159,5 @@ def _done_already(db: Session, effect: Effect, intent: Intent) -> Effect | None:
 
 def _require_nobody_else_undoing(db: Session, intent: Intent) -> None:
     original = db.get_one(Effect, intent.undoes)
-    if not original.state.stands or effects.open_undo(db, original.id):
+    if not ledger.needs_undo(original) or effects.open_undo(db, original.id):
         raise Busy

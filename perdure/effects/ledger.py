@@ -21,10 +21,13 @@ from perdure.effects.intent import Intent, OnDone
 from perdure.store import effects, events, runs
 from perdure.store.database import take_turns
 from perdure.store.tables import Effect, Run
-from perdure.tools.base import EffectClass, Result
+from perdure.tools.base import EffectClass, Result, Undo
 
 MARGIN = 3.0
 """Seconds by which a claim outlasts its tool's own time-out."""
+
+_UNDONE = {"workspace_undone": True}
+"""The receipt of a command that is in doubt, once its changes to the workspace are undone."""
 
 
 def add(db: Session, run: Run, intent: Intent) -> Effect:
@@ -56,6 +59,35 @@ def is_own_change(effect: Effect) -> bool:
     """A call that changes something, and that is not another run's `once_per` effect again."""
     changes = effect.role is Role.CALL and effect.effect_class != EffectClass.READ
     return changes and effect.repeat_of is None
+
+
+def needs_undo(effect: Effect) -> bool:
+    """It happened and is not undone, or it is a supervised command that was cut off.
+
+    The journal of such a command is exact, whatever is known or ruled about the rest of it.
+    """
+    if effect.state.stands:
+        return True
+    was_cut_off = effect.state is EffectState.IN_DOUBT or effect.ruled_happened is False
+    is_over = effect.state is not EffectState.STARTED
+    return (
+        bool(effect.prepared.get("supervised"))
+        and was_cut_off
+        and is_over
+        and not is_undone(effect)
+    )
+
+
+def is_undone(effect: Effect) -> bool:
+    """A command that could reach outside the workspace stays in doubt after its undo."""
+    is_in_doubt = effect.state is EffectState.IN_DOUBT
+    return effect.state is EffectState.COMPENSATED or (is_in_doubt and effect.receipt == _UNDONE)
+
+
+def reaches_outside(effect: Effect) -> bool:
+    """It is a command that was started with the network, or with no sandbox."""
+    was_started = effect.role is Role.CALL and effect.undo == Undo.WORKSPACE and effect.prepared
+    return bool(was_started and effect.prepared.get("reaches_outside", True))
 
 
 def claim(effect: Effect, intent: Intent, token: str) -> None:
@@ -171,7 +203,9 @@ def rule(
     effect.ruled_by, effect.ruled_happened = principal, happened
     verdict = f"{principal} ruled that {effect.tool} {'happened' if happened else 'did not happen'}"
     events.note(db, run.id, f"{verdict}.")
-    if happened:
+    if is_undone(effect):
+        effect.state, effect.settled_at = EffectState.COMPENSATED, now()
+    elif happened:
         _mark_done(db, run, effect, Result(f"{verdict}. Its result was lost."), {})
     else:
         effect.token = None
@@ -263,9 +297,12 @@ def _tell_original(db: Session, undo: Effect) -> None:
         # Or the gate could read the original before this commits and the undo after it, and so
         # take an effect that was undone for one that stands.
         take_turns(db, original.once_key)
-    if undo.state is EffectState.DONE:
+    if original.state is EffectState.IN_DOUBT and reaches_outside(original):
+        original.reason = undo.result or undo.reason
+        original.receipt = _UNDONE if undo.state is EffectState.DONE else None
+    elif undo.state is EffectState.DONE:
         original.state, original.reason = EffectState.COMPENSATED, undo.result
-    elif original.state.stands:
+    elif needs_undo(original):
         original.state, original.reason = EffectState.COMPENSATION_FAILED, undo.reason
         if undo.state is EffectState.IN_DOUBT:
             original.reason = f"Its undo, {short(undo.id)}, is in doubt. {undo.reason}"

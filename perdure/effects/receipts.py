@@ -1,23 +1,36 @@
 """What the ledger says was done, in lines for a model or a person. No model has a say in them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from perdure.core.labels import call_label, one_line
-from perdure.core.states import EffectState
+from perdure.core.ids import EffectId
+from perdure.core.labels import call_label, distinct_labels, one_line
+from perdure.core.states import EffectState, Role
+from perdure.effects import ledger
 from perdure.store.tables import Effect
 
 
-def receipt(effect: Effect) -> str:
-    state = "done, with an error" if effect.is_error and effect.state.stands else effect.state
-    detail = effect.reason or effect.result
-    label = call_label(effect.tool, effect.arguments)
-    return f"- {label}: {state}" + (f" ({one_line(detail, 120)})" if detail else "")
+def labels(of_run: Sequence[Effect]) -> dict[EffectId, str]:
+    """No two calls get the same one."""
+    calls = [effect for effect in of_run if effect.role is Role.CALL]
+    distinct = distinct_labels([(effect.tool, effect.arguments) for effect in calls])
+    others = {e.id: call_label(e.tool, e.arguments) for e in of_run if e.role is not Role.CALL}
+    return others | {effect.id: label for effect, label in zip(calls, distinct, strict=True)}
 
 
 def of_what_stands(effects: Iterable[Effect]) -> list[str]:
     """What has happened, may have, or is staged to."""
+    named = labels(listed := list(effects))
     return [
-        receipt(effect)
-        for effect in effects
-        if effect.state.stands or effect.state.is_unsettled or effect.state is EffectState.STAGED
+        receipt(effect, named[effect.id])
+        for effect in listed
+        if ledger.needs_undo(effect)
+        or effect.state.is_unsettled
+        or effect.state is EffectState.STAGED
     ]
+
+
+def receipt(effect: Effect, label: str | None = None) -> str:
+    label = label or call_label(effect.tool, effect.arguments)
+    state = "done, with an error" if effect.is_error and effect.state.stands else effect.state
+    detail = effect.reason or effect.result
+    return f"- {label}: {state}" + (f" ({one_line(detail, 120)})" if detail else "")

@@ -23,6 +23,7 @@ from perdure.client import Client
 from perdure.client.offers import Offer, Offers
 from perdure.client.start_keys import LONGEST_KEY
 from perdure.client.views import FailureView, RunView, UsageView
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.errors import NotFound, PerdureError, UsageError
 from perdure.core.ids import RunId, short
 from perdure.core.labels import call_label
@@ -75,6 +76,7 @@ class RunList(BaseModel):
 class EffectLine(BaseModel):
     label: str
     state: EffectState
+    note: str | None = Field(description="Such as what its undo restored, removed and left.")
 
 
 class RunResult(RunLine):
@@ -84,6 +86,7 @@ class RunResult(RunLine):
     reason: str | None = Field(description="Why it did not succeed, or had nothing to report.")
     waiting_for: list[str] = Field(description="What a person must do before it goes on.")
     effects: list[EffectLine] = Field(description=f"Its last {_MOST_EFFECTS} changes.")
+    changed_files: ChangedFiles | None
     usage: UsageView
 
 
@@ -172,7 +175,11 @@ class _Tools:
             failure=run.failure,
             reason=run.reason,
             waiting_for=await self._waiting_for(run),
-            effects=[EffectLine(label=e.label, state=e.state) for e in changes[-_MOST_EFFECTS:]],
+            effects=[
+                EffectLine(label=e.label, state=e.state, note=e.reason)
+                for e in changes[-_MOST_EFFECTS:]
+            ],
+            changed_files=run.changed_files,
             usage=run.usage,
         )
 

@@ -14,7 +14,7 @@ _NAMES: dict[Kind, str] = {
         demo init doctor validate explain schema run runs apply schedules inbox accept reject route
         discard review chat ask sessions memory skills profiles tools mcp models plugins compensate
         effects approve deny answer approvals grants up down status logs worker config
-        backup restore prune principals
+        backup restore prune principals recover
         batch serve acp channels pairing tokens import
     """,
     "channel": "file webhook inbox http https telegram slack discord matrix email",

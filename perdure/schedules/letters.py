@@ -11,8 +11,8 @@ from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
 from perdure.core.ids import EffectId, RunId, short
 from perdure.core.states import EffectState, Role
-from perdure.effects import branches, compensation, delivery
-from perdure.store import effects, heartbeats, runs
+from perdure.effects import branches, delivery, undo_status
+from perdure.store import effects, events, heartbeats, runs
 from perdure.store.tables import Approval, Effect, Run, Schedule
 from perdure.tools.base import Undo
 from perdure.tools.registry import CLARIFY
@@ -54,16 +54,23 @@ def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> L
         subject, body = _about_a_wait(db, run, effect)
         in_chat, buttons = wait_in_chat(db, effect)
     elif kind is Kind.REPORT:
-        report = run.report or ""
+        report, changed = run.report or "", events.changed_files(db, run.id)
         if branch := branches.name_of(db, run.id):
             report += f"\n\nThe changes are on the branch `{branch}`."
-        markdown = _headed(run.contract, report)
-        return replace(blank, text=report, markdown=markdown, buttons=decisions.on_report(run.id))
+        markdown = quoting.with_changed_files(_headed(run.contract, report), changed)
+        buttons = decisions.on_report(run.id)
+        return replace(
+            blank, text=report, markdown=markdown, buttons=buttons, changed_files=changed
+        )
     else:
         subject, body = _about_the_end(db, run, kind)
         in_chat, buttons = "\n".join(map(quoting.words, body.splitlines())), ()
-    text, markdown = f"{subject}.\n\n{body}", _headed(subject, in_chat)
-    return replace(blank, subject=subject, text=text, markdown=markdown, buttons=buttons)
+    changed = events.changed_files(db, run.id) if kind is Kind.FAILED else None
+    text = f"{subject}.\n\n{body}"
+    markdown = quoting.with_changed_files(_headed(subject, in_chat), changed)
+    return replace(
+        blank, subject=subject, text=text, markdown=markdown, buttons=buttons, changed_files=changed
+    )
 
 
 def wait_in_chat(db: Session, effect: Effect) -> tuple[str, tuple[Button, ...]]:
@@ -101,9 +108,15 @@ def _about_the_end(db: Session, run: Run, kind: Kind) -> tuple[str, str]:
             f"{run.contract} is paused",
             f"{why}\n\nTo go on: perdure schedules resume {run.contract}",
         )
-    undone = len(effects.of_run(db, run.id, EffectState.COMPENSATED))
-    left = sum(effect.role is Role.CALL for effect in compensation.to_account_for(db, run.id))
-    ledger = f"Effects undone: {undone}. Not undone: {left}.\n" if undone or left else ""
+    now = undo_status.status(db, run.id)
+    calls = {str(effect.id) for effect in effects.of_run(db, run.id, role=Role.CALL)}
+    left = [item for item in (*now.failed, *now.cannot_undo) if item.id in calls]
+    lines = [
+        f"Effects undone: {len(now.undone)}. Not undone: {len(left)}.",
+        *undo_status.lines("Not undone", left),
+        *undo_status.lines("Not known", now.outside),
+    ]
+    ledger = "\n".join(lines) + "\n" * min(len(lines), 2) if now.undone or left else ""
     return (
         f"{run.contract} failed in the {run.failure_layer} layer",
         f"{run.reason}\n\n{ledger}{more}",

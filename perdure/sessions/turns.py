@@ -9,7 +9,7 @@ from perdure.core.clock import now
 from perdure.core.ids import RunId, TranscriptId
 from perdure.core.messages import JsonObject, Message, Text
 from perdure.core.states import EffectState, Role, RunStatus, TurnKind
-from perdure.effects import ledger, lifecycle, receipts
+from perdure.effects import ledger, lifecycle, receipts, undo_status
 from perdure.effects.intent import call_key
 from perdure.store import effects, events, purposes, runs, search, sessions, transcript
 from perdure.store.tables import Conversation, Effect, Run, Transcript, Turn
@@ -143,14 +143,19 @@ def _take_back(db: Session, session: Conversation, turn: Turn) -> str:
     """After its compensation."""
     turn.is_undone = True
     _hide_from_model(db, session, turn)
-    changes = _changes(db, turn)
-    undone = [receipts.receipt(each) for each in changes if each.state is EffectState.COMPENSATED]
-    standing = receipts.of_what_stands(changes)
+    now = undo_status.status(db, turn.copy_of or turn.run_id)
+    left = [*now.failed, *now.cannot_undo]
+    headline = "The last turn was taken back."
+    if left:
+        headline = "The last turn was removed from the conversation, but not all of it is undone."
+    elif now.outside:
+        headline = "The last turn was removed from the conversation, and undone in the workspace."
     return "\n".join(
         [
-            "The last turn was taken back.",
-            *undone,
-            *(["", "Not undone:", *standing] if standing else []),
+            headline,
+            *undo_status.lines("Undone", now.undone),
+            *undo_status.lines("Not undone", left),
+            *undo_status.lines("Not known", now.outside),
         ]
     )
 

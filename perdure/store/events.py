@@ -1,12 +1,14 @@
 """A run's story as it happens. Writers hold the run's lock, so ids rise in the order of commits."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import bindparam
+from sqlalchemy import ColumnElement, bindparam
 from sqlmodel import Session, col, delete, insert, select
 
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.ids import RunId
 from perdure.store import runs
 from perdure.store.tables import Event
@@ -23,6 +25,8 @@ class Kind(StrEnum):
     RESULT = "result"
     FINDING = "finding"
     NOTE = "note"
+    CHANGED_FILES = "changed_files"
+    """A summary for the run's end, and no part of the story."""
 
 
 _ADD = insert(Event)
@@ -58,4 +62,22 @@ def draft(db: Session, run_id: RunId) -> str:
 
 def after(db: Session, run_id: RunId, event_id: int) -> Sequence[Event]:
     query = select(Event).where(Event.run_id == run_id, col(Event.id) > event_id)
+    query = query.where(Event.kind != Kind.CHANGED_FILES.value)
     return db.exec(query.order_by(col(Event.id))).all()
+
+
+def set_changed_files(db: Session, run_id: RunId, changed: ChangedFiles | None) -> None:
+    runs.lock(db, run_id)
+    db.exec(delete(Event).where(*_is_summary(run_id)))
+    if changed:
+        add(db, run_id, Kind.CHANGED_FILES, **asdict(changed))
+
+
+def changed_files(db: Session, run_id: RunId) -> ChangedFiles | None:
+    """None if the run is still at work, changed no file, or was pruned."""
+    found = db.exec(select(Event).where(*_is_summary(run_id))).first()
+    return ChangedFiles.load(found.data) if found else None
+
+
+def _is_summary(run_id: RunId) -> tuple[ColumnElement[bool], ...]:
+    return col(Event.run_id) == run_id, col(Event.kind) == Kind.CHANGED_FILES.value

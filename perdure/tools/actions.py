@@ -27,6 +27,7 @@ from perdure.tools.declared import (
     business_key,
     declared_traits,
     fits_receipt,
+    missing_result,
     public_values,
 )
 from perdure.tools.process import STOPPING_TIME, Finished, owner_environment, run_program
@@ -244,14 +245,8 @@ class ActionTool(Tool):
                 branch[last] = value
         return kept.get("result") if fits_receipt(kept) else None
 
-    def _lacking(self, receipt: Any) -> Reference | None:
-        """A placeholder of the undo for which this receipt has no value."""
-        for reference in self._undo_needs:
-            try:
-                reference.resolve({} if receipt is None else {"result": receipt})
-            except TemplateError:
-                return reference
-        return None
+    def _lacking(self, receipt: Any) -> str | None:
+        return missing_result(self._action.undo and self._action.undo.model_dump(), receipt)
 
 
 def _used(template: ActionCall | None, namespace: str) -> list[Reference]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from perdure.contracts.templates import TemplateError, render
+from perdure.contracts.templates import TemplateError, references, render, strings
 from perdure.tools.base import Call, EffectClass, ToolError, Traits, Undo
 
 LARGEST_RECEIPT = 256_000
@@ -45,6 +45,17 @@ def business_key(template: str | None, call: Call) -> str | None:
     """None if it comes out empty, or all calls that lack a value would count as one."""
     with as_tool_error():
         return render(template or "", public_values(call)) or None
+
+
+def missing_result(undo: Any, receipt: Any) -> str | None:
+    """A `{result…}` placeholder in these templates for which the receipt has no value."""
+    for _, text in strings(undo):
+        for reference in (each for each in references(text) if each.namespace == "result"):
+            try:
+                reference.resolve({} if receipt is None else {"result": receipt})
+            except TemplateError:
+                return str(reference)
+    return None
 
 
 def fits_receipt(value: Any) -> bool:

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from perdure.contracts.templates import references
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.masking import Masker
+from perdure.core.messages import JsonObject
 from perdure.core.outside import in_daemon, is_cancelled, located
 from perdure.tools.base import (
     Call,
@@ -68,6 +69,12 @@ class FunctionTool(TypedTool[BaseModel]):
 
     def once_per(self, call: Call) -> str | None:
         return business_key(self._options.once_per, call)
+
+    async def prepare(self, call: Call) -> JsonObject:
+        """So that a plan can tell, without loading the function, when its undo cannot work."""
+        wanted = self._parts["undo"].parameters.get("result") if "undo" in self._parts else None
+        is_needed = wanted and wanted.default is wanted.empty and "check" not in self._parts
+        return {"undo_needs_result": True} if is_needed else {}
 
     async def run(self, call: Call) -> Result:
         try:

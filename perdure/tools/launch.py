@@ -172,10 +172,10 @@ class Launch:
             return []
         warning = (
             f"While the command ran, {named(touched)} changed. Only a person may change contracts, "
-            "their scripts, protected files, and git's hooks and config. If the command did it, "
-            "report that."
+            "their scripts, protected files, and git's hooks and config."
         )
-        return [Note(warning, False)]
+        sealing.store_warnings(place.settings, run, name, [warning])
+        return [Note(f"{warning} If the command did it, say so in your report.", False)]
 
 
 def first_of(programs: Sequence[str], *arguments: str) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from perdure.tools import git, protection, sandbox
+from perdure.tools.backends import named
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
 from perdure.tools.changes.record import JOURNAL_LOG
@@ -25,6 +26,28 @@ def is_supervised(place: Place) -> bool:
     return (
         sandbox.uses_bubblewrap(place) and why_unavailable(sandbox.program(place.settings)) is None
     )
+
+
+def why_no_undo(place: Place) -> tuple[str, str] | None:
+    """If its commands cannot be undone: the cause and the fix. Raises ToolError."""
+    if place.contract and place.contract.worktree:
+        return None  # Their changes go with the run's branch.
+    if place.sandbox not in named.LOCAL:
+        backend = named.backend(place)
+        where = "on the host of" if backend and backend.folder is not None else "through"
+        cause = f"they run {where} `{place.sandbox}`, where their changes cannot be recorded"
+        return cause, "To undo them, write `sandbox: auto`, on Linux with bubblewrap."
+    if place.sandbox == "none":
+        cause = "with `sandbox: none`, their changes cannot be told from a person's"
+        return cause, "To undo them, write `sandbox: auto`."
+    if why := sandbox.why_unavailable(place.settings):
+        return "with no sandbox, their changes cannot be told from a person's", why
+    if why := why_unavailable(sandbox.program(place.settings)):
+        fix = (
+            "It needs Linux 5.19 or later, and a container must allow seccomp and process_vm_readv."
+        )
+        return f"the supervisor that records their changes does not work here ({why})", fix
+    return None
 
 
 @cache

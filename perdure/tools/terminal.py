@@ -9,7 +9,17 @@ from typing import Any
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import background, disk, freshness, launch, scratch, shell, text, workspace
+from perdure.tools import (
+    background,
+    disk,
+    freshness,
+    launch,
+    scratch,
+    shell,
+    supervision,
+    text,
+    workspace,
+)
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits, Undo
 from perdure.tools.changes import checkpoints, sealing, storage, undo
@@ -43,6 +53,10 @@ class Command(TypedTool[Args]):
 
     def timeout(self, call: Call) -> float:
         return float(call.arguments["timeout"]) + STOPPING_TIME + _RECORDING_TIME
+
+    async def preview(self, call: Call) -> str | None:
+        why = await asyncio.to_thread(supervision.why_no_undo, call.place)
+        return f"Commands here cannot be undone: {why[0]}." if why else None
 
     async def prepare(self, call: Call) -> JsonObject:
         return await asyncio.to_thread(launch.prepare, call)

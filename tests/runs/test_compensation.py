@@ -39,7 +39,7 @@ def test_files_are_restored_and_what_the_run_wrote_stays_readable(user):
     assert sorted(path.name for path in user.work.iterdir()) == ["a.txt", "b.txt", "job.yaml"]
     assert (user.work / "a.txt").read_bytes() == b"before\r\n"
     shown = user.cli("runs", "show", run["id"]).out
-    assert "a rejected draft" in shown and "not undone" in shown
+    assert "a rejected draft" in shown and "Restored a.txt, b.txt. Removed new/" in shown
 
 
 def test_keep_leaves_the_effects_of_a_failed_run(user, tickets, job):

@@ -5,6 +5,7 @@ import re
 
 import regex
 
+from perdure.core.changed_files import ChangedFiles
 from perdure.core.messages import JsonObject
 
 _UNSEEN = regex.compile(r"(?![\n\t])[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
@@ -33,3 +34,8 @@ def arguments(given: JsonObject) -> str:
         else:
             lines.append(f"{label}: {json.dumps(value, ensure_ascii=False)}")
     return block("\n".join(lines)) if lines else ""
+
+
+def with_changed_files(markdown: str, changed: ChangedFiles | None) -> str:
+    """File names are in a code block, where a chat makes no link or mention of them."""
+    return f"{markdown}\n\n{block(changed.text())}" if changed else markdown

@@ -45,6 +45,9 @@ async def ask(seat: Seat, text: str, images: Sequence[Image], *, as_json: bool) 
     elif turn.reply:
         print(plain(turn.reply).plain)
     story.show(narrator.setback(turn), err)
+    if not as_json:
+        sys.stdout.flush()
+        story.show(story.changed_files(turn.changed_files), err)
     if turn.status.is_open:
         how = f"{narrator.program(seat.client)} chat --resume {short(turn.session)}"
         err.print(plain(f"The turn goes on waiting. To rejoin it: {how}"))

@@ -149,3 +149,4 @@ def _ending(turn: TurnView, draft: str) -> Iterator[RenderableType]:
     elif turn.status is RunStatus.SUCCEEDED and not turn.reply:
         yield Text("The model's reply was empty.", "dim")
     yield from setback(turn)
+    yield from (line or GAP for line in story.changed_files(turn.changed_files))

@@ -78,6 +78,8 @@ class Teller:
                 yield shown
         if news.turn.kind is not TurnKind.SAY and news.turn.reply:
             yield showing.said("  \n".join(map(literal, news.turn.reply.splitlines())) + "\n\n")
+        if changed := news.turn.changed_files:
+            yield showing.remark("  \n".join(map(literal, changed.text().splitlines())))
 
     async def skip(self, news: News) -> list[Shown]:
         """As `tell`, for an editor that wants no past: only the calls that are still under way."""

@@ -52,6 +52,10 @@ def chosen(data: str) -> Decision | None:
 
 
 def ending(turn: TurnView, draft: str) -> str:
+    return quoting.with_changed_files(_outcome(turn, draft), turn.changed_files)
+
+
+def _outcome(turn: TurnView, draft: str) -> str:
     if turn.status is RunStatus.CANCELLED:
         return f"{draft}\n\n*{literal(turn.reason or 'It was stopped.')}*".strip()
     if turn.failure:

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import AwareDatetime, Field, StrictBool
 
-from perdure.client.effects import UndoReport
 from perdure.client.inbox import InboxItem
 from perdure.client.views import ApprovalView, EffectView
 from perdure.core.states import EffectState, Scope, Verdict
+from perdure.effects.undo_status import UndoReport
 from perdure.gateway.http.callers import Decider, Reader
 from perdure.gateway.http.paging import Page
 from perdure.gateway.http.routing import Body, Id, api_router

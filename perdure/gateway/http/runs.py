@@ -7,11 +7,12 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, StrictBool
 
-from perdure.client.effects import UndoPlan, UndoReport
 from perdure.client.offers import Offer
 from perdure.client.views import RunView
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import RunStatus
+from perdure.effects.undo_plan import UndoPlan
+from perdure.effects.undo_status import UndoReport
 from perdure.gateway.http import events
 from perdure.gateway.http.callers import Decider, Follower, Reader, Runner
 from perdure.gateway.http.paging import Page

@@ -4,10 +4,10 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 
-from perdure.client.effects import UndoReport
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
-from perdure.core.states import EffectState, Verdict
+from perdure.core.states import Verdict
+from perdure.effects.undo_status import UndoReport
 from perdure.gateway.web.guard import PageRoute, SignedIn
 from perdure.gateway.web.paging import page_of
 from perdure.gateway.web.rendering import go_to, page
@@ -24,7 +24,7 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
     client = visitor.client
     reading = await client.inbox.read(run)
     item, whole = reading.item, reading.run
-    plan = await client.inbox.undo_plan(item.id)
+    status = await client.inbox.undo_status(item.id)
     messages = []
     if whole:
         own = client.acting_as(client.principal, whole.profile)
@@ -34,8 +34,8 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
         "run",
         item=item,
         run=whole,
-        may_undo=bool(plan.undo or plan.is_open),
-        undone=len(await client.inbox.undone(item.id)),
+        may_undo=bool(status.failed or item.status.is_open),
+        undone=len(status.undone),
         asks=[Ask(each) for each in await client.approvals.pending() if each.run == item.id],
         rulings=[
             Ruling(each) for each in await client.inbox.doubts() if each.effect.run == item.id
@@ -48,7 +48,7 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
 @router.post("/runs/{run}/verdict")
 async def judge(request: Request, visitor: SignedIn, run: str) -> Response:
     inbox, did, why = visitor.client.inbox, visitor.form.get("do"), visitor.form.get("why", "")
-    run_id = (await inbox.undo_plan(run)).run
+    run_id = (await inbox.undo_status(run)).run
     if did not in list(Verdict):
         raise UsageError("The form gives no verdict.", "Go back, and use one of its buttons.")
     if did == Verdict.REJECTED and not why.strip():
@@ -66,7 +66,7 @@ async def show_plan(request: Request, visitor: SignedIn, run: str) -> Response:
 
 @router.post("/runs/{run}/undo")
 async def undo(request: Request, visitor: SignedIn, run: str) -> Response:
-    run_id, undoing = (await visitor.client.inbox.undo_plan(run)).run, _undoing(request)
+    run_id, undoing = (await visitor.client.inbox.undo_status(run)).run, _undoing(request)
     if run_id not in undoing or undoing[run_id].done():
         undoing[run_id] = asyncio.create_task(visitor.client.inbox.compensate(run_id))
     await asyncio.wait([undoing[run_id]], timeout=_SECONDS_FOR_AN_UNDO)
@@ -80,23 +80,8 @@ async def show_undone(request: Request, visitor: SignedIn, run: str) -> Response
     run_id = reading.item.id
     if run_id in undoing and undoing[run_id].done():
         undoing.pop(run_id).result()
-    goes_on = run_id in undoing
-    plan = await inbox.undo_plan(run_id)
-    ledger = reading.run.effects if reading.run else []
-    reasons = {str(effect.id): effect.reason for effect in ledger}
-    return page(
-        request,
-        "undone",
-        item=reading.item,
-        goes_on=goes_on,
-        undone=await inbox.undone(run_id),
-        plan=plan,
-        failures={
-            each.id: reasons.get(each.id) or "Its undo failed."
-            for each in plan.undo
-            if each.state is EffectState.COMPENSATION_FAILED
-        },
-    )
+    status = await inbox.undo_status(run_id)
+    return page(request, "undone", item=reading.item, goes_on=run_id in undoing, status=status)
 
 
 def _undoing(request: Request) -> dict[RunId, asyncio.Task[UndoReport]]:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from perdure.core.settings import Settings
@@ -74,6 +74,53 @@ def seal_abandoned(settings: Settings) -> None:
                 disk.remove_tree(journal)
 
 
+def unfinished(settings: Settings, run: str, call: str) -> list[Record]:
+    """What a command that still runs has changed so far, git's files aside. Only for showing."""
+    records = []
+    for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
+        with suppress(FileNotFoundError):
+            log = _read((journal / JOURNAL_LOG).read_bytes())
+            changes = [
+                c for c in _changes_in(journal, log, time.time_ns()) if "/.git/" not in c.path
+            ]
+            _make_relative(changes, log)
+            records.append(Record(journal.name, changes, _SavedInJournal(journal)))
+    return records
+
+
+@dataclass
+class _SavedInJournal:
+    journal: Path
+
+    def is_available(self) -> bool:
+        return True
+
+    def open(self, change: Change) -> IO[bytes]:
+        return (self.journal / str(change.number)).open("rb")
+
+    def close(self) -> None:
+        pass
+
+
+def warnings(settings: Settings, run: str, call: str) -> list[str]:
+    """What the owner must hear of a command, also of one that still runs."""
+    found = []
+    for file in sorted(storage.records_folder(settings, run).glob(f"{call}.*.warnings")):
+        found += json.loads(file.read_bytes())
+    for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
+        with suppress(FileNotFoundError):
+            found += [
+                text for text, _ in _read((journal / JOURNAL_LOG).read_bytes()).others["note"]
+            ]
+    return list(dict.fromkeys(found))
+
+
+def store_warnings(settings: Settings, run: str, name: str, texts: list[str]) -> None:
+    if texts:
+        file = storage.records_folder(settings, run) / f"{name}.warnings"
+        storage.write_durably(file, json.dumps(texts).encode())
+
+
 def wait_for_end(settings: Settings, run: str, call: str) -> None:
     """A supervisor whose worker was killed needs a moment to finish its journal."""
     for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
@@ -90,6 +137,7 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
         is_sealed = (storage.records_folder(settings, run) / f"{name}.json.gz").exists()
         if log.changes and not is_sealed and journal.exists():
             _write_record(settings, journal, log, alive_at)
+        store_warnings(settings, run, name, [text for text, _ in log.others["note"]])
         shutil.rmtree(journal)
         return [Note(*fields) for fields in log.others["note"]]
     return []
@@ -123,14 +171,26 @@ def _read(data: bytes) -> _Log:
     return log
 
 
-def _write_record(settings: Settings, journal: Path, log: _Log, alive_at: int) -> None:
-    run, _, name = journal.name.partition(".")
+def _changes_in(journal: Path, log: _Log, alive_at: int) -> list[Change]:
     changes = list(log.changes.values())
     for change in changes:
         if change.is_pending:
             _take_as_it_is(change, alive_at)
     changes = [change for change in changes if _is_change(change, journal)]
     _find_moves(changes)
+    return changes
+
+
+def _make_relative(changes: list[Change], log: _Log) -> None:
+    top = f"{log.workspace}/"
+    for change in changes:
+        change.path = change.path.removeprefix(top)
+        change.moved_to = change.moved_to and change.moved_to.removeprefix(top)
+
+
+def _write_record(settings: Settings, journal: Path, log: _Log, alive_at: int) -> None:
+    run, _, name = journal.name.partition(".")
+    changes = _changes_in(journal, log, alive_at)
     changes, git = git_recording.separate(settings.environ, journal, changes, log.others)
     for change in changes:
         if change.is_saved:
@@ -138,12 +198,9 @@ def _write_record(settings: Settings, journal: Path, log: _Log, alive_at: int) -
     if not (changes or git):
         return
     saved = _pack(settings, journal, [change for change in changes if change.is_saved])
-    top = f"{log.workspace}/"
-    for change in changes:
-        change.path = change.path.removeprefix(top)
-        change.moved_to = change.moved_to and change.moved_to.removeprefix(top)
+    _make_relative(changes, log)
     for each in git:
-        each.git_dir = each.git_dir.removeprefix(top)
+        each.git_dir = each.git_dir.removeprefix(f"{log.workspace}/")
     storage.write_record(settings, run, Record(name, changes, saved, git))
 
 

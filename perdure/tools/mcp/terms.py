@@ -26,12 +26,19 @@ from perdure.tools.base import (
     ToolError,
     Unavailable,
 )
-from perdure.tools.declared import as_tool_error, business_key, declared_traits, public_values
+from perdure.tools.declared import (
+    as_tool_error,
+    business_key,
+    declared_traits,
+    missing_result,
+    public_values,
+)
 from perdure.tools.registry import BadTool
 from perdure.tools.shelf import Shelf
 
-_WENT_BADLY = {"perdure": "The tool reported an error."}
+WENT_BADLY = {"perdure": "The tool reported an error."}
 """The receipt of a call that may have done all, some or none of its work."""
+NOT_KNOWN = "It reported an error, so what it changed is not known. See to it by hand."
 
 
 class WithTerms(Tool):
@@ -86,7 +93,7 @@ class WithTerms(Tool):
         with suppress(OutcomeUnknown):
             if await self.check(call) is None:
                 raise ToolError(result.text)
-        return replace(result, receipt=_WENT_BADLY)
+        return replace(result, receipt=WENT_BADLY)
 
     async def check(self, call: Call) -> Result | None:
         check = self._terms.check
@@ -113,12 +120,10 @@ class WithTerms(Tool):
         undo = self._terms.undo
         if undo is None:
             return await super().undo(call, receipt, key)
-        if receipt == _WENT_BADLY:
+        if receipt == WENT_BADLY:
             # A move that failed because its target exists must not have that target moved back.
-            raise ToolError(
-                "It reported an error, so what it changed is not known. See to it by hand."
-            )
-        if self._lacks(undo, receipt) and self._terms.check:
+            raise ToolError(NOT_KNOWN)
+        if missing_result(undo.arguments, receipt) and self._terms.check:
             try:
                 found = await self.check(call)
             except OutcomeUnknown as error:
@@ -126,7 +131,7 @@ class WithTerms(Tool):
             if found is None:
                 return Result("There is nothing to undo: its check does not find it.")
             receipt = found.receipt
-        if lacking := self._lacks(undo, receipt):
+        if lacking := missing_result(undo.arguments, receipt):
             raise ToolError(f"The undo needs `{lacking}`, which was not recorded. Undo it by hand.")
         try:
             with as_tool_error():
@@ -165,15 +170,6 @@ class WithTerms(Tool):
         declared = self.spec.parameters["properties"]
         defaults = {name: each.get("default") for name, each in declared.items()}
         return replace(call, arguments=defaults | call.arguments)
-
-    def _lacks(self, undo: ToolUse, receipt: Any) -> str | None:
-        for _, text in strings(undo.arguments):
-            for reference in (each for each in references(text) if each.namespace == "result"):
-                try:
-                    reference.resolve({} if receipt is None else {"result": receipt})
-                except TemplateError:
-                    return str(reference)
-        return None
 
 
 def with_terms(shelf: Shelf, contract: Contract) -> Shelf:

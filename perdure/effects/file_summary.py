@@ -1,0 +1,92 @@
+"""Stores the list of files that a run changed, so that any host can show it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sqlmodel import Session
+
+from perdure.core.changed_files import MOST_LISTED, ChangedFile, ChangedFiles
+from perdure.core.ids import RunId
+from perdure.core.labels import one_line, printable
+from perdure.core.states import Role
+from perdure.effects import receipts, run_records
+from perdure.store import effects, events, runs, sessions
+from perdure.store.tables import Effect
+from perdure.tools.background import Processes
+from perdure.tools.base import Place
+from perdure.tools.changes.net_changes import net_changes
+
+log = logging.getLogger(__name__)
+
+_MOST_REMARKS = 5
+_LONGEST_REMARK = 500
+
+
+def has_file_calls(db: Session, run_id: RunId) -> bool:
+    return any(map(run_records.has_records, effects.of_run(db, run_id, role=Role.CALL)))
+
+
+async def store(place: Place, late: Sequence[str] = ()) -> None:
+    """On the run's host, once it is sealed. Nothing that goes wrong with a file may hold it up."""
+    database, run_id = place.require_store(), RunId(place.run_id)
+    rows = await database.read(effects.of_run, run_id, role=Role.CALL)
+    if not (late or any(map(run_records.has_records, rows))):
+        return
+    roll_back = (await database.read(runs.get, run_id)).roll_back
+    try:
+        summary = await asyncio.to_thread(_summary, place, rows, roll_back, late)
+    except Exception:
+        log.exception("The files that run %s changed cannot be listed.", run_id)
+        summary = ChangedFiles([], 0, roll_back, ["Its changed files could not be listed."], [])
+    await database.write(events.set_changed_files, run_id, summary)
+
+
+def late_warnings(place: Place) -> list[str]:
+    """About background commands of a session's earlier turns, that no turn has shown. Blocks."""
+
+    def untold(db: Session, run_id: RunId) -> list[str]:
+        rows = effects.of_run(db, run_id, role=Role.CALL)
+        labels = receipts.labels(rows)
+        commands = (effect for effect in rows if "process" in effect.prepared)
+        found = {_line(t) for e in commands for t in run_records.warnings(place, e, labels[e.id])}
+        for turn in [run_id, *sessions.turns_after(db, run_id)] if found else ():
+            if turn != place.run_id and (shown := events.changed_files(db, RunId(turn))):
+                found -= set(shown.warnings)
+        return sorted(found)
+
+    with suppress(OSError, ValueError):
+        earlier = sorted({each.run_id for each in Processes(place).all()} - {place.run_id})
+        return [t for run in earlier for t in place.require_store().read_now(untold, RunId(run))]
+    return []
+
+
+def _summary(
+    place: Place, rows: Sequence[Effect], roll_back: bool, late: Sequence[str]
+) -> ChangedFiles | None:
+    history, mask = run_records.history(place, rows), place.masker().text
+    history.warnings += late
+    files: dict[str, ChangedFile] = {}
+    for net in net_changes(history.steps):
+        old, new = (printable(mask(path), keep="") for path in (net.old_path, net.path))
+        moved_from = old if net.status == "moved" else None
+        # Of two changes at one path, a deletion says least about what is there now.
+        if new not in files or files[new].status == "deleted":
+            files[new] = ChangedFile(new, net.status, moved_from, net.is_certain)
+    if not (files or history.notes or history.warnings):
+        return None
+    # A report beside ten thousand build products should be among those listed.
+    first = sorted(files, key=lambda path: (path.count("/"), path))[:MOST_LISTED]
+    notes, warnings = _shortened(history.notes), _shortened(history.warnings)
+    return ChangedFiles([files[path] for path in first], len(files), roll_back, notes, warnings)
+
+
+def _shortened(remarks: list[str]) -> list[str]:
+    more = len(remarks) - _MOST_REMARKS
+    shown = [_line(text) for text in remarks[:_MOST_REMARKS]]
+    return shown + [f"`perdure runs diff` lists {more:,} more like these."] * (more > 0)
+
+
+def _line(text: str) -> str:
+    return one_line(printable(text), _LONGEST_REMARK)

@@ -1,0 +1,89 @@
+"""What the ledger says is undone of a run, and what is not. Every surface reports from this."""
+
+from dataclasses import dataclass, field
+
+from sqlmodel import Session
+
+from perdure.core.ids import RunId
+from perdure.core.states import EffectState
+from perdure.effects import compensation, ledger, receipts
+from perdure.store import effects
+from perdure.store.tables import Effect
+from perdure.tools.changes.items import Action
+
+OUTSIDE = "What it did outside the workspace, as over the network, is not known and is not undone."
+
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Step:
+    """What an undo will do with one file, folder, commit or branch."""
+
+    name: str
+    action: Action
+    detail: str | None
+
+
+@dataclass(frozen=True)
+class UndoItem:
+    id: str
+    tool: str
+    label: str
+    state: EffectState
+    note: str | None
+    steps: list[Step] = field(default_factory=list)
+    """Only in a plan."""
+
+    @classmethod
+    def of(cls, effect: Effect, label: str, note: str | None) -> "UndoItem":
+        return cls(effect.id, effect.tool, label, effect.state, note)
+
+    @property
+    def changed(self) -> list[Step]:
+        return [step for step in self.steps if step.action is not Action.LEAVE]
+
+    @property
+    def left(self) -> list[Step]:
+        return [step for step in self.steps if step.action is Action.LEAVE]
+
+
+@dataclass(frozen=True)
+class UndoReport:
+    """Each list is newest first."""
+
+    run: RunId
+    undone: list[UndoItem]
+    failed: list[UndoItem]
+    """Not undone, or only in part. Compensating again tries these again."""
+    cannot_undo: list[UndoItem]
+    outside: list[UndoItem]
+    """Commands that could reach outside the workspace, where no undo follows them."""
+
+
+def status(db: Session, run_id: RunId) -> UndoReport:
+    """Of all undos of the run so far."""
+    rows = effects.of_run(db, run_id)[::-1]
+    labels, remaining = receipts.labels(rows[::-1]), compensation.to_account_for(db, run_id)
+    obstacles = {effect.id: compensation.obstacle(effect) for effect in remaining}
+    return UndoReport(
+        run_id,
+        undone=[UndoItem.of(e, labels[e.id], e.reason) for e in rows if ledger.is_undone(e)],
+        failed=[UndoItem.of(e, labels[e.id], e.reason) for e in remaining if not obstacles[e.id]],
+        cannot_undo=[
+            UndoItem.of(e, labels[e.id], obstacles[e.id]) for e in remaining if obstacles[e.id]
+        ],
+        outside=[
+            UndoItem.of(e, labels[e.id], OUTSIDE)
+            for e in rows
+            if ledger.reaches_outside(e) and not obstacles.get(e.id)
+            if e.id in obstacles or ledger.is_undone(e)
+        ],
+    )
+
+
+def lines(title: str, items: list[UndoItem]) -> list[str]:
+    """For a message. Empty if there are no items."""
+    listed = [f"- {i.label}: {i.note}" if i.note else f"- {i.label}" for i in items[:_MOST_LISTED]]
+    more = [f"- and {len(items) - _MOST_LISTED:,} more"] * (len(items) > _MOST_LISTED)
+    return ["", f"{title}:", *listed, *more] if items else []
