@@ -18,7 +18,7 @@ from typing import IO
 
 OpenFolder = AbstractContextManager[int]
 
-_RENAMING = threading.Lock()
+_RENAMING = threading.RLock()
 
 
 def real(path: Path) -> Path:

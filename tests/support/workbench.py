@@ -1,16 +1,24 @@
 """A workspace, a user's home and a Perdure home, with tools called as the ledger calls them."""
 
+import asyncio
 import json
 import os
 import stat
 import subprocess
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
 from perdure.core.settings import Settings
+from perdure.tools import scratch
 from perdure.tools.base import Call, Place, Result, Tool
+from perdure.tools.changes import items, storage, trash, undo
+from perdure.tools.changes.view import View
 from perdure.tools.terminal import Terminal
+from tests.support.waiting import eventually
 
 CONTRACT = "outcome: A report exists.\nverifier: [{file: report.md}]\nconsumer: {name: me}\n"
 
@@ -108,3 +116,43 @@ class Workbench:
 
     async def sh(self, command, **arguments):
         return await self.do(Terminal(), command=command, **arguments)
+
+    @asynccontextmanager
+    async def paused(self, first, then=":"):
+        """A command that has run `first`, and runs `then` after the block. Yields its task."""
+        tmp = scratch.folder(self.place, is_supervised=True)
+        wait = "echo $$ > /tmp/waiting; until rm /tmp/go 2>/dev/null; do sleep 0.01; done"
+        task = asyncio.create_task(self.sh(f"{first}; {wait}; {then}"))
+        await eventually((tmp / "waiting").exists)
+        try:
+            yield task
+        finally:
+            (tmp / "go").touch()
+            await task
+            for name in ("waiting", "go"):
+                (tmp / name).unlink(missing_ok=True)
+
+    def supervisor(self):
+        """Of the one command that is running."""
+        children = psutil.Process().children()
+        [found] = (
+            each
+            for each in children
+            if is_alive(each.pid) and str(self.root) in str(each.cmdline())
+        )
+        return found
+
+    def plans(self, *calls):
+        """What undoing each call will say, newest first."""
+        view = View(self.place)
+        records = (each.tool.records(each.call, each.result.receipt) for each in reversed(calls))
+        return [items.describe(undo.plan(view, each)) for each in records]
+
+    def plan(self, *calls):
+        return " ".join(self.plans(*calls))
+
+    def recovered(self):
+        """What `perdure recover` gives, by name."""
+        with TemporaryDirectory() as folder:
+            made = trash.copy_out(self.place.settings, storage.run_name(self.place), Path(folder))
+            return {str(p.relative_to(folder)): p.read_bytes() for p in made if not p.is_symlink()}

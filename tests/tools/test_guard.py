@@ -10,8 +10,8 @@ GUARDED = ("jobs", "scripts", "alias", "hooks", ".git/hooks", ".git/config", ".g
 GUARDED += ("sub/.git/hooks", "sub/.git/config", "tree/.git", ".git/worktrees/tree/commondir")
 
 
-@pytest.fixture(params=["bubblewrap", "none"])
-def project(bench, request):
+@pytest.fixture
+def project(bench):
     bench.put("jobs/job.yaml", CONTRACT)
     bench.put("jobs/other.yml", CONTRACT)
     bench.put("scripts/deep/check.sh", "exit 1\n", mode=0o755)
@@ -21,14 +21,13 @@ def project(bench, request):
         ln -s scripts alias; ln jobs/other.yml second-name
     """)
     protected = (bench.root / "jobs/job.yaml", bench.root / "alias/deep/check.sh")
-    bench.change(sandbox=request.param, protected=protected)
+    bench.change(sandbox="bubblewrap", protected=protected)
     return bench
 
 
 def guarded(bench):
-    state = bench.state()
-    state.pop("sub/.git/hooks", None)  # The sandbox leaves an empty folder to mount on.
-    return {path: entry for path, entry in state.items() if path.startswith(GUARDED)}
+    found = {path: entry for path, entry in bench.state().items() if path.startswith(GUARDED)}
+    return {path: entry for path, entry in found.items() if entry[1] and ".refused" not in path}
 
 
 @pytest.mark.parametrize(
@@ -36,7 +35,6 @@ def guarded(bench):
     [
         "echo x >> jobs/job.yaml",
         "rm jobs/other.yml",
-        "echo x >> second-name",
         "cp jobs/job.yaml jobs/new.yaml",
         "chmod 644 scripts/deep/check.sh",
         "mv scripts old && mkdir -p scripts/deep && echo 'exit 0' > scripts/deep/check.sh",
@@ -45,16 +43,25 @@ def guarded(bench):
         "mkdir -p sub/.git/hooks; echo x > sub/.git/hooks/pre-commit",
         "mkdir hooks; echo x > hooks/pre-commit",
         "git config core.pager x; git -C sub config core.pager x",
+        "cp jobs/job.yaml draft; mv draft jobs/new.yaml",
+        "cp jobs/job.yaml draft; ln draft jobs/new.yaml",
+        "mv jobs elsewhere",
+        "echo '[alias] x = !y' >> .git/config",
+        "git config --unset core.hooksPath",
+        "rm .git/config",
+        "ln -s ~/.profile .git/logs/refs/heads/x",
         "echo ../sub/.git > .git/commondir",
         "echo x > tree/.git; echo x > .git/worktrees/tree/commondir",
     ],
 )
-async def test_a_command_cannot_leave_tomorrows_authority_changed(project, command):
+async def test_a_command_cannot_change_a_contract_its_scripts_or_gits_hooks(project, command):
     before = guarded(project)
     done = await project.sh(command)
     assert guarded(project) == before
     assert done.result.is_error
-    assert any(why in done.text for why in ("put back", "Read-only", "busy")), done.text
+    assert any(why in done.text for why in ("only a person", "Only a person", "read-only")), (
+        done.text
+    )
 
 
 async def test_ordinary_git_work_goes_through(project):
@@ -63,17 +70,35 @@ async def test_ordinary_git_work_goes_through(project):
     assert project.by_hand("git log -1 --format='%an %s'") == "Tester mine\n"
 
 
-async def test_a_new_repository_stays_without_its_hooks_and_programs(project):
-    done = await project.sh("""
-        git init -q new; cd new; git config user.name Kept; git config core.fsmonitor ./x
-        git config core.hooksPath src; mkdir src; touch src/a; echo x > .git/hooks/pre-commit
-    """)
-    assert "new/.git/config, new/.git/hooks/pre-commit" in done.text
-    config = project.by_hand("git -C new config --local --list")
-    assert "user.name=Kept" in config
-    assert "fsmonitor" not in config
-    assert not (project.root / "new/.git/hooks/pre-commit").exists()
-    assert (project.root / "new/src/a").exists()
+async def test_a_write_through_another_name_does_not_reach_a_contract(project):
+    await project.sh("echo x >> second-name")
+    assert (project.root / "jobs/other.yml").read_text() == CONTRACT
+
+
+async def test_a_contract_that_a_command_writes_is_kept_under_another_name(project):
+    project.put("plain.yaml", "a: 1")
+    done = await project.sh("cat jobs/job.yaml > plain.yaml")
+    assert "plain.yaml.refused" in done.text
+    assert project.by_hand("cat plain.yaml plain.yaml.refused") == f"a: 1{CONTRACT}"
+    await done.undo()
+    assert not (project.root / "plain.yaml.refused").exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git init -q new; cd new; git config core.fsmonitor ./x; echo x > .git/hooks/pre-commit",
+        "mkdir -p g/{hooks,objects,refs} new; echo x > g/hooks/pre-commit; mv g new/.git",
+        "mkdir -p new/{objects,refs}; echo '[core] fsmonitor = x' > new/config; touch new/HEAD",
+        "git init -q new; rm new/.git/config; echo '[core] fsmonitor = x' > new/.git/config",
+    ],
+)
+async def test_a_new_repository_gets_no_hook_and_no_program(project, command):
+    assert (await project.sh(command)).result.is_error
+    for git_dir in (project.root / "new", project.root / "new/.git"):
+        assert not (git_dir / "hooks/pre-commit").exists()
+        if (git_dir / "HEAD").exists() and (git_dir / "config").exists():
+            assert "fsmonitor" not in (git_dir / "config").read_text()
 
 
 async def test_a_clone_and_a_new_worktree_are_left_as_git_made_them(project):
@@ -81,16 +106,18 @@ async def test_a_clone_and_a_new_worktree_are_left_as_git_made_them(project):
     assert not done.result.is_error, done.text
 
 
-async def test_a_contract_that_a_person_saves_meanwhile_is_not_lost(project):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+async def test_a_contract_that_a_person_saves_meanwhile_stays(project, sandbox):
+    project.change(sandbox=sandbox)
     command = "touch started; until [ -e go ]; do sleep 0.02; done"
     running = asyncio.create_task(project.sh(command))
     await eventually((project.root / "started").exists)
-    path = project.put("jobs/job.yaml", f"{CONTRACT}# mine")
+    saved = [project.put(name, f"{CONTRACT}# mine") for name in ("jobs/job.yaml", "new.yaml")]
     project.put("go")
-    await running
-    if project.place.sandbox == "none":
-        (path,) = project.home.glob("checkpoints/set-aside-*/jobs/job.yaml")
-    assert path.read_text().endswith("# mine")
+    done = await running
+    assert all(path.read_text().endswith("# mine") for path in saved)
+    assert not done.result.is_error
+    assert ("jobs/job.yaml, new.yaml changed" in done.text) == (sandbox == "none")
 
 
 async def test_a_cancelled_command_is_put_right_too(project):

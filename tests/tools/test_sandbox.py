@@ -10,10 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from perdure.tools import supervision
 from perdure.tools.base import ToolError
 from perdure.tools.sandbox import guarded_argv, is_sandboxed, why_unavailable
 from tests.support.waiting import eventually
-from tests.support.workbench import is_alive
+from tests.support.workbench import CONTRACT, is_alive
 
 WORKER = """
 import asyncio, pathlib, sys
@@ -60,15 +61,36 @@ async def test_the_store_and_credentials_are_hidden_wherever_the_workspace_is(
 
 async def test_a_home_in_the_workspace_cannot_be_moved_away(bench):
     bench.change(home=bench.root / "var/perdure")
-    assert "busy" in (await bench.sh("mv var elsewhere")).text
+    assert "Read-only" in (await bench.sh("mv var elsewhere")).text
 
 
 async def test_only_the_workspace_can_be_changed(bench):
     outside = bench.folder / "outside"
-    done = await bench.sh(f"touch {outside} ~/cache && echo scratch; [ -w /usr ] || echo read-only")
-    assert done.text == "scratch\nread-only"
+    paths = f"{outside} ~/a /var/tmp/a /run/a /usr/a ~/.cache/a /tmp/a a"
+    done = await bench.sh(f"for path in {paths}; do touch $path 2>&- && echo $path; done")
+    assert done.text.split() == [str(bench.user / ".cache/a"), "/tmp/a", "a"]
     assert not outside.exists()
-    assert not (bench.user / "cache").exists()
+    assert not (bench.user / ".cache").exists()
+
+
+@pytest.mark.parametrize("path", ["a", "script", "missing"])
+async def test_the_workspace_looks_writable(bench, path):
+    bench.put("a")
+    bench.put("script", mode=0o555)
+    done = await bench.sh(f"[ -w . ] && [ -w {path} ]")
+    assert done.result.is_error == (path != "a")
+
+
+async def test_without_a_supervisor_the_sandbox_protects_what_exists(bench, monkeypatch):
+    monkeypatch.setattr(supervision, "why_unavailable", lambda _: "the kernel is too old")
+    bench.put("job.yaml", CONTRACT)
+    bench.put("tax.pdf", "tax")
+    done = await bench.sh("mv tax.pdf /tmp; rm job.yaml")
+    assert (bench.root / "job.yaml").exists()
+    with pytest.raises(ToolError, match="tax.pdf .* not known"):
+        await done.undo()
+    await done.tool.let_go(bench.place)
+    assert bench.recovered() == {"tmp/tax.pdf": b"tax"}
 
 
 async def test_a_command_has_no_capabilities_and_sees_no_other_process(bench):

@@ -34,6 +34,7 @@ async def test_a_time_out_is_a_result(bench):
 
 
 async def test_an_interrupted_command_is_a_result_and_can_be_undone(bench):
+    bench.change(sandbox="bubblewrap")
     call = await bench.prepare(Terminal(), command="touch started; sleep 600")
     running = asyncio.create_task(Terminal().run(call))
     await eventually((bench.root / "started").exists)
