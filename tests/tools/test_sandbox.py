@@ -87,7 +87,7 @@ async def test_without_a_supervisor_the_sandbox_protects_what_exists(bench, monk
     bench.put("tax.pdf", "tax")
     done = await bench.sh("mv tax.pdf /tmp; rm job.yaml")
     assert (bench.root / "job.yaml").exists()
-    with pytest.raises(ToolError, match="tax.pdf .* not known"):
+    with pytest.raises(ToolError, match=r"tax\.pdf .* not known"):
         await done.undo()
     await done.tool.let_go(bench.place)
     assert bench.recovered() == {"tmp/tax.pdf": b"tax"}

@@ -47,7 +47,8 @@ def saved_bytes(bench):
         "echo more >> src/a; mv src/a b; echo more >> bytes; truncate -s 1 .env",
         "ln src/a twin; echo through >> twin; rm src/a; echo via > link",
         "exec > bytes; echo again > /dev/stdout; sed -i s/two/2/ src/deep/b",
-        "python3 -c \"import os; os.rename('src', 'lib')\"; cp -a lib copy; tar c lib | tar xC empty",
+        "python3 -c \"import os; os.rename('src', 'lib')\"; cp -a lib copy",
+        "tar c src link | tar xC empty; cp -a src/. .",
         "python3 -c \"import socket; socket.socket(socket.AF_UNIX).bind('src/socket')\"",
     ],
 )
@@ -81,7 +82,7 @@ async def test_a_large_file_that_was_deleted_comes_back(project):
 async def test_a_moved_file_stays_if_its_old_place_is_taken(project):
     done = await project.sh("mv src/a b")
     project.put("src/a", "mine")
-    with pytest.raises(ToolError, match="b .it cannot be moved back to src/a"):
+    with pytest.raises(ToolError, match=r"b \(it cannot be moved back to src/a"):
         await done.undo()
     assert project.by_hand("cat src/a b") == "mineone\n"
 

@@ -12,7 +12,8 @@ COMMIT = "git checkout -qb fix; echo run > a; echo new > c; git add -A; git comm
 def repo(bench):
     bench.change(sandbox="bubblewrap", run_id="one")
     bench.by_hand("""
-        git init -q -b main; mkdir src; echo one > a; echo two > src/b; git add .; git commit -qm one
+        git init -q -b main; mkdir src; echo one > a; echo two > src/b
+        git add .; git commit -qm one
         git branch old; git tag v1; echo kept > a; git stash -q; git pack-refs --all
     """)
     return bench
@@ -30,7 +31,7 @@ def seen(repo):
         COMMIT,
         "git mv src lib; git commit -qam moved; git commit -q --amend -m again; git tag v2",
         "git remote add origin https://example.com/r.git; git branch -m trunk; git tag -d v1",
-        "git branch -D old; git checkout -q --detach; git commit -q --allow-empty -m loose; git gc -q",
+        "git branch -D old; git checkout -q --detach; git commit -q --allow-empty -m x; git gc -q",
         "echo run > a; git add a; git rm -q src/b",
         "git stash pop -q; echo x > src/b; git stash -q",
         "git checkout -qb x; echo x > a; git commit -qam x; git checkout -q old; echo y > a; "
@@ -114,7 +115,7 @@ async def test_a_new_repository_goes_whole_unless_a_person_has_used_it(bench):
     assert "Left" not in bench.plan(*calls)
     for done in reversed(calls):
         await done.undo()
-    with pytest.raises(ToolError, match=r"Left used/\.git"):
+    with pytest.raises(ToolError, match=r"Left .*used/\.git"):
         await used.undo()
     assert [path.name for path in bench.root.iterdir()] == ["used"]
     assert bench.by_hand("cd used; git log --format=%s; git status -s") == "mine\nfirst\n"

@@ -1,4 +1,4 @@
-"""Two runs, a person, kills and undos in a seeded order. Every write is a line seen nowhere else."""
+"""Two runs, a person, kills and undos in a seeded order. Each write is a line of its own."""
 
 import random
 from contextlib import suppress

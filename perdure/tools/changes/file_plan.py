@@ -32,6 +32,7 @@ class FilePlan:
                 self._decide(change)
             except OSError as error:
                 self.left[change.path] = error.strerror or str(error)
+        self._keep_work_trees()
         self._settle()
 
     def leave(self, path: str, why: str) -> None:
@@ -149,6 +150,16 @@ class FilePlan:
             config and self._view.digest(path, config)
         )
 
+    def _keep_work_trees(self) -> None:
+        """A new repository that stays keeps its files."""
+        trees = tuple(
+            path.removesuffix(".git")
+            for path in self.left
+            if f"/{path}".endswith("/.git") and _is_folder(self.changes[path])
+        )
+        for path in [path for path in self.to_undo if f"{path}/".startswith(trees)]:
+            self.leave(path, "it belongs to a repository that stays")
+
     def _settle(self) -> None:
         """Leaves whatever depends on something that is left, until nothing more does."""
         self._origins = {
@@ -241,4 +252,4 @@ def _is_disposable(path: str) -> bool:
 def _is_gits_own(path: str) -> bool:
     """What git notes for itself, such as the last commit message."""
     *folders, name = path.split("/")
-    return any(map(git.is_dot_git, folders)) and name not in ("config", "stash")
+    return any(map(git.is_dot_git, folders)) and name != "config"

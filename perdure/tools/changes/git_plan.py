@@ -6,7 +6,7 @@ from pathlib import Path
 from perdure.tools import git
 from perdure.tools.changes.items import Action, Item
 from perdure.tools.changes.record import GitChange, Record
-from perdure.tools.changes.repository import SYMBOLIC
+from perdure.tools.changes.repository import STASH, SYMBOLIC
 from perdure.tools.changes.view import View
 
 _KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
@@ -157,5 +157,7 @@ def _describe(name: str, old: str | None) -> tuple[str, Action, str]:
 
 
 def _name(ref: str) -> str:
+    if ref == STASH:
+        return "the stash"
     kind = next((prefix for prefix in _KINDS if ref.startswith(prefix)), None)
     return _KINDS[kind] + ref.removeprefix(kind) if kind else ref

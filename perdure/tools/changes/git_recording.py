@@ -144,7 +144,7 @@ def _add_ref(change: GitChange, name: str, old: str | None, new: str | None) -> 
     if name.startswith("refs/remotes/") and new:
         return
     first, last = change.refs.get(name, (old, old))
-    if last != old:
+    if last != old and (last or new):  # Removing a packed ref is seen under two locks.
         change.obstacle = f"somebody else moved {name} while the command ran"
     change.refs[name] = [first, new]
 

@@ -12,8 +12,10 @@ from pathlib import Path
 from perdure.tools import disk, git
 
 SYMBOLIC = "ref: "
+STASH = "refs/stash"
 
 _SECONDS = 50
+_LARGEST_LOG = 10_000_000
 
 Index = dict[str, list[str]]
 """By path, its entries: mode, object and stage."""
@@ -27,10 +29,10 @@ class Repository:
 
     @cached_property
     def refs(self) -> dict[str, str]:
-        """With `HEAD`, and without the stash."""
+        """With `HEAD`."""
         listed = self.run("for-each-ref", "--format=%(refname) %(objectname)%(symref)")
         pairs = (line.split(" ", 1) for line in listed.splitlines())
-        refs = {name: value for name, value in pairs if "/" not in value and name != "refs/stash"}
+        refs = {name: value for name, value in pairs if "/" not in value}
         return refs | {"HEAD": _head_in(self.git_dir)}
 
     @cached_property
@@ -63,7 +65,7 @@ class Repository:
         """Changes when somebody commits, stages or sets something, and not with `git status`."""
         is_linked = git.common_dir(self.git_dir) != self.git_dir
         refs = {"HEAD": self.refs["HEAD"], "commit": self.head} if is_linked else self.refs
-        state = [refs, self.index, config, (self.git_dir / "refs/stash").exists()]
+        state = [refs, self.index, config]
         return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
 
     def commits(self, tips: Iterable[str | None], excluded: Iterable[str | None]) -> list[str]:
@@ -80,6 +82,15 @@ class Repository:
         return set(self.run("diff-tree", *options, "--stdin", lines=commits).split("\0")[:-1])
 
     def set_ref(self, name: str, value: str | None, *, expected: str | None) -> None:
+        """The stash's reflog is its list of stashes. That is restored as a file, and stays so."""
+        log = git.common_dir(self.git_dir) / "logs" / name
+        stashes = disk.peek(log, _LARGEST_LOG) if name == STASH and value else b""
+        self._update(name, value, expected)
+        if stashes:
+            with disk.parent_of(log.parent, log) as folder:
+                disk.write_in(folder, log.name, stashes)
+
+    def _update(self, name: str, value: str | None, expected: str | None) -> None:
         why = ("-m", "perdure: undo")
         if value is None:
             self.run("update-ref", *why, "--no-deref", "-d", name, self.resolve(expected) or "")

@@ -134,6 +134,8 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
     with suppress(FileNotFoundError), (journal / JOURNAL_LOG).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         log, alive_at = _read(file.read()), os.fstat(file.fileno()).st_mtime_ns
+        if not (wait or log.changes):
+            return []  # Its supervisor may be about to lock it.
         is_sealed = (storage.records_folder(settings, run) / f"{name}.json.gz").exists()
         if log.changes and not is_sealed and journal.exists():
             _write_record(settings, journal, log, alive_at)

@@ -7,6 +7,7 @@ lock are exactly its change, even if a person commits in that repository meanwhi
 import os
 import shutil
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from perdure.tools import disk, git
@@ -25,6 +26,8 @@ class GitLocks:
         """By lock: the git dir, the name of what it locks, and a ref's value when it was taken."""
         self._indexes: dict[str, tuple[Version, int]] = {}
         """By git dir: the index that the command last wrote, and the number of its copies."""
+        self._packed: dict[str, dict[str, str]] = {}
+        """By git dir: the packed refs when their lock was taken."""
         self._count = 0
 
     def created(self, path: str) -> None:
@@ -35,6 +38,8 @@ class GitLocks:
         if _is_ref(name) or name == "index" or name in _NOT_UNDONE:
             self._held[path] = git_dir, name, _value(git_dir, name) if _is_ref(name) else None
             self._journal.unrecorded.add(locked)
+        if name == "packed-refs":
+            self._packed[git_dir] = _packed_refs(git_dir)
 
     def releasing(self, path: str, content: str | None) -> None:
         """`content` is the file that takes the place of what is locked, if one does."""
@@ -45,6 +50,8 @@ class GitLocks:
             new = _read(content) if content else _value(git_dir, name)
             if new != old:
                 self._journal.add("ref", git_dir, name, old, new)
+        elif name == "packed-refs":
+            self._record_deletions(git_dir, _packed_refs(git_dir, content))
         elif content and name == "index":
             self._copy_index(git_dir, content)
         elif content and name.startswith("reftable/"):
@@ -53,6 +60,13 @@ class GitLocks:
     def released(self, path: str) -> None:
         if self._held.pop(path, None):
             self._journal.unrecorded.discard(path.removesuffix(".lock"))
+
+    def _record_deletions(self, git_dir: str, packed: dict[str, str]) -> None:
+        """`git branch -D` takes a ref out of the packed ones before it locks the ref itself."""
+        for name, old in self._packed.pop(git_dir).items():
+            path = f"{git_dir}/{name}"
+            if not (name in packed or os.path.lexists(path) or f"{path}.lock" in self._held):
+                self._journal.add("ref", git_dir, name, old, None)
 
     def _copy_index(self, git_dir: str, new: str) -> None:
         """Writes that follow each other share one pair of copies."""
@@ -70,16 +84,26 @@ class GitLocks:
 
 
 def _is_ref(name: str) -> bool:
-    # The list of stashes is the stash's reflog, so the two are restored together, as files.
-    return name == "HEAD" or (name.startswith("refs/") and name != "refs/stash")
+    return name == "HEAD" or name.startswith("refs/")
 
 
 def _value(git_dir: str, name: str) -> str | None:
-    if loose := _read(f"{git_dir}/{name}"):
-        return loose
-    packed = disk.peek(git.common_dir(Path(git_dir)) / "packed-refs", _LARGEST_PACKED_REFS)
-    before, found, _ = packed.partition(b" %s\n" % os.fsencode(name))
-    return before.rpartition(b"\n")[2].decode(errors="replace") if found else None
+    return _read(f"{git_dir}/{name}") or _packed_refs(git_dir).get(name)
+
+
+def _packed_refs(git_dir: str, file: str | None = None) -> dict[str, str]:
+    path = Path(file) if file else git.common_dir(Path(git_dir)) / "packed-refs"
+    with suppress(OSError):
+        return _parsed(path, Version.of(str(path), path.stat()))
+    return {}
+
+
+@lru_cache(maxsize=2)
+def _parsed(packed_refs: Path, _version: Version) -> dict[str, str]:
+    """Kept, since `git fetch` and `git gc` lock every ref in turn."""
+    lines = os.fsdecode(disk.peek(packed_refs, _LARGEST_PACKED_REFS)).splitlines()
+    pairs = (line.partition(" ") for line in lines if not line.startswith(("#", "^")))
+    return {name: value for value, _, name in pairs}
 
 
 def _read(path: str) -> str | None:

@@ -42,7 +42,9 @@ class Operations:
                 raise _error(errno.EEXIST)
             if not stat.S_ISREG(status.st_mode) or not (is_writing or flags & os.O_TRUNC):
                 raise PassOn
-            target = self._ready_to_overwrite(target)
+            self._rules.check_change(target.path, status.st_mode)
+            self.check_access(target, os.W_OK)
+            target = self._unshared(target)
         elif flags & os.O_CREAT:
             self._rules.check_new(target.path, stat.S_IFREG)
         else:
@@ -128,6 +130,9 @@ class Operations:
         # `tar` and `cp -a` set the mode of the folder that they fill. The workspace keeps its own.
         if target.name == "." or mode == stat.S_IMODE(status.st_mode):
             return
+        if stat.S_ISREG(status.st_mode):
+            self._rules.check_status_change(target.path, status.st_mode)
+            target = self._unshared(target)
         with self._changing_status(target):
             fd = os.open(target.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=target.folder)
             try:
@@ -185,11 +190,9 @@ class Operations:
         finally:
             os.close(folder)
 
-    def _ready_to_overwrite(self, target: Target) -> Target:
+    def _unshared(self, target: Target) -> Target:
         """A file with other names gets its own copy, since they may be outside or protected."""
         status = target.existing()
-        self._rules.check_change(target.path, status.st_mode)
-        self.check_access(target, os.W_OK)
         if status.st_nlink == 1 or self._journal.has_written(inode_of(status)):
             return target
         self._journal.require_room(target.path, status.st_size, is_copy=True)
