@@ -41,6 +41,12 @@ class Letter:
     """What a chat shows in place of `text`, whose commands are for a terminal."""
     buttons: tuple["Button", ...] = ()
     changed_files: ChangedFiles | None = None
+    branch: str | None = None
+    """The git branch that has the changes of a run in a worktree."""
+
+    @property
+    def about_branch(self) -> str:
+        return f"The changes are on the branch `{self.branch}`." if self.branch else ""
 
     @property
     def text_with_files(self) -> str:
@@ -48,8 +54,9 @@ class Letter:
         with suppress(ValueError, RecursionError):
             if isinstance(json.loads(self.text), dict | list):
                 return self.text
-        changed = self.changed_files
-        return f"{self.text.rstrip()}\n\n{changed.text()}" if changed else self.text
+        files = self.changed_files.text() if self.changed_files else ""
+        added = [part for part in (self.about_branch, files) if part]
+        return "\n\n".join([self.text.rstrip(), *added]) if added else self.text
 
 
 class Undelivered(Exception):

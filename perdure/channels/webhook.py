@@ -104,6 +104,7 @@ def _payload(letter: Letter) -> bytes:
             "text": letter.text,
             "link": letter.link,
             **({"changed_files": asdict(letter.changed_files)} if letter.changed_files else {}),
+            **({"branch": letter.branch} if letter.branch else {}),
         },
     }
     return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

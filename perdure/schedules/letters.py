@@ -55,9 +55,9 @@ def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> L
         in_chat, buttons = wait_in_chat(db, effect)
     elif kind is Kind.REPORT:
         report, changed = run.report or "", events.changed_files(db, run.id)
-        if branch := branches.name_of(db, run.id):
-            report += f"\n\nThe changes are on the branch `{branch}`."
-        markdown = quoting.with_changed_files(_headed(run.contract, report), changed)
+        blank = replace(blank, branch=branches.name_of(db, run.id))
+        headed = _headed(run.contract, "\n\n".join(filter(None, [report, blank.about_branch])))
+        markdown = quoting.with_changed_files(headed, changed)
         buttons = decisions.on_report(run.id)
         return replace(
             blank, text=report, markdown=markdown, buttons=buttons, changed_files=changed

@@ -168,6 +168,23 @@ def test_a_branch_that_somebody_uses_stays_and_the_undo_says_so(user, repo, comm
     assert repo.git("for-each-ref") == before
 
 
+def test_the_diff_outlasts_the_worktree_and_the_branch(user, repo):
+    many = "mkdir z; for n in $(seq 100 310); do echo $n > z/$n; done"
+    user.model.script(shell(f"echo new > app.py; {many}"), "Done.")
+    run = user.run(**job())
+    user.cli("reject", run["id"], "--why", "No.")
+    first, *_, last = user.json("runs", "diff", run["id"])["files"]
+
+    assert first["patch"].endswith("-old\n+new\n") and last["patch"].endswith("+310\n")
+
+
+def test_a_report_in_json_is_delivered_as_it_is(user, repo):
+    user.model.script(WRITE, '{"fixed": true}')
+    run = user.run(**job(consumer={"name": "me", "decides": "-", "deliver": "file:../out.json"}))
+
+    assert run["branch"] and json.loads((user.work / "out.json").read_text()) == {"fixed": True}
+
+
 def test_an_authors_undo_runs_in_a_worktree_and_not_in_the_checkout(user, repo):
     mark = {"do": {"run": ["touch", "mark"]}, "undo": {"run": ["rm", "mark"]}}
     (repo.path / "mark").write_text("the owner's")

@@ -20,6 +20,7 @@ from perdure.tools.base import Place
 from perdure.tools.changes import storage, trash
 from perdure.tools.changes.net_changes import Link, NetChange, Step, net_changes
 from perdure.tools.changes.record import Version
+from perdure.tools.worktrees.plumbing import committed_file
 
 LARGEST_COMPARED = 1_000_000
 """Bytes of one side."""
@@ -59,7 +60,7 @@ class _Differ:
     def __init__(self, place: Place) -> None:
         self._mask, self._top = place.masker().text, workspace.root(place)
         self._trash = trash.batches(place.settings, storage.run_name(place))
-        self._room = MOST_COMPARED
+        self._room, self._worktree = MOST_COMPARED, place.worktree
 
     def compare(self, net: NetChange) -> FileDiff:
         old, new = (printable(self._mask(path), keep="") for path in (net.old_path, net.path))
@@ -169,6 +170,9 @@ class _Differ:
                 data = disk.read(top, file, LARGEST_COMPARED)
                 if version.content is None or _has_digest(data, version):
                     return data
+        if self._worktree and version.content:
+            committed = committed_file(self._worktree, path)
+            return committed if committed is not None and _has_digest(committed, version) else None
         return None
 
     def _places(self, path: str) -> Iterator[tuple[Path, Path]]:

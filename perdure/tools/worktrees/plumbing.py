@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -40,6 +40,17 @@ class Git:
         tree: Path | None = None,
         index: Path | None = None,
     ) -> str:
+        """As `output`, without its last line end."""
+        said = self.output(*arguments, given=given, tree=tree, index=index)
+        return os.fsdecode(said).removesuffix("\n")
+
+    def output(
+        self,
+        *arguments: str,
+        given: Iterable[str] = (),
+        tree: Path | None = None,
+        index: Path | None = None,
+    ) -> bytes:
         """Raises OSError. What touches the files of `tree` needs an `index` too."""
         settings = _SETTINGS | (self._no_filters if tree else {})
         environment = self._environment | {"GIT_CONFIG_COUNT": str(len(settings))}
@@ -63,7 +74,7 @@ class Git:
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").split())
             raise OSError(f"`git {arguments[0]}` says: {said[-500:].rstrip('.')}")
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        return done.stdout
 
     def find(self, *arguments: str) -> str | None:
         """None where git answers with an error."""
@@ -127,6 +138,16 @@ def starting_point(worktree: Worktree) -> tuple[Path, str]:
                 f"Rename that one: git branch -m {name} NEW-NAME",
             )
     return git.common_dir(repository.git_dir), base
+
+
+def committed_file(worktree: Worktree, path: str) -> bytes | None:
+    """As the run's last commit has it, for as long as git keeps that. `path` is the workspace's."""
+    if (state := worktree.read()).commit:
+        name = (worktree.workspace / path).relative_to(worktree.top).as_posix()
+        with suppress(OSError):
+            repository = Git(worktree.settings.environ, Path(state.git_dir))
+            return repository.output("cat-file", "blob", f"{state.commit}:{name}")
+    return None
 
 
 def require_identity(worktree: Worktree) -> None:
