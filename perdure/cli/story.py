@@ -209,7 +209,7 @@ def effect_lines(effect: EffectView, *, files: bool = False) -> Iterator[Text]:
     for remark in filter(None, (effect.reason, effect.duplicate)):
         yield plain(indented(remark, 12), "dim")
     for path, text in effect.files.items() if files else ():
-        yield plain(f"{'':12}wrote {path}" + (":" if text else ""), "dim")
+        yield plain(f"{'':12}" + (f"wrote {path}:" if text else f"changed {path}"), "dim")
         if text:
             yield plain(indented(text.rstrip("\n"), 14))
 

@@ -32,7 +32,8 @@ def test_a_contract_reads_the_git_log_writes_a_file_is_verified_and_delivered(us
 
     assert (run["status"], run["report"], run["failure"]) == ("succeeded", "One change.", None)
     assert (user.work / "digest.md").read_text().startswith(commit)
-    assert (user.work / "out" / f"{run['id']}.md").read_text().strip() == "One change."
+    delivered = (user.work / "out" / f"{run['id']}.md").read_text()
+    assert delivered == "One change.\n\nFiles changed:\n- added digest.md\n"
     assert [sent["state"] for sent in run["delivery"]] == ["delivered", "delivered"]
     assert states(run) == [("write_file", "done")]
     assert {request.wire for request in user.model.requests} == {wire}

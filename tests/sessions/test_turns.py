@@ -158,7 +158,7 @@ async def test_undo_compensates_the_last_turn_and_hides_it(user, model, talker):
 
     undone = await me.ended(await me.talk.undo(me.session))
 
-    assert "write_file a.txt: compensated" in undone.reply
+    assert "Undone:\n- write_file a.txt: Removed a.txt." in undone.reply
     assert not (user.work / "a.txt").exists()
     await me.say("And now?")
     assert [turn.texts for turn in model.requests[-1].turns if turn.role == "user"] == [
