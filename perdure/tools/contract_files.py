@@ -31,9 +31,9 @@ def is_contract(data: bytes) -> bool:
     if "outcome" not in source and not re.search(r"\\[xuU\n]", source):
         return False
     if len(source) <= _LARGEST_PARSED:  # The parser takes seconds for a megabyte.
-        from ruamel.yaml import YAML  # Importing it takes longer than most commands do.
-
         try:
+            from ruamel.yaml import YAML  # Importing it takes longer than most commands do.
+
             keys = YAML(typ="safe").load(source)
         except Exception:  # The parser raises many kinds. The contract loader forgives more.
             return _has_keys(source, start=r"\b")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import freshness, protection, syntax, text
+from perdure.tools import protection, syntax, text
 from perdure.tools.backends import named, remote
 from perdure.tools.backends.folders import LARGEST_EDIT, Folder, Status, content, digest, folder_of
 from perdure.tools.base import (
@@ -163,6 +163,8 @@ class FileEdit(TypedTool[Args]):
             now = Version(
                 stat.S_IFREG, len(edit.old or b""), edit.status.modified, digest(edit.old)
             )
+            from perdure.tools import freshness  # It needs the store, and `validate` does not.
+
             freshness.require_seen(call.place, call.author, edit.name, now)
         return {
             "path": edit.name,

@@ -12,6 +12,7 @@ from perdure.tools import disk
 from perdure.tools.disk import real
 
 CONFIGS = ("config", "config.worktree")
+LARGEST_CONFIG = 10_000_000
 INERT = (
     "-c",
     "core.fsmonitor=",

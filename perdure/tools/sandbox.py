@@ -135,7 +135,8 @@ def confine(
     top, home, writable = root(place), place.settings.folder(), writable_folders(place)
     private = exposure.private_folders(place)
     plan = dict.fromkeys(private, Access.NONE)
-    plan |= dict.fromkeys(exposure.caches(place), Access.SCRATCH)
+    # With no supervisor, a file that was moved into a cache would be gone with it.
+    plan |= dict.fromkeys(exposure.caches(place) if read_only is None else (), Access.SCRATCH)
     plan[real(scratch.MOUNT_POINT)] = Access.TEMPORARY
     plan |= dict.fromkeys(writable, Access.WRITE)
     plan[home] = Access.NONE
@@ -180,6 +181,8 @@ def confine(
 
     network = ["--share-net"] if place.network else []
     mounts = options(plan, links, temporary)
+    caches = () if read_only is None else scratch.CACHE_VARIABLES.items()
+    mounts += [word for name, path in caches for word in ("--setenv", name, path)]
     words = [*_ISOLATION, *network, *_SYSTEM, *mounts, "--chdir", str(top), "--", *argv]
     return [program(place.settings), *words], hidden
 

@@ -12,7 +12,6 @@ from perdure.core.messages import JsonObject
 from perdure.tools import (
     background,
     disk,
-    freshness,
     launch,
     scratch,
     shell,
@@ -75,6 +74,8 @@ class Command(TypedTool[Args]):
         count = await asyncio.to_thread(self._count_records, call)
         script, seen = self.script(call), {}
         if isinstance(script, str):
+            from perdure.tools import freshness  # It needs the store, and `validate` does not.
+
             seen = await asyncio.to_thread(
                 freshness.shown_by_cat, call.place, script, finished.output
             )
@@ -117,12 +118,12 @@ class Command(TypedTool[Args]):
         return await asyncio.to_thread(lambda: _changes(call.place, self.records(call, receipt)))
 
     async def undo(self, call: Call, receipt: Any, key: str) -> Result:
-        afterword = OTHER_EFFECTS if call.prepared.get("reaches_outside", True) else ""
+        caveat = OTHER_EFFECTS if call.prepared.get("reaches_outside", True) else ""
         if call.prepared.get("supervised"):
             where = call.place.settings, storage.run_name(call.place), call.prepared["record"]
             await asyncio.to_thread(sealing.wait_for_end, *where)
         records = await asyncio.to_thread(self.records, call, receipt)
-        return await asyncio.to_thread(undo.undo, call.place, records, afterword)
+        return await asyncio.to_thread(undo.undo, call.place, records, caveat)
 
     async def let_go(self, place: Place) -> None:
         if not place.session_id:

@@ -22,6 +22,7 @@ def project(bench):
     bench.change(sandbox="bubblewrap", run_id="one")
     bench.by_hand(r"""
         mkdir -p src/deep empty; echo one > src/a; echo two > src/deep/b; ln -s src/a link
+        printf 'one\nmore\n' > longer
         printf 'x\r\ny\n\0' > bytes; echo KEY=1 > .env; chmod 600 .env; echo odd > $'new\nline \xff'
     """)
     return bench
@@ -45,6 +46,10 @@ def saved_bytes(bench):
         "cp -p src/a /tmp/a; echo ONE > src/a; touch -r /tmp/a src/a",
         "mkdir -p locked/in; touch locked/in/x; chmod -R a-w locked",
         "echo more >> src/a; mv src/a b; echo more >> bytes; truncate -s 1 .env",
+        "mv longer src/a",
+        "ln -f longer src/a",
+        "rmdir empty; git init -q r; mkdir __pycache__",
+        "for n in 1 2 3 4 5 6 7 8; do timeout 0.02 sh -c 'while :; do : > f; done' || :; done",
         "ln src/a twin; echo through >> twin; rm src/a; echo via > link",
         "exec > bytes; echo again > /dev/stdout; sed -i s/two/2/ src/deep/b",
         "python3 -c \"import os; os.rename('src', 'lib')\"; cp -a lib copy",
@@ -242,6 +247,7 @@ async def test_an_undo_that_is_cut_off_can_be_repeated(project, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyError):
         patch.setattr(restoring.Restorer, "_put_back", die)
         await done.undo()
+    assert "Left" not in project.plan(done)
     await done.undo()
     assert project.state() == before
 

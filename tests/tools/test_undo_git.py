@@ -37,6 +37,7 @@ def seen(repo):
         "git checkout -qb x; echo x > a; git commit -qam x; git checkout -q old; echo y > a; "
         "git commit -qam y; ! git merge x",
         "git clone -q . copy; git worktree add -q tree; git init -q --bare bare.git",
+        "rm -r .git/{HEAD,objects,refs,index,packed-refs}; git init; git add .; git commit -m x",
         "rm -r .git/objects .git/refs .git/index",
     ],
 )
@@ -73,6 +74,7 @@ async def test_tests_a_branch_and_a_commit_are_undone_after_a_person_has_looked(
     ("person", "reason"),
     [
         ("git commit -q --allow-empty -m mine", "somebody else has moved branch fix since"),
+        ("touch .git/index.lock", "git is busy"),
         ("git branch mine", "branch mine is built on it"),
         ("git update-ref refs/remotes/origin/fix HEAD", "remote branch origin/fix is built on it"),
         ("git checkout -q main; git worktree add -q ../other fix", "has checked out branch fix"),
@@ -89,6 +91,14 @@ async def test_a_commit_that_somebody_built_on_stays_with_its_files(repo, person
         with pytest.raises(ToolError, match="goes with a commit"):
             await calls[0].undo()
     assert seen(repo) == before
+
+
+async def test_a_commit_that_the_same_command_pushed_stays(repo):
+    repo.by_hand("git init -q --bare r.git; git remote add origin r.git; echo r.git > .gitignore")
+    done = await repo.sh(f"{COMMIT}; git push -q origin fix")
+    with pytest.raises(ToolError, match="origin/fix is built on it"):
+        await done.undo()
+    assert repo.by_hand("git log -1 --format=%s; git status -s") == "Fix\n"
 
 
 async def test_a_persons_commit_and_staged_file_during_a_command_stay(repo):

@@ -7,6 +7,7 @@ import os
 from perdure.core.sections.backends import BackendConfig
 from perdure.tools.backends.base import UNATTENDED, Backend, Request, find_program
 from perdure.tools.base import Place
+from perdure.tools.scratch import CACHE_VARIABLES
 
 _CONFINED = (
     "--cap-drop=ALL",
@@ -14,11 +15,7 @@ _CONFINED = (
     "--pids-limit=2048",
     "--read-only",
 )
-_FOLDERS = {
-    "HOME": "/nonexistent",
-    "XDG_CACHE_HOME": "/tmp/.cache",
-    "npm_config_cache": "/tmp/.npm",
-}
+_FOLDERS = {"HOME": "/nonexistent", **CACHE_VARIABLES}
 """A file that was moved to a writable home would be gone with the container."""
 
 

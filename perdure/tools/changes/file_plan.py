@@ -1,5 +1,6 @@
 """Decides which of a record's changes to files can be undone without touching anybody else's."""
 
+import re
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -11,6 +12,8 @@ from perdure.tools.changes.view import View
 
 CHANGED_SINCE = "somebody else has changed it since"
 NOT_EMPTY = "it holds files that stay"
+
+_GIT_SCRATCH = re.compile(r"(^|/)(logs|info|hooks)/|^[A-Z]+_[A-Z_]+$|^gc\.")
 
 
 class FilePlan:
@@ -67,14 +70,13 @@ class FilePlan:
             Item(_name(path), Action.LEAVE, why, is_minor=why == NOT_EMPTY or _is_disposable(path))
             for path, why in sorted(left.items())
             if not (why == NOT_EMPTY and path in explained)
-            and (not _is_gits_own(path) or self._is_unrecorded_ref(path))
+            and not (_is_gits_own(path) and self._is_git_scratch(path))
         ]
 
-    def _is_unrecorded_ref(self, path: str) -> bool:
-        """With no supervisor, a ref's file is the only sign of a commit or a branch that stays."""
-        change, (_, _, name) = self.changes[path], f"/{path}".rpartition("/.git/")
-        is_ref = name == "HEAD" or name.startswith("refs/")
-        return is_ref and not (change.is_certain or _is_folder(change))
+    def _is_git_scratch(self, path: str) -> bool:
+        """Whether the repository is whole without it."""
+        name = f"/{path}".rpartition("/.git/")[2]
+        return _is_folder(self.changes[path]) or bool(_GIT_SCRATCH.search(name))
 
     def _shows(self, change: Change, *, is_source: bool) -> bool:
         before, after = change.before, change.after
@@ -90,7 +92,7 @@ class FilePlan:
         path = change.path
         now = self.found[path] = self._view.version(path)
         is_half_undone = now is None and path in self._begun and change.before is not None
-        is_ours = is_half_undone or self._is_as_left(path, now, change.after)
+        is_ours = is_half_undone or self._is_as_after(path, now, change.after)
         if not is_ours and self._is_as_before(path, now, change.before):
             return
         if not is_ours and path in self._begun and now and change.before and now.is_folder:
@@ -108,7 +110,7 @@ class FilePlan:
         else:
             self.to_undo[path] = change
 
-    def _is_as_left(self, path: str, now: Version | None, after: Version | None) -> bool:
+    def _is_as_after(self, path: str, now: Version | None, after: Version | None) -> bool:
         if now is None or after is None:
             return now is after
         if after.mode == WHOLE_FOLDER:
@@ -168,6 +170,9 @@ class FilePlan:
         self._inside: defaultdict[str, set[str]] = defaultdict(set)
         for path in self._view.planned:
             self._inside[_parent(path)].add(path)
+        children: defaultdict[str, list[str]] = defaultdict(list)
+        for path in self.to_undo:
+            children[_parent(path)].append(path)
         pending = sorted(self.to_undo)
         while pending:
             path = pending.pop()
@@ -176,7 +181,7 @@ class FilePlan:
                 self.leave(path, why)
                 pending += filter(None, (_parent(path), change.moved_to, self._origins.get(path)))
                 if change.before and change.before.is_folder:
-                    pending += [each for each in self.to_undo if _parent(each) == path]
+                    pending += children[path]
 
     def _obstacle(self, change: Change) -> str | None:
         path, before, now = change.path, change.before, self.found[change.path]

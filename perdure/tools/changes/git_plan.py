@@ -1,6 +1,7 @@
 """Undoes a command's commits, branches and staged files: all in one repository, or none."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from perdure.tools import git
@@ -16,8 +17,9 @@ _MOST_COMMITS_NAMED = 5
 class GitPlan:
     """Making one blocks, and changes nothing."""
 
-    def __init__(self, view: View, change: GitChange) -> None:
-        self._view, self._change = view, change
+    def __init__(self, view: View, change: GitChange, own_files: Collection[str] = ()) -> None:
+        """`own_files` are those that the same command changed."""
+        self._view, self._change, self._own_files = view, change, own_files
         self._repository = view.repository(change.git_dir)
         self._refs: dict[str, list[str | None]] = {}
         self._entries: dict[str, list[list[str]]] = {}
@@ -25,6 +27,7 @@ class GitPlan:
         self.obstacle = change.obstacle
         try:
             self._decide()
+            self.obstacle = self.obstacle or self._why_locked()
         except OSError as error:
             self.obstacle = self.obstacle or str(error)
 
@@ -97,6 +100,20 @@ class GitPlan:
             if repository.index.get(path, []) == ends[1]
         }
 
+    def _why_locked(self) -> str | None:
+        """Found first, or the files would go back and the commit would stay."""
+        git_dir, top = self._repository.git_dir, self._view.top
+        locks = [git_dir / "index.lock"] * bool(self._entries)
+        locks += [
+            (git_dir if name == "HEAD" else git.common_dir(git_dir)) / f"{name}.lock"
+            for name in self._refs
+        ]
+        for lock in filter(os.path.lexists, locks):
+            path = str(lock.relative_to(top) if lock.is_relative_to(top) else lock)
+            if path not in self._own_files and self._view.planned.get(path, True):
+                return f"git is busy, or has left {path} behind"
+        return None
+
     def _why_built_on(self) -> str | None:
         repository, change = self._repository, self._change
         refs, heads = repository.refs, repository.other_heads()
@@ -105,7 +122,7 @@ class GitPlan:
                 moved = refs["HEAD"].removeprefix(SYMBOLIC) if name == "HEAD" else name
                 return f"somebody else has moved {_name(moved)} since"
             stays_checked_out = refs["HEAD"] == SYMBOLIC + name and "HEAD" not in self._refs
-            is_first_commit = len(refs) == 2 and new in change.commits
+            is_first_commit = refs.keys() == {"HEAD", name} and new in change.commits
             if SYMBOLIC + name in self._foreign(heads) or (
                 stays_checked_out and not (old or is_first_commit)
             ):

@@ -17,7 +17,6 @@ from perdure.tools.changes.repository import Repository
 from perdure.tools.supervisor.repositories import Repositories
 
 _ONLY_ADDED_TO = ("objects/", "logs/", "reftable/", "lfs/")
-_LARGEST_CONFIG = 10_000_000
 
 Entries = Mapping[str, list[list[Any]]]
 """A journal's lines other than changes, by kind."""
@@ -28,12 +27,12 @@ def separate(
 ) -> tuple[list[Change], list[GitChange]]:
     changes, whole = _with_whole_folders(environ, changes)
     repositories, moved_to = Repositories(()), {change.moved_to for change in changes}
-    changes = [c for c in changes if c.path in moved_to or not _stays(c, repositories)]
+    changes = [c for c in changes if c.path in moved_to or not _is_left_out(c, repositories)]
     found = _git_changes(environ, journal, entries, whole)
     return changes, [each for each in found if each.refs or each.index or each.obstacle]
 
 
-def _stays(change: Change, repositories: Repositories) -> bool:
+def _is_left_out(change: Change, repositories: Repositories) -> bool:
     git_dir = repositories.git_dir_of(change.path)
     if git_dir is None or change.after is None:
         return False
@@ -99,7 +98,7 @@ def _make_whole(
     own = {each.path for each in inside if each.is_certain}
     objects = (f"{top}/{name}" for top, _, names in os.walk(git_dir / "objects") for name in names)
     change.is_certain = own.issuperset(objects)
-    config = disk.peek(git_dir / "config", _LARGEST_CONFIG)
+    config = disk.peek(git_dir / "config", git.LARGEST_CONFIG)
     try:
         digest = hashlib.sha256(config).hexdigest() if config else None
         change.after = Version(
@@ -115,41 +114,52 @@ def _git_changes(
     """One for each repository. A linked work tree's also has the branches that it shares."""
     named = {fields[0] for kind in ("ref", "index", "reftable") for fields in entries[kind]}
     kept = sorted(d for d in named - whole if not _top_of(d, dict.fromkeys(whole)))
-    homes = {d: d for d in kept if git.is_git_dir(Path(d))}
-    for git_dir in list(homes):
+    owners = {d: d for d in kept if git.is_git_dir(Path(d))}
+    for git_dir in list(owners):
         common = str(git.common_dir(Path(git_dir)))
         has_own = any(f[0] == common for f in entries["index"]) or any(
             f[:2] == [common, "HEAD"] for f in entries["ref"]
         )
-        if common != git_dir and homes.get(common) == common and not has_own:
-            homes[common] = git_dir
-    found = {git_dir: GitChange(git_dir) for git_dir in homes.values()}
+        if common != git_dir and owners.get(common) == common and not has_own:
+            owners[common] = git_dir
+    found = {git_dir: GitChange(git_dir) for git_dir in owners.values()}
+    pushed: dict[str, str | None] = {}
     for git_dir, name, old, new in entries["ref"]:
-        if git_dir in homes:
-            _add_ref(found[homes[git_dir]], name, old, new)
+        if git_dir not in owners:
+            continue
+        change = found[owners[git_dir]]
+        # What a remote has is a fact, which stays true after an undo.
+        if not (name.startswith("refs/remotes/") and new):
+            _add_ref(change, name, old, new)
+        elif any(new == local for _, local in change.refs.values()):
+            pushed.setdefault(name, old)
     for [git_dir] in entries["reftable"]:
-        if git_dir in homes:
-            found[homes[git_dir]].obstacle = "refs in the reftable format cannot be undone"
+        if git_dir in owners:
+            found[owners[git_dir]].obstacle = "refs in the reftable format cannot be undone"
     for git_dir, change in found.items():
         numbers = sorted({number for each, number in entries["index"] if each == git_dir})
         try:
-            _complete(change, Repository(environ, Path(git_dir)), journal, numbers)
+            _complete(change, Repository(environ, Path(git_dir)), journal, numbers, pushed)
         except OSError as error:
             change.obstacle = str(error)
     return list(found.values())
 
 
 def _add_ref(change: GitChange, name: str, old: str | None, new: str | None) -> None:
-    # What a remote has is a fact, which stays true after an undo.
-    if name.startswith("refs/remotes/") and new:
-        return
     first, last = change.refs.get(name, (old, old))
     if last != old and (last or new):  # Removing a packed ref is seen under two locks.
         change.obstacle = f"somebody else moved {name} while the command ran"
     change.refs[name] = [first, new]
 
 
-def _complete(change: GitChange, repository: Repository, journal: Path, indexes: list[int]) -> None:
+def _complete(
+    change: GitChange,
+    repository: Repository,
+    journal: Path,
+    indexes: list[int],
+    pushed: Mapping[str, str | None],
+) -> None:
+    """`pushed` has the earlier values of the remote branches that the command pushed to."""
     for number in indexes:
         old, new = (repository.read_index(journal / f"index-{number}-{x}") for x in ("old", "new"))
         for path in old.keys() | new.keys():
@@ -165,7 +175,7 @@ def _complete(change: GitChange, repository: Repository, journal: Path, indexes:
     left = refs | {name: new for name, (_, new) in change.refs.items()}
     head = left.get("HEAD") or ""
     change.head = left.get(head.removeprefix("ref: ")) if head.startswith("ref: ") else head
-    earlier = (refs | {name: old for name, (old, _) in change.refs.items()}).values()
+    earlier = {**refs, **pushed, **{name: old for name, (old, _) in change.refs.items()}}.values()
     with suppress(OSError):
         change.commits = repository.commits(
             (new for _, new in change.refs.values() if new and not new.startswith("ref: ")),

@@ -35,12 +35,12 @@ class Restorer:
         inwards = sorted(self._plan.to_undo.values(), key=lambda change: change.path)
         outwards = inwards[::-1]
         self._each(self._unlock, (c for c in inwards if c.after and c.after.is_folder))
-        self._each(self._lift, (c for c in outwards if c.path in self._sources))
+        self._each(self._move_aside, (c for c in outwards if c.path in self._sources))
         self._each(self._remove, (c for c in outwards if c.after and not _is_replaced(c)))
         self._each(self._put_back, (c for c in inwards if c.before))
         self._each(self._set_folder_mode, (c for c in outwards if c.before and c.before.is_folder))
         for change in self._sources.values():
-            self._rescue(change)
+            self._keep_stranded(change)
         if not self._durable:
             os.sync()
 
@@ -70,12 +70,12 @@ class Restorer:
         if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
             os.chmod(name, stat.S_IMODE(mode) | stat.S_IRWXU, dir_fd=folder)
 
-    def _lift(self, folder: int, name: str, change: Change) -> None:
+    def _move_aside(self, folder: int, name: str, change: Change) -> None:
         """Out of the way first, since its old place may be taken, or be where its folder is."""
         if self._require_as_found(folder, name, change):
-            waiting = _waiting_place(self._sources[change.path])
-            with self._view.parent_of(waiting) as to:
-                os.rename(name, posixpath.basename(waiting), src_dir_fd=folder, dst_dir_fd=to)
+            temporary = _temporary_path(self._sources[change.path])
+            with self._view.parent_of(temporary) as to:
+                os.rename(name, posixpath.basename(temporary), src_dir_fd=folder, dst_dir_fd=to)
             self._plan.found[change.path] = None
 
     def _remove(self, folder: int, name: str, change: Change) -> None:
@@ -100,10 +100,10 @@ class Restorer:
             with suppress(FileExistsError):
                 os.mkdir(name, stat.S_IMODE(before.mode) | stat.S_IRWXU, dir_fd=folder)
         elif _is_moved(change):
-            with self._view.parent_of(waiting := _waiting_place(change)) as source:
-                os.lstat(waiting := posixpath.basename(waiting), dir_fd=source)
+            with self._view.parent_of(temporary := _temporary_path(change)) as source:
+                os.lstat(temporary := posixpath.basename(temporary), dir_fd=source)
                 make_room()
-                os.rename(waiting, name, src_dir_fd=source, dst_dir_fd=folder)
+                os.rename(temporary, name, src_dir_fd=source, dst_dir_fd=folder)
             _set_status(folder, name, before)
         elif change.moved_to:
             self._shorten(folder, name, change, before)
@@ -140,6 +140,8 @@ class Restorer:
         if not self._require_as_found(folder, name, change):
             raise _Changed
         if change.after and change.after.size != before.size:
+            if os.lstat(name, dir_fd=folder).st_nlink > 1:
+                raise OSError("another name has been linked to it since")
             with disk.open_in(folder, name) as content:
                 self._trash.add_copy(change.path, content)
             self._require_as_found(folder, name, change)
@@ -152,15 +154,15 @@ class Restorer:
         if change.before and stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
             os.chmod(name, stat.S_IMODE(change.before.mode), dir_fd=folder)
 
-    def _rescue(self, change: Change) -> None:
-        """A file that was lifted, and whose old place was then taken, gets a name beside it."""
-        waiting = _waiting_place(change)
-        name, kept = posixpath.basename(waiting), f"{posixpath.basename(change.path)}.restored"
-        with suppress(OSError), self._view.parent_of(waiting) as folder:
+    def _keep_stranded(self, change: Change) -> None:
+        """A file that was moved aside, and whose old place was then taken, gets a name beside it."""
+        temporary = _temporary_path(change)
+        name, kept = posixpath.basename(temporary), f"{posixpath.basename(change.path)}.restored"
+        with suppress(OSError), self._view.parent_of(temporary) as folder:
             if disk.status_in(folder, name):
                 kept = name if disk.status_in(folder, kept) else kept
                 os.rename(name, kept, src_dir_fd=folder, dst_dir_fd=folder)
-                where = posixpath.join(posixpath.dirname(waiting), kept)
+                where = posixpath.join(posixpath.dirname(temporary), kept)
                 self._plan.leave(change.path, f"its earlier content is in {where}")
 
     def _require_as_found(self, folder: int, name: str, change: Change) -> bool:
@@ -185,7 +187,7 @@ def _is_replaced(change: Change) -> bool:
     )
 
 
-def _waiting_place(change: Change) -> str:
+def _temporary_path(change: Change) -> str:
     """In the folder that holds both places, which was a folder before the move and is one now."""
     ends = [posixpath.dirname(path) for path in (change.path, str(change.moved_to))]
     is_mixed = ends[0].startswith("/") != ends[1].startswith("/")

@@ -131,7 +131,11 @@ def wait_for_end(settings: Settings, run: str, call: str) -> None:
 def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
     """Returns what the supervisor had to tell the model. Raises OSError."""
     run, _, name = journal.name.partition(".")
-    with suppress(FileNotFoundError), (journal / JOURNAL_LOG).open("rb") as file:
+    try:
+        file = (journal / JOURNAL_LOG).open("rb")
+    except FileNotFoundError:  # Another process has sealed it.
+        return []
+    with file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         log, alive_at = _read(file.read()), os.fstat(file.fileno()).st_mtime_ns
         if not (wait or log.changes):
@@ -140,9 +144,8 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
         if log.changes and not is_sealed and journal.exists():
             _write_record(settings, journal, log, alive_at)
         store_warnings(settings, run, name, [text for text, _ in log.others["note"]])
-        shutil.rmtree(journal)
+        disk.remove_tree(journal)
         return [Note(*fields) for fields in log.others["note"]]
-    return []
 
 
 def changes_so_far(settings: Settings, run: str) -> list[Change]:
@@ -176,6 +179,7 @@ def _read(data: bytes) -> _Log:
 def _changes_in(journal: Path, log: _Log, alive_at: int) -> list[Change]:
     changes = list(log.changes.values())
     for change in changes:
+        change.is_saved = change.is_saved and (journal / str(change.number)).exists()
         if change.is_pending:
             _take_as_it_is(change, alive_at)
     changes = [change for change in changes if _is_change(change, journal)]
@@ -235,7 +239,7 @@ def _find_moves(changes: list[Change]) -> None:
     by_path = {change.path: change for change in changes}
     for change in changes:
         if (before := change.before) and before.is_file and not change.is_saved:
-            own = by_path[change.path]
+            own = by_path[change.path]  # The last change, if somebody else came in between.
             place = (
                 own
                 if own.after and own.after.inode == before.inode
@@ -254,7 +258,9 @@ def _examine_saved(change: Change, saved: Path) -> None:
     if before.size <= LARGEST_HASHED:
         with saved.open("rb") as file:
             change.before = before._replace(content=digest_of(file))
-    if change.is_certain and after and after.is_file and 0 < before.size <= after.size:
+    # Another file that was moved here goes back to its own place, and cannot stand in for the copy.
+    is_same_file = after is not None and after.is_file and after.inode == before.inode
+    if change.is_certain and after and is_same_file and 0 < before.size <= after.size:
         with suppress(OSError):
             starts = _starts_with(change.path, saved)
             if starts and Version.same_status(

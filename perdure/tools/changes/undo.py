@@ -30,7 +30,7 @@ def plan(view: View, records: Iterable[Record]) -> list[Item]:
             items += with_branch
             continue
         repositories = _plan_git(view, record)
-        files = FilePlan(view, record)
+        files = _plan_files(view, record)
         items += _items(files, repositories)
         files.apply_to_view()
         for each in repositories:
@@ -38,7 +38,7 @@ def plan(view: View, records: Iterable[Record]) -> list[Item]:
     return items
 
 
-def undo(place: Place, records: Iterable[Record], afterword: str = "") -> Result:
+def undo(place: Place, records: Iterable[Record], caveat: str = "") -> Result:
     """Blocks. Raises ToolError, having done the rest, if a change of the call's stays."""
     items, has_trash = [], False
     for record in records:
@@ -53,9 +53,7 @@ def undo(place: Place, records: Iterable[Record], afterword: str = "") -> Result
         has_trash = has_trash or trash.is_used
     command = f"perdure recover {short(place.run_id)}"
     recovery = f"`{command}` gets back what was displaced, for {KEPT_DAYS} days."
-    text = " ".join(
-        filter(None, [describe(items) or NOTHING_LEFT, recovery * has_trash, afterword])
-    )
+    text = " ".join(filter(None, [describe(items) or NOTHING_LEFT, recovery * has_trash, caveat]))
     if not is_complete(items):
         raise ToolError(text)
     return Result(text)
@@ -74,7 +72,7 @@ def _undo(view: View, record: Record, trash: Trash) -> list[Item]:
     kept.unlink(missing_ok=True)
     view.kept |= kept_by_later_turns(view.place) | _kept_in(notes)
     repositories = _plan_git(view, record)
-    files = FilePlan(view, record, set(json.loads(begun.read_bytes())) if begun.exists() else ())
+    files = _plan_files(view, record)
     if any(each.obstacle for each in repositories):
         storage.write_durably(kept, json.dumps(view.kept).encode())
     if view.remote:
@@ -113,9 +111,15 @@ def _kept_in(folder: Path) -> dict[str, str]:
     return {path: why for file in files for path, why in json.loads(file.read_bytes()).items()}
 
 
+def _plan_files(view: View, record: Record) -> FilePlan:
+    notes = storage.records_folder(view.place.settings, storage.run_name(view.place))
+    begun = notes / f"{record.name}.begun"
+    return FilePlan(view, record, set(json.loads(begun.read_bytes())) if begun.exists() else ())
+
+
 def _plan_git(view: View, record: Record) -> list[GitPlan]:
     view.going |= {c.path for c in record.changes if c.after and c.after.mode == WHOLE_FOLDER}
-    plans = [GitPlan(view, change) for change in record.git]
+    plans = [GitPlan(view, change, {c.path for c in record.changes}) for change in record.git]
     for each in plans:
         view.kept |= each.kept_paths(record)
     return plans

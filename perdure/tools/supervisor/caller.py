@@ -141,4 +141,7 @@ class Caller:
 
     def _status_fields(self) -> dict[bytes, bytes]:
         fd = self._keep(os.open(f"/proc/{self._thread}/status", os.O_RDONLY))
-        return dict(_STATUS_FIELD.findall(os.read(fd, 512)))
+        fields = dict(_STATUS_FIELD.findall(os.read(fd, 512)))
+        if b"Umask" not in fields:  # It has just been killed.
+            raise PassOn
+        return fields

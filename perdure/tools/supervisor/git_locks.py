@@ -16,7 +16,7 @@ from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.repositories import Repositories
 
 _LARGEST_PACKED_REFS = 200_000_000
-_NOT_UNDONE = ("packed-refs", "reftable/tables.list")
+_LISTS_OF_REFS = ("packed-refs", "reftable/tables.list")
 
 
 class GitLocks:
@@ -28,14 +28,18 @@ class GitLocks:
         """By git dir: the index that the command last wrote, and the number of its copies."""
         self._packed: dict[str, dict[str, str]] = {}
         """By git dir: the packed refs when their lock was taken."""
+        self._replaced: set[str] = set()
+        """Git dirs that the command has deleted. What it puts there is undone file by file."""
         self._count = 0
 
     def created(self, path: str) -> None:
         if not (path.endswith(".lock") and (git_dir := self._repositories.git_dir_of(path))):
             return
+        if git_dir in self._replaced:
+            return
         locked = path.removesuffix(".lock")
         name = locked[len(git_dir) + 1 :]
-        if _is_ref(name) or name == "index" or name in _NOT_UNDONE:
+        if _is_ref(name) or name == "index" or name in _LISTS_OF_REFS:
             self._held[path] = git_dir, name, _value(git_dir, name) if _is_ref(name) else None
             self._journal.unrecorded.add(locked)
         if name == "packed-refs":
@@ -58,6 +62,9 @@ class GitLocks:
             self._journal.add("reftable", git_dir)
 
     def released(self, path: str) -> None:
+        """Told of every name that is gone."""
+        if path.endswith("/HEAD"):
+            self._replaced.add(path.removesuffix("/HEAD"))
         if self._held.pop(path, None):
             self._journal.unrecorded.discard(path.removesuffix(".lock"))
 

@@ -11,7 +11,7 @@ import os
 import shutil
 import stat
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,6 +33,8 @@ Outcome = dict[str, os.stat_result | None]
 """What each path holds once a call has succeeded."""
 
 _MOST_NOTES = 10
+_HASHED_CLOSES, _ALWAYS_HASHED = 3, 65_536
+"""A loop that appends to a large file would otherwise have all of it read each time."""
 _SYNCED_SINGLY = 100
 """Files. Beyond them the log is synced once a second, or deleting a tree could take minutes."""
 
@@ -51,6 +53,7 @@ class Journal:
         self._paths: defaultdict[Inode, set[str]] = defaultdict(set)
         self._digests: dict[Inode, str | None] = {}
         """Of the files that the command has written."""
+        self._closes: Counter[Inode] = Counter()
         self._notes: set[str] = set()
         self.open_files: set[Inode] = set()
         self.unrecorded: set[str] = set()
@@ -91,6 +94,8 @@ class Journal:
 
     def closed(self, inode: Inode) -> None:
         self.open_files.discard(inode)
+        self._closes[inode] += 1
+        is_early = self._closes[inode] <= _HASHED_CLOSES
         changes = [self._latest[path] for path in self._paths[inode]]
         for change in changes:
             change.is_pending = False
@@ -101,17 +106,19 @@ class Journal:
             if status is None or inode_of(status) != inode:
                 change.is_certain = False
                 continue
-            if status.st_size <= LARGEST_HASHED:
+            if status.st_size <= (LARGEST_HASHED if is_early else _ALWAYS_HASHED):
                 with suppress(OSError), open(change.path, "rb") as file:
                     self._digests[inode] = digest_of(file)
             change.after = Version.of(change.path, status, self._digests.get(inode))
-        self._write(changes)
+        with suppress(OSError):  # On a full disk, it stays marked as open.
+            self._write(changes)
 
     def written_by_another(self, inode: Inode) -> None:
         changes = [self._latest[path] for path in self._paths[inode]]
         for change in changes:
             change.is_certain = False
-        self._write(changes)
+        with suppress(OSError):
+            self._write(changes)
 
     def has_written(self, inode: Inode) -> bool:
         return inode in self._digests and bool(self._paths[inode])
@@ -184,15 +191,15 @@ class Journal:
                 self._digests.pop(change.after.inode, None)
         self._count += 1
         change = self._latest[path] = Change(path, now, now, number=self._count)
-        if now and now.is_file:
+        if now and (now.is_file or now.is_folder):
             self._unsaved[now.inode].append(change)
         return change
 
     @contextmanager
     def _recording(
-        self, changes: list[Change], outcome: Outcome, doomed: Target | None, *, removes: bool
+        self, changes: list[Change], outcome: Outcome, overwritten: Target | None, *, removes: bool
     ) -> Iterator[None]:
-        saved = self._save(doomed, removes=removes) if doomed and changes else []
+        saved = self._save(overwritten, removes=removes) if overwritten and changes else []
         for change in changes:
             change.is_pending = True
         try:
@@ -227,18 +234,27 @@ class Journal:
 
     def _save(self, target: Target, *, removes: bool) -> list[Change]:
         status = target.status
+        if status and stat.S_ISDIR(status.st_mode):
+            # A new folder may get its number, and would then look like this one, moved.
+            forgotten = self._unsaved.pop(inode_of(status), [])
+            for change in forgotten:
+                change.before = change.before and change.before._replace(inode=(0, 0))
+            self._write(forgotten)
         if status is None or not stat.S_ISREG(status.st_mode):
             return []
         inode, is_last_name = inode_of(status), removes and status.st_nlink == 1
         changes = self._unsaved.pop(inode, [])
         try:
             for change in changes:
-                self._save_one(change, target, may_link=is_last_name)
+                self._save_one(
+                    change, target, may_link=is_last_name and status.st_uid == os.geteuid()
+                )
         except OSError:
             self._unsave(changes)
             raise
         if is_last_name:  # Its number may be given to another file.
             self._digests.pop(inode, None)
+            self._closes.pop(inode, None)
             self.open_files.discard(inode)
         return changes
 

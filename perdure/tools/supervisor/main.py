@@ -95,11 +95,11 @@ class Supervisor:
         while self._journal.open_files and time.monotonic() < deadline:
             time.sleep(0.005)
             self._writers.catch_up()
-        for inode in list(self._journal.open_files):
-            self._journal.closed(inode)
+        self._writers.finish()
         for inode in self._journal.written_files():
             self._operations.check_content(inode)
-        self._journal.sync()
+        with suppress(OSError):
+            self._journal.sync()
 
     def _answer(self, call: kernel.Notification) -> None:
         listener, name = self._listener, self._names[call.number]

@@ -85,7 +85,12 @@ class Operations:
             return
         moved = [(source.path, status)]
         if stat.S_ISDIR(status.st_mode):
-            moved += _walk(source.path)
+            try:
+                moved += _walk(source.path)
+            except PermissionError as error:
+                shown = self._journal.shown(error.filename)
+                self._journal.note(f"{shown} cannot be read, so moving it could not be undone.")
+                raise
         self._rules.check_move(moved, source.path, target.path, target.status)
         self._locks.releasing(source.path, content=source.path)
         with self._journal.moving(moved, source.path, target):
@@ -141,7 +146,8 @@ class Operations:
                 os.close(fd)
 
     def set_times(self, target: Target, times: bytes | None) -> None:
-        if stat.S_ISDIR(target.existing().st_mode):
+        if stat.S_ISDIR(mode := target.existing().st_mode):  # A folder's time is not recorded.
+            self._rules.check_status_change(target.path, mode)
             kernel.set_times(target.folder, target.name, times)
             return
         with self._changing_status(target):

@@ -14,8 +14,6 @@ from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.repositories import MARKS, Repositories
 from perdure.tools.supervisor.shared_repository import SharedRepository
 
-_LARGEST_CONFIG = 10_000_000
-
 _SYMLINK_TRIAL = re.compile(r"t[a-z0-9]{6}")
 """How `git init` finds out whether the file system has symlinks."""
 
@@ -128,11 +126,11 @@ class Rules:
 
     def _check_content(self, path: str, source: str) -> None:
         is_config = self._is_config(path)
-        old = disk.peek(Path(path), _LARGEST_CONFIG) if is_config else b""
+        old = disk.peek(Path(path), git.LARGEST_CONFIG) if is_config else b""
         if why := self._why_not(path, source, old):
             self._refuse("{why}", path, why=why)
         if is_config:
-            self._installed[path] = disk.peek(Path(source), _LARGEST_CONFIG)
+            self._installed[path] = disk.peek(Path(source), git.LARGEST_CONFIG)
 
     def _why_not(self, path: str, source: str, old: bytes) -> str | None:
         """Why what `source` holds may not stand at `path`, in place of `old`."""
@@ -140,7 +138,7 @@ class Rules:
         if contract_files.is_yaml(path) and contract_files.holds_contract(Path(source)):
             return _CONTRACT.format(shown)
         if self._is_config(path):
-            new, folder = disk.peek(Path(source), _LARGEST_CONFIG), Path(path).parent
+            new, folder = disk.peek(Path(source), git.LARGEST_CONFIG), Path(path).parent
             if setting := git.unsafe_change(self._environ, old, new, self._is_inside(folder)):
                 return _SETTING.format(shown, setting=setting)
         elif self._is_pointer(path) and not self._points_inside(path, source):
@@ -185,7 +183,7 @@ class Rules:
                 if is_hook or os.path.islink(path):
                     self._refuse(_CONTROL, path)
                 if name in git.CONFIGS and path not in self._installed:
-                    config, is_inside = disk.peek(Path(path), _LARGEST_CONFIG), self._is_inside
+                    config, is_inside = disk.peek(Path(path), git.LARGEST_CONFIG), self._is_inside
                     if git.unsafe_change(self._environ, b"", config, is_inside(Path(git_dir))):
                         self._refuse(_CONTROL, path)
 

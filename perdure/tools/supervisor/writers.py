@@ -5,7 +5,6 @@ Recording them at the command's end would take a person's later edit for the com
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from perdure.tools.changes.record import Inode, inode_of
 from perdure.tools.supervisor import kernel
@@ -24,6 +23,7 @@ class Writers:
         """By watch, how often the command has the file open."""
         self._closed: dict[int, None] = {}
         """The latest watches, oldest first. A close that comes to one is somebody else's."""
+        self._unwatched: set[Inode] = set()
         self.inotify: kernel.Inotify | None = None
 
     def opened(self, fd: int, *, is_writing: bool) -> None:
@@ -32,13 +32,26 @@ class Writers:
         if not is_writing:
             self._journal.closed(inode)
             return
-        # Past the system's limit on watches, the file counts as open until the command ends.
-        with suppress(OSError):
+        try:
             self.inotify = self.inotify or kernel.Inotify()
             watch = self.inotify.watch(fd, _EVENTS)
-            self._inodes[watch] = inode
-            self._open[watch] = self._open.get(watch, 0) + 1
-            self._closed.pop(watch, None)
+        except OSError as error:
+            self._unwatched.add(inode)
+            self._journal.note(
+                f"Files that it wrote cannot be undone, because inotify is not available "
+                f"({error.strerror}). Raise the limits under `fs.inotify`."
+            )
+            return
+        self._inodes[watch] = inode
+        self._open[watch] = self._open.get(watch, 0) + 1
+        self._closed.pop(watch, None)
+
+    def finish(self) -> None:
+        """Once the command has ended."""
+        for inode in self._unwatched:
+            self._journal.written_by_another(inode)
+        for inode in list(self._journal.open_files):
+            self._journal.closed(inode)
 
     def catch_up(self) -> None:
         for watch, mask in self.inotify.events() if self.inotify else ():

@@ -130,7 +130,8 @@ def _commit(
     is_changed = tree != tree_of(state.base)
     is_descendant = git.find("merge-base", "--is-ancestor", state.base, tip) is not None
     # `git add -A` takes in what setup has made. Such commits give way to a single one.
-    parent = tip if is_changed and is_descendant and committed <= changed else state.base
+    takes_in_others = bool(committed & (before.keys() | now.keys()) - changed)
+    parent = tip if is_changed and is_descendant and not takes_in_others else state.base
     if earlier and parent != tip:
         trash.folder.mkdir(parents=True, exist_ok=True)
         bundle = trash.folder / "replaced-commits.bundle"
