@@ -155,7 +155,7 @@ class Restorer:
             os.chmod(name, stat.S_IMODE(change.before.mode), dir_fd=folder)
 
     def _keep_stranded(self, change: Change) -> None:
-        """A file that was moved aside, and whose old place was then taken, gets a name beside it."""
+        """If its old place was taken meanwhile, a file that is aside gets a name beside it."""
         temporary = _temporary_path(change)
         name, kept = posixpath.basename(temporary), f"{posixpath.basename(change.path)}.restored"
         with suppress(OSError), self._view.parent_of(temporary) as folder:
