@@ -9,6 +9,11 @@ from perdure.contracts.values import ContractName, HeaderName, HostName, Regex, 
 from perdure.core import hosts
 from perdure.core.fields import Duration, Section, Words, one_of
 
+SOURCE_FILES = "files"
+"""In the memory of a `file` source: the digest of each file that it read, by its path's key."""
+MISSING = "does not exist"
+"""In the error of a `file` source whose file is not there."""
+
 
 class _Source(Section):
     required: bool = True

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from perdure.channels.paths import FilledPath, fill_path, in_home, locate, real
-from perdure.contracts.sources import FileSource
+from perdure.contracts.sources import MISSING, FileSource
 from perdure.contracts.templates import split
 from perdure.core.text import decode
 from perdure.sources import globbing
@@ -23,7 +23,6 @@ from perdure.sources.base import (
 from perdure.store.file_reads import path_key
 from perdure.tools.backends.folders import digest
 from perdure.tools.base import Place
-from perdure.tools.freshness import MISSING
 
 MOST_FILES = 1000
 _SAMPLE = 8192

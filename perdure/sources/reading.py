@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from perdure.contracts.sources import (
+    SOURCE_FILES,
     CommandSource,
     ContractSource,
     FeedSource,
@@ -18,7 +19,6 @@ from perdure.sources import command, contract, feed, file, url
 from perdure.sources.base import LastResult, Reading, Recall, SourceError, digest, one_line
 from perdure.sources.patterns import fill_pattern, is_found
 from perdure.tools.base import Place
-from perdure.tools.freshness import SOURCE_FILES
 
 __all__ = ["LastResult", "Reading", "Recall", "SourceError", "label", "read", "should_skip"]
 

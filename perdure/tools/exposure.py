@@ -30,7 +30,7 @@ _TOOLCHAINS = (
 )
 """Under the user's home. A launcher on PATH leads into one of these."""
 
-_CACHES = (".cache", ".npm", ".yarn", ".cargo", ".m2", ".gradle", ".local/state")
+_CACHES = (".yarn", ".cargo", ".m2", ".gradle")
 
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _MARKS_OF_A_PREFIX = ("conda-meta", "Cellar", "pyvenv.cfg", "pkg/tool")

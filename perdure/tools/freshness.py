@@ -4,6 +4,8 @@ An agent knows a file from its last read or write, or else from a `file` source.
 its own calls have made of that content since. Any other content is somebody else's work.
 """
 
+import os
+import re
 import shlex
 import stat
 import sys
@@ -11,11 +13,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 
 from sqlmodel import Session, col, or_, select
 
 from perdure.channels.paths import fill_path
-from perdure.contracts.sources import FileSource
+from perdure.contracts.sources import MISSING, SOURCE_FILES, FileSource
 from perdure.core.errors import PerdureError
 from perdure.core.ids import RunId, TranscriptId
 from perdure.core.states import EffectState, Role
@@ -27,12 +30,10 @@ from perdure.tools.base import Author, Place, ToolError
 from perdure.tools.changes import storage
 from perdure.tools.changes.record import Version
 
-SOURCE_FILES = "files"
-"""In the memory of a `file` source: the digest of each file that it read, by its path's key."""
-MISSING = "does not exist"
-"""In the error of a `file` source whose file is not there."""
-
 _MOST_SHOWN = 10
+_MOST_NAMED, _LARGEST_NAMED = 20, 5_000_000
+_QUOTED = re.compile(r"""'([^'\n]{1,255})'|"([^"\n]{1,255})\"""")
+_PLAIN = re.compile(r"[\w./@+-]{1,255}")
 _HAPPENED = (EffectState.DONE, EffectState.COMPENSATION_FAILED, EffectState.COMPENSATED)
 _RECORD = col(Effect.prepared)["record"].as_string()
 _PATH = col(Effect.prepared)["path"].as_string()
@@ -56,12 +57,34 @@ class _OwnChange:
 
 def require_seen(place: Place, author: Author, name: str, now: Version) -> None:
     """Raises ToolError if the file has changed since the agent last knew its content."""
+    if what := _unseen(place, author, name, now):
+        raise ToolError(f"Nothing was written, because {name} {what}. {_advice(author, name)}")
+
+
+def unseen_in(place: Place, author: Author, script: str) -> dict[str, str]:
+    """The files that a script names and may not overwrite, each with what to tell the model."""
+    found, top = {}, workspace.root(place)
+    words = dict.fromkeys(
+        ["".join(groups) for groups in _QUOTED.findall(script)] + _PLAIN.findall(script)
+    )
+    for word in list(islice((w for w in words if os.path.isfile(top / w)), _MOST_NAMED)):  # noqa: PTH113
+        with suppress(OSError, ToolError):
+            name = folder_of(place).locate(word)
+            data, status = folder_of(place).read(name, _LARGEST_NAMED), (top / name).stat()
+            now = Version(stat.S_IFREG, len(data), status.st_mtime_ns, digest(data))
+            if what := _unseen(place, author, name, now):
+                why = f"{name} was not overwritten, because it {what}. {_advice(author, name)}"
+                found[str(top / name)] = why
+    return found
+
+
+def _unseen(place: Place, author: Author, name: str, now: Version) -> str | None:
     store = place.require_store()
     read, calls = store.read_now(_history, place, author, name, now)
     changes = [change for call in calls for change in _changes_by(place, call, name, read)]
     standing = [change for change in changes if not change.is_undone]
     if not (read or standing):
-        return
+        return None
     known = [_file(read.digest) if read else standing[0].before]
     for change in standing:
         if change.needs_no_read or _is_among(change.before, known):
@@ -69,10 +92,10 @@ def require_seen(place: Place, author: Author, name: str, now: Version) -> None:
     for change in reversed(changes):
         if change.is_undone and _is_among(change.after, known):
             known.append(change.before)
-    if not _is_among(now, known):
-        is_new = read is not None and read.digest is None and not standing
-        what = "was created after you looked for it" if is_new else "has changed since you saw it"
-        raise ToolError(f"Nothing was written, because {name} {what}. {_advice(author, name)}")
+    if _is_among(now, known):
+        return None
+    is_new = read is not None and read.digest is None and not standing
+    return "was created after you looked for it" if is_new else "has changed since you saw it"
 
 
 def shown_by_cat(place: Place, script: str, output: str) -> dict[str, str | None]:

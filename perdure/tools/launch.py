@@ -12,7 +12,7 @@ from perdure.tools import guard, sandbox, scratch, supervision, workspace
 from perdure.tools.backends import remote
 from perdure.tools.backends.base import UNATTENDED, Request, client_environment
 from perdure.tools.backends.local import Local, backend_for
-from perdure.tools.base import Call, ToolError
+from perdure.tools.base import Author, Call, ToolError
 from perdure.tools.changes import comparison, sealing, storage
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
@@ -74,7 +74,7 @@ class Launch:
             if self._record is None:
                 self._on_another_host(script)
             elif call.prepared["supervised"]:
-                self._with_supervisor(script)
+                self._with_supervisor(script, call.author)
             else:
                 self._without_supervisor(script)
         except OSError as error:
@@ -86,13 +86,16 @@ class Launch:
         self._errand = remote.Errand(self.place, self.backend, "run", seconds=seconds, **task)
         self._argv, self._clean_up = self._errand.argv, self._errand.clean_up
 
-    def _with_supervisor(self, script: Sequence[str]) -> None:
+    def _with_supervisor(self, script: Sequence[str], author: Author | None) -> None:
+        from perdure.tools import freshness  # It needs the store, and `validate` does not.
+
         place = self.place
+        unseen = freshness.unseen_in(place, author, script[-1]) if author else {}
         confined, hidden = sandbox.confine(place, script, None)
         run, top = storage.run_name(place), workspace.root(place)
         self._journal = sealing.new_journal(place.settings, run, self._record, top)
         read_only = guard.known_paths(place) | hidden
-        self._argv = supervision.supervised_argv(place, self._journal, confined, read_only)
+        self._argv = supervision.supervised_argv(place, self._journal, confined, read_only, unseen)
 
     def _without_supervisor(self, script: Sequence[str]) -> None:
         place, top = self.place, workspace.root(self.place)

@@ -181,7 +181,7 @@ def confine(
 
     network = ["--share-net"] if place.network else []
     mounts = options(plan, links, temporary)
-    caches = () if read_only is None else scratch.CACHE_VARIABLES.items()
+    caches = scratch.CACHE_VARIABLES.items()
     mounts += [word for name, path in caches for word in ("--setenv", name, path)]
     words = [*_ISOLATION, *network, *_SYSTEM, *mounts, "--chdir", str(top), "--", *argv]
     return [program(place.settings), *words], hidden

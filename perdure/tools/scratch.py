@@ -13,7 +13,11 @@ from perdure.tools.changes import storage
 from perdure.tools.changes.trash import KEPT_DAYS, Trash
 
 MOUNT_POINT = Path("/tmp")
-CACHE_VARIABLES = {"XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
+CACHE_VARIABLES = {
+    "XDG_CACHE_HOME": "/tmp/.cache",
+    "XDG_STATE_HOME": "/tmp/.state",
+    "npm_config_cache": "/tmp/.npm",
+}
 """For a command whose home folder cannot be written."""
 
 _MAY_HOLD_ORIGINALS = "unsupervised"

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -68,7 +68,11 @@ def why_unavailable(bwrap: str) -> str | None:
 
 
 def supervised_argv(
-    place: Place, journal: Path, confined: Sequence[str], read_only: Iterable[Path]
+    place: Place,
+    journal: Path,
+    confined: Sequence[str],
+    read_only: Iterable[Path],
+    unseen: Mapping[str, str],
 ) -> list[str]:
     """`confined` is the sandbox's command line, with the workspace mounted read-only."""
     directories = [git.git_dir(tree) for tree in git.work_trees(root(place))[:1]]
@@ -78,6 +82,7 @@ def supervised_argv(
         "read_only": sorted(set(map(str, read_only)) - configs),
         "own_git_dirs": sorted(own),
         "environ": git.environment(place.settings.environ),
+        "unseen": unseen,
         "protect": protection.resolved_globs(place),
     }
     if worktree := place.worktree:

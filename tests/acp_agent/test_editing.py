@@ -89,7 +89,10 @@ async def test_text_streams_and_is_sent_once_when_its_call_is_retried(model, edi
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.lists(st.lists(st.text("ab ", max_size=3), max_size=4), max_size=3), st.text("ab "))
+@given(
+    st.lists(st.lists(st.text("ab ", min_size=1, max_size=3), max_size=4), max_size=3),
+    st.text("ab "),
+)
 def test_whatever_was_tried_the_text_ends_in_the_reply(tries, reply):
     draft = Draft()
     sent = [draft.grow(str(n), piece) for n, pieces in enumerate(tries) for piece in pieces]

@@ -78,7 +78,8 @@ def test_an_approval_a_question_and_the_report_arrive_with_the_means_to_decide(
 
     assert user.wait(run_id)["status"] == "succeeded"
     [report] = rig.posted()[2:]
-    assert report.raw == "<b>job</b>\n\n<b>Done</b>, @\u200beveryone."
+    files = "<pre><code>Files changed:\n- added a.md</code></pre>"
+    assert report.raw == f"<b>job</b>\n\n<b>Done</b>, @\u200beveryone.\n\n{files}"
     assert (report.address, report.notifies) == (Address(rig.group.chat, "7"), False)
     assert [(each.verb, each.id) for each in offered(report)] == [
         ("accept", run_id),

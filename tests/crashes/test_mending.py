@@ -10,7 +10,7 @@ from perdure.core.clock import now
 from perdure.service.dispatch import Dispatch
 from perdure.store import effects
 from tests.support.model_server import Gate, say
-from tests.support.rig import LONG_COMMAND, is_gone, reached, ticket
+from tests.support.rig import LONG_COMMAND, SANDBOXED, is_gone, reached, ticket
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("mending")
@@ -71,7 +71,7 @@ async def on_the_clock(rig):
     hung = Gate()
     asking = rig.job(ticket("opaque"), "Done.", budget=BUDGET, authority={"ask": "opaque"})
     thinking = rig.job(ticket("opaque"), say("Done.").held(hung), budget=BUDGET)
-    running = rig.job(ticket("opaque"), LONG_COMMAND, budget=BUDGET)
+    running = rig.job(ticket("opaque"), LONG_COMMAND, budget=BUDGET, authority=SANDBOXED)
     approval = await (await asking.start()).approval()
     await asyncio.gather(thinking.start(), running.start())
     return {

@@ -11,7 +11,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.worker import Replayer
 
 from perdure.workflows import catalogue
-from tests.support.rig import LONG_COMMAND, WRITES, is_gone, reached, ticket
+from tests.support.rig import LONG_COMMAND, SANDBOXED, WRITES, is_gone, reached, ticket
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("temporal")
@@ -185,7 +185,7 @@ async def test_a_forged_wake_grants_nothing(rig):
 
 @pytest.mark.parametrize("suffix", ["", "/turn"], ids=["the run", "the turn"])
 async def test_a_cancel_in_temporal_stops_a_command_and_undoes_the_run(rig, suffix):
-    job = await rig.job(ticket("opaque"), LONG_COMMAND).start()
+    job = await rig.job(ticket("opaque"), LONG_COMMAND, authority=SANDBOXED).start()
     command = await job.command_started()
 
     await (await rig.workflow(job, suffix)).cancel()

@@ -233,3 +233,15 @@ def test_it_holds_on_another_host(make_home, temporal_address, model, tmp_path):
     user.run(profile=profile, tools=["files"], authority={"sandbox": "there"})
 
     assert refusals(user) == [2] and todo.read_text() == f"{THEIRS}- tea\n"
+
+
+def test_a_command_does_not_overwrite_an_unseen_edit_either(user, todo):
+    adding, wiping = sh("echo - tea >> todo.md"), sh("echo - tea > todo.md")
+    play(user, READ, lambda: todo.write_text(THEIRS), wiping, adding)
+    user.run(**ALONE)
+    assert "todo.md was not overwritten" in user.told()[1]
+    assert todo.read_text() == THEIRS + "- tea\n"
+
+    play(user, READ, wiping, wiping)
+    user.run(**ALONE)
+    assert todo.read_text() == "- tea\n" and "not overwritten" not in str(user.told())

@@ -25,7 +25,9 @@ from tests.support.waiting import eventually, wait_for
 
 PATIENCE = 120
 WRITES = ("keyed", "checkable", "opaque")
-LONG_COMMAND = call("terminal", command="echo ran >> work.txt; echo $$ > pid; exec sleep 300")
+LONG_COMMAND = call("terminal", command="echo ran >> work.txt; exec sleep 300")
+SANDBOXED = {"sandbox": "bubblewrap"}
+"""As a job's `authority`, for a command that is to be undone."""
 
 
 def ticket(tool, title=None):
@@ -142,8 +144,14 @@ class Job:
 
     async def command_started(self):
         """The process of `LONG_COMMAND`."""
-        file = self.folder / "pid"
-        return psutil.Process(int(await eventually(lambda: file.exists() and file.read_text())))
+
+        def find():
+            for process in psutil.process_iter(["name", "cwd"]):
+                if process.info == {"name": "sleep", "cwd": str(self.folder)}:
+                    return process
+            return None
+
+        return await eventually(find)
 
     async def _once(self, condition):
         async def look():

@@ -66,11 +66,11 @@ async def test_a_home_in_the_workspace_cannot_be_moved_away(bench):
 
 async def test_only_the_workspace_can_be_changed(bench):
     outside = bench.folder / "outside"
-    paths = f"{outside} ~/a /var/tmp/a /run/a /usr/a ~/.cache/a /tmp/a a"
+    paths = f"{outside} ~/a /var/tmp/a /run/a /usr/a ~/.cache/a ~/.m2/a /tmp/a a"
     done = await bench.sh(f"for path in {paths}; do touch $path 2>&- && echo $path; done")
-    assert done.text.split() == [str(bench.user / ".cache/a"), "/tmp/a", "a"]
+    assert done.text.split() == [str(bench.user / ".m2/a"), "/tmp/a", "a"]
     assert not outside.exists()
-    assert not (bench.user / ".cache").exists()
+    assert not (bench.user / ".m2").exists()
 
 
 @pytest.mark.parametrize("path", ["a", "script", "missing"])

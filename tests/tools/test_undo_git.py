@@ -101,6 +101,15 @@ async def test_a_commit_that_the_same_command_pushed_stays(repo):
     assert repo.by_hand("git log -1 --format=%s; git status -s") == "Fix\n"
 
 
+async def test_changes_that_a_person_has_committed_stay(repo):
+    calls = [await repo.do(WriteFile(), path="w", content="run"), await repo.sh("rm a; touch c d")]
+    repo.by_hand("git add w a c; GIT_COMMITTER_DATE=$(date -Is -d '2 sec') git commit -qm mine")
+    for done in reversed(calls):
+        with pytest.raises(ToolError, match="somebody else has committed it since"):
+            await done.undo()
+    assert repo.by_hand("git status -s") == ""
+
+
 async def test_a_persons_commit_and_staged_file_during_a_command_stay(repo):
     async with repo.paused("git branch run; touch r; git add r", "git tag run-tag") as command:
         repo.by_hand("touch p q; git add p; git commit -qm mine p; git add q")

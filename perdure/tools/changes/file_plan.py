@@ -64,7 +64,8 @@ class FilePlan:
         left = dict(self.left)
         for change in self._record.changes:
             if self.changes[change.path] is not change:
-                left.setdefault(change.path, self._record.why_uncertain)
+                part = "only its first change, since " * (change.path in self.to_undo)
+                left.setdefault(change.path, part + self._record.why_uncertain)
         explained = {_parent(path) for path in left}
         return done + [
             Item(_name(path), Action.LEAVE, why, is_minor=why == NOT_EMPTY or _is_disposable(path))
@@ -99,6 +100,8 @@ class FilePlan:
             is_ours = change.before.is_folder  # It was made, and has not been given its mode.
         if not change.is_certain:
             self.left[path] = self._record.why_uncertain
+        elif not is_ours and change.after is None:
+            self.left[path] = "somebody else has put something in its place"
         elif not is_ours:
             self.left[path] = CHANGED_SINCE if now else "somebody else has removed it since"
         elif why := self._view.kept.get(path):
@@ -187,7 +190,7 @@ class FilePlan:
         path, before, now = change.path, change.before, self.found[change.path]
         source = change.moved_to
         if source and source != path and source not in self.to_undo and path not in self._begun:
-            return f"it was moved to {source}, which stays"
+            return f"it was moved to {source}, and cannot be moved back"
         if (origin := self._origins.get(path)) in self.left:
             return f"it cannot be moved back to {origin}"
         is_whole = change.after is not None and change.after.mode == WHOLE_FOLDER

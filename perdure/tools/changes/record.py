@@ -139,3 +139,9 @@ class Record:
     git: list[GitChange] = field(default_factory=list)
     why_uncertain: str = "somebody else changed it while the command ran"
     """For the changes that are not certain."""
+
+    @property
+    def began(self) -> int:
+        """A command's name ends in its time, in nanoseconds. 0 for any other record."""
+        _, dot, time = self.name.rpartition(".")
+        return int(time) if dot and time.isdigit() else 0

@@ -13,6 +13,7 @@ from perdure.tools.changes import storage
 from perdure.tools.changes.file_plan import CHANGED_SINCE, FilePlan
 from perdure.tools.changes.git_plan import GitPlan
 from perdure.tools.changes.items import Item, describe, is_complete
+from perdure.tools.changes.later_commits import committed_since
 from perdure.tools.changes.record import WHOLE_FOLDER, Record
 from perdure.tools.changes.restoring import Restorer
 from perdure.tools.changes.trash import EARLIER, KEPT_DAYS, Trash
@@ -114,6 +115,7 @@ def _kept_in(folder: Path) -> dict[str, str]:
 def _plan_files(view: View, record: Record) -> FilePlan:
     notes = storage.records_folder(view.place.settings, storage.run_name(view.place))
     begun = notes / f"{record.name}.begun"
+    view.kept = committed_since(view, record) | view.kept
     return FilePlan(view, record, set(json.loads(begun.read_bytes())) if begun.exists() else ())
 
 

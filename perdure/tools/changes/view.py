@@ -22,6 +22,7 @@ class View:
         """Paths that must stay as they are, each with the reason."""
         self.going: set[str] = set()
         """The git dirs that the run created."""
+        self._commit_paths: dict[str, set[str]] = {}
         self.repositories: dict[str, Repository] = {}
 
     def version(self, path: str) -> Version | None:
@@ -66,3 +67,8 @@ class View:
             environ = self.place.settings.environ
             self.repositories[git_dir] = Repository(environ, disk.real(self.top / git_dir))
         return self.repositories[git_dir]
+
+    def paths_in(self, repository: Repository, commit: str) -> set[str]:
+        if commit not in self._commit_paths:
+            self._commit_paths[commit] = repository.paths_in([commit])
+        return self._commit_paths[commit]

@@ -43,6 +43,8 @@ class Operations:
             if not stat.S_ISREG(status.st_mode) or not (is_writing or flags & os.O_TRUNC):
                 raise PassOn
             self._rules.check_change(target.path, status.st_mode)
+            if flags & os.O_TRUNC:
+                self._rules.check_truncation(target.path)
             self.check_access(target, os.W_OK)
             target = self._unshared(target)
         elif flags & os.O_CREAT:
