@@ -1,6 +1,7 @@
 """One id type for each kind of thing, so that the type checker catches a mix-up."""
 
 import hashlib
+import os
 import secrets
 from typing import NewType
 
@@ -34,3 +35,8 @@ def derived_id(*parts: object) -> str:
 def short(full_id: str) -> str:
     """Enough of an id to show and to type. Every command accepts a unique prefix."""
     return full_id[:8]
+
+
+def path_key(name: str) -> str:
+    """A path can be too long for an index, and can have bytes that are no text."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]

@@ -157,8 +157,8 @@ def _about(parameter: JsonObject | bool) -> str:
     match parameter:
         case {"enum": list(values)}:
             return " | ".join(map(str, values))
-        case {"type": "string" | "number" | "integer" | "boolean" as kind}:
-            return str(parameter.get("description", kind))
+        case {"type": "string" | "number" | "integer" | "boolean" as kind, **rest}:
+            return str(rest.get("description", kind))
     return json.dumps(parameter)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from perdure.channels.paths import FilledPath, fill_path, in_home, locate, real
 from perdure.contracts.sources import MISSING, FileSource
 from perdure.contracts.templates import split
+from perdure.core.ids import path_key
 from perdure.core.text import decode
 from perdure.sources import globbing
 from perdure.sources.base import (
@@ -20,7 +21,6 @@ from perdure.sources.base import (
     plain_values,
     staleness,
 )
-from perdure.store.file_reads import path_key
 from perdure.tools.backends.folders import digest
 from perdure.tools.base import Place
 

@@ -1,14 +1,12 @@
 """Which content of a file an agent has seen. Rows are added with the tool result that showed it."""
 
-import hashlib
-import os
 from collections.abc import Mapping
 
 from sqlalchemy import bindparam, insert
 from sqlmodel import Session, col, select
 
 from perdure.core.clock import now
-from perdure.core.ids import TranscriptId
+from perdure.core.ids import TranscriptId, path_key
 from perdure.store.tables import FileRead, Transcript
 
 _ADD = insert(FileRead)
@@ -22,11 +20,6 @@ _NEWEST_FIRST = (
     .order_by(col(FileRead.step).desc(), col(FileRead.slot).desc())
     .execution_options(yield_per=10)
 )
-
-
-def path_key(name: str) -> str:
-    """A path can be too long for an index, and can have bytes that are no text."""
-    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 
 def add(

@@ -20,7 +20,7 @@ from sqlmodel import Session, col, or_, select
 from perdure.channels.paths import fill_path
 from perdure.contracts.sources import MISSING, SOURCE_FILES, FileSource
 from perdure.core.errors import PerdureError
-from perdure.core.ids import RunId, TranscriptId
+from perdure.core.ids import RunId, TranscriptId, path_key
 from perdure.core.states import EffectState, Role
 from perdure.store import file_reads, runs, transcript
 from perdure.store.tables import Effect, Run, Transcript
@@ -163,7 +163,7 @@ def _in_sources(db: Session, place: Place, name: str) -> _Read | None:
     """Sources are read on this machine, also when the file tools work on another."""
     if not (place.contract and place.contract.sources) or remote_folder(place):
         return None
-    snapshots, key = runs.snapshots(db, RunId(place.run_id)), file_reads.path_key(name)
+    snapshots, key = runs.snapshots(db, RunId(place.run_id)), path_key(name)
     for source, snapshot in zip(place.contract.sources, snapshots, strict=False):
         if not isinstance(source, FileSource):
             continue

@@ -87,7 +87,7 @@ async def a_key_starts_one_run_which_waits_for_a_person(caller, user, person):
     assert not (user.work / "note.txt").exists()
     await person.client.approvals.answer((await person.asked()).id, approved=True)
     ended = await caller.gets("get_run", id=run["id"], wait_seconds=120)
-    assert ended["effects"] == [{"label": "write_file note.txt", "state": "done"}]
+    assert ended["effects"] == [{"label": "write_file note.txt", "state": "done", "note": None}]
     assert (user.work / "note.txt").read_text() == "Hi."
     assert [r["contract"] for r in (await caller.gets("list_runs"))["runs"]] == ["note", "slow"]
 
