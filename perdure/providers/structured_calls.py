@@ -104,7 +104,9 @@ class StructuredCalls:
 async def _listed_size(endpoint: Endpoint, model: str) -> int:
     """0 if the server does not say. llama.cpp does, and with one model it answers to any name."""
     url, http = f"{endpoint.url.rstrip('/')}/models", await plain_client()
-    response = await http.get(url, headers=endpoint.signed_headers, timeout=_LOOK_SECONDS)
+    # On a kept connection, a hang-up at the call would pass for the server closing an idle one.
+    headers = endpoint.signed_headers | {"Connection": "close"}
+    response = await http.get(url, headers=headers, timeout=_LOOK_SECONDS)
     try:
         listed = response.json()["data"]
         [entry] = listed if len(listed) == 1 else (each for each in listed if each["id"] == model)

@@ -92,6 +92,7 @@ def test_after_a_502_the_work_stands_and_only_the_send_is_tried_again(
     asyncio.run(skip_the_wait())
     assert user.wait(run["id"])["delivery"][1]["state"] == "delivered"
     assert (len(receiver.received), len(user.model.requests)) == (1, 2)
+    assert "added a" in receiver.received[0].json["message"]
 
 
 def test_a_send_with_no_answer_may_have_been_sent_and_is_never_sent_again(user, receiver):

@@ -143,5 +143,5 @@ def test_a_long_contract_run_is_compressed_and_keeps_its_brief(user, model):
 
     assert run["report"] == "Done." and len(run["effects"]) == 12
     last = model.requests[-1].text
-    assert "Goal: The job is done." in last and "write_file 8.txt: done" in last
+    assert "make this true: The job is done." in last and "write_file 8.txt: done" in last
     assert all(len(request.text) / 4 + request.max_tokens < 6000 for request in model.requests)

@@ -9,7 +9,7 @@ import json
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from perdure.channels.addresses import fill_service_url, public_part
 from perdure.channels.base import Letter, MaybeDelivered, Undelivered
@@ -35,7 +35,8 @@ class NotifyChannel:
             url = fill_service_url(self._template, {**self._values, "run": letter.run_id})
         except PerdureError as error:
             raise Undelivered(str(error)) from None
-        fields = {name: value for name, value in asdict(letter).items() if name != "at"}
+        whole = replace(letter, text=letter.text_with_files, changed_files=None, branch=None)
+        fields = {name: value for name, value in asdict(whole).items() if name != "at"}
         job = json.dumps({"url": url, "letter": fields, "seconds": SECONDS}, ensure_ascii=False)
         match await _run_sender(job.encode(errors="replace")):
             case {"parts": int(parts)}:

@@ -45,7 +45,7 @@ def parts_of(letter: Letter, service: NotifyBase) -> list[Part]:
         sent = service.dialect_convert(_escaped(text, service), markup_of(service))
         return len(json.dumps(sent)) if is_ntfy else len(sent.encode("utf-16-le")) // 2
 
-    title, text = " ".join(letter.subject.split()), letter.text_with_files.strip()
+    title, text = " ".join(letter.subject.split()), letter.text.strip()
     if len(title + _COUNTER) > min(service.title_maxlen, limit // 4) or not text:
         title, text = "", f"{title}\n\n{text}".strip()
     if letter.link:
