@@ -131,7 +131,7 @@ async def test_a_new_repository_that_somebody_has_committed_to_stays(bench):
     _, done = replay(bench, "new repository")
     bench.by_hand("cd app; git commit -qm mine --allow-empty")
 
-    with pytest.raises(ToolError, match=r"Left app/\.git"):
+    with pytest.raises(ToolError, match=r"Left .*app/\.git"):
         await done.undo()
     assert bench.by_hand("git -C app log --format=%s").split() == ["mine", "first"]
 
