@@ -157,14 +157,14 @@ def test_a_plain_rejection_removes_the_branch_and_undoes_nothing_else(user, repo
     "commands", [["checkout -q {}"], ["branch mine {}"], ["merge -q {}", "branch -qd {}"]]
 )
 def test_a_branch_that_somebody_uses_stays_and_the_undo_says_so(user, repo, commands):
-    user.model.script(WRITE, "Done.")
+    user.model.script(WRITE, shell("git add -A && git commit -qm New"), "Done.")
     run = user.run(**job())
     for command in commands:
         repo.git(*command.format(run["branch"]).split())
     before = repo.git("for-each-ref")
     undo = user.json("reject", run["id"], "--why", "No.", "--compensate", code=1)["compensation"]
 
-    assert undo["undone"] == [] and len(undo["failed"]) == 2
+    assert undo["undone"] == [] and len(undo["failed"]) == 3
     assert repo.git("for-each-ref") == before
 
 

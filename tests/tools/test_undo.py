@@ -126,6 +126,14 @@ async def test_what_others_save_while_a_command_runs_stays(project):
     assert (project.root / "new/.git/HEAD").exists() and not (project.root / "bytes").exists()
 
 
+async def test_a_persons_file_goes_back_to_a_folder_that_the_command_made(project):
+    async with project.paused("mkdir out", "mv out renamed") as command:
+        project.put("out/mine", "mine")
+    await command.result().undo()
+    assert (project.root / "out/mine").read_text() == "mine"
+    assert not (project.root / "renamed").exists()
+
+
 async def test_a_file_that_a_person_writes_while_the_command_has_it_open_stays(project):
     async with project.paused("exec 3>> src/a; echo run >&3") as command:
         project.by_hand("echo mine >> src/a")

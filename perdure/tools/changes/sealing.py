@@ -182,6 +182,7 @@ def _changes_in(journal: Path, log: _Log, alive_at: int) -> list[Change]:
         change.is_saved = change.is_saved and (journal / str(change.number)).exists()
         if change.is_pending:
             _take_as_it_is(change, alive_at)
+    _keep_folders_of_others(changes)
     changes = [change for change in changes if _is_change(change, journal)]
     _find_moves(changes)
     return changes
@@ -218,6 +219,15 @@ def _take_as_it_is(change: Change, alive_at: int) -> None:
         change.after = Version.of(change.path, status)
         if change.after.is_file and status.st_ctime_ns > alive_at + _DEATH_NS:
             change.is_certain = False
+
+
+def _keep_folders_of_others(changes: list[Change]) -> None:
+    """A folder that the command made and then removed must come back if a person had used it."""
+    passing = {c.path: c for c in changes if c.before is None and c.after is None}
+    for change in [each for each in changes if each.before]:
+        folder = change.path
+        while (folder := folder.rpartition("/")[0]) in passing:
+            passing[folder].before = Version(stat.S_IFDIR | 0o755)
 
 
 def _is_change(change: Change, journal: Path) -> bool:

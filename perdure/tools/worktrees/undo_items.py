@@ -1,5 +1,7 @@
 """What an undo says of a call that worked in a worktree. Its changes go or stay with the branch."""
 
+from collections import Counter
+
 from perdure.tools.changes.items import Action, Item
 from perdure.tools.changes.record import Record, is_users_file
 from perdure.tools.changes.repository import Repository
@@ -9,19 +11,33 @@ from perdure.tools.worktrees.state import State
 BRANCH = "git branch"
 """The name of the branch's effect and record. No tool can have it, since it has a space."""
 
+_MOST_IN_A_FOLDER = 5
+
 
 def in_worktree(view: View, record: Record) -> list[Item] | None:
     """None for a record that is undone by itself. The branch's undo comes first."""
     if (worktree := view.place.worktree) is None or record.name == BRANCH:
         return None
-    paths = [change.path for change in record.changes if is_users_file(change)]
+    names = _names(record)
     state = worktree.read()
     try:
-        stays = bool(paths and state.commit) and is_reachable(view.repository(state.git_dir), state)
+        stays = bool(names and state.commit) and is_reachable(view.repository(state.git_dir), state)
     except OSError as error:
-        return [Item(f"its change to {path}", Action.LEAVE, str(error)) for path in paths]
+        return [Item(name, Action.LEAVE, str(error)) for name in names]
     action, why = (Action.LEAVE, "its commit stays") if stays else (Action.REMOVE, "")
-    return [Item(f"its change to {path}", action, why) for path in paths]
+    return [Item(name, action, why) for name in names]
+
+
+def _names(record: Record) -> list[str]:
+    """A folder with many changes, such as a virtual environment, stands for them."""
+    paths = [change.path for change in record.changes if is_users_file(change)]
+    counts = Counter(path.partition("/")[0] for path in paths)
+    crowded = {top: count for top, count in counts.items() if count > _MOST_IN_A_FOLDER}
+    return [
+        *["what it committed"] * any(each.commits for each in record.git),
+        *(f"its change to {path}" for path in paths if path.partition("/")[0] not in crowded),
+        *(f"its {count:,} changes in {top}/" for top, count in crowded.items()),
+    ]
 
 
 def is_reachable(repository: Repository, state: State) -> bool:
