@@ -140,6 +140,10 @@ class Profile:
     def stated_url(self, settings: Settings) -> str | None:
         return _read(settings, self.url_variable) or None if self.url_variable else None
 
+    def is_local(self, endpoint: Endpoint) -> bool:
+        """Whether the model runs on the user's own server."""
+        return endpoint.is_loopback or self.prices == FREE_OF_CHARGE
+
     def wire_in_use(self, stated_url: str | None) -> WireName:
         return (self.wire_elsewhere if stated_url else None) or self.wire
 

@@ -33,7 +33,7 @@ from perdure.providers.failures import (
 )
 from perdure.providers.history import check_history
 from perdure.providers.inline_reasoning import opens_in_reasoning
-from perdure.providers.profiles import FREE_OF_CHARGE, Endpoint, Profile
+from perdure.providers.profiles import Endpoint, Profile
 from perdure.providers.reading import read_reply
 from perdure.providers.receipt import make_reply
 from perdure.providers.streaming import CallsWritten, ReplyStream
@@ -125,7 +125,7 @@ class RemoteProvider:
         client = await client_for(wire.client, endpoint)
         server = endpoint.url, wire.target.name
         quirks = self._profile.quirks | _quirks[server]
-        if endpoint.is_loopback or self._profile.prices == FREE_OF_CHARGE:
+        if self._profile.is_local(endpoint):
             quirks |= {"local_model"}
         sent = wire.body(request, quirks), wire.headers(quirks)
         while True:

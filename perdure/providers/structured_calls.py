@@ -27,7 +27,7 @@ from perdure.providers.base import (
     UnusableReply,
 )
 from perdure.providers.connections import plain_client
-from perdure.providers.profiles import FREE_OF_CHARGE, Endpoint, Profile
+from perdure.providers.profiles import Endpoint, Profile
 from perdure.providers.receipt import tool_call
 
 SMALL_MODEL = 4_000_000_000
@@ -89,7 +89,7 @@ class StructuredCalls:
             endpoint = self._profile.endpoints(self._settings)[0]
         except PerdureError:  # The call itself will say what is wrong.
             return False
-        if not (endpoint.is_loopback or self._profile.prices == FREE_OF_CHARGE):
+        if not self._profile.is_local(endpoint):
             return False
         key = endpoint.url, self._model
         if key not in _is_small or time.monotonic() - _is_small[key][0] > _REMEMBERED_SECONDS:
