@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, quote_plus, urlencode
+from urllib.parse import quote_plus, urlencode
 
 from perdure.contracts.actions import ActionCall, HttpCall
 from perdure.contracts.templates import (
@@ -27,6 +27,7 @@ LARGEST_ANSWER = 5_000_000
 GONE = (404, 410)
 
 _KEY_HEADER = "Idempotency-Key"
+_SECRET_BASE = "https://host/path"
 _TURNED_AWAY = (401, 403, 408, 425, 429)
 _MOVED = (301, 307, 308)
 """Not 302, with which many servers answer a write that they have carried out."""
@@ -73,18 +74,21 @@ def build_request(call: HttpCall, do: ActionCall, values: Values, key: str) -> R
     return Request(call.method.upper(), url, dict(by_name.values()), content)
 
 
-def show_request(call: HttpCall, values: Values) -> str:
-    """The method and URL for an approver, with no secret filled in."""
-    parts = split(call.url)
-    shown = ""
-    for part in parts:
-        if isinstance(part, str) or part.namespace == "secret":
-            shown += str(part)
-        elif not shown and (len(parts) == 1 or part.namespace != "param"):
-            shown = as_text(part.resolve(values))
-        else:
-            shown += quote(as_text(part.resolve(values)), safe="", errors="replace")
-    return f"{call.method.upper()} {shown}"
+def show_request(call: HttpCall, values: Values, key: str) -> str:
+    """The request that `build_request` makes, with JSON indented. Raises TemplateError."""
+    first = split(call.url)[0]
+    base = str(first) if isinstance(first, Reference) and first.namespace == "secret" else ""
+    if base:  # What follows it is taken for the path or the query.
+        call = call.model_copy(update={"url": _SECRET_BASE + call.url.removeprefix(base)})
+    request = build_request(call, call, values, key)
+    url = base + request.url.removeprefix(_SECRET_BASE) if base else request.url
+    lines = [f"{request.method} {url}", *(f"{n}: {v}" for n, v in request.headers.items())]
+    if request.content is not None:
+        body = request.content.decode()
+        if call.json is not None:
+            body = json.dumps(json.loads(body), ensure_ascii=False, indent=2)
+        lines += ["", body]
+    return "\n".join(lines)
 
 
 def verdict(

@@ -47,19 +47,10 @@ def build_program(call: RunCall, values: Values, key: str) -> Program:
 
 
 def show_program(call: RunCall, values: Values) -> str:
-    """The command line for an approver, with no secret filled in."""
-    _, script = _shell_script(call.run) or (None, None)
-
-    def shown(index: int, word: str) -> str:
-        escape = shlex.quote if index == script else str
-        return "".join(
-            str(part)
-            if isinstance(part, str) or part.namespace == "secret"
-            else escape(as_text(part.resolve(values)))
-            for part in split(word)
-        )
-
-    return shlex.join(shown(index, word) for index, word in enumerate(call.run))
+    """The command line that `build_program` makes, then its variables. Raises TemplateError."""
+    program = build_program(call, values, "")
+    added = (f"{n}={shlex.quote(v)}" for n, v in program.env.items() if n != _KEY_VARIABLE)
+    return "\n".join([shlex.join(program.argv), *added])
 
 
 def refuse_options(call: RunCall, params: Mapping[str, Param], values: Values) -> None:

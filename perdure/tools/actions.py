@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall
 from perdure.contracts.params import InvalidValues, check_values, params_schema
@@ -73,11 +74,8 @@ class ActionTool(Tool):
         return business_key(self._action.once_per, call)
 
     async def preview(self, call: Call) -> str:
-        do, values = self._action.do, public_values(call)
         with as_tool_error():
-            return (
-                show_request(do, values) if isinstance(do, HttpCall) else show_program(do, values)
-            )
+            return await asyncio.to_thread(self._show, call)
 
     async def prepare(self, call: Call) -> JsonObject:
         """A call that cannot be made is refused here, before anyone is asked to approve it."""
@@ -142,6 +140,20 @@ class ActionTool(Tool):
             return build_request(template, do, values, key)
         program = build_program(template, values, key)
         return Program(program.argv, owner_environment(call.place) | program.env)
+
+    def _show(self, call: Call) -> str:
+        """All that `do` sends or runs, with each secret's placeholder in place of its value."""
+        do = self._action.do
+        # Digits, which no kind of escaping changes and a shell's arithmetic takes.
+        markers = {found.name: str(10**30 + uuid4().int % 10**30) for found in _used(do, "secret")}
+        values = {**public_values(call), "secret": markers}
+        if isinstance(do, HttpCall):
+            shown = show_request(do, values, call.key)
+        else:
+            shown = show_program(do, values)
+        for name, marker in markers.items():
+            shown = shown.replace(marker, f"{{secret.{name}}}")
+        return shown
 
     async def _look_up(self, call: Call, seconds: float) -> Result | None:
         if self._action.check is None:

@@ -190,7 +190,8 @@ async def test_a_secret_is_read_at_each_use_and_never_shown(service, tmp_path):
     do = {"post": f"{service.url}/tickets?t={{secret.T}}&q={{param.title}}"}
     tool = opener(service, do=do, idempotent=True)
     call = call_of(tool, tmp_path)
-    assert await tool.preview(call) == f"POST {service.url}/tickets?t={{secret.T}}&q=Disk%20full"
+    shown = await tool.preview(call)
+    assert shown.startswith(f"POST {service.url}/tickets?t={{secret.T}}&q=Disk%20full\n")
     with pytest.raises(ToolError, match="perdure config set T"):
         await tool.prepare(call)
     assert type(await error_of(tool.run(call))) is Unavailable  # It might be a resend.
@@ -311,4 +312,4 @@ async def test_a_value_cannot_become_an_option(tmp_path):
 async def test_an_approver_sees_the_command_line_without_secrets(tmp_path):
     tool = action(params={"v": "string"}, do={"run": ["notify", "{secret.T}", "{param.v}"]})
     call = call_of(tool, tmp_path, {"v": "a b"}, T="hunter2")
-    assert await tool.preview(call) == "notify '{secret.T}' 'a b'"
+    assert await tool.preview(call) == "notify {secret.T} 'a b'"
