@@ -231,10 +231,8 @@ async def _intent(
         ruling = rule_on(job.contract.authority, tool, tool.facets(call), confined=confined)
     except ToolError as error:
         ruling = Ruling(Level.REFUSE, str(error).rstrip("."))
-    if ruling.level.strictness < Level.ASK.strictness and await _has_changed(job, tool):
-        ruling = Ruling(
-            Level.ASK, "its schema has changed since the contract was read", ruling.staged
-        )
+    if ruling.level is not Level.REFUSE and await _has_changed(job, tool):
+        ruling = ruling.must_ask("its schema has changed since the contract was read")
     if ruling.level is not Level.REFUSE and (why := await hooks.before_tool(desk, job, tool, call)):
         ruling = Ruling(Level.REFUSE, why)
     return Intent(effect_id, job.id, job.contract, tool, call, ruling=ruling, verified=verified)

@@ -37,6 +37,19 @@ class Ruling:
     """It waits for the verifier. A script can both wait and ask, for different commands in it."""
     subjects: tuple[str, ...] = ()
     """If it asks: the kinds of call for which standing approvals would spare the question."""
+    warnings: tuple[str, ...] = ()
+    """The reasons given to `must_ask`. An approval counts only if it showed each of them."""
+
+    def must_ask(self, why: str) -> "Ruling":
+        """This ruling, made to wait for a person whatever standing approvals there are.
+
+        `why` follows "because", and must be the same each time that the call is ruled on.
+        """
+        if self.level is Level.REFUSE:
+            return self
+        level = self.level if self.level.asks else Level.ASK
+        whole = f"{why}, and {self.why}" if self.level.asks else why
+        return replace(self, level=level, why=whole, subjects=(), warnings=(*self.warnings, why))
 
 
 def rule_on(authority: Authority, tool: Tool, facets: list[Facet], *, confined: bool) -> Ruling:

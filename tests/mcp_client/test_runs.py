@@ -146,6 +146,24 @@ def test_a_schema_that_changed_since_apply_is_flagged_and_its_call_asks(user, se
     assert served.calls() == [["job_0", {}]]
 
 
+def test_a_standing_approval_does_not_cover_a_tool_whose_schema_changed(user, served):
+    offer(served, 1)
+    profile = make_profile(user, mcp={"s": served.config})
+    user.apply(profile=profile, steps=["s__job_0"], authority={"ask": "s__job_0"})
+    mine = "--profile", profile
+    first = user.json(*mine, "schedules", "trigger", "job")["id"]
+    [asked] = wait_for(lambda: user.json(*mine, "approvals", "list"))
+    user.cli(*mine, "approve", asked["id"], "--always")
+    user.cli(*mine, "runs", "watch", first)
+    offer(served, 1, force={"type": "boolean"})
+
+    second = user.json(*mine, "schedules", "trigger", "job")["id"]
+
+    user.cli(*mine, "runs", "watch", second, code=3)
+    [asked] = user.json(*mine, "approvals", "list")
+    assert (asked["subjects"], len(served.calls())) == ([], 1)
+
+
 def test_quoted_arguments_are_converted_before_authority_and_the_ledger(user, model, served):
     whole = {"type": "integer"}
     offer(served, 1, numbers={"type": "array", "items": whole}, times=whole)
