@@ -1,6 +1,6 @@
 """Which content of a file an agent has seen. Rows are added with the tool result that showed it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import bindparam, insert
 from sqlmodel import Session, col, select
@@ -39,6 +39,10 @@ def latest(db: Session, agent: Transcript, name: str, before: int) -> FileRead |
             if not any(first <= row.step <= last for first, last in agent.taken_back):
                 return row
     return None
+
+
+def keys(db: Session, of: TranscriptId) -> Sequence[str]:
+    return db.exec(select(FileRead.path_key).where(FileRead.transcript_id == of).distinct()).all()
 
 
 def copy(db: Session, old: TranscriptId, new: TranscriptId, before: int) -> None:

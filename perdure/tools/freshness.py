@@ -1,19 +1,21 @@
-"""Keeps a model from overwriting an edit that it has not seen. Everything blocks.
+"""Keeps a model from overwriting an edit that it has not seen. Functions block.
 
 An agent knows a file from its last read or write, or else from a `file` source. It also knows what
 its own calls have made of that content since. Any other content is somebody else's work.
 """
 
+import asyncio
+import json
 import os
 import re
 import shlex
 import stat
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
+from pathlib import Path
 
 from sqlmodel import Session, col, or_, select
 
@@ -24,14 +26,15 @@ from perdure.core.ids import RunId, TranscriptId, path_key
 from perdure.core.states import EffectState, Role
 from perdure.store import file_reads, runs, transcript
 from perdure.store.tables import Effect, Run, Transcript
-from perdure.tools import shell, text, workspace
+from perdure.tools import disk, shell, text, workspace
 from perdure.tools.backends.folders import digest, folder_of, remote_folder
 from perdure.tools.base import Author, Place, ToolError
 from perdure.tools.changes import storage
-from perdure.tools.changes.record import Version
+from perdure.tools.changes.record import WORKER_SOCKET, Version, digest_of
 
 _MOST_SHOWN = 10
-_MOST_NAMED, _LARGEST_NAMED = 20, 5_000_000
+_LARGEST_HASHED = 200_000_000
+"""Bytes, and more than any tool reads."""
 _QUOTED = re.compile(r"""'([^'\n]{1,255})'|"([^"\n]{1,255})\"""")
 _PLAIN = re.compile(r"[\w./@+-]{1,255}")
 _HAPPENED = (EffectState.DONE, EffectState.COMPENSATION_FAILED, EffectState.COMPENSATED)
@@ -61,21 +64,65 @@ def require_seen(place: Place, author: Author, name: str, now: Version) -> None:
         raise ToolError(f"Nothing was written, because {name} {what}. {_advice(author, name)}")
 
 
-def unseen_in(place: Place, author: Author, script: str) -> dict[str, str]:
-    """The files that a script names and may not overwrite, each with what to tell the model."""
-    found, top = {}, workspace.root(place)
-    words = dict.fromkeys(
-        ["".join(groups) for groups in _QUOTED.findall(script)] + _PLAIN.findall(script)
-    )
-    for word in list(islice((w for w in words if os.path.isfile(top / w)), _MOST_NAMED)):  # noqa: PTH113
-        with suppress(OSError, ToolError):
-            name = folder_of(place).locate(word)
-            data, status = folder_of(place).read(name, _LARGEST_NAMED), (top / name).stat()
-            now = Version(stat.S_IFREG, len(data), status.st_mtime_ns, digest(data))
-            if what := _unseen(place, author, name, now):
-                why = f"{name} was not overwritten, because it {what}. {_advice(author, name)}"
-                found[str(top / name)] = why
-    return found
+@asynccontextmanager
+async def answering(
+    place: Place, author: Author, script: str, journal: Path
+) -> AsyncIterator[None]:
+    """Answers a command's supervisor, which asks before it lets a file be overwritten."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            if (name := json.loads(await reader.readline())) is None:
+                found: object = await asyncio.to_thread(_known_files, place, author, script)
+            else:
+                found = await asyncio.to_thread(_why_not_overwrite, place, author, name)
+            writer.write(f"{json.dumps(found)}\n".encode())
+
+    folder = os.open(journal, os.O_PATH | os.O_DIRECTORY)
+    try:
+        with closing(await asyncio.start_unix_server(answer, WORKER_SOCKET.format(folder=folder))):
+            yield
+    finally:
+        os.close(folder)
+
+
+def _known_files(place: Place, author: Author, script: str) -> list[str]:
+    """The keys of those that the agent has read, and of those that its script names.
+
+    A file that only an earlier command wrote counts if it is named. Otherwise a build would be
+    stopped at each product that the owner has built again.
+    """
+
+    def read(db: Session) -> set[str]:
+        snapshots = runs.snapshots(db, RunId(place.run_id))
+        keys = {key for each in snapshots for key in each.memory.get(SOURCE_FILES, {})}
+        agent = db.get(Transcript, author.transcript_id)
+        while agent:
+            keys.update(file_reads.keys(db, agent.id))
+            agent = db.get(Transcript, agent.parent_id) if agent.parent_id else None
+        return keys
+
+    words = ["".join(groups) for groups in _QUOTED.findall(script)] + _PLAIN.findall(script)
+    top = workspace.root(place)
+    named = {path_key(os.path.relpath(top / word, top)) for word in words}
+    return [*place.require_store().read_now(read), *named]
+
+
+def _why_not_overwrite(place: Place, author: Author, name: str) -> str | None:
+    top = workspace.root(place)
+    try:
+        with (
+            disk.parent_of(top, top / name) as folder,
+            disk.open_in(folder, Path(name).name) as file,
+        ):
+            status = os.fstat(file.fileno())
+            content = digest_of(file) if status.st_size <= _LARGEST_HASHED else None
+    except OSError:
+        return None
+    now = Version(stat.S_IFREG, status.st_size, status.st_mtime_ns, content)
+    if what := _unseen(place, author, name, now):
+        return f"{name} was not overwritten, because it {what}. {_advice(author, name)}"
+    return None
 
 
 def _unseen(place: Place, author: Author, name: str, now: Version) -> str | None:

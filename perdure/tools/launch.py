@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,6 +71,7 @@ class Launch:
         self._journal: Path | None = None
         self._mounted: dict[Path, tuple[int, int]] = {}
         self._clean_up: Sequence[str] = ()
+        self._answering: AbstractAsyncContextManager[None] = nullcontext()
         try:
             if self._record is None:
                 self._on_another_host(script)
@@ -87,15 +89,18 @@ class Launch:
         self._argv, self._clean_up = self._errand.argv, self._errand.clean_up
 
     def _with_supervisor(self, script: Sequence[str], author: Author | None) -> None:
-        from perdure.tools import freshness  # It needs the store, and `validate` does not.
-
         place = self.place
-        unseen = freshness.unseen_in(place, author, script[-1]) if author else {}
         confined, hidden = sandbox.confine(place, script, None)
         run, top = storage.run_name(place), workspace.root(place)
         self._journal = sealing.new_journal(place.settings, run, self._record, top)
         read_only = guard.known_paths(place) | hidden
-        self._argv = supervision.supervised_argv(place, self._journal, confined, read_only, unseen)
+        self._argv = supervision.supervised_argv(
+            place, self._journal, confined, read_only, has_model=author is not None
+        )
+        if author:
+            from perdure.tools import freshness  # It needs the store, and `validate` does not.
+
+            self._answering = freshness.answering(place, author, script[-1], self._journal)
 
     def _without_supervisor(self, script: Sequence[str]) -> None:
         place, top = self.place, workspace.root(self.place)
@@ -112,20 +117,21 @@ class Launch:
     async def run(self, interrupt: asyncio.Event, watch: Watch | None = None) -> Finished:
         """Raises OutcomeUnknown if another host falls silent."""
         errand = self._errand
-        finished = await run_program(
-            self._argv,
-            cwd=workspace.root(self.place),
-            env=self._env,
-            timeout=self.seconds,
-            interrupt=interrupt,
-            settings=self.place.settings,
-            limit=OUTPUT_LIMIT,
-            stdin=errand.stdin if errand else None,
-            tethered=errand is not None,
-            merge_stderr=errand is None,
-            clean_up=self._clean_up,
-            watch=watch,
-        )
+        async with self._answering:
+            finished = await run_program(
+                self._argv,
+                cwd=workspace.root(self.place),
+                env=self._env,
+                timeout=self.seconds,
+                interrupt=interrupt,
+                settings=self.place.settings,
+                limit=OUTPUT_LIMIT,
+                stdin=errand.stdin if errand else None,
+                tethered=errand is not None,
+                merge_stderr=errand is None,
+                clean_up=self._clean_up,
+                watch=watch,
+            )
         if errand is None:
             return finished
         try:

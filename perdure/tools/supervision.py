@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -72,9 +72,13 @@ def supervised_argv(
     journal: Path,
     confined: Sequence[str],
     read_only: Iterable[Path],
-    unseen: Mapping[str, str],
+    *,
+    has_model: bool,
 ) -> list[str]:
-    """`confined` is the sandbox's command line, with the workspace mounted read-only."""
+    """`confined` is the sandbox's command line, with the workspace mounted read-only.
+
+    With `has_model`, the worker must answer its questions: see `freshness.answering`.
+    """
     directories = [git.git_dir(tree) for tree in git.work_trees(root(place))[:1]]
     own = {str(each) for one in directories for each in (one, git.common_dir(one))}
     configs = {f"{each}/{name}" for each in own for name in git.CONFIGS}
@@ -82,20 +86,25 @@ def supervised_argv(
         "read_only": sorted(set(map(str, read_only)) - configs),
         "own_git_dirs": sorted(own),
         "environ": git.environment(place.settings.environ),
-        "unseen": unseen,
         "protect": protection.resolved_globs(place),
     }
     if worktree := place.worktree:
         rules["shared"] = [str(worktree.git_dir), str(worktree.own_git_dir), worktree.ref]
     roots = sandbox.writable_folders(place)
-    return _argv(journal, roots, storage.room(place.settings), rules, confined)
+    return _argv(journal, roots, storage.room(place.settings), rules, confined, has_model=has_model)
 
 
 def _argv(
-    journal: Path, roots: Iterable[Path], room: int, rules: object, confined: Sequence[str]
+    journal: Path,
+    roots: Iterable[Path],
+    room: int,
+    rules: object,
+    confined: Sequence[str],
+    *,
+    has_model: bool = False,
 ) -> list[str]:
     settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
-    settings |= {"rules": rules, "parent": os.getpid()}
+    settings |= {"rules": rules, "has_model": has_model, "parent": os.getpid()}
     # Isolated, so that it imports nothing from the workspace, which is its current folder.
     python = [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[2])]
     return [*python, json.dumps(settings), *confined]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 import pytest
 
@@ -245,3 +246,40 @@ def test_a_command_does_not_overwrite_an_unseen_edit_either(user, todo):
     play(user, READ, wiping, wiping)
     user.run(**ALONE)
     assert todo.read_text() == "- tea\n" and "not overwritten" not in str(user.told())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo - tea > new; mv new todo.md",
+        "for each in *.md; do echo - tea > $each; done",
+        "rm to*.md",
+        "echo - tea | dd of=todo.md conv=notrunc",
+        "chmod 600 todo.md; echo >> todo.md; cp /dev/null todo.md",
+    ],
+)
+def test_however_the_command_overwrites_it(user, todo, command):
+    play(user, READ, lambda: todo.write_text(THEIRS), sh(command))
+    user.run(**ALONE)
+    assert "todo.md was not overwritten" in user.told()[1]
+    assert todo.read_text().startswith(THEIRS)
+
+
+def test_an_edit_that_is_saved_while_the_command_runs_is_kept(user, todo):
+    def edit_once_it_has_begun():
+        wait_for((user.work / "begun").exists)
+        todo.write_text(THEIRS)
+
+    owner = threading.Thread(target=edit_once_it_has_begun)
+    command = "touch begun; until grep -q mum todo.md; do sleep 0.01; done; echo - tea > todo.md"
+    play(user, READ, owner.start, sh(command))
+    user.run(**ALONE)
+    owner.join()
+    assert "todo.md was not overwritten" in user.told()[1] and todo.read_text() == THEIRS
+
+
+def test_a_command_changes_a_file_that_the_model_has_seen_as_often_as_it_likes(user, todo):
+    edits = "echo - tea >> todo.md; sed -i s/tea/jam/ todo.md; sed -i s/jam/rice/ todo.md"
+    play(user, READ, sh(edits), sh("sed -i /milk/d *.md"))
+    user.run(**ALONE)
+    assert todo.read_text() == "- rice\n"

@@ -318,3 +318,24 @@ async def test_missing_undo_data_is_named_and_costs_only_the_old_undos(project):
         await done.undo()
     await (await project.sh("rm .env")).undo()
     assert (project.root / ".env").read_text() == "KEY=1\n"
+
+
+async def test_a_file_that_a_persons_program_still_holds_open_is_left(bench):
+    with bench.put("app.log", "first\n").open("a") as log:
+        async with bench.paused("exec 3>> app.log; echo run >&3") as task:
+            print("person", file=log, flush=True)
+        with pytest.raises(ToolError, match=r"app\.log"):
+            await task.result().undo()
+    assert (bench.root / "app.log").read_text() == "first\nrun\nperson\n"
+
+
+async def test_the_model_is_told_of_a_change_that_the_sandbox_does_not_make(bench):
+    mode = bench.root.stat().st_mode
+    assert "keeps its permissions" in (await bench.sh("chmod 701 .")).text
+    assert bench.root.stat().st_mode == mode
+
+
+async def test_an_archive_of_another_owners_files_is_unpacked(bench):
+    bench.by_hand("echo a > a; tar cf a.tar --owner=4321 --group=4321 a; rm a")
+    assert not (await bench.sh("tar xf a.tar")).result.is_error
+    assert (bench.root / "a").read_text() == "a\n"

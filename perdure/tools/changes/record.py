@@ -11,6 +11,8 @@ Inode = tuple[int, int]
 """With its device."""
 
 JOURNAL_LOG = "log"
+WORKER_SOCKET = "/proc/self/fd/{folder}/worker"
+"""In a journal's folder, whose own path may be too long for a socket's address."""
 LARGEST_HASHED = 20_000_000
 """Bytes. A larger file is recognised by its size and its time alone."""
 FREE_SPACE_KEPT = 20_000_000

@@ -123,6 +123,11 @@ class Journal:
     def has_written(self, inode: Inode) -> bool:
         return inode in self._digests and bool(self._paths[inode])
 
+    def is_as_left(self, path: str, status: os.stat_result) -> bool:
+        """Whether the command was the last to change this path."""
+        change = self._latest.get(path)
+        return change is not None and _is_as_left(change, Version.of(path, status))
+
     def written_files(self) -> list[Inode]:
         return list(self._digests)
 
@@ -180,8 +185,7 @@ class Journal:
         """The change that goes on at this path, or a new one if somebody else has been there."""
         now = status and Version.of(path, status)
         if change := self._latest.get(path):
-            is_open = now and change.is_pending and change.after and now.inode == change.after.inode
-            if change.is_certain and (is_open or Version.same_status(now, change.after)):
+            if _is_as_left(change, now):
                 return change
             change.is_certain = change.is_pending = False
             self._write([change])
@@ -295,3 +299,8 @@ class Journal:
         lines = "".join(f"{json.dumps(['change', *change.fields()])}\n" for change in changes)
         if lines and os.write(self._log, data := lines.encode()) < len(data):
             raise OSError(errno.ENOSPC, "The journal could not be written")
+
+
+def _is_as_left(change: Change, now: Version | None) -> bool:
+    is_open = now and change.is_pending and change.after and now.inode == change.after.inode
+    return change.is_certain and bool(is_open or Version.same_status(now, change.after))

@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import signal
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -94,6 +95,21 @@ class Inotify:
             while True:
                 for watch, mask, _, _ in _EVENT.iter_unpack(os.read(self.fd, 4096)):
                     yield watch, mask
+
+
+def is_open_for_writing(path: str) -> bool:
+    """By any process. The kernel gives a read lease only if it is not, and only to the owner."""
+    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        fcntl.fcntl(
+            fd, fcntl.F_SETSIG, signal.SIGURG
+        )  # SIGIO, the default, would end this process.
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(fd)
+    return False
 
 
 def read_memory(thread: int, address: int, size: int) -> bytes:

@@ -16,6 +16,7 @@ from perdure.tools.supervisor.caller import Caller, PassOn
 from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.operations import Operations
 from perdure.tools.supervisor.rules import Rules
+from perdure.tools.supervisor.unseen_edits import UnseenEdits
 
 _TICK_MS = 50
 _CLOSING_SECONDS = 1
@@ -62,9 +63,11 @@ class Sandbox(threading.Thread):
 
 
 class Supervisor:
-    def __init__(self, listener: kernel.Listener, journal: Journal, rules: Rules) -> None:
+    def __init__(
+        self, listener: kernel.Listener, journal: Journal, rules: Rules, unseen: UnseenEdits
+    ) -> None:
         self._listener, self._journal = listener, journal
-        self._operations = Operations(journal, rules)
+        self._operations = Operations(journal, rules, unseen)
         self._writers = self._operations.writers
         self._names = {number: name for name, number in seccomp_filter.numbers().items()}
         self._roots = {root: os.open(root, os.O_PATH | os.O_DIRECTORY) for root in rules.roots}
@@ -140,7 +143,8 @@ def main() -> None:
         sys.exit(f"the kernel refused the seccomp filter: {error.strerror}")
     signal.signal(signal.SIGTERM, lambda *_: sandbox.stop())
     kernel.drop_capabilities()
-    supervisor = Supervisor(listener, journal, rules)
+    unseen = UnseenEdits(journal, has_model=settings["has_model"])
+    supervisor = Supervisor(listener, journal, rules, unseen)
     supervisor.serve(until=sandbox.ended)
     supervisor.finish()
     if sandbox.exit_code < 0:

@@ -17,6 +17,7 @@ from perdure.tools.supervisor.caller import PassOn, Target
 from perdure.tools.supervisor.git_locks import GitLocks
 from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.rules import Rules
+from perdure.tools.supervisor.unseen_edits import UnseenEdits
 from perdure.tools.supervisor.writers import Writers
 
 
@@ -26,8 +27,8 @@ class OpenFile(NamedTuple):
 
 
 class Operations:
-    def __init__(self, journal: Journal, rules: Rules) -> None:
-        self._journal, self._rules = journal, rules
+    def __init__(self, journal: Journal, rules: Rules, unseen: UnseenEdits) -> None:
+        self._journal, self._rules, self._unseen = journal, rules, unseen
         self._locks = GitLocks(journal, rules.repositories)
         self.writers = Writers(journal, self.check_content)
 
@@ -43,8 +44,7 @@ class Operations:
             if not stat.S_ISREG(status.st_mode) or not (is_writing or flags & os.O_TRUNC):
                 raise PassOn
             self._rules.check_change(target.path, status.st_mode)
-            if flags & os.O_TRUNC:
-                self._rules.check_truncation(target.path)
+            self._unseen.check(target, overwrites=flags & (os.O_TRUNC | os.O_APPEND) != os.O_APPEND)
             self.check_access(target, os.W_OK)
             target = self._unshared(target)
         elif flags & os.O_CREAT:
@@ -71,6 +71,7 @@ class Operations:
     def remove(self, target: Target, *, is_folder: bool) -> None:
         status = target.existing()
         self._rules.check_removal(target.path, status.st_mode)
+        self._unseen.check(target, overwrites=True)
         self._locks.releasing(target.path, content=None)
         with self._journal.changing(target, saves=True, removes=True) as outcome:
             (os.rmdir if is_folder else os.unlink)(target.given, dir_fd=target.folder)
@@ -94,6 +95,7 @@ class Operations:
                 self._journal.note(f"{shown} cannot be read, so moving it could not be undone.")
                 raise
         self._rules.check_move(moved, source.path, target.path, target.status)
+        self._unseen.check(target, overwrites=True)
         self._locks.releasing(source.path, content=source.path)
         with self._journal.moving(moved, source.path, target):
             os.rename(
@@ -134,8 +136,12 @@ class Operations:
         status = target.existing()
         if stat.S_ISLNK(status.st_mode):
             raise _error(errno.EOPNOTSUPP)
-        # `tar` and `cp -a` set the mode of the folder that they fill. The workspace keeps its own.
-        if target.name == "." or mode == stat.S_IMODE(status.st_mode):
+        if mode == stat.S_IMODE(status.st_mode):
+            return
+        if (
+            target.name == "."
+        ):  # An error would fail `tar` and `cp -a`, which set it as they fill it.
+            self._journal.note("The workspace's own folder keeps its permissions.")
             return
         if stat.S_ISREG(status.st_mode):
             self._rules.check_status_change(target.path, status.st_mode)
@@ -158,8 +164,12 @@ class Operations:
     def set_owner(self, target: Target, user: int, group: int) -> None:
         """The sandbox knows one user and one group, so there is no other to give a file to."""
         status = target.existing()
-        if user not in (-1, status.st_uid) or group not in (-1, status.st_gid, os.getgid()):
+        if user in (-1, status.st_uid) and group in (-1, status.st_gid):
+            return
+        # Run by root, `tar` and `cp -a` expect this to work, and fail if it does not.
+        if os.geteuid() and (user not in (-1, status.st_uid) or group != os.getgid()):
             raise _error(errno.EPERM)
+        self._journal.note("No file's owner or group was changed: the sandbox does not do that.")
 
     def set_attribute(self, target: Target) -> None:
         """Programs that copy extended attributes go on without them after this answer."""
@@ -222,6 +232,7 @@ class Operations:
     @contextmanager
     def _changing_status(self, target: Target) -> Iterator[None]:
         self._rules.check_status_change(target.path, target.existing().st_mode)
+        self._unseen.check(target, overwrites=False)
         with self._journal.changing(target) as outcome:
             yield
             outcome[target.path] = os.lstat(target.name, dir_fd=target.folder)

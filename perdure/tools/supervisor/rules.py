@@ -39,14 +39,11 @@ class Rules:
         environ: Mapping[str, str],
         protect: Iterable[str] = (),
         shared: Sequence[str] = (),
-        unseen: Mapping[str, str] | None = None,
     ) -> None:
         """The config of `own_git_dirs` cannot be removed, as that of a nested repository can.
 
         `protect` is relative to the first root. `shared` is given for a run in its own worktree.
-        `unseen` has the files with an edit that the model has not seen, and what to tell it.
         """
-        self._unseen = unseen or {}
         self._globs = Globs(protect)
         self._shared = SharedRepository(*shared) if shared else None
         self._journal, self.roots, self._environ = journal, roots, environ
@@ -78,11 +75,6 @@ class Rules:
         self.check_status_change(path, mode)
         if self.is_read_by_git(path):
             self._refuse(_CONTROL, path)
-
-    def check_truncation(self, path: str) -> None:
-        if why := self._unseen.get(path):
-            self._journal.note(why)
-            raise OSError(errno.ESTALE, why)
 
     def check_status_change(self, path: str, mode: int) -> None:
         self._check_protected(path, mode)

@@ -4,13 +4,17 @@ Recording them at the command's end would take a person's later edit for the com
 """
 
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from perdure.tools.changes.record import Inode, inode_of
 from perdure.tools.supervisor import kernel
 from perdure.tools.supervisor.journal import Journal
 
 _WATCHED_AFTER_CLOSING = 256
+_RELEASE_SECONDS = 0.5
+"""The kernel reports a close before it has finished it."""
 # An open between two closes keeps the kernel from merging them into one event.
 _EVENTS = kernel.IN_CLOSE_WRITE | kernel.IN_OPEN
 
@@ -23,6 +27,8 @@ class Writers:
         """By watch, how often the command has the file open."""
         self._closed: dict[int, None] = {}
         """The latest watches, oldest first. A close that comes to one is somebody else's."""
+        self._maybe_shared: set[int] = set()
+        """Watches of files that were still open for writing when the command had closed them."""
         self._unwatched: set[Inode] = set()
         self.inotify: kernel.Inotify | None = None
 
@@ -45,10 +51,16 @@ class Writers:
         self._inodes[watch] = inode
         self._open[watch] = self._open.get(watch, 0) + 1
         self._closed.pop(watch, None)
+        self._maybe_shared.discard(watch)
 
     def finish(self) -> None:
         """Once the command has ended."""
-        for inode in self._unwatched:
+        shared = {self._inodes[watch] for watch in self._maybe_shared}
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while (shared := set(filter(self._has_writer, shared))) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self.catch_up()
+        for inode in self._unwatched | shared:
             self._journal.written_by_another(inode)
         for inode in list(self._journal.open_files):
             self._journal.closed(inode)
@@ -66,10 +78,18 @@ class Writers:
             self._open[watch] -= 1
         else:
             del self._open[watch]
-            self._closed[watch] = None
             self._journal.closed(inode)
+            if self._has_writer(inode):
+                self._maybe_shared.add(watch)
+            else:
+                self._closed[watch] = None
             self._on_closed(inode)
         if self.inotify and len(self._closed) > _WATCHED_AFTER_CLOSING:
             oldest = next(iter(self._closed))
             del self._closed[oldest], self._inodes[oldest]
             self.inotify.unwatch(oldest)
+
+    def _has_writer(self, inode: Inode) -> bool:
+        with suppress(OSError):
+            return any(map(kernel.is_open_for_writing, self._journal.paths_of(inode)[:1]))
+        return False
