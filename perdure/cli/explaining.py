@@ -30,6 +30,7 @@ from perdure.contracts.model import (
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
 from perdure.core.limits import OUTAGE_WAIT_MINUTES
+from perdure.core.network import describe as describe_network
 from perdure.verifiers.base import counted
 from perdure.verifiers.wording import describe
 
@@ -236,7 +237,7 @@ def _authority(contract: Contract, found: Explanation) -> Iterator[Line]:
 
 def _sandbox(contract: Contract, found: Explanation) -> Iterator[Line]:
     name, backend = contract.authority.sandbox, found.backend
-    network = "with the network" if contract.authority.network else "with no network"
+    network = describe_network(contract.authority.network)
     if backend and backend.folder is not None:
         yield (
             f"The model's workspace is {backend.folder} on the host of `{name}`. The file tools "

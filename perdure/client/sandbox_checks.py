@@ -19,7 +19,11 @@ def sandbox_findings(
             cause = "A placeholder in `code` would let an input become part of the program."
             yield Finding(("steps", index), cause, "Pass it to a script with `terminal`.")
     location, chosen = ("authority", "sandbox"), contract.authority.sandbox
-    place = Place(settings, settings.home, sandbox=chosen, contract=contract)
+    network = contract.authority.network
+    place = Place(settings, settings.home, sandbox=chosen, network=network, contract=contract)
+    if runs_commands and (why := sandbox.why_no_host_filter(place)):
+        yield Finding(("authority", "network"), why)
+        return
     if chosen not in named.LOCAL:
         try:
             backend = named.backend(place)

@@ -16,6 +16,7 @@ from perdure.core.fields import (
     Words,
     without_empty,
 )
+from perdure.core.network import Network
 from perdure.core.problems import BadValue, listed
 
 Level = Literal["alone", "after_verify", "ask", "escalate", "refuse"]
@@ -64,8 +65,8 @@ class Authority(Section):
     """How long to wait for an answer."""
     sandbox: Words = "auto"
     """Where the model's commands run: `auto`, `none`, or a backend's name."""
-    network: bool = False
-    """Whether the sandbox has a network."""
+    network: Network = False
+    """What the model's commands may reach: nothing, a list of hosts, or with `true` everything."""
 
     @model_validator(mode="before")
     @classmethod

@@ -72,7 +72,8 @@ class Place:
     protected: tuple[Path, ...] = ()
     """Files that the model may read and never change: the contract and the scripts it names."""
     sandbox: str = "auto"
-    network: bool = False
+    network: bool | tuple[str, ...] = False
+    """Nothing, the whole network, or these hosts."""
     search_path: str | None = None
     """The PATH of whoever started the run."""
     inputs: JsonObject = field(default_factory=dict)

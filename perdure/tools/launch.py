@@ -48,7 +48,7 @@ def prepare(call: Call) -> JsonObject:
     return {
         "record": call.effect_id or random_id(),
         "supervised": supervision.is_supervised(place),
-        "reaches_outside": place.network or not backend.confined,
+        "reaches_outside": bool(place.network) or not backend.confined,
     }
 
 
@@ -107,7 +107,7 @@ class Launch:
         self._before = comparison.scan(place)
         self._guarded = guard.all_paths(place, self._before)
         read_only, hidden = sorted(self._guarded), [place.settings.folder()]
-        request = Request(script, top, read_only, hidden, place.network)
+        request = Request(script, top, read_only, hidden, place.network is True)
         if self.backend.confined:
             inside = (path for path in read_only if path.is_relative_to(top))
             self._mounted = {path: inode for path in inside if (inode := workspace.identity(path))}

@@ -29,7 +29,7 @@ class Errand:
     def __init__(self, place: Place, backend: Backend, operation: str, **arguments: Any) -> None:
         self._place, self._mark = place, f"perdure-{random_id()}:"
         argv = [backend.python, "-I", "-c", _BOOT]
-        request = Request(argv, workspace.root(place), network=place.network)
+        request = Request(argv, workspace.root(place), network=place.network is True)
         self.argv, self.clean_up = backend.command(request), backend.clean_up(request)
         message = {"source": _source(), "mark": self._mark, "folder": backend.folder}
         task = {"operation": operation, "arguments": arguments}
