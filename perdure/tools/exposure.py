@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.tools import git
+from perdure.tools import git, scratch
 from perdure.tools.base import Place
 from perdure.tools.disk import real
 from perdure.tools.workspace import root
@@ -25,12 +25,10 @@ _VARIABLES_THAT_NAME_SECRETS = (
 )
 _TOOLCHAINS = (
     *(".pyenv", ".nvm", ".rustup", ".rbenv", ".asdf", ".tool-versions", ".volta", ".sdkman"),
-    *(".cargo/registry", "go/pkg", ".local/pipx"),
+    ".local/pipx",
     *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "mise", "fnm")),
 )
 """Under the user's home. A launcher on PATH leads into one of these."""
-
-_CACHES = (".yarn", ".cargo", ".m2", ".gradle")
 
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _MARKS_OF_A_PREFIX = ("conda-meta", "Cellar", "pyvenv.cfg", "pkg/tool")
@@ -41,13 +39,6 @@ def private_folders(place: Place) -> list[Path]:
     """Each is replaced by an empty folder."""
     folders = map(real, (git.user_home(place.settings.environ), *map(Path, _PRIVATE_FOLDERS)))
     return [f for f in dict.fromkeys(folders) if f != f.parent and os.path.isdir(f)]
-
-
-def caches(place: Place) -> list[Path]:
-    """Package managers fail without these. Each is empty, and lasts for one command."""
-    home = real(git.user_home(place.settings.environ))
-    is_hidden = home in private_folders(place) and not home.is_relative_to(root(place))
-    return [home / name for name in _CACHES if is_hidden and home != real(Path("/tmp"))]
 
 
 def secrets(place: Place) -> list[Path]:
@@ -67,6 +58,7 @@ def needed(place: Place, search_path: str) -> list[Path]:
     """Shown read-only, if they lie in something hidden."""
     home, private = git.user_home(place.settings.environ), private_folders(place)
     found = [home / name for name in _TOOLCHAINS]
+    found += scratch.owners_downloads(place).values()
     found.append(git.user_folder(place.settings.environ) / "ignore")
     for folder in map(Path, search_path.split(os.pathsep)):
         is_hidden = any(map(folder.is_relative_to, (home, *private)))
@@ -77,7 +69,7 @@ def needed(place: Place, search_path: str) -> list[Path]:
             found += [program for program in programs if program.parent.name != "bin"]
             for other in {folder, *(p.parent for p in programs if p.parent.name == "bin")}:
                 found += _installation(other)
-    if place.network:
+    if place.network is True:
         found += map(Path, _NAME_SERVICE)
     return found
 

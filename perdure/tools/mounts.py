@@ -1,7 +1,7 @@
 """Turns a plan of who may touch what into bubblewrap's mount options."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from pathlib import Path
 
@@ -9,8 +9,6 @@ from pathlib import Path
 class Access(Enum):
     WRITE = auto()
     READ = auto()
-    SCRATCH = auto()
-    """An empty folder that can be written to, and is gone afterwards."""
     TEMPORARY = auto()
     """A folder that can be written to, and that the run's later commands see too."""
     NONE = auto()
@@ -27,34 +25,34 @@ def access_at(plan: Plan, path: Path) -> Access:
     return next((plan[step] for step in (path, *path.parents) if step in plan), Access.READ)
 
 
-def seal_ways_through_temporary(plan: Plan, links: Iterable[tuple[Path, Path]]) -> set[str]:
-    """A write beside a workspace that lies in the temporary folder must fail like any other.
+def seal_ways_through(top: Path, plan: Plan, links: Iterable[tuple[Path, Path]]) -> set[str]:
+    """A write beside a workspace that lies in a temporary folder must fail like any other.
 
     Returns the names in that folder at which something is mounted or linked.
     """
     names = set()
-    for top in [path for path, access in plan.items() if access is Access.TEMPORARY]:
-        for path in [*plan, *(link for link, _ in links)]:
-            if top in path.parents:
-                names.add(name := path.parts[len(top.parts)])
-                if path.parent != top:
-                    plan.setdefault(top / name, Access.NONE)
+    for path in [*plan, *(link for link, _ in links)] if plan[top] is Access.TEMPORARY else ():
+        if top in path.parents:
+            names.add(name := path.parts[len(top.parts)])
+            if path.parent != top:
+                plan.setdefault(top / name, Access.NONE)
     return names
 
 
 def options(
-    plan: Plan, links: Iterable[tuple[Path, Path]] = (), temporary: Path | None = None
+    plan: Plan, links: Iterable[tuple[Path, Path]] = (), temporary: Mapping[Path, Path] = {}
 ) -> list[str]:
-    """`links` are symlinks with their targets, made again where the plan hides them."""
+    """`links` are symlinks with their targets, made again where the plan hides them.
+
+    `temporary` has the real folder for each temporary one.
+    """
     words: list[str | Path] = []
     sealed: list[str | Path] = []
     for path, access in sorted(plan.items()):
         if access is Access.WRITE:
             words += _writable(path, plan)
-        elif access is Access.SCRATCH:
-            words += ["--tmpfs", path]
         elif access is Access.TEMPORARY:
-            words += ["--bind", str(temporary), path]
+            words += ["--bind", temporary[path], path]
         elif access is Access.READ and path.exists():
             words += ["--ro-bind", path, path]
         elif access is Access.READ or path.is_dir():

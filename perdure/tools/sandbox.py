@@ -24,7 +24,7 @@ from perdure.tools.mounts import (
     Plan,
     access_at,
     options,
-    seal_ways_through_temporary,
+    seal_ways_through,
 )
 from perdure.tools.workspace import root
 
@@ -88,6 +88,19 @@ def require(place: Place) -> None:
         backend = named.backend(place)
         if problem := backend.unavailable() if backend else why_unavailable(place.settings):
             raise ToolError(f"The contract says `sandbox: {place.sandbox}`. {problem}")
+    if problem := why_no_host_filter(place):
+        raise ToolError(problem)
+
+
+def why_no_host_filter(place: Place) -> str | None:
+    """If `network` lists hosts that this backend cannot hold a command to: the cause and fix."""
+    if not isinstance(place.network, tuple) or uses_bubblewrap(place):
+        return None
+    cause = "`network` lists hosts, and only the bubblewrap sandbox can keep a command to them."
+    fix = "Write `sandbox: auto`."
+    if place.sandbox in ("auto", "bubblewrap"):
+        fix = str(why_unavailable(place.settings))
+    return f"{cause} {fix} Or allow every host with `network: true`."
 
 
 def uses_bubblewrap(place: Place) -> bool:
@@ -135,9 +148,9 @@ def confine(
     top, home, writable = root(place), place.settings.folder(), writable_folders(place)
     private = exposure.private_folders(place)
     plan = dict.fromkeys(private, Access.NONE)
-    # With no supervisor, a file that was moved into a cache would be gone with it.
-    plan |= dict.fromkeys(exposure.caches(place) if read_only is None else (), Access.SCRATCH)
-    plan[real(scratch.MOUNT_POINT)] = Access.TEMPORARY
+    tmp = scratch.folder(place, is_supervised=read_only is None)
+    temporary = {real(scratch.MOUNT_POINT): tmp, scratch.SHARED_MEMORY: scratch.shared_memory(tmp)}
+    plan |= dict.fromkeys(temporary, Access.TEMPORARY)
     plan |= dict.fromkeys(writable, Access.WRITE)
     plan[home] = Access.NONE
     if worktree := place.worktree:
@@ -176,12 +189,12 @@ def confine(
     hidden = {path for path in inside if plan[path] is not Access.WRITE}
     if read_only is None:
         plan |= dict.fromkeys(writable, Access.READ)
-    temporary = scratch.folder(place, is_supervised=read_only is None)
-    scratch.clear_mount_points(temporary, seal_ways_through_temporary(plan, links))
+    for mount_point, folder in temporary.items():
+        scratch.clear_mount_points(folder, seal_ways_through(mount_point, plan, links))
 
-    network = ["--share-net"] if place.network else []
-    mounts = options(plan, links, temporary)
-    caches = scratch.CACHE_VARIABLES.items()
+    network = ["--share-net"] if place.network is True else []
+    mounts = [*options(plan, links, temporary), "--remount-ro", "/dev"]
+    caches = scratch.cache_variables(place, tmp).items()
     mounts += [word for name, path in caches for word in ("--setenv", name, path)]
     words = [*_ISOLATION, *network, *_SYSTEM, *mounts, "--chdir", str(top), "--", *argv]
     return [program(place.settings), *words], hidden

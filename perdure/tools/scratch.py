@@ -1,5 +1,6 @@
-"""The folder that confined commands see as `/tmp`. It lasts for a run, or for a conversation."""
+"""What confined commands see as `/tmp` and `/dev/shm`. It lasts for a run or a conversation."""
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,19 +8,28 @@ from pathlib import Path
 
 from perdure.core.ids import derived_id
 from perdure.core.settings import Settings
-from perdure.tools import disk
+from perdure.tools import disk, git
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
 from perdure.tools.changes.trash import KEPT_DAYS, Trash
 
 MOUNT_POINT = Path("/tmp")
+SHARED_MEMORY = Path("/dev/shm")
 CACHE_VARIABLES = {
     "XDG_CACHE_HOME": "/tmp/.cache",
     "XDG_STATE_HOME": "/tmp/.state",
     "npm_config_cache": "/tmp/.npm",
+    "YARN_GLOBAL_FOLDER": "/tmp/.yarn",
+    "GRADLE_USER_HOME": "/tmp/.gradle",
+    "MAVEN_USER_HOME": "/tmp/.m2",
+    "MAVEN_OPTS": "-Dmaven.repo.local=/tmp/.m2/repository",
+    "CARGO_HOME": "/tmp/.cargo",
+    "GOPATH": "/tmp/.go",
 }
 """For a command whose home folder cannot be written."""
 
+_OWNERS_DOWNLOADS = {"CARGO_HOME": (".cargo", "registry"), "GOPATH": ("go", "pkg")}
+"""By variable: its default under the user's home, and the folder in it that the sandbox shows."""
 _MAY_HOLD_ORIGINALS = "unsupervised"
 
 
@@ -27,10 +37,36 @@ def folder(place: Place, *, is_supervised: bool) -> Path:
     """A command with no supervisor can move a file there without a copy being saved."""
     place.settings.folder("tmp")
     (path := _own(place) / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
+    shared_memory(path).mkdir(mode=0o700, exist_ok=True)
     path.parent.touch()
     if not is_supervised:
         (path.parent / _MAY_HOLD_ORIGINALS).write_text(storage.run_name(place))
     return path
+
+
+def shared_memory(scratch: Path) -> Path:
+    """The folder to show as `/dev/shm`, beside the one that `folder` returns."""
+    return scratch.with_name("shm")
+
+
+def owners_downloads(place: Place) -> dict[str, Path]:
+    """The packages that Cargo and Go have fetched for the user, by the tool's variable."""
+    environ = place.settings.environ
+    home = git.user_home(environ)
+    return {
+        name: Path((environ.get(name) or str(home / default)).split(os.pathsep)[0]) / inner
+        for name, (default, inner) in _OWNERS_DOWNLOADS.items()
+    }
+
+
+def cache_variables(place: Place, scratch: Path) -> dict[str, str]:
+    """Cargo and Go build from the user's own downloads, until a command can fetch others."""
+    variables = dict(CACHE_VARIABLES)
+    for name, downloads in owners_downloads(place).items():
+        has_fetched = os.path.lexists(scratch / Path(variables[name]).name)
+        if os.access(downloads, os.R_OK) and not (place.network or has_fetched):
+            del variables[name]
+    return variables
 
 
 def clear_mount_points(scratch: Path, names: Iterable[str]) -> None:
@@ -53,9 +89,10 @@ def remove_unused(settings: Settings) -> None:
 
 
 def _remove(settings: Settings, own: Path) -> None:
-    if (mark := own / _MAY_HOLD_ORIGINALS).exists() and any((own / "tmp").glob("*")):
-        with disk.parent_of(own, own / "tmp") as parent:
-            Trash(settings, mark.read_text()).take(parent, "tmp", "tmp")
+    for path in (own / "tmp", shared_memory(own / "tmp")):
+        if (mark := own / _MAY_HOLD_ORIGINALS).exists() and any(path.glob("*")):
+            with disk.parent_of(own, path) as parent:
+                Trash(settings, mark.read_text()).take(parent, path.name, path.name)
     disk.remove_tree(own)
 
 

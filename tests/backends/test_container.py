@@ -75,6 +75,7 @@ async def test_a_container_is_confined_to_the_workspace_and_then_removed(bench, 
     assert {"--read-only", "--env=HOME=/nonexistent"} < {*run}
     assert mounts(run) == [
         ["type=bind", f"source={scratch}", "target=/tmp"],
+        ["type=bind", f"source={scratch.parent}/shm", "target=/dev/shm"],
         ["type=bind", f"source={top}", f"target={top}"],
         ["type=bind", f"source={job}", f"target={job}", "readonly"],
         ["type=tmpfs", f"target={top}/home"],

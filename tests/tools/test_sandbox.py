@@ -66,11 +66,38 @@ async def test_a_home_in_the_workspace_cannot_be_moved_away(bench):
 
 async def test_only_the_workspace_can_be_changed(bench):
     outside = bench.folder / "outside"
-    paths = f"{outside} ~/a /var/tmp/a /run/a /usr/a ~/.cache/a ~/.m2/a /tmp/a a"
+    paths = f"{outside} ~/a /var/tmp/a /run/a /usr/a ~/.cache/a /dev/a /dev/shm/a /tmp/a a"
     done = await bench.sh(f"for path in {paths}; do touch $path 2>&- && echo $path; done")
-    assert done.text.split() == [str(bench.user / ".m2/a"), "/tmp/a", "a"]
+    assert done.text.split() == ["/dev/shm/a", "/tmp/a", "a"]
     assert not outside.exists()
-    assert not (bench.user / ".m2").exists()
+
+
+async def test_a_file_cannot_be_moved_into_a_package_managers_folder(bench):
+    bench.put("tax.pdf", "tax")
+    bench.put(bench.user / ".cargo/registry/index")
+    script = "for d in .m2 .cargo .gradle .yarn; do mkdir -p ~/$d && mv tax.pdf ~/$d/; done"
+    assert "only the workspace" in (await bench.sh(script)).text
+    assert (bench.root / "tax.pdf").read_text() == "tax"
+
+
+async def test_cargo_builds_from_the_owners_downloads_until_it_can_fetch_its_own(bench):
+    bench.put(bench.user / ".cargo/registry/index", "owner's")
+    where = 'cat "${CARGO_HOME:-$HOME/.cargo}/registry/index"'
+    assert (await bench.sh(where)).text == "owner's"
+    bench.change(network=True)
+    await bench.sh("mkdir -p $CARGO_HOME/registry; echo fetched > $CARGO_HOME/registry/index")
+    bench.change(network=False)
+    assert (await bench.sh(where)).text == "fetched"
+
+
+async def test_shared_memory_works_and_lasts_like_tmp(bench):
+    code = (
+        "from multiprocessing import Pool, shared_memory as m; "
+        "a = m.SharedMemory(create=True, size=9); a.buf[0] = 7; b = m.SharedMemory(a.name); "
+        "print(Pool(1).map(abs, [-b.buf[0]])); a.unlink()"
+    )
+    assert (await bench.sh(f"echo kept > /dev/shm/a; python -c '{code}'")).text == "[7]"
+    assert (await bench.sh("cat /dev/shm/a")).text == "kept"
 
 
 @pytest.mark.parametrize("path", ["a", "script", "missing"])
@@ -85,12 +112,13 @@ async def test_without_a_supervisor_the_sandbox_protects_what_exists(bench, monk
     monkeypatch.setattr(supervision, "why_unavailable", lambda _: "the kernel is too old")
     bench.put("job.yaml", CONTRACT)
     bench.put("tax.pdf", "tax")
-    done = await bench.sh("mv tax.pdf /tmp; rm job.yaml")
+    bench.put("will.pdf", "will")
+    done = await bench.sh("mv tax.pdf /tmp; mv will.pdf /dev/shm; rm job.yaml")
     assert (bench.root / "job.yaml").exists()
-    with pytest.raises(ToolError, match=r"tax\.pdf .* not known"):
+    with pytest.raises(ToolError, match=r"tax\.pdf.* not known"):
         await done.undo()
     await done.tool.let_go(bench.place)
-    assert bench.recovered() == {"tmp/tax.pdf": b"tax"}
+    assert bench.recovered() == {"tmp/tax.pdf": b"tax", "shm/will.pdf": b"will"}
 
 
 async def test_a_command_has_no_capabilities_and_sees_no_other_process(bench):

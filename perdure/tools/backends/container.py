@@ -7,7 +7,7 @@ import os
 from perdure.core.sections.backends import BackendConfig
 from perdure.tools.backends.base import UNATTENDED, Backend, Request, find_program
 from perdure.tools.base import Place
-from perdure.tools.scratch import CACHE_VARIABLES
+from perdure.tools.scratch import CACHE_VARIABLES, SHARED_MEMORY, shared_memory
 
 _CONFINED = (
     "--cap-drop=ALL",
@@ -45,6 +45,8 @@ class Container(Backend):
             words.append(f"--cpus={config.cpus:g}")
         if request.scratch:
             words.append(_mount("type=bind", f"source={request.scratch}", "target=/tmp"))
+            shared = shared_memory(request.scratch)
+            words.append(_mount("type=bind", f"source={shared}", f"target={SHARED_MEMORY}"))
         words.append(_mount("type=bind", f"source={top}", f"target={top}"))
         hidden = [path for path in request.hidden if top in path.parents]
         for path in sorted(request.read_only):
