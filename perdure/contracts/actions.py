@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from operator import not_
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -110,6 +111,8 @@ class Action(Section):
     """How long a `once_per` key holds. For ever, unless stated."""
     timeout: Duration = timedelta(seconds=30)
     """How long each call may take."""
+    trusted: bool = Field(default=False, exclude_if=not_)
+    """Its results are the owner's own text, so they do not narrow what the run may do."""
 
     @model_validator(mode="before")
     @classmethod

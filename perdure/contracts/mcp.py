@@ -1,5 +1,6 @@
 """What a contract adds to an MCP tool: how to check it, undo it, and do it only once."""
 
+from operator import not_
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -47,6 +48,8 @@ class McpTerms(Section):
     """A key under which it happens only once, across runs."""
     once_for: Duration | None = None
     """How long a `once_per` key holds. For ever, unless stated."""
+    trusted: bool = Field(default=False, exclude_if=not_)
+    """Its results are the owner's own text, so they do not narrow what the run may do."""
 
     @property
     def uses(self) -> dict[str, ToolUse]:

@@ -1,6 +1,7 @@
 """What a run reads before it starts."""
 
 from datetime import timedelta
+from operator import not_
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -22,6 +23,8 @@ class _Source(Section):
     """Older content counts as unreadable."""
     skip_if: Regex | None = None
     """A regular expression. The run is skipped if it is found in the text."""
+    trusted: bool = Field(default=False, exclude_if=not_)
+    """Its text is the owner's own, so reading it does not narrow what the run may do."""
 
 
 class _Fetched(_Source):

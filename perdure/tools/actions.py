@@ -38,7 +38,7 @@ _LONGEST_EXCERPT = 2000
 
 class ActionTool(Tool):
     def __init__(self, name: str, action: Action) -> None:
-        self._action = action
+        self._action, self.trusted = action, action.trusted
         self._seconds = action.timeout.total_seconds()
         self._calls = [each for each in (action.do, action.check, action.undo) if each]
         self._undo_needs = _used(action.undo, "result")

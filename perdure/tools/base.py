@@ -145,6 +145,8 @@ class Result:
     """For the model. They are not in the ledger, so a result that is recovered has none."""
     seen: dict[str, str | None] = field(default_factory=dict)
     """The files whose content the model now knows, each with its SHA-256. None if it is missing."""
+    sessions: tuple[SessionId, ...] = ()
+    """The conversations that it quotes."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,8 @@ class Tool(ABC):
 
     spec: ToolSpec
     traits: Traits
+    trusted = False
+    """Its author declares that its results are the owner's own text, and no stranger's."""
 
     @abstractmethod
     def parse(self, arguments: JsonObject) -> JsonObject:

@@ -43,6 +43,7 @@ class FunctionTool(TypedTool[BaseModel]):
     def __init__(self, function: Function[..., Any]) -> None:
         """Raises UsageError."""
         self._options = options = function.options
+        self.trusted = options.trusted
         parts: dict[Part, Callable[..., Any] | None]
         parts = {"do": function.function, "check": function.checker, "undo": function.undoer}
         self._parts = {part: Signature.of(each) for part, each in parts.items() if each}

@@ -55,6 +55,7 @@ class Options:
     once_per: str | None
     once_for: timedelta | None
     timeout: timedelta
+    trusted: bool = False
 
 
 class Function(Generic[P, R]):
@@ -106,6 +107,7 @@ def tool(
     once_per: str | None = None,
     once_for: Span | None = None,
     timeout: Span = "30s",
+    trusted: bool = False,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 
 
@@ -119,6 +121,7 @@ def tool(
     once_per: str | None = None,
     once_for: Span | None = None,
     timeout: Span = "30s",
+    trusted: bool = False,
 ) -> Any:
     """Makes a typed function a tool. The options mean what they do in an action.
 
@@ -134,6 +137,7 @@ def tool(
         once_per=once_per,
         once_for=None if once_for is None else _duration("once_for", once_for),
         timeout=_duration("timeout", timeout),
+        trusted=trusted,
     )
     decorate = functools.partial(Function, options=options)
     return decorate if function is None else decorate(function)

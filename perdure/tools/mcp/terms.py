@@ -43,7 +43,7 @@ NOT_KNOWN = "It reported an error, so what it changed is not known. See to it by
 
 class WithTerms(Tool):
     def __init__(self, tool: Tool, terms: McpTerms, helpers: Mapping[str, Tool]) -> None:
-        self._tool, self._terms = tool, terms
+        self._tool, self._terms, self.trusted = tool, terms, terms.trusted
         self._helpers = {use.tool: helpers[use.tool] for use in terms.uses.values()}
         self.spec = tool.spec
         traits = declared_traits(
@@ -60,6 +60,8 @@ class WithTerms(Tool):
         )
         otherwise = EffectClass.CHECKABLE if terms.check else EffectClass.OPAQUE
         self.traits = replace(traits, undo_class=EffectClass.KEYED if may_repeat else otherwise)
+        if tool.traits.effect_class is EffectClass.READ:
+            self.traits = tool.traits
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         return self._tool.parse(arguments)
@@ -179,7 +181,8 @@ def with_terms(shelf: Shelf, contract: Contract) -> Shelf:
     bound: dict[str, Tool] = {}
     for name, terms in contract.mcp.items():
         tool = _find(("mcp", name), name, served, shelf, "No MCP server has a tool")
-        if tool.traits.effect_class is EffectClass.READ:
+        is_only_trust = terms.trusted and not (terms.uses or terms.once_per)
+        if tool.traits.effect_class is EffectClass.READ and not is_only_trust:
             cause = f"`{name}` is a read, so none of this would ever be used."
             raise BadTool(("mcp", name), cause, "Remove it, or give the tool the class `opaque`.")
         for key, use in terms.uses.items():
