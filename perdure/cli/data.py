@@ -78,10 +78,18 @@ def prune(
         str | None, typer.Option(metavar="DURATION", help="By default, `retention.older_than`.")
     ] = None,
     plan: Annotated[bool, typer.Option("--plan", help="Only count what would go.")] = False,
+    trash: Annotated[
+        bool, typer.Option("--trash", help="Instead, delete for good what undos displaced.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove the transcripts, reports and undo data of old runs."""
     age = None if older_than is None else duration("--older-than", older_than)
+    if trash:
+        size = with_client(context, lambda client: client.data.empty_trash(age, plan=plan))
+        said = f"{'Would delete' if plan else 'Deleted'} {decimal(size)} from the trash."
+        print_json({"bytes": size}) if as_json else out.print(said)
+        return
     done = with_client(context, lambda client: client.data.prune(age, plan=plan))
     if as_json:
         print_json(done)

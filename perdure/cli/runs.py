@@ -153,7 +153,7 @@ def wait(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) ->
         elif found.status.is_open:
             story.show(story.what_to_do(*await client.runs.owed(found.id)))
         else:
-            story.show([*story.left_over(found), *story.ending(found)])
+            story.show([*story.undone(found), *story.left_over(found), *story.ending(found)])
         return found
 
     found = with_client(context, work)
@@ -186,7 +186,7 @@ def cancel(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) 
         err.print("Cancelled. Waiting for it to settle its effects.")
         found = await client.runs.wait(run)
         print_json(found) if as_json else story.show(
-            [*story.left_over(found), *story.ending(found)]
+            [*story.undone(found), *story.left_over(found), *story.ending(found)]
         )
 
     with_client(context, work)

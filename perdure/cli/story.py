@@ -157,6 +157,12 @@ def changed_files(changed: ChangedFiles | None) -> Iterator[Text]:
     yield from (plain("warning: ", "yellow") + plain(text) for text in changed.warnings)
 
 
+def undone(run: RunView) -> Iterator[Text]:
+    if effects := [e for e in run.effects if e.state is EffectState.COMPENSATED]:
+        yield Text("\nUndone", "bold")
+        yield from chain.from_iterable(map(effect_lines, effects))
+
+
 def left_over(run: RunView) -> Iterator[Text]:
     """What a dry run would have done, or what a run that went wrong leaves behind."""
     if run.dry_run:

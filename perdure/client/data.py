@@ -11,6 +11,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.settings import Settings
 from perdure.keeping import backup, restore, retention
+from perdure.tools.changes import trash
 
 
 class Data(Part):
@@ -41,6 +42,14 @@ class Data(Part):
             fix = "Add `--older-than 90d`, or set `retention.older_than`."
             raise UsageError("Nothing says how old a run must be to be pruned.", fix)
         return await retention.prune(home, self.store, older_than, plan=plan)
+
+    async def empty_trash(self, older_than: timedelta | None = None, *, plan: bool = False) -> int:
+        """Returns the bytes that it frees."""
+        home, age = self._home(), older_than or timedelta(0)
+        size = await asyncio.to_thread(trash.size, home, age)
+        if not plan:
+            await asyncio.to_thread(trash.expire, home, age)
+        return size
 
     def _home(self) -> Settings:
         if self.principal != OWNER:

@@ -16,6 +16,7 @@ from perdure.store import effects, events, runs, sessions
 from perdure.store.tables import Effect
 from perdure.tools.background import Processes
 from perdure.tools.base import Place
+from perdure.tools.changes.generated import own_work_first
 from perdure.tools.changes.net_changes import net_changes
 
 log = logging.getLogger(__name__)
@@ -76,8 +77,7 @@ def _summary(
             files[new] = ChangedFile(new, net.status, moved_from, net.is_certain)
     if not (files or history.notes or history.warnings):
         return None
-    # A report beside ten thousand build products should be among those listed.
-    first = sorted(files, key=lambda path: (path.count("/"), path))[:MOST_LISTED]
+    first = own_work_first(files)[:MOST_LISTED]
     notes, warnings = _shortened(history.notes), _shortened(history.warnings)
     return ChangedFiles([files[path] for path in first], len(files), roll_back, notes, warnings)
 

@@ -22,6 +22,7 @@ from perdure.tools import (
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits, Undo
 from perdure.tools.changes import checkpoints, sealing, storage, undo
+from perdure.tools.changes.generated import own_work_first
 from perdure.tools.changes.record import Change, Record, is_users_file
 from perdure.tools.destructive import is_destructive, program_of
 from perdure.tools.launch import Launch
@@ -245,8 +246,7 @@ def _changes(place: Place, records: list[Record]) -> dict[str, str | None]:
     changes = {c.path: c for record in records[::-1] for c in record.changes if is_users_file(c)}
     shown: dict[str, str | None] = {}
     room = _MOST_TEXT
-    # A report beside ten thousand build products should be among those listed.
-    for path in sorted(changes, key=lambda path: (path.count("/"), path))[:MOST_CHANGES]:
+    for path in own_work_first(changes)[:MOST_CHANGES]:
         data = _content_left(place, changes[path], min(room, text.LARGEST_SHOWN))
         shown[path] = None if data is None else text.shown(data)
         room -= len(data or b"")

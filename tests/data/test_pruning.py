@@ -128,3 +128,11 @@ def test_an_old_run_is_spared_between_the_steps_of_its_undo(books, store):
     books.done(books.admit(job.undo(second)))
 
     assert store.read_now(pruning.due, limit) == []
+
+
+def test_the_trash_is_emptied_on_request(owner):
+    batch = owner.home.path / "trash" / "run" / "1"
+    batch.mkdir(parents=True)
+    (batch / "file").write_bytes(bytes(3000))
+    assert "Would delete 3.0 kB" in owner.cli("prune", "--trash", "--plan").out and batch.exists()
+    assert owner.json("prune", "--trash") == {"bytes": 3000} and not batch.parent.exists()

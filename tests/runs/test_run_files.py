@@ -175,3 +175,11 @@ def test_recover_gets_back_files_and_commits_even_after_pruning(user):
     assert "a.txt.~2~" in user.json("recover", run, "--to", ".")["files"]
     assert (user.work / "a.txt").read_text() == "mine"
     assert "not a folder" in user.cli("recover", run, "--to", "a.txt", code=2).err
+
+
+def test_installed_files_do_not_crowd_out_the_runs_own_work(user):
+    script = "mkdir -p env src/a; touch env/pyvenv.cfg $(seq -f env/%g 20); echo x > src/a/b.py"
+    run = user.run(steps=[command(script)], authority=ALONE)
+    assert run["changed_files"]["files"][0]["path"] == "src/a/b.py"
+    files = by_path(user, run["id"])
+    assert list(files) == ["src/a/b.py", "env/"] and "21" in files["env/"]["note"]

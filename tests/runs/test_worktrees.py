@@ -121,9 +121,10 @@ def test_a_run_that_is_cancelled_in_mid_command_leaves_nothing(user, repo):
     user.model.script(shell("echo x > begun; sleep 300"))
     run_id = user.start(**job())
     wait_for(lambda: list(user.home.path.glob(f"worktrees/*{run_id}/begun")))
-    user.cli("runs", "cancel", run_id)
+    said = user.cli("runs", "cancel", run_id).out
     run = user.wait(run_id, code=1)
 
+    assert f"perdure/job/{run_id}" in said.partition("Undone")[2]
     assert repo.branches() == [] and "commits.bundle" in trash(user, run)
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
@@ -339,3 +340,14 @@ async def test_an_archive_of_another_owners_files_is_unpacked(bench):
     bench.by_hand("echo a > a; tar cf a.tar --owner=4321 --group=4321 a; rm a")
     assert not (await bench.sh("tar xf a.tar")).result.is_error
     assert (bench.root / "a").read_text() == "a\n"
+
+
+async def test_the_trash_counts_towards_the_limit_and_is_never_removed_to_make_room(bench):
+    (bench.home / "config.yaml").write_text("retention: {undo_size: 15KB}")
+    await (await bench.sh("head -c 20000 /dev/urandom > download")).undo()
+    with pytest.raises(ToolError, match="perdure prune --trash"):
+        await bench.sh("touch more")
+    assert list(bench.recovered()) == ["download"] and not bench.state()
+
+    trash.expire(bench.place.settings, timedelta(0))
+    assert not (await bench.sh("touch more")).result.is_error

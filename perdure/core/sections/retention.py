@@ -34,4 +34,4 @@ class RetentionConfig(Section):
     older_than: Duration | None = None
     """The worker prunes runs that ended longer ago. Unless it is stated, no run is pruned."""
     undo_size: Size = 10**10
-    """The most that the files saved for undo may take, such as `10GB`."""
+    """The most that the files saved for undo and the trash may take, such as `10GB`."""

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from perdure.core.masking import MASK
 from perdure.tools import disk, text, workspace
 from perdure.tools.base import Place
 from perdure.tools.changes import storage, trash
+from perdure.tools.changes.generated import generated_folders
 from perdure.tools.changes.net_changes import Link, NetChange, Step, net_changes
 from perdure.tools.changes.record import Version
 from perdure.tools.worktrees.plumbing import committed_file
@@ -48,9 +50,14 @@ class FileDiff:
 
 def diff(place: Place, steps: Sequence[Step]) -> list[FileDiff]:
     """Blocks. Secrets are masked, and control characters are spelt out."""
-    differ = _Differ(place)
+    differ, changes = _Differ(place), net_changes(steps)
+    generated = generated_folders(net.path for net in changes)
+    by_folder = defaultdict(list)
+    for net in changes:
+        by_folder[generated.get(net.path)].append(net)
     try:
-        return [differ.compare(net) for net in net_changes(steps)]
+        own = [differ.compare(net) for net in by_folder.pop(None, [])]
+        return own + [differ.summarise(str(folder), nets) for folder, nets in by_folder.items()]
     finally:
         for record, _ in steps:
             record.saved.close()
@@ -61,6 +68,17 @@ class _Differ:
         self._mask, self._top = place.masker().text, workspace.root(place)
         self._trash = trash.batches(place.settings, storage.run_name(place))
         self._room, self._worktree = MOST_COMPARED, place.worktree
+
+    def summarise(self, folder: str, changes: list[NetChange]) -> FileDiff:
+        [status, *others] = {net.status for net in changes}
+        name, is_certain = (
+            printable(self._mask(folder), keep=""),
+            all(n.is_certain for n in changes),
+        )
+        note = f"Installed or built files, which are not compared: {len(changes):,}."
+        return FileDiff(
+            f"{name}/", "changed" if others else status, None, is_certain, None, None, None, note
+        )
 
     def compare(self, net: NetChange) -> FileDiff:
         old, new = (printable(self._mask(path), keep="") for path in (net.old_path, net.path))

@@ -22,6 +22,7 @@ from zipfile import BadZipFile, ZipFile
 from perdure.core.settings import Settings
 from perdure.tools import disk
 from perdure.tools.base import Place, ToolError
+from perdure.tools.changes import trash
 from perdure.tools.changes.record import FREE_SPACE_KEPT, Change, GitChange, Record
 
 ALWAYS_KEPT_DAYS = 7
@@ -35,6 +36,10 @@ class _Usage:
     counted_at: float
     total: int
     recent: int
+    """What may not be removed yet: recent copies, and the trash."""
+    in_trash: int
+    is_full: bool
+    """Another process may have made room since."""
 
 
 _usage: dict[Path, _Usage] = {}
@@ -54,7 +59,7 @@ def records_folder(settings: Settings, run: str) -> Path:
 
 
 def room(settings: Settings) -> int:
-    """The bytes that a call may save. Raises ToolError if the disk is too full for any call."""
+    """The bytes that a call may save. Raises ToolError if there is too little room for any."""
     saved = folder(settings, "saved")
     if (free := shutil.disk_usage(saved).free) < FREE_SPACE_KEPT:
         raise ToolError(
@@ -62,9 +67,22 @@ def room(settings: Settings) -> int:
             f"free, and undo needs {FREE_SPACE_KEPT // 10**6} MB. Its owner must make room."
         )
     usage = _usage.get(saved)
-    if usage is None or time.monotonic() - usage.counted_at > _RECOUNT_SECONDS:
+    if usage is None or time.monotonic() - usage.counted_at > _RECOUNT_SECONDS or usage.is_full:
         usage = _count(settings)
-    return max(0, settings.config().retention.undo_size - usage.recent)
+    left = settings.config().retention.undo_size - usage.recent
+    # Even a call that displaces nothing adds to the trash when it is undone.
+    if left <= 0 and usage.in_trash:
+        raise ToolError(
+            "Nothing was done, because the undo data has reached its limit, with "
+            f"{usage.in_trash // 10**6:,} MB that undos displaced. Its owner must delete those "
+            "with `perdure prune --trash`, or raise the setting `retention.undo_size`."
+        )
+    return max(0, left)
+
+
+def count_again() -> None:
+    """After the trash has grown."""
+    _usage.clear()
 
 
 def note_saved(settings: Settings, size: int) -> None:
@@ -89,13 +107,14 @@ def _count(settings: Settings) -> _Usage:
             with suppress(FileNotFoundError):
                 files.append((entry.stat().st_mtime, entry.stat().st_size, entry.name))
     since = time.time() - ALWAYS_KEPT_DAYS * 24 * 3600
-    total = sum(size for _, size, _ in files)
+    in_trash = trash.size(settings)
+    total = in_trash + sum(size for _, size, _ in files)
     for written, size, name in sorted(files):
         if total > limit and written < since:
             (saved / name).unlink(missing_ok=True)
             total -= size
-    recent = sum(size for written, size, _ in files if written >= since)
-    _usage[saved] = _Usage(time.monotonic(), total, recent)
+    recent = in_trash + sum(size for written, size, _ in files if written >= since)
+    _usage[saved] = _Usage(time.monotonic(), total, recent, in_trash, is_full=recent >= limit)
     return _usage[saved]
 
 

@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 from contextlib import suppress
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -17,6 +18,8 @@ from perdure.tools.changes.record import Version
 KEPT_DAYS = 30
 EARLIER = "earlier-versions"
 """The folder for what a run overwrote or deleted, where its undo could not put it back."""
+
+_FILLING_TIME = timedelta(hours=1)
 
 
 class Trash:
@@ -104,11 +107,37 @@ def copy_out(settings: Settings, run: str, destination: Path) -> list[Path]:
     return made
 
 
-def expire(settings: Settings) -> None:
-    oldest = time.time_ns() - KEPT_DAYS * 24 * 3600 * 10**9
-    for run in (settings.home / "trash").glob("*"):
-        for batch in batches(settings, run.name):
-            if batch.name.isdigit() and int(batch.name) < oldest:
-                disk.remove_tree(batch)
+def size(settings: Settings, older_than: timedelta = timedelta(0)) -> int:
+    """In bytes. The size of a batch that is no longer being filled is noted beside it."""
+    total = 0
+    for batch in _batches_older_than(settings, older_than):
+        with suppress(OSError, ValueError):  # It may be expiring.
+            if (noted := _size_file(batch)).exists():
+                total += int(noted.read_text())
+                continue
+            files = (Path(top, name) for top, _, names in os.walk(batch) for name in names)
+            total += (measured := sum(file.lstat().st_size for file in files))
+            if _age(batch) > _FILLING_TIME:
+                noted.write_text(str(measured))
+    return total
+
+
+def expire(settings: Settings, older_than: timedelta = timedelta(days=KEPT_DAYS)) -> None:
+    for batch in _batches_older_than(settings, older_than):
+        disk.remove_tree(batch)
+        _size_file(batch).unlink(missing_ok=True)
         with suppress(OSError):
-            run.rmdir()
+            batch.parent.rmdir()
+
+
+def _batches_older_than(settings: Settings, age: timedelta) -> list[Path]:
+    found = (settings.home / "trash").glob("*/[0-9]*")
+    return [batch for batch in found if batch.name.isdigit() and _age(batch) >= age]
+
+
+def _age(batch: Path) -> timedelta:
+    return timedelta(microseconds=(time.time_ns() - int(batch.name)) // 1000)
+
+
+def _size_file(batch: Path) -> Path:
+    return batch.with_name(f"size-{batch.name}")

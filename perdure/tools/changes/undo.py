@@ -52,6 +52,7 @@ def undo(place: Place, records: Iterable[Record], caveat: str = "") -> Result:
                 f"The undo stopped: {error}. Remove the cause, and ask again."
             ) from None
         has_trash = has_trash or trash.is_used
+    storage.count_again()
     command = f"perdure recover {short(place.run_id)}"
     recovery = f"`{command}` gets back what was displaced, for {KEPT_DAYS} days."
     text = " ".join(filter(None, [describe(items) or NOTHING_LEFT, recovery * has_trash, caveat]))

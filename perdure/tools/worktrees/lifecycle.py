@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.tools import disk
+from perdure.tools.changes.generated import generated_folders
 from perdure.tools.changes.repository import SYMBOLIC, Repository
 from perdure.tools.changes.trash import Trash
 from perdure.tools.globs import Globs, is_cache
@@ -120,7 +121,8 @@ def _commit(
     tree = with_index("write-tree")
 
     trash = Trash(worktree.settings, worktree.run_id)
-    for path in sorted(changed & now.keys() - added):
+    # Each night's dependencies and build products would soon fill the trash.
+    for path in sorted(changed & now.keys() - added - generated_folders(now).keys()):
         with disk.parent_of(worktree.top, worktree.top / path) as folder:
             trash.take(folder, path.rpartition("/")[2], path, leave_in_place=True)
 

@@ -1,0 +1,26 @@
+"""Recognises the folders that a package manager or a build tool fills, and can fill again."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+
+_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+"""Of a virtual environment, and of a folder such as Cargo's `target`."""
+
+
+def generated_folders(paths: Iterable[str]) -> dict[str, str]:
+    """For each of these paths that lies in such a folder, the outermost one."""
+    parts = {path: path.split("/") for path in paths}
+    marked = {"/".join(names[:-1]) for names in parts.values() if names[-1] in _MARKS}
+    found = {}
+    for path, names in parts.items():
+        for folder in accumulate(names[:-1], "{}/{}".format):
+            if folder in marked or folder.rpartition("/")[2] == "node_modules":
+                found[path] = folder
+                break
+    return found
+
+
+def own_work_first(paths: Iterable[str]) -> list[str]:
+    """The order for a list that is cut short: a report comes before ten thousand build products."""
+    generated = generated_folders(paths := list(paths))
+    return sorted(paths, key=lambda path: (path in generated, path.count("/"), path))
