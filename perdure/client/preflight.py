@@ -15,6 +15,7 @@ from perdure.contracts.loader import ContractFile, load
 from perdure.contracts.model import Contract, JudgeCheck
 from perdure.contracts.rules import Finding
 from perdure.contracts.templates import references, strings
+from perdure.core import key_shapes
 from perdure.core.config import Config
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
@@ -182,6 +183,14 @@ class _Preflight:
             for name in set(MASK.findall(masker.text(text))) - set(MASK.findall(text)):
                 cause = f"This holds the value of the secret {name}, which is never stored."
                 fix = f"Write `{{secret.{name}}}` in a call, a URL, a header or a command."
+                if name in key_shapes.NAMES:
+                    cause = (
+                        f"This holds a key ({name}). It is masked wherever a model would see it."
+                    )
+                    fix = (
+                        "Store it with `perdure config set NAME`, and write `{secret.NAME}` in a "
+                        "call, a URL, a header or a command."
+                    )
                 yield Finding(location, cause, fix, is_warning=True)
 
 

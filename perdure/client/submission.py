@@ -146,10 +146,11 @@ def _without_secrets(contract: Contract, settings: Settings) -> JsonObject:
             return {key: cleaned(item, (*location, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [cleaned(item, (*location, index)) for index, item in enumerate(value)]
-        masked = masker.data(value)
-        if masked != value and "secret" in namespaces(location):
-            return MASK.sub(r"{secret.\1}", masked)
-        return masked
+        if "secret" not in namespaces(location):
+            return masker.data(value)
+        # A key that no variable holds has no placeholder, and the call would fail without it.
+        masked = masker.known_only.data(value)
+        return value if masked == value else MASK.sub(r"{secret.\1}", masked)
 
     return {key: cleaned(section, (key,)) for key, section in contract.dump().items()}
 

@@ -1,10 +1,14 @@
-"""Keeps known secrets out of everything that is stored, shown or sent to a model."""
+"""Keeps secrets out of everything that is stored, shown or sent to a model."""
 
 import json
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
+
+from perdure.core import key_shapes
+from perdure.core.key_shapes import Span
 
 T = TypeVar("T")
 
@@ -12,28 +16,46 @@ SHORTEST_SECRET = 6
 """A shorter value is too likely to be an ordinary word or number."""
 
 MASK = re.compile(r"\[secret:(\w+)\]")
-"""What stands in place of a secret. The group is the variable's name."""
+"""What stands in place of a secret. The group is the variable's name, or the kind of key."""
 
 # PostgreSQL refuses NUL in text, and a lone surrogate cannot be written as UTF-8.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Masker:
-    def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
+    def __init__(self, secrets: Iterable[tuple[str, str]] = (), *, shapes: bool = True) -> None:
+        """`secrets` are names with their values. With `shapes`, well-known formats count too."""
+        self._secrets, self._shapes = tuple(secrets), shapes
         self._names = {
             spelling: name
-            for name, value in secrets
+            for name, value in self._secrets
             if len(value) >= SHORTEST_SECRET
             for spelling in _spellings(value)
         }
         longest_first = sorted(self._names, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
+    @cached_property
+    def known_only(self) -> "Masker":
+        """For text in which another's key may rightly stand, such as a link on a page."""
+        return Masker(self._secrets, shapes=False)
+
+    def adding(self, secrets: Iterable[tuple[str, str]]) -> "Masker":
+        """A value that this one knows keeps its name."""
+        return Masker((*secrets, *self._secrets), shapes=self._shapes)
+
     def text(self, text: str) -> str:
         """The text with secrets masked, and made fit to store."""
+        return storable(replace_spans(text, self.spans(text)))
+
+    def spans(self, text: str) -> list[Span]:
+        """Where the secrets are, known ones first."""
+        spans = []
         if any(secret in text for secret in self._names):
-            text = self._pattern.sub(lambda found: f"[secret:{self._names[found[0]]}]", text)
-        return _UNSTORABLE.sub("\ufffd", text)
+            spans = [
+                Span(*each.span(), self._names[each[0]]) for each in self._pattern.finditer(text)
+            ]
+        return [*spans, *key_shapes.find(text)] if self._shapes else spans
 
     def data(self, value: T) -> T:
         """A JSON value with every string in it masked."""
@@ -48,16 +70,31 @@ class Masker:
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """Splits unfinished text into a masked head, and a tail that may be a secret's start."""
-        cut = len(text)
+        cut = key_shapes.start_of_unfinished(text) if self._shapes else len(text)
         for secret in self._names:
             for start in range(max(0, len(text) - len(secret) + 1), cut):
                 if secret.startswith(text[start:]):
                     cut = start
                     break
-        for found in self._pattern.finditer(text):
-            if found.start() < cut < found.end():
-                cut = found.start()
-        return self.text(text[:cut]), text[cut:]
+        spans = self.spans(text)
+        for span in sorted(spans, reverse=True):
+            if span.start < cut < span.end:
+                cut = span.start
+        return storable(replace_spans(text[:cut], [s for s in spans if s.end <= cut])), text[cut:]
+
+
+def replace_spans(text: str, spans: Iterable[Span], mask: str = "[secret:{}]") -> str:
+    """Spans that overlap become one mask, with the name of the first."""
+    pieces, done = [], 0
+    for start, end, name in sorted(spans, key=lambda span: span.start):
+        if start >= done:
+            pieces += [text[done:start], mask.format(name)]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def _spellings(value: str) -> set[str]:

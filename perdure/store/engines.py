@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from perdure.core.errors import PerdureError, UsageError
-from perdure.core.masking import Masker
+from perdure.core.masking import storable
 
 LOCK_WAIT_SECONDS = 30
 _POSTGRES_LIMITS = {
@@ -18,7 +18,6 @@ _POSTGRES_LIMITS = {
     "lock_timeout": "20s",
 }
 _EXAMPLE = "Write it as postgresql://USER:PASSWORD@HOST/DATABASE."
-_fit_to_store = Masker().text
 
 
 def sqlite(path: Path) -> sa.Engine:
@@ -113,7 +112,7 @@ def _create(url: sa.URL, **options: Any) -> sa.Engine:
 
 def _storable(value: Any) -> Any:
     if isinstance(value, str):
-        return value if value.isascii() and "\0" not in value else _fit_to_store(value)
+        return value if value.isascii() and "\0" not in value else storable(value)
     if isinstance(value, dict):
         return {name: _storable(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

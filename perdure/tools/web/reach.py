@@ -96,7 +96,7 @@ def web_address(url: str) -> str:
 
 def require_no_secret(masker: Masker, text: str, what: str = "The URL") -> None:
     spellings = {text, unquote(text), unquote_plus(text), unquote(unquote(text))}
-    if any(masker.text(each).count("[secret:") > each.count("[secret:") for each in spellings):
+    if any(map(masker.known_only.spans, spellings)):
         raise Refused(f"{what} holds the value of a secret, so it was not sent.")
 
 
