@@ -130,7 +130,8 @@ def test_an_old_run_is_spared_between_the_steps_of_its_undo(books, store):
     assert store.read_now(pruning.due, limit) == []
 
 
-def test_the_trash_is_emptied_on_request(owner):
+def test_the_trash_is_emptied_on_request(make_home, owner_of):
+    owner = owner_of(make_home())
     batch = owner.home.path / "trash" / "run" / "1"
     batch.mkdir(parents=True)
     (batch / "file").write_bytes(bytes(3000))
