@@ -13,9 +13,17 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
-from perdure.tools import protection, syntax, text
+from perdure.tools import protection, syntax, text, workspace
 from perdure.tools.backends import named, remote
-from perdure.tools.backends.folders import LARGEST_EDIT, Folder, Status, content, digest, folder_of
+from perdure.tools.backends.folders import (
+    LARGEST_EDIT,
+    Folder,
+    Status,
+    content,
+    digest,
+    folder_of,
+    remote_folder,
+)
 from perdure.tools.base import (
     Call,
     EffectClass,
@@ -27,7 +35,7 @@ from perdure.tools.base import (
     Traits,
     Undo,
 )
-from perdure.tools.changes import storage, undo
+from perdure.tools.changes import model_files, storage, undo
 from perdure.tools.changes.record import Change, Record, Version
 from perdure.tools.typed import Arguments, TypedTool
 
@@ -184,6 +192,9 @@ class FileEdit(TypedTool[Args]):
             with explaining("back up", edit.name):
                 storage.SavedFile(call.place, digest(edit.old)).write(edit.old)
         with explaining("write", edit.name):
+            if call.author and not remote_folder(call.place):
+                written_here = Change(edit.name, None, Version(stat.S_IFREG))
+                model_files.note(call.place.settings, [written_here], workspace.root(call.place))
             if not edit.folder.replace(edit.name, prepared["before"], edit.new):
                 raise changed
         shown = text.shown(edit.new) if len(edit.new) <= text.LARGEST_SHOWN else None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from perdure.core.ids import random_id
 from perdure.core.messages import JsonObject
@@ -14,7 +15,7 @@ from perdure.tools.backends import remote
 from perdure.tools.backends.base import UNATTENDED, Request, client_environment
 from perdure.tools.backends.local import Local, backend_for
 from perdure.tools.base import Author, Call, ToolError
-from perdure.tools.changes import comparison, sealing, storage
+from perdure.tools.changes import comparison, model_files, sealing, storage
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
 from perdure.tools.changes.sealing import Note
@@ -59,6 +60,7 @@ class Launch:
         self.place, self.seconds, self._record = call.place, seconds, call.prepared["record"]
         place = call.place
         self.backend = backend = backend_for(place)
+        self._runs_model_code = call.author is not None or call.prepared.get("model_code", False)
         if (backend.folder is None) == (self._record is None):
             raise ToolError(f"The backend `{place.sandbox}` was changed meanwhile. Try again.")
         is_local = isinstance(backend, Local)
@@ -66,7 +68,7 @@ class Launch:
             script = (
                 shell_argv(script) if is_local else first_of(("bash", "sh"), "-c", "--", script)
             )
-        self._env = sandbox.environment(place) if is_local else client_environment(place)
+        self.env = sandbox.environment(place) if is_local else client_environment(place)
         self._errand: remote.Errand | None = None
         self._journal: Path | None = None
         self._mounted: dict[Path, tuple[int, int]] = {}
@@ -92,7 +94,9 @@ class Launch:
         place = self.place
         confined, hidden = sandbox.confine(place, script, None)
         run, top = storage.run_name(place), workspace.root(place)
-        self._journal = sealing.new_journal(place.settings, run, self._record, top)
+        self._journal = sealing.new_journal(
+            place.settings, run, self._record, top, is_models=self._runs_model_code
+        )
         read_only = guard.known_paths(place) | hidden
         self._argv = supervision.supervised_argv(
             place, self._journal, confined, read_only, has_model=author is not None
@@ -114,23 +118,28 @@ class Launch:
             request = replace(request, scratch=scratch.folder(place, is_supervised=False))
         self._argv, self._clean_up = self.backend.command(request), self.backend.clean_up(request)
 
-    async def run(self, interrupt: asyncio.Event, watch: Watch | None = None) -> Finished:
-        """Raises OutcomeUnknown if another host falls silent."""
+    async def run(
+        self, interrupt: asyncio.Event, watch: Watch | None = None, **streams: Any
+    ) -> Finished:
+        """`streams` are options of `run_program`. Raises OutcomeUnknown if a host falls silent."""
         errand = self._errand
+        streams = {
+            "limit": OUTPUT_LIMIT,
+            "stdin": errand.stdin if errand else None,
+            "merge_stderr": errand is None,
+        } | streams
         async with self._answering:
             finished = await run_program(
                 self._argv,
                 cwd=workspace.root(self.place),
-                env=self._env,
+                env=self.env,
                 timeout=self.seconds,
                 interrupt=interrupt,
                 settings=self.place.settings,
-                limit=OUTPUT_LIMIT,
-                stdin=errand.stdin if errand else None,
                 tethered=errand is not None,
-                merge_stderr=errand is None,
                 clean_up=self._clean_up,
                 watch=watch,
+                **streams,
             )
         if errand is None:
             return finished
@@ -170,6 +179,8 @@ class Launch:
         storage.write_record(place.settings, run, record)
         guarded = self._guarded | guard.all_paths(place, after) if changes else set()
         top = workspace.root(place)
+        if self._runs_model_code:
+            model_files.note(place.settings, changes, top)
         touched = [
             change.path
             for change in changes

@@ -44,9 +44,9 @@ def in_script(script: str, cwd: Path, depth: int = 0) -> Iterator[Path]:
         return
     # Whether a `cd` still holds depends on subshells and branches, so every folder is tried.
     folders = [cwd]
-    for words in _commands(script):
+    for words in simple_commands(script):
         if words[0] in ("cd", "pushd") and words[1:]:
-            entered = [_path(words[-1], folder) for folder in folders]
+            entered = [path_of(words[-1], folder) for folder in folders]
             folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, entered)]))
         for folder in folders:
             yield from in_command(words, folder, depth)
@@ -57,7 +57,7 @@ def in_command(words: list[str], cwd: Path, depth: int = 0) -> Iterator[Path]:
     if not words or depth > _DEEPEST:
         return
     if "/" in words[0]:
-        yield _path(words[0], cwd)
+        yield path_of(words[0], cwd)
     inner = unwrap(words)
     for span in inner.commands:
         yield from in_command(words[span], cwd, depth + 1)
@@ -69,12 +69,12 @@ def in_command(words: list[str], cwd: Path, depth: int = 0) -> Iterator[Path]:
         for before, word in pairwise(words):
             file = word.partition("::")[0]
             if file.endswith(".py") and before not in _PYTEST_OPTIONS.split():
-                yield _path(file, cwd)
+                yield path_of(file, cwd)
     elif name in ("awk", "gawk", "sed", "jq", "make"):
-        yield from (_path(word, cwd) for before, word in pairwise(words) if before == "-f")
+        yield from (path_of(word, cwd) for before, word in pairwise(words) if before == "-f")
     elif command := _run_by(name, arguments):
         if "." in command[0]:
-            yield _path(command[0], cwd)
+            yield path_of(command[0], cwd)
         yield from in_command(command, cwd, depth + 1)
     else:
         for pattern, (valued, inline) in _INTERPRETERS.items():
@@ -84,11 +84,11 @@ def in_command(words: list[str], cwd: Path, depth: int = 0) -> Iterator[Path]:
 
 def _run_by(name: str, arguments: list[str]) -> list[str]:
     """The command that `uv run` or its like starts."""
-    _, rest = _split_options(arguments, _RUNNER_OPTIONS)
+    _, rest = split_options(arguments, _RUNNER_OPTIONS)
     if name in ("uvx", "npx"):
         return rest
     if name in _RUNNERS and rest[:1] == ["run"]:
-        return _split_options(rest[1:], _RUNNER_OPTIONS)[1]
+        return split_options(rest[1:], _RUNNER_OPTIONS)[1]
     return []
 
 
@@ -97,14 +97,14 @@ def _interpreted(
 ) -> Iterator[Path]:
     if name in ("bun", "deno") and arguments[:1] in (["run"], ["test"]):
         arguments = arguments[1:]
-    options, operands = _split_options(arguments, valued)
+    options, operands = split_options(arguments, valued)
     if not options & set(inline.split()):
-        yield from (_path(script, cwd) for script in operands[:1])
+        yield from (path_of(script, cwd) for script in operands[:1])
     elif "-m" in options:
         yield from in_command(operands, cwd, depth + 1)
 
 
-def _split_options(arguments: list[str], valued: str) -> tuple[set[str], list[str]]:
+def split_options(arguments: list[str], valued: str) -> tuple[set[str], list[str]]:
     """The leading options, with `-eu` as `-e` and `-u`, and what follows them."""
     options: set[str] = set()
     rest = list(arguments)
@@ -121,7 +121,7 @@ def _split_options(arguments: list[str], valued: str) -> tuple[set[str], list[st
     return options, rest
 
 
-def _commands(script: str) -> Iterator[list[str]]:
+def simple_commands(script: str) -> Iterator[list[str]]:
     """The words of each simple command, without their quotes, in the order of the text."""
     pending = [Parser(_BASH).parse(script.encode(errors="replace")).root_node]
     while pending:
@@ -138,7 +138,7 @@ def _unquoted(word: Node) -> str:
     return text
 
 
-def _path(word: str, cwd: Path) -> Path:
+def path_of(word: str, cwd: Path) -> Path:
     word = re.sub(r"^\$(PWD|\{PWD\}|\(pwd\))/", "./", word)
     word = re.sub(r"^(~|\$HOME|\$\{HOME\})/", lambda _: f"{Path.home()}/", word)
     return Path(os.path.normpath(cwd / word))

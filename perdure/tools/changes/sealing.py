@@ -15,7 +15,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from perdure.core.settings import Settings
 from perdure.tools import disk
-from perdure.tools.changes import git_recording, storage
+from perdure.tools.changes import git_recording, model_files, storage
 from perdure.tools.changes.record import (
     FREE_SPACE_KEPT,
     JOURNAL_LOG,
@@ -49,11 +49,26 @@ class _Log:
     others: defaultdict[str, list[list[Any]]] = field(default_factory=lambda: defaultdict(list))
 
 
-def new_journal(settings: Settings, run: str, call: str, workspace: Path) -> Path:
+def new_journal(
+    settings: Settings, run: str, call: str, workspace: Path, *, is_models: bool = False
+) -> Path:
     journal = storage.folder(settings, "journals") / f"{run}.{call}.{time.time_ns()}"
     journal.mkdir(mode=0o700)
-    (journal / JOURNAL_LOG).write_text(f"{json.dumps(['workspace', str(workspace)])}\n")
+    entries = [["workspace", str(workspace)], *[["is_models"]] * is_models]
+    (journal / JOURNAL_LOG).write_text("".join(f"{json.dumps(each)}\n" for each in entries))
     return journal
+
+
+def note_model_files(settings: Settings) -> None:
+    """What the commands that are still running, or were cut off, have written so far."""
+    for file in (settings.home / "undo" / "journals").glob(f"*/{JOURNAL_LOG}"):
+        with suppress(FileNotFoundError):
+            _note_model_files(settings, _read(file.read_bytes()))
+
+
+def _note_model_files(settings: Settings, log: _Log) -> None:
+    if "is_models" in log.others:
+        model_files.note(settings, log.changes.values(), Path(log.workspace))
 
 
 def seal_all(settings: Settings, run: str, call: str) -> None:
@@ -142,6 +157,7 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
             return []  # Its supervisor may be about to lock it.
         is_sealed = (storage.records_folder(settings, run) / f"{name}.json.gz").exists()
         if log.changes and not is_sealed and journal.exists():
+            _note_model_files(settings, log)
             _write_record(settings, journal, log, alive_at)
         store_warnings(settings, run, name, [text for text, _ in log.others["note"]])
         disk.remove_tree(journal)

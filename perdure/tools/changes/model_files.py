@@ -1,0 +1,48 @@
+"""Remembers the paths at which any model has written, also after its run is pruned or erased.
+
+Each path, and each folder above one, has an empty file in `model-files/`, named by its hash.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from perdure.core.ids import path_key
+from perdure.core.settings import Settings
+from perdure.tools import disk
+from perdure.tools.changes.generated import generated_folders
+from perdure.tools.changes.record import Change
+
+_FOLDER = "model-files"
+
+
+def note(settings: Settings, changes: Iterable[Change], workspace: Path) -> None:
+    """Blocks, and raises OSError."""
+    if workspace.is_relative_to(settings.home / "worktrees"):
+        return  # Its files reach a checkout only when their owner merges them.
+    made = (c for c in changes if c.is_pending or (c.after and not c.after.is_folder))
+    paths = [path for change in made if "/.git/" not in (path := str(workspace / change.path))]
+    generated = generated_folders(paths)
+    written = {Path(generated.get(path, path)) for path in paths}
+    folders = {folder for path in written for folder in path.parents}
+    markers = settings.folder(_FOLDER)
+    for name in (*map(_folder_marker, folders), *map(_marker, written)):
+        (markers / name).touch()
+
+
+def has_written(settings: Settings, file: Path) -> bool:
+    """The file, or a symlink on the way to it."""
+    steps = {step for path in (file, disk.real(file)) for step in (path, *path.parents)}
+    places = (disk.real(step.parent) / step.name for step in steps)
+    return any((settings.home / _FOLDER / _marker(place)).exists() for place in places)
+
+
+def has_written_in(settings: Settings, folder: Path) -> bool:
+    return (settings.home / _FOLDER / _folder_marker(disk.real(folder))).exists()
+
+
+def _marker(path: Path) -> str:
+    return path_key(disk.folded(str(path)))
+
+
+def _folder_marker(folder: Path) -> str:
+    return f"in-{_marker(folder)}"
