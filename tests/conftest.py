@@ -12,6 +12,7 @@ import pytest
 
 from perdure.core.settings import Settings
 from perdure.service import conda, server
+from tests.support import forking
 from tests.support.home import Home, temporal_server
 
 pytest_plugins = ["tests.support.user", "tests.support.talking", "tests.support.serving"]
@@ -23,6 +24,8 @@ _OUTSIDE = re.compile(
 )
 _KEPT = ("PERDURE_CACHE", "PERDURE_TEMPORAL_BIN")
 _HOMES = pytest.StashKey[list]()
+
+forking.use_for_services()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -54,6 +54,7 @@ async def test_a_late_key_reaches_the_worker_and_its_successor_but_never_the_dis
 
 
 async def test_sharing_heals_a_service_that_has_lost_its_supervisor_and_worker(quick_home):
+    quick_home.cold = True
     await service.ensure(quick_home.settings)
     for pid in (quick_home.supervisor_pid(), quick_home.worker_pid()):
         os.kill(pid, signal.SIGKILL)

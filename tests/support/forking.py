@@ -1,64 +1,32 @@
-"""Runs `perdure` in a fork of a process that has done the slow imports, a second of each command.
+"""Starts commands, workers and gateways in `fork_server.py`, which saves seconds of imports each.
 
-The command is still a process of its own, with its own environment, folder, streams and exit code.
-Run as a program, this file is the process that forks.
+Each is still a process of its own, with its own environment, folder, streams and exit code. But it
+is not a child of whoever started it, and /proc shows the command line and environment of the fork
+server. A test that looks at those, or at a start itself, sets `home.cold`.
 """
 
 import atexit
-import gc
 import json
 import os
 import re
+import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
-from functools import cache
-from importlib import import_module
-from tempfile import TemporaryFile
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryFile, mkdtemp
+from types import SimpleNamespace
 
-# Not `perdure.cli`, which looks at the environment and the streams as it is imported.
-_IMPORTED = (
-    *("perdure.client.facade", "perdure.client.doctor", "perdure.client.explain"),
-    *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite", "jsonschema"),
-    *("typer", "rich.console", "rich.live", "rich.markdown", "rich.progress", "rich.table"),
-)
-_READ_AT_START = re.compile(r"PYTHON.*|LANG|LC_.*|TZ")
+from perdure.service import keeper, lifecycle
 
+COLD = "TEST_COLD_START"
+"""With this variable, every program starts in a new interpreter."""
 
-def can_run(env):
-    """False for an environment that only a new interpreter would heed."""
-    return _read_at_start(env) == _AT_START
-
-
-def run(args, *, input, cwd, env, timeout):
-    """Like `subprocess.run`, with text and captured output."""
-    ours, theirs = socket.socketpair()
-    with (
-        ours,
-        ours.makefile("rw") as line,
-        TemporaryFile("w+") as stdin,
-        TemporaryFile("a+") as stdout,
-        TemporaryFile("a+") as stderr,
-    ):
-        stdin.write(input)
-        stdin.seek(0)
-        with theirs:
-            files = (theirs, stdin, stdout, stderr)
-            socket.send_fds(_parent(), [b"!"], [each.fileno() for each in files])
-        print(json.dumps([args, str(cwd), env], default=os.fspath), file=line, flush=True)
-        ours.settimeout(timeout)
-        pid = int(line.readline())
-        try:
-            code = int(line.readline())
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-            raise
-        stdout.seek(0)
-        stderr.seek(0)
-        return subprocess.CompletedProcess(args, code, stdout.read(), stderr.read())
+_READ_AT_START = re.compile(rf"PYTHON.*|LANG|LC_.*|TZ|{COLD}")
 
 
 def _read_at_start(env):
@@ -68,61 +36,127 @@ def _read_at_start(env):
 _AT_START = _read_at_start(os.environ)
 
 
+def use_for_services(address=None):
+    """Has Perdure, in this process, start its supervisor, worker and gateway as forks."""
+    run_there, popen_there = partial(run, address=address), partial(popen, address=address)
+    forks = SimpleNamespace(**vars(subprocess) | {"run": run_there, "Popen": popen_there})
+    lifecycle.subprocess = keeper.subprocess = forks
+
+
+def popen(command, *, address=None, **options):
+    """Like `subprocess.Popen`, with files for the output."""
+    if request := _request(command, options["env"]):
+        return _Fork(address or _server(), request, **options)
+    return subprocess.Popen(command, **options)
+
+
+def run(command, *, address=None, **options):
+    """Like `subprocess.run`."""
+    if request := _request(command, options["env"]):
+        return _run(address or _server(), request, command, **options)
+    return subprocess.run(command, **options)
+
+
+def _request(command, env):
+    """None for all but `python -m`, and for an environment that only a new interpreter heeds."""
+    words = [*map(os.fspath, command)]
+    if gated := tuple(words[: len(keeper._GATE)]) == keeper._GATE:
+        del words[: len(keeper._GATE)]
+    if words[0] != sys.executable or "-m" not in words or _read_at_start(env) != _AT_START:
+        return None
+    flags, argv = words[1 : words.index("-m")], words[words.index("-m") + 1 :]
+    return {"gated": gated, "flags": flags, "argv": argv} if {*flags} <= {"-P", "-u"} else None
+
+
+def _run(
+    address, request, command, *, input, timeout=None, text=False, capture_output=False, **options
+):
+    with ExitStack() as stack:
+        stdin = stack.enter_context(TemporaryFile("w+" if text else "w+b"))
+        stdin.write(input)
+        stdin.seek(0)
+        captured = {
+            name: stack.enter_context(TemporaryFile("a+" if text else "a+b"))
+            for name in (("stdout", "stderr") if capture_output else ())
+        }
+        process = _Fork(address, request, stdin=stdin, **captured, **options)
+        stack.callback(process.kill)
+        code = process.wait(timeout)
+        for file in captured.values():
+            file.seek(0)
+        return subprocess.CompletedProcess(command, code, *(f.read() for f in captured.values()))
+
+
+class _Fork:
+    """As much of `subprocess.Popen` as the supervisor and the tests use."""
+
+    def __init__(
+        self,
+        address,
+        request,
+        *,
+        cwd,
+        env,
+        stdout,
+        stderr,
+        stdin=None,
+        start_new_session=False,
+        pass_fds=(),
+    ):
+        assert not pass_fds
+        self.returncode = None
+        self._argv = request["argv"]
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(address)
+        with ExitStack() as stack:
+            if stdin in (None, subprocess.PIPE):
+                theirs, ours = os.pipe()
+                stdin, self.stdin = stack.enter_context(os.fdopen(theirs)), os.fdopen(ours, "wb")
+            socket.send_fds(self._socket, [b"!"], [f.fileno() for f in (stdin, stdout, stderr)])
+        request |= {"cwd": cwd, "env": dict(env), "new_session": start_new_session}
+        self._socket.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
+        self.pid = self._read_number()
+
+    def poll(self):
+        with suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            ended = select.poll()
+            ended.register(self._socket, select.POLLIN)
+            if not ended.poll(timeout and timeout * 1000):
+                raise subprocess.TimeoutExpired(self._argv, timeout)
+            with self._socket:
+                self.returncode = self._read_number()
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def _read_number(self):
+        with self._socket.makefile("rb", buffering=0) as line:
+            return int(line.readline())
+
+
 @cache
-def _parent():
-    """The way to the process that forks, which ends when this is closed."""
-    ours, theirs = socket.socketpair()
-    with theirs:
+def _server():
+    """Starts the fork server, which lives as long as this process, and returns its address."""
+    folder = mkdtemp(dir="/tmp")  # The path of a socket must be short.
+    with socket.create_server(address := f"{folder}/fork", family=socket.AF_UNIX) as listener:
+        program = Path(__file__).with_name("fork_server.py")
         process = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
+            [sys.executable, "-P", program, str(listener.fileno())],
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env=_AT_START,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[listener.fileno()],
         )
-    atexit.register(process.wait)
-    atexit.register(ours.close)
-    return ours
-
-
-def _fork_for_each(requests):
-    """Returns only in a fork, with the files that came with its request."""
-    with requests:
-        while files := socket.recv_fds(requests, 1, 4)[1]:
-            if not os.fork():
-                return files
-            for each in files:
-                os.close(each)
-            with suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-    os._exit(0)
-
-
-def _become_the_command(channel, *streams):
-    """Forks once more, so that a process is left to tell how the command ended."""
-    with socket.socket(fileno=channel) as ours, ours.makefile("rw") as line:
-        args, cwd, env = json.loads(line.readline())
-        if pid := os.fork():
-            try:
-                print(pid, file=line, flush=True)
-                print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), file=line, flush=True)
-            finally:
-                os._exit(0)
-    for number, stream in enumerate(streams):
-        os.dup2(stream, number)
-        os.close(stream)
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    sys.argv = ["perdure", *args]
-
-
-if __name__ == "__main__":
-    gc.disable()
-    for module in _IMPORTED:
-        import_module(module)
-    gc.freeze()
-    gc.enable()
-    _become_the_command(*_fork_for_each(socket.socket(fileno=int(sys.argv[1]))))
-    import_module("perdure.__main__")
+    atexit.register(shutil.rmtree, folder)
+    atexit.register(process.communicate)
+    return address

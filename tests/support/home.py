@@ -31,9 +31,18 @@ class Home:
         self.work = root / "work"
         self.work.mkdir(parents=True, exist_ok=True)
         self.env = {**os.environ, "PERDURE_HOME": str(self.path), "COLUMNS": "200", **env}
-        self.cold = False
-        """Whether `cli` starts a new interpreter, for a test that is about a command's start."""
         self._spawned = []
+
+    @property
+    def cold(self):
+        """Whether commands and services start in new interpreters, and not as forks."""
+        return bool(self.env.get(forking.COLD))
+
+    @cold.setter
+    def cold(self, wanted):
+        self.env.pop(forking.COLD, None)
+        if wanted:
+            self.env[forking.COLD] = "1"
 
     @property
     def settings(self):
@@ -41,12 +50,8 @@ class Home:
 
     def cli(self, *args, input=None, check=True, timeout=180):
         """Runs `perdure`. `check` is True for exit code 0, a number for that, False for any."""
-        words = [*map(str, args)]
         given = {"input": input or "", "cwd": self.work, "env": self.env, "timeout": timeout}
-        if self.cold or not forking.can_run(self.env):
-            done = subprocess.run([*PERDURE, *words], capture_output=True, text=True, **given)
-        else:
-            done = forking.run(words, **given)
+        done = forking.run([*PERDURE, *map(str, args)], capture_output=True, text=True, **given)
         if check is not False:
             said = f"perdure {args} exited with {done.returncode}:\n{done.stdout}\n{done.stderr}"
             assert done.returncode == (0 if check is True else check), said

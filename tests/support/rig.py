@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import signal
-import subprocess
 import sys
 from contextlib import ExitStack
 from itertools import count
@@ -17,6 +16,7 @@ from perdure import service
 from perdure.client import Client, preflight
 from perdure.core.states import EffectState
 from perdure.service.state import Folder
+from tests.support import forking
 from tests.support.home import Home
 from tests.support.model_server import ModelServer, call
 from tests.support.seam import Seam
@@ -226,7 +226,7 @@ class Worker:
         self._rig, self._seams, self.log = rig, seams, log
         seams.mkdir()
         with log.open("ab") as output:
-            self._process = subprocess.Popen(
+            self._process = forking.popen(
                 [sys.executable, "-m", "tests.support.seam_worker", seams],
                 cwd=Path(__file__).parents[2],
                 env=rig.home.env,

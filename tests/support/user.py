@@ -142,7 +142,9 @@ def titles(found):
 @pytest.fixture(scope="session")
 def shared_home(temporal_address, tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("shared"), TEMPORAL_ADDRESS=temporal_address)
+    home.cold = True  # so that most runs are on a worker that started as a user's does
     home.cli("up")
+    home.cold = False
     yield home
     home.close()
 
