@@ -235,6 +235,7 @@ async def _intent(
         ruling = ruling.must_ask("its schema has changed since the contract was read")
     if ruling.level is not Level.REFUSE and (why := await hooks.before_tool(desk, job, tool, call)):
         ruling = Ruling(Level.REFUSE, why)
+    call = replace(call, needs_approval=bool(ruling.warnings))
     return Intent(effect_id, job.id, job.contract, tool, call, ruling=ruling, verified=verified)
 
 

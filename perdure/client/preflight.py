@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perdure import channels
+from perdure.client.sensitive_file_checks import sensitive_file_findings
 from perdure.client.tool_checks import tool_findings
 from perdure.client.web_checks import host_findings
 from perdure.client.workspace_checks import workspace_findings
@@ -89,6 +90,7 @@ class _Preflight:
             *self._skills(file),
             *self._tools(file),
             *self._workspace(file),
+            *sensitive_file_findings(file, self.tools, self.settings),
             *host_findings(file.contract, self.tools),
             *self._model(file),
             *self._secrets(file.contract),

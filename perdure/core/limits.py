@@ -67,6 +67,8 @@ class Authority(Section):
     """Where the model's commands run: `auto`, `none`, or a backend's name."""
     network: Network = False
     """What the model's commands may reach: nothing, a list of hosts, or with `true` everything."""
+    sensitive_files: Many[Words] = ()
+    """Globs of the credential and start-up files that the model may use without asking."""
 
     @model_validator(mode="before")
     @classmethod

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from functools import reduce
 
 from perdure.contracts.model import Authority, Rule
 from perdure.tools import registry
@@ -72,11 +73,13 @@ def rule_on(authority: Authority, tool: Tool, facets: list[Facet], *, confined: 
     # Outside a sandbox, a program's name does not say where a redirection leads.
     unclear = not confined and not all(facet.plain for facet in asking)
     once_only = strictest.level is not Level.ASK or tool.traits.always_asks or unclear
-    return replace(
+    decided = replace(
         strictest,
         staged=any(ruling.level is Level.AFTER_VERIFY for ruling, _ in rulings),
         subjects=() if once_only else tuple(sorted({facet.subject for facet in asking})),
     )
+    warnings = dict.fromkeys(why for facet in facets for why in facet.warnings)
+    return reduce(Ruling.must_ask, warnings, decided)
 
 
 def rules_for(authority: Authority, tool_name: str) -> Iterator[tuple[Level, Rule]]:

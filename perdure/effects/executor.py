@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from perdure.core.clock import seconds_until
 from perdure.core.ids import random_id
+from perdure.core.masking import Masker
 from perdure.core.states import EffectState, Role
 from perdure.effects import gate, ledger
 from perdure.effects.intent import Intent
@@ -46,7 +47,11 @@ class Executor:
         self.tool = intent.tool
         self.traits = intent.tool.traits_of(intent.call)
         self.retries = intent.contract.budget.retries
-        self.masker = intent.call.place.masker()
+
+    @property
+    def masker(self) -> Masker:
+        """Not kept, since a command can come upon more secrets."""
+        return self.intent.call.place.masker()
 
     async def advance(self, effect: Effect | None) -> Effect | Pause:
         """Starts from the effect's row, if it has one. Raises ToolError if it cannot be prepared.

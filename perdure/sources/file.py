@@ -23,6 +23,7 @@ from perdure.sources.base import (
 )
 from perdure.tools.backends.folders import digest
 from perdure.tools.base import Place
+from perdure.tools.sensitive import access
 
 MOST_FILES = 1000
 _SAMPLE = 8192
@@ -68,7 +69,9 @@ def text_of(resolved: Path) -> str:
 def _noted_text(resolved: Path, place: Place, max_age: timedelta | None, digests: Digests) -> str:
     text, data = _content(resolved, max_age)
     if resolved.is_relative_to(top := real(place.workspace)):
-        digests[path_key(resolved.relative_to(top).as_posix())] = digest(data)
+        digests[path_key(name := resolved.relative_to(top).as_posix())] = digest(data)
+        if access.is_guarded(place, name):
+            return access.masked(place, name, text)
     return text
 
 

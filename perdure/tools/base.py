@@ -13,6 +13,7 @@ from perdure.core.ids import OWNER, EffectId, PrincipalId, SessionId, Transcript
 from perdure.core.masking import Masker
 from perdure.core.messages import Image, JsonObject, ToolSpec
 from perdure.core.settings import Settings
+from perdure.tools.sensitive.names import FileAccess
 
 if TYPE_CHECKING:
     from perdure.contracts.model import Contract
@@ -91,6 +92,8 @@ class Place:
     """The contract's globs."""
     worktree: "Worktree | None" = None
     """The run's own, if it has one. `workspace` is then inside it."""
+    file_access: FileAccess = field(default_factory=FileAccess)
+    """Set for each command, just before it starts."""
 
     @property
     def project(self) -> Path:
@@ -98,7 +101,9 @@ class Place:
         return self.worktree.source if self.worktree else self.workspace
 
     def masker(self) -> Masker:
-        return self.settings.masker(self.secret_names)
+        from perdure.tools.sensitive import inventory  # It imports this module.
+
+        return inventory.with_secrets(self.settings.masker(self.secret_names), self)
 
     def require_store(self) -> "Store":
         if self.store is None:
@@ -129,6 +134,8 @@ class Call:
     effect_id: EffectId | None = None
     author: Author | None = None
     """None for a fixed step, an undo and a delivery."""
+    needs_approval: bool = False
+    """It runs only once a person has seen its warnings and approved this very call."""
 
 
 @dataclass(frozen=True)
@@ -163,10 +170,16 @@ class Facet:
     subject: str = "*"
     """The kind of call that a standing approval would cover, such as the program `rm`."""
     destructive: bool = False
+    warnings: tuple[str, ...] = ()
+    """Why a person must approve it, whatever `authority` says. Each follows "because"."""
 
 
 class ToolError(Exception):
     """The call certainly did nothing. The message tells the model how to do better."""
+
+
+class Refused(ToolError):
+    """A rule forbids the call. The run's record lists it."""
 
 
 class Unavailable(ToolError):

@@ -37,6 +37,7 @@ from perdure.tools.base import (
 )
 from perdure.tools.changes import model_files, storage, undo
 from perdure.tools.changes.record import Change, Record, Version
+from perdure.tools.sensitive import access
 from perdure.tools.typed import Arguments, TypedTool
 
 _LONGEST_DIFF = 2000
@@ -51,13 +52,14 @@ class PathArguments(Arguments):
 Args = TypeVar("Args", bound=PathArguments)
 
 
-def path_facets(call: Call) -> list[Facet]:
+def path_facets(call: Call, *, to_write: bool = False) -> list[Facet]:
     arguments = {name: str(value) for name, value in call.arguments.items()}
     try:
         name = folder_of(call.place).locate(arguments["path"])
+        why = access.reason(call.place, arguments["path"], to_write=to_write)
     except ToolError:
         return [Facet(arguments)]  # The call itself will say what is wrong with the path.
-    return [Facet({**arguments, "path": name})]
+    return [Facet({**arguments, "path": name}, warnings=(why,) if why else ())]
 
 
 @contextmanager
@@ -94,7 +96,7 @@ class FileEdit(TypedTool[Args]):
         return 5
 
     def facets(self, call: Call) -> list[Facet]:
-        return path_facets(call)
+        return path_facets(call, to_write=True)
 
     async def preview(self, call: Call) -> str:
         return await asyncio.to_thread(lambda: _diff(call.place, self._plan(call)))
@@ -185,6 +187,8 @@ class FileEdit(TypedTool[Args]):
 
     def _run(self, call: Call) -> Result:
         edit, prepared = self._plan(call), call.prepared
+        for path in dict.fromkeys([edit.name, self.args(call).path]):
+            access.require_approved(call, path, to_write=True)
         changed = ToolError(f"{edit.name} was changed meanwhile. Read it, then try again.")
         if (edit.name, digest(edit.new)) != (prepared["path"], prepared["after"]):
             raise changed
@@ -198,6 +202,8 @@ class FileEdit(TypedTool[Args]):
             if not edit.folder.replace(edit.name, prepared["before"], edit.new):
                 raise changed
         shown = text.shown(edit.new) if len(edit.new) <= text.LARGEST_SHOWN else None
+        if shown and edit.old and call.needs_approval:
+            shown = access.masked(call.place, edit.name, shown)
         written = _written(call, edit.folder.written)
         told = written.text + syntax.note(edit.name, edit.old, edit.new)
         seen = {edit.name: prepared["after"]} if self.replaces_all else {}
@@ -225,8 +231,8 @@ def _diff(place: Place, edit: _Edit) -> str:
     if old is None or new is None:
         return f"{edit.name}: binary content, {len(edit.old or b''):,} → {len(edit.new):,} bytes"
     # Masked here, since the diff's own prefixes would hide a secret of several lines.
-    mask = place.masker().text
-    before, after = (mask(side.text).splitlines(keepends=True) for side in (old, new))
+    masked = (access.masked(place, edit.name, side.text) for side in (old, new))
+    before, after = (side.splitlines(keepends=True) for side in masked)
     names = "/dev/null" if edit.old is None else f"a/{edit.name}", f"b/{edit.name}"
     if len(set(before) ^ set(after)) <= _LONGEST_DIFF:
         lines = list(difflib.unified_diff(before, after, *names))

@@ -50,7 +50,8 @@ def secrets(place: Place) -> list[Path]:
         found += [Path(path) for path in value.split(":") if path.startswith("/")]
     if root(place) == real(git.user_home(settings.environ)):
         # No list of credential files is complete, and the shell's start-up files are there too.
-        found += [path for path in root(place).glob(".*") if path.name != ".git"]
+        shown = {root(place) / ".git", *place.file_access.approved}
+        found += [path for path in root(place).glob(".*") if path not in shown]
     return [path for path in map(real, found) if not root(place).is_relative_to(path)]
 
 

@@ -8,12 +8,14 @@ from pathlib import PurePosixPath
 from pydantic import Field
 
 from perdure.core.errors import did_you_mean
-from perdure.core.masking import MASK
+from perdure.core.key_shapes import Span
+from perdure.core.masking import MASK, replace_spans
 from perdure.core.messages import JsonObject
 from perdure.tools import text
 from perdure.tools.backends.folders import digest, folder_of
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits
 from perdure.tools.edits import FileEdit, PathArguments, explaining, path_facets
+from perdure.tools.sensitive import access
 from perdure.tools.typed import TypedTool
 
 LARGEST_READ = 100_000_000
@@ -47,12 +49,14 @@ class ReadFile(TypedTool[ReadArguments]):
         return path_facets(call)
 
     async def run(self, call: Call) -> Result:
-        return await asyncio.to_thread(_read, call.place, self.args(call))
+        return await asyncio.to_thread(_read, call, self.args(call))
 
 
-def _read(place: Place, args: ReadArguments) -> Result:
-    folder = folder_of(place)
+def _read(call: Call, args: ReadArguments) -> Result:
+    place, folder = call.place, folder_of(call.place)
     name = folder.locate(args.path)
+    for path in dict.fromkeys([name, args.path]):
+        access.require_approved(call, path)
     with explaining("read", args.path):
         try:
             data = folder.read(name, LARGEST_READ)
@@ -65,7 +69,7 @@ def _read(place: Place, args: ReadArguments) -> Result:
         told = f"{args.path} is a binary file of {len(data):,} bytes, not text."
         return Result(told, is_error=True, seen=seen)
     # Masked before it is cut into pages, or half a secret would go unrecognised.
-    page = _page(place.masker().text(document.text), args)
+    page = _page(access.masked(place, args.path, document.text), args)
     return Result(page or "[The file is empty.]", seen=seen)
 
 
@@ -126,7 +130,7 @@ class WriteFile(FileEdit[WriteArguments]):
     def rewrite(self, place: Place, args: WriteArguments, old: bytes | None) -> bytes:
         content = args.content
         if document := text.decode(old) if old else None:
-            _keep_secrets(place, document.text, content)
+            _keep_secrets(place, args.path, document.text, content)
             kept = content if "\r" in content else content.replace("\n", document.newline)
             with suppress(UnicodeEncodeError):
                 return document.encode(kept.removeprefix("\ufeff") if document.mark else kept)
@@ -148,6 +152,18 @@ class Patch(FileEdit[PatchArguments]):
     def rewrite(self, place: Place, args: PatchArguments, old: bytes | None) -> bytes:
         if old is None:
             raise _no_such_file(place, args.path)
+        try:
+            return self._patched(place, args, old)
+        except ToolError:
+            # Nobody is asked about a patch that fails, so its error must tell nothing of the file.
+            if not access.is_guarded(place, args.path):
+                raise
+        raise ToolError(
+            f"The patch does not apply to {args.path}. Read the file, and give text that occurs "
+            "once in it and has no [secret:…] mask."
+        )
+
+    def _patched(self, place: Place, args: PatchArguments, old: bytes) -> bytes:
         document = text.decode(old)
         if document is None:
             raise ToolError(f"{args.path} is a binary file, so it cannot be patched.")
@@ -155,9 +171,11 @@ class Patch(FileEdit[PatchArguments]):
         line_end = "\r" if document.newline == "\r" else r"\r?\n"
         pattern = line_end.join(map(re.escape, re.split(r"\r?\n", args.old_string)))
         replacement = document.newline.join(re.split(r"\r?\n", args.new_string))
-        kept = re.split(pattern, document.raw)
+        hidden = access.spans(place, args.path, document.raw)
+        kept = _split_outside(pattern, document.raw, hidden)
         if len(kept) == 1:
-            raise ToolError(f"`old_string` is not in {args.path}. {_hint(document, args)}")
+            hint = _hint(replace_spans(document.raw, hidden), args)
+            raise ToolError(f"`old_string` is not in {args.path}. {hint}")
         if len(kept) > 2 and not args.replace_all:
             raise ToolError(
                 f"`old_string` occurs {len(kept) - 1} times in {args.path}. "
@@ -174,17 +192,28 @@ class Patch(FileEdit[PatchArguments]):
             ) from None
 
 
-def _hint(document: text.Document, args: PatchArguments) -> str:
+def _split_outside(pattern: str, content: str, hidden: list[Span]) -> list[str]:
+    """Like `re.split`, but no match touches a secret: a patch could spell one out, or break it."""
+    pieces, start, position, search = [], 0, 0, re.compile(pattern).finditer
+    for first, last, _ in [*sorted(hidden), (len(content), len(content), "")]:
+        for found in search(content, position, first):
+            pieces.append(content[start : found.start()])
+            start = found.end()
+        position = max(position, last)
+    return [*pieces, content[start:]]
+
+
+def _hint(content: str, args: PatchArguments) -> str:
     if mask := MASK.search(args.old_string):
         return f"{mask[0]} stands for a hidden value: patch the text before or after it."
-    if " ".join(args.old_string.split()) in " ".join(document.text.split()):
+    if " ".join(args.old_string.split()) in " ".join(content.split()):
         return "It is there with other spacing or indentation: copy it exactly."
     return "Read the file again and copy the text exactly."
 
 
-def _keep_secrets(place: Place, old: str, new: str) -> None:
+def _keep_secrets(place: Place, path: str, old: str, new: str) -> None:
     if masks := {found[0] for found in MASK.finditer(new)}:
-        seen = place.masker().text(old)
+        seen = access.masked(place, path, old)
         for mask in sorted(masks):
             if seen.count(mask) > old.count(mask):
                 raise ToolError(

@@ -1,5 +1,6 @@
 """What the tools need to know about git repositories. Nothing here changes one or runs a hook."""
 
+import hashlib
 import os
 import subprocess
 from collections import Counter
@@ -203,6 +204,16 @@ def ignored(environ: Mapping[str, str], tree: Path, folder: Path) -> set[Path]:
     options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
     names = _ask(environ, tree, "ls-files", *options, "--", str(folder))
     return {tree / name for name in names if name}
+
+
+def has_staged(environ: Mapping[str, str], path: Path, content: bytes) -> bool:
+    """Whether the index has this content, with either kind of line end, for the file."""
+    trees = work_trees(path.parent)
+    entries = _ask(environ, trees[0], "ls-files", "-s", "-z", "--", str(path)) if trees else []
+    versions = (content, content.replace(b"\r\n", b"\n"))
+    blobs = [b"blob %d\0%s" % (len(each), each) for each in versions]
+    ids = {hashlib.new(kind, blob).hexdigest() for blob in blobs for kind in ("sha1", "sha256")}
+    return any(entry.split()[1] in ids for entry in entries if entry)
 
 
 def _ask(environ: Mapping[str, str], tree: Path, *arguments: str) -> list[str]:

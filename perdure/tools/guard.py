@@ -36,7 +36,7 @@ def all_paths(place: Place, listing: Listing) -> set[Path]:
     trees = [*git.work_trees(top)[:1], *folders[".git"]]
     named = [place.workspace / file for file in place.protected]
     named += [*_contracts(place, listing), *_controls(place, trees, folders["HEAD"], nested=True)]
-    return {*map(real, named), *matching_protect(place, listing)}
+    return {*map(real, named), *matching_protect(place, listing), *place.file_access.guarded}
 
 
 def matching_protect(place: Place, listing: Listing) -> set[Path]:

@@ -4,25 +4,25 @@ import os
 from pathlib import Path, PurePosixPath
 
 from perdure.tools import disk, git, workspace
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import Place, Refused
 from perdure.tools.contract_files import is_contract, is_yaml
 from perdure.tools.globs import Globs, fixed_part
 
 
 def require_writable(place: Place, given: str, path: Path) -> None:
-    """Raises ToolError if the resolved `path` is one of the contract's files or of git's."""
+    """Raises Refused if the resolved `path` is one of the contract's files or of git's."""
     if _is_among(path, [place.workspace / file for file in place.protected]):
-        raise ToolError(f"{given} belongs to this run's contract, so it is read-only.")
+        raise Refused(f"{given} belongs to this run's contract, so it is read-only.")
     if place.protect:
         for name in (workspace.relative(place, path), os.path.normpath(given)):
             require_unprotected(protected_globs(place), given, name)
     if _is_gits(place, given, path):
-        raise ToolError(f"{given} is part of git's own data, hooks or config, so it is read-only.")
+        raise Refused(f"{given} is part of git's own data, hooks or config, so it is read-only.")
 
 
 def require_unprotected(globs: Globs, given: str, name: str) -> None:
     if not name.startswith(("/", "../")) and (glob := globs.match(name)):
-        raise ToolError(f"{given} is protected by the contract (`{glob}`), so it is read-only.")
+        raise Refused(f"{given} is protected by the contract (`{glob}`), so it is read-only.")
 
 
 def protected_globs(place: Place) -> Globs:
@@ -41,7 +41,7 @@ def resolved_globs(place: Place) -> list[str]:
 
 def require_no_contract(given: str, path: Path, *versions: bytes | None) -> None:
     if (is_yaml(given) or is_yaml(path.name)) and any(map(is_contract, filter(None, versions))):
-        raise ToolError(
+        raise Refused(
             f"{given} is or would be a Perdure contract, which only a person may write. "
             "Propose the text in your report."
         )

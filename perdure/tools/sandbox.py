@@ -194,6 +194,9 @@ def confine(
 
     network = ["--share-net"] if place.network is True else []
     mounts = [*options(plan, links, temporary), "--remount-ro", "/dev"]
+    for path, copy in sorted(place.file_access.masked_copies.items()):
+        if access_at(plan, path) in VISIBLE:
+            mounts += ["--ro-bind", str(copy), str(path)]
     caches = scratch.cache_variables(place, tmp).items()
     mounts += [word for name, path in caches for word in ("--setenv", name, path)]
     words = [*_ISOLATION, *network, *_SYSTEM, *mounts, "--chdir", str(top), "--", *argv]

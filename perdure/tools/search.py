@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import regex
@@ -14,7 +14,9 @@ from perdure.tools import disk, git, text, workspace
 from perdure.tools.backends.folders import remote_folder
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits
+from perdure.tools.changes.items import named
 from perdure.tools.edits import explaining, path_facets
+from perdure.tools.sensitive import access
 from perdure.tools.typed import Arguments, TypedTool
 
 LARGEST_SEARCHED = 20_000_000
@@ -48,21 +50,32 @@ class SearchFiles(TypedTool[SearchArguments]):
         return path_facets(call)
 
     async def run(self, call: Call) -> Result:
-        return Result(await asyncio.to_thread(_search, call.place, self.args(call)))
+        return Result(await asyncio.to_thread(_search, call, self.args(call)))
 
 
-def _search(place: Place, args: SearchArguments) -> str:
-    pattern, mask = _compile(args.pattern), place.masker().text
+def _search(call: Call, args: SearchArguments) -> str:
+    place, pattern = call.place, _compile(args.pattern)
+    access.require_approved(call, args.path)
+    is_candidate, mask = access.candidates(place), place.masker().text
+    is_approved = call.needs_approval and access.is_guarded(place, args.path)
+    withheld: list[str] = []
+
+    def may_search(name: str) -> bool:
+        if is_withheld := not is_approved and is_candidate(name) and access.is_guarded(place, name):
+            withheld.append(name)
+        return not is_withheld
+
     with explaining("search", args.path):
-        files, unread = _contents(place, args.path)
+        files, unread = _contents(place, args.path, may_search)
     deadline = time.monotonic() + _SECONDS
     found: list[str] = []
     room, stopped = _LONGEST_RESULT, ""
     for name, data in files:
-        document = text.decode(data)
+        # Searches the masked text, or a pattern could spell out a secret letter by letter.
+        content = document.text if (document := text.decode(data)) else ""
+        content = access.masked(place, name, content) if is_candidate(name) else mask(content)
         try:
-            # Searches the masked text, or a pattern could spell out a secret letter by letter.
-            for line in _matches(pattern, mask(document.text) if document else "", deadline):
+            for line in _matches(pattern, content, deadline):
                 room -= len(name) + len(line) + 2
                 if len(found) == MOST_MATCHES or room < 0:
                     stopped = "There are more matches. Narrow the pattern or the path."
@@ -75,6 +88,8 @@ def _search(place: Place, args: SearchArguments) -> str:
     notes = [f"[{stopped}]"] if stopped else []
     if unread:
         notes.append(f"[{len(unread)} not searched, such as: {', '.join(unread[:3])}]")
+    if withheld:
+        notes.append(f"[Not searched, since reading them needs approval: {named(withheld)}]")
     return "\n".join([*found, *notes] if found or stopped else [_no_matches(args), *notes])
 
 
@@ -83,17 +98,19 @@ def _no_matches(args: SearchArguments) -> str:
     return "No matches." + " The words must stand exactly so: try just one of them." * is_phrase
 
 
-def _contents(place: Place, given: str) -> tuple[Iterable[tuple[str, bytes]], list[str]]:
+def _contents(
+    place: Place, given: str, may_search: Callable[[str], bool]
+) -> tuple[Iterable[tuple[str, bytes]], list[str]]:
     """The files by name, and a list of the unreadable ones that fills as they are gone through."""
     if far := remote_folder(place):
         files, left_out = far.texts(far.locate(given), LARGEST_SEARCHED)
-        return files.items(), left_out
+        return [item for item in files.items() if may_search(item[0])], left_out
     top, start = workspace.root(place), workspace.resolve(place, given)
     start.stat()
     unread: list[str] = []
 
     def each() -> Iterator[tuple[str, bytes]]:
-        for path in _files(place, start):
+        for path in _files(place, start, lambda path: may_search(path.relative_to(top).as_posix())):
             name = path.relative_to(top).as_posix()
             try:
                 yield name, disk.read(top, path, LARGEST_SEARCHED)
@@ -143,10 +160,10 @@ def _matches(pattern: regex.Pattern[str], content: str, deadline: float) -> Iter
         position, number = end + 1, number + 1
 
 
-def _files(place: Place, start: Path) -> Iterator[Path]:
+def _files(place: Place, start: Path, may_search: Callable[[Path], bool]) -> Iterator[Path]:
     """The files to search. Symlinks are passed over: their targets are found by their own names."""
     if not start.is_dir():
-        yield start
+        yield from filter(may_search, [start])
         return
     skipped = {place.settings.home}
     for tree in git.work_trees(start)[:1]:
@@ -156,10 +173,14 @@ def _files(place: Place, start: Path) -> Iterator[Path]:
         if folder != start and (".git" in folders or ".git" in files):
             skipped |= git.ignored(place.settings.environ, folder, folder)
         folders[:] = sorted(
-            f for f in folders if not git.is_dot_git(f) and folder / f not in skipped
+            f
+            for f in folders
+            if not git.is_dot_git(f)
+            and folder / f not in skipped
+            and (f[0] != "." or may_search(folder / f))
         )
         for path in (folder / file for file in sorted(files) if not git.is_dot_git(file)):
-            if path not in skipped and _may_open(place, path):
+            if path not in skipped and _may_open(place, path) and may_search(path):
                 yield path
 
 

@@ -14,6 +14,8 @@ from perdure.tools.backends import named
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
 from perdure.tools.changes.record import JOURNAL_LOG
+from perdure.tools.sensitive import write_rules
+from perdure.tools.sensitive.inventory import user_home
 from perdure.tools.workspace import root
 
 _START = (
@@ -86,6 +88,7 @@ def supervised_argv(
         "read_only": sorted(set(map(str, read_only)) - configs),
         "own_git_dirs": sorted(own),
         "environ": git.environment(place.settings.environ),
+        "sensitive": write_rules.settings(root(place), user_home(place), place.file_access),
         "protect": protection.resolved_globs(place),
     }
     if worktree := place.worktree:

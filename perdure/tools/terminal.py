@@ -4,7 +4,8 @@ import asyncio
 import re
 from abc import abstractmethod
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -27,6 +28,7 @@ from perdure.tools.changes.record import Change, Record, is_users_file
 from perdure.tools.destructive import is_destructive, program_of
 from perdure.tools.launch import Launch
 from perdure.tools.process import STOPPING_TIME, Finished
+from perdure.tools.sensitive import commands as sensitive
 from perdure.tools.typed import Args, Arguments, TypedTool
 
 MOST_CHANGES = 200
@@ -42,6 +44,12 @@ _FIRST_LOOK = 0.5
 _NO_NETWORK = re.compile(r"(?i)network is unreachable|resolve host|name resolution|EAI_AGAIN")
 
 
+SensitiveFiles = Annotated[
+    list[str],
+    Field(default_factory=list, max_length=50, description="Only when a result tells you to."),
+]
+
+
 class Command(TypedTool[Args]):
     """A tool that runs what the model wrote. Its arguments include `timeout`."""
 
@@ -50,6 +58,19 @@ class Command(TypedTool[Args]):
     @abstractmethod
     def script(self, call: Call) -> str | list[str]:
         """For a shell, or an argument list."""
+
+    def parse(self, arguments: JsonObject) -> JsonObject:
+        parsed = super().parse(arguments)
+        if not parsed[sensitive.ARGUMENT]:
+            del parsed[sensitive.ARGUMENT]  # An approval is bound to the arguments as stored.
+        return parsed
+
+    def warnings(self, call: Call) -> tuple[str, ...]:
+        return tuple(sensitive.reasons(call, self._text(call)))
+
+    def _text(self, call: Call) -> str:
+        script = self.script(call)
+        return script if isinstance(script, str) else script[-1]
 
     def timeout(self, call: Call) -> float:
         return float(call.arguments["timeout"]) + STOPPING_TIME + _RECORDING_TIME
@@ -71,7 +92,8 @@ class Command(TypedTool[Args]):
         notes = await asyncio.to_thread(ready.settle)
         news = await asyncio.to_thread(Processes(call.place).news)
         hint = _about_the_sandbox(call.place, finished) if ready.backend.confined else ""
-        told = " ".join(filter(None, [*(note.text for note in notes), hint, news]))
+        masked = await asyncio.to_thread(sensitive.note, ready.place, self._text(call), finished)
+        told = " ".join(filter(None, [*(note.text for note in notes), masked, hint, news]))
         count = await asyncio.to_thread(self._count_records, call)
         script, seen = self.script(call), {}
         if isinstance(script, str):
@@ -132,6 +154,8 @@ class Command(TypedTool[Args]):
             await asyncio.to_thread(scratch.remove, place)
 
     def _launch(self, call: Call) -> Launch:
+        access = sensitive.file_access(call, self._text(call))
+        call = replace(call, place=replace(call.place, file_access=access))
         return Launch(call, self.script(call), call.arguments["timeout"])
 
     def _count_records(self, call: Call) -> int:
@@ -145,6 +169,7 @@ class TerminalArguments(Arguments):
     """Seconds."""
     background: bool = False
     """Return at once, and let it run for up to an hour."""
+    sensitive_files: SensitiveFiles
 
 
 class Terminal(Command[TerminalArguments]):
@@ -171,6 +196,7 @@ class Terminal(Command[TerminalArguments]):
 
     def facets(self, call: Call) -> list[Facet]:
         args = self.args(call)
+        warnings = self.warnings(call)
         shared = {"timeout": f"{args.timeout:g}", "background": str(args.background).lower()}
         return [
             Facet(
@@ -178,6 +204,7 @@ class Terminal(Command[TerminalArguments]):
                 command.plain,
                 subject=program_of(command.text),
                 destructive=is_destructive(command.text),
+                warnings=warnings,
             )
             for command in shell.commands(args.command)
         ]

@@ -3,7 +3,7 @@
 import stat
 from pathlib import Path
 
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import Place, Refused, ToolError
 from perdure.tools.disk import real
 
 LONGEST_PATH = 4096
@@ -28,9 +28,9 @@ def resolve(place: Place, path: str | Path) -> Path:
         raise ToolError(f"{str(path)!r} has a character that no path may have.") from None
     if str(path).startswith("~/") or not found.is_relative_to(top):
         fix = f"Give a path relative to it, such as `{Path(path).name or '.'}`."
-        raise ToolError(f"{path} leads outside the workspace. {fix}")
+        raise Refused(f"{path} leads outside the workspace. {fix}")
     if _in_home(place.settings.home, top, found):
-        raise ToolError(f"{path} is Perdure's own data, which a run may not open.")
+        raise Refused(f"{path} is Perdure's own data, which a run may not open.")
     return found
 
 

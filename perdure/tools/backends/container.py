@@ -23,7 +23,7 @@ class Container(Backend):
     confined = True
 
     def __init__(self, place: Place, config: BackendConfig) -> None:
-        self.config = config
+        self.config, self._copies = config, place.file_access.masked_copies
         self._program = find_program(place, config.type)
 
     def unavailable(self) -> str | None:
@@ -49,10 +49,11 @@ class Container(Backend):
             words.append(_mount("type=bind", f"source={shared}", f"target={SHARED_MEMORY}"))
         words.append(_mount("type=bind", f"source={top}", f"target={top}"))
         hidden = [path for path in request.hidden if top in path.parents]
-        for path in sorted(request.read_only):
+        for path in sorted({*request.read_only, *self._copies}):
             is_shown = path.is_relative_to(top) and not any(map(path.is_relative_to, hidden))
             if is_shown and os.path.exists(path):  # noqa: PTH110 (Path raises if denied)
-                words.append(_mount("type=bind", f"source={path}", f"target={path}", "readonly"))
+                source = self._copies.get(path, path)
+                words.append(_mount("type=bind", f"source={source}", f"target={path}", "readonly"))
         # Podman would otherwise fill the new folder with a copy of what it covers.
         empty = ["notmpcopyup"] if config.type == "podman" else []
         words += [_mount("type=tmpfs", f"target={path}", *empty) for path in hidden]

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from perdure.tools import disk, git, protection, workspace
 from perdure.tools.backends import named, remote
 from perdure.tools.backends.base import Backend
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import Place, Refused, ToolError
 from perdure.tools.globs import Globs
 
 LARGEST_EDIT = 20_000_000
@@ -137,7 +137,7 @@ class RemoteFolder(Folder):
         if path.is_absolute() and path.is_relative_to(self._top):
             path = path.relative_to(self._top)
         if path.is_absolute() or ".." in path.parts or given.startswith("~/"):
-            raise ToolError(f"{given} leads outside the workspace. Give a path inside {self._top}.")
+            raise Refused(f"{given} leads outside the workspace. Give a path inside {self._top}.")
         return str(path)
 
     def read(self, name: str, limit: int) -> bytes:
@@ -160,7 +160,7 @@ class RemoteFolder(Folder):
 
     def target(self, given: str, name: str) -> Target:
         if any(map(git.is_dot_git, name.split("/"))):
-            raise ToolError(f"{given} is part of git's own data, so it is read-only.")
+            raise Refused(f"{given} is part of git's own data, so it is read-only.")
         protection.require_unprotected(self._protected, given, name)
         return self.look(name)
 

@@ -6,10 +6,11 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from perdure.tools import contract_files, disk, git
 from perdure.tools.globs import Globs, is_cache
+from perdure.tools.sensitive.write_rules import REFUSAL, WriteRules
 from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.repositories import MARKS, Repositories
 from perdure.tools.supervisor.shared_repository import SharedRepository
@@ -39,12 +40,13 @@ class Rules:
         environ: Mapping[str, str],
         protect: Iterable[str] = (),
         shared: Sequence[str] = (),
+        sensitive: Mapping[str, Any] | None = None,
     ) -> None:
         """The config of `own_git_dirs` cannot be removed, as that of a nested repository can.
 
         `protect` is relative to the first root. `shared` is given for a run in its own worktree.
         """
-        self._globs = Globs(protect)
+        self._globs, self._sensitive = Globs(protect), WriteRules(**sensitive or {})
         self._shared = SharedRepository(*shared) if shared else None
         self._journal, self.roots, self._environ = journal, roots, environ
         self._read_only = tuple(map(disk.folded, read_only))
@@ -64,6 +66,8 @@ class Rules:
         if self._shared and not self._shared.may_create(path, mode):
             self._refuse_shared(self._shared, path)
         self._check_git_arrival(path, mode)
+        if self._sensitive.refuses_new(path, mode):
+            self._refuse(REFUSAL, path)
         folder, _, name = path.rpartition("/")
         if name == ".git":  # Its config may name hooks that are about to be checked out.
             self._configured.setdefault(folder, ())
@@ -77,11 +81,15 @@ class Rules:
             self._refuse(_CONTROL, path)
 
     def check_status_change(self, path: str, mode: int) -> None:
+        if self._sensitive.refuses_change(path, mode):
+            self._refuse(REFUSAL, path)
         self._check_protected(path, mode)
         if self._is_hook(path) and not stat.S_ISDIR(mode):
             self._refuse(_CONTROL, path)
 
     def check_removal(self, path: str, mode: int) -> None:
+        if self._sensitive.refuses_removal(path, mode):
+            self._refuse(REFUSAL, path)
         self._check_protected(path, mode)
         if path in self._own_configs or (self._is_configured(path) and not stat.S_ISDIR(mode)):
             self._refuse(_CONTROL, path)
@@ -99,6 +107,8 @@ class Rules:
         replaced: os.stat_result | None,
     ) -> None:
         if replaced:
+            if self._sensitive.refuses_change(target, replaced.st_mode):
+                self._refuse(REFUSAL, target)
             self._check_protected(target, replaced.st_mode)
             if self._is_pointer(target):
                 self._refuse(_CONTROL, target)
@@ -107,6 +117,8 @@ class Rules:
         for old, status in moved:
             new = target + old[len(source) :]
             if old.startswith(trees):
+                if self._sensitive.refuses_removal(old, status.st_mode):
+                    self._refuse(REFUSAL, old)
                 self._check_protected(old, status.st_mode)
                 self._check_protected(new, status.st_mode)
                 continue

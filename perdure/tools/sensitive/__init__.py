@@ -1,0 +1,1 @@
+"""Credential files, and files that a shell or tool runs at start-up. Using one needs approval."""

@@ -1,0 +1,90 @@
+"""Which sensitive files a run or a conversation made itself. Those are no secret from it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlmodel import Session, col, select
+
+from perdure.core.messages import JsonObject
+from perdure.core.states import EffectState, Role
+from perdure.store.tables import Effect, Run
+from perdure.tools.backends.folders import content, digest, folder_of
+from perdure.tools.base import Place, ToolError
+from perdure.tools.changes import storage
+from perdure.tools.changes.record import Version
+from perdure.tools.sensitive.names import kind_of
+
+_MOST_CACHED = 10_000
+
+
+class _Write(NamedTuple):
+    name: str
+    is_new: bool
+    after: Version | None
+
+
+_of_commands: dict[tuple[Path, str, str], list[_Write]] = {}
+"""A command that has ended has a record that never changes, and that can be large."""
+
+
+def names(place: Place) -> set[str]:
+    """Blocks. A file that holds anything but what the run last left there is not among them."""
+    if place.store is None:
+        return set()
+    left: dict[str, Version] = {}
+    for run_id, arguments, prepared in place.store.read_now(_calls, place):
+        # A command that was given real secrets may have copied them to a new file.
+        has_secrets = bool(arguments.get("sensitive_files"))
+        for name, is_new, after in _writes(place, run_id, prepared):
+            is_own = is_new or (name in left and _continues(left[name], prepared))
+            left.pop(name, None)
+            if after and is_own and not has_secrets:
+                left[name] = after
+    return {name for name, version in left.items() if _holds(place, name, version)}
+
+
+def _calls(db: Session, place: Place) -> Sequence[tuple[str, JsonObject, JsonObject]]:
+    whose = Run.session_id == place.session_id if place.session_id else Run.id == place.run_id
+    query = (
+        select(Effect.run_id, Effect.arguments, Effect.prepared)
+        .join(Run, col(Run.id) == Effect.run_id)
+        .where(whose, Effect.role == Role.CALL, Effect.state == EffectState.DONE)
+    )
+    return db.exec(query.order_by(col(Effect.claimed_at))).all()
+
+
+def _writes(place: Place, run_id: str, prepared: JsonObject) -> Iterator[_Write]:
+    if "new_folders" in prepared and kind_of(f"/{prepared['path']}", ""):
+        after = Version(0, content=prepared["after"])
+        yield _Write(prepared["path"], prepared["before"] is None, after)
+    elif prepared.get("supervised") and prepared.get("record"):
+        key = place.settings.home, run_id, prepared["record"]
+        if (writes := _of_commands.get(key)) is None:
+            writes = list(_recorded(place, run_id, prepared["record"]))
+            if len(_of_commands) >= _MOST_CACHED:
+                _of_commands.clear()
+            if not prepared.get("process"):
+                _of_commands[key] = writes
+        yield from writes
+
+
+def _recorded(place: Place, run_id: str, record_name: str) -> Iterator[_Write]:
+    with suppress(OSError, ValueError, EOFError):
+        for record in reversed(storage.read_records(place.settings, run_id, record_name)):
+            for change in record.changes:
+                if kind_of(f"/{change.path}", ""):
+                    after = change.after if change.is_certain else None
+                    yield _Write(change.path, change.before is None, after)
+
+
+def _continues(left: Version, prepared: JsonObject) -> bool:
+    """A command can change only a file that was still the run's own when it started."""
+    return "record" in prepared or prepared["before"] == left.content
+
+
+def _holds(place: Place, name: str, version: Version) -> bool:
+    with suppress(OSError, ToolError):
+        return bool(version.content) and digest(content(folder_of(place), name)) == version.content
+    return False

@@ -1,0 +1,211 @@
+"""The sensitive files of a workspace on this machine, and the secrets in them. Blocks."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from perdure.core.errors import PerdureError
+from perdure.core.key_shapes import Span
+from perdure.core.masking import Masker
+from perdure.tools import disk, git, text, workspace
+from perdure.tools.base import Place
+from perdure.tools.globs import Globs, fixed_part
+from perdure.tools.sensitive import names, values
+from perdure.tools.sensitive.names import Kind
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+NEAR = 1_000
+"""Names that are looked at before each command, from the top down."""
+FAR = 200_000
+"""In a larger workspace, names that are looked at before the first one."""
+PLACEHOLDER = "perdure-masked-"
+"""With its name, what a command reads in place of a secret. It is valid inside a URL."""
+
+_FAR_SECONDS = 600
+_FILE_TOOLS = ("files", "read_file", "write_file", "patch")
+_MOST_CACHED = 256
+_LINKED_FROM_HOME = (
+    *(".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".zprofile"),
+    *(".gitconfig", ".vimrc", ".tmux.conf", ".config/fish/config.fish", ".netrc", ".npmrc"),
+    *(".ssh/config", ".ssh/authorized_keys", ".aws/credentials"),
+)
+"""These are often links into a repository of dot files."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    """Resolved."""
+    name: str
+    """The file name that makes it sensitive, which may be that of a link to it."""
+    kind: Kind
+    data: bytes
+    """Empty if it is too large, or cannot be read."""
+
+    @cached_property
+    def text(self) -> str:
+        document = text.decode(self.data)
+        return document.raw if document else ""
+
+    @cached_property
+    def spans(self) -> tuple[Span, ...]:
+        return values.secret_spans(self.name, self.kind, self.text)
+
+    @property
+    def is_sensitive(self) -> bool:
+        return self.kind is not Kind.CONFIG or bool(self.spans)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    files: dict[Path, File]
+    """Without those that the contract allows or the run made."""
+    allowed: tuple[Path, ...]
+    created: tuple[Path, ...]
+
+    @cached_property
+    def secrets(self) -> tuple[tuple[str, str], ...]:
+        found: list[tuple[str, str]] = []
+        for file in self.files.values():
+            example = _example_beside(file) if file.spans else ""
+            distinctive = values.distinctive(file.text, file.spans)
+            found += [(name, value) for name, value in distinctive if value not in example]
+            found += [(span.name, PLACEHOLDER + span.name) for span in file.spans]
+        return tuple(dict.fromkeys(found))
+
+
+_latest: dict[tuple[Path, str], Inventory] = {}
+_far: dict[tuple[Path, str], tuple[float, set[Path]]] = {}
+
+
+def with_secrets(masker: Masker, place: Place) -> Masker:
+    """The masker, with the values in the workspace's credential files."""
+    with suppress(PerdureError):  # The store is away, which the caller will find out.
+        if secrets := latest(place).secrets:
+            return _adding(masker, secrets)
+    return masker
+
+
+def latest(place: Place) -> Inventory:
+    """Taken once for a run, and again by each of its commands."""
+    return _latest.get((place.workspace, place.run_id)) or take(place)
+
+
+def take(place: Place, named: Iterable[Path] = (), *, far: bool = False) -> Inventory:
+    """`named` are looked at wherever they lie. With `far`, so is the rest of a large workspace."""
+    top, globs = workspace.root(place), Globs(allowed_globs(place))
+    found = {
+        file.path: file
+        for path in sorted({*_candidates(place, far=far), *named})
+        if (file := file_at(path, str(top))) and file.is_sensitive
+    }
+    inside = {p: p.relative_to(top).as_posix() for p in found if p.is_relative_to(top)}
+    allowed = [path for path, name in inside.items() if globs.match(name)]
+    allowed += [disk.real(top / glob) for glob in allowed_globs(place)]
+    own = [top / name for name in created_names(place)] if found or far else []
+    files = {path: found[path] for path in found.keys() - {*allowed, *own}}
+    inventory = Inventory(files, tuple(allowed), tuple(own))
+    if place.run_id:
+        _remember(_latest, (place.workspace, place.run_id), inventory)
+    return inventory
+
+
+def file_at(path: Path, top: str) -> File | None:
+    if (kind := names.kind_of(str(path), top)) and os.path.isfile(path):  # noqa: PTH113
+        return File(disk.real(path), path.name, kind, disk.peek(path, values.LARGEST))
+    return None
+
+
+def created_names(place: Place) -> set[str]:
+    if place.store is None:
+        return set()
+    from perdure.tools.sensitive import created  # It needs the store, and `validate` does not.
+
+    return created.names(place)
+
+
+def allowed_globs(place: Place) -> list[str]:
+    """`authority.sensitive_files`, and each file that a rule lets run by its exact `path`."""
+    if (contract := place.contract) is None:
+        return []
+    authority = contract.authority
+    rules = (*authority.alone, *authority.after_verify)
+    paths = [rule.when.get("path", "") for rule in rules if rule.tool in _FILE_TOOLS]
+    exact = [p for p in paths if fixed_part(PurePosixPath(p).parts) == [*PurePosixPath(p).parts]]
+    return [*authority.sensitive_files, *(p for p in exact if names.kind_of(f"/{p}", ""))]
+
+
+def user_home(place: Place) -> Path:
+    return disk.real(git.user_home(place.settings.environ))
+
+
+def _candidates(place: Place, *, far: bool) -> set[Path]:
+    top, home = workspace.root(place), user_home(place)
+    found, is_whole = _walk(place, [top], NEAR)
+    # A command can read the repository that its workspace is a subfolder of.
+    above = [tree for tree in git.work_trees(top)[:1] if tree not in (top, home, Path("/"))]
+    key = top, place.session_id or place.run_id
+    at, earlier = _far.get(key, (0.0, set()))
+    if far and (above or not is_whole) and not (at and time.monotonic() < at + _FAR_SECONDS):
+        at, earlier = time.monotonic(), earlier | _walk(place, [top, *above], FAR)[0]
+    # What was found once stays known, however many files the run then puts before it.
+    found |= earlier
+    if key[1]:
+        _remember(_far, key, (at, found))
+    links = (home / name for name in _LINKED_FROM_HOME)
+    return found | {p for p in links if (to := disk.real(p)) != p and to.is_relative_to(top)}
+
+
+def _walk(place: Place, tops: list[Path], most: int) -> tuple[set[Path], bool]:
+    """Paths with a sensitive name, and whether that is all of them."""
+    top, home = str(tops[0]), str(user_home(place))
+    skipped = {str(place.settings.home), *map(str, tops)}
+    found: set[Path] = set()
+    for start in tops:
+        folders = deque([str(start)])
+        while folders:
+            for entry in _entries(folder := folders.popleft()):
+                if (most := most - 1) < 0:
+                    return found, False
+                if not entry.is_dir(follow_symlinks=False):
+                    if names.kind_of(entry.path, top):
+                        found.add(Path(entry.path))
+                elif not (
+                    entry.name in names.INSTALLED
+                    or entry.path in skipped
+                    or (folder == home and entry.name.startswith("."))
+                ):
+                    folders.append(entry.path)
+    return found, True
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from entries
+
+
+def _example_beside(file: File) -> str:
+    """A value that was copied from `.env.example` is no secret."""
+    examples = (file.path.parent / f".env.{end}" for end in ("example", "sample", "template"))
+    plain = (path for path in examples if file.kind is Kind.ENV and not path.is_symlink())
+    return "\n".join(disk.peek(path, values.LARGEST).decode(errors="replace") for path in plain)
+
+
+@lru_cache(maxsize=32)
+def _adding(masker: Masker, secrets: tuple[tuple[str, str], ...]) -> Masker:
+    return masker.adding(secrets)
+
+
+def _remember(cache: dict[K, V], key: K, value: V) -> None:
+    cache.pop(key, None)
+    cache[key] = value
+    for oldest in list(cache)[:-_MOST_CACHED]:
+        cache.pop(oldest, None)

@@ -1,0 +1,100 @@
+"""Tells sensitive files by their paths. The supervisor imports this, so it imports little."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+
+from perdure.tools.changes.record import CACHES
+
+
+class Kind(Enum):
+    ENV = auto()
+    """Variables, of which some are secret."""
+    KEY = auto()
+    """A key, or a store of passwords."""
+    CONFIG = auto()
+    """A credential file only if there is a secret in it."""
+    STARTUP = auto()
+
+
+@dataclass(frozen=True)
+class FileAccess:
+    """What one command may do with sensitive files. Paths are resolved."""
+
+    guarded: tuple[Path, ...] = ()
+    """The files that were found, and that it may not change."""
+    masked_copies: Mapping[Path, Path] = field(default_factory=dict)
+    """For a file that holds secrets: what it reads in its place."""
+    approved: tuple[Path, ...] = ()
+    """By a person for this command, or by the contract."""
+    created: tuple[Path, ...] = ()
+    """By the run itself."""
+    allowed_globs: tuple[str, ...] = ()
+
+
+INSTALLED = frozenset({"node_modules", "site-packages", ".venv", "venv", ".tox", ".git", *CACHES})
+"""Folders that programs fill. Nothing in them is the user's own credential or start-up file."""
+TOOL_FOLDERS = (".vscode", ".claude", ".cursor", ".gemini", ".codex", ".perdure", ".ssh", ".config")
+"""A symlink with one of these names could put a start-up file in place."""
+
+_FIXTURES = frozenset({"test", "tests", "__tests__", "spec", "fixtures", "testdata"})
+_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist|defaults|schema)($|[._-])")
+_NAMES = re.compile(
+    r"(?P<ENV>\.env([._-](?!(.*\.)?([cm]?[jt]s|py|md)$).*)?|.+\.env|\.dev\.vars|\.flaskenv"
+    r"|\.secrets)"
+    r"|(?P<KEY>id_(rsa|dsa|ecdsa|ed25519)([_-][\w-]*)?|[._]netrc|\.pgpass|\.git-credentials"
+    r"|\.htpasswd|\.vault-token|\.vault_pass(word)?(\.txt)?|.+\.(p12|pfx|ppk|kdbx))"
+    r"|(?P<CONFIG>.+\.(pem|key|p8|tfvars|tfstate(\.backup)?)|\.npmrc|\.yarnrc\.yml|\.pypirc"
+    r"|\.my\.cnf|\.s3cfg|\.boto|kubeconfig|credentials|(auth|token)\.json"
+    r"|(.*[._-])?(secrets?|credentials)\.(json|ya?ml|toml|ini|txt)"
+    r"|(client_secret|.*service[_-]?account).*\.json)"
+    r"|(?P<STARTUP>\.(bash|zsh|ksh|csh|tcsh|env|vim|ex|pdb|irb|screen|xinit)rc|\.(z|x|r)?profile"
+    r"|\.bash_(profile|login|logout|aliases)|\.z(shenv|login|logout)|\.(gdb|lldb)init|\.gitconfig"
+    r"|\.tmux\.conf|\.nvim\.lua|\.mcp\.json|(site|user)customize\.py)"
+)
+_PATHS = re.compile(
+    r"/(?:(?P<KEY>\.(ssh|gnupg)(/|$)|\.aws/(credentials$|sso/|cli/)|\.kube/config$"
+    r"|\.docker/config\.json$|\.config/(gh/hosts\.yml$|gcloud/))"
+    r"|(?P<STARTUP>\.vscode/(tasks|mcp)\.json$|\.cursor/(mcp|hooks)\.json$|\.codex/config\.toml$"
+    r"|\.(claude|gemini)/settings(\.local)?\.json$|\.claude/hooks/|\.perdure/plugins/"
+    r"|\.config/(autostart|systemd|environment\.d|fish|nvim|git)/))"
+)
+_RUN_FROM_HOME = ("bin", "library/launchagents")
+_ORDINARY_IN_HOME = INSTALLED | {".gitignore"}
+
+
+def kind_of(path: str, top: str) -> Kind | None:
+    """Of a file, by its absolute path. `top` is the workspace."""
+    *folders, name = path.removeprefix(top).casefold().split("/")
+    if not INSTALLED.isdisjoint(folders):
+        return None
+    by_path = _PATHS.search(path.casefold()) if "/." in path else None
+    if not (found := by_path or _NAMES.fullmatch(name)):
+        return None
+    kind = Kind[str(found.lastgroup)]
+    if by_path or kind is Kind.STARTUP:
+        return kind
+    is_fixture = kind is not Kind.ENV and not _FIXTURES.isdisjoint(folders)
+    return None if is_fixture or _TEMPLATE.search(name) else kind
+
+
+def takes_effect_when_new(path: str, kind: Kind | None) -> bool:
+    """A new `.env` holds nobody's secret, but a new `.ssh/authorized_keys` lets somebody in."""
+    return kind is Kind.STARTUP or (kind is Kind.KEY and bool(_PATHS.search(path.casefold())))
+
+
+def home_entry(path: str, top: str, home: str) -> str | None:
+    """If the workspace holds the user's home: the dot file or folder there that `path` is in.
+
+    No list of credential and start-up files is complete, so there they all count.
+    """
+    if not (f"{home}/".startswith(f"{top.rstrip('/')}/") and path.startswith(f"{home}/")):
+        return None
+    name = path[len(home) + 1 :]
+    first = name.partition("/")[0]
+    if first.startswith(".") and first not in _ORDINARY_IN_HOME:
+        return f"{home}/{first}"
+    is_run = f"{name.casefold()}/".startswith(tuple(f"{each}/" for each in _RUN_FROM_HOME))
+    return path if is_run and name.casefold() not in _RUN_FROM_HOME else None
