@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from perdure.contracts.loader import ContractFile
-from perdure.contracts.templates import strings
 from perdure.contracts.rules import Finding
+from perdure.contracts.templates import strings
 from perdure.core.settings import Settings
 from perdure.tools import workspace
 from perdure.tools.base import Place, Tool, ToolError

@@ -1,9 +1,9 @@
 """A chat's use of credential and start-up files, from the model's call to the store."""
 
-from perdure.effects.approvals import Scope
-from tests.sessions.conftest import converse
+from perdure.core.states import Scope
 from tests.support.keys import github_token
 from tests.support.model_server import call
+from tests.support.talking import converse
 
 SECRET = "planted-7f3a9c1e5b"
 

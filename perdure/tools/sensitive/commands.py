@@ -85,7 +85,7 @@ def note(place: Place, script: str, finished: Finished) -> str:
         notes.append(
             f"The command saw a read-only copy of {', '.join(touched[:5])} with the secrets masked."
         )
-    if top == home and sandbox.is_sandboxed(place):
+    if has_failed and top == home and sandbox.uses_bubblewrap(place):
         entries = {_unit(place, top / word.removeprefix("~/")) for word in _words(script)}
         hidden = sorted(p.name for p in entries - {*place.file_access.approved} if _is_dot(p, top))
         notes += [f"The command saw {', '.join(hidden[:5])} as empty."] if hidden else []
