@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from sqlmodel import Session
 from temporalio import activity
 
-from perdure.activities import errands, hooks
+from perdure.activities import errands, hooks, host_requests
 from perdure.activities.driving import drive
 from perdure.activities.guard import TryAgain, back_off
 from perdure.activities.job import Activities, Desk, Job
@@ -167,6 +167,7 @@ class Acting(Activities):
             intent = replace(
                 await _intent(self.desk, job, effect_id, tool, arguments, author), on_done=on_done
             )
+            intent = await host_requests.with_hosts(self.store, intent, effect)
             if effect is None and await self._is_free_read(intent):
                 return await _read(job, intent)
             return _answer_for(job, await drive(self.store, intent, effect))

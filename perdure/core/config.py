@@ -26,6 +26,7 @@ from perdure.core.sections.mcp import McpServer, ServerName
 from perdure.core.sections.models import ModelSettings
 from perdure.core.sections.plugins import NAME, PluginsConfig
 from perdure.core.sections.retention import RetentionConfig
+from perdure.core.sections.sandbox import SandboxConfig
 from perdure.core.sections.serve import ServeConfig
 from perdure.core.sections.web import BrowserConfig, WebConfig
 
@@ -105,6 +106,7 @@ class Config(ModelSettings):
     mcp: dict[ServerName, McpServer] = Field(default_factory=dict)
     web: WebConfig = Field(default_factory=WebConfig)
     browser: BrowserConfig = Field(default_factory=BrowserConfig)
+    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     backends: dict[str, BackendConfig] = Field(default_factory=dict)
     plugins: PluginsConfig = Field(default_factory=PluginsConfig)
     channels: ChannelsConfig = Field(default_factory=ChannelsConfig)

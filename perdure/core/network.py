@@ -8,6 +8,8 @@ from perdure.core import hosts
 from perdure.core.problems import BadValue, shown
 
 MOST_HOSTS = 200
+HOST_SUBJECT = "host "
+"""Before a host, it makes the subject of a standing approval that lets commands reach it."""
 
 _BOOLEAN = TypeAdapter(bool)
 _FORMS = 'Write `true`, `false` or a list of hosts, like `[example.com, "localhost:5432"]`.'

@@ -45,10 +45,13 @@ class State:
     failed: bool = False
     after: str | None = None
     """In store format 1, the checkpoint at its end."""
+    network: str = ""
+    """While it runs: where its servers are, and which hosts it was refused."""
 
     def __str__(self) -> str:
         status = self.ending or f"has been running for {time.time() - self.started:.0f} s"
-        return f"Process {self.id} (`{self.command}`) {status}."
+        more = "" if self.ending else self.network
+        return f"Process {self.id} (`{self.command}`) {status}. {more}".rstrip()
 
 
 class Processes:
@@ -159,9 +162,12 @@ class Processes:
                 exposed = exposed or await asyncio.to_thread(launch.exposed)
                 if exposed or self._file(state.id, "stop").exists():
                     stop.set()
-                if shown != watch.output.size:
-                    shown = watch.output.size
-                    await asyncio.to_thread(self._show, state.id, launch, watch.output.copy())
+                # Taken first, so that whoever reads "listening" there also finds the address.
+                output = watch.output.copy() if shown != watch.output.size else None
+                state = await self._with_news(state, launch)
+                if output is not None:
+                    shown = output.size
+                    await asyncio.to_thread(self._show, state.id, launch, output)
             try:
                 finished = running.result()
             except (OutcomeUnknown, ToolError) as error:
@@ -181,6 +187,14 @@ class Processes:
             ended = replace(state, ended=time.time(), ending=ending, failed=failed)
             with suppress(OSError):
                 await asyncio.to_thread(self._save, ended)
+
+    async def _with_news(self, state: State, launch: Launch) -> State:
+        news = await launch.network_news()
+        news = news and self._place.masker().text(news)
+        if news != state.network:
+            with suppress(OSError):
+                await asyncio.to_thread(self._save, replace(state, network=news))
+        return replace(state, network=news)
 
     def _show(self, name: str, launch: Launch, output: Capture) -> None:
         text = self._place.masker().text(launch.own_output(output.text(self._place.settings)))

@@ -4,8 +4,12 @@
 # ruff: noqa: PTH110, PTH112
 
 import os
+import re
+import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from perdure.tools import git, scratch
@@ -14,6 +18,31 @@ from perdure.tools.disk import real
 from perdure.tools.workspace import root
 
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/root")
+_SYSTEM_FOLDER = re.compile(r"usr|s?bin|lib(x?32|64)?|etc|opt|nix|gnu|snap|sys|proc|dev")
+"""At the top of the file system. Everything else there is hidden."""
+_SYSTEM_DATA = (
+    *("/var/lib/dpkg", "/var/lib/rpm", "/var/lib/alternatives", "/var/lib/ca-certificates"),
+    *(
+        "/var/lib/texmf",
+        "/var/lib/ghc",
+        "/var/lib/gems",
+        "/var/lib/ghostscript",
+        "/var/lib/xml-core",
+    ),
+    *("/var/lib/aspell", "/var/lib/dictionaries-common", "/var/lib/libreoffice"),
+    *("/var/cache/fontconfig", "/var/cache/man", "/ms-playwright"),
+)
+"""What installed programs read."""
+_VARIABLES_THAT_NAME_TOOLS = (
+    *("JAVA_HOME", "GOROOT", "CONDA_PREFIX", "PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "VOLTA_HOME"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+_MISSING = re.compile(
+    r"(?<![\w.~/-])(/[\w.-]+)(?=/|['\":]).*(?:No such file|ENOENT)"
+    r"|(?:No such file|ENOENT).*?['\" ](/[\w.-]+)"
+)
+_RESCAN_SECONDS = 60
 _SYSTEM_SECRETS = (
     *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"),
     *(f"/etc/ssh/ssh_host_{kind}_key" for kind in ("rsa", "ecdsa", "ed25519")),
@@ -41,10 +70,66 @@ def private_folders(place: Place) -> list[Path]:
     return [f for f in dict.fromkeys(folders) if f != f.parent and os.path.isdir(f)]
 
 
+def other_data() -> list[Path]:
+    """All at the top of the file system that is not the system. It is hidden too."""
+    with os.scandir("/") as entries:
+        names = [
+            e.name for e in entries if not (e.is_symlink() or _SYSTEM_FOLDER.fullmatch(e.name))
+        ]
+    return [Path("/", name) for name in names]
+
+
+def hidden_folder_in(place: Place, output: str) -> Path | None:
+    """One of those, if a command's output says that a file in it is missing."""
+    hidden = {*other_data()} - {real(scratch.MOUNT_POINT), *root(place).parents, root(place)}
+    lines = [line[:500] for line in output[-4000:].splitlines()]
+    named = (Path(found[1] or found[2]) for found in map(_MISSING.search, lines) if found)
+    return next((path for path in named if path in hidden), None)
+
+
+def sockets(place: Place) -> list[Path]:
+    """Those that programs outside have bound. A read-only mount would not stop a connection."""
+    lines = Path("/proc/net/unix").read_bytes().splitlines()
+    names = {os.fsdecode(b"/" + line.partition(b" /")[2]) for line in lines if b" /" in line}
+    found = [real(Path(name)) for name in names if not name.startswith("/run/")]
+    # With the host's network, the list has the sockets of the run's own commands too.
+    kept = (root(place),) if place.network is True else ()
+    return [p for p in found if not any(map(p.is_relative_to, kept)) and _is_socket(p)]
+
+
+def _is_socket(path: Path) -> bool:
+    with suppress(OSError):
+        return stat.S_ISSOCK(path.lstat().st_mode)
+    return False
+
+
+@lru_cache(maxsize=1)
+def _restricted_settings(_period: float) -> list[Path]:
+    """What this user can read in /etc, and others cannot. Under root, that is every key there."""
+    found, folders = [], ["/etc"]
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                mode = 0o777 if entry.is_symlink() else entry.stat().st_mode
+                if not mode & (stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH):
+                    found += [Path(entry.path)] if os.access(entry, os.R_OK) else []
+                elif stat.S_ISDIR(mode):
+                    folders.append(entry.path)
+    return found
+
+
+def readable(place: Place) -> list[Path]:
+    """What the user has chosen to show."""
+    environ = place.settings.environ
+    paths = (git.expand(environ, path) for path in place.settings.config().sandbox.readable)
+    return [real(path) for path in paths if os.path.exists(path) and not in_reach(place, path)]
+
+
 def secrets(place: Place) -> list[Path]:
     """Hidden wherever they are, in the workspace too."""
     settings = place.settings
     found = [settings.home / ".env", *map(Path, _SYSTEM_SECRETS)]
+    found += _restricted_settings(time.monotonic() // _RESCAN_SECONDS)
     for name in _VARIABLES_THAT_NAME_SECRETS:
         value = (settings.environ.get(name) or "").removeprefix("unix://")
         found += [Path(path) for path in value.split(":") if path.startswith("/")]
@@ -59,10 +144,15 @@ def needed(place: Place, search_path: str) -> list[Path]:
     """Shown read-only, if they lie in something hidden."""
     home, private = git.user_home(place.settings.environ), private_folders(place)
     found = [home / name for name in _TOOLCHAINS]
+    found += map(Path, _SYSTEM_DATA)
+    named = (place.settings.environ.get(name) or "" for name in _VARIABLES_THAT_NAME_TOOLS)
+    found += [Path(path) for path in named if path.startswith("/")]
+    # Programs in /usr/local/bin are often links to where they were unpacked.
+    hidden = (home, *private, *other_data(), Path("/usr/local/bin"))
     found += scratch.owners_downloads(place).values()
     found.append(git.user_folder(place.settings.environ) / "ignore")
     for folder in map(Path, search_path.split(os.pathsep)):
-        is_hidden = any(map(folder.is_relative_to, (home, *private)))
+        is_hidden = any(map(folder.is_relative_to, hidden))
         is_venv = folder.is_absolute() and os.path.exists(folder.parent / "pyvenv.cfg")
         # The model can turn a folder in the workspace into a link to whatever it wants to see.
         if (is_hidden or is_venv) and not in_reach(place, folder):

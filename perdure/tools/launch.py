@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,16 @@ from perdure.core.messages import JsonObject
 from perdure.tools import guard, sandbox, scratch, supervision, workspace
 from perdure.tools.backends import remote
 from perdure.tools.backends.base import UNATTENDED, Request, client_environment
-from perdure.tools.backends.local import Local, backend_for
+from perdure.tools.backends.local import Bubblewrap, Local, backend_for
 from perdure.tools.base import Author, Call, ToolError
 from perdure.tools.changes import comparison, model_files, sealing, storage
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
 from perdure.tools.changes.sealing import Note
 from perdure.tools.globs import is_cache
+from perdure.tools.network import needs, notes
 from perdure.tools.process import Finished, Watch, run_program, shell_argv
+from perdure.tools.sandbox_run import SandboxRun
 
 OUTPUT_LIMIT = 100_000
 
@@ -57,13 +59,20 @@ class Launch:
     """Making one blocks, and raises ToolError. `script` is a shell's, or an argument list."""
 
     def __init__(self, call: Call, script: str | Sequence[str], seconds: float) -> None:
+        self._script = script
         self.place, self.seconds, self._record = call.place, seconds, call.prepared["record"]
         place = call.place
         self.backend = backend = backend_for(place)
         self._runs_model_code = call.author is not None or call.prepared.get("model_code", False)
         if (backend.folder is None) == (self._record is None):
             raise ToolError(f"The backend `{place.sandbox}` was changed meanwhile. Try again.")
-        is_local = isinstance(backend, Local)
+        is_local, is_background = isinstance(backend, Local), "process" in call.prepared
+        self._sandbox = (
+            SandboxRun(place, is_background=is_background)
+            if isinstance(backend, Bubblewrap)
+            else None
+        )
+        self._remembered: list[str] | None = None
         if isinstance(script, str):
             script = (
                 shell_argv(script) if is_local else first_of(("bash", "sh"), "-c", "--", script)
@@ -129,7 +138,7 @@ class Launch:
             "merge_stderr": errand is None,
         } | streams
         async with self._answering:
-            finished = await run_program(
+            finished = await (self._sandbox.run if self._sandbox else run_program)(
                 self._argv,
                 cwd=workspace.root(self.place),
                 env=self.env,
@@ -149,6 +158,36 @@ class Launch:
             raise ToolError(f"The command could not be started: {error.strerror}.") from None
         return replace(finished, exit_code=code, output=self.own_output(finished.output))
 
+    def traffic(self) -> JsonObject:
+        """For the receipt. Empty where the hosts are not known."""
+        if self._sandbox is None or self.place.network is True:
+            return {}
+        traffic = self._sandbox.traffic
+        return {"hosts": [*traffic.hosts], "refused_hosts": [*traffic.refused_hosts]}
+
+    async def network_news(self) -> str:
+        """For the model, while a background command runs: its servers, and what it was refused."""
+        if self._sandbox is None:
+            return ""
+        servers = notes.about_servers(await self._sandbox.published())
+        refusals = notes.for_model(self.place, self._sandbox.traffic)
+        if refusals:
+            await asyncio.to_thread(self._record_refusals)
+        return f"{servers} {refusals}".strip()
+
+    def _record_refusals(self) -> None:
+        if self._sandbox is None:
+            return
+        place, traffic = self.place, self._sandbox.traffic
+        needed = [*traffic.unlisted, *traffic.hosts]
+        if needed != self._remembered and place.session_id:
+            needs.remember(place, self._script, needed)
+        elif needed != self._remembered and (warning := notes.for_owner(place, traffic)):
+            name, run = f"{self._record}.network", storage.run_name(place)
+            with suppress(OSError):
+                sealing.store_warnings(place.settings, run, name, [place.masker().text(warning)])
+        self._remembered = needed
+
     def exposed(self) -> str:
         """A protected file that was replaced from outside, which takes its read-only mount away."""
         for path, inode in self._mounted.items():
@@ -162,6 +201,11 @@ class Launch:
 
     def settle(self) -> list[Note]:
         """Stores the record of its changes, and returns what else the model must hear. Blocks."""
+        self._record_refusals()
+        told = notes.for_model(self.place, self._sandbox.traffic) if self._sandbox else ""
+        return [*self._store_changes(), *([Note(told, False)] if told else [])]
+
+    def _store_changes(self) -> list[Note]:
         try:
             if self._journal:
                 return sealing.seal(self.place.settings, self._journal)

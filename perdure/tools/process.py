@@ -57,14 +57,18 @@ class Finished:
     interrupted: bool
     last_line: str = ""
     """Of the output, as it came, even if the rest is binary."""
+    exceeded: str = ""
+    """If it passed a limit of the sandbox: what it did. Completes "It …"."""
 
     @property
     def succeeded(self) -> bool:
-        return self.exit_code == 0 and not (self.timed_out or self.interrupted)
+        return self.exit_code == 0 and not (self.timed_out or self.interrupted or self.exceeded)
 
     @property
     def ending(self) -> str:
         """Completes "The command …"."""
+        if self.exceeded:
+            return f"was ended because it {self.exceeded}"
         if self.timed_out:
             return "was stopped at its time limit"
         if self.interrupted:
@@ -109,6 +113,7 @@ async def run_program(
     tethered: bool = False,
     clean_up: Sequence[str] = (),
     watch: Watch | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Runs `argv` with no terminal. Raises ToolError only if it was not started.
 
@@ -132,6 +137,7 @@ async def run_program(
             stdout=PIPE,
             stderr=STDOUT if merge_stderr else PIPE,
             start_new_session=True,
+            pass_fds=pass_fds,
         )
     except (OSError, ValueError) as error:
         record.close()

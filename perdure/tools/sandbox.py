@@ -26,6 +26,7 @@ from perdure.tools.mounts import (
     options,
     seal_ways_through,
 )
+from perdure.tools.network import mirrors, scoped_exec
 from perdure.tools.workspace import root
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
@@ -36,6 +37,7 @@ _PASSED_ON = re.compile(
     r"HOME|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|VIRTUAL_ENV|CONDA_PREFIX|JAVA_HOME|GOROOT|GOPATH"
     r"|PYENV_(ROOT|VERSION)|NVM_DIR|(CARGO|RUSTUP|VOLTA)_HOME|SSL_CERT_(FILE|DIR)"
     r"|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
+    r"|PIP_CERT|GIT_SSL_CAINFO|CARGO_HTTP_CAINFO|UV_NATIVE_TLS"
 )
 _PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _GIT_SETTINGS = (
@@ -120,6 +122,7 @@ def environment(place: Place) -> dict[str, str]:
         for name, value in settings.environ.items()
         if _PASSED_ON.fullmatch(name) or (_PROXY.fullmatch(name) and "@" not in value)
     }
+    passed |= mirrors.variables(settings)
     passed["HOME"] = str(git.user_home(settings.environ))
     passed["PATH"] = _search_path(place)
     if _has_bubblewrap(place):
@@ -143,11 +146,12 @@ def confine(
     """`argv` in the sandbox, and the paths in the workspace that it hides or protects.
 
     `read_only` holds resolved paths that it must not change. With None it can change nothing in the
-    workspace by itself, and needs the supervisor.
+    workspace by itself, and needs the supervisor. Run it with `SandboxRun`, which adds the listed
+    hosts and the limits.
     """
     top, home, writable = root(place), place.settings.folder(), writable_folders(place)
     private = exposure.private_folders(place)
-    plan = dict.fromkeys(private, Access.NONE)
+    plan = dict.fromkeys((*exposure.other_data(), *private), Access.NONE)
     tmp = scratch.folder(place, is_supervised=read_only is None)
     temporary = {real(scratch.MOUNT_POINT): tmp, scratch.SHARED_MEMORY: scratch.shared_memory(tmp)}
     plan |= dict.fromkeys(temporary, Access.TEMPORARY)
@@ -173,11 +177,15 @@ def confine(
         if target != path:
             links.append((path, target))
         secrets.discard(target)
+    for path in exposure.readable(place):
+        is_perdures = path.is_relative_to(home) or path in temporary
+        if access_at(plan, path) not in VISIBLE and not is_perdures:
+            plan[path] = Access.READ
     for folder in sorted(place.skill_folders(place)):
         is_hidden = os.path.exists(folder) and access_at(plan, folder) not in VISIBLE
         if is_hidden and not any(other.is_relative_to(folder) for other in private):
             plan.setdefault(folder, Access.READ)
-    _hide(plan, secrets)  # One may lie in what has just been shown.
+    _hide(plan, {*secrets, *exposure.sockets(place)})  # One may lie in what has just been shown.
 
     for path in sorted(read_only or ()):
         if access_at(plan, path) is Access.WRITE and (
@@ -200,7 +208,9 @@ def confine(
     caches = scratch.cache_variables(place, tmp).items()
     mounts += [word for name, path in caches for word in ("--setenv", name, path)]
     words = [*_ISOLATION, *network, *_SYSTEM, *mounts, "--chdir", str(top), "--", *argv]
-    return [program(place.settings), *words], hidden
+    is_scoped = place.network is True and scoped_exec.is_supported()
+    scoping = [sys.executable, "-I", "-S", scoped_exec.__file__] if is_scoped else []
+    return [*scoping, program(place.settings), *words], hidden
 
 
 def guarded_argv(place: Place, argv: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,7 +36,7 @@ _MAY_HOLD_ORIGINALS = "unsupervised"
 def folder(place: Place, *, is_supervised: bool) -> Path:
     """A command with no supervisor can move a file there without a copy being saved."""
     place.settings.folder("tmp")
-    (path := _own(place) / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
+    (path := own_folder(place) / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
     shared_memory(path).mkdir(mode=0o700, exist_ok=True)
     path.parent.touch()
     if not is_supervised:
@@ -76,8 +76,37 @@ def clear_mount_points(scratch: Path, names: Iterable[str]) -> None:
             (scratch / name).unlink()
 
 
+def may_hold_originals(place: Place) -> bool:
+    return (own_folder(place) / _MAY_HOLD_ORIGINALS).exists()
+
+
+def contents(place: Place, on_error: Callable[[], None]) -> Iterator[tuple[str, os.stat_result]]:
+    """Of both folders. `on_error` is called for each folder in them that cannot be read."""
+    tmp = own_folder(place) / "tmp"
+    folders = [str(tmp), str(shared_memory(tmp))]
+    while folders:
+        try:
+            with os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    with suppress(FileNotFoundError):
+                        yield entry.path, entry.stat(follow_symlinks=False)
+                        if entry.is_dir(follow_symlinks=False):
+                            folders.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            on_error()
+
+
+def remove_file(place: Place, path: Path) -> bool:
+    with suppress(OSError), disk.parent_of(own_folder(place), path) as parent:
+        os.unlink(path.name, dir_fd=parent)
+        return True
+    return False
+
+
 def remove(place: Place) -> None:
-    _remove(place.settings, _own(place))
+    _remove(place.settings, own_folder(place))
 
 
 def remove_unused(settings: Settings) -> None:
@@ -96,6 +125,7 @@ def _remove(settings: Settings, own: Path) -> None:
     disk.remove_tree(own)
 
 
-def _own(place: Place) -> Path:
+def own_folder(place: Place) -> Path:
+    """It holds both folders, and what else lasts as long. No command sees it."""
     owner = derived_id(place.principal, place.session_id or place.run_id)
     return place.settings.home / "tmp" / owner

@@ -10,9 +10,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from perdure.core.messages import JsonObject
+from perdure.core.network import describe as describe_network
 from perdure.tools import (
     background,
     disk,
+    exposure,
     launch,
     scratch,
     shell,
@@ -27,6 +29,7 @@ from perdure.tools.changes.generated import own_work_first
 from perdure.tools.changes.record import Change, Record, is_users_file
 from perdure.tools.destructive import is_destructive, program_of
 from perdure.tools.launch import Launch
+from perdure.tools.network import needs
 from perdure.tools.process import STOPPING_TIME, Finished
 from perdure.tools.sensitive import commands as sensitive
 from perdure.tools.typed import Args, Arguments, TypedTool
@@ -72,6 +75,10 @@ class Command(TypedTool[Args]):
         script = self.script(call)
         return script if isinstance(script, str) else script[-1]
 
+    def args(self, call: Call) -> Args:
+        own = {name: value for name, value in call.arguments.items() if name != needs.ARGUMENT}
+        return super().args(replace(call, arguments=own))
+
     def timeout(self, call: Call) -> float:
         return float(call.arguments["timeout"]) + STOPPING_TIME + _RECORDING_TIME
 
@@ -108,6 +115,7 @@ class Command(TypedTool[Args]):
                 "exit_code": finished.exit_code,
                 "sandboxed": ready.backend.confined,
                 "records": count,
+                **ready.traffic(),
             },
             is_error=not finished.succeeded or any(note.is_error for note in notes),
             seen=seen,
@@ -222,11 +230,19 @@ class Terminal(Command[TerminalArguments]):
         await processes.start(name, self.script(call), ready)
         state = await processes.wait(name, _FIRST_LOOK)
         news, output = await asyncio.to_thread(lambda: (processes.news(), processes.output(name)))
-        status = str(state) if state.ending else f"Process {name} runs in the background."
+        status = str(state)
+        if not state.ending:
+            network = await ready.network_news() or _about_later_servers(ready)
+            status = f"Process {name} runs in the background. {network}"
         count = await asyncio.to_thread(self._count_records, call)
         return Result(
             f"[{f'{news} {status}'.strip()}]\n{output}".rstrip("\n"),
-            {"process": name, "sandboxed": ready.backend.confined, "records": count},
+            {
+                "process": name,
+                "sandboxed": ready.backend.confined,
+                "records": count,
+                **ready.traffic(),
+            },
             is_error=state.failed,
         )
 
@@ -254,14 +270,28 @@ def _about_the_sandbox(place: Place, finished: Finished) -> str:
             f"The command ran in a sandbox, where only the workspace, {workspace.root(place)}, and "
             "/tmp can be written. If the work needs another place, say so."
         )
-    if not (finished.succeeded or place.network) and _NO_NETWORK.search(finished.output):
-        return "The command ran in a sandbox with no network."
+    if finished.succeeded:
+        return ""
+    if place.network is not True and _NO_NETWORK.search(finished.output):
+        way_out = " Only a program that uses HTTPS_PROXY can ask for a host." * bool(
+            place.session_id
+        )
+        return f"The command ran in a sandbox {describe_network(place.network)}.{way_out}"
+    if folder := exposure.hidden_folder_in(place, finished.output):
+        return (
+            f"The command ran in a sandbox, which hides {folder}. The user can show a folder with "
+            "`sandbox.readable` in config.yaml."
+        )
     return ""
+
+
+def _about_later_servers(launch: Launch) -> str:
+    return "If it starts a server, `process` gives the address." if launch.traffic() else ""
 
 
 def _describe(finished: Finished, seconds: float, note: str) -> str:
     lines = [finished.output.rstrip("\n")] if finished.output.strip() else []
-    if finished.timed_out:
+    if finished.timed_out and not finished.exceeded:
         lines.append(f"[The command {finished.ending} of {seconds:g} s.]")
     elif not (finished.succeeded and lines):
         lines.append(f"[The command {finished.ending}{'' if lines else ', with no output'}.]")

@@ -1,0 +1,121 @@
+"""Decides where a command may connect, connects for it, and remembers both."""
+
+import asyncio
+import socket
+from dataclasses import dataclass, field
+
+from perdure.core import hosts
+from perdure.core.own_ports import own_ports
+from perdure.tools.base import Place
+from perdure.tools.network import mirrors, servers
+from perdure.tools.network.streams import Streams
+from perdure.tools.network.upstream import Upstream
+from perdure.tools.web import reach
+from perdure.tools.web.reach import Reach, Refused
+
+MOST_RECORDED = 200
+
+_CONNECT_SECONDS = 15
+_MOST_PROBLEMS = 5
+
+
+@dataclass
+class Traffic:
+    """What one command has done on the network so far. Each host is `name:port`."""
+
+    hosts: list[str] = field(default_factory=list)
+    refused_hosts: list[str] = field(default_factory=list)
+    unlisted: list[str] = field(default_factory=list)
+    """Those that were refused only because `network` lacks them."""
+    problems: list[str] = field(default_factory=list)
+    """Sentences on why others were refused, or could not be reached."""
+
+    def add_problem(self, problem: str) -> None:
+        _add(self.problems, problem, _MOST_PROBLEMS)
+
+
+class Egress:
+    def __init__(self, place: Place, traffic: Traffic) -> None:
+        self._place, self._traffic = place, traffic
+        listed = place.network if isinstance(place.network, tuple) else ()
+        self.hosts = tuple(map(hosts.parse, listed))
+
+    def allows(self, name: str, port: int) -> bool:
+        return any(host.covers(name, port) for host in self.hosts)
+
+    async def connect(
+        self, name: str, port: int, *, is_plain_http: bool = False
+    ) -> tuple[Streams, Upstream | None]:
+        """With the owner's proxy, if the streams end there. Raises Refused or OSError."""
+        where, traffic = hosts.with_port(name, port), self._traffic
+        if not self.allows(name, port):
+            _add(traffic.refused_hosts, where)
+            _add(traffic.unlisted, where)
+            raise Refused(f"The sandbox may not reach {where}.")
+        try:
+            made = await self._connect(name, port, is_plain_http)
+        except Refused as error:
+            _add(traffic.refused_hosts, where)
+            traffic.add_problem(str(error))
+            raise
+        except OSError as error:
+            why = error.strerror or str(error) or "it did not answer"
+            traffic.add_problem(problem := f"{where} could not be reached: {why}.")
+            raise OSError(problem) from None
+        _add(traffic.hosts, where)
+        return made
+
+    async def _connect(
+        self, name: str, port: int, is_plain_http: bool
+    ) -> tuple[Streams, Upstream | None]:
+        scheme = "http" if is_plain_http or port == 80 else "https"
+        upstream = Upstream.of(self._place.settings, scheme, name, port)
+        try:
+            addresses = await (await asyncio.to_thread(self._rules)).addresses(name, port)
+        except OSError:
+            if upstream is None:
+                raise
+            addresses = []  # Where a proxy is the only way out, only it can look names up.
+        await asyncio.to_thread(self._require_not_perdure, name, port, addresses)
+        if upstream:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                if is_plain_http:
+                    return await upstream.connect(), upstream
+                return await upstream.tunnel(name, port), None
+        for address in addresses:
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    return await asyncio.open_connection(address, port), None
+            except OSError as error:
+                failure = error
+        raise failure
+
+    def _rules(self) -> Reach:
+        settings = self._place.settings
+        private = [host for host in self.hosts if host.is_private]
+        private += [*reach.private_hosts(settings), *mirrors.hosts_of(settings)]
+        return Reach(self.hosts, tuple(private), self._place.masker(), reach.look_up)
+
+    def _require_not_perdure(self, name: str, port: int, addresses: list[str]) -> None:
+        settings = self._place.settings
+        is_local = any(map(_is_this_machine, addresses))
+        cluster = (settings.get("TEMPORAL_ADDRESS") or "").lower()
+        where = hosts.with_port(name, port)
+        if where == cluster or (is_local and port in own_ports(settings)):
+            raise Refused(f"{where} is Perdure's own service, which no command may reach.")
+        if is_local and port in servers.ports_of_others(self._place):
+            raise Refused(f"{where} is a server of another run or conversation.")
+
+
+def _is_this_machine(address: str) -> bool:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            probe.bind((address, 0))
+    except OSError:
+        return False
+    return True
+
+
+def _add(items: list[str], item: str, most: int = MOST_RECORDED) -> None:
+    if item not in items and len(items) < most:
+        items.append(item)
