@@ -18,7 +18,7 @@ from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
 from perdure.core.clock import seconds_until
 from perdure.core.errors import Layer, RunFailure, did_you_mean
-from perdure.core.ids import EffectId, RunId, TranscriptId, short
+from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId, short
 from perdure.core.labels import call_label, one_line
 from perdure.core.masking import MASK
 from perdure.core.messages import Image, JsonObject, Message, ToolCall, ToolResult
@@ -27,6 +27,7 @@ from perdure.effects import delivery, gate, ledger, lifecycle
 from perdure.effects.authority import Level, Ruling, rule_on
 from perdure.effects.executor import Pause
 from perdure.effects.intent import Intent, OnDone, call_key
+from perdure.effects.provenance import marks, rule
 from perdure.schedules import letters
 from perdure.store import effects, events, file_reads, runs, transcript
 from perdure.store.tables import Effect, Run
@@ -49,6 +50,10 @@ class _Answer:
     is_mistake: bool = False
     images: tuple[Image, ...] = ()
     seen: dict[str, str | None] = field(default_factory=dict)
+    sessions: tuple[SessionId, ...] = ()
+    is_own: bool = True
+    """Perdure wrote it, as it does a refusal. Otherwise it may hold whatever the tool was told."""
+    effect: Effect | None = None
 
 
 class Acting(Activities):
@@ -229,9 +234,15 @@ async def _intent(
     elif tool.traits.undo is not Undo.EXACT:
         await job.check_pins()
     try:
-        ruling = rule_on(job.contract.authority, tool, tool.facets(call), confined=confined)
+        facets = tool.facets(call)
+        ruling = rule_on(job.contract.authority, tool, facets, confined=confined)
     except ToolError as error:
         ruling = Ruling(Level.REFUSE, str(error).rstrip("."))
+    if call.author and ruling.level is not Level.REFUSE:
+        is_memory = tool.spec.name not in (await job.kit()).box.tools
+        proposal = rule.Proposal(job.contract, tool, call, facets, confined, is_memory)
+        if rule.applies_to(proposal):
+            ruling, call = await desk.store.read(rule.narrow, proposal, ruling)
     if ruling.level is not Level.REFUSE and await _has_changed(job, tool):
         ruling = ruling.must_ask("its schema has changed since the contract was read")
     if ruling.level is not Level.REFUSE and (why := await hooks.before_tool(desk, job, tool, call)):
@@ -256,9 +267,14 @@ async def _read(job: Job, intent: Intent) -> _Answer:
         tries = activity.info().attempt
         if isinstance(error, Unavailable) and tries <= job.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
-        return _Answer(message, Layer.TOOL)
-    layer = Layer.TOOL if result.is_error else None
-    return _Answer(result.text, layer, images=result.images, seen=result.seen)
+        return _Answer(message, Layer.TOOL, is_own=False)
+    return _with(_Answer(result.text, Layer.TOOL if result.is_error else None), result)
+
+
+def _with(answer: _Answer, result: Result) -> _Answer:
+    return replace(
+        answer, images=result.images, seen=result.seen, sessions=result.sessions, is_own=False
+    )
 
 
 def _answer_for(job: Job, effect: Effect | Pause) -> _Answer | Pause:
@@ -278,12 +294,12 @@ def _answer_for(job: Job, effect: Effect | Pause) -> _Answer | Pause:
             return _Answer(reason, Layer.AUTHORITY)
         case EffectState.IN_DOUBT:
             return _park(job, effect)
-    return _Answer(reason, Layer.TOOL)
+    return _Answer(reason, Layer.TOOL, is_own=effect.claimed_at is None)
 
 
 def _done(effect: Effect) -> _Answer:
     text = f"{effect.reason} Its result was: {effect.result}" if effect.reason else effect.result
-    return _Answer(text or "", Layer.TOOL if effect.is_error else None)
+    return _Answer(text or "", Layer.TOOL if effect.is_error else None, is_own=False, effect=effect)
 
 
 def _park(job: Job, effect: Effect) -> Pause:
@@ -308,7 +324,7 @@ class _Recording:
     made: tuple[Run, Said] | None = None
 
     def on_done(self, db: Session, run: Run, effect: Effect, result: Result) -> None:
-        answer = replace(_done(effect), images=result.images, seen=result.seen)
+        answer = _with(_done(effect), result)
         self.made = run, _add_result(db, self.job, self.ref, self.call, answer)
 
 
@@ -338,8 +354,8 @@ def _add_result(db: Session, job: Job, ref: CallRef, call: ToolCall, answer: _An
                 whole,
                 job.page_size,
             )
-            marks = transcript.latest_marks(db, step.transcript_id, breaker.WINDOW)
-            if breaker.needs_warning([*marks, (step.number, mark)], call.name):
+            latest = transcript.latest_marks(db, step.transcript_id, breaker.WINDOW)
+            if breaker.needs_warning([*latest, (step.number, mark)], call.name):
                 text += f"\n\n{breaker.WARNING}"
     except RunFailure as failure:
         job.fail(db, failure)
@@ -356,4 +372,19 @@ def _add_result(db: Session, job: Job, ref: CallRef, call: ToolCall, answer: _An
     )
     result = Message.result(call.id, text, is_error=failed, images=answer.images)
     file_reads.add(db, *place, answer.seen)
+    if call.name == DELEGATE:
+        marks.of_sub_agents(db, step.transcript_id, step.number, _effect_id(ref))
+    elif not answer.is_own:
+        arguments = answer.effect.arguments if answer.effect else call.arguments
+        output = marks.Output(
+            call.name,
+            arguments,
+            whole,
+            failed,
+            job.trusts(call.name),
+            answer.seen,
+            answer.sessions,
+            answer.effect,
+        )
+        marks.of_result(db, job.place, step.number, output)
     return transcript.add(db, *place, result, mark)

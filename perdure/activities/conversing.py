@@ -20,10 +20,11 @@ from perdure.core.ids import SessionId
 from perdure.core.messages import Message
 from perdure.core.states import RunStatus, TurnKind
 from perdure.effects import compensation, file_summary, lifecycle
+from perdure.effects.provenance import messages
 from perdure.sessions import turns
-from perdure.store import runs, sessions, transcript
+from perdure.store import origins, runs, sessions, transcript
 from perdure.store.database import StoreUnavailable
-from perdure.store.tables import Conversation, Run, Transcript, Turn
+from perdure.store.tables import Conversation, Origin, Run, Transcript, Turn
 from perdure.telemetry.logs import masker_of
 
 _WAITS_FOR_CLAIMS = 30
@@ -66,7 +67,7 @@ class Conversing(Activities):
             with suppress(PerdureError):  # The turn is over, whatever has become of the settings.
                 await hooks.around_session(self.desk, job, "turn_end", run.report or "")
                 if "memory" in job.contract.tools:
-                    await recall.sync(job.place, _text(turn), run.report or "")
+                    await recall.sync(job.place, *await self.store.read(_to_keep, job, turn, run))
         return order
 
     async def _begin(self, job: Job, turn: Turn, *, is_first: bool) -> Task:
@@ -136,6 +137,13 @@ def _end(
     if not turn.is_over and (has_warnings or file_summary.has_file_calls(db, run.id)):
         return run, turn, None  # It ends once its files are listed.
     return turns.end(db, job.id), turn, None
+
+
+def _to_keep(db: Session, job: Job, turn: Turn, run: Run) -> tuple[str, str]:
+    """A reply can repeat a stranger's orders, and a memory provider would tell later sessions."""
+    if origins.first_untrusted(db, Origin.transcript_id == job.transcript_id):
+        return messages.own_words(_text(turn)), ""
+    return _text(turn), run.report or ""
 
 
 def _text(turn: Turn) -> str:

@@ -19,8 +19,17 @@ from perdure.core.messages import JsonObject, Message, ToolResult
 from perdure.core.states import EffectState
 from perdure.effects.intent import call_key
 from perdure.providers.base import Stop
-from perdure.store import effects, events, file_reads, runs, transcript
-from perdure.store.tables import Compression, Effect, Finding, Output, Run, Snapshot, Transcript
+from perdure.store import effects, events, file_reads, origins, runs, transcript
+from perdure.store.tables import (
+    Compression,
+    Effect,
+    Finding,
+    Origin,
+    Output,
+    Run,
+    Snapshot,
+    Transcript,
+)
 from perdure.store.transcript import REPLY, Said
 from perdure.tools.conversion import convert
 
@@ -99,6 +108,9 @@ def _copy(
         transcript.add(db, new.id, each.step, each.slot, message, each.mark)
     new.todo = _todo(said)
     file_reads.copy(db, old.id, new.id, min(before, said[-1].step + 1 if said else 0))
+    origins.copy(db, old.id, new.id, min(before, said[-1].step + 1 if said else 0))
+    if mark := origins.first_untrusted(db, Origin.transcript_id == new.id):
+        fork.untrusted = fork.untrusted or mark.untrusted
     for cut in transcript.compressions(db, old.id):
         if cut.at_step <= before:
             db.add(Compression.model_validate(cut, update={"transcript_id": new.id}))

@@ -130,6 +130,11 @@ class Job:
     async def tools(self) -> dict[str, Tool]:
         return (await self.kit()).tools
 
+    def trusts(self, name: str) -> bool:
+        """Whether the results of a tool that it has called are declared the owner's own."""
+        tool = self._kit.tools.get(name) if self._kit else None
+        return bool(tool and tool.trusted)
+
     async def let_go(self) -> None:
         """Nothing that goes wrong here may keep the run from closing."""
         tools = self._kit.tools if self._kit else built_ins()

@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from perdure import verifiers
-from perdure.activities import forking, setup
+from perdure.activities import brief_origins, forking, setup
 from perdure.activities.guard import TryAgain, back_off
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Admission, Item, Progress
@@ -173,6 +173,7 @@ def _brief(db: Session, preflight: Preflight) -> bool:
         _facts(job, run, preflight), run.inputs, earlier | data, preflight.notes, task
     )
     transcript.add(db, job.transcript_id, 1, transcript.PROMPT, Message.user(text))
+    brief_origins.record(db, run, job.contract, job.transcript_id, read)
     return True
 
 

@@ -16,12 +16,14 @@ from perdure.context import prompt
 from perdure.context.loop_tools import FINISH, report_in
 from perdure.context.on_demand import unwrapped
 from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
+from perdure.contracts.checks import UrlCheck
 from perdure.contracts.model import CommandCheck, JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger, lifecycle
+from perdure.effects.provenance import marks
 from perdure.providers.base import Flaw, Reply, Request
 from perdure.providers.models import Model
 from perdure.store import effects, events, purposes, runs, transcript
@@ -209,6 +211,8 @@ def _start_repair(db: Session, job: Job, verdict: Round, request: str) -> Step:
     place = step.transcript_id, step.number, transcript.PROMPT
     if transcript.get(db, *place) is None:
         transcript.add(db, *place, Message.user(request))
+        if any(isinstance(check, UrlCheck) for check in job.contract.verifier):
+            marks.untrusted(db, job.id, step.transcript_id, step.number, "a `url` check's evidence")
         note = f"Repair {verdict.number + 1} of {_repairs_allowed(job, verdict)}."
         events.note(db, job.id, note)
     return step

@@ -22,6 +22,7 @@ from temporalio.service import RPCError
 
 from perdure import plugins, service
 from perdure.client import Client, attention, models, readiness, shutdowns
+from perdure.client.unattended import of_applied
 from perdure.core.config import Config
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError
@@ -245,6 +246,17 @@ async def _schedules(client: Client) -> Found:
     return Found(Health.OK, "none is overdue")
 
 
+async def _unattended(client: Client) -> Found:
+    has_store = readiness.has_store(client.settings)
+    waits = await client.store.read(of_applied, client.principal) if has_store else []
+    if not waits:
+        return Found(Health.OK, "no applied contract needs another line to run unattended")
+    name, first = waits[0]
+    others = {other for other, _ in waits} - {name}
+    more = f" `perdure validate` has more to say of: {_some(sorted(others))}." if others else ""
+    return Found(Health.ADVICE, f"{name}: {first.cause}", f"{first.fix}{more}")
+
+
 async def _hosts(client: Client) -> Found:
     hosts = attention.needed(client.settings, client.principal).hosts
     if absences := [host.absence for host in hosts if host.absence]:
@@ -280,6 +292,7 @@ CHECKS: dict[str, Check] = {
     "plugins": _plugins,
     "disk": _disk,
     "schedules": _schedules,
+    "unattended": _unattended,
     "runs": _waiting,
     "effects": _doubts,
 }

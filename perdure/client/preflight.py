@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perdure import channels
+from perdure.client.provenance_checks import provenance_findings
 from perdure.client.sensitive_file_checks import sensitive_file_findings
 from perdure.client.tool_checks import tool_findings
 from perdure.client.web_checks import host_findings
@@ -92,6 +93,7 @@ class _Preflight:
             *self._workspace(file),
             *sensitive_file_findings(file, self.tools, self.settings),
             *host_findings(file.contract, self.tools),
+            *provenance_findings(file.contract, self.tools),
             *self._model(file),
             *self._secrets(file.contract),
             *_targets(file, self.settings, self.to_run),

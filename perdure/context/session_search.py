@@ -35,9 +35,9 @@ class SessionSearch(TypedTool[_SearchArguments]):
         args, store = self.args(call), call.place.require_store()
         try:
             if args.session and args.step is not None:
-                return Result(await store.read(_around, call.place, args.session, args.step))
+                return await store.read(_around, call.place, args.session, args.step)
             if args.query:
-                return Result(await store.read(_hits, call.place, args.query))
+                return await store.read(_hits, call.place, args.query)
         except UsageError as error:
             raise ToolError(error.cause) from error
         raise ToolError("Give a query, or else the session and step of a hit.")
@@ -47,12 +47,12 @@ def search_tools() -> list[Tool]:
     return [SessionSearch()]
 
 
-def _hits(db: "Session", place: Place, query: str) -> str:
+def _hits(db: "Session", place: Place, query: str) -> Result:
     from perdure.store import search
 
     hits = search.find(db, place.principal, place.settings.profile, query, _HITS)
     if not hits:
-        return "Nothing was found. Every word must be in one message: try fewer, or others."
+        return Result("Nothing was found. Every word must be in one message: try fewer, or others.")
     blocks = (
         as_data(
             f"session {short(hit.session)}{' (this one)' * (hit.session == place.session_id)}, "
@@ -61,10 +61,11 @@ def _hits(db: "Session", place: Place, query: str) -> str:
         )
         for hit in hits
     )
-    return "\n".join([*blocks, "To read around one, call again with its session and step."])
+    text = "\n".join([*blocks, "To read around one, call again with its session and step."])
+    return Result(text, sessions=tuple(hit.session for hit in hits))
 
 
-def _around(db: "Session", place: Place, prefix: str, step: int) -> str:
+def _around(db: "Session", place: Place, prefix: str, step: int) -> Result:
     from perdure.store import search, sessions, transcript
     from perdure.store.tables import Transcript
 
@@ -80,4 +81,5 @@ def _around(db: "Session", place: Place, prefix: str, step: int) -> str:
                 text = f"{text[:_LONGEST_NEIGHBOUR]} [Ask for step {near} to read on.]"
             if text and said.mark != transcript.ASIDE:
                 blocks.append(as_data(f"step {near}, {said.message.role}", text))
-    return "\n".join(blocks) or f"There is nothing at step {step} of that session."
+    text = "\n".join(blocks) or f"There is nothing at step {step} of that session."
+    return Result(text, sessions=(session.id,))

@@ -20,12 +20,23 @@ def sections(
     """By heading. Blocks, and raises UsageError."""
     found = {"Persona": _text_of(place.settings.profile_folder / "SOUL.md")}
     if project and (file := project_file(place.workspace)):
-        found[f"The project's {file.name}"] = _text_of(file)
+        found[f"The project's {file.name}"] = _why_left_out(place, file) or _text_of(file)
     if "skill_view" in tools:
         found["Skills"] = briefing.index(place, may_write="skill_manage" in tools)
     found["Skills for this job"] = briefing.loaded(place, skills) if skills else ""
     found["The workspace"] = _about_the_workspace(place)
     return {heading: place.masker().text(text) for heading, text in found.items()}
+
+
+def _why_left_out(place: Place, file: Path) -> str | None:
+    from perdure.effects.provenance import files  # It needs the store, and `validate` does not.
+
+    if place.store and place.store.read_now(files.first_untrusted, place, [str(file)]):
+        return (
+            f"{file} is left out, because a command wrote it in a run that had read a stranger's "
+            "text. Tell the person. It is used again once they have reviewed and edited it."
+        )
+    return None
 
 
 def _about_the_workspace(place: Place) -> str:

@@ -96,7 +96,7 @@ def describe(rule: Rule) -> str:
 
 def _rulings_on(authority: Authority, tool: Tool, facet: Facet) -> list[Ruling]:
     rules = list(rules_for(authority, tool.spec.name))
-    matching = [(level, rule) for level, rule in rules if _matches(rule, facet)]
+    matching = [(level, rule) for level, rule in rules if matches(rule, facet)]
     rulings = [_best(matching, tool)]
     is_named = facet.plain and any(rule.when for _, rule in matching)
     if facet.destructive and authority.destructive and not is_named:
@@ -125,7 +125,7 @@ def _best(matching: list[tuple[Level, Rule]], tool: Tool) -> Ruling:
     return Ruling(Level.ASK, "`authority` does not let it run alone")
 
 
-def _matches(rule: Rule, facet: Facet) -> bool:
+def matches(rule: Rule, facet: Facet) -> bool:
     def fits(value: str | None, glob: str) -> bool:
         # `git *` is meant to cover a bare `git` too.
         return value is not None and (fnmatchcase(value, glob) or glob == f"{value} *")

@@ -22,6 +22,7 @@ from perdure.store.tables import (
     Event,
     FileRead,
     Finding,
+    Origin,
     Output,
     Run,
     Snapshot,
@@ -88,7 +89,7 @@ def hollow(db: Session, run_id: RunId, before: datetime) -> bool:
         return False
     run = runs.lock(db, run_id)
     transcripts = select(Transcript.id).where(Transcript.run_id == run_id)
-    for part in (Entry, FileRead, Output, Compression):
+    for part in (Entry, FileRead, Origin, Output, Compression):
         db.exec(delete(part).where(col(part.transcript_id).in_(transcripts)))
     for table in (Transcript, Event, Finding, Snapshot):
         db.exec(delete(table).where(col(table.run_id) == run_id))

@@ -4,7 +4,7 @@ from sqlmodel import Session, col, select
 
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, SessionId, derived_id
-from perdure.store import file_reads, runs, search, sessions, transcript
+from perdure.store import file_reads, origins, runs, search, sessions, transcript
 from perdure.store.tables import Compression, Conversation, Output, Run, Transcript, Turn
 
 _TURNS_COPIED = 20
@@ -36,6 +36,7 @@ def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> Conversation
     for each in said:
         transcript.add(db, new, *each)
     file_reads.copy(db, old, new, origin.next_step)
+    origins.copy(db, old, new, origin.next_step - 1)
     for cut in transcript.compressions(db, old):
         copy = Compression.model_validate(cut, update={"transcript_id": new})
         copy.is_void |= cut.at_step > origin.next_step

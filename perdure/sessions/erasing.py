@@ -26,6 +26,7 @@ from perdure.store.tables import (
     FileRead,
     Finding,
     Grant,
+    Origin,
     Output,
     Run,
     Snapshot,
@@ -69,7 +70,7 @@ def empty(db: Session, session_id: SessionId) -> None:
     )
     effects = select(Effect.id).where(col(Effect.run_id).in_(runs))
     _remove(db, Approval, col(Approval.effect_id).in_(effects))
-    for part in (Entry, FileRead, Output, Compression):
+    for part in (Entry, FileRead, Origin, Output, Compression):
         _remove(db, part, col(part.transcript_id).in_(transcripts))
     for table in (Effect, Event, Attempt, Finding, Snapshot, Turn, Transcript):
         _remove(db, table, col(table.run_id).in_(runs))

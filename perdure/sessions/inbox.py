@@ -12,6 +12,7 @@ from perdure.core.labels import one_line
 from perdure.core.messages import Image, Message, Text
 from perdure.core.states import RunStatus, TurnKind
 from perdure.effects import lifecycle
+from perdure.effects.provenance import marks
 from perdure.store import events, runs, sessions, transcript
 from perdure.store.tables import Conversation, Run, Transcript, Turn, Version
 
@@ -119,6 +120,7 @@ def take_steering(db: Session, session_id: SessionId, run_id: RunId, step: int) 
         if turn.steers and (run := runs.lock(db, turn.run_id)).outcome is None:
             message = Message.model_validate(turn.message)
             transcript.tell(db, transcript.transcript_of(run), step, message)
+            marks.of_message(db, transcript.transcript_of(run), step, message)
             turn.steered, turn.is_over = run_id, True
             reason = f"Turn {short(run_id)} took it in."
             lifecycle.seal(db, run.id, RunStatus.SKIPPED, reason=reason)

@@ -8,6 +8,7 @@ from sqlmodel import Session
 from perdure.core.labels import call_label
 from perdure.core.messages import Message
 from perdure.core.states import Role
+from perdure.effects.provenance import marks
 from perdure.sessions import inbox
 from perdure.sessions.threads import digest_of, joined, turns_of
 from perdure.store import effects, sessions, transcript
@@ -34,6 +35,7 @@ def seed(db: Session, session: Conversation, earlier: Sequence[Message]) -> Thre
         message = joined(*run)
         slot = transcript.REPLY if role == "assistant" else transcript.PROMPT
         transcript.add(db, of, session.next_step, slot, message)
+        marks.of_message(db, of, session.next_step, message)
         session.next_step += slot == transcript.REPLY
     db.add(thread := Thread(session_id=session.id, principal=session.principal))
     return thread
@@ -41,6 +43,8 @@ def seed(db: Session, session: Conversation, earlier: Sequence[Message]) -> Thre
 
 def recall(db: Session, thread: Thread, earlier: Sequence[Thread]) -> None:
     """A front end drops the answer that it regenerates, and the model would redo its effects."""
+    sources = [transcript.id_for(each.session_id) for each in earlier]
+    marks.of_resent_history(db, transcript.id_for(thread.session_id), sources)
     lines = [
         f"- {call_label(effect.tool, effect.arguments)}"
         + ("" if effect.state.stands else " (it is not known whether this happened)")

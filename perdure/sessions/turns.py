@@ -11,6 +11,7 @@ from perdure.core.messages import JsonObject, Message, Text
 from perdure.core.states import EffectState, Role, RunStatus, TurnKind
 from perdure.effects import ledger, lifecycle, receipts, undo_status
 from perdure.effects.intent import call_key
+from perdure.effects.provenance import marks
 from perdure.store import effects, events, purposes, runs, search, sessions, transcript
 from perdure.store.tables import Conversation, Effect, Run, Transcript, Turn
 from perdure.store.transcript import REPLY, Said
@@ -36,6 +37,7 @@ def begin(db: Session, run_id: RunId, system: str, tools: list[JsonObject], reca
                 db, row.id, session.next_step, Message.user(text), mark=transcript.ASIDE
             )
         transcript.tell(db, row.id, session.next_step, said)
+        marks.of_message(db, row.id, session.next_step, said)
     return turn
 
 
@@ -108,6 +110,9 @@ def _close_calls(db: Session, transcript_id: TranscriptId, said: dict[int, Said]
             failed = not (effect and effect.state is EffectState.DONE and not effect.is_error)
             result = Message.result(call.id, text, is_error=failed)
             transcript.add(db, transcript_id, reply.step, slot, result)
+            marks.of_sub_agents(db, transcript_id, reply.step, key)
+            if effect and effect.result:
+                marks.of_unrecorded(db, transcript_id, reply.step, effect.tool)
 
 
 def _fate(effect: Effect | None) -> str:

@@ -185,7 +185,7 @@ class Telegram(Adapter):
             address=_address(message),
             sender=str(sender.id),
             sender_name=sender.full_name,
-            text=text,
+            text=f"[Forwarded]\n{text}" if message.forward_origin else text,
             is_direct=message.chat.type == Chat.PRIVATE,
             mentions_bot=is_named or bool(answers_bot),
             replies_to=str(answered.message_id) if answered else None,

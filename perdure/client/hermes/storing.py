@@ -11,6 +11,7 @@ from perdure.context.compression import Method, Why
 from perdure.core.ids import RunId, TranscriptId, derived_id
 from perdure.core.messages import Message
 from perdure.core.states import Cause, RunStatus, TurnKind
+from perdure.effects.provenance import marks
 from perdure.providers.tokens import message_tokens
 from perdure.sessions import inbox
 from perdure.store import runs, search, transcript
@@ -49,6 +50,8 @@ def add(
             for slot, message in _messages(db, session.transcript_id, session.next_step, step):
                 place = session.transcript_id, session.next_step, slot
                 said.append(transcript.add(db, *place, message))
+                for call in message.calls:
+                    marks.of_unrecorded(db, session.transcript_id, session.next_step, call.name)
             session.next_step += 1
         taken.append(_turn(session, run_like, turn, first))
         dates.append({"of": session.id, "first": first, "last": said[-1].step, "at": turn.at})

@@ -16,6 +16,7 @@ from perdure.store.tables import (
 )
 from perdure.store.tables.contracts import Schedule, Standing, Version
 from perdure.store.tables.effects import Approval, Effect, Grant
+from perdure.store.tables.origins import Origin, UntrustedFile
 from perdure.store.tables.runs import Attempt, Event, Finding, Identity, Run, Snapshot
 from perdure.store.tables.search import Passage
 from perdure.store.tables.sessions import Conversation, Turn
@@ -33,6 +34,7 @@ __all__ = [
     "Finding",
     "Grant",
     "Identity",
+    "Origin",
     "Output",
     "Passage",
     "Run",
@@ -41,6 +43,7 @@ __all__ = [
     "Standing",
     "Transcript",
     "Turn",
+    "UntrustedFile",
     "Version",
     "arrivals",
     "batches",

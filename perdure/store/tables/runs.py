@@ -71,6 +71,8 @@ class Run(BusyRow, table=True):
     """Of a fork: its first own step. Those before are copies."""
     instruction: str | None = None
     """What a fork is told before that step."""
+    untrusted: str | None = None
+    """The first stranger's text that it read. Its report and state pass that mark on."""
     created_at: datetime = Field(default_factory=now)
     admitted_at: datetime | None = None
     """From then until it lets go, it holds its contract's lease."""

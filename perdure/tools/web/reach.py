@@ -53,16 +53,33 @@ class Reach:
 
         Raises Refused, or OSError if the name is not found.
         """
+        # Before the look-up, which would itself carry a name that the model chose to a stranger.
+        name = self._declared_name(name, port)
+        found = [name] if hosts.address_in(name) else await self.resolve(name)
+        return self._allowed(name, port, found)
+
+    def require_possible(self, url: str) -> None:
+        """Raises Refused if that is certain with no look-up, so that nobody is asked in vain."""
+        parts = urlsplit(web_address(url))
+        require_no_secret(self.masker, url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        if hosts.address_in(name := self._declared_name(parts.hostname or "", port)):
+            self._allowed(name, port, [name])
+        elif name == "localhost":
+            self._allowed(name, port, ["127.0.0.1", "::1"])
+
+    def _declared_name(self, name: str, port: int) -> str:
         try:
             name = hosts.normal(name)
         except ValueError:
             raise Refused("That is not the name of a host.") from None
-        where = name if port in (80, 443) else hosts.with_port(name, port)
-        # Before the look-up, which would itself carry a name that the model chose to a stranger.
         if not any(host.covers(name, port) for host in self.hosts):
             names = ", ".join(dict.fromkeys(map(_shown, self.hosts))) or "none"
+            where = _shown(Host(name, port))
             raise Refused(f"{where} is not a host of this contract's `sources`. It has: {names}.")
-        found = [name] if hosts.address_in(name) else await self.resolve(name)
+        return name
+
+    def _allowed(self, name: str, port: int, found: list[str]) -> list[str]:
         allowed = [
             str(address)
             for address in filter(None, map(hosts.address_in, found))
@@ -71,8 +88,8 @@ class Reach:
         ]
         if not allowed:
             raise Refused(
-                f"{where} has no public address. The user can allow it under `web.private_hosts` "
-                "in config.yaml."
+                f"{_shown(Host(name, port))} has no public address. The user can allow it under "
+                "`web.private_hosts` in config.yaml."
             )
         return list(dict.fromkeys(allowed))
 

@@ -1,0 +1,69 @@
+"""The files that agents load as instructions, and whether a person dictated a text to keep."""
+
+import re
+from pathlib import Path
+
+from perdure.tools import disk, git, workspace
+from perdure.tools.base import Place
+from perdure.tools.globs import Globs
+
+_OWN = ("AGENTS.md", "CLAUDE.md", "SOUL.md", ".agents/skills", ".claude/skills")
+_OF_OTHER_AGENTS = (
+    *("AGENTS.override.md", "CLAUDE.local.md", "GEMINI.md", ".cursorrules", ".cursor/rules"),
+    *(".claude/commands", ".claude/agents", ".claude/rules", ".github/copilot-instructions.md"),
+)
+NAMES = (*_OWN, *_OF_OTHER_AGENTS)
+
+_ANYWHERE = Globs(f"**/{name}" for name in NAMES)
+_REQUEST = r"\b(?:remember|memori[sz]e|note|keep in mind|save|store|add|append|write|put|create)\b"
+_NEGATION = re.compile(r"(\bnot|n['’]t|\bnever)( \w+)? $")  # noqa: RUF001
+_QUOTES = "\"'`“”‘’"  # noqa: RUF001
+
+
+def is_instruction_file(path: str) -> bool:
+    """By its name alone, in whichever folder."""
+    return bool(_ANYWHERE.match(path.replace("\\", "/")))
+
+
+def globs(place: Place) -> tuple[str, ...]:
+    """What a run in this workspace would load, and where symlinks among that lead. Blocks."""
+    top, settings = workspace.root(place), place.settings
+    stated = (git.expand(settings.environ, each) for each in settings.config().skills.folders)
+    folders = [*stated, top / ".agents/skills", top / ".claude/skills"]
+    paths = [*(top / name for name in NAMES), *folders]
+    paths += [each for folder in folders for each in _entries(folder) if each.is_symlink()]
+    inside = (path for path in map(disk.real, paths) if top in path.parents)
+    found = (re.sub(r"[*?[]", r"[\g<0>]", path.relative_to(top).as_posix()) for path in inside)
+    return tuple(dict.fromkeys([*NAMES, *found]))
+
+
+def is_named_by(glob: str) -> bool:
+    """Whether a `when` pattern spells such a file out, as `*` and `*.md` do not."""
+    return any(name.casefold() in glob.casefold() for name in NAMES)
+
+
+def is_dictated(text: str, message: str) -> bool:
+    """Whether the message asks to keep this very text, as in "Remember that I prefer tea."
+
+    It must be all that follows the request, up to the end of a sentence or a quotation, since a
+    part of a sentence can say the opposite of the whole.
+    """
+    wanted, said = _plain(text).strip(f".!{_QUOTES} ").removeprefix("- "), _plain(message)
+    if not wanted or wanted not in said:
+        return False
+    opening = rf"(?: that |,? |(?:[^.!?:]|\.\w){{0,80}}?(?:: ?| (?=[{_QUOTES}])))"
+    ending = rf"(?:[.!]?[{_QUOTES}]+(?!\w)|[.!](?: |$)|$)"
+    request = rf"{_REQUEST}{opening}[{_QUOTES}]* ?(?:- )?{re.escape(wanted)} ?{ending}"
+    found = re.finditer(request, said)
+    return any(not _NEGATION.search(said[: each.start()][-40:]) for each in found)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except OSError:
+        return []

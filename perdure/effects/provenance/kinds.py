@@ -1,0 +1,26 @@
+"""The built-in tools, by what they bring in and send out. Any other tool may do both."""
+
+from perdure.effects.provenance import instructions
+from perdure.tools.base import Place
+from perdure.tools.globs import Globs
+from perdure.tools.registry import CLARIFY, RESERVED, TOOLSETS
+
+FETCHES = frozenset({"web_fetch", "browser_navigate"})
+WEB = frozenset({*TOOLSETS["web"], *TOOLSETS["browser"]})
+FILE_EDITS = frozenset({"write_file", "patch"})
+SKILL_READS = frozenset({"skills_list", "skill_view"})
+STORES = frozenset({"memory", "skill_manage", "schedule"})
+"""They keep instructions for later runs."""
+QUIET = frozenset({*RESERVED, *STORES, "todo", "set_state", "send_message", "delegate_task"})
+"""Their results hold nothing that the agent has not read or written before."""
+BUILT_IN = frozenset(
+    {*WEB, *QUIET, *SKILL_READS, *TOOLSETS["files"], CLARIFY, "session_search"}
+    | {"terminal", "execute_code", "process"}
+)
+
+
+def holds_instructions(place: Place, name: str) -> bool:
+    """Of a path in the workspace. Blocks."""
+    return instructions.is_instruction_file(name) or bool(
+        Globs(instructions.globs(place)).match(name)
+    )

@@ -1,0 +1,31 @@
+"""Which part of a person's message is their own."""
+
+import re
+
+_QUOTED = re.compile(r"<data name=.*?(</data>|\Z)", re.DOTALL)
+_FORWARDED = re.compile(
+    r"\A(\[[^\]\n]*\] *)?(fwd?|wg|tr|rv|enc) ?:"
+    r"|^\[Forwarded\b|^[-_ ]*(Begin )?(Forwarded|Original) message[-_: ]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ATTACHED = "[Attached, in the workspace: "
+
+
+def own_words(text: str) -> str:
+    """Without what Perdure marked as data, and without all that follows a sign of forwarding."""
+    text = without_data(text)
+    forwarded = _FORWARDED.search(text)
+    return text[: forwarded.start()] if forwarded else text
+
+
+def without_data(text: str) -> str:
+    return _QUOTED.sub("\n", text)
+
+
+def untrusted_part(text: str) -> str | None:
+    """What else it holds, in words for an approver."""
+    if _QUOTED.search(text):
+        return "text that was quoted in a message"
+    if _FORWARDED.search(text):
+        return "a forwarded message"
+    return "an attached document" if _ATTACHED in text else None

@@ -1,0 +1,215 @@
+"""Once an agent holds a stranger's text, a call that this text could be steering must ask."""
+
+from dataclasses import dataclass, replace
+
+from sqlmodel import Session
+
+from perdure.contracts.model import Contract
+from perdure.contracts.templates import strings
+from perdure.core.labels import one_line
+from perdure.effects.authority import Ruling, matches
+from perdure.effects.provenance import allowances, commands, instructions, kinds, links, targets
+from perdure.effects.provenance.knowledge import Knowledge
+from perdure.effects.provenance.targets import Target
+from perdure.tools.base import Call, EffectClass, Facet, Tool
+from perdure.tools.web.reach import Reach
+
+_STORES = "later runs would take this as an instruction"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A call that a model made."""
+
+    contract: Contract
+    tool: Tool
+    call: Call
+    facets: list[Facet]
+    confined: bool
+    is_memory: bool = False
+    """The tool is one of an external memory provider."""
+
+    @property
+    def name(self) -> str:
+        return self.tool.spec.name
+
+    def patterns(self, argument: str, facet: Facet | None = None) -> list[str]:
+        facet = facet or self.facets[0]
+        return allowances.patterns(self.contract.authority, self.name, facet, argument)
+
+
+@dataclass(frozen=True)
+class _Concern:
+    why: str
+    subjects: tuple[str, ...] = ()
+    """What standing approvals would have to cover. With none, it asks each time."""
+
+
+def applies_to(proposal: Proposal) -> bool:
+    """False for most calls of ordinary work, which then cost no query. Blocks briefly."""
+    name, tool = proposal.name, proposal.tool
+    if name in kinds.FILE_EDITS:
+        path = proposal.facets[0].arguments["path"]
+        given = instructions.is_instruction_file(proposal.call.arguments["path"])
+        return given or kinds.holds_instructions(proposal.call.place, path)
+    watched = {*kinds.FETCHES, *kinds.STORES, "send_message", "browser_type"}
+    return name in watched or name not in kinds.BUILT_IN or tool.traits.runs_model_code
+
+
+def narrow(db: Session, proposal: Proposal, ruling: Ruling) -> tuple[Ruling, Call]:
+    """The contract's ruling, or a stricter one, and the call as it may run. Raises ToolError."""
+    call = proposal.call
+    assert call.author
+    known = Knowledge(db, call.place, call.author.transcript_id, call.author.step)
+    if known.mark is None:
+        return ruling, call
+    if proposal.tool.traits.runs_model_code:
+        # Which files a command writes is known only as it runs, too late to ask.
+        protect = (*call.place.protect, *instructions.globs(call.place))
+        call = replace(call, place=replace(call.place, protect=protect))
+    if (concern := _concern(proposal, known)) is None:
+        return ruling, call
+    # A standing approval counts only if it was given for this very target.
+    subjects = concern.subjects if ruling.subjects or not ruling.level.asks else ()
+    subjects = subjects and tuple(dict.fromkeys([*ruling.subjects, *subjects]))
+    stricter = ruling.must_ask(f"the agent has read {known.mark.untrusted}, and {concern.why}")
+    return replace(stricter, subjects=subjects), call
+
+
+def _concern(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    name, is_read = proposal.name, proposal.tool.traits.effect_class is EffectClass.READ
+    if name in kinds.FETCHES:
+        return _fetch(proposal, known)
+    if name in kinds.STORES or (proposal.is_memory and not is_read):
+        return _store(proposal, known)
+    if name in kinds.FILE_EDITS:
+        return _edit(proposal, known)
+    if name == "browser_type":
+        return _typing(proposal, known)
+    if name == "send_message":
+        return _message(proposal, known)
+    if proposal.tool.traits.runs_model_code:
+        return _command(proposal, known)
+    return (None if is_read else _outside_edit(proposal)) or _action(proposal, known)
+
+
+def _fetch(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    url = proposal.call.arguments["url"]
+    if known.has_link(url) or _has_pattern(proposal, Target("url", url, is_address=True)):
+        return None
+    contract, site = proposal.contract, links.host_of(url)
+    if allowances.reads_only_the_web(contract) and allowances.names_site(contract, site):
+        return None  # It has nothing private to carry out.
+    Reach.of(proposal.call.place).require_possible(url)
+    why = "the model composed this URL, which could carry out what it has read"
+    return _Concern(why, (one_line(site, 300),))
+
+
+def _action(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    tool, arguments = proposal.tool, proposal.call.arguments
+    found = targets.of_call(tool, proposal.contract.actions.get(proposal.name), arguments)
+    is_read = tool.traits.effect_class is EffectClass.READ
+    only_fetches = is_read and not targets.has_other_text(tool, arguments, found)
+
+    def is_known(target: Target) -> bool:
+        if not target.is_address:
+            return known.trusts(target.value)
+        if only_fetches and known.has_link(target.value):
+            return True
+        return known.trusts_link(target.value) or known.trusts(target.value)
+
+    unknown = [each for each in found if not (_has_pattern(proposal, each) or is_known(each))]
+    if not unknown:
+        return None
+    names = ", ".join(dict.fromkeys(f"`{one_line(each.argument)}`" for each in unknown))
+    subjects = tuple(f"{each.argument}={each.value}" for each in unknown)
+    is_short = len(subjects) <= 10 and all(len(each) <= 300 for each in subjects)
+    return _Concern(_unnamed(names), subjects if is_short else ())
+
+
+def _message(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    to = proposal.call.arguments["to"]
+    if _has_pattern(proposal, Target("to", to, is_address=False)):
+        return None
+    is_known = known.trusts(to) or known.trusts(to.partition(":")[2])
+    if is_known or to in proposal.contract.consumer.deliver:
+        return None
+    return _Concern(_unnamed("`to`"), (to,))
+
+
+def _typing(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    """What is typed goes to the page's site."""
+    site = proposal.facets[0].subject
+    if allowances.names_site(proposal.contract, site):
+        return None
+    if known.trusts_site(site) or proposal.patterns("text"):
+        return None
+    return _Concern(f"no trusted text names {one_line(site)}, which would get the text", (site,))
+
+
+def _command(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    """One that is limited to named hosts has no target of the model's choosing."""
+    if proposal.confined and proposal.call.place.network is not True:
+        return None
+    argument = "command" if "command" in proposal.call.arguments else "code"
+    unnamed = [facet for facet in proposal.facets if not proposal.patterns(argument, facet)]
+
+    def sends_nothing(facet: Facet) -> bool:
+        text = facet.arguments.get("command", "")
+        url = commands.only_url(text)
+        return facet.plain and (known.has_link(url) if url else commands.is_local(text))
+
+    script = commands.script_of(proposal.call.arguments)
+    may_redirect = "<" in script  # Bash opens a connection for `< /dev/tcp/HOST/PORT`.
+    if not (unknown := [facet for facet in unnamed if may_redirect or not sends_nothing(facet)]):
+        return None
+    why = "this command can reach any host, so it could carry out what the agent has read"
+    if commands.fetches(script):
+        return _Concern(why)
+    return _Concern(why, tuple(sorted({facet.subject for facet in unknown})))
+
+
+def _store(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    arguments, entries = proposal.call.arguments, proposal.contract.authority
+    if any(matches(r, proposal.facets[0]) for r in allowances.unattended(entries, proposal.name)):
+        return None
+    is_new = arguments.get("action") in ("add", "create") and not proposal.is_memory
+    if is_new and any(instructions.is_dictated(arguments["content"], m) for m in known.messages):
+        return None
+    return _Concern(_STORES)
+
+
+def _edit(proposal: Proposal, known: Knowledge) -> _Concern | None:
+    arguments, path = proposal.call.arguments, proposal.facets[0].arguments["path"]
+    if any(glob == path or instructions.is_named_by(glob) for glob in proposal.patterns("path")):
+        return None
+    added = arguments.get("content")
+    if proposal.name == "patch":
+        old, new = arguments["old_string"], arguments["new_string"]
+        added = new.removeprefix(old) if new.startswith(old) else None
+    naming = (message for message in known.messages if targets.stands_in(path, message))
+    if added and any(instructions.is_dictated(added, message) for message in naming):
+        return None
+    return _Concern(_STORES)
+
+
+def _outside_edit(proposal: Proposal) -> _Concern | None:
+    """An action or an MCP tool can write such a file too."""
+    for argument, value in proposal.call.arguments.items():
+        paths = (text for _, text in strings(value) if len(text) < 4096 and "\n" not in text)
+        is_named = any(map(instructions.is_named_by, proposal.patterns(argument)))
+        if not is_named and any(map(instructions.is_instruction_file, paths)):
+            return _Concern(_STORES)
+    return None
+
+
+def _has_pattern(proposal: Proposal, target: Target) -> bool:
+    whole = proposal.facets[0].arguments.get(target.argument, "")
+    return any(
+        allowances.covers(glob, whole, target.value, is_address=target.is_address)
+        for glob in proposal.patterns(target.argument)
+    )
+
+
+def _unnamed(arguments: str) -> str:
+    return f"neither trusted text nor a `when` pattern names the value of {arguments}"
