@@ -7,6 +7,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities import errands, hooks, host_requests
+from perdure.activities.audit import recording_audit
 from perdure.activities.driving import drive
 from perdure.activities.guard import TryAgain, back_off
 from perdure.activities.job import Activities, Desk, Job
@@ -16,6 +17,7 @@ from perdure.context import breaker, paging
 from perdure.context.delegation import DELEGATE
 from perdure.context.loop_tools import FINISH
 from perdure.context.on_demand import unwrapped
+from perdure.core import audit
 from perdure.core.clock import seconds_until
 from perdure.core.errors import Layer, RunFailure, did_you_mean
 from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId, short
@@ -34,7 +36,16 @@ from perdure.store.tables import Effect, Run
 from perdure.store.transcript import Said
 from perdure.telemetry.calls import run_tool
 from perdure.tools import sandbox
-from perdure.tools.base import Author, EffectClass, Result, Tool, ToolError, Unavailable, Undo
+from perdure.tools.base import (
+    Author,
+    EffectClass,
+    Refused,
+    Result,
+    Tool,
+    ToolError,
+    Unavailable,
+    Undo,
+)
 from perdure.tools.conversion import parse_model_arguments
 
 _PREVIEW = 200
@@ -64,7 +75,8 @@ class Acting(Activities):
         if recorded is None:
             recording = _Recording(job, ref, call)
             on_done = None if call.name == DELEGATE else recording.on_done
-            answer = await self._answer(job, ref, call, effect, on_done)
+            with recording_audit(job, effect_id, call_label(call.name, call.arguments)):
+                answer = await self._answer(job, ref, call, effect, on_done)
             if isinstance(answer, Pause):
                 return await self._pause(job, effect_id, answer)
             if call.name == DELEGATE and not answer.error:
@@ -73,6 +85,8 @@ class Acting(Activities):
                         errands=await errands.hand_out(self.store, job, call, effect_id)
                     )
                 except ToolError as error:
+                    with recording_audit(job, effect_id, ref.label):
+                        await audit.if_refusal(error)
                     answer = _Answer(str(error), Layer.CONTRACT, is_mistake=True)
             run, recorded = recording.made or await self.store.write(
                 _record, job, ref, call, answer
@@ -119,7 +133,8 @@ class Acting(Activities):
         intent = await _intent(
             self.desk, job, effect.id, tool, effect.arguments, author, verified=True
         )
-        answer = _answer_for(job, await drive(self.store, intent, effect))
+        with recording_audit(job, effect.id, ref.label):
+            answer = _answer_for(job, await drive(self.store, intent, effect))
         if isinstance(answer, Pause):
             return await self._pause(job, effect.id, answer)
         if answer.error:
@@ -164,6 +179,7 @@ class Acting(Activities):
             else:
                 arguments = parse_model_arguments(tool, call.arguments)
         except ToolError as error:
+            await audit.if_refusal(error)
             return _Answer(str(error), Layer.CONTRACT, is_mistake=True)
         try:
             if call.name in kit.loop_tools:
@@ -177,6 +193,7 @@ class Acting(Activities):
                 return await _read(job, intent)
             return _answer_for(job, await drive(self.store, intent, effect))
         except ToolError as error:
+            await audit.if_refusal(error)
             return _Answer(str(error), Layer.TOOL)
 
     async def _is_free_read(self, intent: Intent) -> bool:
@@ -212,7 +229,7 @@ def _tool_for(tools: dict[str, Tool], call: ToolCall) -> Tool:
         raise ToolError(call.problem)
     if call.name not in tools:
         hint = did_you_mean(call.name, tools) or f"The tools are: {', '.join(tools)}."
-        raise ToolError(f"There is no tool `{one_line(call.name)}`. {hint}")
+        raise Refused(f"There is no tool `{one_line(call.name)}`. {hint}")
     return tools[call.name]
 
 

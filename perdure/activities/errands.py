@@ -22,7 +22,7 @@ from perdure.store.database import Store
 from perdure.store.tables import Run, Transcript
 from perdure.telemetry.agents import sub_agent_ended
 from perdure.tools import registry
-from perdure.tools.base import ToolError
+from perdure.tools.base import Refused, ToolError
 from perdure.tools.conversion import parse_model_arguments
 
 
@@ -32,7 +32,7 @@ async def hand_out(store: Store, job: Job, call: ToolCall, key: EffectId) -> lis
     tasks = Tasks.model_validate(parse_model_arguments(tools[DELEGATE], call.arguments)).tasks
     deepest = (await asyncio.to_thread(job.place.settings.config)).delegation.depth
     if job.depth >= deepest:
-        raise ToolError(f"Sub-agents may go {deepest} levels deep. Do the work yourself.")
+        raise Refused(f"Sub-agents may go {deepest} levels deep. Do the work yourself.")
     barred = NOT_HANDED_DOWN | ({DELEGATE} if job.depth + 1 == deepest else set())
     allowed = [name for name in registry.offered(job.contract) if name in tools.keys() - barred]
     agents = []
@@ -92,7 +92,7 @@ def _tools_for(task: Task, allowed: list[str], box: Toolbox) -> list[str]:
     for name in task.tools:
         if not {*box.expand(name)} & {*allowed}:
             may_have = ", ".join(allowed) or "none"
-            raise ToolError(f"`{one_line(name)}` cannot be handed down. These can: {may_have}.")
+            raise Refused(f"`{one_line(name)}` cannot be handed down. These can: {may_have}.")
     wanted = box.expand(*task.tools)
     return [name for name in allowed if name in wanted]
 

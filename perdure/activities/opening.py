@@ -10,6 +10,7 @@ from temporalio.service import RPCError
 
 from perdure import verifiers
 from perdure.activities import brief_origins, forking, setup
+from perdure.activities.audit import recording_audit
 from perdure.activities.guard import TryAgain, back_off
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Admission, Item, Progress
@@ -86,8 +87,14 @@ class Opening(Activities):
             if isinstance(source, CommandSource) and await job.changed_scripts():
                 raise reading.SourceError("It was not run, because a script has changed.")
             recall = await self.store.read(memory.recall, job.id, source)
-            with spans.timed(
-                "read_source", job.id, job.transcript_id, {"perdure.position": item.position + 1}
+            with (
+                spans.timed(
+                    "read_source",
+                    job.id,
+                    job.transcript_id,
+                    {"perdure.position": item.position + 1},
+                ),
+                recording_audit(job, f"source {item.position}", f"source {item.position + 1}"),
             ):
                 read = await reading.read(source, job.place, job.id, recall)
             snapshot.skips = await asyncio.to_thread(

@@ -9,6 +9,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure import verifiers
+from perdure.activities.audit import recording_audit
 from perdure.activities.job import Activities, Job
 from perdure.activities.model_call import Question, ask_model
 from perdure.activities.payloads import CheckRef, Round, Step
@@ -63,9 +64,12 @@ class Verifying(Activities):
         key = job.id, ref.round.number, ref.position
         finding = await self.store.read(lambda db: db.get(Finding, key))
         if finding is None:
-            with spans.timed(
-                "verify", job.id, job.transcript_id, {"perdure.position": ref.position + 1}
-            ) as span:
+            with (
+                spans.timed(
+                    "verify", job.id, job.transcript_id, {"perdure.position": ref.position + 1}
+                ) as span,
+                recording_audit(job, f"check {ref.position}", f"check {ref.position + 1}"),
+            ):
                 verdict = await self._verdict(job, ref)
                 span.error = Layer.VERIFIER.value if verdict.passed is False else None
             finding = Finding(

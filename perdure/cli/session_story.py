@@ -49,6 +49,7 @@ def whole(record: Record) -> Iterator[Text]:
     for message in record.unheard:
         yield Text("\nuser (not seen by the model)", "bold")
         yield from _body(message)
+    yield from story.audit_lines(record.addresses, record.refusals)
     if record.is_open:
         yield Text("\nA turn is open.", "yellow")
     for cut in record.compressions:

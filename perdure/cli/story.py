@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from perdure.cli.output import out, plain
+from perdure.client.audit_views import AddressView, RefusalView
 from perdure.client.chat_terms import SCHEDULE
 from perdure.client.views import ApprovalView, EffectView, RunView, UsageView
 from perdure.context.clarify import CLARIFY
@@ -192,12 +193,29 @@ def whole(run: RunView) -> Iterator[Text]:
         yield Text("\nEffects", "bold")
     for effect in run.effects:
         yield from effect_lines(effect, files=effect.state is not EffectState.DONE)
+    yield from audit_lines(run.addresses, run.refusals)
     for number, checks in groupby(run.checks, lambda check: check.round):
         yield Text(f"\nVerifier, after repair {number}" if number else "\nVerifier", "bold")
         yield from (line(check.passed, check.check, check.evidence) for check in checks)
     yield from ending(run)
     if run.verdict:
         yield Text.assemble(("Verdict ", "dim"), run.verdict.value)
+
+
+def audit_lines(addresses: list[AddressView], refusals: list[RefusalView]) -> Iterator[Text]:
+    def whose(view: AddressView | RefusalView) -> str:
+        return "sub-agent: " if view.sub_agent else ""
+
+    if addresses:
+        yield Text("\nAddresses", "bold")
+    for each in addresses:
+        # A label such as `web_fetch URL` would only say the address again.
+        by = each.by.partition(" ")[0] if "://" in each.by else each.by
+        detail = f"{'refused, ' * each.refused}{whose(each)}{by}"
+        yield line(False if each.refused else None, each.address, detail)
+    if refusals:
+        yield Text("\nRefused", "bold")
+    yield from (line(False, whose(each) + each.call, each.reason) for each in refusals)
 
 
 def transcript(messages: Iterable[Message]) -> Iterator[Text]:

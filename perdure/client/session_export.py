@@ -71,6 +71,12 @@ def _blocks(record: Record) -> Iterator[str]:
         yield from _outputs(agent.outputs, "###")
         if agent.failure:
             yield f"It failed: {agent.failure}"
+    if record.addresses:
+        lines = (f"{each.address}{' (refused)' * each.refused}" for each in record.addresses)
+        yield from ("## Addresses", _fenced("\n".join(lines)))
+    if record.refusals:
+        lines = (f"{each.call}: {each.reason}" for each in record.refusals)
+        yield from ("## Refused", _fenced("\n".join(lines)))
 
 
 def _messages(messages: Iterable[MessageView], level: str) -> Iterator[str]:

@@ -6,12 +6,13 @@ from datetime import datetime
 
 from sqlmodel import Session, col, func, select
 
+from perdure.client import audit_views
 from perdure.client.turn_views import usage_of
 from perdure.client.views import UsageView
 from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId, TranscriptId
 from perdure.core.messages import Message, Part
 from perdure.core.states import TurnKind
-from perdure.store import search, sessions, transcript
+from perdure.store import effects, search, sessions, transcript
 from perdure.store.paging import Cursor, newest_first
 from perdure.store.tables import Compression, Conversation, Output, Run, Transcript, Turn
 
@@ -88,6 +89,8 @@ class Record(SessionView):
     outputs: dict[str, str]
     """The whole of each result that a message holds one page of, by the name that it gives."""
     sub_agents: list[AgentView]
+    addresses: list[audit_views.AddressView]
+    refusals: list[audit_views.RefusalView]
 
 
 def newest(
@@ -127,6 +130,8 @@ def record(db: Session, session: Conversation) -> Record:
     turns = [turn for turn in sessions.turns(db, session.id) if turn.kind is TurnKind.SAY]
     agents = select(Transcript).join(Run).where(Run.session_id == session.id)
     in_order = agents.order_by(col(Run.created_at), col(Transcript.depth), col(Transcript.id))
+    runs = db.exec(select(Run).where(Run.session_id == session.id).order_by(col(Run.created_at)))
+    audits = [audit_views.of_run(db, run, effects.of_run(db, run.id)) for run in runs.all()]
     return Record(
         **vars(session_view(db, session)),
         system=own.system,
@@ -139,6 +144,8 @@ def record(db: Session, session: Conversation) -> Record:
         ],
         outputs=_outputs(db, own),
         sub_agents=[_agent(db, agent) for agent in db.exec(in_order).all()],
+        addresses=[each for addresses, _ in audits for each in addresses],
+        refusals=[each for _, refusals in audits for each in refusals],
     )
 
 

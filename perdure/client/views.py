@@ -8,6 +8,8 @@ from typing import Any, Literal
 from sqlmodel import Session
 
 from perdure import channels, service
+from perdure.client import audit_views
+from perdure.client.audit_views import AddressView, RefusalView
 from perdure.contracts.model import Contract
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.errors import Layer
@@ -168,12 +170,16 @@ class RunView:
     branch: str | None = None
     """The git branch that has its changes, if it ran in a worktree."""
     changed_files: ChangedFiles | None = None
+    addresses: list[AddressView] = field(default_factory=list)
+    """Each that its calls, sources and checks fetched, or were kept from."""
+    refusals: list[RefusalView] = field(default_factory=list)
 
 
 def run_view(db: Session, settings: Settings, run: Run) -> RunView:
     version = db.get_one(Version, run.version_id)
     ledger, remnant = effects.of_run(db, run.id), db.get(Remnant, run.id)
     labels = receipts.labels(ledger)
+    addresses, refusals = audit_views.of_run(db, run, ledger)
     return RunView(
         id=run.id,
         contract=run.contract,
@@ -207,6 +213,8 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         takeovers=takeovers.notes(db, run.id),
         branch=branches.name_of(db, run.id),
         changed_files=events.changed_files(db, run.id),
+        addresses=addresses,
+        refusals=refusals,
     )
 
 

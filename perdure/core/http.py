@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from perdure.core import audit
+
 if TYPE_CHECKING:
     import httpx2
 
@@ -128,6 +130,7 @@ class _Exchange:
         self, client: httpx2.AsyncClient, request: httpx2.Request, follow_redirects: bool
     ) -> None:
         request.extensions["trace"] = self._trace
+        await audit.address(str(request.url))
         answer = await client.send(request, stream=True)
         for redirects in range(MOST_REDIRECTS + 1):
             if not follow_redirects or (request_after := _follow(client, answer)) is None:
@@ -136,6 +139,7 @@ class _Exchange:
             if redirects == MOST_REDIRECTS:
                 where = describe(str(request.url))
                 raise NoAnswer(f"{where} redirects more than {MOST_REDIRECTS} times.")
+            await audit.address(str(request_after.url))
             answer = await client.send(request_after, stream=True)
         self.head = answer
         async for chunk in answer.aiter_bytes():

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass, replace
 
+from perdure.core import audit
 from perdure.core.clock import seconds_until
 from perdure.core.ids import random_id
 from perdure.core.masking import Masker
@@ -80,6 +81,7 @@ class Executor:
                 if found := await self.store.read(effects.get, intent.id):
                     return found
                 raise
+            await audit.if_refusal(error)
             return await self.store.write(ledger.abandon, known, self.masker.text(str(error)))
         try:
             effect = await self.store.write(

@@ -27,8 +27,12 @@ class Kind(StrEnum):
     NOTE = "note"
     CHANGED_FILES = "changed_files"
     """A summary for the run's end, and no part of the story."""
+    ADDRESSES = "addresses"
+    REFUSAL = "refusal"
+    """These two are for the run's record, and no part of the story either."""
 
 
+_AUDIT = (Kind.ADDRESSES.value, Kind.REFUSAL.value)
 _ADD = insert(Event)
 _DROP_DRAFTS = delete(Event).where(
     col(Event.run_id) == bindparam("run"), col(Event.kind) == Kind.DRAFT.value
@@ -62,7 +66,12 @@ def draft(db: Session, run_id: RunId) -> str:
 
 def after(db: Session, run_id: RunId, event_id: int) -> Sequence[Event]:
     query = select(Event).where(Event.run_id == run_id, col(Event.id) > event_id)
-    query = query.where(Event.kind != Kind.CHANGED_FILES.value)
+    query = query.where(col(Event.kind).not_in((Kind.CHANGED_FILES.value, *_AUDIT)))
+    return db.exec(query.order_by(col(Event.id))).all()
+
+
+def audit(db: Session, run_id: RunId) -> Sequence[Event]:
+    query = select(Event).where(Event.run_id == run_id, col(Event.kind).in_(_AUDIT))
     return db.exec(query.order_by(col(Event.id))).all()
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
+from perdure.core import audit
 from perdure.core.clock import now
 from perdure.core.masking import Masker
 from perdure.core.messages import Message, Part, Text, ToolCall, ToolResult, Usage
@@ -69,6 +70,14 @@ async def of_model(place: Place, model: Model, request: Request, asking: Awaitab
 
 
 async def run_tool(tool: Tool, call: Call, role: Role = Role.CALL) -> Result:
+    try:
+        return await _run_in_span(tool, call, role)
+    except audit.Refusal as error:
+        await audit.refusal(str(error))
+        raise
+
+
+async def _run_in_span(tool: Tool, call: Call, role: Role) -> Result:
     if not spans.is_on():
         return await tool.run(call)
     name, place = tool.spec.name, call.place

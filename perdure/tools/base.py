@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.contracts.templates import as_text
+from perdure.core.audit import Refusal
 from perdure.core.ids import OWNER, EffectId, PrincipalId, SessionId, TranscriptId
 from perdure.core.masking import Masker
 from perdure.core.messages import Image, JsonObject, ToolSpec
@@ -178,7 +179,7 @@ class ToolError(Exception):
     """The call certainly did nothing. The message tells the model how to do better."""
 
 
-class Refused(ToolError):
+class Refused(ToolError, Refusal):
     """A rule forbids the call. The run's record lists it."""
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from perdure.core import hosts
 from perdure.core.problems import BadValue
-from perdure.tools.web.reach import Reach, Refused
+from perdure.tools.base import Refused
+from perdure.tools.web.reach import Reach
 from tests.web.site import Names, place_in
 
 PUBLIC = "93.184.215.14"

@@ -41,6 +41,8 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
             Ruling(each) for each in await client.inbox.doubts() if each.effect.run == item.id
         ],
         effects=page_of(request, "effects", whole.effects if whole else []),
+        addresses=page_of(request, "addresses", whole.addresses if whole else []),
+        refusals=page_of(request, "refusals", whole.refusals if whole else []),
         transcript=page_of(request, "transcript", messages),
     )
 

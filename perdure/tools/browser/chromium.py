@@ -4,15 +4,15 @@ import asyncio
 import os
 from contextlib import AsyncExitStack, suppress
 
-from playwright.async_api import Error, Route, async_playwright
+from playwright.async_api import Error, Request, Route, async_playwright
 
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import Place, Refused, ToolError
 from perdure.tools.browser import program
 from perdure.tools.browser.proxy import Proxy
 from perdure.tools.browser.tab import Tab, reason
 from perdure.tools.process_tree import MARK, Record, end_tree
 from perdure.tools.upkeep import Closer
-from perdure.tools.web.reach import Reach, Refused, require_no_secret
+from perdure.tools.web.reach import Reach, require_no_secret
 
 # The first would tell Google of each form. The rest are Playwright's, whose list this replaces.
 _FEATURES_OFF = (
@@ -82,6 +82,7 @@ class Chromium:
             viewport={"width": 1280, "height": 800},
         )
         self._context.set_default_timeout(_ACTION_SECONDS * 1000)
+        self._context.on("request", self._note_request)
         await self._context.route("**/*", self._screen)
 
     async def new_tab(self) -> Tab:
@@ -89,6 +90,10 @@ class Chromium:
 
     async def close(self) -> None:
         await self._stack.aclose()
+        await self.proxy.requests.flush()
+
+    def _note_request(self, request: Request) -> None:
+        self.proxy.requests.request(request.url, is_page=request.is_navigation_request())
 
     async def _note_pid(self) -> None:
         """Chromium writes its title over its environment, where the mark would be looked for."""
@@ -104,6 +109,7 @@ class Chromium:
                 require_no_secret(self.proxy.reach.masker, route.request.url)
             except Refused as error:
                 self.proxy.note(str(error))
+                self.proxy.requests.request(route.request.url, refusal=str(error))
                 await route.abort("blockedbyclient")
             else:
                 await route.continue_()

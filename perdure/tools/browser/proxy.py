@@ -8,7 +8,9 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from perdure.core import hosts
-from perdure.tools.web.reach import Reach, Refused
+from perdure.tools.base import Refused
+from perdure.tools.browser.requests import RequestLog
+from perdure.tools.web.reach import Reach
 
 _NO_LOGIN = b"\x05\x00"
 _GRANTED, _FAILED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
@@ -22,6 +24,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class Proxy:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
+        self.requests = RequestLog()
         self._troubles: dict[str, None] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -67,10 +70,12 @@ class Proxy:
             addresses = await self.reach.addresses(name, port)
         except Refused as error:
             self.note(str(error))
+            self.requests.connection(name, port, refusal=str(error))
             return None
         except OSError:
             self.note(f"The name {name} was not found.")
             return None
+        self.requests.connection(name, port)
         for address in addresses:
             with suppress(OSError):
                 async with asyncio.timeout(_CONNECT_SECONDS):

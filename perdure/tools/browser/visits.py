@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from perdure.core import audit
 from perdure.core.ids import derived_id
 from perdure.tools import upkeep
 from perdure.tools.base import Place, ToolError, Unavailable
@@ -130,7 +131,11 @@ async def visiting(place: Place, resolve: Resolver) -> AsyncIterator[tuple[Visit
             visit.keep_for = place.settings.config().browser.idle.total_seconds()
             if visit.chromium:
                 visit.chromium.proxy.reach = reach
-            yield visit, reach
+            try:
+                yield visit, reach
+            finally:
+                if visit.chromium:
+                    await visit.chromium.proxy.requests.flush(audit.current.get())
     finally:
         visit.users -= 1
         if not visit.users:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+from perdure.core import audit
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.core.sections.mcp import McpServer
 from perdure.core.settings import Settings
@@ -27,7 +28,7 @@ from perdure.tools.shapes import usage
 class McpTool(Tool):
     def __init__(self, server_name: str, server: McpServer, entry: Entry) -> None:
         self._server = server_name
-        self._entry = entry
+        self._entry, self._url = entry, server.url
         self._seconds = server.timeout.total_seconds()
         self.spec = entry.spec
         self.traits = Traits(_class_of(server, entry))
@@ -73,6 +74,11 @@ class McpTool(Tool):
         if entry.obstacle:
             raise ToolError(entry.obstacle)
         arguments = {entry.renamed.get(name, name): each for name, each in call.arguments.items()}
+        # What the server fetches cannot be seen, so the address that it is given stands for that.
+        given = (call.arguments.get(name) for name in ("url", "uri"))
+        for url in (self._url, *given):
+            if isinstance(url, str) and "://" in url:
+                await audit.address(url)
         try:
             answer = await pool.call(
                 call.place, self._server, entry.own_name, arguments, self._seconds, is_read=is_read

@@ -13,7 +13,7 @@ from perdure.core import hosts
 from perdure.core.hosts import Host
 from perdure.core.masking import Masker
 from perdure.core.settings import Settings
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import Place, Refused
 
 OPENING_TOOLS = ("web_fetch", "browser_navigate")
 """Those that are of no use without a host."""
@@ -22,10 +22,6 @@ LONGEST_URL = 8192
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 """From a name to its addresses. Raises OSError."""
-
-
-class Refused(ToolError):
-    """The rules forbid it."""
 
 
 async def look_up(name: str) -> list[str]:

@@ -4,8 +4,9 @@ import asyncio
 
 import httpx2
 
-from perdure.core import http
-from perdure.tools.web.reach import Reach, Refused, require_no_secret
+from perdure.core import audit, http
+from perdure.tools.base import Refused
+from perdure.tools.web.reach import Reach, require_no_secret
 
 _CONNECT_SECONDS = 10
 
@@ -23,6 +24,8 @@ class Guarded(httpx2.AsyncBaseTransport):
             *first, last = await self._reach.addresses(name, port)
         except Refused as error:
             before = f"It redirects to {http.describe(str(url))}. " if self._opened else ""
+            await audit.address(str(url), refused=True)
+            await audit.refusal(f"{before}{error}")
             raise http.NotSent(self._reach.masker.text(f"{before}{error}")) from None
         # A pool of its own, or a connection whose certificate is another name's could be reused.
         pool = httpx2.AsyncHTTPTransport(verify=await asyncio.to_thread(http.ssl_context))

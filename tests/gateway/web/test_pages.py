@@ -8,7 +8,7 @@ from perdure.core.errors import Layer
 from perdure.core.states import RunStatus, Verdict
 from perdure.effects import lifecycle
 from perdure.schedules import aftermath
-from perdure.store import runs
+from perdure.store import events, runs
 from tests.gateway.web.visiting import Visitor, buttons, words
 
 
@@ -163,3 +163,16 @@ def test_the_style_is_served_and_the_pages_stay_out_of_the_api(site):
         assert anyone.get(page.url.join(address)).status_code == 200
     assert anyone.get("/static/guard.py").status_code == 404
     assert not [path for path in site.app.openapi()["paths"] if path.startswith("/inbox")]
+
+
+def test_a_runs_page_lists_its_addresses_and_refusals(site, books):
+    job = books.start()
+    facts = {"key": "1", "by": "web_fetch", "sub_agent": False, "at": "2026-01-01T00:00:00+00:00"}
+    addresses = [("https://a.test/?q=<b>", True)]
+    books.write(events.add, job.id, events.Kind.ADDRESSES, addresses=addresses, **facts)
+    books.write(events.add, job.id, events.Kind.REFUSAL, reason="It is private.", **facts)
+    finish(job)
+
+    own = words(Visitor(site, "owner").get(f"/runs/{job.id}"))
+    assert "https://a.test/?q=<b>" in own and "It is private." in own
+    assert "a.test" not in Visitor(site, "reader").get(f"/runs/{job.id}").text

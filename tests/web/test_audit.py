@@ -1,0 +1,92 @@
+"""A run's record lists every address that it fetched, and every call that was refused."""
+
+from perdure.cli import session_story
+from perdure.client import session_export
+from perdure.core import audit
+from perdure.tools.browser.requests import RequestLog
+from tests.support.model_server import call
+from tests.support.talking import converse
+from tests.web.site import Site
+
+
+def test_runs_show_lists_addresses_and_refusals(user, site):
+    page, feed = site.put("/page", "Hi", "text/plain"), site.put("/feed", "News", "text/plain")
+    user.env["SHOP_TOKEN"] = secret = "planted-7f3a9c1e5b"
+    with Site() as other:
+        site.redirect("/moved", page)
+        site.redirect("/away", f"{other.url}/in")
+        moved, away = (page.replace("/page", path) for path in ("/moved", "/away"))
+        user.model.script(
+            call("web_fetch", url=moved),
+            call("web_fetch", url=away),
+            call("read_file", path="../outside"),
+            call("read_file", path="missing"),
+            call("write_file", path=".git/config", content=""),
+            call("write_file", path="no.txt", content=""),
+            call("terminal", command="ls"),
+            call("delegate_task", tasks=[{"goal": "Look."}]),
+            call("web_fetch", url=page),
+            "Seen.",
+            "Done.",
+        )
+        run = user.run(
+            tools=["web_fetch", "files", "delegate_task"],
+            sources=[{"url": feed + "?key={secret.SHOP_TOKEN}", "required": False}, {"url": feed}],
+            instructions=f"Read {moved} and {away} and {page}",
+            authority={"refuse": {"tool": "write_file", "when": {"path": "no.txt"}}},
+        )
+
+    listed = [(each["address"], each["refused"], each["sub_agent"]) for each in run["addresses"]]
+    assert sorted(listed[:2]) == [
+        (feed, False, False),
+        (f"{feed}?key=[secret:SHOP_TOKEN]", False, False),
+    ]
+    assert listed[2:] == [
+        *((url, False, False) for url in (moved, page, away)),
+        (f"{other.url}/in", True, False),
+        (page, False, True),
+    ]
+    assert [each["call"] for each in run["refusals"]] == [
+        f"web_fetch {away}",
+        "read_file ../outside",
+        "write_file .git/config",
+        "write_file no.txt",
+        "terminal ls",
+    ]
+    shown = " ".join(user.cli("runs", "show", run["id"]).out.split())
+    assert f"{other.url}/in refused, web_fetch" in shown and f"{page} sub-agent: web_fetch" in shown
+    assert "terminal ls There is no tool `terminal`" in shown and secret not in shown
+
+
+async def test_a_sessions_record_has_them_too(user, talker, site):
+    url = site.put("/a", "Hello", "text/plain")
+    calls = [call("terminal", command="echo x > .bashrc"), call("web_fetch", url=url)]
+    converse(user.model, {f"Look at {url}": calls})
+    me = talker(web={"private_hosts": [site.host]})
+    turn = await me.say(f"Look at {url}")
+
+    record = await me.client.sessions.record(turn.session)
+    assert [(each.address, each.run) for each in record.addresses] == [(url, turn.id)]
+    for text in ("\n".join(map(str, session_story.whole(record))), session_export.markdown(record)):
+        addresses, _, refused = text.partition("Addresses")[2].partition("Refused")
+        assert url in addresses and ".bashrc is a credential or start-up file" in refused
+
+
+async def test_a_browsers_requests_take_the_fate_of_their_connections():
+    class Recorder(audit.Recorder):
+        async def addresses(self, refused_by_address):
+            seen.update(refused_by_address)
+
+        async def refusal(self, reason):
+            reasons.append(reason)
+
+    log, seen, reasons = RequestLog(), {}, []
+    await log.flush(Recorder())
+    for url, is_page in (("https://a.test/", True), ("https://b.test/x", True), ("data:,", False)):
+        log.request(url, is_page=is_page)
+    log.connection("a.test", 443)
+    log.connection("b.test", 443, refusal="No.")
+    log.connection("socket.test", 8443)
+    await log.flush()
+    assert seen == {"https://a.test/": False, "https://b.test/x": True, "socket.test:8443": False}
+    assert reasons == ["No."]
