@@ -65,7 +65,7 @@ async def test_a_sessions_record_has_them_too(user, talker, site):
     me = talker(web={"private_hosts": [site.host]})
     turn = await me.say(f"Look at {url}")
 
-    record = await me.client.sessions.record(turn.session)
+    record = await me.client.sessions.record(me.session)
     assert [(each.address, each.run) for each in record.addresses] == [(url, turn.id)]
     for text in ("\n".join(map(str, session_story.whole(record))), session_export.markdown(record)):
         addresses, _, refused = text.partition("Addresses")[2].partition("Refused")
