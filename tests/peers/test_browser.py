@@ -117,6 +117,8 @@ def test_a_run_fills_in_a_form_and_an_approver_sees_the_click(user, site):
         f'Click button "Buy: now"\nOn: {site.url}/\nLeads to: {site.url}/order'
     )
     assert site.posts() == []
+    fetched = [each["address"] for each in user.json("runs", "show", run_id)["addresses"]]
+    assert f"{site.url}/" in fetched
     running = chromiums(user.home.worker_pid())
     user.cli("approve", approval["id"])
     run = user.wait(run_id)

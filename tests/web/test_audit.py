@@ -5,7 +5,7 @@ from perdure.client import session_export
 from perdure.core import audit
 from perdure.tools.browser.requests import RequestLog
 from tests.support.model_server import call
-from tests.support.talking import converse
+from tests.support.talking import converse, is_sub_agent
 from tests.web.site import Site
 
 
@@ -16,7 +16,7 @@ def test_runs_show_lists_addresses_and_refusals(user, site):
         site.redirect("/moved", page)
         site.redirect("/away", f"{other.url}/in")
         moved, away = (page.replace("/page", path) for path in ("/moved", "/away"))
-        user.model.script(
+        calls = (
             call("web_fetch", url=moved),
             call("web_fetch", url=away),
             call("read_file", path="../outside"),
@@ -25,10 +25,14 @@ def test_runs_show_lists_addresses_and_refusals(user, site):
             call("write_file", path="no.txt", content=""),
             call("terminal", command="ls"),
             call("delegate_task", tasks=[{"goal": "Look."}]),
-            call("web_fetch", url=page),
-            "Seen.",
             "Done.",
         )
+
+        def respond(request):
+            script = (call("web_fetch", url=page), "Seen.") if is_sub_agent(request) else calls
+            return script[sum(turn.role == "assistant" for turn in request.turns)]
+
+        user.model.respond = respond
         run = user.run(
             tools=["web_fetch", "files", "delegate_task"],
             sources=[{"url": feed + "?key={secret.SHOP_TOKEN}", "required": False}, {"url": feed}],

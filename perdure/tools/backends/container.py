@@ -23,7 +23,7 @@ class Container(Backend):
     confined = True
 
     def __init__(self, place: Place, config: BackendConfig) -> None:
-        self.config, self._copies = config, place.file_access.masked_copies
+        self.config, self._files = config, place.file_access
         self._program = find_program(place, config.type)
 
     def unavailable(self) -> str | None:
@@ -48,11 +48,13 @@ class Container(Backend):
             shared = shared_memory(request.scratch)
             words.append(_mount("type=bind", f"source={shared}", f"target={SHARED_MEMORY}"))
         words.append(_mount("type=bind", f"source={top}", f"target={top}"))
-        hidden = [path for path in request.hidden if top in path.parents]
-        for path in sorted({*request.read_only, *self._copies}):
+        hidden = [
+            path for path in (*request.hidden, *self._files.hidden_folders) if top in path.parents
+        ]
+        for path in sorted({*request.read_only, *self._files.masked_copies}):
             is_shown = path.is_relative_to(top) and not any(map(path.is_relative_to, hidden))
             if is_shown and os.path.exists(path):  # noqa: PTH110 (Path raises if denied)
-                source = self._copies.get(path, path)
+                source = self._files.masked_copies.get(path, path)
                 words.append(_mount("type=bind", f"source={source}", f"target={path}", "readonly"))
         # Podman would otherwise fill the new folder with a copy of what it covers.
         empty = ["notmpcopyup"] if config.type == "podman" else []

@@ -18,6 +18,7 @@ from pathlib import Path
 from perdure.core.masking import MASK, replace_spans
 from perdure.tools import disk, git, sandbox, supervision, text, workspace
 from perdure.tools.backends.folders import remote_folder
+from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import Call, Place, Refused, ToolError
 from perdure.tools.process import Finished
 from perdure.tools.sensitive import access, inventory, names, values
@@ -60,6 +61,8 @@ def file_access(call: Call, script: str) -> FileAccess:
     approved = (*requested, *map(disk.real, requested), *found.allowed, *allowed)
     files = [f for f in found.files.values() if not any(map(f.path.is_relative_to, approved))]
     hiding = _to_mask(place, files) if sandbox.is_sandboxed(place) else []
+    dots = [path for path in _dot_entries(place) if path not in approved]
+    hiding += [File(path, path.name, Kind.KEY, b"") for path in dots if path.is_file()]
     if len(hiding) > _MOST_COPIES:
         raise ToolError(
             f"The workspace has more than {_MOST_COPIES:,} credential files, which is the most "
@@ -69,7 +72,8 @@ def file_access(call: Call, script: str) -> FileAccess:
         copies = _store(place, hiding)
     except OSError as error:
         raise ToolError(f"Masked copies of credential files cannot be stored: {error}.") from None
-    return FileAccess(tuple(f.path for f in files), copies, approved, found.created, tuple(globs))
+    guarded, folders = tuple(file.path for file in files), tuple(filter(Path.is_dir, dots))
+    return FileAccess(guarded, copies, folders, approved, found.created, tuple(globs))
 
 
 def note(place: Place, script: str, finished: Finished) -> str:
@@ -123,6 +127,15 @@ def _unit(place: Place, path: Path) -> Path:
     """The sandbox hides or shows a dot folder of the home as a whole."""
     name, top = posixpath.normpath(path), str(workspace.root(place))
     return Path(names.home_entry(name, top, str(inventory.user_home(place))) or name)
+
+
+def _dot_entries(place: Place) -> list[Path]:
+    """Those of the home that a container must hide. Bubblewrap hides them by itself."""
+    top, is_container = workspace.root(place), place.sandbox not in LOCAL
+    if not (is_container and top == inventory.user_home(place) and sandbox.is_sandboxed(place)):
+        return []
+    entries = (path for path in top.glob(".*") if _is_dot(path, top) and not path.is_symlink())
+    return [path for path in entries if path != place.settings.home]
 
 
 def _is_dot(path: Path, home: Path) -> bool:

@@ -1,13 +1,12 @@
 """Which sensitive files a run or a conversation made itself. Those are no secret from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, select
 
-from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState, Role
 from perdure.store.tables import Effect, Run
 from perdure.tools.backends.folders import content, digest, folder_of
@@ -17,6 +16,7 @@ from perdure.tools.changes.record import Version
 from perdure.tools.sensitive.names import kind_of
 
 _MOST_CACHED = 10_000
+_Json = Mapping[str, Any]
 
 
 class _Write(NamedTuple):
@@ -45,7 +45,7 @@ def names(place: Place) -> set[str]:
     return {name for name, version in left.items() if _holds(place, name, version)}
 
 
-def _calls(db: Session, place: Place) -> Sequence[tuple[str, JsonObject, JsonObject]]:
+def _calls(db: Session, place: Place) -> Sequence[tuple[str, _Json, _Json]]:
     whose = Run.session_id == place.session_id if place.session_id else Run.id == place.run_id
     query = (
         select(Effect.run_id, Effect.arguments, Effect.prepared)
@@ -55,7 +55,7 @@ def _calls(db: Session, place: Place) -> Sequence[tuple[str, JsonObject, JsonObj
     return db.exec(query.order_by(col(Effect.claimed_at))).all()
 
 
-def _writes(place: Place, run_id: str, prepared: JsonObject) -> Iterator[_Write]:
+def _writes(place: Place, run_id: str, prepared: _Json) -> Iterator[_Write]:
     if "new_folders" in prepared and kind_of(f"/{prepared['path']}", ""):
         after = Version(0, content=prepared["after"])
         yield _Write(prepared["path"], prepared["before"] is None, after)
@@ -79,7 +79,7 @@ def _recorded(place: Place, run_id: str, record_name: str) -> Iterator[_Write]:
                     yield _Write(change.path, change.before is None, after)
 
 
-def _continues(left: Version, prepared: JsonObject) -> bool:
+def _continues(left: Version, prepared: _Json) -> bool:
     """A command can change only a file that was still the run's own when it started."""
     return "record" in prepared or prepared["before"] == left.content
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -32,6 +33,8 @@ PLACEHOLDER = "perdure-masked-"
 _FAR_SECONDS = 600
 _FILE_TOOLS = ("files", "read_file", "write_file", "patch")
 _MOST_CACHED = 256
+_MOST_VALUES = 500
+"""Of one file, that are looked for in every text."""
 _LINKED_FROM_HOME = (
     *(".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".zprofile"),
     *(".gitconfig", ".vimrc", ".tmux.conf", ".config/fish/config.fish", ".netrc", ".npmrc"),
@@ -76,7 +79,7 @@ class Inventory:
         found: list[tuple[str, str]] = []
         for file in self.files.values():
             example = _example_beside(file) if file.spans else ""
-            distinctive = values.distinctive(file.text, file.spans)
+            distinctive = islice(values.distinctive(file.text, file.spans), _MOST_VALUES)
             found += [(name, value) for name, value in distinctive if value not in example]
             found += [(span.name, PLACEHOLDER + span.name) for span in file.spans]
         return tuple(dict.fromkeys(found))

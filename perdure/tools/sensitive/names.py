@@ -27,6 +27,8 @@ class FileAccess:
     """The files that were found, and that it may not change."""
     masked_copies: Mapping[Path, Path] = field(default_factory=dict)
     """For a file that holds secrets: what it reads in its place."""
+    hidden_folders: tuple[Path, ...] = ()
+    """For a container whose workspace is the user's home: the dot folders there."""
     approved: tuple[Path, ...] = ()
     """By a person for this command, or by the contract."""
     created: tuple[Path, ...] = ()
