@@ -136,3 +136,15 @@ async def test_a_client_in_the_workspace_is_never_run(bench):
     assert find_program(bench.place, "docker") is None
     with pytest.raises(ToolError, match="`docker` is not on PATH"):
         await bench.sh("true")
+
+
+async def test_credential_files_are_covered_and_the_homes_dot_folders_hidden(bench, calls):
+    bench.change(workspace=bench.user)
+    env = bench.put("app/.env", "DEBUG=1\nSHOP_KEY=planted-7f3a9c1e5b\n")
+    bench.put(".ssh/config")
+    await bench.sh("true")
+    by_target = {f.removeprefix("target="): m for m in mounts(calls()[0]) for f in m}
+    copy = Path(by_target[str(env)][1].removeprefix("source="))
+    assert copy.read_text() == "DEBUG=1\nSHOP_KEY=perdure-masked-SHOP_KEY\n"
+    assert by_target[str(bench.user / ".ssh")][0] == "type=tmpfs"
+    assert f"source={bench.user / '.gitconfig'}" not in by_target[str(bench.user / ".gitconfig")]
