@@ -5,7 +5,7 @@ from tests.support.keys import github_token
 from tests.support.model_server import call
 from tests.support.talking import converse
 
-SECRET = "planted-7f3a9c1e5b"
+SECRET = "in-the-project-3d9e"
 
 
 async def test_reading_env_asks_each_time_and_no_secret_reaches_the_model(user, model, talker):

@@ -11,7 +11,7 @@ from tests.web.site import Site
 
 def test_runs_show_lists_addresses_and_refusals(user, site):
     page, feed = site.put("/page", "Hi", "text/plain"), site.put("/feed", "News", "text/plain")
-    user.env["SHOP_TOKEN"] = secret = "planted-7f3a9c1e5b"
+    user.env["FEED_TOKEN"] = secret = "for-the-feed-81c2"
     with Site() as other:
         site.redirect("/moved", page)
         site.redirect("/away", f"{other.url}/in")
@@ -35,7 +35,7 @@ def test_runs_show_lists_addresses_and_refusals(user, site):
         user.model.respond = respond
         run = user.run(
             tools=["web_fetch", "files", "delegate_task"],
-            sources=[{"url": feed + "?key={secret.SHOP_TOKEN}", "required": False}, {"url": feed}],
+            sources=[{"url": feed + "?key={secret.FEED_TOKEN}", "required": False}, {"url": feed}],
             instructions=f"Read {moved} and {away} and {page}",
             authority={"refuse": {"tool": "write_file", "when": {"path": "no.txt"}}},
         )
@@ -43,7 +43,7 @@ def test_runs_show_lists_addresses_and_refusals(user, site):
     listed = [(each["address"], each["refused"], each["sub_agent"]) for each in run["addresses"]]
     assert sorted(listed[:2]) == [
         (feed, False, False),
-        (f"{feed}?key=[secret:SHOP_TOKEN]", False, False),
+        (f"{feed}?key=[secret:FEED_TOKEN]", False, False),
     ]
     assert listed[2:] == [
         *((url, False, False) for url in (moved, page, away)),
