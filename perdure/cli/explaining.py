@@ -238,6 +238,8 @@ def _authority(contract: Contract, found: Explanation) -> Iterator[Line]:
 def _sandbox(contract: Contract, found: Explanation) -> Iterator[Line]:
     name, backend = contract.authority.sandbox, found.backend
     network = describe_network(contract.authority.network)
+    if allowed := ", ".join(contract.authority.sensitive_files):
+        yield f"The model may use these credential or start-up files without asking: {allowed}."
     if backend and backend.folder is not None:
         yield (
             f"The model's workspace is {backend.folder} on the host of `{name}`. The file tools "

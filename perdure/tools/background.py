@@ -182,7 +182,8 @@ class Processes:
                 elif finished.interrupted:
                     ending = "was killed" if self._file(state.id, "stop").exists() else LOST
             await asyncio.to_thread(self._show, state.id, launch, watch.output)
-            note = " ".join(each.text for each in await asyncio.to_thread(launch.settle))
+            await launch.audit(notes := await asyncio.to_thread(launch.settle))
+            note = " ".join(each.text for each in notes)
             ending = f"{ending}. {note.rstrip('.')}" if note else ending
             ended = replace(state, ended=time.time(), ending=ending, failed=failed)
             with suppress(OSError):
@@ -190,6 +191,7 @@ class Processes:
 
     async def _with_news(self, state: State, launch: Launch) -> State:
         news = await launch.network_news()
+        await launch.audit()
         news = news and self._place.masker().text(news)
         if news != state.network:
             with suppress(OSError):

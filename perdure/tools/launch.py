@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from perdure.core import audit
+from perdure.core.errors import PerdureError
 from perdure.core.ids import random_id
 from perdure.core.messages import JsonObject
 from perdure.tools import guard, sandbox, scratch, supervision, workspace
@@ -81,6 +83,7 @@ class Launch:
         self._errand: remote.Errand | None = None
         self._journal: Path | None = None
         self._mounted: dict[Path, tuple[int, int]] = {}
+        self._audited: dict[str, bool] = {}
         self._clean_up: Sequence[str] = ()
         self._answering: AbstractAsyncContextManager[None] = nullcontext()
         try:
@@ -164,6 +167,18 @@ class Launch:
             return {}
         traffic = self._sandbox.traffic
         return {"hosts": [*traffic.hosts], "refused_hosts": [*traffic.refused_hosts]}
+
+    async def audit(self, refusals: Sequence[Note] = ()) -> None:
+        """Adds to the run's record. A background command's receipt is written too early for it."""
+        traffic = self.traffic()
+        hosts = dict.fromkeys(traffic.get("refused_hosts", ()), True)
+        hosts |= dict.fromkeys(traffic.get("hosts", ()), False)
+        with suppress(PerdureError):  # The command has run, and its result must not be lost.
+            if (recorder := audit.current.get()) and (new := hosts.items() - self._audited.items()):
+                await recorder.addresses(dict(sorted(new)))
+                self._audited = hosts
+            for note in refusals if self._journal else ():
+                await audit.refusal(note.text)
 
     async def network_news(self) -> str:
         """For the model, while a background command runs: its servers, and what it was refused."""

@@ -9,8 +9,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from perdure.core import audit
-from perdure.core.errors import PerdureError
 from perdure.core.messages import JsonObject
 from perdure.core.network import describe as describe_network
 from perdure.tools import (
@@ -99,9 +97,7 @@ class Command(TypedTool[Args]):
             await asyncio.shield(asyncio.to_thread(ready.settle))
             raise
         notes = await asyncio.to_thread(ready.settle)
-        for refusal in notes if call.prepared["supervised"] else ():
-            with suppress(PerdureError):  # The command has run, and its result must not be lost.
-                await audit.refusal(refusal.text)
+        await ready.audit(notes)
         news = await asyncio.to_thread(Processes(call.place).news)
         hint = _about_the_sandbox(call.place, finished) if ready.backend.confined else ""
         masked = await asyncio.to_thread(sensitive.note, ready.place, self._text(call), finished)

@@ -1,8 +1,9 @@
 """A run's record lists every address that it fetched, and every call that was refused."""
 
 from perdure.cli import session_story
-from perdure.client import session_export
+from perdure.client import audit_views, session_export
 from perdure.core import audit
+from perdure.store import effects, runs
 from perdure.tools.browser.requests import RequestLog
 from tests.support.model_server import call
 from tests.support.talking import converse, is_sub_agent
@@ -94,3 +95,30 @@ async def test_a_browsers_requests_take_the_fate_of_their_connections():
     await log.flush()
     assert seen == {"https://a.test/": False, "https://b.test/x": True, "socket.test:8443": False}
     assert reasons == ["No."]
+
+
+def test_a_commands_hosts_are_listed_even_once_its_call_has_returned(user, site):
+    url = site.put("/a", "Hello", "text/plain")
+    later = f"until rm go 2>/dev/null; do sleep 0.02; done; curl -s {url}; touch done"
+    user.model.script(
+        call("terminal", command=later, background=True),
+        call("terminal", command="touch go; until test -e done; do sleep 0.02; done"),
+        "Done.",
+    )
+    run = user.run(tools="terminal", authority={"alone": "terminal", "network": [site.host]})
+    assert [(each["address"], each["refused"]) for each in run["addresses"]] == [(site.host, False)]
+
+
+def test_the_hosts_in_a_receipt_are_listed_only_if_it_is_a_commands(books):
+    job = books.start()
+    books.done(job.ask_for(to="ops", body="Hello")[1], "Sent.")
+
+    def listed(db, prepared):
+        [effect] = ledger = effects.of_run(db, job.id)
+        effect.prepared = prepared
+        effect.receipt = {"hosts": ["a.test:443"], "refused_hosts": ["b.test:80"]}
+        addresses, _ = audit_views.of_run(db, runs.get(db, job.id), ledger)
+        return {each.address: each.refused for each in addresses}
+
+    assert books.write(listed, {}) == {}
+    assert books.write(listed, {"supervised": True}) == {"a.test:443": False, "b.test:80": True}
