@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from perdure.core import hosts
 from perdure.core.own_ports import own_ports
-from perdure.tools.base import Place
+from perdure.tools.base import Place, Refused
 from perdure.tools.network import mirrors, servers
 from perdure.tools.network.streams import Streams
 from perdure.tools.network.upstream import Upstream
 from perdure.tools.web import reach
-from perdure.tools.web.reach import Reach, Refused
+from perdure.tools.web.reach import Reach
 
 MOST_RECORDED = 200
 

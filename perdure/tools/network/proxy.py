@@ -12,12 +12,12 @@ from perdure.core import hosts
 from perdure.core.hosts import Host
 from perdure.core.network import is_loopback
 from perdure.core.problems import BadValue
+from perdure.tools.base import Refused
 from perdure.tools.network import streams
 from perdure.tools.network.egress import Egress
 from perdure.tools.network.namespace import Endpoint, Namespace
 from perdure.tools.network.streams import Listeners, Streams
 from perdure.tools.network.upstream import Upstream
-from perdure.tools.web.reach import Refused
 
 ADDRESS = Endpoint("127.0.0.1", 61080)
 """Above the ports that the kernel hands out."""
