@@ -148,12 +148,19 @@ class AsyncPerdure:
                 yield event
 
     async def approve(self, approval: Approval | str) -> None:
-        """Allows that one call, with exactly those arguments."""
+        """Allows that one call, as shown. Raises UsageError if it has changed since."""
         with self._door() as client:
-            await client.approvals.answer(_id(approval), approved=True)
+            await client.approvals.approve(_id(approval))
+
+    async def answer(self, question: Approval | str, text: str) -> None:
+        """Answers a question, which is an `Approval` whose tool is `clarify`."""
+        if not text.strip():
+            raise UsageError("The answer is empty.", "To give none, call `deny`.")
+        with self._door() as client:
+            await client.approvals.answer(_id(question), approved=True, why=text)
 
     async def deny(self, approval: Approval | str, why: str | None = None) -> None:
-        """Refuses the call. The model is told why, and the run goes on."""
+        """Refuses the call. The model is told why. If `denial_ends_run` is set, the run fails."""
         with self._door() as client:
             await client.approvals.answer(_id(approval), approved=False, why=why)
 

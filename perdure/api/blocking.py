@@ -65,6 +65,7 @@ class Perdure:
     get = _blocking(AsyncPerdure.get)
     wait = _blocking(AsyncPerdure.wait)
     approve = _blocking(AsyncPerdure.approve)
+    answer = _blocking(AsyncPerdure.answer)
     deny = _blocking(AsyncPerdure.deny)
     resolve = _blocking(AsyncPerdure.resolve)
     cancel = _blocking(AsyncPerdure.cancel)

@@ -169,6 +169,9 @@ def _approval(view: ApprovalView) -> Approval:
         preview=view.preview,
         approver=view.approver,
         expires_at=view.expires_at,
+        description=view.description,
+        asked_because=view.asked_because,
+        denial_ends_run=view.denial_ends_run,
     )
 
 

@@ -54,9 +54,14 @@ class Approval:
     tool: str
     arguments: Mapping[str, Any]
     preview: str | None
-    """What it would change, such as a diff."""
+    """What it would change, such as a diff, or an action's whole request."""
     approver: str
     expires_at: datetime
+    description: str | None = None
+    """Of an action, as its contract gives it."""
+    asked_because: str | None = None
+    denial_ends_run: bool = False
+    """It is a fixed step or a staged call, and the run fails without it."""
 
 
 @dataclass(frozen=True, kw_only=True)

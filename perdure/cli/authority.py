@@ -29,7 +29,7 @@ ContractOption = Annotated[
 
 @approvals.command("list")
 def list_approvals(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """Show each call that waits for approval, with its exact arguments."""
+    """Show each call that waits for approval, with all that it would do."""
     from perdure.cli import story
 
     pending = with_client(context, lambda client: client.approvals.pending())
@@ -60,7 +60,9 @@ def approve(
 def answer(
     context: typer.Context,
     question: Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.")],
-    text: Annotated[str, typer.Argument(help="Your answer, or the number of a choice.")],
+    text: Annotated[
+        str, typer.Argument(help="Your answer, or a number that a choice is listed under.")
+    ],
     as_json: JsonFlag = False,
 ) -> None:
     """Answer a question that an agent asked."""
@@ -73,11 +75,12 @@ def deny(
     context: typer.Context,
     approval: ApprovalArgument,
     why: Annotated[
-        str | None, typer.Option("--why", metavar="TEXT", help="The model is told.")
+        str | None,
+        typer.Option("--why", metavar="TEXT", help="The model is told, if there is one."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Refuse one call."""
+    """Refuse one call. If it is a fixed step or a staged call, its run fails."""
     _answer(context, approval, as_json, "Denied", why=why)
 
 
@@ -124,14 +127,20 @@ def _answer(
     why: str | None = None,
     scope: Scope = Scope.ONCE,
 ) -> None:
-    given = with_client(
-        context,
-        lambda c: c.approvals.answer(prefix, approved=verb != "Denied", why=why, scope=scope),
-    )
+    if verb == "Approved":
+        given = with_client(context, lambda client: client.approvals.approve(prefix, scope=scope))
+    else:
+        approved = verb == "Answered"
+        given = with_client(
+            context, lambda c: c.approvals.answer(prefix, approved=approved, why=why)
+        )
     if as_json:
         print_json(given)
-    else:
-        out.print(f"{verb} {given.tool}. To follow the run: perdure runs watch {short(given.run)}")
+        return
+    reach = {Scope.SESSION: "in this session", Scope.ALWAYS: f"in {given.contract} from now on"}
+    also = f", and {given.covered_calls} {reach[scope]}" if scope in reach else ""
+    follow = f"To follow the run: perdure runs watch {short(given.run)}"
+    out.print(plain(" ".join([f"{verb} {given.tool}{also}.", *given.remarks, follow])))
 
 
 def _record(

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _ADVICE_COLOURS = {"keep": "green", "shrink": "yellow", "stop": "red"}
 
+ReplaceFlag = Annotated[
+    bool, typer.Option("--replace", help="Take the place of an earlier verdict, whoever gave it.")
+]
+
 
 def inbox(
     context: typer.Context,
@@ -71,10 +75,14 @@ def accept(
     context: typer.Context,
     run: RunArgument,
     why: Annotated[str | None, typer.Option(metavar="TEXT", help="The next run is told.")] = None,
+    replace: ReplaceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say that a result was of use."""
-    _tell(with_client(context, lambda c: c.inbox.answer(run, Verdict.ACCEPTED, why)), as_json)
+    item = with_client(
+        context, lambda c: c.inbox.answer(run, Verdict.ACCEPTED, why, overrule=replace)
+    )
+    _tell(context, item, Verdict.ACCEPTED, as_json)
 
 
 def reject(
@@ -82,17 +90,19 @@ def reject(
     run: RunArgument,
     why: Annotated[str, typer.Option(metavar="TEXT", help="The next run is told.")],
     undo: Annotated[bool, typer.Option("--compensate", help="Undo its effects too.")] = False,
+    replace: ReplaceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say that a result was wrong, and why."""
     item = with_client(
-        context, lambda c: c.inbox.answer(run, Verdict.REJECTED, why, will_undo=undo)
+        context,
+        lambda c: c.inbox.answer(run, Verdict.REJECTED, why, will_undo=undo, overrule=replace),
     )
     report = with_client(context, lambda client: client.inbox.compensate(item.id)) if undo else None
     if as_json:
         print_json({**vars(item), "compensation": report})
     else:
-        _tell(item, as_json)
+        _tell(context, item, Verdict.REJECTED, as_json)
         if report:
             show_report(report)
         elif item.branch_undo:
@@ -104,16 +114,24 @@ def route(
     context: typer.Context,
     run: RunArgument,
     to: Annotated[str, typer.Option(metavar="NAME", help="They read it with `--as NAME inbox`.")],
+    replace: ReplaceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Move a result to someone else's inbox, for them to answer."""
-    item = with_client(context, lambda client: client.inbox.route(run, to))
-    print_json(item) if as_json else out.print(plain(f"Run {short(item.id)} is now with {to}."))
+    item = with_client(context, lambda client: client.inbox.route(run, to, overrule=replace))
+    moved = f"Run {short(item.id)} is now with {to}.{_about_replaced(item)}"
+    print_json(item) if as_json else out.print(plain(moved))
 
 
-def discard(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) -> None:
+def discard(
+    context: typer.Context,
+    run: RunArgument,
+    replace: ReplaceFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Clear a result or a notice from the inbox, without judging it."""
-    _tell(with_client(context, lambda client: client.inbox.answer(run, Verdict.DISCARDED)), as_json)
+    item = with_client(context, lambda c: c.inbox.answer(run, Verdict.DISCARDED, overrule=replace))
+    _tell(context, item, Verdict.DISCARDED, as_json)
 
 
 def review(
@@ -173,14 +191,23 @@ def _show(item: "InboxItem") -> None:
     if item.branch:
         out.print(plain(f"\nIts changes are on the branch {item.branch}."))
     if item.verdict:
-        out.print(plain(f"\nIt was {item.verdict}. {item.why or ''}", "dim"))
+        out.print(plain(f"\nIt was {item.verdict} by {item.verdict_by}. {item.why or ''}", "dim"))
     elif item.report is not None:
         out.print(plain(f"\nTo decide: {item.decides.strip()}", "dim"))
         out.print(plain(f"To answer: perdure accept {short(item.id)}  (or reject --why)", "dim"))
 
 
-def _tell(item: "InboxItem", as_json: bool) -> None:
-    print_json(item) if as_json else out.print(f"Run {short(item.id)} is {item.verdict}.")
+def _tell(context: typer.Context, item: "InboxItem", given: Verdict, as_json: bool) -> None:
+    if as_json:
+        print_json(item)
+    elif (item.verdict, item.verdict_by) == (given, context.obj.principal):
+        out.print(plain(f"Run {short(item.id)} is {item.verdict}.{_about_replaced(item)}"))
+    else:
+        out.print(plain(item.who_came_first))
+
+
+def _about_replaced(item: "InboxItem") -> str:
+    return f" Until now it was {item.replaced}." if item.replaced else ""
 
 
 def _show_review(found: "Review") -> None:

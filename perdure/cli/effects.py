@@ -53,7 +53,7 @@ def resolve(
     effect: Annotated[str, typer.Argument(metavar="ID", help="An effect's id, or its start.")],
     happened: Annotated[bool, typer.Option("--happened", help="The run goes on.")] = False,
     did_not: Annotated[
-        bool, typer.Option("--did-not-happen", help="It is done now, if it is still wanted.")
+        bool, typer.Option("--did-not-happen", help="It is tried again, if it is still wanted.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:

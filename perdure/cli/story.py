@@ -9,11 +9,12 @@ from itertools import chain, groupby
 from rich.console import Console
 from rich.text import Text
 
+from perdure.channels.chat.quoting import visible
 from perdure.cli.output import out, plain
 from perdure.client.audit_views import AddressView, RefusalView
-from perdure.client.chat_terms import SCHEDULE
 from perdure.client.views import ApprovalView, EffectView, RunView, UsageView
 from perdure.context.clarify import CLARIFY
+from perdure.core import choices
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.ids import short
 from perdure.core.labels import unknown_spend
@@ -242,31 +243,40 @@ def request(approval: ApprovalView) -> Iterator[Text]:
     """Everything that is being approved. Nothing is cut short."""
     if approval.tool == CLARIFY:
         yield plain(approval.arguments["question"], "bold yellow")
-        yield from (plain(f"  {n}. {c}") for n, c in enumerate(approval.arguments["choices"], 1))
+        yield from (plain(f"  {each}") for each in choices.listed(approval.arguments["choices"]))
         return
     yield Text.assemble(
         (f"{approval.tool} needs approval", "bold yellow"),
         plain(f" from {approval.approver}, by {moment(approval.expires_at)}"),
         (f"  ({approval.contract}, approval {short(approval.id)})", "dim"),
     )
-    is_diff = (approval.preview or "").startswith("--- ")
-    shown = {"path": approval.arguments.get("path")} if is_diff else approval.arguments
-    # A drafted job's preview is the whole contract, which says all that its arguments do.
-    yield from argument_lines({} if approval.tool == SCHEDULE else shown)
-    for each in (approval.preview or "").splitlines():
-        yield plain(f"  {each}", _DIFF_COLOURS.get(each[:1], "") if is_diff else "dim")
+    if approval.description:
+        yield plain(indented(approval.description, 2))
+    yield from argument_lines(approval.other_arguments)
+    yield from _preview_lines(approval.preview, is_diff=approval.is_diff)
+    yield from (plain(f"  {visible(' '.join(note.split()))}", "yellow") for note in approval.notes)
+
+
+def _preview_lines(preview: str | None, *, is_diff: bool = False) -> Iterator[Text]:
+    for each in visible(preview or "").splitlines():
+        if is_diff:
+            yield plain(f"  {each}", _DIFF_COLOURS.get(each[:1], ""))
+        else:
+            yield Text("  > ", "dim") + plain(each)
 
 
 def argument_lines(arguments: JsonObject) -> Iterator[Text]:
     for name, value in arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        label = name if name.isprintable() else json.dumps(name)
         # Indented, so that a value with line breaks cannot pose as further arguments.
-        yield plain(f"  {name}: ", "dim") + plain(text.replace("\n", "\n    │ "))
+        yield plain(f"  {label}: ", "dim") + plain(visible(text).replace("\n", "\n    │ "))
 
 
 def doubt(effect: EffectView) -> Iterator[Text]:
     yield plain(f"{effect.label} is in doubt", "bold yellow") + f"  (effect {short(effect.id)})"
     yield from argument_lines(effect.arguments)
+    yield from _preview_lines(effect.request)
     yield plain(f"  {effect.reason}")
 
 

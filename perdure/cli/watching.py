@@ -158,16 +158,19 @@ class _Watcher:
     async def _approve(self, approval: ApprovalView) -> None:
         self.show(story.request(approval))
         if approval.tool == CLARIFY:
-            approved, why = True, await self._read_line("Your answer: ")
+            approved, why = True, ""
+            while not why:
+                why = await self._read_line("Your answer: ")
         else:
             approved = await self._choose("Approve?", "yes", "no") == "yes"
-            why = "" if approved else await self._read_line("Why not? The model is told: ")
+            prompt = "Why not? " if approval.denial_ends_run else "Why not? The model is told: "
+            why = "" if approved else await self._read_line(prompt)
         await asyncio.shield(self.client.approvals.answer(approval.id, approved=approved, why=why))
 
     async def _rule(self, effect: EffectView) -> None:
         self.show(story.doubt(effect))
         happened = (
-            await self._choose("Did it happen? If not, it is done now.", "yes", "no") == "yes"
+            await self._choose("Did it happen? If not, it is tried again.", "yes", "no") == "yes"
         )
         ruling = self.client.effects.resolve(effect.id, happened=happened, as_of=effect.tried_at)
         await asyncio.shield(ruling)

@@ -2,23 +2,31 @@
 
 import asyncio
 import re
+import time
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sqlmodel import Session
 
 from perdure.client import views
 from perdure.client.base import Part
+from perdure.client.runs import Runs
 from perdure.client.views import ApprovalView, GrantView
 from perdure.context.catalogue import toolbox
 from perdure.core.clock import now
 from perdure.core.errors import UsageError, did_you_mean
+from perdure.core.ids import short
 from perdure.core.settings import Settings
-from perdure.core.states import Scope
+from perdure.core.states import ApprovalState, Scope
 from perdure.effects import approvals, grants
-from perdure.store import effects
+from perdure.store import effects, runs
+from perdure.store.tables import Approval, Effect
 from perdure.tools import registry
 
 LONGEST_REASON = 10_000
+
+_SECONDS_FOR_THE_CHECK = 10
+_POLL_SECONDS = 0.05
 
 
 def checked_reason(why: str | None, settings: Settings) -> str | None:
@@ -28,21 +36,90 @@ def checked_reason(why: str | None, settings: Settings) -> str | None:
     return settings.masker().text(why or "").strip() or None
 
 
+@dataclass(frozen=True)
+class Answered(ApprovalView):
+    """An approval as an answer left it."""
+
+    is_repeat: bool
+    """The same answer had been given before, by `answered_by`."""
+    has_started: bool = False
+    """The run has found the call to be as it was shown, and has begun it."""
+
+    @property
+    def is_denied(self) -> bool:
+        return self.state is ApprovalState.DENIED
+
+    @property
+    def remarks(self) -> list[str]:
+        """Sentences to say after "Approved", "Denied" or "Answered"."""
+        remarks = [f"{self.answered_by} had given the same answer already."] * self.is_repeat
+        if self.is_denied and self.denial_ends_run:
+            remarks.append("The run cannot go on without it, and fails.")
+        elif not (self.is_denied or self.has_started or self.tool == registry.CLARIFY):
+            remarks.append("It has not started yet, and will only if it is still as shown.")
+        return remarks
+
+
 class Approvals(Part):
     async def pending(self) -> list[ApprovalView]:
-        found = await self.store.read(effects.approvals, self.principal)
-        return [views.approval_view(*pair, self.principal) for pair in found]
+        def query(db: Session) -> list[ApprovalView]:
+            found = effects.approvals(db, self.principal)
+            return [views.approval_view(db, *pair, self.principal) for pair in found]
+
+        return await self.store.read(query)
+
+    async def get(self, prefix: str) -> ApprovalView:
+        """One that the principal asked for or may answer, pending or not."""
+
+        def query(db: Session) -> ApprovalView:
+            found = effects.approvals(db, self.principal, prefix=prefix)
+            pair = runs.only(found, "approval", prefix, "perdure approvals list")
+            return views.approval_view(db, *pair, self.principal)
+
+        return await self.store.read(query)
 
     async def answer(
         self, prefix: str, *, approved: bool, why: str | None = None, scope: Scope = Scope.ONCE
-    ) -> ApprovalView:
-        """For a question, `why` is the answer."""
+    ) -> Answered:
+        """For a question, `why` is the answer. `approve` also learns whether a yes took effect."""
         reason = checked_reason(why, self.settings)
-        approval, effect = await self.store.write(
-            approvals.answer, self.principal, prefix, approved=approved, reason=reason, scope=scope
-        )
-        await self.door.wake(effect.run_id)
-        return views.approval_view(approval, effect, self.principal)
+
+        def change(db: Session) -> Answered:
+            began = now()
+            approval, effect = approvals.answer(
+                db, self.principal, prefix, approved=approved, reason=reason, scope=scope
+            )
+            view = views.approval_view(db, approval, effect, self.principal)
+            return Answered(**vars(view), is_repeat=(approval.answered_at or began) < began)
+
+        given = await self.store.write(change)
+        await self.door.wake(given.run)
+        return given
+
+    async def approve(self, prefix: str, *, scope: Scope = Scope.ONCE) -> Answered:
+        """Approves, and waits briefly for the run to check the call again, as only a worker can.
+
+        Raises UsageError if the run refuses it, as when its file has changed since the diff.
+        """
+        given = await self.answer(prefix, approved=True, scope=scope)
+        has_worker = await Runs(self.door).hold_up(given.run) is None
+        deadline = time.monotonic() + _SECONDS_FOR_THE_CHECK * has_worker
+        while not (has_started := await self.store.read(_has_started, given, scope)):
+            if time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        return replace(given, has_started=has_started)
+
+
+def _has_started(db: Session, given: ApprovalView, scope: Scope) -> bool:
+    """Raises UsageError if it never will."""
+    state = db.get_one(Approval, given.id).state
+    if state in (ApprovalState.APPROVED, ApprovalState.USED):
+        return state is ApprovalState.USED
+    cause = f"{given.tool} was not done. {db.get_one(Effect, given.effect).reason or ''}".strip()
+    if scope is not Scope.ONCE:
+        cause += f" The standing approval of {given.covered_calls} is recorded."
+    raise UsageError(cause, f"To see what the run does next: perdure runs watch {short(given.run)}")
 
 
 class Grants(Part):

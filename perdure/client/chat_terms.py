@@ -11,8 +11,9 @@ from perdure.core.ids import PrincipalId, VersionId, derived_id
 from perdure.core.limits import LEVELS, Authority, Rule
 from perdure.core.settings import Settings
 from perdure.store.tables import Version
+from perdure.tools import registry
 
-SCHEDULE = "schedule"
+SCHEDULE = registry.SCHEDULE
 
 _PRIVATE = ("memory", "session_search", "skills")
 

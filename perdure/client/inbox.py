@@ -1,7 +1,7 @@
 """The consumer's side: read results, and answer them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sqlmodel import Session, col, select
@@ -9,11 +9,11 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from perdure.channels import Kind
-from perdure.client import views
+from perdure.client import verdicts, views
 from perdure.client.authority import checked_reason
 from perdure.client.base import Part, principal_named
 from perdure.client.effects import Effects
-from perdure.client.views import ApprovalView, EffectView, RunView
+from perdure.client.views import EffectView, RunView
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
@@ -50,6 +50,18 @@ class InboxItem:
     branch_undo: str | None
     """What became of that branch when it was to be removed."""
     changed_files: ChangedFiles | None
+    verdict_by: str | None
+    verdict_at: datetime | None
+    replaced: str | None
+    """In the reply to an answer or a routing: the judgement that it took the place of."""
+
+    @property
+    def verdict_stamp(self) -> str:
+        return verdicts.stamp(self.verdict_at)
+
+    @property
+    def who_came_first(self) -> str:
+        return verdicts.who_came_first(self.id, self.verdict, self.verdict_by, self.why)
 
 
 @dataclass(frozen=True)
@@ -95,12 +107,6 @@ class Inbox(Part):
 
         return await self.store.read(query)
 
-    async def approval(self, prefix: str) -> ApprovalView:
-        """One that the principal asked for or may answer, pending or not."""
-        found = await self.store.read(effects.approvals, self.principal, prefix=prefix)
-        pair = runs.only(found, "approval", prefix, "perdure approvals list")
-        return views.approval_view(*pair, self.principal)
-
     async def own_among(self, run_ids: Collection[RunId]) -> set[str]:
         """Those that the principal started."""
         query = select(Run.id).where(Run.principal == self.principal, col(Run.id).in_(run_ids))
@@ -119,11 +125,20 @@ class Inbox(Part):
         return _doubt(await self.store.read(effects.find, self.principal, prefix))
 
     async def answer(
-        self, prefix: str, verdict: Verdict, why: str | None = None, *, will_undo: bool = False
+        self,
+        prefix: str,
+        verdict: Verdict,
+        why: str | None = None,
+        *,
+        will_undo: bool = False,
+        seen: str | None = None,
+        overrule: bool = False,
     ) -> InboxItem:
-        """A later answer replaces an earlier one. The contract's next run is told.
+        """Records a verdict, which the contract's next run is told.
 
-        A rejection removes the run's branch, unless the caller `will_undo` the whole run.
+        It replaces the one whose `verdict_stamp` was `seen`, or without that the principal's own,
+        or with `overrule` anybody's. A rejection removes the run's branch, unless the caller
+        `will_undo` the whole run.
         """
         reason = checked_reason(why, self.settings)
         if verdict is Verdict.REJECTED and not reason:
@@ -132,17 +147,25 @@ class Inbox(Part):
         def change(db: Session) -> InboxItem:
             run = self._opened(db, prefix)
             _require_answerable(run, verdict)
-            run.verdict, run.verdict_why, run.in_inbox = verdict, reason, False
+            run.in_inbox = False
+            if (run.verdict, run.verdict_why) == (verdict, reason):
+                return _item(db, run)
+            if not overrule:
+                verdicts.require_replaceable(run, self.principal, seen)
+                if verdict is Verdict.DISCARDED and seen is None and verdicts.is_judged(run):
+                    return _item(db, run)  # Clearing it does not erase the judgement.
+            earlier = _judgement(run)
+            run.verdict, run.verdict_why = verdict, reason
             run.verdict_by, run.verdict_at = self.principal, now()
             if verdict is Verdict.REJECTED and not run.cause.is_trial:
                 # Or `when: changed` would skip the run that is to do better.
                 schedules.lock(db, run.principal, run.contract)
                 schedules.standing(db, run.principal, run.contract).redo = True
-            return _item(db, run)
+            return _item(db, run, earlier)
 
         item = await self.store.write(change)
         if verdict is Verdict.REJECTED and item.branch and not will_undo:
-            return await self._remove_branch(item.id)
+            return replace(await self._remove_branch(item.id), replaced=item.replaced)
         return item
 
     async def _remove_branch(self, run_id: RunId) -> InboxItem:
@@ -157,12 +180,16 @@ class Inbox(Part):
             ) from error
         return await self.store.read(lambda db: _item(db, runs.get(db, run_id)))
 
-    async def route(self, prefix: str, to: str) -> InboxItem:
+    async def route(self, prefix: str, to: str, *, overrule: bool = False) -> InboxItem:
+        """It withdraws a verdict: the principal's own, or with `overrule` anybody's."""
         reader = principal_named(to)
 
         def change(db: Session) -> InboxItem:
             run = runs.lock(db, inbox.find(db, self.principal, prefix).id)
             _require_sent(run)
+            if not overrule:
+                verdicts.require_replaceable(run, self.principal, None)
+            earlier = _judgement(run)
             run.reader, run.routed_by, run.in_inbox, run.opened_at = (
                 reader,
                 self.principal,
@@ -170,7 +197,7 @@ class Inbox(Part):
                 None,
             )
             run.verdict = run.verdict_why = run.verdict_by = run.verdict_at = None
-            return _item(db, run)
+            return _item(db, run, earlier)
 
         return await self.store.write(change)
 
@@ -221,7 +248,11 @@ def _described(run: Run) -> str:
     return "a dry run" if run.dry_run else run.status.replace("_", " ")
 
 
-def _item(db: Session, run: Run) -> InboxItem:
+def _judgement(run: Run) -> str | None:
+    return verdicts.in_words(run) if verdicts.is_judged(run) else None
+
+
+def _item(db: Session, run: Run, replaced: str | None = None) -> InboxItem:
     kinds, branch = run.news or [], branches.effect_of(db, run.id)
     notices = (letters.letter(db, run.id, kind) for kind in kinds if kind != Kind.REPORT)
     return InboxItem(
@@ -241,4 +272,7 @@ def _item(db: Session, run: Run) -> InboxItem:
         branch=branches.name_of(db, run.id),
         branch_undo=branch.reason if branch else None,
         changed_files=events.changed_files(db, run.id),
+        verdict_by=run.verdict_by,
+        verdict_at=run.verdict_at,
+        replaced=replaced,
     )

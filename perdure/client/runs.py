@@ -160,7 +160,7 @@ def update_on(db: Session, principal: PrincipalId, run_id: RunId, seen: int) -> 
     approvals, doubts = [], []
     if run.status is RunStatus.WAITING:
         pending = effects.approvals(db, principal, run_id=run_id)
-        approvals = [views.approval_view(*pair, principal) for pair in pending]
+        approvals = [views.approval_view(db, *pair, principal) for pair in pending]
         in_doubt = effects.of_run(db, run_id, EffectState.IN_DOUBT, role=Role.CALL)
         doubts = [views.effect_view(effect) for effect in in_doubt]
     new = events.after(db, run_id, seen)

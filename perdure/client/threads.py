@@ -51,6 +51,8 @@ class Exchange:
     session: SessionId
     seen: Seen
     last_serial: int
+    notices: list[str] = field(default_factory=list)
+    """Why the caller's answer to an approval did not count, if it did not."""
 
 
 class Threads(Part):
@@ -80,8 +82,9 @@ class Threads(Part):
             with suppress(StoredOnly):  # The message is not stored yet.
                 await talk.stop(thread.session_id)
                 await self._instruct_after_stop(thread.session_id, asked)
+        notices = []
         if thread.key is None:
-            await self._answer_waiting(thread, asked, may_decide)
+            notices = await self._answer_waiting(thread, asked, may_decide)
         else:
             try:
                 turn = await talk.send(thread.session_id, said.text, _images(said), key=thread.key)
@@ -91,7 +94,7 @@ class Threads(Part):
                 raise
         counts = thread.seen_event, thread.seen_input_tokens, thread.seen_output_tokens
         seen = Seen(thread.first_serial, *counts, thread.seen_unknown_tokens)
-        return Exchange(asked, thread.session_id, seen, last)
+        return Exchange(asked, thread.session_id, seen, last, notices)
 
     async def handed_over(self, exchange: Exchange, text: str, seen: Seen) -> None:
         """From now on the same request asks for a new answer, and `text` continues the session."""
@@ -180,18 +183,33 @@ class Threads(Part):
 
         return priming.seed(db, session, [masked(message) for message in asked.messages[:-1]])
 
-    async def _answer_waiting(self, thread: Thread, asked: Asked, may_decide: bool) -> None:
-        """Only what the caller was shown, or a repeated request would approve the next call."""
+    async def _answer_waiting(self, thread: Thread, asked: Asked, may_decide: bool) -> list[str]:
+        """Only what the caller was shown, or a repeated request would approve the next call.
+
+        Returns why any of the answers did not count.
+        """
         approvals, word = Approvals(self.door), _word(asked)
-        for approval, tool in (await self.store.read(_pending, thread)).items():
-            if tool == CLARIFY and word not in (DENY, CONTINUE):
-                text = asked.last(thread.new_messages).text.strip()
-                await approvals.answer(approval, approved=True, why=text)
-                return
-            if word in (APPROVE, DENY) and (may_decide or tool == CLARIFY):
-                # One that is another's to answer is shown again. The janitor wakes the run.
-                with suppress(UsageError, StoredOnly):
-                    await approvals.answer(approval, approved=word == APPROVE)
+        pending = await self.store.read(_pending, thread)
+        question = next((each for each, tool in pending.items() if tool == CLARIFY), None)
+        if question and word not in (DENY, CONTINUE):
+            text = asked.last(thread.new_messages).text.strip()
+            await approvals.answer(question, approved=True, why=text)
+            return []
+        notices = []
+        for shown in thread.seen_approvals if word in (APPROVE, DENY) else ():
+            try:
+                approval = await approvals.get(shown)
+                # One that is another's to answer is shown again.
+                if approval.may_answer and (may_decide or approval.tool == CLARIFY):
+                    if word == APPROVE:
+                        await approvals.approve(shown)
+                    else:
+                        await approvals.answer(shown, approved=False)
+            except UsageError as error:
+                notices.append(error.cause)
+            except StoredOnly:
+                pass  # The janitor wakes the run.
+        return notices
 
     def _take_turns(self, db: Session) -> None:
         take_turns(db, f"threads/{self.principal}")

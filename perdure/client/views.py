@@ -13,17 +13,19 @@ from perdure.client.audit_views import AddressView, RefusalView
 from perdure.contracts.model import Contract
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.errors import Layer
-from perdure.core.ids import ApprovalId, EffectId, RunId
+from perdure.core.ids import EffectId, RunId
 from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject
 from perdure.core.settings import Settings
-from perdure.core.states import ApprovalState, Cause, EffectState, Role, RunStatus, Verdict
+from perdure.core.states import Cause, EffectState, Role, RunStatus, Verdict
 from perdure.effects import branches, delivery, grants, receipts
+from perdure.effects.approval_view import ApprovalView as ApprovalView
+from perdure.effects.approval_view import approval_view as approval_view
 from perdure.effects.budget import MICRO
 from perdure.effects.ledger import is_own_change, needs_undo, reaches_outside
 from perdure.service.dispatch import workflow_id
 from perdure.store import effects, events, runs, takeovers
-from perdure.store.tables import Approval, Effect, Grant, Run, Version
+from perdure.store.tables import Effect, Grant, Run, Version
 from perdure.store.tables.remnants import Remnant
 
 DeliveryState = Literal["delivered", "pending", "failed", "may_have_been_sent"]
@@ -55,32 +57,13 @@ class EffectView:
     """It happened or left changes in the workspace, and is not undone."""
     reaches_outside: bool = False
     """It is a command with the network or with no sandbox, so no undo covers all that it did."""
+    request: str | None = None
+    """All that an action sent or ran, which its arguments are only a part of."""
 
     @property
     def occasion(self) -> str:
         """What a person is asked about once. An effect can fall into doubt on each try."""
         return f"{self.id} {self.tried_at}"
-
-
-@dataclass(frozen=True)
-class ApprovalView:
-    id: ApprovalId
-    run: RunId
-    contract: str
-    effect: EffectId
-    tool: str
-    arguments: JsonObject
-    preview: str | None
-    subjects: list[str]
-    """What approving it for a session or always would cover. Empty if that is not on offer."""
-    approver: str
-    may_answer: bool
-    state: ApprovalState
-    expires_at: datetime
-
-    @property
-    def occasion(self) -> str:
-        return self.id
 
 
 @dataclass(frozen=True)
@@ -258,23 +241,7 @@ def effect_view(effect: Effect, label: str | None = None) -> EffectView:
         tried_at=effect.claimed_at,
         needs_undo=is_own_change(effect) and needs_undo(effect),
         reaches_outside=reaches_outside(effect),
-    )
-
-
-def approval_view(approval: Approval, effect: Effect, principal: str) -> ApprovalView:
-    return ApprovalView(
-        id=approval.id,
-        run=effect.run_id,
-        contract=effect.contract,
-        effect=effect.id,
-        tool=effect.tool,
-        arguments=effect.arguments,
-        preview=approval.preview,
-        subjects=approval.subjects,
-        approver=approval.approver,
-        may_answer=principal in (approval.approver, approval.deputy),
-        state=approval.state,
-        expires_at=approval.expires_at,
+        request=effect.prepared.get("request"),
     )
 
 

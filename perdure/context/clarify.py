@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from perdure.core import choices
 from perdure.tools.base import Call, EffectClass, Result, Traits
 from perdure.tools.registry import CLARIFY
 from perdure.tools.typed import Arguments, TypedTool
@@ -30,13 +31,15 @@ class Clarify(TypedTool[_ClarifyArguments]):
 
     async def run(self, call: Call) -> Result:
         answer = await call.place.require_store().read(_answer, call)
-        choices = dict(enumerate(self.args(call).choices, 1))
-        if answer.isdecimal() and len(answer) == 1 and answer not in choices.values():
-            answer = choices.get(int(answer), answer)
+        if answer is None:
+            return Result("The user approved, and gave no answer in words.")
+        # The words go on as given: a number may be meant as itself.
+        if choice := choices.with_number(self.args(call).choices, answer):
+            answer += f"\nIf that is the number of a choice, it means: {choice}"
         return Result(f"The answer: {answer}")
 
 
-def _answer(db: "Session", call: Call) -> str:
+def _answer(db: "Session", call: Call) -> str | None:
     from perdure.store.tables import Approval, Effect
 
-    return db.get_one(Approval, db.get_one(Effect, call.effect_id).approval_id).reason or "Yes."
+    return db.get_one(Approval, db.get_one(Effect, call.effect_id).approval_id).reason

@@ -26,6 +26,10 @@ class NotFound(UsageError):
     """What was named does not exist, or is another principal's, which must look the same."""
 
 
+class AlreadyAnswered(UsageError):
+    """An earlier answer, verdict or ruling stands. The cause says whose it is."""
+
+
 class StoredOnly(PerdureError):
     """What was asked for is stored, though Temporal could not be told. It goes on by itself."""
 

@@ -1,4 +1,4 @@
-"""An approval binds one effect, its exact arguments, an approver and an expiry."""
+"""An approval binds one effect, all that was shown of it, an approver and an expiry."""
 
 import json
 
@@ -6,14 +6,23 @@ from sqlmodel import Session
 
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
-from perdure.core.errors import UsageError
+from perdure.core.errors import AlreadyAnswered, UsageError
 from perdure.core.ids import ApprovalId, PrincipalId, derived_id, short
+from perdure.core.labels import one_line
 from perdure.core.states import ApprovalState, EffectState, Scope
 from perdure.effects import grants, lifecycle
 from perdure.effects.authority import Level, Ruling
 from perdure.store import effects, events, runs
 from perdure.store.tables import Approval, Effect, Run
 from perdure.tools.registry import CLARIFY
+
+_LONGEST_QUOTE = 300
+_APPROVED = (ApprovalState.APPROVED, ApprovalState.USED)
+_REACH: dict[Scope | None, str] = {
+    Scope.ONCE: ", for that call alone",
+    Scope.SESSION: ", for the whole session",
+    Scope.ALWAYS: ", for all calls like it",
+}
 
 
 def approver_for(contract: Contract, level: Level) -> tuple[PrincipalId, bool]:
@@ -36,6 +45,7 @@ def ask(
             effect_id=effect.id,
             arguments_hash=_hash(effect),
             preview=preview,
+            asked_because=ruling.why,
             subjects=list(ruling.subjects),
             approver=approver,
             deputy=run.principal if has_deputy else None,
@@ -45,28 +55,54 @@ def ask(
     lifecycle.refresh_status(db, run)
 
 
-def use(db: Session, run: Run, effect: Effect, approval: Approval, preview: str | None) -> bool:
-    """Uses the approval up, if it allows the effect now. Denies the effect if it never will."""
-    if approval.arguments_hash != _hash(effect):
-        effect.state = EffectState.DENIED
-        effect.reason = "The arguments are not those that were shown for approval."
-        lifecycle.drop_approval(db, run, effect)
-    elif approval.state is ApprovalState.USED:
-        return True  # By a try at this same effect that certainly did not happen.
-    elif approval.expires_at <= now():
-        unused = "was not used" if approval.state is ApprovalState.APPROVED else "was not given"
+def use(
+    db: Session, run: Run, effect: Effect, contract: Contract, ruling: Ruling, preview: str | None
+) -> bool:
+    """Uses the approval up, if it allows the effect now. Denies the effect if it never will.
+
+    One that was used by a try that certainly did not happen serves the next try, after the same
+    checks.
+    """
+    approval = db.get_one(Approval, effect.approval_id)
+    if approval.expires_at <= now():
+        late = "was not given" if approval.state is ApprovalState.PENDING else "was not used"
         approval.state = ApprovalState.EXPIRED
         effect.state, effect.lacked_authority = EffectState.DENIED, True
-        effect.reason = f"The approval of {approval.approver} for {effect.tool} {unused} in time."
+        effect.reason = f"The approval of {approval.approver} for {effect.tool} {late} in time."
         lifecycle.refresh_status(db, run)
-    elif None not in (preview, approval.preview) and preview != approval.preview:
-        approval.state, effect.state = ApprovalState.CLOSED, EffectState.DENIED
-        effect.reason = "What it would change is no longer as shown for approval. Look again first."
+    elif difference := _difference(approval, effect, contract, ruling, preview):
+        approval.state = ApprovalState.CLOSED
+        effect.state, effect.reason = EffectState.DENIED, difference
         lifecycle.decided(db, run)
-    elif approval.state is ApprovalState.APPROVED:
+    elif approval.state in _APPROVED:
         approval.state = ApprovalState.USED
         return True
     return False
+
+
+def has_expired(db: Session, effect: Effect) -> bool:
+    """Whether the effect rests on an approval whose time is over."""
+    return bool(effect.approval_id) and db.get_one(Approval, effect.approval_id).expires_at <= now()
+
+
+def _difference(
+    approval: Approval, effect: Effect, contract: Contract, ruling: Ruling, preview: str | None
+) -> str | None:
+    """How the call differs from what the approver was shown, if it does."""
+    if approval.arguments_hash != _hash(effect):
+        return "The arguments are not those that were shown for approval."
+    approver, _ = approver_for(contract, ruling.level)
+    if ruling.level is Level.ESCALATE and approver != approval.approver:
+        # A path can come to lead somewhere else while its call waits.
+        return f"It now needs the approval of {approver}, because {ruling.why}."
+    # Rows from before `asked_because` hold only the first line of an action's preview.
+    is_comparable = approval.asked_because is not None or effect.tool not in contract.actions
+    if is_comparable and preview not in (None, approval.preview):
+        return "What it would change is no longer as shown for approval. Look again first."
+    shown = approval.asked_because
+    if unseen := [why for why in ruling.warnings if shown is not None and why not in shown]:
+        return f"It needs a new approval, because {unseen[0]}."
+    return None
 
 
 def may_answer(approval: Approval, principal: PrincipalId) -> bool:
@@ -82,7 +118,7 @@ def answer(
     reason: str | None,
     scope: Scope = Scope.ONCE,
 ) -> tuple[Approval, Effect]:
-    """Records a person's answer. The same answer again changes nothing."""
+    """Records a person's answer. The same answer again changes nothing. Any other is refused."""
     matches = effects.approvals(db, principal, prefix=prefix)
     approval, effect = runs.only(matches, "approval", prefix, "perdure approvals list")
     run = runs.lock(db, effect.run_id)
@@ -97,21 +133,39 @@ def answer(
     if approved and reason and effect.tool != CLARIFY:
         cause = f"This is a call of {effect.tool}, and no question."
         raise UsageError(cause, f"Use `perdure approve {short(approval.id)}`, or `deny`.")
-    given = (ApprovalState.APPROVED, ApprovalState.USED) if approved else (ApprovalState.DENIED,)
-    if approval.state in given:
+    given = _APPROVED if approved else (ApprovalState.DENIED,)
+    is_same = (approval.reason, approval.scope or Scope.ONCE) == (reason, scope)
+    if approval.state in given and is_same:
         return approval, effect
-    if approval.state is not ApprovalState.PENDING or approval.expires_at <= now():
-        raise UsageError(f"Approval {short(approval.id)} {_PAST[approval.state]}.")
-    approval.state, approval.reason = given[0], reason
+    _require_pending(approval, effect)
+    approval.state, approval.reason, approval.scope = given[0], reason, scope
     approval.answered_by, approval.answered_at = principal, now()
     if approved:
         _extend(db, run, effect, approval, scope)
-        events.note(db, run.id, f"{principal} approved {effect.tool}.", ok=True)
+        did = "answered the question" if effect.tool == CLARIFY else f"approved {effect.tool}"
+        events.note(db, run.id, f"{principal} {did}.", ok=True)
     else:
         effect.state = EffectState.DENIED
         effect.reason = f"{principal} denied this call" + (f": {reason}" if reason else ".")
     lifecycle.decided(db, run)
     return approval, effect
+
+
+def _require_pending(approval: Approval, effect: Effect) -> None:
+    noun = "Question" if effect.tool == CLARIFY else "Approval"
+    name, by = f"{noun} {short(approval.id)}", approval.answered_by
+    words = f': "{one_line(approval.reason, _LONGEST_QUOTE)}"' if approval.reason else ""
+    if approval.state is ApprovalState.DENIED:
+        raise AlreadyAnswered(f"{name} was denied already, by {by}{words}. That stands.")
+    if approval.state in _APPROVED:
+        first = f"given already, by {by}{_REACH.get(approval.scope, '')}"
+        if effect.tool == CLARIFY:
+            first = f"answered already, by {by}{words}"
+        raise AlreadyAnswered(f"{name} was {first}. That stands.")
+    if approval.state is ApprovalState.CLOSED:
+        raise UsageError(f"{name} is closed. {effect.reason or 'Its call no longer needs it.'}")
+    if approval.state is ApprovalState.EXPIRED or approval.expires_at <= now():
+        raise UsageError(f"{name} has expired.")
 
 
 def _extend(db: Session, run: Run, effect: Effect, approval: Approval, scope: Scope) -> None:
@@ -126,16 +180,6 @@ def _extend(db: Session, run: Run, effect: Effect, approval: Approval, scope: Sc
         grants.record(
             db, run.principal, run.contract, effect.tool, covers=subject, session_id=session_id
         )
-
-
-_PAST = {
-    ApprovalState.PENDING: "has expired",
-    ApprovalState.EXPIRED: "has expired",
-    ApprovalState.APPROVED: "was given already",
-    ApprovalState.USED: "was given and used already",
-    ApprovalState.DENIED: "was denied already",
-    ApprovalState.CLOSED: "is closed, because its call is no longer wanted",
-}
 
 
 def _hash(effect: Effect) -> str:

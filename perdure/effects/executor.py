@@ -72,9 +72,10 @@ class Executor:
     async def _attempt(self, known: Effect | None) -> Effect | Pause:
         intent, token = self.intent, random_id()
         asks = intent.ruling is not None and intent.ruling.level.asks
+        was_shown = known is not None and known.approval_id is not None and intent.may_act
         try:
             prepared = await self.tool.prepare(intent.call) if intent.may_act else {}
-            preview = await self.tool.preview(intent.call) if asks else None
+            preview = await self.tool.preview(intent.call) if asks or was_shown else None
         except ToolError as error:
             if known is None:
                 # Another attempt may just have done it, which is why it cannot be done now.
@@ -193,7 +194,7 @@ class Executor:
             case EffectClass.KEYED if self._key_has_expired(effect):
                 return f"{what} Its key has expired, so it is not safe to send again."
             case EffectClass.KEYED if self._may_resend(effect):
-                return f"{what} Its grant is gone, so it was not sent again."
+                return f"{what} It was not sent again: its grant is gone, or its approval expired."
         return what
 
     async def _did_not_happen(

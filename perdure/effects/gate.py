@@ -13,7 +13,7 @@ from perdure.effects.authority import Level, Ruling
 from perdure.effects.intent import Intent
 from perdure.store import effects, runs
 from perdure.store.database import take_turns
-from perdure.store.tables import Approval, Effect, Run
+from perdure.store.tables import Effect, Run
 from perdure.tools.base import EffectClass
 
 
@@ -61,11 +61,13 @@ def is_granted(db: Session, intent: Intent) -> bool:
 
 
 def readmit(db: Session, intent: Intent, seen_token: str | None, token: str) -> Effect | None:
-    """Takes an open claim over, to resend under its key. None if the grant is gone."""
+    """Takes an open claim over, to resend under its key. None if its grant or approval is over."""
     run = runs.lock(db, intent.run_id)
     grants.hold(db, run.principal)
     effect = db.get_one(Effect, intent.id)
     if intent.role is Role.CALL and not is_granted(db, intent):
+        return None
+    if approvals.has_expired(db, effect):
         return None
     if effect.state is EffectState.STARTED and effect.token == seen_token:
         ledger.claim(effect, intent, token)
@@ -95,15 +97,7 @@ def _allows(
         lifecycle.drop_approval(db, run, effect)
         return False
     if effect.approval_id:
-        approval = db.get_one(Approval, effect.approval_id)
-        approver, _ = approvals.approver_for(intent.contract, ruling.level)
-        if ruling.level is not Level.ESCALATE or approver == approval.approver:
-            return approvals.use(db, run, effect, approval, preview)
-        # A path can come to lead somewhere else while its call waits.
-        effect.state = EffectState.DENIED
-        effect.reason = f"It now needs the approval of {approver}, because {ruling.why}."
-        lifecycle.drop_approval(db, run, effect)
-        return False
+        return approvals.use(db, run, effect, intent.contract, ruling, preview)
     if standing := grants.standing_approval(db, run, effect, ruling.subjects):
         effect.grant_id = standing.id
     elif ruling.level.asks:

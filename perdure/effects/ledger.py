@@ -13,7 +13,7 @@ from sqlmodel import Session
 
 from perdure.core import machine
 from perdure.core.clock import now
-from perdure.core.errors import UsageError
+from perdure.core.errors import AlreadyAnswered, UsageError
 from perdure.core.ids import PrincipalId, short
 from perdure.core.states import EffectState, Role
 from perdure.effects import lifecycle
@@ -188,7 +188,8 @@ def rule(
     if as_of and effect.claimed_at and effect.claimed_at > as_of:
         state = "in doubt again" if effect.state is EffectState.IN_DOUBT else effect.state
         raise TriedAgain(
-            f"Effect {short(effect.id)} was tried again since then, and is {state}.",
+            f"Effect {short(effect.id)} was tried again since then, and is {state}."
+            + (f" {last_ruling(effect)}." if effect.ruled_by else ""),
             "Look at its receiver anew." if effect.state is EffectState.IN_DOUBT else None,
         )
     # A program that exited with an error counts as done, and so holds its `once_per` key.
@@ -197,11 +198,14 @@ def rule(
         is_same_ruling = effect.ruled_happened == happened and (happened or effect.token is None)
         if is_same_ruling:
             return effect
-        raise UsageError(
+        cause = (
             f"Effect {short(effect.id)} is {effect.state}, and only one in doubt can be resolved."
         )
+        if effect.ruled_by:
+            raise AlreadyAnswered(f"{cause} {last_ruling(effect)}.")
+        raise UsageError(cause)
     effect.ruled_by, effect.ruled_happened = principal, happened
-    verdict = f"{principal} ruled that {effect.tool} {'happened' if happened else 'did not happen'}"
+    verdict = last_ruling(effect)
     events.note(db, run.id, f"{verdict}.")
     if is_undone(effect):
         effect.state, effect.settled_at = EffectState.COMPENSATED, now()
@@ -213,6 +217,11 @@ def rule(
         _mark_failed(db, run, effect, f"{verdict}.", may_retry=is_wanted and not went_badly)
         lifecycle.decided(db, run)
     return effect
+
+
+def last_ruling(effect: Effect) -> str:
+    outcome = "happened" if effect.ruled_happened else "did not happen"
+    return f"{effect.ruled_by} ruled that {effect.tool} {outcome}"
 
 
 def abandon(db: Session, seen: Effect, reason: str) -> Effect:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlmodel import Session
@@ -9,17 +10,18 @@ from sqlmodel import Session
 from perdure.channels import Kind, Letter
 from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
+from perdure.core import choices
 from perdure.core.ids import EffectId, RunId, short
+from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState, Role
 from perdure.effects import branches, delivery, undo_status
+from perdure.effects.approval_view import approval_view
 from perdure.store import effects, events, heartbeats, runs
 from perdure.store.tables import Approval, Effect, Run, Schedule
-from perdure.tools.base import Undo
 from perdure.tools.registry import CLARIFY
 
 _WAITS = {EffectState.AWAITING_APPROVAL: Kind.APPROVAL, EffectState.IN_DOUBT: Kind.IN_DOUBT}
-_LONGEST_ARGUMENTS = 3000
-_IN_A_DIFF = ("content", "old_string", "new_string")
+_LONGEST_CALL = 3000
 
 
 def topic_of(waiting: Effect) -> str | None:
@@ -75,22 +77,17 @@ def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> L
 
 def wait_in_chat(db: Session, effect: Effect) -> tuple[str, tuple[Button, ...]]:
     """All that a person needs to decide, as Markdown. What a model wrote is inside code blocks."""
-    call = quoting.arguments(effect.arguments)
     if effect.state is EffectState.IN_DOUBT:
+        call = quoting.call(effect.arguments, effect.prepared.get("request"))
         why = quoting.words(effect.reason or "")
         return f"{call}\n\n{why}\n\nFind out, then say which.", decisions.on_doubt(effect.id)
     approval = db.get_one(Approval, effect.approval_id)
     deadline = f"Answer by {approval.expires_at:%Y-%m-%d %H:%M} UTC."
     if effect.tool == CLARIFY:
-        choices = (f"{n}. {each}" for n, each in enumerate(effect.arguments["choices"], 1))
-        question = quoting.block("\n".join([effect.arguments["question"], *choices]))
+        offered = choices.listed(effect.arguments["choices"])
+        question = quoting.block("\n".join([effect.arguments["question"], *offered]))
         return f"{question}\n\n{deadline}", decisions.on_question(approval.id)
-    preview = approval.preview or ""
-    if effect.undo == Undo.EXACT and preview.startswith("--- "):
-        rest = {name: value for name, value in effect.arguments.items() if name not in _IN_A_DIFF}
-        call = f"{quoting.arguments(rest)}\n\n{quoting.block(preview, 'diff')}"
-    elif preview:
-        call += f"\n\n{quoting.block(preview)}"
+    call = approval_view(db, approval, effect, approval.approver).markdown()
     return f"{call}\n\n{deadline}", decisions.on_approval(approval.id)
 
 
@@ -124,18 +121,30 @@ def _about_the_end(db: Session, run: Run, kind: Kind) -> tuple[str, str]:
 
 
 def _about_a_wait(db: Session, run: Run, effect: Effect) -> tuple[str, str]:
-    call = json.dumps(effect.arguments, ensure_ascii=False, indent=2)
-    if len(call) > _LONGEST_ARGUMENTS:
-        call = f"The arguments are too long to send. See: perdure runs watch {short(run.id)}"
     if effect.state is EffectState.IN_DOUBT:
+        parts = _as_json(effect.arguments), effect.prepared.get("request")
+        call = _whole(parts, f"perdure runs watch {short(run.id)}")
         rule = f"perdure effects resolve {short(effect.id)} --happened (or --did-not-happen)"
         subject = f"{run.contract}: {effect.tool} may or may not have happened"
         return subject, f"{call}\n\n{effect.reason}\n\nFind out, then: {rule}"
     approval = db.get_one(Approval, effect.approval_id)
     who = "" if approval.deputy else f"--as {shlex.quote(approval.approver)} "
+    view = approval_view(db, approval, effect, approval.approver)
+    shown = view.description, _as_json(view.other_arguments), view.preview, " ".join(view.notes)
+    call = _whole(shown, f"perdure {who}approvals list")
     answer = f"perdure {who}approve {short(approval.id)} (or deny)"
     subject = f"{run.contract}: {effect.tool} needs the approval of {approval.approver}"
     if effect.tool == CLARIFY:
         answer = f"perdure {who}answer {short(approval.id)} TEXT"
         subject = f"{run.contract} has a question for {approval.approver}"
     return subject, f"{call}\n\nTo answer, by {approval.expires_at:%Y-%m-%d %H:%M} UTC: {answer}"
+
+
+def _as_json(arguments: JsonObject) -> str:
+    return json.dumps(arguments, ensure_ascii=False, indent=2) if arguments else ""
+
+
+def _whole(parts: Iterable[str | None], command: str) -> str:
+    """All of a call or none of it, so that nobody answers on the strength of a part."""
+    text = quoting.visible("\n\n".join(part.rstrip("\n") for part in parts if part))
+    return text if len(text) <= _LONGEST_CALL else f"The call is too long to send. See: {command}"

@@ -81,7 +81,8 @@ class ActionTool(Tool):
         """A call that cannot be made is refused here, before anyone is asked to approve it."""
         with as_tool_error():
             await asyncio.to_thread(self._build, self._action.do, call, call.key)
-        return {}
+        # For whoever has to find out whether it happened.
+        return {"request": call.place.masker().text(await self.preview(call))}
 
     async def run(self, call: Call) -> Result:
         refusal = _refusal(self.traits.effect_class)

@@ -20,6 +20,7 @@ TOOLSETS: dict[str, tuple[str, ...]] = {
 }
 
 CLARIFY = "clarify"
+SCHEDULE = "schedule"
 """Its approval is a question, and the reason given is the answer."""
 
 RESERVED = ("finish", "read_output", "withdraw", "find_tools", "call_tool")

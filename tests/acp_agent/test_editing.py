@@ -176,7 +176,7 @@ async def test_a_question_is_a_form_where_the_editor_has_them(user, model):
         assert await turn == "end_turn"
 
     assert dialog.message == "Which colour?\n1. red\n2. blue"
-    assert user.told() == ["The answer: blue"]
+    assert user.told() == ["The answer: 2\nIf that is the number of a choice, it means: blue"]
 
 
 async def test_without_forms_the_next_message_answers_also_after_a_restart(user, model):

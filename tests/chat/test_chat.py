@@ -96,7 +96,7 @@ async def test_a_denial_and_an_answer_reach_the_model(user, model, at_chat):
 
     await me.sees("Fine.")
     assert "I need it" in user.told()[0]
-    assert user.told()[1] == "The answer: blue"
+    assert user.told()[1] == "The answer: 2\nIf that is the number of a choice, it means: blue"
 
 
 async def test_another_clients_turns_and_answers_show_up(model, at_chat, talker):

@@ -2,13 +2,17 @@ from dataclasses import replace
 
 import pytest
 
+from perdure.context.clarify import Clarify
 from perdure.core.errors import RunFailure, UsageError
 from perdure.core.ids import OWNER
-from perdure.core.states import ApprovalState, RunStatus
+from perdure.core.states import ApprovalState, RunStatus, Scope
 from perdure.core.states import EffectState as State
-from perdure.effects import approvals, gate, ledger, lifecycle
+from perdure.effects import approvals, gate, grants, ledger, lifecycle
 from perdure.effects.authority import Level, Ruling
 from perdure.store import effects
+from perdure.store.tables import Approval
+from perdure.tools.base import EffectClass
+from tests.support.books import Send
 
 NAMED = {"ask": ["send"], "approver": "ops", "escalate_to": "security"}
 
@@ -56,6 +60,117 @@ def test_of_two_answers_at_once_the_first_stands(books, job):
             lambda db: approvals.answer(db, OWNER, effect.approval_id, approved=True, reason=None),
             lambda: books.answer(effect, approved=False),
         )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "told"),
+    [
+        ({"reason": "5"}, {"reason": "25"}, 'answered already, by reader: "5"'),
+        ({"reason": "5"}, {"approved": False}, 'answered already, by reader: "5"'),
+        (
+            {"approved": False, "reason": "Too dear."},
+            {"approved": False, "reason": "Ask Ann."},
+            'denied already, by reader: "Too dear."',
+        ),
+    ],
+)
+def test_a_different_second_answer_is_told_who_came_first(books, first, second, told):
+    job, question = books.start(authority={"ask": ["clarify"]}), Clarify()
+    books.write(grants.record, OWNER, "job", "clarify")
+    _, effect = job.ask_for(question, question="How many?", choices=[])
+    books.answer(effect, by="reader", **first)
+    with pytest.raises(UsageError, match=told):
+        books.answer(effect, **second)
+    assert books.approval(effect).reason == first["reason"]
+
+
+def test_a_wider_second_approval_is_not_confirmed_and_dropped(books, job):
+    _, effect = job.ask_for()
+    books.answer(effect, by="reader")
+    with pytest.raises(UsageError, match="by reader, for that call alone"):
+        books.write(
+            approvals.answer,
+            OWNER,
+            effect.approval_id,
+            approved=True,
+            reason=None,
+            scope=Scope.ALWAYS,
+        )
+
+
+def test_a_different_second_ruling_is_told_the_first(books):
+    _, effect = books.start().ask_for()
+    books.rule(books.doubt(effect), happened=True)
+    with pytest.raises(UsageError, match="owner ruled that send happened"):
+        books.rule(effect, happened=False)
+
+
+def tried_in_vain(books, job, preview=None):
+    """A call that was approved, and whose first try certainly did nothing."""
+    intent = job.intent()
+    books.answer(books.write(gate.admit, intent, "early", {}, preview))
+    effect = books.write(gate.admit, intent, "first", {}, preview)
+    return intent, books.write(ledger.failed, effect, "Busy.", may_retry=True)
+
+
+def test_a_retry_is_denied_if_its_diff_has_changed(books, job):
+    intent, _ = tried_in_vain(books, job, "+ a line")
+    effect = books.write(gate.admit, intent, "second", {}, "- your work\n+ a line")
+    assert effect.state is State.DENIED
+    assert "no longer as shown" in effect.reason
+
+
+def test_a_retry_is_denied_once_its_approval_has_expired(books, job):
+    intent, effect = tried_in_vain(books, job)
+    books.backdate(books.approval(effect), "expires_at")
+    effect = books.admit(intent)
+    assert (effect.state, effect.lacked_authority) == (State.DENIED, True)
+
+
+async def test_nothing_is_sent_again_under_its_key_once_its_approval_has_expired(books, job):
+    intent, effect = job.ask_for(tool := Send(EffectClass.KEYED))
+    books.answer(effect)
+    books.write(ledger.unknown, books.admit(intent), "No answer came.")
+    books.backdate(books.approval(effect), "expires_at")
+    books.backdate(effect, "deadline")
+    effect = await books.advance(intent)
+    assert (effect.state, tool.sent) == (State.IN_DOUBT, [])
+    assert "approval expired" in effect.reason
+
+
+class Previewed(Send):
+    shows = None
+
+    async def preview(self, call):
+        return self.shows
+
+
+@pytest.mark.parametrize(("shown", "level"), [("+ a line", Level.ALONE), (None, Level.ASK)])
+async def test_a_preview_binds_if_it_is_new_or_the_call_no_longer_asks(books, job, shown, level):
+    intent = job.intent(tool := Previewed())
+    tool.shows = shown
+    await books.advance(intent)
+    books.answer(books.effect(intent))
+    tool.shows = "It cannot be undone."
+    effect = await books.advance(replace(intent, ruling=Ruling(level, "of its path")))
+    assert (effect.state, tool.sent) == (State.DENIED, [])
+
+
+@pytest.mark.parametrize(("was_shown", "state"), [(True, State.STARTED), (False, State.DENIED)])
+def test_an_approval_covers_a_warning_only_if_it_showed_it(books, job, was_shown, state):
+    plain = job.intent()
+    warned = replace(plain, ruling=plain.ruling.must_ask("its schema has changed"))
+    books.answer(books.admit(warned if was_shown else plain))
+    assert books.admit(warned).state is state
+
+
+def test_an_action_that_an_earlier_release_showed_in_part_can_still_be_approved(books):
+    job = books.start(authority={"ask": ["send"]}, actions={"send": {"do": {"post": "http://a/"}}})
+    intent = job.intent()
+    effect = books.write(gate.admit, intent, "early", {}, "POST http://a/")
+    books.write(lambda db: setattr(db.get_one(Approval, effect.approval_id), "asked_because", None))
+    books.answer(effect)
+    assert books.write(gate.admit, intent, "t", {}, "POST http://a/\nA: b").state is State.STARTED
 
 
 def test_a_run_waits_until_every_answer_is_in(books, job):

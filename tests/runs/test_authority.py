@@ -64,8 +64,9 @@ def test_an_approved_diff_is_not_applied_to_a_file_that_has_changed_since(user):
     run = user.run(tools="files", authority={"ask": "write_file"}, code=3)
     assert "perdure approve" in user.cli("runs", "wait", run["id"], code=3).out
     (user.work / "a.txt").write_text("old\na person's line\n")
-    user.cli("approve", user.json("approvals", "list")[0]["id"])
+    said = user.cli("approve", user.json("approvals", "list")[0]["id"], code=2)
 
+    assert "write_file was not done" in said.err and not said.out
     assert states(user.wait(run["id"])) == [("write_file", "denied")]
     assert "a person's line" in (user.work / "a.txt").read_text()
 
@@ -114,8 +115,9 @@ def test_a_revocation_beats_an_approval_that_was_asked_for_before_it(user, ticke
     user.model.script(call("open", title="a"), "Done.")
     run = user.run(**job, code=3)
     user.cli("grants", "revoke", "open")
-    user.cli("approve", user.json("approvals", "list")[0]["id"])
+    said = user.cli("approve", user.json("approvals", "list")[0]["id"], code=2)
 
+    assert "The grant for open was revoked" in said.err and not said.out
     assert states(user.wait(run["id"])) == [("open", "denied")] and tickets.created == []
 
 

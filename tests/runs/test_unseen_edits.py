@@ -172,7 +172,7 @@ def test_an_edit_while_an_approval_waits_outlasts_the_worker(
     user.cli("down")
     adds_a_line(todo)()
     user.cli("up")
-    user.cli("approve", approval["id"])
+    user.cli("approve", approval["id"], code=2)
     user.wait(run_id)
 
     assert refusals(user) == [1] and todo.read_text() == THEIRS

@@ -124,4 +124,4 @@ async def test_a_question_waits_for_its_answer_each_time(user, model, talker):
     await me.client.approvals.answer(question.id, approved=True, why="2")
 
     assert (await me.ended(turn)).status == "succeeded"
-    assert user.told() == ["The answer: blue"]
+    assert user.told() == ["The answer: 2\nIf that is the number of a choice, it means: blue"]

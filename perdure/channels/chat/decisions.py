@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from perdure.channels.chat.base import Button
@@ -36,6 +36,10 @@ class Decision:
     """Of the approval, the effect in doubt or the run. A typed one may be shortened."""
     text: str = ""
     """The answer or the reason. A button has none."""
+    choice: int | None = None
+    """The number of the button that was pressed under a question."""
+    text_is_below: bool = field(default=False, compare=False)
+    """The text starts on a line after the command's, as a signature does."""
 
     @property
     def data(self) -> str:
@@ -77,16 +81,19 @@ def from_button(data: str) -> Decision | None:
 
 def from_text(text: str) -> Decision | None:
     """None unless it is one of these commands. Raises UsageError if its id is missing."""
-    typed = _COMMAND.fullmatch(text.strip().strip("`"))
+    text = text.strip()
+    # It may have been copied with the backticks that it was shown in.
+    typed = _COMMAND.fullmatch(text.strip("`") if text.startswith("`") else text)
     if not typed or not (verb := _verb(typed[1].lower().replace("_", "-"))):
         return None
-    target, rest = (typed[2] or "").lower(), (typed[3] or "").strip()
+    target, rest = (typed[2] or "").lower().rstrip("`"), (typed[3] or "").strip()
     if not _ID.fullmatch(target) or (verb is Verb.ANSWER and not rest):
         command = f"{typed[0][0]}{verb}"
         needs = "an id and the answer" if verb is Verb.ANSWER else "an id"
         usage = f"Write it like `{command} {_TAKES.get(verb, 'ID')}`."
         raise UsageError(f"`{command}` needs {needs}.", usage)
-    return Decision(verb, target, rest)
+    is_below = bool(rest) and "\n" in typed[0][typed.end(2) : typed.start(3)]
+    return Decision(verb, target, rest, text_is_below=is_below)
 
 
 def offer(buttons: Iterable[Button], channel: str, can_press: bool) -> tuple[list[Button], str]:

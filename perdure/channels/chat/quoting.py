@@ -17,9 +17,23 @@ def words(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
+def visible(text: str) -> str:
+    """With the characters spelt out that hide or reorder text."""
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def sentences(text: str) -> str:
+    """As `words`, for a message that marks names with backticks: those become code."""
+    line = " ".join(visible(text).split())
+    return "".join(
+        part if index % 2 else _MARKUP.sub(r"\\\g<0>", part)
+        for index, part in enumerate(re.split("((?<!`)`[^`]+`(?!`))", line))
+    )
+
+
 def block(text: str, language: str = "") -> str:
     """Characters that hide or reorder text are spelt out, and no line can end the block."""
-    shown = _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.removesuffix("\n"))
+    shown = visible(text.removesuffix("\n"))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
     return f"{fence}{language}\n{shown}\n{fence}"
 
@@ -34,6 +48,11 @@ def arguments(given: JsonObject) -> str:
         else:
             lines.append(f"{label}: {json.dumps(value, ensure_ascii=False)}")
     return block("\n".join(lines)) if lines else ""
+
+
+def call(given: JsonObject, request: str | None) -> str:
+    """A call's arguments, and for an action all that it sent."""
+    return "\n\n".join(filter(None, [arguments(given), request and block(request)]))
 
 
 def with_changed_files(markdown: str, changed: ChangedFiles | None) -> str:

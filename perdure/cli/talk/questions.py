@@ -114,7 +114,10 @@ def _request(approval: ApprovalView) -> list[Text]:
 
 
 def _choices(approval: ApprovalView) -> dict[str, str]:
-    names = ", ".join(approval.subjects)
-    covered = f"any {approval.tool} call" if "*" in approval.subjects else f"any {names} command"
+    covered = approval.covered_calls
     standing = {"session": f"{covered}, in this session", "always": f"{covered}, in all sessions"}
-    return {"yes": "this once", **(standing if names else {}), "no": "and say why, if you like"}
+    return {
+        "yes": "this once",
+        **(standing if approval.subjects else {}),
+        "no": "and say why, if you like",
+    }

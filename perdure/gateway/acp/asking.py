@@ -13,11 +13,13 @@ from typing import NoReturn
 import acp
 from acp import schema
 
+from perdure.channels.chat import quoting
 from perdure.client import Client
 from perdure.client.retelling import CallView
 from perdure.client.slash.markup import code, literal
 from perdure.client.views import ApprovalView, EffectView
 from perdure.context.clarify import CLARIFY
+from perdure.core import choices
 from perdure.core.errors import UsageError
 from perdure.core.ids import SessionId, short
 from perdure.core.labels import call_label
@@ -66,7 +68,7 @@ class Dialogs:
             status="pending",
             locations=shown.locations,
             raw_input=shown.raw_input,
-            content=showing.request(approval.arguments, approval.preview),
+            content=[showing.text_content(approval.markdown())],
         )
         options = _options(approval)
         reply = await self.editor.request_permission(self.session, call, options)
@@ -85,7 +87,8 @@ class Dialogs:
 
     async def _rule(self, effect: EffectView) -> None:
         field = schema.ElicitationStringPropertySchema(title="Did it happen?", enum=[*_RULINGS])
-        ruling = await self._form(effect, f"{effect.label} is in doubt. {effect.reason}", field)
+        message = f"{effect.label} is in doubt. {effect.reason}\n\n{effect.request or ''}"
+        ruling = await self._form(effect, quoting.visible(message.strip()), field)
         if ruling not in _RULINGS:
             raise Unanswered
         happened, resolve = _RULINGS[ruling], self.client.effects.resolve
@@ -137,6 +140,7 @@ def in_words(about: Owed) -> str:
     if isinstance(about, EffectView):
         return (
             f"{label} is in doubt. {literal(about.reason or '')}\n\n"
+            f"{quoting.call(about.arguments, about.request)}\n\n"
             "Find out, then send `/resolve happened` or `/resolve did-not-happen`."
         )
     if is_question(about):
@@ -144,7 +148,10 @@ def in_words(about: Owed) -> str:
         return f"{lines}\n\nYour next message is the answer."
     if about.may_answer:
         how = f"`perdure approve {short(about.id)}`"
-        return f"{label} waits for approval. Send any message to be asked again, or run {how}."
+        return (
+            f"{label} waits for approval.\n\n{about.markdown()}\n\n"
+            f"Send any message to be asked again, or run {how}."
+        )
     return f"{label} waits for {literal(about.approver)} to answer approval `{short(about.id)}`."
 
 
@@ -156,13 +163,12 @@ def ruling_in(words: str) -> bool:
 
 
 def _question(question: ApprovalView) -> str:
-    choices = (f"{n}. {choice}" for n, choice in enumerate(question.arguments["choices"], 1))
-    return "\n".join([question.arguments["question"], *choices])
+    offered = choices.listed(question.arguments["choices"])
+    return "\n".join([question.arguments["question"], *offered])
 
 
 def _options(approval: ApprovalView) -> list[schema.PermissionOption]:
-    names = ", ".join(approval.subjects)
-    covered = f"any {approval.tool} call" if "*" in approval.subjects else f"any {names} command"
+    covered = approval.covered_calls
     offered: list[tuple[str, schema.PermissionOptionKind, str]] = [
         (Scope.ONCE.value, "allow_once", "Allow once"),
         (Scope.SESSION.value, "allow_always", f"Allow {covered} in this session"),
@@ -172,5 +178,5 @@ def _options(approval: ApprovalView) -> list[schema.PermissionOption]:
     return [
         schema.PermissionOption(option_id=key, kind=kind, name=name)
         for key, kind, name in offered
-        if names or kind != "allow_always"
+        if approval.subjects or kind != "allow_always"
     ]

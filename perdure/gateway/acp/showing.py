@@ -1,6 +1,5 @@
 """How messages, calls and results look to an editor."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,14 +96,6 @@ def ended(call: CallView, workspace: Path) -> Iterator[Shown]:
     if call.tool == "todo" and not result.is_error and isinstance(tasks, list):
         entries = [_plan_entry(task) for task in tasks if isinstance(task, dict)]
         yield schema.AgentPlanUpdate(entries=entries)
-
-
-def request(arguments: JsonObject, preview: str | None) -> list[Content]:
-    """Everything that is being approved. Nothing is cut short."""
-    whole = text_content(fenced(json.dumps(arguments, indent=2, ensure_ascii=False), "json"))
-    if preview and preview.startswith("--- "):
-        return [text_content(fenced(preview, "diff"))]
-    return [whole, text_content(fenced(preview))] if preview else [whole]
 
 
 def text_content(text: str) -> Content:

@@ -16,7 +16,7 @@ from perdure.client.slash import COMMANDS, Answer, Command, Registry
 from perdure.client.slash.markup import literal
 from perdure.client.turn_views import TurnView
 from perdure.client.views import EffectView
-from perdure.core.errors import PerdureError, StoredOnly, UsageError
+from perdure.core.errors import AlreadyAnswered, PerdureError, StoredOnly, UsageError
 from perdure.core.messages import Message
 from perdure.core.states import RunStatus, TurnKind
 from perdure.gateway.acp import asking, content, showing
@@ -220,6 +220,9 @@ class Thread:
             return
         except Unanswered:
             pass
+        except AlreadyAnswered as error:
+            await self._show([showing.remark(literal(error.cause))])
+            return
         except Exception as error:  # Whatever it was, the prompt must not wait for ever.
             await self._show([showing.remark(literal(str(error)))])
         if self._stops == stops:

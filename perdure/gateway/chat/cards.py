@@ -7,11 +7,11 @@ from typing import NamedTuple
 from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
 from perdure.channels.chat.decisions import Decision, Verb
-from perdure.client.chat_terms import SCHEDULE
 from perdure.client.slash.markup import code, literal
 from perdure.client.turn_views import TurnView
 from perdure.client.views import ApprovalView, EffectView
 from perdure.context.clarify import CLARIFY
+from perdure.core import choices
 from perdure.core.labels import one_line
 from perdure.core.states import RunStatus, TurnKind
 
@@ -27,9 +27,7 @@ def request(approval: ApprovalView) -> Card:
     """Everything that is being approved. Nothing is cut short."""
     if approval.tool == CLARIFY:
         return _question(approval)
-    arguments = "" if approval.tool == SCHEDULE else quoting.arguments(approval.arguments)
-    preview = approval.preview and quoting.block(approval.preview)
-    parts = f"{code(approval.tool)} **needs your approval**", arguments, preview
+    parts = f"{code(approval.tool)} **needs your approval**", approval.markdown()
     return Card("\n\n".join(filter(None, parts)), decisions.on_approval(approval.id))
 
 
@@ -40,15 +38,15 @@ def elsewhere(approval: ApprovalView) -> Card:
 def doubt(effect: EffectView) -> Card:
     parts = (
         f"{code(effect.tool)} **is in doubt.** {literal(effect.reason or '')}",
-        quoting.arguments(effect.arguments),
-        "Find out whether it happened. If it did not, it is done now.",
+        quoting.call(effect.arguments, effect.request),
+        "Find out whether it happened. If it did not, it is tried again.",
     )
     return Card("\n\n".join(filter(None, parts)), decisions.on_doubt(effect.id))
 
 
 def chosen(data: str) -> Decision | None:
     found = _CHOICE.fullmatch(data)
-    return Decision(Verb.ANSWER, found[1], found[2]) if found else None
+    return Decision(Verb.ANSWER, found[1], choice=int(found[2])) if found else None
 
 
 def ending(turn: TurnView, draft: str) -> str:
@@ -67,10 +65,11 @@ def _outcome(turn: TurnView, draft: str) -> str:
 
 
 def _question(approval: ApprovalView) -> Card:
-    choices = list(enumerate(approval.arguments.get("choices", ()), 1))
-    listed = "\n".join(f"{number}. {literal(choice)}" for number, choice in choices)
+    offered = approval.arguments.get("choices", ())
+    listed = "\n".join(f"{mark} {literal(choice)}" for mark, choice in choices.labelled(offered))
     buttons = [
-        Button(one_line(text, 40) or str(n), f"choice:{approval.id}:{n}") for n, text in choices
+        Button(one_line(text, 40) or str(n), f"choice:{approval.id}:{n}")
+        for n, text in enumerate(offered, 1)
     ]
     text = f"{approval.arguments['question']}\n\n{listed}".strip()
     return Card(text, [*buttons, *decisions.on_question(approval.id)])

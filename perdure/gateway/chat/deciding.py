@@ -6,15 +6,16 @@ from perdure.channels.chat import decisions
 from perdure.channels.chat.decisions import Decision, Verb
 from perdure.client import Client
 from perdure.client.inbox import InboxItem
-from perdure.client.slash.markup import code
+from perdure.client.slash.markup import code, literal
 from perdure.context.clarify import CLARIFY
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import short
 from perdure.core.states import EffectState, Verdict
-from perdure.effects.ledger import TriedAgain
+from perdure.effects.ledger import TriedAgain, last_ruling
 from perdure.store import effects
 
 _NOT_YOURS = "That is not yours to decide, or no longer waits for an answer."
+_TAKE_NO_TEXT = (Verb.APPROVE, Verb.HAPPENED, Verb.DID_NOT_HAPPEN)
 
 
 async def decide(client: Client, decision: Decision, channel: str, as_of: datetime | None) -> str:
@@ -22,6 +23,18 @@ async def decide(client: Client, decision: Decision, channel: str, as_of: dateti
 
     `as_of` is when the message that it answers was sent, or else when it came. None if unknown.
     """
+    if decision.verb not in _TAKE_NO_TEXT or not decision.text:
+        return await _decide(client, decision, channel, as_of)
+    if not decision.text_is_below:  # It may be a condition, such as "but only half".
+        raise UsageError(
+            "Nothing was decided, because the words after the id would reach nobody.",
+            f"Send {code(decision.command(channel))} alone.",
+        )
+    told = await _decide(client, decision, channel, as_of)
+    return f"{told} The rest of your message was not passed on."
+
+
+async def _decide(client: Client, decision: Decision, channel: str, as_of: datetime | None) -> str:
     try:
         match decision.verb:
             case Verb.APPROVE | Verb.DENY | Verb.ANSWER:
@@ -42,25 +55,35 @@ async def unjudged(client: Client, prefix: str) -> InboxItem:
     except NotFound:
         raise UsageError(_NOT_YOURS) from None
     if item.verdict:
-        raise UsageError(f"Run {short(item.id)} was {item.verdict} already.")
+        raise UsageError(item.who_came_first)
     return item
 
 
 async def _approve(client: Client, decision: Decision) -> str:
-    waiting = await client.approvals.pending()
-    if not any(each.id.startswith(decision.id) for each in waiting):
-        raise UsageError(_NOT_YOURS)
-    approved = decision.verb is not Verb.DENY
-    why = "" if decision.verb is Verb.APPROVE else decision.text
-    given = await client.approvals.answer(decision.id, approved=approved, why=why)
+    asked, text = await client.approvals.get(decision.id), decision.text
+    if decision.choice:
+        offered = asked.arguments["choices"] if asked.tool == CLARIFY else ()
+        if decision.choice > len(offered):
+            raise UsageError("There is no such choice.")
+        text = offered[decision.choice - 1]
+    if decision.verb is Verb.APPROVE:
+        given = await client.approvals.approve(asked.id)
+    else:
+        given = await client.approvals.answer(
+            asked.id, approved=decision.verb is Verb.ANSWER, why=text
+        )
     if given.tool == CLARIFY:
-        return "Answered." if approved else "The question goes unanswered."
-    return f"{'Approved' if approved else 'Denied'} {code(given.tool)}."
+        done = "The question goes unanswered." if given.is_denied else "Answered."
+    else:
+        done = f"{'Denied' if given.is_denied else 'Approved'} {code(given.tool)}."
+    return " ".join([done, *map(literal, given.remarks)])
 
 
 async def _rule(client: Client, decision: Decision, channel: str, as_of: datetime | None) -> str:
     effect = await client.store.read(effects.find, client.principal, decision.id)
     if effect.state is not EffectState.IN_DOUBT:
+        if effect.ruled_by:
+            raise UsageError(f"That no longer waits for an answer. {last_ruling(effect)}.")
         raise UsageError(_NOT_YOURS)
     happened = decision.verb is Verb.HAPPENED
     _, ways = decisions.offer(decisions.on_doubt(effect.id), channel, can_press=False)
@@ -77,5 +100,5 @@ async def _rule(client: Client, decision: Decision, channel: str, as_of: datetim
 async def _judge(client: Client, decision: Decision) -> str:
     item = await unjudged(client, decision.id)
     verdict = Verdict.ACCEPTED if decision.verb is Verb.ACCEPT else Verdict.REJECTED
-    await client.inbox.answer(item.id, verdict, decision.text)
+    await client.inbox.answer(item.id, verdict, decision.text, seen=item.verdict_stamp)
     return f"{verdict.capitalize()} run {code(short(item.id))} of {code(item.contract)}."

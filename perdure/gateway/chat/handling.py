@@ -111,7 +111,8 @@ class Handling:
         for spot in (self.spot, db.get(Spot, above) if self.message.replies_to else None):
             if spot and spot.rejects and self.row.created_at - spot.updated_at < REASON_WITHIN:
                 run = db.get(Run, spot.rejects)
-                return run.id if run and not run.verdict else None
+                # If somebody else has judged it since, the reason is met with that news.
+                return run.id if run and run.verdict_by != self.client.principal else None
         return None
 
     async def _sit_down(self) -> None:

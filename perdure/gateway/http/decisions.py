@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import AwareDatetime, Field, StrictBool
 
+from perdure.client.authority import Answered
 from perdure.client.inbox import InboxItem
 from perdure.client.views import ApprovalView, EffectView
 from perdure.core.states import EffectState, Scope, Verdict
@@ -35,7 +36,16 @@ class Answer(Body):
     text: str = Field(pattern=r"\S")
 
 
-class Rejection(Body):
+class Overruling(Body):
+    replace: StrictBool = False
+    """Whether it takes the place of another person's verdict."""
+
+
+class Acceptance(Overruling):
+    why: str | None = None
+
+
+class Rejection(Overruling):
     why: str
     compensate: StrictBool = False
 
@@ -73,19 +83,20 @@ async def list_approvals(caller: Reader) -> list[ApprovalView]:
 
 
 @router.post("/approvals/{approval}/approve")
-async def approve(caller: Decider, approval: Id, body: Consent | None = None) -> ApprovalView:
+async def approve(caller: Decider, approval: Id, body: Consent | None = None) -> Answered:
+    """Refused with 422 if the run finds that the call is no longer as it was shown."""
     scope = body.scope if body else Scope.ONCE
-    return await caller.client.approvals.answer(approval, approved=True, scope=scope)
+    return await caller.client.approvals.approve(approval, scope=scope)
 
 
 @router.post("/approvals/{approval}/deny")
-async def deny(caller: Decider, approval: Id, body: Reason | None = None) -> ApprovalView:
+async def deny(caller: Decider, approval: Id, body: Reason | None = None) -> Answered:
     why = body.why if body else None
     return await caller.client.approvals.answer(approval, approved=False, why=why)
 
 
 @router.post("/approvals/{approval}/answer")
-async def answer(caller: Decider, approval: Id, body: Answer) -> ApprovalView:
+async def answer(caller: Decider, approval: Id, body: Answer) -> Answered:
     """For a question that an agent asked."""
     return await caller.client.approvals.answer(approval, approved=True, why=body.text)
 
@@ -104,19 +115,21 @@ async def open_item(caller: Reader, run: Id) -> InboxItem:
 
 
 @router.post("/inbox/{run}/accept")
-async def accept(caller: Decider, run: Id, body: Reason | None = None) -> InboxItem:
-    return await caller.client.inbox.answer(run, Verdict.ACCEPTED, body.why if body else None)
+async def accept(caller: Decider, run: Id, body: Acceptance | None = None) -> InboxItem:
+    body = body or Acceptance()
+    return await caller.client.inbox.answer(run, Verdict.ACCEPTED, body.why, overrule=body.replace)
 
 
 @router.post("/inbox/{run}/reject")
 async def reject(caller: Decider, run: Id, body: Rejection) -> Rejected:
     item = await caller.client.inbox.answer(
-        run, Verdict.REJECTED, body.why, will_undo=body.compensate
+        run, Verdict.REJECTED, body.why, will_undo=body.compensate, overrule=body.replace
     )
     report = await caller.client.inbox.compensate(item.id) if body.compensate else None
     return Rejected(**vars(item), compensation=report)
 
 
 @router.post("/inbox/{run}/discard")
-async def discard(caller: Decider, run: Id) -> InboxItem:
-    return await caller.client.inbox.answer(run, Verdict.DISCARDED)
+async def discard(caller: Decider, run: Id, body: Overruling | None = None) -> InboxItem:
+    overrule = body is not None and body.replace
+    return await caller.client.inbox.answer(run, Verdict.DISCARDED, overrule=overrule)

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
 from perdure.client.start_keys import KeyReused
-from perdure.core.errors import NotFound, PerdureError, StoredOnly, UsageError
+from perdure.core.errors import AlreadyAnswered, NotFound, PerdureError, StoredOnly, UsageError
 from perdure.effects.ledger import TriedAgain
 
 log = logging.getLogger("perdure.gateway")
@@ -89,6 +89,8 @@ def refusal_for(error: Exception) -> Refusal:
             return Refusal(422, error.cause, error.fix, code="key_reused")
         case TriedAgain():
             return Refusal(422, error.cause, error.fix, code="tried_again")
+        case AlreadyAnswered():
+            return Refusal(422, error.cause, error.fix, code="already_answered")
         case UsageError():
             return Refusal(404 if isinstance(error, NotFound) else 422, error.cause, error.fix)
         case StoredOnly():

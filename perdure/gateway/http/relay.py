@@ -1,15 +1,16 @@
 """Turns what happens in a session into one text, to which a stream can only add."""
 
-import json
 import re
 import shlex
 from collections.abc import AsyncIterator, Iterator
 from itertools import takewhile
 
+from perdure.channels.chat import quoting
 from perdure.client import Client
 from perdure.client.conversations import News
 from perdure.client.threads import APPROVE, CONTINUE, DENY, Exchange, Seen
 from perdure.client.views import ApprovalView
+from perdure.core import choices
 from perdure.core.ids import OWNER, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import RunStatus
@@ -21,7 +22,6 @@ CUT_OFF = "[The reply was cut off here. A new attempt goes on.]"
 WAS_REASONING = "[That was the model's reasoning. Its reply follows.]"
 
 _WHOLE_SENTENCES = re.compile(r"(?s).*(\n|[.!?]\s)")
-_INVISIBLE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Writer:
@@ -84,13 +84,15 @@ class Relay:
 
     async def pieces(self) -> AsyncIterator[str]:
         """One for each look, often empty, until the last turn has ended or a person is needed."""
-        exchange = self._exchange
+        exchange, told = self._exchange, len(self.text)
+        for notice in exchange.notices:
+            self._writer.paragraph(f"[{quoting.sentences(notice)}]")
         async for news in self._client.conversations.follow(exchange.session, self._seen.serial):
             if news is None:
                 raise Refusal(404, "The session was deleted.", "Send the message again.")
-            before = len(self.text)
             is_over = self._take(news)
-            yield self.text[before:]
+            yield self.text[told:]
+            told = len(self.text)
             if is_over:
                 return
 
@@ -136,7 +138,7 @@ class Relay:
             yield from self._request(approval)
         for effect in news.update.doubts:
             yield f"It is not known whether this call of `{effect.tool}` happened:"
-            yield _fenced(json.dumps(effect.arguments, indent=2, ensure_ascii=False))
+            yield from filter(None, [quoting.call(effect.arguments, effect.request)])
             command = _command(self._client.principal, f"effects resolve {short(effect.id)}")
             yield (
                 f"Find out, and run `{command} --happened` (or `--did-not-happen`). "
@@ -146,13 +148,11 @@ class Relay:
     def _request(self, approval: ApprovalView) -> Iterator[str]:
         if approval.tool == CLARIFY and approval.may_answer:
             yield approval.arguments["question"]
-            if choices := approval.arguments.get("choices"):
-                yield "\n".join(f"{number}. {text}" for number, text in enumerate(choices, 1))
+            if offered := approval.arguments.get("choices"):
+                yield "\n".join(choices.listed(offered))
             return
         yield f"This call of `{approval.tool}` waits for approval:"
-        yield _fenced(json.dumps(approval.arguments, indent=2, ensure_ascii=False))
-        if approval.preview:
-            yield _fenced(approval.preview)
+        yield from filter(None, [approval.markdown()])
         if approval.may_answer and self._may_decide:
             yield f"Send `{APPROVE}` or `{DENY}`. Any other message cancels the call."
             return
@@ -166,9 +166,3 @@ class Relay:
 
 def _command(principal: str, words: str) -> str:
     return f"perdure {'' if principal == OWNER else f'--as {shlex.quote(principal)} '}{words}"
-
-
-def _fenced(text: str) -> str:
-    """What is approved must not be able to close its fence, or to reorder itself."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)}\n{fence}"

@@ -44,23 +44,33 @@ async def history(request: Request, visitor: SignedIn) -> Response:
 
 @router.get("/approvals/{approval}")
 async def show_approval(request: Request, visitor: SignedIn, approval: str) -> Response:
-    found = await visitor.client.inbox.approval(approval)
+    found = await visitor.client.approvals.get(approval)
     own_runs = await visitor.client.inbox.own_among([found.run])
     return page(request, "approval", ask=Ask(found), own_runs=own_runs)
 
 
 @router.post("/approvals/{approval}")
 async def answer(request: Request, visitor: SignedIn, approval: str) -> Response:
-    ask, form = Ask(await visitor.client.inbox.approval(approval)), visitor.form
+    ask, form = Ask(await visitor.client.approvals.get(approval)), visitor.form
     did, why = ("answer", form["choice"]) if "choice" in form else (form.get("do"), form.get("why"))
     if did not in ("answer" if ask.is_question else "approve", "deny"):
         raise UsageError("The form gives no answer.", "Go back, and use one of its buttons.")
     if did == "answer" and not (why or "").strip():
         raise UsageError("The answer is empty.", "Go back, and write one.")
+    approvals = visitor.client.approvals
     try:
-        await visitor.client.approvals.answer(ask.approval.id, approved=did != "deny", why=why)
+        if did == "approve":
+            given = await approvals.approve(ask.approval.id)
+        else:
+            given = await approvals.answer(ask.approval.id, approved=did == "answer", why=why)
     except StoredOnly:
-        did = "stored"
+        return go_to(request, "inbox", did="stored")
+    if given.answered_by != visitor.client.principal:
+        return go_to(request, f"approvals/{given.id}", did="same")
+    if did == "approve" and not given.has_started:
+        did = "approve-unchecked"
+    elif did == "deny" and given.denial_ends_run:
+        did = "deny-step"
     return go_to(request, "inbox", did=did)
 
 
@@ -76,7 +86,7 @@ async def rule(request: Request, visitor: SignedIn, effect: str) -> Response:
         raise UsageError("The form gives no ruling.", "Go back, and use one of its buttons.")
     # A form that is sent again must not rule on the try that its first sending led to.
     if visitor.form.get("occasion") != seen.occasion:
-        return go_to(request, f"effects/{seen.id}")
+        return go_to(request, f"effects/{seen.id}", did="tried-again")
     try:
         happened = did == "happened"
         await visitor.client.effects.resolve(seen.id, happened=happened, as_of=seen.tried_at)

@@ -13,6 +13,10 @@ from perdure.gateway.web import static_files, text, wording
 _CONFIRMATIONS = {
     "approve": "Approved. The run goes on.",
     "deny": "Denied. The run goes on without it.",
+    "approve-unchecked": "Approved. It has not started yet, and will only if it is still as shown.",
+    "deny-step": "Denied. The run cannot go on without it, and fails.",
+    "same": "Somebody else had given the same answer already.",
+    "tried-again": "Your ruling was not recorded: the call was tried again after you saw it.",
     "answer": "Answered. The run goes on.",
     "happened": "Recorded that it happened.",
     "did-not-happen": "Recorded that it did not happen.",
@@ -21,6 +25,7 @@ _CONFIRMATIONS = {
     "rejected": "Rejected. The next run is told why.",
     "discarded": "Cleared from the inbox.",
 }
+_WARNINGS = ("approve-unchecked", "deny-step", "tried-again")
 
 
 def _finalize(value: object) -> object:
@@ -58,11 +63,13 @@ _templates.filters.update(
 
 
 def page(request: Request, name: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    did = request.query_params.get("did", "")
     html = _templates.get_template(f"{name}.html").render(
         values,
         root=_root(request),
         visitor=getattr(request.state, "visitor", None),
-        confirmation=_CONFIRMATIONS.get(request.query_params.get("did", "")),
+        confirmation=_CONFIRMATIONS.get(did),
+        confirmation_tone="wait" if did in _WARNINGS else "good",
     )
     return HTMLResponse(html, status)
 

@@ -55,7 +55,9 @@ async def judge(request: Request, visitor: SignedIn, run: str) -> Response:
         raise UsageError("The form gives no verdict.", "Go back, and use one of its buttons.")
     if did == Verdict.REJECTED and not why.strip():
         raise UsageError("A rejection needs its reason.", "Go back, and say what was wrong.")
-    await inbox.answer(run_id, Verdict(str(did)), why)
+    item = await inbox.answer(run_id, Verdict(str(did)), why, seen=visitor.form.get("seen", ""))
+    if item.verdict_by != visitor.client.principal:
+        return go_to(request, f"runs/{run_id}", did="same")
     # Whoever rejects a result may want it undone next.
     return go_to(request, f"runs/{run_id}" if did == Verdict.REJECTED else "inbox", did=did)
 

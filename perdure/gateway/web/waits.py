@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 
-from perdure.client.chat_terms import SCHEDULE
 from perdure.client.inbox import Doubt
 from perdure.client.views import ApprovalView
 from perdure.context.clarify import CLARIFY
@@ -24,26 +23,14 @@ class Ask:
         return self.approval.tool == CLARIFY
 
     @property
-    def is_diff(self) -> bool:
-        return (self.approval.preview or "").startswith("--- ")
-
-    @property
     def state(self) -> ApprovalState:
         """The row says `expired` only once a worker has looked."""
         is_late = self.approval.state is ApprovalState.PENDING and self.approval.expires_at <= now()
         return ApprovalState.EXPIRED if is_late else self.approval.state
 
     @property
-    def arguments(self) -> JsonObject:
-        """Those that the preview does not stand for."""
-        if self.is_diff:
-            return {name: v for name, v in self.approval.arguments.items() if name == "path"}
-        is_drafted_job = self.approval.tool == SCHEDULE and self.approval.preview
-        return {} if is_drafted_job else self.approval.arguments
-
-    @property
     def is_long(self) -> bool:
-        return _is_long(self.arguments, self.approval.preview or "")
+        return _is_long(self.approval.other_arguments, self.approval.preview or "")
 
 
 @dataclass(frozen=True)
@@ -52,7 +39,7 @@ class Ruling:
 
     @property
     def is_long(self) -> bool:
-        return _is_long(self.doubt.effect.arguments, "")
+        return _is_long(self.doubt.effect.arguments, self.doubt.effect.request or "")
 
 
 def _is_long(arguments: JsonObject, preview: str) -> bool:

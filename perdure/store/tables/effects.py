@@ -21,6 +21,7 @@ from perdure.core.states import (
     ApprovalState,
     EffectState,
     Role,
+    Scope,
 )
 from perdure.store.tables.columns import (
     BusyRow,
@@ -100,6 +101,7 @@ class Approval(SQLModel, table=True):
     effect_id: EffectId = id_column(foreign_key="effects.id")
     arguments_hash: str
     preview: str | None = None
+    asked_because: str | None = None
     subjects: list[str] = json_column(default_factory=list)
     """What a standing approval would cover. Empty if each call must be asked about."""
     approver: PrincipalId = id_column()
@@ -109,6 +111,7 @@ class Approval(SQLModel, table=True):
     expires_at: datetime
     answered_by: PrincipalId | None = id_column(default=None)
     answered_at: datetime | None = None
+    scope: Scope | None = enum_column(Scope, default=None)
     reason: str | None = None
 
 

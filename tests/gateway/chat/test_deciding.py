@@ -66,9 +66,10 @@ async def test_an_approval_outlasts_the_gateway_and_counts_once(bot, rig, model)
     bot.start()
 
     await bot.ask("ann", "yes", f"/approve {short(approval.id)}")
+    await bot.ask("ann", f"/approve {short(approval.id)} but only half", "Nothing was decided")
     await bot.ask("ann", f"!deny {short(approval.id)} Not there.", "Re: Write.")
     rig.press("ann", card, "Approve")
-    await bot.hear("no longer waits")
+    await bot.hear(f'denied already, by {ann.principal}: "Not there."')
 
     assert "Not there." in bot.user.told()[0] and not (bot.user.work / "a.txt").exists()
     assert sum("needs your approval" in text for text in bot.texts()) == 1
@@ -88,11 +89,11 @@ async def test_a_named_approver_is_asked_in_their_own_chat(bot, rig, model):
 
 
 async def test_a_question_is_answered_with_a_button(bot, rig, model):
-    converse(model, {"Ask.": [call("clarify", question="Which?", choices=["Tea", "Coffee"])]})
+    converse(model, {"Ask.": [call("clarify", question="Which?", choices=["2", "3", "1"])]})
     await bot.pair("ann")
-    rig.press("ann", await bot.ask("ann", "Ask.", "Which?"), "Coffee")
+    rig.press("ann", await bot.ask("ann", "Ask.", "Which?"), "3")
     await bot.hear("Re: Ask.")
-    assert bot.user.told() == ["The answer: Coffee"]
+    assert bot.user.told() == ["The answer: 3"]
 
 
 async def test_a_report_is_discussed_and_rejected_by_its_reader_alone(bot, rig, model):
@@ -117,7 +118,7 @@ async def test_a_report_is_discussed_and_rejected_by_its_reader_alone(bot, rig, 
     await bot.hear("Why is it rejected?")
     await bot.ask("ann", "Wrong disk.", "Rejected")
     rig.press("ann", hers, "Accept")
-    await bot.hear("rejected already")
+    await bot.hear(f"rejected already, by {ann.principal}")
     item = await ann.inbox.open(run.id)
     assert (item.verdict, item.why) == ("rejected", "Wrong disk.")
 

@@ -80,9 +80,9 @@ def test_a_turn_that_waits_says_how_to_answer(user, api):
     assert chat.say("Note") == dropped == "Which?\n\n1. Oat\n2. Soy"
     assert chat.session == first
     notice = chat.say("2", stream=True)
-    assert user.told() == ["The answer: Soy"]
+    assert user.told() == ["The answer: 2\nIf that is the number of a choice, it means: Soy"]
     [approval] = user.json("approvals", "list")
-    assert '"content": "milk"' in notice and f"approve {approval['id'][:8]}" in notice
+    assert "+milk" in notice and f"approve {approval['id'][:8]}" in notice
     assert chat.say("/approve") == notice
     user.cli("approve", approval["id"])
     assert chat.say("/continue", stream=True) == "Noted."
@@ -115,3 +115,16 @@ def test_errors_are_those_that_the_openai_client_knows(user, api):
     with pytest.raises(openai.NotFoundError, match="a model is a profile") as unknown:
         chat.say("Hi")
     assert unknown.value.code == "model_not_found"
+
+
+def test_an_approval_that_comes_after_a_denial_is_told_so(user, api):
+    converse(user.model, {"Note": [WRITE, say("Not noted.")]})
+    profile = make_profile(user, chat={"authority": {"ask": ["write_file"]}})
+    chat = FrontEnd(api(), profile)
+    chat.say("Note")
+    [approval] = user.json("approvals", "list")
+    user.cli("deny", approval["id"])
+
+    reply = chat.say("/approve", stream=True)
+
+    assert f"denied already, by {user.name}" in reply and reply.endswith("Not noted.")

@@ -39,6 +39,47 @@ def test_a_question_is_answered_and_a_diff_denied(user, served):
     assert not (user.work / "a.md").exists()
 
 
+def test_a_card_shows_the_whole_request_and_what_a_denial_does(user, served, tickets):
+    do = {"post": f"{tickets.url}/tickets", "json": {"title": "{param.title}", "amount": 9000}}
+    action = ticket_action(tickets, do=do, description="Refund a customer.")
+    run_id = waiting(user, actions={"ticket": action}, steps=[{"ticket": {"title": "a"}}])
+    me = Visitor(served, user.name)
+
+    inbox = me.get("/inbox")
+    for shown in ("Refund a customer.", '"amount": 9000', "If it is denied, the run fails."):
+        assert shown in words(inbox)
+    assert "cannot go on without it" in words(me.press(inbox, "Deny this call"))
+    user.wait(run_id, code=1)
+
+
+def test_approving_a_diff_whose_file_has_changed_says_that_it_was_not_done(user, served):
+    (user.work / "a.md").write_text("old\n")
+    steps = [{"write_file": {"path": "a.md", "content": "new\n"}}]
+    waiting(user, steps=steps, authority={"ask": "write_file"})
+    me = Visitor(served, user.name)
+    inbox = me.get("/inbox")
+    (user.work / "a.md").write_text("mine\n")
+
+    said = words(me.press(inbox, "Approve"))
+
+    assert "write_file was not done" in said and "Approved" not in said
+    assert (user.work / "a.md").read_text() == "mine\n"
+
+
+def test_a_stale_page_erases_no_verdict(user, served):
+    user.model.script("A report.")
+    run_id = user.run()["id"]
+    me = Visitor(served, user.name)
+    stale = me.get(f"/runs/{run_id}")
+    user.cli("reject", run_id, "--why", "Wrong totals.", name="reader")
+
+    for button in ("Clear without judging", "Accept"):
+        assert 'rejected already, by reader: "Wrong totals."' in words(me.press(stale, button))
+    assert user.json("inbox", run_id)["why"] == "Wrong totals."
+    me.press(me.get(f"/runs/{run_id}"), "Accept")
+    assert user.json("inbox", run_id)["verdict"] == "accepted"
+
+
 def test_a_ruling_that_is_sent_again_does_not_repeat_the_effect(user, served, tickets):
     for nth in (1, 2):
         tickets.fail("POST *", 504, nth=nth, after=nth == 2)
@@ -49,7 +90,8 @@ def test_a_ruling_that_is_sent_again_does_not_repeat_the_effect(user, served, ti
     me.press(inbox, "It did not happen")
     user.wait(run_id, code=3)
     again = me.press(inbox, "It did not happen")
-    assert "It happened" in buttons(again)
+    assert "It happened" in buttons(again) and "was not recorded" in words(again)
+    assert f"POST {tickets.url}/plain/tickets" in words(again)
     me.press(again, "It happened")
     user.wait(run_id)
     assert titles(tickets.created) == ["a"]

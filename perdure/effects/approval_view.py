@@ -1,0 +1,111 @@
+"""What a person is shown of an approval. Every surface takes it from here."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlmodel import Session
+
+from perdure.channels.chat import quoting
+from perdure.core.ids import ApprovalId, EffectId, RunId
+from perdure.core.messages import JsonObject
+from perdure.core.states import ApprovalState
+from perdure.store import runs
+from perdure.store.tables import Approval, Effect
+from perdure.tools.registry import CLARIFY, SCHEDULE
+
+_IN_A_DIFF = ("content", "old_string", "new_string", "replace_all")
+
+
+@dataclass(frozen=True)
+class ApprovalView:
+    id: ApprovalId
+    run: RunId
+    contract: str
+    effect: EffectId
+    tool: str
+    arguments: JsonObject
+    preview: str | None
+    """What it would do, such as a diff, or an action's whole request."""
+    subjects: list[str]
+    """What approving it for a session or always would cover. Empty if that is not on offer."""
+    approver: str
+    may_answer: bool
+    state: ApprovalState
+    expires_at: datetime
+    description: str | None
+    """Of an action, as its contract gives it."""
+    asked_because: str | None
+    is_diff: bool
+    """Whether `preview` is a unified diff."""
+    denial_ends_run: bool
+    """It is a fixed step or a staged call, and the run fails without it."""
+    answered_by: str | None
+    answer: str | None
+    """The answer to a question, or the reason for a denial."""
+
+    @property
+    def occasion(self) -> str:
+        return self.id
+
+    @property
+    def other_arguments(self) -> JsonObject:
+        """Those that the preview does not stand for."""
+        if self.is_diff:
+            return {n: value for n, value in self.arguments.items() if n not in _IN_A_DIFF}
+        # A drafted job's preview is the whole contract.
+        return {} if self.tool == SCHEDULE and self.preview else self.arguments
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences to show below the call: why it asks, and what a denial leads to."""
+        notes = []
+        if self.asked_because and self.tool != CLARIFY:
+            notes.append(f"It asks because {self.asked_because}.")
+        if self.denial_ends_run:
+            notes.append("If it is denied, the run fails.")
+        return notes
+
+    @property
+    def covered_calls(self) -> str:
+        """What a standing approval would cover, in words."""
+        named = quoting.visible(", ".join(each for each in self.subjects if each != "*"))
+        if "*" in self.subjects:
+            return f"any {self.tool} call" + (f", also for {named}" if named else "")
+        if self.tool == "terminal":
+            return f"any {named} command"
+        return f"any {self.tool} call for {named}"
+
+    def markdown(self) -> str:
+        """All that is being approved, uncut. What a model wrote is inside code blocks."""
+        parts = (
+            quoting.words(self.description or ""),
+            quoting.arguments(self.other_arguments),
+            self.preview and quoting.block(self.preview, "diff" if self.is_diff else ""),
+            quoting.sentences(" ".join(self.notes)),
+        )
+        return "\n\n".join(filter(None, parts))
+
+
+def approval_view(db: Session, approval: Approval, effect: Effect, principal: str) -> ApprovalView:
+    contract = runs.with_version(db, effect.run_id)[1].body
+    action = contract.get("actions", {}).get(effect.tool)
+    return ApprovalView(
+        id=approval.id,
+        run=effect.run_id,
+        contract=effect.contract,
+        effect=effect.id,
+        tool=effect.tool,
+        arguments=effect.arguments,
+        preview=approval.preview,
+        subjects=approval.subjects,
+        approver=approval.approver,
+        may_answer=principal in (approval.approver, approval.deputy),
+        state=approval.state,
+        expires_at=approval.expires_at,
+        description=(action["description"].strip() or None) if action else None,
+        asked_because=approval.asked_because,
+        is_diff=action is None and (approval.preview or "").startswith("--- "),
+        denial_ends_run=bool(contract.get("steps")) or effect.was_staged,
+        answered_by=approval.answered_by,
+        answer=approval.reason,
+    )
