@@ -12,7 +12,7 @@ import pytest
 
 from perdure.core.settings import Settings
 from perdure.service import conda, server
-from tests.support import forking
+from tests.support import forking, statement_cache
 from tests.support.home import Home, temporal_server
 
 pytest_plugins = ["tests.support.user", "tests.support.talking", "tests.support.serving"]
@@ -38,6 +38,12 @@ def _clean_environment(tmp_path_factory):
         patch.setenv("PERDURE_HOME", str(tmp_path_factory.mktemp("session-home")))
         # Pinned here, because a test that changes HOME would look in an empty cache.
         patch.setenv("PERDURE_CACHE", str(conda.cache_folder(Settings())))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_statements(tmp_path_factory):
+    with statement_cache.shared(tmp_path_factory.mktemp("statements")):
         yield
 
 
