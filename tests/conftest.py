@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
+from itertools import count
 from uuid import uuid4
 
 import pytest
@@ -23,6 +24,7 @@ _OUTSIDE = re.compile(
     re.IGNORECASE,
 )
 _KEPT = ("PERDURE_CACHE", "PERDURE_TEMPORAL_BIN")
+_HOME_NUMBERS = count()
 _HOMES = pytest.StashKey[list]()
 
 forking.use_for_services()
@@ -42,14 +44,25 @@ def _clean_environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shared_statements(tmp_path_factory):
-    with statement_cache.shared(tmp_path_factory.mktemp("statements")):
+def _shared_statements():
+    with statement_cache.shared():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _slower_polling():
+    """For clients in this process, whose polling takes the CPU from the workers they wait for."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("perdure.client.conversations._BUSY_POLL", 0.08)
+        patch.setattr("perdure.client.runs._POLL_SECONDS", 0.2)
         yield
 
 
 @pytest.fixture(autouse=True)
 def _scratch_home(_clean_environment, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("PERDURE_HOME", str(tmp_path_factory.mktemp("home")))
+    # pytest would find the next number by listing the thousands of folders that it has made.
+    folder = tmp_path_factory.mktemp(f"home-{next(_HOME_NUMBERS)}", numbered=False)
+    monkeypatch.setenv("PERDURE_HOME", str(folder))
 
 
 @pytest.fixture(scope="session")
@@ -109,7 +122,11 @@ def store_settings(request, _scratch_home):
         yield Settings(environ)
     else:
         postgres = request.getfixturevalue("postgres")
-        with postgres.database() as name:
+        migrated = "store" in request.fixturenames
+        template = request.getfixturevalue("_migrated_postgres") if migrated else "template1"
+        with postgres.database(template) as name:
+            if migrated:
+                postgres.execute(f"UPDATE identity SET uuid = '{uuid4()}'", name)
             yield Settings({**environ, "PERDURE_DATABASE_URL": postgres.url(name)})
 
 
@@ -121,6 +138,17 @@ def _migrated(_clean_environment, tmp_path_factory):
     home = tmp_path_factory.mktemp("migrated")
     Store.open(Settings({"PERDURE_HOME": str(home)})).close()
     return home / "store.db"
+
+
+@pytest.fixture(scope="session")
+def _migrated_postgres(postgres, tmp_path_factory):
+    """The name of an empty PostgreSQL store, to be copied likewise."""
+    from perdure.store.database import Store
+
+    with postgres.database() as name:
+        environ = {"PERDURE_HOME": str(tmp_path_factory.mktemp("migrated"))}
+        Store.open(Settings(environ | {"PERDURE_DATABASE_URL": postgres.url(name)})).close()
+        yield name
 
 
 @pytest.fixture

@@ -33,6 +33,8 @@ def _preload():
     for module in _IMPORTED:
         import_module(module)
     configure_mappers()
+    import_module("perdure.core.config").Config.model_rebuild()
+    import_module("perdure.contracts.model").Contract.model_rebuild()
     gc.freeze()
     gc.enable()
 

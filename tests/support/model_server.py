@@ -20,6 +20,7 @@ import time
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
+from tests.support.accepting import Accepting
 from tests.support.model_local import LocalServer
 from tests.support.model_replies import (
     Answer,
@@ -104,13 +105,12 @@ class ModelServer:
         self.url = f"http://127.0.0.1:{self._listener.server_address[1]}"
 
     def __enter__(self):
-        serve = self._listener.serve_forever
-        threading.Thread(target=serve, args=(_POLL_SECONDS,), daemon=True).start()
+        self._accepting = Accepting(self._listener)
         return self
 
     def __exit__(self, *_):
         self.closing.set()
-        self._listener.shutdown()
+        self._accepting.stop()
         self._listener.server_close()
         for connection in list(self.connections):
             with suppress(OSError):

@@ -58,15 +58,15 @@ class Server:
     def url(self, database, user="perdure", password=PASSWORD):
         return f"postgresql://{user}:{password}@127.0.0.1:{self.port}/{database}"
 
-    def execute(self, statement):
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+    def execute(self, statement, database="postgres"):
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
             connection.execute(statement)
 
     @contextmanager
-    def database(self):
-        """Yields the name of an empty database."""
+    def database(self, template="template1"):
+        """Yields the name of a new database, by default an empty one."""
         name = f"test_{secrets.token_hex(6)}"
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield name
         finally:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.accepting import Accepting
 from tests.support.model_replies import Gate
 
 
@@ -60,13 +61,13 @@ class Receiver:
         self.url = f"http://{self.host}"
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        self._accepting = Accepting(self._server)
         return self
 
     def __exit__(self, *error):
         for gate in self._gates:
             gate.release()
-        self._server.shutdown()
+        self._accepting.stop()
         self._server.server_close()
 
     def accept(self, body=b"ok"):

@@ -26,6 +26,7 @@ from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+from tests.support.accepting import Accepting
 from tests.support.model_replies import Gate
 
 _POLL_SECONDS = 0.02
@@ -91,14 +92,13 @@ class TicketService:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
-        serve = self._server.serve_forever
-        threading.Thread(target=serve, args=(_POLL_SECONDS,), daemon=True).start()
+        self._accepting = Accepting(self._server)
         return self
 
     def __exit__(self, *error):
         for hold in self._holds:
             hold.drop()
-        self._server.shutdown()
+        self._accepting.stop()
         self._server.server_close()
 
     @property
