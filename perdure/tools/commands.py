@@ -9,7 +9,7 @@ from pydantic import Field
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Result, Tool, ToolError, Traits
 from perdure.tools.launch import first_of
-from perdure.tools.terminal import SANDBOX, Command, SensitiveFiles, Terminal
+from perdure.tools.terminal import SANDBOX, Command, Terminal
 from perdure.tools.typed import Arguments, TypedTool
 
 _TAIL = 2000
@@ -27,7 +27,6 @@ def command_tools() -> list[Tool]:
 class CodeArguments(Arguments):
     code: str = Field(min_length=1, max_length=100_000)
     timeout: float = Field(default=120, gt=0, le=3600)
-    sensitive_files: SensitiveFiles
 
 
 class ExecuteCode(Command[CodeArguments]):

@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field
 
@@ -47,12 +47,6 @@ _FIRST_LOOK = 0.5
 _NO_NETWORK = re.compile(r"(?i)network is unreachable|resolve host|name resolution|EAI_AGAIN")
 
 
-SensitiveFiles = Annotated[
-    list[str],
-    Field(default_factory=list, max_length=50, description="Only when a result tells you to."),
-]
-
-
 class Command(TypedTool[Args]):
     """A tool that runs what the model wrote. Its arguments include `timeout`."""
 
@@ -61,12 +55,6 @@ class Command(TypedTool[Args]):
     @abstractmethod
     def script(self, call: Call) -> str | list[str]:
         """For a shell, or an argument list."""
-
-    def parse(self, arguments: JsonObject) -> JsonObject:
-        parsed = super().parse(arguments)
-        if not parsed[sensitive.ARGUMENT]:
-            del parsed[sensitive.ARGUMENT]  # An approval is bound to the arguments as stored.
-        return parsed
 
     def warnings(self, call: Call) -> tuple[str, ...]:
         return tuple(sensitive.reasons(call, self._text(call)))
@@ -178,7 +166,8 @@ class TerminalArguments(Arguments):
     """Seconds."""
     background: bool = False
     """Return at once, and let it run for up to an hour."""
-    sensitive_files: SensitiveFiles
+    sensitive_files: list[str] = Field(default_factory=list, max_length=50)
+    """Only when a result tells you to."""
 
 
 class Terminal(Command[TerminalArguments]):
@@ -191,6 +180,8 @@ class Terminal(Command[TerminalArguments]):
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         parsed = super().parse(arguments)
+        if not parsed[sensitive.ARGUMENT]:
+            del parsed[sensitive.ARGUMENT]
         if not parsed["background"]:
             del parsed["background"]  # An approval is bound to the arguments as they were stored.
         elif arguments.get("timeout") is None:

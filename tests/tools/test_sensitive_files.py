@@ -197,9 +197,10 @@ async def test_a_command_reads_a_masked_copy_that_still_loads(bench):
 
 async def test_a_command_that_was_approved_for_a_file_gets_that_one(bench):
     file, _ = bench.put(".env", ENV), bench.put("api/.env", ENV)
-    code = "print([len(open(n).read()) == %d for n in ('.env', 'api/.env')]); open('.env', 'a').write('A=1')"  # noqa: E501
-    result = await approved(bench, ExecuteCode(), code=code % len(ENV), sensitive_files=[".env"])
-    assert "[True, False]" in result.text and file.read_text() == ENV + "A=1"
+    command = "grep -l planted .env api/.env; printf A=1 >> .env"
+    result = await approved(bench, Terminal(), command=command, sensitive_files=[".env"])
+    assert result.text.splitlines()[1:] == [".env"] and file.read_text() == ENV + "A=1"
+    assert SECRET not in (await bench.do(ExecuteCode(), code="print(open('.env').read())")).text
     assert not asks(bench, Terminal(), command="ls", sensitive_files=["README.md"])
     await bench.sh("echo lost > .env", sensitive_files=[".env"])
     assert file.read_text() == ENV + "A=1"

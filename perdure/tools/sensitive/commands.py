@@ -94,9 +94,7 @@ def note(place: Place, script: str, finished: Finished) -> str:
         hidden = sorted(p.name for p in entries - {*place.file_access.approved} if _is_dot(p, top))
         notes += [f"The command saw {', '.join(hidden[:5])} as empty."] if hidden else []
     if notes:
-        notes.append(
-            f"If it needs the real file, list that in `{ARGUMENT}`, and a person is asked."
-        )
+        notes.append(f"To ask a person for the real file, call `terminal` with it in `{ARGUMENT}`.")
     for path, copy in copies.items() if "git" in script else ():
         if git.has_staged(place.settings.environ, path, disk.peek(copy, 2 * values.LARGEST)):
             name = os.path.relpath(path, top)

@@ -10,8 +10,8 @@ from perdure.tools.sensitive import names
 from perdure.tools.sensitive.names import FileAccess, Kind
 
 REFUSAL = (
-    "{} is a credential or start-up file, so it was not changed. To ask a person, run the command "
-    "again with that path in `sensitive_files`."
+    "{} is a credential or start-up file, so it was not changed. To ask a person, call `terminal` "
+    "with that path in `sensitive_files`."
 )
 _LISTS = ("guarded", "approved", "created", "allowed_globs")
 
