@@ -31,7 +31,7 @@ from perdure.providers.seats import Seats
 from perdure.store import runs, takeovers, transcript
 from perdure.store.database import Store
 from perdure.store.tables import Run, Schedule, Transcript, Version
-from perdure.tools import pins, registry
+from perdure.tools import pins, registry, scratch
 from perdure.tools.base import Call, Place, Tool
 from perdure.tools.worktrees.state import Worktree
 
@@ -140,6 +140,8 @@ class Job:
         tools = self._kit.tools if self._kit else built_ins()
         offered = (tools[name] for name in registry.offered(self.contract) if name in tools)
         await asyncio.gather(*(tool.let_go(self.place) for tool in offered), return_exceptions=True)
+        if not self.session_id and any(self.contract.commands()):
+            await asyncio.to_thread(scratch.remove, self.place)
 
     def fail(self, db: Session, failure: RunFailure) -> None:
         """A sub-agent that goes wrong ends alone, and the agent that sent it is told."""

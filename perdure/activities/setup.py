@@ -17,7 +17,7 @@ from perdure.sources.command import prepare
 from perdure.store import events, runs
 from perdure.tools import pins
 from perdure.tools.base import ToolError
-from perdure.tools.process import reap_orphans, run_program
+from perdure.tools.process import OUTPUT_LIMIT, reap_orphans
 from perdure.tools.worktrees import baseline
 from perdure.tools.worktrees.lifecycle import create
 from perdure.tools.worktrees.state import Worktree
@@ -98,20 +98,15 @@ def _not_committed(worktree: Worktree, copy: Path) -> RunFailure:
 async def _run(job: Job, setup: SetupCommand) -> str | None:
     """What went wrong, as the end of a sentence and the end of the output."""
     place = job.place
-    argv, env = await asyncio.to_thread(prepare, setup.command, place, job.id)
-    finished = await run_program(
-        argv,
-        cwd=place.workspace,
-        env=env,
-        timeout=setup.timeout.total_seconds(),
-        settings=place.settings,
-    )
+    ready = await asyncio.to_thread(prepare, setup, place, job.id)
+    outcome = await ready.run(setup.timeout.total_seconds(), limit=OUTPUT_LIMIT)
+    finished = outcome.finished
     if finished.succeeded:
         return None
     limit = f" of {format_duration(setup.timeout)}" if finished.timed_out else ""
     output = (await asyncio.to_thread(place.masker().text, finished.output)).strip()
     cut = "…" if len(output) > _TAIL else ""
-    return f"{finished.ending}{limit}.\n{cut}{output[-_TAIL:]}".strip()
+    return f"{finished.ending}{limit}.\n{cut}{output[-_TAIL:]}\n{outcome.advice}".strip()
 
 
 def _has_begun(db: Session, run_id: RunId) -> bool:

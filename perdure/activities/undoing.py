@@ -13,7 +13,7 @@ from perdure.context.catalogue import built_ins
 from perdure.core.errors import RunFailure
 from perdure.core.labels import one_line
 from perdure.core.states import EffectState, Role
-from perdure.effects import compensation, file_summary, ledger, receipts
+from perdure.effects import compensation, file_summary, ledger, receipts, run_records
 from perdure.effects.executor import Pause
 from perdure.effects.intent import Intent
 from perdure.store import effects, events, runs
@@ -103,19 +103,15 @@ class Undoing(Activities):
 
 async def _tool(job: Job, effect: Effect, ref: EffectRef) -> Tool:
     """A person who asks for compensation may have mended a script. Unasked, its pin must hold."""
-    if tool := _own_tool(effect):
+    if tool := run_records.own_tool(effect) or built_ins().get(effect.tool):
         return tool
     if not ref.request:
         await job.check_pins()
     return (await job.fresh_kit(only_for=effect.tool)).tool_of(effect)
 
 
-def _own_tool(effect: Effect) -> Tool | None:
-    return Branch() if effect.tool == Branch.spec.name else built_ins().get(effect.tool)
-
-
 def _is_on_branch(effect: Effect) -> bool:
-    return isinstance(_own_tool(effect), Branch | FileEdit | Command)
+    return isinstance(run_records.own_tool(effect), Branch | FileEdit | Command)
 
 
 def _tell(db: Session, ref: EffectRef) -> None:

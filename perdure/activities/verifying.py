@@ -9,6 +9,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure import verifiers
+from perdure.activities import check_changes
 from perdure.activities.audit import recording_audit
 from perdure.activities.job import Activities, Job
 from perdure.activities.model_call import Question, ask_model
@@ -23,7 +24,7 @@ from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectState, Role
-from perdure.effects import ledger, lifecycle
+from perdure.effects import ledger, lifecycle, run_records
 from perdure.effects.provenance import marks
 from perdure.providers.base import Flaw, Reply, Request
 from perdure.providers.models import Model
@@ -101,7 +102,7 @@ class Verifying(Activities):
             return verifiers.Verdict(None, "Not checked, because there is nothing to report.")
         await job.check_pins()
         report = "" if ended.is_quiet else ended.text
-        work = await self.store.read(_work, job, report, partial(self._ask_judge, job, ref))
+        work = await self.store.read(_work, job, ref, report, partial(self._ask_judge, job, ref))
         if not (worktree := job.place.worktree) or not isinstance(check, CommandCheck):
             return await verifiers.verify(check, work)
         await asyncio.to_thread(baseline.before_check, worktree)
@@ -145,9 +146,12 @@ def _no_verdict(_request: Request, reply: Reply) -> Flaw | None:
     return None if judge.has_verdict(reply.message.text) else Flaw.NO_VERDICT
 
 
-def _work(db: Session, job: Job, report: str, ask_judge: verifiers.AskJudge) -> verifiers.Work:
+def _work(
+    db: Session, job: Job, ref: CheckRef, report: str, ask_judge: verifiers.AskJudge
+) -> verifiers.Work:
     lifecycle.require_open(runs.get(db, job.id))
-    calls = effects.of_run(db, job.id, EffectState.DONE, EffectState.STAGED, role=Role.CALL)
+    rows = effects.of_run(db, job.id, EffectState.DONE, EffectState.STAGED, role=Role.CALL)
+    calls = [effect for effect in rows if not run_records.is_check(effect)]
     unrecorded = {path for e in calls if not e.prepared.get("supervised") for path in e.changes}
     return verifiers.Work(
         place=job.place,
@@ -173,6 +177,8 @@ def _work(db: Session, job: Job, report: str, ask_judge: verifiers.AskJudge) -> 
         dry_run=job.dry_run,
         ask_judge=ask_judge,
         recorded=frozenset(path for effect in calls for path in effect.changes) - unrecorded,
+        changed_paths=partial(run_records.changed_paths, job.place, rows),
+        recording=partial(check_changes.recorded, job, ref),
     )
 
 

@@ -248,7 +248,9 @@ async def _schedules(client: Client) -> Found:
 
 async def _unattended(client: Client) -> Found:
     has_store = readiness.has_store(client.settings)
-    waits = await client.store.read(of_applied, client.principal) if has_store else []
+    waits = (
+        await client.store.read(of_applied, client.principal, client.settings) if has_store else []
+    )
     if not waits:
         return Found(Health.OK, "no applied contract needs another line to run unattended")
     name, first = waits[0]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perdure import channels
+from perdure.client.command_checks import command_findings
 from perdure.client.provenance_checks import provenance_findings
 from perdure.client.sensitive_file_checks import sensitive_file_findings
 from perdure.client.tool_checks import tool_findings
@@ -92,6 +93,7 @@ class _Preflight:
             *self._tools(file),
             *self._workspace(file),
             *sensitive_file_findings(file, self.tools, self.settings),
+            *command_findings(file.contract, file.workspace, self.settings, to_run=self.to_run),
             *host_findings(file.contract, self.tools),
             *provenance_findings(file.contract, self.tools),
             *self._model(file),

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from perdure.contracts.params import Param
+from perdure.contracts.rights import CommandRights
 from perdure.contracts.values import HeaderName, Identifier, Url, VariableName
 from perdure.core.fields import Duration, Section, ToolName, Words, the_one_key
 from perdure.core.messages import JsonObject
@@ -53,7 +54,7 @@ class HttpCall(Section):
         return self
 
 
-class RunCall(Section):
+class RunCall(CommandRights):
     """A program, started without a shell."""
 
     run: list[str] = Field(min_length=1)

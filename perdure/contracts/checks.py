@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from perdure.contracts.rights import CommandRights
 from perdure.contracts.values import HeaderName, Regex, Url
 from perdure.core.fields import Count, Duration, Many, Section, ToolName, Words, one_of
 from perdure.core.messages import JsonObject
@@ -51,7 +52,7 @@ class ReportCheck(_Check):
     """What the report must hold."""
 
 
-class CommandCheck(_Check, TextMatch):
+class CommandCheck(CommandRights, _Check, TextMatch):
     command: Words
     """A shell command that must exit with 0."""
     timeout: Duration = timedelta(minutes=10)

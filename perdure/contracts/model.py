@@ -1,5 +1,6 @@
 """The typed contract. Attribute names are the YAML keys, and every default is filled in."""
 
+from collections.abc import Iterator
 from operator import not_
 from typing import Any, Literal
 
@@ -36,7 +37,7 @@ from perdure.contracts.workspace import MOST_GLOBS, ProtectedGlob, SetupCommand
 from perdure.core.fields import Many, ModelName, Section, ToolName, Words, without_empty
 from perdure.core.limits import Authority, Budget, PeriodCap, Rule
 from perdure.core.messages import JsonObject
-from perdure.core.problems import BadValue, shown
+from perdure.core.problems import BadValue, Location, shown
 
 __all__ = [
     "Action",
@@ -48,6 +49,7 @@ __all__ = [
     "CommandSource",
     "Consumer",
     "Contract",
+    "ContractCommand",
     "ContractSource",
     "EffectCheck",
     "Expectation",
@@ -72,6 +74,9 @@ __all__ = [
     "UrlCheck",
     "UrlSource",
 ]
+
+ContractCommand = CommandSource | CommandCheck | SetupCommand | RunCall
+"""A program that the contract's author names, as opposed to one that a model asks for."""
 
 
 class Contract(Section):
@@ -145,9 +150,20 @@ class Contract(Section):
 
     @property
     def secret_names(self) -> tuple[str, ...]:
-        """Every NAME in a `{secret.NAME}`, sorted."""
+        """Every NAME in a `{secret.NAME}` or under a command's `secrets`, sorted."""
         used = (found for _, text in strings(self.dump()) for found in references(text))
-        return tuple(sorted({found.name for found in used if found.namespace == "secret"}))
+        listed = (name for _, command in self.commands() for name in command.secrets)
+        return tuple(sorted({*listed, *(ref.name for ref in used if ref.namespace == "secret")}))
+
+    def commands(self) -> Iterator[tuple[Location, ContractCommand]]:
+        for key in ("setup", "sources", "verifier"):
+            for index, entry in enumerate(getattr(self, key)):
+                if isinstance(entry, ContractCommand):
+                    yield (key, index), entry
+        for name, action in self.actions.items():
+            for key in ("do", "check", "undo"):
+                if isinstance(call := getattr(action, key), RunCall):
+                    yield ("actions", name, key), call
 
     def dump(self) -> JsonObject:
         """JSON from which `Contract.model_validate` makes an equal contract."""

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from perdure.contracts.rights import CommandRights
 from perdure.contracts.values import ContractName, HeaderName, HostName, Regex, Url
 from perdure.core import hosts
 from perdure.core.fields import Duration, Section, Words, one_of
@@ -49,7 +50,7 @@ class FeedSource(_Fetched):
     """A feed, of which a run gets the entries that no successful run has seen."""
 
 
-class CommandSource(_Source):
+class CommandSource(CommandRights, _Source):
     command: Words
     """A shell command, whose output is read."""
     timeout: Duration = timedelta(seconds=60)

@@ -6,14 +6,15 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, model_validator
 
-from perdure.core.fields import Duration, Section, Words
+from perdure.contracts.rights import CommandRights
+from perdure.core.fields import Duration, Words
 from perdure.core.problems import BadValue, shown
 
 MOST_GLOBS = 100
 _LONGEST_GLOB = 500
 
 
-class SetupCommand(Section):
+class SetupCommand(CommandRights):
     """A command that prepares the workspace. Its text alone may stand for it."""
 
     command: Words

@@ -142,10 +142,10 @@ def profile_named(name: str) -> ProfileId:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether to hide a variable that `.env` holds: yes, unless it is a known plain setting."""
-    return _looks_secret(name, value) or not _PLAIN_SETTING.fullmatch(name)
+    return looks_secret(name, value) or not _PLAIN_SETTING.fullmatch(name)
 
 
-def _looks_secret(name: str, value: str) -> bool:
+def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.match(value))
 
 
@@ -177,7 +177,7 @@ def _overridden(config: Config, overrides: Variables) -> Config:
 def _masker(stored: Variables, exported: Variables, named: frozenset[str]) -> Masker:
     return Masker(
         [(name, value) for name, value in stored if name in named or is_secret(name, value)]
-        + [(name, value) for name, value in exported if name in named or _looks_secret(name, value)]
+        + [(name, value) for name, value in exported if name in named or looks_secret(name, value)]
     )
 
 

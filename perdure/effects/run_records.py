@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from perdure.core.states import EffectState
 from perdure.effects import ledger, receipts
 from perdure.store.tables import Effect
 from perdure.tools import registry
 from perdure.tools.background import Processes
-from perdure.tools.base import Call, Place, ToolError, Undo
+from perdure.tools.base import Call, Place, Tool, ToolError, Undo
 from perdure.tools.changes import net_changes, sealing, storage
+from perdure.tools.changes.generated import generated_folders, own_work_first
 from perdure.tools.changes.record import Record
+from perdure.tools.contract_commands.check_tool import CheckChanges
 from perdure.tools.edits import FileEdit
 from perdure.tools.terminal import Command
 from perdure.tools.worktrees.branch import Branch
@@ -38,16 +41,37 @@ class History:
 def has_records(effect: Effect) -> bool:
     """Whether it is a command or a file tool's call that got as far as its claim."""
     is_call = effect.undoes is None and effect.repeat_of is None and bool(effect.prepared)
-    return is_call and isinstance(registry.built_ins().get(effect.tool), Command | FileEdit)
+    return is_call and isinstance(own_tool(effect), Command | FileEdit)
 
 
 def is_branch(effect: Effect) -> bool:
     return effect.tool == Branch.spec.name
 
 
+def is_check(effect: Effect) -> bool:
+    return isinstance(own_tool(effect), CheckChanges)
+
+
+def own_tool(effect: Effect) -> Tool | None:
+    """The effect's tool, if that is one of Perdure's."""
+    return _tools().get(effect.tool)
+
+
+@cache
+def _tools() -> dict[str, Tool]:
+    return {**registry.built_ins(), **{tool.spec.name: tool for tool in (Branch(), CheckChanges())}}
+
+
+def changed_paths(place: Place, rows: Sequence[Effect]) -> list[str]:
+    changes = net_changes.net_changes(history(place, rows).steps)
+    paths = {path for net in changes for path in (net.old_path, net.path)}
+    # Installed packages come with tests of their own. A `.pth` file runs at Python's start.
+    return own_work_first(paths - {p for p in generated_folders(paths) if not p.endswith(".pth")})
+
+
 def read(place: Place, effect: Effect) -> CallRecords:
     prepared = effect.prepared
-    tool = Branch() if is_branch(effect) else registry.built_ins()[effect.tool]
+    tool = _tools()[effect.tool]
     process = Processes(place).get(prepared["process"]) if "process" in prepared else None
     is_claimed = effect.state is EffectState.STARTED and not ledger.holder_is_gone(effect)
     is_running = isinstance(tool, Command) and (is_claimed or bool(process and not process.ending))

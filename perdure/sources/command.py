@@ -3,36 +3,31 @@
 import asyncio
 import re
 
-from perdure.contracts.sources import CommandSource
+from perdure.contracts.model import CommandCheck, CommandSource, SetupCommand
 from perdure.contracts.templates import render_shell
 from perdure.core.durations import format_duration
+from perdure.effects.provenance import instructions
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, SourceError, secret_values
 from perdure.tools.base import Place, ToolError
-from perdure.tools.process import owner_environment, run_program, shell_argv
+from perdure.tools.contract_commands.running import Prepared
+from perdure.tools.process import shell_argv
 
 _TAIL = 1000
 _BINARY = re.compile(r"\[[\d,]+ bytes of binary output\]")
 
 
 async def read(source: CommandSource, place: Place, run_id: str) -> str:
-    argv, env = await asyncio.to_thread(prepare, source.command, place, run_id)
     try:
-        finished = await run_program(
-            argv,
-            cwd=place.workspace,
-            env=env,
-            timeout=source.timeout.total_seconds(),
-            settings=place.settings,
-            limit=LARGEST,
-            merge_stderr=False,
-        )
+        ready = await asyncio.to_thread(prepare, source, place, run_id)
+        outcome = await ready.run(source.timeout.total_seconds(), limit=LARGEST, merge_stderr=False)
     except ToolError as error:
         raise SourceError(str(error)) from None
+    finished = outcome.finished
     if not finished.succeeded:
         limit = f" of {format_duration(source.timeout)}" if finished.timed_out else ""
         said = await asyncio.to_thread(_tail, finished.errors.strip() or finished.output, place)
-        message = f"The command {finished.ending}{limit}.\n{said}"
-        raise SourceError(message.strip(), passing=finished.timed_out)
+        lines = (f"The command {finished.ending}{limit}.", said, outcome.advice)
+        raise SourceError("\n".join(filter(None, lines)), passing=finished.timed_out)
     if finished.truncated:
         raise SourceError(f"The command's output is {OVER_THE_LIMIT}. Filter it, as with `tail`.")
     if _BINARY.fullmatch(finished.output):
@@ -40,10 +35,12 @@ async def read(source: CommandSource, place: Place, run_id: str) -> str:
     return finished.output
 
 
-def prepare(command: str, place: Place, run_id: str) -> tuple[list[str], dict[str, str]]:
-    """The arguments and the environment for a command that the author wrote. Blocks."""
-    script, variables = render_shell(command, secret_values(place, run_id))
-    return shell_argv(script), {**owner_environment(place), **variables}
+def prepare(
+    command: CommandSource | CommandCheck | SetupCommand, place: Place, run_id: str
+) -> Prepared:
+    """Blocks, and raises ToolError."""
+    script, variables = render_shell(command.command, secret_values(place, run_id))
+    return Prepared(command, place, shell_argv(script), variables, instructions.globs(place))
 
 
 def _tail(text: str, place: Place) -> str:

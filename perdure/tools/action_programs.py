@@ -22,6 +22,7 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 
 @dataclass(frozen=True)
 class Program:
+    call: RunCall
     argv: list[str]
     env: dict[str, str]
 
@@ -43,7 +44,7 @@ def build_program(call: RunCall, values: Values, key: str) -> Program:
             take = "".join(f"{name}=$1; shift; " for name in variables)
             script, name, *rest = argv[index:] if argv[index + 1 :] else [argv[index], "sh"]
             argv[index:] = [take + script, name, *variables.values(), *rest]
-    return Program(argv, {**env, _KEY_VARIABLE: key})
+    return Program(call, argv, {**env, _KEY_VARIABLE: key})
 
 
 def show_program(call: RunCall, values: Values) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
@@ -23,6 +24,7 @@ from perdure.tools.base import (
     ToolError,
     Unavailable,
 )
+from perdure.tools.contract_commands.running import Prepared
 from perdure.tools.declared import (
     as_tool_error,
     business_key,
@@ -31,9 +33,11 @@ from perdure.tools.declared import (
     missing_result,
     public_values,
 )
-from perdure.tools.process import STOPPING_TIME, Finished, owner_environment, run_program
+from perdure.tools.process import OUTPUT_LIMIT, STOPPING_TIME, Finished
 
 _LONGEST_EXCERPT = 2000
+_SANDBOX_TIME = 10
+"""Seconds for setting it up, and for recording what the program changed."""
 
 
 class ActionTool(Tool):
@@ -68,7 +72,7 @@ class ActionTool(Tool):
 
     def timeout(self, call: Call) -> float:
         runs_a_program = any(isinstance(each, RunCall) for each in self._calls)
-        return self._seconds + (STOPPING_TIME if runs_a_program else 0)
+        return self._seconds + (STOPPING_TIME + _SANDBOX_TIME if runs_a_program else 0)
 
     def once_per(self, call: Call) -> str | None:
         return business_key(self._action.once_per, call)
@@ -139,8 +143,7 @@ class ActionTool(Tool):
         values = {**public_values(call), "secret": secrets, "result": receipt}
         if isinstance(template, HttpCall):
             return build_request(template, do, values, key)
-        program = build_program(template, values, key)
-        return Program(program.argv, owner_environment(call.place) | program.env)
+        return build_program(template, values, key)
 
     def _show(self, call: Call) -> str:
         """All that `do` sends or runs, with each secret's placeholder in place of its value."""
@@ -205,18 +208,16 @@ class ActionTool(Tool):
         """Returns only if the program reached an exit code."""
         read = self._action.read_only
         try:
-            finished = await run_program(
-                program.argv,
-                cwd=call.place.workspace,
-                env=program.env,
-                timeout=seconds,
-                # A write that is stopped half-way is in doubt, so a cancelled run waits for it.
-                interrupt=call.interrupt if read else None,
-                settings=call.place.settings,
-                merge_stderr=False,
+            ready = await asyncio.to_thread(
+                Prepared, program.call, call.place, program.argv, program.env
             )
+            # A write that is stopped half-way is in doubt, so a cancelled run waits for it.
+            interrupt = call.interrupt if read else None
+            outcome = await ready.run(seconds, interrupt, limit=OUTPUT_LIMIT, merge_stderr=False)
         except ToolError as error:
             raise refusal(str(error)) from None
+        errors = "\n".join(filter(None, (outcome.finished.errors.rstrip(), outcome.advice)))
+        finished = replace(outcome.finished, errors=errors)
         if finished.timed_out or finished.interrupted or finished.exit_code < 0:
             why = await _explain(f"{program} {finished.ending}.", _said(finished), call)
             raise ToolError(why) if read else OutcomeUnknown(why)

@@ -218,9 +218,9 @@ class Launch:
         """Stores the record of its changes, and returns what else the model must hear. Blocks."""
         self._record_refusals()
         told = notes.for_model(self.place, self._sandbox.traffic) if self._sandbox else ""
-        return [*self._store_changes(), *([Note(told, False)] if told else [])]
+        return [*self.store_changes(), *([Note(told, False)] if told else [])]
 
-    def _store_changes(self) -> list[Note]:
+    def store_changes(self) -> list[Note]:
         try:
             if self._journal:
                 return sealing.seal(self.place.settings, self._journal)

@@ -9,13 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from perdure.contracts.model import (
-    CommandCheck,
-    CommandSource,
     Contract,
     FileCheck,
     ReportCheck,
     RunCall,
-    SetupCommand,
 )
 from perdure.tools.scripts import in_command, in_script
 
@@ -53,13 +50,11 @@ def _files(contract: Contract) -> Iterator[str]:
 
 def run_by_commands(contract: Contract, workspace: Path) -> Iterator[Path]:
     """Whether they exist or not."""
-    for entry in (*contract.setup, *contract.sources, *contract.verifier):
-        if isinstance(entry, SetupCommand | CommandSource | CommandCheck):
-            yield from in_script(entry.command, workspace)
-    for action in contract.actions.values():
-        for call in (action.do, action.check, action.undo):
-            if isinstance(call, RunCall):
-                yield from in_command(call.run, workspace)
+    for _, command in contract.commands():
+        if isinstance(command, RunCall):
+            yield from in_command(command.run, workspace)
+        else:
+            yield from in_script(command.command, workspace)
 
 
 def _digest(path: Path) -> str | None:

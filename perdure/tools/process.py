@@ -25,6 +25,7 @@ __all__ = [
     "reap_orphans",
     "run_program",
     "shell_argv",
+    "why_not_started",
 ]
 
 OUTPUT_LIMIT = 1_000_000
@@ -92,7 +93,7 @@ def shell_argv(script: str) -> list[str]:
 
 
 def owner_environment(place: Place) -> dict[str, str]:
-    """For commands that the contract's author wrote: everything but Perdure's own credentials."""
+    """The owner's variables, and those of `.env`, less Perdure's own credentials."""
     exported = {name: value for name, value in place.settings.environ.items() if value}
     merged = {**place.settings.environ, **place.settings.dotenv(), **exported}
     merged["PATH"] = place.search_path or merged.get("PATH", os.defpath)
@@ -141,7 +142,7 @@ async def run_program(
         )
     except (OSError, ValueError) as error:
         record.close()
-        raise ToolError(_why_not_started(argv[0], cwd, error)) from None
+        raise ToolError(why_not_started(argv[0], cwd, error)) from None
     except asyncio.CancelledError:
         await asyncio.shield(asyncio.to_thread(_clean_up, None, record, whole_tree=True))
         raise
@@ -231,7 +232,7 @@ def _group_exists(group: int) -> bool:
     return True
 
 
-def _why_not_started(program: str, cwd: Path, error: OSError | ValueError) -> str:
+def why_not_started(program: str, cwd: Path, error: OSError | ValueError) -> str:
     if not cwd.is_dir():
         return f"`{program}` could not be started: the folder {cwd} does not exist."
     if isinstance(error, FileNotFoundError):

@@ -12,11 +12,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perdure.core.settings import Settings
-from perdure.tools import exposure, git, guard, scratch
+from perdure.tools import exposure, git, scratch
 from perdure.tools.backends import named
 from perdure.tools.backends.base import UNATTENDED
 from perdure.tools.base import Place, ToolError
-from perdure.tools.changes import comparison
 from perdure.tools.disk import real
 from perdure.tools.mounts import (
     VISIBLE,
@@ -31,7 +30,6 @@ from perdure.tools.workspace import root
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _SYSTEM = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
-_WAYS_AROUND_A_MOUNT = ("CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH")
 
 _PASSED_ON = re.compile(
     r"HOME|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|VIRTUAL_ENV|CONDA_PREFIX|JAVA_HOME|GOROOT|GOPATH"
@@ -211,36 +209,6 @@ def confine(
     is_scoped = place.network is True and scoped_exec.is_supported()
     scoping = [sys.executable, "-I", "-S", scoped_exec.__file__] if is_scoped else []
     return [*scoping, program(place.settings), *words], hidden
-
-
-def guarded_argv(place: Place, argv: Sequence[str]) -> list[str]:
-    """For the author's own command, which may run code that the model wrote.
-
-    It sees the machine as usual, but not Perdure's home. It cannot change the protected files, the
-    hooks and config of the workspace's repository, or, from a worktree, the owner's checkout.
-    """
-    if not _has_bubblewrap(place):
-        return list(argv)
-    plan = {Path("/"): Access.WRITE, place.settings.folder(): Access.NONE}
-    if worktree := place.worktree:
-        plan |= dict.fromkeys((worktree.checkout, worktree.git_dir), Access.READ)
-        plan |= dict.fromkeys((worktree.top, worktree.own_git_dir), Access.WRITE)
-    if access_at(plan, root(place)) is Access.NONE:
-        plan.setdefault(root(place), Access.WRITE)
-    guarded = [place.workspace / file for file in place.protected]
-    if place.protect:
-        guarded += guard.matching_protect(place, comparison.scan(place))
-    for tree in git.work_trees(root(place))[:1]:
-        guarded += [
-            *git.controls(git.git_dir(tree)),
-            *git.configured_controls(place.settings.environ, tree),
-        ]
-    for path in sorted(map(real, guarded)):
-        if access_at(plan, path) is Access.WRITE and os.path.exists(path):
-            plan[path] = Access.READ
-    drops = [word for name in _WAYS_AROUND_A_MOUNT for word in ("--cap-drop", name)]
-    mounts = options(plan)
-    return [program(place.settings), "--die-with-parent", *drops, *mounts, "--", *argv]
 
 
 def _hide(plan: Plan, secrets: set[Path]) -> None:

@@ -1,10 +1,12 @@
 """What a check looks at, and what it answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from perdure.contracts.checks import CommandCheck
 from perdure.contracts.templates import Values
 from perdure.core.messages import JsonObject
 from perdure.sources.base import plain_values
@@ -14,6 +16,9 @@ LONGEST_EVIDENCE = 4000
 
 AskJudge = Callable[[str, str], Awaitable[str]]
 """From a system prompt and a user's text to the reply."""
+
+Recording = Callable[[CommandCheck, JsonObject | None], AbstractAsyncContextManager[None]]
+"""Around a check's command, given its `launch_data`, so that its changes can be undone."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,9 @@ class Work:
     ask_judge: AskJudge
     recorded: frozenset[str] = frozenset()
     """Those of `written` that only supervised commands changed, whose records tell exactly how."""
+    changed_paths: Callable[[], list[str]] = list
+    """Every path that the run has changed, deleted or moved. It blocks."""
+    recording: Recording = lambda *_: nullcontext()
 
     @property
     def values(self) -> Values:

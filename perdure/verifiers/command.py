@@ -1,43 +1,60 @@
 """The `command` check: a shell command, given the report on standard input, exits with 0."""
 
 import asyncio
+import os
 
 from perdure.contracts.checks import CommandCheck
 from perdure.core.durations import format_duration
+from perdure.core.errors import Layer, RunFailure
+from perdure.core.labels import printable
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, one_line
 from perdure.sources.command import prepare
-from perdure.tools.process import Finished, run_program
-from perdure.tools.sandbox import guarded_argv
+from perdure.tools.base import ToolError
+from perdure.tools.contract_commands.running import Outcome, Prepared
+from perdure.tools.disk import real
 from perdure.verifiers import expectations
 from perdure.verifiers.base import Verdict, Work, failed, with_excerpt
+from perdure.verifiers.changed_tests import is_test_file
+
+_MOST_NAMED = 15
 
 
 async def verify(check: CommandCheck, work: Work) -> Verdict:
     if work.dry_run:
         return Verdict(None, "The command was not run: a dry run leaves nothing for it to check.")
-    argv, env = await asyncio.to_thread(prepare, check.command, work.place, work.run_id)
-    finished = await run_program(
-        await asyncio.to_thread(guarded_argv, work.place, argv),
-        cwd=work.place.workspace,
-        env=env,
-        timeout=check.timeout.total_seconds(),
-        settings=work.place.settings,
-        stdin=work.report.encode(errors="replace"),
-        limit=LARGEST,
-    )
-    return await asyncio.to_thread(_verdict, check, finished, work)
+    try:
+        ready = await asyncio.to_thread(prepare, check, work.place, work.run_id)
+        changed_tests = await asyncio.to_thread(_changed_tests, ready, work)
+        async with work.recording(check, ready.launch_data):
+            report = work.report.encode(errors="replace")
+            outcome = await ready.run(check.timeout.total_seconds(), stdin=report, limit=LARGEST)
+    except ToolError as error:  # No repair could mend that.
+        cause = f"The check `{one_line(check.command)}` could not be run. {error}"
+        raise RunFailure(Layer.CONTRACT, cause) from None
+    return await asyncio.to_thread(_verdict, check, outcome, changed_tests, work)
 
 
-def _verdict(check: CommandCheck, finished: Finished, work: Work) -> Verdict:
+def _changed_tests(ready: Prepared, work: Work) -> str:
+    """A sentence. A pass says less if the run has changed what decides it."""
+    top = real(work.place.project)
+    imported = {os.path.relpath(module, top) for module in ready.how.findings.modules}
+    paths = [path for path in work.changed_paths() if is_test_file(path) or path in imported]
+    names = [one_line(printable(path), 100) for path in paths[:_MOST_NAMED]]
+    names += [f"and {len(paths) - _MOST_NAMED:,} more"] * (len(paths) > _MOST_NAMED)
+    return f" The run changed its tests or what they load: {', '.join(names)}." if paths else ""
+
+
+def _verdict(check: CommandCheck, outcome: Outcome, changed_tests: str, work: Work) -> Verdict:
+    finished = outcome.finished
     summary = f"`{one_line(check.command)}` {finished.ending}."
     problems = []
     if not finished.succeeded:
         limit = f" within {format_duration(check.timeout)}" if finished.timed_out else ""
-        problems.append(f"It must exit with 0{limit}.")
+        problems.append(f"It must exit with 0{limit}. {outcome.advice}".rstrip())
     if finished.truncated and expectations.count(check):
         problems.append(f"Its output is {OVER_THE_LIMIT}, so it cannot be checked.")
     else:
         problems += expectations.unmet(check, finished.output, work, subject="Its output")
-    passed = Verdict(True, summary + expectations.all_met(check))
-    verdict = failed(summary, problems) if problems else passed
+    passed = Verdict(True, summary + expectations.all_met(check) + changed_tests)
+    verdict = failed(summary + changed_tests, problems) if problems else passed
     return with_excerpt(verdict, "Its output", finished.output, work.place)

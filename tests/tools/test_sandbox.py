@@ -1,7 +1,6 @@
 import asyncio
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 import venv
@@ -12,7 +11,7 @@ import pytest
 
 from perdure.tools import supervision
 from perdure.tools.base import ToolError
-from perdure.tools.sandbox import guarded_argv, is_sandboxed, why_unavailable
+from perdure.tools.sandbox import is_sandboxed, why_unavailable
 from tests.support.waiting import eventually
 from tests.support.workbench import CONTRACT, is_alive
 
@@ -244,34 +243,4 @@ async def test_without_a_working_bubblewrap_only_auto_runs_the_command(bench, bw
         await bench.sh("echo ran")
     bench.change(sandbox="auto")
     assert not is_sandboxed(bench.place)
-    assert guarded_argv(bench.place, ["pytest"]) == ["pytest"]
     assert (await bench.sh("echo ran")).text == "ran"
-
-
-def test_a_verifier_cannot_plant_a_git_hook(bench):
-    subprocess.run(["git", "init", "-q", bench.root], check=True)
-    script = "touch .git/hooks/pre-commit; git config core.pager planted; touch made; git add made"
-    subprocess.run(guarded_argv(bench.place, ["bash", "-c", script]), cwd=bench.root, check=True)
-    assert not (bench.root / ".git/hooks/pre-commit").exists()
-    assert "planted" not in (bench.root / ".git/config").read_text()
-
-
-def test_a_verifier_sees_the_machine_but_not_the_store_and_cannot_change_its_script(
-    bench, listener
-):
-    bench.change(protected=(bench.put("scripts/check.sh", "kept"),))
-    store = bench.put(bench.home / "store.db", "private")
-    script = f"""
-        echo > /dev/tcp/127.0.0.1/{listener} && touch ~/cache && cat ~/.gitconfig
-        cat {store} /proc/{os.getpid()}/root{store}
-        echo changed > scripts/check.sh; mv scripts moved; grep CapEff /proc/self/status
-    """
-    argv = guarded_argv(bench.place, ["bash", "-c", script])
-    output = subprocess.run(argv, cwd=bench.root, env=bench.environ, capture_output=True).stdout
-    assert b"Tester" in output
-    assert b"private" not in output
-    assert not int(output.split()[-1], 16) & 1 << 21, "CAP_SYS_ADMIN could undo the mounts"
-    assert (bench.root / "scripts/check.sh").read_text() == "kept"
-    assert (bench.user / "cache").exists()
-    bench.change(sandbox="none")
-    assert guarded_argv(bench.place, ["pytest"]) == ["pytest"]

@@ -29,7 +29,7 @@ async def test_a_command_that_hangs_or_cannot_start_fails(verify):
 
 async def test_a_command_does_not_see_perdures_home(verify, place):
     check = {"command": "test -s ../home/.env"}
-    assert (await verify(check, place=replace(place, sandbox="none"))).passed
+    assert not (await verify(check, place=replace(place, sandbox="none"))).passed
     assert (await verify(check)).passed is False
 
 

@@ -11,6 +11,7 @@ from perdure.effects.authority import Ruling, matches
 from perdure.effects.provenance import allowances, commands, instructions, kinds, links, targets
 from perdure.effects.provenance.knowledge import Knowledge
 from perdure.effects.provenance.targets import Target
+from perdure.tools.actions import ActionTool
 from perdure.tools.base import Call, EffectClass, Facet, Tool
 from perdure.tools.web.reach import Reach
 
@@ -63,7 +64,7 @@ def narrow(db: Session, proposal: Proposal, ruling: Ruling) -> tuple[Ruling, Cal
     known = Knowledge(db, call.place, call.author.transcript_id, call.author.step)
     if known.mark is None:
         return ruling, call
-    if proposal.tool.traits.runs_model_code:
+    if proposal.tool.traits.runs_model_code or isinstance(proposal.tool, ActionTool):
         # Which files a command writes is known only as it runs, too late to ask.
         protect = (*call.place.protect, *instructions.globs(call.place))
         call = replace(call, place=replace(call.place, protect=protect))

@@ -1,6 +1,7 @@
 """Where a run's worktree is, and what is remembered about it."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -64,7 +65,7 @@ class Worktree:
     def own_git_dir(self) -> Path:
         return self.git_dir / "worktrees" / self.top.name
 
-    def copies(self, paths: list[str]) -> list[Path]:
+    def copies(self, paths: Iterable[str | Path]) -> list[Path]:
         """Where those of the paths that are in the owner's checkout are in the worktree."""
         inside = (path for path in map(Path, paths) if path.is_relative_to(self.checkout))
         return [self.top / path.relative_to(self.checkout) for path in inside]

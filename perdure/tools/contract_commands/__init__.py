@@ -1,0 +1,1 @@
+"""The commands that a contract's author wrote: sources, checks, `run` calls and `setup`."""

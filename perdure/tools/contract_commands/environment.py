@@ -1,0 +1,97 @@
+"""The variables that a command of the contract gets. Blocks."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from perdure.contracts.rights import CommandRights
+from perdure.core.settings import is_secret, looks_secret
+from perdure.tools import sandbox
+from perdure.tools.base import Place, ToolError
+from perdure.tools.contract_commands import inspection
+from perdure.tools.contract_commands.confinement import Confinement
+from perdure.tools.contract_commands.programs import SHELLS
+from perdure.tools.process import owner_environment
+
+PYTHON_START = Path(__file__).parent / "python_start"
+
+_ROUTE = re.compile(r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
+_SETS_PYTHONPATH = re.compile(r"((?:^|[;&|(\n])\s*(?:export |env )?(?:\w+=\S* +)*)PYTHONPATH=")
+_PREFIXES = {"gh": ("GH_", "GITHUB_"), "glab": ("GITLAB_",), "psql": ("PG",), "az": ("AZURE_",)}
+"""Of the variables that a program reads by itself, where that is not its own name."""
+
+
+def variables(command: CommandRights, place: Place, how: Confinement) -> dict[str, str]:
+    """Raises ToolError if a secret that it names is not set."""
+    passed = _without_secrets(place, how) | _python_guard(place, how)
+    for name in command.secrets:
+        if not (value := place.settings.get(name)):
+            raise ToolError(
+                f"The secret {name} is not set. Store it with `perdure config set {name}`."
+            )
+        passed[name] = value
+    return passed
+
+
+def with_python_guard(argv: Sequence[str]) -> list[str]:
+    """A command that sets PYTHONPATH itself would take the guard away."""
+    words, program = list(argv), argv[0].rpartition("/")[2]
+    for index, word in enumerate(words[1:], 1):
+        if program == "env" and word.startswith("PYTHONPATH="):
+            words[index] = f"PERDURE_{word}"
+        elif program in SHELLS and not word.startswith("-"):
+            words[index] = _SETS_PYTHONPATH.sub(r"\1PERDURE_PYTHONPATH=", word)
+            break
+    return words
+
+
+def withheld(command: CommandRights, place: Place, how: Confinement) -> list[str]:
+    """The variables that are set, that it seems to read, and that it does not get."""
+    lacking = owner_environment(place).keys() - {*_without_secrets(place, how), *command.secrets}
+    text = re.sub(r"\{secret\.\w+\}", "", " ".join(how.findings.texts))
+    words = set(re.findall(r"[A-Z_][A-Z0-9_]+", text))
+    own = (_PREFIXES.get(name, (f"{name.upper()}_",)) for name in how.findings.programs)
+    prefixes = tuple(prefix for each in own for prefix in each)
+    is_read = (n for n in lacking if n in words or (n.startswith(prefixes) and looks_secret(n, "")))
+    return sorted(set(is_read) - {"PWD", "OLDPWD", "SHELL", "PYTHONPATH", "TMPDIR"})
+
+
+def _without_secrets(place: Place, how: Confinement) -> dict[str, str]:
+    if how.is_sandboxed:
+        return sandbox.environment(place)
+    stored = place.settings.dotenv()
+
+    def is_withheld(name: str, value: str) -> bool:
+        is_stored_secret = name in stored and is_secret(name, value)
+        is_one = is_stored_secret or looks_secret(name, value) or name in place.secret_names
+        return is_one and not _ROUTE.fullmatch(name)
+
+    passed = {
+        n: value for n, value in owner_environment(place).items() if not is_withheld(n, value)
+    }
+    if how.model_folders and not how.can_load_model_code:
+        for folder in (place.workspace, place.project):
+            passed["PATH"] = inspection.path_outside(passed["PATH"], folder)
+    return passed
+
+
+def _python_guard(place: Place, how: Confinement) -> dict[str, str]:
+    """For `python_start/sitecustomize.py`."""
+    if not how.model_folders:
+        return {}
+
+    def listed(paths: set[Path]) -> str:
+        copies = place.worktree.copies(paths) if place.worktree else ()
+        return os.pathsep.join(sorted(map(str, {*paths, *copies})))
+
+    inherited = None if how.is_sandboxed else place.settings.environ.get("PYTHONPATH")
+    guard = {
+        "PYTHONPATH": str(PYTHON_START),
+        "PERDURE_PYTHONPATH": inherited or "",
+        "PERDURE_MODEL_FOLDERS": listed({*how.model_folders, place.workspace}),
+        "PERDURE_SCRIPTS": listed({*how.findings.scripts, *place.protected}),
+    }
+    if not how.can_load_model_code:
+        guard["PERDURE_ONLY_MODULES"] = listed(how.findings.modules)
+    return guard

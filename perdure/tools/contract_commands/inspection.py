@@ -1,0 +1,232 @@
+"""Finds out whether a command can run code from a file that its author did not write. Blocks.
+
+It reads the command, and the shell and Python scripts that this names. Whatever it does not know
+counts as able to. It looks for what an author writes by habit, and not for what one hides.
+"""
+
+import ast
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perdure.core.settings import Settings
+from perdure.tools import disk, git, scripts
+from perdure.tools.changes import model_files
+from perdure.tools.contract_commands import programs, python_code
+from perdure.tools.wrappers import unwrap
+
+_DEEPEST = 8
+_LARGEST_SCRIPT = 1_000_000
+_PYTHON = re.compile(r"python[\d.]*")
+_FUNCTION = re.compile(r"^\s*(?:function\s+([\w-]+)|([\w-]+)\s*\(\))", re.MULTILINE)
+_CHANGES_WHAT_RUNS = re.compile(r"\b(PATH|PYTHON(PATH|HOME)|BASH_ENV|ENV|LD_\w+|HOME|GIT_DIR)=")
+_SUBSTITUTION = re.compile(r"\$\((?!\()|`|\bread\b")
+_ARITHMETIC = re.compile(r"\(\([^)]*[a-zA-Z]|\[\[[^]]* -(eq|ne|lt|le|gt|ge) |\blet\b")
+"""Bash runs a command that stands in a variable's text, as in `a[$(command)]`."""
+_PLACEHOLDER = re.compile(r"\{\w+(\.[\w-]+)+\}")
+_SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+)?(\S+)")
+
+
+@dataclass
+class Findings:
+    way_in: str | None = None
+    """Why it can run other code, as a clause. None if it cannot."""
+    programs: set[str] = field(default_factory=set)
+    scripts: set[Path] = field(default_factory=set)
+    """Those that it runs."""
+    modules: set[Path] = field(default_factory=set)
+    """The files beside its Python scripts that those import."""
+    folders: set[Path] = field(default_factory=set)
+    """Where it could find code: the workspace, and the folders that it names."""
+    texts: list[str] = field(default_factory=list)
+    """The command, and its scripts."""
+
+
+def inspect(
+    command: str | Sequence[str], workspace: Path, search_path: str, settings: Settings
+) -> Findings:
+    """`command` is a shell script or an argument list."""
+    inspector = _Inspector(workspace, search_path, settings)
+    if isinstance(command, str):
+        inspector.shell_script(command, 0)
+    else:
+        inspector.found.texts.append(" ".join(command))
+        inspector.command(list(command), 0)
+    return inspector.found
+
+
+def path_outside(search_path: str, workspace: Path) -> str:
+    """Without the entries at which a file in the workspace could be found."""
+    entries = map(Path, search_path.split(os.pathsep))
+    kept = (each for each in entries if each.is_absolute() and not _is_inside(each, workspace))
+    return os.pathsep.join(map(str, kept))
+
+
+def _is_inside(path: Path, workspace: Path) -> bool:
+    return path.is_relative_to(workspace) or disk.real(path).is_relative_to(disk.real(workspace))
+
+
+class _Inspector:
+    def __init__(self, workspace: Path, search_path: str, settings: Settings) -> None:
+        self._workspace, self._search_path, self._settings = workspace, search_path, settings
+        self._current = [workspace]
+        """Whether a `cd` still holds depends on subshells and branches, so each counts."""
+        self._functions: set[str] = set()
+        self.found = Findings(folders={workspace})
+
+    def shell_script(self, text: str, depth: int) -> None:
+        self.found.texts.append(text)
+        self._functions |= {"".join(names) for names in _FUNCTION.findall(text)}
+        if variable := _CHANGES_WHAT_RUNS.search(text):
+            self._can_load(f"it sets {variable[1]}")
+        if _SUBSTITUTION.search(text) and _ARITHMETIC.search(_PLACEHOLDER.sub("", text)):
+            self._can_load("the shell's arithmetic runs code in the text that it is given")
+        for name in programs.RUN_THEIR_INPUT:
+            if re.search(rf"\|\s*{name}\b|\b{name}\b[^|;\n<]*<(?!<)", text):
+                self._can_load(f"`{name}` runs what it is given")
+        for words in scripts.simple_commands(text):
+            self.command(words, depth + 1)
+
+    def command(self, words: list[str], depth: int) -> None:
+        if depth > _DEEPEST:
+            return self._can_load("its scripts are nested too deeply to read")
+        if not words:
+            return None
+        program, *arguments = words
+        name, inner = program.rpartition("/")[2], unwrap(words)
+        self.found.programs.add(name)
+        if program in ("cd", "pushd") and arguments:
+            self._enter(arguments[-1])
+        elif program in (".", "source") and arguments:
+            self._script(arguments[0], self.shell_script, depth)
+        elif program not in programs.BUILT_INS | self._functions:
+            self._program(program, arguments, depth, has_inline_script=bool(inner.scripts))
+        for span in inner.commands:
+            self.command(words[span], depth + 1)
+        for script in inner.scripts:
+            self.shell_script(script, depth + 1)
+        return None
+
+    def _program(
+        self, program: str, arguments: list[str], depth: int, *, has_inline_script: bool
+    ) -> None:
+        name = program.rpartition("/")[2]
+        if _PYTHON.fullmatch(name):
+            self._python_command(program, arguments, depth)
+        elif not (name in programs.SHELLS or self._loads_no_code(name, arguments)):
+            self._name_folders(arguments)
+            self._script(self._find(program) or program, None, depth)
+        else:
+            # A bare name is looked for outside the workspace only: see `path_outside`.
+            outside = path_outside(self._search_path, self._workspace)
+            self._require_installed(shutil.which(program, path=outside) or program)
+            if name in programs.SHELLS and not has_inline_script:
+                operands = scripts.split_options(arguments, "-o -O")[1]
+                self._script("".join(operands[:1]), self.shell_script, depth)
+
+    def _loads_no_code(self, name: str, arguments: list[str]) -> bool:
+        uses_git = name in ("git", "gh", "glab")
+        # Git takes any folder with such a file for a repository, and obeys the config beside it.
+        if uses_git and any((folder / "HEAD").is_file() for folder in self._current):
+            return False
+        has_hooks = uses_git and any(map(self._has_git_hooks, self._current))
+        return name in programs.NEED_PRIVILEGES or programs.loads_no_code(
+            name, arguments, has_git_hooks=has_hooks
+        )
+
+    def _has_git_hooks(self, folder: Path) -> bool:
+        for tree in git.work_trees(folder)[:1]:
+            hooks = git.common_dir(git.git_dir(tree)) / "hooks"
+            is_set = "core.hookspath" in git.configuration(self._settings.environ, tree).values
+            return is_set or any(each.suffix != ".sample" for each in hooks.glob("*"))
+        return False
+
+    def _python_command(self, program: str, arguments: list[str], depth: int) -> None:
+        self._require_installed(program)
+        options, operands = scripts.split_options(arguments, "-W -X")
+        if "-c" in options and operands:
+            self._python(operands[0], depth, self._workspace)
+        elif "-m" in options:
+            self._name_folders(arguments)
+            self._can_load(f"`{program} -m {''.join(operands[:1])}` loads code from the workspace")
+        else:
+            self._script("".join(operands[:1]), self._python, depth)
+
+    def _python(self, text: str, depth: int, folder: Path | None = None) -> None:
+        self.found.texts.append(text)
+        try:
+            tree = ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError):
+            return self._can_load("its Python code cannot be read")
+        if name := python_code.way_to_run_code(tree):
+            self._can_load(f"its Python code uses `{name}`")
+        for name in sorted(python_code.imports(tree)):
+            if python_code.is_harmless_module(name):
+                continue
+            beside = {folder} if folder else {each.parent for each in self.found.scripts}
+            files = {file for each in beside if (file := each / f"{name}.py").is_file()}
+            if not files:
+                self._can_load(f"its Python code imports `{name}`")
+            for file in files - self.found.modules:
+                self.found.modules.add(file)
+                self._python(self._text_of(file), depth + 1, file.parent)
+        return None
+
+    def _script(self, word: str, read: Callable[[str, int], None] | None, depth: int) -> None:
+        """With no `read`, its first line says what kind it is."""
+        paths = (scripts.path_of(word, folder) for folder in self._current)
+        files = [path for path in paths if os.path.isfile(path)] if read or "/" in word else []  # noqa: PTH113
+        if not files:
+            self._can_load(f"`{word or 'its interpreter'}` may load code from the workspace")
+        for file in files:
+            if file not in self.found.scripts:
+                text = self._text_of(file)
+                if reader := read or self._reader_of(text):
+                    self.found.scripts.add(file)
+                    self.found.folders.add(file.parent)
+                    reader(text, depth + 1)
+                else:
+                    self._can_load(f"`{file.name}` may load code from the workspace")
+
+    def _reader_of(self, text: str) -> Callable[[str, int], None] | None:
+        interpreter = found[1] if (found := _SHEBANG.match(text)) else ""
+        name = interpreter.rpartition("/")[2]
+        if _PYTHON.fullmatch(name):
+            self._require_installed(interpreter)
+            return self._python
+        return self.shell_script if name in programs.SHELLS else None
+
+    def _text_of(self, file: Path) -> str:
+        if model_files.has_written(self._settings, file):
+            self._can_load(f"a model has written {file.name}")
+        data = disk.peek(file, _LARGEST_SCRIPT)
+        if not data and file.stat().st_size:
+            self._can_load(f"`{file.name}` may load code from the workspace")
+        return data.decode("utf-8-sig", errors="replace")
+
+    def _require_installed(self, program: str) -> None:
+        if "/" not in (found := self._find(program) or program):
+            return
+        path = scripts.path_of(found, self._workspace)
+        if _is_inside(path, self._workspace) or model_files.has_written(self._settings, path):
+            self._can_load(f"a model could replace {found}")
+
+    def _find(self, program: str) -> str | None:
+        return None if "/" in program else shutil.which(program, path=self._search_path)
+
+    def _enter(self, word: str) -> None:
+        entered = {scripts.path_of(word, folder) for folder in self._current}
+        self._current += sorted(filter(os.path.isdir, entered - {*self._current}))
+        self.found.folders.update(self._current)
+
+    def _name_folders(self, words: list[str]) -> None:
+        for word in words:
+            path = scripts.path_of(word.rpartition("=")[2], self._workspace)
+            if os.path.exists(path):  # noqa: PTH110
+                self.found.folders.add(path if path.is_dir() else path.parent)
+
+    def _can_load(self, why: str) -> None:
+        self.found.way_in = self.found.way_in or why

@@ -1,0 +1,69 @@
+"""The programs that are known to run no code from the folder that they work in."""
+
+import re
+
+SHELLS = frozenset({"sh", "bash", "dash", "ash", "ksh"})
+
+BUILT_INS = frozenset(
+    """: [ [[ break cd command continue declare echo eval exec exit export false getopts kill let
+    local mapfile popd printf pushd pwd read readonly return set shift shopt test trap true type
+    typeset ulimit umask unset wait""".split()  # noqa: SIM905
+)
+
+_TAKE_DATA_ONLY = frozenset(
+    """base64 basename bc cal cat chmod cksum cmp column comm cp cut date dd df diff dig dirname
+    du egrep env expand expr fgrep file find flock fmt fold free getent grep gunzip gzip head host
+    hostname iconv id ionice join journalctl jq ln logger ls lsof md5sum mkdir mktemp mv nc nice nl
+    nohup nproc nslookup od paste pgrep ping printenv ps readlink realpath rev rg rm rmdir seq
+    setsid sha1sum sha256sum sha512sum shasum shuf sleep sort split ss stat stdbuf sync tac tail tee
+    time timeout touch tr tree truncate uname uniq unzip uptime uuidgen wc whoami which xargs
+    xmllint xxd xz yes yq zcat zip
+    aws az gcloud gsutil himalaya mail msmtp notify-send op pass rclone redis-cli rsync scp sendmail
+    stripe""".split()  # noqa: SIM905
+)
+
+_TAKE_CODE_BY_OPTION = {
+    **dict.fromkeys(
+        ("awk", "gawk", "mawk"), r"-[fEil].*|--(file|exec|include|load).*|.*system *\(.*"
+    ),
+    "sed": r"-[nErsuz]*f.*|--file.*",
+    "curl": r"-[a-zA-Z]*K.*|--config",
+    "wget": r"-i|--(input-file|config).*",
+    "tar": r"-I.*|--(use-compress-program|to-command|checkpoint-action).*",
+    "kubectl": r"-[fk].*|--(filename|kustomize|kubeconfig).*",
+    "docker": r"build|buildx|compose|run|create",
+    "systemctl": r"link|.*/.*",
+    "psql": r"-f.*|--file.*|\\i.*",
+    "mysql": r"(?i:.*source .*)",
+    "sqlite3": r"--?init|\.(read|load) .*",
+    "ssh": r"-F.*",
+}
+"""With the arguments that make each one do so."""
+
+RUN_THEIR_INPUT = frozenset({"psql", "mysql", "sqlite3", "ssh"})
+
+_GIT_READS = frozenset(
+    """blame cat-file describe diff for-each-ref grep log ls-files ls-remote ls-tree merge-base
+    rev-list rev-parse shortlog show show-ref status""".split()  # noqa: SIM905
+)
+_GIT_WRITES = frozenset(
+    """add branch checkout cherry-pick clean clone commit config fetch init merge mv pull push
+    remote reset restore revert rm stash switch symbolic-ref tag update-ref""".split()  # noqa: SIM905
+)
+_GIT_OPTION = re.compile(r"(-[Cc] \S+ |-\S+ )*")
+_STARTS_GIT = re.compile(r"(pr (create|checkout|merge)|mr (create|checkout)|repo|issue develop)\b")
+
+NEED_PRIVILEGES = frozenset({"sudo", "doas", "su", "pkexec", "crontab", "at"})
+"""They are set-user-ID or set-group-ID, which has no effect in any sandbox."""
+
+
+def loads_no_code(name: str, arguments: list[str], *, has_git_hooks: bool) -> bool:
+    """A git hook is the owner's, but it usually runs the project's code."""
+    if name in _TAKE_CODE_BY_OPTION:
+        return not any(re.fullmatch(_TAKE_CODE_BY_OPTION[name], each, re.S) for each in arguments)
+    if name == "git":
+        action = _GIT_OPTION.sub("", " ".join(arguments), count=1).partition(" ")[0]
+        return action in _GIT_READS or (action in _GIT_WRITES and not has_git_hooks)
+    if name in ("gh", "glab"):
+        return not (has_git_hooks and _STARTS_GIT.match(" ".join(arguments)))
+    return name in _TAKE_DATA_ONLY
