@@ -92,6 +92,12 @@ def test_it_is_confined_only_where_a_model_can_write_or_has(job):
     assert not is_sandboxed(job, "node fetch.js", sandbox="none")
 
 
+def test_a_fresh_worktree_has_nothing_of_its_model_until_the_checks(job):
+    job.change(contract=Contract.model_validate(REQUIRED | {"tools": "files", "worktree": True}))
+    assert not is_sandboxed(job, "npm run list")
+    assert confinement.decide(CommandCheck(command="npm test"), job.place).is_sandboxed
+
+
 @pytest.mark.parametrize("name", ["fetch.py", "helper.py"])
 def test_a_script_that_a_model_wrote_is_confined_whatever_it_holds(job, name):
     job.put("fetch.py", "import helper")

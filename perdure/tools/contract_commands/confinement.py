@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from perdure.contracts.model import ContractCommand, RunCall
+from perdure.contracts.model import CommandSource, ContractCommand, RunCall, SetupCommand
 from perdure.contracts.rights import CommandRights
 from perdure.core.network import Network
 from perdure.tools import git, registry
@@ -51,7 +51,7 @@ def decide(command: ContractCommand, place: Place) -> Confinement:
     home = real(git.user_home(settings.environ))
     folders.update(tree for tree in git.work_trees(workspace)[:1] if tree != home)
     model_folders = {each for each in folders if model_files.has_written_in(settings, each)}
-    if _own_model_writes(place):
+    if _follows_own_model(command, place):
         model_folders.add(workspace)
     network = place.network if command.network is None else command.network
     decided = Confinement(found, model_folders, is_sandboxed=False, network=network)
@@ -66,9 +66,12 @@ def sandbox_of(command: CommandRights, place: Place) -> str:
     return command.sandbox or ("none" if place.sandbox == "none" else "auto")
 
 
-def _own_model_writes(place: Place) -> bool:
+def _follows_own_model(command: ContractCommand, place: Place) -> bool:
+    """Whether the contract's own model may have written there, in this run or an earlier one."""
     contract = place.contract
     if contract is None or contract.steps or _WRITING_TOOLS.isdisjoint(registry.offered(contract)):
+        return False
+    if contract.worktree and isinstance(command, SetupCommand | CommandSource):
         return False
     backend = named.backend(place)
     return backend is None or backend.folder is None
