@@ -10,6 +10,8 @@ from perdure.effects.authority import Level, rules_for
 from perdure.effects.provenance import allowances, kinds, targets
 from perdure.tools.base import EffectClass, Tool
 
+_PAYLOAD, _PAGE, _FETCHED = "a webhook's payload", "the web", "what a command fetched"
+_NEVER_TRUSTED = (_PAYLOAD, _PAGE, _FETCHED)
 _EXAMPLES = {"send_message": "slack:C0123456789", "terminal": "make *", "execute_code": "*"}
 _EXAMPLES |= dict.fromkeys(kinds.FETCHES, "https://example.com/*")
 
@@ -17,28 +19,32 @@ _EXAMPLES |= dict.fromkeys(kinds.FETCHES, "https://example.com/*")
 def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterator[Finding]:
     if contract.steps:
         return
-    for name, tool in tools.items():
-        reads = _untrusted_reads(contract, tools, name)
-        if reads and (found := _what_waits(contract, name, tool)):
+    reads = _untrusted_reads(contract, tools)
+    for name, tool in tools.items() if reads else ():
+        if found := _what_waits(contract, name, tool):
             what, entry, level = found
             cause = f"Once the run has read {reads[0]}, {what} will wait for approval."
             fix = f"To let it run unattended, put `- {entry}` under `authority.{level}`."
-            if reads[0].startswith("the source"):
-                fix += " If only you write that source, add `trusted: true` to it instead."
+            if tool.traits.runs_model_code and contract.authority.network is True:
+                fix += " Safer: list the hosts that it needs under `authority.network`."
+            elif len(reads) == 1 and reads[0] not in _NEVER_TRUSTED:
+                fix += " If no stranger writes that text, add `trusted: true` to it instead."
             yield Finding(("tools",), cause, fix, is_warning=True)
 
 
-def _untrusted_reads(contract: Contract, tools: Mapping[str, Tool], besides: str) -> list[str]:
-    """A tool's own receipts are left out, since most jobs call such a tool once."""
+def _untrusted_reads(contract: Contract, tools: Mapping[str, Tool]) -> list[str]:
     found = [
         f"the source at position {number}"
         for number, source in enumerate(contract.sources, 1)
         if not (source.trusted or isinstance(source, HostSource))
     ]
-    found += ["a webhook's payload"] * bool(contract.trigger.webhook)
+    found += [_PAYLOAD] * bool(contract.trigger.webhook)
     for name, tool in tools.items():
-        is_outside = name in kinds.WEB or not (name in kinds.BUILT_IN or tool.trusted)
-        if is_outside and (name != besides or name in kinds.FETCHES):
+        if name in kinds.WEB:
+            found.append(_PAGE)
+        elif tool.traits.runs_model_code and contract.authority.network:
+            found.append(_FETCHED)
+        elif not (name in kinds.BUILT_IN or tool.trusted):
             found.append(f"a result of {name}")
     return found
 

@@ -258,6 +258,12 @@ def _checkpoint_after(call: Call, receipt: JsonObject) -> str | None:
 
 def _about_the_sandbox(place: Place, finished: Finished) -> str:
     if "ead-only file system" in finished.output:
+        own = place.contract.protect if place.contract else place.protect
+        if any(glob in finished.output for glob in place.protect if glob not in own):
+            return (
+                "Once an agent has read a stranger's text, its commands cannot change files of "
+                "instructions, such as AGENTS.md. Use write_file or patch, which ask a person."
+            )
         return (
             f"The command ran in a sandbox, where only the workspace, {workspace.root(place)}, and "
             "/tmp can be written. If the work needs another place, say so."

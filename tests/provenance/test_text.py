@@ -130,3 +130,18 @@ def test_a_note_is_dictated_whole(text, message, is_dictated):
 )
 def test_a_plain_download_is_a_fetch(command, url):
     assert commands.only_url(command) == url
+
+
+@pytest.mark.parametrize(
+    ("script", "receipt", "marks_the_agent"),
+    [
+        ("python fetch.py", {"hosts": ["a.test"]}, True),
+        ("pip install x && curl a.test", {"hosts": ["a.test"]}, True),
+        ("pip install x", {"hosts": ["a.test"]}, False),
+        ("curl localhost:3000", {"hosts": []}, False),
+        ("gh issue list", {}, True),
+        ("pytest", {}, False),
+    ],
+)
+def test_which_commands_bring_in_a_strangers_text(script, receipt, marks_the_agent):
+    assert commands.brought_in_text(script, {"reaches_outside": True}, receipt) is marks_the_agent

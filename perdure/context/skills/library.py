@@ -77,14 +77,16 @@ class Skill:
 class Library:
     """What is on disk when it is first asked. Make a new one to look again."""
 
-    def __init__(self, settings: Settings, principal: str, workspace: Path) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, principal: str, workspace: Path, place: Place | None = None
+    ) -> None:
+        self._settings, self._place = settings, place
         self._workspace = real(workspace)
         self.own = real(private_folder(settings, principal) / "skills")
 
     @classmethod
     def at(cls, place: Place) -> Self:
-        return cls(place.settings, place.principal, place.project)
+        return cls(place.settings, place.principal, place.project, place)
 
     @cached_property
     def skills(self) -> list[Skill]:
@@ -147,7 +149,7 @@ class Library:
             if problem := self._why_barred(path, folder, is_skill):
                 yield Skill(document.as_name(path.name), "", source, path, problem)
             elif is_skill:
-                yield load(folder, source)
+                yield self._unless_planted(load(folder, source))
             elif len(path.parts) - len(top.parts) < _DEEPEST:
                 try:
                     inner = sorted(path.iterdir())
@@ -156,6 +158,18 @@ class Library:
                     yield Skill(document.as_name(path.name), "", source, path, problem)
                 else:
                     queue += (p for p in inner if p.name[0] != "." and p.name not in CLUTTER)
+
+    def _unless_planted(self, skill: Skill) -> Skill:
+        place = self._place
+        if skill.problem or skill.source == "profile" or not (place and place.store):
+            return skill
+        from perdure.effects.provenance import files  # It needs the store, and `validate` does not.
+
+        main = str(skill.folder / main_file(skill.folder))
+        if not place.store.read_now(files.first_untrusted, place, [main]):
+            return skill
+        why = "A command wrote it in a run that had read a stranger's text. Review and edit it."
+        return replace(skill, problem=why)
 
     def _why_barred(self, path: Path, folder: Path, is_skill: bool) -> str | None:
         home, work = self._settings.home, self._workspace

@@ -9,6 +9,7 @@ _FETCHES = re.compile(
     r"(?<![\w./-])(?:/\S*/)?(?:curl|wget|gh|glab|lynx|w3m|ssh|scp|nc|ncat|socat|telnet)(?![\w.-])"
     r"|\b(?:urlopen|urlretrieve|http\.client|(?:requests|httpx)\.(?:get|post|request))\b"
 )
+_MANAGERS = re.compile(r"(?<![\w.-])(?:git|pip[\d.]*|uvx?|poetry|p?npm|npx|yarn|cargo|go|mvn|gem) ")
 _HARMLESS_OPTION = {
     "curl": re.compile(r"-[sSLfiIv]+|--(silent|show-error|location|fail|compressed)"),
     "wget": re.compile(r"-q|-q?O-|--quiet"),
@@ -23,6 +24,13 @@ def script_of(arguments: JsonObject) -> str:
 def fetches(script: str) -> bool:
     """Whether it calls a program whose output is whatever a server says."""
     return bool(_FETCHES.search(script))
+
+
+def brought_in_text(script: str, prepared: JsonObject, receipt: JsonObject) -> bool:
+    """Whether its output may be a server's. What git and package managers print does not count."""
+    if "hosts" not in receipt or "process" in receipt:
+        return bool(prepared.get("reaches_outside")) and fetches(script)
+    return bool(receipt["hosts"]) and (fetches(script) or not _MANAGERS.search(script))
 
 
 def only_url(command: str) -> str | None:

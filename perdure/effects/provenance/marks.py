@@ -15,12 +15,13 @@ from perdure.effects.provenance import commands, files, kinds, links, messages, 
 from perdure.effects.provenance.knowledge import Knowledge
 from perdure.store import origins, runs, transcript
 from perdure.store.tables import Effect, Origin
-from perdure.tools.base import Place
+from perdure.tools.base import EffectClass, Place
 from perdure.tools.registry import CLARIFY
 
 LONGEST_TRUSTED = 1_000_000
 """Characters of one trusted text in which a target is looked for."""
 
+_ID = re.compile(r"\b(?=[a-f-]*\d)[\da-f-]+\b|\b(?:true|false|null)\b")
 _TOKEN = re.compile(r"[\w@.+-]+")
 
 
@@ -126,14 +127,18 @@ def _stranger_in(known: Knowledge, output: Output) -> str | None:
             return f"a page of {one_line(links.host_of(str(url)))}"
         return "search results" if tool == "web_search" else "a page in the browser"
     if tool not in kinds.BUILT_IN:
-        return None if output.is_trusted else f"a result of {tool}"
+        return None if output.is_trusted or _is_bare_receipt(output) else f"a result of {tool}"
     if output.sessions:
         theirs = col(Origin.transcript_id).in_([*map(transcript.id_for, output.sessions)])
         if earlier := origins.first_untrusted(db, theirs):
             return earlier.untrusted
     script = commands.script_of(output.arguments)
-    was_online = output.effect and output.effect.prepared.get("reaches_outside")
-    if was_online and commands.fetches(script):
+    effect = output.effect
+    if (
+        script
+        and effect
+        and commands.brought_in_text(script, effect.prepared, effect.receipt or {})
+    ):
         return "what a command fetched"
     if tool in kinds.FILE_EDITS:
         return None
@@ -141,6 +146,15 @@ def _stranger_in(known: Knowledge, output: Output) -> str | None:
     if (name := files.first_untrusted(db, place, [*output.seen, *named])) and not known.mark:
         return f"{one_line(name)}, which a run wrote after it had read a stranger's text"
     return None
+
+
+def _is_bare_receipt(output: Output) -> bool:
+    """Such as `{"id": 7, "ok": true}` after a write, which is too short for an instruction."""
+    if output.effect is None or output.effect.effect_class == EffectClass.READ:
+        return False
+    words = _ID.sub(" ", output.text[:1000]).replace("_", " ")
+    is_plain = not re.search(r"[^\w\s{}\[\]\":,]", words)
+    return len(output.text) <= 200 and is_plain and len("".join(re.findall(r"\w", words))) <= 20
 
 
 def _links(known: Knowledge, output: Output) -> set[str]:
