@@ -10,8 +10,8 @@ from perdure.activities import errands, hooks, host_requests
 from perdure.activities.audit import recording_audit
 from perdure.activities.driving import drive
 from perdure.activities.guard import TryAgain, back_off
-from perdure.activities.job import Activities, Desk, Job
-from perdure.activities.kit import has_changed
+from perdure.activities.intents import intent_for
+from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import CallRef, EffectRef, Posting, Progress, Returns
 from perdure.context import breaker, paging
 from perdure.context.delegation import DELEGATE
@@ -23,19 +23,18 @@ from perdure.core.errors import Layer, RunFailure, did_you_mean
 from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId, short
 from perdure.core.labels import call_label, one_line
 from perdure.core.masking import MASK
-from perdure.core.messages import Image, JsonObject, Message, ToolCall, ToolResult
+from perdure.core.messages import Image, Message, ToolCall, ToolResult
 from perdure.core.states import EffectState, Role
 from perdure.effects import delivery, gate, ledger, lifecycle
-from perdure.effects.authority import Level, Ruling, rule_on
+from perdure.effects.authority import Level
 from perdure.effects.executor import Pause
 from perdure.effects.intent import Intent, OnDone, call_key
-from perdure.effects.provenance import marks, rule
+from perdure.effects.provenance import marks
 from perdure.schedules import letters
 from perdure.store import effects, events, file_reads, runs, transcript
 from perdure.store.tables import Effect, Run
 from perdure.store.transcript import Said
 from perdure.telemetry.calls import run_tool
-from perdure.tools import sandbox
 from perdure.tools.base import (
     Author,
     EffectClass,
@@ -44,7 +43,6 @@ from perdure.tools.base import (
     Tool,
     ToolError,
     Unavailable,
-    Undo,
 )
 from perdure.tools.conversion import parse_model_arguments
 
@@ -130,7 +128,7 @@ class Acting(Activities):
         effect = await self.store.read(lambda db: db.get_one(Effect, ref.effect_id))
         tool, agent = (await job.kit()).tool_of(effect), effect.transcript_id or job.transcript_id
         author = Author(agent, await self.store.read(_step_of, agent, effect.id), tools=())
-        intent = await _intent(
+        intent = await intent_for(
             self.desk, job, effect.id, tool, effect.arguments, author, verified=True
         )
         with recording_audit(job, effect.id, ref.label):
@@ -186,7 +184,8 @@ class Acting(Activities):
                 return _Answer((await tool.run(job.call(effect_id, arguments))).text)
             author = Author(job.transcript_id, ref.step.number, kit.tools)
             intent = replace(
-                await _intent(self.desk, job, effect_id, tool, arguments, author), on_done=on_done
+                await intent_for(self.desk, job, effect_id, tool, arguments, author),
+                on_done=on_done,
             )
             intent = await host_requests.with_hosts(self.store, intent, effect)
             if effect is None and await self._is_free_read(intent):
@@ -231,48 +230,6 @@ def _tool_for(tools: dict[str, Tool], call: ToolCall) -> Tool:
         hint = did_you_mean(call.name, tools) or f"The tools are: {', '.join(tools)}."
         raise Refused(f"There is no tool `{one_line(call.name)}`. {hint}")
     return tools[call.name]
-
-
-async def _intent(
-    desk: Desk,
-    job: Job,
-    effect_id: EffectId,
-    tool: Tool,
-    arguments: JsonObject,
-    author: Author,
-    *,
-    verified: bool = False,
-) -> Intent:
-    call, confined = job.call(effect_id, arguments), False
-    if not job.contract.steps:
-        call = replace(call, author=author)
-    if tool.traits.runs_model_code:
-        confined = await asyncio.to_thread(sandbox.is_sandboxed, job.place)
-    elif tool.traits.undo is not Undo.EXACT:
-        await job.check_pins()
-    try:
-        facets = tool.facets(call)
-        ruling = rule_on(job.contract.authority, tool, facets, confined=confined)
-    except ToolError as error:
-        ruling = Ruling(Level.REFUSE, str(error).rstrip("."))
-    if call.author and ruling.level is not Level.REFUSE:
-        is_memory = tool.spec.name not in (await job.kit()).box.tools
-        proposal = rule.Proposal(job.contract, tool, call, facets, confined, is_memory)
-        if rule.applies_to(proposal):
-            ruling, call = await desk.store.read(rule.narrow, proposal, ruling)
-    if ruling.level is not Level.REFUSE and await _has_changed(job, tool):
-        ruling = ruling.must_ask("its schema has changed since the contract was read")
-    if ruling.level is not Level.REFUSE and (why := await hooks.before_tool(desk, job, tool, call)):
-        ruling = Ruling(Level.REFUSE, why)
-    call = replace(call, needs_approval=bool(ruling.warnings))
-    return Intent(effect_id, job.id, job.contract, tool, call, ruling=ruling, verified=verified)
-
-
-async def _has_changed(job: Job, tool: Tool) -> bool:
-    try:
-        return await has_changed(tool, job.schemas, job.place)
-    except ToolError:
-        return False  # It cannot be reached, which the call itself will tell.
 
 
 async def _read(job: Job, intent: Intent) -> _Answer:

@@ -17,10 +17,10 @@ from tests.support.user import titles
 from tests.support.waiting import eventually
 
 PRUNED = """approvals arrivals attempts batch_rows compressions effects entries events findings
-    file_reads knocks outputs posts runs sign_ins snapshots tokens transcripts"""
+    file_reads knocks origins outputs posts runs sign_ins snapshots tokens transcripts"""
 KEPT = """batches batch_trials grants heartbeats identity listeners note_versions notes owed
     pairings passages received remnants schedules sessions spots standings start_keys threads turns
-    versions"""
+    untrusted_files versions"""
 
 
 def test_it_is_decided_for_every_table_whether_it_is_pruned():
