@@ -29,7 +29,7 @@ from perdure.core.errors import PerdureError
 from perdure.core.ids import short
 from perdure.core.settings import Settings
 from perdure.core.states import EffectState, RunStatus
-from perdure.service import conda, fingerprints, server
+from perdure.service import cluster, conda, fingerprints, server
 from perdure.service.state import Folder
 from perdure.store import migrations
 from perdure.tools import sandbox, supervision
@@ -139,6 +139,25 @@ async def _temporal(client: Client) -> Found:
         return Found(Health.OK, str(program))
     fix = "`perdure up` fetches it from conda-forge, as does the first run."
     return Found(Health.ADVICE, "The Temporal program has not been fetched yet.", fix)
+
+
+async def _temporal_access(client: Client) -> Found:
+    settings, folder = client.settings, Folder(client.settings.home)
+    ignored = "A schedule is not triggered or resumed from there, and a cancel undoes nothing."
+    trust = f"`perdure config set {cluster.TRUST_VARIABLE} true`"
+    if service.is_external(settings):
+        if cluster.is_trusted(settings):
+            return Found(Health.OK, "the cluster's users may trigger, resume and cancel")
+        return Found(Health.OK, f"{ignored} If only operators can use the namespace, run {trust}")
+    if not folder.read_state().server.live():
+        return Found(Health.OK, "not known until the server runs")
+    if not (why := folder.why_server_is_exposed()):
+        return Found(Health.OK, "only your own programs can reach the server")
+    detail = f"Other users of this machine can read and stop workflows, because {why}."
+    fix = "On Linux, allow user namespaces and restart the service. Or use a cluster."
+    if not cluster.is_trusted(settings):
+        detail, fix = f"{detail} {ignored}", f"{fix} If the machine is yours alone, run {trust}."
+    return Found(Health.ADVICE, detail, fix)
 
 
 async def _service(client: Client) -> Found:
@@ -286,6 +305,7 @@ CHECKS: dict[str, Check] = {
     ".env": _env,
     "store": _store,
     "temporal": _temporal,
+    "temporal access": _temporal_access,
     "service": _service,
     "hosts": _hosts,
     "model": _model,

@@ -24,7 +24,9 @@ _PLAIN_SETTING = re.compile(
     r"|ANTHROPIC_(VERTEX_PROJECT|WORKSPACE)_ID"
 )
 _URL_WITH_PASSWORD = re.compile(r"[\w+]+://([^/@:]*:[^@]+@|.*[?&]password=)")
-_OF_THE_SERVICE = re.compile(r"TEMPORAL_.*|PERDURE_(DATABASE_URL|TEMPORAL_BIN|CACHE|PAYLOAD_KEY)")
+_OF_THE_SERVICE = re.compile(
+    r"TEMPORAL_.*|PERDURE_(DATABASE_URL|TEMPORAL_BIN|TRUST_TEMPORAL|CACHE|PAYLOAD_KEY)"
+)
 _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 
 Variables = tuple[tuple[str, str], ...]

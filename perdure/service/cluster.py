@@ -25,6 +25,8 @@ _FILE_VARIABLES = ("TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE")
 CLUSTER_VARIABLES = ("TEMPORAL_ADDRESS", *_FILE_VARIABLES)
 """Each of these names a cluster to use in place of the embedded server."""
 
+TRUST_VARIABLE = "PERDURE_TRUST_TEMPORAL"
+
 _NAMESPACE = "default"
 _CLOUD_HOSTS = (".tmprl.cloud", ".api.temporal.io")
 _CLOUD_UI = "https://cloud.temporal.io"
@@ -35,6 +37,13 @@ _CHECK_VARIABLES = "Check the TEMPORAL_* variables, or unset them to use the emb
 
 def is_external(settings: Settings) -> bool:
     return any(settings.get(name) for name in CLUSTER_VARIABLES)
+
+
+def is_trusted(settings: Settings) -> bool:
+    """Whether a cancellation, trigger or resume in Temporal can only be an operator's."""
+    if (settings.get(TRUST_VARIABLE) or "").lower() in ("true", "yes", "on", "1"):
+        return True
+    return not (is_external(settings) or Folder(settings.home).why_server_is_exposed())
 
 
 def variables(settings: Settings) -> dict[str, str]:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import random
+import re
 import shutil
 import socket
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.core.errors import PerdureError
+from perdure.relay import LOOPBACK
 from perdure.service import conda
-from perdure.service.state import LOOPBACK, Folder, Ports
+from perdure.service.state import Folder, Ports
 
 if TYPE_CHECKING:
     from perdure.core.settings import Settings
@@ -34,7 +37,12 @@ _TUNING = (
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
 )
 
-BUILD = " ".join((PACKAGE, *_TUNING))
+_RELAY = "relay 1"
+"""Count up when a change to `perdure.relay` is to replace the servers that are running."""
+
+BUILD = " ".join((PACKAGE, _RELAY, *_TUNING))
+
+_PASSED_ON = re.compile(r"PATH|HOME|TMPDIR|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)")
 
 # Below the ports that the system lends to outgoing connections, which would take ours while the
 # server is down.
@@ -61,12 +69,8 @@ async def program(settings: Settings, on_progress: conda.OnProgress | None = Non
 def command(temporal: Path, folder: Folder, ports: Ports) -> list[str]:
     """To be run in `folder.path`: the file's name lands in a URL, which `?` or `#` would break."""
     return [
-        str(temporal),
-        "server",
-        "start-dev",
-        f"--ip={LOOPBACK}",
-        f"--port={ports.grpc}",
-        f"--ui-port={ports.ui}",
+        *(sys.executable, "-P", "-m", "perdure.relay", str(ports.grpc), str(ports.ui)),
+        *(str(temporal), "server", "start-dev"),
         f"--db-filename={folder.database.name}",
         "--disable-config-file",
         *_TUNING,
@@ -75,7 +79,7 @@ def command(temporal: Path, folder: Folder, ports: Ports) -> list[str]:
 
 def environment() -> dict[str, str]:
     """No keys, and none of the user's proxy, tracing or Temporal settings."""
-    kept = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
+    kept = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
     return {**kept, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 
 

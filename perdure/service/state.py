@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from perdure.core import machine
+from perdure.relay import EXPOSED_FILE, LOOPBACK
 from perdure.service.processes import Process
-
-LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -128,6 +127,13 @@ class Folder:
     def mark_prepared(self, server: Process) -> None:
         self.unfinished_database.unlink(missing_ok=True)
         self._write(self._prepared, server)
+
+    def why_server_is_exposed(self) -> str:
+        """Why other users can reach the server that was started last. Empty if they cannot."""
+        try:
+            return (self.path / EXPOSED_FILE).read_text()
+        except FileNotFoundError:
+            return "an older version of Perdure started it"
 
     def is_present(self, worker: Process) -> bool:
         return self._read(self._presence(worker)) == asdict(worker)

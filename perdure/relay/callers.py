@@ -1,0 +1,93 @@
+"""Finds out who is at the other end of a connection on loopback."""
+
+# Plain strings, because this looks through thousands of paths.
+# ruff: noqa: PTH115, PTH116, PTH208
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+
+_LOOKS = 3
+"""The kernel's table can skip a row when another connection opens or closes meanwhile."""
+
+_OPEN = ("01", "04", "05")
+"""The states of a socket that can still receive: ESTABLISHED, FIN_WAIT1 and FIN_WAIT2."""
+
+_IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
+
+
+class Caller(Enum):
+    OWNER = "the owner"
+    UNCONFIRMED = "a program in a sandbox, or one that cannot be inspected"
+    OTHER_USER = "another user"
+
+
+def identify(connection: socket.socket) -> Caller:
+    """A sandboxed command has the owner's uid, so the owner must be seen holding the socket.
+
+    A command can hide that it holds one. It cannot leave its pid and user namespaces.
+    """
+    theirs, ours = connection.getpeername(), connection.getsockname()
+    if sys.platform != "linux":
+        return Caller.OWNER if is_owners_by_psutil(theirs, ours) else Caller.UNCONFIRMED
+    rows = (row for _ in range(_LOOKS) for row in _sockets(theirs, ours))
+    uid, inode = next(rows, (None, ""))
+    if uid == os.geteuid() and _is_held_outside_sandboxes(f"socket:[{inode}]"):
+        return Caller.OWNER
+    # Root forwards ports for WSL.
+    return Caller.UNCONFIRMED if uid in (os.geteuid(), 0) else Caller.OTHER_USER
+
+
+def is_owners_by_psutil(theirs: tuple[str, int], ours: tuple[str, int]) -> bool:
+    """For systems with no /proc, and so with no sandbox either."""
+    import psutil
+
+    for pid in reversed(psutil.pids()):
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).uids().effective != os.geteuid():
+                continue
+            for each in process.net_connections("tcp"):
+                ends = [(e[0].removeprefix("::ffff:"), e[1]) for e in (each.laddr, each.raddr) if e]
+                if ends == [theirs, ours]:
+                    return True
+    return False
+
+
+def _sockets(local: tuple[str, int], remote: tuple[str, int]) -> Iterator[tuple[int, str]]:
+    """The uid and the inode of the socket with these ends. Java and gRPC's C core use IPv6 ones."""
+    for table, prefix in (("tcp", b""), ("tcp6", _IPV4_IN_IPV6)):
+        ends = f" {_written(prefix, local)} {_written(prefix, remote)} "
+        with suppress(FileNotFoundError), Path("/proc/net", table).open() as lines:
+            for line in lines:
+                if ends in line and (row := line.split())[3] in _OPEN:
+                    yield int(row[7]), row[9]
+
+
+def _written(prefix: bytes, address: tuple[str, int]) -> str:
+    words = memoryview(prefix + socket.inet_aton(address[0])).cast("I")
+    return "".join(f"{word:08X}" for word in words) + f":{address[1]:04X}"
+
+
+def _is_held_outside_sandboxes(link: str) -> bool:
+    ours = _identity("self")
+    pids = (name for name in os.listdir("/proc") if name.isdigit())
+    for pid in sorted(pids, key=int, reverse=True):  # Most callers have only just started.
+        with suppress(OSError):
+            if _identity(pid) == ours and link in _open_files(pid):
+                return True
+    return False
+
+
+def _identity(pid: str) -> tuple[int, str, str]:
+    user, pids = (os.readlink(f"/proc/{pid}/ns/{kind}") for kind in ("user", "pid"))
+    return os.stat(f"/proc/{pid}/").st_uid, user, pids
+
+
+def _open_files(pid: str) -> Iterator[str]:
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            yield os.readlink(f"/proc/{pid}/fd/{number}")
