@@ -40,6 +40,7 @@ from perdure.core.settings import Settings
 from perdure.providers.connections import close_connections
 from perdure.service import hosts, janitor
 from perdure.service.dispatch import Dispatch
+from perdure.service.preconditions import Preconditions
 from perdure.store.database import Store
 from perdure.telemetry import exporting, logs
 from perdure.tools import upkeep
@@ -78,7 +79,7 @@ def build(temporal: Client, desk: Desk, queue: str, *, drain: int, slots: int) -
             for name, method in inspect.getmembers(group, inspect.iscoroutinefunction)
             if not name.startswith("_")
         ],
-        interceptors=[Guard(desk.settings)],
+        interceptors=[Guard(desk.settings, desk.store), Preconditions(desk)],
         # A cancellation reaches an activity with the answer to its heartbeat.
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
         # How long a dead worker's workflows wait for it before another takes them.

@@ -11,7 +11,7 @@ from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Abort, Closing, Posting, Step
 from perdure.activities.verifying import conclusion
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.ids import RunId
+from perdure.core.ids import RunId, short
 from perdure.core.labels import one_line
 from perdure.core.states import RunStatus
 from perdure.effects import compensation, file_summary, lifecycle
@@ -64,6 +64,8 @@ class Ending(Activities):
 
 
 def seal_aborted(db: Session, job: Job, abort: Abort) -> Run:
+    if not abort.may_roll_back:
+        return _seal_in_place(db, job, abort)
     if abort.layer is None:
         return lifecycle.cancel(db, job.id, job.contract, abort.message)
     message = abort.message
@@ -72,6 +74,14 @@ def seal_aborted(db: Session, job: Job, abort: Abort) -> Run:
         if last and last.retry_delay:
             message += f" It was waiting to try the model again, after this: {last.error}"
     return lifecycle.fail(db, job.id, job.contract, RunFailure(Layer(abort.layer), message))
+
+
+def _seal_in_place(db: Session, job: Job, abort: Abort) -> Run:
+    reason, layer = abort.message, Layer(abort.layer) if abort.layer else None
+    if job.contract.recovery.on_failure == "compensate" and compensation.undoable(db, job.id):
+        reason += f" To undo its work: perdure compensate {short(job.id)}"
+    outcome = RunStatus.FAILED if layer else RunStatus.CANCELLED
+    return lifecycle.seal(db, job.id, outcome, layer=layer, reason=reason)
 
 
 def _let_go(db: Session, run_id: RunId) -> list[Run]:

@@ -45,7 +45,7 @@ async def hand_out(store: Store, job: Job, call: ToolCall, key: EffectId) -> lis
         except UsageError as error:
             raise ToolError(str(error)) from error
         agent = Transcript(
-            id=_agent_id(key, position),
+            id=agent_id(key, position),
             run_id=job.id,
             parent_id=job.transcript_id,
             call_key=key,
@@ -63,7 +63,7 @@ def account(db: Session, key: EffectId, failures: Sequence[str | None]) -> str:
     """Each summary beside its receipts, since a summary is only a claim."""
     told = []
     for position, failure in enumerate(failures):
-        agent = _agent_id(key, position)
+        agent = agent_id(key, position)
         last = transcript.last(db, agent)
         said = f"It failed: {failure}"
         if last and not failure:
@@ -78,11 +78,11 @@ def tell_of_ends(
     db: Session, run: Run, sender: Job, key: EffectId, failures: Sequence[str | None]
 ) -> None:
     for position, failure in enumerate(failures):
-        agent = _agent_id(key, position)
+        agent = agent_id(key, position)
         sub_agent_ended(db, run, agent, sender.transcript_id, failed=bool(failure))
 
 
-def _agent_id(key: EffectId, position: int) -> TranscriptId:
+def agent_id(key: EffectId, position: int) -> TranscriptId:
     return TranscriptId(derived_id(key, "agent", position))
 
 

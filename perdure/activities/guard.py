@@ -10,9 +10,11 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
+from perdure.activities import issued
 from perdure.core.errors import Layer, PerdureError, RunFailure
+from perdure.core.ids import RunId
 from perdure.core.settings import Settings
-from perdure.store.database import StoreUnavailable
+from perdure.store.database import Store, StoreUnavailable
 from perdure.telemetry.logs import current_run, masker_of
 
 log = logging.getLogger(__name__)
@@ -31,33 +33,51 @@ class TryAgain(Exception):
         self.delay = delay
 
 
+class Unsupported(Exception):
+    """The rows do not support what a workflow asks for. The message says which is missing."""
+
+
 def back_off(failures: int) -> float:
     return float(min(2 ** (failures - 1), 60))
 
 
 class Guard(Interceptor):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings
+        self._store = store
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Guarded(next, self._settings)
+        return _Guarded(next, self._settings, self._store)
 
 
 class _Guarded(ActivityInboundInterceptor):
-    def __init__(self, inner: ActivityInboundInterceptor, settings: Settings) -> None:
+    def __init__(self, inner: ActivityInboundInterceptor, settings: Settings, store: Store) -> None:
         super().__init__(inner)
         self._settings = settings
+        self._store = store
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        current_run.set(_run_in(input.args[0]))
+        current_run.set(run_id := _run_in(input.args[0]))
         pulse = asyncio.create_task(_beat())
         try:
             return await self.next.execute_activity(input)
         except Exception as error:
             # With no cause attached, because Temporal would store the cause's text unmasked.
-            raise self._for_temporal(error) from None
+            raise await self._recorded(run_id, error) from None
         finally:
             pulse.cancel()
+
+    async def _recorded(self, run_id: str | None, error: Exception) -> ApplicationError:
+        failure = self._for_temporal(error)
+        if run_id and failure.non_retryable:
+            digest = issued.of_error(failure.message)
+            if isinstance(error, RunFailure | PerdureError):
+                digest = issued.of_failure(failure.type or "", failure.message)
+            try:
+                await self._store.write(issued.add, RunId(run_id), digest)
+            except StoreUnavailable as outage:
+                return self._for_temporal(outage)
+        return failure
 
     def _for_temporal(self, error: Exception) -> ApplicationError:
         masker = masker_of(self._settings)
@@ -72,6 +92,11 @@ class _Guarded(ActivityInboundInterceptor):
                 return ApplicationError(message, type=layer, non_retryable=True)
             case PerdureError():
                 return ApplicationError(message, type=Layer.RUNTIME, non_retryable=True)
+            case Unsupported():
+                name = activity.info().activity_type
+                refusal = f"Temporal asked for `{name}`, which was refused, because {message}."
+                log.warning("%s", refusal)
+                return ApplicationError(refusal, type=Layer.RUNTIME, non_retryable=True)
         log.error("%s", masker.text("".join(format_exception(error))))
         bug = f"{type(error).__name__}: {message} (a bug in Perdure; see `perdure logs worker`)"
         return ApplicationError(bug, type=Layer.RUNTIME, non_retryable=True)

@@ -1,5 +1,6 @@
 """What passes between workflows and activities: ids, statuses and short masked labels.
 
+None of it is believed: `service.preconditions` checks each argument against the rows.
 These shapes are in the histories of runs in flight. Add fields with defaults, and remove none.
 """
 
@@ -7,6 +8,9 @@ from dataclasses import dataclass, field
 
 from perdure.core.ids import EffectId, PrincipalId, RunId, TranscriptId
 from perdure.effects.executor import Pause
+
+TIME_IS_UP = "The budget is spent: its time is up. Raise `budget.time`, or narrow the job."
+CANCELLED_IN_TEMPORAL = "It was cancelled in Temporal."
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,8 @@ class Abort:
     layer: str | None
     """None if the run was cancelled."""
     message: str
+    may_roll_back: bool = False
+    """Set from the rows before an activity sees it, whatever the workflow sent."""
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ class Undoing(Activities):
             effect
             for effect in await self.store.read(compensation.undoable, order.run_id)
             if (order.before is None or effect.position < order.before)
-            and (not order.only_branch or _is_on_branch(effect))
+            and (not order.only_branch or is_on_branch(effect))
         ]
         more_before = todo[_PAGE - 1].position if len(todo) > _PAGE else None
         return UndoPage(await self._refs(todo[:_PAGE], order), more_before)
@@ -110,8 +110,17 @@ async def _tool(job: Job, effect: Effect, ref: EffectRef) -> Tool:
     return (await job.fresh_kit(only_for=effect.tool)).tool_of(effect)
 
 
+<<<<<<< HEAD
 def _is_on_branch(effect: Effect) -> bool:
     return isinstance(run_records.own_tool(effect), Branch | FileEdit | Command)
+=======
+def _own_tool(effect: Effect) -> Tool | None:
+    return Branch() if effect.tool == Branch.spec.name else built_ins().get(effect.tool)
+
+
+def is_on_branch(effect: Effect) -> bool:
+    return isinstance(_own_tool(effect), Branch | FileEdit | Command)
+>>>>>>> fc1e80b (Check every activity's argument against the rows)
 
 
 def _tell(db: Session, ref: EffectRef) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlmodel import Session
 
-from perdure.core.ids import EffectId, RunId, derived_id, short
+from perdure.core.ids import EffectId, RunId, derived_id, random_id, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger
@@ -43,6 +43,13 @@ def is_owed(db: Session, run: Run) -> bool:
     """Whether a sealed run has claims to settle, or effects to undo, before it can close."""
     open_claims = effects.of_run(db, run.id, EffectState.STARTED, role=Role.CALL)
     return bool(open_claims or (run.roll_back and undoable(db, run.id)))
+
+
+def request_undo(db: Session, run_id: RunId, only_branch: bool) -> str:
+    """Records that a person has asked for it. Returns the request's id."""
+    run, request = runs.lock(db, run_id), random_id()
+    run.undo_requests = {**(run.undo_requests or {}), request: only_branch}
+    return request
 
 
 def undoable(db: Session, run_id: RunId) -> list[Effect]:

@@ -16,13 +16,12 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.activities.payloads import Compensating, Posting
 from perdure.core import visibility
-from perdure.core.ids import random_id
 from perdure.core.labels import one_line
 from perdure.core.settings import Settings
 from perdure.core.states import Cause, RunStatus
-from perdure.effects import delivery, lifecycle
+from perdure.effects import compensation, delivery, lifecycle
 from perdure.service import temporal_schedules
-from perdure.service.cluster import has_search_attributes, workflow_url
+from perdure.service.cluster import has_search_attributes, is_trusted, workflow_url
 from perdure.service.rpc import unless_gone
 from perdure.store import runs, transcript
 from perdure.store.database import Store
@@ -91,9 +90,10 @@ class Dispatch:
     async def compensate(
         self, run: Run, *, only_branch: bool = False
     ) -> WorkflowHandle[Compensation, None]:
+        request = await self.store.write(compensation.request_undo, run.id, only_branch)
         return await self.temporal.start_workflow(
             Compensation.run,
-            Compensating(run.id, request=random_id(), only_branch=only_branch),
+            Compensating(run.id, request=request, only_branch=only_branch),
             id=names.compensation(_parent(run)),
             task_queue=self.store.task_queue(await self._host(run)),
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
@@ -161,7 +161,12 @@ class Dispatch:
     async def reconcile(self, schedule: Schedule) -> Schedule:
         """Sends Temporal a change that it has not heard, or else notes one that was made there."""
         tags = await self._attributes(schedule)
-        return await temporal_schedules.reconcile(self.temporal, self.store, schedule, tags)
+        return await temporal_schedules.reconcile(
+            self.temporal, self.store, schedule, tags, may_resume=self.is_trusted()
+        )
+
+    def is_trusted(self) -> bool:
+        return is_trusted(self.settings)
 
     def link(self, run: Run) -> str | None:
         return workflow_url(self.settings, workflow_id(run))

@@ -2,7 +2,8 @@
 
 A change is first a row with a new revision, and then a call to Temporal. Otherwise Temporal has the
 last word, because a person can pause, resume or delete a schedule in the Web UI. Its times
-are the exception: they are the contract's, and an edit is put back.
+are the exception: they are the contract's, and an edit is put back. So is a resume, where others
+than an operator can reach Temporal.
 """
 
 import asyncio
@@ -29,7 +30,12 @@ def schedule_id(store: Store, schedule: Schedule) -> str:
 
 
 async def reconcile(
-    temporal: client.Client, store: Store, schedule: Schedule, tags: TypedSearchAttributes | None
+    temporal: client.Client,
+    store: Store,
+    schedule: Schedule,
+    tags: TypedSearchAttributes | None,
+    *,
+    may_resume: bool,
 ) -> Schedule:
     handle = temporal.get_schedule_handle(schedule_id(store, schedule))
     timetable = await store.read(lambda db: slots.Slots(db, schedule).timetable)
@@ -48,8 +54,12 @@ async def reconcile(
     is_edited = found is not None and _digest(found) != schedule.spec_digest
     if state and state.paused == bool(schedule.paused) and not (schedule.missing or is_edited):
         return schedule
+    if state and schedule.paused and not state.paused and not may_resume:
+        state, is_edited = client.ScheduleState(paused=True), True
     schedule = await store.write(_mirror, schedule, state, is_edited)
-    return await reconcile(temporal, store, schedule, tags) if is_edited else schedule
+    if is_edited:
+        return await reconcile(temporal, store, schedule, tags, may_resume=may_resume)
+    return schedule
 
 
 def _digest(found: client.ScheduleDescription) -> str:

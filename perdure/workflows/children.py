@@ -12,7 +12,7 @@ from temporalio.exceptions import (
 )
 
 from perdure.activities.opening import Opening
-from perdure.activities.payloads import Abort
+from perdure.activities.payloads import CANCELLED_IN_TEMPORAL, Abort
 from perdure.core.errors import Layer
 from perdure.core.ids import RunId
 from perdure.workflows.calling import call
@@ -49,7 +49,7 @@ async def uncancellable(work: Awaitable[R]) -> R:
 
 def abort_for(run_id: RunId, error: BaseException) -> Abort:
     if is_cancelled_exception(error):
-        return Abort(run_id, None, "It was cancelled in Temporal.")
+        return Abort(run_id, None, CANCELLED_IN_TEMPORAL)
     while error.__cause__ and not isinstance(error, ApplicationError):
         error = error.__cause__
     if isinstance(error, ApplicationError) and error.type in list(Layer):

@@ -8,6 +8,7 @@ from typing import TypeVar
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from perdure.activities.payloads import TIME_IS_UP
 from perdure.core.errors import Layer
 
 T = TypeVar("T")
@@ -40,8 +41,7 @@ class Clock:
             await asyncio.gather(task, return_exceptions=True)
             if isinstance(error, asyncio.CancelledError):
                 raise
-            message = "The budget is spent: its time is up. Raise `budget.time`, or narrow the job."
-            raise ApplicationError(message, type=Layer.BUDGET, non_retryable=True) from None
+            raise ApplicationError(TIME_IS_UP, type=Layer.BUDGET, non_retryable=True) from None
         return task.result()
 
     @contextmanager

@@ -184,7 +184,9 @@ async def test_a_forged_wake_grants_nothing(rig):
 
 
 @pytest.mark.parametrize("suffix", ["", "/turn"], ids=["the run", "the turn"])
-async def test_a_cancel_in_temporal_stops_a_command_and_undoes_the_run(rig, suffix):
+async def test_a_cancel_in_temporal_stops_a_command_and_undoes_the_run(rig, suffix, request):
+    rig.client.settings.env_file.write_text("PERDURE_TRUST_TEMPORAL=true\n")
+    request.addfinalizer(rig.client.settings.env_file.unlink)
     job = await rig.job(ticket("opaque"), LONG_COMMAND, authority=SANDBOXED).start()
     command = await job.command_started()
 

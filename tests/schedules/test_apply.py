@@ -153,7 +153,14 @@ def test_a_pause_stands_through_apply_unless_enabled_changes(user, in_temporal):
     assert not in_temporal(paused, "describe").schedule.state.paused
 
 
-def test_what_is_done_in_the_web_ui_shows_as_such(user, in_temporal):
+@pytest.fixture
+def trusted(user):
+    user.cli("config", "set", "PERDURE_TRUST_TEMPORAL", "true")
+    yield
+    user.cli("config", "unset", "PERDURE_TRUST_TEMPORAL")
+
+
+def test_what_is_done_in_the_web_ui_shows_as_such(user, in_temporal, trusted):
     user.model.script("Done.")
     user.apply(trigger=YEARLY)
     [schedule] = user.json("schedules", "list")

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from perdure.activities import ticking
+from perdure.activities.payloads import Firing, ScheduleRef
 from perdure.contracts.model import Contract
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import OWNER
@@ -135,3 +137,20 @@ def test_of_runs_that_start_at_once_one_gets_the_lease(applied):
     taken = race(*(lambda r=r: job.store.write_now(lease.take, r.id, job.contract) for r in made))
 
     assert [run.id for run in taken if run.admitted_at] == [made[0].id]
+
+
+def test_a_shared_cluster_can_start_only_the_slot_that_the_row_waits_for(applied):
+    job = applied(BERLIN | {"catch_up": "1d"})
+
+    def fire(slot, is_trusted=False):
+        ref = ScheduleRef(OWNER, "job", APPLIED.timestamp())
+        firing = Firing(ref, slot.timestamp(), job.now.timestamp())
+        return job.store.write_now(ticking._decide, firing, is_trusted)
+
+    due = datetime(2030, 3, 29, 8, tzinfo=UTC)
+    before_applying = [due - timedelta(days=days) for days in (1, 30)]
+    assert [fire(slot) for slot in (*before_applying, APPLIED)] == [None] * 3
+    assert job.records() == []
+    job.now = due
+    assert fire(due).id == fire(due).id
+    assert fire(before_applying[1], is_trusted=True).cause == "backfill"

@@ -88,6 +88,10 @@ class Run(BusyRow, table=True):
     """Why it failed, was cancelled or skipped, or had nothing to report."""
     roll_back: bool = False
     """Its effects are to be undone before it closes."""
+    undo_requests: dict[str, bool] | None = json_column(default=None)
+    """Each request to undo it by hand, and whether that is only for its branch."""
+    issued: list[str] | None = json_column(default=None)
+    """See `activities.issued`."""
     decisions: int = 0
     """Counts the answers and rulings that its workflow must wake up for."""
     decisions_signalled: int = 0

@@ -1,0 +1,153 @@
+"""Preconditions of the agent loop. A step is due when the transcript says so."""
+
+from dataclasses import replace
+
+from sqlmodel import Session
+
+from perdure.activities import issued
+from perdure.activities.errands import agent_id
+from perdure.activities.job import Job
+from perdure.activities.payloads import CallRef, Returns, Squeeze, Step
+from perdure.context.compression import Why
+from perdure.context.loop_tools import FINISH
+from perdure.context.on_demand import unwrapped
+from perdure.core.errors import Layer
+from perdure.core.labels import call_label
+from perdure.core.messages import ToolCall, ToolResult
+from perdure.core.states import TurnKind
+from perdure.effects import lifecycle
+from perdure.effects.intent import call_key
+from perdure.providers.base import Stop
+from perdure.service.preconditions.base import Request, Skip, require
+from perdure.store import runs, transcript
+from perdure.store.tables import Compression, Run, Transcript, Turn
+from perdure.store.transcript import REPLY, Said, result_slot
+from perdure.tools.base import EffectClass
+
+_UNEXPLAINED = "Its workflow ended before it had finished."
+
+
+async def think(request: Request, step: Step) -> Step:
+    await request.desk.store.read(_require_due, await request.turn_job(step), step)
+    return step
+
+
+async def act(request: Request, ref: CallRef) -> CallRef:
+    job = await request.turn_job(ref.step)
+    call = request.desk.new_calls.get((ref.step, ref.index))
+    # The first call of a reply that this worker has just stored waits for nothing.
+    if call is None or ref.index or (call := unwrapped(call)).name == FINISH:
+        call, skipped = await request.desk.store.read(_call_and_skipped, job, ref)
+        if skipped:
+            tools = await (await request.desk.job_at(ref.step)).tools()
+            classes = {tools[e.name].traits.effect_class for e in skipped if e.name in tools}
+            require(classes <= {EffectClass.READ}, "an earlier call of its step has no result")
+    return replace(ref, label=call_label(call.name, call.arguments))
+
+
+async def gather(request: Request, returns: Returns) -> Returns:
+    job = await request.turn_job(returns.call.step)
+    return await request.desk.store.read(_confirmed, job, returns)
+
+
+async def compress(request: Request, order: Squeeze) -> Squeeze:
+    if order.why == Why.BY_HAND:
+        job = await request.session_job(order.step.run_id)
+        await request.desk.store.read(_require_asked_for, job, order)
+    else:
+        job = await request.turn_job(order.step)
+        run = await request.desk.store.read(runs.get, job.id)
+        if not issued.has(run, issued.of_compression(order)):
+            raise Skip  # The step is tried again, and asks again if there is a need.
+    return order
+
+
+def is_complete(said: list[Said]) -> bool:
+    """Whether these entries of one step hold its reply, and a result for each call."""
+    slots = {each.slot: each for each in said}
+    calls = slots[REPLY].message.calls if REPLY in slots else None
+    return calls is not None and all(result_slot(n) in slots for n in range(len(calls)))
+
+
+def ends_turn(said: list[Said]) -> bool:
+    """Whether the agent ended its turn with the step that these entries are of."""
+    if not is_complete(said):
+        return False
+    slots = {each.slot: each for each in said}
+    if not (calls := slots[REPLY].message.calls):
+        return slots[REPLY].mark == Stop.DONE
+    finishes = (n for n, call in enumerate(calls) if unwrapped(call).name == FINISH)
+    results = (part for n in finishes for part in slots[result_slot(n)].message.parts)
+    return any(isinstance(part, ToolResult) and not part.is_error for part in results)
+
+
+def has_finished(db: Session, step: Step) -> bool:
+    """Whether the agent's latest step is this one or a later one, and has ended its turn."""
+    last = transcript.last(db, step.transcript_id)
+    if last is None or last.step < step.number:
+        return False
+    return ends_turn(transcript.of_step(db, step.transcript_id, last.step))
+
+
+def _require_own(db: Session, job: Job, step: Step) -> None:
+    """A session's transcript also holds the steps of its other turns."""
+    if step.transcript_id != job.transcript_id:
+        agent = db.get(Transcript, step.transcript_id)
+        require(agent and agent.depth and agent.run_id == job.id, "the run has no such sub-agent")
+    elif job.session_id:
+        turn = db.get_one(Turn, job.id)
+        first = turn.first_step if turn.kind is TurnKind.SAY else None
+        require(first and first <= step.number, "the turn has no such step")
+
+
+def _require_due(db: Session, job: Job, step: Step) -> None:
+    _require_own(db, job, step)
+    if not transcript.of_step(db, step.transcript_id, step.number):  # No prompt, and no reply.
+        before = transcript.of_step(db, step.transcript_id, step.number - 1)
+        require(is_complete(before) and not ends_turn(before), f"step {step.number} is not due")
+
+
+def _call_and_skipped(db: Session, job: Job, ref: CallRef) -> tuple[ToolCall, list[ToolCall]]:
+    """The call, and those that are to come before it and have no result. `finish` comes last."""
+    _require_own(db, job, ref.step)
+    said = {s.slot: s for s in transcript.of_step(db, ref.step.transcript_id, ref.step.number)}
+    calls = [*map(unwrapped, said[REPLY].message.calls)] if REPLY in said else []
+    require(ref.index in range(len(calls)), "the model made no such call")
+    order = sorted(range(len(calls)), key=lambda index: calls[index].name == FINISH)
+    earlier = order[: order.index(ref.index)]
+    return calls[ref.index], [calls[n] for n in earlier if result_slot(n) not in said]
+
+
+def _confirmed(db: Session, job: Job, returns: Returns) -> Returns:
+    ref, run = returns.call, runs.get(db, job.id)
+    lifecycle.require_open(run)
+    call, _ = _call_and_skipped(db, job, ref)
+    key = call_key(ref.step.transcript_id, ref.step.number, ref.index)
+    count = len(transcript.sent_by(db, key))
+    require(0 < count == len(returns.failures), "the call did not send these sub-agents")
+    failures = [
+        None if has_finished(db, Step(job.id, agent_id(key, n), 1)) else _failure(run, claimed)
+        for n, claimed in enumerate(returns.failures)
+    ]
+    return Returns(replace(ref, label=call_label(call.name, call.arguments)), failures)
+
+
+def _failure(run: Run, claimed: str | None) -> str:
+    """The model reads it, so it must be a worker's own words."""
+    digests = (issued.of_failure(layer, claimed or "") for layer in (Layer.AGENT, Layer.PROVIDER))
+    return claimed if claimed and any(issued.has(run, d) for d in digests) else _UNEXPLAINED
+
+
+def _require_asked_for(db: Session, job: Job, order: Squeeze) -> None:
+    run, turn = runs.get(db, job.id), db.get_one(Turn, job.id)
+    is_own = order.step == Step(job.id, job.transcript_id, turn.first_step or -1)
+    require(turn.kind is TurnKind.COMPRESS and turn.first_step and is_own, "nobody asked for it")
+    if db.get(Compression, (job.transcript_id, order.after + 1)) is None:
+        latest = transcript.compressions(db, job.transcript_id, limit=1)
+        is_next = order.after == (latest[0].number if latest else 0)
+        require(is_next and not has_compressed(db, job, run), "it was asked for only once")
+
+
+def has_compressed(db: Session, job: Job, run: Run) -> bool:
+    latest = transcript.compressions(db, job.transcript_id, limit=1)
+    return bool(latest and run.admitted_at and latest[0].created_at >= run.admitted_at)
