@@ -110,17 +110,8 @@ async def _tool(job: Job, effect: Effect, ref: EffectRef) -> Tool:
     return (await job.fresh_kit(only_for=effect.tool)).tool_of(effect)
 
 
-<<<<<<< HEAD
-def _is_on_branch(effect: Effect) -> bool:
-    return isinstance(run_records.own_tool(effect), Branch | FileEdit | Command)
-=======
-def _own_tool(effect: Effect) -> Tool | None:
-    return Branch() if effect.tool == Branch.spec.name else built_ins().get(effect.tool)
-
-
 def is_on_branch(effect: Effect) -> bool:
-    return isinstance(_own_tool(effect), Branch | FileEdit | Command)
->>>>>>> fc1e80b (Check every activity's argument against the rows)
+    return isinstance(run_records.own_tool(effect), Branch | FileEdit | Command)
 
 
 def _tell(db: Session, ref: EffectRef) -> None:
