@@ -169,7 +169,7 @@ def _undoable(db: Session, ref: EffectRef) -> EffectRef:
 def _owed_topics(db: Session, order: Posting, has_hosts: bool) -> list[str]:
     """A pruned run owes none, though the rows that say that its letters were sent are gone."""
     run = runs.get(db, order.run_id)
-    if run.dry_run or db.get(Remnant, run.id):
+    if db.get(Remnant, run.id) is not None or run.dry_run:
         return []
     return [topic for topic in order.topics if _is_owed(db, run, topic, has_hosts)]
 
