@@ -116,13 +116,17 @@ class Home:
 
 @contextmanager
 def temporal_server(root):
-    """The address of a server that is tuned and prepared as the embedded one is."""
+    """The address of a server that is tuned and prepared as the embedded one is.
+
+    But it does not wait for the disk, since no test opens its database again.
+    """
     folder, ports = Folder(root), Ports(reserved_port(), reserved_port())
     folder.create()
     temporal = _run(server.program(Settings()))
+    command = server.command(temporal, folder, ports)
     with folder.log("server").open("ab") as log:
         process = subprocess.Popen(
-            server.command(temporal, folder, ports),
+            [word.replace("synchronous=FULL", "synchronous=OFF") for word in command],
             cwd=folder.path,
             env=server.environment(),
             stdout=log,
