@@ -8,6 +8,7 @@ from sqlmodel import Session
 from perdure.channels.chat import quoting
 from perdure.core.ids import ApprovalId, EffectId, RunId
 from perdure.core.messages import JsonObject
+from perdure.core.network import HOST_SUBJECT
 from perdure.core.states import ApprovalState
 from perdure.store import runs
 from perdure.store.tables import Approval, Effect
@@ -68,8 +69,15 @@ class ApprovalView:
     @property
     def covered_calls(self) -> str:
         """What a standing approval would cover, in words."""
-        named = quoting.visible(", ".join(each for each in self.subjects if each != "*"))
-        if "*" in self.subjects:
+        hosts = [each for each in self.subjects if each.startswith(HOST_SUBJECT)]
+        others = [each for each in self.subjects if each not in hosts]
+        names = quoting.visible(", ".join(each.removeprefix(HOST_SUBJECT) for each in hosts))
+        parts = [self._calls_for(others)] if others or not hosts else []
+        return " and ".join([*parts, *([f"any command's connections to {names}"] if hosts else [])])
+
+    def _calls_for(self, subjects: list[str]) -> str:
+        named = quoting.visible(", ".join(each for each in subjects if each != "*"))
+        if "*" in subjects:
             return f"any {self.tool} call" + (f", also for {named}" if named else "")
         if self.tool == "terminal":
             return f"any {named} command"

@@ -147,19 +147,16 @@ def needed(place: Place, search_path: str) -> list[Path]:
     found += map(Path, _SYSTEM_DATA)
     named = (place.settings.environ.get(name) or "" for name in _VARIABLES_THAT_NAME_TOOLS)
     found += [Path(path) for path in named if path.startswith("/")]
-    # Programs in /usr/local/bin are often links to where they were unpacked.
-    hidden = (home, *private, *other_data(), Path("/usr/local/bin"))
+    hidden = tuple(f"{folder}/" for folder in (home, *private, *other_data()))
+    found += _linked_from_system(hidden, time.monotonic() // _RESCAN_SECONDS)
     found += scratch.owners_downloads(place).values()
     found.append(git.user_folder(place.settings.environ) / "ignore")
     for folder in map(Path, search_path.split(os.pathsep)):
-        is_hidden = any(map(folder.is_relative_to, hidden))
+        is_hidden = f"{folder}/".startswith(hidden)
         is_venv = folder.is_absolute() and os.path.exists(folder.parent / "pyvenv.cfg")
         # The model can turn a folder in the workspace into a link to whatever it wants to see.
         if (is_hidden or is_venv) and not in_reach(place, folder):
-            programs = set(_links_in(folder))
-            found += [program for program in programs if program.parent.name != "bin"]
-            for other in {folder, *(p.parent for p in programs if p.parent.name == "bin")}:
-                found += _installation(other)
+            found += [*_installation(folder), *_installations_of(set(_links_in(folder)))]
     if place.network is True:
         found += map(Path, _NAME_SERVICE)
     return found
@@ -173,6 +170,19 @@ def in_reach(place: Place, path: Path) -> bool:
         if first.startswith(".") and real(path).is_relative_to(top / first):
             return False  # It stays within one dot folder, which is hidden or read-only.
     return any(real(folder).is_relative_to(top) for folder in path.parents)
+
+
+@lru_cache(maxsize=8)
+def _linked_from_system(hidden: tuple[str, ...], _period: float) -> list[Path]:
+    """A program in /usr/local/bin is often a link to where it was unpacked."""
+    programs = _links_in(Path("/usr/local/bin"))
+    return [*_installations_of({each for each in programs if str(each).startswith(hidden)})]
+
+
+def _installations_of(programs: set[Path]) -> Iterator[Path]:
+    yield from (program for program in programs if program.parent.name != "bin")
+    for folder in {program.parent for program in programs if program.parent.name == "bin"}:
+        yield from _installation(folder)
 
 
 def _installation(folder: Path) -> Iterator[Path]:

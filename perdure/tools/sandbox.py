@@ -167,6 +167,8 @@ def confine(
         if not os.path.exists(path):
             continue
         target = real(path)
+        if target == path and access_at(plan, path) in VISIBLE and path not in secrets:
+            continue
         too_much = target.is_relative_to(home) or any(f.is_relative_to(target) for f in private)
         if too_much or exposure.in_reach(place, path):
             continue

@@ -22,6 +22,7 @@ from perdure.tools import (
     text,
     workspace,
 )
+from perdure.tools.backends.named import LOCAL
 from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits, Undo
 from perdure.tools.changes import checkpoints, sealing, storage, undo
@@ -270,12 +271,12 @@ def _about_the_sandbox(place: Place, finished: Finished) -> str:
         )
     if finished.succeeded:
         return ""
+    is_bubblewrap = place.sandbox in LOCAL
     if place.network is not True and _NO_NETWORK.search(finished.output):
-        way_out = " Only a program that uses HTTPS_PROXY can ask for a host." * bool(
-            place.session_id
-        )
+        can_ask = place.session_id and is_bubblewrap
+        way_out = " Only a program that uses HTTPS_PROXY can ask for a host." if can_ask else ""
         return f"The command ran in a sandbox {describe_network(place.network)}.{way_out}"
-    if folder := exposure.hidden_folder_in(place, finished.output):
+    if is_bubblewrap and (folder := exposure.hidden_folder_in(place, finished.output)):
         return (
             f"The command ran in a sandbox, which hides {folder}. The user can show a folder with "
             "`sandbox.readable` in config.yaml."

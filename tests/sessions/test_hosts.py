@@ -62,6 +62,7 @@ async def test_a_refused_host_is_asked_for_when_the_model_tries_again(
     approval, _ = await answered(me, "Fetch.", scope=Scope.SESSION)
 
     assert approval.arguments["hosts"] == [host] and "call the same command again" in user.told()[0]
+    assert approval.covered_calls == f"any command's connections to {host}"
     assert (len(site.seen), (user.work / "runs").read_text()) == (1, "\n\n")
     await me.say("Other.")
     assert len(site.seen) == 2

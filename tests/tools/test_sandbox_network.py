@@ -147,6 +147,13 @@ async def test_pip_installs_from_the_owners_mirror(bench, site):
     assert done.result.receipt["hosts"] == [mirror]
 
 
+async def test_a_mirror_with_a_password_is_not_passed_on(bench):
+    bench.put(bench.user / ".npmrc", "registry=https://npm.test/\n//npm.test/:_authToken=private")
+    bench.environ["PIP_INDEX_URL"] = "https://me:private@pip.test/"
+    text = (await bench.sh("env")).text
+    assert "npm_config_registry=https://npm.test/" in text and "private" not in text
+
+
 @pytest.mark.parametrize(
     ("command", "named"),
     [

@@ -10,6 +10,7 @@ from ipaddress import ip_address
 from perdure.core import hosts
 from perdure.tools.base import Refused
 from perdure.tools.browser.requests import RequestLog
+from perdure.tools.network.streams import Streams, join
 from perdure.tools.web.reach import Reach
 
 _NO_LOGIN = b"\x05\x00"
@@ -17,8 +18,6 @@ _GRANTED, _FAILED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2)
 _CONNECT, _IPV4, _NAME = 1, 1, 3
 _CONNECT_SECONDS = 10
 _MOST_TROUBLES = 10
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Proxy:
@@ -59,7 +58,7 @@ class Proxy:
                 far = await self._connect(*await _destination(reader, writer))
                 writer.write(_GRANTED if far else _FAILED)
                 if far:
-                    await asyncio.gather(_copy(reader, far[1]), _copy(far[0], writer))
+                    await join((reader, writer), far)
         finally:
             writer.close()
             if far:
@@ -98,11 +97,3 @@ async def _destination(
     else:
         name = str(ip_address(await reader.readexactly(4 if kind == _IPV4 else 16)))
     return name, int.from_bytes(await reader.readexactly(2))
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while chunk := await reader.read(2**16):
-            writer.write(chunk)
-            await writer.drain()
-    writer.close()

@@ -34,7 +34,7 @@ _URL = re.compile(r"https?://[^\s,|'\"<>()]+")
 
 
 def variables(settings: Settings) -> dict[str, str]:
-    """Without those that hold a password. Blocks briefly."""
+    """Without those that may hold a password or a token. Blocks briefly."""
     environ, home = settings.environ, git.user_home(settings.environ)
     found = {name: environ.get(name) for names in VARIABLES.values() for name in names}
     folders = {"home": home, "config": environ.get("XDG_CONFIG_HOME") or home / ".config"}
@@ -44,10 +44,11 @@ def variables(settings: Settings) -> dict[str, str]:
                 text = disk.peek(Path(file.format(**folders)), _LARGEST_FILE)
                 line = re.search(rf"(?m)^{key} *= *(.+)", text.decode(errors="replace"))
                 found[name] = line[1].strip(" \r\"'") if line else None
-    is_safe = {name: value and value.isprintable() for name, value in found.items()}
-    return {
-        name: value for name, value in found.items() if value and is_safe[name] and "@" not in value
-    }
+    return {name: value for name, value in found.items() if value and _is_harmless(value)}
+
+
+def _is_harmless(value: str) -> bool:
+    return value.isprintable() and not {"@", "?"} & {*value}
 
 
 def hosts_of(settings: Settings, *tools: str) -> list[Host]:

@@ -48,10 +48,9 @@ class Namespace:
 
     def servers(self) -> dict[int, Endpoint]:
         """By port, where something in it listens. Blocks briefly."""
-        rows = (row for row in tcp_sockets(self.pid) if row.is_listening)
         return {
             port: Endpoint(_WILDCARDS.get(address, address), port)
-            for address, port in (row.local for row in rows)
+            for address, port in _listening(self.pid)
         }
 
     async def listen(self, endpoints: Sequence[Endpoint]) -> dict[Endpoint, socket.socket]:
@@ -100,19 +99,14 @@ class Namespace:
         return made
 
 
-class TcpSocket(NamedTuple):
-    local: Endpoint
-    remote: Endpoint
-    is_listening: bool
-
-
-def tcp_sockets(pid: int) -> Iterator[TcpSocket]:
+def _listening(pid: int) -> Iterator[Endpoint]:
     """In the namespace of that process. Those of IPv4 come last."""
     for table in ("tcp6", "tcp"):
         with suppress(FileNotFoundError, ProcessLookupError):
             for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:
-                _, local, remote, state, *_ = line.split()
-                yield TcpSocket(_endpoint(local), _endpoint(remote), state == _LISTENING)
+                _, local, _, state, *_ = line.split()
+                if state == _LISTENING:
+                    yield _endpoint(local)
 
 
 def _endpoint(text: str) -> Endpoint:
