@@ -22,7 +22,7 @@ from perdure.tools.limits import Watchdog
 from perdure.tools.network.egress import Egress, Traffic
 from perdure.tools.network.namespace import Namespace
 from perdure.tools.network.proxy import Proxy
-from perdure.tools.network.servers import Servers
+from perdure.tools.network.servers import Servers, on_host_network
 from perdure.tools.network.streams import Listeners
 from perdure.tools.process import Finished, run_program
 
@@ -58,6 +58,8 @@ class SandboxRun:
                     os.pwrite(file, lines.encode() + _HOSTS_FILE.read_bytes(), 0)
                     words += ["--ro-bind-data", str(file), str(real(_HOSTS_FILE))]
                     fds.append(file)
+            else:
+                stack.enter_context(on_host_network(self._place))
             stack.push_async_callback(self._finish, asyncio.create_task(self._attend(mine)))
             finished = await run_program(
                 [*argv[:end], *words, *argv[end:]], pass_fds=fds, **options

@@ -217,6 +217,8 @@ async def test_a_dev_server_is_reached_by_its_run_and_the_owner_and_no_other(ben
     bench.place = replace(own, run_id="other", network=(f"localhost:{outside}",))
     done = await bench.sh(f"curl -s localhost:{port} localhost:{outside}")
     assert done.result.is_error and "server of another run" in done.text
+    bench.place = replace(own, run_id="other", network=True)
+    assert (await bench.sh(f"curl -s 127.0.0.1:{outside} || echo closed")).text == "closed"
 
     bench.place = own
     await process(bench, "kill", name)

@@ -5,17 +5,20 @@ Each background command leaves a file that names its namespace, so any worker ca
 
 import asyncio
 import errno
+import fcntl
 import json
 import re
 import socket
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from perdure.core.ids import random_id
 from perdure.core.own_ports import own_ports
 from perdure.core.settings import Settings
+from perdure.relay.callers import Caller, identify
 from perdure.tools import disk, scratch
 from perdure.tools.base import Place
 from perdure.tools.network import streams
@@ -25,7 +28,7 @@ from perdure.tools.network.streams import Listeners, Streams
 MOST_PORTS = 16
 """Of one command."""
 
-_FOLDER = "servers"
+_FOLDER, _ON_HOST = "servers", ".on-host"
 _LOOPBACK = "127.0.0.1"
 _SERVICE_PORTS = {1234, 1433, 2375, 2376, 3128, 3306, 5432, 5672, 6379, 6443, 7233, 8200, 8233}
 _SERVICE_PORTS |= {9200, 9222, 11211, 11434, 27017}
@@ -129,8 +132,12 @@ class Servers:
             listener = _host_listener(self._place.settings, endpoint.port)
             entry.published[endpoint.port] = listener.getsockname()[1]
             self._save()
-            forward = partial(_forward, entry.namespace, endpoint)
+            forward = partial(self._forward_for_owner, endpoint)
             self._outside[endpoint] = await self._listeners.serve(listener, forward)
+
+    async def _forward_for_owner(self, endpoint: Endpoint, near: Streams) -> None:
+        if await asyncio.to_thread(_may_be_owner, self._place, near[1].get_extra_info("socket")):
+            await _forward(self._entry.namespace, endpoint, near)
 
     def _save(self) -> None:
         if self._is_background:
@@ -141,11 +148,44 @@ class Servers:
                 disk.write_in(at, self._file.name, data.encode(), durable=False)
 
 
+@contextmanager
+def on_host_network(place: Place) -> Iterator[None]:
+    """Around a command with `network: true`, which could connect to another run's server."""
+    (folder := scratch.own_folder(place) / _FOLDER).mkdir(parents=True, exist_ok=True)
+    with (path := folder / f"{random_id()}{_ON_HOST}").open("wb") as mark:
+        fcntl.flock(mark, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _may_be_owner(place: Place, connection: socket.socket) -> bool:
+    """A browser in Flatpak, or outside WSL, cannot be told from a sandboxed command."""
+    caller = identify(connection)
+    if caller is Caller.UNCONFIRMED:
+        return not any(map(_is_locked, _files_of_others(place, _ON_HOST)))
+    return caller is Caller.OWNER
+
+
+def _is_locked(file: Path) -> bool:
+    try:
+        with file.open("rb") as mark:
+            fcntl.flock(mark, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _files_of_others(place: Place, suffix: str) -> Iterator[Path]:
+    own = scratch.own_folder(place)
+    return (file for file in own.parent.glob(f"*/{_FOLDER}/*{suffix}") if own not in file.parents)
+
+
 def ports_of_others(place: Place) -> set[int]:
     """On the host, those that lead to servers of other runs and conversations."""
-    own = scratch.own_folder(place)
-    files = (file for file in own.parent.glob(f"*/{_FOLDER}/*.json") if own not in file.parents)
-    return {port for entry in _entries(files) for port in entry.published.values()}
+    entries = _entries(_files_of_others(place, ".json"))
+    return {port for entry in entries for port in entry.published.values()}
 
 
 def _entries(files: Iterable[Path]) -> Iterator[_Entry]:
