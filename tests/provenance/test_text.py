@@ -86,6 +86,7 @@ def test_only_an_address_is_the_target_of_a_read():
         ("https://*.a.test/*", "https://www.a.test/x", True),
         ("https://*.a.test/*", "https://evil.test/.a.test/", False),
         ("https://*.a.test/*", "https://evil.test?.a.test/", False),
+        ("https://*.a.test/*", "https://evil.test\\@www.a.test/", False),
         ("*@a.test", "eve@evil.test bob@a.test", False),
     ],
 )

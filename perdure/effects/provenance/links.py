@@ -67,8 +67,9 @@ def loosely(url: str) -> str:
 
 
 def host_of(url: str) -> str:
-    """With its port."""
-    return _split(url)[1].rpartition("@")[2]
+    """With its port. A browser ends the host at a backslash and other clients do not."""
+    authority = _split(url)[1]
+    return authority if "\\" in authority else authority.rpartition("@")[2]
 
 
 def after_host(url: str) -> str:
