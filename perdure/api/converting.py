@@ -158,6 +158,7 @@ def _effect(view: EffectView) -> Effect:
         result=view.result,
         reason=view.reason,
         tried_at=view.tried_at,
+        request=view.request,
     )
 
 

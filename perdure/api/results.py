@@ -44,6 +44,8 @@ class Effect:
     """Why it is in this state, where that needs saying."""
     tried_at: datetime | None
     """When its latest try began."""
+    request: str | None = None
+    """All that an action sent or ran."""
 
 
 @dataclass(frozen=True, kw_only=True)

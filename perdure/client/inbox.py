@@ -152,8 +152,6 @@ class Inbox(Part):
                 return _item(db, run)
             if not overrule:
                 verdicts.require_replaceable(run, self.principal, seen)
-                if verdict is Verdict.DISCARDED and seen is None and verdicts.is_judged(run):
-                    return _item(db, run)  # Clearing it does not erase the judgement.
             earlier = _judgement(run)
             run.verdict, run.verdict_why = verdict, reason
             run.verdict_by, run.verdict_at = self.principal, now()

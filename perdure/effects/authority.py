@@ -49,18 +49,18 @@ class Ruling:
         if self.level is Level.REFUSE:
             return self
         level = self.level if self.level.asks else Level.ASK
-        whole = f"{why}, and {self.why}" if self.level.asks else why
+        whole = f"{why}, and {self.why}" if self.level.asks and self.why != why else why
         return replace(self, level=level, why=whole, subjects=(), warnings=(*self.warnings, why))
 
 
 def rule_on(authority: Authority, tool: Tool, facets: list[Facet], *, confined: bool) -> Ruling:
     """The strictest ruling on anything that the call does."""
-    floor = []
+    floor, unconfined = [], None
     if tool.traits.runs_model_code and not confined and authority.sandbox != "none":
-        why = "there is no sandbox on this machine"
+        unconfined = "there is no sandbox on this machine"
         if authority.sandbox not in LOCAL:
-            why = f"`{authority.sandbox}` does not confine commands"
-        floor = [Ruling(Level.ASK, why)]
+            unconfined = f"`{authority.sandbox}` does not confine commands"
+        floor = [Ruling(Level.ASK, unconfined)]
     elif tool.traits.always_asks:
         floor = [Ruling(Level.ASK, "only a person can decide this")]
     rulings = [
@@ -78,6 +78,8 @@ def rule_on(authority: Authority, tool: Tool, facets: list[Facet], *, confined: 
         staged=any(ruling.level is Level.AFTER_VERIFY for ruling, _ in rulings),
         subjects=() if once_only else tuple(sorted({facet.subject for facet in asking})),
     )
+    if unconfined:  # The approver is told, and an approval given with the sandbox does not count.
+        decided = replace(decided.must_ask(unconfined), subjects=decided.subjects)
     warnings = dict.fromkeys(why for facet in facets for why in facet.warnings)
     return reduce(Ruling.must_ask, warnings, decided)
 

@@ -124,3 +124,10 @@ def test_a_path_is_matched_by_where_it_leads(bench, rule, path, level):
     path = path.format(root=bench.root)
     assert rule(authority, "write_file", path=path, content="").level is level
     assert rule(authority, "read_file", path=path).level is level
+
+
+@pytest.mark.parametrize("authority", [{"ask": ["terminal"]}, {"alone": ["terminal"]}])
+def test_an_approver_is_warned_that_a_command_will_not_be_confined(rule, authority):
+    ruling = rule(authority, "terminal", confined=False, command="ls")
+    assert ruling.warnings == ("there is no sandbox on this machine",)
+    assert ruling.why.count("no sandbox") == 1 and ruling.subjects == ("ls",)

@@ -74,7 +74,7 @@ def test_a_verdict_gives_way_only_to_its_author_or_to_replace(user):
     for command in (["discard"], ["accept"], ["route", "--to", "ann"]):
         refused = user.cli(*command, run_id, code=2)
         assert 'rejected already, by reader: "Wrong totals."' in refused.err
-    assert "That stands" in user.cli("discard", run_id, name="reader").out
+    assert "That stands" in user.cli("reject", run_id, "--why", "Wrong totals.").out
     assert user.json("inbox", run_id)["why"] == "Wrong totals."
 
     assert "it was rejected by reader" in user.cli("accept", run_id, "--replace").out

@@ -14,7 +14,6 @@ from perdure.client import Client
 from perdure.client.conversations import News
 from perdure.client.slash.contract import as_typed
 from perdure.client.turn_views import TurnView
-from perdure.context.clarify import CLARIFY
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.states import RunStatus, TurnKind
@@ -128,8 +127,6 @@ class Narrator:
                 self._has_replied = not self._calls
             if data["text"].strip() and (self.whole or data["calls"]):
                 yield from (GAP, Prose(data["text"]), GAP)
-        elif event.kind == Kind.NOTE and data["text"].endswith(f" approved {CLARIFY}."):
-            return  # An answer is stored as an approval, and its result tells it.
         elif turn.kind is TurnKind.SAY and (line := story.told(event)):
             if data.get("label") in self._calls and not data.get("depth"):
                 self._calls.remove(data["label"])

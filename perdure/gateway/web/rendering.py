@@ -20,7 +20,7 @@ _CONFIRMATIONS = {
     "answer": "Answered. The run goes on.",
     "happened": "Recorded that it happened.",
     "did-not-happen": "Recorded that it did not happen.",
-    "stored": "Your answer is stored. The service is down, so the run goes on once it is back.",
+    "stored": "Your answer is stored. The service is down, so it takes effect once that is back.",
     "accepted": "Accepted.",
     "rejected": "Rejected. The next run is told why.",
     "discarded": "Cleared from the inbox.",
