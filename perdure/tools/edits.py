@@ -229,7 +229,10 @@ def _written(call: Call, status: Status | None = None) -> Result:
 def _diff(place: Place, edit: _Edit) -> str:
     old, new = text.decode(edit.old or b""), text.decode(edit.new)
     if old is None or new is None:
-        return f"{edit.name}: binary content, {len(edit.old or b''):,} → {len(edit.new):,} bytes"
+        # An approval is bound to this text, so it must differ if the content does.
+        sides = (edit.old or b"", edit.new)
+        told = (f"{len(side):,} bytes (SHA-256 {str(digest(side))[:16]})" for side in sides)
+        return f"{edit.name}: binary content, {' → '.join(told)}"
     # Masked here, since the diff's own prefixes would hide a secret of several lines.
     masked = (access.masked(place, edit.name, side.text) for side in (old, new))
     before, after = (side.splitlines(keepends=True) for side in masked)

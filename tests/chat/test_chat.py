@@ -1,4 +1,5 @@
 import base64
+import re
 
 from perdure import service
 from perdure.core.states import ApprovalState, EffectState
@@ -23,7 +24,7 @@ async def test_lines_and_a_paste_make_one_message_and_only_then_a_session(model,
     [request] = model.requests
     assert request.turns[-1].texts[-1] == "/etc/hosts\ntwo\nthree\nfour"
     assert "terminal" not in [tool["function"]["name"] for tool in request.body["tools"]]
-    await eventually(lambda: "$0.00" in (line := me.chat.status(40).plain) and line[-1] != "0")
+    await eventually(lambda: re.search(r"\$0\.00\d*[1-9]", me.chat.status(40).plain))
 
 
 async def test_a_retry_replaces_the_draft_and_the_text_is_seen_once(model, at_chat):

@@ -268,3 +268,12 @@ async def test_changes_show_the_text_even_if_it_is_the_same_as_before(bench):
     bench.put("a", "same")
     assert await (await write(bench, "a", "same")).changes() == {"a": "same"}
     assert await (await write(bench, "a", "x" * 200_001)).changes() == {"a": None}
+
+
+async def test_the_preview_of_a_binary_file_differs_with_its_content(bench):
+    previews = set()
+    for content in (b"\0a", b"\0b"):
+        bench.put("image", content)
+        call = bench.call(WriteFile(), path="image", content="text")
+        previews.add(await WriteFile().preview(call))
+    assert len(previews) == 2
