@@ -21,6 +21,7 @@ import psutil
 from perdure.tools import scratch
 from perdure.tools.base import Place
 from perdure.tools.changes.record import inode_of
+from perdure.tools.supervisor import kernel
 
 _TICK = 0.1
 _SHARE = 0.8
@@ -50,7 +51,7 @@ class Watchdog:
         self._scratch = _Scratch(place, config.scratch, self._unnamed_files)
         with suppress(PermissionError):  # Where bubblewrap is setuid.
             _limit_in_kernel(pid, self._processes)
-        self._handle, self._ended = os.pidfd_open(pid), threading.Event()
+        self._handle, self._ended = kernel.open_process(pid), threading.Event()
         self._threads = [
             threading.Thread(target=self._watch, args=[check], daemon=True)
             for check in (self._check_processes, self._scratch.check)
@@ -72,7 +73,7 @@ class Watchdog:
             with suppress(OSError):
                 if exceeded := check():
                     self.exceeded = exceeded
-                    signal.pidfd_send_signal(self._handle, signal.SIGKILL)
+                    kernel.signal_process(self._handle, signal.SIGKILL)
                     return
 
     def _members(self) -> list[str]:

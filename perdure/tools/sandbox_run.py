@@ -25,6 +25,7 @@ from perdure.tools.network.proxy import Proxy
 from perdure.tools.network.servers import Servers, on_host_network
 from perdure.tools.network.streams import Listeners
 from perdure.tools.process import Finished, run_program
+from perdure.tools.supervisor import kernel
 
 _TICK, _SLOW_TICK = 0.1, 1
 _HOSTS_FILE = Path("/etc/hosts")
@@ -54,7 +55,7 @@ class SandboxRun:
                     w for each in self._proxy.variables().items() for w in ("--setenv", *each)
                 ]
                 if (lines := self._proxy.host_lines()) and _HOSTS_FILE.exists():
-                    stack.callback(os.close, file := os.memfd_create("hosts"))
+                    stack.callback(os.close, file := kernel.memory_file())
                     os.pwrite(file, lines.encode() + _HOSTS_FILE.read_bytes(), 0)
                     words += ["--ro-bind-data", str(file), str(real(_HOSTS_FILE))]
                     fds.append(file)

@@ -24,7 +24,7 @@ def project(bench):
     bench.by_hand(r"""
         mkdir -p src/deep empty; echo one > src/a; echo two > src/deep/b; ln -s src/a link
         printf 'one\nmore\n' > longer
-        printf 'x\r\ny\n\0' > bytes; echo KEY=1 > .env; chmod 600 .env; echo odd > $'new\nline \xff'
+        printf 'x\r\ny\n\0' > bytes; echo KEY=1 > .hidden; chmod 600 .hidden; echo odd > $'new\nline \xff'
     """)
     return bench
 
@@ -37,8 +37,8 @@ def saved_bytes(bench):
     "command",
     [
         "echo changed > src/a; echo > bytes; mkdir -p x/y; touch x/y/z",
-        "rm -rf ./* .env",
-        "chmod 755 src/a .env; chmod 500 src/deep",
+        "rm -rf ./* .hidden",
+        "chmod 755 src/a .hidden; chmod 500 src/deep",
         "ln -sf bytes link; ln -s nowhere dangling; mkfifo pipe",
         "rm -r src; echo file > src; rm bytes; mkdir bytes; touch bytes/x",
         "mv src moved; ln -s moved src; rm link; mkdir link",
@@ -46,7 +46,7 @@ def saved_bytes(bench):
         "mv bytes t; mkdir bytes; mv t bytes/in; mv src/a t; rm -r src; mv t src",
         "cp -p src/a /tmp/a; echo ONE > src/a; touch -r /tmp/a src/a",
         "mkdir -p locked/in; touch locked/in/x; chmod -R a-w locked",
-        "echo more >> src/a; mv src/a b; echo more >> bytes; truncate -s 1 .env",
+        "echo more >> src/a; mv src/a b; echo more >> bytes; truncate -s 1 .hidden",
         "mv longer src/a",
         "ln -f longer src/a",
         "rmdir empty; git init -q r; mkdir __pycache__",
@@ -144,14 +144,14 @@ async def test_a_file_that_a_person_writes_while_the_command_has_it_open_stays(p
 
 
 async def test_later_edits_stay_and_the_plan_says_so_first(project):
-    done = await project.sh("echo run | tee src/a src/deep/b made; mkdir d; touch d/x; rm .env")
-    project.by_hand("echo mine | tee src/a made d/theirs .env")
+    done = await project.sh("echo run | tee src/a src/deep/b made; mkdir d; touch d/x; rm .hidden")
+    project.by_hand("echo mine | tee src/a made d/theirs .hidden")
     planned = project.plan(done)
     with pytest.raises(ToolError) as error:
         await done.undo()
     assert str(error.value).startswith(planned)
-    assert planned.startswith("Restored src/deep/b. Removed d/x. Left .env (somebody else")
-    assert project.by_hand("cat src/a made d/theirs .env src/deep/b") == "mine\n" * 4 + "two\n"
+    assert planned.startswith("Restored src/deep/b. Removed d/x. Left .hidden (somebody else")
+    assert project.by_hand("cat src/a made d/theirs .hidden src/deep/b") == "mine\n" * 4 + "two\n"
     assert project.recovered()["earlier-versions/src/a"] == b"one\n"
 
 
@@ -248,7 +248,7 @@ async def test_a_command_that_is_cut_off_is_undone_with_no_receipt(project, sign
 
 async def test_an_undo_that_is_cut_off_can_be_repeated(project, monkeypatch):
     before = project.state()
-    done = await project.sh("mv src/a t; mv bytes src/a; mv t bytes; rm .env; mkdir .env")
+    done = await project.sh("mv src/a t; mv bytes src/a; mv t bytes; rm .hidden; mkdir .hidden")
 
     def die(*_):
         raise KeyError("killed")
@@ -317,8 +317,8 @@ async def test_missing_undo_data_is_named_and_costs_only_the_old_undos(project):
     shutil.rmtree(project.home / "undo")
     with pytest.raises(ToolError, match="undo data is missing"):
         await done.undo()
-    await (await project.sh("rm .env")).undo()
-    assert (project.root / ".env").read_text() == "KEY=1\n"
+    await (await project.sh("rm .hidden")).undo()
+    assert (project.root / ".hidden").read_text() == "KEY=1\n"
 
 
 async def test_a_file_that_a_persons_program_still_holds_open_is_left(bench):

@@ -1,4 +1,7 @@
-"""The Linux interfaces that the standard library lacks. Each function raises OSError."""
+"""The Linux interfaces that the standard library lacks, in some builds or in all.
+
+Each function raises OSError.
+"""
 
 import ctypes
 import fcntl
@@ -23,8 +26,9 @@ RESOLVE_IN_ROOT = 0x10
 IN_CLOSE_WRITE = 0x08
 IN_OPEN = 0x20
 
-_PIDFD_GETFD, _OPENAT2 = 438, 437
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _OPENAT2, _PIDFD_GETFD = 424, 434, 437, 438
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_MFD_CLOEXEC = 1
 _CAPABILITY_VERSION = 0x20080522
 
 _SET_MODE_FILTER = 1
@@ -131,9 +135,22 @@ def set_times(folder: int, name: str, times: bytes | None) -> None:
     _checked(_LIBC.utimensat(folder, os.fsencode(name), times, AT_SYMLINK_NOFOLLOW))
 
 
+def open_process(pid: int) -> int:
+    """A descriptor that goes on meaning this process, even if its id is used again."""
+    return _syscall(_PIDFD_OPEN, pid, 0)
+
+
+def signal_process(handle: int, number: int) -> None:
+    _syscall(_PIDFD_SEND_SIGNAL, handle, number, 0, 0)
+
+
+def memory_file() -> int:
+    return _checked(_LIBC.memfd_create(b"perdure", _MFD_CLOEXEC))
+
+
 def bind_socket(process: int, fd: int, address: bytes) -> None:
     """Binds a socket of another process."""
-    handle = os.pidfd_open(process)
+    handle = open_process(process)
     try:
         socket = _syscall(_PIDFD_GETFD, handle, fd, 0)
     finally:
