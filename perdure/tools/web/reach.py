@@ -12,6 +12,7 @@ from perdure.contracts.templates import TemplateError, render_url
 from perdure.core import hosts
 from perdure.core.hosts import Host
 from perdure.core.masking import Masker
+from perdure.core.own_ports import own_ports
 from perdure.core.settings import Settings
 from perdure.tools.base import Place, Refused
 
@@ -36,13 +37,15 @@ class Reach:
     """Which of them need not be public."""
     masker: Masker
     resolve: Resolver = look_up
+    own_ports: frozenset[int] = frozenset()
+    """Perdure's. The worker connects as the owner, so Temporal's relay would let it in."""
 
     @classmethod
     def of(cls, place: Place, resolve: Resolver = look_up) -> "Reach":
         """Blocks, since it reads the settings."""
         declared = (Host("*"),) if place.session_id else tuple(_declared(place))
         private = (*private_hosts(place.settings), *(host for host in declared if host.is_private))
-        return cls(declared, private, place.masker(), resolve)
+        return cls(declared, private, place.masker(), resolve, own_ports(place.settings))
 
     async def addresses(self, name: str, port: int) -> list[str]:
         """Those that may be connected to. Connect to these: the name may resolve otherwise next.
@@ -76,6 +79,9 @@ class Reach:
         return name
 
     def _allowed(self, name: str, port: int, found: list[str]) -> list[str]:
+        addresses = filter(None, map(hosts.address_in, found))
+        if port in self.own_ports and any(a.is_loopback or a.is_unspecified for a in addresses):
+            raise Refused(f"{_shown(Host(name, port))} is Perdure's own service.")
         allowed = [
             str(address)
             for address in filter(None, map(hosts.address_in, found))
