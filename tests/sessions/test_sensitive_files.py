@@ -19,7 +19,7 @@ async def test_reading_env_asks_each_time_and_no_secret_reaches_the_model(user, 
     turn = await me.send("Read.")
     approval = await me.asked()
     assert approval.subjects == []
-    assert ".env holds credentials" in (await me.client.runs.get(turn.id)).effects[0].reason
+    assert ".env holds credentials" in str(approval)
     await me.client.approvals.answer(approval.id, approved=True, scope=Scope.ONCE)
     await me.ended(turn)
 
