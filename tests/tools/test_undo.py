@@ -24,7 +24,8 @@ def project(bench):
     bench.by_hand(r"""
         mkdir -p src/deep empty; echo one > src/a; echo two > src/deep/b; ln -s src/a link
         printf 'one\nmore\n' > longer
-        printf 'x\r\ny\n\0' > bytes; echo KEY=1 > .hidden; chmod 600 .hidden; echo odd > $'new\nline \xff'
+        printf 'x\r\ny\n\0' > bytes; echo KEY=1 > .hidden; chmod 600 .hidden
+        echo odd > $'new\nline \xff'
     """)
     return bench
 
