@@ -82,9 +82,10 @@ def _is_held_outside_sandboxes(link: str) -> bool:
     return False
 
 
-def _identity(pid: str) -> tuple[int, str, str]:
-    user, pids = (os.readlink(f"/proc/{pid}/ns/{kind}") for kind in ("user", "pid"))
-    return os.stat(f"/proc/{pid}/").st_uid, user, pids
+def _identity(pid: str) -> tuple[int, list[str]]:
+    """A contract's command that runs with root's rights differs only in its UTS namespace."""
+    namespaces = [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in ("user", "pid", "uts")]
+    return os.stat(f"/proc/{pid}/").st_uid, namespaces
 
 
 def _open_files(pid: str) -> Iterator[str]:

@@ -17,8 +17,10 @@ from perdure.service import cluster
 from perdure.service.processes import Process
 from perdure.service.state import Folder
 from perdure.tools import sandbox
+from perdure.tools.contract_commands import hidden_home
 from tests.support.home import temporal_server
 from tests.support.waiting import wait_for
+from tests.support.workbench import Workbench
 
 pytestmark = pytest.mark.xdist_group("relay")
 
@@ -103,6 +105,11 @@ def test_a_sandboxed_command_with_the_network_reaches_neither(folder, isolation)
     assert call_from(folder, bwrap, host=f"{'0' * 32}.localhost") == "False 403"
     # As a sandboxed browser does, whose owner has read the address in the home.
     assert call_from(folder, bwrap, host=secret_host(folder)) == "False 200"
+
+
+def test_a_contracts_command_with_its_owners_rights_reaches_neither(folder, tmp_path):
+    hidden = hidden_home.argv_for(Workbench(tmp_path).place, [], protects=False)
+    assert call_from(folder, hidden) == "False 403"
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="Only root can become another user.")

@@ -35,7 +35,8 @@ def argv_for(place: Place, argv: Sequence[str], *, protects: bool) -> list[str]:
     if protects:
         _protect(place, plan)
     drops = [word for name in _WAYS_AROUND_A_MOUNT for word in ("--cap-drop", name)]
-    return [sandbox.program(place.settings), *drops, *options(plan), "--", *argv]
+    # By this namespace, the relay before Temporal tells it from its owner's other programs.
+    return [sandbox.program(place.settings), "--unshare-uts", *drops, *options(plan), "--", *argv]
 
 
 def _protect(place: Place, plan: Plan) -> None:
