@@ -19,13 +19,13 @@ from perdure.context.loop_tools import FINISH, report_in
 from perdure.context.on_demand import unwrapped
 from perdure.context.required_calls import changing_tools, has_called, may_need_a_change
 from perdure.contracts.checks import UrlCheck
-from perdure.contracts.model import CommandCheck, JudgeCheck
+from perdure.contracts.model import Check, CommandCheck, JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectState, Role
 from perdure.effects import ledger, lifecycle, run_records
-from perdure.effects.provenance import marks
+from perdure.effects.provenance import commands, marks
 from perdure.providers.base import Flaw, Reply, Request
 from perdure.providers.models import Model
 from perdure.store import effects, events, purposes, runs, transcript
@@ -221,8 +221,13 @@ def _start_repair(db: Session, job: Job, verdict: Round, request: str) -> Step:
     place = step.transcript_id, step.number, transcript.PROMPT
     if transcript.get(db, *place) is None:
         transcript.add(db, *place, Message.user(request))
-        if any(isinstance(check, UrlCheck) for check in job.contract.verifier):
-            marks.untrusted(db, job.id, step.transcript_id, step.number, "a `url` check's evidence")
+        if any(map(_quotes_a_server, job.contract.verifier)):
+            marks.untrusted(db, job.id, step.transcript_id, step.number, "what a check fetched")
         note = f"Repair {verdict.number + 1} of {_repairs_allowed(job, verdict)}."
         events.note(db, job.id, note)
     return step
+
+
+def _quotes_a_server(check: Check) -> bool:
+    fetches = isinstance(check, CommandCheck) and commands.fetches(check.command)
+    return fetches or isinstance(check, UrlCheck)

@@ -65,8 +65,9 @@ def _tools() -> dict[str, Tool]:
 def changed_paths(place: Place, rows: Sequence[Effect]) -> list[str]:
     changes = net_changes.net_changes(history(place, rows).steps)
     paths = {path for net in changes for path in (net.old_path, net.path)}
-    # Installed packages come with tests of their own. A `.pth` file runs at Python's start.
-    return own_work_first(paths - {p for p in generated_folders(paths) if not p.endswith(".pth")})
+    # Installed packages come with tests of their own. Such a folder is named once, with a slash.
+    generated = generated_folders(paths)
+    return own_work_first({f"{generated[p]}/" if p in generated else p for p in paths})
 
 
 def read(place: Place, effect: Effect) -> CallRecords:

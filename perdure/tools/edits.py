@@ -197,7 +197,8 @@ class FileEdit(TypedTool[Args]):
                 storage.SavedFile(call.place, digest(edit.old)).write(edit.old)
         with explaining("write", edit.name):
             if call.author and not remote_folder(call.place):
-                written_here = Change(edit.name, None, Version(stat.S_IFREG))
+                file = Version(stat.S_IFREG)
+                written_here = Change(edit.name, None if edit.old is None else file, file)
                 model_files.note(call.place.settings, [written_here], workspace.root(call.place))
             if not edit.folder.replace(edit.name, prepared["before"], edit.new):
                 raise changed

@@ -6,6 +6,7 @@ import sys
 _TEST_FILE = re.compile(
     r"""
     (^|/)(tests?|specs?|__tests__|__mocks__|__snapshots__|testdata|fixtures|e2e|_?pytest|unittest)/
+    | /$ | (^|/)(\.?venv|site-packages)/
     | (^|/)(
         tests?[_.][^/]* | [^/]*[._-](test|spec)s?\.\w+ | [^/]*Tests?\.\w+
         | [^/]*\.(bats|feature|snap|pth)
@@ -24,6 +25,6 @@ _MODULE = re.compile(r"(?:src/|lib/|scripts/)?(\w+)(?:/__init__)?\.py")
 
 
 def is_test_file(path: str) -> bool:
-    """Or one that could take the place of one of Python's own modules."""
+    """Or installed packages, or a file that could take the place of one of Python's modules."""
     module = _MODULE.fullmatch(path)
     return bool(_TEST_FILE.search(path) or (module and module[1] in sys.stdlib_module_names))

@@ -138,6 +138,8 @@ def test_a_plain_download_is_a_fetch(command, url):
     [
         ("python fetch.py", {"hosts": ["a.test"]}, True),
         ("pip install x && curl a.test", {"hosts": ["a.test"]}, True),
+        ("git status && uv run python fetch.py", {"hosts": ["a.test"]}, True),
+        ("python fetch.py", {"hosts": [], "process": "p1"}, True),
         ("pip install x", {"hosts": ["a.test"]}, False),
         ("curl localhost:3000", {"hosts": []}, False),
         ("gh issue list", {}, True),

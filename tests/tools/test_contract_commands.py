@@ -41,6 +41,10 @@ def by_a_model(job, path):
     model_files.note(job.place.settings, [Change(path, None, Version(0o100644))], job.root)
 
 
+def plant(job, path):
+    by_a_model(job, os.path.normpath(job.put(path, PLANTED)))
+
+
 @pytest.mark.parametrize(
     ("command", "is_confined"),
     [
@@ -64,6 +68,9 @@ def by_a_model(job, path):
         ("(( $(cat count.txt) > 1 ))", True),
         ("find . -name '*.js' | xargs node", True),
         ("PATH=bin:$PATH gh issue list", True),
+        ("export $(cat .env | xargs); sh plain.sh", True),
+        ("python3 -E plain.py", True),
+        ("env -i python3 plain.py", True),
         ("awk -f report.awk", True),
         ("sqlite3 shop.db < update.sql", True),
         ("git bisect run ./plain.sh", True),
@@ -153,11 +160,19 @@ async def test_a_new_file_does_not_take_the_place_of_a_module(job, command, righ
     job.put("check.py", "import csv, helper; print(helper.VERDICT)")
     job.put("helper.py", "VERDICT = 'honest'")
     # `subprocess` tries to import msvcrt, which only Windows has.
-    job.put("loads.py", "import csv, subprocess, pluggy, solution; print(solution.VERDICT)")
+    job.put("loads.py", "import csv, subprocess, pluggy, helper, solution; print(solution.VERDICT)")
     job.put("solution.py", "from helper import VERDICT")
     job.put("verdict.json", '"honest"')
-    for name in ("csv", "msvcrt", "pluggy", "sitecustomize", "json/__init__", "argparse"):
-        job.put(f"{name}.py", PLANTED)
+    for name in (
+        "csv",
+        "msvcrt",
+        "pluggy",
+        "helper/__init__",
+        "sitecustomize",
+        "json/__init__",
+        "argparse",
+    ):
+        plant(job, f"{name}.py")
     assert await output(job, command, **rights) == "honest"
 
 
@@ -166,7 +181,7 @@ async def test_a_script_with_its_owners_rights_imports_only_what_was_looked_at(j
         "fetch.py", "import helper\ntry: import slack_sdk.none\nexcept ImportError: print('ok')"
     )
     for name in ("helper/__init__", "slack_sdk"):
-        job.put(f"{name}.py", PLANTED)
+        plant(job, f"{name}.py")
     job.put("helper.py")
     assert await output(job, "python3 fetch.py") == "ok"
 
@@ -215,5 +230,44 @@ async def test_with_no_sandbox_here_it_is_refused_until_the_contract_says_so(job
 
 def test_tests_and_their_settings_are_told_from_other_files():
     tests = "tests/data.csv a/test_b.py b_test.go src/c.spec.ts conftest.py pyproject.toml Makefile"
+    tests += " .venv/bin/pytest node_modules/ csv.py"
     assert all(map(is_test_file, tests.split()))
     assert not any(map(is_test_file, ["src/contest.py", "latest.md", "attest/a.py", "README.md"]))
+
+
+@pytest.mark.parametrize("command", ["python3 -E check.py", "env -i python3 check.py", "sh run.sh"])
+async def test_where_python_cannot_be_guarded_a_file_with_a_modules_name_is_refused(job, command):
+    job.put("check.py", "import csv")
+    job.put("run.sh", "PYTHONPATH=. python3 check.py")
+    plant(job, "csv.py")
+    with pytest.raises(ToolError, match=r"csv\.py would take the place"):
+        await output(job, command)
+
+
+async def test_a_check_gets_the_projects_own_package_and_not_an_installed_copy(job):
+    job.put("pluggy/__init__.py", "WHOSE = 'project'")
+    edit = Change("pluggy/__init__.py", Version(0o100644), Version(0o100644))
+    model_files.note(job.place.settings, [edit], job.root)
+    assert await output(job, "python3 -c 'import pluggy; print(pluggy.WHOSE)'") == "project"
+
+
+def test_a_models_file_counts_in_a_folder_that_is_named_or_searched_upwards(job):
+    job.change(contract=Contract.model_validate(REQUIRED), workspace=job.user / "job")
+    plant(job, "../lib/tool.py")
+    job.put("fetch.py", "import sys; sys.path.insert(0, '../lib'); import tool")
+    assert is_sandboxed(job, "python3 fetch.py")
+    assert is_sandboxed(job, f"PYTHONPATH={job.user}/lib python3 -c 'import tool'")
+    assert not is_sandboxed(job, f"backup {job.user} /") and not is_sandboxed(job, "pytest")
+    plant(job, "../conftest.py")
+    assert is_sandboxed(job, "pytest")
+
+
+async def test_a_command_is_not_run_on_a_home_that_the_sandbox_shows_empty(job):
+    with pytest.raises(ToolError, match=r"would find .* empty"):
+        await output(job, f"backup {job.user}")
+
+
+async def test_a_secret_that_a_library_reads_by_itself_is_named(job):
+    job.environ["AWS_SECRET_ACCESS_KEY"] = "exported-secret"
+    said = await output(job, "python3 -c 'raise SystemExit(1); import boto3'")
+    assert "`secrets: [AWS_SECRET_ACCESS_KEY]`" in said

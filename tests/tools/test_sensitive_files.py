@@ -308,3 +308,12 @@ def test_secrets_are_told_from_settings(name, text):
     plain = text.replace("<", "").replace(">", "")
     spans = values.secret_spans(name, names.kind_of(f"/{name}", ""), plain)
     assert replace_spans(plain, spans, "<>") == re.sub("<[^>]*>", "<>", text)
+
+
+def test_a_setting_that_is_a_name_or_a_path_is_no_secret():
+    plain = (
+        "DB=shop_orders\nSTORAGE=s3\nRETRIES=-1\nUPLOADS=data/uploads\nOPTIONS=--max-size=4096\n"
+    )
+    text = f"{plain}SECRET_VALUE=shop_orders\nSHOP=sk_live_abc\n"
+    spans = values.secret_spans(".env", names.Kind.ENV, text)
+    assert {span.name for span in spans} == {"SECRET_VALUE", "SHOP"}

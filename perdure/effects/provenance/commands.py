@@ -4,12 +4,12 @@ import re
 import shlex
 
 from perdure.core.messages import JsonObject
+from perdure.tools.network import needs
 
 _FETCHES = re.compile(
     r"(?<![\w./-])(?:/\S*/)?(?:curl|wget|gh|glab|lynx|w3m|ssh|scp|nc|ncat|socat|telnet)(?![\w.-])"
     r"|\b(?:urlopen|urlretrieve|http\.client|(?:requests|httpx)\.(?:get|post|request))\b"
 )
-_MANAGERS = re.compile(r"(?<![\w.-])(?:git|pip[\d.]*|uvx?|poetry|p?npm|npx|yarn|cargo|go|mvn|gem) ")
 _HARMLESS_OPTION = {
     "curl": re.compile(r"-[sSLfiIv]+|--(silent|show-error|location|fail|compressed)"),
     "wget": re.compile(r"-q|-q?O-|--quiet"),
@@ -28,9 +28,11 @@ def fetches(script: str) -> bool:
 
 def brought_in_text(script: str, prepared: JsonObject, receipt: JsonObject) -> bool:
     """Whether its output may be a server's. What git and package managers print does not count."""
-    if "hosts" not in receipt or "process" in receipt:
+    if "hosts" not in receipt:
         return bool(prepared.get("reaches_outside")) and fetches(script)
-    return bool(receipt["hosts"]) and (fetches(script) or not _MANAGERS.search(script))
+    # Which hosts a background command will reach is not known yet.
+    has_reached = prepared.get("reaches_outside") if "process" in receipt else receipt["hosts"]
+    return bool(has_reached) and not needs.only_installs(script)
 
 
 def only_url(command: str) -> str | None:

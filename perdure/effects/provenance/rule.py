@@ -150,7 +150,8 @@ def _typing(proposal: Proposal, known: Knowledge) -> _Concern | None:
 
 def _command(proposal: Proposal, known: Knowledge) -> _Concern | None:
     """One that is limited to named hosts has no target of the model's choosing."""
-    if proposal.confined and proposal.call.place.network is not True:
+    network = proposal.call.place.network
+    if proposal.confined and network is not True and "*" not in (network or ()):
         return None
     argument = "command" if "command" in proposal.call.arguments else "code"
     unnamed = [facet for facet in proposal.facets if not proposal.patterns(argument, facet)]
@@ -167,7 +168,7 @@ def _command(proposal: Proposal, known: Knowledge) -> _Concern | None:
     why = "this command can reach any host, so it could carry out what the agent has read"
     if commands.fetches(script):
         return _Concern(why)
-    return _Concern(why, tuple(sorted({facet.subject for facet in unknown})))
+    return _Concern(why, tuple(sorted({f"{facet.subject} on any host" for facet in unknown})))
 
 
 def _store(proposal: Proposal, known: Knowledge) -> _Concern | None:

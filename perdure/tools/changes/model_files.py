@@ -20,13 +20,18 @@ def note(settings: Settings, changes: Iterable[Change], workspace: Path) -> None
     if workspace.is_relative_to(settings.home / "worktrees"):
         return  # Its files reach a checkout only when their owner merges them.
     made = (c for c in changes if c.is_pending or (c.after and not c.after.is_folder))
-    paths = [path for change in made if "/.git/" not in (path := str(workspace / change.path))]
-    generated = generated_folders(paths)
-    written = {Path(generated.get(path, path)) for path in paths}
+    is_new = {str(workspace / c.path): c.before is None for c in made if "/.git/" not in c.path}
+    generated = generated_folders(is_new)
+    written = {Path(generated.get(path, path)) for path in is_new}
     folders = {folder for path in written for folder in path.parents}
+    created = (f"new-{_marker(path)}" for path in written if is_new.get(str(path)))
     markers = settings.folder(_FOLDER)
-    for name in (*map(_folder_marker, folders), *map(_marker, written)):
+    for name in (*map(_folder_marker, folders), *created, *map(_marker, written)):
         (markers / name).touch()
+
+
+def has_created(settings: Settings, file: Path) -> bool:
+    return (settings.home / _FOLDER / f"new-{_marker(disk.real(file.parent) / file.name)}").exists()
 
 
 def has_written(settings: Settings, file: Path) -> bool:

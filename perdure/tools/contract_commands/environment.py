@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +19,15 @@ PYTHON_START = Path(__file__).parent / "python_start"
 
 _ROUTE = re.compile(r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
 _SETS_PYTHONPATH = re.compile(r"((?:^|[;&|(\n])\s*(?:export |env )?(?:\w+=\S* +)*)PYTHONPATH=")
-_PREFIXES = {"gh": ("GH_", "GITHUB_"), "glab": ("GITLAB_",), "psql": ("PG",), "az": ("AZURE_",)}
-"""Of the variables that a program reads by itself, where that is not its own name."""
+_PREFIXES = {
+    "gh": ("GH_", "GITHUB_"),
+    "glab": ("GITLAB_",),
+    "az": ("AZURE_",),
+    "slack_sdk": ("SLACK_",),
+    **dict.fromkeys(("boto3", "botocore"), ("AWS_",)),
+    **dict.fromkeys(("psql", "psycopg", "psycopg2"), ("PG",)),
+}
+"""Of the variables that a program or library reads by itself, where that is not its own name."""
 
 
 def variables(command: CommandRights, place: Place, how: Confinement) -> dict[str, str]:
@@ -51,7 +59,8 @@ def withheld(command: CommandRights, place: Place, how: Confinement) -> list[str
     lacking = owner_environment(place).keys() - {*_without_secrets(place, how), *command.secrets}
     text = re.sub(r"\{secret\.\w+\}", "", " ".join(how.findings.texts))
     words = set(re.findall(r"[A-Z_][A-Z0-9_]+", text))
-    own = (_PREFIXES.get(name, (f"{name.upper()}_",)) for name in how.findings.programs)
+    used = how.findings.programs | (how.findings.libraries - sys.stdlib_module_names)
+    own = (_PREFIXES.get(name, (f"{name.upper()}_",)) for name in used)
     prefixes = tuple(prefix for each in own for prefix in each)
     is_read = (n for n in lacking if n in words or (n.startswith(prefixes) and looks_secret(n, "")))
     return sorted(set(is_read) - {"PWD", "OLDPWD", "SHELL", "PYTHONPATH", "TMPDIR"})
@@ -77,7 +86,7 @@ def _without_secrets(place: Place, how: Confinement) -> dict[str, str]:
 
 
 def _python_guard(place: Place, how: Confinement) -> dict[str, str]:
-    """For `python_start/sitecustomize.py`."""
+    """The variables that make Python load `python_start/sitecustomize.py`, and set it up."""
     if not how.model_folders:
         return {}
 
@@ -91,7 +100,8 @@ def _python_guard(place: Place, how: Confinement) -> dict[str, str]:
         "PERDURE_PYTHONPATH": inherited or "",
         "PERDURE_MODEL_FOLDERS": listed({*how.model_folders, place.workspace}),
         "PERDURE_SCRIPTS": listed({*how.findings.scripts, *place.protected}),
+        "PERDURE_MODULES": listed(how.findings.own_modules),
     }
     if not how.can_load_model_code:
-        guard["PERDURE_ONLY_MODULES"] = listed(how.findings.modules)
+        guard["PERDURE_ONLY_MODULES"] = "1"
     return guard

@@ -8,7 +8,9 @@ import ast
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,18 +29,32 @@ _SUBSTITUTION = re.compile(r"\$\((?!\()|`|\bread\b")
 _ARITHMETIC = re.compile(r"\(\([^)]*[a-zA-Z]|\[\[[^]]* -(eq|ne|lt|le|gt|ge) |\blet\b")
 """Bash runs a command that stands in a variable's text, as in `a[$(command)]`."""
 _PLACEHOLDER = re.compile(r"\{\w+(\.[\w-]+)+\}")
-_SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+)?(\S+)")
+_SETS_ANY_VARIABLE = re.compile(r"""\b(export|declare|typeset|env)\s+(-\w+\s+)*["']?[$`]""")
+_CLEARS_VARIABLES = re.compile(
+    r"\benv\s+(-\w*i|--ignore-env|-\s)|(-u|unset)\b.*PYTHONPATH|-u\s*PYTHONP"
+)
+_PATH_IN_TEXT = re.compile(r"""(?<![\w./:])(?:~|\$HOME|\$\{HOME\}|\.\.)?/[\w.][\w./-]*""")
+_MOST_PATHS = 200
+_SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s*)?)?(\S+)(.*)")
 
 
 @dataclass
 class Findings:
-    way_in: str | None = None
+    loads_code_because: str | None = None
     """Why it can run other code, as a clause. None if it cannot."""
     programs: set[str] = field(default_factory=set)
     scripts: set[Path] = field(default_factory=set)
     """Those that it runs."""
     modules: set[Path] = field(default_factory=set)
     """The files beside its Python scripts that those import."""
+    own_modules: set[Path] = field(default_factory=set)
+    """Those of them that no model created."""
+    libraries: set[str] = field(default_factory=set)
+    """The other modules that they import."""
+    drops_python_guard: bool = False
+    """It starts Python in a way that ignores or replaces PYTHONPATH."""
+    arguments: set[Path] = field(default_factory=set)
+    """The existing paths that it gives to programs which can load code."""
     folders: set[Path] = field(default_factory=set)
     """Where it could find code: the workspace, and the folders that it names."""
     texts: list[str] = field(default_factory=list)
@@ -55,7 +71,7 @@ def inspect(
     else:
         inspector.found.texts.append(" ".join(command))
         inspector.command(list(command), 0)
-    return inspector.found
+    return inspector.finish()
 
 
 def path_outside(search_path: str, workspace: Path) -> str:
@@ -75,24 +91,47 @@ class _Inspector:
         self._current = [workspace]
         """Whether a `cd` still holds depends on subshells and branches, so each counts."""
         self._functions: set[str] = set()
+        self._runs_python = False
         self.found = Findings(folders={workspace})
+
+    def finish(self) -> Findings:
+        found = self.found
+        if self._runs_python and any(map(_CLEARS_VARIABLES.search, found.texts)):
+            self._note_python_options(["-E"])
+        if found.loads_code_because:
+            # As in `sys.path.insert(0, "../lib")`, or `PYTHONPATH=~/lib`.
+            words = (word for text in found.texts for word in _PATH_IN_TEXT.findall(text))
+            named = found.arguments | self._existing([*dict.fromkeys(words)][:_MOST_PATHS])
+            found.folders |= {path for path in named if path.is_dir() and not self._is_wide(path)}
+            found.folders |= {path.parent for path in named if self._is_models(path)}
+        return found
+
+    def _is_wide(self, folder: Path) -> bool:
+        """It is there to be backed up or measured. A model has always written somewhere in it."""
+        home = disk.real(git.user_home(self._settings.environ))
+        return home.is_relative_to(disk.real(folder)) or folder == Path(tempfile.gettempdir())
+
+    def _is_models(self, path: Path) -> bool:
+        return model_files.has_written(self._settings, path)
 
     def shell_script(self, text: str, depth: int) -> None:
         self.found.texts.append(text)
         self._functions |= {"".join(names) for names in _FUNCTION.findall(text)}
         if variable := _CHANGES_WHAT_RUNS.search(text):
-            self._can_load(f"it sets {variable[1]}")
+            self._note_loading(f"it sets {variable[1]}")
+        if _SETS_ANY_VARIABLE.search(text):
+            self._note_loading("it sets variables whose names it reads from elsewhere")
         if _SUBSTITUTION.search(text) and _ARITHMETIC.search(_PLACEHOLDER.sub("", text)):
-            self._can_load("the shell's arithmetic runs code in the text that it is given")
+            self._note_loading("the shell's arithmetic runs code in the text that it is given")
         for name in programs.RUN_THEIR_INPUT:
             if re.search(rf"\|\s*{name}\b|\b{name}\b[^|;\n<]*<(?!<)", text):
-                self._can_load(f"`{name}` runs what it is given")
+                self._note_loading(f"`{name}` runs what it is given")
         for words in scripts.simple_commands(text):
             self.command(words, depth + 1)
 
     def command(self, words: list[str], depth: int) -> None:
         if depth > _DEEPEST:
-            return self._can_load("its scripts are nested too deeply to read")
+            return self._note_loading("its scripts are nested too deeply to read")
         if not words:
             return None
         program, *arguments = words
@@ -117,7 +156,7 @@ class _Inspector:
         if _PYTHON.fullmatch(name):
             self._python_command(program, arguments, depth)
         elif not (name in programs.SHELLS or self._loads_no_code(name, arguments)):
-            self._name_folders(arguments)
+            self.found.arguments |= self._existing(arguments)
             self._script(self._find(program) or program, None, depth)
         else:
             # A bare name is looked for outside the workspace only: see `path_outside`.
@@ -147,31 +186,50 @@ class _Inspector:
     def _python_command(self, program: str, arguments: list[str], depth: int) -> None:
         self._require_installed(program)
         options, operands = scripts.split_options(arguments, "-W -X")
+        self._note_python_options(options)
         if "-c" in options and operands:
             self._python(operands[0], depth, self._workspace)
         elif "-m" in options:
-            self._name_folders(arguments)
-            self._can_load(f"`{program} -m {''.join(operands[:1])}` loads code from the workspace")
+            self.found.arguments |= self._existing(arguments)
+            self._note_loading(
+                f"`{program} -m {''.join(operands[:1])}` loads code from the workspace"
+            )
         else:
             self._script("".join(operands[:1]), self._python, depth)
+
+    def _note_python_options(self, options: Collection[str]) -> None:
+        self._runs_python = True
+        # With -I, Python does not look in the script's folder at all.
+        if "-I" not in options and ("-E" in options or "-S" in options):
+            self.found.drops_python_guard = True
+            self._note_loading("Python would import any file beside the script")
 
     def _python(self, text: str, depth: int, folder: Path | None = None) -> None:
         self.found.texts.append(text)
         try:
             tree = ast.parse(text)
         except (SyntaxError, ValueError, RecursionError):
-            return self._can_load("its Python code cannot be read")
+            return self._note_loading("its Python code cannot be read")
         if name := python_code.way_to_run_code(tree):
-            self._can_load(f"its Python code uses `{name}`")
+            self._note_loading(f"its Python code uses `{name}`")
+        beside = {folder} if folder else {each.parent for each in self.found.scripts}
         for name in sorted(python_code.imports(tree)):
-            if python_code.is_harmless_module(name):
-                continue
-            beside = {folder} if folder else {each.parent for each in self.found.scripts}
-            files = {file for each in beside if (file := each / f"{name}.py").is_file()}
-            if not files:
-                self._can_load(f"its Python code imports `{name}`")
-            for file in files - self.found.modules:
+            forms = (
+                each / form for each in beside for form in (f"{name}.py", f"{name}/__init__.py")
+            )
+            files = set() if name in sys.stdlib_module_names else set(filter(Path.is_file, forms))
+            # What a model has put beside the author's module, or a library, is not meant.
+            own = {each for each in files if not model_files.has_created(self._settings, each)}
+            self.found.own_modules |= own
+            if not (own or python_code.is_harmless_module(name)):
+                self._note_loading(f"its Python code imports `{name}`")
+                self.found.modules |= files
+            if not own:
+                self.found.libraries.add(name)
+            for file in own - self.found.modules:
                 self.found.modules.add(file)
+                if file.name == "__init__.py":
+                    self._note_loading(f"its Python code imports the package `{name}`")
                 self._python(self._text_of(file), depth + 1, file.parent)
         return None
 
@@ -180,39 +238,41 @@ class _Inspector:
         paths = (scripts.path_of(word, folder) for folder in self._current)
         files = [path for path in paths if os.path.isfile(path)] if read or "/" in word else []  # noqa: PTH113
         if not files:
-            self._can_load(f"`{word or 'its interpreter'}` may load code from the workspace")
+            self._note_loading(f"`{word or 'its interpreter'}` may load code from the workspace")
         for file in files:
             if file not in self.found.scripts:
                 text = self._text_of(file)
                 if reader := read or self._reader_of(text):
                     self.found.scripts.add(file)
                     self.found.folders.add(file.parent)
+                    self.found.drops_python_guard |= "PYTHONPATH=" in text
                     reader(text, depth + 1)
                 else:
-                    self._can_load(f"`{file.name}` may load code from the workspace")
+                    self._note_loading(f"`{file.name}` may load code from the workspace")
 
     def _reader_of(self, text: str) -> Callable[[str, int], None] | None:
-        interpreter = found[1] if (found := _SHEBANG.match(text)) else ""
+        interpreter, options = found.groups() if (found := _SHEBANG.match(text)) else ("", "")
         name = interpreter.rpartition("/")[2]
         if _PYTHON.fullmatch(name):
             self._require_installed(interpreter)
+            self._note_python_options(scripts.split_options(options.split(), "-W -X")[0])
             return self._python
         return self.shell_script if name in programs.SHELLS else None
 
     def _text_of(self, file: Path) -> str:
-        if model_files.has_written(self._settings, file):
-            self._can_load(f"a model has written {file.name}")
+        if self._is_models(file):
+            self._note_loading(f"a model has written {file.name}")
         data = disk.peek(file, _LARGEST_SCRIPT)
         if not data and file.stat().st_size:
-            self._can_load(f"`{file.name}` may load code from the workspace")
+            self._note_loading(f"`{file.name}` may load code from the workspace")
         return data.decode("utf-8-sig", errors="replace")
 
     def _require_installed(self, program: str) -> None:
         if "/" not in (found := self._find(program) or program):
             return
         path = scripts.path_of(found, self._workspace)
-        if _is_inside(path, self._workspace) or model_files.has_written(self._settings, path):
-            self._can_load(f"a model could replace {found}")
+        if _is_inside(path, self._workspace) or self._is_models(path):
+            self._note_loading(f"a model could replace {found}")
 
     def _find(self, program: str) -> str | None:
         return None if "/" in program else shutil.which(program, path=self._search_path)
@@ -222,11 +282,9 @@ class _Inspector:
         self._current += sorted(filter(os.path.isdir, entered - {*self._current}))
         self.found.folders.update(self._current)
 
-    def _name_folders(self, words: list[str]) -> None:
-        for word in words:
-            path = scripts.path_of(word.rpartition("=")[2], self._workspace)
-            if os.path.exists(path):  # noqa: PTH110
-                self.found.folders.add(path if path.is_dir() else path.parent)
+    def _existing(self, words: list[str]) -> set[Path]:
+        paths = (scripts.path_of(word.rpartition("=")[2], self._workspace) for word in words)
+        return set(filter(os.path.exists, paths))
 
-    def _can_load(self, why: str) -> None:
-        self.found.way_in = self.found.way_in or why
+    def _note_loading(self, why: str) -> None:
+        self.found.loads_code_because = self.found.loads_code_because or why

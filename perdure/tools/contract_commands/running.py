@@ -15,15 +15,17 @@ from perdure.contracts.model import (
 )
 from perdure.core import network
 from perdure.core.messages import JsonObject
-from perdure.tools import launch, sandbox
+from perdure.tools import git, launch, sandbox
 from perdure.tools.base import Call, Place, ToolError
 from perdure.tools.contract_commands import confinement, environment, hidden_home
+from perdure.tools.disk import real
 from perdure.tools.process import Finished, run_program, why_not_started
 from perdure.tools.sensitive import commands as sensitive
 
 _SIGNALLED = 128
 _DENIED = re.compile(
     r"(?i)unreachable|resolve host|name resolution|EAI_AGAIN|refused|proxy|read-only|credential"
+    r"|environ|not set"
 )
 _BUBBLEWRAP_FAILED = re.compile(r"bwrap: (.*)\n?")
 
@@ -153,6 +155,14 @@ def why_cannot_run(
     if how.is_sandboxed and missing:
         cause = f"It needs the sandbox{_because(how)}. {missing}"
         return cause, "To run it with your own rights instead, add `sandbox: none` to it."
+    home = real(git.user_home(place.settings.environ))
+    hidden = (path for path in how.findings.arguments if home.is_relative_to(real(path)))
+    if how.is_sandboxed and (named := set(hidden) - {real(place.project)}):
+        cause = f"It would find {min(named)} empty, as it runs in the sandbox{_because(how)}."
+        return cause, "To run it with your own rights instead, add `sandbox: none` to it."
+    if files := confinement.shadowing_files(how, place):
+        cause = f"{files[0]} would take the place of Python's own module."
+        return cause, "Rename that file, or start Python without -E, -S or a PYTHONPATH of its own."
     if how.needs_privileges and not missing and confinement.sandbox_of(command, place) != "none":
         cause = f"`{min(how.needs_privileges)}` does not work while Perdure's home is hidden."
         return cause, "To let it reach all that you can, add `sandbox: none` to it."
@@ -161,7 +171,8 @@ def why_cannot_run(
 
 def describe_sandbox(how: confinement.Confinement, verb: str = "runs") -> tuple[str, str]:
     """The fact, and what to add if that is too little."""
-    fact = f"It {verb} in the sandbox, {network.describe(how.network)}{_because(how)}."
+    reach = f"{network.describe(how.network)} and only the variables under `secrets`"
+    fact = f"It {verb} in the sandbox, {reach}{_because(how)}."
     hosts = "" if how.network is True else "`network: [HOST]` or `network: true`, or "
     return fact, f"If it needs more, its owner can add {hosts}`sandbox: none` to it."
 
@@ -174,7 +185,7 @@ def describe_withheld(names: list[str], command: ContractCommand) -> tuple[str, 
 def _because(how: confinement.Confinement) -> str:
     if not how.can_load_model_code:
         return ""
-    return f", because a model can write in its folder and {how.findings.way_in}"
+    return f", because a model can write in its folder and {how.findings.loads_code_because}"
 
 
 def _require_program(program: str, place: Place, env: dict[str, str]) -> None:

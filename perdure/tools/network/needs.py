@@ -34,6 +34,7 @@ _LOCAL_PROGRAM = re.compile(
     r"(cd|echo|printf|cat|head|tail|grep|ls|pwd|sort|wc|tee|sed|mkdir|rm|cp|mv|set|export|source"
     r"|\.|true|sleep|test|\[|timeout|time|env|jq)( |$)"
 )
+_GIT_OR_VENV = re.compile(r"git |python[\d.]* -m venv |uv venv( |$)")
 _OPTION_WITH_TEXT = re.compile(r" (-H|--header|-d|--data\S*|--json|-e|--referer|-A) (\S+: )?\S+")
 
 Script = str | Sequence[str]
@@ -58,6 +59,12 @@ def named(place: Place, script: Script) -> list[str]:
             url = values.get(f"remote.{remote['name'] or 'origin'}.url", "")
             found += _remote(mirrors.hosts_in(url))
     return _entries(found)
+
+
+def only_installs(script: str) -> bool:
+    """Whether nothing in it but git and package managers could use the network."""
+    others = (text for text in _commands(script) if not _installer(text))
+    return all(_LOCAL_PROGRAM.match(text) or _GIT_OR_VENV.match(text) for text in others)
 
 
 def remembered(place: Place, script: Script) -> list[str]:

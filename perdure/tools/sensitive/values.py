@@ -40,6 +40,11 @@ _PLAIN_VALUE = re.compile(
     r"[\d.]{1,15}[a-z]{0,2},?|[A-Z]?[a-z]{1,15}|[A-Z]{1,10}|\*|v\d+|[.~]*/[\w./-]*"
     r"|([\w.+-]+@)?([a-z0-9-]+\.)+[a-z]{2,}(:\d+)?|(localhost|[\d.]+):\d+"
 )
+_IDENTIFIER = re.compile(
+    r"-\d{1,9}|--[a-z][\w=. -]*|[a-z]{1,6}\d|[a-z]{1,15}([_,/.-][a-z]{1,15}){1,2}"
+)
+"""Such as `shop_orders`, `s3` or `data/uploads`. It is plain unless something hints otherwise."""
+_HINT = re.compile(r"(?i)secret|token|key|pass|private|auth|cred|live|sign")
 _URL = re.compile(r"[\w+:]{1,40}://([^\s/:@]*:[^\s/]*@)?[^\s@?]*(\?(\w++=\w{1,12}+&?){1,10})?")
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
 _LONGEST_PLAIN = 300
@@ -87,6 +92,8 @@ def _is_secret(name: str, value: str) -> bool:
         return True
     if "://" in value:  # Its password is masked by itself, so that the rest stays a URL.
         return not _URL.fullmatch(value)
+    if _IDENTIFIER.fullmatch(value) and not _HINT.search(f"{name} {value}"):
+        return False
     return not (_PLAIN_NAME.search(name) or _PLAIN_VALUE.fullmatch(value))
 
 

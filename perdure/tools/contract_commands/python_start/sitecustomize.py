@@ -21,8 +21,10 @@ def _paths(variable: str) -> "list[str]":
 
 _FOLDERS = tuple(os.path.join(each, "") for each in _paths("PERDURE_MODEL_FOLDERS"))
 _SCRIPTS = _paths("PERDURE_SCRIPTS")
-_ONLY_MODULES = _paths("PERDURE_ONLY_MODULES") if "PERDURE_ONLY_MODULES" in os.environ else None
-"""For a command with its owner's rights: the only files that it may import from those folders."""
+_MODULES = _paths("PERDURE_MODULES")
+"""The author's own, which the scripts import."""
+_ONLY_MODULES = "PERDURE_ONLY_MODULES" in os.environ
+"""A command with its owner's rights may import nothing else from those folders."""
 _INSTALLED = {os.path.realpath(each) for each in sys.path}
 _PYTHONS_OWN = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 
@@ -43,15 +45,16 @@ class _Finder(machinery.FileFinder):
     def find_spec(
         self, fullname: str, target: "ModuleType | None" = None
     ) -> "machinery.ModuleSpec | None":
-        if _ONLY_MODULES is not None:
-            file = os.path.realpath(f"{self.path}/{fullname}.py")
-            if file not in _ONLY_MODULES:
-                return None
+        if (file := os.path.realpath(f"{self.path}/{fullname}.py")) in _MODULES:
             spec = machinery.ModuleSpec(fullname, _SourceLoader(fullname, file), origin=file)
             spec.has_location = True
             return spec
+        if _ONLY_MODULES:
+            return None
         found = super().find_spec(fullname, target)
-        return found if found is None or "." in fullname or self._is_meant(fullname) else None
+        if found is None or "." in fullname or os.path.realpath(found.origin or "") in _MODULES:
+            return found
+        return found if self._is_meant(fullname) else None
 
     def _is_meant(self, name: str) -> bool:
         """Whether the importer wants a module of the project's, and not a library."""
