@@ -1,5 +1,7 @@
 """An agent runtime on Temporal, for jobs that nobody is watching."""
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -78,3 +80,17 @@ else:
 
     def __dir__():
         return sorted({*globals(), *__all__})
+
+
+def _leave_the_clone() -> None:
+    """An editable install puts the clone on the path, after site-packages.
+
+    A model may write there, and a library's optional import would then run what it wrote.
+    """
+    clone = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
+    installed = [n for n, entry in enumerate(sys.path) if entry.endswith("-packages")]
+    if installed and not clone.endswith("-packages"):
+        sys.path[installed[0] :] = [entry for entry in sys.path[installed[0] :] if entry != clone]
+
+
+_leave_the_clone()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from perdure.tools import contract_files, git, protection, workspace
+from perdure.tools import contract_files, git, installation, protection, workspace
 from perdure.tools.base import Place, ToolError
 from perdure.tools.changes.comparison import Listing
 from perdure.tools.changes.record import Version
@@ -20,7 +20,7 @@ from perdure.tools.globs import is_cache
 def known_paths(place: Place) -> set[Path]:
     """Resolved, and found without a walk. The supervisor recognises the rest as it meets them."""
     top = workspace.root(place)
-    named = [place.workspace / file for file in place.protected]
+    named = [*(place.workspace / file for file in place.protected), *installation.paths_in(top)]
     named += _controls(place, git.work_trees(top)[:1], [], nested=False)
     return {*map(real, named), *(link for path in named for link in _links_to(path))}
 
@@ -34,7 +34,7 @@ def all_paths(place: Place, listing: Listing) -> set[Path]:
         if name in folders and parent:
             folders[name].append(top / parent)
     trees = [*git.work_trees(top)[:1], *folders[".git"]]
-    named = [place.workspace / file for file in place.protected]
+    named = [*(place.workspace / file for file in place.protected), *installation.paths_in(top)]
     named += [*_contracts(place, listing), *_controls(place, trees, folders["HEAD"], nested=True)]
     return {*map(real, named), *matching_protect(place, listing), *place.file_access.guarded}
 

@@ -3,16 +3,18 @@
 import os
 from pathlib import Path, PurePosixPath
 
-from perdure.tools import disk, git, workspace
+from perdure.tools import disk, git, installation, workspace
 from perdure.tools.base import Place, Refused
 from perdure.tools.contract_files import is_contract, is_yaml
 from perdure.tools.globs import Globs, fixed_part
 
 
 def require_writable(place: Place, given: str, path: Path) -> None:
-    """Raises Refused if the resolved `path` is one of the contract's files or of git's."""
+    """Raises Refused if the resolved `path` is one of the contract's, git's or Perdure's files."""
     if _is_among(path, [place.workspace / file for file in place.protected]):
         raise Refused(f"{given} belongs to this run's contract, so it is read-only.")
+    if _is_among(path, installation.paths_in(workspace.root(place))):
+        raise Refused(f"{given} is part of the Perdure that is running, so it is read-only.")
     if place.protect:
         for name in (workspace.relative(place, path), os.path.normpath(given)):
             require_unprotected(protected_globs(place), given, name)

@@ -18,10 +18,7 @@ from perdure.tools.sensitive import write_rules
 from perdure.tools.sensitive.inventory import user_home
 from perdure.tools.workspace import root
 
-_START = (
-    "import sys; sys.path.insert(0, sys.argv.pop(1)); "
-    "from perdure.tools.supervisor.main import main; main()"
-)
+_START = Path(__file__).parent / "supervisor" / "start.py"
 
 
 def is_supervised(place: Place) -> bool:
@@ -109,5 +106,5 @@ def _argv(
     settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
     settings |= {"rules": rules, "has_model": has_model, "parent": os.getpid()}
     # Isolated, so that it imports nothing from the workspace, which is its current folder.
-    python = [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[2])]
+    python = [sys.executable, "-I", str(_START)]
     return [*python, json.dumps(settings), *confined]

@@ -1,7 +1,14 @@
 import asyncio
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+import perdure
+from perdure.tools import installation
+from perdure.tools.base import ToolError
+from perdure.tools.files import WriteFile
 from perdure.tools.terminal import Terminal
 from tests.support.waiting import eventually
 from tests.support.workbench import CONTRACT
@@ -130,3 +137,21 @@ async def test_a_cancelled_command_is_put_right_too(project):
     with pytest.raises(asyncio.CancelledError):
         await running
     assert not (project.root / "new.yaml").exists()
+
+
+async def test_perdures_own_installation_in_the_workspace_is_read_only(bench, monkeypatch):
+    bench.put(".venv/lib/site-packages/kept.py")
+    monkeypatch.setattr(sys, "prefix", str(bench.root / ".venv"))
+    monkeypatch.setattr(installation, "_paths", installation._paths.__wrapped__)
+    before = bench.state()
+    with pytest.raises(ToolError, match="Perdure that is running"):
+        await bench.do(WriteFile(), path=".venv/lib/site-packages/a.pth", content="import os")
+    assert (await bench.sh("echo > .venv/lib/site-packages/a.pth || mv .venv old")).result.is_error
+    assert bench.state() == before
+
+
+def test_nothing_else_is_imported_from_the_clone_of_an_editable_install(tmp_path):
+    clone = Path(perdure.__file__).parents[1]
+    code = f"import sys; sys.path += ['site-packages', {str(clone)!r}]; import perdure"
+    isolated = [sys.executable, "-I", "-S", "-c", f"{code}; print(*sys.path)"]
+    assert str(clone) not in subprocess.check_output(isolated, cwd=tmp_path, text=True).split()

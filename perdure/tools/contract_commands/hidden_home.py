@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from perdure.tools import git, guard, sandbox
+from perdure.tools import git, guard, installation, sandbox
 from perdure.tools.base import Place
 from perdure.tools.changes import comparison
 from perdure.tools.disk import real
@@ -41,6 +41,7 @@ def argv_for(place: Place, argv: Sequence[str], *, protects: bool) -> list[str]:
 
 def _protect(place: Place, plan: Plan) -> None:
     guarded = [place.workspace / file for file in place.protected]
+    guarded += installation.paths_in(root(place))
     if place.protect:
         guarded += guard.matching_protect(place, comparison.scan(place))
     for tree in git.work_trees(root(place))[:1]:
