@@ -83,10 +83,10 @@ def list_runs(
         (
             short(each.id),
             each.contract,
-            story.state(each.status) + (f" ({each.failure.layer})" if each.failure else ""),
+            story.state(each.status),
             story.moment(each.created_at),
             cost_cell(each.usage.usd, each.usage.unknown_usd),
-            ", ".join(["dry run"] * each.dry_run + ["scripted"] * each.scripted),
+            story.remarks(each),
         )
         for each in found
     ]

@@ -146,4 +146,6 @@ def _when(found: "ScheduleView") -> str:
 
 def _status(found: "ScheduleView") -> "Text":
     status = plain(found.status, _COLOURS.get(found.status, ""))
+    if found.blocked:
+        status += plain(", blocked", "bold yellow")
     return status + plain(", overdue", "bold red") if found.overdue else status

@@ -20,6 +20,7 @@ from perdure.core.ids import short
 from perdure.core.labels import unknown_spend
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import EffectState, RunStatus
+from perdure.schedules.outcomes import says_it_all
 from perdure.store.events import Kind
 from perdure.store.tables import Event
 
@@ -48,6 +49,14 @@ def show(lines: Iterable[Text], console: Console = out) -> None:
 
 def state(value: RunStatus | EffectState) -> Text:
     return Text(value.replace("_", " "), style=_COLOURS.get(value, ""))
+
+
+def remarks(run: RunView) -> str:
+    """For a list, whose row has the run's name and status already."""
+    why = run.summary.removeprefix(f"{run.contract} ")
+    if not (run.failure or run.status is RunStatus.WAITING):
+        why = why.partition(": ")[2]
+    return ", ".join(filter(None, ["dry run" * run.dry_run, "scripted" * run.scripted, why]))
 
 
 def moment(value: datetime) -> str:
@@ -128,11 +137,10 @@ def ending(run: RunView) -> Iterator[Text]:
     if run.report:
         yield Text("\n") + plain(run.report)
     yield from changed_files(run.changed_files)
-    layer = f" in the {run.failure.layer} layer" if run.failure else ""
-    outcome = state(run.status) + layer
+    outcome = state(run.status)
     outcome.stylize("bold")
     yield Text.assemble("\n", outcome, (f"  {spend(run.usage, run.budget)}", "dim"))
-    if run.reason:
+    if run.reason and not (run.failure and says_it_all(run.summary, run.reason)):
         yield plain(indented(run.reason, 2))
     if run.branch:
         yield plain(f"  Its changes are on the branch {run.branch}.")
@@ -143,6 +151,8 @@ def ending(run: RunView) -> Iterator[Text]:
         if sent.effect and sent.state == "may_have_been_sent":
             again = f"perdure effects resolve {short(sent.effect)} --did-not-happen"
             yield plain(f"    If it did not arrive, to send it again: {again}", "dim")
+    if run.failure:
+        yield plain(run.summary, "bold red")
 
 
 def changed_files(changed: ChangedFiles | None) -> Iterator[Text]:

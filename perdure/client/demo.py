@@ -220,7 +220,7 @@ def _crash_surprises(run: RunView, kill: Kill, ledger: list[LedgerLine]) -> Iter
 
 def _rollback_surprises(run: RunView, files: list[FileLine]) -> Iterator[str]:
     if run.failure is None or run.failure.layer is not Layer.VERIFIER:
-        how = f"failed in the {run.failure.layer} layer" if run.failure else f"is `{run.status}`"
+        how = run.failure.layer.phrase if run.failure else f"is `{run.status}`"
         yield f"The run should have failed its verifier, and it {how}."
     if not files:
         yield "The run changed no file, so there was nothing to roll back."

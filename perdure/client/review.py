@@ -10,6 +10,7 @@ from sqlmodel import Session
 from perdure.client.base import Part
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
+from perdure.core.errors import Layer
 from perdure.core.states import RunStatus, Verdict
 from perdure.effects import delivery
 from perdure.effects.budget import MICRO
@@ -129,7 +130,8 @@ def _advise(figures: Figures, is_read_elsewhere: bool) -> tuple[Advice, str]:
     if figures.rejected >= _ENOUGH and figures.rejected > figures.accepted:
         return "stop", "More of its results are rejected than accepted."
     if failed >= _ENOUGH and failed > figures.runs * 3 / 4:
-        return "stop", f"It mostly fails, most often in the {next(iter(figures.failures))} layer."
+        commonest = Layer(next(iter(figures.failures)))
+        return "stop", f"It mostly fails. Most often, it {commonest.phrase}."
     if unread >= _ENOUGH and unread > figures.results / 2:
         return "shrink", "Most of its results are never opened. Run it less often."
     if figures.paid_for_nothing >= _ENOUGH and figures.paid_for_nothing > figures.runs / 2:

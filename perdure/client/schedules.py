@@ -18,7 +18,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import random_id
 from perdure.core.messages import JsonObject
 from perdure.core.states import Cause
-from perdure.schedules import memory, slots
+from perdure.schedules import lease, memory, slots
 from perdure.service.temporal_schedules import schedule_id
 from perdure.store import schedules
 from perdure.store.tables import Run, Schedule, Version
@@ -41,6 +41,8 @@ class ScheduleView:
     trigger: JsonObject
     webhook: hooks.Address | None
     next: list[datetime]
+    blocked: bool
+    """An open run waits for a person, so no other can start. `reason` says for what."""
     overdue: bool
     failures: int
     """In a row."""
@@ -131,13 +133,17 @@ class Schedules(Part):
         standing = schedules.standing(db, schedule.principal, schedule.contract)
         last = schedules.latest(db, schedules.real_runs(schedule.principal, schedule.contract))
         in_temporal = schedule_id(self.store, schedule) if trigger.is_timed else None
+        blocked = (
+            lease.blocker(db, schedule.principal, schedule.contract) if status == "active" else None
+        )
         return ScheduleView(
             contract=schedule.contract,
             status=status,
             paused=bool(schedule.paused),
-            reason=_reason(it, status, has_run=any(run.slot for run in last)),
+            reason=_reason(it, status, has_run=any(run.slot for run in last), blocked=blocked),
             trigger=trigger.model_dump(mode="json"),
             next=[trigger.localize(start) for start in starts],
+            blocked=blocked is not None,
             overdue=it.is_overdue(),
             webhook=hooks.address_of(it.contract, self.principal, self.settings),
             failures=standing.failures,
@@ -161,10 +167,12 @@ def _status(it: slots.Slots) -> Status:
     return "finished" if it.contract.trigger.is_timed and not it.schedule.next_slot else "active"
 
 
-def _reason(it: slots.Slots, status: Status, *, has_run: bool) -> str | None:
+def _reason(it: slots.Slots, status: Status, *, has_run: bool, blocked: str | None) -> str | None:
     if status == "finished" and not has_run:
         return f"Its time has passed. To run it: perdure schedules trigger {it.schedule.contract}"
-    return "It was deleted in Temporal." if status == "deleted" else it.schedule.paused
+    if status == "deleted":
+        return "It was deleted in Temporal."
+    return it.schedule.paused or blocked
 
 
 def _slots_between(timetable: Timetable, start: datetime, end: datetime) -> list[datetime]:

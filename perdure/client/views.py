@@ -23,6 +23,7 @@ from perdure.effects.approval_view import ApprovalView as ApprovalView
 from perdure.effects.approval_view import approval_view as approval_view
 from perdure.effects.budget import MICRO
 from perdure.effects.ledger import is_own_change, needs_undo, reaches_outside
+from perdure.schedules import outcomes
 from perdure.service.dispatch import workflow_id
 from perdure.store import effects, events, runs, takeovers
 from perdure.store.tables import Effect, Grant, Run, Version
@@ -130,6 +131,8 @@ class RunView:
     failure: FailureView | None
     reason: str | None
     """Why it did not succeed, or had nothing to report."""
+    summary: str
+    """What became of it, or what it waits for, in one plain sentence."""
     delivery: list[DeliveryView]
     usage: UsageView
     budget: JsonObject
@@ -172,6 +175,7 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         report=run.report,
         failure=failure_view(run),
         reason=run.reason,
+        summary=outcomes.summary(db, run),
         delivery=_deliveries(run, version, ledger),
         usage=usage_view(run),
         budget=version.body["budget"],

@@ -47,6 +47,25 @@ class Layer(StrEnum):
     VERIFIER = "verifier"
     RUNTIME = "runtime"
 
+    @property
+    def phrase(self) -> str:
+        """What people are told of a failure here. It completes "The run …"."""
+        return _PHRASES[self]
+
+
+_PHRASES = {
+    Layer.CONTRACT: "could not run as it is set up",
+    Layer.SOURCE: "could not get its input",
+    Layer.PROVIDER: "could not use its model",
+    Layer.BUDGET: "was stopped by its budget",
+    Layer.AUTHORITY: "lacked access that it needs",
+    Layer.TOOL: "failed at a tool call",
+    Layer.AGENT: "did not finish its task",
+    Layer.VERIFIER: "failed its check",
+    Layer.RUNTIME: "stopped unexpectedly",
+}
+BUDGET_IS_SPENT = "The budget is spent: "
+
 
 class RunFailure(Exception):
     """Ends a run. Trying again would not help."""

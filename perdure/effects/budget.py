@@ -9,7 +9,7 @@ from operator import add
 from sqlmodel import Session
 
 from perdure.contracts.model import Budget
-from perdure.core.errors import Layer, RunFailure
+from perdure.core.errors import BUDGET_IS_SPENT, Layer, RunFailure
 from perdure.core.ids import random_id
 from perdure.core.messages import Usage
 from perdure.store import runs
@@ -67,7 +67,7 @@ class Limit:
 class _BudgetExceeded(RunFailure):
     def __init__(self, name: str, detail: str, note: str = "") -> None:
         self.explanation = f"{detail}.{note} Raise {name}, or narrow the job."
-        super().__init__(Layer.BUDGET, f"The budget is spent: {self.explanation}")
+        super().__init__(Layer.BUDGET, BUDGET_IS_SPENT + self.explanation)
 
 
 def reserve(

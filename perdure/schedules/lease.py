@@ -4,9 +4,10 @@ from sqlmodel import Session
 
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
-from perdure.core.ids import RunId, short
+from perdure.core.ids import PrincipalId, RunId, short
 from perdure.core.states import Cause, RunStatus
 from perdure.effects import lifecycle
+from perdure.schedules import outcomes
 from perdure.store import runs, schedules
 from perdure.store.tables import Run
 
@@ -28,9 +29,23 @@ def take(db: Session, run_id: RunId, contract: Contract) -> Run:
     if not ahead:
         run.admitted_at = now()
     elif not (queues or run.cause is Cause.BACKFILL or contract.trigger.at):
-        reason = f"Run {short(ahead[0].id)} of this contract was still open."
+        reason = _blocked_by(db, ahead[0]) or (
+            f"Run {short(ahead[0].id)} of this contract was still open."
+        )
         lifecycle.seal(db, run.id, RunStatus.SKIPPED, reason=reason)
     return run
+
+
+def blocker(db: Session, principal: PrincipalId, contract: str) -> str | None:
+    """Why no run of this contract can start until a person acts, if that is so."""
+    blocks = (_blocked_by(db, run) for run in schedules.open_runs(db, principal, contract))
+    return next(filter(None, blocks), None)
+
+
+def _blocked_by(db: Session, holder: Run) -> str | None:
+    if holder.status is not RunStatus.WAITING:
+        return None
+    return f"Blocked by run {short(holder.id)}, which {outcomes.waits_for(db, holder)}."
 
 
 def next_in_line(db: Session, after: RunId) -> Run | None:

@@ -16,6 +16,7 @@ from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState, Role
 from perdure.effects import branches, delivery, undo_status
 from perdure.effects.approval_view import approval_view
+from perdure.schedules import outcomes
 from perdure.store import effects, events, heartbeats, runs
 from perdure.store.tables import Approval, Effect, Run, Schedule
 from perdure.tools.registry import CLARIFY
@@ -114,10 +115,9 @@ def _about_the_end(db: Session, run: Run, kind: Kind) -> tuple[str, str]:
         *undo_status.lines("Not known", now.outside),
     ]
     ledger = "\n".join(lines) + "\n" * min(len(lines), 2) if now.undone or left else ""
-    return (
-        f"{run.contract} failed in the {run.failure_layer} layer",
-        f"{run.reason}\n\n{ledger}{more}",
-    )
+    subject = outcomes.summary(db, run).removesuffix(".")
+    details = "" if outcomes.says_it_all(subject, run.reason) else f"{run.reason}\n\n"
+    return subject, f"{details}{ledger}{more}"
 
 
 def _about_a_wait(db: Session, run: Run, effect: Effect) -> tuple[str, str]:

@@ -40,6 +40,11 @@ def is_real(run: type[Run] = Run) -> ColumnElement[bool]:
     return and_(~col(run.dry_run), col(run.cause).not_in(trials))
 
 
+def is_idle() -> ColumnElement[bool]:
+    """It read its sources and found nothing to do. A slot that was blocked was never admitted."""
+    return and_(Run.status == RunStatus.SKIPPED, col(Run.admitted_at).is_not(None))
+
+
 def id_for(db: Session, *key: object) -> RunId:
     """Its workflow is named after it, and two stores may share a namespace."""
     return RunId(derived_id(db.exec(select(Identity.uuid)).one(), *key))

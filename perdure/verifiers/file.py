@@ -8,6 +8,7 @@ from pathlib import Path
 
 from perdure.channels.paths import fill_path, locate_output, real
 from perdure.contracts.checks import FileCheck
+from perdure.contracts.sources import MISSING
 from perdure.sources.file import Unreadable, status_of, text_of
 from perdure.tools import supervision
 from perdure.tools.backends.folders import LARGEST_EDIT, RemoteFolder, remote_folder
@@ -36,7 +37,8 @@ def verify(check: FileCheck, work: Work) -> Verdict:
     except Unreadable as why:
         others = ", ".join(sorted(work.written)[:10])
         hint = f"\nThis run changed: {others}." if others else ""
-        return Verdict(False, f"{name} {why}. This run must write it.{hint}")
+        state = "was not written" if str(why) == MISSING else why
+        return Verdict(False, f"{name} {state}.\nThis run must write it.{hint}")
     problems = _content_problems(check, path, status, work)
     if not _was_written(path, status, work):
         changed = f"{datetime.fromtimestamp(status.st_mtime, UTC):%Y-%m-%d %H:%M:%S} UTC"

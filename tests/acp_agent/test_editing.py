@@ -286,7 +286,7 @@ async def test_errors_say_what_is_wrong_and_the_session_goes_on(
     await editor.new()
 
     for attempt, cause in [
-        (lambda: editor.say("Fail."), "provider layer.*No such model"),
+        (lambda: editor.say("Fail."), "could not use its model.*No such model"),
         (lambda: editor.say(" "), "empty"),
         (lambda: editor.say("/undp"), "Did you mean `/undo`"),
         (lambda: editor.say("/resolve happened"), "Nothing is in doubt"),

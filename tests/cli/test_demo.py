@@ -104,7 +104,7 @@ def test_an_act_that_goes_another_way_is_not_passed_off_as_told(quick_home, serv
 
     assert (found["ok"], found["crash"]["surprises"]) == (False, [])
     assert found["rollback"]["surprises"] == [
-        "The run should have failed its verifier, and it failed in the agent layer.",
+        "The run should have failed its verifier, and it did not finish its task.",
         "The run changed no file, so there was nothing to roll back.",
     ]
 

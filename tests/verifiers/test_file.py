@@ -43,7 +43,7 @@ async def test_a_file_written_during_a_command_passes_even_with_an_old_mtime(ver
 async def test_a_missing_file_names_what_was_written_instead(verify):
     verdict = await verify({"file": "{input.a}-{run}.md"}, {"a": "x"}, written={"x.md": ""})
     assert verdict.passed is False
-    assert "x-r1.md does not exist" in verdict.evidence
+    assert "x-r1.md was not written" in verdict.evidence
     assert "changed: x.md" in verdict.evidence
 
 

@@ -51,7 +51,7 @@ def setback(turn: TurnView) -> Iterator[Text]:
         yield plain(turn.reason or "It was stopped.", "yellow")
     elif turn.failure:
         said = turn.kind is TurnKind.SAY
-        layer = f"The turn failed in the {turn.failure.layer} layer. " if said else ""
+        layer = f"The turn {turn.failure.layer.phrase}. " if said else ""
         yield plain(layer + turn.failure.message, "red")
 
 

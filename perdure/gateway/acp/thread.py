@@ -276,7 +276,7 @@ class Thread:
 
 def _setback(turn: TurnView) -> str:
     assert turn.failure
-    return f"The turn failed in the {turn.failure.layer} layer. {turn.failure.message}"
+    return f"The turn {turn.failure.layer.phrase}. {turn.failure.message}"
 
 
 def _advertised(command: Command) -> schema.AvailableCommand:

@@ -57,7 +57,7 @@ def _outcome(turn: TurnView, draft: str) -> str:
     if turn.status is RunStatus.CANCELLED:
         return f"{draft}\n\n*{literal(turn.reason or 'It was stopped.')}*".strip()
     if turn.failure:
-        layer = f"The turn failed in the {turn.failure.layer} layer. "
+        layer = f"The turn {turn.failure.layer.phrase}. "
         return layer * (turn.kind is TurnKind.SAY) + literal(turn.failure.message)
     if turn.kind is not TurnKind.SAY:
         return "\n".join(map(literal, (turn.reply or "Done.").splitlines()))

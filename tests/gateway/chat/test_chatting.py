@@ -137,7 +137,7 @@ async def test_images_reach_the_model_and_documents_the_workspace(bot, rig, mode
 async def test_a_failure_is_told_and_the_talk_goes_on(bot, model):
     converse(model, {"Fail.": [error(400, "No such luck.")]})
     await bot.pair("ann")
-    assert "No such luck." in (await bot.ask("ann", "Fail.", "provider layer")).text
+    assert "No such luck." in (await bot.ask("ann", "Fail.", "could not use its model")).text
     await bot.ask("ann", "x" * 100_001, "100,000 characters")
     await bot.ask("ann", "Again.")
 
