@@ -15,7 +15,7 @@ from perdure.core.settings import Settings
 from perdure.store import batches, search
 from perdure.store.tables import Conversation, Run, Transcript, Version
 
-NOBODYS = frozenset({"identity", "knocks", "listeners", "heartbeats"})
+NOBODYS = frozenset({"identity", "knocks", "listeners", "heartbeats", "uptimes"})
 """The tables that hold nothing of any principal."""
 
 _CREDENTIALS = frozenset({"tokens.digest", "sign_ins.link_hash", "sign_ins.cookie_hash"})

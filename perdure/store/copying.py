@@ -12,7 +12,7 @@ from sqlmodel import Session, SQLModel
 from perdure.store import engines, migrations
 from perdure.store.database import Store
 from perdure.store.tables import Identity
-from perdure.store.tables.hosts import Heartbeat
+from perdure.store.tables.hosts import Heartbeat, Uptime
 from perdure.store.tables.search import TOKENS
 
 _AT_ONCE = 200
@@ -63,7 +63,7 @@ def replace_rows(source: Store, target: Store) -> None:
 
 
 def has_data(db: Session) -> bool:
-    made_unasked = (Identity.__tablename__, Heartbeat.__tablename__)
+    made_unasked = (Identity.__tablename__, Heartbeat.__tablename__, Uptime.__tablename__)
     tables = (t for t in SQLModel.metadata.sorted_tables if t.name not in made_unasked)
     return any(db.connection().execute(table.select().limit(1)).first() for table in tables)
 

@@ -20,7 +20,7 @@ PRUNED = """approvals arrivals attempts batch_rows compressions effects entries 
     file_reads knocks origins outputs posts runs sign_ins snapshots tokens transcripts"""
 KEPT = """batches batch_trials grants heartbeats identity listeners note_versions notes owed
     pairings passages received remnants schedules sessions spots standings start_keys threads turns
-    untrusted_files versions"""
+    untrusted_files uptimes versions"""
 
 
 def test_it_is_decided_for_every_table_whether_it_is_pruned():

@@ -1,4 +1,4 @@
-"""The workers that share a PostgreSQL store, and the hosts that they serve."""
+"""The workers that share a PostgreSQL store, and when each host could work."""
 
 from datetime import datetime
 
@@ -18,3 +18,16 @@ class Heartbeat(SQLModel, table=True):
     pid: int
     seen_at: datetime = Field(default_factory=now)
     has_stopped: bool = False
+
+
+class Uptime(SQLModel, table=True):
+    """A period in which a host could work. The time between two periods is an outage."""
+
+    __tablename__ = "uptimes"
+
+    host: str = Field(primary_key=True)
+    """Empty with SQLite, which serves one."""
+    started_at: datetime = Field(primary_key=True)
+    seen_at: datetime
+    is_announced: bool = False
+    """Consumers have been told of the slots that were missed in the outage before it."""
