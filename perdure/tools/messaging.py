@@ -109,7 +109,6 @@ class SendMessage(TypedTool[_SendArguments]):
                 place.masker().text(args.text),
                 _key(call),
                 about=About(place.principal, run_id),
-                at_most_once=True,
             )
         return Result(f"Sent to {counted(args.to, len(sent))}.", {"chat": address.chat})
 

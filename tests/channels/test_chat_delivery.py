@@ -87,14 +87,14 @@ def test_an_approval_a_question_and_the_report_arrive_with_the_means_to_decide(
     ]
 
 
-def test_after_a_502_the_work_stands_and_only_the_send_is_tried_again(
+def test_after_a_502_the_work_stands_and_the_report_is_not_posted_twice(
     user, model, rig, profile, ann
 ):
     model.script("Done.")
-    rig.turn_away(502)
-    run = user.run(profile=profile, consumer=reader(ann))
-    assert [each["state"] for each in run["delivery"]] == ["delivered", "delivered"]
-    assert (len(model.requests), rig.calls.count("sendMessage"), len(rig.posted())) == (1, 2, 1)
+    rig.fail(Fault.BAD_GATEWAY)
+    run = user.run(profile=profile, consumer=reader(ann), code=4)
+    assert [each["state"] for each in run["delivery"]] == ["delivered", "may_have_been_sent"]
+    assert (len(model.requests), rig.calls.count("sendMessage"), len(rig.posted())) == (1, 1, 1)
 
 
 def test_a_report_that_may_have_been_sent_is_sent_again_each_time_its_owner_asks(

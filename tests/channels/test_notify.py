@@ -55,10 +55,10 @@ async def test_a_letter_arrives_with_its_login_which_is_never_told(post, receive
 
 
 async def test_each_failure_crosses_from_the_sending_process_without_the_url(post, receiver, capfd):
-    receiver.fail(502)
+    receiver.fail(429)
     receiver.drop()
     url = f"ntfy://{receiver.host}/t0pic"
-    with pytest.raises(Undelivered, match="502") as refused:
+    with pytest.raises(Undelivered, match="429") as refused:
         await post("{secret.U}", U=url)
     with pytest.raises(MaybeDelivered, match="did not confirm") as unknown:
         await post("{secret.U}", U=url)
@@ -81,7 +81,7 @@ async def test_a_cancelled_send_leaves_no_process_to_go_on(post, receiver):
 
 @pytest.mark.parametrize("url", ["json://HOST?retry=3&optional=yes", DISCORD, TELEGRAM])
 @pytest.mark.parametrize(
-    ("status", "passing"), [(502, True), (429, True), (401, False), (302, False)]
+    ("status", "passing"), [(408, True), (429, True), (401, False), (302, False)]
 )
 def test_an_error_answer_is_undelivered_after_one_request(send, receiver, url, status, passing):
     receiver.fail(status, headers={"Location": "/moved", "Retry-After": "0"})
@@ -105,19 +105,26 @@ def test_a_refusal_inside_a_200_is_undelivered(send, receiver):
         send(SLACK)
 
 
-def test_a_time_out_here_or_at_a_gateway_may_have_been_delivered(send, receiver):
-    receiver.fail(504)
+@pytest.mark.parametrize("url", ["json://HOST?retry=3", DISCORD, TELEGRAM, SLACK])
+@pytest.mark.parametrize("status", [500, 502, 503, 504])
+def test_after_a_server_error_it_may_have_been_delivered(send, receiver, url, status):
+    receiver.fail(status)
+    with pytest.raises(MaybeDelivered, match=str(status)):
+        send(url)
+    assert len(receiver.requests) == 1
+
+
+def test_after_a_time_out_it_may_have_been_delivered(send, receiver):
     receiver.hold()
-    for url in ("json://HOST", "json://HOST?rto=0.2"):
-        with pytest.raises(MaybeDelivered):
-            send(url)
+    with pytest.raises(MaybeDelivered):
+        send("json://HOST?rto=0.2")
 
 
 def test_a_failure_after_one_part_or_one_reader_is_in_doubt_and_ends_the_send(send, receiver):
     for url, text in [(TELEGRAM, "word " * 3000), (f"{TELEGRAM}/43/44", "Report")]:
         receiver.requests.clear()
         receiver.accept()
-        receiver.fail(502)
+        receiver.fail(429)
         with pytest.raises(MaybeDelivered, match="arrived"):
             send(url, text)
         assert len(receiver.requests) == 2

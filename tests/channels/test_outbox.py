@@ -120,15 +120,24 @@ async def test_a_keyed_send_is_repeated_only_while_the_service_knows_its_key(rig
     assert texts(rig) == ["Hello"]
 
 
-@pytest.mark.parametrize("rig", [TelegramServer, SlackServer, DiscordServer], indirect=True)
-async def test_an_outage_loses_no_post_unless_it_must_arrive_at_most_once(rig, ann, outbox):
-    rig.turn_away(503, times=2)
-    with pytest.raises(MaybeDelivered):
-        await outbox.post(ann, "Pay", "once", at_most_once=True)
-    with pytest.raises(Undelivered, match="503") as caught:
-        await outbox.post(ann, "Hello", "k")
+@pytest.mark.parametrize("rig", [TelegramServer, SlackServer], indirect=True)
+async def test_a_post_that_met_a_502_stays_in_doubt_and_is_not_repeated(rig, ann, outbox):
+    rig.fail(Fault.BAD_GATEWAY)
+    for _ in range(2):
+        with pytest.raises(MaybeDelivered, match="may have been sent"):
+            await outbox.post(ann, "Hello", "k")
+    assert texts(rig) == ["Hello"]
+
+
+@keyed
+async def test_a_keyed_post_outlasts_a_502_and_a_503_and_arrives_once(rig, ann, outbox):
+    rig.turn_away(503)
+    rig.fail(Fault.BAD_GATEWAY)
+    for _ in range(2):
+        with pytest.raises(Unconfirmed):
+            await outbox.post(ann, "Hello", "k")
     await outbox.post(ann, "Hello", "k")
-    assert caught.value.passing and texts(rig) == ["Hello"]
+    assert texts(rig) == ["Hello"]
 
 
 @keyed

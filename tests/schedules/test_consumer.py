@@ -71,10 +71,10 @@ def test_a_webhook_gets_the_report_signed(user, receiver, hooked):
     assert (post.json["data"]["run"], post.json["data"]["text"]) == (run["id"], "The news.")
 
 
-def test_after_a_502_the_work_stands_and_only_the_send_is_tried_again(
+def test_after_a_429_the_work_stands_and_only_the_send_is_tried_again(
     user, receiver, temporal_address
 ):
-    receiver.fail(502, times=2)
+    receiver.fail(429, times=2)
     user.model.script(call("write_file", path="a", content="x"), "Done.")
     chat = {"name": "reader", "decides": "x", "deliver": f"json://{receiver.host}/"}
     run = user.run(tools="write_file", consumer=chat, budget={"time": "5m", "retries": 1}, code=4)

@@ -10,7 +10,7 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Protocol
 
-from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.channels.base import Undelivered
 
 
 class Dialect(StrEnum):
@@ -118,10 +118,6 @@ class RateLimited(Undelivered):
     def __init__(self, message: str, seconds: float) -> None:
         super().__init__(message, passing=True)
         self.seconds = seconds
-
-
-class Outage(MaybeDelivered):
-    """A 502 or 503. It seldom means that the request got past the service's front door."""
 
 
 class MarkupRefused(Undelivered):

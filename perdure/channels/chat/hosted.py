@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat.base import BadCredentials, Outage
+from perdure.channels.chat.base import BadCredentials
 from perdure.core import http
 
 TIMEOUT = 30
@@ -47,8 +47,8 @@ async def request(
 
 
 def broke(service: str, status: int) -> MaybeDelivered:
-    kind = Outage if status in (502, 503) else MaybeDelivered
-    return kind(f"{service} answered with status {status}.")
+    """Even a proxy's 502 or 503 can come after the service has taken the request."""
+    return MaybeDelivered(f"{service} answered with status {status}.")
 
 
 async def fetch(

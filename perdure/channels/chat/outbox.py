@@ -2,7 +2,6 @@
 
 The outbox waits out a rate limit, and falls back to plain text. Any other retry is its caller's,
 who may post under the same key as often as it likes: a part that may have arrived is not repeated.
-The exception is an `Outage`, which would otherwise swallow every report and answer while it lasts.
 """
 
 import asyncio
@@ -22,7 +21,6 @@ from perdure.channels.chat.base import (
     Address,
     Button,
     MarkupRefused,
-    Outage,
     Outgoing,
     RateLimited,
 )
@@ -69,7 +67,6 @@ class _Posting:
     id: str
     address: Address
     about: About | None
-    at_most_once: bool = True
     patience: _Patience = field(default_factory=_Patience)
 
 
@@ -89,18 +86,16 @@ class Outbox:
         buttons: Sequence[Button] = (),
         about: About | None = None,
         subject: str | None = None,
-        at_most_once: bool = False,
     ) -> list[str]:
         """Returns the ids of its messages. A draft under the same key becomes the first.
 
         Where there are no buttons, those of `decisions` become reply commands. Posting again can
         help after `Unconfirmed` or a passing `Undelivered`, and after no other `MaybeDelivered`.
-        With `at_most_once`, even an `Outage` leaves a part in doubt.
         """
         messages = await asyncio.to_thread(
             composing.compose, markdown, self.adapter.name, self.adapter.abilities, buttons, subject
         )
-        posting = replace(self._posting(address, key, about), at_most_once=at_most_once)
+        posting = self._posting(address, key, about)
         sent: list[str] = []
         doubt = None
         async with self._turn(address):
@@ -155,9 +150,6 @@ class Outbox:
             try:
                 message_id = await self.adapter.send(posting.address, message, key)
             except MaybeDelivered as error:
-                if isinstance(error, Outage) and claim is Claim.FIRST and not posting.at_most_once:
-                    await self._store.write(posts.release, posting.id, part)
-                    raise Undelivered(str(error), passing=True) from error
                 raise (Unconfirmed if keyed_for else MaybeDelivered)(str(error)) from error
             except Undelivered as error:
                 if claim is Claim.FIRST:

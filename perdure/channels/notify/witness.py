@@ -12,8 +12,6 @@ from urllib3.exceptions import ConnectTimeoutError, ProxyError, SSLError
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 
-_GATEWAY_TIME_OUTS = (504, 524)
-
 
 class Halt(BaseException):
     """Ends a send from inside a plugin, some of which would try again by themselves."""
@@ -30,7 +28,8 @@ class Witness:
     def failure(self) -> Undelivered | MaybeDelivered:
         """For a send that failed. It holds nothing of the URL or of the service's answer."""
         if self._unanswered:
-            return MaybeDelivered("The message was sent, and the service did not confirm it.")
+            why = f" {self._refusal.message}" if self._refusal else ""
+            return MaybeDelivered(f"The message was sent, and the service did not confirm it.{why}")
         if self._taken:
             why = self._refusal.message if self._refusal else "apprise reports a failure."
             return MaybeDelivered(f"Some of it may have arrived. {why}")
@@ -66,7 +65,7 @@ class Witness:
         passing = status in (408, 429) or status >= 500
         answer = f"answered with {status}" if status >= 300 else "refused the message"
         self._refusal = Undelivered(f"The service {answer}.", passing)
-        self._unanswered = status in _GATEWAY_TIME_OUTS
+        self._unanswered = status >= 500 and is_write
         if passing:
             raise Halt
         return response  # A plugin may expect it, as when it looks for a room before making one.
@@ -87,7 +86,7 @@ class Witness:
         except smtplib.SMTPDataError:  # Refused before the message went out.
             raise
         except OSError:
-            self._unanswered = True
+            self._unanswered, self._refusal = True, None
             raise Halt from None
         self._taken = self._taken or code < 400
         return code, text
