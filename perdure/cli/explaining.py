@@ -29,7 +29,7 @@ from perdure.contracts.model import (
 )
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
-from perdure.core.limits import OUTAGE_WAIT_MINUTES
+from perdure.core.limits import MOST_UNMEASURED_CALLS, OUTAGE_WAIT_MINUTES
 from perdure.core.network import describe as describe_network
 from perdure.verifiers.base import counted
 from perdure.verifiers.wording import describe
@@ -271,7 +271,10 @@ def _budget(contract: Contract, _: Explanation) -> Iterator[Line]:
     if _needs_model(contract):
         yield "Cost", "no limit" if budget.usd is None else f"${budget.usd:g}"
         yield "Tokens", "no limit" if budget.tokens is None else f"{budget.tokens:,}"
-        yield "Calls", f"{budget.model_calls:,} to the model, and {tools} to tools"
+        calls = "any number" if budget.model_calls is None else f"{budget.model_calls:,}"
+        if budget.caps_only_spend and budget.tokens is None:
+            calls += f" ({MOST_UNMEASURED_CALLS} if they cost nothing)"
+        yield "Calls", f"{calls} to the model, and {tools} to tools"
     else:
         yield "Calls", f"{tools} to tools"
     yield "Time", f"{format_duration(budget.time)}, not counting waits for a person"

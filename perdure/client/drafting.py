@@ -87,6 +87,7 @@ def contract_from(draft: Draft, session: Terms, settings: Settings) -> JsonObjec
         rules = [r for r in authority.pop(level, ()) if {*registry.expand(r["tool"])} & {*tools}]
         authority |= {level: [r if "when" in r else r["tool"] for r in rules]} if rules else {}
     budget = terms.budget.model_dump(mode="json", exclude_defaults=True)
+    calls = min(terms.budget.model_calls or _USUAL_CALLS, _USUAL_CALLS)
     fields = {
         "name": draft.name,
         "outcome": _literal(draft.outcome),
@@ -98,7 +99,7 @@ def contract_from(draft: Draft, session: Terms, settings: Settings) -> JsonObjec
         "sources": [{"host": host} for host in _hosts(draft, tools, settings)],
         "tools": tools,
         "authority": authority,
-        "budget": budget | {"model_calls": min(terms.budget.model_calls, _USUAL_CALLS)},
+        "budget": budget | {"model_calls": calls},
         "verifier": [
             {"file": _literal(draft.file)} if draft.file else {"report": {"matches": "."}}
         ],

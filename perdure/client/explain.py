@@ -15,6 +15,7 @@ from perdure.contracts.model import Trigger
 from perdure.contracts.triggers import next_starts
 from perdure.contracts.values import Moment
 from perdure.core.clock import now
+from perdure.core.durations import format_duration
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId
 from perdure.core.messages import JsonObject
@@ -43,6 +44,7 @@ class Explanation:
         """Every field of the contract, with what it leaves to the machine filled in."""
         contract, model = self.checked.contract, self.checked.model
         fields: JsonObject = {"worktree": False, "setup": [], "protect": []} | contract.dump()
+        fields["budget"]["time"] = format_duration(contract.budget.time)
         fields["model"] = model.name if model else None
         fields["workspace"] = str(self.checked.file.workspace)
         fields["tools"] = list(self.checked.tools)

@@ -25,7 +25,9 @@ def worst_month(checked: Checked, config: Config) -> float | None:
     if not model.priced:
         return None
     each = _dollars(model, budget.usd, budget.tokens)
-    if model.context_window:
+    if not model.worst_cost(1, 1):
+        return 0
+    if model.context_window and budget.model_calls is not None:
         fullest = model.worst_cost(model.context_window, model.max_output_tokens)
         each = min(each, budget.model_calls * fullest / MICRO)
     slots = Timetable(trigger, now()).most_in(timedelta(_DAYS)) if trigger.is_timed else math.inf

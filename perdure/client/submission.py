@@ -1,7 +1,7 @@
 """Turns a checked contract into a run: first a row, then a workflow."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +30,8 @@ from perdure.store.tables.arrivals import Arrival
 from perdure.tools import pins
 
 _TIMING = ("enabled", "trigger", "stop")
+_UNSTATED = {"model_calls": 50, "time": "30m"}
+"""How a cap that is not stated is hashed. To change these would void every stored proof."""
 
 
 async def submit(
@@ -88,10 +90,7 @@ def version_of(checked: Checked) -> Version:
     path, workspace = checked.file.path, checked.file.workspace
     body = _without_secrets(checked.contract, checked.settings)
     hashes = pins.pins_for(checked.contract, path.parent, workspace)
-    conduct = {key: section for key, section in body.items() if key not in _TIMING}
-    behaviour = derived_id(
-        json.dumps([conduct, str(workspace), hashes, checked.schemas], sort_keys=True)
-    )
+    behaviour = behaviour_of(body, str(workspace), hashes, checked.schemas)
     host = hosting.own(checked.settings)
     is_stated = checked.contract.budget.states_default_retries
     key = [behaviour, host, path, json.dumps(body, sort_keys=True), *["retries"] * is_stated]
@@ -106,6 +105,16 @@ def version_of(checked: Checked) -> Version:
         behaviour=behaviour,
         retries_stated=is_stated,
     )
+
+
+def behaviour_of(
+    body: JsonObject, workspace: str, scripts: Mapping[str, str], schemas: Mapping[str, str]
+) -> str:
+    """The hash that proofs go by."""
+    conduct = {key: section for key, section in body.items() if key not in _TIMING}
+    unstated = {cap: value for cap, value in _UNSTATED.items() if body["budget"].get(cap) is None}
+    conduct["budget"] = body["budget"] | unstated
+    return derived_id(json.dumps([conduct, workspace, scripts, schemas], sort_keys=True))
 
 
 def variables_of(checked: Checked, version: Version) -> dict[str, str | None]:

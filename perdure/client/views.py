@@ -12,9 +12,11 @@ from perdure.client import audit_views
 from perdure.client.audit_views import AddressView, RefusalView
 from perdure.contracts.model import Contract
 from perdure.core.changed_files import ChangedFiles
+from perdure.core.durations import format_duration
 from perdure.core.errors import Layer
 from perdure.core.ids import EffectId, RunId
 from perdure.core.labels import call_label
+from perdure.core.limits import DEFAULT_TIME
 from perdure.core.messages import JsonObject
 from perdure.core.settings import Settings
 from perdure.core.states import Cause, EffectState, Role, RunStatus, Verdict
@@ -178,7 +180,7 @@ def run_view(db: Session, settings: Settings, run: Run) -> RunView:
         summary=outcomes.summary(db, run),
         delivery=_deliveries(run, version, ledger),
         usage=usage_view(run),
-        budget=version.body["budget"],
+        budget={"time": format_duration(DEFAULT_TIME)} | version.body["budget"],
         effects=[effect_view(e, labels[e.id]) for e in ledger if e.role is Role.CALL],
         checks=[
             CheckView(found.round, found.label, found.passed, found.evidence)

@@ -23,6 +23,10 @@ Level = Literal["alone", "after_verify", "ask", "escalate", "refuse"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 """From the most lenient to the strictest."""
 
+DEFAULT_TIME = timedelta(days=1)
+"""Long enough that a stated cap comes first. It ends a run that hangs."""
+MOST_UNMEASURED_CALLS = 50
+"""Calls that count against no stated cap, such as those to a free model under `usd` alone."""
 DEFAULT_RETRIES = 3
 OUTAGE_WAIT_MINUTES = 10
 """How long a model call waits for a provider that is down or busy, unless `retries` is stated."""
@@ -103,11 +107,12 @@ class Budget(Section):
     """Input and output tokens together."""
     usd: Dollars | None = None
     """US dollars."""
-    model_calls: Count = 50
-    """Calls to a model."""
+    model_calls: Count | None = None
+    """Calls to a model. Unless it is stated, up to 50 that count against no other cap."""
     tool_calls: Count | None = None
     """Calls to tools."""
-    time: Duration = timedelta(minutes=30)
+    # A dump leaves out the default, so that a stored contract still knows whether it was stated.
+    time: Duration = Field(default=DEFAULT_TIME, exclude_if=lambda time: time is DEFAULT_TIME)
     """Run time, without the time spent waiting for a person."""
     retries: Count = DEFAULT_RETRIES
     """Further attempts at each call. Unless it is stated, a job also outwaits a model's outage."""
@@ -120,6 +125,12 @@ class Budget(Section):
     def states_default_retries(self) -> bool:
         """A dump has every default filled in, so it cannot show this."""
         return "retries" in self.model_fields_set and self.retries == DEFAULT_RETRIES
+
+    @property
+    def caps_only_spend(self) -> bool:
+        """Only `usd` or `tokens` is stated, so nothing bounds calls that cost nothing."""
+        counts = self.model_calls, self.tool_calls
+        return counts == (None, None) and "time" not in self.model_fields_set
 
     @model_validator(mode="after")
     def _caps_something(self) -> Self:

@@ -11,6 +11,7 @@ from sqlmodel import Session
 from perdure.contracts.model import Budget
 from perdure.core.errors import BUDGET_IS_SPENT, Layer, RunFailure
 from perdure.core.ids import random_id
+from perdure.core.limits import MOST_UNMEASURED_CALLS
 from perdure.core.messages import Usage
 from perdure.store import runs
 from perdure.store.tables import Attempt, Run
@@ -88,11 +89,8 @@ def reserve(
         raise Answered
     charge_vanished(run, earlier)
     try:
-        if not earlier and run.model_calls + quote.judges_to_come >= budget.model_calls:
-            held = ", counting those held back for the verifier" if quote.judges_to_come else ""
-            raise _BudgetExceeded(
-                "`budget.model_calls`", f"its {budget.model_calls} model calls are used{held}"
-            )
+        if not earlier:
+            _require_a_call(db, run, budget, quote.judges_to_come)
         output_tokens = _output_cap([*_own_limits(run, budget), *shared], quote)
     except _BudgetExceeded as refusal:
         if errors := [attempt.error for attempt in earlier if attempt.error]:
@@ -111,6 +109,18 @@ def reserve(
     run.model_calls += not earlier
     _add_to_totals(run, attempt, 1)
     return attempt
+
+
+def _require_a_call(db: Session, run: Run, budget: Budget, judges_to_come: int) -> None:
+    name, needed = "`budget.model_calls`", 1 + judges_to_come
+    if budget.model_calls is not None and run.model_calls + needed > budget.model_calls:
+        held = ", counting those held back for the verifier" if judges_to_come else ""
+        raise _BudgetExceeded(name, f"its {budget.model_calls} model calls are used{held}")
+    if budget.caps_only_spend and run.model_calls >= MOST_UNMEASURED_CALLS:
+        measured = runs.calls_with_spend(db, run.id, in_tokens=budget.tokens is not None)
+        if run.model_calls - measured >= MOST_UNMEASURED_CALLS:
+            calls = f"{MOST_UNMEASURED_CALLS} model calls cost nothing"
+            raise _BudgetExceeded(name, f"{calls}, so its cap on spending would never stop it")
 
 
 def settle(db: Session, run: Run, attempt_id: str, usage: Usage, micro_usd: int) -> Attempt:

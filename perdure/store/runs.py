@@ -160,6 +160,13 @@ def attempts(db: Session, run_id: RunId, purpose: str | None = None) -> Sequence
     return db.exec(query, params={"run": run_id, "purpose": purpose}).all()
 
 
+def calls_with_spend(db: Session, run_id: RunId, *, in_tokens: bool) -> int:
+    """How many of a run's model calls cost money, or with `in_tokens` used any token."""
+    amount = Attempt.input_tokens + Attempt.output_tokens if in_tokens else Attempt.micro_usd
+    calls = func.count(col(Attempt.purpose).distinct())
+    return db.exec(select(calls).where(Attempt.run_id == run_id, amount > 0)).one()
+
+
 def spent_since(
     db: Session, since: datetime, like: Run, columns: Sequence[str]
 ) -> tuple[Amount, Amount]:

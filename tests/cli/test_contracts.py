@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from perdure.client import readiness
-from perdure.contracts.model import Contract
+from perdure.contracts.model import Budget, Contract
 from perdure.contracts.schema import json_schema
 from perdure.core.settings import Settings
 from perdure.providers.models import resolve
@@ -135,7 +135,8 @@ def test_explain_resolves_every_field_and_gives_each_tools_facts(tooled):
 
     assert found.keys() >= Contract.model_fields.keys()
     assert (found["workspace"], found["scripted"]) == (str(tooled.work), True)
-    assert (found["authority"]["approver"], found["budget"]["model_calls"]) == ("reader", 50)
+    assert (found["authority"]["approver"], found["budget"]["model_calls"]) == ("reader", None)
+    assert found["budget"].keys() == Budget.model_fields.keys()
     assert list(found["pins"]) == [str(tooled.work / "ticket.sh")]
     facts = {tool["name"]: tool for tool in found["tool_facts"]}
     assert {name: (tool["effect_class"], tool["undo"]) for name, tool in facts.items()} == {

@@ -41,7 +41,7 @@ def test_a_short_contract_gets_every_default(read, tmp_path):
     contract, budget = loaded.contract, loaded.contract.budget
     assert (loaded.path, loaded.workspace, loaded.warnings) == (tmp_path / "job.yaml", tmp_path, [])
     assert (contract.name, contract.trigger.kind, contract.approver) == ("job", "manual", "me")
-    assert (budget.model_calls, budget.time, budget.retries) == (50, timedelta(minutes=30), 3)
+    assert (budget.model_calls, budget.time, budget.retries) == (None, timedelta(days=1), 3)
     assert contract.authority.wait == timedelta(hours=24)
     assert contract.verifier == (FileCheck(file="out.md"),)
 

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from perdure.core.errors import Layer, RunFailure
+from perdure.core.limits import Budget
 from perdure.core.messages import Usage
 from perdure.effects import budget, lifecycle
 from perdure.store import runs
@@ -155,3 +156,38 @@ def test_the_tool_calls_of_one_reply_all_fit_or_none_runs(books):
         books.write(charge, 2)
     books.write(charge, 1)
     assert job.run.tool_calls == 3
+
+
+def calls_made(books, caps, prices):
+    """How many calls in a row are allowed, each of which costs its price in micro-dollars."""
+    stored = Budget.model_validate(Budget.model_validate(caps).model_dump(mode="json"))
+
+    def spend(db, run):
+        for made, price in enumerate(prices):
+            quote = budget.Quote(f"step {made}", 10, 10, lambda *_, price=price: price)
+            try:
+                attempt = budget.reserve(db, run, stored, quote)
+            except RunFailure:
+                return made
+            budget.settle(db, run, attempt.id, Usage(input_tokens=10, output_tokens=1), price)
+        return len(prices)
+
+    return books.write(Purse(books, **caps).locked(spend))
+
+
+@pytest.mark.parametrize(
+    ("caps", "prices", "allowed"),
+    [
+        ({"usd": 0.06}, [1000] * 70, 60),
+        ({"usd": 2, "model_calls": 50}, [1000] * 55, 50),
+        ({"usd": 2}, [0] * 55, 50),
+        ({"usd": 2}, [1000] * 10 + [0] * 55, 60),
+        ({"usd": 2, "time": "1d"}, [0] * 55, 55),
+        ({"tokens": 100_000}, [0] * 55, 55),
+        ({"tool_calls": 200}, [0] * 55, 55),
+    ],
+)
+def test_the_default_number_of_calls_holds_only_where_no_stated_cap_does(
+    books, caps, prices, allowed
+):
+    assert calls_made(books, caps, prices) == allowed
