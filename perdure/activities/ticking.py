@@ -1,18 +1,28 @@
-"""A tick of a Temporal Schedule."""
+"""A tick of a Temporal Schedule. One that has nothing to do starts no further workflow."""
 
+import asyncio
+import logging
 from datetime import UTC, datetime
 
 from sqlmodel import Session
 from temporalio import activity
 
+from perdure.activities.closing import Ending
 from perdure.activities.guard import TryAgain
 from perdure.activities.job import Activities
+from perdure.activities.opening import Opening
 from perdure.activities.payloads import Firing
+from perdure.contracts.model import Contract
 from perdure.contracts.slots import Tick
 from perdure.core.clock import now
+from perdure.core.ids import RunId
+from perdure.core.states import Cause, RunStatus
 from perdure.schedules.slots import Slots
-from perdure.store import schedules
+from perdure.store import runs, schedules
 from perdure.store.tables import Run, Schedule
+from perdure.telemetry.logs import current_run
+
+log = logging.getLogger(__name__)
 
 _CLOCKS_MAY_DIFFER = 600
 
@@ -36,10 +46,43 @@ class Ticking(Activities):
         if run is None:
             by_hand = "" if is_trusted else " To start a run by hand: perdure schedules trigger"
             return f"Not a slot of the schedule as it now stands.{by_hand}"
+        # A run that is admitted or sealed is from an earlier attempt, and may have its workflow.
+        if run.cause is Cause.SCHEDULE and not (run.admitted_at or run.outcome):
+            run = await self._closed_if_idle(run.id)
         if not run.status.is_open:
             return f"Run {run.id}: {run.status}. {run.reason or ''}"[:300]
         await self.desk.dispatch.start(run)
         return f"Started {run.contract}/{run.id}"
+
+    async def _closed_if_idle(self, run_id: RunId) -> Run:
+        """Whatever goes wrong here is left to the run's workflow, which retries or records it."""
+        current_run.set(run_id)
+        try:
+            contract = (await self.desk.job(run_id)).contract
+            async with asyncio.timeout(contract.budget.time.total_seconds()):
+                await self._open(run_id, contract)
+                await self._close_if_skipped(run_id)
+        except Exception as error:
+            log.debug("Its workflow takes over, after: %r", error)
+        return await self.store.read(runs.get, run_id)
+
+    async def _open(self, run_id: RunId, contract: Contract) -> None:
+        """The first activities of `ContractRun`, which finds their results in the rows."""
+        opening = Opening(self.desk)
+        admission = await opening.admit(run_id)
+        if admission is None or admission.is_queued or admission.has_worktree or admission.setup:
+            return
+        if contract.trigger.when == "changed" or any(each.skip_if for each in contract.sources):
+            reads = map(opening.read_source, admission.sources)
+            if not any(await asyncio.gather(*reads, return_exceptions=True)):
+                await opening.brief(run_id)
+
+    async def _close_if_skipped(self, run_id: RunId) -> None:
+        if (await self.store.read(runs.get, run_id)).outcome is RunStatus.SKIPPED:
+            ending = Ending(self.desk)
+            closing = await ending.plan_closing(run_id)
+            if not (closing.deliveries or closing.needs_compensation):
+                await ending.close(run_id)
 
 
 def _if_unexpected(db: Session, firing: Firing) -> Schedule | None:

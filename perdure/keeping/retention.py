@@ -11,7 +11,7 @@ from perdure.core import hosting
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError
 from perdure.core.settings import Settings
-from perdure.keeping import belongings, pruning, undo_data
+from perdure.keeping import belongings, expiry, pruning, undo_data
 from perdure.store import batches
 from perdure.store.database import Store
 
@@ -57,6 +57,8 @@ async def keep_pruning(settings: Settings, store: Store) -> None:
     while True:
         with _tried_again_later():
             await asyncio.to_thread(undo_data.maintain, settings, store)
+        with _tried_again_later():
+            await expiry.remove_idle_ticks(store, settings.config().retention.idle_ticks)
         with _tried_again_later():
             if older_than := settings.config().retention.older_than:
                 log.info("Pruned %d runs.", (await prune(settings, store, older_than)).runs)

@@ -10,7 +10,7 @@ from sqlmodel import Session, col, select
 
 from perdure.core.errors import PerdureError
 from perdure.core.settings import Settings
-from perdure.keeping import old_checkpoints
+from perdure.keeping import expiry, old_checkpoints
 from perdure.store.database import Store
 from perdure.store.tables import Run
 from perdure.store.tables.remnants import Remnant
@@ -21,7 +21,7 @@ _AT_ONCE = 500
 
 
 def collect(settings: Settings, store: Store, before: datetime) -> int:
-    """Of pruned runs, and of deleted ones if it is from before then. Returns the bytes freed.
+    """Of pruned or expired runs, and of deleted ones from before then. Returns the bytes freed.
 
     The trash stays for its own time.
     """
@@ -69,14 +69,18 @@ def maintain(settings: Settings, store: Store) -> None:
 
 
 def _remove_unneeded(settings: Settings, store: Store, before: datetime | None) -> int:
-    """With no time, a run that the store does not know keeps its data: the store may be wrong."""
-    found, freed = _by_run(settings), 0
-    names = list(found)
+    """A run that the store does not know keeps its data for long, since the store may be wrong."""
+    found, freed, age = _by_run(settings), 0, settings.config().retention.undo
+    names, before = (
+        list(found),
+        before or store.read_now(expiry.cutoff, age * expiry.FAILED_UNDO_FACTOR),
+    )
     for start in range(0, len(names), _AT_ONCE):
         some = names[start : start + _AT_ONCE]
         known, pruned = store.read_now(_known_and_pruned, some)
+        unneeded = pruned | store.read_now(expiry.with_expired_undo, some, age)
         for run in some:
-            if run in pruned or (before and run not in known and _is_older(found[run], before)):
+            if run in unneeded or (run not in known and _is_older(found[run], before)):
                 freed += _remove(found[run])
     return freed
 

@@ -41,6 +41,8 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> Run:
     run.reader = contract.consumer.name
     for snapshot in runs.snapshots(db, run.id):
         snapshot.memory = {}  # Committed or dropped by now, and a feed's can be large.
+        if run.outcome is RunStatus.SKIPPED:
+            db.delete(snapshot)  # No brief holds it, and a watcher would store it every minute.
     return run
 
 

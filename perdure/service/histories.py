@@ -1,14 +1,18 @@
-"""Deletes what Temporal keeps of a session. Its histories hold labels of calls, and errors."""
+"""Deletes histories: a session's, which hold labels of calls and errors, and idle ticks'."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client
 
+from perdure.core import visibility
 from perdure.core.ids import RunId, SessionId, TranscriptId
+from perdure.core.states import RunStatus
 from perdure.service.rpc import unless_gone
 from perdure.workflows import names
 
@@ -39,24 +43,43 @@ async def delete_family(temporal: Client, first: str, known: Iterable[str]) -> N
     async def listed() -> set[_Execution]:
         return {_Execution(each.id, each.run_id) async for each in temporal.list_workflows(query)}
 
-    async def remove(each: _Execution) -> None:
-        execution = WorkflowExecution(workflow_id=each.workflow, run_id=each.run or "")
-        request = DeleteWorkflowExecutionRequest(
-            namespace=temporal.namespace, workflow_execution=execution
-        )
-        await unless_gone(temporal.workflow_service.delete_workflow_execution(request, retry=True))
-
     async def exists(each: _Execution) -> bool:
         handle = temporal.get_workflow_handle(each.workflow, run_id=each.run)
         return await unless_gone(handle.describe()) is not None
 
     # The list lags, so the rows name the latest runs, and each run names those that led to it.
     while found := await _with_forebears(temporal, named | await listed()):
-        await _for_each(remove, found)
+        await _for_each(partial(_remove, temporal), found)
         for each in found:
             while await exists(each):
                 await asyncio.sleep(_POLL_SECONDS)
         named = {_Execution(first)}
+
+
+async def delete_idle(
+    temporal: Client, queue: str, since: datetime | None, before: datetime, *, by_outcome: bool
+) -> None:
+    """Of slots and skipped runs that ended in this time. Their rows say all that they do.
+
+    Without `by_outcome` it is only the slots, for a namespace that lacks our search attributes.
+    """
+    kind = "WorkflowType = 'Slot'"
+    if by_outcome:
+        kind = f"({kind} OR {visibility.OUTCOME} = '{RunStatus.SKIPPED}')"
+    query = f"TaskQueue = '{queue}' AND {kind} AND ExecutionStatus = 'Completed'"
+    query += f" AND CloseTime < '{before.isoformat()}'"
+    if since:
+        query += f" AND CloseTime > '{since.isoformat()}'"
+    async for each in temporal.list_workflows(query):
+        await _remove(temporal, _Execution(each.id, each.run_id))
+
+
+async def _remove(temporal: Client, each: _Execution) -> None:
+    execution = WorkflowExecution(workflow_id=each.workflow, run_id=each.run or "")
+    request = DeleteWorkflowExecutionRequest(
+        namespace=temporal.namespace, workflow_execution=execution
+    )
+    await unless_gone(temporal.workflow_service.delete_workflow_execution(request, retry=True))
 
 
 def _workflow_ids(

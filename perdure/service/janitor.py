@@ -14,11 +14,11 @@ from perdure.core.clock import now
 from perdure.core.errors import Layer, PerdureError
 from perdure.core.ids import short
 from perdure.core.settings import Settings
-from perdure.core.states import RunStatus
+from perdure.core.states import Cause, RunStatus
 from perdure.effects import lifecycle
 from perdure.keeping import retention
 from perdure.schedules import slots
-from perdure.service import gateway_orders
+from perdure.service import gateway_orders, history_expiry, temporal_schedules
 from perdure.service.dispatch import Dispatch, workflow_id
 from perdure.store import batches, effects, runs, schedules
 from perdure.store.tables import Run, Schedule
@@ -39,7 +39,9 @@ _TERMINATED = WorkflowExecutionStatus.TERMINATED
 
 async def keep_sweeping(dispatch: Dispatch) -> None:
     await asyncio.gather(
-        _sweeps(dispatch), retention.keep_pruning(dispatch.settings, dispatch.store)
+        _sweeps(dispatch),
+        retention.keep_pruning(dispatch.settings, dispatch.store),
+        history_expiry.keep_expiring(dispatch),
     )
 
 
@@ -81,11 +83,21 @@ async def _mend(dispatch: Dispatch, run: Run) -> None:
         await dispatch.rouse(run)
     elif status is None:
         # Its starter died after the row was written, or Temporal's database was lost.
-        await dispatch.start(run)
+        if not await _is_with_its_tick(dispatch, run):
+            await dispatch.start(run)
     elif status not in _ALIVE:
         await _close_abandoned(dispatch, run, status)
     elif run.decisions > run.decisions_signalled:
         await dispatch.wake(run)
+
+
+async def _is_with_its_tick(dispatch: Dispatch, run: Run) -> bool:
+    """A tick reads the sources itself, and may close the run with no workflow."""
+    if run.cause is not Cause.SCHEDULE or run.outcome is RunStatus.CANCELLED:
+        return False
+    if await dispatch.status_of(temporal_schedules.slot_workflow_id(dispatch.store, run)) in _ALIVE:
+        return True
+    return not (await dispatch.store.read(runs.get, run.id)).status.is_open
 
 
 async def _mend_batch(dispatch: Dispatch, batch: Batch) -> None:

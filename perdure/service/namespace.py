@@ -1,4 +1,4 @@
-"""What Perdure needs of a Temporal namespace: its search attributes, and a long retention."""
+"""What Perdure needs of a Temporal namespace: its search attributes, and a retention."""
 
 from __future__ import annotations
 
@@ -11,23 +11,35 @@ from perdure.core.visibility import SEARCH_ATTRIBUTES
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-RETENTION = timedelta(days=90)
+RETENTION = timedelta(days=7)
+"""Until a worker sets it to `retention.histories`, which has the same default."""
 
 _CALL_TIMEOUT = timedelta(seconds=10)
 
 
 async def prepare(client: Client) -> None:
     """Sets up the embedded server's namespace. Safe to repeat."""
-    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
-
-    service = client.workflow_service
-    found = await service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
-    if found.config.workflow_execution_retention_ttl.ToTimedelta() < RETENTION:
-        update = UpdateNamespaceRequest(namespace=client.namespace)
-        update.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
-        await service.update_namespace(update)
+    if await retention(client) < RETENTION:
+        await set_retention(client, RETENTION)
     await register_attributes(client)
     await wait_for_attributes(client)
+
+
+async def retention(client: Client) -> timedelta:
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+
+    request = DescribeNamespaceRequest(namespace=client.namespace)
+    found = await client.workflow_service.describe_namespace(request)
+    return found.config.workflow_execution_retention_ttl.ToTimedelta()
+
+
+async def set_retention(client: Client, age: timedelta) -> None:
+    """For the workflows that end from now on. The server fixes a history's expiry at its end."""
+    from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+
+    update = UpdateNamespaceRequest(namespace=client.namespace)
+    update.config.workflow_execution_retention_ttl.FromTimedelta(age)
+    await client.workflow_service.update_namespace(update)
 
 
 async def wait_for_attributes(client: Client) -> None:

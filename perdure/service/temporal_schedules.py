@@ -7,6 +7,7 @@ than an operator can reach Temporal.
 """
 
 import asyncio
+from datetime import UTC
 
 from sqlmodel import Session
 from temporalio import client
@@ -20,13 +21,19 @@ from perdure.service.calendars import spec_for
 from perdure.service.rpc import unless_gone
 from perdure.store import runs, schedules
 from perdure.store.database import Store
-from perdure.store.tables import Schedule
+from perdure.store.tables import Run, Schedule
 from perdure.workflows.slot import Slot
 
 
-def schedule_id(store: Store, schedule: Schedule) -> str:
+def schedule_id(store: Store, schedule: Schedule | Run) -> str:
     """Several homes and principals can share a namespace."""
     return f"{schedule.contract}-{short(derived_id(store.uuid, schedule.principal))}"
+
+
+def slot_workflow_id(store: Store, run: Run) -> str:
+    """Temporal adds the slot's time to the id that the Schedule names."""
+    slot = (run.slot or run.created_at).astimezone(UTC)
+    return f"{schedule_id(store, run)}/slot-{slot:%Y-%m-%dT%H:%M:%SZ}"
 
 
 async def reconcile(

@@ -1,4 +1,4 @@
-"""What a Temporal Schedule starts. It ends at once, so that no run can swallow a later tick."""
+"""What a Temporal Schedule starts. It waits for no run's work, so none can swallow a tick."""
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey

@@ -43,7 +43,7 @@ async def test_a_new_service_is_private_and_ready_for_use_at_once(home):
     found = await client.workflow_service.describe_namespace(
         DescribeNamespaceRequest(namespace=client.namespace)
     )
-    assert found.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(days=90)
+    assert found.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(days=7)
 
     status = service.status(home.settings)
     page = service.workflow_url(home.settings, "a/b")

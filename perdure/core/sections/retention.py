@@ -1,9 +1,10 @@
 """The `retention` section."""
 
 from contextlib import suppress
+from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, PlainSerializer, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, ByteSize, PlainSerializer, TypeAdapter
 
 from perdure.core.fields import Duration, Section
 from perdure.core.problems import BadValue, shown
@@ -30,8 +31,23 @@ Size = Annotated[
 ]
 
 
+def _at_least_a_day(age: timedelta) -> timedelta:
+    if age < timedelta(days=1):
+        raise BadValue("It is less than a day.", "Write it like `1d` or `90d`.")
+    return age
+
+
+Age = Annotated[Duration, AfterValidator(_at_least_a_day)]
+
+
 class RetentionConfig(Section):
     older_than: Duration | None = None
-    """The worker prunes runs that ended longer ago. Unless it is stated, no run is pruned."""
+    """The worker prunes runs that ended longer ago. Unless it is stated, reports stay."""
+    idle_ticks: Age = timedelta(days=7)
+    """How long the record of a slot stays that was skipped, missed or had nothing to report."""
+    histories: Age = timedelta(days=7)
+    """How long the embedded Temporal server keeps a finished workflow for its Web UI."""
+    undo: Age = timedelta(days=30)
+    """How long after its end a run's changes to files can be undone."""
     undo_size: Size = 10**10
     """The most that the files saved for undo and the trash may take, such as `10GB`."""

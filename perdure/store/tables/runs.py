@@ -37,6 +37,8 @@ class Identity(SQLModel, table=True):
     __tablename__ = "identity"
 
     uuid: str = Field(primary_key=True)
+    expiry_starts_at: datetime | None = None
+    """When it was upgraded from a release in which nothing expired. Ages count from then."""
 
 
 class Run(BusyRow, table=True):
