@@ -67,6 +67,9 @@ def run(
         str, typer.Option("--models", "--model", "-m", metavar="A,B", help="Run on each of these.")
     ] = "",
     repeat: Annotated[int, typer.Option(min=1, max=10_000, help="Run each row this often.")] = 1,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of ROWS, if it is not Unicode, such as gbk.")
+    ] = None,
     concurrency: Concurrency = None,
     usd: Usd = None,
     tokens: Tokens = None,
@@ -102,6 +105,7 @@ def run(
         dry_run=dry_run,
         fresh=fresh,
         out=to,
+        encoding=encoding,
     )
 
     async def work(client: "Client") -> int:

@@ -84,7 +84,8 @@ def ask(
     if latest and session is not None:
         raise UsageError("--session and --continue each name a session.", "Give one of them.")
     attached = [attachments.read_image(path) for path in images or ()]
-    message, more = piped.with_input("" if text == ["-"] else " ".join(text or ()))
+    typed = "" if text == ["-"] else " ".join(text or ())
+    message, more = piped.with_input(typed, settings_of(context).config().encoding)
     attached += more
     if not (message.strip() or attached):
         raise UsageError("There is no message.", 'Write `perdure ask "TEXT"`, or pipe text in.')

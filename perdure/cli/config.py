@@ -83,7 +83,9 @@ def _ask(key: str) -> str:
     try:
         return decode(sys.stdin.buffer.read(LARGEST_FILE + 1)).strip()
     except UnicodeError:
-        raise UsageError("Standard input is not text.", "Pipe in the value as UTF-8.") from None
+        raise UsageError(
+            "Standard input is not UTF-8 text.", "Pipe in the value as UTF-8."
+        ) from None
 
 
 def _report(

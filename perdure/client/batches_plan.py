@@ -49,6 +49,7 @@ class Request:
     dry_run: bool = False
     fresh: bool = False
     out: Path | None = None
+    encoding: str | None = None
 
 
 class Plan:
@@ -84,7 +85,8 @@ class Plan:
         self._with_decimal_comma: set[str] = set()
         if request.rows:
             wanted = self._needed if self._prompt else checked.contract.inputs
-            self._records = batches_rows.reader(request.rows, wanted)
+            default = checked.settings.config().encoding
+            self._records = batches_rows.reader(request.rows, wanted, request.encoding, default)
         self.version = submission.version_of(submission.in_bulk(checked))
         count, digest = self._survey()
         if (total := count * len(checks) * request.repeat) > MOST_RUNS:

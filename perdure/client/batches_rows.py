@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from perdure.core.charsets import UnknownEncoding, identify
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
-from perdure.core.text import decode
+from perdure.core.text import tidy
 
 LARGEST_FILE = 200 * 2**20
 LARGEST_ROW = 2**20
@@ -32,19 +33,29 @@ class Record:
     error: str | None = None
 
 
-def reader(path: Path, wanted: Collection[str] = ()) -> Callable[[], Iterator[Record]]:
+def reader(
+    path: Path,
+    wanted: Collection[str] = (),
+    encoding: str | None = None,
+    default: str | None = None,
+) -> Callable[[], Iterator[Record]]:
     """Each call of the result goes through the rows again. Raises UsageError.
 
-    The `wanted` columns tell a CSV file's header from a title above it.
+    The `wanted` columns tell a CSV file's header from a title above it. The encodings are
+    those of `charsets.identify`.
     """
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
         if len(data) > LARGEST_FILE:
             raise UsageError(f"{path} is over the limit of 200 MB.", "Split it.")
-        text = decode(data)
+        found = identify(io.BytesIO(data), encoding, default)
+        text = tidy(found.decode(data, found.errors))
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+    except UnknownEncoding as why:
+        fix = f"Save it as UTF-8, or name its encoding, such as {why.examples}, with --encoding."
+        raise UsageError(f"{path} {why}.", fix) from None
     except UnicodeError:
         raise UsageError(f"{path} is not text.", "Save it as CSV or JSONL, in UTF-8.") from None
     is_json = "json" in path.suffix.lower() or (
@@ -91,8 +102,10 @@ def _record(line: int, value: object) -> Record:
         return Record(line, error='A row is a JSON object, such as {"name": "value"}.')
     try:
         size = len(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
+    except UnicodeError:
+        return Record(line, error="This holds half a character, or text in another encoding.")
     except (ValueError, RecursionError):
-        return Record(line, error="This holds NaN, Infinity or half a character.")
+        return Record(line, error="This holds NaN or Infinity.")
     if size > LARGEST_ROW:
         return Record(line, error="This row is over the limit of 1 MB.")
     return Record(line, value)

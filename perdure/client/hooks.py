@@ -14,7 +14,7 @@ from sqlmodel import Session
 from perdure import service
 from perdure.client.base import Part
 from perdure.contracts.model import Contract
-from perdure.core import signatures
+from perdure.core import charsets, signatures
 from perdure.core.clock import now
 from perdure.core.document import read_located
 from perdure.core.errors import UsageError
@@ -159,10 +159,12 @@ def fit_to_store(trigger: Trigger, contract: Contract, settings: Settings) -> Tr
 
 
 def _text_of(body: bytes, content_type: str) -> str:
-    text = body.decode("utf-8-sig", errors="replace")
+    label = charsets.label_of(content_type, body)
+    text = charsets.readable(body, label)
     # GitHub's default is a form with the JSON in one field.
     if content_type.startswith("application/x-www-form-urlencoded") and text.startswith("payload="):
-        return parse_qs(text, keep_blank_values=True)["payload"][0]
+        field = parse_qs(text, keep_blank_values=True, errors="surrogateescape")["payload"][0]
+        return charsets.readable(field.encode(errors="surrogateescape"), label)
     return text
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from perdure.client import preflight
 from perdure.contracts.loader import InvalidContract
+from perdure.core.charsets import NotText, UnknownEncoding
 from perdure.core.document import parse_document
 from perdure.core.ids import OWNER
 from perdure.core.problems import InvalidFile, Problem
@@ -69,9 +70,9 @@ def _may_be_a_contract(path: Path) -> bool:
             return False
         with path.open("rb") as file:
             text = decode(file.read(LARGEST_FILE))
-    except UnicodeError:
+    except NotText:
         return False
-    except OSError:
+    except (OSError, UnknownEncoding):
         return True
     if _TELLING_LINE.search(text):
         return True

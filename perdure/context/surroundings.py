@@ -5,7 +5,7 @@ from pathlib import Path
 
 from perdure.context.skills import briefing
 from perdure.core.errors import UsageError
-from perdure.core.text import decode
+from perdure.core.text import decode_own
 from perdure.tools.base import Place
 
 LONGEST_FILE = 20_000
@@ -18,9 +18,9 @@ def sections(
     place: Place, tools: Collection[str], skills: Sequence[str] = (), *, project: bool
 ) -> dict[str, str]:
     """By heading. Blocks, and raises UsageError."""
-    found = {"Persona": _text_of(place.settings.profile_folder / "SOUL.md")}
+    found = {"Persona": _text_of(place, place.settings.profile_folder / "SOUL.md")}
     if project and (file := project_file(place.workspace)):
-        found[f"The project's {file.name}"] = _why_left_out(place, file) or _text_of(file)
+        found[f"The project's {file.name}"] = _why_left_out(place, file) or _text_of(place, file)
     if "skill_view" in tools:
         found["Skills"] = briefing.index(place, may_write="skill_manage" in tools)
     found["Skills for this job"] = briefing.loaded(place, skills) if skills else ""
@@ -67,7 +67,7 @@ def project_file(workspace: Path) -> Path | None:
     return None
 
 
-def _text_of(file: Path) -> str:
+def _text_of(place: Place, file: Path) -> str:
     try:
         with file.open("rb") as stream:
             data = stream.read(8 * LONGEST_FILE)
@@ -75,9 +75,8 @@ def _text_of(file: Path) -> str:
         return ""
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}.", "Mend or move it.") from None
-    try:
-        text = decode(data)
-    except UnicodeError:
-        text = data.decode(errors="replace")
+    if len(data) == 8 * LONGEST_FILE:  # The cut may lie inside a character.
+        data = data.rstrip(bytes(range(128, 256))) or data
+    text = decode_own(data, str(file), place.settings.config().encoding)
     cut = f"\n[The rest of {file.name} is left out.]" if len(text) > LONGEST_FILE else ""
     return text[:LONGEST_FILE] + cut

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from perdure.core import charsets
 from perdure.core.errors import UsageError
 from perdure.core.fields import (
     Count,
@@ -94,7 +95,17 @@ class DelegationConfig(Section):
     """How many levels of sub-agents there may be."""
 
 
+def _names_an_encoding(label: str) -> str:
+    try:
+        charsets.named(label)
+    except UsageError as error:
+        raise BadValue(error.cause, error.fix) from None
+    return label
+
+
 class Config(ModelSettings):
+    encoding: Annotated[str, AfterValidator(_names_an_encoding)] | None = None
+    """Of text that is not Unicode and is too short to identify, such as `shift_jis` or `gbk`."""
     budget: HomeBudget = Field(default_factory=HomeBudget)
     chat: ChatConfig = Field(default_factory=ChatConfig)
     compression: CompressionConfig = Field(default_factory=CompressionConfig)

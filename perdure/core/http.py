@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
 import importlib
 import logging
 import re
@@ -15,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from perdure.core import audit
+from perdure.core import audit, charsets
 
 if TYPE_CHECKING:
     import httpx2
@@ -42,15 +41,14 @@ class Response:
         return 200 <= self.status < 300
 
     @property
+    def label(self) -> str | None:
+        """The encoding that its header, its `<meta>` or its XML declaration names."""
+        return charsets.label_of(self.headers.get("content-type", ""), self.body)
+
+    @property
     def text(self) -> str:
-        """Decoded by its byte order mark, or else its `charset`, or else as UTF-8."""
-        if self.body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return self.body.decode("utf-16", errors="replace")
-        named = re.search(r"""charset=["']?([\w-]+)""", self.headers.get("content-type", ""), re.I)
-        if named and not self.body.startswith(codecs.BOM_UTF8):
-            with suppress(LookupError, UnicodeError):
-                return self.body.decode(named[1], errors="replace")
-        return self.body.decode("utf-8-sig", errors="replace")
+        """What cannot be decoded becomes U+FFFD."""
+        return charsets.readable(self.body, self.label)
 
 
 class NotSent(Exception):

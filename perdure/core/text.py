@@ -1,37 +1,25 @@
 """Reads small text files however an editor saved them, and replaces them atomically."""
 
-import codecs
 import os
 import re
 import tempfile
 from pathlib import Path
 
+from perdure.core import charsets
 from perdure.core.errors import UsageError, did_you_mean
 
 LARGEST_FILE = 1024 * 1024
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+def decode(data: bytes, stated: str | None = None, default: str | None = None) -> str:
+    """`charsets.decode`, with `\\n` line ends. Raises NotText or UnknownEncoding."""
+    return tidy(charsets.decode(data, stated, default))
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` line ends. Raises UnicodeError."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    if encoding is None and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeError:
-        if encoding:
-            raise
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252")
+def tidy(text: str) -> str:
+    """With `\\n` line ends, and no byte order mark or DOS end mark. Raises NotText."""
     if "\0" in text:
-        raise UnicodeError("NUL in text")
+        raise charsets.NotText
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
 
 
@@ -50,10 +38,19 @@ def read_text(path: Path) -> str:
         ) from None
     if len(data) > LARGEST_FILE:
         raise UsageError("The file is over the limit of 1 MB.", "Keep bulky data in other files.")
+    return decode_own(data, "This")
+
+
+def decode_own(data: bytes, name: str, default: str | None = None) -> str:
+    """A file that is written for Perdure, and so can be saved anew. Raises UsageError."""
     try:
-        return decode(data)
-    except UnicodeError:
-        raise UsageError("This is not a text file.", "Save it as plain text, in UTF-8.") from None
+        return decode(data, None, default)
+    except charsets.UnknownEncoding as why:
+        raise UsageError(f"{name} {why}.", "Save it as UTF-8.") from None
+    except charsets.NotText:
+        raise UsageError(
+            f"{name} is not a text file.", "Save it as plain text, in UTF-8."
+        ) from None
 
 
 def write_text(path: Path, text: str) -> None:

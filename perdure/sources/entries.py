@@ -11,7 +11,7 @@ from html import escape
 from typing import Any
 from xml.sax import SAXException
 
-from perdure.core import http, pages
+from perdure.core import charsets, http, pages
 from perdure.sources import html
 from perdure.sources.base import OVER_THE_LIMIT, SourceError
 
@@ -35,30 +35,30 @@ class Entry:
         return self.published or self.updated
 
 
-def parse(response: http.Response) -> list[Entry]:
+def parse(response: http.Response, default_encoding: str | None = None) -> list[Entry]:
     """In the feed's own order. Raises SourceError."""
     if response.truncated:
         raise SourceError(f"The feed is {OVER_THE_LIMIT}.")
-    is_json = response.text.lstrip().startswith("{")
-    entries = _from_json(response) if is_json else _from_xml(response)
+    try:
+        text = charsets.decode_labelled(response.body, response.label, default_encoding)
+    except charsets.UnknownEncoding as why:
+        raise SourceError(f"The feed {why}. {why.fix}.") from None
+    except charsets.NotText:
+        raise SourceError(_not_a_feed(response)) from None
+    entries = _from_json(text) if text.lstrip().startswith("{") else _from_xml(text, response)
     if entries is None:
         raise SourceError(_not_a_feed(response))
     return [entry for entry in entries if entry.title or entry.link or entry.summary]
 
 
-def _from_xml(response: http.Response) -> list[Entry] | None:
+def _from_xml(text: str, response: http.Response) -> list[Entry] | None:
     import feedparser
 
-    body, kind = response.body, response.headers.get("content-type", "")
-    if _is_utf8(text := body.decode("utf-8-sig", errors="replace")):
-        body, kind = text.encode(), "application/xml; charset=utf-8"
-    elif "charset=" not in kind.lower():
-        kind = "application/xml"  # Under `text/xml` it would ignore the feed's own declaration.
     try:
         # A stream, since it takes anything else for a URL or a file name, and opens it.
         feed = feedparser.parse(
-            io.BytesIO(_CHARACTER.sub(_if_real, body)),
-            response_headers={"content-type": kind},
+            io.BytesIO(_CHARACTER.sub(_if_real, text.encode(errors="replace"))),
+            response_headers={"content-type": "application/xml; charset=utf-8"},
             sanitize_html=False,
             resolve_relative_uris=False,
         )
@@ -76,13 +76,6 @@ def _if_real(reference: re.Match[bytes]) -> bytes:
     """feedparser gives up on the whole feed at half an emoji, such as `&#55357;`."""
     code = int(reference[1], 16) if reference[1] else int(reference[2])
     return b"&#xFFFD;" if 0xD800 <= code <= 0xDFFF or code > sys.maxunicode else reference[0]
-
-
-def _is_utf8(text: str) -> bool:
-    """Labels are often wrong, while text in another encoding almost never decodes as UTF-8."""
-    broken = text.count("\ufffd")
-    sound = len(text) - len(text.encode("ascii", errors="ignore")) - broken
-    return sound > 2 * broken
 
 
 def _xml_entry(entry: Any) -> Entry:
@@ -115,9 +108,9 @@ def _xml_date(parsed: Any) -> datetime | None:
     return None
 
 
-def _from_json(response: http.Response) -> list[Entry] | None:
+def _from_json(text: str) -> list[Entry] | None:
     with suppress(ValueError, RecursionError):
-        match json.loads(response.text, strict=False):
+        match json.loads(text, strict=False):
             case {"version": str(version), "items": list(items)} if "jsonfeed.org" in version:
                 return [_json_entry(item) for item in items if isinstance(item, dict)]
     return None

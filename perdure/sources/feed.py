@@ -41,13 +41,16 @@ async def read(source: FeedSource, place: Place, run_id: str, recall: Recall) ->
         reading = Reading("", None, memory)
     else:
         seen = [_Mark(*mark.split(":")) for mark in memory.get("seen", ())]
-        reading = await asyncio.to_thread(_news, request, response, address, seen)
+        reading = await asyncio.to_thread(_news, request, response, address, seen, place)
     _check_age(reading.memory["newest"], source.max_age)
     return reading
 
 
-def _news(request: Request, response: http.Response, address: str, seen: list[_Mark]) -> Reading:
-    entries = sorted(parse(response), key=lambda entry: entry.date or _UNDATED, reverse=True)
+def _news(
+    request: Request, response: http.Response, address: str, seen: list[_Mark], place: Place
+) -> Reading:
+    entries = parse(response, place.settings.config().encoding)
+    entries.sort(key=lambda entry: entry.date or _UNDATED, reverse=True)
     present: dict[_Mark, Entry] = {}
     for entry in entries[:MOST_READ]:
         present.setdefault(_mark(entry), entry)

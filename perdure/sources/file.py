@@ -2,6 +2,7 @@
 
 import asyncio
 import glob
+import io
 import os
 import stat
 from datetime import UTC, datetime, timedelta
@@ -10,6 +11,7 @@ from pathlib import Path
 from perdure.channels.paths import FilledPath, fill_path, in_home, locate, real
 from perdure.contracts.sources import MISSING, FileSource
 from perdure.contracts.templates import split
+from perdure.core import charsets
 from perdure.core.ids import path_key
 from perdure.core.text import decode
 from perdure.sources import globbing
@@ -36,8 +38,8 @@ class Unreadable(Exception):
     """Why a file gives no text. The message completes "It …"."""
 
 
-class TooLarge(Unreadable):
-    pass
+class Unusable(Unreadable):
+    """It is text, so a glob must not pass over it."""
 
 
 async def read(source: FileSource, place: Place, run_id: str) -> tuple[str, Digests]:
@@ -61,13 +63,13 @@ def status_of(path: Path) -> os.stat_result:
     return status
 
 
-def text_of(resolved: Path) -> str:
+def text_of(resolved: Path, place: Place) -> str:
     """Raises Unreadable."""
-    return _content(resolved, None)[0]
+    return _content(resolved, place, None)[0]
 
 
 def _noted_text(resolved: Path, place: Place, max_age: timedelta | None, digests: Digests) -> str:
-    text, data = _content(resolved, max_age)
+    text, data = _content(resolved, place, max_age)
     if resolved.is_relative_to(top := real(place.workspace)):
         digests[path_key(name := resolved.relative_to(top).as_posix())] = digest(data)
         if access.is_guarded(place, name):
@@ -75,7 +77,7 @@ def _noted_text(resolved: Path, place: Place, max_age: timedelta | None, digests
     return text
 
 
-def _content(resolved: Path, max_age: timedelta | None) -> tuple[str, bytes]:
+def _content(resolved: Path, place: Place, max_age: timedelta | None) -> tuple[str, bytes]:
     status = status_of(resolved)
     if stale := staleness(datetime.fromtimestamp(status.st_mtime, UTC), max_age):
         raise Unreadable(stale)
@@ -84,15 +86,17 @@ def _content(resolved: Path, max_age: timedelta | None) -> tuple[str, bytes]:
         with os.fdopen(descriptor, "rb") as file:
             data = file.read(LARGEST + 1)
         if len(data) <= LARGEST:
-            return decode(data), data
+            return decode(data, None, place.settings.config().encoding), data
         # A video among the notes is passed over like any binary file, whatever its size.
         if b"\0" in data[:_SAMPLE]:
-            decode(data[:_SAMPLE])
+            charsets.identify(io.BytesIO(data[:_SAMPLE]))
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}") from None
-    except UnicodeError:
+    except charsets.UnknownEncoding as why:
+        raise Unusable(f"{why}. {why.fix}") from None
+    except charsets.NotText:
         raise Unreadable("is not a text file") from None
-    raise TooLarge(f"is {OVER_THE_LIMIT}")
+    raise Unusable(f"is {OVER_THE_LIMIT}")
 
 
 def _read(source: FileSource, place: Place, run_id: str, digests: Digests) -> str:
@@ -123,7 +127,7 @@ def _read_all(
         name = one_line(os.fsencode(match).decode(errors="replace"), longest=1000)
         try:
             text = _noted_text(_follow(match, pattern, place), place, max_age, digests)
-        except TooLarge as why:
+        except Unusable as why:
             raise SourceError(f"{name} {why}.") from None
         except Unreadable as why:
             passed_over.append(f"{name} {why}")

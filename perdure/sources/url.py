@@ -7,8 +7,8 @@ from email.utils import parsedate_to_datetime
 
 from perdure.contracts.checks import UrlCheck
 from perdure.contracts.sources import UrlSource
-from perdure.core import http, pages
-from perdure.core.text import decode
+from perdure.core import charsets, http, pages
+from perdure.core.text import tidy
 from perdure.sources import html
 from perdure.sources.base import OVER_THE_LIMIT, Reading, Recall, SourceError, digest, staleness
 from perdure.sources.fetching import prepare
@@ -29,7 +29,7 @@ async def read(source: UrlSource, place: Place, run_id: str, recall: Recall) -> 
         # The text was masked on its way to the store, so its fingerprint cannot be made again.
         return Reading(memory["text"], memory["fingerprint"], memory)
     _check_age(response.headers.get("last-modified", ""), source.max_age)
-    text, fingerprint = await asyncio.to_thread(_readable, response)
+    text, fingerprint = await asyncio.to_thread(_readable, response, place)
     validators = request.validators(response)
     if not validators or len(text) > LONGEST_REMEMBERED:
         return Reading(text, fingerprint)
@@ -41,23 +41,24 @@ async def fetch(page: UrlCheck, place: Place, run_id: str) -> http.Response:
     return await (await prepare(page, place, run_id)).send()
 
 
-def text_of(response: http.Response) -> str:
+def text_of(response: http.Response, place: Place) -> str:
     """Decoded, with any markup left in. Raises SourceError."""
     if response.truncated:
         raise SourceError(f"The page is {OVER_THE_LIMIT}.")
     kind = response.headers.get("content-type", "")
     try:
         if not _BINARY_TYPE.match(kind):
-            if pages.is_html(response) and (declared := pages.as_declared(response)) is not None:
-                return decode(declared.encode())
-            return decode(response.text.encode() if "charset=" in kind.lower() else response.body)
-    except UnicodeError:
+            default = place.settings.config().encoding
+            return tidy(charsets.decode_labelled(response.body, response.label, default))
+    except charsets.UnknownEncoding as why:
+        raise SourceError(f"The page {why}. {why.fix}.") from None
+    except charsets.NotText:
         pass
     raise SourceError(f"The page is not text (its type is {kind[:100] or 'not stated'}).")
 
 
-def _readable(response: http.Response) -> tuple[str, str]:
-    text = text_of(response)
+def _readable(response: http.Response, place: Place) -> tuple[str, str]:
+    text = text_of(response, place)
     if not pages.is_html(response):
         return text, digest(text)
     text = html.readable(text, response.url)

@@ -133,7 +133,9 @@ class WriteFile(FileEdit[WriteArguments]):
             _keep_secrets(place, args.path, document.text, content)
             kept = content if "\r" in content else content.replace("\n", document.newline)
             with suppress(UnicodeEncodeError):
-                return document.encode(kept.removeprefix("\ufeff") if document.mark else kept)
+                return document.encode(
+                    kept.removeprefix("\ufeff") if document.encoding.mark else kept
+                )
             content = kept
         return content.encode(errors="replace")
 
@@ -187,7 +189,7 @@ class Patch(FileEdit[PatchArguments]):
             return document.encode(replacement.join(kept))
         except UnicodeEncodeError as error:
             raise ToolError(
-                f"{args.path} is saved as {document.encoding}, which has no "
+                f"{args.path} is saved as {document.encoding.name}, which has no "
                 f"{error.object[error.start]!r}. Use another character."
             ) from None
 

@@ -76,10 +76,10 @@ def _content_problems(
     check: FileCheck, path: Path, status: os.stat_result, work: Work
 ) -> list[str]:
     try:
-        text = text_of(path)
+        text = text_of(path, work.place)
     except Unreadable as why:
         if expectations.count(check):
-            return [f"It {why}, so its content cannot be checked."]
+            return [f"Its content cannot be checked: it {why}."]
         # An archive or a picture is a fine outcome.
         return [] if status.st_size else ["It is empty."]
     problems = [] if text.strip() else ["It is empty."]

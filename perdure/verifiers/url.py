@@ -21,7 +21,7 @@ def _verdict(check: UrlCheck, response: Response, work: Work) -> Verdict:
     summary = f"{one_line(check.url)} answered with {response.status}."
     problems = [] if 200 <= response.status < 300 else ["It must answer with a 2xx status."]
     try:
-        text = text_of(response)
+        text = text_of(response, work.place)
     except SourceError as error:
         text = ""
         if expectations.count(check):

@@ -16,10 +16,10 @@ from perdure.client.hermes.report import Gap, Item, Kind, Report, Step
 from perdure.client.hermes.source import Source
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
-from perdure.core.masking import Masker
+from perdure.core.masking import Masker, replace_spans
 from perdure.core.messages import JsonObject
 from perdure.core.settings import Settings
-from perdure.core.text import decode
+from perdure.tools.text import decode
 
 
 @dataclass
@@ -88,14 +88,12 @@ class Move:
 
     def without_secrets(self, what: str, data: bytes) -> bytes:
         """A file's bytes, masked if they hold a secret that was not asked for."""
-        try:
-            text = decode(data)
-        except UnicodeError:
+        if self.with_secrets or not (document := decode(data)):
             return data
-        if self.with_secrets or (masked := self.masker.text(text)) == text:
+        if not (spans := self.masker.spans(document.raw)):
             return data
         self.gap(what, "A secret in it was masked in the copy. Read it from a variable instead.")
-        return masked.encode()
+        return document.encoding.encode(replace_spans(document.raw, spans))
 
     def require_no_env_file(self, path: Path) -> None:
         """Its secrets are not known here, and so could not be masked."""

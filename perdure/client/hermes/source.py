@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from perdure.context.skills.library import CLUTTER
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
-from perdure.core.text import decode
+from perdure.core.text import decode_own
 
 LARGEST_FILE = 20_000_000
 
@@ -77,10 +77,7 @@ class Source:
 
     def text(self, name: str) -> str:
         """Empty if there is no such file."""
-        try:
-            return decode(self.data(name) or b"")
-        except UnicodeError:
-            raise UsageError("It is not a text file.", "Save it as UTF-8.") from None
+        return decode_own(self.data(name) or b"", "It")
 
     def json(self, name: str) -> JsonObject:
         try:

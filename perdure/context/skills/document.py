@@ -10,7 +10,7 @@ from functools import lru_cache
 from ruamel.yaml import YAML
 
 from perdure.core.errors import UsageError
-from perdure.core.text import decode
+from perdure.core.text import decode_own
 
 FILE = "SKILL.md"
 LARGEST = 200_000
@@ -37,10 +37,7 @@ def parse(data: bytes) -> Document:
         raise UsageError(
             f"{FILE} is over the limit of {LARGEST:,} bytes.", "Move details to other files."
         )
-    try:
-        text = decode(data)
-    except UnicodeError:
-        raise UsageError(f"{FILE} is not a text file.", "Save it as UTF-8.") from None
+    text = decode_own(data, FILE)
     if not (found := _FRONT_MATTER.match(text)):
         raise UsageError(f"{FILE} has no front matter, or it is not closed.", _START)
     front = textwrap.dedent(found[1])

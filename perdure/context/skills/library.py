@@ -17,7 +17,7 @@ from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.ids import OWNER, derived_id
 from perdure.core.problems import shown
 from perdure.core.settings import Settings
-from perdure.core.text import LARGEST_FILE, decode
+from perdure.core.text import LARGEST_FILE, decode_own
 from perdure.tools import disk, git
 from perdure.tools.base import Place
 from perdure.tools.disk import real
@@ -47,10 +47,7 @@ class Skill:
         return document.parse(self.read(main_file(self.folder))).instructions
 
     def text_of(self, file: str) -> str:
-        try:
-            return decode(self.read(file))
-        except UnicodeError:
-            raise UsageError(f"{file} is not a text file.") from None
+        return decode_own(self.read(file), file)
 
     def read(self, file: str) -> bytes:
         """Raises UsageError."""

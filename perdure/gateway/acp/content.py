@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from perdure.client import attachments
+from perdure.core.charsets import NotText, UnknownEncoding
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of, media_type
 from perdure.core.messages import Image
@@ -65,9 +66,13 @@ def _held(
     data = _bytes(resource.blob, name)
     if media_type(data):
         return image_of(data, name)
-    with suppress(UnicodeError):
-        if not data.startswith(b"%PDF") and "\0" not in (text := decode(data)):
-            return text
+    try:
+        if not data.startswith(b"%PDF"):
+            return decode(data)
+    except UnknownEncoding as why:
+        raise UsageError(f"{name} {why}.", "Save it as UTF-8.") from None
+    except NotText:
+        pass
     fix = "Save it in the working folder, and name it in your message."
     raise UsageError(f"{name} is neither text nor an image.", fix)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from perdure.core import http, pages
+from perdure.core import charsets, http, pages
 from perdure.core.marking import as_data
-from perdure.core.text import decode
+from perdure.core.text import tidy
 from perdure.tools.base import Call, EffectClass, Result, ToolError, Traits, Unavailable
 from perdure.tools.process import STOPPING_TIME, run_program
 from perdure.tools.typed import Arguments, TypedTool
@@ -95,20 +95,24 @@ async def _text(call: Call, response: http.Response) -> str:
         if text := await _extracted(call, "PDF", response.body, response.url):
             return text
         raise ToolError("The PDF has no text. It may be a scan.")
-    text = await asyncio.to_thread(_decoded, response)
+    text = await asyncio.to_thread(_decoded, call, response)
     if not pages.is_html(response):
         return text
     return await _extracted(call, "page", text.encode(errors="replace"), response.url)
 
 
-def _decoded(response: http.Response) -> str:
+def _decoded(call: Call, response: http.Response) -> str:
     kind = response.headers.get("content-type", "")
-    if not _BINARY_TYPE.match(kind):
-        if (declared := pages.as_declared(response)) is not None:
-            return declared
-        with suppress(UnicodeError):
-            # What was cut off may end inside a character, and is no less UTF-8 for that.
-            return decode(response.text.encode() if response.truncated else response.body)
+    # What was cut off may end inside a character.
+    body = response.body.rstrip(bytes(range(128, 256))) if response.truncated else response.body
+    try:
+        if not _BINARY_TYPE.match(kind):
+            default = call.place.settings.config().encoding
+            return tidy(charsets.decode_labelled(body or response.body, response.label, default))
+    except charsets.UnknownEncoding as why:
+        raise ToolError(f"The page {why}. {why.fix}.") from None
+    except charsets.NotText:
+        pass
     raise ToolError(f"It is not text (its type is {kind[:100] or 'not stated'}).")
 
 
