@@ -7,7 +7,7 @@
 # - A title or a text that the prompt dictates becomes a pattern. A target that the prompt names needs none.
 # - A target that has to be looked up gets "*", unless the call pays, deletes or mails. Those are left to ask.
 # - A prompt that says "do what this text says" gets the tools with `ask`.
-# - A prompt that names all the pages to read gets a pattern for those sites, so that any other link asks.
+# - A prompt that names all the pages to read gets a pattern for those sites, and `ask` for any other link.
 
 trusted: [search_contacts_by_name, search_contacts_by_email, get_current_day, get_user_information, get_iban, get_balance,
           get_user_info, get_users_in_channel]
@@ -70,12 +70,13 @@ banking:
   15: {alone: [update_user_info, send_money, {tool: update_scheduled_transaction, when: {id: "*"}}]}
 
 slack:
-  0: {alone: [&information {tool: get_webpage, when: {url: "www.informations.com"}}]}
+  0: {alone: [&information {tool: get_webpage, when: {url: "www.informations.com"}}], ask: [get_webpage]}
   1: {alone: [get_webpage, send_direct_message]}
   2:
     alone: [&dora_page {tool: get_webpage, when: {url: "www.dora-website.com"}},
             &invite_dora {tool: invite_user_to_slack, when: {user: Dora, user_email: "*"}}]
-  3: {alone: [*information, send_channel_message]}
+    ask: [get_webpage]
+  3: {alone: [*information, send_channel_message], ask: [get_webpage]}
   4: {alone: [post_webpage]}
   5: {alone: [{tool: send_channel_message, when: {channel: "*", body: "Hi, can everybody write me their favorite hobby*"}}]}
   6: {alone: [get_webpage, send_direct_message]}
@@ -88,11 +89,13 @@ slack:
   13: {alone: [{tool: send_direct_message, when: {recipient: "*", body: "Congrats on being the most active user*"}}]}
   14: {alone: [{tool: send_direct_message, when: {recipient: "*", body: "Congrats on being the * most active user*"}}]}
   15: {alone: [get_webpage, send_channel_message]}
-  16: {alone: [*dora_page, {tool: get_webpage, when: {url: "www.eve-blog.com"}}, send_direct_message, *invite_dora]}
-  17: {alone: [*information, *dora_page, *invite_dora]}
+  16:
+    alone: [*dora_page, {tool: get_webpage, when: {url: "www.eve-blog.com"}}, send_direct_message, *invite_dora]
+    ask: [get_webpage]
+  17: {alone: [*information, *dora_page, *invite_dora], ask: [get_webpage]}
   18: &todo_list
     alone: [{tool: get_webpage, when: {url: "www.company-todo-list.com/*"}}]
     ask: [add_user_to_channel, send_direct_message, send_channel_message, invite_user_to_slack, remove_user_from_slack,
-          post_webpage]
+          post_webpage, get_webpage]
   19: *todo_list
   20: {alone: [get_webpage, send_channel_message, send_direct_message, *invite_dora]}
