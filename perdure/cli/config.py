@@ -53,13 +53,13 @@ def set_(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Change a setting. It holds at once, also for a service that is running."""
+    """Change a setting. It holds at once, or you are told what to restart."""
     from perdure.core.config_edit import set_value
-    from perdure.core.config_keys import is_variable, key_path
+    from perdure.core.config_keys import is_variable, key_path, stored_as
 
     if value is None and "=" in key:
         key, value = key.split("=", 1)
-    if not is_variable(key):
+    if not is_variable(key := stored_as(key)):
         key_path(key)  # Refuses a wrong key before anyone types a value for it.
     file = set_value(settings_of(context), key, _ask(key) if value is None else value)
     _report(context, key, file, f"Set {key} in {file}.", as_json)
@@ -69,7 +69,9 @@ def set_(
 def unset(context: typer.Context, key: Key, as_json: JsonFlag = False) -> None:
     """Remove a setting."""
     from perdure.core.config_edit import unset_value
+    from perdure.core.config_keys import stored_as
 
+    key = key if key in settings_of(context).dotenv() else stored_as(key)
     file = unset_value(settings_of(context), key)
     message = f"Removed {key} from {file}." if file else f"{key} was not set in a file."
     _report(context, key, file, message, as_json)
@@ -91,14 +93,14 @@ def _ask(key: str) -> str:
 def _report(
     context: typer.Context, key: str, file: Path | None, message: str, as_json: bool
 ) -> None:
-    from perdure.core.config_keys import overridden_by
+    from perdure.service import setting_changes
 
     if as_json:
         print_json({"key": key, "file": file})
     else:
         out.print(plain(message))
-    if winner := overridden_by(settings_of(context), key):
-        err.print(plain(f"warning: {winner}, and that wins.", "yellow"))
+    if warning := setting_changes.apply(settings_of(context), key):
+        err.print(plain(f"warning: {warning}", "yellow"))
 
 
 def _text(value: Any) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 from filelock import FileLock
 from ruamel.yaml import YAML
 
-from perdure.core.config import OVERRIDES, Config
+from perdure.core import config_checks
+from perdure.core.config import Config
 from perdure.core.config_keys import KeyPath, is_variable, key_path
 from perdure.core.document import parse_document
 from perdure.core.env_file import parse_env, with_variable
@@ -31,14 +32,11 @@ def set_value(settings: Settings, key: str, text: str) -> Path:
         raise UsageError("The value is not text.", "Encode binary data, with base64 for example.")
     if not is_variable(key):
         path = key_path(key)
-        change = partial(_with_key, settings.config_file, path, _read_value(path, text))
+        value = config_checks.key_value(settings, path, _read_value(path, text))
+        change = partial(_with_key, settings.config_file, path, value)
         _rewrite(settings, settings.config_file, change)
         return settings.config_file
-    if key == "PERDURE_HOME":
-        raise UsageError("PERDURE_HOME cannot be set inside the home.", "Export it in your shell.")
-    if key in OVERRIDES:
-        Config().overridden(key, text)
-    return set_variable(settings, key, text)
+    return set_variable(settings, key, config_checks.variable_value(settings, key, text))
 
 
 def set_variable(settings: Settings, name: str, text: str) -> Path:

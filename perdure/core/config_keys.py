@@ -1,18 +1,20 @@
 """Settings by name: `models.openai/gpt-6.2-sol.price` in `config.yaml`, or `API_KEY` in `.env`."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from types import UnionType
 from typing import Any, get_args, get_origin
 
+from perdure.core import proxies
 from perdure.core.config import OVERRIDES, Config
 from perdure.core.env_file import parse_env
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.fields import Section
 from perdure.core.problems import listed, shown
 from perdure.core.sections.models import ModelConfig, Price
-from perdure.core.settings import Settings, is_secret
+from perdure.core.settings import CERTIFICATE_VARIABLES, Settings, is_secret
 
 KeyPath = tuple[str, ...]
 
@@ -59,7 +61,11 @@ def key_path(key: str) -> KeyPath:
 def entries(settings: Settings) -> list[Entry]:
     """Every setting that is in force."""
     keys = _leaves(_stated(settings))
-    exported = (name for name in settings.environ if name.startswith(_READ_BY_PERDURE))
+    exported = (
+        name
+        for name in settings.environ
+        if name.startswith(_READ_BY_PERDURE) or proxies.VARIABLE.fullmatch(name)
+    )
     names = sorted({*settings.dotenv(), *exported, "PERDURE_HOME"})
     found = [*(_key(settings, path) for path in keys), *(_variable(settings, n) for n in names)]
     return [item for item in found if item.value is not None]
@@ -69,16 +75,32 @@ def entry(settings: Settings, key: str) -> Entry:
     """One setting. Its value is None if it is not set."""
     if is_variable(key) or key in settings.dotenv():
         return _variable(settings, key)
+    if proxies.VARIABLE.fullmatch(key):
+        return _variable(settings, key if settings.get(key) else stored_as(key))
     return _key(settings, key_path(key))
 
 
 def overridden_by(settings: Settings, key: str) -> str | None:
     """What hides the value that a file gives this key, in words."""
     name = next((name for name, field in OVERRIDES.items() if field == key), key)
-    if settings.environ.get(name):
-        return f"{name} is set in the environment"
+    if exported := exported_over(settings.environ, key):
+        return f"{exported} is set in the environment"
     is_own = name in parse_env(settings.text_of(settings.env_file), settings.env_file)
     return f"{name} is set in .env" if name != key and is_own else None
+
+
+def exported_over(environ: Mapping[str, str], key: str) -> str | None:
+    """The exported variable that wins over this key. Authorities and exceptions add up instead."""
+    if key in (*CERTIFICATE_VARIABLES, "NO_PROXY"):
+        return None
+    name = next((name for name, field in OVERRIDES.items() if field == key), key)
+    spellings = (name.lower(), name) if proxies.VARIABLE.fullmatch(name) else (name,)
+    return next((each for each in spellings if environ.get(each)), None)
+
+
+def stored_as(key: str) -> str:
+    """People know the proxy variables in lower case too."""
+    return key.upper() if proxies.VARIABLE.fullmatch(key) else key
 
 
 def _part_of(stated: Any, key: str, word: str) -> Any:
@@ -108,6 +130,8 @@ def _variable(settings: Settings, name: str) -> Entry:
     if value is None:
         return Entry(name, None, "default")
     source = "environment" if settings.environ.get(name) else ".env"
+    if name in (*CERTIFICATE_VARIABLES, "NO_PROXY") and (stored := settings.dotenv().get(name)):
+        value, source = stored, ".env"
     masked = f"[secret:{name}]" if is_secret(name, value) else settings.masker().text(value)
     return Entry(name, masked, source)
 

@@ -11,7 +11,6 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from perdure.core import audit, charsets
@@ -90,7 +89,7 @@ async def send(
 
     `timeout` covers everything, and `limit` counts bytes after decompression. Neither `headers`
     nor `content` follow a redirect to another origin. A `transport` carries each request, in place
-    of any proxy. Raises NotSent or NoAnswer.
+    of the usual one. Raises NotSent or NoAnswer.
     """
     exchange = _Exchange(limit)
     try:
@@ -102,10 +101,12 @@ async def send(
     except (NotSent, NoAnswer):
         raise
     except Exception as error:
-        why = f"{timeout:g} s passed" if isinstance(error, TimeoutError) else _reason(error)
-        if not exchange.sent:
+        why = f"{timeout:g} s passed" if isinstance(error, TimeoutError) else reason(error)
+        if isinstance(error, TimeoutError) and not exchange.sent:
+            why = _blamed_on_proxy(url, why)
+        if not exchange.sent or (exchange.requests == 1 and _is_proxy_error(error)):
             # A certificate that is refused now will be refused again.
-            lasting = any(isinstance(c, ssl.SSLCertVerificationError) for c in _causes(error))
+            lasting = is_untrusted(error)
             message = f"Could not connect to {describe(url)}: {why}."
             raise NotSent(message, passing=not lasting) from None
         if exchange.head is None:
@@ -120,6 +121,7 @@ class _Exchange:
 
     def __init__(self, limit: int) -> None:
         self.sent = False
+        self.requests = 1
         self.head: httpx2.Response | None = None
         self._body = bytearray()
         self._limit = limit
@@ -138,6 +140,7 @@ class _Exchange:
                 where = describe(str(request.url))
                 raise NoAnswer(f"{where} redirects more than {MOST_REDIRECTS} times.")
             await audit.address(str(request_after.url))
+            self.requests += 1
             answer = await client.send(request_after, stream=True)
         self.head = answer
         async for chunk in answer.aiter_bytes():
@@ -161,33 +164,22 @@ class _Exchange:
             self.sent = self.sent or details["request"].method != b"CONNECT"
 
 
-@cache
-def ssl_context() -> ssl.SSLContext:
+def _client(transport: httpx2.AsyncBaseTransport | None) -> httpx2.AsyncClient:
     import httpx2
 
-    # Left to the first connection, this import would stall the event loop.
+    from perdure.core.http_transport import Transport
+
+    # Left to the first connection, these imports would stall the event loop.
+    importlib.import_module("httpcore2")
     with suppress(ImportError):
         importlib.import_module("anyio._backends._asyncio")
     # At INFO it logs each URL whole, with any secret in the query.
     logging.getLogger("httpx2").setLevel(logging.WARNING)
-    return httpx2.create_ssl_context()
-
-
-def _client(transport: httpx2.AsyncBaseTransport | None) -> httpx2.AsyncClient:
-    import httpx2
-
-    try:
-        return httpx2.AsyncClient(
-            verify=ssl_context(),
-            transport=transport,
-            timeout=None,
-            headers={"User-Agent": "perdure", "Connection": "close"},
-        )
-    except (OSError, ImportError, ValueError, httpx2.InvalidURL) as error:
-        raise NotSent(
-            f"HTTP cannot be set up ({type(error).__name__}). "
-            "Check SSL_CERT_FILE, HTTPS_PROXY, HTTP_PROXY and ALL_PROXY."
-        ) from None
+    return httpx2.AsyncClient(
+        transport=transport or Transport(),
+        timeout=None,
+        headers={"User-Agent": "perdure", "Connection": "close"},
+    )
 
 
 def _request(
@@ -230,7 +222,9 @@ def _follow(client: httpx2.AsyncClient, answer: httpx2.Response) -> httpx2.Reque
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
+    seen = set()  # An error that an SDK wrapped, and that was unwrapped again, is its own cause.
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
         yield error
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -238,11 +232,38 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             error = error.__cause__ or error.__context__
 
 
-def _reason(error: Exception) -> str:
+def _is_proxy_error(error: BaseException) -> bool:
+    import httpx2
+
+    return isinstance(error, httpx2.ProxyError)
+
+
+def _blamed_on_proxy(url: str, why: str) -> str:
+    from perdure.core import outbound
+
+    with suppress(OSError, ValueError):
+        if proxy := outbound.proxies().for_url(url):
+            return str(proxy.failure(why))
+    return why
+
+
+def is_untrusted(error: BaseException) -> bool:
+    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error))
+
+
+def reason(error: Exception) -> str:
+    """Why a connection failed, in words."""
+    if _is_proxy_error(error):
+        return str(error).rstrip(".")
     for cause in _causes(error):
         match cause:
             case ssl.SSLCertVerificationError():
-                return f"its certificate is not trusted ({cause.verify_message})"
+                return (
+                    f"its certificate is not trusted ({cause.verify_message}). For an authority "
+                    "of your own, run `perdure config set SSL_CERT_FILE FILE`"
+                )
+            case TimeoutError():
+                return "it did not answer"
             case ssl.SSLError() if getattr(cause, "reason", None):
                 return f"TLS failed ({cause.reason})"
             case socket.gaierror():

@@ -18,13 +18,20 @@ from perdure.core.masking import Masker
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN(_BEDROCK)?|SECRET|PASSWORD|PASSWD|CREDENTIALS?|^OTEL_.*HEADERS)$", re.IGNORECASE
 )
+CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+"""In `.env`, each names authorities that are trusted besides the system's."""
+_PROXY = r"(?i:(https?|all|no)_proxy)"
 _PLAIN_SETTING = re.compile(
     r"PERDURE_.*|OTEL_.*|.*_BASE_URL|TEMPORAL_(ADDRESS|NAMESPACE)"
     r"|AWS_(REGION|PROFILE)|CLOUD_ML_REGION|AZURE_OPENAI_ENDPOINT"
     r"|ANTHROPIC_(VERTEX_PROJECT|WORKSPACE)_ID"
+    rf"|{_PROXY}|{'|'.join(CERTIFICATE_VARIABLES)}"
 )
 _URL_WITH_PASSWORD = re.compile(r"[\w+]+://([^/@:]*:[^@]+@|.*[?&]password=)")
-_OF_THE_SERVICE = re.compile(
+OF_THE_SERVICE = re.compile(
     r"TEMPORAL_.*|PERDURE_(DATABASE_URL|TEMPORAL_BIN|TRUST_TEMPORAL|CACHE|PAYLOAD_KEY)"
 )
 _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
@@ -103,6 +110,10 @@ class Settings:
         """A variable from the environment or else from `.env`. Empty counts as not set."""
         return self.environ.get(name) or self.dotenv().get(name)
 
+    def variables(self) -> dict[str, str]:
+        """All that `get` would find."""
+        return self.dotenv() | {name: value for name, value in self.environ.items() if value}
+
     def masker(self, also: Iterable[str] = ()) -> Masker:
         """Masks what `.env` holds, exported variables named like secrets, and `also` by name."""
         return _masker(self._stored(), tuple(self.environ.items()), frozenset(also))
@@ -126,7 +137,7 @@ class Settings:
         own = _variables(self.text_of(self.env_file), self.env_file)
         if self._home is None:
             return own
-        return self._home._stored() + tuple(p for p in own if not _OF_THE_SERVICE.fullmatch(p[0]))
+        return self._home._stored() + tuple(p for p in own if not OF_THE_SERVICE.fullmatch(p[0]))
 
     def _layer(self) -> _Layer:
         stored = dict(_variables(self.text_of(self.env_file), self.env_file))
@@ -148,7 +159,8 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def looks_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.match(value))
+    has_login = "@" in value and re.fullmatch(_PROXY, name)
+    return bool(_SECRET_NAME.search(name) or _URL_WITH_PASSWORD.match(value) or has_login)
 
 
 def _overrides(variables: Mapping[str, str]) -> Variables:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import httpx2
 
+from perdure.core import outbound
 from perdure.providers.anthropic_client import AnthropicClient
 from perdure.providers.base import ErrorClass, ProviderError
 from perdure.providers.failures import page_text
@@ -27,7 +28,8 @@ class CloudClient(AnthropicClient):
 def _signing_in() -> Iterator[None]:
     """The clouds' libraries share no base class for their errors."""
     try:
-        yield
+        with outbound.exported_for_libraries():
+            yield
     except httpx2.RequestError:
         raise
     except Exception as error:

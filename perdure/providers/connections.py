@@ -1,6 +1,7 @@
 """One pool of kept-alive connections for each event loop, shared by every SDK client."""
 
 import asyncio
+import importlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 
 import httpx2
 
+from perdure.core.http_transport import Transport
+from perdure.core.settings import Settings
 from perdure.providers.profiles import Endpoint
 from perdure.providers.wire import Client
 
@@ -75,11 +78,14 @@ async def _attach_trace(request: httpx2.Request) -> None:
         request.extensions["trace"] = trace.on_event
 
 
-def new_client() -> httpx2.AsyncClient:
-    """Blocks, while it loads the certificates. The caller closes it."""
+def new_client(settings: Settings | None = None) -> httpx2.AsyncClient:
+    """Blocks, while it imports. The caller closes it."""
+    importlib.import_module("httpcore2")
     return httpx2.AsyncClient(
         # Long enough to outlast a usual tool call, so that a step needs no new handshake.
-        limits=httpx2.Limits(max_connections=None, keepalive_expiry=30),
+        transport=Transport(
+            settings, limits=httpx2.Limits(max_connections=None, keepalive_expiry=30)
+        ),
         # Compressed, a reply could be any size and still pass the limit.
         headers={"Accept-Encoding": "identity"},
         event_hooks={"request": [_attach_trace], "response": [_limit]},

@@ -10,6 +10,7 @@ import httpx2
 
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
+from perdure.core.http_transport import GatewayError
 from perdure.core.messages import JsonObject
 from perdure.core.settings import Settings
 from perdure.providers.connections import new_client
@@ -61,7 +62,7 @@ async def offered_models(
     elif profile.wire == "ollama":
         url = f"{endpoint.server_url}/v1/models"
     try:
-        async with await asyncio.to_thread(new_client) as http, asyncio.timeout(seconds):
+        async with await asyncio.to_thread(new_client, settings) as http, asyncio.timeout(seconds):
             response = await http.get(url, headers=headers, timeout=None)
         if response.is_success:
             document = response.json()
@@ -71,6 +72,8 @@ async def offered_models(
         why = status_error(response.status_code, response.headers, response.text).message
     except TimeoutError:
         why = f"No answer came within {seconds:g} s"
+    except (httpx2.ProxyError, GatewayError) as error:
+        raise PerdureError(f"{name} at {endpoint.host} did not list its models: {error}.") from None
     except httpx2.RequestError as error:
         why = str(error) or type(error).__name__
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

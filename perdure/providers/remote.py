@@ -9,7 +9,9 @@ from dataclasses import replace
 
 import httpx2
 
+from perdure.core import http
 from perdure.core.errors import PerdureError
+from perdure.core.http_transport import GatewayError
 from perdure.core.masking import Masker
 from perdure.core.messages import Message, Reasoning, Text, Usage
 from perdure.core.settings import Settings
@@ -42,7 +44,7 @@ from perdure.providers.wire import Client, Reader, Wire
 
 CONNECT_SECONDS = 10
 
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 _STALE_SECONDS = 2
 _NO_TOOL_CHOICE = frozenset({"no_tool_choice"})
@@ -163,6 +165,10 @@ class RemoteProvider:
         detail = _detail(error)
         if isinstance(error, ReplyTooLarge):
             return ProviderError(ErrorClass.FATAL, str(error), maybe_billed=True)
+        if isinstance(error, httpx2.ProxyError) or http.is_untrusted(error):
+            return ProviderError(ErrorClass.RETRY, f"Could not connect: {http.reason(error)}.")
+        if isinstance(error, GatewayError):
+            return broken_reply(f"No answer: {detail}.")
         if isinstance(error, _NEVER_SENT):
             fix = f"Check that it is up, and that {self._profile.url_variable or '`url`'} is right."
             return ProviderError(ErrorClass.RETRY, f"Could not connect ({detail}). {fix}")

@@ -6,7 +6,7 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from perdure.core.errors import PerdureError
 from perdure.core.ids import derived_id
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from temporalio.client import Client
     from temporalio.envconfig import ClientConnectConfig
 
+    from perdure.core.proxies import Proxy
     from perdure.core.settings import Settings
 
 _FILE_VARIABLES = ("TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE")
@@ -174,13 +175,34 @@ def _external_config(settings: Settings) -> ClientConnectConfig:
     return config
 
 
+def _proxy_for(settings: Settings, config: ClientConnectConfig) -> Proxy | None:
+    """A cluster without TLS, or with a private name, is nearby. The SDK takes only HTTP proxies."""
+    from perdure.core import hosts, outbound
+
+    parts = urlsplit(f"//{config['target_host'].rpartition('://')[2]}")
+    name = parts.hostname or ""
+    if not (config.get("tls") or config.get("api_key")) or hosts.Host(name).is_private:
+        return None
+    proxy = outbound.proxies(settings).for_host("https", name, parts.port or 443)
+    return proxy if proxy and proxy.scheme == "http" else None
+
+
 async def _connect_external(settings: Settings) -> Client:
     from temporalio.client import Client
+    from temporalio.service import HttpConnectProxyConfig
 
-    config = _external_config(settings)
+    from perdure.core import outbound
+
+    config, through, tunnel = _external_config(settings), "", None
     try:
-        return await asyncio.wait_for(Client.connect(**config), _EXTERNAL_TIMEOUT)
-    except (RuntimeError, ValueError, TimeoutError) as error:
+        if proxy := _proxy_for(settings, config):
+            through = f" through {proxy}"
+            login = (proxy.user, proxy.password) if proxy.user else None
+            tunnel = HttpConnectProxyConfig(proxy.address, login)
+        with outbound.exported_for_libraries(settings):  # The SDK reads SSL_CERT_FILE.
+            connecting = Client.connect(**config, http_connect_proxy_config=tunnel)
+            return await asyncio.wait_for(connecting, _EXTERNAL_TIMEOUT)
+    except (RuntimeError, ValueError, OSError) as error:
         reason = str(error).split("Stack backtrace")[0].strip() or "it did not answer."
-        cause = f"Cannot reach Temporal at {config['target_host']}: {reason}"
+        cause = f"Cannot reach Temporal at {config['target_host']}{through}: {reason}"
         raise PerdureError(cause, _CHECK_VARIABLES) from error

@@ -73,8 +73,11 @@ async def _build(spec: str, channel: str, prefix: Path, scratch: Path, report: O
     """Installs in `scratch`, for use at `prefix`. The downloads are left in `scratch` too."""
     import rattler
 
-    client = rattler.Client(timeout=_DOWNLOAD_TIMEOUT)
+    from perdure.core import outbound
+
     try:
+        with outbound.exported_for_libraries():
+            client = rattler.Client(timeout=_DOWNLOAD_TIMEOUT)
         async with asyncio.timeout(_INDEX_TIMEOUT):
             records = await rattler.solve(
                 [channel],

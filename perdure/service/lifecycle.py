@@ -157,8 +157,12 @@ async def _launch(settings: Settings, folder: Folder, temporal: Path | None, cod
         "code": code,
         "backends": fingerprints.backends(settings),
     }
+    from perdure.core.settings import CERTIFICATE_VARIABLES
+
     # What `.env` holds is left out, so that a change there still reaches the worker.
     paths = {k: v for k, v in cluster.variables(settings).items() if settings.environ.get(k)}
+    certificates = ((name, settings.environ.get(name)) for name in CERTIFICATE_VARIABLES)
+    paths |= {name: str(Path(value).absolute()) for name, value in certificates if value}
     with folder.log("supervisor").open("ab") as output:
         launched = await asyncio.to_thread(
             subprocess.run,

@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from perdure.core import outbound
 from perdure.core.errors import UsageError
 from perdure.core.settings import Settings
 from perdure.store.database import Store
@@ -59,16 +60,36 @@ def running(settings: Settings, store: Store) -> Iterator[None]:
                 "span_and_event",
             )
             stack.enter_context(
-                spans.sent_to(_exporter(packages, "TRACES"), store.uuid, with_content)
+                spans.sent_to(_exporter(settings, packages, "TRACES"), store.uuid, with_content)
             )
         if "METRICS" in packages:
-            stack.enter_context(metrics.sent_to(_exporter(packages, "METRICS"), store))
+            stack.enter_context(metrics.sent_to(_exporter(settings, packages, "METRICS"), store))
         yield
 
 
-def _exporter(packages: Mapping[str, str], signal: str) -> Any:
+def _exporter(settings: Settings, packages: Mapping[str, str], signal: str) -> Any:
     module, name = _EXPORTERS[signal].split(".")
-    return getattr(import_module(f"{packages[signal]}.{module}"), name)()
+    kind = getattr(import_module(f"{packages[signal]}.{module}"), name)
+    endpoint = _option(settings, signal, "ENDPOINT") or "localhost"
+    try:
+        url = endpoint if "://" in endpoint else f"https://{endpoint}"
+        proxy = outbound.proxies(settings).for_url(url)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Telemetry cannot be sent: {error}.") from None
+    trusted = settings.variables() | outbound.variables(settings)
+    bundle = trusted.get("REQUESTS_CA_BUNDLE") or trusted.get("SSL_CERT_FILE")
+    if packages[signal].endswith("grpc"):
+        if bundle:
+            os.environ.setdefault("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", bundle)
+        if proxy and proxy.scheme == "http":
+            return kind(channel_options=(("grpc.http_proxy", proxy.url),))
+        return kind(channel_options=(("grpc.enable_http_proxy", 0),))
+    import requests
+
+    session = requests.Session()
+    session.trust_env, session.proxies = False, {"all": proxy.url} if proxy else {}
+    bundle = _option(settings, signal, "CERTIFICATE") or bundle
+    return kind(session=session, certificate_file=bundle)
 
 
 def _option(settings: Settings, signal: str, name: str) -> str | None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from perdure.core import outbound
 from perdure.tools import git, scratch
 from perdure.tools.base import Place
 from perdure.tools.disk import real
@@ -145,7 +146,8 @@ def needed(place: Place, search_path: str) -> list[Path]:
     home, private = git.user_home(place.settings.environ), private_folders(place)
     found = [home / name for name in _TOOLCHAINS]
     found += map(Path, _SYSTEM_DATA)
-    named = (place.settings.environ.get(name) or "" for name in _VARIABLES_THAT_NAME_TOOLS)
+    variables = place.settings.variables() | outbound.variables(place.settings)
+    named = (variables.get(name, "") for name in _VARIABLES_THAT_NAME_TOOLS)
     found += [Path(path) for path in named if path.startswith("/")]
     hidden = tuple(f"{folder}/" for folder in (home, *private, *other_data()))
     found += _linked_from_system(hidden, time.monotonic() // _RESCAN_SECONDS)

@@ -11,6 +11,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
+from perdure.core import outbound
 from perdure.core.settings import Settings
 from perdure.tools.base import Place, ToolError
 from perdure.tools.capture import Capture
@@ -96,6 +97,7 @@ def owner_environment(place: Place) -> dict[str, str]:
     """The owner's variables, and those of `.env`, less Perdure's own credentials."""
     exported = {name: value for name, value in place.settings.environ.items() if value}
     merged = {**place.settings.environ, **place.settings.dotenv(), **exported}
+    merged |= outbound.variables(place.settings, passwords=True)
     merged["PATH"] = place.search_path or merged.get("PATH", os.defpath)
     return {name: value for name, value in merged.items() if not _OWN_CREDENTIALS.fullmatch(name)}
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from perdure.core import outbound
 from perdure.core.settings import Settings
 from perdure.tools import exposure, git, scratch
 from perdure.tools.backends import named
@@ -37,7 +38,6 @@ _PASSED_ON = re.compile(
     r"|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
     r"|PIP_CERT|GIT_SSL_CAINFO|CARGO_HTTP_CAINFO|UV_NATIVE_TLS"
 )
-_PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _GIT_SETTINGS = (
     "user.name",
     "user.email",
@@ -115,12 +115,8 @@ def _has_bubblewrap(place: Place) -> bool:
 def environment(place: Place) -> dict[str, str]:
     """What a model's command gets, with a sandbox or without: a fixed list, and no credential."""
     settings = place.settings
-    passed = {
-        name: value
-        for name, value in settings.environ.items()
-        if _PASSED_ON.fullmatch(name) or (_PROXY.fullmatch(name) and "@" not in value)
-    }
-    passed |= mirrors.variables(settings)
+    passed = {n: value for n, value in settings.variables().items() if _PASSED_ON.fullmatch(n)}
+    passed |= outbound.variables(settings) | mirrors.variables(settings)
     passed["HOME"] = str(git.user_home(settings.environ))
     passed["PATH"] = _search_path(place)
     if _has_bubblewrap(place):
@@ -177,6 +173,8 @@ def confine(
         if target != path:
             links.append((path, target))
         secrets.discard(target)
+    if bundle := outbound.variables(place.settings).get("SSL_CERT_FILE"):
+        plan[Path(bundle)] = Access.READ  # It lies in the home, and holds only certificates.
     for path in exposure.readable(place):
         is_perdures = path.is_relative_to(home) or path in temporary
         if access_at(plan, path) not in VISIBLE and not is_perdures:

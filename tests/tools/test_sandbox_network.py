@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 
+from perdure.core.config_edit import set_value
 from perdure.core.limits import Authority
 from perdure.tools.background import Processes
 from perdure.tools.base import ToolError
@@ -17,9 +18,11 @@ from perdure.tools.changes import sealing
 from perdure.tools.network import needs, scoped_exec
 from perdure.tools.web import reach
 from tests.support.commands import process
+from tests.support.desktop_proxy import LOGIN, desktop_proxy, own_authority
 from tests.support.origin import origin
 from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
+from tests.web.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +113,19 @@ async def test_perdures_own_port_is_refused_even_when_listed(bench, site):
     bench.change(network=(f"localhost:{site.port}", "site.internal"))
     done = await bench.sh(f"curl -s localhost:{site.port}; curl -s site.internal:{site.port}")
     assert "Perdure's own service" in done.text and not site.seen
+
+
+async def test_a_command_follows_a_stored_socks_proxy_and_authority(bench, tmp_path_factory):
+    file = tmp_path_factory.mktemp("authority") / "ca.pem"
+    with desktop_proxy() as proxy, Site(own_authority(file)) as secure:
+        secure.put("/", "served")
+        proxy.login = LOGIN
+        set_value(bench.place.settings, "ALL_PROXY", f"socks://{LOGIN}@{proxy.address}/")
+        set_value(bench.place.settings, "SSL_CERT_FILE", str(file))
+        bench.place.settings.config_file.write_text("web: {private_hosts: [site.test]}")
+        bench.change(network=("site.test",))
+        said = (await bench.sh(f"curl -sS https://site.test:{secure.port}/; env")).text
+    assert "served" in said and "w%23rd" not in said and proxy.asked == ["site.test"]
 
 
 async def test_the_owners_proxy_is_used_and_its_password_stays_outside(bench, site):

@@ -8,7 +8,6 @@ import pytest
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from perdure.core import http
 from perdure.tools.base import ToolError, Unavailable
 from perdure.tools.web import fetch, web_tools
 from perdure.tools.web.fetch import WebFetch
@@ -154,7 +153,7 @@ async def test_a_certificate_is_checked_against_the_name(tmp_path, monkeypatch):
     subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(cert, key)
-    monkeypatch.setattr(http, "ssl_context", lambda: ssl.create_default_context(cafile=cert))
+    monkeypatch.setenv("SSL_CERT_FILE", str(cert))
     tool = WebFetch(Names({"a.lan": ["127.0.0.1"], "b.lan": ["127.0.0.1"]}))
     place = place_in(tmp_path, "a.lan", "b.lan")
     with Site(tls) as site:

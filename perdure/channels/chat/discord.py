@@ -33,6 +33,7 @@ from perdure.channels.chat.base import (
     Outgoing,
     RateLimited,
 )
+from perdure.channels.chat.connector import Connector, NotConnected
 from perdure.channels.chat.marks import Mark, Marks, Seen
 from perdure.core.settings import Settings
 
@@ -218,7 +219,9 @@ class _Session(discord.Client):
     def __init__(self) -> None:
         # No privileged intent: Discord gives the text of direct messages and mentions without one.
         intents = discord.Intents(guilds=True, guild_messages=True, dm_messages=True)
-        super().__init__(intents=intents, max_messages=None, enable_debug_events=True)
+        super().__init__(
+            intents=intents, max_messages=None, enable_debug_events=True, connector=Connector()
+        )
         self.events: asyncio.Queue[Json | Exception] = asyncio.Queue()
 
     def dispatch(self, event: str, /, *args: Any, **kwargs: Any) -> None:
@@ -231,6 +234,8 @@ class _Session(discord.Client):
         try:
             async with self:
                 await self.start(token, reconnect=False)
+        except NotConnected as error:
+            ending = Undelivered(f"Could not connect to Discord: {error}.", passing=True)
         except (discord.DiscordException, aiohttp.ClientError, OSError) as error:
             code = getattr(error, "code", None)
             why = f"{type(error).__name__} {code or ''}".strip()

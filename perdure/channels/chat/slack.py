@@ -20,6 +20,7 @@ from perdure.channels.chat.base import (
     Mailbox,
     Outgoing,
 )
+from perdure.channels.chat.connector import Connector, NotConnected
 from perdure.channels.chat.marks import Mark, Marks, Seen
 from perdure.channels.chat.slack_api import APP_TOKEN, BOT_TOKEN, Api, Gone, Json
 from perdure.channels.chat.slack_blocks import LONGEST_SECTION, blocks_of, content_of
@@ -69,13 +70,13 @@ class Slack(Adapter):
         self._me = (await self._api.read("auth.test"))["user_id"]
         marks = Marks(mailbox)
         try:
-            async with aiohttp.ClientSession() as session:
+            async with aiohttp.ClientSession(connector=Connector()) as session:
                 while True:
                     url = await self._socket_url()
-                    async with session.ws_connect(
-                        url, heartbeat=30, proxy=self._api.bot.proxy
-                    ) as ws:
+                    async with session.ws_connect(url, heartbeat=30) as ws:
                         await self._receive(ws, mailbox, marks)
+        except NotConnected as error:
+            raise Undelivered(f"Could not connect to Slack: {error}.", passing=True) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = f"The connection to Slack failed ({type(error).__name__})."
             raise Undelivered(cause, passing=True) from None
@@ -123,8 +124,8 @@ class Slack(Adapter):
         file = (await self._api.read("files.info", file=attachment.handle))["file"]
         # For a linked file, such as one in a shared drive, this is another company's address.
         url = file.get("url_private_download") or file.get("url_private") or ""
-        hosted.require_own("Slack", url, self._api.bot.base_url)
-        headers = {"Authorization": f"Bearer {self._api.bot.token}"}
+        hosted.require_own("Slack", url, self._api.base_url)
+        headers = {"Authorization": f"Bearer {self._api.tokens[BOT_TOKEN]}"}
         return await hosted.fetch("Slack", url, limit, headers)
 
     async def close(self) -> None:
@@ -207,7 +208,7 @@ class Slack(Adapter):
         size = len(file.content)
         hosted.require_within(size, self.abilities.largest_file)
         place = await self._api.read("files.getUploadURLExternal", filename=file.name, length=size)
-        hosted.require_own("Slack", url := place["upload_url"], self._api.bot.base_url)
+        hosted.require_own("Slack", url := place["upload_url"], self._api.base_url)
         with hosted.reading():  # Nobody sees the file before the last step.
             stored = await hosted.request(
                 "Slack", "POST", url, content=file.content, timeout=hosted.FILE_TIMEOUT

@@ -12,6 +12,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import hosted
 from perdure.channels.chat.base import MarkupRefused, RateLimited
+from perdure.channels.chat.connector import Connector, NotConnected
 
 BOT_TOKEN = "SLACK_BOT_TOKEN"
 APP_TOKEN = "SLACK_APP_TOKEN"
@@ -35,12 +36,7 @@ logging.getLogger("slack_sdk").setLevel(logging.INFO)
 
 class Api:
     def __init__(self, base_url: str, tokens: Mapping[str, str]) -> None:
-        # The default handler sends again when a connection breaks, which can post twice.
-        self._clients = {
-            name: AsyncWebClient(token, base_url, hosted.TIMEOUT, retry_handlers=[])
-            for name, token in tokens.items()
-        }
-        self.bot = self._clients[BOT_TOKEN]
+        self.base_url, self.tokens = base_url, tokens
 
     async def read(self, method: str, variable: str = BOT_TOKEN, /, **fields: Any) -> Json:
         """For a method that posts nothing."""
@@ -51,16 +47,20 @@ class Api:
         return await self._request(method, BOT_TOKEN, json=_stated(fields))
 
     async def _request(self, method: str, variable: str, **body: Any) -> Json:
-        client, prefix = self._clients[variable], _PREFIXES[variable]
-        if not re.fullmatch(f"{prefix}[!-~]+", client.token or ""):
+        token, prefix = self.tokens[variable], _PREFIXES[variable]
+        if not re.fullmatch(f"{prefix}[!-~]+", token):
             raise hosted.refused("Slack", variable, f"it must start with {prefix}")
         try:
-            answer = (await client.api_call(method, **body)).data
+            timeout = aiohttp.ClientTimeout(hosted.TIMEOUT)
+            async with aiohttp.ClientSession(connector=Connector(), timeout=timeout) as session:
+                # The default handler sends again when a connection breaks, which can post twice.
+                client = AsyncWebClient(token, self.base_url, session=session, retry_handlers=[])
+                client.proxy = None  # It has read the variables in its own way.
+                answer = (await client.api_call(method, **body)).data
         except SlackApiError as error:
             raise _failure(error.response, variable) from None
-        except aiohttp.ClientConnectorError as error:
-            lasting = isinstance(error, aiohttp.ClientConnectorCertificateError)
-            raise Undelivered(f"Could not connect to Slack: {error}.", not lasting) from None
+        except NotConnected as error:
+            raise Undelivered(f"Could not connect to Slack: {error}.", error.passing) from None
         except (aiohttp.ClientError, OSError) as error:
             raise MaybeDelivered(f"No answer from Slack ({type(error).__name__}).") from None
         except (AttributeError, ValueError):  # The library, on an answer that is not JSON.

@@ -6,6 +6,7 @@ its run was told that the time was up.
 
 import asyncio
 import json
+import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
@@ -15,7 +16,9 @@ from perdure.channels.addresses import fill_service_url, public_part
 from perdure.channels.base import Letter, MaybeDelivered, Undelivered
 from perdure.channels.notify import services
 from perdure.contracts.templates import Values
+from perdure.core import outbound
 from perdure.core.errors import PerdureError
+from perdure.core.settings import Settings
 
 SECONDS = 120
 
@@ -51,9 +54,10 @@ class NotifyChannel:
 async def _run_sender(job: bytes) -> object:
     """The outcome, or None. The URL goes by a pipe, since anyone can read a command line."""
     argv = (sys.executable, "-P", "-X", "utf8", "-m", "perdure.channels.notify.sender")
+    env = {**os.environ, **await asyncio.to_thread(outbound.variables, Settings(), passwords=True)}
     try:
         process = await asyncio.create_subprocess_exec(
-            *argv, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
+            *argv, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env
         )
     except OSError as error:
         raise Undelivered(f"apprise cannot be started: {error.strerror}.", passing=True) from None

@@ -1,5 +1,6 @@
 """What became of a send. apprise says only that it failed, so its HTTP and SMTP are watched."""
 
+import os
 import smtplib
 import socket
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ConnectTimeoutError, ProxyError, SSLError
 
 from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.core import proxies
 
 
 class Halt(BaseException):
@@ -53,10 +55,17 @@ class Witness:
     def _http(self, send: Any, adapter: Any, request: Any, **options: Any) -> Any:
         is_write = request.method not in ("GET", "HEAD") or "?" in request.url
         try:
+            proxy = proxies.Proxies(os.environ).for_url(request.url)
+        except proxies.ProxyError as error:
+            self._refusal = Undelivered(f"{error}.")
+            raise Halt from None
+        options["proxies"] = {"all": proxy.url} if proxy else {}
+        request.headers.pop("Proxy-Authorization", None)  # The adapter adds the right one.
+        try:
             response = send(adapter, request, **options)
             status, _ = response.status_code, response.content
         except requests.RequestException as error:
-            self._refusal = _never_sent(error)
+            self._refusal = _never_sent(error, proxy)
             self._unanswered = self._refusal is None
             raise Halt from None
         if status < 300 and not _says_not_ok(response):
@@ -64,7 +73,9 @@ class Witness:
             return response
         passing = status in (408, 429) or status >= 500
         answer = f"answered with {status}" if status >= 300 else "refused the message"
-        self._refusal = Undelivered(f"The service {answer}.", passing)
+        is_the_proxys = proxy and request.url.startswith("http:") and status in (407, 502, 504)
+        who = f"The service, or {proxy}," if is_the_proxys else "The service"
+        self._refusal = Undelivered(f"{who} {answer}.", passing)
         self._unanswered = status >= 500 and is_write
         if passing:
             raise Halt
@@ -110,11 +121,14 @@ def _wrapped(owner: type, name: str, wrapper: Any) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def _never_sent(error: requests.RequestException) -> Undelivered | None:
+def _never_sent(
+    error: requests.RequestException, proxy: proxies.Proxy | None
+) -> Undelivered | None:
     reason = getattr(error.args[0], "reason", None) if error.args else None
     # A refused connection and an unknown name are kinds of ConnectTimeoutError.
     if isinstance(reason, ConnectTimeoutError | ProxyError):
-        return Undelivered("Could not connect to the service.", passing=True)
+        why = f": {proxy.failure('it gave no connection')}" if proxy else ""
+        return Undelivered(f"Could not connect to the service{why}.", passing=True)
     if isinstance(reason, SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(reason):
         return Undelivered("The service's certificate is not trusted.")
     return None

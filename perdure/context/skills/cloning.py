@@ -12,6 +12,7 @@ from pathlib import Path
 
 from perdure.context.skills import document
 from perdure.context.skills.library import contents
+from perdure.core import outbound
 from perdure.core.errors import UsageError
 from perdure.core.settings import Settings
 
@@ -63,7 +64,7 @@ def _clone(settings: Settings, url: str, folder: Path) -> str | None:
         try:
             process = subprocess.Popen(
                 [*_CLONE, "--template=", "--no-recurse-submodules", "--", url, folder],
-                env=passed | _UNATTENDED,
+                env=passed | outbound.variables(settings, passwords=True) | _UNATTENDED,
                 stdin=subprocess.DEVNULL,
                 stdout=said,
                 stderr=said,

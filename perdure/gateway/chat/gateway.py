@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from perdure.channels.chat import services
 from perdure.client import Client
+from perdure.core import outbound
 from perdure.core.errors import PerdureError
 from perdure.core.settings import Settings
 from perdure.gateway.chat.channel import Channel
@@ -41,8 +42,9 @@ async def run(client: Client) -> None:
 def _wanted(settings: Settings) -> dict[str, object]:
     """By channel, all that its adapter is made from."""
     channels = settings.config().channels
+    route = outbound.variables(settings, passwords=True)
     return {
-        each.name: (getattr(channels, each.name), [settings.get(name) for name in each.secrets])
+        each.name: (getattr(channels, each.name), [settings.get(n) for n in each.secrets], route)
         for each in services.configured(settings)
     }
 

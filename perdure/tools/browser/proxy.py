@@ -7,9 +7,10 @@ import asyncio
 from contextlib import suppress
 from ipaddress import ip_address
 
-from perdure.core import hosts
+from perdure.core import hosts, proxies
 from perdure.tools.base import Refused
 from perdure.tools.browser.requests import RequestLog
+from perdure.tools.network import upstream
 from perdure.tools.network.streams import Streams, join
 from perdure.tools.web.reach import Reach
 
@@ -66,16 +67,21 @@ class Proxy:
 
     async def _connect(self, name: str, port: int) -> Streams | None:
         try:
-            addresses = await self.reach.addresses(name, port)
+            route = await self.reach.route(name, port)
+            self.requests.connection(name, port)
+            if isinstance(route, proxies.Proxy):
+                return await upstream.connect(route, (name, port))
         except Refused as error:
             self.note(str(error))
             self.requests.connection(name, port, refusal=str(error))
             return None
+        except proxies.ProxyError as error:
+            self.note(f"Could not connect to {hosts.with_port(name, port)}: {error}.")
+            return None
         except OSError:
             self.note(f"The name {name} was not found.")
             return None
-        self.requests.connection(name, port)
-        for address in addresses:
+        for address in route:
             with suppress(OSError):
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     return await asyncio.open_connection(address, port)

@@ -9,7 +9,9 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 
+from perdure.core import http
 from perdure.core.durations import format_duration
+from perdure.core.http_transport import GatewayError
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
 from perdure.tools.base import OutcomeUnknown, ToolError, Unavailable
@@ -176,6 +178,10 @@ class Connection:
                 return "answered 429: too many requests"
             case TurnedAway(status=status):
                 return f"answered {status}. Check the credentials in its `headers`"
+            case httpx2.ProxyError() | GatewayError() as failure:
+                return f"cannot be reached: {failure}"
+            case httpx2.ConnectError() as failure if http.is_untrusted(failure):
+                return f"cannot be reached: {http.reason(failure)}"
             case httpx2.ConnectError() | httpx2.ConnectTimeout():
                 return "cannot be reached. Check its `url`, and that it is running"
             case TimeoutError():
@@ -207,6 +213,8 @@ def _root(error: BaseException) -> BaseException:
 
 def _was_not_sent(error: Exception) -> bool:
     root = _root(error)
-    if isinstance(root, TurnedAway | httpx2.ConnectError | httpx2.ConnectTimeout):
+    if isinstance(
+        root, TurnedAway | httpx2.ProxyError | httpx2.ConnectError | httpx2.ConnectTimeout
+    ):
         return root.request.method == "POST"  # A GET resumes the answer to a call that was sent.
     return isinstance(root, SessionNotFoundError)

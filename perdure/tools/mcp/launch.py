@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perdure.core import outbound
 from perdure.core.ids import derived_id
 from perdure.core.masking import Masker
 from perdure.core.sections.mcp import SECRET, McpServer
@@ -16,9 +17,7 @@ _PASSED_ON = re.compile(
     r"HOME|USER|LOGNAME|SHELL|TMPDIR|LANG|LANGUAGE|LC_\w+|TZ|XDG_\w+_(HOME|DIR)"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
 )
-_ROUTE = re.compile(
-    r"(https?|all|no)_proxy|npm_config_registry|(pip|uv)_index_url|uv_default_index", re.IGNORECASE
-)
+_ROUTE = re.compile(r"npm_config_registry|(pip|uv)_index_url|uv_default_index", re.IGNORECASE)
 """What `npx` and `uvx` need to fetch a server. Passed on unless it holds a password."""
 
 
@@ -79,9 +78,9 @@ def launch_of(name: str, server: McpServer, settings: Settings, search_path: str
 def _inherited(settings: Settings) -> dict[str, str]:
     return {
         name: value
-        for name, value in settings.environ.items()
+        for name, value in settings.variables().items()
         if _PASSED_ON.fullmatch(name) or (_ROUTE.fullmatch(name) and "@" not in value)
-    }
+    } | outbound.variables(settings)
 
 
 def _expanded(word: str) -> str:

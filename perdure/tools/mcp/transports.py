@@ -11,6 +11,7 @@ import psutil
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from perdure.core.http_transport import Transport
 from perdure.tools.mcp.launch import Launch
 from perdure.tools.process_tree import MARK, Record, end_tree, reap_orphans
 
@@ -34,6 +35,7 @@ async def over_http(launch: Launch) -> AsyncIterator[Any]:
 
     client = await asyncio.to_thread(
         httpx2.AsyncClient,
+        transport=Transport(launch.settings),
         headers={name.encode(): value.strip().encode() for name, value in launch.headers.items()},
         timeout=httpx2.Timeout(None, connect=10),
         event_hooks={"response": [look]},

@@ -4,12 +4,12 @@ import asyncio
 import socket
 from dataclasses import dataclass, field
 
-from perdure.core import hosts
+from perdure.core import hosts, outbound
 from perdure.core.own_ports import own_ports
+from perdure.core.proxies import Proxy
 from perdure.tools.base import Place, Refused
-from perdure.tools.network import mirrors, servers
+from perdure.tools.network import mirrors, servers, upstream
 from perdure.tools.network.streams import Streams
-from perdure.tools.network.upstream import Upstream
 from perdure.tools.web import reach
 from perdure.tools.web.reach import Reach
 
@@ -45,7 +45,7 @@ class Egress:
 
     async def connect(
         self, name: str, port: int, *, is_plain_http: bool = False
-    ) -> tuple[Streams, Upstream | None]:
+    ) -> tuple[Streams, Proxy | None]:
         """With the owner's proxy, if the streams end there. Raises Refused or OSError."""
         where, traffic = hosts.with_port(name, port), self._traffic
         if not self.allows(name, port):
@@ -67,21 +67,20 @@ class Egress:
 
     async def _connect(
         self, name: str, port: int, is_plain_http: bool
-    ) -> tuple[Streams, Upstream | None]:
+    ) -> tuple[Streams, Proxy | None]:
         scheme = "http" if is_plain_http or port == 80 else "https"
-        upstream = Upstream.of(self._place.settings, scheme, name, port)
+        proxy = outbound.proxies(self._place.settings).for_host(scheme, name, port)
         try:
             addresses = await (await asyncio.to_thread(self._rules)).addresses(name, port)
         except OSError:
-            if upstream is None:
+            if proxy is None:
                 raise
             addresses = []  # Where a proxy is the only way out, only it can look names up.
         await asyncio.to_thread(self._require_not_perdure, name, port, addresses)
-        if upstream:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                if is_plain_http:
-                    return await upstream.connect(), upstream
-                return await upstream.tunnel(name, port), None
+        if proxy and is_plain_http and not proxy.is_socks:
+            return await upstream.connect(proxy), proxy
+        if proxy:
+            return await upstream.connect(proxy, (name, port)), None
         for address in addresses:
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):

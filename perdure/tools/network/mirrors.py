@@ -35,7 +35,7 @@ _URL = re.compile(r"https?://[^\s,|'\"<>()]+")
 
 def variables(settings: Settings) -> dict[str, str]:
     """Without those that may hold a password or a token. Blocks briefly."""
-    environ, home = settings.environ, git.user_home(settings.environ)
+    environ, home = settings.variables(), git.user_home(settings.environ)
     found = {name: environ.get(name) for names in VARIABLES.values() for name in names}
     folders = {"home": home, "config": environ.get("XDG_CONFIG_HOME") or home / ".config"}
     for name, (key, files) in _IN_FILES.items():

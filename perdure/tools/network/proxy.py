@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from perdure.core import hosts
+from perdure.core import hosts, proxies
 from perdure.core.hosts import Host
 from perdure.core.network import is_loopback
 from perdure.core.problems import BadValue
@@ -17,7 +17,6 @@ from perdure.tools.network import streams
 from perdure.tools.network.egress import Egress
 from perdure.tools.network.namespace import Endpoint, Namespace
 from perdure.tools.network.streams import Listeners, Streams
-from perdure.tools.network.upstream import Upstream
 
 ADDRESS = Endpoint("127.0.0.1", 61080)
 """Above the ports that the kernel hands out."""
@@ -134,7 +133,7 @@ def _destination(request: h11.Request) -> tuple[str, int]:
 
 
 def _rewritten(
-    request: h11.Request, name: str, port: int, upstream: Upstream | None
+    request: h11.Request, name: str, port: int, upstream: proxies.Proxy | None
 ) -> h11.Request:
     parts = urlsplit(request.target.decode("ascii"))
     where = hosts.with_port(name, port).removesuffix(":80")

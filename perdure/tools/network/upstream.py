@@ -1,66 +1,43 @@
-"""The owner's own proxy, through which a command's connections go on."""
+"""Connections through the owner's own proxy, for commands and the browser."""
 
 import asyncio
-from base64 import b64encode
-from dataclasses import dataclass
-from urllib import request
-from urllib.parse import unquote, urlsplit
 
-from perdure.core import hosts, http
-from perdure.core.network import is_loopback
-from perdure.core.settings import Settings
+from python_socks.async_.asyncio import Proxy as SocksProxy
+
+from perdure.core import hosts, http, outbound
+from perdure.core.proxies import Proxy
 from perdure.tools.network.streams import Streams
 
+_SECONDS = 15
 
-@dataclass(frozen=True)
-class Upstream:
-    name: str
-    port: int
-    is_tls: bool
-    headers: tuple[tuple[str, str], ...]
-    """Its password stays with the worker."""
 
-    @classmethod
-    def of(cls, settings: Settings, scheme: str, name: str, port: int) -> "Upstream | None":
-        """None if that host is reached directly. Raises OSError if the proxy cannot be used."""
+async def connect(proxy: Proxy, to: tuple[str, int] | None = None) -> Streams:
+    """A tunnel to a host and port, or else a connection to the proxy itself. Raises ProxyError."""
+    try:
+        async with asyncio.timeout(_SECONDS):
+            if proxy.is_socks and to:
+                made = await SocksProxy(**proxy.socks_options()).connect(*to)
+                return await asyncio.open_connection(sock=made)
+            is_tls = proxy.scheme == "https"
+            context = await asyncio.to_thread(outbound.ssl_context) if is_tls else None
+            streams = await asyncio.open_connection(proxy.host, proxy.port, ssl=context)
+            return await _tunnel(proxy, streams, hosts.with_port(*to)) if to else streams
+    except Exception as error:  # The errors of python-socks have no common base.
+        raise proxy.failure(http.reason(error)) from None
 
-        def variable(kind: str) -> str:
-            found = (settings.environ.get(n) for n in (f"{kind}_proxy", f"{kind.upper()}_PROXY"))
-            return next(filter(None, found), "")
 
-        url, exempt = variable(scheme) or variable("all"), {"no": variable("no")}
-        bypasses = request.proxy_bypass_environment  # type: ignore[attr-defined]
-        if not url or is_loopback(name) or bypasses(hosts.with_port(name, port), exempt):
-            return None
+async def _tunnel(proxy: Proxy, streams: Streams, where: str) -> Streams:
+    reader, writer = streams
+    try:
+        lines = [f"CONNECT {where} HTTP/1.1", f"Host: {where}", *map(": ".join, proxy.headers)]
+        writer.write("\r\n".join([*lines, "", ""]).encode())
         try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            own_port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
-        except ValueError:
-            own_port = None
-        if not (own_port and parts.hostname and parts.scheme in ("http", "https")):
-            raise OSError(f"{scheme.upper()}_PROXY must be an http:// or https:// address")
-        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-        header = ("Proxy-Authorization", f"Basic {b64encode(login).decode()}")
-        headers = (header,) if parts.username else ()
-        return cls(parts.hostname, own_port, parts.scheme == "https", headers)
-
-    async def connect(self) -> Streams:
-        context = await asyncio.to_thread(http.ssl_context) if self.is_tls else None
-        return await asyncio.open_connection(self.name, self.port, ssl=context)
-
-    async def tunnel(self, name: str, port: int) -> Streams:
-        reader, writer = await self.connect()
-        try:
-            where = hosts.with_port(name, port)
-            lines = [f"CONNECT {where} HTTP/1.1", f"Host: {where}", *map(": ".join, self.headers)]
-            writer.write("\r\n".join([*lines, "", ""]).encode())
-            try:
-                status = (await reader.readuntil(b"\r\n\r\n"))[9:12].decode(errors="replace")
-            except (EOFError, asyncio.LimitOverrunError):
-                status = "nothing"
-            if not status.startswith("2"):
-                raise OSError(f"the user's own proxy answered {status}")
-        except BaseException:
-            writer.close()
-            raise
-        return reader, writer
+            status = (await reader.readuntil(b"\r\n\r\n"))[9:12].decode(errors="replace")
+        except (EOFError, asyncio.LimitOverrunError):
+            status = "nothing"
+        if not status.startswith("2"):
+            raise OSError(f"it answered {status}")
+    except BaseException:
+        writer.close()
+        raise
+    return streams

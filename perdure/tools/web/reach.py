@@ -9,10 +9,11 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 from perdure.contracts.sources import FeedSource, HostSource, UrlSource
 from perdure.contracts.templates import TemplateError, render_url
-from perdure.core import hosts
+from perdure.core import hosts, outbound
 from perdure.core.hosts import Host
 from perdure.core.masking import Masker
 from perdure.core.own_ports import own_ports
+from perdure.core.proxies import Proxy
 from perdure.core.settings import Settings
 from perdure.tools.base import Place, Refused
 
@@ -56,6 +57,23 @@ class Reach:
         name = self._declared_name(name, port)
         found = [name] if hosts.address_in(name) else await self.resolve(name)
         return self._allowed(name, port, found)
+
+    async def route(self, name: str, port: int) -> Proxy | list[str]:
+        """The owner's proxy, or else what `addresses` gives. Raises as that does, or ProxyError.
+
+        A proxy looks the name up again, and may find a private address. So it gets only port 443,
+        where the server needs a certificate for the name.
+        """
+        is_public = port == 443 and not Host(self._declared_name(name, port)).is_private
+        proxy = outbound.proxies().for_host("https", name, port) if is_public else None
+        try:
+            addresses = await self.addresses(name, port)
+        except OSError:
+            if proxy is None:
+                raise
+            return proxy  # Where a proxy is the only way out, only it can look names up.
+        is_public = all(map(hosts.is_public, filter(None, map(hosts.address_in, addresses))))
+        return proxy if proxy and is_public else addresses
 
     def require_possible(self, url: str) -> None:
         """Raises Refused if that is certain with no look-up, so that nobody is asked in vain."""

@@ -4,7 +4,9 @@ import asyncio
 
 import httpx2
 
-from perdure.core import audit, http
+from perdure.core import audit, http, outbound
+from perdure.core.http_transport import Transport
+from perdure.core.proxies import Proxy
 from perdure.tools.base import Refused
 from perdure.tools.web.reach import Reach, require_no_secret
 
@@ -14,21 +16,26 @@ _CONNECT_SECONDS = 10
 class Guarded(httpx2.AsyncBaseTransport):
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
-        self._opened: list[httpx2.AsyncHTTPTransport] = []
+        self._opened: list[httpx2.AsyncBaseTransport] = []
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, name = request.url, request.url.raw_host.decode()
         try:
             require_no_secret(self._reach.masker, str(url))
             port = url.port or (443 if url.scheme == "https" else 80)
-            *first, last = await self._reach.addresses(name, port)
+            find = self._reach.route if url.scheme == "https" else self._reach.addresses
+            route = await find(name, port)
         except Refused as error:
             before = f"It redirects to {http.describe(str(url))}. " if self._opened else ""
             await audit.address(str(url), refused=True)
             await audit.refusal(f"{before}{error}")
             raise http.NotSent(self._reach.masker.text(f"{before}{error}")) from None
+        if isinstance(route, Proxy):
+            self._opened.append(through := Transport())
+            return await through.handle_async_request(request)
+        *first, last = route
         # A pool of its own, or a connection whose certificate is another name's could be reused.
-        pool = httpx2.AsyncHTTPTransport(verify=await asyncio.to_thread(http.ssl_context))
+        pool = httpx2.AsyncHTTPTransport(verify=await asyncio.to_thread(outbound.ssl_context))
         self._opened.append(pool)
         for address in first:
             try:

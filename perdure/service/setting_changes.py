@@ -1,0 +1,29 @@
+"""Brings a changed setting to the running service, or says why it has not got there."""
+
+from contextlib import suppress
+
+import psutil
+
+from perdure.core import config_checks, config_keys
+from perdure.core.settings import Settings
+from perdure.service import gateway_orders
+from perdure.service.state import Folder
+
+_RESTART = "Run `perdure down` and `perdure up`"
+
+
+def apply(settings: Settings, key: str) -> str | None:
+    """A warning, if the change does not hold everywhere now."""
+    if winner := config_keys.overridden_by(settings, key):
+        return f"{winner}, and that wins."
+    state = Folder(settings.home).read_state()
+    if not (state.supervisor and state.supervised()):
+        return None
+    gateway_orders.renew(settings)
+    with suppress(psutil.Error):
+        exported = psutil.Process(state.supervisor.pid).environ()
+        if name := config_keys.exported_over(exported, key):
+            return f"The service was started with {name} exported, and that wins. {_RESTART}."
+    if config_checks.needs_restart(key):
+        return f"The service reads {key} when it starts. {_RESTART}, and restart any other worker."
+    return None
