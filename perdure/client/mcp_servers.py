@@ -14,6 +14,7 @@ from perdure.client.mcp_secrets import Sifter
 from perdure.context.catalogue import Toolbox, built_ins
 from perdure.core import config_edit
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
+from perdure.core.ids import derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.core.sections.mcp import McpServer, ServerName
@@ -94,9 +95,9 @@ def import_file(settings: Settings, file: Path) -> Imported:
     added, skipped = {}, {}
     for written, entry in mcp_files.servers_in(file).items():
         try:
-            draft = _draft(
-                settings, _name_from(settings, written), mcp_files.translated(entry, file)
-            )
+            name = _name_from(settings, written)
+            data = settings.profile_folder / "mcp-data" / name
+            draft = _draft(settings, name, mcp_files.translated(entry, file, data))
             _save(settings, draft)
             added[draft.name] = draft.server
         except UsageError as error:
@@ -140,6 +141,8 @@ def _name_from(settings: Settings, written: str) -> str:
     """Of `github.com/owner/some server`, the last part, as `some-server`."""
     words = re.findall(r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*", written.rstrip("/").rpartition("/")[2])
     name = "-".join(words if words and words[0][0].isalpha() else ["server", *words])
+    if not written.isascii():  # Or all names in another script would be the same.
+        name = f"{name[:27].rstrip('-_')}-{derived_id(ascii(written))[:4]}"
     name = name[:32].rstrip("-_")
     return f"{name}-mcp" if _is_taken(settings, name) else name
 

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from perdure.core.fields import Duration, Many, Section, Words, matching
 from perdure.core.problems import BadValue
 
-SECRET = re.compile(r"\{secret\.(\w+)\}")
-"""The only placeholder here, so that other braces, as in JSON, need no escaping."""
+SECRET = re.compile(r"\{secret\.(\w+)(?::-([^{}]*))?\}")
+"""With an optional default. The only placeholder here, so that other braces need no escaping."""
 
 ServerName = Annotated[
     str,
@@ -47,7 +47,7 @@ class McpServer(Section):
     @property
     def secret_names(self) -> list[str]:
         texts = (*self.command, *self.env.values(), self.url or "", *self.headers.values())
-        return sorted({name for text in texts for name in SECRET.findall(text)})
+        return sorted({name for text in texts for name, _ in SECRET.findall(text)})
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:

@@ -44,6 +44,8 @@ def launch_of(name: str, server: McpServer, settings: Settings, search_path: str
     def secret(found: re.Match[str]) -> str:
         if value := settings.get(found[1]):
             return value
+        if found[2] is not None:
+            return found[2]
         raise ToolError(
             f"The MCP server `{name}` needs the secret {found[1]}. "
             f"Store it with `perdure config set {found[1]}`."
@@ -55,7 +57,11 @@ def launch_of(name: str, server: McpServer, settings: Settings, search_path: str
     masker = settings.masker(server.secret_names)
     if server.url:
         url = SECRET.sub(secret, server.url)
-        return Launch(name, settings, server, masker, url=url, headers=filled(server.headers))
+        # An optional key that is not set leaves nothing to send.
+        headers = {
+            k: v for k, v in filled(server.headers).items() if v.strip() not in ("", "Bearer")
+        }
+        return Launch(name, settings, server, masker, url=url, headers=headers)
 
     path = search_path or settings.environ.get("PATH", os.defpath)
     env = _inherited(settings) | {"PATH": path} | filled(server.env)
