@@ -255,7 +255,8 @@ def reason(error: Exception) -> str:
     """Why a connection failed, in words."""
     if _is_proxy_error(error):
         return str(error).rstrip(".")
-    for cause in _causes(error):
+    # A library may report a refused certificate as a broken connection.
+    for cause in sorted(_causes(error), key=lambda c: not isinstance(c, ssl.SSLError)):
         match cause:
             case ssl.SSLCertVerificationError():
                 return (

@@ -23,6 +23,7 @@ from perdure.channels.chat.base import (
     Mailbox,
     Outgoing,
 )
+from perdure.channels.chat.mail_proof import server_of
 from perdure.channels.chat.mail_reading import MESSAGE_ID, Mail
 from perdure.channels.chat.mail_servers import Account, Folder, smtp, submit
 from perdure.core.clock import now
@@ -101,7 +102,9 @@ class Email(Adapter):
             chain = [address.thread]
             if latest := await self._latest(address):
                 chain += [each for each in latest.ids("message-id")[:1] if each not in chain]
-                subject = "Re: " + re.sub(r"(?i)^(re: *)+", "", latest.subject)
+                subject = "Re: " + re.sub(
+                    r"(?i)^((re|aw|sv|antw|odp|回复|答复|回覆) ?[:\uff1a] *)+", "", latest.subject
+                )
             mail.set_raw("In-Reply-To", chain[-1])
             mail.set_raw("References", " ".join(chain))
         # The newer way to fold loses spaces between encoded words.
@@ -157,14 +160,16 @@ class Email(Adapter):
 
     def _parsed(self, raw: bytes, handle: str, size: int) -> Incoming | None:
         try:
-            message = Mail(raw).incoming(self._config, handle)
+            message = (mail := Mail(raw)).incoming(self._config, handle)
         except Exception as error:  # One broken mail must not hold up all that come after it.
             log.warning("The mail %s cannot be read (%s).", handle, type(error).__name__)
             return None
         if message and not (message.is_proven or message.is_automatic):
             log.warning(
-                "Nothing proves that a mail is from %s. See `channels.email.authserv_id`.",
+                "Nothing proves that a mail is from %s. Its top Authentication-Results is of %r. "
+                "See `channels.email.authserv_id`.",
                 message.sender,
+                server_of(mail.header("authentication-results"))[:100],
             )
         if message and size > LARGEST_MAIL:
             whole = Attachment("mail.eml", "message/rfc822", f"{handle}:-1", size)

@@ -3,11 +3,12 @@
 import hashlib
 import mimetypes
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from email import message_from_bytes
 from email.errors import HeaderParseError
-from email.header import decode_header, make_header
+from email.header import decode_header
 from email.message import Message
 from email.policy import Compat32
 from email.utils import getaddresses
@@ -15,11 +16,19 @@ from email.utils import getaddresses
 from perdure.channels.chat.base import Address, Attachment, Incoming
 from perdure.channels.chat.mail_proof import is_proven
 from perdure.channels.chat.mail_text import text_of
+from perdure.core import charsets
 from perdure.core.sections.mail import ADDRESS, EmailConfig
 
 MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 
-_FORWARD = re.compile(r"(\[[^\]]*\] *)?(fwd?|wg|tr|rv|enc) ?:", re.IGNORECASE)
+_FORWARD = re.compile(
+    r"(\[[^\]]*\] *)?(fwd?|wg|tr|rv|enc|i|vb|vl|pd|doorst|ilt"
+    r"|пересл|转发|轉寄|転送|전달) ?[:\uff1a]",
+    re.IGNORECASE,
+)
+_ENCODED_WORD = r"=\?[^?\s]+\?[BbQq]\?[ ->@-~]*\?="
+_ENCODED_WORDS = re.compile(rf"({_ENCODED_WORD}(?: *{_ENCODED_WORD})*)")
+_CHARSET = re.compile(rb"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _ROBOT = re.compile(r"(mailer-daemon|postmaster|(do-?not|no)[-_]?reply|owner-.*|.*-request)@.*")
 _ROBOTS_HEADERS = ("list-id", "list-unsubscribe", "list-post", "x-autoreply", "x-autorespond")
 _SINGLE = (
@@ -33,20 +42,21 @@ _LONGEST_HEADER = 20_000
 
 
 class _Lenient(Compat32):
-    """The new policy raises on headers that people do send, and the old one spoils raw UTF-8."""
+    """The new policy raises on headers that people do send, and the old one spoils 8-bit bytes.
+
+    Those stay undecoded, so that no character set can change which address a line holds.
+    """
 
     def header_fetch_parse(self, name: str, value: str) -> str:
-        data = value[:_LONGEST_HEADER].encode(errors="surrogateescape")
-        try:
-            return data.decode()
-        except UnicodeError:
-            return data.decode("cp1252", errors="replace")
+        return value[:_LONGEST_HEADER]
 
 
 class Mail:
     def __init__(self, raw: bytes) -> None:
         self._raw = raw
         self._message = message_from_bytes(raw, policy=_Lenient())
+        # A program that does not encode its headers writes them as it writes the text.
+        self._charset = found[1].decode() if (found := _CHARSET.search(raw)) else None
 
     def headers(self, name: str) -> list[str]:
         return [" ".join(value.split()) for value in self._message.get_all(name, [])]
@@ -62,7 +72,7 @@ class Mail:
 
     @property
     def subject(self) -> str:
-        return _words(self.header("subject"))
+        return self._words(self.header("subject"))
 
     @property
     def thread(self) -> str:
@@ -77,8 +87,8 @@ class Mail:
         (name, sender), me = senders[0], config.address.lower()
         # A signature covers the lower of two headers, and a reader believes the upper.
         is_plain = all(len(self.headers(each)) < 2 for each in _SINGLE)
-        results = self.headers("authentication-results")
-        proven = is_plain and is_proven(sender, results, config.authserv_id)
+        lines = [(name.lower(), " ".join(value.split())) for name, value in self._message.items()]
+        proven = is_plain and is_proven(sender, lines, config.authserv_id)
         # A signed mail to somebody else, which they pass on, would still prove its author.
         is_to_me = self._names("to", me)
         is_robot = sender == me or bool(_ROBOT.fullmatch(sender)) or self._is_automatic()
@@ -88,7 +98,7 @@ class Mail:
             id=hashlib.sha256(f"{sender} {proven} ".encode() + own_id).hexdigest()[:32],
             address=Address(sender, self.thread),
             sender=sender,
-            sender_name=_words(name) or sender,
+            sender_name=self._words(name) or sender,
             text=self._text(),
             is_direct=proven and is_to_me,
             mentions_bot=is_to_me,
@@ -110,10 +120,31 @@ class Mail:
             is_embedded = "content-id" in part and part.get_content_disposition() != "attachment"
             if is_embedded and media_type.startswith("image/") and len(content) < _LARGEST_LOGO:
                 continue
-            name = re.split(r"[/\\]", _words(part.get_filename() or ""))[-1]
+            name = re.split(r"[/\\]", self._file_name(part))[-1]
             if media_type == "application/octet-stream":
                 media_type = mimetypes.guess_type(name)[0] or media_type
             yield name or f"file{mimetypes.guess_extension(media_type) or ''}", media_type, content
+
+    def _file_name(self, part: Message) -> str:
+        stated = part.get_param("filename", "", "content-disposition") or part.get_param("name", "")
+        if isinstance(stated, tuple):  # RFC 2231, with a character for each byte.
+            data = stated[2].encode("latin-1", errors="ignore")
+            return _one_line(charsets.readable(data, stated[0] or self._charset))
+        return self._words(" ".join(stated.split()))
+
+    def _words(self, value: str) -> str:
+        """With RFC 2047's encoded words and 8-bit bytes decoded, on one line."""
+        text = ""
+        for index, piece in enumerate(_ENCODED_WORDS.split(value)):
+            data = piece.encode(errors="surrogateescape")
+            is_utf8 = not data.isascii() and data.decode(errors="ignore").encode() == data
+            chunks = [(data, "utf-8" if is_utf8 else self._charset)]
+            if index % 2:
+                with suppress(HeaderParseError):
+                    chunks = decode_header(piece)
+            for data, label in chunks:
+                text += charsets.readable(data, label and label.partition("*")[0])
+        return _one_line(text)
 
     def _names(self, header: str, me: str) -> bool:
         addresses = [address for _, address in self.people(header)]
@@ -170,9 +201,7 @@ def _content(part: Message) -> bytes:
     return content if isinstance(content := part.get_payload(decode=True), bytes) else b""
 
 
-def _words(value: str) -> str:
-    """With RFC 2047's encoded words decoded, on one line."""
-    if value.isascii():
-        with suppress(LookupError, ValueError, HeaderParseError):
-            value = str(make_header(decode_header(value)))
-    return " ".join(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", value).split())
+def _one_line(text: str) -> str:
+    """In the composed form, which a Mac's file names are not in."""
+    words = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", text).split()
+    return unicodedata.normalize("NFC", " ".join(words))

@@ -1,23 +1,30 @@
 """Connections to the IMAP and SMTP servers, and what their failures mean."""
 
 import asyncio
+import imaplib
 import logging
 import re
 import selectors
 import socket
 import ssl
+import unicodedata
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 import aiosmtplib
 from imapclient import IMAPClient
 from imapclient.exceptions import IMAPClientError, LoginError
+from python_socks.sync import Proxy as SocksProxy
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import BadCredentials, RateLimited
+from perdure.core import http, outbound
+from perdure.core.clock import now
+from perdure.core.proxies import ProxyError
 from perdure.core.sections.mail import EmailConfig
 
 T = TypeVar("T")
@@ -54,16 +61,32 @@ class Account:
             "Check `channels.email.user`, and run `perdure config set EMAIL_PASSWORD`."
         )
 
-    def unreachable(self, kind: str, error: BaseException) -> Undelivered:
-        for cause in (error, error.__cause__):
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                return Undelivered(
-                    f"The {kind} server's certificate is not trusted ({cause.verify_message}). "
-                    "For an authority of your own, set SSL_CERT_FILE."
-                )
+    def unreachable(self, kind: str, error: Exception) -> Undelivered:
+        if http.is_untrusted(error) or isinstance(error, ProxyError):
+            why = str(error) if isinstance(error, ProxyError) else http.reason(error)
+            return Undelivered(
+                f"Could not connect to the {kind} server: {why}.", isinstance(error, ProxyError)
+            )
         why = self.quote(error) or "the connection broke"
         fix = f"If this lasts, check `channels.email.{kind.lower()}`."
         return Undelivered(f"The {kind} server failed: {why}. {fix}", passing=True)
+
+
+class _Client(IMAPClient):  # type: ignore[misc]
+    def _create_IMAP4(self) -> imaplib.IMAP4:
+        """The library has no other way to be given a connection."""
+        if (tunnel := _tunnel(self.host, self.port)) is None:
+            made: imaplib.IMAP4 = super()._create_IMAP4()
+            return made
+        sock = (
+            self.ssl_context.wrap_socket(tunnel, server_hostname=self.host) if self.ssl else tunnel
+        )
+
+        class Tunnelled(imaplib.IMAP4):
+            def _create_socket(self, timeout: float | None) -> socket.socket:
+                return sock
+
+        return Tunnelled(self.host, self.port)
 
 
 class Folder:
@@ -97,7 +120,10 @@ class Folder:
         found = await self._call(lambda: self._client.fetch([uid], ["RFC822.SIZE", "INTERNALDATE"]))
         if b"RFC822.SIZE" not in (facts := found.get(uid, {})):
             return None
-        return facts[b"RFC822.SIZE"], facts[b"INTERNALDATE"]
+        # Some servers copy it from the Date line, which may hold anything.
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            return facts[b"RFC822.SIZE"], min(facts[b"INTERNALDATE"], now())
+        return facts[b"RFC822.SIZE"], now()
 
     async def read(self, uids: list[int], section: str = "") -> list[bytes]:
         found = await self._call(lambda: self._client.fetch(uids, [f"BODY.PEEK[{section}]"]))
@@ -122,7 +148,7 @@ class Folder:
     def _open(self) -> None:
         account, config = self._account, self._account.config
         server, context = config.imap, _verifying(config.imap.security)
-        self._client = client = IMAPClient(
+        self._client = client = _Client(
             server.host,
             server.port_or(993, 143),
             ssl=server.security == "implicit",
@@ -144,11 +170,24 @@ class Folder:
             ):
                 raise
             raise account.refused("IMAP", re.sub(r"^b'(.*)'$", r"\1", str(error))) from None
-        if not client.folder_exists(config.folder):
-            raise Undelivered(
-                f"There is no folder `{config.folder}`. Check `channels.email.folder`."
-            )
-        self.validity = client.select_folder(config.folder, readonly=True)[b"UIDVALIDITY"]
+        if client.has_capability("ID"):  # NetEase opens no folder for a client with no name.
+            with suppress(IMAPClientError):
+                client.id_({"name": "Perdure", "version": version("perdure")})
+        self.validity = client.select_folder(self._name(), readonly=True)[b"UIDVALIDITY"]
+
+    def _name(self) -> str:
+        """As the server spells it. It may differ in case, or in how an accent is composed."""
+        stated = self._account.config.folder
+        if self._client.folder_exists(stated):
+            return stated
+        names: list[str] = [name for *_, name in self._client.list_folders()]
+        for name in names:
+            if _folded(name) == _folded(stated):
+                return name
+        known = self._account.quote(", ".join(names))
+        raise Undelivered(
+            f"There is no folder `{stated}`. Set `channels.email.folder` to one of: {known}."
+        )
 
     async def _call(self, work: Callable[[], T]) -> T:
         try:
@@ -170,13 +209,20 @@ class Folder:
 async def smtp(account: Account) -> AsyncIterator[aiosmtplib.SMTP]:
     """Logged in. A failure in the block counts as nothing sent."""
     server = account.config.smtp
+    port = server.port_or(465, 587)
+    try:
+        context = await asyncio.to_thread(_verifying, server.security)
+        tunnel = await asyncio.to_thread(_tunnel, server.host, port)
+    except OSError as error:
+        raise account.unreachable("SMTP", error) from None
     client = aiosmtplib.SMTP(
         hostname=server.host,
-        port=server.port_or(465, 587),
+        port=None if tunnel else port,
+        sock=tunnel,
         local_hostname=account.config.address.rpartition("@")[2],
         use_tls=server.security == "implicit",
         start_tls=server.security == "starttls",
-        tls_context=await asyncio.to_thread(_verifying, server.security),
+        tls_context=context,
         timeout=_TIMEOUT,
     )
     try:
@@ -220,4 +266,19 @@ def _refusal(account: Account, error: aiosmtplib.SMTPResponseException) -> Undel
 
 
 def _verifying(security: str) -> ssl.SSLContext | None:
-    return None if security == "none" else ssl.create_default_context()
+    return None if security == "none" else outbound.ssl_context()
+
+
+def _tunnel(host: str, port: int) -> socket.socket | None:
+    """Blocks. Only through a SOCKS proxy, since HTTP proxies refuse the ports of mail."""
+    proxy = outbound.proxies().for_host("all", host, port)
+    if not (proxy and proxy.is_socks):
+        return None
+    try:
+        return SocksProxy(**proxy.socks_options()).connect(host, port, timeout=_TIMEOUT)
+    except Exception as error:  # The errors of python-socks have no common base.
+        raise proxy.failure(http.reason(error)) from None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,27 +1,45 @@
 """What a person wrote in a mail, without what their program added."""
 
-import codecs
+import html
 import re
-from contextlib import suppress
 from email.message import Message
+
+from perdure.core import charsets
 
 LONGEST_TEXT = 1_000_000
 
-# Programs name the small character set and use the larger one.
-_WIDER = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
-_SIGNATURE = re.compile(r"-- |(Sent from my|Get Outlook for|Von meinem|Envoyé de mon) [\w -]{2,30}")
-_ORIGINAL = re.compile(r"-{2,} ?(Original Message|Ursprüngliche Nachricht|Message d'origine) ?-+")
-_FROM = re.compile(r"\*?(From|Von|De|Da|Van|Från|Fra|Od|От|发件人|差出人) ?[:：]")  # noqa: RUF001
-_FIELD = re.compile(r"\*?\w[\w -]{0,20}[:：]")  # noqa: RUF001
-_ATTRIBUTION = re.compile(r"(?=.*(\d|@|wrote)).{0,300}[:：]")  # noqa: RUF001
+_PROGRAM = r"(iPhone|iPad|Android|iOS|Galaxy|Samsung|Outlook|Proton ?Mail|Yahoo Mail|QQ邮箱)"
+_SIGNATURE = re.compile(
+    r"(Sent (from|with)|Get|Von meinem|Gesendet (von|mit)|Envoyé (de|depuis|avec)|Inviato da"
+    r"|Enviado d\w+|Verstuurd vanaf|Skickat från|Wysłane z|Отправлено|发自|获取|從我的|나의)"
+    rf"[\w ]{{0,12}}{_PROGRAM}[\w .-]{{0,24}}(<https?://\S+>)?|{_PROGRAM}から送信"
+)
+_SEPARATOR = re.compile(r"[-_]{2,}+[^-_]{0,40}+[-_]*+")
+_ORIGINAL = re.compile(
+    r"-{2,} ?(Original( Message)?|Ursprüngliche Nachricht|Message d'origine|Mensaje original"
+    r"|Messaggio originale|Mensagem original|Oorspronkelijk bericht|Исходное сообщение"
+    r"|原始邮件|回复的原邮件|原始郵件|元のメッセージ|원본 메시지) ?-+",
+    re.IGNORECASE,
+)
+_FROM = re.compile(
+    r"\*?(From|Von|De|Da|Van|Från|Fra|Od|Lähettäjä|Kimden|Feladó|\u041e\u0442( кого)?|Від|Από"
+    r"|מאת|من|发件人|寄件者|差出人|送信者|보낸 ?사람) ?[:\uff1a]"
+)
+_FIELD = re.compile(r"\*?\w[\w -]{0,20}[:\uff1a]")
+_ATTRIBUTION = re.compile(r"(?=.*(\d|@|wrote)).{0,300}[:\uff1a]")
+_DATED_ATTRIBUTION = re.compile(r"(?=.*\d[:.]\d\d)(?=.*<\s*[^\s<]+@).{0,300}[:\uff1a]")
+"""In any language it has a time and an address, and ends in a colon."""
+_INVISIBLE = dict.fromkeys((0, 0xFEFF, 0x200E, 0x200F, *range(0x202A, 0x202F)))
+_OUTLOOKS_QUOTE = "//*[@id='divRplyFwdMsg'] | //*[@id='divRplyFwdMsg']/following::*"
 _ADDED = (
     "//*[contains(@class, 'gmail_signature') or contains(@class, 'moz-signature')"
-    " or @id='Signature' or @id='AppleMailSignature']"
+    " or contains(@class, 'protonmail_signature_block') or @id='Signature'"
+    " or @id='AppleMailSignature']"
 )
 _QUOTED = (
     "//blockquote[@type='cite'] | //*[contains(@class, 'gmail_quote')"
     " or contains(@class, 'yahoo_quoted') or contains(@class, 'protonmail_quote')"
-    " or contains(@class, 'moz-cite-prefix')]"
+    f" or contains(@class, 'moz-cite-prefix') or @id='isReplyContent'] | {_OUTLOOKS_QUOTE}"
 )
 
 
@@ -31,6 +49,8 @@ def text_of(part: Message, *, is_reply: bool, is_forward: bool) -> str:
         text = _from_html(text, is_reply)
     elif str(part.get_param("format", "")).lower() == "flowed":
         text = _unflowed(text, str(part.get_param("delsp", "")).lower() == "yes")
+    elif "--&nbsp;" in text:  # QQ Mail leaves HTML's entities in its plain text.
+        text = html.unescape(text)
     lines = text[:LONGEST_TEXT].replace("\xa0", " ").split("\n")
     if is_reply:
         lines = _before_original(lines)
@@ -47,13 +67,7 @@ def _decoded(part: Message) -> str:
     data = part.get_payload(decode=True)
     if not isinstance(data, bytes):
         return ""
-    with suppress(LookupError, ValueError):
-        charset = codecs.lookup(part.get_content_charset() or "utf-8").name
-        return data.decode(_WIDER.get(charset, charset)).encode(errors="replace").decode()
-    with suppress(UnicodeError):
-        return data.decode()
-    is_utf8 = part.get_content_charset() == "utf-8" and re.search(rb"[\xc2-\xf4][\x80-\xbf]", data)
-    return data.decode("utf-8" if is_utf8 else "cp1252", errors="replace")
+    return charsets.readable(data, charsets.label_of(part.get("content-type", ""), data))
 
 
 def _unflowed(text: str, deletes_space: bool) -> str:
@@ -74,11 +88,12 @@ def _from_html(markup: str, is_reply: bool) -> str:
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.html_engine import Inscriptis
     from inscriptis.model.config import ParserConfig
-    from lxml import etree, html
+    from lxml import etree
+    from lxml.html import HTMLParser, document_fromstring
 
     try:
-        parser = html.HTMLParser(encoding="utf-8")
-        page = html.document_fromstring(markup[: 4 * LONGEST_TEXT].encode(), parser)
+        parser = HTMLParser(encoding="utf-8")
+        page = document_fromstring(markup[: 4 * LONGEST_TEXT].encode(), parser)
     except etree.ParserError:
         return ""
     for element in page.xpath(f"{_ADDED} | {_QUOTED}" if is_reply else _ADDED):
@@ -91,18 +106,29 @@ def _from_html(markup: str, is_reply: bool) -> str:
 
 
 def _before_original(lines: list[str]) -> list[str]:
-    """Outlook marks no quote: it puts the earlier mail's headers above it."""
-    for index, line in enumerate(each.strip() for each in lines):
-        following = [each.strip() for each in lines[index + 1 : index + 4]]
+    """Outlook, QQ Mail and Yahoo mark no quote: they say above it whose mail it is."""
+    filled = [(index, text) for index, line in enumerate(lines) if (text := _visible(line))]
+    for place, (index, line) in enumerate(filled):
+        following = [text for _, text in filled[place + 1 : place + 4]]
         has_fields = len(following) == 3 and all(map(_FIELD.match, following))
-        if _ORIGINAL.fullmatch(line) or (_FROM.match(line) and has_fields):
-            return "\n".join(lines[:index]).rstrip().rstrip("_").split("\n")
+        is_unmarked = not any(each.startswith(">") for each in [line, *following[:1]])
+        if (
+            _ORIGINAL.fullmatch(line)
+            or (has_fields and _FROM.match(line))
+            or (has_fields and _SEPARATOR.fullmatch(line) and "@" in following[0])
+            or (place and is_unmarked and _DATED_ATTRIBUTION.fullmatch(line))
+        ):
+            return re.sub(r"\n_+\Z", "", "\n".join(lines[:index]).rstrip()).split("\n")
     return lines
+
+
+def _visible(line: str) -> str:
+    return line.translate(_INVISIBLE).strip()
 
 
 def _before_signature(lines: list[str]) -> list[str]:
     for index, line in enumerate(lines):
-        if index and _SIGNATURE.fullmatch(line):
+        if index and (line == "-- " or _SIGNATURE.fullmatch(line.strip())):
             return lines[:index]
     return lines
 
@@ -116,7 +142,15 @@ def _without_quote(lines: list[str]) -> list[str]:
     if any(line.strip() and not line.startswith(">") for line in lines[first:last]):
         return lines
     above = "\n".join(lines[:first]).rstrip().split("\n")
-    if _ATTRIBUTION.fullmatch(above[-1]):
-        is_wrapped = len(above) > 1 and re.match(r"(On|Am|Le|El|Op|Il) .*\d{4}", above[-2])
-        above = above[: -2 if is_wrapped else -1]
+    # Gmail wraps a long one, often inside the address.
+    last_line, both = _visible(above[-1]), _visible(" ".join(above[-2:]))
+    is_cut = (
+        len(above) > 1
+        and re.search(r"\d{4}", above[-2])
+        and not re.search(r"\d[:.]\d\d|\b\d{4}\b(?!@)", last_line)
+    )
+    if is_cut and "@" in both and _ATTRIBUTION.fullmatch(both):
+        above = above[:-2]
+    elif _ATTRIBUTION.fullmatch(last_line):
+        above = above[:-1]
     return above + lines[last + 1 :]

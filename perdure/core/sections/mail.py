@@ -59,8 +59,8 @@ class EmailConfig(Section):
     user: Words | None = None
     """The login at both servers, if it is not the address."""
     authserv_id: Many[Words] = ()
-    """How the receiving server names itself in `Authentication-Results`. Without it, no sender
-    is proven, and the channel only sends."""
+    """How the receiving server names itself in `Authentication-Results`, or `*.` and a domain.
+    Without it, no sender is proven, and the channel only sends."""
     folder: Words = "INBOX"
     poll: Duration = timedelta(seconds=30)
     """The longest time between two looks. A server with IDLE tells of mail at once."""
