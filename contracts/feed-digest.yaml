@@ -13,12 +13,16 @@ instructions: |
   Write one line for each: "- [Title](link): what is new, in one sentence."
   If none fits the reader's interests, there is nothing to report.
 
-trigger: {cron: "0 7 * * *", catch_up: 12h}  # A laptop that wakes at nine still gets its digest.
+trigger:
+  cron: "0 7 * * *"
+  catch_up: 12h  # A laptop that wakes at nine still gets its digest.
+  when: changed  # It runs if any feed has news.
 
 sources:
   # Only the entries that no successful run has seen, so a failed run loses none.
   - feed: "{input.feed}"
-    skip_if: '\A\Z'
+  # With more feeds, give each `required: false`. One that is down is then named in the report.
+  # - {feed: "https://example.org/news.xml", required: false}
 
 budget: {usd: 0.30, time: 5m, per_day: 1, per_month: 6}
 

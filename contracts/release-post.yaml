@@ -23,7 +23,7 @@ trigger: {cron: "0 10 * * 1-5", catch_up: 6h}
 
 sources:
   - feed: "{input.releases}"
-    skip_if: '\A\Z'
+    skip_if: '\A\Z'  # Skips the whole run. With several feeds, use `when: changed` instead.
 
 tools: [publish]
 actions:

@@ -79,6 +79,7 @@ def tell_of_ends(
 ) -> None:
     for position, failure in enumerate(failures):
         agent = agent_id(key, position)
+        db.get_one(Transcript, agent).failure = failure
         sub_agent_ended(db, run, agent, sender.transcript_id, failed=bool(failure))
 
 

@@ -43,7 +43,8 @@ class Preflight:
         """The part that needs no transaction."""
         job = self.job
         if not job.place.workspace.is_dir():
-            self.add(Layer.CONTRACT, f"The workspace {job.place.workspace} is gone.")
+            fix = "If it was moved, apply the contract from its new place."
+            self.add(Layer.CONTRACT, f"The workspace {job.place.workspace} is gone. {fix}")
         await self.note(self._load_tools())
         await self._look_for_changes()
         if job.model:

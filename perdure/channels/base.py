@@ -43,6 +43,8 @@ class Letter:
     changed_files: ChangedFiles | None = None
     branch: str | None = None
     """The git branch that has the changes of a run in a worktree."""
+    incomplete: str = ""
+    """What its run went without, if `text` is for a program and so does not say."""
 
     @property
     def about_branch(self) -> str:
@@ -51,12 +53,17 @@ class Letter:
     @property
     def text_with_files(self) -> str:
         """For a person. A report in JSON is for a program, and stays as it is."""
-        with suppress(ValueError, RecursionError):
-            if isinstance(json.loads(self.text), dict | list):
-                return self.text
+        if is_json(self.text):
+            return self.text
         files = self.changed_files.text() if self.changed_files else ""
-        added = [part for part in (self.about_branch, files) if part]
+        added = [part for part in (self.incomplete, self.about_branch, files) if part]
         return "\n\n".join([self.text.rstrip(), *added]) if added else self.text
+
+
+def is_json(report: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(report), dict | list)
+    return False
 
 
 class Undelivered(Exception):

@@ -104,6 +104,7 @@ def _payload(letter: Letter) -> bytes:
             "text": letter.text,
             "link": letter.link,
             **({"changed_files": asdict(letter.changed_files)} if letter.changed_files else {}),
+            **({"incomplete": letter.incomplete} if letter.incomplete else {}),
             **({"branch": letter.branch} if letter.branch else {}),
         },
     }

@@ -107,6 +107,8 @@ def reject(
             show_report(report)
         elif item.branch_undo:
             out.print(plain(item.branch_undo))
+        if item.used_by:
+            out.print(plain(item.who_used_it, "yellow"))
     raise typer.Exit(1 if report and report.failed else 0)
 
 

@@ -87,6 +87,8 @@ def compensate(
         typer.confirm("Go ahead?", abort=True, err=True)
     report = with_client(context, lambda client: client.effects.compensate(plan.run))
     print_json(report) if as_json else show_report(report)
+    if users := with_client(context, lambda client: client.effects.who_used(plan.run)):
+        (err if as_json else out).print(plain(users, "yellow"))
     in_doubt = any(item.state is EffectState.IN_DOUBT for item in report.cannot_undo)
     raise typer.Exit(1 if report.failed or in_doubt else 0)
 

@@ -158,7 +158,11 @@ def _sources(contract: Contract, _: Explanation) -> Iterator[Line]:
         rules = ["the run fails" if source.required else "the run goes on without it"]
         if source.max_age:
             rules.insert(0, f"or is older than {format_duration(source.max_age)}")
-        skip = f" If it matches `{source.skip_if}`, the run is skipped." if source.skip_if else ""
+        skip = (
+            f" If it matches `{source.skip_if}`, the whole run is skipped."
+            if source.skip_if
+            else ""
+        )
         yield f"{_source(source)}. If it cannot be read, {', '.join(rules)}.{skip}"
 
 

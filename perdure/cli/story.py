@@ -140,7 +140,8 @@ def ending(run: RunView) -> Iterator[Text]:
     outcome = state(run.status)
     outcome.stylize("bold")
     yield Text.assemble("\n", outcome, (f"  {spend(run.usage, run.budget)}", "dim"))
-    if run.reason and not (run.failure and says_it_all(run.summary, run.reason)):
+    is_said = says_it_all(run.summary if run.failure else run.report or "", run.reason)
+    if run.reason and not is_said:
         yield plain(indented(run.reason, 2))
     if run.branch:
         yield plain(f"  Its changes are on the branch {run.branch}.")
@@ -153,6 +154,8 @@ def ending(run: RunView) -> Iterator[Text]:
             yield plain(f"    If it did not arrive, to send it again: {again}", "dim")
     if run.failure:
         yield plain(run.summary, "bold red")
+    elif run.status is RunStatus.SUCCEEDED and run.reason:
+        yield plain(run.summary, "bold yellow")
 
 
 def changed_files(changed: ChangedFiles | None) -> Iterator[Text]:

@@ -9,6 +9,7 @@ from sqlmodel import Session
 
 from perdure.client import preflight
 from perdure.client.preflight import Checked
+from perdure.client.proofs import through_links
 from perdure.client.validation import contracts_in
 from perdure.contracts.loader import InvalidContract
 from perdure.contracts.model import ContractSource, FileSource
@@ -74,7 +75,11 @@ def check_together(
     leaders |= {checked.contract.name: checked.contract.trigger.after for checked in files}
     here = {checked.file.path for checked in files}
     # A file that is gone, or that now has another name in it, has given its name up.
-    owners = {n: path for n, (_, path) in applied.items() if path not in here and path.exists()}
+    owners = {
+        n: path
+        for n, (_, path) in applied.items()
+        if path.exists() and through_links(path) not in here
+    }
     problems: list[Problem] = []
     for checked in files:
         name, file = checked.contract.name, checked.file

@@ -11,7 +11,7 @@ from typing import Literal
 from sqlmodel import Session
 
 from perdure import channels, service
-from perdure.client import apply_checks, forecast, hooks, shutdowns, submission
+from perdure.client import apply_checks, forecast, hooks, proofs, shutdowns, submission
 from perdure.client.base import Part
 from perdure.client.preflight import Checked
 from perdure.contracts.model import Contract
@@ -145,12 +145,10 @@ class Applying(Part):
         submission.grant_tools(db, self.principal, wanted.checked)
         runs.keep_version(db, version)
 
-        is_alike = bool(
-            known and old and (old.behaviour, known.model) == (version.behaviour, new.model)
-        )
+        is_alike = bool(known and old and proofs.is_same_job(old, known.model, version, new.model))
         was_timed = bool(old and Contract.model_validate(old.body).trigger.kind != "manual")
         proven = unproven or bool(is_alike and known and known.proven and was_timed)
-        needed = 0 if proven else proofs_needed(db, new, version, contract)
+        needed = 0 if proven else proofs.needed(db, new, version, contract)
         schedule = known or new.model_validate(new)
         if differences or not old:
             _update(db, schedule, new, old, contract, is_alike)
@@ -210,16 +208,6 @@ async def _shutdown_warnings(files: list[Checked]) -> list[str]:
     asking = (shutdowns.notices(models[name], settings) for name, settings in profiles.items())
     found = (notice for notices in await asyncio.gather(*asking) for notice in notices)
     return list(dict.fromkeys(f"{notice.text} {notice.fix}" for notice in found))
-
-
-def proofs_needed(db: Session, schedule: Schedule, version: Version, contract: Contract) -> int:
-    trigger = contract.trigger
-    if trigger.kind == "manual":
-        return 0
-    # A job that is to happen once, or on an event, cannot be tried for real beforehand.
-    dry_runs_count = trigger.kind not in ("cron", "every")
-    proofs = schedules.proofs(db, schedule, version.behaviour, dry_runs_count=dry_runs_count)
-    return max(0, trigger.proof - proofs)
 
 
 def _update(

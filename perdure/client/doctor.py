@@ -21,8 +21,9 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
 from perdure import plugins, service
-from perdure.client import Client, attention, models, readiness, shutdowns
+from perdure.client import Client, attention, job_files, models, readiness, shutdowns
 from perdure.client.unattended import of_applied
+from perdure.core import hosting
 from perdure.core.config import Config
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError
@@ -265,6 +266,21 @@ async def _schedules(client: Client) -> Found:
     return Found(Health.OK, "none is overdue")
 
 
+async def _job_files(client: Client) -> Found:
+    found = []
+    if readiness.has_store(client.settings):
+        host = hosting.own(client.settings)
+        found = await client.store.read(job_files.displaced, client.principal, host)
+    if not found:
+        return Found(Health.OK, "every applied contract's files are in place")
+    return Found(
+        Health.PROBLEM if any(each.stops_runs for each in found) else Health.ADVICE,
+        "\n".join(f"{each.contract}: {each.cause}." for each in found),
+        "Run `perdure apply FOLDER` where the files are now. A move alone needs no new proof. "
+        "To remove a job: perdure schedules delete NAME",
+    )
+
+
 async def _unattended(client: Client) -> Found:
     has_store = readiness.has_store(client.settings)
     waits = (
@@ -314,6 +330,7 @@ CHECKS: dict[str, Check] = {
     "plugins": _plugins,
     "disk": _disk,
     "schedules": _schedules,
+    "job files": _job_files,
     "unattended": _unattended,
     "runs": _waiting,
     "effects": _doubts,

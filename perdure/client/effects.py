@@ -16,10 +16,11 @@ from perdure.core import handover
 from perdure.core.errors import PerdureError, StoredOnly
 from perdure.core.ids import RunId
 from perdure.core.states import EffectState, Role
-from perdure.effects import ledger, receipts, undo_plan, undo_status
+from perdure.effects import compensation, ledger, receipts, undo_plan, undo_status
 from perdure.effects.undo_plan import UndoPlan
 from perdure.effects.undo_status import UndoReport
 from perdure.keeping import pruning
+from perdure.schedules import results
 from perdure.store import effects, runs
 from perdure.store.paging import Cursor
 from perdure.store.tables import Run
@@ -96,8 +97,17 @@ class Effects(Part):
         before = await self.status(run.id)
         if run.status.is_open or before.failed:
             await self._undo(run.id)
+        elif run.report is not None and not results.is_undone(run.undo_requests):
+            # It has no effect to undo, but other contracts must no longer be given its report.
+            await self.store.write(compensation.request_undo, run.id, False)
         after, earlier = await self.status(run.id), {item.id for item in before.undone}
         return replace(after, undone=[item for item in after.undone if item.id not in earlier])
+
+    async def who_used(self, prefix: str) -> str:
+        """Names the runs that had its report as a source. Empty if there is none."""
+        return await self.store.read(
+            lambda db: results.in_words(results.used_by(db, self.find_run(db, prefix)))
+        )
 
     async def _undo(self, run_id: RunId) -> None:
         dispatch = await self.door.dispatch()

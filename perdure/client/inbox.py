@@ -19,10 +19,10 @@ from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import RunId, short
 from perdure.core.states import EffectState, RunStatus, Verdict
-from perdure.effects import branches
+from perdure.effects import branches, gaps
 from perdure.effects.undo_plan import UndoPlan
 from perdure.effects.undo_status import UndoReport
-from perdure.schedules import letters
+from perdure.schedules import letters, results
 from perdure.store import effects, events, inbox, runs, schedules
 from perdure.store.paging import Cursor
 from perdure.store.tables import Effect, Run, Version
@@ -54,6 +54,12 @@ class InboxItem:
     verdict_at: datetime | None
     replaced: str | None
     """In the reply to an answer or a routing: the judgement that it took the place of."""
+    used_by: list[results.UsedBy]
+    """Of a rejected result, outside of lists: the runs that had it as a source."""
+
+    @property
+    def who_used_it(self) -> str:
+        return results.in_words(self.used_by)
 
     @property
     def verdict_stamp(self) -> str:
@@ -103,7 +109,7 @@ class Inbox(Part):
         def query(db: Session) -> Reading:
             fresh, is_own = runs.get(db, run.id), run.principal == self.principal
             whole = views.run_view(db, self.settings, fresh) if is_own else None
-            return Reading(_item(db, fresh), whole)
+            return Reading(_with_users(db, _item(db, fresh)), whole)
 
         return await self.store.read(query)
 
@@ -163,8 +169,8 @@ class Inbox(Part):
 
         item = await self.store.write(change)
         if verdict is Verdict.REJECTED and item.branch and not will_undo:
-            return replace(await self._remove_branch(item.id), replaced=item.replaced)
-        return item
+            item = replace(await self._remove_branch(item.id), replaced=item.replaced)
+        return await self.store.read(_with_users, item)
 
     async def _remove_branch(self, run_id: RunId) -> InboxItem:
         run = await self.store.read(runs.get, run_id)
@@ -250,16 +256,23 @@ def _judgement(run: Run) -> str | None:
     return verdicts.in_words(run) if verdicts.is_judged(run) else None
 
 
+def _with_users(db: Session, item: InboxItem) -> InboxItem:
+    if item.verdict is not Verdict.REJECTED:
+        return item
+    return replace(item, used_by=results.used_by(db, runs.get(db, item.id)))
+
+
 def _item(db: Session, run: Run, replaced: str | None = None) -> InboxItem:
     kinds, branch = run.news or [], branches.effect_of(db, run.id)
     notices = (letters.letter(db, run.id, kind) for kind in kinds if kind != Kind.REPORT)
+    texts = [letter.text for letter in notices if letter]
     return InboxItem(
         id=run.id,
         contract=run.contract,
         status=run.outcome or run.status,
         kinds=kinds,
         report=run.report,
-        notices=[letter.text for letter in notices if letter],
+        notices=[*texts, *filter(None, [gaps.beside_report(run)])],
         decides=db.get_one(Version, run.version_id).body["consumer"]["decides"],
         reader=run.reader,
         routed_by=run.routed_by,
@@ -273,4 +286,5 @@ def _item(db: Session, run: Run, replaced: str | None = None) -> InboxItem:
         verdict_by=run.verdict_by,
         verdict_at=run.verdict_at,
         replaced=replaced,
+        used_by=[],
     )

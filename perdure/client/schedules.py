@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 from sqlmodel import Session
 
 from perdure import service
-from perdure.client import apply_checks, applying, hooks, views
+from perdure.client import apply_checks, hooks, proofs, views
 from perdure.client.base import Part, once_stored
 from perdure.client.views import RunView
 from perdure.contracts.slots import Timetable
@@ -75,7 +75,7 @@ class Schedules(Part):
         def change(it: slots.Slots) -> None:
             version = it.db.get_one(Version, it.schedule.version_id)
             if not (it.schedule.proven or unproven):
-                needed = applying.proofs_needed(it.db, it.schedule, version, it.contract)
+                needed = proofs.needed(it.db, it.schedule, version, it.contract)
                 apply_checks.require_proofs({version.path: needed})
             if it.schedule.missing:
                 raise UsageError("It was deleted in Temporal.", f"Apply {version.path} again.")

@@ -132,7 +132,7 @@ class RunView:
     report: str | None
     failure: FailureView | None
     reason: str | None
-    """Why it did not succeed, or had nothing to report."""
+    """Why it did not succeed or had nothing to report, or what it went without."""
     summary: str
     """What became of it, or what it waits for, in one plain sentence."""
     delivery: list[DeliveryView]

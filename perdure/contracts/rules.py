@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from perdure.contracts.model import Action, Contract, HttpCall, JudgeCheck
+from perdure.contracts.model import Action, Contract, FeedSource, HttpCall, JudgeCheck, Source
+from perdure.contracts.templates import split
 from perdure.core.limits import LEVELS
 from perdure.core.problems import Location
 
@@ -20,6 +21,7 @@ def contradictions(contract: Contract) -> Iterator[Finding]:
     yield from _steps(contract)
     yield from _authority(contract)
     yield from _schedule(contract)
+    yield from _skips(contract)
     for name, action in contract.actions.items():
         yield from _action(("actions", name), action)
 
@@ -66,6 +68,32 @@ def _schedule(contract: Contract) -> Iterator[Finding]:
         if moment and trigger.localize(moment) <= datetime.now(UTC):
             cause = f"This time has passed, so {result}."
             yield Finding((section, "at"), cause, "Give a later time.", is_warning=True)
+
+
+def _skips(contract: Contract) -> Iterator[Finding]:
+    """One source's `skip_if` skips the whole run, which is seldom meant if others bring news."""
+    news = [s for s in contract.sources if isinstance(s, FeedSource) or _skips_if_empty(s)]
+    for index, source in enumerate(contract.sources):
+        if len(news) > 1 and _skips_if_empty(source):
+            yield Finding(
+                ("sources", index, "skip_if"),
+                "The whole run is skipped whenever this source is empty, even if another has news.",
+                "To run when any of them has news, remove each `skip_if` and add `when: changed` "
+                "to `trigger`. With `required: false`, a source that is down stops no other.",
+                is_warning=True,
+            )
+
+
+def _skips_if_empty(source: Source) -> bool:
+    if source.skip_if is None:
+        return False
+    import regex
+
+    pattern = "".join(part if isinstance(part, str) else "x" for part in split(source.skip_if))
+    try:
+        return regex.search(pattern, "", timeout=1) is not None
+    except TimeoutError:
+        return False
 
 
 def _action(location: Location, action: Action) -> Iterator[Finding]:

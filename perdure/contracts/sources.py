@@ -15,6 +15,10 @@ SOURCE_FILES = "files"
 """In the memory of a `file` source: the digest of each file that it read, by its path's key."""
 MISSING = "does not exist"
 """In the error of a `file` source whose file is not there."""
+NO_MATCH = "No file matches"
+"""In the error of a `file` source whose glob finds nothing."""
+NO_RESULT = "has no result yet"
+"""In the error of a `contract` source whose contract has none that stands."""
 
 
 class _Source(Section):
@@ -23,7 +27,7 @@ class _Source(Section):
     max_age: Duration | None = None
     """Older content counts as unreadable."""
     skip_if: Regex | None = None
-    """A regular expression. The run is skipped if it is found in the text."""
+    """A regular expression. If it is found in this text, the whole run is skipped."""
     trusted: bool = Field(default=False, exclude_if=not_)
     """Its text is the owner's own, so reading it does not narrow what the run may do."""
 
@@ -59,7 +63,7 @@ class CommandSource(CommandRights, _Source):
 
 class ContractSource(_Source):
     contract: ContractName
-    """Another contract, whose last result is read."""
+    """Another contract, whose last result is read, unless that was rejected or undone."""
 
 
 def _host(text: str) -> str:

@@ -7,7 +7,7 @@ from perdure.core.clock import now
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId, short
 from perdure.core.states import ApprovalState, EffectState, Role, RunStatus
-from perdure.effects import budget
+from perdure.effects import budget, gaps
 from perdure.store import effects, events, purposes, runs
 from perdure.store.tables import Approval, Effect, Run
 from perdure.telemetry import agents
@@ -34,6 +34,8 @@ def seal(
         return run
     run.outcome, run.report, run.failure_layer, run.reason = outcome, report, layer, reason
     run.roll_back = roll_back
+    if not outcome.is_bad:
+        gaps.record(db, run)
     run.status = RunStatus.RUNNING
     for effect in effects.of_run(db, run_id, EffectState.STAGED, EffectState.AWAITING_APPROVAL):
         effect.state = EffectState.DISCARDED

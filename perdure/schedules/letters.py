@@ -14,7 +14,7 @@ from perdure.core import choices
 from perdure.core.ids import EffectId, RunId, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState, Role
-from perdure.effects import branches, delivery, undo_status
+from perdure.effects import branches, delivery, gaps, undo_status
 from perdure.effects.approval_view import approval_view
 from perdure.schedules import outcomes
 from perdure.store import effects, events, heartbeats, runs
@@ -58,8 +58,15 @@ def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> L
         in_chat, buttons = wait_in_chat(db, effect)
     elif kind is Kind.REPORT:
         report, changed = run.report or "", events.changed_files(db, run.id)
-        blank = replace(blank, branch=branches.name_of(db, run.id))
-        headed = _headed(run.contract, "\n\n".join(filter(None, [report, blank.about_branch])))
+        blank = replace(
+            blank, branch=branches.name_of(db, run.id), incomplete=gaps.beside_report(run)
+        )
+        parts = (
+            report,
+            "\n".join(map(quoting.words, blank.incomplete.splitlines())),
+            blank.about_branch,
+        )
+        headed = _headed(run.contract, "\n\n".join(filter(None, parts)))
         markdown = quoting.with_changed_files(headed, changed)
         buttons = decisions.on_report(run.id)
         return replace(

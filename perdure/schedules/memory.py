@@ -9,14 +9,16 @@ from perdure.contracts.model import Contract, ContractSource, Source
 from perdure.contracts.templates import references
 from perdure.core.ids import RunId, derived_id
 from perdure.core.messages import JsonObject
-from perdure.core.states import EffectState, Role, RunStatus, Verdict
-from perdure.sources.base import LastResult, Recall
+from perdure.core.states import Cause, EffectState, Role, Verdict
+from perdure.schedules import results
+from perdure.sources.base import Recall
 from perdure.store import effects, runs, schedules
 from perdure.store.tables import Run, Snapshot, Standing, Version
 from perdure.tools.state import SET_STATE
 
 _VERDICTS_SHOWN = 3
 _SPARE_SOURCES = 20
+_SPARE_INPUTS = 20
 
 
 def state_of(standing: Standing, contract: Contract) -> JsonObject:
@@ -28,20 +30,24 @@ def recall(db: Session, run_id: RunId, source: Source) -> Recall:
     known = schedules.standing(db, run.principal, run.contract).sources.get(_key(run, source), {})
     result = None
     if isinstance(source, ContractSource):
-        its = schedules.real_runs(run.principal, source.contract)
-        for last in schedules.latest(db, and_(its, Run.outcome == RunStatus.SUCCEEDED)):
-            result = LastResult(last.report or "", last.ended_at or last.created_at)
+        result = results.latest(db, run.principal, source.contract)
     return Recall(known.get("memory", {}), result)
 
 
 def nothing_changed(db: Session, run: Run, read: Sequence[tuple[Source, Snapshot]]) -> bool:
-    """Since the last successful run, which must have been of this same job."""
+    """Since the last successful run with these inputs, of whichever version of the contract.
+
+    A run by hand of an edited contract goes ahead all the same, since it is the edit's proof.
+    """
     standing = schedules.standing(db, run.principal, run.contract)
     job = _job(db, run)
 
     def is_same(source: Source, snapshot: Snapshot) -> bool:
-        known = standing.sources.get(_key(run, source), {})
-        return known.get("job") == job and snapshot.fingerprint in (None, known.get("fingerprint"))
+        known = standing.sources.get(_key(run, source))
+        if known is None or (run.cause is Cause.MANUAL and known.get("job") != job):
+            return False
+        seen = known.get("by_inputs", {}).get(_inputs(run), known.get("fingerprint"))
+        return snapshot.fingerprint in (None, seen)
 
     return not standing.redo and all(is_same(*pair) for pair in read)
 
@@ -79,7 +85,13 @@ def commit(db: Session, run: Run, contract: Contract, standing: Standing) -> Non
     sources, job = dict(standing.sources), _job(db, run)
     for source, snapshot in zip(contract.sources, runs.snapshots(db, run.id), strict=True):
         earlier = sources.pop(key := _key(run, source), {})
-        read = {"fingerprint": snapshot.fingerprint, "memory": snapshot.memory}
+        others = [each for each in earlier.get("by_inputs", {}).items() if each[0] != _inputs(run)]
+        by_inputs = dict(others[-_SPARE_INPUTS:]) | {_inputs(run): snapshot.fingerprint}
+        read = {
+            "fingerprint": snapshot.fingerprint,
+            "by_inputs": by_inputs,
+            "memory": snapshot.memory,
+        }
         sources[key] = (earlier if snapshot.error else read) | {"job": job}
     standing.sources = dict(list(sources.items())[-len(contract.sources) - _SPARE_SOURCES :])
     standing.redo = False
@@ -88,6 +100,10 @@ def commit(db: Session, run: Run, contract: Contract, standing: Standing) -> Non
 def _job(db: Session, run: Run) -> str:
     behaviour = db.get_one(Version, run.version_id).behaviour
     return derived_id(behaviour, run.model, json.dumps(run.inputs, sort_keys=True))
+
+
+def _inputs(run: Run) -> str:
+    return derived_id(json.dumps(run.inputs, sort_keys=True))
 
 
 def _key(run: Run, source: Source) -> str:

@@ -6,6 +6,7 @@ from perdure.core.errors import BUDGET_IS_SPENT, Layer
 from perdure.core.ids import short
 from perdure.core.labels import one_line
 from perdure.core.states import EffectState, Role, RunStatus
+from perdure.effects.gaps import INCOMPLETE
 from perdure.store import effects, runs
 from perdure.store.tables import Run
 from perdure.tools.registry import CLARIFY
@@ -32,6 +33,8 @@ def predicate(db: Session, run: Run) -> str:
     if run.status is RunStatus.WAITING:
         return f"{waits_for(db, run)}."
     phrase = run.failure_layer.phrase if run.failure_layer else _PHRASES[run.outcome or run.status]
+    if run.outcome is RunStatus.SUCCEEDED and run.reason:
+        phrase = "succeeded in part"
     if not (cause := one_line(_cause(db, run), _LONGEST_CAUSE)):
         return f"{phrase}."
     return f"{phrase}: {cause}" + "." * (not cause.endswith((".", "!", "?", "…")))
@@ -58,7 +61,8 @@ def _cause(db: Session, run: Run) -> str:
         failed = [each for each in runs.findings(db, run.id) if each.passed is False]
         if last := [each for each in failed if each.round == failed[-1].round]:
             return _finding(last[0].evidence)
-    return (run.reason or "").strip().removeprefix(BUDGET_IS_SPENT).partition("\n")[0]
+    reason = (run.reason or "").strip().removeprefix(BUDGET_IS_SPENT).removeprefix(INCOMPLETE)
+    return reason.removeprefix(f"[{run.failure_layer}] ").partition("\n")[0]
 
 
 def _finding(evidence: str) -> str:

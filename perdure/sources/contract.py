@@ -1,13 +1,14 @@
 """The `contract` source: another contract's last result."""
 
-from perdure.contracts.sources import ContractSource
+from perdure.contracts.sources import NO_RESULT, ContractSource
 from perdure.sources.base import Reading, Recall, SourceError, digest, staleness
 
 
 def read(source: ContractSource, recall: Recall) -> Reading:
     result = recall.last_result
     if result is None:
-        raise SourceError(f"The contract {source.contract} has no result yet. Run it first.")
+        cause = f"The contract {source.contract} {NO_RESULT}, or only rejected or undone ones."
+        raise SourceError(f"{cause} Run it first.")
     if stale := staleness(result.at, source.max_age):
         raise SourceError(f"The result of {source.contract} {stale}.")
     return Reading(result.text, digest(result.text))

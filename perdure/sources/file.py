@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from perdure.channels.paths import FilledPath, fill_path, in_home, locate, real
-from perdure.contracts.sources import MISSING, FileSource
+from perdure.contracts.sources import MISSING, NO_MATCH, FileSource
 from perdure.contracts.templates import split
 from perdure.core import charsets
 from perdure.core.ids import path_key
@@ -151,7 +151,7 @@ def _matches(pattern: Path, place: Place) -> list[Path]:
             )
     if not found:
         where = "" if pattern.is_absolute() else f" in {place.workspace}"
-        raise SourceError(f"No file matches {pattern}{where}.")
+        raise SourceError(f"{NO_MATCH} {pattern}{where}.")
     return sorted(found)
 
 

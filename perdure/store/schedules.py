@@ -84,15 +84,16 @@ def count(db: Session, where: ColumnElement[bool]) -> int:
     return db.exec(select(func.count()).select_from(Run).where(where)).one()
 
 
-def proofs(db: Session, schedule: Schedule, behaviour: str, *, dry_runs_count: bool) -> int:
-    """Successful manual runs of a contract that behaves like this, on the same model."""
-    alike = select(Version.id).where(Version.behaviour == behaviour)
-    where = and_(
+def proofs(
+    db: Session, schedule: Schedule, *, dry_runs_count: bool
+) -> list[tuple[Version, str | None, int]]:
+    """How many runs by hand of its contract have succeeded, for each version and model."""
+    query = select(Run.version_id, Run.model, func.count()).where(
         Run.principal == schedule.principal,
         Run.contract == schedule.contract,
         Run.cause == Cause.MANUAL,
-        Run.model == schedule.model,
-        col(Run.version_id).in_(alike),
         col(Run.status).in_([RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT]),
     )
-    return count(db, where if dry_runs_count else and_(where, ~col(Run.dry_run)))
+    query = query if dry_runs_count else query.where(~col(Run.dry_run))
+    found = db.exec(query.group_by(col(Run.version_id), col(Run.model))).all()
+    return [(db.get_one(Version, version), model, count) for version, model, count in found]

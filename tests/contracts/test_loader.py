@@ -1,4 +1,5 @@
 import codecs
+import json
 from datetime import timedelta
 
 import pytest
@@ -273,3 +274,13 @@ def test_a_wrong_path_says_what_is_there(read, tmp_path):
     read()
     assert problems_of(load, tmp_path / "job.yml")[0].fix == "Did you mean `job.yaml`?"
     assert "folder" in problems_of(load, tmp_path)[0].cause
+
+
+@pytest.mark.parametrize(
+    ("skips", "warned"),
+    [(["^$"] * 3, 3), ([r"\A\s*\Z", None], 1), (["^$"], 0), (["closed", None], 0), ([None] * 2, 0)],
+)
+def test_a_feed_whose_silence_would_skip_the_news_of_another_is_warned_of(read, skips, warned):
+    feeds = [{"feed": f"https://example.com/{n}", "skip_if": s} for n, s in enumerate(skips)]
+    warnings = read(f"sources: {json.dumps(feeds)}").warnings
+    assert ["`when: changed`" in each.fix for each in warnings] == [True] * warned

@@ -221,3 +221,25 @@ def test_another_file_with_its_name_cannot_change_an_applied_contracts_state(use
         "is applied from"
         in user.cli("run", user.contract("copy/job", state={"count": 0}), code=2).err
     )
+
+
+def test_a_moved_folder_is_flagged_and_needs_no_new_proof_unless_it_differs(user):
+    def diagnosis():
+        return {d["check"]: d for d in user.json("doctor", code=None)["checks"]}["job files"]
+
+    user.applied.add("job")
+    (old := user.work / "old").mkdir()
+    (old / "read.sh").write_text("echo news")
+    fields = {"trigger": YEARLY, "sources": {"command": "sh read.sh"}}
+    (old / "job.yaml").write_text(json.dumps(REQUIRED | fields))
+    user.model.script("Done.")
+    user.cli("run", old / "job.yaml")
+    user.cli("apply", old)
+    new = old.rename(user.work / "new")
+
+    assert (diagnosis()["status"], str(old) in diagnosis()["detail"]) == ("problem", True)
+    (new / "read.sh").write_text("echo other news")
+    assert "For its proof" in user.cli("apply", new, code=2).err
+    (new / "read.sh").write_text("echo news")
+    assert actions(user.json("apply", new)) == {"job": "update"}
+    assert (diagnosis()["status"], user.trigger()["status"]) == ("ok", "succeeded")

@@ -149,3 +149,53 @@ def test_the_homes_cap_counts_every_contract(quick_home, model):
     user.run(name="b")
 
     assert "in config.yaml" in user.run(name="c", code=1)["failure"]["message"]
+
+
+def test_what_a_watcher_has_seen_outlasts_an_edit_and_its_proof(user):
+    (page := user.work / "page.txt").write_text("sold out")
+    fields = {"trigger": {"every": "1h", "when": "changed"}, "sources": {"file": "page.txt"}}
+    user.model.script("Done.")
+    user.apply(**fields)
+    user.trigger()
+
+    assert user.run(outcome="Reworded.", **fields)["status"] == "succeeded"
+    assert user.trigger()["status"] == "skipped"
+    user.cli("apply", "job.yaml")
+    assert user.trigger()["status"] == "skipped"
+    page.write_text("available")
+    assert user.trigger()["status"] == "succeeded"
+
+
+def test_a_change_that_only_a_run_with_other_inputs_saw_is_still_news(user):
+    (page := user.work / "page.txt").write_text("sold out")
+    user.apply(
+        trigger={"every": "1h", "when": "changed"},
+        sources={"file": "page.txt"},
+        inputs={"size": {"default": "M"}},
+    )
+    user.model.script("Done.")
+    user.trigger()
+    page.write_text("available")
+    user.cli("run", "job.yaml", "--input", "size=L")
+
+    assert user.trigger()["status"] == "succeeded"
+
+
+def test_a_rejected_or_undone_report_is_no_source_and_its_users_are_named(user):
+    def research(report):
+        user.model.script(report)
+        return user.run(name="research")["id"]
+
+    def write(code=0):
+        user.model.script("Written.")
+        return user.run(name="writer", sources={"contract": "research"}, code=code)
+
+    older, newer = research("Older findings."), research("Wrong findings.")
+    first = write()["id"][:8]
+    assert f"{first} (writer)" in user.cli("reject", newer, "--why", "Wrong.").out
+    second = write()["id"][:8]
+    assert "Older findings." in brief(user) and "Wrong findings." not in brief(user)
+
+    said = user.cli("compensate", older, "--yes").out
+    assert second in said and first not in said
+    assert "rejected or undone" in write(code=1)["reason"]

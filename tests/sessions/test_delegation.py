@@ -69,7 +69,8 @@ async def test_a_sub_agent_that_fails_or_loops_ends_alone(user, model, talker):
     }
     converse(model, scripts)
 
-    assert (await talker().say("Go.")).reply == "I went on."
+    reply = (await talker().say("Go.")).reply
+    assert reply.startswith("I went on.\n\nIncomplete: 0 of 2 sub-agents finished.")
     assert "Refused." in user.told()[0] and "repeated one call" in user.told()[0]
 
 

@@ -38,7 +38,9 @@ class NotifyChannel:
             url = fill_service_url(self._template, {**self._values, "run": letter.run_id})
         except PerdureError as error:
             raise Undelivered(str(error)) from None
-        whole = replace(letter, text=letter.text_with_files, changed_files=None, branch=None)
+        whole = replace(
+            letter, text=letter.text_with_files, changed_files=None, branch=None, incomplete=""
+        )
         fields = {name: value for name, value in asdict(whole).items() if name != "at"}
         job = json.dumps({"url": url, "letter": fields, "seconds": SECONDS}, ensure_ascii=False)
         match await _run_sender(job.encode(errors="replace")):

@@ -100,5 +100,6 @@ async def _rule(client: Client, decision: Decision, channel: str, as_of: datetim
 async def _judge(client: Client, decision: Decision) -> str:
     item = await unjudged(client, decision.id)
     verdict = Verdict.ACCEPTED if decision.verb is Verb.ACCEPT else Verdict.REJECTED
-    await client.inbox.answer(item.id, verdict, decision.text, seen=item.verdict_stamp)
-    return f"{verdict.capitalize()} run {code(short(item.id))} of {code(item.contract)}."
+    item = await client.inbox.answer(item.id, verdict, decision.text, seen=item.verdict_stamp)
+    done = f"{verdict.capitalize()} run {code(short(item.id))} of {code(item.contract)}."
+    return f"{done} {literal(item.who_used_it)}".strip()

@@ -131,6 +131,8 @@ class Relay:
             self._writer.paragraph(f"[{turn.reason}]")
         elif not self._live:
             self._writer.paragraph(turn.reply or "")
+        elif turn.reason:
+            self._writer.paragraph(turn.reason)
         return is_last
 
     def _what_to_do(self, news: News) -> Iterator[str]:

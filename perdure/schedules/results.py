@@ -1,0 +1,71 @@
+"""A contract's results as the source of another: which of them stand, and who has read one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlmodel import Session, col, or_, select
+
+from perdure.contracts.model import ContractSource
+from perdure.core.ids import PrincipalId, RunId, short
+from perdure.core.states import RunStatus, Verdict
+from perdure.sources import reading
+from perdure.sources.base import LastResult, digest
+from perdure.store import runs, schedules
+from perdure.store.tables import Run, Snapshot
+
+_MOST_READERS = 20
+
+
+@dataclass(frozen=True)
+class UsedBy:
+    run: RunId
+    contract: str
+
+
+def latest(db: Session, principal: PrincipalId, contract: str) -> LastResult | None:
+    """The newest that was neither rejected nor undone."""
+    query = select(Run.id, Run.undo_requests).where(
+        schedules.real_runs(principal, contract),
+        Run.outcome == RunStatus.SUCCEEDED,
+        col(Run.verdict).is_distinct_from(Verdict.REJECTED),
+        ~col(Run.roll_back),
+    )
+    query = query.order_by(col(Run.created_at).desc()).execution_options(yield_per=10)
+    with db.exec(query) as rows:
+        found = next((run_id for run_id, requests in rows if not is_undone(requests)), None)
+    if found is None:
+        return None
+    run = runs.get(db, RunId(found))
+    return LastResult(run.report or "", run.ended_at or run.created_at)
+
+
+def is_undone(undo_requests: Mapping[str, bool] | None) -> bool:
+    """Whether a person asked to undo the whole run, and not only to remove its branch."""
+    return not all((undo_requests or {}).values())
+
+
+def used_by(db: Session, run: Run) -> list[UsedBy]:
+    """The first runs that were given its report as a source, and went ahead."""
+    if run.report is None or run.dry_run or run.cause.is_trial or run.session_id:
+        return []
+    query = (
+        select(Run.id, Run.contract)
+        .join(Snapshot)
+        .where(
+            Run.principal == run.principal,
+            Run.id != run.id,
+            Run.status != RunStatus.SKIPPED,
+            or_(col(Run.ended_at).is_(None), col(Run.ended_at) > run.created_at),
+            Snapshot.label == reading.label(ContractSource(contract=run.contract)),
+            Snapshot.fingerprint == digest(run.report),
+        )
+    )
+    found = db.exec(query.order_by(col(Run.created_at)).limit(_MOST_READERS + 1))
+    return [UsedBy(RunId(run_id), contract) for run_id, contract in found]
+
+
+def in_words(users: list[UsedBy]) -> str:
+    """Empty if there is none."""
+    named = ", ".join(f"{short(each.run)} ({each.contract})" for each in users[:_MOST_READERS])
+    more = " and later ones" if users[_MOST_READERS:] else ""
+    return named and f"These runs have already used its report: {named}{more}. Check their work."
