@@ -2,10 +2,16 @@
 # Temporal, its UI and Jaeger ask for no sign-in, so every port is published on loopback only.
 name: perdure
 
+# Docker keeps a container's log without limit, unless it is told one.
+x-logging: &logging
+  driver: local
+  options: {max-size: 10m, max-file: "3"}
+
+# With no `image`, each service gets a tag of its own. Two builds of one tag can collide.
 x-perdure: &perdure
-  image: perdure
   build: {context: .., dockerfile: deploy/Dockerfile}
   restart: unless-stopped
+  logging: *logging
   environment:
     PERDURE_DATABASE_URL: postgresql://perdure:${POSTGRES_PASSWORD:?Set it in deploy/.env}@postgres:5432/perdure
     TEMPORAL_ADDRESS: temporal:7233
@@ -36,6 +42,7 @@ services:
   postgres:
     image: postgres:18
     restart: unless-stopped
+    logging: *logging
     environment:
       POSTGRES_USER: perdure
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
@@ -56,6 +63,7 @@ services:
   temporal:
     image: temporalio/server:1.31.0
     restart: unless-stopped
+    logging: *logging
     environment:
       DB: postgres12
       DB_PORT: "5432"
@@ -78,6 +86,7 @@ services:
   temporal-ui:
     image: temporalio/ui:2.49.1
     restart: unless-stopped
+    logging: *logging
     environment: {TEMPORAL_ADDRESS: "temporal:7233"}
     ports: ["127.0.0.1:8233:8080"]
     depends_on: [temporal]
@@ -85,6 +94,7 @@ services:
   jaeger:
     image: jaegertracing/jaeger:2.15.0
     restart: unless-stopped
+    logging: *logging
     ports: ["127.0.0.1:16686:16686"]
 
 volumes:
