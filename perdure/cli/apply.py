@@ -9,6 +9,7 @@ import typer
 
 from perdure.cli.caller import with_client
 from perdure.cli.output import JsonFlag, out, plain, print_json, warn
+from perdure.core.errors import PerdureError
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -52,6 +53,36 @@ def apply(
         _sum_up(applied.changes, only_plan)
     for warning in applied.warnings:
         warn(warning)
+    is_interactive = not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+    if is_interactive and not only_plan and any(c.next or c.webhook for c in applied.changes):
+        _offer_start_at_login()
+
+
+def _offer_start_at_login() -> None:
+    """Asks once for each home. The warning is repeated for as long as it holds."""
+    from perdure import service
+    from perdure.cli.service import install_at_login
+    from perdure.core.settings import Settings
+
+    settings = Settings()
+    asked = settings.folder("service") / "asked-about-login"
+    if (
+        asked.exists()
+        or service.starts_at_login(settings)
+        or not service.starts_by_itself(settings)
+    ):
+        return
+    try:
+        is_wanted = typer.confirm("Start the service at each login?", default=True)
+    except typer.Abort:  # The contracts are applied, so this is no failure.
+        out.print()
+        return
+    asked.touch()
+    if is_wanted:
+        try:
+            install_at_login(settings, out)
+        except PerdureError as error:
+            warn(error)
 
 
 def _show(change: "Change") -> None:

@@ -11,6 +11,8 @@ from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from perdure.core.settings import Settings
     from perdure.service import Status
 
@@ -31,21 +33,27 @@ def up(
     """Start the Temporal server, the background worker and, if one is set up, the gateway."""
     import asyncio
 
-    from perdure.service import gateway_orders, login
+    from perdure.service import gateway_orders
 
     settings = _settings()
     _ensure(settings)
     asyncio.run(gateway_orders.wait_until_followed(settings))
     if at_login:
-        manager = login.manager_for(settings)
-        login.install(settings, manager)
-        (err if as_json else out).print(
-            plain(f"Installed {manager.file}, which starts the service at login."),
-            plain(manager.advice),
-            plain(f"At login it has none of this shell's keys. Keep them in {settings.env_file}."),
-            sep="\n",
-        )
+        install_at_login(settings, err if as_json else out)
     _report(as_json)
+
+
+def install_at_login(settings: "Settings", console: "Console") -> None:
+    from perdure.service import login
+
+    manager = login.manager_for(settings)
+    login.install(settings, manager)
+    console.print(
+        plain(f"Installed {manager.file}, which starts the service at login."),
+        plain(manager.advice),
+        plain(f"At login it has none of this shell's keys. Keep them in {settings.env_file}."),
+        sep="\n",
+    )
 
 
 def down(

@@ -16,6 +16,8 @@ from perdure import service
 from perdure.core.errors import PerdureError
 from perdure.core.settings import Settings
 from perdure.service import login
+from tests.support.home import PERDURE
+from tests.support.user import User
 from tests.support.waiting import wait_for
 
 RECORDER = """#!/bin/sh
@@ -185,3 +187,34 @@ def test_the_launchd_agent_is_loaded_once_and_removed(tmp_path):
     assert login.uninstall(manager)
     assert calls(settings.environ)[-1] == f"bootout {domain}/{agent['Label']}"
     assert not manager.is_enabled()
+
+
+def test_the_first_apply_on_a_terminal_offers_it_and_the_next_does_not(quick_home, model, tmp_path):
+    user = User(quick_home, quick_home.work, model)
+    user.cli("config", "set", "TEMPORAL_ADDRESS", user.env["TEMPORAL_ADDRESS"])
+    user.env |= account(tmp_path)
+    user.contract(trigger={"cron": "0 9 1 6 *"}, steps={"read_file": {"path": "."}})
+
+    def apply(typed):
+        screen, terminal = os.openpty()
+        try:
+            os.write(screen, typed)
+            streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+            command = [*PERDURE, "apply", "job.yaml", "--unproven"]
+            subprocess.run(command, env=user.env, cwd=user.work, check=True, timeout=120, **streams)
+            os.write(terminal, b"The end.")
+            shown = b""
+            while not shown.endswith(b"The end."):
+                shown += os.read(screen, 4096)
+            return shown.decode()
+        finally:
+            os.close(screen)
+            os.close(terminal)
+
+    assert "at each login?" in apply(b"n\n")
+    again = apply(b"y\n")
+    assert "at each login?" not in again and "up --at-login" in again
+    assert not service.starts_at_login(Settings(user.env))
+
+    (quick_home.path / "service" / "asked-about-login").unlink()
+    assert "Installed" in apply(b"\n") and service.starts_at_login(Settings(user.env))
