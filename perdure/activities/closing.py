@@ -1,11 +1,12 @@
 """The end of a run: seal it with its outcome, work out what follows, and close it."""
 
+from collections.abc import Awaitable
 from dataclasses import replace
 
 from sqlmodel import Session
 from temporalio import activity
 
-from perdure.activities import worktrees
+from perdure.activities import time_limits, worktrees
 from perdure.activities.delivering import any_left, mail_for
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Abort, Closing, Posting, Step
@@ -35,15 +36,15 @@ class Ending(Activities):
     @activity.defn
     async def plan_closing(self, run_id: RunId) -> Closing:
         job = await self.desk.job(run_id)
-        await job.let_go()
-        await file_summary.store(job.place)
-        await worktrees.close(job)
+        await self._stop_tools(job)
+        await self._clean_up_files(job, "Listing its changed files", file_summary.store(job.place))
+        await self._close_worktree(job)
         return await self.store.write(_plan, job)
 
     @activity.defn
     async def let_go(self, run_id: RunId) -> None:
         """Ends the lease. What this fails to start or to wake, the janitor finds in the rows."""
-        await worktrees.close(await self.desk.job(run_id))  # If it had claims to settle.
+        await self._close_worktree(await self.desk.job(run_id))  # If it had claims to settle.
         dispatch = self.desk.dispatch
         for follower in await self.store.write(_let_go, run_id):
             await dispatch.start(follower)
@@ -54,13 +55,23 @@ class Ending(Activities):
     async def close(self, run_id: RunId) -> None:
         job, run = await self.desk.job(run_id), await self.store.read(runs.get, run_id)
         if run.roll_back:
-            await job.let_go()  # Of what the undo opened.
+            await self._stop_tools(job)  # And what the undo opened.
         if not run.has_let_go:
             await self.let_go(run_id)
         if not run.ended_at and await self.store.read(any_left, job, run.news or []):
             await self.desk.dispatch.post(run, Posting(run_id, run.news or [], was_tried=True))
         await self.store.write(lifecycle.close, run_id)
         self.desk.forget(run_id)
+
+    async def _stop_tools(self, job: Job) -> None:
+        seconds = time_limits.SECONDS_FOR_TOOLS
+        await time_limits.clean_up(self.store, job.id, seconds, "Stopping its tools", job.let_go())
+
+    async def _close_worktree(self, job: Job) -> None:
+        await self._clean_up_files(job, "Committing its worktree", worktrees.close(job))
+
+    async def _clean_up_files(self, job: Job, what: str, work: Awaitable[None]) -> None:
+        await time_limits.clean_up(self.store, job.id, time_limits.SECONDS_FOR_FILES, what, work)
 
 
 def seal_aborted(db: Session, job: Job, abort: Abort) -> Run:

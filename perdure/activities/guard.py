@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from perdure.activities import issued
+from perdure.activities import issued, time_limits
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import RunId
 from perdure.core.settings import Settings
@@ -60,7 +60,10 @@ class _Guarded(ActivityInboundInterceptor):
         current_run.set(run_id := _run_in(input.args[0]))
         pulse = asyncio.create_task(_beat())
         try:
-            return await self.next.execute_activity(input)
+            work = self.next.execute_activity(input)
+            if activity.info().activity_type in time_limits.LIMITED_ACTIVITIES:
+                work = time_limits.within(time_limits.SECONDS_FOR_AN_ACTIVITY, "Closing", work)
+            return await work
         except Exception as error:
             # With no cause attached, because Temporal would store the cause's text unmasked.
             raise await self._recorded(run_id, error) from None

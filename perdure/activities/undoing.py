@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlmodel import Session
 from temporalio import activity
 
-from perdure.activities import worktrees
+from perdure.activities import time_limits, worktrees
 from perdure.activities.driving import drive
 from perdure.activities.job import Activities, Job
 from perdure.activities.payloads import Compensating, EffectRef, Progress, UndoPage
@@ -51,7 +51,8 @@ class Undoing(Activities):
         intent = Intent(effect.id, job.id, job.contract, tool, call, may_resend=may_resend)
         if isinstance(state := await drive(self.store, intent, effect), Pause):
             return Progress(pause=state)
-        await file_summary.store(job.place)
+        seconds, what = time_limits.SECONDS_FOR_FILES, "Listing its changed files"
+        await time_limits.clean_up(self.store, job.id, seconds, what, file_summary.store(job.place))
         return Progress()
 
     @activity.defn
@@ -107,7 +108,9 @@ async def _tool(job: Job, effect: Effect, ref: EffectRef) -> Tool:
         return tool
     if not ref.request:
         await job.check_pins()
-    return (await job.fresh_kit(only_for=effect.tool)).tool_of(effect)
+    loading = job.fresh_kit(only_for=effect.tool)
+    kit = await time_limits.within(time_limits.SECONDS_FOR_FILES, f"Loading {effect.tool}", loading)
+    return kit.tool_of(effect)
 
 
 def is_on_branch(effect: Effect) -> bool:
