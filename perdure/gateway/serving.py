@@ -55,7 +55,11 @@ async def serve(settings: Settings, listener: socket.socket | None = None) -> No
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     client = Client.in_service(settings)
     store = await asyncio.to_thread(lambda: client.store)
-    with exporting.running(settings, store), service.gateway_presence(settings) as announce:
+    with (
+        exporting.running(settings, store),
+        service.gateway_presence(settings) as announce,
+        service.gateway_renewal(settings),
+    ):
         async with asyncio.TaskGroup() as parts:
             channels = parts.create_task(chat.run(client))
             if listener := listener or await _configured_listener(settings, announce, stopping):

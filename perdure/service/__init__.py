@@ -14,7 +14,7 @@ from perdure.service.cluster import (
 from perdure.service.conda import OnProgress
 from perdure.service.lifecycle import ensure, starts_by_itself, stop
 from perdure.service.login import starts_at_login
-from perdure.service.presence import gateway_presence, worker_presence
+from perdure.service.presence import gateway_presence, gateway_renewal, worker_presence
 from perdure.service.report import Status, gateway_url, status
 from perdure.service.sharing import share
 
@@ -24,6 +24,7 @@ __all__ = [
     "connect",
     "ensure",
     "gateway_presence",
+    "gateway_renewal",
     "gateway_url",
     "has_search_attributes",
     "is_external",

@@ -1,4 +1,4 @@
-"""Keeps one child of the supervisor running: notices its exit, backs off, and replaces it."""
+"""Keeps one child of the supervisor running: notices an exit or a freeze, and replaces it."""
 
 import logging
 import signal
@@ -17,6 +17,11 @@ SERVER_GRACE = 5.0
 GATEWAY_GRACE = 8.0
 """Seconds between SIGTERM and SIGKILL."""
 
+LONGEST_SILENCE = 60.0
+"""Seconds without a sign of life, after which a process counts as frozen."""
+
+_LONGEST_START = 900.0  # A large store takes minutes to migrate.
+_LONGEST_TICK = 2.0
 _GRACE_WHILE_STARTING = 1.0
 _STEADY_AFTER = 10.0
 _LONGEST_PAUSE = 60.0
@@ -39,13 +44,18 @@ class Keeper:
         output: Path,
         grace: float,
         is_ready: Callable[[Process], bool],
+        sign_of_life: Callable[[Process], object],
         save: Callable[[], None],
     ) -> None:
+        """`sign_of_life` gives a value that keeps changing for as long as the child responds."""
         self._child = child
         self._name = output.stem
         self._output = output
         self._grace = grace
         self._is_ready = is_ready
+        self._sign_of_life = sign_of_life
+        self._last_sign: object = None
+        self._silence, self._looked_at = 0.0, time.monotonic()
         self._save = save
         self._spawned: subprocess.Popen[bytes] | None = None  # None for an inherited child
         self._started_at = self._next_start = 0.0
@@ -85,6 +95,7 @@ class Keeper:
         with self._spawned.stdin as gate:
             self._child.process, self._child.build = Process.of(self._spawned.pid), build
             self._started_at, self._kill_at, self._was_ready = time.monotonic(), None, False
+            self._silence = 0.0
             self._save()
             gate.write(b"\n")
         log.info("Started the %s, pid %d.", self._name, self._spawned.pid)
@@ -107,12 +118,26 @@ class Keeper:
         if not self._was_ready and self._is_ready(process):
             self._was_ready, self._child.failed_starts = True, 0
             self._save()
-        if self._kill_at is None and self._child.build != build:
-            log.info("Replacing the %s, pid %d, which is out of date.", self._name, process.pid)
-            self._kill_at = time.monotonic() + self._grace_for(process)
-            process.ask_to_end()
-        elif self._kill_at is not None and time.monotonic() > self._kill_at:
-            process.send(signal.SIGKILL)
+        if self._kill_at is not None:
+            if time.monotonic() > self._kill_at:
+                process.send(signal.SIGKILL)
+        elif self._child.build != build:
+            self._replace(process, "is out of date")
+        elif self._is_frozen(process):
+            self._replace(process, f"has not responded for {self._silence:.0f} s")
+
+    def _replace(self, process: Process, why: str) -> None:
+        log.info("Replacing the %s, pid %d, which %s.", self._name, process.pid, why)
+        self._kill_at = time.monotonic() + self._grace_for(process)
+        process.ask_to_end()
+
+    def _is_frozen(self, process: Process) -> bool:
+        """Only time in which the supervisor was looking counts, so a machine's sleep does not."""
+        moment, sign = time.monotonic(), self._sign_of_life(process)
+        watched = min(moment - self._looked_at, _LONGEST_TICK)
+        self._silence = self._silence + watched if sign == self._last_sign else 0.0
+        self._last_sign, self._looked_at = sign, moment
+        return self._silence > (LONGEST_SILENCE if self._was_ready else _LONGEST_START)
 
     def _note_exit(self, process: Process) -> None:
         code = self._spawned.wait() if self._spawned else None

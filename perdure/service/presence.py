@@ -1,14 +1,19 @@
-"""How a worker or a gateway tells commands that it is ready."""
+"""How a worker or a gateway tells commands that it is ready, and shows that it responds."""
 
 from __future__ import annotations
 
 import asyncio
+import faulthandler
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, MutableMapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.service import mailbox
+from perdure.service.keeper import LONGEST_SILENCE
+from perdure.service.lifecycle import starts_by_itself
 from perdure.service.processes import Process
 from perdure.service.state import Folder, Gateway
 
@@ -16,7 +21,7 @@ if TYPE_CHECKING:
     from perdure.core.settings import Settings
 
 _RENEWAL = 10
-_LONGEST_SILENCE = 60
+_STDERR = 2
 
 
 @asynccontextmanager
@@ -26,32 +31,55 @@ async def worker_presence(
     """Inside, this process is a ready worker. Shared variables reach it, and `copies` too."""
     folder = Folder(settings.home)
     folder.create()
+    folder.remove_leftovers()
     for worker in folder.marked_workers():
         if not worker.alive():
             folder.mark_absent(worker)
     me = Process.of(os.getpid())
     async with mailbox.receiving(folder.worker_socket(me), *copies):
         folder.mark_present(me)
-        renewing = asyncio.create_task(_renew(folder, me))
         try:
-            yield
+            with _renewing(settings, folder.worker_mark(me), lambda: folder.mark_present(me)):
+                yield
         finally:
-            renewing.cancel()
             folder.mark_absent(me)
 
 
-async def _renew(folder: Folder, me: Process) -> None:
-    while True:
-        await asyncio.sleep(_RENEWAL)
-        with suppress(OSError):
-            folder.mark_present(me)
+@contextmanager
+def _renewing(settings: Settings, mark: Path, restore: Callable[[], None]) -> Iterator[None]:
+    """From the event loop, so that the mark grows old when the loop is blocked."""
+    # Docker and systemd restart a process that has ended, and leave one that hangs.
+    ends_itself = not starts_by_itself(settings)
+
+    async def renew() -> None:
+        while True:
+            if ends_itself:
+                faulthandler.dump_traceback_later(LONGEST_SILENCE, exit=True, file=_STDERR)
+            await asyncio.sleep(_RENEWAL)
+            with suppress(OSError):
+                os.utime(mark) if mark.exists() else restore()  # The first works on a full disk.
+
+    renewing = asyncio.create_task(renew())
+    try:
+        yield
+    finally:
+        renewing.cancel()
+        if ends_itself:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def renewed_at(mark: Path) -> float:
+    try:
+        return mark.stat().st_mtime
+    except FileNotFoundError:
+        return 0.0
 
 
 def has_lively_worker(settings: Settings) -> bool:
     """In this container. It asks neither Temporal nor the store, which a restart cannot mend."""
     folder = Folder(settings.home)
     return any(
-        worker.alive() and folder.silence_of(worker) < _LONGEST_SILENCE
+        worker.alive() and time.time() - renewed_at(folder.worker_mark(worker)) < LONGEST_SILENCE
         for worker in folder.marked_workers()
     )
 
@@ -69,3 +97,9 @@ def gateway_presence(settings: Settings) -> Iterator[Callable[[str | None], None
         yield lambda url: folder.mark_gateway(Gateway(me, url))
     finally:
         folder.unmark_gateway(me)
+
+
+def gateway_renewal(settings: Settings) -> AbstractContextManager[None]:
+    """Inside, the supervisor can tell that this gateway responds."""
+    mark = Folder(settings.home).gateway_mark(Process.of(os.getpid()))
+    return _renewing(settings, mark, restore=lambda: None)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import random
 import re
 import shutil
 import socket
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +50,9 @@ _PASSED_ON = re.compile(r"PATH|HOME|TMPDIR|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USER
 # server is down.
 _PORTS = range(20_000, 32_000)
 
+# How an HTTP/2 connection begins: the preface, and a SETTINGS frame with nothing in it.
+_HTTP2_OPENING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+
 
 async def program(settings: Settings, on_progress: conda.OnProgress | None = None) -> Path:
     """The `temporal` program, fetched if this machine does not have it yet."""
@@ -81,6 +86,18 @@ def environment() -> dict[str, str]:
     """No keys, and none of the user's proxy, tracing or Temporal settings."""
     kept = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
     return {**kept, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
+
+async def answers(ports: Ports, timeout: float) -> bool:
+    """The system accepts connections for a frozen server too, so this waits for its first byte."""
+    try:
+        async with asyncio.timeout(timeout):
+            reader, writer = await asyncio.open_connection(LOOPBACK, ports.grpc)
+            with closing(writer):
+                writer.write(_HTTP2_OPENING)
+                return bool(await reader.read(1))
+    except OSError:
+        return False
 
 
 def choose_ports(remembered: Ports | None = None) -> Ports:

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from perdure.core import machine
 from perdure.relay import EXPOSED_FILE, LOOPBACK
 from perdure.service.processes import Process
+
+_LEFTOVER_AFTER = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -136,20 +139,13 @@ class Folder:
             return "an older version of Perdure started it"
 
     def is_present(self, worker: Process) -> bool:
-        return self._read(self._presence(worker)) == asdict(worker)
+        return self._read(self.worker_mark(worker)) == asdict(worker)
 
     def mark_present(self, worker: Process) -> None:
-        self._write(self._presence(worker), worker)
-
-    def silence_of(self, worker: Process) -> float:
-        """Seconds since the worker last renewed its mark."""
-        try:
-            return time.time() - self._presence(worker).stat().st_mtime
-        except FileNotFoundError:
-            return float("inf")
+        self._write(self.worker_mark(worker), worker)
 
     def mark_absent(self, worker: Process) -> None:
-        self._presence(worker).unlink(missing_ok=True)
+        self.worker_mark(worker).unlink(missing_ok=True)
         self.worker_socket(worker).unlink(missing_ok=True)
 
     def marked_workers(self) -> list[Process]:
@@ -174,17 +170,30 @@ class Folder:
         return any(gateway.process == process for gateway in self.marked_gateways())
 
     def mark_gateway(self, gateway: Gateway) -> None:
-        self._write(self.gateways / _own(gateway.process.pid, "json"), gateway)
+        self._write(self.gateway_mark(gateway.process), gateway)
 
     def unmark_gateway(self, process: Process) -> None:
-        (self.gateways / _own(process.pid, "json")).unlink(missing_ok=True)
+        self.gateway_mark(process).unlink(missing_ok=True)
 
     def marked_gateways(self) -> list[Gateway]:
         marks = (self._read(path) for path in sorted(self.gateways.glob(_own("*", "json"))))
         return [Gateway(Process(**mark["process"]), mark["url"]) for mark in marks if mark]
 
-    def _presence(self, worker: Process) -> Path:
+    def worker_mark(self, worker: Process) -> Path:
         return self.workers / _own(worker.pid, "json")
+
+    def gateway_mark(self, gateway: Process) -> Path:
+        return self.gateways / _own(gateway.pid, "json")
+
+    def remove_leftovers(self) -> None:
+        """Marks, sockets and drafts of processes from before a reboot, or of other containers."""
+        for path in (*self.workers.iterdir(), *self.gateways.iterdir(), *self.path.glob("*.tmp")):
+            with suppress(FileNotFoundError):
+                # A socket's time never changes, so its worker's mark speaks for it.
+                mark = path.with_suffix(".json")
+                age = time.time() - (mark if mark.exists() else path).stat().st_mtime
+                if age > _LEFTOVER_AFTER and f"-{machine.space()}." not in path.name:
+                    path.unlink()
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:

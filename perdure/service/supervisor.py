@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from perdure.service import logs, mailbox, server
+from perdure.service import logs, mailbox, presence, server
 from perdure.service.keeper import GATEWAY_GRACE, SERVER_GRACE, WORKER_GRACE, Keeper
 from perdure.service.locks import locked, try_lock
 from perdure.service.processes import Process
@@ -24,6 +24,7 @@ from perdure.service.state import Folder
 log = logging.getLogger(__name__)
 
 _TICK = 0.2
+_SECONDS_BETWEEN_PROBES = 10
 _LOCK_RELEASE = 3.0
 
 
@@ -37,19 +38,36 @@ class Supervisor:
         state.supervisor, state.stopping = Process.of(os.getpid()), False
         state.code, state.backends = code, backends
         state.server.failed_starts = state.worker.failed_starts = state.gateway.failed_starts = 0
+        self._server_answers = 0
         self._server = Keeper(
-            state.server, folder.log("server"), SERVER_GRACE, self._server_listens, self._save
+            state.server,
+            folder.log("server"),
+            SERVER_GRACE,
+            self._server_listens,
+            lambda _: self._server_answers,
+            self._save,
         )
         self._worker = Keeper(
-            state.worker, folder.log("worker"), WORKER_GRACE, folder.is_present, self._save
+            state.worker,
+            folder.log("worker"),
+            WORKER_GRACE,
+            folder.is_present,
+            lambda process: presence.renewed_at(folder.worker_mark(process)),
+            self._save,
         )
         self._gateway = Keeper(
-            state.gateway, folder.log("gateway"), GATEWAY_GRACE, folder.has_gateway, self._save
+            state.gateway,
+            folder.log("gateway"),
+            GATEWAY_GRACE,
+            folder.has_gateway,
+            lambda process: presence.renewed_at(folder.gateway_mark(process)),
+            self._save,
         )
         self._locked_out_since: float | None = None
         self._save()
 
     async def run(self, lock: BinaryIO) -> None:
+        probing = asyncio.create_task(self._keep_probing())
         while not self._state.stopping:
             if not _still_there(lock):
                 # Nothing is left to save, and a worker that drained would write to a new home.
@@ -62,6 +80,7 @@ class Supervisor:
             except OSError as error:  # a full disk must not end the supervision
                 log.error("%s", error)
             await asyncio.sleep(_TICK)
+        probing.cancel()
         await asyncio.gather(self._gateway.end(), self._worker.end())
         await self._server.end()
         log.info("Stopped the service.")
@@ -69,6 +88,12 @@ class Supervisor:
     def stop(self) -> None:
         self._state.stopping = True
         self._save()
+
+    async def _keep_probing(self) -> None:
+        while self._temporal:
+            await asyncio.sleep(_SECONDS_BETWEEN_PROBES)
+            if (ports := self._state.ports) and self._state.server.live():
+                self._server_answers += await server.answers(ports, _SECONDS_BETWEEN_PROBES)
 
     def _tick(self) -> None:
         if self._temporal and self._server.needs_start(server.BUILD):
