@@ -31,6 +31,7 @@ from perdure.activities.opening import Opening
 from perdure.activities.setup import Setup
 from perdure.activities.thinking import Thinking
 from perdure.activities.ticking import Ticking
+from perdure.activities.timing import Timing
 from perdure.activities.undoing import Undoing
 from perdure.activities.verifying import Verifying
 from perdure.client.schedule_tool import ScheduleTool
@@ -41,6 +42,7 @@ from perdure.providers.connections import close_connections
 from perdure.service import hosts, janitor
 from perdure.service.dispatch import Dispatch
 from perdure.service.preconditions import Preconditions
+from perdure.service.uptime import UptimeRecorder
 from perdure.store.database import Store
 from perdure.telemetry import exporting, logs
 from perdure.tools import upkeep
@@ -50,7 +52,7 @@ log = logging.getLogger("perdure.worker")
 
 ACTIVITIES = (
     *(Ticking, Opening, Setup, Conversing, Thinking, Compressing),
-    *(Acting, Verifying, Undoing, Delivering, Ending, Batching),
+    *(Acting, Verifying, Undoing, Delivering, Ending, Batching, Timing),
 )
 _THREADS = 64
 
@@ -64,7 +66,9 @@ class _Converter(CompositePayloadConverter):
         super().__init__(*self._shared.converters.values())
 
 
-def build(temporal: Client, desk: Desk, queue: str, *, drain: int, slots: int) -> Worker:
+def build(
+    temporal: Client, desk: Desk, uptime: UptimeRecorder, queue: str, *, drain: int, slots: int
+) -> Worker:
     groups = [group(desk) for group in ACTIVITIES]
     converter = replace(temporal.data_converter, payload_converter_class=_Converter)
     return Worker(
@@ -79,7 +83,7 @@ def build(temporal: Client, desk: Desk, queue: str, *, drain: int, slots: int) -
             for name, method in inspect.getmembers(group, inspect.iscoroutinefunction)
             if not name.startswith("_")
         ],
-        interceptors=[Guard(desk.settings, desk.store), Preconditions(desk)],
+        interceptors=[Guard(desk.settings, desk.store), uptime, Preconditions(desk)],
         # A cancellation reaches an activity with the answer to its heartbeat.
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
         # How long a dead worker's workflows wait for it before another takes them.
@@ -112,19 +116,21 @@ async def serve(
 
     dispatch = Dispatch(settings, store, temporal)
     desk = Desk(settings, store, dispatch, [ScheduleTool(dispatch)])
+    uptime = UptimeRecorder(dispatch, host)
     with exporting.running(settings, store):
         jobs, chat = (
-            build(temporal, desk, queue, drain=drain, slots=slots)
+            build(temporal, desk, uptime, queue, drain=drain, slots=slots)
             for queue in (store.task_queue(host), store.chat_queue(host))
         )
         async with (
+            uptime.running(),
             jobs,
             chat,
             hosts.attending(dispatch, host),
             service.worker_presence(settings, environ),
         ):
             log.info("The worker is ready, on task queue %s.", jobs.task_queue)
-            sweeping = asyncio.create_task(janitor.keep_sweeping(dispatch))
+            sweeping = asyncio.create_task(janitor.keep_sweeping(dispatch, uptime, host))
             await stopping.wait()
             sweeping.cancel()
             log.info("The worker drains, for up to %d s.", drain)

@@ -12,6 +12,9 @@ from perdure.effects.executor import Pause
 TIME_IS_UP = "The budget is spent: its time is up. Raise `budget.time`, or narrow the job."
 CANCELLED_IN_TEMPORAL = "It was cancelled in Temporal."
 
+Periods = tuple[tuple[float, float], ...]
+"""Each from one POSIX time to another."""
+
 
 @dataclass(frozen=True)
 class Item:
@@ -35,6 +38,14 @@ class Admission:
     is_queued: bool = False
     has_worktree: bool = False
     setup: list[Item] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CountedTime:
+    """What has been taken off a run's time budget."""
+
+    run_id: RunId
+    periods: Periods
 
 
 @dataclass(frozen=True)

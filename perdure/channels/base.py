@@ -22,6 +22,7 @@ class Kind(StrEnum):
     APPROVAL = "approval"
     IN_DOUBT = "in_doubt"
     PAUSED = "paused"
+    MISSED = "missed"
     HOST_OFFLINE = "host_offline"
 
 

@@ -19,7 +19,7 @@ app = typer.Typer(help="Applied contracts, and their Temporal Schedules.", no_ar
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="An applied contract.")]
 _TIME = "An ISO date or time. With no offset, it is in the trigger's zone."
-_COLOURS = {"active": "green", "paused": "yellow", "deleted": "red"}
+_COLOURS = {"active": "green", "paused": "yellow"}
 
 
 @app.command("list")

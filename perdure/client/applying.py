@@ -227,7 +227,6 @@ def _update(
     )
     if is_retimed:
         schedule.anchor = new.anchor
-    if is_retimed or schedule.missing:
         slots.Slots(db, schedule).look_ahead_from(now())
     if not is_alike:
         schedule.applied_at = now()
@@ -239,7 +238,7 @@ def _update(
         schedule.applied_at, schedule.resumed_at = now(), None
         if not contract.enabled:
             slots.pause(schedule, _DISABLED)
-    schedule.deleted = schedule.missing = False
+    schedule.deleted = False
     schedule.revision += 1
 
 
@@ -262,7 +261,4 @@ def _differences(known: Schedule, old: Version, new: Schedule, version: Version)
             "variable": {name: value for name, value in schedule.variables.items() if value},
         }
 
-    found = list(forecast.differences(facts(known, old), facts(new, version)))
-    if known.missing:
-        found.append("Its schedule was deleted in Temporal, and is made again.")
-    return found
+    return list(forecast.differences(facts(known, old), facts(new, version)))

@@ -28,14 +28,14 @@ T = TypeVar("T")
 MOST_BACKFILLED = 1000
 _STARTS_SHOWN = 5
 
-Status = Literal["active", "paused", "manual", "finished", "deleted"]
+Status = Literal["active", "paused", "manual", "finished"]
 
 
 @dataclass(frozen=True)
 class ScheduleView:
     contract: str
     status: Status
-    """`deleted` if its Schedule was deleted in Temporal, and `manual` if it has no trigger."""
+    """`manual` if it has no trigger."""
     paused: bool
     reason: str | None
     trigger: JsonObject
@@ -77,8 +77,6 @@ class Schedules(Part):
             if not (it.schedule.proven or unproven):
                 needed = proofs.needed(it.db, it.schedule, version, it.contract)
                 apply_checks.require_proofs({version.path: needed})
-            if it.schedule.missing:
-                raise UsageError("It was deleted in Temporal.", f"Apply {version.path} again.")
             it.schedule.proven = True
             slots.resume(it.db, it.schedule)
 
@@ -158,8 +156,6 @@ class Schedules(Part):
 
 
 def _status(it: slots.Slots) -> Status:
-    if it.schedule.missing:
-        return "deleted"
     if it.schedule.paused:
         return "paused"
     if it.contract.trigger.kind == "manual":
@@ -170,8 +166,6 @@ def _status(it: slots.Slots) -> Status:
 def _reason(it: slots.Slots, status: Status, *, has_run: bool, blocked: str | None) -> str | None:
     if status == "finished" and not has_run:
         return f"Its time has passed. To run it: perdure schedules trigger {it.schedule.contract}"
-    if status == "deleted":
-        return "It was deleted in Temporal."
     return it.schedule.paused or blocked
 
 

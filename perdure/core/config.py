@@ -17,6 +17,7 @@ from perdure.core.fields import (
     Section,
     ToolName,
     Words,
+    matching,
     without_empty,
 )
 from perdure.core.limits import Authority, Budget, PeriodCap
@@ -33,6 +34,10 @@ from perdure.core.sections.web import BrowserConfig, WebConfig
 
 OVERRIDES = {"PERDURE_MODEL": "model", "PERDURE_CONTEXT_WINDOW": "context_window"}
 """Variables that take the place of a key."""
+
+MonitorUrl = Annotated[
+    str, matching(r"https?://[^\s/?#]+\S*", "a URL", "Start it with `https://`.")
+]
 
 
 class HomeBudget(Section):
@@ -123,6 +128,8 @@ class Config(ModelSettings):
     channels: ChannelsConfig = Field(default_factory=ChannelsConfig)
     serve: ServeConfig = Field(default_factory=ServeConfig)
     retention: RetentionConfig = Field(default_factory=RetentionConfig)
+    heartbeat_url: MonitorUrl | None = None
+    """An outside monitor's address, which is requested each minute in which work can be done."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """An approval binds one effect, all that was shown of it, an approver and an expiry."""
 
 import json
+from datetime import datetime
 
 from sqlmodel import Session
 
@@ -12,7 +13,7 @@ from perdure.core.labels import one_line
 from perdure.core.states import ApprovalState, EffectState, Scope
 from perdure.effects import grants, lifecycle
 from perdure.effects.authority import Level, Ruling
-from perdure.store import effects, events, runs
+from perdure.store import effects, events, outages, runs
 from perdure.store.tables import Approval, Effect, Run
 from perdure.tools.registry import CLARIFY
 
@@ -137,7 +138,9 @@ def answer(
     is_same = (approval.reason, approval.scope or Scope.ONCE) == (reason, scope)
     if approval.state in given and is_same:
         return approval, effect
-    _require_pending(approval, effect)
+    # If the service is down, its next start moves the expiry past the outage.
+    last_up = outages.last_seen(db, runs.host_of(db, run.version_id))
+    _require_pending(approval, effect, last_up or now())
     approval.state, approval.reason, approval.scope = given[0], reason, scope
     approval.answered_by, approval.answered_at = principal, now()
     if approved:
@@ -151,7 +154,7 @@ def answer(
     return approval, effect
 
 
-def _require_pending(approval: Approval, effect: Effect) -> None:
+def _require_pending(approval: Approval, effect: Effect, moment: datetime) -> None:
     noun = "Question" if effect.tool == CLARIFY else "Approval"
     name, by = f"{noun} {short(approval.id)}", approval.answered_by
     words = f': "{one_line(approval.reason, _LONGEST_QUOTE)}"' if approval.reason else ""
@@ -164,7 +167,7 @@ def _require_pending(approval: Approval, effect: Effect) -> None:
         raise AlreadyAnswered(f"{name} was {first}. That stands.")
     if approval.state is ApprovalState.CLOSED:
         raise UsageError(f"{name} is closed. {effect.reason or 'Its call no longer needs it.'}")
-    if approval.state is ApprovalState.EXPIRED or approval.expires_at <= now():
+    if approval.state is ApprovalState.EXPIRED or approval.expires_at <= moment:
         raise UsageError(f"{name} has expired.")
 
 

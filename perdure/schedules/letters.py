@@ -107,6 +107,8 @@ def _about_the_end(db: Session, run: Run, kind: Kind) -> tuple[str, str]:
     more = f"For more: perdure runs show {short(run.id)}"
     if kind is Kind.RECOVERED:
         return f"{run.contract} works again", more
+    if kind is Kind.MISSED:
+        return "Scheduled runs were missed while Perdure was down", run.reason or more
     if kind is Kind.PAUSED:
         why = db.get_one(Schedule, (run.principal, run.contract)).paused or "It has resumed since."
         return (

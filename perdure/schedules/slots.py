@@ -98,7 +98,7 @@ class Slots:
 
     def on_no_tick(self) -> None:
         """A slot is overdue. A one-shot runs however late, and others wait out their window."""
-        if self.schedule.paused or self.schedule.missing or self.schedule.next_slot is None:
+        if self.schedule.paused or self.schedule.next_slot is None:
             return
         if self.contract.trigger.at:
             if self.schedule.next_slot + self.contract.trigger.jitter < now():

@@ -1,6 +1,7 @@
 """Tells Temporal what the rows already say. Each call is safe to make twice."""
 
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
@@ -36,6 +37,7 @@ from perdure.workflows.delivery import Delivery
 from perdure.workflows.session import Session
 
 _BEHIND_OTHER_WORK = Priority(priority_key=4)
+_PROBE_TIMEOUT = timedelta(seconds=5)
 
 
 def workflow_id(run: Run) -> str:
@@ -137,6 +139,10 @@ class Dispatch:
     async def status_of(self, workflow: str) -> WorkflowExecutionStatus | None:
         found = await unless_gone(self._handle(workflow).describe())
         return found.status if found else None
+
+    async def probe(self) -> None:
+        """Raises RPCError unless Temporal answers from its database. No workflow has this id."""
+        await unless_gone(self._handle("perdure-probe").describe(rpc_timeout=_PROBE_TIMEOUT))
 
     async def post(
         self, run: Run, posting: Posting, *, occasion: str = "", host: str | None = None

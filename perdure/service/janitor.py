@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -18,8 +19,17 @@ from perdure.core.states import Cause, RunStatus
 from perdure.effects import lifecycle
 from perdure.keeping import retention
 from perdure.schedules import slots
-from perdure.service import gateway_orders, history_expiry, temporal_schedules
+from perdure.service import (
+    cluster,
+    gateway_orders,
+    history_expiry,
+    outage_notices,
+    temporal_schedules,
+)
 from perdure.service.dispatch import Dispatch, workflow_id
+from perdure.service.heartbeat_url import HeartbeatSender
+from perdure.service.state import Folder
+from perdure.service.uptime import UptimeRecorder
 from perdure.store import batches, effects, runs, schedules
 from perdure.store.tables import Run, Schedule
 from perdure.store.tables.batches import Batch
@@ -30,6 +40,7 @@ from perdure.workflows.delivery import STALE_AFTER
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SWEEPS = 5
+_SECONDS_BETWEEN_COMPARISONS = 300
 _ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _JUST_SENT = timedelta(seconds=3)
 _JUST_RULED = timedelta(minutes=1)
@@ -37,19 +48,54 @@ _JUST_RULED = timedelta(minutes=1)
 _TERMINATED = WorkflowExecutionStatus.TERMINATED
 
 
-async def keep_sweeping(dispatch: Dispatch) -> None:
+async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -> None:
     await asyncio.gather(
-        _sweeps(dispatch),
+        _sweeps(dispatch, host),
+        _comparisons(dispatch, uptime),
         retention.keep_pruning(dispatch.settings, dispatch.store),
         history_expiry.keep_expiring(dispatch),
+        HeartbeatSender(dispatch.settings, dispatch.store, uptime, host).keep_sending(),
     )
 
 
-async def _sweeps(dispatch: Dispatch) -> None:
+async def _sweeps(dispatch: Dispatch, host: str) -> None:
     while True:
         with _left_for_the_next_sweep():
             await sweep(dispatch)
+            await outage_notices.send(dispatch, host)
         await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
+
+
+async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:
+    """Temporal may come back from an outage or a restart with no database, or an older one."""
+    folder, compared, due = Folder(dispatch.settings.home), None, 0.0
+    while True:
+        with _left_for_the_next_sweep():
+            server = folder.read_state().server.process
+            current = uptime.since, server
+            if current != compared or time.monotonic() >= due:
+                if server and not cluster.is_external(dispatch.settings):
+                    await cluster.connect(dispatch.settings)  # This sets a new database up.
+                if current != compared:
+                    await repeat_signals(dispatch)
+                await compare_schedules(dispatch)
+                compared, due = current, time.monotonic() + _SECONDS_BETWEEN_COMPARISONS
+        await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
+
+
+async def repeat_signals(dispatch: Dispatch) -> None:
+    """An older database has not heard of the answers, messages and cancellations since."""
+    for run in await dispatch.store.read(runs.still_open):
+        was_signalled = run.decisions or run.session_id or run.outcome is RunStatus.CANCELLED
+        if was_signalled and await dispatch.status_of(workflow_id(run)) in _ALIVE:
+            await dispatch.wake(run)
+
+
+async def compare_schedules(dispatch: Dispatch) -> None:
+    for schedule in await dispatch.store.read(schedules.timed):
+        with _left_for_the_next_sweep():
+            await dispatch.reconcile(schedule)
+    await temporal_schedules.remove_unwanted(dispatch.temporal, dispatch.store)
 
 
 async def sweep(dispatch: Dispatch) -> None:

@@ -10,8 +10,9 @@ from sqlmodel import Session, col, delete, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from perdure.core.clock import now
-from perdure.core.ids import PrincipalId
+from perdure.core.ids import PrincipalId, VersionId
 from perdure.core.states import RunStatus
+from perdure.store import runs
 from perdure.store.database import take_turns
 from perdure.store.tables import Run, Version
 from perdure.store.tables.hosts import Uptime
@@ -50,13 +51,13 @@ def record_uptime(db: Session, host: str, since: datetime, until: datetime) -> O
         for merged in periods[1:]:
             db.delete(merged)
         return None
-    last_seen = _last_seen_before(db, host, since)
-    db.add(Uptime(host=host, started_at=since, seen_at=until, is_announced=last_seen is None))
-    if last_seen is None:
+    previous = _last_seen_before(db, host, since)
+    db.add(Uptime(host=host, started_at=since, seen_at=until, is_announced=previous is None))
+    if previous is None:
         return None
-    is_old = col(Uptime.seen_at) < last_seen - _KEPT_FOR
+    is_old = col(Uptime.seen_at) < previous - _KEPT_FOR
     db.exec(delete(Uptime).where(col(Uptime.host) == host, is_old))
-    return Outage(host, last_seen, since)
+    return Outage(host, previous, since)
 
 
 def downtime(db: Session, host: str, periods: Sequence[tuple[datetime, datetime]]) -> timedelta:
@@ -71,8 +72,14 @@ def downtime(db: Session, host: str, periods: Sequence[tuple[datetime, datetime]
     return sum((each for each in overlaps if each > timedelta()), timedelta())
 
 
+def affects(db: Session, outage: Outage, version_id: VersionId) -> bool:
+    """Whether this version's runs go to the host that was down."""
+    return not _has_hosts(db) or runs.host_of(db, version_id) == outage.host
+
+
 def last_seen(db: Session, host: str) -> datetime | None:
-    return _last_seen_before(db, _key(db, host), now() + timedelta(days=1))
+    """The latest moment at which the host is known to have been able to work."""
+    return _last_seen_before(db, _key(db, host), now())
 
 
 def unannounced(db: Session, host: str) -> list[Outage]:

@@ -38,9 +38,14 @@ def find(db: Session, principal: PrincipalId, profile: ProfileId, name: str) -> 
 
 def to_look_at(db: Session, due_before: datetime) -> Sequence[Schedule]:
     """Of every principal, for the janitor: those that Temporal may lag behind, or is late with."""
-    is_on = and_(~col(Schedule.deleted), ~col(Schedule.missing), col(Schedule.paused).is_(None))
+    is_on = and_(~col(Schedule.deleted), col(Schedule.paused).is_(None))
     is_late = and_(is_on, col(Schedule.next_slot) < due_before)
     return db.exec(select(Schedule).where(is_late | (Schedule.told != Schedule.revision))).all()
+
+
+def timed(db: Session) -> Sequence[Schedule]:
+    """Of every principal: those with a slot to come, paused or not."""
+    return db.exec(select(Schedule).where(col(Schedule.next_slot).is_not(None))).all()
 
 
 def untold(db: Session, principal: PrincipalId) -> Sequence[Schedule]:

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from perdure.activities.payloads import Progress
-from perdure.workflows.clock import Clock
+from perdure.activities.payloads import CountedTime, Periods, Progress
+from perdure.activities.timing import Timing
+from perdure.core.ids import RunId
+from perdure.workflows.clock import Clock, TimeLeft
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -55,14 +57,20 @@ def history_is_long(events: int = _LONG_HISTORY) -> bool:
 class Patient:
     """A workflow whose activities may ask it to wait."""
 
-    def __init__(self, seconds: float = 0) -> None:
-        self.clock = Clock(seconds)
+    def __init__(self, left: TimeLeft | None = None) -> None:
+        self.clock = Clock(left or TimeLeft(0))
         self.wakes = 0
 
     @workflow.signal
     def wake(self) -> None:
         """Carries nothing, so a forged one grants nothing. The activity reads the rows again."""
         self.wakes += 1
+
+    async def within_budget(self, run_id: RunId, work: Awaitable[R]) -> R:
+        def downtime(periods: Periods) -> Awaitable[float]:
+            return call(Timing.downtime, CountedTime(run_id, periods), "Leave outages out")
+
+        return await self.clock.limit(work, downtime)
 
     async def see_through(
         self, activity: Callable[[Any, A], Awaitable[Progress]], argument: A, summary: str

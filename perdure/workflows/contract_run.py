@@ -34,7 +34,7 @@ from perdure.core.states import RunStatus
 from perdure.workflows import names
 from perdure.workflows.calling import Patient, call, together
 from perdure.workflows.children import abort_for, child, uncancellable
-from perdure.workflows.clock import Clock
+from perdure.workflows.clock import Clock, TimeLeft
 from perdure.workflows.compensation import Compensation
 from perdure.workflows.turn import Turn, TurnState
 
@@ -48,8 +48,8 @@ class ContractRun(Patient):
             if admission := await call(Opening.admit, run_id, "Admit the run"):
                 if admission.is_queued:
                     await self.see_through(Opening.take_turn, run_id, "Take its turn")
-                self.clock = Clock(admission.seconds)
-                await self.clock.limit(self._work(run_id, admission))
+                self.clock = Clock(TimeLeft(admission.seconds))
+                await self.within_budget(run_id, self._work(run_id, admission))
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error.__cause__, TerminatedError):
                 raise  # As if the run itself had been terminated: the janitor closes it.
@@ -93,9 +93,9 @@ class ContractRun(Patient):
         summary = "Repair" if is_repair else "Do the work"
         workflow.set_current_details(f"{summary}: see the child workflow.")
         with self.clock.stopped():
-            start = TurnState(step, self.clock.left, thinker)
+            start = TurnState.of(step, self.clock.left, thinker)
             end = await child(Turn.run, start, names.turn(workflow.info().workflow_id), summary)
-            self.clock.set(end.seconds_left)
+            self.clock.set(end.left)
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError  # The SDK drops one that arrives with the child's result.
         return end.step

@@ -7,12 +7,13 @@ from temporalio.exceptions import ChildWorkflowError
 
 from perdure.activities.acting import Acting
 from perdure.activities.compressing import Compressing
-from perdure.activities.payloads import CallRef, Errand, Returns, Step
+from perdure.activities.payloads import CallRef, Errand, Periods, Returns, Step
 from perdure.activities.thinking import Thinking
 from perdure.core.errors import Layer
 from perdure.workflows import names
 from perdure.workflows.calling import Patient, call, history_is_long, together
 from perdure.workflows.children import abort_for, child
+from perdure.workflows.clock import TimeLeft
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,28 @@ class TurnState:
     step: Step
     seconds_left: float
     thinker: str
+    counted: Periods = ()
+
+    @classmethod
+    def of(cls, step: Step, left: TimeLeft, thinker: str) -> "TurnState":
+        return cls(step, left.seconds, thinker, left.counted)
+
+    @property
+    def left(self) -> TimeLeft:
+        return TimeLeft(self.seconds_left, self.counted)
 
 
 @workflow.defn
 class Turn(Patient):
     @workflow.init
     def __init__(self, start: TurnState) -> None:
-        super().__init__(start.seconds_left)
+        super().__init__(start.left)
 
     @workflow.run
     async def run(self, start: TurnState) -> TurnState:
-        step, is_over = await self.clock.limit(self._loop(start.step, start.thinker))
-        state = replace(start, step=step, seconds_left=self.clock.left)
+        work = self._loop(start.step, start.thinker)
+        step, is_over = await self.within_budget(start.step.run_id, work)
+        state = TurnState.of(step, self.clock.left, start.thinker)
         if not is_over:
             workflow.continue_as_new(state)
         return state
@@ -64,19 +75,16 @@ class Turn(Patient):
             await call(Acting.gather, Returns(ref, failures), "Gather the sub-agents' results")
         return done.ends_turn
 
-    async def _send(self, errand: Errand, seconds: float, thinker: str) -> str | None:
+    async def _send(self, errand: Errand, given: TimeLeft, thinker: str) -> str | None:
         """Runs a sub-agent, and returns why it failed, if it did."""
-        began, start = workflow.time(), TurnState(errand.step, seconds, thinker)
+        began, start = workflow.time(), TurnState.of(errand.step, given, thinker)
         child_id = names.agent(workflow.info().workflow_id, errand.step.transcript_id)
         try:
-            left, failure = (
-                (await child(Turn.run, start, child_id, errand.label)).seconds_left,
-                None,
-            )
+            left, failure = (await child(Turn.run, start, child_id, errand.label)).left, None
         except ChildWorkflowError as error:
             abort = abort_for(errand.step.run_id, error)
             if abort.layer not in (Layer.AGENT, Layer.PROVIDER):
                 raise
-            left, failure = seconds - (workflow.time() - began), abort.message
-        self.clock.set(min(self.clock.left, left))
+            left, failure = given.after(began, workflow.time()), abort.message
+        self.clock.set(min(self.clock.left, left, key=lambda each: each.seconds))
         return failure

@@ -170,10 +170,24 @@ def test_what_is_done_in_the_web_ui_shows_as_such(user, in_temporal, trusted):
 
     in_temporal(schedule, "trigger")
     assert "Web UI" in user.runs("succeeded", at_least=1)[0]["woke"]
-    for button, shown in (("pause", "paused"), ("unpause", "active"), ("delete", "deleted")):
+    for button, shown in (("pause", "paused"), ("unpause", "active"), ("delete", "active")):
         in_temporal(schedule, button)
         wait_for(lambda shown=shown: status() == shown)
-    assert user.apply(trigger=YEARLY)["action"] == "update" and status() == "active"
+    assert in_temporal(schedule, "describe").info.next_action_times
+
+
+@pytest.mark.parametrize(("earlier", "later"), [("resume", "pause"), ("pause", "resume")])
+def test_an_older_state_in_temporal_is_not_taken_for_a_persons_doing(
+    user, in_temporal, trusted, earlier, later
+):
+    user.apply(trigger=YEARLY)
+    schedule = user.json("schedules", earlier, "job")
+    older = in_temporal(schedule, "describe").schedule
+    wanted = user.json("schedules", later, "job")["paused"]
+    in_temporal(schedule, "update", lambda _: ScheduleUpdate(older))
+
+    assert user.json("schedules", "show", "job")["paused"] == wanted
+    assert in_temporal(schedule, "describe").schedule.state.paused == wanted
 
 
 def test_apply_warns_when_nothing_will_keep_the_service_or_its_key(user):

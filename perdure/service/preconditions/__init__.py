@@ -28,6 +28,7 @@ async def _checks_itself(_request: Request, argument: object) -> object:
 PRECONDITIONS: dict[str, Precondition] = {
     "tick": _checks_itself,
     "advance_batch": _checks_itself,
+    "downtime": _checks_itself,
     "next_turn": starts.next_turn,
     "admit": starts.own_run,
     "take_turn": starts.own_run,

@@ -78,7 +78,7 @@ class Schedule(SQLModel, table=True):
     resumed_at: datetime | None = None
     deleted: bool = False
     missing: bool = False
-    """Its Schedule was deleted in Temporal."""
+    """Unused: a Schedule that Temporal lacks is made again."""
     revision: int = 1
     """Counts the changes that Temporal must hear of."""
     told: int = 0

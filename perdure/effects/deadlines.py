@@ -1,0 +1,42 @@
+"""Moves the deadlines of open runs past an outage, in which nobody could meet them."""
+
+from sqlmodel import Session
+
+from perdure.core.states import ApprovalState, EffectState
+from perdure.effects import ledger
+from perdure.store import effects, outages, runs
+from perdure.store.tables import Approval, Effect
+
+_WITH_A_DEADLINE = (
+    *(EffectState.AWAITING_APPROVAL, EffectState.STAGED),
+    *(EffectState.IN_DOUBT, EffectState.STARTED),
+)
+
+
+def postpone(db: Session, outage: outages.Outage, *, was_suspended: bool) -> None:
+    """`was_suspended` says that workers lived through it, as they do when a machine sleeps."""
+    for run in sorted(runs.still_open(db), key=lambda run: run.id):
+        if outages.affects(db, outage, run.version_id):
+            runs.lock(db, run.id)
+            for effect in effects.of_run(db, run.id, *_WITH_A_DEADLINE):
+                _postpone_approval(db, effect, outage)
+                _postpone_deadline(effect, outage, was_suspended)
+
+
+def _postpone_approval(db: Session, effect: Effect, outage: outages.Outage) -> None:
+    """A yes from before the outage keeps its expiry, since the world may have changed since."""
+    approval = db.get(Approval, effect.approval_id) if effect.approval_id else None
+    if approval is None or approval.state not in (ApprovalState.PENDING, ApprovalState.APPROVED):
+        return
+    if min(approval.expires_at, approval.answered_at or approval.expires_at) > outage.started_at:
+        approval.expires_at += outage.length
+
+
+def _postpone_deadline(effect: Effect, outage: outages.Outage, was_suspended: bool) -> None:
+    """A call that slept with its worker is still at work, and must not be made a second time."""
+    is_at_work = (
+        effect.state is EffectState.STARTED and was_suspended and not ledger.holder_is_gone(effect)
+    )
+    is_running_down = is_at_work or effect.state is EffectState.IN_DOUBT
+    if is_running_down and effect.deadline and effect.deadline > outage.started_at:
+        effect.deadline += outage.length

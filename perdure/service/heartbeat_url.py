@@ -1,0 +1,79 @@
+"""Requests `heartbeat_url` each minute in which work can be done, for an outside monitor."""
+
+import asyncio
+import logging
+import time
+
+from sqlmodel import Session
+
+from perdure.core import http
+from perdure.core.errors import PerdureError
+from perdure.core.settings import Settings
+from perdure.schedules.slots import Slots
+from perdure.service.uptime import UptimeRecorder
+from perdure.store import runs, schedules
+from perdure.store.database import Store
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_REQUESTS = 60
+_SECONDS_BETWEEN_LOOKS = 5
+_TIMEOUT = 10
+
+
+class HeartbeatSender:
+    def __init__(self, settings: Settings, store: Store, uptime: UptimeRecorder, host: str) -> None:
+        self._settings = settings
+        self._store = store
+        self._uptime = uptime
+        self._host = host
+        self._last_url: str | None = None
+        self._next_request = 0.0
+        self._last_problem: str | None = None
+
+    async def keep_sending(self) -> None:
+        while True:
+            try:
+                await self.send_if_due()
+            except PerdureError as error:
+                self._note(error.cause)
+            except Exception:
+                log.exception("No heartbeat was sent.")
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    async def send_if_due(self) -> None:
+        url = (await asyncio.to_thread(self._settings.config)).heartbeat_url
+        if not url or (url == self._last_url and time.monotonic() < self._next_request):
+            return
+        if not self._uptime.is_current():
+            self._note("Temporal or the store does not answer.")
+        elif overdue := await self._store.read(self._overdue):
+            self._note(f"These are overdue: {', '.join(overdue)}.")
+        else:
+            self._last_url, self._next_request = url, time.monotonic() + _SECONDS_BETWEEN_REQUESTS
+            self._note(await _request(url))
+
+    def _overdue(self, db: Session) -> list[str]:
+        """A worker that is awake may still get no work done, as when all its slots are taken."""
+        return [
+            schedule.contract
+            for schedule in schedules.timed(db)
+            if Slots(db, schedule).is_overdue()
+            and (not self._store.has_hosts or runs.host_of(db, schedule.version_id) == self._host)
+        ]
+
+    def _note(self, problem: str | None) -> None:
+        if problem and problem != self._last_problem:
+            log.warning("The monitor gets no heartbeat. %s", problem)
+        self._last_problem = problem
+
+
+async def _request(url: str) -> str | None:
+    """What went wrong, without the URL, since anybody who has it can silence the monitor."""
+    try:
+        answer = await http.send(
+            "GET", url, headers={}, timeout=_TIMEOUT, limit=1000, follow_redirects=True
+        )
+    except (http.NotSent, http.NoAnswer) as error:
+        return str(error).replace(http.describe(url), "`heartbeat_url`")
+    return None if answer.ok else f"`heartbeat_url` answered with status {answer.status}."
