@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from sqlmodel import Session
 from temporalio import activity
 
-from perdure.activities import errands, hooks, host_requests
+from perdure.activities import errands, file_requests, hooks, host_requests
 from perdure.activities.audit import recording_audit
 from perdure.activities.driving import drive
 from perdure.activities.guard import TryAgain, back_off
@@ -183,6 +183,7 @@ class Acting(Activities):
             if call.name in kit.loop_tools:
                 return _Answer((await tool.run(job.call(effect_id, arguments))).text)
             author = Author(job.transcript_id, ref.step.number, kit.tools)
+            arguments = await file_requests.with_files(tool, job.call(effect_id, arguments), effect)
             intent = replace(
                 await intent_for(self.desk, job, effect_id, tool, arguments, author),
                 on_done=on_done,

@@ -185,6 +185,7 @@ class Processes:
             await launch.audit(notes := await asyncio.to_thread(launch.settle))
             note = " ".join(each.text for each in notes)
             ending = f"{ending}. {note.rstrip('.')}" if note else ending
+            failed = failed or launch.is_rolled_back
             ended = replace(state, ended=time.time(), ending=ending, failed=failed)
             with suppress(OSError):
                 await asyncio.to_thread(self._save, ended)

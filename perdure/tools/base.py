@@ -91,6 +91,8 @@ class Place:
     """Finds the resolved folders that a sandboxed command may read, even in Perdure's home."""
     protect: tuple[str, ...] = ()
     """The contract's globs."""
+    instruction_globs: tuple[str, ...] = ()
+    """Set for a command that a stranger's text could be steering. It may not change these."""
     worktree: "Worktree | None" = None
     """The run's own, if it has one. `workspace` is then inside it."""
     file_access: FileAccess = field(default_factory=FileAccess)

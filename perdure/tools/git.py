@@ -156,21 +156,39 @@ def unsafe_change(
     return next((name for name, _ in (*(after - before), *removed)), None)
 
 
-def _unsafe_settings(
-    environ: Mapping[str, str], config: bytes, is_inside: Callable[[str], bool]
-) -> Counter[tuple[str, str]]:
+def redirects_push(environ: Mapping[str, str], old: bytes, new: bytes) -> bool:
+    """Whether a push could go elsewhere with the second config. A new branch may track a remote."""
+    before, after = _settings(environ, old), _settings(environ, new)
+    remotes = {name[len("remote.") : -len(".url")] for name, _ in before if name.endswith(".url")}
+    for name, value in set(after) - set(before):
+        section, key = name.partition(".")[0], name.rpartition(".")[2]
+        if section == "remote" and key in ("url", "push", "mirror"):
+            return True
+        if (section, key) == ("branch", "remote") and (
+            value not in (".", *remotes) or (name in dict(before) and value != "origin")
+        ):
+            return True
+    return False
+
+
+def _settings(environ: Mapping[str, str], config: bytes) -> list[tuple[str, str]]:
     if not config:
-        return Counter()
+        return []
     command = ["git", "config", "--file", "-", "--no-includes", "--list", "-z"]
     try:
         listed = subprocess.check_output(
             command, cwd="/", env=environment(environ), input=config, stderr=subprocess.DEVNULL
         )
     except (OSError, subprocess.SubprocessError):
-        return Counter([("that cannot be read", os.fsdecode(config))])
+        return [("that cannot be read", os.fsdecode(config))]
+    return [entry.partition("\n")[::2] for entry in os.fsdecode(listed).split("\0")[:-1]]
+
+
+def _unsafe_settings(
+    environ: Mapping[str, str], config: bytes, is_inside: Callable[[str], bool]
+) -> Counter[tuple[str, str]]:
     found: Counter[tuple[str, str]] = Counter()
-    for entry in os.fsdecode(listed).split("\0")[:-1]:
-        name, _, value = entry.partition("\n")
+    for name, value in _settings(environ, config):
         section, key = name.partition(".")[0], name.rpartition(".")[2]
         is_safe = key in _SAFE_KEYS.get(section, "").split()
         if not (is_safe or (name == "core.worktree" and is_inside(value))):
@@ -210,10 +228,15 @@ def has_staged(environ: Mapping[str, str], path: Path, content: bytes) -> bool:
     """Whether the index has this content, with either kind of line end, for the file."""
     trees = work_trees(path.parent)
     entries = _ask(environ, trees[0], "ls-files", "-s", "-z", "--", str(path)) if trees else []
+    ids = blob_ids(content)
+    return any(entry.split()[1] in ids for entry in entries if entry)
+
+
+def blob_ids(content: bytes) -> set[str]:
+    """With either kind of line end, and either hash."""
     versions = (content, content.replace(b"\r\n", b"\n"))
     blobs = [b"blob %d\0%s" % (len(each), each) for each in versions]
-    ids = {hashlib.new(kind, blob).hexdigest() for blob in blobs for kind in ("sha1", "sha256")}
-    return any(entry.split()[1] in ids for entry in entries if entry)
+    return {hashlib.new(kind, blob).hexdigest() for blob in blobs for kind in ("sha1", "sha256")}
 
 
 def _ask(environ: Mapping[str, str], tree: Path, *arguments: str) -> list[str]:

@@ -14,7 +14,7 @@ from perdure.tools.base import Place, ToolError
 from perdure.tools.changes.comparison import Listing
 from perdure.tools.changes.record import Version
 from perdure.tools.disk import real
-from perdure.tools.globs import is_cache
+from perdure.tools.globs import Globs, is_cache
 
 
 def known_paths(place: Place) -> set[Path]:
@@ -40,8 +40,9 @@ def all_paths(place: Place, listing: Listing) -> set[Path]:
 
 
 def matching_protect(place: Place, listing: Listing) -> set[Path]:
-    """Resolved. The outermost of the paths that exist and match the contract's `protect`."""
-    top, globs = workspace.root(place), protection.protected_globs(place)
+    """Resolved. The outermost of the paths that exist and match `protect` or the instructions."""
+    top = workspace.root(place)
+    globs = Globs([*protection.resolved_globs(place), *place.instruction_globs])
     if globs.match("."):
         return {top}
     found = {path for path in listing if globs.match(path) and not is_cache(path)}

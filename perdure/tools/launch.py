@@ -1,16 +1,17 @@
 """One command that a model wrote: made ready for its backend, run, and its changes recorded."""
 
 import asyncio
+import json
 import time
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from perdure.core import audit
 from perdure.core.errors import PerdureError
-from perdure.core.ids import random_id
+from perdure.core.ids import random_id, short
 from perdure.core.messages import JsonObject
 from perdure.tools import guard, sandbox, scratch, supervision, workspace
 from perdure.tools.backends import remote
@@ -21,15 +22,21 @@ from perdure.tools.changes import comparison, model_files, sealing, storage
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
 from perdure.tools.changes.sealing import Note
+from perdure.tools.changes.trash import KEPT_DAYS
 from perdure.tools.globs import is_cache
 from perdure.tools.network import needs, notes
 from perdure.tools.process import Finished, Watch, run_program, shell_argv
 from perdure.tools.sandbox_run import SandboxRun
+from perdure.tools.sensitive import inventory, names, rollback
 
 OUTPUT_LIMIT = 100_000
 
 _LATE = 5
 """Seconds past the time limit at which another host ends a command unasked."""
+_ASK_AGAIN = (
+    " Leave those files out, or call the same command again now: a person will be asked to allow "
+    "it. Another `terminal` command asks with `sensitive_files: {}`."
+)
 
 
 def prepare(call: Call) -> JsonObject:
@@ -75,6 +82,8 @@ class Launch:
             else None
         )
         self._remembered: list[str] | None = None
+        self._is_background, self._was_stopped = is_background, True
+        self.is_rolled_back = False
         if isinstance(script, str):
             script = (
                 shell_argv(script) if is_local else first_of(("bash", "sh"), "-c", "--", script)
@@ -153,6 +162,7 @@ class Launch:
                 watch=watch,
                 **streams,
             )
+        self._was_stopped = finished.interrupted or finished.timed_out
         if errand is None:
             return finished
         try:
@@ -218,7 +228,49 @@ class Launch:
         """Stores the record of its changes, and returns what else the model must hear. Blocks."""
         self._record_refusals()
         told = notes.for_model(self.place, self._sandbox.traffic) if self._sandbox else ""
-        return [*self.store_changes(), *([Note(told, False)] if told else [])]
+        found = self.store_changes()
+        if self._journal:
+            try:
+                found = self._review(self._journal.name.partition(".")[2], found)
+            except (OSError, ValueError, EOFError) as error:
+                found.append(Note(f"Its changes could not be checked: {error}.", True))
+        return [*found, *([Note(told, False)] if told else [])]
+
+    def _review(self, name: str, found: list[Note]) -> list[Note]:
+        """Undoes it if it lacked a file, and keeps track of the files that it moved."""
+        place, run = self.place, storage.run_name(self.place)
+        records = storage.read_records(place.settings, run, self._record)
+        record = next((each for each in records if each.name == name), None)
+        with closing(record.saved) if record else nullcontext():
+            cause = rollback.cause(place, record, found)
+        if cause or not self._is_background:
+            rollback.remember(place, self._script, cause.needed if cause else ())
+        warnings, advice = [], ""
+        if cause and self._is_background and self._was_stopped:
+            warnings = [f"{cause.text} {rollback.remove_copies(place, record, cause)}"]
+        elif cause:
+            self.is_rolled_back = True
+            warnings = [f"{cause.text} {rollback.take_back(place, record)}{self._outside()}"]
+            advice = _ASK_AGAIN.format(json.dumps(cause.needed)) if cause.needed else ""
+            found = [note for note in found if note.text not in cause.text and not note.needs]
+        if record:
+            top, moved = workspace.root(place), (c.moved_to for c in record.changes)
+            inventory.follow(place, [top / n for n in moved if n and names.kind_of(f"/{n}", "")])
+        if record and not self.is_rolled_back and (kept := scratch.keep_moved_files(place, record)):
+            warnings.append(
+                f"It moved {named(kept[:5])}{' and more' * (len(kept) > 5)} to the sandbox's own "
+                f"/tmp, which is removed later. `perdure recover {short(place.run_id)}` gets that "
+                f"back, for {KEPT_DAYS} days."
+            )
+        if warnings:
+            sealing.store_warnings(place.settings, run, name, [*warnings, *(n.text for n in found)])
+        return [*(Note(text + advice, self.is_rolled_back) for text in warnings), *found]
+
+    def _outside(self) -> str:
+        if self.place.network is True:
+            return " What it did over the network is not undone."
+        hosts = named(self.traffic().get("hosts", ()))
+        return f" What it did at {hosts} is not undone." if hosts else ""
 
     def store_changes(self) -> list[Note]:
         try:

@@ -1,7 +1,9 @@
 """What confined commands see as `/tmp` and `/dev/shm`. It lasts for a run or a conversation."""
 
 import os
+import stat
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,8 @@ from perdure.core.settings import Settings
 from perdure.tools import disk, git
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
+from perdure.tools.changes.generated import generated_folders
+from perdure.tools.changes.record import Record, is_users_file
 from perdure.tools.changes.trash import KEPT_DAYS, Trash
 
 MOUNT_POINT = Path("/tmp")
@@ -80,9 +84,15 @@ def may_hold_originals(place: Place) -> bool:
     return (own_folder(place) / _MAY_HOLD_ORIGINALS).exists()
 
 
-def contents(place: Place, on_error: Callable[[], None]) -> Iterator[tuple[str, os.stat_result]]:
-    """Of both folders. `on_error` is called for each folder in them that cannot be read."""
+def contents(
+    place: Place, on_error: Callable[[], None], besides: Iterable[str] = ()
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Of both folders. `on_error` is called for each folder in them that cannot be read.
+
+    `besides` are folders to pass over, as a command names them.
+    """
     tmp = own_folder(place) / "tmp"
+    skipped = {f"{tmp.parent}{each}" for each in besides}
     folders = [str(tmp), str(shared_memory(tmp))]
     while folders:
         try:
@@ -90,12 +100,35 @@ def contents(place: Place, on_error: Callable[[], None]) -> Iterator[tuple[str, 
                 for entry in entries:
                     with suppress(FileNotFoundError):
                         yield entry.path, entry.stat(follow_symlinks=False)
-                        if entry.is_dir(follow_symlinks=False):
+                        if entry.is_dir(follow_symlinks=False) and entry.path not in skipped:
                             folders.append(entry.path)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError:
             on_error()
+
+
+def keep_moved_files(place: Place, record: Record) -> list[str]:
+    """Those that a command moved here from the workspace. They are linked into the trash."""
+    generated = generated_folders(change.path for change in record.changes)
+    gone: defaultdict[tuple[int, int | None], list[str]] = defaultdict(list)
+    for c in record.changes:
+        if c.before and c.is_saved and is_users_file(c) and c.path not in generated:
+            gone[c.before.size, c.before.modified].append(c.path)
+    own, trash, kept = own_folder(place), Trash(place.settings, storage.run_name(place)), []
+    left = {change.path for change in record.changes if change.after}
+    if all(map(left.issuperset, gone.values())):
+        return []
+    for path, status in contents(place, lambda: None, besides=CACHE_VARIABLES.values()):
+        # A move keeps the time. Files that were unpacked together can have the same one.
+        names = [n for n in gone.get((status.st_size, status.st_mtime_ns), ()) if n not in left]
+        if names and stat.S_ISREG(status.st_mode):
+            name = max(names, key=lambda name: Path(name).name == Path(path).name)
+            with suppress(OSError), disk.parent_of(own, Path(path)) as parent:
+                trash.take(parent, Path(path).name, name, leave_in_place=True)
+                left.add(name)
+                kept.append(name)
+    return sorted(kept)
 
 
 def remove_file(place: Place, path: Path) -> bool:

@@ -14,7 +14,7 @@ from perdure.tools.backends import named
 from perdure.tools.base import Place
 from perdure.tools.changes import storage
 from perdure.tools.changes.record import JOURNAL_LOG
-from perdure.tools.sensitive import write_rules
+from perdure.tools.sensitive import instruction_rules, write_rules
 from perdure.tools.sensitive.inventory import user_home
 from perdure.tools.workspace import root
 
@@ -86,6 +86,9 @@ def supervised_argv(
         "own_git_dirs": sorted(own),
         "environ": git.environment(place.settings.environ),
         "sensitive": write_rules.settings(root(place), user_home(place), place.file_access),
+        "instructions": instruction_rules.settings(
+            root(place), place.instruction_globs, place.file_access
+        ),
         "protect": protection.resolved_globs(place),
     }
     if worktree := place.worktree:

@@ -27,12 +27,13 @@ from perdure.tools.background import Processes
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits, Undo
 from perdure.tools.changes import checkpoints, sealing, storage, undo
 from perdure.tools.changes.generated import own_work_first
-from perdure.tools.changes.record import Change, Record, is_users_file
+from perdure.tools.changes.record import MOST_NEEDED, Change, Record, is_users_file
 from perdure.tools.destructive import is_destructive, program_of
 from perdure.tools.launch import Launch
 from perdure.tools.network import needs
 from perdure.tools.process import STOPPING_TIME, Finished
 from perdure.tools.sensitive import commands as sensitive
+from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.typed import Args, Arguments, TypedTool
 
 MOST_CHANGES = 200
@@ -65,7 +66,8 @@ class Command(TypedTool[Args]):
         return script if isinstance(script, str) else script[-1]
 
     def args(self, call: Call) -> Args:
-        own = {name: value for name, value in call.arguments.items() if name != needs.ARGUMENT}
+        added = (needs.ARGUMENT, sensitive.ARGUMENT)
+        own = {name: value for name, value in call.arguments.items() if name not in added}
         return super().args(replace(call, arguments=own))
 
     def timeout(self, call: Call) -> float:
@@ -88,8 +90,12 @@ class Command(TypedTool[Args]):
         notes = await asyncio.to_thread(ready.settle)
         await ready.audit(notes)
         news = await asyncio.to_thread(Processes(call.place).news)
-        hint = _about_the_sandbox(call.place, finished) if ready.backend.confined else ""
-        masked = await asyncio.to_thread(sensitive.note, ready.place, self._text(call), finished)
+        hint = masked = ""
+        if not ready.is_rolled_back:
+            hint = _about_the_sandbox(call.place, finished) if ready.backend.confined else ""
+            masked = await asyncio.to_thread(
+                sensitive.note, ready.place, self._text(call), finished
+            )
         told = " ".join(filter(None, [*(note.text for note in notes), masked, hint, news]))
         count = await asyncio.to_thread(self._count_records, call)
         script, seen = self.script(call), {}
@@ -167,7 +173,7 @@ class TerminalArguments(Arguments):
     """Seconds."""
     background: bool = False
     """Return at once, and let it run for up to an hour."""
-    sensitive_files: list[str] = Field(default_factory=list, max_length=50)
+    sensitive_files: list[str] = Field(default_factory=list, max_length=MOST_NEEDED)
     """Only when a result tells you to."""
 
 
@@ -259,8 +265,7 @@ def _checkpoint_after(call: Call, receipt: JsonObject) -> str | None:
 
 def _about_the_sandbox(place: Place, finished: Finished) -> str:
     if "ead-only file system" in finished.output:
-        own = place.contract.protect if place.contract else place.protect
-        if any(glob in finished.output for glob in place.protect if glob not in own):
+        if any(glob in finished.output for glob in place.instruction_globs):
             return (
                 "Once an agent has read a stranger's text, its commands cannot change files of "
                 "instructions, such as AGENTS.md. Use write_file or patch, which ask a person."
@@ -306,7 +311,9 @@ def _changes(place: Place, records: list[Record]) -> dict[str, str | None]:
         data = _content_left(place, changes[path], min(room, text.LARGEST_SHOWN))
         shown[path] = None if data is None else text.shown(data)
         room -= len(data or b"")
-    return shown
+    # Each of these is marked if a stranger's text may have steered the command.
+    instructions = filter(is_instruction_file, changes) if place.instruction_globs else ()
+    return dict.fromkeys(instructions) | shown
 
 
 def _content_left(place: Place, change: Change, limit: int) -> bytes | None:

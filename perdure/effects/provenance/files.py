@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -12,16 +13,19 @@ from perdure.core.ids import path_key
 from perdure.store import origins
 from perdure.tools import disk, workspace
 from perdure.tools.base import Place
+from perdure.tools.sensitive.names import is_instruction_file
 
 LARGEST = 2 * 2**20
-"""Bytes. A larger file passes no mark on, and its links count as a model's."""
+"""Bytes. A larger file is known by its start, and its links count as a model's."""
 
 _MOST_NAMES = 500
 _NAME = re.compile(r"""[^\s:;|&<>()'"`=,]{1,255}""")
 
 
 def record(db: Session, place: Place, names: Iterable[str]) -> None:
-    paths = (workspace.root(place) / name for name in names)
+    top = workspace.root(place)
+    # A link with the name of instructions makes instructions of the file that it leads to.
+    paths = (disk.real(top / name) if is_instruction_file(name) else top / name for name in names)
     digests = {path_key(str(path)): digest for path in paths if (digest := _digest(path))}
     if digests:
         origins.keep_files(db, place.principal, digests)
@@ -51,5 +55,11 @@ def is_unchanged_since(place: Place, name: str, digest: str | None, moment: date
 
 
 def _digest(path: Path) -> str | None:
-    data = disk.peek(path, LARGEST)
+    data, target = b"", disk.real(path)
+    with (
+        suppress(OSError, ValueError),
+        disk.parent_of(target.parent, target) as folder,
+        disk.open_in(folder, target.name) as file,
+    ):
+        data = file.read(LARGEST)
     return hashlib.sha256(data).hexdigest() if data else None

@@ -5,24 +5,11 @@ from pathlib import Path
 
 from perdure.tools import disk, git, workspace
 from perdure.tools.base import Place
-from perdure.tools.globs import Globs
+from perdure.tools.sensitive.names import INSTRUCTIONS
 
-_OWN = ("AGENTS.md", "CLAUDE.md", "SOUL.md", ".agents/skills", ".claude/skills")
-_OF_OTHER_AGENTS = (
-    *("AGENTS.override.md", "CLAUDE.local.md", "GEMINI.md", ".cursorrules", ".cursor/rules"),
-    *(".claude/commands", ".claude/agents", ".claude/rules", ".github/copilot-instructions.md"),
-)
-NAMES = (*_OWN, *_OF_OTHER_AGENTS)
-
-_ANYWHERE = Globs(f"**/{name}" for name in NAMES)
 _REQUEST = r"\b(?:remember|memori[sz]e|note|keep in mind|save|store|add|append|write|put|create)\b"
 _NEGATION = re.compile(r"(\bnot|n['’]t|\bnever)( \w+)? $")  # noqa: RUF001
 _QUOTES = "\"'`“”‘’"  # noqa: RUF001
-
-
-def is_instruction_file(path: str) -> bool:
-    """By its name alone, in whichever folder."""
-    return bool(_ANYWHERE.match(path.replace("\\", "/")))
 
 
 def globs(place: Place) -> tuple[str, ...]:
@@ -30,16 +17,16 @@ def globs(place: Place) -> tuple[str, ...]:
     top, settings = workspace.root(place), place.settings
     stated = (git.expand(settings.environ, each) for each in settings.config().skills.folders)
     folders = [*stated, top / ".agents/skills", top / ".claude/skills"]
-    paths = [*(top / name for name in NAMES), *folders]
+    paths = [*(top / name for name in INSTRUCTIONS), *folders]
     paths += [each for folder in folders for each in _entries(folder) if each.is_symlink()]
     inside = (path for path in map(disk.real, paths) if top in path.parents)
     found = (re.sub(r"[*?[]", r"[\g<0>]", path.relative_to(top).as_posix()) for path in inside)
-    return tuple(dict.fromkeys([*NAMES, *found]))
+    return tuple(dict.fromkeys([*INSTRUCTIONS, *found]))
 
 
 def is_named_by(glob: str) -> bool:
     """Whether a `when` pattern spells such a file out, as `*` and `*.md` do not."""
-    return any(name.casefold() in glob.casefold() for name in NAMES)
+    return any(name.casefold() in glob.casefold() for name in INSTRUCTIONS)
 
 
 def is_dictated(text: str, message: str) -> bool:

@@ -4,6 +4,7 @@ from perdure.effects.provenance import instructions
 from perdure.tools.base import Place
 from perdure.tools.globs import Globs
 from perdure.tools.registry import CLARIFY, RESERVED, TOOLSETS
+from perdure.tools.sensitive.names import is_instruction_file
 
 FETCHES = frozenset({"web_fetch", "browser_navigate"})
 WEB = frozenset({*TOOLSETS["web"], *TOOLSETS["browser"]})
@@ -21,6 +22,4 @@ BUILT_IN = frozenset(
 
 def holds_instructions(place: Place, name: str) -> bool:
     """Of a path in the workspace. Blocks."""
-    return instructions.is_instruction_file(name) or bool(
-        Globs(instructions.globs(place)).match(name)
-    )
+    return is_instruction_file(name) or bool(Globs(instructions.globs(place)).match(name))

@@ -17,6 +17,7 @@ from perdure.store import origins, runs, transcript
 from perdure.store.tables import Effect, Origin
 from perdure.tools.base import EffectClass, Place
 from perdure.tools.registry import CLARIFY
+from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
 
 LONGEST_TRUSTED = 1_000_000
 """Characters of one trusted text in which a target is looked for."""
@@ -102,7 +103,10 @@ def of_result(db: Session, place: Place, step: int, output: Output) -> None:
     known = Knowledge(db, place, agent, step)
     if output.effect and output.effect.changes and known.mark:
         is_accepted = tool in kinds.FILE_EDITS and _was_allowed(place, output.effect)
-        files.record(db, place, () if is_accepted else output.effect.changes)
+        is_command = tool in ("terminal", "execute_code")
+        named = output.arguments.get(SENSITIVE_FILES, ()) if is_command else ()
+        approved = {name for name in named if kinds.holds_instructions(place, name)}
+        files.record(db, place, () if is_accepted else output.effect.changes.keys() - approved)
     if tool == CLARIFY or (output.is_trusted and not output.is_error):
         text = output.text if tool == CLARIFY else _without_echoes(known, output)
         trusted(db, agent, step + 1, text)

@@ -13,6 +13,8 @@ from perdure.effects.provenance.knowledge import Knowledge
 from perdure.effects.provenance.targets import Target
 from perdure.tools.actions import ActionTool
 from perdure.tools.base import Call, EffectClass, Facet, Tool
+from perdure.tools.sensitive.commands import is_git_config, requested_instructions
+from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.web.reach import Reach
 
 _STORES = "later runs would take this as an instruction"
@@ -51,7 +53,7 @@ def applies_to(proposal: Proposal) -> bool:
     name, tool = proposal.name, proposal.tool
     if name in kinds.FILE_EDITS:
         path = proposal.facets[0].arguments["path"]
-        given = instructions.is_instruction_file(proposal.call.arguments["path"])
+        given = is_instruction_file(proposal.call.arguments["path"])
         return given or kinds.holds_instructions(proposal.call.place, path)
     watched = {*kinds.FETCHES, *kinds.STORES, "send_message", "browser_type"}
     return name in watched or name not in kinds.BUILT_IN or tool.traits.runs_model_code
@@ -65,9 +67,13 @@ def narrow(db: Session, proposal: Proposal, ruling: Ruling) -> tuple[Ruling, Cal
     if known.mark is None:
         return ruling, call
     if proposal.tool.traits.runs_model_code or isinstance(proposal.tool, ActionTool):
-        # Which files a command writes is known only as it runs, too late to ask.
-        protect = (*call.place.protect, *instructions.globs(call.place))
-        call = replace(call, place=replace(call.place, protect=protect))
+        # Which files a command writes is known only as it runs. It is undone then, and may ask.
+        globs = instructions.globs(call.place)
+        call = replace(call, place=replace(call.place, instruction_globs=globs))
+    if proposal.tool.traits.runs_model_code and (named := requested_instructions(call)):
+        ruling = ruling.must_ask(
+            f"the agent has read {known.mark.untrusted}, and {_changes(named)}"
+        )
     if (concern := _concern(proposal, known)) is None:
         return ruling, call
     # A standing approval counts only if it was given for this very target.
@@ -75,6 +81,13 @@ def narrow(db: Session, proposal: Proposal, ruling: Ruling) -> tuple[Ruling, Cal
     subjects = subjects and tuple(dict.fromkeys([*ruling.subjects, *subjects]))
     stricter = ruling.must_ask(f"the agent has read {known.mark.untrusted}, and {concern.why}")
     return replace(stricter, subjects=subjects), call
+
+
+def _changes(names: list[str]) -> str:
+    configs = [*filter(is_git_config, names)]
+    others = ", ".join(name for name in names if name not in configs)
+    parts = [f"later runs would take {others} as instructions"] if others else []
+    return ", and ".join([*parts, *["this can change where git pushes to"] * bool(configs)])
 
 
 def _concern(proposal: Proposal, known: Knowledge) -> _Concern | None:
@@ -200,7 +213,7 @@ def _outside_edit(proposal: Proposal) -> _Concern | None:
     for argument, value in proposal.call.arguments.items():
         paths = (text for _, text in strings(value) if len(text) < 4096 and "\n" not in text)
         is_named = any(map(instructions.is_named_by, proposal.patterns(argument)))
-        if not is_named and any(map(instructions.is_instruction_file, paths)):
+        if not is_named and any(map(is_instruction_file, paths)):
             return _Concern(_STORES)
     return None
 

@@ -17,6 +17,8 @@ LARGEST_HASHED = 20_000_000
 """Bytes. A larger file is recognised by its size and its time alone."""
 FREE_SPACE_KEPT = 20_000_000
 """Bytes that saving for undo leaves free on the disk of Perdure's home."""
+MOST_NEEDED = 50
+"""Sensitive files that one command can be approved for."""
 WHOLE_FOLDER = 0o160000
 """The mode of a git dir or a cache that was created or moved. It is undone whole, or not at all."""
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")

@@ -40,6 +40,8 @@ _ABANDONED_SECONDS = 600
 class Note:
     text: str
     is_error: bool
+    needs: str | None = None
+    """Of a refusal: the file to ask a person for. Empty for a protected file, which nobody can."""
 
 
 @dataclass
@@ -125,7 +127,7 @@ def warnings(settings: Settings, run: str, call: str) -> list[str]:
     for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
         with suppress(FileNotFoundError):
             found += [
-                text for text, _ in _read((journal / JOURNAL_LOG).read_bytes()).others["note"]
+                text for text, *_ in _read((journal / JOURNAL_LOG).read_bytes()).others["note"]
             ]
     return list(dict.fromkeys(found))
 
@@ -159,7 +161,7 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Note]:
         if log.changes and not is_sealed and journal.exists():
             _note_model_files(settings, log)
             _write_record(settings, journal, log, alive_at)
-        store_warnings(settings, run, name, [text for text, _ in log.others["note"]])
+        store_warnings(settings, run, name, [text for text, *_ in log.others["note"]])
         disk.remove_tree(journal)
         return [Note(*fields) for fields in log.others["note"]]
 

@@ -205,6 +205,14 @@ def write_record(settings: Settings, run: str, record: Record) -> None:
     write_durably(path, gzip.compress(json.dumps(document).encode(), compresslevel=3))
 
 
+def empty_record(settings: Settings, run: str, record: Record) -> None:
+    """It stays, since a receipt counts a call's records."""
+    nothing = SavedArchive(settings, run, record.name, [], is_zipped=False)
+    write_record(settings, run, Record(record.name, [], nothing))
+    for file in cast(SavedArchive, record.saved).files():
+        file.unlink(missing_ok=True)
+
+
 def read_records(settings: Settings, run: str, call: str) -> list[Record]:
     """Newest first. A call has several if a person had it tried again."""
     records = []

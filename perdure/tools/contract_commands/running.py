@@ -46,11 +46,11 @@ class Prepared:
         place: Place,
         argv: Sequence[str],
         variables: Mapping[str, str],
-        protect: Sequence[str] = (),
+        instruction_globs: Sequence[str] = (),
     ) -> None:
         """`argv` and `variables` are the command's, with their placeholders filled in.
 
-        `protect` has more globs that it cannot change, if it can load a model's code.
+        It cannot change what `instruction_globs` match, if it can load a model's code.
         """
         self._command, self._place = command, place
         self.how = how = confinement.decide(command, place)
@@ -70,7 +70,8 @@ class Prepared:
             shown = (*place.protected, environment.PYTHON_START, *how.findings.scripts)
             self._place = replace(place, sandbox="auto", network=how.network, protected=shown)
             if how.can_load_model_code:
-                self._place = replace(self._place, protect=(*place.protect, *protect))
+                globs = (*place.instruction_globs, *instruction_globs)
+                self._place = replace(self._place, instruction_globs=globs)
                 access = sensitive.file_access(Call(self._place, {}), "")
                 self._place = replace(self._place, file_access=access)
             self.launch_data = launch.prepare(Call(self._place, {}))

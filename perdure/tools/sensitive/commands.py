@@ -15,11 +15,13 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from perdure.core.ids import RunId
 from perdure.core.masking import MASK, replace_spans
 from perdure.tools import disk, git, sandbox, supervision, text, workspace
 from perdure.tools.backends.folders import remote_folder
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import Call, Place, Refused, ToolError
+from perdure.tools.globs import Globs
 from perdure.tools.process import Finished
 from perdure.tools.sensitive import access, inventory, names, values
 from perdure.tools.sensitive.inventory import PLACEHOLDER, File
@@ -46,7 +48,7 @@ def reasons(call: Call, script: str) -> list[str]:
 
 
 def file_access(call: Call, script: str) -> FileAccess:
-    """Raises ToolError."""
+    """`script` is empty for a command of the contract. Raises ToolError."""
     place = call.place
     if access.is_exempt(place):
         return FileAccess(allowed_globs=("**",))
@@ -73,14 +75,48 @@ def file_access(call: Call, script: str) -> FileAccess:
     except OSError as error:
         raise ToolError(f"Masked copies of credential files cannot be stored: {error}.") from None
     guarded, folders = tuple(file.path for file in files), tuple(filter(Path.is_dir, dots))
-    return FileAccess(guarded, copies, folders, approved, found.created, tuple(globs))
+    instructions = requested_instructions(call) if call.needs_approval else []
+    is_background = "process" in call.prepared
+    return FileAccess(
+        *(guarded, copies, folders, approved, found.created, tuple(globs)),
+        approved_instructions=tuple(
+            disk.real((top / n).parent) / Path(n).name for n in instructions
+        ),
+        is_background=is_background,
+        may_move=bool(script) and not is_background and _is_main_agent(place),
+    )
+
+
+def requested_instructions(call: Call) -> list[str]:
+    """The files of instructions and the git configs that it names, if it may not change those."""
+    globs, top = Globs(call.place.instruction_globs), workspace.root(call.place)
+    given = call.arguments.get(ARGUMENT, ()) if call.place.instruction_globs else ()
+    return [
+        name
+        for name in (posixpath.normpath(each).removeprefix(f"{top}/") for each in given)
+        if globs.match(name)
+        or names.is_instruction_file(name)
+        or names.leads_to_instructions(name)
+        or is_git_config(name)
+    ]
+
+
+def is_git_config(name: str) -> bool:
+    return ".git/" in name and posixpath.basename(name) in git.CONFIGS
+
+
+def _is_main_agent(place: Place) -> bool:
+    """Its calls run one after another, while sub-agents work side by side."""
+    from perdure.store import transcript  # `validate` does not need the store.
+
+    return place.transcript_id in (None, transcript.id_for(place.session_id or RunId(place.run_id)))
 
 
 def note(place: Place, script: str, finished: Finished) -> str:
     """Tells the model of masked files that seem to matter to the command, and how to ask."""
     top, home = workspace.root(place), inventory.user_home(place)
     output, has_failed = finished.output, not finished.succeeded
-    copies = place.file_access.masked_copies
+    copies, is_supervised = place.file_access.masked_copies, supervision.is_supervised(place)
     said = {word.rpartition("/")[2] for word in _words(f"{script}\n{output}")} if copies else ()
     is_cause = PLACEHOLDER in output or (has_failed and bool(place.network))
     touched = [os.path.relpath(p, top) for p in sorted(copies) if is_cause or p.name in said]
@@ -95,7 +131,8 @@ def note(place: Place, script: str, finished: Finished) -> str:
         notes += [f"The command saw {', '.join(hidden[:5])} as empty."] if hidden else []
     if notes:
         notes.append(f"To ask a person for the real file, call `terminal` with it in `{ARGUMENT}`.")
-    for path, copy in copies.items() if "git" in script else ():
+    # The supervisor does not let git store one.
+    for path, copy in copies.items() if "git" in script and not is_supervised else ():
         if git.has_staged(place.settings.environ, path, disk.peek(copy, 2 * values.LARGEST)):
             name = os.path.relpath(path, top)
             notes.append(
@@ -109,6 +146,8 @@ def _requested(call: Call) -> Iterator[tuple[Path, str]]:
     for given in call.arguments.get(ARGUMENT, ()):
         if top == inventory.user_home(place):
             given = given.removeprefix("~/")
+        if is_git_config(given):
+            continue  # That of a linked worktree lies outside the workspace.
         if why := access.reason(place, given, to_write=True):
             # Approval is for the file that was shown, so the path must not depend on a link.
             if why.startswith(f"{given} leads to") and not access.describe(place, given):

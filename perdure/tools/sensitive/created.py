@@ -34,13 +34,16 @@ def names(place: Place) -> set[str]:
     if place.store is None:
         return set()
     left: dict[str, Version] = {}
+    real: set[str] = set()
+    """Such a file is not the run's own even if it comes back as new, as from `git stash pop`."""
     for run_id, arguments, prepared in place.store.read_now(_calls, place):
         # A command that was given real secrets may have copied them to a new file.
         has_secrets = bool(arguments.get("sensitive_files"))
         for name, is_new, after in _writes(place, run_id, prepared):
             is_own = is_new or (name in left and _continues(left[name], prepared))
             left.pop(name, None)
-            if after and is_own and not has_secrets:
+            real |= {name} if has_secrets else set()
+            if after and is_own and name not in real:
                 left[name] = after
     return {name for name, version in left.items() if _holds(place, name, version)}
 

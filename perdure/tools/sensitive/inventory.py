@@ -121,6 +121,12 @@ def take(place: Place, named: Iterable[Path] = (), *, far: bool = False) -> Inve
     return inventory
 
 
+def follow(place: Place, paths: Iterable[Path]) -> None:
+    """Files that a command has moved stay known, however deep they now lie."""
+    if (key := (workspace.root(place), place.session_id or place.run_id)) in _far:
+        _far[key][1].update(paths)
+
+
 def file_at(path: Path, top: str) -> File | None:
     if (kind := names.kind_of(str(path), top)) and os.path.isfile(path):  # noqa: PTH113
         return File(disk.real(path), path.name, kind, disk.peek(path, values.LARGEST))

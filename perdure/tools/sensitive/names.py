@@ -1,11 +1,13 @@
 """Tells sensitive files by their paths. The supervisor imports this, so it imports little."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from perdure.tools import disk
 from perdure.tools.changes.record import CACHES
 
 
@@ -34,12 +36,24 @@ class FileAccess:
     created: tuple[Path, ...] = ()
     """By the run itself."""
     allowed_globs: tuple[str, ...] = ()
+    approved_instructions: tuple[Path, ...] = ()
+    """Files of instructions, and git configs, that a person has approved for this command."""
+    is_background: bool = False
+    may_move: bool = False
+    """No other command of the run can start meanwhile, and miss a file that this one is moving."""
 
 
 INSTALLED = frozenset({"node_modules", "site-packages", ".venv", "venv", ".tox", ".git", *CACHES})
 """Folders that programs fill. Nothing in them is the user's own credential or start-up file."""
 TOOL_FOLDERS = (".vscode", ".claude", ".cursor", ".gemini", ".codex", ".perdure", ".ssh", ".config")
 """A symlink with one of these names could put a start-up file in place."""
+INSTRUCTIONS = (
+    *("AGENTS.md", "CLAUDE.md", "SOUL.md", ".agents/skills", ".claude/skills"),
+    *("AGENTS.override.md", "CLAUDE.local.md", "GEMINI.md", "HERMES.md", ".hermes.md"),
+    *(".cursorrules", ".cursor/rules", ".claude/commands", ".claude/agents", ".claude/rules"),
+    ".github/copilot-instructions.md",
+)
+"""What Perdure, and then what other agents, load as instructions."""
 
 _FIXTURES = frozenset({"test", "tests", "__tests__", "spec", "fixtures", "testdata"})
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist|defaults|schema)($|[._-])")
@@ -80,6 +94,18 @@ def kind_of(path: str, top: str) -> Kind | None:
         return kind
     is_fixture = kind is not Kind.ENV and not _FIXTURES.isdisjoint(folders)
     return None if is_fixture or _TEMPLATE.search(name) else kind
+
+
+def is_instruction_file(path: str) -> bool:
+    """By its name alone, in whichever folder."""
+    folded = disk.folded("/" + posixpath.normpath(path.replace("\\", "/")))
+    return any(f"/{name.casefold()}/" in folded for name in INSTRUCTIONS)
+
+
+def leads_to_instructions(path: str) -> bool:
+    """Whether it is a folder such as `.claude`, so that a symlink there would bring some in."""
+    folder = f"{path.rpartition('/')[2].casefold()}/"
+    return any(name.startswith(folder) for name in INSTRUCTIONS)
 
 
 def takes_effect_when_new(path: str, kind: Kind | None) -> bool:

@@ -1,25 +1,27 @@
 """Which sensitive files a command may not change. It runs in the supervisor."""
 
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from perdure.tools import git
 from perdure.tools.globs import Globs
 from perdure.tools.sensitive import names
 from perdure.tools.sensitive.names import FileAccess, Kind
 
-REFUSAL = (
-    "{} is a credential or start-up file, so it was not changed. To ask a person, call `terminal` "
-    "with that path in `sensitive_files`."
-)
 _LISTS = ("guarded", "approved", "created", "allowed_globs")
 
 
 def settings(top: Path, home: Path, access: FileAccess) -> dict[str, Any]:
     """The arguments of `WriteRules`, as JSON."""
     lists = {name: [*map(str, getattr(access, name))] for name in _LISTS}
-    return {"top": str(top), "home": str(home), **lists}
+    blobs = {
+        blob: str(path)
+        for path, copy in access.masked_copies.items()
+        for blob in git.blob_ids(copy.read_bytes())
+    }
+    return {"top": str(top), "home": str(home), "may_move": access.may_move, "blobs": blobs} | lists
 
 
 class WriteRules:
@@ -33,7 +35,11 @@ class WriteRules:
         approved: Iterable[str] = (),
         created: Iterable[str] = (),
         allowed_globs: Iterable[str] = (),
+        may_move: bool = False,
+        blobs: Mapping[str, str] | None = None,
     ) -> None:
+        """`blobs` has git's ids of the masked copies, each with the file that it covers."""
+        self._may_move, self._blobs = may_move, blobs or {}
         self._top, self._home, self._guarded = top, home, set(guarded)
         self._approved = tuple(f"{path}/" for path in approved)
         self._created, self._allowed = set(created), Globs(allowed_globs)
@@ -58,14 +64,44 @@ class WriteRules:
             self._removed_folders.add(path)
         return path not in self._created and self._is_refused(path, mode, is_new=False)
 
-    def _is_refused(self, path: str, mode: int, *, is_new: bool) -> bool:
-        if not path.startswith(f"{self._top}/") or not self._is_sensitive(path, mode, is_new):
+    def moves_along(self, old: str, new: str, folders: tuple[str, str]) -> bool:
+        """Whether a file stays as guarded as it is when its folder moves. Takes note if so."""
+        kind = names.kind_of(old, self._top)
+        if not (self._may_move and kind and new.startswith(f"{self._top}/")):
             return False
+        # Moving `.vscode` itself would put its files in effect elsewhere.
+        has_dot = any(each.rpartition("/")[2].startswith(".") for each in folders)
+        if has_dot or old in (folders[0], *self._created) or kind != names.kind_of(new, self._top):
+            return False
+        if self.is_in_home(old) or self.is_in_home(new) or self._is_allowed(new):
+            return False
+        if old in self._guarded:
+            self._guarded.add(new)
+        self._created.discard(new)
+        return True
+
+    def masked_file_in(self, path: str) -> str | None:
+        """If git would store a masked copy at this path: the file that the copy covers."""
+        _, is_object, name = path.rpartition("/objects/")
+        return self._blobs.get(name.replace("/", "")) if is_object else None
+
+    def is_known(self, path: str) -> bool:
+        """False for the other dot files of a home, which many programs try and do without."""
+        return path in self._guarded or names.kind_of(path, self._top) is not None
+
+    def is_in_home(self, path: str) -> bool:
+        return names.home_entry(path, self._top, self._home) is not None
+
+    def _is_refused(self, path: str, mode: int, *, is_new: bool) -> bool:
+        is_inside = path.startswith(f"{self._top}/")
+        return is_inside and self._is_sensitive(path, mode, is_new) and not self._is_allowed(path)
+
+    def _is_allowed(self, path: str) -> bool:
         is_approved = f"{path}/".startswith(self._approved)
-        return not (is_approved or self._allowed.match(path[len(self._top) + 1 :]))
+        return is_approved or bool(self._allowed.match(path[len(self._top) + 1 :]))
 
     def _is_sensitive(self, path: str, mode: int, is_new: bool) -> bool:
-        if path in self._guarded or names.home_entry(path, self._top, self._home):
+        if path in self._guarded or self.is_in_home(path):
             return True
         if stat.S_ISDIR(mode):
             return False

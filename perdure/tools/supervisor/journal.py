@@ -21,6 +21,7 @@ from perdure.tools.changes.record import (
     FREE_SPACE_KEPT,
     JOURNAL_LOG,
     LARGEST_HASHED,
+    MOST_NEEDED,
     Change,
     Inode,
     Version,
@@ -152,12 +153,13 @@ class Journal:
     def add(self, kind: str, *fields: object) -> None:
         os.write(self._log, f"{json.dumps([kind, *fields])}\n".encode())
 
-    def note(self, text: str, *, is_error: bool = False) -> None:
-        """For the model."""
-        if text not in self._notes and (is_error or len(self._notes) < _MOST_NOTES):
+    def note(self, text: str, *, is_error: bool = False, needs: str | None = None) -> None:
+        """For the model. `needs` is as in `sealing.Note`."""
+        most = _MOST_NOTES + (MOST_NEEDED if needs else 0)
+        if text not in self._notes and (is_error or len(self._notes) < most):
             self._notes.add(text)
             with suppress(OSError):
-                self.add("note", text, is_error)
+                self.add("note", text, is_error, needs)
 
     def shown(self, path: str) -> str:
         return path.removeprefix(f"{self._workspace}/")

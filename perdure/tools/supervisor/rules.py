@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 from perdure.tools import contract_files, disk, git
 from perdure.tools.globs import Globs, is_cache
-from perdure.tools.sensitive.write_rules import REFUSAL, WriteRules
+from perdure.tools.sensitive.instruction_rules import InstructionRules
+from perdure.tools.sensitive.write_rules import WriteRules
 from perdure.tools.supervisor.journal import Journal
 from perdure.tools.supervisor.repositories import MARKS, Repositories
 from perdure.tools.supervisor.shared_repository import SharedRepository
@@ -26,6 +27,11 @@ _OWNERS = (
     "may change no other branch, tag, stash or setting."
 )
 _SETTING = "Only a person may change the git setting `{setting}` in {}."
+_SENSITIVE = "{} is a credential or start-up file, so it was not changed."
+_INSTRUCTIONS = "{} holds instructions for later runs, so it was not changed."
+_REMOTES = "{} says where git pushes to, so that was not changed."
+_MASKED = "Git was not allowed to store the masked copy of {}."
+_ASK = " To ask a person, call `terminal` with that path in `sensitive_files`."
 
 
 class Rules:
@@ -41,12 +47,14 @@ class Rules:
         protect: Iterable[str] = (),
         shared: Sequence[str] = (),
         sensitive: Mapping[str, Any] | None = None,
+        instructions: Mapping[str, Any] | None = None,
     ) -> None:
         """The config of `own_git_dirs` cannot be removed, as that of a nested repository can.
 
         `protect` is relative to the first root. `shared` is given for a run in its own worktree.
         """
         self._globs, self._sensitive = Globs(protect), WriteRules(**sensitive or {})
+        self._instructions = InstructionRules(**instructions or {})
         self._shared = SharedRepository(*shared) if shared else None
         self._journal, self.roots, self._environ = journal, roots, environ
         self._read_only = tuple(map(disk.folded, read_only))
@@ -57,7 +65,7 @@ class Rules:
         """By config file: the content that was last allowed."""
         self.repositories = Repositories(roots)
 
-    def check_new(self, path: str, mode: int) -> None:
+    def check_new(self, path: str, mode: int, *, moves_along: bool = False) -> None:
         folded = disk.folded(path)
         is_on_the_way = any(each.startswith(folded) for each in self._read_only)
         if folded.startswith(self._read_only) or (is_on_the_way and not stat.S_ISDIR(mode)):
@@ -66,8 +74,10 @@ class Rules:
         if self._shared and not self._shared.may_create(path, mode):
             self._refuse_shared(self._shared, path)
         self._check_git_arrival(path, mode)
-        if self._sensitive.refuses_new(path, mode):
-            self._refuse(REFUSAL, path)
+        self._check_written(path, mode)
+        if not moves_along and self._sensitive.refuses_new(path, mode):
+            self._refuse_sensitive(path)
+        self._instructions.created(path, mode)
         folder, _, name = path.rpartition("/")
         if name == ".git":  # Its config may name hooks that are about to be checked out.
             self._configured.setdefault(folder, ())
@@ -82,14 +92,15 @@ class Rules:
 
     def check_status_change(self, path: str, mode: int) -> None:
         if self._sensitive.refuses_change(path, mode):
-            self._refuse(REFUSAL, path)
+            self._refuse_sensitive(path)
         self._check_protected(path, mode)
+        self._check_written(path, mode)
         if self._is_hook(path) and not stat.S_ISDIR(mode):
             self._refuse(_CONTROL, path)
 
-    def check_removal(self, path: str, mode: int) -> None:
-        if self._sensitive.refuses_removal(path, mode):
-            self._refuse(REFUSAL, path)
+    def check_removal(self, path: str, mode: int, *, moves_along: bool = False) -> None:
+        if not moves_along and self._sensitive.refuses_removal(path, mode):
+            self._refuse_sensitive(path)
         self._check_protected(path, mode)
         if path in self._own_configs or (self._is_configured(path) and not stat.S_ISDIR(mode)):
             self._refuse(_CONTROL, path)
@@ -108,7 +119,7 @@ class Rules:
     ) -> None:
         if replaced:
             if self._sensitive.refuses_change(target, replaced.st_mode):
-                self._refuse(REFUSAL, target)
+                self._refuse_sensitive(target)
             self._check_protected(target, replaced.st_mode)
             if self._is_pointer(target):
                 self._refuse(_CONTROL, target)
@@ -116,14 +127,15 @@ class Rules:
         trees = tuple(f"{p.removesuffix('/.git')}/" for p, _ in moved[1:] if p.endswith("/.git"))
         for old, status in moved:
             new = target + old[len(source) :]
+            moves_along = self._sensitive.moves_along(old, new, (source, target))
             if old.startswith(trees):
-                if self._sensitive.refuses_removal(old, status.st_mode):
-                    self._refuse(REFUSAL, old)
+                if not moves_along and self._sensitive.refuses_removal(old, status.st_mode):
+                    self._refuse_sensitive(old)
                 self._check_protected(old, status.st_mode)
                 self._check_protected(new, status.st_mode)
                 continue
-            self.check_removal(old, status.st_mode)
-            self.check_new(new, status.st_mode)
+            self.check_removal(old, status.st_mode, moves_along=moves_along)
+            self.check_new(new, status.st_mode, moves_along=moves_along)
             if self._is_hook(old) and not stat.S_ISDIR(status.st_mode):
                 self._refuse(_CONTROL, old)
             if not stat.S_ISDIR(status.st_mode):
@@ -140,7 +152,8 @@ class Rules:
         is_config = self._is_config(path)
         old = disk.peek(Path(path), git.LARGEST_CONFIG) if is_config else b""
         if why := self._why_not(path, source, old):
-            self._refuse("{why}", path, why=why)
+            is_question = why == _REMOTES.format(shown := self._journal.shown(path))
+            self._refuse("{why}", path, needs=shown if is_question else None, why=why)
         if is_config:
             self._installed[path] = disk.peek(Path(source), git.LARGEST_CONFIG)
 
@@ -153,6 +166,9 @@ class Rules:
             new, folder = disk.peek(Path(source), git.LARGEST_CONFIG), Path(path).parent
             if setting := git.unsafe_change(self._environ, old, new, self._is_inside(folder)):
                 return _SETTING.format(shown, setting=setting)
+            is_guarded = self._instructions.guards_remotes(path)
+            if is_guarded and git.redirects_push(self._environ, old, new):
+                return _REMOTES.format(shown)
         elif self._is_pointer(path) and not self._points_inside(path, source):
             return _CONTROL.format(shown)
         return None
@@ -173,6 +189,23 @@ class Rules:
         is_redirection = stat.S_ISLNK(mode) and self._globs.lead_through(name)
         if is_redirection or (self._globs.match(name) and not is_cache(name)):
             self._refuse(_PROTECTED, path)
+        if self._instructions.guards(path, mode) and not is_cache(name):
+            self._refuse(_INSTRUCTIONS, path, needs=name)
+
+    def _check_written(self, path: str, mode: int) -> None:
+        if self._instructions.refuses_write(path, mode):
+            self._refuse(_INSTRUCTIONS, path, needs=self._journal.shown(path))
+        if masked := self._sensitive.masked_file_in(path):
+            self._refuse(_MASKED, masked, needs=self._journal.shown(masked))
+        # The oldest way to define a remote is a file in one of these folders.
+        is_remote = self._name_in_git_dir(path).startswith(("remotes/", "branches/"))
+        if is_remote and self._instructions.guards_remotes(path):
+            self._refuse(_CONTROL, path)
+
+    def _refuse_sensitive(self, path: str) -> NoReturn:
+        if self._sensitive.is_known(path):
+            self._refuse(_SENSITIVE, path, needs=self._journal.shown(path))
+        self._refuse(_SENSITIVE + _ASK, path)
 
     def _refuse_shared(self, shared: SharedRepository, path: str) -> NoReturn:
         if shared.is_optional(path):
@@ -241,8 +274,14 @@ class Rules:
             "\0" not in path and any(map(disk.real(folder / path).is_relative_to, self.roots))
         )
 
-    def _refuse(self, reason: str, path: str, **fields: str) -> NoReturn:
-        self._journal.note(reason.format(self._journal.shown(path), **fields))
+    def _refuse(
+        self, reason: str, path: str, *, needs: str | None = None, **fields: str
+    ) -> NoReturn:
+        text = reason.format(self._journal.shown(path), **fields) + _ASK * bool(needs)
+        is_protected = reason in (_PROTECTED, _CONTRACT) or contract_files.is_yaml(path)
+        if is_protected and not (needs or self._sensitive.is_in_home(path)):
+            needs = ""
+        self._journal.note(text, needs=needs)
         raise OSError(errno.EROFS, reason)
 
 

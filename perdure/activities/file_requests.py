@@ -1,0 +1,23 @@
+"""A command that was undone for lack of a sensitive file asks for it when it is called again."""
+
+import asyncio
+
+from perdure.core.messages import JsonObject
+from perdure.store.tables import Effect
+from perdure.tools.base import Call, Tool
+from perdure.tools.changes.record import MOST_NEEDED
+from perdure.tools.sensitive import rollback
+from perdure.tools.sensitive.commands import ARGUMENT
+from perdure.tools.terminal import Command
+
+
+async def with_files(tool: Tool, call: Call, effect: Effect | None) -> JsonObject:
+    """The files become an argument, so that the approval shows them and is bound to them."""
+    if not isinstance(tool, Command):
+        return call.arguments
+    if effect:
+        needed = effect.arguments.get(ARGUMENT, [])
+    else:
+        needed = await asyncio.to_thread(rollback.remembered, call.place, tool.script(call))
+    files = [*dict.fromkeys([*call.arguments.get(ARGUMENT, ()), *needed])][:MOST_NEEDED]
+    return {**call.arguments, ARGUMENT: files} if needed else call.arguments

@@ -1,0 +1,124 @@
+"""Finds where a command has stored a masked copy as if it were the real file. Blocks."""
+
+import bz2
+import gzip
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile, ZipFile
+
+from perdure.tools import disk, git, workspace
+from perdure.tools.base import Place
+from perdure.tools.changes.generated import generated_folders
+from perdure.tools.changes.record import Change, Record, is_users_file
+from perdure.tools.sensitive import names
+from perdure.tools.sensitive.inventory import PLACEHOLDER
+
+MOST_SEARCHED = 200_000_000
+"""Bytes of what one command wrote, unpacked."""
+
+_BLOCK = 1 << 20
+_PLACEHOLDERS = re.compile(rf"{PLACEHOLDER}\w{{1,100}}".encode())
+_DISPOSABLE = names.INSTALLED | {"cache", ".cache"}
+_CLOCK_TICK_NS = 20_000_000
+"""By which a file's time can lag behind the clock."""
+
+
+def stored(place: Place, record: Record) -> dict[str, list[Path]]:
+    """By where it is stored, the real files that it may stand for."""
+    top, access = workspace.root(place), place.file_access
+    if not (access.masked_copies or access.approved):
+        return {}
+    copies = {path: copy.read_bytes() for path, copy in access.masked_copies.items()}
+    holds = {path: set(_PLACEHOLDERS.findall(data)) for path, data in copies.items()}
+    search, found = _Search(), dict(_staged(place, record))
+    for change in _written(record):
+        if not (new := search.new_placeholders(top, record, change)):
+            continue
+        sources = [path for path, own in holds.items() if own & new]
+        # Two files often have a variable in common, and one of them may have been copied whole.
+        whole = disk.peek(top / change.path, max(map(len, copies.values()), default=0))
+        sources = [path for path in sources if copies[path] == whole] or sources
+        if sources or names.kind_of(f"/{change.path}", ""):
+            found[change.path] = sources
+    return found
+
+
+def _written(record: Record) -> list[Change]:
+    """Those with a sensitive name first, and then the smallest."""
+    moved = {c.moved_to for c in record.changes if c.moved_to != c.path}
+    generated = generated_folders(change.path for change in record.changes)
+    sizes = [
+        (names.kind_of(f"/{c.path}", "") is None, c.after.size, number)
+        for number, c in enumerate(record.changes)
+        if c.after and c.after.is_file and c.is_certain and is_users_file(c)
+        if not (c.path in moved or c.path in generated or c.path.endswith(".log"))
+        if _DISPOSABLE.isdisjoint(c.path.split("/")[:-1])
+    ]
+    return [record.changes[number] for *_, number in sorted(sizes)]
+
+
+def _staged(place: Place, record: Record) -> Iterator[tuple[str, list[Path]]]:
+    """The supervisor knows a copy by its id, which a filter such as git-crypt changes."""
+    for change in record.git:
+        git_dir = workspace.root(place) / change.git_dir
+        tree = (git.pointed_at(git_dir / "gitdir") or git_dir).parent
+        for path in place.file_access.masked_copies:
+            for entry in change.index.get(os.path.relpath(path, tree), [[], []])[1]:
+                blob = entry.split()[1]
+                with suppress(OSError):
+                    status = (git.common_dir(git_dir) / "objects" / blob[:2] / blob[2:]).stat()
+                    if status.st_mtime_ns > record.began - _CLOCK_TICK_NS:
+                        yield f"git's {path.name}", [path]
+
+
+class _Search:
+    def __init__(self) -> None:
+        self._left = MOST_SEARCHED
+
+    def new_placeholders(self, top: Path, record: Record, change: Change) -> set[bytes]:
+        """Those that the file did not hold before."""
+        found: set[bytes] = set()
+        path = top / change.path
+        with suppress(OSError, EOFError, BadZipFile, zlib.error, lzma.LZMAError, RuntimeError):
+            with disk.parent_of(top, path) as folder, disk.open_in(folder, path.name) as file:
+                if change.moved_to == change.path and change.before:  # It was only added to.
+                    file.seek(change.before.size)
+                for part in _unpacked(file):
+                    found |= self._in(part)
+            if found and change.is_saved:
+                with record.saved.open(change) as earlier:
+                    for part in _unpacked(BytesIO(earlier.read(max(self._left, 0)))):
+                        found -= self._in(part)
+        return found
+
+    def _in(self, file: IO[bytes] | gzip.GzipFile) -> set[bytes]:
+        found, end = set[bytes](), b""
+        while self._left > 0 and (block := file.read(_BLOCK)):
+            self._left -= len(block)
+            found.update(_PLACEHOLDERS.findall(end + block))
+            end = block[-200:]
+        return found
+
+
+def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    start, magic = file.tell(), file.read(6)
+    file.seek(start)
+    if magic.startswith(b"PK\3\4"):
+        archive = ZipFile(file)
+        yield from map(archive.open, sorted(archive.infolist(), key=lambda each: each.file_size))
+    elif magic.startswith(b"\x1f\x8b"):
+        yield gzip.GzipFile(fileobj=file)
+    elif magic.startswith(b"BZh"):
+        yield bz2.BZ2File(file)
+    elif magic == b"\xfd7zXZ\0":
+        with lzma.LZMAFile(file) as unpacked:
+            yield unpacked
+    else:
+        yield file

@@ -1,0 +1,91 @@
+"""Undoes a command that needed a file which it was not given, so that none is left half done.
+
+The next call of the same command asks for those files. Everything blocks.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from perdure.core.ids import derived_id
+from perdure.tools import scratch, workspace
+from perdure.tools.base import Place, ToolError
+from perdure.tools.changes import storage, undo
+from perdure.tools.changes.items import named
+from perdure.tools.changes.record import MOST_NEEDED, Record
+from perdure.tools.changes.sealing import Note
+from perdure.tools.network.needs import Script
+from perdure.tools.sensitive import placeholders
+
+_FILE = "needed-files.json"
+
+
+@dataclass(frozen=True)
+class Cause:
+    text: str
+    needed: list[str]
+    """Relative to the workspace. With approval for these, the command could do all of its work."""
+    copies: list[str]
+    """The files in which it stored placeholders."""
+
+
+def cause(place: Place, record: Record | None, notes: Sequence[Note]) -> Cause | None:
+    """Why what the command did must not stay."""
+    top = workspace.root(place)
+    refused = [note.needs for note in notes if note.needs]
+    copies = placeholders.stored(place, record) if record else {}
+    covered = [os.path.relpath(path, top) for paths in copies.values() for path in paths]
+    sentences = [f"It needs approval for {named(dict.fromkeys(refused))}."] if refused else []
+    if copies:
+        real = named(dict.fromkeys(covered)) or "a credential file"
+        sentences.append(f"It put placeholders from the masked copy of {real} in {named(copies)}.")
+    # Git goes on after a file that it cannot replace, and would leave that one as an edit.
+    if record and record.git:
+        sentences += [note.text for note in notes if note.needs == ""][:5]
+    inside = [name for name in covered if not name.startswith("../")]
+    needed = [*dict.fromkeys([*refused, *inside])][:MOST_NEEDED]
+    return Cause(" ".join(sentences), needed, [*copies]) if sentences else None
+
+
+def take_back(place: Place, record: Record | None) -> str:
+    """Says how that went. The record of a command that is wholly undone is emptied."""
+    if record is None:
+        return "It changed nothing in the workspace."
+    try:
+        undo.undo(place, [record])
+    except ToolError as error:
+        return f"So it was undone, but only in part. {error}"
+    storage.empty_record(place.settings, storage.run_name(place), record)
+    return "So all that it changed in the workspace was undone."
+
+
+def remove_copies(place: Place, record: Record | None, found: Cause) -> str:
+    """For a background command that was stopped. Later ones may have built on its other changes."""
+    changes = [c for c in record.changes if c.path in found.copies] if record else []
+    try:
+        done = undo.undo(place, [replace(record, changes=changes, git=[])]) if record else None
+    except ToolError as error:
+        return f"{error} Its other changes stay."
+    return f"{done.text} Its other changes stay." if done and changes else "Its changes stay."
+
+
+def remember(place: Place, script: Script, needed: Sequence[str]) -> None:
+    """Only of the latest command, since any other may have taken the need away."""
+    file = scratch.own_folder(place) / _FILE
+    with suppress(OSError):
+        file.unlink(missing_ok=True)
+        if needed:
+            storage.write_durably(file, json.dumps({_key(script): needed}).encode())
+
+
+def remembered(place: Place, script: Script) -> list[str]:
+    with suppress(OSError, ValueError):
+        known = json.loads((scratch.own_folder(place) / _FILE).read_bytes())
+        return list(known.get(_key(script), ()))
+    return []
+
+
+def _key(script: Script) -> str:
+    return derived_id(script if isinstance(script, str) else script[-1])
