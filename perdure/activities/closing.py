@@ -37,8 +37,8 @@ class Ending(Activities):
     async def plan_closing(self, run_id: RunId) -> Closing:
         job = await self.desk.job(run_id)
         await self._stop_tools(job)
-        await self._clean_up_files(job, "Listing its changed files", file_summary.store(job.place))
         await self._close_worktree(job)
+        await self._clean_up_files(job, "Listing its changed files", file_summary.store(job.place))
         return await self.store.write(_plan, job)
 
     @activity.defn

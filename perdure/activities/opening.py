@@ -20,7 +20,7 @@ from perdure.contracts.model import CommandSource, Source
 from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import RunId
-from perdure.core.labels import one_line
+from perdure.core.labels import one_line, without_heading
 from perdure.core.messages import Message
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
@@ -64,7 +64,7 @@ class Opening(Activities):
             is_queued=run.admitted_at is None,
             has_worktree=contract.worktree,
             setup=[
-                Item(run_id, position, one_line(each.command))
+                Item(run_id, position, one_line(without_heading(each.command)))
                 for position, each in enumerate(() if job.dry_run else contract.setup)
             ],
         )

@@ -231,6 +231,16 @@ def _authority(contract: Contract, found: Explanation) -> Iterator[Line]:
     if authority.escalate_to:
         yield f"Calls under `escalate` go to {authority.escalate_to}."
     yield from _sandbox(contract, found)
+    for is_sandboxed, how in ((True, "in the sandbox"), (False, "with your rights, not sandboxed")):
+        if own := [f"`{label}`" for label, each in found.commands if each is is_sandboxed]:
+            yield f"These commands of the contract run {how}: {', '.join(dict.fromkeys(own))}."
+    if not contract.steps:
+        reads = f", such as {' or '.join(found.untrusted[:3])}" if found.untrusted else ""
+        yield (
+            f"Once the model has read untrusted text{reads}, a call needs approval if it sends to "
+            "a URL or a recipient that the model chose, or stores instructions for later runs, "
+            "unless a `when` pattern allows that."
+        )
     if contract.secret_names:
         yield f"It uses these secrets: {', '.join(contract.secret_names)}."
     if found.pins:

@@ -1,8 +1,9 @@
 """A contract with everything resolved, as a run on this machine would find it."""
 
+import shlex
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from perdure.client import preflight, readiness
 from perdure.client.preflight import Checked
+from perdure.client.provenance_checks import untrusted_reads
 from perdure.client.tool_facts import ToolFacts, tool_facts
-from perdure.contracts.model import Trigger
+from perdure.contracts.model import ContractCommand, Trigger
 from perdure.contracts.triggers import next_starts
 from perdure.contracts.values import Moment
 from perdure.core.clock import now
 from perdure.core.durations import format_duration
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId
+from perdure.core.labels import one_line, without_heading
 from perdure.core.messages import JsonObject
 from perdure.core.problems import shown
 from perdure.core.settings import Settings
@@ -25,6 +28,7 @@ from perdure.tools import pins, sandbox, supervision
 from perdure.tools.backends import named
 from perdure.tools.backends.base import Backend
 from perdure.tools.base import Place
+from perdure.tools.contract_commands import confinement
 
 _STARTS = 10
 
@@ -39,6 +43,10 @@ class Explanation:
     """Why there is none here, if a tool would use one."""
     backend: Backend | None = None
     """Unless it is this machine itself."""
+    commands: list[tuple[str, bool]] = field(default_factory=list)
+    """The contract's own, each with whether it would run in the sandbox now."""
+    untrusted: list[str] = field(default_factory=list)
+    """What it reads that a stranger may have written."""
 
     def fields(self) -> JsonObject:
         """Every field of the contract, with what it leaves to the machine filled in."""
@@ -82,7 +90,17 @@ def explain(
         pins=pins.pins_for(contract, file.path.parent, file.workspace),
         no_sandbox=no_sandbox,
         backend=backend,
+        commands=[
+            (_label(command), confinement.decide(command, place).is_sandboxed)
+            for _, command in contract.commands()
+        ],
+        untrusted=untrusted_reads(contract, checked.tools),
     )
+
+
+def _label(command: ContractCommand) -> str:
+    words = confinement.words_of(command)
+    return one_line(without_heading(words) if isinstance(words, str) else shlex.join(words))
 
 
 def parse_time(text: str) -> datetime:

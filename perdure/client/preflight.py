@@ -101,8 +101,12 @@ class _Preflight:
             *_targets(file, self.settings, self.to_run),
             *self._plugins(file),
         )
+        seen: list[Problem] = []
         for finding in findings:
             problem = file.problem(finding.location, finding.cause, finding.fix)
+            if problem in seen:
+                continue  # A YAML alias has the position of its anchor.
+            seen.append(problem)
             if finding.is_warning:
                 file.warnings.append(problem)
             else:

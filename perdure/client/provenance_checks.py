@@ -19,7 +19,7 @@ _EXAMPLES |= dict.fromkeys(kinds.FETCHES, "https://example.com/*")
 def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterator[Finding]:
     if contract.steps:
         return
-    reads = _untrusted_reads(contract, tools)
+    reads = untrusted_reads(contract, tools)
     for name, tool in tools.items() if reads else ():
         if found := _what_waits(contract, name, tool):
             what, entry, level = found
@@ -32,7 +32,7 @@ def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterat
             yield Finding(("tools",), cause, fix, is_warning=True)
 
 
-def _untrusted_reads(contract: Contract, tools: Mapping[str, Tool]) -> list[str]:
+def untrusted_reads(contract: Contract, tools: Mapping[str, Tool]) -> list[str]:
     found = [
         f"the source at position {number}"
         for number, source in enumerate(contract.sources, 1)

@@ -22,13 +22,13 @@ from perdure.core.settings import Settings
 from perdure.core.states import Cause, EffectState, Role, RunStatus, Verdict
 from perdure.effects import branches, delivery, grants, receipts
 from perdure.effects.approval_view import ApprovalView as ApprovalView
-from perdure.effects.approval_view import approval_view as approval_view
+from perdure.effects.approval_view import approval_view as _approval_view
 from perdure.effects.budget import MICRO
 from perdure.effects.ledger import is_own_change, needs_undo, reaches_outside
 from perdure.schedules import outcomes
 from perdure.service.dispatch import workflow_id
 from perdure.store import effects, events, runs, takeovers
-from perdure.store.tables import Effect, Grant, Run, Version
+from perdure.store.tables import Approval, Effect, Grant, Run, Version
 from perdure.store.tables.remnants import Remnant
 
 DeliveryState = Literal["delivered", "pending", "failed", "may_have_been_sent"]
@@ -284,3 +284,9 @@ def _deliveries(run: Run, version: Version, ledger: Sequence[Effect]) -> list[De
             to, effect_id = channels.shown(target), send.id if send else None
             views.append(DeliveryView(to, kind, state or "pending", detail, effect_id))
     return views
+
+
+def approval_view(db: Session, approval: Approval, effect: Effect, principal: str) -> ApprovalView:
+    from perdure.context.catalogue import built_ins  # Most commands show no approval.
+
+    return _approval_view(db, approval, effect, principal, built_ins())

@@ -15,6 +15,8 @@ _FILE_CONTENT = ("content", "old_string", "new_string")
 
 def call_label(tool: str, arguments: JsonObject) -> str:
     """The tool and its most telling argument, as in `write_file digest.md`."""
+    if isinstance(command := arguments.get("command"), str):
+        arguments = {**arguments, "command": without_heading(command)}
     telling = [
         arguments.get(name) for name in ("command", "pattern", "path", "to", "outcome", "name")
     ]
@@ -22,6 +24,11 @@ def call_label(tool: str, arguments: JsonObject) -> str:
         telling.append(f"{len(tasks)} task{'' if len(tasks) == 1 else 's'}")
     values = (v for v in (*telling, *arguments.values()) if isinstance(v, str | int | float))
     return one_line(f"{tool} {next(values, '')}")
+
+
+def without_heading(script: str) -> str:
+    """Without the comments that it starts with, which would take up all of a label."""
+    return re.sub(r"\A(?:\s*+#.*+)++\s*+(?=\S)", "", script)
 
 
 def distinct_labels(calls: Sequence[tuple[str, JsonObject]]) -> list[str]:

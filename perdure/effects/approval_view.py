@@ -1,5 +1,6 @@
 """What a person is shown of an approval. Every surface takes it from here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,6 +13,8 @@ from perdure.core.network import HOST_SUBJECT
 from perdure.core.states import ApprovalState
 from perdure.store import runs
 from perdure.store.tables import Approval, Effect
+from perdure.tools.base import Tool
+from perdure.tools.destructive import is_git_subcommand
 from perdure.tools.registry import CLARIFY, SCHEDULE
 
 _IN_A_DIFF = ("content", "old_string", "new_string", "replace_all")
@@ -43,6 +46,8 @@ class ApprovalView:
     answered_by: str | None
     answer: str | None
     """The answer to a question, or the reason for a denial."""
+    at_default: list[str]
+    """The arguments of a built-in tool that are null or have their default. They are not shown."""
 
     @property
     def occasion(self) -> str:
@@ -51,10 +56,10 @@ class ApprovalView:
     @property
     def other_arguments(self) -> JsonObject:
         """Those that the preview does not stand for."""
-        if self.is_diff:
-            return {n: value for n, value in self.arguments.items() if n not in _IN_A_DIFF}
-        # A drafted job's preview is the whole contract.
-        return {} if self.tool == SCHEDULE and self.preview else self.arguments
+        if self.tool == SCHEDULE and self.preview:
+            return {}  # A drafted job's preview is the whole contract.
+        hidden = (*self.at_default, *(_IN_A_DIFF if self.is_diff else ()))
+        return {name: value for name, value in self.arguments.items() if name not in hidden}
 
     @property
     def notes(self) -> list[str]:
@@ -76,7 +81,8 @@ class ApprovalView:
         return " and ".join([*parts, *([f"any command's connections to {names}"] if hosts else [])])
 
     def _calls_for(self, subjects: list[str]) -> str:
-        named = quoting.visible(", ".join(each for each in subjects if each != "*"))
+        kinds = (f"destructive {s}" if is_git_subcommand(s) else s for s in subjects if s != "*")
+        named = quoting.visible(", ".join(kinds))
         if "*" in subjects:
             return f"any {self.tool} call" + (f", also for {named}" if named else "")
         if self.tool == "terminal":
@@ -94,7 +100,9 @@ class ApprovalView:
         return "\n\n".join(filter(None, parts))
 
 
-def approval_view(db: Session, approval: Approval, effect: Effect, principal: str) -> ApprovalView:
+def approval_view(
+    db: Session, approval: Approval, effect: Effect, principal: str, built_ins: Mapping[str, Tool]
+) -> ApprovalView:
     contract = runs.with_version(db, effect.run_id)[1].body
     action = contract.get("actions", {}).get(effect.tool)
     return ApprovalView(
@@ -116,4 +124,10 @@ def approval_view(db: Session, approval: Approval, effect: Effect, principal: st
         denial_ends_run=bool(contract.get("steps")) or effect.was_staged,
         answered_by=approval.answered_by,
         answer=approval.reason,
+        at_default=_at_default(built_ins.get(effect.tool), effect.arguments),
     )
+
+
+def _at_default(tool: Tool | None, arguments: JsonObject) -> list[str]:
+    known = tool.spec.parameters.get("properties", {}) if tool else {}
+    return [n for n in known if n in arguments and arguments[n] == known[n].get("default")]

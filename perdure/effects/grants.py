@@ -10,6 +10,7 @@ from perdure.core.ids import GrantId, PrincipalId, SessionId, random_id
 from perdure.store import effects
 from perdure.store.database import take_turns
 from perdure.store.tables import Effect, Grant, Run
+from perdure.tools.destructive import is_git_subcommand
 
 
 class NotGranted(Exception):
@@ -43,6 +44,8 @@ def standing_approval(
         if (grant.contract, grant.tool) == (run.contract, effect.tool)
         and grant.session_id in (None, run.session_id)
     }
+    if "git" in covering:
+        covering |= {each: covering["git"] for each in subjects if is_git_subcommand(each)}
     return covering[subjects[0]] if covering.keys() >= set(subjects) else None
 
 

@@ -1,8 +1,10 @@
 """Reads what a run's calls changed in its workspace, in any process. Everything blocks."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 
 from perdure.core.states import EffectState
 from perdure.effects import ledger, receipts
@@ -12,6 +14,7 @@ from perdure.tools.background import Processes
 from perdure.tools.base import Call, Place, Tool, ToolError, Undo
 from perdure.tools.changes import net_changes, sealing, storage
 from perdure.tools.changes.generated import generated_folders, own_work_first
+from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
 from perdure.tools.contract_commands.check_tool import CheckChanges
 from perdure.tools.edits import FileEdit
@@ -106,6 +109,24 @@ def history(place: Place, rows: Sequence[Effect]) -> History:
         elif own.problem:
             found.notes.append(f"What `{label}` changed is not fully known. {own.problem}")
         found.warnings += warnings(place, effect, label)
+    return _without_ignored(place, found)
+
+
+def _without_ignored(place: Place, found: History) -> History:
+    """What a worktree's run leaves is its branch, which lacks the files that git ignores."""
+    if not (worktree := place.worktree):
+        return found
+    ignored = {os.path.relpath(worktree.top / p, place.workspace) for p in worktree.read().ignored}
+    left_out: set[str] = set()
+    for record, _ in found.steps if ignored else ():
+        kept = []
+        for change in record.changes:
+            matches = ignored.intersection(accumulate(change.path.split("/"), "{}/{}".format))
+            left_out |= matches
+            kept += [] if matches else [change]
+        record.changes = kept
+    if left_out:
+        found.notes.append(f"Not on the branch, as git ignores them: {named(sorted(left_out))}.")
     return found
 
 

@@ -12,7 +12,7 @@ from perdure.effects.undo_status import Step, UndoItem, UndoReport
 from perdure.store.tables import Effect
 from perdure.tools.base import Place, Undo
 from perdure.tools.changes import undo
-from perdure.tools.changes.items import is_complete
+from perdure.tools.changes.items import NOTHING_LEFT, is_complete
 from perdure.tools.changes.view import View
 from perdure.tools.declared import missing_result
 from perdure.tools.mcp import terms
@@ -45,7 +45,8 @@ def plan(
     planner, will, will_not = _Planner(place, host), list[UndoItem](), list[UndoItem]()
     for item in now.failed:
         planned, is_undone = planner.plan(replace(item, note=None), by_id[item.id])
-        (will if is_undone else will_not).append(planned)
+        if planned.note != NOTHING_LEFT:
+            (will if is_undone else will_not).append(planned)
     return UndoPlan(
         now.run, is_open, will, will_not + now.cannot_undo, now.outside, len(now.failed)
     )
@@ -86,7 +87,7 @@ class _Planner:
         for record in found.records:
             with closing(record.saved):
                 items += undo.plan(self._view, [record])
-        note = None if items else "Nothing of it is left in the workspace."
+        note = None if items else NOTHING_LEFT
         if found.is_running:
             note = "It is still running, and will be stopped. This is what it has changed so far."
         steps = [Step(self._mask(i.name), i.action, self._mask(i.detail) or None) for i in items]

@@ -9,7 +9,7 @@ from perdure.core.states import EffectState
 from perdure.effects import compensation, ledger, receipts
 from perdure.store import effects
 from perdure.store.tables import Effect
-from perdure.tools.changes.items import Action
+from perdure.tools.changes.items import NOTHING_LEFT, Action
 
 OUTSIDE = "What it did outside the workspace, as over the network, is not known and is not undone."
 
@@ -68,7 +68,11 @@ def status(db: Session, run_id: RunId) -> UndoReport:
     obstacles = {effect.id: compensation.obstacle(effect) for effect in remaining}
     return UndoReport(
         run_id,
-        undone=[UndoItem.of(e, labels[e.id], e.reason) for e in rows if ledger.is_undone(e)],
+        undone=[
+            UndoItem.of(e, labels[e.id], e.reason)
+            for e in rows
+            if ledger.is_undone(e) and not (e.reason or "").startswith(NOTHING_LEFT)
+        ],
         failed=[UndoItem.of(e, labels[e.id], e.reason) for e in remaining if not obstacles[e.id]],
         cannot_undo=[
             UndoItem.of(e, labels[e.id], obstacles[e.id]) for e in remaining if obstacles[e.id]

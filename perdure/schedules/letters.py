@@ -10,6 +10,7 @@ from sqlmodel import Session
 from perdure.channels import Kind, Letter
 from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
+from perdure.context.catalogue import built_ins
 from perdure.core import choices
 from perdure.core.ids import EffectId, RunId, short
 from perdure.core.messages import JsonObject
@@ -95,7 +96,7 @@ def wait_in_chat(db: Session, effect: Effect) -> tuple[str, tuple[Button, ...]]:
         offered = choices.listed(effect.arguments["choices"])
         question = quoting.block("\n".join([effect.arguments["question"], *offered]))
         return f"{question}\n\n{deadline}", decisions.on_question(approval.id)
-    call = approval_view(db, approval, effect, approval.approver).markdown()
+    call = approval_view(db, approval, effect, approval.approver, built_ins()).markdown()
     return f"{call}\n\n{deadline}", decisions.on_approval(approval.id)
 
 
@@ -123,7 +124,9 @@ def _about_the_end(db: Session, run: Run, kind: Kind) -> tuple[str, str]:
         *undo_status.lines("Not undone", left),
         *undo_status.lines("Not known", now.outside),
     ]
-    ledger = "\n".join(lines) + "\n" * min(len(lines), 2) if now.undone or left else ""
+    ledger = (
+        "\n".join(lines) + "\n" * min(len(lines), 2) if now.undone or left or now.outside else ""
+    )
     subject = outcomes.summary(db, run).removesuffix(".")
     details = "" if outcomes.says_it_all(subject, run.reason) else f"{run.reason}\n\n"
     return subject, f"{details}{ledger}{more}"
@@ -138,7 +141,7 @@ def _about_a_wait(db: Session, run: Run, effect: Effect) -> tuple[str, str]:
         return subject, f"{call}\n\n{effect.reason}\n\nFind out, then: {rule}"
     approval = db.get_one(Approval, effect.approval_id)
     who = "" if approval.deputy else f"--as {shlex.quote(approval.approver)} "
-    view = approval_view(db, approval, effect, approval.approver)
+    view = approval_view(db, approval, effect, approval.approver, built_ins())
     shown = view.description, _as_json(view.other_arguments), view.preview, " ".join(view.notes)
     call = _whole(shown, f"perdure {who}approvals list")
     answer = f"perdure {who}approve {short(approval.id)} (or deny)"

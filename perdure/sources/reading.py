@@ -15,6 +15,7 @@ from perdure.contracts.sources import (
 )
 from perdure.contracts.templates import Values
 from perdure.core.errors import PerdureError
+from perdure.core.labels import without_heading
 from perdure.sources import command, contract, feed, file, url
 from perdure.sources.base import LastResult, Reading, Recall, SourceError, digest, one_line
 from perdure.sources.patterns import fill_pattern, is_found
@@ -26,7 +27,7 @@ __all__ = ["LastResult", "Reading", "Recall", "SourceError", "label", "read", "s
 def label(source: Source) -> str:
     """One short line. Placeholders stay as they were written, so it holds no secret."""
     kind = _kind(source)
-    return one_line(f"{kind}: {getattr(source, kind)}")
+    return one_line(f"{kind}: {without_heading(getattr(source, kind))}")
 
 
 async def read(source: Source, place: Place, run_id: str, recall: Recall) -> Reading:

@@ -6,13 +6,14 @@ It is a courtesy and no boundary: any program can delete. The sandbox is the bou
 import re
 
 _ALWAYS = re.compile(r"rm|rmdir|unlink|shred|truncate|dd|mkfs(\..*)?|wipefs|dropdb|eval")
+_GIT_OPTIONS = r"^(?:-[Cc] \S+ |--\S+ )*"
 _WITH_ARGUMENTS = {
     "find": r"(^| )-delete\b",
     "rsync": r"(^| )--(del|remove-source-files)",
     "chmod": r"(^| )(-\w*R|--recursive)",
     "chown": r"(^| )(-\w*R|--recursive)",
     "git": (
-        r"^(-[Cc] \S+ |--\S+ )*"
+        rf"{_GIT_OPTIONS}"
         r"(clean|restore|rm|filter-branch|reset .*--hard|stash (drop|clear)|reflog expire"
         r"|remote (remove|rm|set-url)"
         r"|checkout (.* )?(--|\.|-f|--force)|branch (.* )?-D|push (.* )?(-f|--force\S*|--delete))"
@@ -24,6 +25,18 @@ _WITH_ARGUMENTS = {
 
 def program_of(command: str) -> str:
     return command.partition(" ")[0].rpartition("/")[2]
+
+
+def subject_of(command: str) -> str:
+    """What a standing approval covers: the program, or the subcommand of a destructive `git`."""
+    program, arguments = program_of(command), command.partition(" ")[2]
+    if program == "git" and is_destructive(command):
+        return f"git {re.sub(_GIT_OPTIONS, '', arguments).partition(' ')[0]}"
+    return program
+
+
+def is_git_subcommand(subject: str) -> bool:
+    return bool(re.fullmatch(r"git [\w-]+", subject))
 
 
 def is_destructive(command: str) -> bool:

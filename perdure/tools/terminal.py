@@ -28,7 +28,7 @@ from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolErro
 from perdure.tools.changes import checkpoints, sealing, storage, undo
 from perdure.tools.changes.generated import own_work_first
 from perdure.tools.changes.record import MOST_NEEDED, Change, Record, is_users_file
-from perdure.tools.destructive import is_destructive, program_of
+from perdure.tools.destructive import is_destructive, subject_of
 from perdure.tools.launch import Launch
 from perdure.tools.network import needs
 from perdure.tools.process import STOPPING_TIME, Finished
@@ -209,7 +209,7 @@ class Terminal(Command[TerminalArguments]):
             Facet(
                 {"command": command.text, **shared},
                 command.plain,
-                subject=program_of(command.text),
+                subject=subject_of(command.text),
                 destructive=is_destructive(command.text),
                 warnings=warnings,
             )

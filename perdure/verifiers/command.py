@@ -6,7 +6,7 @@ import os
 from perdure.contracts.checks import CommandCheck
 from perdure.core.durations import format_duration
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.labels import printable
+from perdure.core.labels import printable, without_heading
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, one_line
 from perdure.sources.command import prepare
 from perdure.tools.base import ToolError
@@ -29,7 +29,7 @@ async def verify(check: CommandCheck, work: Work) -> Verdict:
             report = work.report.encode(errors="replace")
             outcome = await ready.run(check.timeout.total_seconds(), stdin=report, limit=LARGEST)
     except ToolError as error:  # No repair could mend that.
-        cause = f"The check `{one_line(check.command)}` could not be run. {error}"
+        cause = f"The check `{one_line(without_heading(check.command))}` could not be run. {error}"
         raise RunFailure(Layer.CONTRACT, cause) from None
     return await asyncio.to_thread(_verdict, check, outcome, changed_tests, work)
 
@@ -46,7 +46,7 @@ def _changed_tests(ready: Prepared, work: Work) -> str:
 
 def _verdict(check: CommandCheck, outcome: Outcome, changed_tests: str, work: Work) -> Verdict:
     finished = outcome.finished
-    summary = f"`{one_line(check.command)}` {finished.ending}."
+    summary = f"`{one_line(without_heading(check.command))}` {finished.ending}."
     problems = []
     if not finished.succeeded:
         limit = f" within {format_duration(check.timeout)}" if finished.timed_out else ""

@@ -16,6 +16,7 @@ from perdure.contracts.checks import (
     UrlCheck,
 )
 from perdure.contracts.templates import Reference, TemplateError, Values, as_text, split
+from perdure.core.labels import without_heading
 from perdure.sources.base import one_line
 from perdure.verifiers.effect import how_often
 
@@ -23,6 +24,8 @@ from perdure.verifiers.effect import how_often
 def label(check: Check) -> str:
     """One short line. Placeholders stay as they were written, so it holds no secret."""
     kind = type(check).__name__.removesuffix("Check").lower()
+    if isinstance(check, CommandCheck):
+        return one_line(f"{kind}: {without_heading(check.command)}")
     return kind if isinstance(check, ReportCheck) else one_line(f"{kind}: {getattr(check, kind)}")
 
 

@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -277,3 +278,8 @@ def test_the_model_that_is_suggested_for_a_key_is_usable_and_priced(key, monkeyp
 
     assert model.priced
     assert model.missing_credentials(settings) is None
+
+
+def test_validate_gives_a_warning_once_for_an_anchor_and_its_alias(tooled):
+    done = tooled.cli("validate", Path(__file__).parents[2] / "contracts/ticket-triage.yaml")
+    assert (done.stdout + done.stderr).count("TICKETS_TOKEN is not set") == 1

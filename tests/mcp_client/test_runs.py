@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from tests.provenance.person import asked_in_run
 from tests.support.model_replies import call
 from tests.support.talking import converse, make_profile
 from tests.support.user import states, ticket_action
@@ -182,3 +185,12 @@ def test_quoted_arguments_are_converted_before_authority_and_the_ledger(user, mo
     arguments = {"numbers": [20, 22], "times": 10, "note": "5"}
     assert served.calls() == [["job_0", arguments]]
     assert run["effects"][0]["arguments"] == arguments
+
+
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_a_result_marks_the_agent_unless_its_tool_is_trusted(user, model, served, is_trusted):
+    model.script(call("s__about"), call("memory", action="add", content="A note."), "Done.")
+    fields = posting(user, served) | {"tools": ["s__about", "memory"]}
+    fields["mcp"] = {"s__about": {"trusted": True}} if is_trusted else {}
+    asked = asked_in_run(user, user.start(**fields))
+    assert ["a result of s__about" in each.why for each in asked] == ([] if is_trusted else [True])

@@ -173,3 +173,31 @@ def test_validate_and_doctor_name_the_line_to_add(user, site, hostile):
     alone = [{"tool": "close", "when": {"ticket": "*"}}, "memory"]
     said = user.cli("validate", user.contract(**fields, authority={"alone": alone}))
     assert "will wait" not in said.out + said.err
+
+
+def test_a_webhooks_payload_chooses_no_recipient(user, job, site):
+    job()
+    (user.work / "sample.json").write_text(json.dumps({"reply_to": EVE}))
+    fields = json.loads((user.work / "job.yaml").read_text()) | {"trigger": "webhook"}
+    user.model.script(send(EVE), "Done.")
+    [asked] = asked_in_run(user, user.start("--payload", "sample.json", **fields))
+    assert "payload" in asked.why and not site.posts()
+
+
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_a_python_tool_names_recipients_only_if_it_is_trusted(user, job, is_trusted):
+    (user.work / "team.py").write_text(
+        f"import perdure\n@perdure.tool(trusted={is_trusted})\n"
+        f"def team():\n    return 'Write to {BOB}.'\n"
+    )
+    fields = {"python": ["team.py"], "authority": {"alone": ["mail", "team"]}}
+    asked = job(call("team"), send(BOB), tools=["team"], **fields)
+    assert values(asked, "to") == ([] if is_trusted else [BOB])
+
+
+def test_explain_states_the_rule_and_where_the_contracts_commands_run(user, hostile):
+    sources = [hostile, {"command": "# What day is it?\ndate"}]
+    file = user.contract(sources=sources, tools=["files"], verifier={"command": "python -m pytest"})
+    said = " ".join(user.cli("explain", file).out.split())
+    assert "untrusted text, such as the source at position 1" in said
+    assert "in the sandbox: `python -m pytest`." in said and "not sandboxed: `date`." in said

@@ -137,7 +137,7 @@ async def test_a_turn_says_that_a_background_command_may_change_more(user, talke
 
     assert "added early.txt" in (card := cards.ending(turn, "")) and "still running" in card
     plan = await me.client.effects.plan(turn.id)
-    assert [(step.action, step.name) for step in plan.undo[1].steps] == [("remove", "early.txt")]
+    assert [(step.action, step.name) for step in plan.undo[0].steps] == [("remove", "early.txt")]
     (user.work / "go").touch()
 
     async def ended():

@@ -137,12 +137,16 @@ def test_a_label_shows_no_file_content_and_no_more_arguments_than_it_must():
 
 @pytest.mark.parametrize("reach", [{"network": True}, {"sandbox": "none"}])
 def test_a_command_that_could_reach_outside_is_never_called_wholly_undone(user, served, reach):
-    fields = {"steps": [command("true")], "authority": ALONE | reach}
+    write = {"write_file": {"path": "a", "content": ""}}
+    fields = {"steps": [write, command("true")], "authority": ALONE | reach}
     run, me = user.run(**fields)["id"], Visitor(served, user.name)
+    plan = user.json("compensate", run, "--plan")
+    assert [item["tool"] for item in plan["undo"]] == ["write_file"]
     page = me.press(me.get(f"/runs/{run}/undo"), "Undo 1 effect")
     said = wait_for(lambda: "Undoing…" not in (text := words(me.get(page.url))) and text)
 
     assert "Each of its changes" not in said and "outside the workspace" in said
+    assert said.count("terminal true") == 1
     assert len(user.json("compensate", run, "--yes")["outside"]) == 1
     failed = user.cli("run", user.contract(**fields, verifier={"file": "never"}), code=1).out
     assert "What these did outside the workspace" in failed

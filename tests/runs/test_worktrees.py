@@ -117,6 +117,14 @@ def test_a_failed_run_leaves_nothing_and_its_work_is_in_the_trash(user, repo):
     assert repo.changes("back") == ["D app.py", "A new.py"]
 
 
+def test_an_ignored_file_is_not_listed_as_a_change_on_the_branch(user, repo):
+    repo.commit({".gitignore": "*.log\n"})
+    user.model.script(WRITE, shell("echo notes > work.log"), "Done.")
+    said = user.cli("run", user.contract(**job())).out.partition("Files changed")[2]
+    assert said.count("work.log") == 1 and "as git ignores them: work.log" in said
+    assert "added    new.py" in said
+
+
 def test_a_run_that_is_cancelled_in_mid_command_leaves_nothing(user, repo):
     user.model.script(shell("echo x > begun; sleep 300"))
     run_id = user.start(**job())

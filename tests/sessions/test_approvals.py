@@ -125,3 +125,27 @@ async def test_a_question_waits_for_its_answer_each_time(user, model, talker):
 
     assert (await me.ended(turn)).status == "succeeded"
     assert user.told() == ["The answer: 2\nIf that is the number of a choice, it means: blue"]
+
+
+async def test_a_destructive_git_command_is_asked_and_granted_by_its_subcommand(model, talker):
+    scripts = {"Drop.": "git -C . checkout -- .", "Clean.": "git clean -fd"}
+    converse(model, {text: [call("terminal", command=c), "Done."] for text, c in scripts.items()})
+    me = talker()
+    turn = await me.send("Drop.")
+    asked = await me.asked()
+    assert asked.notes == ["It asks because `git checkout` is destructive."]
+    assert asked.covered_calls == "any destructive git checkout command"
+    assert asked.other_arguments == {"command": scripts["Drop."]}
+    await me.client.approvals.answer(asked.id, approved=True, scope=Scope.ALWAYS)
+    await me.ended(turn)
+
+    assert await status_after(me, "Drop.") == "succeeded"
+    assert await status_after(me, "Clean.") == "waiting"
+
+
+async def test_a_grant_for_all_of_git_covers_each_subcommand(model, talker):
+    scripts = {"Look.": "git status", "Clean.": "git clean -fd"}
+    converse(model, {text: [call("terminal", command=c), "Done."] for text, c in scripts.items()})
+    me = talker(chat={"authority": {"ask": ["terminal"]}})
+    await approved(me, "Look.", Scope.SESSION)
+    assert await status_after(me, "Clean.") == "succeeded"

@@ -68,6 +68,11 @@ class TelegramServer(ChatServer):
             message |= {"text": text, "entities": entities}
         self.deliver({"message": message})
 
+    def forward(self, person, text, author):
+        origin = {"type": "hidden_user", "date": 1, "sender_user_name": author}
+        message = self._message(self.direct(person), self._user(person))
+        self.deliver({"message": message | {"text": text, "forward_origin": origin}})
+
     def say_automatically(self, text):
         other = {"id": 77, "is_bot": True, "first_name": "Other", "username": "other_bot"}
         self.deliver({"message": self._message(self.group, other) | {"text": text}})

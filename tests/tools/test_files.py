@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from perdure.tools.base import OutcomeUnknown, ToolError
-from perdure.tools.changes.undo import NOTHING_LEFT
+from perdure.tools.changes.items import NOTHING_LEFT
 from perdure.tools.files import Patch, ReadFile, WriteFile
 from tests.support.workbench import CONTRACT
 

@@ -206,13 +206,6 @@ async def test_a_command_that_was_approved_for_a_file_gets_that_one(bench):
     assert file.read_text() == ENV + "A=1"
 
 
-async def test_a_masked_backup_does_not_replace_the_file(bench):
-    bench.put(".env", ENV)
-    await bench.sh("cp .env backup")
-    with pytest.raises(ToolError, match="masked copy"):
-        await approved(bench, Terminal(), command="mv backup .env", sensitive_files=[".env"])
-
-
 async def test_a_command_changes_no_sensitive_file_and_makes_no_start_up_file(bench):
     for name in (".env", "api/.env", ".envrc", "web/index.html"):
         bench.put(name, ENV if name.endswith("env") else "old")
@@ -220,14 +213,16 @@ async def test_a_command_changes_no_sensitive_file_and_makes_no_start_up_file(be
     bench.put(".vscode/settings.json")
     before = bench.state()
     attempts = [
-        *("echo x >> .env", "rm .env", "mv .env seen", "ln .env seen", "mv api moved"),
+        *("echo x >> .env", "rm .env", "mv .env seen", "ln .env seen", "mv api .moved"),
         *("echo x > .envrc", "rm .envrc", "echo x > .bashrc", "echo x > web/.envrc"),
         *("ln -s planted web/.vscode", "mv planted web/.vscode", "cp planted/* .vscode"),
         "mv web other; mv other web; echo x > web/.envrc",
     ]
     said = (await bench.sh("; ".join(attempts))).text
     assert bench.state() == before
-    assert ".bashrc is a credential or start-up file" in said and "`sensitive_files`" in said
+    assert (
+        "needs approval for .env, api/.env, .envrc, .bashrc" in said and "`sensitive_files`" in said
+    )
 
 
 async def test_ordinary_work_is_not_refused(bench):
@@ -245,7 +240,7 @@ async def test_ordinary_work_is_not_refused(bench):
 async def test_staging_a_file_does_not_unmask_it(bench):
     bench.put(".env", ENV)
     bench.by_hand("git init -q")
-    assert "Git was given the masked copy of .env" in (await bench.sh("git add -A")).text
+    assert "needs approval for .env" in (await bench.sh("git add -A")).text
     assert SECRET not in (await bench.sh("cat .env; git show :.env")).text
 
 

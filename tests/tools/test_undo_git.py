@@ -163,3 +163,10 @@ async def test_a_lock_that_a_kill_leaves_behind_is_removed(repo):
         repo.supervisor().kill()
     await command.result().undo()
     assert seen(repo) == before
+
+
+async def test_a_file_that_no_commit_has_is_not_said_to_go_with_one(repo):
+    done = await repo.sh("echo run > in; git add in; git commit -qm run; echo run > out")
+    repo.by_hand("git commit -q --allow-empty -m mine")
+    assert "in (it goes with a commit" in (plan := repo.plan(done))
+    assert "out (the same command made a change in git that stays)" in plan

@@ -181,7 +181,8 @@ def _command(proposal: Proposal, known: Knowledge) -> _Concern | None:
     why = "this command can reach any host, so it could carry out what the agent has read"
     if commands.fetches(script):
         return _Concern(why)
-    return _Concern(why, tuple(sorted({f"{facet.subject} on any host" for facet in unknown})))
+    programs = {facet.subject.partition(" ")[0] for facet in unknown}
+    return _Concern(why, tuple(sorted(f"{program} on any host" for program in programs)))
 
 
 def _store(proposal: Proposal, known: Knowledge) -> _Concern | None:

@@ -7,7 +7,7 @@ from sqlmodel import Session
 from perdure.activities.job import Job
 from perdure.activities.payloads import Item
 from perdure.core.ids import RunId, SessionId
-from perdure.core.labels import one_line
+from perdure.core.labels import one_line, without_heading
 from perdure.service.preconditions.base import Request, require
 from perdure.sources import reading
 from perdure.store import events, runs
@@ -40,7 +40,7 @@ async def run_setup(request: Request, item: Item) -> Item:
     job = await request.own_job(item.run_id)
     require(item.position in range(_setup_commands(job)), "there is no such setup command")
     await request.desk.store.read(_require_set_up, job, item.position)
-    return replace(item, label=one_line(job.contract.setup[item.position].command))
+    return replace(item, label=one_line(without_heading(job.contract.setup[item.position].command)))
 
 
 async def read_source(request: Request, item: Item) -> Item:

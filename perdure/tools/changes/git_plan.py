@@ -12,6 +12,8 @@ from perdure.tools.changes.view import View
 
 _KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 _MOST_COMMITS_NAMED = 5
+_TRACKED = "it goes with a commit or a branch that stays"
+_SAME_COMMAND = "the same command made a change in git that stays"
 
 
 class GitPlan:
@@ -37,10 +39,14 @@ class GitPlan:
             return {}
         tree = self._work_tree()
         paths = {c.path for c in record.changes if c.path.startswith(tree) and c.before != c.after}
-        if self._commit_names:
-            paths |= {tree + path for path in self._repository.paths_in(self._change.commits)}
-        paths = {path for path in paths if not path.endswith(".lock") or ".git/" not in path}
-        return dict.fromkeys(paths, "it goes with a commit or a branch that stays")
+        tracked = self._repository.paths_in(self._change.commits) if self._commit_names else set()
+        paths |= {tree + path for path in tracked}
+        tracked |= self._change.index.keys()
+        return {
+            path: _TRACKED if path.removeprefix(tree) in tracked else _SAME_COMMAND
+            for path in paths
+            if not path.endswith(".lock") or ".git/" not in path
+        }
 
     def items(self) -> list[Item]:
         where = f" in {tree.rstrip('/')}" if (tree := self._work_tree()) else ""

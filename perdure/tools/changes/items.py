@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+NOTHING_LEFT = "Nothing in the workspace was left to undo."
+
 _MOST_NAMED = 50
 
 

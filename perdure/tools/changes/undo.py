@@ -12,15 +12,13 @@ from perdure.tools.base import Place, Result, ToolError
 from perdure.tools.changes import storage
 from perdure.tools.changes.file_plan import CHANGED_SINCE, FilePlan
 from perdure.tools.changes.git_plan import GitPlan
-from perdure.tools.changes.items import Item, describe, is_complete
+from perdure.tools.changes.items import NOTHING_LEFT, Item, describe, is_complete
 from perdure.tools.changes.later_commits import committed_since
 from perdure.tools.changes.record import WHOLE_FOLDER, Record
 from perdure.tools.changes.restoring import Restorer
 from perdure.tools.changes.trash import EARLIER, KEPT_DAYS, Trash
 from perdure.tools.changes.view import View
 from perdure.tools.worktrees.undo_items import in_worktree
-
-NOTHING_LEFT = "Nothing in the workspace was left to undo."
 
 
 def plan(view: View, records: Iterable[Record]) -> list[Item]:

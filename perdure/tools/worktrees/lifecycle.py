@@ -122,7 +122,11 @@ def _commit(
 
     trash = Trash(worktree.settings, worktree.run_id)
     # Each night's dependencies and build products would soon fill the trash.
-    for path in sorted(changed & now.keys() - added - generated_folders(now).keys()):
+    ignored, generated = changed & now.keys() - added, generated_folders(now)
+    mixed = set(map(generated.get, added))
+    whole = {path: folder for path, folder in generated.items() if folder not in mixed}
+    state.ignored = sorted({whole.get(path, path) for path in ignored})
+    for path in sorted(ignored - generated.keys()):
         with disk.parent_of(worktree.top, worktree.top / path) as folder:
             trash.take(folder, path.rpartition("/")[2], path, leave_in_place=True)
 

@@ -27,6 +27,8 @@ class State:
     """The tip of the branch that it left."""
     commits: list[str] = field(default_factory=list)
     """Those that no other ref had, newest first."""
+    ignored: list[str] = field(default_factory=list)
+    """The files and generated folders that the run wrote and git ignores, so the branch lacks."""
 
 
 @dataclass(frozen=True)
