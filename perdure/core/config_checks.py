@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from perdure.core import certificates, proxies
+from perdure.core import certificates, outbound, proxies
 from perdure.core.config import OVERRIDES, Config
 from perdure.core.config_keys import KeyPath
 from perdure.core.errors import UsageError
@@ -41,7 +41,7 @@ _OWN_VARIABLES = (
 
 
 def needs_restart(name: str) -> bool:
-    return bool(_READ_AT_START.fullmatch(name))
+    return bool(_READ_AT_START.fullmatch(name)) or name in outbound.AWS_SIGN_IN
 
 
 def variable_value(settings: Settings, name: str, text: str) -> str:
@@ -76,7 +76,7 @@ def variable_value(settings: Settings, name: str, text: str) -> str:
 
 def key_value(settings: Settings, path: KeyPath, value: Any) -> Any:
     """The same for a key of `config.yaml`."""
-    if path[0] in ("channels", "serve"):
+    if path[0] in ("channels", "serve") or path == ("retention", "older_than"):
         _require_home(settings, f"`{path[0]}`")
     return _with_full_paths(".".join(path), value)
 

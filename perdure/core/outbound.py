@@ -6,12 +6,18 @@ They are read at each use, so that `perdure config set` holds at once.
 import os
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from perdure.core import certificates
 from perdure.core.proxies import VARIABLE, Proxies
 from perdure.core.settings import Settings
+
+AWS_SIGN_IN = (
+    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
+)
+"""boto3 reads these by itself."""
 
 
 class _Exported:
@@ -45,11 +51,15 @@ def variables(settings: Settings, *, passwords: bool = False) -> dict[str, str]:
 
 
 @contextmanager
-def exported_for_libraries(settings: Settings | None = None) -> Iterator[None]:
+def exported_for_libraries(
+    settings: Settings | None = None, overrides: Mapping[str, str] = {}
+) -> Iterator[None]:
     """For a library that reads only `os.environ`. Blocks may overlap."""
     with _Exported.lock:
         if not _Exported.users:
-            wanted = variables(settings or Settings(), passwords=True)
+            settings = settings or Settings()
+            wanted = {name: value for name in AWS_SIGN_IN if (value := settings.get(name))}
+            wanted |= variables(settings, passwords=True) | dict(overrides)
             _Exported.replaced = {name: os.environ.get(name) for name in wanted}
             os.environ.update(wanted)
         _Exported.users += 1

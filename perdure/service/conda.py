@@ -6,6 +6,7 @@ import asyncio
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,9 +75,18 @@ async def _build(spec: str, channel: str, prefix: Path, scratch: Path, report: O
     import rattler
 
     from perdure.core import outbound
+    from perdure.core.proxies import ProxyError
 
+    stack, failures, proxy = AsyncExitStack(), list[ProxyError](), None
     try:
-        with outbound.exported_for_libraries():
+        proxy = outbound.proxies().for_url(rattler.Channel(channel).base_url)
+        route = {}
+        if proxy and proxy.is_socks:
+            from perdure.service.socks_bridge import bridged
+
+            bridge = await stack.enter_async_context(bridged(proxy, failures))
+            route = {"https_proxy": bridge.url, "HTTPS_PROXY": bridge.url}
+        with outbound.exported_for_libraries(overrides=route):
             client = rattler.Client(timeout=_DOWNLOAD_TIMEOUT)
         async with asyncio.timeout(_INDEX_TIMEOUT):
             records = await rattler.solve(
@@ -96,10 +106,15 @@ async def _build(spec: str, channel: str, prefix: Path, scratch: Path, report: O
         )
     except Exception as error:  # rattler's errors have no common base
         reason = " ".join(str(error).split("Stack backtrace")[0].split()) or "no answer."
+        if failures:
+            reason = f"{failures[-1]}."
+        through = f" through {proxy}" if proxy and not failures else ""
         raise PerdureError(
-            f"Could not fetch {spec} from {channel}: {reason}",
+            f"Could not fetch {spec} from {channel}{through}: {reason}",
             f"Check the network, HTTPS_PROXY and the free space in {prefix.parent}.",
         ) from error
+    finally:
+        await stack.aclose()
     return scratch / "prefix"
 
 

@@ -218,11 +218,11 @@ async def test_web_pages_come_through_the_proxy_after_the_host_rules(trusted, pr
 
 def test_a_library_sees_the_variables_only_while_it_is_called(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks://p:1/")
-    store(HTTPS_PROXY="q:2")
+    store(HTTPS_PROXY="q:2", AWS_ROLE_ARN="role")
     before = dict(os.environ)
     with outbound.exported_for_libraries():
         with outbound.exported_for_libraries():
             pass
         seen = SimpleNamespace(**os.environ)
     assert (seen.ALL_PROXY, seen.https_proxy) == ("socks5h://p:1", "http://q:2")
-    assert dict(os.environ) == before
+    assert seen.AWS_ROLE_ARN == "role" and dict(os.environ) == before

@@ -12,8 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from perdure.core.config_edit import set_value
 from perdure.core.errors import PerdureError
+from perdure.core.settings import Settings
 from perdure.service import conda
+from tests.support.desktop_proxy import LOGIN, desktop_proxy, own_authority
 
 ARCHIVE = "hello-1.0-0.tar.bz2"
 INDEX = {
@@ -44,7 +47,7 @@ def publish(folder):
 
 
 @pytest.fixture
-def channel(tmp_path):
+def channel(tmp_path, request):
     """A conda channel on loopback, with one small package."""
     folder = tmp_path / "channel" / "noarch"
     folder.mkdir(parents=True)
@@ -56,6 +59,9 @@ def channel(tmp_path):
             asked.append(self.path)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        if getattr(request, "param", None) == "tls":
+            context = own_authority(tmp_path / "ca.pem")
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         url = f"http://127.0.0.1:{server.server_port}/channel"
         yield SimpleNamespace(url=url, asked=asked, archive=folder / ARCHIVE)
@@ -95,6 +101,24 @@ async def test_a_program_that_was_cleaned_out_of_the_cache_is_fetched_again(chan
     program.unlink()
     await conda.install("hello", tmp_path / "cache", channel=channel.url)
     assert program.exists()
+
+
+@pytest.mark.parametrize("channel", ["tls"], indirect=True)
+@pytest.mark.parametrize("scheme", ["http", "socks"])
+async def test_a_download_follows_the_stored_proxy_and_authority(channel, tmp_path, scheme):
+    near = channel.url.replace("http:", "https:")
+    far = near.replace("127.0.0.1", "site.test")
+    set_value(Settings(), "SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with desktop_proxy() as proxy:
+        proxy.login = LOGIN
+        set_value(Settings(), "ALL_PROXY", f"{scheme}://me:hunter2@{proxy.address}/")
+        await conda.install("hello", tmp_path / "near", channel=near)
+        assert not proxy.asked
+        with pytest.raises(PerdureError, match=f"the proxy at {proxy.address}") as caught:
+            await conda.install("hello", tmp_path / "far", channel=far)
+        assert "hunter2" not in str(caught.value)
+        set_value(Settings(), "ALL_PROXY", f"{scheme}://{LOGIN}@{proxy.address}/")
+        assert (await conda.install("hello", tmp_path / "far", channel=far) / "bin/hello").exists()
 
 
 def test_without_a_network_the_first_start_says_what_to_do(home, tmp_path):

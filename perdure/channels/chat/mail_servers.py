@@ -62,11 +62,10 @@ class Account:
         )
 
     def unreachable(self, kind: str, error: Exception) -> Undelivered:
-        if http.is_untrusted(error) or isinstance(error, ProxyError):
-            why = str(error) if isinstance(error, ProxyError) else http.reason(error)
-            return Undelivered(
-                f"Could not connect to the {kind} server: {why}.", isinstance(error, ProxyError)
-            )
+        if http.is_untrusted(error):
+            return Undelivered(f"The {kind} server's {http.reason(error).removeprefix('its ')}.")
+        if isinstance(error, ProxyError):
+            return Undelivered(f"Could not connect to the {kind} server: {error}.", passing=True)
         why = self.quote(error) or "the connection broke"
         fix = f"If this lasts, check `channels.email.{kind.lower()}`."
         return Undelivered(f"The {kind} server failed: {why}. {fix}", passing=True)
