@@ -35,6 +35,7 @@ from perdure.cli import (
     service,
     sessions,
     skills,
+    status,
     tokens,
     tools,
 )
@@ -138,7 +139,7 @@ for _answer in (authority.approve, authority.deny, authority.answer):
 app.add_typer(authority.approvals, name="approvals", rich_help_panel="Authority")
 app.add_typer(authority.grants, name="grants", rich_help_panel="Authority")
 
-for _command in (service.up, service.down, service.status, service.logs, service.worker):
+for _command in (service.up, service.down, status.status, service.logs, service.worker):
     app.command(rich_help_panel="Service")(_command)
 
 app.add_typer(config.app, name="config", rich_help_panel="Service")

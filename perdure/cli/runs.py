@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from perdure.client import Client
     from perdure.client.hooks import Trigger
     from perdure.client.preflight import Checked
+    from perdure.client.runs import Folded
     from perdure.client.views import RunView
     from perdure.core.messages import JsonObject
 
@@ -68,30 +69,45 @@ def list_runs(
     contract: Annotated[str | None, typer.Option(metavar="NAME", help="Only its runs.")] = None,
     status: Annotated[RunStatus | None, typer.Option(help="Only runs in this state.")] = None,
     limit: Limit = 50,
+    fold: Annotated[
+        bool | None,
+        typer.Option(
+            "--fold/--no-fold",
+            help="One entry for consecutive idle ticks. The default, without --json and --status.",
+            show_default=False,
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, newest first."""
-    from perdure.cli import story
+    if fold and status:
+        raise UsageError("--status lists each run, and cannot fold.", "Leave out --fold.")
+    folds = not (as_json or status) if fold is None else fold
 
-    found = with_client(
-        context, lambda client: client.runs.newest(contract=contract, status=status, limit=limit)
-    )
+    async def work(client: "Client") -> "list[tuple[RunView, Folded | None]]":
+        if folds:
+            return await client.runs.newest_folded(contract=contract, limit=limit)
+        each = await client.runs.newest(contract=contract, status=status, limit=limit)
+        return [(run, None) for run in each]
+
+    found = with_client(context, work)
     if as_json:
-        print_json(found)
+        print_json([vars(run) | {"folded": folded} if folds else run for run, folded in found])
         return
-    rows = [
-        (
-            short(each.id),
-            each.contract,
-            story.state(each.status),
-            story.moment(each.created_at),
-            cost_cell(each.usage.usd, each.usage.unknown_usd),
-            story.remarks(each),
-        )
-        for each in found
-    ]
+    rows = [_row(*each) for each in found]
     headers = ("RUN", "CONTRACT", "STATUS", "STARTED", "COST", "")
     print_table(headers, rows, empty="No runs. Start one with `perdure run FILE`.")
+
+
+def _row(run: "RunView", folded: "Folded | None") -> tuple[object, ...]:
+    from perdure.cli import story
+
+    state, remarks, spend = story.state(run.status), story.remarks(run), folded or run.usage
+    if folded:
+        state += plain(f" ×{folded.count:,}", "dim")
+        remarks = f"Since {folded.since.astimezone():%Y-%m-%d %H:%M}. {remarks}"
+    cost = cost_cell(spend.usd, spend.unknown_usd)
+    return short(run.id), run.contract, state, story.moment(run.created_at), cost, remarks
 
 
 @app.command()

@@ -25,8 +25,6 @@ _COLOURS = {"active": "green", "paused": "yellow"}
 @app.command("list")
 def list_schedules(context: typer.Context, as_json: JsonFlag = False) -> None:
     """List the applied contracts."""
-    from perdure.cli import story
-
     found = with_client(context, lambda client: client.schedules.all())
     if as_json:
         print_json(found)
@@ -37,7 +35,7 @@ def list_schedules(context: typer.Context, as_json: JsonFlag = False) -> None:
             _when(each),
             _status(each),
             f"{each.next[0]:%Y-%m-%d %H:%M:%S %Z}" if each.next else "",
-            story.state(each.last_run.status) if each.last_run else "",
+            _last_runs(each),
             each.reason or "",
         )
         for each in found
@@ -117,13 +115,17 @@ def _show(found: "ScheduleView", as_json: bool) -> None:
     out.print(
         plain(found.contract, "bold") + "  " + _status(found) + plain(f"  {found.reason or ''}")
     )
-    last = found.last_run
+    last, result = found.last_run, found.last_result
+    if last and result and result.id == last.id:
+        result = None
     rows = {
         "Trigger": _when(found),
         "Address": found.webhook and found.webhook.url,
         "Secret": found.webhook and f"perdure config get {found.webhook.secret} --reveal",
         "Next": "\n".join(f"{start:%a %Y-%m-%d %H:%M:%S %Z}" for start in found.next),
         "Last run": last and f"{short(last.id)}, {last.status}, {story.moment(last.created_at)}",
+        "Result": result
+        and f"{short(result.id)}, {result.status}, {story.moment(result.created_at)}",
         "Failures": found.failures and f"{found.failures} in a row",
         "State": found.state and json.dumps(found.state, ensure_ascii=False),
         "Model": found.model,
@@ -135,6 +137,16 @@ def _show(found: "ScheduleView", as_json: bool) -> None:
             out.print(
                 plain(f"{label:<10}", "dim") + plain(str(text).replace("\n", "\n" + " " * 10))
             )
+
+
+def _last_runs(found: "ScheduleView") -> "Text":
+    """The last result, which the idle ticks after it would otherwise hide."""
+    from perdure.cli import story
+
+    last, result = found.last_run, found.last_result
+    if last and result and result.id != last.id and not last.status.is_open:
+        return story.state(result.status) + plain(f", then {last.status}", "dim")
+    return story.state(last.status) if last else plain("")
 
 
 def _when(found: "ScheduleView") -> str:

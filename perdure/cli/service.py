@@ -1,4 +1,4 @@
-"""`up`, `down`, `status`, `logs` and `worker`."""
+"""`up`, `down`, `logs` and `worker`."""
 
 from enum import StrEnum
 from itertools import chain
@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.cli.output import JsonFlag, err, out, plain, print_json, warn
+from perdure.cli.output import JsonFlag, err, out, plain, print_json
 from perdure.core.errors import PerdureError, UsageError
-from perdure.core.ids import short
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -87,55 +86,29 @@ def _report(as_json: bool) -> None:
     from perdure import service
 
     found = service.status(_settings())
-    print_json(found) if as_json else _show_service(found)
-
-
-def status(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """Show what is running, what is failing or overdue, and runs that wait. Starts nothing."""
-    from perdure import service
-    from perdure.client import attention
-
-    settings = _settings()
-    found = service.status(settings)
-    try:
-        needs = attention.needed(settings, context.obj.principal)
-    except PerdureError as error:
-        needs = attention.Attention()
-        warn(error)
     if as_json:
-        print_json(vars(found) | vars(needs))
+        print_json(found)
         return
-    # Workers in other containers show only in the store.
-    is_run_elsewhere = needs.hosts and not service.starts_by_itself(settings)
-    if found.is_attended or not is_run_elsewhere:
-        _show_service(found)
-    for host in needs.hosts:
-        if host.absence:
-            out.print(plain(f"{'Offline':<12}", "red") + plain(f"{host.absence} Its jobs wait."))
-        else:
-            workers = f"{host.name}, with workers {', '.join(host.workers)}"
-            out.print(plain(f"{'Host':<12}", "dim") + plain(workers))
-    for channel in needs.channels:
-        colour = {"connected": "dim", "connecting": "yellow"}.get(channel.state, "red")
-        state = f"{channel.state} as {channel.bot}" if colour == "dim" else channel.state
-        told = f"{channel.name}: {state}" + (f". {channel.problem}" if channel.problem else "")
-        out.print(plain(f"{'Channel':<12}", colour) + plain(told))
-    for failing in needs.failing:
-        how = f"{failing.failures} in a row: perdure schedules show {failing.contract}"
-        out.print(plain(f"{'Failures':<12}", "red") + plain(how))
-    for late in needs.overdue:
-        due = f"{late.slot.astimezone():%Y-%m-%d %H:%M:%S}"
-        out.print(plain(f"{'Overdue':<12}", "red") + plain(f"{late.contract}, due at {due}"))
-    for each in needs.waiting:
-        how = f"{each.contract} needs a person: perdure runs watch {short(each.run)}"
-        out.print(plain(f"{'Waiting':<12}", "yellow") + plain(how))
+    out.print(headline(found))
+    show_processes(found)
 
 
-def _show_service(found: "Status") -> None:
+def _is_stopped(found: "Status") -> bool:
+    return not (found.supervisor_pid or found.temporal.pid or found.workers)
+
+
+def headline(found: "Status") -> str:
+    if _is_stopped(found):
+        return "The service is stopped. `perdure up` starts it."
+    if found.running:
+        return "The service is running."
+    return "Only part of the service is running. `perdure up` mends it, or says why not."
+
+
+def show_processes(found: "Status") -> None:
+    if _is_stopped(found):
+        return
     temporal = found.temporal
-    if not (found.supervisor_pid or temporal.pid or found.workers):
-        out.print("The service is stopped. `perdure up` starts it.")
-        return
     rows = [("Home", found.home)]
     if temporal.address:
         whose = "external" if temporal.external else f"pid {temporal.pid}"
@@ -149,10 +122,6 @@ def _show_service(found: "Status") -> None:
         rows.append(("Gateway", f"{gateway.url or 'no HTTP'} ({whose})"))
     if found.supervisor_pid:
         rows.append(("Supervisor", f"pid {found.supervisor_pid}"))
-    if found.running:
-        out.print("The service is running.")
-    else:
-        out.print("Only part of the service is running. `perdure up` mends it, or says why not.")
     for label, value in rows:
         out.print(plain(f"{label:<12}", "dim") + plain(value))
 

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from sqlmodel import Session
@@ -21,8 +22,9 @@ from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId, short
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import EffectState, Role, RunStatus
 from perdure.effects import lifecycle
+from perdure.effects.budget import MICRO
 from perdure.keeping import pruning
-from perdure.store import effects, events, heartbeats, runs, transcript
+from perdure.store import effects, events, heartbeats, idle_ticks, runs, transcript
 from perdure.store.paging import Cursor
 from perdure.store.tables import Event, Run
 
@@ -45,6 +47,16 @@ class Update:
         """All that waits for a person, by its occasion."""
         owed: list[ApprovalView | EffectView] = [*self.approvals, *self.doubts]
         return {each.occasion: each for each in owed}
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A contract's consecutive idle ticks that ended alike."""
+
+    count: int
+    since: datetime
+    usd: float
+    unknown_usd: float
 
 
 class Runs(Part):
@@ -93,6 +105,17 @@ class Runs(Part):
                 db, self.principal, contract=contract, status=status, limit=limit, after=after
             )
             return [views.run_view(db, self.settings, run) for run in found]
+
+        return await self.store.read(query)
+
+    async def newest_folded(
+        self, *, contract: str | None = None, limit: int
+    ) -> list[tuple[RunView, Folded | None]]:
+        """As `newest`, with the newest of several idle ticks standing for them all."""
+
+        def query(db: Session) -> list[tuple[RunView, Folded | None]]:
+            found = idle_ticks.newest_folded(db, self.principal, contract=contract, limit=limit)
+            return [(views.run_view(db, self.settings, each.run), _folded(each)) for each in found]
 
         return await self.store.read(query)
 
@@ -152,6 +175,11 @@ class Runs(Part):
             lambda db: _cancel(db, self.principal, self.find_run(db, prefix).id, roll_back)
         )
         await self.door.wake(run.id)
+
+
+def _folded(fold: idle_ticks.Fold) -> Folded | None:
+    spend = fold.micro_usd / MICRO, fold.unknown_micro_usd / MICRO
+    return Folded(fold.count, fold.since, *spend) if fold.count > 1 else None
 
 
 def update_on(db: Session, principal: PrincipalId, run_id: RunId, seen: int) -> Update:

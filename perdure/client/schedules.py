@@ -20,7 +20,7 @@ from perdure.core.messages import JsonObject
 from perdure.core.states import Cause
 from perdure.schedules import lease, memory, slots
 from perdure.service.temporal_schedules import schedule_id
-from perdure.store import schedules
+from perdure.store import idle_ticks, schedules
 from perdure.store.tables import Run, Schedule, Version
 
 T = TypeVar("T")
@@ -48,6 +48,8 @@ class ScheduleView:
     """In a row."""
     state: JsonObject
     last_run: RunView | None
+    last_result: RunView | None
+    """The newest closed run, but for the slots that were skipped or missed."""
     version: str
     file: str
     model: str | None
@@ -126,10 +128,11 @@ class Schedules(Part):
 
     def _view(self, db: Session, schedule: Schedule) -> ScheduleView:
         it = slots.Slots(db, schedule)
-        trigger, status = it.contract.trigger, _status(it)
+        trigger, status = it.contract.trigger, status_of(it)
         starts = islice(it.timetable.after(now()), _STARTS_SHOWN if status == "active" else 0)
         standing = schedules.standing(db, schedule.principal, schedule.contract)
         last = schedules.latest(db, schedules.real_runs(schedule.principal, schedule.contract))
+        result = idle_ticks.last_result(db, schedule.principal, schedule.contract)
         in_temporal = schedule_id(self.store, schedule) if trigger.is_timed else None
         blocked = (
             lease.blocker(db, schedule.principal, schedule.contract) if status == "active" else None
@@ -138,7 +141,7 @@ class Schedules(Part):
             contract=schedule.contract,
             status=status,
             paused=bool(schedule.paused),
-            reason=_reason(it, status, has_run=any(run.slot for run in last), blocked=blocked),
+            reason=reason_of(it, status, has_run=any(run.slot for run in last), blocked=blocked),
             trigger=trigger.model_dump(mode="json"),
             next=[trigger.localize(start) for start in starts],
             blocked=blocked is not None,
@@ -147,6 +150,7 @@ class Schedules(Part):
             failures=standing.failures,
             state=memory.state_of(standing, it.contract),
             last_run=views.run_view(db, self.settings, last[0]) if last else None,
+            last_result=views.run_view(db, self.settings, result) if result else None,
             version=schedule.version_id,
             file=db.get_one(Version, schedule.version_id).path,
             model=schedule.model,
@@ -155,7 +159,7 @@ class Schedules(Part):
         )
 
 
-def _status(it: slots.Slots) -> Status:
+def status_of(it: slots.Slots) -> Status:
     if it.schedule.paused:
         return "paused"
     if it.contract.trigger.kind == "manual":
@@ -163,7 +167,7 @@ def _status(it: slots.Slots) -> Status:
     return "finished" if it.contract.trigger.is_timed and not it.schedule.next_slot else "active"
 
 
-def _reason(it: slots.Slots, status: Status, *, has_run: bool, blocked: str | None) -> str | None:
+def reason_of(it: slots.Slots, status: Status, *, has_run: bool, blocked: str | None) -> str | None:
     if status == "finished" and not has_run:
         return f"Its time has passed. To run it: perdure schedules trigger {it.schedule.contract}"
     return it.schedule.paused or blocked
