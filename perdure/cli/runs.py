@@ -104,8 +104,9 @@ def _row(run: "RunView", folded: "Folded | None") -> tuple[object, ...]:
 
     state, remarks, spend = story.state(run.status), story.remarks(run), folded or run.usage
     if folded:
-        state += plain(f" ×{folded.count:,}", "dim")
-        remarks = f"Since {folded.since.astimezone():%Y-%m-%d %H:%M}. {remarks}"
+        remarks = (
+            f"{folded.count:,} slots since {folded.since.astimezone():%Y-%m-%d %H:%M}. {remarks}"
+        )
     cost = cost_cell(spend.usd, spend.unknown_usd)
     return short(run.id), run.contract, state, story.moment(run.created_at), cost, remarks
 

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 import typer
 from rich.filesize import decimal
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from perdure.cli import service as service_commands
-from perdure.cli.output import JsonFlag, out, plain, print_json, warn
+from perdure.cli.output import JsonFlag, out, plain, print_json, print_table_with_remarks, warn
 from perdure.core.errors import PerdureError
 
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from perdure.client.overview import Disk, Job, Overview
 
 _LABEL = 12
-_WIDEST_NAME = 28
 _MOST_PENDING = 10
 _NOT_TIMED = {"after": "after a job", "webhook": "on a webhook", "manual": "by hand"}
 _PARTS = {"temporal": "Temporal", "undo": "undo data"}
@@ -56,7 +54,7 @@ def status(context: typer.Context, as_json: JsonFlag = False) -> None:
     if more := len(seen.pending[_MOST_PENDING:]):
         _row("", f"And {more:,} more. See `perdure runs list --status waiting`.")
     if seen.jobs or seen.month_usd:
-        _row("This month", f"{_dollars(seen.month_usd)} for all runs and conversations")
+        _row("This month", f"{_usd(seen.month_usd)} for all runs and conversations")
     if seen.disk:
         _row("Disk", _disk(seen.disk))
     if is_shown:
@@ -92,37 +90,17 @@ def _show_jobs(seen: "Overview", needs: "Attention", *, is_stopped: bool) -> Non
         return
     failures = {each.contract: each.failures for each in needs.failing}
     overdue = {each.contract: each.slot for each in needs.overdue}
-    rows = [
-        (
-            plain(job.contract, "bold"),
-            _last_result(job),
-            _next_start(job, is_stopped=is_stopped, is_overdue=job.contract in overdue),
-            plain(_dollars(job.month_usd)),
-        )
-        for job in seen.jobs
-    ]
-    header = tuple(Text(each, "dim") for each in ("JOB", "LAST RESULT", "NEXT", "MONTH"))
-    widths = [max(cell.cell_len for cell in column) for column in zip(header, *rows, strict=True)]
-    widths[0] = min(widths[0], max(_WIDEST_NAME, out.width - sum(widths[1:]) - 6))
+    rows = []
+    for job in seen.jobs:
+        start = _next_start(job, is_stopped=is_stopped, is_overdue=job.contract in overdue)
+        cells = plain(job.contract, "bold"), _last_result(job), start, plain(_usd(job.month_usd))
+        remarks = _remarks(job, failures.get(job.contract, 0), overdue.get(job.contract))
+        rows.append((cells, [*remarks]))
     out.print()
-    out.print(_columns(header, widths), soft_wrap=False)
-    for job, row in zip(seen.jobs, rows, strict=True):
-        out.print(_columns(row, widths), soft_wrap=False)
-        for remark in _remarks(job, failures.get(job.contract, 0), overdue.get(job.contract)):
-            out.print(Padding(remark, (0, 0, 0, 2), expand=False), soft_wrap=False)
+    print_table_with_remarks(("JOB", "LAST RESULT", "NEXT", "THIS MONTH"), rows)
     if is_stopped:
         out.print(plain("No job starts while the service is stopped.", "red"))
     out.print()
-
-
-def _columns(cells: tuple[Text, ...], widths: list[int]) -> Table:
-    """One row, since a job's remarks go between the rows and take the whole width."""
-    grid = Table.grid(padding=(0, 2))
-    for index, width in enumerate(widths):
-        is_last = index == len(widths) - 1
-        grid.add_column(width=width, overflow="fold", justify="right" if is_last else "left")
-    grid.add_row(*cells)
-    return grid
 
 
 def _last_result(job: "Job") -> Text:
@@ -150,13 +128,11 @@ def _remarks(job: "Job", failures: int, overdue_since: datetime | None) -> Itera
     from perdure.core.states import RunStatus
 
     name, last, slot = f"{job.contract} ", job.last_result, job.unrun_slot
-    if last and last.status is not RunStatus.SUCCEEDED:
+    is_plain = last and last.summary == f"{name}succeeded."
+    if last and not (is_plain or last.status is RunStatus.NOTHING_TO_REPORT):
         streak = f" It has failed {failures:,} times in a row." if failures > 1 else ""
-        said = f"It {last.summary.removeprefix(name)}{streak}"
-        if last.status is not RunStatus.NOTHING_TO_REPORT:
-            yield plain(said, "red" if last.status.is_bad else "")
-    elif last and last.summary != f"{name}succeeded.":
-        yield plain(f"It {last.summary.removeprefix(name)}", "yellow")
+        colour = "red" if last.status.is_bad else "yellow"
+        yield plain(f"It {last.summary.removeprefix(name)}{streak}", colour)
     if slot and job.found_no_news:
         yield plain(f"No news{' since' if last else ''}. Last checked {_ago(slot.at)}.", "dim")
     elif slot and not job.reason:
@@ -182,7 +158,7 @@ def _row(label: str, text: str, colour: str = "dim") -> None:
     out.print(grid, soft_wrap=False)
 
 
-def _dollars(usd: float) -> str:
+def _usd(usd: float) -> str:
     return "<$0.01" if 0 < usd < 0.005 else f"${usd:,.2f}"
 
 

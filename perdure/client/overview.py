@@ -1,6 +1,5 @@
 """Each job, what waits for whom, and disk use. From the store alone, so it needs no service."""
 
-import os
 import shutil
 import stat
 from contextlib import closing, suppress
@@ -217,13 +216,13 @@ def disk_use(settings: Settings) -> Disk | None:
 
 def _size(paths: list[Path]) -> tuple[int, bool]:
     """The bytes that they take on the disk, and whether all were counted. Follows no link."""
-    left, size = [*map(str, paths)], 0
+    left, size = [*paths], 0
     for _ in range(_MOST_FILES_COUNTED):
         if not left:
             break
         with suppress(OSError):
-            found = os.lstat(path := left.pop())
+            found = (path := left.pop()).lstat()
             size += found.st_blocks * 512
             if stat.S_ISDIR(found.st_mode):
-                left += [f"{path}/{name}" for name in os.listdir(path)]
+                left += path.iterdir()
     return size, not left

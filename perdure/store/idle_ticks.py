@@ -85,6 +85,6 @@ def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[Fold]:
         if earlier:
             between.append(col(Run.created_at) >= earlier.created_at)
         spend = func.sum(Run.micro_usd), func.sum(Run.unknown_micro_usd)
-        totals = select(func.count(), func.min(Run.created_at), *spend)
+        totals = select(func.count(), func.min(func.coalesce(Run.slot, Run.created_at)), *spend)
         count, since, known, unknown = db.exec(totals.where(*its, is_alike, *between)).one()
         yield Fold(run, count, since, int(known), int(unknown))

@@ -1,0 +1,203 @@
+"""A year of a minutely watcher and a daily digest. `python -m benchmarks.year [TICKS]`
+
+It is extrapolated from real ticks, which many watchers on real Temporal Schedules make in minutes.
+The store's year is then played with copies of their rows, and the real expiry.
+"""
+
+import asyncio
+import sqlite3
+import sys
+import time
+from contextlib import closing
+from datetime import timedelta
+from statistics import median
+from unittest import mock
+
+from sqlmodel import SQLModel, func, select
+
+from benchmarks.rig import contract, rig, wait_until
+from perdure import service
+from perdure.client import overview
+from perdure.core.clock import now
+from perdure.core.ids import OWNER, random_id
+from perdure.keeping import expiry
+from perdure.service import history_expiry, logs
+from perdure.service.dispatch import Dispatch
+from perdure.service.state import Folder
+from perdure.store import runs
+from perdure.store.database import Store
+from perdure.store.tables import Run
+from tests.support.model_server import call
+from tests.support.origin import origin
+
+WATCHERS, ROUNDS, DIGESTS = 25, 5, 10
+TICKS_A_DAY, DAYS, DAYS_OF_TICKS = 1440, 365, 21
+PAGE = "<html><body>" + "<p>The door is shut, and all is well.</p>" * 500 + "</body></html>"
+REPORT = "The news of the day. " * 200
+
+
+def used(path):
+    """The bytes of a SQLite file, and those of its pages that are not free."""
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True, timeout=30)) as db:
+        size, pages, free = (
+            db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_size", "page_count", "freelist_count")
+        )
+    return size * pages, size * (pages - free)
+
+
+def count(store, *where):
+    return store.read_now(lambda db: db.exec(select(func.count(Run.id)).where(*where)).one())
+
+
+async def delete_idle_histories(settings, store):
+    """What each worker does every minute, without its five minutes' grace."""
+    temporal = await service.connect(settings)
+    before = now()
+    await history_expiry.expire(Dispatch(settings, store, temporal), timedelta(0))
+    left = f"WorkflowType = 'Slot' AND CloseTime < '{before.isoformat()}'"
+    while (await temporal.count_workflows(left)).count:
+        await asyncio.sleep(1)
+
+
+def reply(request):
+    if "digest" in request.text and not request.tool_results:
+        return call("write_file", path="digest.md", content=f"{REPORT} {random_id()}")
+    return REPORT
+
+
+def run_digests(home, files):
+    """Returns one's id, and what each adds to Temporal's database and to the undo data."""
+    before = used(files["temporal"])[1]
+    for _ in range(DIGESTS):
+        run_id = home.json("schedules", "trigger", "digest")["id"]
+        assert home.json("runs", "wait", run_id)["status"] == "succeeded"
+    undo = overview.disk_use(home.settings).parts["undo"]
+    return run_id, (used(files["temporal"])[1] - before) / DIGESTS, undo / DIGESTS
+
+
+def run_ticks(home, store, files, ticks):
+    """Returns the bytes that a tick leaves in Temporal, once its own history is deleted."""
+    print(f"{'Idle ticks':>10}{'temporal.db':>13}{'in use':>9}{'store.db':>10}  (MB)")
+    marks = []
+    for number in range(1, ROUNDS + 1):
+        wait_until(lambda goal=ticks * number / ROUNDS: count(store, runs.is_idle()) >= goal)
+        asyncio.run(delete_idle_histories(home.settings, store))
+        slots, (size, in_use) = count(store, Run.cause == "schedule"), used(files["temporal"])
+        marks.append((slots, in_use))
+        idle, rows = count(store, runs.is_idle()), used(files["store"])[0]
+        print(f"{idle:10,}{size / 1e6:13.1f}{in_use / 1e6:9.1f}{rows / 1e6:10.1f}", flush=True)
+    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
+
+
+def rows_of(db, run_id):
+    """By table: the run's row, and those that belong to it or to its transcript."""
+    found, own = {}, {"runs": "id"}
+    for table in SQLModel.metadata.sorted_tables:
+        column = own.get(table.name, "run_id")
+        if column in table.c:
+            where = table.c[column] == run_id
+        elif "transcript_id" in table.c:
+            where = table.c.transcript_id.in_([row["id"] for row in found.get("transcripts", [])])
+        else:
+            continue
+        found[table.name] = [
+            row._asdict() for row in db.connection().execute(table.select().where(where))
+        ]
+    return {name: rows for name, rows in found.items() if rows}
+
+
+def add_copies(db, rows, moments):
+    ids = {row["id"] for each in rows.values() for row in each if isinstance(row.get("id"), str)}
+    copies = [({old: random_id() for old in ids}, moment) for moment in moments]
+    for name, originals in rows.items():
+        made = [copy(row, new_ids, moment) for new_ids, moment in copies for row in originals]
+        db.connection().execute(SQLModel.metadata.tables[name].insert(), made)
+
+
+def copy(row, new_ids, moment):
+    times = {name: moment for name in ("created_at", "ended_at", "slot") if row.get(name)}
+    kept = {k: v for k, v in row.items() if not (k == "id" and isinstance(v, int))}
+    return {k: new_ids.get(v, v) if isinstance(v, str) else v for k, v in kept.items()} | times
+
+
+def play_year(home, store, files, tick, news, digest):
+    """Each day has a digest and a change. Only the last weeks have ticks: older ones are gone."""
+    tick, news, digest = (store.read_now(rows_of, each) for each in (tick, news, digest))
+    age, end = home.settings.config().retention.idle_ticks, now()
+    for day in range(-DAYS, 0):
+        start = end + timedelta(days=day)
+        store.write_now(add_copies, digest, [start])
+        store.write_now(add_copies, news, [start])
+        if day >= -DAYS_OF_TICKS:
+            minutes = [start + timedelta(minutes=each) for each in range(1, TICKS_A_DAY)]
+            store.write_now(add_copies, tick, minutes)
+            with mock.patch.object(expiry, "now", return_value=minutes[-1]):
+                asyncio.run(expiry.remove_idle_ticks(store, age))
+        if day in (-22, -15, -8, -1):
+            print(f"Day {DAYS + day + 1}: store.db has {used(files['store'])[0] / 1e6:.1f} MB.")
+
+
+def status_ratio(home, first_day):
+    """Of the whole command, on the two homes in turn."""
+
+    def seconds(path):
+        home.env["PERDURE_HOME"], began = str(path), time.perf_counter()
+        home.cli("status")
+        return time.perf_counter() - began
+
+    pairs = [(seconds(first_day), seconds(home.path)) for _ in range(9)]
+    young, old = (median(each) for each in zip(*pairs, strict=True))
+    ratio = median(later / first for first, later in pairs)
+    print(f"status: {young:.2f} s on the first day, {old:.2f} s after a year. Ratio {ratio:.2f}.")
+
+
+def main(ticks):
+    with rig() as (home, model), origin() as site:
+        site.files["/"], model.respond = ("text/html", PAGE.encode()), reply
+        files = {"store": home.path / "store.db", "temporal": Folder(home.path).database}
+        page = {"url": f"http://127.0.0.1:{site.port}/"}
+        daily = {"outcome": "The digest is written.", "trigger": {"cron": "0 9 * * *"}}
+        writes = {"tools": "write_file", "authority": {"alone": "write_file"}}
+        home.cli("apply", contract(home, "digest", sources=page, **daily, **writes), "--unproven")
+        digest, history, undo = run_digests(home, files)
+
+        watching = {"sources": page, "trigger": {"every": "5s", "when": "changed"}}
+        names = [f"watcher-{number}" for number in range(WATCHERS)]
+        home.cli("apply", contract(home, names[0], **watching), "--unproven")
+        with closing(Store.open(home.settings)) as store:
+            wait_until(lambda: count(store, runs.is_idle()))
+            (first_day := home.work / "first-day").mkdir()
+            with closing(sqlite3.connect(files["store"])) as db:
+                db.execute("VACUUM INTO ?", [str(first_day / "store.db")])
+            home.cli("apply", *(contract(home, n, **watching) for n in names[1:]), "--unproven")
+            per_tick = run_ticks(home, store, files, ticks)
+        slack = used(files["temporal"])[0] - ticks * per_tick
+        home.cli("down")
+
+        # The year is played on the first day's store, which has one watcher.
+        for file in home.path.glob("store.db*"):
+            file.unlink()
+        files["store"].write_bytes((first_day / "store.db").read_bytes())
+        with closing(Store.open(home.settings)) as store:
+            tick, news = (
+                store.read_now(lambda db, it=it: db.exec(select(Run.id).where(*it)).first())
+                for it in ([runs.is_idle()], [Run.contract == names[0], Run.status == "succeeded"])
+            )
+            play_year(home, store, files, tick, news, digest)
+        status_ratio(home, first_day)
+
+        kept = home.settings.config().retention
+        parts = {
+            "store.db": used(files["store"])[0],
+            "temporal.db": slack + kept.histories.days * (TICKS_A_DAY * per_tick + 2 * history),
+            "undo data": kept.undo.days * undo,
+            "logs, at their limit": 4 * 2 * logs.LARGEST_LOG,
+        }
+    print(f"Temporal keeps {per_tick / 1e3:.1f} KB of a tick, and {history / 1e3:.0f} KB of a run.")
+    for name, size in (parts | {"The home after a year": sum(parts.values())}).items():
+        print(f"{name:24}{size / 1e6:7.1f} MB")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 5000)
