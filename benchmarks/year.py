@@ -19,7 +19,7 @@ from benchmarks.rig import contract, rig, wait_until
 from perdure import service
 from perdure.client import overview
 from perdure.core.clock import now
-from perdure.core.ids import OWNER, random_id
+from perdure.core.ids import random_id
 from perdure.keeping import expiry
 from perdure.service import history_expiry, logs
 from perdure.service.dispatch import Dispatch
@@ -30,9 +30,9 @@ from perdure.store.tables import Run
 from tests.support.model_server import call
 from tests.support.origin import origin
 
-WATCHERS, ROUNDS, DIGESTS = 25, 5, 10
+WATCHERS, ROUNDS, DIGESTS = 20, 5, 5
 TICKS_A_DAY, DAYS, DAYS_OF_TICKS = 1440, 365, 21
-PAGE = "<html><body>" + "<p>The door is shut, and all is well.</p>" * 500 + "</body></html>"
+PAGE = "The door is shut, and all is well.\n" * 600
 REPORT = "The news of the day. " * 200
 
 
@@ -154,7 +154,7 @@ def status_ratio(home, first_day):
 
 def main(ticks):
     with rig() as (home, model), origin() as site:
-        site.files["/"], model.respond = ("text/html", PAGE.encode()), reply
+        site.files["/"], model.respond = ("text/plain", PAGE.encode()), reply
         files = {"store": home.path / "store.db", "temporal": Folder(home.path).database}
         page = {"url": f"http://127.0.0.1:{site.port}/"}
         daily = {"outcome": "The digest is written.", "trigger": {"cron": "0 9 * * *"}}

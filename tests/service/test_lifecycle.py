@@ -113,7 +113,7 @@ def test_a_copy_of_a_home_neither_uses_nor_stops_the_originals_service(home, mak
 
     copy.cli("down")
     assert not set(pids(copy.json("up"))) & set(pids(original))
-    assert home.json("status") == original | NOTHING_OWED
+    assert home.json("status").items() >= (original | NOTHING_OWED).items()
 
 
 def test_another_program_on_the_remembered_port_is_left_alone(home):
@@ -184,7 +184,7 @@ def test_another_store_is_refused_until_the_service_is_stopped(quick_home):
     said = quick_home.cli("up", check=1).stderr
     assert "PERDURE_DATABASE_URL" in said
     assert "perdure down" in said
-    assert quick_home.json("status") == before | NOTHING_OWED
+    assert quick_home.json("status").items() >= (before | NOTHING_OWED).items()
     assert not quick_home.json("down")["running"]
 
 

@@ -67,6 +67,7 @@ _JSON_OF = {
     "skills list": "context.skills.library.Skill",
     "skills show": "client.skills.SkillText",
     "status": "client.attention.Attention",
+    "status: overview": "client.overview.Overview",
     "tokens create": "client.tokens.NewToken",
     "tools list": "client.tool_list.ToolView",
     "up": "service.report.Status",
