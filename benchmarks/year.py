@@ -1,4 +1,4 @@
-"""A year of a minutely watcher and a daily digest. `python -m benchmarks.year [TICKS]`
+"""A year of a watcher and a digest. `python -m benchmarks.year [TICKS [MINUTES]]`
 
 It is extrapolated from real ticks, which many watchers on real Temporal Schedules make in minutes.
 The store's year is then played with copies of their rows, and the real expiry.
@@ -19,7 +19,7 @@ from benchmarks.rig import contract, rig, wait_until
 from perdure import service
 from perdure.client import overview
 from perdure.core.clock import now
-from perdure.core.ids import random_id
+from perdure.core.ids import OWNER, random_id
 from perdure.keeping import expiry
 from perdure.service import history_expiry, logs
 from perdure.service.dispatch import Dispatch
@@ -29,8 +29,9 @@ from perdure.store.database import Store
 from perdure.store.tables import Run
 from tests.support.model_server import call
 from tests.support.origin import origin
+from tests.support.user import User
 
-WATCHERS, ROUNDS, DIGESTS = 20, 5, 5
+WATCHERS, ROUNDS, DIGESTS = 30, 5, 5
 TICKS_A_DAY, DAYS, DAYS_OF_TICKS = 1440, 365, 21
 PAGE = "The door is shut, and all is well.\n" * 600
 REPORT = "The news of the day. " * 200
@@ -66,28 +67,47 @@ def reply(request):
     return REPORT
 
 
-def run_digests(home, files):
+def run_digests(owner, files):
     """Returns one's id, and what each adds to Temporal's database and to the undo data."""
     before = used(files["temporal"])[1]
     for _ in range(DIGESTS):
-        run_id = home.json("schedules", "trigger", "digest")["id"]
-        assert home.json("runs", "wait", run_id)["status"] == "succeeded"
-    undo = overview.disk_use(home.settings).parts["undo"]
+        run_id = owner.trigger("digest")["id"]
+    undo = overview.disk_use(owner.home.settings).parts["undo"]
     return run_id, (used(files["temporal"])[1] - before) / DIGESTS, undo / DIGESTS
 
 
-def run_ticks(home, store, files, ticks):
-    """Returns the bytes that a tick leaves in Temporal, once its own history is deleted."""
+def run_ticks(owner, store, files, names, ticks, deadline):
+    """Returns what a slot leaves in Temporal once its history is deleted, and the file's rest."""
     print(f"{'Idle ticks':>10}{'temporal.db':>13}{'in use':>9}{'store.db':>10}  (MB)")
-    marks = []
-    for number in range(1, ROUNDS + 1):
-        wait_until(lambda goal=ticks * number / ROUNDS: count(store, runs.is_idle()) >= goal)
-        asyncio.run(delete_idle_histories(home.settings, store))
+    marks, active, idle = [], 1, 0
+    while idle < ticks and (len(marks) < 2 or time.monotonic() < deadline):
+        goal = ticks * (len(marks) + 1) / ROUNDS
+        while True:
+            active = keep_busy(owner, store, names, active)
+            if count(store, runs.is_idle()) >= goal or time.monotonic() > deadline:
+                break
+        asyncio.run(delete_idle_histories(owner.home.settings, store))
         slots, (size, in_use) = count(store, Run.cause == "schedule"), used(files["temporal"])
         marks.append((slots, in_use))
         idle, rows = count(store, runs.is_idle()), used(files["store"])[0]
         print(f"{idle:10,}{size / 1e6:13.1f}{in_use / 1e6:9.1f}{rows / 1e6:10.1f}", flush=True)
-    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
+    per_tick = (in_use - marks[0][1]) / max(1, slots - marks[0][0])
+    print(f"{idle:,} of {slots:,} slots were idle ticks, by up to {len(names)} watchers.")
+    return per_tick, size - slots * per_tick
+
+
+def keep_busy(owner, store, names, active):
+    """For one interval. Then starts another watcher if the service keeps up, or else pauses one."""
+    time.sleep(5)
+    recent = Run.created_at > now() - timedelta(seconds=5)
+    late = [Run.admitted_at.is_(None), Run.status != "running"]
+    if count(store, recent, *late) or count(store, recent) < active / 2:
+        if active > 1:
+            owner.cli("schedules", "pause", names[active - 1])
+        return max(1, active - 1)
+    if active < len(names):
+        owner.cli("schedules", "resume", names[active])
+    return min(len(names), active + 1)
 
 
 def rows_of(db, run_id):
@@ -152,27 +172,30 @@ def status_ratio(home, first_day):
     print(f"status: {young:.2f} s on the first day, {old:.2f} s after a year. Ratio {ratio:.2f}.")
 
 
-def main(ticks):
+def main(ticks=5000, minutes=120):
+    deadline = time.monotonic() + 60 * minutes
     with rig() as (home, model), origin() as site:
         site.files["/"], model.respond = ("text/plain", PAGE.encode()), reply
         files = {"store": home.path / "store.db", "temporal": Folder(home.path).database}
+        owner = User(home, home.work, model)
+        owner.name = OWNER
         page = {"url": f"http://127.0.0.1:{site.port}/"}
         daily = {"outcome": "The digest is written.", "trigger": {"cron": "0 9 * * *"}}
         writes = {"tools": "write_file", "authority": {"alone": "write_file"}}
-        home.cli("apply", contract(home, "digest", sources=page, **daily, **writes), "--unproven")
-        digest, history, undo = run_digests(home, files)
+        owner.apply("digest", sources=page, **daily, **writes)
+        digest, history, undo = run_digests(owner, files)
 
         watching = {"sources": page, "trigger": {"every": "5s", "when": "changed"}}
         names = [f"watcher-{number}" for number in range(WATCHERS)]
-        home.cli("apply", contract(home, names[0], **watching), "--unproven")
+        owner.apply(names[0], **watching)
         with closing(Store.open(home.settings)) as store:
             wait_until(lambda: count(store, runs.is_idle()))
             (first_day := home.work / "first-day").mkdir()
             with closing(sqlite3.connect(files["store"])) as db:
                 db.execute("VACUUM INTO ?", [str(first_day / "store.db")])
-            home.cli("apply", *(contract(home, n, **watching) for n in names[1:]), "--unproven")
-            per_tick = run_ticks(home, store, files, ticks)
-        slack = used(files["temporal"])[0] - ticks * per_tick
+            others = [contract(home, name, enabled=False, **watching) for name in names[1:]]
+            owner.cli("apply", *others, "--unproven")
+            per_tick, slack = run_ticks(owner, store, files, names, ticks, deadline)
         home.cli("down")
 
         # The year is played on the first day's store, which has one watcher.
@@ -200,4 +223,4 @@ def main(ticks):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5000)
+    main(*map(int, sys.argv[1:]))
