@@ -9,7 +9,7 @@ import sqlite3
 import sys
 import time
 from contextlib import closing
-from datetime import timedelta
+from datetime import datetime, timedelta
 from statistics import median
 from unittest import mock
 
@@ -136,7 +136,7 @@ def add_copies(db, rows, moments):
 
 
 def copy(row, new_ids, moment):
-    times = {name: moment for name in ("created_at", "ended_at", "slot") if row.get(name)}
+    times = {name: moment for name, value in row.items() if isinstance(value, datetime)}
     kept = {k: v for k, v in row.items() if not (k == "id" and isinstance(v, int))}
     return {k: new_ids.get(v, v) if isinstance(v, str) else v for k, v in kept.items()} | times
 
