@@ -183,7 +183,12 @@ def open_run(context: typer.Context, run: RunArgument, as_json: JsonFlag = False
 
     async def work(client: "Client") -> str | None:
         found = await client.runs.get(run)
-        await client.dispatch()
+        status = await (await client.dispatch()).status_of(found.workflow_id)
+        if status is None and not found.status.is_open:
+            raise UsageError(
+                "Temporal has no history of this run: it had nothing to do, or that has expired.",
+                f"See `perdure runs show {short(found.id)}`.",
+            )
         return (await client.runs.get(found.id)).ui_url
 
     if (url := with_client(context, work)) is None:

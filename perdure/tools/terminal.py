@@ -134,7 +134,7 @@ class Command(TypedTool[Args]):
         except (OSError, ValueError, EOFError) as error:
             raise ToolError(f"Its undo data cannot be read: {error}.") from None
         if len(records) < receipt.get("records", 0):
-            raise ToolError(f"Its undo data is missing from {place.settings.home / 'undo'}.")
+            raise ToolError(storage.missing(place.settings))
         if not (records or prepared["supervised"]):
             raise ToolError("Nobody saw it end, so what it changed is not known.")
         return records

@@ -51,6 +51,9 @@ def test_an_idle_tick_starts_no_run_workflow_keeps_no_text_and_is_folded(user):
         read = store.read_now(lambda db: db.exec(select(Snapshot.run_id)).all())
 
     assert not {*idle} & {*read} and len(user.model.requests) == 1
+    assert "no history" in user.cli("runs", "open", idle[0], code=2).err
+    assert user.json("schedules", "show", "job")["last_result"]["report"] == "It is shut."
+    assert "succeeded, then skipped" in " ".join(user.cli("schedules", "list").out.split())
 
 
 def test_a_source_that_outlasts_the_janitors_sweep_is_read_once(user):

@@ -17,9 +17,10 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 from perdure import service
 from perdure.core.errors import PerdureError
 from perdure.core.visibility import SEARCH_ATTRIBUTES
+from perdure.service import namespace
 from perdure.service.processes import Process
 from perdure.service.state import Folder
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually, wait_for
 
 NOTHING_OWED = {"overdue": [], "failing": [], "waiting": [], "channels": [], "hosts": []}
 
@@ -30,6 +31,17 @@ def pids(status):
 
 def port_of(address):
     return int(address.rpartition(":")[2])
+
+
+async def test_the_embedded_server_keeps_histories_as_long_as_the_setting_says(home):
+    home.cli("config", "set", "retention.histories", "2d")
+    await service.ensure(home.settings)
+    client = await service.connect(home.settings)
+
+    async def is_set():
+        return await namespace.retention(client) == timedelta(days=2)
+
+    await eventually(is_set)
 
 
 async def test_a_new_service_is_private_and_ready_for_use_at_once(home):

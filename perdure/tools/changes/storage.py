@@ -58,6 +58,11 @@ def records_folder(settings: Settings, run: str) -> Path:
     return settings.home / "undo" / "records" / run
 
 
+def missing(settings: Settings) -> str:
+    folder = settings.home / "undo"
+    return f"Its undo data is missing from {folder}, where it stays for `retention.undo`."
+
+
 def room(settings: Settings) -> int:
     """The bytes that a call may save. Raises ToolError if there is too little room for any."""
     saved = folder(settings, "saved")

@@ -25,7 +25,7 @@ class Branch(Tool):
 
     def records(self, call: Call, receipt: Any) -> list[Record]:
         if not ((worktree := call.place.worktree) and (state := worktree.read()).commit):
-            raise ToolError(f"Its undo data is missing from {call.place.settings.home / 'undo'}.")
+            raise ToolError(storage.missing(call.place.settings))
         change = GitChange(state.git_dir, {worktree.ref: [None, state.commit]})
         change.commits = state.commits
         repository = Repository(worktree.settings.environ, worktree.git_dir)
