@@ -25,7 +25,7 @@ _LONGEST_CAUSE = 200
 
 
 class _Gap(NamedTuple):
-    count: str
+    headline: str
     failures: list[tuple[str, str]]
     """What failed, and why."""
 
@@ -34,7 +34,7 @@ def record(db: Session, run: Run) -> None:
     """Adds them to the reason of a run that is being sealed, and to a report that people read."""
     if not (found := [gap for gap in (_sub_agents(db, run), _sources(db, run)) if gap]):
         return
-    headline = INCOMPLETE + " ".join(gap.count for gap in found)
+    headline = INCOMPLETE + " ".join(gap.headline for gap in found)
     note = "\n".join([headline, *(line for gap in found for line in _listed(gap.failures))])
     if run.outcome is RunStatus.SKIPPED:
         run.reason = f"{run.reason} {note}"
@@ -49,6 +49,12 @@ def record(db: Session, run: Run) -> None:
 def beside_report(run: Run) -> str:
     """The note of a run that succeeded, if its report could not take it."""
     return "" if run.report is None or (run.reason or "") in run.report else run.reason or ""
+
+
+def has_no_source(db: Session, run: Run) -> bool:
+    """Whether a source was down, and no other could be read."""
+    read = db.exec(select(Snapshot.label, Snapshot.error).where(Snapshot.run_id == run.id)).all()
+    return all(error for _, error in read) and _sources(db, run) is not None
 
 
 def _sub_agents(db: Session, run: Run) -> _Gap | None:

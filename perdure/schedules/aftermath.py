@@ -9,6 +9,7 @@ from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import RunId, short
 from perdure.core.states import Cause, RunStatus
+from perdure.effects import gaps
 from perdure.schedules import memory, slots
 from perdure.store import runs, schedules
 from perdure.store.tables import Run, Schedule, Standing
@@ -28,9 +29,12 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> Run:
         db.add(standing)
         if run.outcome in (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT):
             memory.commit(db, run, contract, standing)
-        news = (
-            _failure(run, standing) if run.outcome is RunStatus.FAILED else _success(run, standing)
-        )
+        if run.outcome is RunStatus.FAILED:
+            news = _failure(run, standing)
+        elif run.outcome is not RunStatus.SUCCEEDED and gaps.has_no_source(db, run):
+            news = _sources_down(run, standing)
+        else:
+            news = _success(run, standing)
         if schedule and (why := _stop_rule(db, run, contract, schedule, standing)):
             slots.pause(schedule, why)
             news.append(Kind.PAUSED)
@@ -73,6 +77,14 @@ def _failure(run: Run, standing: Standing) -> list[Kind]:
     standing.incident, standing.failed_at = run.failure_layer, run.slot or run.created_at
     standing.failures += 1
     return [Kind.FAILED] if is_new else []
+
+
+def _sources_down(run: Run, standing: Standing) -> list[Kind]:
+    """Its silence would pass for "no news". The sources are optional, so no stop rule counts it."""
+    if run.cause is Cause.MANUAL or standing.incident is Layer.SOURCE:
+        return []
+    standing.incident, standing.failed_at = Layer.SOURCE, run.slot or run.created_at
+    return [Kind.FAILED]
 
 
 def _success(run: Run, standing: Standing) -> list[Kind]:

@@ -79,3 +79,20 @@ def test_one_feeds_news_is_enough_and_a_feed_that_is_down_is_named(user, tickets
     assert report.startswith("The news.\n\nIncomplete: ") and f"{tickets.url}/c failed" in report
     assert "notes.md" not in report
     assert quiet["status"] == "skipped" and f"{tickets.url}/c" in quiet["summary"]
+
+
+def test_a_watcher_whose_optional_sources_are_all_down_says_so_once(user):
+    (user.work / "up").touch()
+    sources = [{"command": f"cat up && echo {name}", "required": False} for name in "ab"]
+    user.model.script("The news.")
+    user.apply(sources=sources, trigger={"every": "1h", "when": "changed"})
+    user.trigger()
+    (user.work / "up").unlink()
+    first, second = user.trigger(), user.trigger()
+    (user.work / "up").touch()
+    back = user.trigger()
+
+    told = {item["id"]: item for item in user.json("inbox")}
+    assert [run["status"] for run in (first, second, back)] == ["skipped"] * 3
+    assert [run["id"] in told for run in (first, second, back)] == [True, False, True]
+    assert "2 of 2 sources could not be read" in str(told[first["id"]])
