@@ -4,8 +4,9 @@ import asyncio
 
 from perdure.core.messages import JsonObject
 from perdure.store.tables import Effect
-from perdure.tools.base import Call, Tool
+from perdure.tools.base import Call, Place, Tool
 from perdure.tools.changes.record import MOST_NEEDED
+from perdure.tools.network.needs import Script
 from perdure.tools.sensitive import rollback
 from perdure.tools.sensitive.commands import ARGUMENT
 from perdure.tools.terminal import Command
@@ -18,6 +19,12 @@ async def with_files(tool: Tool, call: Call, effect: Effect | None) -> JsonObjec
     if effect:
         needed = effect.arguments.get(ARGUMENT, [])
     else:
-        needed = await asyncio.to_thread(rollback.remembered, call.place, tool.script(call))
+        needed = await asyncio.to_thread(_needed, call.place, tool.script(call))
     files = [*dict.fromkeys([*call.arguments.get(ARGUMENT, ()), *needed])][:MOST_NEEDED]
     return {**call.arguments, ARGUMENT: files} if needed else call.arguments
+
+
+def _needed(place: Place, script: Script) -> list[str]:
+    """In a conversation `rm` asks anyway, so one question covers the files that it would meet."""
+    removed = rollback.to_be_removed(place, script) if place.session_id else []
+    return [*rollback.remembered(place, script), *removed]

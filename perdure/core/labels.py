@@ -45,7 +45,8 @@ def distinct_labels(calls: Sequence[tuple[str, JsonObject]]) -> list[str]:
             ):
                 shown.append(name)
         for row, index in enumerate(same if shown else ()):
-            labels[index] += f" ({', '.join(f'{name}: {columns[name][row]}' for name in shown)})"
+            given = [f"{name}: {columns[name][row]}" for name in shown if name in calls[index][1]]
+            labels[index] += f" ({', '.join(given)})" if given else ""
     for same in _duplicates(labels):
         for number, index in enumerate(same, 1):
             labels[index] += f" (call {number} of {len(same)})"

@@ -18,6 +18,7 @@ from perdure.tools.changes.items import named
 from perdure.tools.changes.record import Record
 from perdure.tools.contract_commands.check_tool import CheckChanges
 from perdure.tools.edits import FileEdit
+from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
 from perdure.tools.terminal import Command
 from perdure.tools.worktrees.branch import Branch
 
@@ -108,8 +109,22 @@ def history(place: Place, rows: Sequence[Effect]) -> History:
             found.notes.append(f"`{label}` is still running, and may change more.")
         elif own.problem:
             found.notes.append(f"What `{label}` changed is not fully known. {own.problem}")
-        found.warnings += warnings(place, effect, label)
+        if any(r.changes or r.git for r in own.records) or not _was_approved_later(effect, rows):
+            found.warnings += warnings(place, effect, label)
     return _without_ignored(place, found)
+
+
+def _was_approved_later(effect: Effect, rows: Sequence[Effect]) -> bool:
+    """Whether a command that lacked a sensitive file has run again, with approval for it."""
+    if not effect.is_error or (effect.receipt or {}).get("hosts", True):
+        return False
+    return any(
+        each.position > effect.position
+        and each.state is not EffectState.DENIED
+        and SENSITIVE_FILES in each.arguments
+        and all(each.arguments.get(n) == effect.arguments.get(n) for n in ("command", "code"))
+        for each in rows
+    )
 
 
 def _without_ignored(place: Place, found: History) -> History:

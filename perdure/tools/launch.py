@@ -242,7 +242,7 @@ class Launch:
         records = storage.read_records(place.settings, run, self._record)
         record = next((each for each in records if each.name == name), None)
         with closing(record.saved) if record else nullcontext():
-            cause = rollback.cause(place, record, found)
+            cause = rollback.cause(place, self._script, record, found)
         if cause or not self._is_background:
             rollback.remember(place, self._script, cause.needed if cause else ())
         warnings, advice = [], ""

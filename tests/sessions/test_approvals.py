@@ -149,3 +149,15 @@ async def test_a_grant_for_all_of_git_covers_each_subcommand(model, talker):
     me = talker(chat={"authority": {"ask": ["terminal"]}})
     await approved(me, "Look.", Scope.SESSION)
     assert await status_after(me, "Clean.") == "succeeded"
+
+
+async def test_a_command_asks_once_for_a_credential_file_and_leaves_no_warning(user, model, talker):
+    (user.work / "svc").mkdir()
+    (user.work / "svc/.env").write_text(real := "SHOP_KEY=planted-7f3a9c1e5b\n")
+    copy, remove = (call("terminal", command=each) for each in ("cp -a svc new", "rm -rf svc"))
+    converse(model, {"Copy.": [copy, copy, "Done."], "Remove.": [remove, "Done."]})
+    me = talker()
+
+    assert (await approved(me, "Copy.")).changed_files.warnings == []
+    await approved(me, "Remove.")
+    assert (user.work / "new/.env").read_text() == real and not (user.work / "svc").exists()

@@ -24,7 +24,7 @@ def repo(bench):
     bench.put(".env", ENV)
     bench.put(".gitignore", "*/.env\n")
     for name in ("svc/.env", "build/.env"):
-        bench.put(name, f"{name[:3].upper()}_KEY={SECRET}\n")
+        bench.put(name, f"APP_KEY={SECRET}\n")
     for name in ("a.py", "svc/m.py", "build/o", ".vscode/tasks.json"):
         bench.put(name, "{}\n")
     bench.by_hand(

@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from perdure.core.ids import derived_id
-from perdure.tools import scratch, workspace
+from perdure.tools import scratch, shell, workspace
 from perdure.tools.base import Place, ToolError
 from perdure.tools.changes import storage, undo
 from perdure.tools.changes.items import named
 from perdure.tools.changes.record import MOST_NEEDED, Record
 from perdure.tools.changes.sealing import Note
 from perdure.tools.network.needs import Script
-from perdure.tools.sensitive import placeholders
+from perdure.tools.sensitive import inventory, placeholders
 
 _FILE = "needed-files.json"
 
@@ -31,12 +31,18 @@ class Cause:
     """The files in which it stored placeholders."""
 
 
-def cause(place: Place, record: Record | None, notes: Sequence[Note]) -> Cause | None:
+def cause(
+    place: Place, script: Script, record: Record | None, notes: Sequence[Note]
+) -> Cause | None:
     """Why what the command did must not stay."""
     top = workspace.root(place)
     refused = [note.needs for note in notes if note.needs]
     copies = placeholders.stored(place, record) if record else {}
-    covered = [os.path.relpath(path, top) for paths in copies.values() for path in paths]
+    covered = []
+    for paths in copies.values():
+        # Of files that look the same once masked, those in a folder that the command names.
+        alike = [os.path.relpath(path, top) for path in paths]
+        covered += [name for name in alike if name.partition("/")[0] in _text(script)] or alike
     sentences = [f"It needs approval for {named(dict.fromkeys(refused))}."] if refused else []
     if copies:
         real = named(dict.fromkeys(covered)) or "a credential file"
@@ -87,5 +93,23 @@ def remembered(place: Place, script: Script) -> list[str]:
     return []
 
 
+def to_be_removed(place: Place, script: Script) -> list[str]:
+    """The sensitive files in the folders that a plain `rm` names."""
+    lines = (
+        [each.text.split() for each in shell.commands(script)] if isinstance(script, str) else []
+    )
+    if any(words[:1] == ["cd"] for words in lines):
+        return []
+    top = workspace.root(place)
+    folders = {top / word for words in lines if words[:1] == ["rm"] for word in words[1:]}
+    found = inventory.take(place).files if folders else ()
+    inside = (path for path in found if top in path.parents and folders & {*path.parents})
+    return sorted(os.path.relpath(path, top) for path in inside)
+
+
 def _key(script: Script) -> str:
-    return derived_id(script if isinstance(script, str) else script[-1])
+    return derived_id(_text(script))
+
+
+def _text(script: Script) -> str:
+    return script if isinstance(script, str) else script[-1]
