@@ -97,17 +97,18 @@ def run_ticks(owner, store, files, names, ticks, deadline):
 
 
 def keep_busy(owner, store, names, active):
-    """For one interval. Then starts another watcher if the service keeps up, or else pauses one."""
+    """For one interval. Then starts another watcher if all ticks are prompt, or pauses one."""
     time.sleep(5)
-    recent = Run.created_at > now() - timedelta(seconds=5)
-    late = [Run.admitted_at.is_(None), Run.status != "running"]
-    if count(store, recent, *late) or count(store, recent) < active / 2:
-        if active > 1:
-            owner.cli("schedules", "pause", names[active - 1])
-        return max(1, active - 1)
-    if active < len(names):
-        owner.cli("schedules", "resume", names[active])
-    return min(len(names), active + 1)
+    recent = select(Run.slot, Run.created_at).where(Run.created_at > now() - timedelta(seconds=5))
+    ticks = store.read_now(lambda db: db.exec(recent.where(Run.cause == "schedule")).all())
+    late = max(((began - slot).total_seconds() for slot, began in ticks), default=5)
+    if late < 1.5 and active < len(names):
+        owner.cli("schedules", "resume", names[active], code=None)
+        return active + 1
+    if late > 3 and active > 1:
+        # A busy server may refuse the request, and is then asked again.
+        return active - (owner.cli("schedules", "pause", names[active - 1], code=None).code == 0)
+    return active
 
 
 def rows_of(db, run_id):

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from perdure.cli import output
+from perdure.client import overview
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import Layer
@@ -94,3 +95,12 @@ def test_the_list_of_runs_folds_idle_ticks_and_its_json_has_each_run(owner):
     assert len(owner.json("runs", "list", "--limit", 99)) == 64
     folded = [run["folded"] for run in owner.json("runs", "list", "--fold")]
     assert [each and each["count"] for each in folded] == [60, None, 2, None]
+
+
+def test_the_overviews_queries_run_on_both_databases(store, store_settings):
+    store.write_now(fill)
+    found = overview.of_home(store_settings, OWNER)
+
+    assert (len(found.jobs), found.month_usd) == (30, 0.42)
+    assert [each.who for each in found.pending] == ["ann"]
+    assert [each.missed for each in found.outages] == [{"hourly": 2}]
