@@ -11,6 +11,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 if __name__ == "__main__":
+    from perdure.core import utf8_mode
+
+    utf8_mode.enter()
     gc.set_threshold(20_000)  # Collecting what the imports make is a sixth of a start.
 
 from temporalio.client import Client
@@ -112,6 +115,9 @@ async def serve(
     # Before any work, or a dead worker's program could act after a check has found nothing.
     await janitor.reap(settings)
     gc.freeze()  # Full collections would otherwise walk every imported module, in mid-step.
+    from perdure.core import utf8_mode
+
+    utf8_mode.enter()
     gc.set_threshold(20_000)
 
     dispatch = Dispatch(settings, store, temporal)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from perdure.contracts.templates import Values, as_text, split
 from perdure.core.errors import PerdureError
+from perdure.core.file_names import on_disk
 from perdure.core.problems import shown
 
 
@@ -47,10 +48,12 @@ def fill_path(template: str, values: Values, escape: Callable[[str], str] = str)
 
 def locate(filled: FilledPath, workspace: Path, home: Path) -> Path:
     """Where the path leads, with every symlink followed. Raises BadPath."""
-    found = real(workspace / filled.path)
+    found = real(workspace / on_disk(workspace, filled.path))
     if in_home(found, workspace, home):
         raise BadPath(f"{filled.path} is in Perdure's own data.", "Name a file somewhere else.")
-    if filled.folder and not found.is_relative_to(real(workspace / filled.folder)):
+    if filled.folder and not found.is_relative_to(
+        real(workspace / on_disk(workspace, filled.folder))
+    ):
         raise BadPath(f"{filled.path} leaves its folder through a symlink, which is not followed.")
     return found
 
@@ -58,7 +61,7 @@ def locate(filled: FilledPath, workspace: Path, home: Path) -> Path:
 def locate_output(filled: FilledPath, workspace: Path, home: Path) -> Path:
     """`locate` for a place where the run could write, and so could have left a symlink."""
     found, top = locate(filled, workspace, home), real(workspace)
-    looks_inside = Path(os.path.normpath(top / filled.path)).is_relative_to(top)
+    looks_inside = Path(os.path.normpath(top / on_disk(top, filled.path))).is_relative_to(top)
     if looks_inside and not found.is_relative_to(top):
         raise BadPath(
             f"{filled.path} leaves the workspace through a symlink, which is not followed.",

@@ -41,6 +41,7 @@ from perdure.cli import (
 )
 from perdure.cli.caller import Caller
 from perdure.cli.output import err, plain
+from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 
@@ -151,6 +152,7 @@ app.add_typer(importing.app, rich_help_panel="Data")
 
 
 def main() -> None:
+    utf8_mode.enter()
     # Collecting what the imports make, as they go and again at exit, is a quarter of a command.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

@@ -216,4 +216,4 @@ class _Watcher:
             loop.remove_reader(terminal)
         if not (typed := os.read(terminal, 65536)):
             raise EOFError
-        return typed.decode(errors="replace").strip()
+        return typed.decode(sys.stdin.encoding, "replace").strip()

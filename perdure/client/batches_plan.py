@@ -18,7 +18,7 @@ from perdure.core.ids import PrincipalId, derived_id, random_id
 from perdure.core.messages import JsonObject
 from perdure.core.problems import listed
 from perdure.core.settings import Settings
-from perdure.core.text import write_text
+from perdure.core.text import half_width, write_text
 from perdure.store.tables.batches import Batch, Row
 
 MOST_RUNS = 1_000_000
@@ -177,7 +177,8 @@ class Plan:
             self._with_decimal_comma.update(
                 name
                 for name, cell in record.data.items()
-                if isinstance(cell, str) and batches_rows.decimal_mark(cell.strip()) == ","
+                if isinstance(cell, str)
+                and batches_rows.decimal_mark(half_width(cell).strip()) == ","
             )
             if record.error and not first_error:
                 first_error = f"Line {record.line}: {record.error}"

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from perdure.core.charsets import UnknownEncoding, identify
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
-from perdure.core.text import tidy
+from perdure.core.text import half_width, tidy
 
 LARGEST_FILE = 200 * 2**20
 LARGEST_ROW = 2**20
@@ -64,9 +65,18 @@ def reader(
     return lambda: _json_rows(text) if is_json else _csv_rows(text, wanted)
 
 
+def is_guessed(path: Path, encoding: str | None, default: str | None) -> bool:
+    """Whether `reader` only assumes the file's encoding. A pipe is not looked at."""
+    with suppress(OSError, UnicodeError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return identify(file, encoding, default).is_guess
+    return False
+
+
 def plain_number(cell: str, *, dot_may_group: bool) -> str:
     """A spreadsheet's number as a program writes it. Raises UsageError if it could mean two."""
-    if _AMBIGUOUS.fullmatch(cell := cell.strip()) and (dot_may_group or "," in cell):
+    if _AMBIGUOUS.fullmatch(cell := half_width(cell).strip()) and (dot_may_group or "," in cell):
         raise UsageError(f"`{cell}` could mean two numbers.", "Write it without grouping.")
     if (point := decimal_mark(cell)) is None:
         return cell

@@ -13,6 +13,7 @@ from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.fields import Section
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue, listed, shown
+from perdure.core.text import half_width
 
 ParamType = Literal["string", "integer", "number", "boolean", "array", "object"]
 
@@ -205,6 +206,7 @@ def _read(text: str, kind: ParamType) -> Any:
         return _TRUTH.get(text.strip().lower())
     try:
         if kind in ("integer", "number"):
+            text = half_width(text)
             return int(text) if re.fullmatch(r"\s*[-+]?[0-9]+\s*", text) else float(text)
         value = json.loads(text)
         json.dumps(value, allow_nan=False)

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from perdure.contracts.templates import split
+from perdure.core.dates import AmbiguousDate, parse_moment
 from perdure.core.fields import Words, matching
 from perdure.core.problems import BadValue, shown
+from perdure.core.text import half_width
 
 # Two of the format's keys are also the names of methods that pydantic has deprecated.
 warnings.filterwarnings("ignore", 'Field name "(json|schema)" in "(HttpCall|Expectation)" shadows')
@@ -40,13 +42,15 @@ def _url(url: str) -> str:
 def _moment(value: Any) -> datetime:
     if isinstance(value, datetime):
         return value
-    text = str(value).strip()
+    text = half_width(str(value)).strip()
     example = "Write it like `2030-01-31 06:30`, with an offset such as `+01:00` if you like."
     if clock := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text):
         daily = f'For every day, use `cron: "{int(clock[2])} {int(clock[1])} * * *"` in `trigger`.'
         raise BadValue(f"{shown(text)} is a time of day with no date.", f"{example} {daily}")
     try:
-        moment = datetime.fromisoformat(re.sub(r"(?<=[ T])(?=[0-9]:)", "0", text))
+        moment = parse_moment(text)
+    except AmbiguousDate:
+        raise BadValue(f"{shown(text)} does not say which is the month.", example) from None
     except ValueError:
         raise BadValue(f"Expected a date and time, not {shown(value)}.", example) from None
     if not 1970 < moment.year < 9999:

@@ -81,6 +81,8 @@ class Encoding:
     name: str = "utf-8"
     """Python's name for it."""
     mark: bytes = b""
+    is_guess: bool = False
+    """Windows-1252 was assumed, from too little text to be sure."""
 
     @property
     def errors(self) -> str:
@@ -169,16 +171,16 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
     if invalid and len(_CONTROLS.findall(head)) > len(head) * 0.02:
         raise NotText
     # A log that was cut inside a character is no less UTF-8 for that.
-    if valid >= 4 * invalid or stated == "utf-8":
+    if valid >= invalid * (1 if stated == "utf-8" else 4):
         return Encoding()
+    stated, default = (None if name == "utf-8" else name for name in (stated, default))
     sample = _sample(file)
     ranked = _ranked(sample, _LEGACY + _IN_RUNS * bool(_RUN.search(sample)))
     likely, confidence = ranked[0]
     chosen = stated or (likely if confidence >= _CONFIDENT else default)
-    if not (chosen or valid) and _is_western(sample, ranked):
-        chosen = _WESTERN
-    if chosen and (chosen == "utf-8" or _decodes(file, Encoding(chosen))):
-        return Encoding(chosen)
+    found = Encoding(chosen or _WESTERN, is_guess=not chosen)
+    if (chosen or (not valid and _is_western(sample, ranked))) and _decodes(file, found):
+        return found
     raise UnknownEncoding(likely, chosen if chosen in (stated, default) else None)
 
 

@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 
 from perdure.core.problems import BadValue, shown
+from perdure.core.text import half_width
 
 _LONGEST = timedelta(days=36_500)
 _UNITS = {
@@ -26,7 +27,7 @@ def parse_duration(value: object) -> timedelta:
     """Raises BadValue. A bare number is refused, since it could be seconds or minutes."""
     if isinstance(value, timedelta):
         return value
-    text = str(value).strip()
+    text = half_width(str(value)).strip()
     if text == "0":
         return timedelta()
     if re.fullmatch(_NUMBER, text):

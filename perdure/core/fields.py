@@ -22,6 +22,7 @@ from perdure.core.documented import Documented
 from perdure.core.durations import format_duration, parse_duration
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import BadValue, listed, shown
+from perdure.core.text import half_width
 
 T = TypeVar("T")
 
@@ -122,12 +123,13 @@ def _not_zero(duration: timedelta) -> timedelta:
 
 
 def _seconds(value: Any) -> Any:
-    if isinstance(value, str) and not value.isdecimal():
+    if isinstance(value, str) and not (value := half_width(value)).isdecimal():
         return math.ceil(parse_duration(value).total_seconds())
     return value
 
 
 def _count(value: Any) -> Any:
+    value = half_width(value) if isinstance(value, str) else value
     # `50.000` is fifty thousand in much of the world, so it must not pass as fifty.
     if isinstance(value, bool) or re.fullmatch(r"[0-9]{1,3}\.[0-9]+", str(value)):
         raise PydanticKnownError("int_type")

@@ -10,6 +10,8 @@ from perdure.core.errors import UsageError, did_you_mean
 
 LARGEST_FILE = 1024 * 1024
 
+_HALF_WIDTH = {0x3000: 0x20, 0x2212: 0x2D} | {0xFF01 + n: 0x21 + n for n in range(94)}
+
 
 def decode(data: bytes, stated: str | None = None, default: str | None = None) -> str:
     """`charsets.decode`, with `\\n` line ends. Raises NotText or UnknownEncoding."""
@@ -21,6 +23,11 @@ def tidy(text: str) -> str:
     if "\0" in text:
         raise charsets.NotText
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+
+
+def half_width(text: str) -> str:
+    """For a number or a date that was typed with an East Asian input method."""
+    return text.translate(_HALF_WIDTH)
 
 
 def read_text(path: Path) -> str:

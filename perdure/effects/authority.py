@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import reduce
 
 from perdure.contracts.model import Authority, Rule
+from perdure.core.file_names import comparable
 from perdure.tools import registry
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import EffectClass, Facet, Tool, Undo
@@ -128,8 +129,11 @@ def _best(matching: list[tuple[Level, Rule]], tool: Tool) -> Ruling:
 
 
 def matches(rule: Rule, facet: Facet) -> bool:
-    def fits(value: str | None, glob: str) -> bool:
+    def fits(name: str, glob: str) -> bool:
+        value = facet.arguments.get(name)
+        if name == "path" and value is not None:
+            value, glob = comparable(value), comparable(glob)
         # `git *` is meant to cover a bare `git` too.
         return value is not None and (fnmatchcase(value, glob) or glob == f"{value} *")
 
-    return all(fits(facet.arguments.get(name), glob) for name, glob in rule.when.items())
+    return all(fits(name, glob) for name, glob in rule.when.items())

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from perdure import service
 from perdure.client import Client
+from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.settings import Settings
 from perdure.gateway.chat import gateway as chat
@@ -115,6 +116,7 @@ async def _answer_http(client: Client, listener: socket.socket, stopping: asynci
 
 
 if __name__ == "__main__":
+    utf8_mode.enter()
     try:
         asyncio.run(serve(Settings()))
     except PerdureError as error:

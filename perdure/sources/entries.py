@@ -12,6 +12,7 @@ from typing import Any
 from xml.sax import SAXException
 
 from perdure.core import charsets, http, pages
+from perdure.core.dates import parse_moment
 from perdure.sources import html
 from perdure.sources.base import OVER_THE_LIMIT, SourceError
 
@@ -87,8 +88,8 @@ def _xml_entry(entry: Any) -> Entry:
         title=_markup(entry.get("title_detail")),
         link=entry.get("link") or next(enclosures, ""),
         summary=next(filter(None, map(_markup, summaries)), ""),
-        published=_xml_date(stated.get("published_parsed")),
-        updated=_xml_date(stated.get("updated_parsed")),
+        published=_date(stated.get("published", "")) or _xml_date(stated.get("published_parsed")),
+        updated=_date(stated.get("updated", "")) or _xml_date(stated.get("updated_parsed")),
     )
 
 
@@ -125,14 +126,14 @@ def _json_entry(item: dict[str, Any]) -> Entry:
         title=_as_markup(text("title")),
         link=text("url") or text("external_url"),
         summary=_as_markup(text("summary") or text("content_text")) or text("content_html"),
-        published=_json_date(text("date_published")),
-        updated=_json_date(text("date_modified")),
+        published=_date(text("date_published")),
+        updated=_date(text("date_modified")),
     )
 
 
-def _json_date(text: str) -> datetime | None:
+def _date(text: str) -> datetime | None:
     with suppress(ValueError, OverflowError):
-        date = datetime.fromisoformat(text)
+        date = parse_moment(text)
         return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
     return None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from perdure.channels.paths import FilledPath, fill_path, in_home, locate, real
 from perdure.contracts.sources import MISSING, NO_MATCH, FileSource
 from perdure.contracts.templates import split
-from perdure.core import charsets
+from perdure.core import charsets, file_names
 from perdure.core.ids import path_key
 from perdure.core.text import decode
 from perdure.sources import globbing
@@ -106,9 +106,8 @@ def _read(source: FileSource, place: Place, run_id: str, digests: Digests) -> st
     # Nobody names a file `*.md`, except a run that wants to hide the others.
     is_literal = "*" not in source.file and os.path.lexists(place.workspace / filled.path)
     if has_wildcards and not is_literal:
-        return _read_all(
-            fill_path(source.file, values, glob.escape), place, source.max_age, digests
-        )
+        pattern = fill_path(source.file.replace("\\", "/"), values, glob.escape)
+        return _read_all(pattern, place, source.max_age, digests)
     try:
         resolved = locate(filled, place.workspace, place.settings.home)
         return _noted_text(resolved, place, source.max_age, digests)
@@ -124,7 +123,7 @@ def _read_all(
     passed_over: list[str] = []
     size = 0
     for match in _matches(pattern.path, place):
-        name = one_line(os.fsencode(match).decode(errors="replace"), longest=1000)
+        name = one_line(file_names.shown(str(match)), longest=1000)
         try:
             text = _noted_text(_follow(match, pattern, place), place, max_age, digests)
         except Unusable as why:
@@ -160,10 +159,14 @@ def _follow(match: Path, pattern: FilledPath, place: Place) -> Path:
     found = real(place.workspace / match)
     if in_home(found, place.workspace, place.settings.home):
         raise Unreadable("is Perdure's own data")
-    allowed = [place.workspace / globbing.fixed_part(pattern.path), place.workspace]
+
+    def fixed_part(path: Path) -> Path:
+        return place.workspace / file_names.on_disk(place.workspace, globbing.fixed_part(path))
+
+    allowed = [fixed_part(pattern.path), place.workspace]
     if not any(found.is_relative_to(real(folder)) for folder in allowed):
         raise Unreadable("leaves the workspace through a symlink")
-    named = pattern.folder and real(place.workspace / globbing.fixed_part(pattern.folder))
+    named = pattern.folder and real(fixed_part(pattern.folder))
     if named and not found.is_relative_to(named):
         raise Unreadable("leaves its folder through a symlink")
     return found

@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
+from perdure.core.file_names import comparable, on_disk
+
 _MAGIC = re.compile(r"[*?[]")
 
 
@@ -30,7 +32,7 @@ def expand(base: Path, pattern: Path) -> Iterator[Path]:
             continue
         part, rest = parts[0], parts[1:]
         if not is_glob(part):
-            pending.append((path / part, rest))
+            pending.append((path / on_disk(base / path, part), rest))
             continue
         try:
             entries = _entries(base / path, part)
@@ -54,4 +56,5 @@ def _entries(folder: Path, pattern: str) -> list[os.DirEntry[str]]:
 
 def _fits(name: str, pattern: str) -> bool:
     hidden = name.startswith(".") and not pattern.startswith(".")
+    name, pattern = comparable(name), comparable(pattern)
     return not hidden and (name == pattern or fnmatchcase(name, pattern))

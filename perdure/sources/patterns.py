@@ -4,6 +4,7 @@ import regex
 
 from perdure.contracts.templates import Values, render
 from perdure.core.errors import PerdureError
+from perdure.core.file_names import comparable
 from perdure.core.problems import shown
 
 SECONDS = 2
@@ -18,7 +19,8 @@ def is_found(pattern: str, text: str, *, multiline: bool = False) -> bool:
     """Blocks for up to `SECONDS`. Raises PerdureError if there is no answer."""
     flags = regex.MULTILINE if multiline else 0
     try:
-        return bool(regex.search(pattern, text, flags, timeout=SECONDS, concurrent=True))
+        forms = dict.fromkeys([(pattern, text), (comparable(pattern), comparable(text))])
+        return any(regex.search(*form, flags, timeout=SECONDS, concurrent=True) for form in forms)
     except (TimeoutError, MemoryError):
         raise PerdureError(
             f"The pattern {shown(pattern)} was stopped after {SECONDS} s on this text.",

@@ -3,11 +3,11 @@
 import asyncio
 import re
 from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
 
 from perdure.contracts.checks import UrlCheck
 from perdure.contracts.sources import UrlSource
 from perdure.core import charsets, http, pages
+from perdure.core.dates import parse_moment
 from perdure.core.text import tidy
 from perdure.sources import html
 from perdure.sources.base import OVER_THE_LIMIT, Reading, Recall, SourceError, digest, staleness
@@ -72,7 +72,7 @@ def _check_age(last_modified: str, max_age: timedelta | None) -> None:
 
 def _date(last_modified: str) -> datetime:
     try:
-        changed = parsedate_to_datetime(last_modified)
+        changed = parse_moment(last_modified)
     except (ValueError, OverflowError):
         raise SourceError(
             "The server sends no Last-Modified date, so the age is unknown. Remove `max_age`."

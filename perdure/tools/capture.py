@@ -1,13 +1,16 @@
 """A program's output: bounded while it is read, then made into plain text."""
 
 import copy
+import io
 import re
 
+from perdure.core import charsets
 from perdure.core.settings import Settings
 
 _MARGIN = 8192
 """Kept beyond each cut, so that a secret which lies across the cut is still recognised."""
 
+_HIGH = bytes(range(128, 256))
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
 )
@@ -46,13 +49,14 @@ class Capture:
         del self._tail[: -2 * self._room]
 
     def text(self, settings: Settings) -> str:
-        if _is_binary(self._head) and _is_binary(self._tail):
+        encoding, doubt = self._encoding(settings)
+        if encoding.name == "utf-8" and _is_binary(self._head) and _is_binary(self._tail):
             return f"[{self._size:,} bytes of binary output]"
         if not self.truncated:
-            return _plain(self._tail.decode(errors="replace"))
+            return _plain(encoding.decode(bytes(self._tail))) + doubt
         mask, half = settings.masker().text, self._limit // 2
-        head = mask(self._head.decode(errors="replace"))
-        tail = mask(self._tail[-self._room :].decode(errors="replace"))
+        head = mask(encoding.decode(bytes(self._head)))
+        tail = mask(encoding.decode(bytes(self._tail[-self._room :])))
         if self._size > self._room:
             head, tail = head[:-_MARGIN], tail[_MARGIN:]
         head, tail = head[:half], tail[-half:]
@@ -61,7 +65,21 @@ class Capture:
         if 0 <= (start := tail.find("\n")) < len(tail) // 2:
             tail = tail[start + 1 :]
         note = f"[… the middle of {self._size:,} bytes of output is left out …]"
-        return f"{_plain(head)}\n{note}\n{_plain(tail)}"
+        return f"{_plain(head)}\n{note}\n{_plain(tail)}{doubt}"
+
+    def _encoding(self, settings: Settings) -> tuple[charsets.Encoding, str]:
+        """With a note to follow the text, if the encoding is unknown."""
+        kept = self._tail
+        if self.truncated:  # Either cut may lie inside a character.
+            kept = self._head.rstrip(_HIGH) + self._tail[-self._room :].lstrip(_HIGH)
+        try:
+            default = None if kept.isascii() else settings.config().encoding
+            return charsets.identify(io.BytesIO(kept), None, default), ""
+        except charsets.UnknownEncoding as why:
+            fix = f"Pipe it through `iconv -f NAME -t utf-8`, with a name such as {why.examples}."
+            return charsets.Encoding(), f"\n[This output {why}. {fix}]"
+        except charsets.NotText:
+            return charsets.Encoding(), ""
 
 
 def _is_binary(data: bytearray) -> bool:

@@ -29,8 +29,9 @@ def real(path: Path) -> Path:
 
 
 def folded(path: str) -> str:
-    """The same for all spellings that a file system may take for one path. It ends in a slash."""
-    return unicodedata.normalize("NFC", path).casefold() + "/"
+    """The same for all spellings that may be taken for one path. It ends in a slash."""
+    spaced = path.replace("\xa0", " ").replace("\u202f", " ")
+    return unicodedata.normalize("NFC", spaced).casefold() + "/"
 
 
 @contextmanager
@@ -62,8 +63,13 @@ def status_in(folder: int, name: str) -> os.stat_result | None:
 
 
 def read(top: Path, path: Path, limit: int) -> bytes:
+    with open_below(top, path, limit) as file:
+        return file.read(os.fstat(file.fileno()).st_size)
+
+
+def open_below(top: Path, path: Path, limit: int) -> BufferedReader:
     with parent_of(top, path) as folder:
-        return read_in(folder, path.name if path != top else ".", limit)
+        return open_in(folder, path.name if path != top else ".", limit)
 
 
 def listing(top: Path, path: Path) -> str:

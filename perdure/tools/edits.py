@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from perdure.core import charsets, file_names
+from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
 from perdure.tools import protection, syntax, text, workspace
 from perdure.tools.backends import named, remote
@@ -44,9 +46,28 @@ _LONGEST_DIFF = 2000
 """Changed lines that are compared one by one. Beyond that, difflib can take minutes."""
 
 
+def _known(label: str | None) -> str | None:
+    try:
+        return charsets.named(label) if label else None
+    except UsageError as error:
+        raise ValueError(f"{error.cause} {error.fix}") from None
+
+
+EncodingName = Annotated[str | None, AfterValidator(_known)]
+
+
+def ask_for_encoding(path: str, why: charsets.UnknownEncoding) -> ToolError:
+    return ToolError(f"{path} {why}. Call again with `encoding`, such as {why.examples}.")
+
+
 class PathArguments(Arguments):
     path: str = Field(min_length=1)
     """Relative to the workspace."""
+    encoding: EncodingName = None
+    """Only for a file that is not UTF-8."""
+
+    def document(self, place: Place, data: bytes) -> text.Document | None:
+        return text.decode(data, self.encoding, place.settings.config().encoding)
 
 
 Args = TypeVar("Args", bound=PathArguments)
@@ -59,7 +80,7 @@ def path_facets(call: Call, *, to_write: bool = False) -> list[Facet]:
         why = access.reason(call.place, arguments["path"], to_write=to_write)
     except ToolError:
         return [Facet(arguments)]  # The call itself will say what is wrong with the path.
-    return [Facet({**arguments, "path": name}, warnings=(why,) if why else ())]
+    return [Facet({**arguments, "path": file_names.shown(name)}, warnings=(why,) if why else ())]
 
 
 @contextmanager
@@ -78,6 +99,8 @@ class _Edit:
     new: bytes
     new_folders: int
     status: Status | None
+    encoding: str | None
+    """Of both sides, unless they are Unicode. The new one may be too short to identify."""
 
 
 class FileEdit(TypedTool[Args]):
@@ -155,6 +178,8 @@ class FileEdit(TypedTool[Args]):
         name = folder.locate(args.path)
         if args.path.endswith("/"):
             raise ToolError(f"{args.path} names a folder. Give a file's path.")
+        if file_names.shown(name) != name:
+            raise ToolError(f"The name {file_names.shown(name)} is not UTF-8. Rename it first.")
         with explaining("write", name):
             target = folder.target(args.path, name)
         if not target.writable:
@@ -165,7 +190,10 @@ class FileEdit(TypedTool[Args]):
         protection.require_no_contract(args.path, path, new)
         if len(new) > LARGEST_EDIT:
             raise ToolError(f"{name} would be larger than the limit of {LARGEST_EDIT:,} bytes.")
-        return _Edit(folder, name, old, new, target.new_folders, target.status)
+        document = args.document(place, old) if old else None
+        is_legacy = document and not document.doubt and "utf" not in document.encoding.name
+        encoding = document.encoding.name if document and is_legacy else args.encoding
+        return _Edit(folder, name, old, new, target.new_folders, target.status, encoding)
 
     def _prepare(self, call: Call) -> JsonObject:
         edit = self._plan(call)
@@ -202,7 +230,7 @@ class FileEdit(TypedTool[Args]):
                 model_files.note(call.place.settings, [written_here], workspace.root(call.place))
             if not edit.folder.replace(edit.name, prepared["before"], edit.new):
                 raise changed
-        shown = text.shown(edit.new) if len(edit.new) <= text.LARGEST_SHOWN else None
+        shown = text.shown(edit.new, edit.encoding)
         if shown and edit.old and call.needs_approval:
             shown = access.masked(call.place, edit.name, shown)
         written = _written(call, edit.folder.written)
@@ -228,7 +256,7 @@ def _written(call: Call, status: Status | None = None) -> Result:
 
 
 def _diff(place: Place, edit: _Edit) -> str:
-    old, new = text.decode(edit.old or b""), text.decode(edit.new)
+    old, new = (text.decode(side, edit.encoding) for side in (edit.old or b"", edit.new))
     if old is None or new is None:
         # An approval is bound to this text, so it must differ if the content does.
         sides = (edit.old or b"", edit.new)

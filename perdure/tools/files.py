@@ -1,20 +1,24 @@
 """`read_file`, `write_file` and `patch`."""
 
 import asyncio
+import hashlib
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
 from pydantic import Field
 
+from perdure.core import charsets, file_names
 from perdure.core.errors import did_you_mean
 from perdure.core.key_shapes import Span
 from perdure.core.masking import MASK, replace_spans
 from perdure.core.messages import JsonObject
-from perdure.tools import text
-from perdure.tools.backends.folders import digest, folder_of
+from perdure.tools import text, text_stream
+from perdure.tools.backends.folders import folder_of
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits
-from perdure.tools.edits import FileEdit, PathArguments, explaining, path_facets
+from perdure.tools.edits import FileEdit, PathArguments, ask_for_encoding, explaining, path_facets
 from perdure.tools.sensitive import access
 from perdure.tools.typed import TypedTool
 
@@ -59,37 +63,54 @@ def _read(call: Call, args: ReadArguments) -> Result:
         access.require_approved(call, path)
     with explaining("read", args.path):
         try:
-            data = folder.read(name, LARGEST_READ)
+            file = folder.open(name, LARGEST_READ)
         except IsADirectoryError:
-            return Result(_page(folder.listing(name), args) or "[The folder is empty.]")
+            names = file_names.shown(folder.listing(name))
+            return Result(_page([names], args) or "[The folder is empty.]")
         except FileNotFoundError:
             return Result(str(_no_such_file(place, args.path)), is_error=True, seen={name: None})
-    document, seen = text.decode(data), {name: digest(data)}
-    if document is None:
-        told = f"{args.path} is a binary file of {len(data):,} bytes, not text."
-        return Result(told, is_error=True, seen=seen)
-    # Masked before it is cut into pages, or half a secret would go unrecognised.
-    page = _page(access.masked(place, args.path, document.text), args)
+        with file:
+            digest = hashlib.sha256()
+            for chunk in charsets.chunks(file):
+                digest.update(chunk)
+            size = file.tell()
+            seen: dict[str, str | None] = {name: digest.hexdigest()}
+            try:
+                encoding = charsets.identify(file, args.encoding, place.settings.config().encoding)
+            except charsets.UnknownEncoding as why:
+                raise ask_for_encoding(args.path, why) from None
+            except charsets.NotText:
+                told = f"{args.path} is a binary file of {size:,} bytes, not text."
+                return Result(told, is_error=True, seen=seen)
+            # Masked before it is cut into pages, or half a secret would go unrecognised.
+            page = _page(text_stream.masked(place, place.masker(), file, encoding, args.path), args)
     return Result(page or "[The file is empty.]", seen=seen)
 
 
-def _page(content: str, args: ReadArguments) -> str:
-    if not content:
+def _page(pieces: Iterable[str], args: ReadArguments) -> str:
+    first, column = max(args.offset, 1), max(args.column, 1)
+    onward, ended, last_character, to_skip = "", 0, "", column - 1
+    for piece in filter(None, pieces):
+        lines_to_skip = first - 1 - ended
+        ended, last_character = ended + piece.count("\n"), piece[-1]
+        if ended < first - 1 or len(onward) > PAGE:
+            continue
+        start = _after_lines(piece, 0, lines_to_skip)
+        if "\n" in (skipped := piece[start : start + to_skip]):
+            break
+        start, to_skip = start + len(skipped), to_skip - len(skipped)
+        onward += piece[start : start + PAGE + 1]
+    if not last_character:
         return ""
-    total = content.count("\n") + (not content.endswith("\n"))
-    first = max(args.offset, 1)
-    if first > total:
+    if first > (total := ended + (last_character != "\n")):
         raise ToolError(f"{args.path} ends at line {total}.")
-    line_start = _after_lines(content, 0, first - 1)
-    start = line_start + max(args.column, 1) - 1
-    if start >= _after_lines(content, line_start, 1):
+    if not onward:
         raise ToolError(f"Line {first} of {args.path} ends before column {args.column}.")
-    page = content[start : start + PAGE]
-    page = page[: _after_lines(page, 0, args.limit)]
-    if start + len(page) == len(content):
+    page = onward[: min(PAGE, _after_lines(onward, 0, args.limit))]
+    if page == onward:
         return page
     if "\n" not in page:
-        column = start - line_start + len(page) + 1
+        column += len(page)
         return f"{page}\n[Line {first} goes on. Read on with offset={first}, column={column}.]"
     page = page[: page.rindex("\n") + 1]
     last = first + page.count("\n") - 1
@@ -107,7 +128,7 @@ def _no_such_file(place: Place, given: str) -> ToolError:
     folder, hint = folder_of(place), None
     path = PurePosixPath(folder.locate(given))
     with suppress(OSError):
-        others = folder.listing(str(path.parent)).splitlines()
+        others = file_names.shown(folder.listing(str(path.parent))).splitlines()
         hint = did_you_mean(path.name, (other.rstrip("/") for other in others))
         if others and not hint:
             more = ", …" if len(others) > _MOST_NAMES else ""
@@ -128,15 +149,18 @@ class WriteFile(FileEdit[WriteArguments]):
         super().__init__("write_file", description, WriteArguments)
 
     def rewrite(self, place: Place, args: WriteArguments, old: bytes | None) -> bytes:
-        content = args.content
-        if document := text.decode(old) if old else None:
+        content, encoding = args.content, charsets.Encoding(args.encoding or "utf-8")
+        if document := args.document(place, old) if old else None:
             _keep_secrets(place, args.path, document.text, content)
-            kept = content if "\r" in content else content.replace("\n", document.newline)
-            with suppress(UnicodeEncodeError):
-                return document.encode(
-                    kept.removeprefix("\ufeff") if document.encoding.mark else kept
-                )
-            content = kept
+            if document.doubt and not content.isascii() and args.encoding != "utf-8":
+                raise ask_for_encoding(args.path, document.doubt)
+            content = content if "\r" in content else content.replace("\n", document.newline)
+            encoding = document.encoding
+        try:
+            return encoding.encode(content.removeprefix("\ufeff") if encoding.mark else content)
+        except UnicodeEncodeError as error:
+            if args.encoding not in (None, "utf-8"):
+                raise _cannot_hold(args.path, encoding, error) from None
         return content.encode(errors="replace")
 
 
@@ -166,15 +190,16 @@ class Patch(FileEdit[PatchArguments]):
         )
 
     def _patched(self, place: Place, args: PatchArguments, old: bytes) -> bytes:
-        document = text.decode(old)
+        document = args.document(place, old)
         if document is None:
             raise ToolError(f"{args.path} is a binary file, so it cannot be patched.")
-        # The model saw every line end as \n. Those that it does not touch stay as they are.
-        line_end = "\r" if document.newline == "\r" else r"\r?\n"
-        pattern = line_end.join(map(re.escape, re.split(r"\r?\n", args.old_string)))
+        if document.doubt and not (args.old_string + args.new_string).isascii():
+            raise ask_for_encoding(args.path, document.doubt)
         replacement = document.newline.join(re.split(r"\r?\n", args.new_string))
         hidden = access.spans(place, args.path, document.raw)
-        kept = _split_outside(pattern, document.raw, hidden)
+        for pattern in _patterns(args.old_string, document):
+            if len(kept := _split_outside(pattern, document.raw, hidden)) > 1:
+                break
         if len(kept) == 1:
             hint = _hint(replace_spans(document.raw, hidden), args)
             raise ToolError(f"`old_string` is not in {args.path}. {hint}")
@@ -188,10 +213,32 @@ class Patch(FileEdit[PatchArguments]):
         try:
             return document.encode(replacement.join(kept))
         except UnicodeEncodeError as error:
-            raise ToolError(
-                f"{args.path} is saved as {document.encoding.name}, which has no "
-                f"{error.object[error.start]!r}. Use another character."
-            ) from None
+            raise _cannot_hold(args.path, document.encoding, error) from None
+
+
+def _cannot_hold(path: str, encoding: charsets.Encoding, error: UnicodeEncodeError) -> ToolError:
+    character = error.object[error.start]
+    return ToolError(
+        f"{path} is saved as {encoding.name}, which has no {character!r}. Use another character."
+    )
+
+
+def _patterns(wanted: str, document: text.Document) -> Iterator[str]:
+    """For the text as it was typed, and then for what looks the same on a screen."""
+
+    def alike(line: str) -> str:
+        forms = ({c, unicodedata.normalize("NFD", c)} for c in file_names.comparable(line))
+        pattern = "".join(f"(?:{'|'.join(map(re.escape, sorted(each)))})" for each in forms)
+        return pattern.replace("(?:\\ )", "[ \xa0\u202f]")
+
+    # The model saw every line end as \n. Those that it does not touch stay as they are.
+    line_end = "\r" if document.newline == "\r" else r"\r?\n"
+    # In Shift-JIS, GBK and Big5, the second byte of a character may look like ASCII.
+    start = "(?<![\udc80-\udcff])" if document.doubt and wanted[0] >= "0" else ""
+    lines = re.split(r"\r?\n", wanted)
+    yield start + line_end.join(map(re.escape, lines))
+    if not (document.doubt or (wanted.isascii() and document.raw.isascii())):
+        yield line_end.join(map(alike, lines))
 
 
 def _split_outside(pattern: str, content: str, hidden: list[Span]) -> list[str]:

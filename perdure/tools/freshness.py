@@ -219,7 +219,7 @@ def _in_sources(db: Session, place: Place, name: str) -> _Read | None:
         if MISSING in (snapshot.error or ""):
             with suppress(PerdureError, ToolError):
                 given = fill_path(source.file, {"input": place.inputs, "run": place.run_id}).path
-                if name == workspace.relative(place, workspace.resolve(place, given)):
+                if name == workspace.relative(place, workspace.resolve_typed(place, str(given))):
                     return _Read(None)
     return None
 

@@ -1,21 +1,26 @@
 """`search_files`."""
 
 import asyncio
+import io
 import math
 import os
 import time
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import regex
 from pydantic import Field
 
-from perdure.tools import disk, git, text, workspace
+from perdure.core import charsets, file_names
+from perdure.tools import disk, git, text_stream, workspace
 from perdure.tools.backends.folders import remote_folder
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import Call, EffectClass, Facet, Place, Result, ToolError, Traits
 from perdure.tools.changes.items import named
-from perdure.tools.edits import explaining, path_facets
+from perdure.tools.edits import EncodingName, explaining, path_facets
 from perdure.tools.sensitive import access
 from perdure.tools.typed import Arguments, TypedTool
 
@@ -27,6 +32,8 @@ _SECONDS_FOR_ONE_MATCH = 3
 _LONGEST_LINE = 300
 _LONGEST_RESULT = 25_000
 _MOST_REPEATS = 100_000
+_LONGEST_MATCH = 50_000
+"""Characters. A large file is searched in pieces, which overlap by this much."""
 
 
 class SearchArguments(Arguments):
@@ -34,6 +41,8 @@ class SearchArguments(Arguments):
     """A regular expression. Start it with (?i) to ignore case."""
     path: str = "."
     """A folder or a file."""
+    encoding: EncodingName = None
+    """Only for files that are not UTF-8."""
 
 
 class SearchFiles(TypedTool[SearchArguments]):
@@ -54,11 +63,13 @@ class SearchFiles(TypedTool[SearchArguments]):
 
 
 def _search(call: Call, args: SearchArguments) -> str:
-    place, pattern = call.place, _compile(args.pattern)
+    place, pattern = call.place, _compile(unicodedata.normalize("NFC", args.pattern))
     access.require_approved(call, args.path)
-    is_candidate, mask = access.candidates(place), place.masker().text
+    is_candidate, masker = access.candidates(place), place.masker()
+    default = place.settings.config().encoding
     is_approved = call.needs_approval and access.is_guarded(place, args.path)
     withheld: list[str] = []
+    in_doubt: dict[str, charsets.UnknownEncoding] = {}
 
     def may_search(name: str) -> bool:
         if is_withheld := not is_approved and is_candidate(name) and access.is_guarded(place, name):
@@ -70,12 +81,18 @@ def _search(call: Call, args: SearchArguments) -> str:
     deadline = time.monotonic() + _SECONDS
     found: list[str] = []
     room, stopped = _LONGEST_RESULT, ""
-    for name, data in files:
-        # Searches the masked text, or a pattern could spell out a secret letter by letter.
-        content = document.text if (document := text.decode(data)) else ""
-        content = access.masked(place, name, content) if is_candidate(name) else mask(content)
+    for path, file in files:
+        name = file_names.shown(path)
         try:
-            for line in _matches(pattern, content, deadline):
+            try:
+                encoding = charsets.identify(file, args.encoding, default)
+            except charsets.UnknownEncoding as why:
+                encoding, in_doubt[name] = charsets.UNKNOWN, why
+            # Searches the masked text, or a pattern could spell out a secret letter by letter.
+            pieces = text_stream.masked(
+                place, masker, file, encoding, name if is_candidate(path) else None
+            )
+            for line in _matches(pattern, pieces, deadline):
                 room -= len(name) + len(line) + 2
                 if len(found) == MOST_MATCHES or room < 0:
                     stopped = "There are more matches. Narrow the pattern or the path."
@@ -83,11 +100,21 @@ def _search(call: Call, args: SearchArguments) -> str:
                 found.append(f"{name}:{line}")
         except (TimeoutError, MemoryError):
             stopped = f"The search took too long and stopped in {name}. Simplify or narrow it."
+        except charsets.NotText:
+            pass
+        except OSError as error:
+            unread.append(f"{name} ({error.strerror})")
         if stopped:
             break
     notes = [f"[{stopped}]"] if stopped else []
     if unread:
         notes.append(f"[{len(unread)} not searched, such as: {', '.join(unread[:3])}]")
+    if in_doubt:
+        examples = next(iter(in_doubt.values())).examples
+        notes.append(
+            f"[Only ASCII was searched in files of an unknown encoding: {named(list(in_doubt))}. "
+            f"Call again with `encoding`, such as {examples}.]"
+        )
     if withheld:
         notes.append(f"[Not searched, since reading them needs approval: {named(withheld)}]")
     return "\n".join([*found, *notes] if found or stopped else [_no_matches(args), *notes])
@@ -100,22 +127,23 @@ def _no_matches(args: SearchArguments) -> str:
 
 def _contents(
     place: Place, given: str, may_search: Callable[[str], bool]
-) -> tuple[Iterable[tuple[str, bytes]], list[str]]:
+) -> tuple[Iterable[tuple[str, IO[bytes]]], list[str]]:
     """The files by name, and a list of the unreadable ones that fills as they are gone through."""
     if far := remote_folder(place):
         files, left_out = far.texts(far.locate(given), LARGEST_SEARCHED)
-        return [item for item in files.items() if may_search(item[0])], left_out
-    top, start = workspace.root(place), workspace.resolve(place, given)
+        return [(name, io.BytesIO(files[name])) for name in files if may_search(name)], left_out
+    top, start = workspace.root(place), workspace.resolve_typed(place, given)
     start.stat()
     unread: list[str] = []
 
-    def each() -> Iterator[tuple[str, bytes]]:
+    def each() -> Iterator[tuple[str, IO[bytes]]]:
         for path in _files(place, start, lambda path: may_search(path.relative_to(top).as_posix())):
             name = path.relative_to(top).as_posix()
             try:
-                yield name, disk.read(top, path, LARGEST_SEARCHED)
+                with disk.open_below(top, path, LARGEST_SEARCHED) as file:
+                    yield name, file
             except OSError as error:
-                unread.append(f"{name} ({error.strerror})")
+                unread.append(f"{file_names.shown(name)} ({error.strerror})")
 
     return each(), unread
 
@@ -136,28 +164,44 @@ def _compile(pattern: str) -> regex.Pattern[str]:
         ) from None
 
 
-def _matches(pattern: regex.Pattern[str], content: str, deadline: float) -> Iterator[str]:
-    position, number = 0, 1
-    while position < len(content):
-        seconds = min(deadline - time.monotonic(), _SECONDS_FOR_ONE_MATCH)
-        if seconds <= 0:
-            raise TimeoutError
-        match = pattern.search(content, position, concurrent=True, timeout=seconds)
-        if match is None:
-            return
-        start = content.rfind("\n", 0, match.start()) + 1
-        if start == len(content):
-            return
-        end = content.find("\n", match.start())
-        end = len(content) if end < 0 else end
-        number += content.count("\n", position, start)
-        if end - start <= _LONGEST_LINE:
-            yield f"{number}:{content[start:end]}"
-        else:
-            left = max(start, match.start() - _LONGEST_LINE // 3)
-            excerpt = content[left : min(end, left + _LONGEST_LINE)]
-            yield f"{number}:[from column {left - start + 1}] {excerpt}…"
-        position, number = end + 1, number + 1
+def _matches(pattern: regex.Pattern[str], pieces: Iterable[str], deadline: float) -> Iterator[str]:
+    """Each line in which a match starts, after its number."""
+    text, position, number = "", 0, 1
+    dropped = 0  # Characters of the first line in `text` that came before it.
+    is_reported = False  # The line at `position`.
+    for piece in chain(pieces, [None]):
+        text += unicodedata.normalize("NFC", piece or "")
+        if piece is not None and len(text) < text_stream.PIECE:
+            continue
+        limit = len(text) if piece is None else len(text) - _LONGEST_MATCH
+        while position < limit:
+            if is_reported:
+                end = text.find("\n", position)
+                is_reported = end < 0
+                position, number = (len(text), number) if is_reported else (end + 1, number + 1)
+                continue
+            seconds = min(deadline - time.monotonic(), _SECONDS_FOR_ONE_MATCH)
+            if seconds <= 0:
+                raise TimeoutError
+            match = pattern.search(text, position, concurrent=True, timeout=seconds)
+            at = min(match.start(), limit) if match else limit
+            position, number = at, number + text.count("\n", position, at)
+            if match and (at < limit or (piece is None and text[-1] != "\n")):
+                yield f"{number}:{_line_at(text, at, dropped)}"
+                is_reported = True
+        cut = max(position - _LONGEST_LINE, 0)
+        dropped = cut - text.rfind("\n", 0, cut) - 1 if "\n" in text[:cut] else dropped + cut
+        text, position = text[cut:], position - cut
+
+
+def _line_at(text: str, at: int, dropped: int) -> str:
+    """The line, or if it is long, the part of it around `at`."""
+    start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
+    start, end = start or -dropped, len(text) if end < 0 else end
+    if end - start <= _LONGEST_LINE:
+        return text[start:end]
+    left = max(start, at - _LONGEST_LINE // 3)
+    return f"[from column {left - start + 1}] {text[left : min(end, left + _LONGEST_LINE)]}…"
 
 
 def _files(place: Place, start: Path, may_search: Callable[[Path], bool]) -> Iterator[Path]:

@@ -109,5 +109,5 @@ def _argv(
     settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
     settings |= {"rules": rules, "has_model": has_model, "parent": os.getpid()}
     # Isolated, so that it imports nothing from the workspace, which is its current folder.
-    python = [sys.executable, "-I", str(_START)]
+    python = [sys.executable, "-I", "-Xutf8", str(_START)]
     return [*python, json.dumps(settings), *confined]

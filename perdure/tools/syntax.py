@@ -41,8 +41,10 @@ def note(name: str, old: bytes | None, new: bytes) -> str:
 
 def _problem(find: Callable[[str], Problem | None], data: bytes) -> Problem | None:
     document = text.decode(data) if len(data) <= LARGEST else None
+    if not document or document.doubt:
+        return None
     try:
-        return find(document.text) if document and document.text.strip() else None
+        return find(document.text) if document.text.strip() else None
     except Exception:  # Such as nesting too deep for the parser. The write has happened.
         return None
 

@@ -4,7 +4,7 @@ import io
 from dataclasses import dataclass
 
 from perdure.core import charsets
-from perdure.core.charsets import Encoding, NotText, UnknownEncoding
+from perdure.core.charsets import UNKNOWN, Encoding, NotText, UnknownEncoding
 
 LARGEST_SHOWN = 200_000
 """Bytes of a changed file that are kept with the run's record."""
@@ -27,7 +27,9 @@ class Document:
 
     @property
     def text(self) -> str:
-        return self.raw.replace("\r\n" if "\n" in self.raw else "\r", "\n")
+        """With `\\n` line ends, and with `\\xNN` for each byte that is in doubt."""
+        raw = UNKNOWN.decode(self.encode(self.raw), "backslashreplace") if self.doubt else self.raw
+        return raw.replace("\r\n" if "\n" in raw else "\r", "\n")
 
     def encode(self, raw: str) -> bytes:
         """`raw` saved as this file is. Raises UnicodeEncodeError."""
@@ -40,7 +42,7 @@ def decode(data: bytes, stated: str | None = None, default: str | None = None) -
     try:
         encoding = charsets.identify(io.BytesIO(data), stated, default)
     except UnknownEncoding as why:
-        encoding, doubt = charsets.UNKNOWN, why
+        encoding, doubt = UNKNOWN, why
     except NotText:
         return None
     try:
@@ -49,7 +51,7 @@ def decode(data: bytes, stated: str | None = None, default: str | None = None) -
         return None
 
 
-def shown(data: bytes) -> str | None:
+def shown(data: bytes, stated: str | None = None) -> str | None:
     """The text for a run's record, unless it is binary or too large."""
-    document = decode(data) if len(data) <= LARGEST_SHOWN else None
+    document = decode(data, stated) if len(data) <= LARGEST_SHOWN else None
     return document.text if document else None

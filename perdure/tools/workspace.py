@@ -1,8 +1,10 @@
 """Turns a path that a model or a contract gave into a real one inside the workspace."""
 
+import os
 import stat
 from pathlib import Path
 
+from perdure.core import file_names
 from perdure.tools.base import Place, Refused, ToolError
 from perdure.tools.disk import real
 
@@ -21,7 +23,7 @@ def resolve(place: Place, path: str | Path) -> Path:
     """
     top = root(place)
     try:
-        if len(str(path).encode()) > LONGEST_PATH:
+        if len(os.fsencode(path) if isinstance(path, Path) else path.encode()) > LONGEST_PATH:
             raise ToolError(f"A path may have at most {LONGEST_PATH:,} bytes.")
         found = real(top / path)
     except ValueError:
@@ -32,6 +34,13 @@ def resolve(place: Place, path: str | Path) -> Path:
     if _in_home(place.settings.home, top, found):
         raise Refused(f"{path} is Perdure's own data, which a run may not open.")
     return found
+
+
+def resolve_typed(place: Place, given: str) -> Path:
+    """`resolve` for a file tool, whose caller cannot see how a name is spelt on the disk."""
+    if not os.path.lexists(root(place) / given):
+        resolve(place, given)  # Refuses what is no path, in the words that were given.
+    return resolve(place, file_names.on_disk(root(place), given))
 
 
 def relative(place: Place, resolved: Path) -> str:

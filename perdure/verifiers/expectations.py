@@ -3,6 +3,7 @@
 from perdure.contracts.checks import Expectation, TextMatch
 from perdure.contracts.templates import render
 from perdure.core.errors import PerdureError
+from perdure.core.file_names import comparable
 from perdure.sources.patterns import fill_pattern, is_found
 from perdure.verifiers.base import Work, counted
 
@@ -21,7 +22,7 @@ def unmet(expected: TextMatch, text: str, work: Work, subject: str = "It") -> li
     """A sentence for each `contains` and `matches` that the text does not meet."""
     problems = []
     for needle in (render(each, work.values) for each in expected.contains):
-        if needle not in text:
+        if needle not in text and comparable(needle) not in comparable(text):
             hint = " Upper and lower case count." if needle.casefold() in text.casefold() else ""
             problems.append(f"{subject} must contain `{needle}`.{hint}")
     for pattern in (fill_pattern(each, work.values) for each in expected.matches):

@@ -9,6 +9,7 @@ import pytest
 from perdure import service
 from perdure.client.batches_results import interval
 from perdure.client.batches_rows import plain_number, reader
+from perdure.core.errors import UsageError
 from tests.support.home import Home
 from tests.support.model_server import Gate, call, say
 from tests.support.user import REQUIRED, User, ticket_action
@@ -189,14 +190,23 @@ def test_a_batch_that_is_killed_twice_gives_each_result_once(_temporal_fetched, 
 @pytest.mark.parametrize(
     ("name", "data"),
     [
-        ("a.csv", 'sep=;\r\na;b\r\n\r\né;"x\r\ny"\r\n'.encode("cp1252")),
-        ("a.csv", 'a\tb\né\t"x\ny"\n'.encode("utf-16")),
-        ("a.jsonl", '[\n{"a": "é", "b": "x\\ny"}\n]'.encode("utf-8-sig")),
+        ("a.csv", 'sep=;\r\na;b\r\n\r\nthé;"x\r\ny"\r\n'.encode("cp1252")),
+        ("a.csv", 'a\tb\nthé\t"x\ny"\n'.encode("utf-16")),
+        ("a.jsonl", '[\n{"a": "thé", "b": "x\\ny"}\n]'.encode("utf-8-sig")),
     ],
 )
 def test_files_are_read_as_people_save_them(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    assert [row.data for row in reader(tmp_path / name)()] == [{"a": "é", "b": "x\ny"}]
+    assert [row.data for row in reader(tmp_path / name)()] == [{"a": "thé", "b": "x\ny"}]
+
+
+def test_rows_are_never_read_in_the_wrong_encoding(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("city\n北京\n".encode("gbk"))
+    with pytest.raises(UsageError, match=r"(?s)not UTF-8.*gb18030.*--encoding"):
+        reader(path)
+    assert [row.data for row in reader(path, encoding="gbk")()] == [{"city": "北京"}]
+    path.write_bytes("city\n東京都港区\n".encode() + b"caf\xe9\n")
+    assert [bool(row.error) for row in reader(path)()] == [False, True]
 
 
 def test_an_open_quote_swallows_no_other_row(tmp_path):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from perdure.core.settings import Settings
-from perdure.sources.base import LARGEST
+from perdure.sources.base import LARGEST, SourceError
 
 
 @pytest.fixture
@@ -136,3 +136,19 @@ async def test_limits_are_errors_and_not_cuts(read, refusal, put):
     for number in range(1001):
         put(f"many/{number}")
     assert "1,000 files" in (await refusal(file="many/*")).message
+
+
+async def test_a_file_of_an_unknown_encoding_is_neither_garbled_nor_passed_over(read, put, place):
+    put("n/a.txt", "北京".encode("gbk"))
+    put("n/b.txt", "b")
+    for file in ("n/a.txt", "n/*"):
+        with pytest.raises(SourceError, match=r"n/a.txt is not UTF-8.*config set encoding"):
+            await read(file=file)
+    (place.settings.folder() / "config.yaml").write_text("encoding: gbk")
+    assert await read(file="n/a.txt") == "北京"
+
+
+@pytest.mark.parametrize("file", ["été/ç 1.md", "été/ç *", "*/? 1.md", "été\\*.md", "été\\ç 1.md"])
+async def test_a_name_from_a_mac_is_found_as_it_is_typed(read, put, file):
+    put("e\u0301te\u0301/c\u0327\u202f1.md", "found")
+    assert "found" in await read(file=file)

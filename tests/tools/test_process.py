@@ -68,7 +68,7 @@ async def test_a_cut_in_one_long_line_leaves_no_part_of_a_secret(bench, count):
         ("read line; echo $?", "1\n"),
         ("cat 2>/dev/null </dev/tty || echo no tty", "no tty\n"),
         ("echo a; exec >&- 2>&-; sleep 0.1", "a\n"),
-        (r"printf 'caf\xe9\n'", "caf\ufffd\n"),
+        (r"printf 'caf\xe9\n'", "café\n"),
         ("head -c 5000 /dev/zero", "[5,000 bytes of binary output]"),
         (r"printf '\e[1;31mred\e[0m\e]0;title\a\r\n'", "red\n"),
         (r"printf '1%%\r50%%\r100%%\ndone'", "100%\ndone"),

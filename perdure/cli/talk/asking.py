@@ -115,7 +115,7 @@ class _Waiter:
             self._keyboard = None  # After Ctrl-D there is nobody to ask.
             err.print()
             raise asyncio.CancelledError
-        return typed.decode(errors="replace").strip()
+        return typed.decode(sys.stdin.encoding, "replace").strip()
 
     def _hear(self, news: News) -> bool:
         """Returns whether the wait is over."""

@@ -43,7 +43,7 @@ def typed_ahead() -> str:
     data, terminal = b"", sys.stdin.fileno()
     while select.select([terminal], [], [], 0)[0] and (line := os.read(terminal, 65536)):
         data += line
-    return data.decode(errors="replace").strip()
+    return data.decode(sys.stdin.encoding, "replace").strip()
 
 
 def _read(*, may_be_idle: bool) -> bytes:

@@ -212,7 +212,11 @@ def holds_skill(folder: Path) -> bool:
 
 
 def contents(folder: Path, but: tuple[str, ...] = ()) -> Iterator[Path]:
-    """Every file, link and folder below it. No link is followed."""
+    """Every file, link and folder below it. No link is followed.
+
+    With `but`, the `._NAME` files in which a Mac keeps attributes are left out too.
+    """
     for parent, inner, files in os.walk(folder):
         inner[:] = sorted(name for name in inner if name not in but)
+        files = [name for name in files if not (but and name.startswith("._"))]
         yield from (Path(parent, name) for name in (*sorted(files), *inner) if name not in but)

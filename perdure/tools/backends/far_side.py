@@ -14,7 +14,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perdure.tools.disk import listing, parent_of, read, status_in, sync_folder, write_in
+from perdure.tools.disk import (
+    listing,
+    open_below,
+    parent_of,
+    read,
+    status_in,
+    sync_folder,
+    write_in,
+)
 
 
 def serve(request: Any) -> None:
@@ -42,6 +50,12 @@ def do_read(top: Path, name: str, limit: int) -> Any:
     data, status = read(top, path, limit), path.stat()
     ages = [time.time() - stamp for stamp in (status.st_mtime, status.st_ctime)]
     return {"data": _text(data), "ages": ages}
+
+
+def do_read_part(top: Path, name: str, limit: int, start: int, count: int) -> Any:
+    with open_below(top, _plain(top, name), limit) as file:
+        file.seek(start)
+        return {"data": _text(file.read(count)), "size": os.fstat(file.fileno()).st_size}
 
 
 def do_look(top: Path, name: str, limit: int) -> Any:

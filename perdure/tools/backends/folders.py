@@ -1,15 +1,18 @@
 """The workspace as the file tools see it, on this machine or on another. Everything blocks."""
 
 import base64
+import errno
 import hashlib
 import os
 import posixpath
+import tempfile
+import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePosixPath
-from typing import NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from perdure.tools import disk, git, protection, workspace
 from perdure.tools.backends import named, remote
@@ -18,6 +21,9 @@ from perdure.tools.base import Place, Refused, ToolError
 from perdure.tools.globs import Globs
 
 LARGEST_EDIT = 20_000_000
+_PART = 4_000_000
+"""Bytes that are fetched from another host at a time."""
+_FETCHING = threading.Semaphore(4)
 
 
 class Status(NamedTuple):
@@ -51,6 +57,9 @@ class Folder(Protocol):
         """Relative to the workspace. Raises ToolError if it leads outside."""
 
     def read(self, name: str, limit: int) -> bytes: ...
+
+    def open(self, name: str, limit: int) -> IO[bytes]:
+        """For reading it without holding it in memory."""
 
     def listing(self, name: str) -> str: ...
 
@@ -94,10 +103,13 @@ class LocalFolder(Folder):
         self._place, self._top = place, workspace.root(place)
 
     def locate(self, given: str) -> str:
-        return workspace.resolve(self._place, given).relative_to(self._top).as_posix()
+        return workspace.resolve_typed(self._place, given).relative_to(self._top).as_posix()
 
     def read(self, name: str, limit: int) -> bytes:
         return disk.read(self._top, self._top / name, limit)
+
+    def open(self, name: str, limit: int) -> IO[bytes]:
+        return disk.open_below(self._top, self._top / name, limit)
 
     def listing(self, name: str) -> str:
         return disk.listing(self._top, self._top / name)
@@ -142,6 +154,20 @@ class RemoteFolder(Folder):
 
     def read(self, name: str, limit: int) -> bytes:
         return self.read_with_times(name, limit)[0]
+
+    def open(self, name: str, limit: int) -> IO[bytes]:
+        """A temporary copy, as long as the file was when the first part was fetched."""
+        with ExitStack() as on_error:
+            copy, size = on_error.enter_context(tempfile.TemporaryFile()), None
+            while size is None or copy.tell() < size:
+                with _FETCHING:
+                    part = {"name": name, "limit": limit, "start": copy.tell(), "count": _PART}
+                    found = remote.ask(*self._way, "read_part", **part)
+                    size = found["size"] if size is None else size
+                    if not copy.write(base64.b64decode(found.pop("data"))) and size:
+                        raise OSError(errno.EAGAIN, "It was shortened while it was read")
+            on_error.pop_all()
+        return copy
 
     def read_with_times(self, name: str, limit: int) -> tuple[bytes, list[tuple[float, float]]]:
         """With the spans, on this machine's clock, in which its two change times lie."""

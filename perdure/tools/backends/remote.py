@@ -86,4 +86,6 @@ def ask(place: Place, backend: Backend, operation: str, /, **arguments: Any) -> 
 def _source() -> str:
     files = Path(disk.__file__), Path(__file__).with_name("far_side.py")
     joined = "\n".join(file.read_text(encoding="utf-8") for file in files)
-    return "from __future__ import annotations\n" + re.sub(r"(?m)^from perdure\..*", "", joined)
+    return "from __future__ import annotations\n" + re.sub(
+        r"(?m)^from perdure\.(.*\([^)]*\)|.*)", "", joined
+    )

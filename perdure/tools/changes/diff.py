@@ -67,6 +67,7 @@ class _Differ:
     def __init__(self, place: Place) -> None:
         self._mask, self._top = place.masker().text, workspace.root(place)
         self._trash = trash.batches(place.settings, storage.run_name(place))
+        self._encoding = place.settings.config().encoding
         self._room, self._worktree = MOST_COMPARED, place.worktree
 
     def summarise(self, folder: str, changes: list[NetChange]) -> FileDiff:
@@ -128,7 +129,7 @@ class _Differ:
     def _text(self, side: bytes | str) -> str | None:
         if isinstance(side, str):
             return self._mask(side)
-        document = text.decode(side)
+        document = text.decode(side, None, self._encoding)
         return self._mask(document.text) if document else None
 
     def _before(self, links: list[Link], index: int) -> bytes | str | None:
