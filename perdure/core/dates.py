@@ -48,7 +48,8 @@ def parse_moment(text: str) -> datetime:
         raise ValueError(text) from None
     if one != other:
         raise AmbiguousDate(text) if re.match(r"\d\d?[/-]\d\d?[/-]", text) else ValueError(text)
-    return one
+    moment: datetime = one
+    return moment
 
 
 def _with_colons(time: re.Match[str]) -> str:

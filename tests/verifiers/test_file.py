@@ -106,3 +106,14 @@ def test_a_file_counts_however_many_others_its_command_wrote(user):
     run = user.run(steps=steps, authority={"alone": "terminal"}, verifier={"file": "c/b/out.md"})
 
     assert run["status"] == "succeeded"
+
+
+async def test_text_and_names_that_look_the_same_meet_a_check(place, verify):
+    (place.workspace / "e\u0301.md").write_text("cafe\u0301: 10\u202f000")
+    check = {"file": "./é.md", "contains": "café: 10 000", "matches": "^café"}
+    assert (await verify(check, written={"e\u0301.md": None})).passed
+
+
+async def test_a_file_of_an_unknown_encoding_fails_with_the_cause(wrote):
+    verdict = await wrote("name=東京".encode("shift_jis"), contains="東京")
+    assert not verdict.passed and "config set encoding" in verdict.evidence
