@@ -8,6 +8,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO
@@ -84,6 +85,11 @@ class Encoding:
     is_guess: bool = False
     """Windows-1252 was assumed, from too little text to be sure."""
 
+    @classmethod
+    def for_new_file(cls, codec: str) -> "Encoding":
+        marks = {name: mark for mark, name in _MARKS.items() if name != "utf-8"}
+        return cls(codec, marks.get(codec, b""))
+
     @property
     def errors(self) -> str:
         """The handler with which damaged text is written back as it was."""
@@ -118,7 +124,9 @@ def codec_for(label: str) -> str | None:
     except (LookupError, ValueError):
         return None
     return (
-        name if re.fullmatch(r"cp\d+|utf-7|utf-32.*|(euc|iso2022|shift|mac)[_-].+", name) else None
+        name
+        if re.fullmatch(r"cp\d+|utf-(7|8-sig|32.*)|(euc|iso2022|shift|mac)[_-].+", name)
+        else None
     )
 
 
@@ -155,18 +163,21 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
     Unicode is read as what it is. For other text, `stated` is the label of this file's encoding,
     and `default` that of the files which cannot be identified.
     """
-    stated, default = (named(label) if label else None for label in (stated, default))
+    stated, default = (
+        named(label).removesuffix("-sig") if label else None for label in (stated, default)
+    )
     file.seek(0)
     head = file.read(_HEAD)
     for mark, name in _MARKS.items():
         if head.startswith(mark):
             return Encoding(name, mark)
-    if stated in _WIDE or b"\0" in head:
+    if b"\0" in head:
         if wide := stated if stated in _WIDE else _ranked(head, _WIDE)[0][0]:
             return Encoding(wide)
         raise NotText
     valid, invalid = _count_utf8(file)
     if not (valid or invalid):
+        stated = None if stated in _WIDE else stated
         return Encoding(stated or ("iso2022_jp_2" if _ISO_2022 in head else "utf-8"))
     if invalid and len(_CONTROLS.findall(head)) > len(head) * 0.02:
         raise NotText
@@ -187,7 +198,7 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
 def decode_labelled(data: bytes, label: str | None, default: str | None = None) -> str:
     """Text that came with a `charset`, as browsers read it. With none, it is read as a file.
 
-    Raises NotText or UnknownEncoding only if the label is missing, unknown or a false "UTF-8".
+    Raises NotText, and UnknownEncoding only if the label is missing or unknown.
     """
     from w3lib.encoding import to_unicode
 
@@ -197,7 +208,8 @@ def decode_labelled(data: bytes, label: str | None, default: str | None = None) 
     text = to_unicode(data, codec)
     # Servers put their default label on everything. Other text is seldom valid UTF-8 by chance.
     if codec == "utf-8" and "\ufffd" in text:
-        return decode(data, None, default)
+        with suppress(UnknownEncoding):
+            return decode(data, None, default)
     if not data.isascii() and (len(text) == len(data) or "\ufffd" in text):
         return text if _count_utf8(io.BytesIO(data))[1] else data.decode()
     return text

@@ -149,7 +149,7 @@ class WriteFile(FileEdit[WriteArguments]):
         super().__init__("write_file", description, WriteArguments)
 
     def rewrite(self, place: Place, args: WriteArguments, old: bytes | None) -> bytes:
-        content, encoding = args.content, charsets.Encoding(args.encoding or "utf-8")
+        content, encoding = args.content, charsets.Encoding.for_new_file(args.encoding or "utf-8")
         if document := args.document(place, old) if old else None:
             _keep_secrets(place, args.path, document.text, content)
             if document.doubt and not content.isascii() and args.encoding != "utf-8":

@@ -51,6 +51,15 @@ def test_a_name_that_does_not_fit_is_refused():
         charsets.decode(b"", "hex")
 
 
+def test_a_wrong_name_does_not_garble_unicode():
+    for label in ("utf-16", "utf-8-sig", "gbk"):
+        assert [charsets.decode(text.encode(), label) for text in ("ab", "é")] == ["ab", "é"]
+
+
+def test_one_bad_byte_does_not_cost_a_page_that_is_labelled_utf8():
+    assert charsets.decode_labelled(b"<p>a \x81 b", "utf-8") == "<p>a \ufffd b"
+
+
 def test_utf8_with_a_stray_byte_is_never_read_as_another_encoding():
     assert charsets.decode("déjà été\n".encode() + b"\xff") == "déjà été\n\ufffd"
     with pytest.raises(charsets.UnknownEncoding):
