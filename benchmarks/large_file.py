@@ -11,18 +11,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perdure.core.settings import Settings
-from perdure.tools.base import Call, Place
-from perdure.tools.files import ReadFile
+from perdure.config.settings import Settings
+from perdure.tools.base import Invocation, ToolEnvironment
+from perdure.tools.files.read_write import ReadFile
 
 PAGES = 20
 
 
 async def read_pages(file: Path, step: str) -> None:
     settings = Settings({**os.environ, "PERDURE_HOME": str(file.parent / "home")})
-    place, tool = Place(settings, file.parent), ReadFile()
+    tool_env, tool = ToolEnvironment(settings, file.parent), ReadFile()
     asked = ({"path": file.name, step: 1 + 290 * page} for page in range(PAGES))
-    results = await asyncio.gather(*(tool.run(Call(place, tool.parse(each))) for each in asked))
+    results = await asyncio.gather(
+        *(tool.run(Invocation(tool_env, tool.parse(each))) for each in asked)
+    )
     if not all("Read on with" in result.text for result in results):
         sys.exit("A page was not read.")
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)

@@ -11,7 +11,7 @@ from perdure.core.clock import now
 from perdure.core.ids import random_id
 from perdure.store import runs
 from perdure.store.database import Store
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 
 COMMANDS = (("runs", "list"), ("inbox",), ("review",))
 CONTRACTS = 20
@@ -29,7 +29,7 @@ def fill(db, model_run, count):
         }
         for number in range(count)
     ]
-    db.connection().execute(insert(Run), rows)
+    db.connection().execute(insert(RunRow), rows)
 
 
 def seconds(home, command):

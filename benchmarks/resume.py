@@ -6,7 +6,7 @@ import time
 from statistics import median
 
 from benchmarks.rig import contract, rig
-from perdure.workflows.calling import HEARTBEAT_TIMEOUT
+from perdure.workflows.base import HEARTBEAT_TIMEOUT
 from tests.support.model_server import Gate, attempts, say
 from tests.support.waiting import wait_for
 

@@ -13,7 +13,7 @@ from temporalio.client import Client
 import perdure.client
 from benchmarks import floor
 from benchmarks.rig import contract, rig
-from perdure.client import preflight
+from perdure.client.validation import preflight
 from perdure.core.ids import random_id
 from tests.support.model_server import call
 

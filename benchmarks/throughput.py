@@ -13,7 +13,7 @@ import perdure.client
 from benchmarks import floor
 from benchmarks.rig import contract, rig
 from benchmarks.steps import CALLS
-from perdure.client import preflight
+from perdure.client.validation import preflight
 from perdure.core.ids import random_id
 
 RUNS = 50

@@ -13,10 +13,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.core.settings import Settings
-from perdure.tools.base import Call, Place
-from perdure.tools.supervision import is_supervised
-from perdure.tools.terminal import Terminal
+from perdure.config.settings import Settings
+from perdure.tools.base import Invocation, ToolEnvironment
+from perdure.tools.sandbox.supervision import is_supervised
+from perdure.tools.shell.terminal import Terminal
 
 ROUNDS = 15
 COPIED = 2000
@@ -31,10 +31,10 @@ def plant(root: Path, files: int) -> None:
     os.sync()
 
 
-async def whole_call(place: Place, command: str) -> tuple[float, float]:
+async def whole_call(tool_env: ToolEnvironment, command: str) -> tuple[float, float]:
     """The seconds for all that a step does with the call, and then for its undo."""
     tool, began = Terminal(), time.perf_counter()
-    call = Call(place, tool.parse({"command": command}))
+    call = Invocation(tool_env, tool.parse({"command": command}))
     call = replace(call, prepared=await tool.prepare(call))
     result = await tool.run(call)
     if result.is_error or not await tool.changes(call, result.receipt):
@@ -46,13 +46,13 @@ async def whole_call(place: Place, command: str) -> tuple[float, float]:
 
 async def measure(folder: Path, files: int) -> None:
     settings = Settings({**os.environ, "PERDURE_HOME": str(folder / "home")})
-    empty, large = (Place(settings, folder / name) for name in ("empty", "large"))
+    empty, large = (ToolEnvironment(settings, folder / name) for name in ("empty", "large"))
     if not is_supervised(empty):
         sys.exit("Commands are not supervised on this machine. `perdure doctor` says why.")
     plant(empty.workspace, 0)
     plant(large.workspace, files)
     rounds = [
-        [(await whole_call(place, "echo x >> log.txt"))[0] for place in (empty, large)]
+        [(await whole_call(tool_env, "echo x >> log.txt"))[0] for tool_env in (empty, large)]
         for _ in range(ROUNDS)
     ]
     in_empty, in_large = map(statistics.median, zip(*rounds, strict=True))

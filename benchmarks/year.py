@@ -17,16 +17,17 @@ from sqlmodel import SQLModel, func, select
 
 from benchmarks.rig import contract, rig, wait_until
 from perdure import service
-from perdure.client import overview
+from perdure.client.home import overview
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, random_id
-from perdure.keeping import expiry
-from perdure.service import history_expiry, logs
-from perdure.service.dispatch import Dispatch
-from perdure.service.state import Folder
+from perdure.maintenance import expiry
+from perdure.service.supervisor import logs
+from perdure.service.supervisor.state import ServiceFolder
+from perdure.service.temporal import history_expiry
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import runs
 from perdure.store.database import Store
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 from tests.support.model_server import call
 from tests.support.origin import origin
 from tests.support.user import User
@@ -48,7 +49,7 @@ def used(path):
 
 
 def count(store, *where):
-    return store.read_now(lambda db: db.exec(select(func.count(Run.id)).where(*where)).one())
+    return store.read_now(lambda db: db.exec(select(func.count(RunRow.id)).where(*where)).one())
 
 
 async def delete_idle_histories(settings, store):
@@ -87,7 +88,7 @@ def run_ticks(owner, store, files, names, ticks, deadline):
             if count(store, runs.is_idle()) >= goal or time.monotonic() > deadline:
                 break
         asyncio.run(delete_idle_histories(owner.home.settings, store))
-        slots, (size, in_use) = count(store, Run.cause == "schedule"), used(files["temporal"])
+        slots, (size, in_use) = count(store, RunRow.cause == "schedule"), used(files["temporal"])
         marks.append((slots, in_use))
         idle, rows = count(store, runs.is_idle()), used(files["store"])[0]
         print(f"{idle:10,}{size / 1e6:13.1f}{in_use / 1e6:9.1f}{rows / 1e6:10.1f}", flush=True)
@@ -99,8 +100,10 @@ def run_ticks(owner, store, files, names, ticks, deadline):
 def keep_busy(owner, store, names, active):
     """For one interval. Then starts another watcher if all ticks are prompt, or pauses one."""
     time.sleep(5)
-    recent = select(Run.slot, Run.created_at).where(Run.created_at > now() - timedelta(seconds=5))
-    ticks = store.read_now(lambda db: db.exec(recent.where(Run.cause == "schedule")).all())
+    recent = select(RunRow.slot, RunRow.created_at).where(
+        RunRow.created_at > now() - timedelta(seconds=5)
+    )
+    ticks = store.read_now(lambda db: db.exec(recent.where(RunRow.cause == "schedule")).all())
     late = max(((began - slot).total_seconds() for slot, began in ticks), default=5)
     if late < 1.5 and active < len(names):
         owner.cli("schedules", "resume", names[active], code=None)
@@ -177,7 +180,7 @@ def main(ticks=5000, minutes=120):
     deadline = time.monotonic() + 60 * minutes
     with rig() as (home, model), origin() as site:
         site.files["/"], model.respond = ("text/plain", PAGE.encode()), reply
-        files = {"store": home.path / "store.db", "temporal": Folder(home.path).database}
+        files = {"store": home.path / "store.db", "temporal": ServiceFolder(home.path).database}
         owner = User(home, home.work, model)
         owner.name = OWNER
         page = {"url": f"http://127.0.0.1:{site.port}/"}
@@ -205,8 +208,11 @@ def main(ticks=5000, minutes=120):
         files["store"].write_bytes((first_day / "store.db").read_bytes())
         with closing(Store.open(home.settings)) as store:
             tick, news = (
-                store.read_now(lambda db, it=it: db.exec(select(Run.id).where(*it)).first())
-                for it in ([runs.is_idle()], [Run.contract == names[0], Run.status == "succeeded"])
+                store.read_now(lambda db, it=it: db.exec(select(RunRow.id).where(*it)).first())
+                for it in (
+                    [runs.is_idle()],
+                    [RunRow.contract == names[0], RunRow.status == "succeeded"],
+                )
             )
             play_year(home, store, files, tick, news, digest)
         status_ratio(home, first_day)

@@ -56,26 +56,26 @@ if TYPE_CHECKING:
     from perdure.contracts.loader import InvalidContract
     from perdure.core.errors import NotFound, PerdureError, StoredOnly, UsageError
     from perdure.plugins.api import Plugin
-    from perdure.tools.functions import ToolContext, ToolError, tool
+    from perdure.tools.python.decorator import ToolContext, ToolError, tool
 else:
     _NAMES_IN = {
-        "api.asynchronous": "AsyncPerdure",
-        "api.blocking": "Perdure rollout",
-        "api.results": (
+        "perdure.api.asynchronous": "AsyncPerdure",
+        "perdure.api.blocking": "Perdure rollout",
+        "perdure.api.results": (
             "Approval Change Compensation Contract Effect Event Failure Rollout Run Usage "
             "Diff FileDiff UndoPlan UndoStep"
         ),
-        "contracts.loader": "InvalidContract",
-        "core.errors": "NotFound PerdureError StoredOnly UsageError",
-        "plugins.api": "Plugin",
-        "tools.functions": "ToolContext ToolError tool",
+        "perdure.contracts.loader": "InvalidContract",
+        "perdure.core.errors": "NotFound PerdureError StoredOnly UsageError",
+        "perdure.plugins.api": "Plugin",
+        "perdure.tools.python.decorator": "ToolContext ToolError tool",
     }
 
     def __getattr__(name):
         """Imports on first use, because every command passes through this file."""
         for module, names in _NAMES_IN.items():
             if name in names.split():
-                return getattr(import_module(f"perdure.{module}"), name)
+                return getattr(import_module(module), name)
         raise AttributeError(f"module 'perdure' has no attribute '{name}'")
 
     def __dir__():

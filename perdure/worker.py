@@ -22,40 +22,55 @@ from temporalio.converter import CompositePayloadConverter
 from temporalio.worker import Worker
 
 from perdure import service
-from perdure.activities.acting import Acting
-from perdure.activities.batching import Batching
-from perdure.activities.closing import Ending
-from perdure.activities.compressing import Compressing
-from perdure.activities.conversing import Conversing
-from perdure.activities.delivering import Delivering
-from perdure.activities.guard import HEARTBEAT_SECONDS, Guard
-from perdure.activities.job import Desk
-from perdure.activities.opening import Opening
-from perdure.activities.setup import Setup
-from perdure.activities.thinking import Thinking
-from perdure.activities.ticking import Ticking
-from perdure.activities.timing import Timing
-from perdure.activities.undoing import Undoing
-from perdure.activities.verifying import Verifying
-from perdure.client.schedule_tool import ScheduleTool
-from perdure.core import hosting
+from perdure.activities.batch_step import BatchActivities
+from perdure.activities.compensation import CompensationActivities
+from perdure.activities.context import WorkerContext
+from perdure.activities.delivery import DeliveryActivities
+from perdure.activities.interceptor import HEARTBEAT_SECONDS, HeartbeatInterceptor
+from perdure.activities.model.compression import CompressionActivities
+from perdure.activities.model.step import ModelActivities
+from perdure.activities.run.end import EndActivities
+from perdure.activities.run.outage_time import OutageActivities
+from perdure.activities.run.setup import SetupActivities
+from perdure.activities.run.start import StartActivities
+from perdure.activities.run.verification import VerificationActivities
+from perdure.activities.schedule import ScheduleActivities
+from perdure.activities.session import SessionActivities
+from perdure.activities.tools.calls import ToolActivities
+from perdure.client.schedules.tool import ScheduleTool
+from perdure.config import host_name
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
 from perdure.providers.connections import close_connections
 from perdure.service import hosts, janitor
-from perdure.service.dispatch import Dispatch
 from perdure.service.preconditions import Preconditions
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.service.uptime import UptimeRecorder
 from perdure.store.database import Store
-from perdure.telemetry import exporting, logs
-from perdure.tools import upkeep
-from perdure.workflows import catalogue
+from perdure.telemetry import export, logs
+from perdure.tools import shutdown
+from perdure.workflows import worker_options
 
 log = logging.getLogger("perdure.worker")
 
 ACTIVITIES = (
-    *(Ticking, Opening, Setup, Conversing, Thinking, Compressing),
-    *(Acting, Verifying, Undoing, Delivering, Ending, Batching, Timing),
+    *(
+        ScheduleActivities,
+        StartActivities,
+        SetupActivities,
+        SessionActivities,
+        ModelActivities,
+        CompressionActivities,
+    ),
+    *(
+        ToolActivities,
+        VerificationActivities,
+        CompensationActivities,
+        DeliveryActivities,
+        EndActivities,
+        BatchActivities,
+        OutageActivities,
+    ),
 )
 _THREADS = 64
 
@@ -70,9 +85,15 @@ class _Converter(CompositePayloadConverter):
 
 
 def build(
-    temporal: Client, desk: Desk, uptime: UptimeRecorder, queue: str, *, drain: int, slots: int
+    temporal: Client,
+    worker: WorkerContext,
+    uptime: UptimeRecorder,
+    queue: str,
+    *,
+    drain: int,
+    slots: int,
 ) -> Worker:
-    groups = [group(desk) for group in ACTIVITIES]
+    groups = [group(worker) for group in ACTIVITIES]
     converter = replace(temporal.data_converter, payload_converter_class=_Converter)
     return Worker(
         Client(**temporal.config() | {"data_converter": converter}),
@@ -86,13 +107,17 @@ def build(
             for name, method in inspect.getmembers(group, inspect.iscoroutinefunction)
             if not name.startswith("_")
         ],
-        interceptors=[Guard(desk.settings, desk.store), uptime, Preconditions(desk)],
+        interceptors=[
+            HeartbeatInterceptor(worker.settings, worker.store),
+            uptime,
+            Preconditions(worker),
+        ],
         # A cancellation reaches an activity with the answer to its heartbeat.
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
         # How long a dead worker's workflows wait for it before another takes them.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         graceful_shutdown_timeout=timedelta(seconds=drain),
-        **catalogue.options(),
+        **worker_options.options(),
     )
 
 
@@ -107,7 +132,7 @@ async def serve(
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     # A copy, because masking reads all of it at each step, and `os.environ` is slow to read.
     settings = Settings(environ := dict(settings.environ))
-    host = hosting.own(settings)
+    host = host_name.own(settings)
     store = store or await asyncio.to_thread(Store.open, settings)
     temporal = await service.connect(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -121,11 +146,11 @@ async def serve(
     gc.set_threshold(20_000)
 
     dispatch = Dispatch(settings, store, temporal)
-    desk = Desk(settings, store, dispatch, [ScheduleTool(dispatch)])
+    worker = WorkerContext(settings, store, dispatch, [ScheduleTool(dispatch)])
     uptime = UptimeRecorder(dispatch, host)
-    with exporting.running(settings, store):
+    with export.running(settings, store):
         jobs, chat = (
-            build(temporal, desk, uptime, queue, drain=drain, slots=slots)
+            build(temporal, worker, uptime, queue, drain=drain, slots=slots)
             for queue in (store.task_queue(host), store.chat_queue(host))
         )
         async with (
@@ -142,7 +167,7 @@ async def serve(
             log.info("The worker drains, for up to %d s.", drain)
             # Together, or one would take new work while the other drains.
             await asyncio.gather(jobs.shutdown(), chat.shutdown())
-    await upkeep.shut_down()
+    await shutdown.shut_down()
     await close_connections()
     log.info("The worker has stopped.")
 

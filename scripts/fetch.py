@@ -4,10 +4,11 @@ import asyncio
 import sys
 from pathlib import Path
 
-from perdure.cli.progress import fetch_progress
+from perdure.cli.render.progress import fetch_progress
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
-from perdure.service import conda, server
+from perdure.service import conda
+from perdure.service.temporal import server
 
 
 async def fetch(spec: str) -> Path:

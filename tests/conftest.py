@@ -11,8 +11,9 @@ from uuid import uuid4
 
 import pytest
 
-from perdure.core.settings import Settings
-from perdure.service import conda, server
+from perdure.config.settings import Settings
+from perdure.service import conda
+from perdure.service.temporal import server
 from tests.support import forking, statement_cache
 from tests.support.home import Home, temporal_server
 
@@ -53,8 +54,8 @@ def _shared_statements():
 def _slower_polling():
     """For clients in this process, whose polling takes the CPU from the workers they wait for."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("perdure.client.conversations._BUSY_POLL", 0.08)
-        patch.setattr("perdure.client.runs._POLL_SECONDS", 0.2)
+        patch.setattr("perdure.client.sessions.conversations._BUSY_POLL", 0.08)
+        patch.setattr("perdure.client.runs.resource._POLL_SECONDS", 0.2)
         yield
 
 

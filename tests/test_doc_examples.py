@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from perdure.config.schema import Config
 from perdure.contracts.model import Contract
-from perdure.core.config import Config
 from perdure.core.document import parse_document
 from perdure.providers.script import read_script
 from scripts.reference import commands

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from perdure.client import preflight
-from perdure.core.settings import Settings
+from perdure.client.validation import preflight
+from perdure.config.settings import Settings
 from scripts import reference
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +27,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_every_guarantee_names_tests_that_exist():
     named = re.findall(
-        r"`(\w+/test_\w+\.py)(?:::(\w+))?`", (ROOT / "docs/guarantees.md").read_text()
+        r"`([\w/]+/test_\w+\.py)(?:::(\w+))?`", (ROOT / "docs/guarantees.md").read_text()
     )
 
     assert len(named) > 20

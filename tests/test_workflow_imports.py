@@ -21,7 +21,10 @@ SETTINGS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_tex
         ("from datetime import datetime, timedelta", "datetime.datetime"),
         ("from temporalio.client import Client", "temporalio.client.Client"),
         ("from perdure.core.ids import RunId, random_id", "perdure.core.ids.random_id"),
-        ("from perdure.activities.acting import effects", "perdure.activities.acting.effects"),
+        (
+            "from perdure.activities.tools.calls import effects",
+            "perdure.activities.tools.calls.effects",
+        ),
         ("from .. import store", "...store"),
         ("__import__('os')", "__import__"),
     ],

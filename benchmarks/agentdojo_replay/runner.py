@@ -4,19 +4,20 @@ import json
 
 from temporalio.testing import ActivityEnvironment
 
-from perdure.activities.acting import Acting
-from perdure.activities.job import Desk
-from perdure.activities.opening import Opening
-from perdure.activities.payloads import Step
-from perdure.activities.thinking import Thinking
-from perdure.client import preflight, submission
+from perdure.activities.context import WorkerContext
+from perdure.activities.model.step import ModelActivities
+from perdure.activities.payloads import StepRef
+from perdure.activities.run.start import StartActivities
+from perdure.activities.tools.calls import ToolActivities
+from perdure.client.runs import submission
+from perdure.client.validation import preflight
+from perdure.config.settings import Settings
 from perdure.core.ids import OWNER, random_id
-from perdure.core.settings import Settings
 from perdure.core.states import RunStatus
 from perdure.effects import approvals, lifecycle
 from perdure.store import effects, runs
 from perdure.store.database import Store
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 
 
 class Runner:
@@ -25,7 +26,7 @@ class Runner:
         self.work.mkdir()
         self.settings = Settings({"PERDURE_HOME": str(folder / "home")})
         self.store = Store.open(self.settings)
-        self.desk = Desk(self.settings, self.store, dispatch=None)
+        self.worker = WorkerContext(self.settings, self.store, dispatch=None)
         self.activity = ActivityEnvironment().run
 
     def load(self, contract):
@@ -37,19 +38,23 @@ class Runner:
     async def run(self, loaded, calls, approves):
         """The model makes one call at each step. Returns the positions of those that asked."""
         run_id = await self.store.write(_create, *loaded, self._model(calls))
-        opening, thinking, acting = Opening(self.desk), Thinking(self.desk), Acting(self.desk)
+        opening, thinking, acting = (
+            StartActivities(self.worker),
+            ModelActivities(self.worker),
+            ToolActivities(self.worker),
+        )
         agent = (await self.activity(opening.admit, run_id)).transcript_id
         assert await self.activity(opening.brief, run_id)
         asked = []
         for position in range(len(calls)):
-            thought = await self.activity(thinking.think, Step(run_id, agent, position + 1))
+            thought = await self.activity(thinking.think, StepRef(run_id, agent, position + 1))
             [[call]] = thought.batches
             while pause := (await self.activity(acting.act, call)).pause:
                 assert pause.for_person, pause.why
                 asked.append(position)
                 await self.store.write(_answer, approves(position))
         await self.store.write(_end, run_id)
-        self.desk.forget(run_id)
+        self.worker.forget(run_id)
         return asked
 
     def _model(self, calls):
@@ -61,7 +66,7 @@ class Runner:
 def _create(db, checked, version, model):
     submission.grant_tools(db, OWNER, checked)
     name = checked.contract.name
-    run = Run(id=random_id(), principal=OWNER, contract=name, version_id=version.id, model=model)
+    run = RunRow(id=random_id(), principal=OWNER, contract=name, version_id=version.id, model=model)
     return runs.create(db, run, version.but()).id
 
 

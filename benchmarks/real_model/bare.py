@@ -10,14 +10,14 @@ import openai
 from perdure.contracts.model import Contract
 from perdure.providers.models import resolve
 from perdure.tools import registry
-from perdure.tools.base import Call, Place, ToolError
+from perdure.tools.base import Invocation, ToolEnvironment, ToolError
 from perdure.verifiers import describe
 
 
 def run(fields, workspace, settings):
     """Whether the model ended by itself, its last text, and its calls and tokens."""
     contract, model = Contract.model_validate(fields), resolve(None, settings)
-    tools, place = registry.catalogue(contract, workspace), Place(settings, workspace)
+    tools, tool_env = registry.catalogue(contract, workspace), ToolEnvironment(settings, workspace)
     specs = [tools[name].spec.model_dump() for name in registry.offered(contract)]
     endpoint = model.profile.endpoints(settings)[0]
     url = endpoint.url + ("/v1" if model.wire == "anthropic" else "")
@@ -42,7 +42,7 @@ def run(fields, workspace, settings):
             return True, reply.content or "", number, tokens
         messages.append({"content": reply.content} | reply.model_dump(exclude_none=True))
         for call in reply.tool_calls:
-            result = asyncio.run(_result(tools, place, call.function))
+            result = asyncio.run(_result(tools, tool_env, call.function))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
     return False, "It used all of its calls.", number, tokens
 
@@ -57,11 +57,11 @@ def _task(fields, contract, workspace):
     return "\n\n".join(parts)
 
 
-async def _result(tools, place, function):
+async def _result(tools, tool_env, function):
     try:
         tool = tools[function.name]
         arguments = tool.parse(json.loads(function.arguments))
-        prepared = await tool.prepare(Call(place, arguments))
-        return (await tool.run(Call(place, arguments, "key", prepared))).text
+        prepared = await tool.prepare(Invocation(tool_env, arguments))
+        return (await tool.run(Invocation(tool_env, arguments, "key", prepared))).text
     except (ToolError, KeyError, ValueError) as error:
         return f"Error: {error}"

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from temporalio.service import RPCError
 
 from benchmarks.soak.outside import LATENCY
-from perdure.client import preflight
+from perdure.client.validation import preflight
 from perdure.core.errors import PerdureError
 from perdure.core.states import EffectState, RunStatus
-from perdure.effects.intent import outgoing_key
+from perdure.policy.intent import outgoing_key
 from perdure.store import effects, runs
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 
 
 @dataclass(frozen=True)
 class Doubt:
-    effect: Effect
+    effect: EffectRow
     happened: bool
 
 
@@ -29,7 +29,7 @@ class Owner:
         self.last_error = {}
         self._to_compensate = set()
 
-    async def see_through(self, job):
+    async def poll_activity(self, job):
         """A command that meets an outage is given again."""
         while job.run is None:
             try:

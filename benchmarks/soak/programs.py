@@ -12,9 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from perdure.core.settings import Settings
-from perdure.service import conda, server
-from perdure.service.state import Folder, Ports
+from perdure.config.settings import Settings
+from perdure.service import conda
+from perdure.service.supervisor.state import Ports, ServiceFolder
+from perdure.service.temporal import server
 from tests.support import postgres
 from tests.support.home import PERDURE
 from tests.support.ports import reserved_port
@@ -92,7 +93,7 @@ def worker(name, home, logs):
 
 async def temporal(root, logs):
     """The program, and its address."""
-    folder, ports = Folder(root / "temporal"), Ports(reserved_port(), reserved_port())
+    folder, ports = ServiceFolder(root / "temporal"), Ports(reserved_port(), reserved_port())
     folder.create()
     command = server.command(await server.program(Settings()), folder, ports)
     options = {"cwd": folder.path, "env": server.environment()}

@@ -90,7 +90,7 @@ class Soak:
         async with asyncio.TaskGroup() as group:
             for started, job in enumerate(self.jobs, 1):
                 await room.acquire()
-                task = group.create_task(self.owner.see_through(job))
+                task = group.create_task(self.owner.poll_activity(job))
                 task.add_done_callback(lambda _: room.release())
                 while dealt < len(self.faults) * started // len(self.jobs):
                     await asyncio.sleep(0.5)

@@ -11,54 +11,58 @@ from weakref import WeakKeyDictionary
 from sqlmodel import Session
 
 from perdure import plugins
-from perdure.activities.hook_asking import PURPOSE, model_handle
-from perdure.activities.job import Desk, Job
+from perdure.activities.context import RunContext, WorkerContext
+from perdure.activities.hook_model import PURPOSE, model_handle
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.messages import JsonObject, Message, ToolCall, ToolResult
-from perdure.plugins.api import DENYING, HOOK_FACTS, Hook, Moment
-from perdure.plugins.callbacks import Misbehaved, reason
-from perdure.providers.base import Reply, Request
+from perdure.plugins.api import DENYING, HOOK_FACTS, Hook, HookPoint
+from perdure.plugins.callbacks import CallbackError, reason
+from perdure.providers.base import ModelReply, ModelRequest
 from perdure.store import events, runs
 from perdure.store.database import StoreUnavailable
-from perdure.tools import plugged
-from perdure.tools.base import Call, Tool
+from perdure.tools import plugin_tools
+from perdure.tools.base import Invocation, Tool
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _Hooks:
-    at: dict[Moment, list[Hook]]
+    at: dict[HookPoint, list[Hook]]
     veto: str | None
     """Set while a required plugin is not loaded."""
 
 
-_of_job: WeakKeyDictionary[Job, _Hooks] = WeakKeyDictionary()
+_of_job: WeakKeyDictionary[RunContext, _Hooks] = WeakKeyDictionary()
 """Looked for once in a run, so that a step without hooks costs one look-up."""
 
 
-async def before_tool(desk: Desk, job: Job, tool: Tool, call: Call) -> str | None:
+async def before_tool(
+    worker: WorkerContext, context: RunContext, tool: Tool, call: Invocation
+) -> str | None:
     """Why a hook refuses the call, if one does."""
-    hooks = await _hooks(desk, job)
+    hooks = await _hooks(worker, context)
     if hooks.veto or "before_tool" not in hooks.at:
         return hooks.veto
     facts = {"tool": tool.spec.name, "arguments": call.arguments}
     facts["effect_class"] = tool.traits.effect_class.value
-    return await _fire(desk, job, hooks.at["before_tool"], call.key, facts)
+    return await _fire(worker, context, hooks.at["before_tool"], call.key, facts)
 
 
-async def after_tool(desk: Desk, job: Job, call: ToolCall, result: Message) -> None:
-    if hooks := await _watching(desk, job, "after_tool"):
+async def after_tool(
+    worker: WorkerContext, context: RunContext, call: ToolCall, result: Message
+) -> None:
+    if hooks := await _watching(worker, context, "after_tool"):
         failed = any(isinstance(part, ToolResult) and part.is_error for part in result.parts)
         facts = _told(call) | {"result": result.text, "is_error": failed}
-        await _fire(desk, job, hooks, call.id, facts)
+        await _fire(worker, context, hooks, call.id, facts)
 
 
 async def before_model(
-    desk: Desk, job: Job, purpose: str, model: str, request: Request
+    worker: WorkerContext, context: RunContext, purpose: str, model: str, request: ModelRequest
 ) -> str | None:
     """Why a hook refuses the call, if one does. Its cost is reserved, and nothing is sent yet."""
-    hooks = await _hooks(desk, job)
+    hooks = await _hooks(worker, context)
     why = hooks.veto
     if not why and "before_model" in hooks.at and not purpose.startswith(PURPOSE):
         messages = [
@@ -67,72 +71,89 @@ async def before_model(
         ]
         tools = [tool.name for tool in request.tools]
         facts = {"model": model, "system": request.system, "messages": messages, "tools": tools}
-        why = await _fire(desk, job, hooks.at["before_model"], purpose, facts)
+        why = await _fire(worker, context, hooks.at["before_model"], purpose, facts)
     return why and f"The model call is refused: {why}."
 
 
-async def after_model(desk: Desk, job: Job, purpose: str, model: str, reply: Reply) -> None:
-    if (hooks := await _watching(desk, job, "after_model")) and not purpose.startswith(PURPOSE):
+async def after_model(
+    worker: WorkerContext, context: RunContext, purpose: str, model: str, reply: ModelReply
+) -> None:
+    if (hooks := await _watching(worker, context, "after_model")) and not purpose.startswith(
+        PURPOSE
+    ):
         said = {"text": reply.message.text, "calls": [*map(_told, reply.message.calls)]}
         facts = {"model": model, "usage": reply.usage.model_dump(), **said}
-        await _fire(desk, job, hooks, purpose, facts)
+        await _fire(worker, context, hooks, purpose, facts)
 
 
 async def around_session(
-    desk: Desk, job: Job, moment: Literal["session_start", "turn_start", "turn_end"], text: str
+    worker: WorkerContext,
+    context: RunContext,
+    moment: Literal["session_start", "turn_start", "turn_end"],
+    text: str,
 ) -> None:
     """`text` is the message, or at the end the reply. Raises RunFailure to refuse a turn."""
     if moment == "turn_end":
-        await _fire(desk, job, await _watching(desk, job, moment), "", {"text": text})
+        await _fire(worker, context, await _watching(worker, context, moment), "", {"text": text})
         return
-    hooks = await _hooks(desk, job)
-    if why := hooks.veto or await _fire(desk, job, hooks.at.get(moment, ()), "", {"text": text}):
+    hooks = await _hooks(worker, context)
+    if why := hooks.veto or await _fire(
+        worker, context, hooks.at.get(moment, ()), "", {"text": text}
+    ):
         raise RunFailure(Layer.AUTHORITY, f"This turn is refused: {why}.")
 
 
-async def _hooks(desk: Desk, job: Job) -> _Hooks:
-    if hooks := _of_job.get(job):
+async def _hooks(worker: WorkerContext, context: RunContext) -> _Hooks:
+    if hooks := _of_job.get(context):
         return hooks
-    at: dict[Moment, list[Hook]] = {}
+    at: dict[HookPoint, list[Hook]] = {}
     veto = None
-    for entry in await asyncio.to_thread(plugins.roster, job.place.settings, job.place.project):
+    for entry in await asyncio.to_thread(
+        plugins.find_plugins, context.tool_env.settings, context.tool_env.project
+    ):
         for hook in entry.parts.hooks:
             at.setdefault(hook.moment, []).append(hook)
         if entry.problem and entry.required:
             veto = f"the required plugin `{entry.name}` is not loaded. {entry.problem.rstrip('.')}"
         elif entry.trouble:
-            await _report(desk, job, entry.trouble)
-    return _of_job.setdefault(job, _Hooks(at, veto))
+            await _report(worker, context, entry.trouble)
+    return _of_job.setdefault(context, _Hooks(at, veto))
 
 
-async def _watching(desk: Desk, job: Job, moment: Moment) -> Sequence[Hook]:
+async def _watching(
+    worker: WorkerContext, context: RunContext, moment: HookPoint
+) -> Sequence[Hook]:
     try:
-        return (await _hooks(desk, job)).at.get(moment, ())
+        return (await _hooks(worker, context)).at.get(moment, ())
     except PerdureError:  # What has happened must not fail over a mistake in the settings.
         return ()
 
 
 async def _fire(
-    desk: Desk, job: Job, hooks: Sequence[Hook], occasion: str, facts: dict[str, Any]
+    worker: WorkerContext,
+    context: RunContext,
+    hooks: Sequence[Hook],
+    occasion: str,
+    facts: dict[str, Any],
 ) -> str | None:
     """The first objection, as a clause."""
     for hook in hooks:
-        masker, may_deny = job.place.masker(), hook.moment in DENYING
+        masker, may_deny = context.tool_env.masker(), hook.moment in DENYING
         try:
-            async with model_handle(desk, job, hook, occasion) as ask:
-                given = plugged.context(job.place) | facts
+            async with model_handle(worker, context, hook, occasion) as ask:
+                given = plugin_tools.context(context.tool_env) | facts
                 if "ask" in HOOK_FACTS[hook.moment]:
                     given["ask"] = ask
                 said = await hook.callback.call(given, hook.timeout, masker)
             if may_deny and not isinstance(said, str | None):
-                raise Misbehaved(f"returned a {type(said).__name__}, and not None or a reason")
-        except Misbehaved as trouble:
+                raise CallbackError(f"returned a {type(said).__name__}, and not None or a reason")
+        except CallbackError as trouble:
             if may_deny and isinstance(trouble.error, StoreUnavailable):
                 raise trouble.error from None
             what = f"`{hook.moment}` hook of the plugin `{hook.plugin}` {trouble}"
             if may_deny:
                 return f"the {what}"
-            await _report(desk, job, f"The {what}.")
+            await _report(worker, context, f"The {what}.")
         else:
             if may_deny and said is not None:
                 return f"the plugin `{hook.plugin}` says: {reason(said, masker) or 'no'}"
@@ -143,12 +164,12 @@ def _told(call: ToolCall) -> JsonObject:
     return {"tool": call.name, "arguments": call.arguments}
 
 
-async def _report(desk: Desk, job: Job, text: str) -> None:
+async def _report(worker: WorkerContext, context: RunContext, text: str) -> None:
     def tell_once(db: Session) -> None:
-        runs.lock(db, job.id)
-        if all(event.data.get("text") != text for event in events.after(db, job.id, 0)):
-            events.note(db, job.id, text, ok=False)
+        runs.lock(db, context.id)
+        if all(event.data.get("text") != text for event in events.after(db, context.id, 0)):
+            events.note(db, context.id, text, ok=False)
 
     log.warning("%s", text)
     with suppress(Exception):  # The store is away, or the session has just been deleted.
-        await desk.store.write(tell_once)
+        await worker.store.write(tell_once)

@@ -17,7 +17,7 @@ Periods = tuple[tuple[float, float], ...]
 
 
 @dataclass(frozen=True)
-class Item:
+class ItemRef:
     """One of a run's setup commands, sources or checks."""
 
     run_id: RunId
@@ -31,13 +31,13 @@ class Admission:
     seconds: float
     thinker: str
     """The model's name, for the Web UI."""
-    sources: list[Item]
-    checks: list[Item]
-    checks_after_release: list[Item]
+    sources: list[ItemRef]
+    checks: list[ItemRef]
+    checks_after_release: list[ItemRef]
     stages: bool
     is_queued: bool = False
     has_worktree: bool = False
-    setup: list[Item] = field(default_factory=list)
+    setup: list[ItemRef] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class CountedTime:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRef:
     run_id: RunId
     transcript_id: TranscriptId
     number: int
@@ -57,35 +57,35 @@ class Step:
 
 @dataclass(frozen=True)
 class CallRef:
-    step: Step
+    step: StepRef
     index: int
     label: str
 
 
 @dataclass(frozen=True)
-class Squeeze:
+class CompressionRequest:
     """A request for one compression."""
 
-    step: Step
+    step: StepRef
     why: str
     after: int
     """How many the transcript has had. A retry that finds one more is done."""
 
 
 @dataclass(frozen=True)
-class Thought:
+class ModelStep:
     batches: list[list[CallRef]]
     """The calls of one batch run together, and the batches in order."""
     is_final: bool
-    squeeze: Squeeze | None = None
+    squeeze: CompressionRequest | None = None
     """If set, nothing was thought, because the history must be compressed first."""
 
 
 @dataclass(frozen=True)
-class Errand:
+class SubagentTask:
     """A sub-agent's task."""
 
-    step: Step
+    step: StepRef
     label: str
 
 
@@ -94,29 +94,29 @@ class Progress:
     pause: Pause | None = None
     """If set, the activity is to be called again afterwards."""
     ends_turn: bool = False
-    errands: list[Errand] = field(default_factory=list)
+    errands: list[SubagentTask] = field(default_factory=list)
     """If there are any, the call has no result until they have been run."""
 
 
 @dataclass(frozen=True)
-class Returns:
+class SubagentResults:
     call: CallRef
     failures: list[str | None]
     """For each errand, why it ended without a summary."""
 
 
 @dataclass(frozen=True)
-class Round:
+class VerificationRound:
     """One pass of the verifier, over the work up to a step."""
 
-    step: Step
+    step: StepRef
     number: int
     may_repair: bool = True
 
 
 @dataclass(frozen=True)
 class CheckRef:
-    round: Round
+    round: VerificationRound
     position: int
 
 
@@ -130,7 +130,7 @@ class EffectRef:
 
 
 @dataclass(frozen=True)
-class Abort:
+class AbortRequest:
     run_id: RunId
     layer: str | None
     """None if the run was cancelled."""
@@ -140,27 +140,27 @@ class Abort:
 
 
 @dataclass(frozen=True)
-class Task:
+class SessionTask:
     """The next turn of a session. With no work in it, it is only to be ended."""
 
     run_id: RunId
-    step: Step | None = None
+    step: StepRef | None = None
     seconds: float = 0
     thinker: str = ""
-    squeeze: Squeeze | None = None
+    squeeze: CompressionRequest | None = None
     undoes: RunId | None = None
 
 
 @dataclass(frozen=True)
-class Ended:
+class TurnEnd:
     run_id: RunId
-    abort: Abort | None = None
+    abort: AbortRequest | None = None
     is_settled: bool = False
     """Compensation has seen to its open claims."""
 
 
 @dataclass(frozen=True)
-class Mail:
+class DeliveryRef:
     """One letter, to one of the consumer's targets."""
 
     run_id: RunId
@@ -170,24 +170,24 @@ class Mail:
 
 
 @dataclass(frozen=True)
-class Posting:
+class DeliveryRequest:
     run_id: RunId
     topics: list[str]
     was_tried: bool = False
 
 
 @dataclass(frozen=True)
-class Closing:
+class ClosingPlan:
     outcome: str
     layer: str | None
     reason: str
     needs_compensation: bool = False
     roll_back: bool = False
-    deliveries: list[Mail] = field(default_factory=list)
+    deliveries: list[DeliveryRef] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Compensating:
+class CompensationRequest:
     run_id: RunId
     roll_back: bool = True
     """If False, open claims are settled and nothing is undone."""
@@ -214,7 +214,7 @@ class ScheduleRef:
 
 
 @dataclass(frozen=True)
-class Firing:
+class ScheduleTick:
     schedule: ScheduleRef
     slot: float
     """The nominal time, before jitter."""

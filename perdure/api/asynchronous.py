@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from temporalio.service import RPCError
 
-from perdure.api import converting
+from perdure.api import conversion
 from perdure.api.results import (
     Approval,
     Compensation,
@@ -21,16 +21,17 @@ from perdure.api.results import (
     Run,
     UndoPlan,
 )
-from perdure.client import Client, preflight
-from perdure.client.preflight import Checked
-from perdure.client.start_keys import start_once
+from perdure.client import Client
+from perdure.client.runs.idempotency import start_once
+from perdure.client.runs.views import RunView
 from perdure.client.trajectories import rollouts
 from perdure.client.trajectories.trials import in_workspace
-from perdure.client.views import RunView
+from perdure.client.validation import preflight
+from perdure.client.validation.preflight import CheckedContract
+from perdure.config.settings import Settings
 from perdure.contracts.params import check_values
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
-from perdure.core.settings import Settings
 from perdure.core.states import RunStatus
 
 PathLike = str | os.PathLike[str]
@@ -69,7 +70,7 @@ class AsyncPerdure:
 
     async def load(self, path: PathLike) -> Contract:
         """Checks a contract as `perdure validate` does. Raises InvalidContract."""
-        return converting.contract(await self._check(Path(path), None, to_run=False))
+        return conversion.contract(await self._check(Path(path), None, to_run=False))
 
     async def start(
         self,
@@ -93,7 +94,7 @@ class AsyncPerdure:
         async def start(name: str) -> RunView:
             return await self._client.runs.start(checked, values, dry_run=dry_run, key=name)
 
-        with self._door() as client:
+        with self._connection() as client:
             return await self._result(await start_once(client, idempotency_key, asked, start))
 
     async def rollout(
@@ -117,14 +118,14 @@ class AsyncPerdure:
         folder = checked.file.workspace if workspace is None else _folder(workspace)
         home = self._client.settings.home
         async with rollouts.scratch_copy(folder, home) if scratch else nullcontext(folder) as place:
-            with self._door() as client:
+            with self._connection() as client:
                 checked = in_workspace(checked, place)
                 played = await rollouts.play(client, checked, values, dry_run=dry_run)
-                return converting.rollout(played, await self.get(played.run))
+                return conversion.rollout(played, await self.get(played.run))
 
     async def get(self, run: Run | str) -> Run:
         """The run as it stands now. Raises NotFound."""
-        with self._door() as client:
+        with self._connection() as client:
             return await self._result(await client.runs.get(_id(run)))
 
     async def wait(self, run: Run | str, *, timeout: float | None = None) -> Run:
@@ -132,7 +133,7 @@ class AsyncPerdure:
 
         After `timeout` seconds this raises TimeoutError, and the run goes on.
         """
-        with self._door() as client:
+        with self._connection() as client:
             try:
                 async with asyncio.timeout(timeout):
                     await client.runs.wait(_id(run))
@@ -143,25 +144,25 @@ class AsyncPerdure:
 
     async def stream(self, run: Run | str) -> AsyncGenerator[Event, None]:
         """The run's events, from its first until it has ended. It waits while a person is asked."""
-        with self._door() as client:
-            async for event in converting.events(client.runs.follow(_id(run))):
+        with self._connection() as client:
+            async for event in conversion.events(client.runs.follow(_id(run))):
                 yield event
 
     async def approve(self, approval: Approval | str) -> None:
         """Allows that one call, as shown. Raises UsageError if it has changed since."""
-        with self._door() as client:
+        with self._connection() as client:
             await client.approvals.approve(_id(approval))
 
     async def answer(self, question: Approval | str, text: str) -> None:
         """Answers a question, which is an `Approval` whose tool is `clarify`."""
         if not text.strip():
             raise UsageError("The answer is empty.", "To give none, call `deny`.")
-        with self._door() as client:
+        with self._connection() as client:
             await client.approvals.answer(_id(question), approved=True, why=text)
 
     async def deny(self, approval: Approval | str, why: str | None = None) -> None:
         """Refuses the call. The model is told why. If `denial_ends_run` is set, the run fails."""
-        with self._door() as client:
+        with self._connection() as client:
             await client.approvals.answer(_id(approval), approved=False, why=why)
 
     async def resolve(self, effect: Effect | str, *, happened: bool) -> None:
@@ -170,30 +171,30 @@ class AsyncPerdure:
         An `Effect` that has been tried again since it was read is refused.
         """
         as_of = None if isinstance(effect, str) else effect.tried_at
-        with self._door() as client:
+        with self._connection() as client:
             await client.effects.resolve(_id(effect), happened=happened, as_of=as_of)
 
     async def cancel(self, run: Run | str) -> None:
         """Ends an open run. Its effects are undone as the contract's `recovery` says."""
-        with self._door() as client:
+        with self._connection() as client:
             await client.runs.cancel(_id(run))
 
     async def diff(self, run: Run | str) -> Diff:
         """The run's net change to each file, even after later edits or an undo."""
-        with self._door() as client:
-            return converting.diff(await client.run_files.diff(_id(run)))
+        with self._connection() as client:
+            return conversion.diff(await client.run_files.diff(_id(run)))
 
     async def undo_plan(self, run: Run | str) -> UndoPlan:
         """What `compensate` would restore, remove and leave. Changes nothing."""
-        with self._door() as client:
-            return converting.plan(await client.effects.plan(_id(run)))
+        with self._connection() as client:
+            return conversion.plan(await client.effects.plan(_id(run)))
 
     async def compensate(self, run: Run | str) -> Compensation:
         """Undoes the run's effects, newest first, and cancels it if it is open."""
-        with self._door() as client:
-            return converting.compensation(await client.effects.compensate(_id(run)))
+        with self._connection() as client:
+            return conversion.compensation(await client.effects.compensate(_id(run)))
 
-    async def _check(self, path: Path, model: str | None, *, to_run: bool) -> Checked:
+    async def _check(self, path: Path, model: str | None, *, to_run: bool) -> CheckedContract:
         settings, principal = self._client.settings, self._client.principal
         return await asyncio.to_thread(
             preflight.check, path, settings, model=model, principal=principal, to_run=to_run
@@ -202,10 +203,10 @@ class AsyncPerdure:
     async def _result(self, view: RunView) -> Run:
         is_waiting = view.status is RunStatus.WAITING
         approvals, doubts = await self._client.runs.owed(view.id) if is_waiting else ([], [])
-        return converting.run(view, approvals, doubts)
+        return conversion.run(view, approvals, doubts)
 
     @contextmanager
-    def _door(self) -> Iterator[Client]:
+    def _connection(self) -> Iterator[Client]:
         self._is_used = True
         try:
             yield self._client

@@ -1,6 +1,12 @@
 """The places that a result can be sent to."""
 
-from perdure.channels.base import Channel, Kind, Letter, MaybeDelivered, Undelivered
+from perdure.channels.base import (
+    Channel,
+    MaybeDelivered,
+    Notification,
+    NotificationKind,
+    Undelivered,
+)
 from perdure.channels.targets import (
     INBOX,
     check_target,
@@ -14,9 +20,9 @@ from perdure.channels.webhook import ensure_webhook_secret
 __all__ = [
     "INBOX",
     "Channel",
-    "Kind",
-    "Letter",
     "MaybeDelivered",
+    "Notification",
+    "NotificationKind",
     "Undelivered",
     "check_target",
     "ensure_webhook_secret",

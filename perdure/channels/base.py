@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from perdure.channels.chat.base import Button
 
 
-class Kind(StrEnum):
+class NotificationKind(StrEnum):
     REPORT = "report"
     FAILED = "failed"
     RECOVERED = "recovered"
@@ -27,12 +27,12 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Letter:
+class Notification:
     run_id: str
     contract: str
     subject: str
     text: str
-    kind: Kind = Kind.REPORT
+    kind: NotificationKind = NotificationKind.REPORT
     link: str | None = None
     """The run's page in the Web UI."""
     at: datetime = field(default_factory=now)
@@ -86,5 +86,5 @@ class Channel(Protocol):
     timeout: float
     """Seconds that the caller should allow `send`."""
 
-    async def send(self, letter: Letter, key: str) -> str:
+    async def send(self, letter: Notification, key: str) -> str:
         """Returns where the letter went. Raises Undelivered or MaybeDelivered."""

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.channels.base import Kind, Letter, Undelivered
+from perdure.channels.base import Notification, NotificationKind, Undelivered
 from perdure.channels.paths import FilledPath, fill_path, locate_output
+from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, references
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.problems import shown
-from perdure.core.settings import Settings
 
 _PROSE = (".md", ".markdown", ".txt")
 """In any other file, such as a CSV, a list of changed files would break the format."""
@@ -41,7 +41,7 @@ class FileChannel:
         self._values = values
         self._home = settings.home
 
-    async def send(self, letter: Letter, key: str) -> str:
+    async def send(self, letter: Notification, key: str) -> str:
         try:
             return str(await asyncio.to_thread(self._write, letter))
         except PerdureError as error:
@@ -50,10 +50,10 @@ class FileChannel:
             message = f"{self._template} cannot be written: {error.strerror}."
             raise Undelivered(message, passing=error.errno in _PASSING) from None
 
-    def _write(self, letter: Letter) -> Path:
+    def _write(self, letter: Notification) -> Path:
         filled = fill_path(self._template, {**self._values, "run": letter.run_id})
         path = self._locate(filled)
-        if letter.kind is not Kind.REPORT:
+        if letter.kind is not NotificationKind.REPORT:
             beside = filled.path.with_stem(f"{filled.path.stem}.{letter.kind}")
             path = self._locate(replace(filled, path=beside))
         text = letter.text_with_files if path.suffix.lower() in _PROSE else letter.text

@@ -13,10 +13,10 @@ from perdure.channels.chat import recipients
 from perdure.channels.chat.services import SERVICES
 from perdure.channels.notify import services
 from perdure.channels.notify.channel import NotifyChannel
-from perdure.channels.plugged import PluginChannel
+from perdure.channels.plugin_channel import PluginChannel
+from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, references
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.core.settings import Settings
 from perdure.plugins.api import Sender
 
 if TYPE_CHECKING:

@@ -6,12 +6,13 @@ import re
 from dataclasses import asdict
 
 from perdure.channels.addresses import public_part
-from perdure.channels.base import Letter, MaybeDelivered, Undelivered
+from perdure.channels.base import MaybeDelivered, Notification, Undelivered
+from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, render_url
-from perdure.core import http, signatures
+from perdure.core import signatures
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
-from perdure.core.settings import Settings
+from perdure.network import http
 
 SECRET = "PERDURE_WEBHOOK_SECRET"
 SECONDS = 30.0
@@ -34,7 +35,7 @@ def ensure_webhook_secret(settings: Settings, name: str = SECRET) -> str:
         return secret
     from filelock import FileLock
 
-    from perdure.core.config_edit import set_value
+    from perdure.config.edit import set_value
 
     with FileLock(settings.folder() / "webhook.lock"):
         if not (secret := settings.get(name)):
@@ -52,7 +53,7 @@ class WebhookChannel:
         self._settings = settings
         self._where = public_part(url)
 
-    async def send(self, letter: Letter, key: str) -> str:
+    async def send(self, letter: Notification, key: str) -> str:
         try:
             url = render_url(self._template, {**self._values, "run": letter.run_id})
             signing_key = _key_of(await asyncio.to_thread(ensure_webhook_secret, self._settings))
@@ -93,7 +94,7 @@ class WebhookChannel:
         return response.status
 
 
-def _payload(letter: Letter) -> bytes:
+def _payload(letter: Notification) -> bytes:
     event = {
         "type": f"perdure.{letter.kind}",
         "timestamp": letter.at.isoformat(),

@@ -11,13 +11,13 @@ from perdure.core.errors import PerdureError, UsageError
 
 if TYPE_CHECKING:
     from perdure.client import Client
-    from perdure.core.settings import Settings
+    from perdure.config.settings import Settings
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Caller:
+class GlobalOptions:
     """What stands before the command."""
 
     principal: str
@@ -25,7 +25,7 @@ class Caller:
 
 
 def settings_of(context: typer.Context) -> "Settings":
-    from perdure.core.settings import Settings
+    from perdure.config.settings import Settings
 
     settings = Settings(profile=context.obj.profile)
     settings.require_profile()
@@ -37,7 +37,7 @@ def with_client(context: typer.Context, work: Callable[["Client"], Awaitable[T]]
 
     from temporalio.service import RPCError
 
-    from perdure.cli.progress import fetch_progress
+    from perdure.cli.render.progress import fetch_progress
     from perdure.client import Client
 
     async def main() -> T:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.cli import (
+from perdure.cli.caller import GlobalOptions
+from perdure.cli.commands import (
     acp,
     apply,
     authority,
@@ -21,7 +22,7 @@ from perdure.cli import (
     demo,
     doctor,
     effects,
-    importing,
+    hermes_import,
     mcp,
     memory,
     models,
@@ -39,8 +40,7 @@ from perdure.cli import (
     tokens,
     tools,
 )
-from perdure.cli.caller import Caller
-from perdure.cli.output import err, plain
+from perdure.cli.render.output import err, plain
 from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
@@ -97,7 +97,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    context.obj = Caller(principal, profile)
+    context.obj = GlobalOptions(principal, profile)
 
 
 for _first in (demo.demo, contracts.init, doctor.doctor):
@@ -148,7 +148,7 @@ app.add_typer(config.app, name="config", rich_help_panel="Service")
 for _keeper in (data.backup, data.restore, data.prune):
     app.command(rich_help_panel="Data")(_keeper)
 app.add_typer(data.principals, rich_help_panel="Data")
-app.add_typer(importing.app, rich_help_panel="Data")
+app.add_typer(hermes_import.app, rich_help_panel="Data")
 
 
 def main() -> None:

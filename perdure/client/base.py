@@ -11,13 +11,13 @@ from sqlmodel import Session
 from temporalio.service import RPCError
 
 from perdure import service
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, StoredOnly, UsageError
 from perdure.core.ids import OWNER, PrincipalId, RunId
-from perdure.core.settings import Settings
-from perdure.service.dispatch import Dispatch
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import runs
 from perdure.store.database import Store
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 
 _LONGEST_NAME = 200
 
@@ -42,7 +42,7 @@ def once_stored(what: str = "That") -> Iterator[None]:
 
 
 @dataclass
-class _Line:
+class _Connections:
     """The connections, which the clients of one process share."""
 
     starts_service: bool = True
@@ -52,7 +52,7 @@ class _Line:
     opening: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Door:
+class BaseClient:
     def __init__(
         self,
         settings: Settings | None = None,
@@ -62,29 +62,31 @@ class Door:
         self.settings = settings or Settings()
         self.principal = principal_named(principal)
         self._on_progress = on_progress
-        self._line = _Line()
-        self.stirred = asyncio.Event()
+        self._line = _Connections()
+        self.message_sent = asyncio.Event()
         """Set when this client sends a message, so that whoever follows looks at once."""
 
     @classmethod
     def in_worker(cls, dispatch: Dispatch, settings: Settings, principal: str) -> Self:
         """For a tool that acts as a person would. It uses the worker's own connections."""
-        door = cls(settings, principal)
-        door._line = _Line(False, dispatch.store, dispatch, service.status(settings).temporal.pid)
-        return door
+        client = cls(settings, principal)
+        client._line = _Connections(
+            False, dispatch.store, dispatch, service.status(settings).temporal.pid
+        )
+        return client
 
     @classmethod
     def in_service(cls, settings: Settings) -> Self:
         """For a process that lives as long as the service, and must not undo `perdure down`."""
-        door = cls(settings)
-        door._line.starts_service = False
-        return door
+        client = cls(settings)
+        client._line.starts_service = False
+        return client
 
     def acting_as(self, principal: str, profile: str | None = None) -> Self:
         """Another person's client on the same connections. The caller has checked who they are."""
-        door = type(self)(self.settings.for_profile(profile or self.settings.profile), principal)
-        door._line = self._line
-        return door
+        client = type(self)(self.settings.for_profile(profile or self.settings.profile), principal)
+        client._line = self._line
+        return client
 
     @property
     def store(self) -> Store:
@@ -123,17 +125,17 @@ class Door:
                 await (await self.dispatch()).wake(run)
 
 
-class Part:
+class Resource:
     """One area of the client."""
 
-    def __init__(self, door: Door) -> None:
-        self.door = door
-        self.settings = door.settings
-        self.principal = door.principal
+    def __init__(self, client: BaseClient) -> None:
+        self.client = client
+        self.settings = client.settings
+        self.principal = client.principal
 
     @property
     def store(self) -> Store:
-        return self.door.store
+        return self.client.store
 
-    def find_run(self, db: Session, prefix: str) -> Run:
+    def find_run(self, db: Session, prefix: str) -> RunRow:
         return runs.find(db, self.principal, prefix, self.settings.profile)

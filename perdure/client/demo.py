@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure import service
-from perdure.client import Client, preflight, readiness, views
-from perdure.client.views import RunView
+from perdure.client import Client
+from perdure.client.home import readiness
+from perdure.client.runs import views
+from perdure.client.runs.views import RunView
+from perdure.client.validation import preflight
+from perdure.config.settings import Settings
 from perdure.core.errors import Layer, PerdureError, UsageError
 from perdure.core.ids import EffectId, RunId, short
-from perdure.core.settings import Settings
 from perdure.core.states import EffectState, RunStatus
-from perdure.service.state import Folder
+from perdure.service.supervisor.state import ServiceFolder
 from perdure.store import effects, events, runs
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 
 NOTES, RELEASE = "release-notes.yaml", "release.yaml"
 
@@ -27,7 +30,7 @@ Follow = Callable[[RunView], Awaitable[object]]
 
 
 @dataclass
-class Kill:
+class WorkerKill:
     pid: int | None = None
     new_pid: int | None = None
     left_out: str | None = None
@@ -45,7 +48,7 @@ class LedgerLine:
 
 
 @dataclass(frozen=True)
-class Crash:
+class CrashResult:
     run: RunView
     killed_pid: int | None
     new_pid: int | None
@@ -64,7 +67,7 @@ class FileLine:
 
 
 @dataclass(frozen=True)
-class Rollback:
+class RollbackResult:
     run: RunView
     files: list[FileLine]
     """Those that the run changed, and any other that differs."""
@@ -91,8 +94,8 @@ class Demo:
         self._client, self._follow, self._scripted = client, follow, scripted
         self.folder = _scratch_copy()
 
-    async def crash(self) -> Crash:
-        run, kill = await self._start(NOTES), Kill()
+    async def crash(self) -> CrashResult:
+        run, kill = await self._start(NOTES), WorkerKill()
         killing = asyncio.create_task(self._kill_in_mid_run(run.id, kill))
         following = asyncio.ensure_future(self._follow(run))
         try:
@@ -107,9 +110,9 @@ class Demo:
         rows = await self._client.store.read(effects.of_run, run.id)
         ledger = [_ledger_line(row, kill) for row in rows if _may_have_happened(row)]
         surprises = list(_crash_surprises(run, kill, ledger))
-        return Crash(run, kill.pid, kill.new_pid, kill.left_out, ledger, surprises)
+        return CrashResult(run, kill.pid, kill.new_pid, kill.left_out, ledger, surprises)
 
-    async def rollback(self) -> Rollback:
+    async def rollback(self) -> RollbackResult:
         before = _digests(self.folder / "project")
         run = await self._start(RELEASE)
         await self._follow(run)
@@ -117,7 +120,7 @@ class Demo:
         changed = {path for effect in run.effects for path in effect.files}
         differing = {path for path, _ in before.items() ^ after.items()}
         files = [FileLine(p, before.get(p), after.get(p)) for p in sorted(changed | differing)]
-        return Rollback(run, files, list(_rollback_surprises(run, files)))
+        return RollbackResult(run, files, list(_rollback_surprises(run, files)))
 
     async def _start(self, contract: str) -> RunView:
         model = f"scripted/{self.folder / 'replies' / contract}" if self._scripted else None
@@ -134,10 +137,10 @@ class Demo:
             )
         return run
 
-    async def _kill_in_mid_run(self, run_id: RunId, kill: Kill) -> None:
+    async def _kill_in_mid_run(self, run_id: RunId, kill: WorkerKill) -> None:
         store, settings = self._client.store, self._client.settings
         done = await self._first_effects(run_id)
-        worker = Folder(settings.home).read_state().worker.live()
+        worker = ServiceFolder(settings.home).read_state().worker.live()
         if not (done and worker):
             return
         kill.left_out = await self._why_to_spare(run_id)
@@ -155,10 +158,10 @@ class Demo:
         restarted = f"The service started a new worker, pid {kill.new_pid}."
         await store.write(events.tell, run_id, restarted, ok=True)
 
-    async def _first_effects(self, run_id: RunId) -> Sequence[Effect]:
+    async def _first_effects(self, run_id: RunId) -> Sequence[EffectRow]:
         """Waits until the run has changed something. Empty if it ends first."""
         async for update in self._client.runs.follow(run_id):
-            has_results = any(event.kind == events.Kind.RESULT for event in update.events)
+            has_results = any(event.kind == events.EventKind.RESULT for event in update.events)
             if has_results and update.status.is_open:
                 done = await self._client.store.read(effects.of_run, run_id, EffectState.DONE)
                 if done:
@@ -196,18 +199,18 @@ def _digests(folder: Path) -> dict[str, str]:
     }
 
 
-def _may_have_happened(effect: Effect) -> bool:
+def _may_have_happened(effect: EffectRow) -> bool:
     return effect.state.stands or effect.state.is_unsettled
 
 
-def _ledger_line(effect: Effect, kill: Kill) -> LedgerLine:
+def _ledger_line(effect: EffectRow, kill: WorkerKill) -> LedgerLine:
     # Doing it again would have taken a new claim, and so a new token.
     same_claim = kill.claims.get(effect.id, effect.token) == effect.token
     once = effect.state is EffectState.DONE and same_claim and effect.duplicate is None
     return LedgerLine(effect.id, views.effect_view(effect).label, effect.id in kill.claims, once)
 
 
-def _crash_surprises(run: RunView, kill: Kill, ledger: list[LedgerLine]) -> Iterator[str]:
+def _crash_surprises(run: RunView, kill: WorkerKill, ledger: list[LedgerLine]) -> Iterator[str]:
     if run.status is not RunStatus.SUCCEEDED:
         yield f"The run should have succeeded, and its status is `{run.status}`."
         return

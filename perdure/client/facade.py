@@ -1,30 +1,30 @@
 """The client, put together from its parts."""
 
-from perdure.client.applying import Applying
-from perdure.client.authority import Approvals, Grants
-from perdure.client.base import Door
-from perdure.client.batches import Batches
-from perdure.client.conversations import Conversations
-from perdure.client.data import Data
-from perdure.client.effects import Effects
-from perdure.client.hooks import Hooks
-from perdure.client.inbox import Inbox
+from perdure.client.access.pairing import Pairings
+from perdure.client.access.principals import Principals
+from perdure.client.access.tokens import Tokens
+from perdure.client.base import BaseClient
+from perdure.client.batches.resource import Batches
+from perdure.client.home.data import Data
+from perdure.client.home.profiles import Profiles
 from perdure.client.memory import Memory
-from perdure.client.offers import Offers
-from perdure.client.pairing import Pairings
-from perdure.client.principals import Principals
-from perdure.client.profiles import Profiles
-from perdure.client.review import Reviews
-from perdure.client.run_files import RunFiles
-from perdure.client.runs import Runs
-from perdure.client.schedules import Schedules
-from perdure.client.sessions import Sessions
+from perdure.client.results.inbox import Inbox
+from perdure.client.results.review import Reviews
+from perdure.client.runs.approvals import Approvals, Grants
+from perdure.client.runs.available_contracts import AvailableContracts
+from perdure.client.runs.effects import Effects
+from perdure.client.runs.files import RunFiles
+from perdure.client.runs.resource import Runs
+from perdure.client.schedules.apply import ContractApplier
+from perdure.client.schedules.resource import Schedules
+from perdure.client.schedules.webhooks import Webhooks
+from perdure.client.sessions.archive import Sessions
+from perdure.client.sessions.conversations import Conversations
+from perdure.client.sessions.threads import Threads
 from perdure.client.skills import Skills
-from perdure.client.threads import Threads
-from perdure.client.tokens import Tokens
 
 
-class Client(Door):
+class Client(BaseClient):
     @property
     def runs(self) -> Runs:
         return Runs(self)
@@ -38,8 +38,8 @@ class Client(Door):
         return Batches(self)
 
     @property
-    def offers(self) -> Offers:
-        return Offers(self)
+    def offers(self) -> AvailableContracts:
+        return AvailableContracts(self)
 
     @property
     def effects(self) -> Effects:
@@ -54,12 +54,12 @@ class Client(Door):
         return Grants(self)
 
     @property
-    def hooks(self) -> Hooks:
-        return Hooks(self)
+    def hooks(self) -> Webhooks:
+        return Webhooks(self)
 
     @property
-    def applying(self) -> Applying:
-        return Applying(self)
+    def applying(self) -> ContractApplier:
+        return ContractApplier(self)
 
     @property
     def schedules(self) -> Schedules:

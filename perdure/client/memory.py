@@ -8,18 +8,18 @@ from typing import Literal, cast
 
 from sqlmodel import Session
 
-from perdure.client.base import Part
-from perdure.context.memory.notebook import Notebook, Write
-from perdure.context.memory.targets import FILES, Target, fit_to_keep, joined
+from perdure.agent.memory.notes import NoteChange, NoteSet
+from perdure.agent.memory.targets import FILES, Target, fit_to_keep, joined
+from perdure.client.base import Resource
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import random_id
 from perdure.core.text import write_text
-from perdure.store import notes, scrubbing
-from perdure.store.tables.memory import Note
+from perdure.store import notes, vacuum
+from perdure.store.tables.memory import NoteRow
 
 
 @dataclass(frozen=True)
-class Origin:
+class NoteOrigin:
     """Who gave a note its present text."""
 
     kind: Literal["person", "session", "run"]
@@ -34,35 +34,35 @@ class NoteView:
     id: str
     target: Target
     text: str
-    origin: Origin
+    origin: NoteOrigin
     created_at: datetime
     updated_at: datetime
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedNotes:
     target: Target
     file: Path
     notes: int
 
 
-class Memory(Part):
+class Memory(Resource):
     async def all(self, target: Target | None = None) -> list[NoteView]:
         kept = await self.store.read(notes.of, self.principal, self.settings.profile, target)
         return [self._view(note) for note in kept]
 
     async def add(self, text: str, target: Target = "memory") -> NoteView:
         text = fit_to_keep(text, self.settings.masker())
-        book = Notebook.of(self.settings, self.principal, target)
-        return self._view(await self.store.write(book.add, text, Write(random_id())))
+        book = NoteSet.of(self.settings, self.principal, target)
+        return self._view(await self.store.write(book.add, text, NoteChange(random_id())))
 
     async def edit(self, prefix: str, text: str) -> NoteView:
         text = fit_to_keep(text, self.settings.masker())
 
-        def change(db: Session) -> Note:
+        def change(db: Session) -> NoteRow:
             note = self._hold(db, prefix)
-            book = Notebook.of(self.settings, self.principal, cast(Target, note.target))
-            return book.replace(db, note, text, Write(random_id()))
+            book = NoteSet.of(self.settings, self.principal, cast(Target, note.target))
+            return book.replace(db, note, text, NoteChange(random_id()))
 
         return self._view(await self.store.write(change))
 
@@ -84,12 +84,12 @@ class Memory(Part):
         url = self.store.engine.url
         try:
             if url.get_backend_name() == "sqlite":
-                await asyncio.to_thread(scrubbing.scrub, Path(str(url.database)))
+                await asyncio.to_thread(vacuum.scrub, Path(str(url.database)))
         except PerdureError as error:
             fix = "The notes are deleted. The next deletion clears the file, if nothing holds it."
             raise PerdureError(error.cause, fix) from error
 
-    async def export(self, folder: Path, *, overwrite: bool = False) -> list[Exported]:
+    async def export(self, folder: Path, *, overwrite: bool = False) -> list[ExportedNotes]:
         kept = await self.all()
         texts = {target: [n.text for n in kept if n.target == target] for target in FILES}
         files = {target: folder.absolute() / name for target, name in FILES.items()}
@@ -104,14 +104,14 @@ class Memory(Part):
         except OSError as error:
             cause = f"The notes cannot be written to {folder}: {error.strerror}."
             raise UsageError(cause, "Name a folder that you can write to.") from None
-        return [Exported(target, file, len(texts[target])) for target, file in files.items()]
+        return [ExportedNotes(target, file, len(texts[target])) for target, file in files.items()]
 
-    def _hold(self, db: Session, prefix: str) -> Note:
+    def _hold(self, db: Session, prefix: str) -> NoteRow:
         notes.lock(db, self.principal, self.settings.profile)
         return notes.find(db, self.principal, self.settings.profile, prefix)
 
-    def _view(self, note: Note) -> NoteView:
-        origin = Origin(
+    def _view(self, note: NoteRow) -> NoteView:
+        origin = NoteOrigin(
             kind="session" if note.session_id else "run" if note.run_id else "person",
             principal=note.principal,
             session=note.session_id,

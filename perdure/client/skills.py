@@ -8,10 +8,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from perdure.client.base import Part
-from perdure.context.skills import document, editing, installing
-from perdure.context.skills.history import FOLDER, Change, History, undone
-from perdure.context.skills.library import Library, Skill
+from perdure.agent.skills import document, edits, install
+from perdure.agent.skills.history import FOLDER, SkillChange, SkillHistory, undone
+from perdure.agent.skills.library import Skill, SkillLibrary
+from perdure.client.base import Resource
 from perdure.core.errors import UsageError
 from perdure.core.ids import random_id, short
 from perdure.core.problems import shown
@@ -45,7 +45,7 @@ class ChangeView:
     undone: bool
 
 
-class Skills(Part):
+class Skills(Resource):
     """A `workspace` is the project whose skills count too. It defaults to the current folder."""
 
     async def list(self, workspace: Path | None = None) -> builtins.list[Skill]:
@@ -71,19 +71,19 @@ class Skills(Part):
     ) -> ChangeView:
         """Every skill of a folder, a SKILL.md or a git URL, or none of them."""
         change = await asyncio.to_thread(
-            installing.install, self.settings, self.principal, source, only, force=force
+            install.install, self.settings, self.principal, source, only, force=force
         )
         return _view(change)
 
     async def remove(self, name: str, workspace: Path | None = None) -> ChangeView:
-        def remove(history: History) -> Change:
-            return history.make(editing.removal(history, self._library(workspace), "remove", name))
+        def remove(history: SkillHistory) -> SkillChange:
+            return history.make(edits.removal(history, self._library(workspace), "remove", name))
 
         return _view(await self._locked(remove))
 
     async def history(self, name: str | None = None) -> builtins.list[ChangeView]:
         """Newest first."""
-        changes = await self._locked(History.changes)
+        changes = await self._locked(SkillHistory.changes)
         gone = undone(changes)
         wanted = (c for c in changes if name is None or document.as_name(name) in c.skills)
         return [_view(change, is_undone=change.id in gone) for change in wanted]
@@ -91,7 +91,7 @@ class Skills(Part):
     async def undo(self, target: str) -> ChangeView:
         """Undoes a change by its id, or the latest that stands by the name of its skill."""
 
-        def undo(history: History) -> Change:
+        def undo(history: SkillHistory) -> SkillChange:
             change = _meant(history.changes(), target)
             if (made := history.undo(change, random_id())) is None:
                 raise UsageError(f"{short(change.id)} is already undone.", _LOOK)
@@ -99,14 +99,14 @@ class Skills(Part):
 
         return _view(await self._locked(undo))
 
-    def _library(self, workspace: Path | None) -> Library:
-        return Library(self.settings, self.principal, workspace or Path.cwd())
+    def _library(self, workspace: Path | None) -> SkillLibrary:
+        return SkillLibrary(self.settings, self.principal, workspace or Path.cwd())
 
-    async def _locked(self, work: Callable[[History], T]) -> T:
-        return await History(self.settings, self.principal).in_thread(work)
+    async def _locked(self, work: Callable[[SkillHistory], T]) -> T:
+        return await SkillHistory(self.settings, self.principal).in_thread(work)
 
 
-def _meant(changes: list[Change], target: str) -> Change:
+def _meant(changes: list[SkillChange], target: str) -> SkillChange:
     if of_skill := [change for change in changes if document.as_name(target) in change.skills]:
         gone = undone(changes)
         if standing := [c for c in of_skill if not c.undoes and c.id not in gone]:
@@ -120,7 +120,7 @@ def _meant(changes: list[Change], target: str) -> Change:
     return found[0]
 
 
-def _view(change: Change, *, is_undone: bool = False) -> ChangeView:
+def _view(change: SkillChange, *, is_undone: bool = False) -> ChangeView:
     return ChangeView(
         id=change.id,
         at=change.at,

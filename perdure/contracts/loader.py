@@ -9,8 +9,8 @@ from pathlib import Path
 
 from perdure.contracts.model import Contract, Expectation, FileCheck, ReportCheck
 from perdure.contracts.placeholders import misplaced_placeholders
-from perdure.contracts.rules import Finding, contradictions
-from perdure.core.document import Document, read_document
+from perdure.contracts.rules import RuleViolation, contradictions
+from perdure.core.document import YamlDocument, read_document
 from perdure.core.ids import derived_id, short
 from perdure.core.messages import JsonObject
 from perdure.core.problems import InvalidFile, Location, Problem
@@ -47,7 +47,7 @@ class ContractFile:
     contract: Contract
     path: Path
     workspace: Path
-    document: Document = field(repr=False)
+    document: YamlDocument = field(repr=False)
     warnings: list[Problem] = field(default_factory=list)
 
     def problem(self, location: Location, cause: str, fix: str | None = None) -> Problem:
@@ -101,7 +101,7 @@ def load(
     return loaded
 
 
-def _read(path: Path) -> Document:
+def _read(path: Path) -> YamlDocument:
     try:
         document = read_document(path)
     except InvalidFile as error:
@@ -147,13 +147,13 @@ def _workspace(folder: Path, stated: str) -> Path:
         return folder / stated  # `_paths` goes on to report that this is no folder.
 
 
-def _paths(loaded: ContractFile) -> Iterator[Finding]:
+def _paths(loaded: ContractFile) -> Iterator[RuleViolation]:
     fix = "Check the path, which is relative to the contract."
     if not _holds(loaded.workspace.is_dir):
-        yield Finding(("workspace",), f"There is no folder {loaded.workspace}.", fix)
+        yield RuleViolation(("workspace",), f"There is no folder {loaded.workspace}.", fix)
     for location, name in _named_files(loaded.contract):
         if not _holds((file := loaded.path.parent / name).is_file):
-            yield Finding(location, f"There is no file {file}.", fix)
+            yield RuleViolation(location, f"There is no file {file}.", fix)
 
 
 def _named_files(contract: Contract) -> Iterator[tuple[Location, str]]:

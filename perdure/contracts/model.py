@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from perdure.config.limits import Authority, Budget, PeriodCap, Rule
 from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall, Step
 from perdure.contracts.checks import (
     Check,
@@ -35,7 +36,6 @@ from perdure.contracts.triggers import Trigger
 from perdure.contracts.values import ContractName, Identifier
 from perdure.contracts.workspace import MOST_GLOBS, ProtectedGlob, SetupCommand
 from perdure.core.fields import Many, ModelName, Section, ToolName, Words, without_empty
-from perdure.core.limits import Authority, Budget, PeriodCap, Rule
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue, Location, shown
 

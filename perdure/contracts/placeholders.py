@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from perdure.contracts.model import Contract, Param
-from perdure.contracts.rules import Finding
+from perdure.contracts.rules import RuleViolation
 from perdure.contracts.templates import Reference, references, split, strings
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import Location
@@ -19,7 +19,7 @@ _ONLY_IN = {
 }
 
 
-def misplaced_placeholders(contract: Contract) -> Iterator[Finding]:
+def misplaced_placeholders(contract: Contract) -> Iterator[RuleViolation]:
     for location, text in strings(contract.dump()):
         if "{" not in text:
             continue
@@ -60,39 +60,49 @@ def namespaces(location: Location) -> frozenset[str]:
     return frozenset()
 
 
-def _not_here(location: Location, reference: Reference, allowed: frozenset[str]) -> Finding:
+def _not_here(location: Location, reference: Reference, allowed: frozenset[str]) -> RuleViolation:
     if not allowed:
         cause = f"`{reference}` would stay as it is: this field takes no placeholders."
         # A description may well mention one.
         harmless = location[-1] in ("description", "decides") and reference.namespace != "secret"
-        return Finding(location, cause, "Write the value itself.", is_warning=harmless)
+        return RuleViolation(location, cause, "Write the value itself.", is_warning=harmless)
     if reference.namespace == "secret":
         cause = f"`{reference}` would be stored or shown to the model here."
-        return Finding(location, cause, "Use it in an action's call, a URL, a header or a command.")
+        return RuleViolation(
+            location, cause, "Use it in an action's call, a URL, a header or a command."
+        )
     cause = f"`{reference}` has a value only in {_ONLY_IN[reference.namespace]}."
-    return Finding(location, cause, f"For the text itself, write `{{{reference}}}`.")
+    return RuleViolation(location, cause, f"For the text itself, write `{{{reference}}}`.")
 
 
 def _undeclared(
     location: Location, reference: Reference, declared: Mapping[str, Param], section: str
-) -> Iterator[Finding]:
+) -> Iterator[RuleViolation]:
     if reference.name not in declared:
         fix = did_you_mean(reference.name, declared)
         declare = f"Declare it: `{section}: {{{reference.name}: string}}`."
-        yield Finding(location, f"`{reference}` is not one of the `{section}`.", fix or declare)
+        yield RuleViolation(
+            location, f"`{reference}` is not one of the `{section}`.", fix or declare
+        )
     elif reference.path[1:] and (kind := declared[reference.name].type) not in ("array", "object"):
         cause = f"`{reference}` looks inside `{reference.name}`, whose type is `{kind}`."
-        yield Finding(location, cause, f"Write `{{{reference.namespace}.{reference.name}}}`.")
+        yield RuleViolation(location, cause, f"Write `{{{reference.namespace}.{reference.name}}}`.")
 
 
-def _look_alikes(location: Location, text: str) -> Iterator[Finding]:
+def _look_alikes(location: Location, text: str) -> Iterator[RuleViolation]:
     for found in _NEAR_MISS.finditer(text):
         if found[0] != (meant := f"{{{found[1]}.{found[2]}}}"):
-            yield Finding(location, f"`{found[0]}` is no placeholder.", f"Did you mean `{meant}`?")
+            yield RuleViolation(
+                location, f"`{found[0]}` is no placeholder.", f"Did you mean `{meant}`?"
+            )
     for found in _DOUBLED.finditer(text):
         cause = f"`{found[0]}` has doubled braces, so it stays text."
-        yield Finding(location, cause, f"For the value, write `{{{found[1]}}}`.", is_warning=True)
+        yield RuleViolation(
+            location, cause, f"For the value, write `{{{found[1]}}}`.", is_warning=True
+        )
     match location[-1], split(text):
         case "url", [Reference(namespace="param") as base, _, *_] if location[0] != "mcp":
             cause = f"`{base}` is escaped, so it cannot be the start of a longer URL."
-            yield Finding(location, cause, "Start with the host, or with an input or a secret.")
+            yield RuleViolation(
+                location, cause, "Start with the host, or with an input or a secret."
+            )

@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from perdure.config.network import Network
 from perdure.contracts.values import VariableName
 from perdure.core.fields import Many, Section
-from perdure.core.network import Network
 from perdure.core.problems import BadValue
 
 

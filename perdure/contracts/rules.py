@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from perdure.config.limits import LEVELS
 from perdure.contracts.model import Action, Contract, FeedSource, HttpCall, JudgeCheck, Source
 from perdure.contracts.templates import split
-from perdure.core.limits import LEVELS
 from perdure.core.problems import Location
 
 
-class Finding(NamedTuple):
+class RuleViolation(NamedTuple):
     location: Location
     cause: str
     fix: str | None = None
     is_warning: bool = False
 
 
-def contradictions(contract: Contract) -> Iterator[Finding]:
+def contradictions(contract: Contract) -> Iterator[RuleViolation]:
     yield from _steps(contract)
     yield from _authority(contract)
     yield from _schedule(contract)
@@ -26,21 +26,21 @@ def contradictions(contract: Contract) -> Iterator[Finding]:
         yield from _action(("actions", name), action)
 
 
-def _steps(contract: Contract) -> Iterator[Finding]:
+def _steps(contract: Contract) -> Iterator[RuleViolation]:
     if not contract.steps:
         return
     judged = any(isinstance(check, JudgeCheck) for check in contract.verifier)
     for key in ("instructions", "skills") if judged else ("instructions", "skills", "model"):
         if getattr(contract, key):
             cause = f"`steps` run with no model, so `{key}` would do nothing."
-            yield Finding((key,), cause, f"Remove `{key}` or `steps`.")
+            yield RuleViolation((key,), cause, f"Remove `{key}` or `steps`.")
 
 
-def _authority(contract: Contract) -> Iterator[Finding]:
+def _authority(contract: Contract) -> Iterator[RuleViolation]:
     authority = contract.authority
     if authority.escalate and not authority.escalate_to:
         cause = "Nobody is named to answer for `escalate`."
-        yield Finding(("authority", "escalate"), cause, "Add `escalate_to: NAME`.")
+        yield RuleViolation(("authority", "escalate"), cause, "Add `escalate_to: NAME`.")
     strictest = {
         (rule.tool, frozenset(rule.when.items())): level
         for level in LEVELS
@@ -50,32 +50,34 @@ def _authority(contract: Contract) -> Iterator[Finding]:
         for index, rule in enumerate(getattr(authority, level)):
             if (winner := strictest[rule.tool, frozenset(rule.when.items())]) != level:
                 cause = f"`{rule.tool}` is also under `{winner}`, which is stricter and so wins."
-                yield Finding(("authority", level, index), cause, "Keep one.", is_warning=True)
+                yield RuleViolation(
+                    ("authority", level, index), cause, "Keep one.", is_warning=True
+                )
 
 
-def _schedule(contract: Contract) -> Iterator[Finding]:
+def _schedule(contract: Contract) -> Iterator[RuleViolation]:
     trigger = contract.trigger
     if trigger.when == "changed" and not contract.sources:
         cause = "`when: changed` compares sources, and there are none."
-        yield Finding(("trigger", "when"), cause, "Add `sources`, or remove `when`.")
+        yield RuleViolation(("trigger", "when"), cause, "Add `sources`, or remove `when`.")
     if trigger.after == contract.name:
         cause = "A contract that starts after itself would never stop."
-        yield Finding(("trigger", "after"), cause, "Name another contract, or use `every`.")
+        yield RuleViolation(("trigger", "after"), cause, "Name another contract, or use `every`.")
     for section, moment, result in (
         ("trigger", trigger.at, "nothing will be scheduled"),
         ("stop", contract.stop.at, "the schedule is paused from the start"),
     ):
         if moment and trigger.localize(moment) <= datetime.now(UTC):
             cause = f"This time has passed, so {result}."
-            yield Finding((section, "at"), cause, "Give a later time.", is_warning=True)
+            yield RuleViolation((section, "at"), cause, "Give a later time.", is_warning=True)
 
 
-def _skips(contract: Contract) -> Iterator[Finding]:
+def _skips(contract: Contract) -> Iterator[RuleViolation]:
     """One source's `skip_if` skips the whole run, which is seldom meant if others bring news."""
     news = [s for s in contract.sources if isinstance(s, FeedSource) or _skips_if_empty(s)]
     for index, source in enumerate(contract.sources):
         if len(news) > 1 and _skips_if_empty(source):
-            yield Finding(
+            yield RuleViolation(
                 ("sources", index, "skip_if"),
                 "The whole run is skipped whenever this source is empty, even if another has news.",
                 "To run when any of them has news, remove each `skip_if` and add `when: changed` "
@@ -96,7 +98,7 @@ def _skips_if_empty(source: Source) -> bool:
         return False
 
 
-def _action(location: Location, action: Action) -> Iterator[Finding]:
+def _action(location: Location, action: Action) -> Iterator[RuleViolation]:
     if action.read_only:
         is_get = isinstance(action.do, HttpCall) and action.do.method == "get"
         remedy = "add `read_only: false`" if is_get else "remove `read_only`"
@@ -104,10 +106,12 @@ def _action(location: Location, action: Action) -> Iterator[Finding]:
             if getattr(action, key):
                 cause = f"This action is a read, so its `{key}` would never be used."
                 fix = f"Remove `{key}`. If the call does change something, {remedy}."
-                yield Finding((*location, key), cause, fix)
+                yield RuleViolation((*location, key), cause, fix)
     if action.once_for and not action.once_per:
         cause = "`once_for` says how long a `once_per` key holds, and there is none."
-        yield Finding((*location, "once_for"), cause, "Add `once_per`, or remove `once_for`.")
+        yield RuleViolation((*location, "once_for"), cause, "Add `once_per`, or remove `once_for`.")
     if action.key_lifetime != Action.model_fields["key_lifetime"].default and not action.idempotent:
         cause = "`key_lifetime` applies only to a receiver that honours keys."
-        yield Finding((*location, "key_lifetime"), cause, "Add `idempotent: true`, or remove it.")
+        yield RuleViolation(
+            (*location, "key_lifetime"), cause, "Add `idempotent: true`, or remove it."
+        )

@@ -29,7 +29,7 @@ _CYCLE = (date(2001, 1, 1), date(2029, 1, 1))
 _MONTHS_BY_LENGTH = {31: (1, 3, 5, 7, 8, 10, 12), 30: (4, 6, 9, 11), 29: (2,), 28: (2,)}
 
 
-class Tick(StrEnum):
+class TickKind(StrEnum):
     SLOT = "slot"
     SPARE = "spare"
     """The Schedule fired where crontab would not, such as at the second 01:30."""
@@ -56,7 +56,7 @@ class Days:
 
 
 @dataclass(frozen=True)
-class Pattern:
+class CronPattern:
     """A cron line as a Schedule can say it. Only the end of February makes it wider."""
 
     minutes: frozenset[int]
@@ -98,13 +98,13 @@ class Timetable:
         """The slots that are later than `moment`, in UTC and before jitter."""
         return starts_after(self.trigger, moment, self.anchor)
 
-    def classify(self, tick: datetime) -> Tick:
+    def classify(self, tick: datetime) -> TickKind:
         """What it means that the Schedule started a workflow for this time, before jitter."""
         tick = tick.astimezone(UTC)
         if next(self.after(tick - _SECOND), None) == tick:
-            return Tick.SLOT
-        spare = self.trigger.cron and self._fires(Pattern.of(self.trigger.cron), tick)
-        return Tick.SPARE if spare else Tick.BY_HAND
+            return TickKind.SLOT
+        spare = self.trigger.cron and self._fires(CronPattern.of(self.trigger.cron), tick)
+        return TickKind.SPARE if spare else TickKind.BY_HAND
 
     @property
     def catch_up_window(self) -> timedelta:
@@ -148,7 +148,7 @@ class Timetable:
         zone = self.trigger.zone
         return {offset_at(moment, zone) for moment in (self.anchor, *self.clock_changes())}
 
-    def _fires(self, pattern: Pattern, tick: datetime) -> bool:
+    def _fires(self, pattern: CronPattern, tick: datetime) -> bool:
         if tick.second or tick.microsecond:
             return False
         if pattern.hourly:

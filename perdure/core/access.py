@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Access(StrEnum):
+class TokenScope(StrEnum):
     READ = "read"
     RUN = "run"
     CHAT = "chat"

@@ -29,7 +29,7 @@ _KINDS = {
 _BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most", "lt": "less than"}
 
 
-def read_document(path: Path) -> "Document":
+def read_document(path: Path) -> "YamlDocument":
     """Raises InvalidFile if the file cannot be read, or is not YAML."""
     return parse_document(read_located(path), path)
 
@@ -42,12 +42,12 @@ def read_located(path: Path) -> str:
         raise InvalidFile([Problem(path, 1, 1, error.cause, error.fix)]) from None
 
 
-def parse_document(text: str, file: Path) -> "Document":
-    return Document(file, parse_tree(text, file))
+def parse_document(text: str, file: Path) -> "YamlDocument":
+    return YamlDocument(file, parse_tree(text, file))
 
 
 @dataclass(frozen=True)
-class Document:
+class YamlDocument:
     file: Path
     tree: Tree
 

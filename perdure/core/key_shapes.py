@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Span(NamedTuple):
+class KeyMatch(NamedTuple):
     start: int
     end: int
     name: str
@@ -80,7 +80,7 @@ _FILLER = re.compile(r"EXAMPLE|[xX]{12}|0{16}")
 _WORD = re.compile(r"[a-z]{0,12}\d{0,4}|[A-Z]{1,12}")
 
 
-def find(text: str) -> Iterator[Span]:
+def find(text: str) -> Iterator[KeyMatch]:
     """In no order. Two spans may overlap."""
     if len(text) < _SHORTEST:
         return
@@ -88,7 +88,7 @@ def find(text: str) -> Iterator[Span]:
         if any(marker in text for marker in shape.markers):
             for found in re.finditer(shape.pattern, text):
                 if shape.name == _PRIVATE_KEY or _is_key(found):
-                    yield Span(*found.span(found.re.groups), shape.name)
+                    yield KeyMatch(*found.span(found.re.groups), shape.name)
 
 
 def start_of_unfinished(text: str) -> int:

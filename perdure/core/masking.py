@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
 from perdure.core import key_shapes
-from perdure.core.key_shapes import Span
+from perdure.core.key_shapes import KeyMatch
 
 T = TypeVar("T")
 
@@ -48,12 +48,13 @@ class Masker:
         """The text with secrets masked, and made fit to store."""
         return storable(replace_spans(text, self.spans(text)))
 
-    def spans(self, text: str) -> list[Span]:
+    def spans(self, text: str) -> list[KeyMatch]:
         """Where the secrets are, known ones first."""
         spans = []
         if any(secret in text for secret in self._names):
             spans = [
-                Span(*each.span(), self._names[each[0]]) for each in self._pattern.finditer(text)
+                KeyMatch(*each.span(), self._names[each[0]])
+                for each in self._pattern.finditer(text)
             ]
         return [*spans, *key_shapes.find(text)] if self._shapes else spans
 
@@ -83,7 +84,7 @@ class Masker:
         return storable(replace_spans(text[:cut], [s for s in spans if s.end <= cut])), text[cut:]
 
 
-def replace_spans(text: str, spans: Iterable[Span], mask: str = "[secret:{}]") -> str:
+def replace_spans(text: str, spans: Iterable[KeyMatch], mask: str = "[secret:{}]") -> str:
     """Spans that overlap become one mask, with the name of the first."""
     pieces, done = [], 0
     for start, end, name in sorted(spans, key=lambda span: span.start):

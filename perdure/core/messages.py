@@ -96,7 +96,7 @@ class ToolSpec(_Frozen):
     parameters: JsonObject
 
 
-class Usage(_Frozen):
+class TokenUsage(_Frozen):
     input_tokens: int = 0
     """All of the input, the cached tokens included."""
     output_tokens: int = 0

@@ -14,7 +14,7 @@ TOLERANCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Signed:
+class SignedDelivery:
     """What the headers of a request with a right signature say."""
 
     delivery: str
@@ -42,17 +42,17 @@ def is_claimed(headers: Mapping[str, str]) -> bool:
     return "webhook-signature" in headers or "x-hub-signature-256" in headers
 
 
-def verify(secret: str, headers: Mapping[str, str], body: bytes) -> Signed | None:
+def verify(secret: str, headers: Mapping[str, str], body: bytes) -> SignedDelivery | None:
     """The headers' names are in lower case."""
     if "webhook-signature" in headers:
         return _verify_standard(secret, headers, body)
     expected = f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}"
     if not _same(expected, headers.get("x-hub-signature-256", "")):
         return None
-    return Signed(headers.get("x-github-delivery", ""), headers.get("x-github-event"), True)
+    return SignedDelivery(headers.get("x-github-delivery", ""), headers.get("x-github-event"), True)
 
 
-def _verify_standard(secret: str, headers: Mapping[str, str], body: bytes) -> Signed | None:
+def _verify_standard(secret: str, headers: Mapping[str, str], body: bytes) -> SignedDelivery | None:
     message_id, timestamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
     if not (timestamp.isascii() and timestamp.isdigit() and len(timestamp) < 20):
         return None
@@ -63,7 +63,7 @@ def _verify_standard(secret: str, headers: Mapping[str, str], body: bytes) -> Si
     expected = [standard(key, message_id, timestamp, body) for key in keys]
     # While a sender changes its secret, it signs with both.
     given = headers["webhook-signature"].split()
-    return Signed(message_id) if any(_same(a, b) for a in expected for b in given) else None
+    return SignedDelivery(message_id) if any(_same(a, b) for a in expected for b in given) else None
 
 
 def _same(one: str, other: str) -> bool:

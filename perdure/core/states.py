@@ -46,7 +46,7 @@ class EffectState(StrEnum):
         return self in (EffectState.STARTED, EffectState.IN_DOUBT)
 
 
-class Role(StrEnum):
+class EffectRole(StrEnum):
     """Why an effect exists."""
 
     CALL = "call"
@@ -64,7 +64,7 @@ class ApprovalState(StrEnum):
     """The run ended before the approval was used."""
 
 
-class Scope(StrEnum):
+class ApprovalScope(StrEnum):
     """How far an approval reaches."""
 
     ONCE = "once"
@@ -72,7 +72,7 @@ class Scope(StrEnum):
     ALWAYS = "always"
 
 
-class Cause(StrEnum):
+class RunCause(StrEnum):
     """What started a run."""
 
     MANUAL = "manual"
@@ -90,16 +90,16 @@ class Cause(StrEnum):
     @property
     def is_trial(self) -> bool:
         """It tries a contract out, and is no part of that contract's record."""
-        return self in (Cause.BATCH, Cause.ROLLOUT, Cause.FORK)
+        return self in (RunCause.BATCH, RunCause.ROLLOUT, RunCause.FORK)
 
     @property
     def comes_in_bulk(self) -> bool:
         """Many run at once, so none takes its contract's lease."""
-        return self in (Cause.BATCH, Cause.ROLLOUT)
+        return self in (RunCause.BATCH, RunCause.ROLLOUT)
 
     @property
     def is_unattended(self) -> bool:
-        return self in (Cause.SCHEDULE, Cause.AFTER, Cause.WEBHOOK)
+        return self in (RunCause.SCHEDULE, RunCause.AFTER, RunCause.WEBHOOK)
 
 
 class TurnKind(StrEnum):

@@ -7,15 +7,15 @@ from datetime import datetime
 from sqlmodel import Session
 
 from perdure.channels.chat import quoting
+from perdure.config.network import HOST_SUBJECT
 from perdure.core.ids import ApprovalId, EffectId, RunId
 from perdure.core.messages import JsonObject
-from perdure.core.network import HOST_SUBJECT
 from perdure.core.states import ApprovalState
 from perdure.store import runs
-from perdure.store.tables import Approval, Effect
+from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.tools.base import Tool
-from perdure.tools.destructive import is_git_subcommand
 from perdure.tools.registry import CLARIFY, SCHEDULE
+from perdure.tools.shell.destructive import is_git_subcommand
 
 _IN_A_DIFF = ("content", "old_string", "new_string", "replace_all")
 
@@ -101,7 +101,11 @@ class ApprovalView:
 
 
 def approval_view(
-    db: Session, approval: Approval, effect: Effect, principal: str, built_ins: Mapping[str, Tool]
+    db: Session,
+    approval: ApprovalRow,
+    effect: EffectRow,
+    principal: str,
+    built_ins: Mapping[str, Tool],
 ) -> ApprovalView:
     contract = runs.with_version(db, effect.run_id)[1].body
     action = contract.get("actions", {}).get(effect.tool)

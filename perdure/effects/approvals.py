@@ -10,38 +10,44 @@ from perdure.core.clock import now
 from perdure.core.errors import AlreadyAnswered, UsageError
 from perdure.core.ids import ApprovalId, PrincipalId, derived_id, short
 from perdure.core.labels import one_line
-from perdure.core.states import ApprovalState, EffectState, Scope
-from perdure.effects import grants, lifecycle
-from perdure.effects.authority import Level, Ruling
+from perdure.core.states import ApprovalScope, ApprovalState, EffectState
+from perdure.effects import lifecycle
+from perdure.policy import grants
+from perdure.policy.authority import AuthorityLevel, PolicyDecision
 from perdure.store import effects, events, outages, runs
-from perdure.store.tables import Approval, Effect, Run
+from perdure.store.tables import ApprovalRow, EffectRow, RunRow
 from perdure.tools.registry import CLARIFY
 
 _LONGEST_QUOTE = 300
 _APPROVED = (ApprovalState.APPROVED, ApprovalState.USED)
-_REACH: dict[Scope | None, str] = {
-    Scope.ONCE: ", for that call alone",
-    Scope.SESSION: ", for the whole session",
-    Scope.ALWAYS: ", for all calls like it",
+_REACH: dict[ApprovalScope | None, str] = {
+    ApprovalScope.ONCE: ", for that call alone",
+    ApprovalScope.SESSION: ", for the whole session",
+    ApprovalScope.ALWAYS: ", for all calls like it",
 }
 
 
-def approver_for(contract: Contract, level: Level) -> tuple[PrincipalId, bool]:
+def approver_for(contract: Contract, level: AuthorityLevel) -> tuple[PrincipalId, bool]:
     """Who answers, and whether whoever started the run may answer too."""
-    named = contract.authority.escalate_to if level is Level.ESCALATE else None
+    named = contract.authority.escalate_to if level is AuthorityLevel.ESCALATE else None
     named = named or contract.authority.approver
     return PrincipalId(named or contract.consumer.name), named is None
 
 
 def ask(
-    db: Session, run: Run, effect: Effect, contract: Contract, ruling: Ruling, preview: str | None
+    db: Session,
+    run: RunRow,
+    effect: EffectRow,
+    contract: Contract,
+    ruling: PolicyDecision,
+    preview: str | None,
 ) -> None:
     approver, has_deputy = approver_for(contract, ruling.level)
     effect.state = EffectState.AWAITING_APPROVAL
     effect.approval_id = ApprovalId(derived_id(effect.id, "approval"))
     db.flush()
     db.add(
-        Approval(
+        ApprovalRow(
             id=effect.approval_id,
             effect_id=effect.id,
             arguments_hash=_hash(effect),
@@ -57,14 +63,19 @@ def ask(
 
 
 def use(
-    db: Session, run: Run, effect: Effect, contract: Contract, ruling: Ruling, preview: str | None
+    db: Session,
+    run: RunRow,
+    effect: EffectRow,
+    contract: Contract,
+    ruling: PolicyDecision,
+    preview: str | None,
 ) -> bool:
     """Uses the approval up, if it allows the effect now. Denies the effect if it never will.
 
     One that was used by a try that certainly did not happen serves the next try, after the same
     checks.
     """
-    approval = db.get_one(Approval, effect.approval_id)
+    approval = db.get_one(ApprovalRow, effect.approval_id)
     if approval.expires_at <= now():
         late = "was not given" if approval.state is ApprovalState.PENDING else "was not used"
         approval.state = ApprovalState.EXPIRED
@@ -81,19 +92,25 @@ def use(
     return False
 
 
-def has_expired(db: Session, effect: Effect) -> bool:
+def has_expired(db: Session, effect: EffectRow) -> bool:
     """Whether the effect rests on an approval whose time is over."""
-    return bool(effect.approval_id) and db.get_one(Approval, effect.approval_id).expires_at <= now()
+    return (
+        bool(effect.approval_id) and db.get_one(ApprovalRow, effect.approval_id).expires_at <= now()
+    )
 
 
 def _difference(
-    approval: Approval, effect: Effect, contract: Contract, ruling: Ruling, preview: str | None
+    approval: ApprovalRow,
+    effect: EffectRow,
+    contract: Contract,
+    ruling: PolicyDecision,
+    preview: str | None,
 ) -> str | None:
     """How the call differs from what the approver was shown, if it does."""
     if approval.arguments_hash != _hash(effect):
         return "The arguments are not those that were shown for approval."
     approver, _ = approver_for(contract, ruling.level)
-    if ruling.level is Level.ESCALATE and approver != approval.approver:
+    if ruling.level is AuthorityLevel.ESCALATE and approver != approval.approver:
         # A path can come to lead somewhere else while its call waits.
         return f"It now needs the approval of {approver}, because {ruling.why}."
     # Rows from before `asked_because` hold only the first line of an action's preview.
@@ -106,7 +123,7 @@ def _difference(
     return None
 
 
-def may_answer(approval: Approval, principal: PrincipalId) -> bool:
+def may_answer(approval: ApprovalRow, principal: PrincipalId) -> bool:
     return principal in (approval.approver, approval.deputy)
 
 
@@ -117,8 +134,8 @@ def answer(
     *,
     approved: bool,
     reason: str | None,
-    scope: Scope = Scope.ONCE,
-) -> tuple[Approval, Effect]:
+    scope: ApprovalScope = ApprovalScope.ONCE,
+) -> tuple[ApprovalRow, EffectRow]:
     """Records a person's answer. The same answer again changes nothing. Any other is refused."""
     matches = effects.approvals(db, principal, prefix=prefix)
     approval, effect = runs.only(matches, "approval", prefix, "perdure approvals list")
@@ -135,7 +152,7 @@ def answer(
         cause = f"This is a call of {effect.tool}, and no question."
         raise UsageError(cause, f"Use `perdure approve {short(approval.id)}`, or `deny`.")
     given = _APPROVED if approved else (ApprovalState.DENIED,)
-    is_same = (approval.reason, approval.scope or Scope.ONCE) == (reason, scope)
+    is_same = (approval.reason, approval.scope or ApprovalScope.ONCE) == (reason, scope)
     if approval.state in given and is_same:
         return approval, effect
     # If the service is down, its next start moves the expiry past the outage.
@@ -154,7 +171,7 @@ def answer(
     return approval, effect
 
 
-def _require_pending(approval: Approval, effect: Effect, moment: datetime) -> None:
+def _require_pending(approval: ApprovalRow, effect: EffectRow, moment: datetime) -> None:
     noun = "Question" if effect.tool == CLARIFY else "Approval"
     name, by = f"{noun} {short(approval.id)}", approval.answered_by
     words = f': "{one_line(approval.reason, _LONGEST_QUOTE)}"' if approval.reason else ""
@@ -171,19 +188,21 @@ def _require_pending(approval: Approval, effect: Effect, moment: datetime) -> No
         raise UsageError(f"{name} has expired.")
 
 
-def _extend(db: Session, run: Run, effect: Effect, approval: Approval, scope: Scope) -> None:
-    if scope is Scope.ONCE:
+def _extend(
+    db: Session, run: RunRow, effect: EffectRow, approval: ApprovalRow, scope: ApprovalScope
+) -> None:
+    if scope is ApprovalScope.ONCE:
         return
     if not approval.subjects:
         raise UsageError("Calls like this one are asked about each time.", "Approve it once.")
-    if scope is Scope.SESSION and run.session_id is None:
+    if scope is ApprovalScope.SESSION and run.session_id is None:
         raise UsageError("This call is not part of a session.", "Approve it once, or --always.")
-    session_id = run.session_id if scope is Scope.SESSION else None
+    session_id = run.session_id if scope is ApprovalScope.SESSION else None
     for subject in approval.subjects:
         grants.record(
             db, run.principal, run.contract, effect.tool, covers=subject, session_id=session_id
         )
 
 
-def _hash(effect: Effect) -> str:
+def _hash(effect: EffectRow) -> str:
     return derived_id(effect.tool, json.dumps(effect.arguments, sort_keys=True))

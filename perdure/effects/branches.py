@@ -4,14 +4,14 @@ from sqlmodel import Session
 
 from perdure.core.ids import EffectId, RunId, derived_id
 from perdure.store import effects
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 
 
 def effect_id(run_id: RunId) -> EffectId:
     return EffectId(derived_id(run_id, "branch"))
 
 
-def effect_of(db: Session, run_id: RunId) -> Effect | None:
+def effect_of(db: Session, run_id: RunId) -> EffectRow | None:
     return effects.get(db, effect_id(run_id))
 
 

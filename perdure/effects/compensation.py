@@ -7,41 +7,48 @@ from sqlmodel import Session
 
 from perdure.core.ids import EffectId, RunId, derived_id, random_id, short
 from perdure.core.messages import JsonObject
-from perdure.core.states import EffectState, Role
+from perdure.core.states import EffectRole, EffectState
 from perdure.effects import ledger
 from perdure.store import effects, runs
-from perdure.store.tables import Effect, Run
-from perdure.tools.base import Call, OutcomeUnknown, Result, Tool, Traits, Undo
+from perdure.store.tables import EffectRow, RunRow
+from perdure.tools.base import (
+    Invocation,
+    InvocationResult,
+    OutcomeUnknown,
+    Tool,
+    ToolTraits,
+    UndoKind,
+)
 
 
-class Reversal(Tool):
+class UndoTool(Tool):
     """The undo of one effect, in the shape that the executor takes."""
 
-    def __init__(self, tool: Tool, original: Call, receipt: Any) -> None:
+    def __init__(self, tool: Tool, original: Invocation, receipt: Any) -> None:
         self.spec = tool.spec
-        self.traits = Traits(tool.traits.undo_class, key_lifetime=tool.traits.key_lifetime)
+        self.traits = ToolTraits(tool.traits.undo_class, key_lifetime=tool.traits.key_lifetime)
         self._tool, self._original, self._receipt = tool, original, receipt
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         return arguments
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return self._tool.timeout(self._original)
 
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         original = replace(self._original, interrupt=call.interrupt)
         return await self._tool.undo(original, self._receipt, call.key)
 
-    async def check(self, call: Call) -> Result | None:
+    async def check(self, call: Invocation) -> InvocationResult | None:
         if await self._tool.check(self._original) is None:
-            return Result("Its check no longer finds it.")
+            return InvocationResult("Its check no longer finds it.")
         # Some undos, such as posting a correction, leave the original in place.
         raise OutcomeUnknown("its check still finds the original, which an undo may well leave.")
 
 
-def is_owed(db: Session, run: Run) -> bool:
+def is_owed(db: Session, run: RunRow) -> bool:
     """Whether a sealed run has claims to settle, or effects to undo, before it can close."""
-    open_claims = effects.of_run(db, run.id, EffectState.STARTED, role=Role.CALL)
+    open_claims = effects.of_run(db, run.id, EffectState.STARTED, role=EffectRole.CALL)
     return bool(open_claims or (run.roll_back and undoable(db, run.id)))
 
 
@@ -52,25 +59,25 @@ def request_undo(db: Session, run_id: RunId, only_branch: bool) -> str:
     return request
 
 
-def undoable(db: Session, run_id: RunId) -> list[Effect]:
+def undoable(db: Session, run_id: RunId) -> list[EffectRow]:
     """Newest first."""
     return [effect for effect in to_account_for(db, run_id) if obstacle(effect) is None]
 
 
-def to_account_for(db: Session, run_id: RunId) -> list[Effect]:
+def to_account_for(db: Session, run_id: RunId) -> list[EffectRow]:
     """Whatever the run did, or may have done, that is not undone yet. Newest first."""
     found = [
         effect
         for effect in effects.of_run(db, run_id)
         if ledger.needs_undo(effect) or effect.state.is_unsettled
-        if ledger.is_own_change(effect) or effect.role is Role.DELIVERY
+        if ledger.is_own_change(effect) or effect.role is EffectRole.DELIVERY
     ]
     return sorted(found, key=lambda effect: effect.position, reverse=True)
 
 
-def obstacle(effect: Effect) -> str | None:
+def obstacle(effect: EffectRow) -> str | None:
     """Why the effect cannot be undone, if its row shows that."""
-    if effect.role is Role.DELIVERY:
+    if effect.role is EffectRole.DELIVERY:
         return "What was delivered stays delivered."
     resolve = f"`perdure effects resolve {short(effect.id)}`"
     if effect.state is EffectState.IN_DOUBT and ledger.is_undone(effect):
@@ -80,18 +87,18 @@ def obstacle(effect: Effect) -> str | None:
         )
     if effect.state is EffectState.IN_DOUBT and not ledger.needs_undo(effect):
         return f"It is in doubt. Rule on it first, with {resolve}."
-    return "Its tool has no undo." if effect.undo == Undo.NONE else None
+    return "Its tool has no undo." if effect.undo == UndoKind.NONE else None
 
 
-def undo_of(db: Session, effect_id: EffectId, request: str) -> tuple[EffectId, Effect | None]:
+def undo_of(db: Session, effect_id: EffectId, request: str) -> tuple[EffectId, EffectRow | None]:
     """One that is still open goes on. Otherwise each request for compensation gets a new try."""
     undo_id = EffectId(derived_id(effect_id, "undo", request))
     undo = effects.open_undo(db, effect_id) or effects.get(db, undo_id)
     return (undo.id if undo else undo_id), undo
 
 
-def cannot_undo(db: Session, seen: Effect, reason: str) -> None:
+def cannot_undo(db: Session, seen: EffectRow, reason: str) -> None:
     runs.lock(db, seen.run_id)
-    effect = db.get_one(Effect, seen.id)
+    effect = db.get_one(EffectRow, seen.id)
     if ledger.needs_undo(effect):
         effect.state, effect.reason = EffectState.COMPENSATION_FAILED, reason

@@ -5,7 +5,7 @@ from sqlmodel import Session
 from perdure.core.states import ApprovalState, EffectState
 from perdure.effects import ledger
 from perdure.store import effects, outages, runs
-from perdure.store.tables import Approval, Effect
+from perdure.store.tables import ApprovalRow, EffectRow
 
 _WITH_A_DEADLINE = (
     *(EffectState.AWAITING_APPROVAL, EffectState.STAGED),
@@ -23,16 +23,16 @@ def postpone(db: Session, outage: outages.Outage, *, was_suspended: bool) -> Non
                 _postpone_deadline(effect, outage, was_suspended)
 
 
-def _postpone_approval(db: Session, effect: Effect, outage: outages.Outage) -> None:
+def _postpone_approval(db: Session, effect: EffectRow, outage: outages.Outage) -> None:
     """A yes from before the outage keeps its expiry, since the world may have changed since."""
-    approval = db.get(Approval, effect.approval_id) if effect.approval_id else None
+    approval = db.get(ApprovalRow, effect.approval_id) if effect.approval_id else None
     if approval is None or approval.state not in (ApprovalState.PENDING, ApprovalState.APPROVED):
         return
     if min(approval.expires_at, approval.answered_at or approval.expires_at) > outage.started_at:
         approval.expires_at += outage.length
 
 
-def _postpone_deadline(effect: Effect, outage: outages.Outage, was_suspended: bool) -> None:
+def _postpone_deadline(effect: EffectRow, outage: outages.Outage, was_suspended: bool) -> None:
     """A call that slept with its worker is still at work, and must not be made a second time."""
     is_at_work = (
         effect.state is EffectState.STARTED and was_suspended and not ledger.holder_is_gone(effect)

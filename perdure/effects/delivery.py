@@ -10,23 +10,23 @@ from perdure.core.ids import EffectId, RunId, derived_id
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.core.states import EffectState
 from perdure.store import effects, runs
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 from perdure.tools.base import (
-    Call,
     EffectClass,
+    Invocation,
+    InvocationResult,
     OutcomeUnknown,
-    Place,
-    Result,
     Tool,
+    ToolEnvironment,
     ToolError,
-    Traits,
-    Unavailable,
+    ToolTraits,
+    ToolUnavailable,
 )
 
 
 def targets(contract: Contract, topic: str = "") -> list[tuple[int, str]]:
     """Besides the inbox, which is the run's own row, and files on a host that is offline."""
-    is_offline = topic.startswith(channels.Kind.HOST_OFFLINE)
+    is_offline = topic.startswith(channels.NotificationKind.HOST_OFFLINE)
     return [
         (position, target)
         for position, target in enumerate(contract.consumer.deliver)
@@ -38,14 +38,14 @@ def effect_id(run_id: RunId, topic: str, position: int) -> EffectId:
     return EffectId(derived_id(run_id, "delivery", topic, position))
 
 
-def topic_of_wait(kind: str, waiting: Effect) -> str:
+def topic_of_wait(kind: str, waiting: EffectRow) -> str:
     """An effect that is tried again, and falls into doubt again, is news again."""
-    if kind == channels.Kind.IN_DOUBT and waiting.claimed_at:
+    if kind == channels.NotificationKind.IN_DOUBT and waiting.claimed_at:
         return f"{kind}/{waiting.id}/{waiting.claimed_at.timestamp():.3f}"
     return f"{kind}/{waiting.id}"
 
 
-def topic_of(db: Session, send: Effect) -> str | None:
+def topic_of(db: Session, send: EffectRow) -> str | None:
     run, version = runs.with_version(db, send.run_id)
     waits = (topic_of_wait(send.arguments["letter"], each) for each in effects.of_run(db, run.id))
     positions = range(len(Contract.model_validate(version.body).consumer.deliver))
@@ -55,13 +55,13 @@ def topic_of(db: Session, send: Effect) -> str | None:
     return None
 
 
-def deserves_another_try(send: Effect | None) -> bool:
+def deserves_another_try(send: EffectRow | None) -> bool:
     """It was turned away, or has no answer from a receiver that would know it again by its key."""
     if send is None:
         return True
     if send.state is EffectState.IN_DOUBT:
         return send.effect_class == EffectClass.KEYED
-    return send.state is EffectState.FAILED and (send.setbacks > 0 or send.may_retry)
+    return send.state is EffectState.FAILED and (send.failed_attempts > 0 or send.may_retry)
 
 
 def reopen(db: Session, send_id: EffectId, contract: Contract) -> bool:
@@ -71,7 +71,7 @@ def reopen(db: Session, send_id: EffectId, contract: Contract) -> bool:
         return True
     if not deserves_another_try(send):
         return False
-    send.setbacks = contract.budget.retries
+    send.failed_attempts = contract.budget.retries
     if send.state is EffectState.IN_DOUBT:
         send.state, send.deadline = EffectState.STARTED, now()
     else:
@@ -79,39 +79,41 @@ def reopen(db: Session, send_id: EffectId, contract: Contract) -> bool:
     return True
 
 
-class Sending(Tool):
+class DeliveryTool(Tool):
     """A channel, in the shape that the executor takes."""
 
     spec = ToolSpec(name="deliver", description="", parameters={})
 
-    def __init__(self, target: str, letter: channels.Letter, place: Place) -> None:
+    def __init__(
+        self, target: str, letter: channels.Notification, tool_env: ToolEnvironment
+    ) -> None:
         self._letter = letter
         self._channel: channels.Channel | PerdureError
         secrets = {
-            name: found for name in place.secret_names if (found := place.settings.get(name))
+            name: found for name in tool_env.secret_names if (found := tool_env.settings.get(name))
         }
-        values = {"input": place.inputs, "run": place.run_id, "secret": secrets}
+        values = {"input": tool_env.inputs, "run": tool_env.run_id, "secret": secrets}
         try:
             self._channel = channels.open_channel(
-                target, place.project, values, place.settings, place.store
+                target, tool_env.project, values, tool_env.settings, tool_env.store
             )
         except PerdureError as error:
             self._channel = error  # Raised by `run`, so that the ledger records why.
         repeatable = not isinstance(self._channel, PerdureError) and self._channel.repeatable
-        self.traits = Traits(EffectClass.KEYED if repeatable else EffectClass.OPAQUE)
+        self.traits = ToolTraits(EffectClass.KEYED if repeatable else EffectClass.OPAQUE)
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         return arguments
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return 1 if isinstance(self._channel, PerdureError) else self._channel.timeout
 
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         if isinstance(self._channel, PerdureError):
             raise ToolError(str(self._channel))
         try:
-            return Result(await self._channel.send(self._letter, call.key))
+            return InvocationResult(await self._channel.send(self._letter, call.key))
         except channels.Undelivered as error:
-            raise (Unavailable if error.passing else ToolError)(error.message) from error
+            raise (ToolUnavailable if error.passing else ToolError)(error.message) from error
         except channels.MaybeDelivered as error:
             raise OutcomeUnknown(str(error)) from error

@@ -8,20 +8,20 @@ from perdure.core import audit
 from perdure.core.clock import seconds_until
 from perdure.core.ids import random_id
 from perdure.core.masking import Masker
-from perdure.core.states import EffectState, Role
+from perdure.core.states import EffectRole, EffectState
 from perdure.effects import gate, ledger
-from perdure.effects.intent import Intent
+from perdure.policy.intent import Intent
 from perdure.store import effects
 from perdure.store.database import Store, StoreUnavailable
-from perdure.store.tables import Approval, Effect
+from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.telemetry import calls
 from perdure.tools.base import (
     EffectClass,
+    InvocationResult,
     OutcomeUnknown,
-    Result,
     ToolError,
-    Unavailable,
-    Undo,
+    ToolUnavailable,
+    UndoKind,
 )
 
 log = logging.getLogger(__name__)
@@ -52,14 +52,14 @@ class Executor:
     @property
     def masker(self) -> Masker:
         """Not kept, since a command can come upon more secrets."""
-        return self.intent.call.place.masker()
+        return self.intent.call.tool_env.masker()
 
-    async def advance(self, effect: Effect | None) -> Effect | Pause:
+    async def advance(self, effect: EffectRow | None) -> EffectRow | Pause:
         """Starts from the effect's row, if it has one. Raises ToolError if it cannot be prepared.
 
         Returns the effect once it is settled, staged or in doubt.
         """
-        state: Effect | Pause | None = effect
+        state: EffectRow | Pause | None = effect
         while not isinstance(state, Pause):
             if state is None or gate.wants_claim(state, self.intent):
                 state = await self._attempt(state)
@@ -69,7 +69,7 @@ class Executor:
                 break
         return state
 
-    async def _attempt(self, known: Effect | None) -> Effect | Pause:
+    async def _attempt(self, known: EffectRow | None) -> EffectRow | Pause:
         intent, token = self.intent, random_id()
         asks = intent.ruling is not None and intent.ruling.level.asks
         was_shown = known is not None and known.approval_id is not None and intent.may_act
@@ -88,41 +88,43 @@ class Executor:
             effect = await self.store.write(
                 gate.admit, intent, token, prepared, self.masker.data(preview)
             )
-        except gate.Busy:
+        except gate.EffectPending:
             return Pause(60, "another run that is doing the same thing", poll=True)
         if effect.token == token:
             return await self._act(effect, resend=False)
         if effect.state is EffectState.AWAITING_APPROVAL:
-            approval = await self.store.read(lambda db: db.get_one(Approval, effect.approval_id))
+            approval = await self.store.read(lambda db: db.get_one(ApprovalRow, effect.approval_id))
             why = f"{approval.approver} to approve {effect.tool}"
             return Pause(seconds_until(approval.expires_at), why, for_person=True)
         return effect
 
-    async def _act(self, effect: Effect, *, resend: bool) -> Effect | Pause:
+    async def _act(self, effect: EffectRow, *, resend: bool) -> EffectRow | Pause:
         call = self.intent.call_with(effect.prepared)
         limit = self.tool.timeout(call) + _SLACK
         if _time_left(effect) < limit:
             # This worker stalled after the claim. Another may be about to give up on it.
             if resend:
-                return await self.store.read(lambda db: db.get_one(Effect, effect.id))
+                return await self.store.read(lambda db: db.get_one(EffectRow, effect.id))
             why = "The worker stalled before it acted."
             return await self.store.write(ledger.failed, effect, why, may_retry=True)
         try:
             async with asyncio.timeout(limit):
                 result = await calls.run_tool(self.tool, call, self.intent.role)
         except ToolError as error:
-            turned_away = isinstance(error, Unavailable)
+            turned_away = isinstance(error, ToolUnavailable)
             # A refusal now says nothing of the earlier send. An undo can simply be asked for again.
             if resend and (turned_away or not self.intent.undoes):
                 return await self._unknown(effect, error)
             if turned_away:
-                return self._back_off(await self._did_not_happen(effect, error, setback=True))
+                return self._back_off(
+                    await self._did_not_happen(effect, error, failed_attempt=True)
+                )
             return await self.store.write(ledger.failed, effect, self._explain(error))
         except Exception as error:
             return await self._unknown(effect, error)
         return await self._record(effect, result)
 
-    async def _record(self, effect: Effect, result: Result) -> Effect:
+    async def _record(self, effect: EffectRow, result: InvocationResult) -> EffectRow:
         """Outlasts a store that is away, because a retried activity would not have the result."""
         masked = await self._masked(effect, result)
         while True:
@@ -132,7 +134,7 @@ class Executor:
                 log.warning("The result of %s is not recorded yet. %s", effect.tool, error.cause)
                 await asyncio.sleep(1)
 
-    async def _recover(self, effect: Effect) -> Effect | Pause:
+    async def _recover(self, effect: EffectRow) -> EffectRow | Pause:
         """Finds out what became of a claim that is open and is not this attempt's."""
         traits = self.traits
         if traits.effect_class is EffectClass.READ:
@@ -140,7 +142,7 @@ class Executor:
         # Taken first: a check's "no" counts only if nothing could act after it was asked.
         could_still_act = self._could_still_act(effect)
         # The last try is not spent on a receiver that may still be busy with an earlier one.
-        holds_back = could_still_act and 0 < effect.setbacks == self.retries
+        holds_back = could_still_act and 0 < effect.failed_attempts == self.retries
         if self._may_resend(effect) and not holds_back:
             token = random_id()
             if ours := await self.store.write(gate.readmit, self.intent, effect.token, token):
@@ -160,33 +162,37 @@ class Executor:
             return Pause(_time_left(effect), why, poll=True)
         if trouble is None:
             return await self._did_not_happen(effect, effect.reason or "It was cut off.")
-        if traits.effect_class is EffectClass.CHECKABLE and effect.setbacks < self.retries:
+        if traits.effect_class is EffectClass.CHECKABLE and effect.failed_attempts < self.retries:
             return await self._unknown(effect, trouble)
         why = self._why_in_doubt(effect, trouble)
         patience = self.intent.contract.authority.wait
         return await self.store.write(ledger.doubt, effect, why, patience)
 
-    def _may_resend(self, effect: Effect) -> bool:
+    def _may_resend(self, effect: EffectRow) -> bool:
         keyed = self.traits.effect_class is EffectClass.KEYED and self.intent.may_resend
-        return keyed and effect.setbacks <= self.retries and not self._key_has_expired(effect)
+        return (
+            keyed and effect.failed_attempts <= self.retries and not self._key_has_expired(effect)
+        )
 
-    def _key_has_expired(self, effect: Effect) -> bool:
+    def _key_has_expired(self, effect: EffectRow) -> bool:
         """Or could expire while a resend is on its way."""
         age = -seconds_until(effect.claimed_at or effect.created_at)
         return age + self.tool.timeout(self.intent.call) >= self.traits.key_lifetime
 
-    def _could_still_act(self, effect: Effect) -> bool:
+    def _could_still_act(self, effect: EffectRow) -> bool:
         """A receiver can finish a request whose sender has died, so mostly the deadline decides."""
         if _time_left(effect) <= 0:
             return False
-        if self.intent.role is Role.DELIVERY and effect.holder is None:
+        if self.intent.role is EffectRole.DELIVERY and effect.holder is None:
             return False  # Its last try has ended, and a channel has no check that must wait.
         traits = self.traits
         # A local change dies with its worker, and for an opaque one only its worker could tell.
-        ends_with_holder = traits.undo is Undo.EXACT or traits.effect_class is EffectClass.OPAQUE
+        ends_with_holder = (
+            traits.undo is UndoKind.EXACT or traits.effect_class is EffectClass.OPAQUE
+        )
         return not (ends_with_holder and ledger.holder_is_gone(effect))
 
-    def _why_in_doubt(self, effect: Effect, trouble: Exception) -> str:
+    def _why_in_doubt(self, effect: EffectRow, trouble: Exception) -> str:
         what = effect.reason or "Its worker stopped before it recorded a result."
         match self.traits.effect_class:
             case EffectClass.CHECKABLE:
@@ -198,26 +204,32 @@ class Executor:
         return what
 
     async def _did_not_happen(
-        self, effect: Effect, why: Exception | str, *, setback: bool = False
-    ) -> Effect:
-        may_retry = effect.setbacks + setback <= self.retries
+        self, effect: EffectRow, why: Exception | str, *, failed_attempt: bool = False
+    ) -> EffectRow:
+        may_retry = effect.failed_attempts + failed_attempt <= self.retries
         return await self.store.write(
-            ledger.failed, effect, self._explain(why), may_retry=may_retry, setback=setback
+            ledger.failed,
+            effect,
+            self._explain(why),
+            may_retry=may_retry,
+            failed_attempt=failed_attempt,
         )
 
-    async def _unknown(self, effect: Effect, error: Exception) -> Effect | Pause:
+    async def _unknown(self, effect: EffectRow, error: Exception) -> EffectRow | Pause:
         if not isinstance(error, OutcomeUnknown | ToolError | TimeoutError):
             log.warning("%s raised %s", effect.tool, self._explain(error))
         effect = await self.store.write(ledger.unknown, effect, self._explain(error))
         opaque = self.traits.effect_class is EffectClass.OPAQUE
         return effect if opaque else self._back_off(effect)
 
-    def _back_off(self, effect: Effect) -> Effect | Pause:
+    def _back_off(self, effect: EffectRow) -> EffectRow | Pause:
         if effect.state is not EffectState.STARTED and not effect.may_retry:
             return effect
-        return Pause(min(2 ** (effect.setbacks - 1), 60), f"another try at {effect.tool}")
+        return Pause(min(2 ** (effect.failed_attempts - 1), 60), f"another try at {effect.tool}")
 
-    async def _masked(self, effect: Effect, result: Result) -> tuple[Result, dict[str, str | None]]:
+    async def _masked(
+        self, effect: EffectRow, result: InvocationResult
+    ) -> tuple[InvocationResult, dict[str, str | None]]:
         changes = result.changes or {}
         try:
             if result.changes is None:
@@ -237,5 +249,5 @@ class Executor:
         return self.masker.text(str(error))[:4000]
 
 
-def _time_left(effect: Effect) -> float:
+def _time_left(effect: EffectRow) -> float:
     return seconds_until(effect.deadline) if effect.deadline else 0

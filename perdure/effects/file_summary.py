@@ -10,14 +10,14 @@ from sqlmodel import Session
 from perdure.core.changed_files import MOST_LISTED, ChangedFile, ChangedFiles
 from perdure.core.ids import RunId
 from perdure.core.labels import one_line, printable
-from perdure.core.states import Role
+from perdure.core.states import EffectRole
 from perdure.effects import receipts, run_records
 from perdure.store import effects, events, runs, sessions
-from perdure.store.tables import Effect
-from perdure.tools.background import Processes
-from perdure.tools.base import Place
-from perdure.tools.changes.generated import own_work_first
-from perdure.tools.changes.net_changes import net_changes
+from perdure.store.tables import EffectRow
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.shell.background import Processes
+from perdure.tools.workspace.changes.generated import own_work_first
+from perdure.tools.workspace.changes.net_changes import net_changes
 
 log = logging.getLogger(__name__)
 
@@ -26,47 +26,49 @@ _LONGEST_REMARK = 500
 
 
 def has_file_calls(db: Session, run_id: RunId) -> bool:
-    return any(map(run_records.has_records, effects.of_run(db, run_id, role=Role.CALL)))
+    return any(map(run_records.has_records, effects.of_run(db, run_id, role=EffectRole.CALL)))
 
 
-async def store(place: Place, late: Sequence[str] = ()) -> None:
+async def store(tool_env: ToolEnvironment, late: Sequence[str] = ()) -> None:
     """On the run's host, once it is sealed. Nothing that goes wrong with a file may hold it up."""
-    database, run_id = place.require_store(), RunId(place.run_id)
-    rows = await database.read(effects.of_run, run_id, role=Role.CALL)
+    database, run_id = tool_env.require_store(), RunId(tool_env.run_id)
+    rows = await database.read(effects.of_run, run_id, role=EffectRole.CALL)
     if not (late or any(map(run_records.has_records, rows))):
         return
     roll_back = (await database.read(runs.get, run_id)).roll_back
     try:
-        summary = await asyncio.to_thread(_summary, place, rows, roll_back, late)
+        summary = await asyncio.to_thread(_summary, tool_env, rows, roll_back, late)
     except Exception:
         log.exception("The files that run %s changed cannot be listed.", run_id)
         summary = ChangedFiles([], 0, roll_back, ["Its changed files could not be listed."], [])
     await database.write(events.set_changed_files, run_id, summary)
 
 
-def late_warnings(place: Place) -> list[str]:
+def late_warnings(tool_env: ToolEnvironment) -> list[str]:
     """About background commands of a session's earlier turns, that no turn has shown. Blocks."""
 
     def untold(db: Session, run_id: RunId) -> list[str]:
-        rows = effects.of_run(db, run_id, role=Role.CALL)
+        rows = effects.of_run(db, run_id, role=EffectRole.CALL)
         labels = receipts.labels(rows)
         commands = (effect for effect in rows if "process" in effect.prepared)
-        found = {_line(t) for e in commands for t in run_records.warnings(place, e, labels[e.id])}
+        found = {
+            _line(t) for e in commands for t in run_records.warnings(tool_env, e, labels[e.id])
+        }
         for turn in [run_id, *sessions.turns_after(db, run_id)] if found else ():
-            if turn != place.run_id and (shown := events.changed_files(db, RunId(turn))):
+            if turn != tool_env.run_id and (shown := events.changed_files(db, RunId(turn))):
                 found -= set(shown.warnings)
         return sorted(found)
 
     with suppress(OSError, ValueError):
-        earlier = sorted({each.run_id for each in Processes(place).all()} - {place.run_id})
-        return [t for run in earlier for t in place.require_store().read_now(untold, RunId(run))]
+        earlier = sorted({each.run_id for each in Processes(tool_env).all()} - {tool_env.run_id})
+        return [t for run in earlier for t in tool_env.require_store().read_now(untold, RunId(run))]
     return []
 
 
 def _summary(
-    place: Place, rows: Sequence[Effect], roll_back: bool, late: Sequence[str]
+    tool_env: ToolEnvironment, rows: Sequence[EffectRow], roll_back: bool, late: Sequence[str]
 ) -> ChangedFiles | None:
-    history, mask = run_records.history(place, rows), place.masker().text
+    history, mask = run_records.history(tool_env, rows), tool_env.masker().text
     history.warnings += late
     files: dict[str, ChangedFile] = {}
     for net in net_changes(history.steps):

@@ -7,29 +7,30 @@ from sqlmodel import Session
 from perdure.core.clock import now
 from perdure.core.ids import derived_id, short
 from perdure.core.messages import JsonObject
-from perdure.core.states import EffectState, Role
-from perdure.effects import approvals, grants, ledger, lifecycle
-from perdure.effects.authority import Level, Ruling
-from perdure.effects.intent import Intent
+from perdure.core.states import EffectRole, EffectState
+from perdure.effects import approvals, ledger, lifecycle
+from perdure.policy import grants
+from perdure.policy.authority import AuthorityLevel, PolicyDecision
+from perdure.policy.intent import Intent
 from perdure.store import effects, runs
 from perdure.store.database import take_turns
-from perdure.store.tables import Effect, Run
+from perdure.store.tables import EffectRow, RunRow
 from perdure.tools.base import EffectClass
 
 
-class Busy(Exception):
+class EffectPending(Exception):
     """Another effect must settle before this one can be decided."""
 
 
 def admit(
     db: Session, intent: Intent, token: str, prepared: JsonObject, preview: str | None
-) -> Effect:
+) -> EffectRow:
     """Returns the effect as it now stands. It may be acted on only if it bears `token`."""
     run = runs.lock(db, intent.run_id)
     effect = effects.get(db, intent.id)
     if effect is not None and not wants_claim(effect, intent):
         return effect
-    if intent.role is Role.CALL:
+    if intent.role is EffectRole.CALL:
         lifecycle.require_open(run)
         grants.hold(db, run.principal)
     elif intent.undoes:
@@ -45,7 +46,7 @@ def admit(
     return effect
 
 
-def wants_claim(effect: Effect, intent: Intent) -> bool:
+def wants_claim(effect: EffectRow, intent: Intent) -> bool:
     if effect.state is EffectState.STAGED:
         return intent.verified
     return effect.state is EffectState.AWAITING_APPROVAL or effect.may_retry
@@ -60,12 +61,12 @@ def is_granted(db: Session, intent: Intent) -> bool:
         return False
 
 
-def readmit(db: Session, intent: Intent, seen_token: str | None, token: str) -> Effect | None:
+def readmit(db: Session, intent: Intent, seen_token: str | None, token: str) -> EffectRow | None:
     """Takes an open claim over, to resend under its key. None if its grant or approval is over."""
     run = runs.lock(db, intent.run_id)
     grants.hold(db, run.principal)
-    effect = db.get_one(Effect, intent.id)
-    if intent.role is Role.CALL and not is_granted(db, intent):
+    effect = db.get_one(EffectRow, intent.id)
+    if intent.role is EffectRole.CALL and not is_granted(db, intent):
         return None
     if approvals.has_expired(db, effect):
         return None
@@ -75,7 +76,12 @@ def readmit(db: Session, intent: Intent, seen_token: str | None, token: str) -> 
 
 
 def _allows(
-    db: Session, run: Run, effect: Effect, intent: Intent, ruling: Ruling, preview: str | None
+    db: Session,
+    run: RunRow,
+    effect: EffectRow,
+    intent: Intent,
+    ruling: PolicyDecision,
+    preview: str | None,
 ) -> bool:
     """If not, leaves the effect in the state that says why."""
     if refusal := _refusal(db, run, effect, ruling):
@@ -107,8 +113,8 @@ def _allows(
     return True
 
 
-def _refusal(db: Session, run: Run, effect: Effect, ruling: Ruling) -> str | None:
-    if ruling.level is Level.REFUSE:
+def _refusal(db: Session, run: RunRow, effect: EffectRow, ruling: PolicyDecision) -> str | None:
+    if ruling.level is AuthorityLevel.REFUSE:
         return f"This call is refused: {ruling.why}."
     try:
         effect.grant_id = grants.require(db, run.principal, run.contract, effect.tool).id
@@ -125,7 +131,7 @@ def _refusal(db: Session, run: Run, effect: Effect, ruling: Ruling) -> str | Non
     return None
 
 
-def _stage(db: Session, run: Run, effect: Effect) -> None:
+def _stage(db: Session, run: RunRow, effect: EffectRow) -> None:
     staged = effects.of_run(db, run.id, EffectState.STAGED)
     twins = (e for e in staged if (e.tool, e.arguments) == (effect.tool, effect.arguments))
     if twin := next((twin for twin in twins if twin.id != effect.id), None):
@@ -135,7 +141,7 @@ def _stage(db: Session, run: Run, effect: Effect) -> None:
         effect.state, effect.was_staged = EffectState.STAGED, True
 
 
-def _done_already(db: Session, effect: Effect, intent: Intent) -> Effect | None:
+def _done_already(db: Session, effect: EffectRow, intent: Intent) -> EffectRow | None:
     business_key = intent.tool.once_per(intent.call)
     if business_key is None:
         return None
@@ -145,13 +151,13 @@ def _done_already(db: Session, effect: Effect, intent: Intent) -> Effect | None:
     if holder is None or holder.claimed_at is None:
         return None
     if holder.state.is_unsettled or effects.open_undo(db, holder.id):
-        raise Busy
+        raise EffectPending
     window = intent.tool.traits.once_for
     lapsed = window is not None and holder.claimed_at + timedelta(seconds=window) <= now()
     return None if lapsed else holder
 
 
 def _require_nobody_else_undoing(db: Session, intent: Intent) -> None:
-    original = db.get_one(Effect, intent.undoes)
+    original = db.get_one(EffectRow, intent.undoes)
     if not ledger.needs_undo(original) or effects.open_undo(db, original.id):
-        raise Busy
+        raise EffectPending

@@ -15,13 +15,13 @@ from perdure.core import machine
 from perdure.core.clock import now
 from perdure.core.errors import AlreadyAnswered, UsageError
 from perdure.core.ids import PrincipalId, short
-from perdure.core.states import EffectState, Role
+from perdure.core.states import EffectRole, EffectState
 from perdure.effects import lifecycle
-from perdure.effects.intent import Intent, OnDone
+from perdure.policy.intent import Intent, OnDone
 from perdure.store import effects, events, runs
 from perdure.store.database import take_turns
-from perdure.store.tables import Effect, Run
-from perdure.tools.base import EffectClass, Result, Undo
+from perdure.store.tables import EffectRow, RunRow
+from perdure.tools.base import EffectClass, InvocationResult, UndoKind
 
 MARGIN = 3.0
 """Seconds by which a claim outlasts its tool's own time-out."""
@@ -30,11 +30,11 @@ _UNDONE = {"workspace_undone": True}
 """The receipt of a command that is in doubt, once its changes to the workspace are undone."""
 
 
-def add(db: Session, run: Run, intent: Intent) -> Effect:
-    effect = Effect(
+def add(db: Session, run: RunRow, intent: Intent) -> EffectRow:
+    effect = EffectRow(
         id=intent.id,
         run_id=run.id,
-        transcript_id=intent.call.place.transcript_id,
+        transcript_id=intent.call.tool_env.transcript_id,
         principal=run.principal,
         contract=run.contract,
         position=next_position(run),
@@ -50,18 +50,18 @@ def add(db: Session, run: Run, intent: Intent) -> Effect:
     return effect
 
 
-def next_position(run: Run) -> int:
+def next_position(run: RunRow) -> int:
     run.effect_count += 1
     return run.effect_count
 
 
-def is_own_change(effect: Effect) -> bool:
+def is_own_change(effect: EffectRow) -> bool:
     """A call that changes something, and that is not another run's `once_per` effect again."""
-    changes = effect.role is Role.CALL and effect.effect_class != EffectClass.READ
+    changes = effect.role is EffectRole.CALL and effect.effect_class != EffectClass.READ
     return changes and effect.repeat_of is None
 
 
-def needs_undo(effect: Effect) -> bool:
+def needs_undo(effect: EffectRow) -> bool:
     """It happened and is not undone, or it is a supervised command that was cut off.
 
     The journal of such a command is exact, whatever is known or ruled about the rest of it.
@@ -78,19 +78,21 @@ def needs_undo(effect: Effect) -> bool:
     )
 
 
-def is_undone(effect: Effect) -> bool:
+def is_undone(effect: EffectRow) -> bool:
     """A command that could reach outside the workspace stays in doubt after its undo."""
     is_in_doubt = effect.state is EffectState.IN_DOUBT
     return effect.state is EffectState.COMPENSATED or (is_in_doubt and effect.receipt == _UNDONE)
 
 
-def reaches_outside(effect: Effect) -> bool:
+def reaches_outside(effect: EffectRow) -> bool:
     """It is a command that was started with the network, or with no sandbox."""
-    was_started = effect.role is Role.CALL and effect.undo == Undo.WORKSPACE and effect.prepared
+    was_started = (
+        effect.role is EffectRole.CALL and effect.undo == UndoKind.WORKSPACE and effect.prepared
+    )
     return bool(was_started and effect.prepared.get("reaches_outside", True))
 
 
-def claim(effect: Effect, intent: Intent, token: str) -> None:
+def claim(effect: EffectRow, intent: Intent, token: str) -> None:
     effect.state, effect.token, effect.reason = EffectState.STARTED, token, None
     effect.holder = f"{os.getpid()}@{_here()}"
     effect.deadline = now() + timedelta(seconds=intent.tool.timeout(intent.call) + MARGIN)
@@ -101,7 +103,7 @@ def _here() -> str:
     return f"{socket.gethostname()}/{machine.space()}"
 
 
-def holder_is_gone(effect: Effect) -> bool:
+def holder_is_gone(effect: EffectRow) -> bool:
     """True only when it is certain that nobody will report on the claim."""
     if effect.holder is None:
         return True
@@ -114,11 +116,11 @@ def holder_is_gone(effect: Effect) -> bool:
 
 def done(
     db: Session,
-    seen: Effect,
-    result: Result,
+    seen: EffectRow,
+    result: InvocationResult,
     changes: dict[str, str | None],
     then: OnDone | None = None,
-) -> Effect:
+) -> EffectRow:
     """The holder of `seen.token` did it."""
     run, effect = _lock(db, seen)
     overtaken = effect.token != seen.token and effect.effect_class != EffectClass.KEYED
@@ -130,7 +132,9 @@ def done(
     return effect
 
 
-def found_done(db: Session, seen: Effect, result: Result, changes: dict[str, str | None]) -> Effect:
+def found_done(
+    db: Session, seen: EffectRow, result: InvocationResult, changes: dict[str, str | None]
+) -> EffectRow:
     """A check found that it happened."""
     run, effect = _lock(db, seen)
     _take_good_news(db, run, effect, seen, result, changes)
@@ -138,26 +142,31 @@ def found_done(db: Session, seen: Effect, result: Result, changes: dict[str, str
 
 
 def failed(
-    db: Session, seen: Effect, reason: str, *, may_retry: bool = False, setback: bool = False
-) -> Effect:
+    db: Session,
+    seen: EffectRow,
+    reason: str,
+    *,
+    may_retry: bool = False,
+    failed_attempt: bool = False,
+) -> EffectRow:
     """It certainly did not happen."""
     run, effect = _lock(db, seen)
     if _still_open(effect, seen):
-        effect.setbacks += setback
+        effect.failed_attempts += failed_attempt
         _mark_failed(db, run, effect, reason, may_retry=may_retry)
     return effect
 
 
-def unknown(db: Session, seen: Effect, reason: str) -> Effect:
+def unknown(db: Session, seen: EffectRow, reason: str) -> EffectRow:
     """A try ended and nobody knows how. The claim stays open, and nobody holds it."""
     _, effect = _lock(db, seen)
-    if _still_open(effect, seen) and effect.setbacks == seen.setbacks:
-        effect.setbacks += 1
+    if _still_open(effect, seen) and effect.failed_attempts == seen.failed_attempts:
+        effect.failed_attempts += 1
         effect.holder, effect.reason = None, reason
     return effect
 
 
-def doubt(db: Session, seen: Effect, reason: str, patience: timedelta) -> Effect:
+def doubt(db: Session, seen: EffectRow, reason: str, patience: timedelta) -> EffectRow:
     run, effect = _lock(db, seen)
     if _still_open(effect, seen):
         effect.state, effect.reason = EffectState.IN_DOUBT, reason
@@ -178,7 +187,7 @@ def rule(
     *,
     happened: bool,
     as_of: datetime | None = None,
-) -> Effect:
+) -> EffectRow:
     """A person's word on an effect in doubt. One that did not happen is then done after all.
 
     With `as_of` it holds only if no try has begun since. Otherwise a "did not happen" that is
@@ -210,21 +219,21 @@ def rule(
     if is_undone(effect):
         effect.state, effect.settled_at = EffectState.COMPENSATED, now()
     elif happened:
-        _mark_done(db, run, effect, Result(f"{verdict}. Its result was lost."), {})
+        _mark_done(db, run, effect, InvocationResult(f"{verdict}. Its result was lost."), {})
     else:
         effect.token = None
-        is_wanted = run.outcome is None or effect.role is Role.DELIVERY
+        is_wanted = run.outcome is None or effect.role is EffectRole.DELIVERY
         _mark_failed(db, run, effect, f"{verdict}.", may_retry=is_wanted and not went_badly)
         lifecycle.decided(db, run)
     return effect
 
 
-def last_ruling(effect: Effect) -> str:
+def last_ruling(effect: EffectRow) -> str:
     outcome = "happened" if effect.ruled_happened else "did not happen"
     return f"{effect.ruled_by} ruled that {effect.tool} {outcome}"
 
 
-def abandon(db: Session, seen: Effect, reason: str) -> Effect:
+def abandon(db: Session, seen: EffectRow, reason: str) -> EffectRow:
     """It was waiting for a claim, and can no longer be done: its file has changed, say."""
     run, effect = _lock(db, seen)
     if effect.state in (EffectState.STAGED, EffectState.AWAITING_APPROVAL) or effect.may_retry:
@@ -233,27 +242,27 @@ def abandon(db: Session, seen: Effect, reason: str) -> Effect:
     return effect
 
 
-def withdraw(db: Session, seen: Effect) -> None:
+def withdraw(db: Session, seen: EffectRow) -> None:
     _, effect = _lock(db, seen)
     if effect.state is EffectState.STAGED:
         effect.state, effect.reason = EffectState.DISCARDED, "The model withdrew it."
 
 
-def _lock(db: Session, seen: Effect) -> tuple[Run, Effect]:
+def _lock(db: Session, seen: EffectRow) -> tuple[RunRow, EffectRow]:
     run = runs.lock(db, seen.run_id)
     return run, effects.afresh(db, seen.id)
 
 
-def _still_open(effect: Effect, seen: Effect) -> bool:
+def _still_open(effect: EffectRow, seen: EffectRow) -> bool:
     return effect.state is EffectState.STARTED and effect.token == seen.token
 
 
 def _take_good_news(
     db: Session,
-    run: Run,
-    effect: Effect,
-    seen: Effect,
-    result: Result,
+    run: RunRow,
+    effect: EffectRow,
+    seen: EffectRow,
+    result: InvocationResult,
     changes: dict[str, str | None],
 ) -> None:
     """However late it comes, or the effect would be tried again, or be left out of an undo."""
@@ -268,7 +277,7 @@ def _take_good_news(
         _mark_done(db, run, effect, result, changes)
 
 
-def _key_was_taken_over(db: Session, effect: Effect) -> bool:
+def _key_was_taken_over(db: Session, effect: EffectRow) -> bool:
     """An effect that is thought to have failed gives its `once_per` key up."""
     if effect.once_key is None:
         return False
@@ -278,7 +287,11 @@ def _key_was_taken_over(db: Session, effect: Effect) -> bool:
 
 
 def _mark_done(
-    db: Session, run: Run, effect: Effect, result: Result, changes: dict[str, str | None]
+    db: Session,
+    run: RunRow,
+    effect: EffectRow,
+    result: InvocationResult,
+    changes: dict[str, str | None],
 ) -> None:
     was_in_doubt = effect.state is EffectState.IN_DOUBT
     effect.state, effect.settled_at = EffectState.DONE, now()
@@ -290,18 +303,20 @@ def _mark_done(
         lifecycle.decided(db, run)
 
 
-def _mark_failed(db: Session, run: Run, effect: Effect, reason: str, *, may_retry: bool) -> None:
+def _mark_failed(
+    db: Session, run: RunRow, effect: EffectRow, reason: str, *, may_retry: bool
+) -> None:
     effect.state, effect.settled_at = EffectState.FAILED, now()
     effect.reason = reason
-    effect.may_retry = may_retry and (run.outcome is None or effect.role is not Role.CALL)
+    effect.may_retry = may_retry and (run.outcome is None or effect.role is not EffectRole.CALL)
     _tell_original(db, effect)
 
 
-def _tell_original(db: Session, undo: Effect) -> None:
+def _tell_original(db: Session, undo: EffectRow) -> None:
     """An effect's state follows that of its undo, in the same transaction."""
     if undo.undoes is None or undo.may_retry:
         return
-    original = db.get_one(Effect, undo.undoes)
+    original = db.get_one(EffectRow, undo.undoes)
     if original.once_key:
         # Or the gate could read the original before this commits and the undo after it, and so
         # take an effect that was undone for one that stands.
@@ -317,7 +332,7 @@ def _tell_original(db: Session, undo: Effect) -> None:
             original.reason = f"Its undo, {short(undo.id)}, is in doubt. {undo.reason}"
 
 
-def _note_duplicate(db: Session, effect: Effect) -> None:
+def _note_duplicate(db: Session, effect: EffectRow) -> None:
     if effect.duplicate is None and effect.effect_class != EffectClass.READ:
         effect.duplicate = (
             "A worker that had been given up on reported doing this after all. "

@@ -6,14 +6,15 @@ from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId, short
-from perdure.core.states import ApprovalState, EffectState, Role, RunStatus
-from perdure.effects import budget, gaps
+from perdure.core.states import ApprovalState, EffectRole, EffectState, RunStatus
+from perdure.effects import incomplete_runs
+from perdure.policy import budget
 from perdure.store import effects, events, purposes, runs
-from perdure.store.tables import Approval, Effect, Run
+from perdure.store.tables import ApprovalRow, EffectRow, RunRow
 from perdure.telemetry import agents
 
 
-def require_open(run: Run) -> None:
+def require_open(run: RunRow) -> None:
     if run.outcome is not None:
         raise RunFailure(run.failure_layer or Layer.RUNTIME, run.reason or "The run has ended.")
 
@@ -27,7 +28,7 @@ def seal(
     layer: Layer | None = None,
     reason: str | None = None,
     roll_back: bool = False,
-) -> Run:
+) -> RunRow:
     """Decides the outcome, unless it is decided already, and drops whatever has not begun."""
     run = runs.lock(db, run_id)
     if run.outcome is not None:
@@ -35,7 +36,7 @@ def seal(
     run.outcome, run.report, run.failure_layer, run.reason = outcome, report, layer, reason
     run.roll_back = roll_back
     if not outcome.is_bad:
-        gaps.record(db, run)
+        incomplete_runs.record(db, run)
     run.status = RunStatus.RUNNING
     for effect in effects.of_run(db, run_id, EffectState.STAGED, EffectState.AWAITING_APPROVAL):
         effect.state = EffectState.DISCARDED
@@ -44,7 +45,7 @@ def seal(
     return run
 
 
-def fail(db: Session, run_id: RunId, contract: Contract, failure: RunFailure) -> Run:
+def fail(db: Session, run_id: RunId, contract: Contract, failure: RunFailure) -> RunRow:
     layer, reason = failure.layer, failure.message
     runs.lock(db, run_id)
     if layer in (Layer.VERIFIER, Layer.AGENT):
@@ -76,21 +77,21 @@ def _unchecked_note(db: Session, run_id: RunId) -> str:
     return f"{note} It was left in place. To undo it: perdure compensate {short(run_id)}"
 
 
-def cancel(db: Session, run_id: RunId, contract: Contract, reason: str) -> Run:
+def cancel(db: Session, run_id: RunId, contract: Contract, reason: str) -> RunRow:
     roll_back = contract.recovery.on_failure == "compensate"
     return seal(db, run_id, RunStatus.CANCELLED, reason=reason, roll_back=roll_back)
 
 
-def drop_approval(db: Session, run: Run, effect: Effect) -> None:
+def drop_approval(db: Session, run: RunRow, effect: EffectRow) -> None:
     """Closes the approval of an effect that no longer needs one."""
-    approval = db.get_one(Approval, effect.approval_id) if effect.approval_id else None
+    approval = db.get_one(ApprovalRow, effect.approval_id) if effect.approval_id else None
     if approval and approval.state in (ApprovalState.PENDING, ApprovalState.APPROVED):
         approval.state = ApprovalState.CLOSED
         # This may be an overtaken attempt's doing, while the workflow sleeps on the approval.
         decided(db, run)
 
 
-def close(db: Session, run_id: RunId) -> Run:
+def close(db: Session, run_id: RunId) -> RunRow:
     """Makes the outcome the status, once clean-up and delivery are over."""
     run = runs.lock(db, run_id)
     if run.outcome is not None and run.ended_at is None:
@@ -101,16 +102,16 @@ def close(db: Session, run_id: RunId) -> Run:
     return run
 
 
-def refresh_status(db: Session, run: Run) -> None:
+def refresh_status(db: Session, run: RunRow) -> None:
     """An open run is `waiting` while a person owes it an answer or a ruling."""
     if run.outcome is None:
         owed = effects.approvals(db, run.principal, run_id=run.id) or effects.of_run(
-            db, run.id, EffectState.IN_DOUBT, role=Role.CALL
+            db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL
         )
         run.status = RunStatus.WAITING if owed else RunStatus.RUNNING
 
 
-def decided(db: Session, run: Run) -> None:
+def decided(db: Session, run: RunRow) -> None:
     """Notes that the run has something new to look at. The janitor makes sure that it hears."""
     run.decisions += 1
     refresh_status(db, run)

@@ -4,20 +4,22 @@ from collections.abc import Iterable, Sequence
 
 from perdure.core.ids import EffectId
 from perdure.core.labels import call_label, distinct_labels, one_line
-from perdure.core.states import EffectState, Role
+from perdure.core.states import EffectRole, EffectState
 from perdure.effects import ledger
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 
 
-def labels(of_run: Sequence[Effect]) -> dict[EffectId, str]:
+def labels(of_run: Sequence[EffectRow]) -> dict[EffectId, str]:
     """No two calls get the same one."""
-    calls = [effect for effect in of_run if effect.role is Role.CALL]
+    calls = [effect for effect in of_run if effect.role is EffectRole.CALL]
     distinct = distinct_labels([(effect.tool, effect.arguments) for effect in calls])
-    others = {e.id: call_label(e.tool, e.arguments) for e in of_run if e.role is not Role.CALL}
+    others = {
+        e.id: call_label(e.tool, e.arguments) for e in of_run if e.role is not EffectRole.CALL
+    }
     return others | {effect.id: label for effect, label in zip(calls, distinct, strict=True)}
 
 
-def of_what_stands(effects: Iterable[Effect]) -> list[str]:
+def of_what_stands(effects: Iterable[EffectRow]) -> list[str]:
     """What has happened, may have, or is staged to."""
     named = labels(listed := list(effects))
     return [
@@ -29,7 +31,7 @@ def of_what_stands(effects: Iterable[Effect]) -> list[str]:
     ]
 
 
-def receipt(effect: Effect, label: str | None = None) -> str:
+def receipt(effect: EffectRow, label: str | None = None) -> str:
     label = label or call_label(effect.tool, effect.arguments)
     state = "done, with an error" if effect.is_error and effect.state.stands else effect.state
     detail = effect.reason or effect.result

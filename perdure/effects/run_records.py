@@ -8,24 +8,24 @@ from itertools import accumulate
 
 from perdure.core.states import EffectState
 from perdure.effects import ledger, receipts
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 from perdure.tools import registry
-from perdure.tools.background import Processes
-from perdure.tools.base import Call, Place, Tool, ToolError, Undo
-from perdure.tools.changes import net_changes, sealing, storage
-from perdure.tools.changes.generated import generated_folders, own_work_first
-from perdure.tools.changes.items import named
-from perdure.tools.changes.record import Record
+from perdure.tools.base import Invocation, Tool, ToolEnvironment, ToolError, UndoKind
 from perdure.tools.contract_commands.check_tool import CheckChanges
-from perdure.tools.edits import FileEdit
+from perdure.tools.files.edits import FileEdit
 from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
-from perdure.tools.terminal import Command
-from perdure.tools.worktrees.branch import Branch
+from perdure.tools.shell.background import Processes
+from perdure.tools.shell.terminal import CommandTool
+from perdure.tools.workspace.changes import finalize, net_changes, storage
+from perdure.tools.workspace.changes.generated import generated_folders, own_work_first
+from perdure.tools.workspace.changes.items import named
+from perdure.tools.workspace.changes.record import ChangeRecord
+from perdure.tools.workspace.worktrees.branch import Branch
 
 
 @dataclass
 class CallRecords:
-    records: list[Record] = field(default_factory=list)
+    records: list[ChangeRecord] = field(default_factory=list)
     """Newest first."""
     problem: str | None = None
     """Why its changes are not known."""
@@ -33,7 +33,7 @@ class CallRecords:
 
 
 @dataclass
-class History:
+class ChangeHistory:
     steps: list[net_changes.Step] = field(default_factory=list)
     """Oldest first."""
     notes: list[str] = field(default_factory=list)
@@ -42,21 +42,21 @@ class History:
     """Protected files that a command was refused, or that changed while one ran."""
 
 
-def has_records(effect: Effect) -> bool:
+def has_records(effect: EffectRow) -> bool:
     """Whether it is a command or a file tool's call that got as far as its claim."""
     is_call = effect.undoes is None and effect.repeat_of is None and bool(effect.prepared)
-    return is_call and isinstance(own_tool(effect), Command | FileEdit)
+    return is_call and isinstance(own_tool(effect), CommandTool | FileEdit)
 
 
-def is_branch(effect: Effect) -> bool:
+def is_branch(effect: EffectRow) -> bool:
     return effect.tool == Branch.spec.name
 
 
-def is_check(effect: Effect) -> bool:
+def is_check(effect: EffectRow) -> bool:
     return isinstance(own_tool(effect), CheckChanges)
 
 
-def own_tool(effect: Effect) -> Tool | None:
+def own_tool(effect: EffectRow) -> Tool | None:
     """The effect's tool, if that is one of Perdure's."""
     return _tools().get(effect.tool)
 
@@ -66,42 +66,44 @@ def _tools() -> dict[str, Tool]:
     return {**registry.built_ins(), **{tool.spec.name: tool for tool in (Branch(), CheckChanges())}}
 
 
-def changed_paths(place: Place, rows: Sequence[Effect]) -> list[str]:
-    changes = net_changes.net_changes(history(place, rows).steps)
+def changed_paths(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> list[str]:
+    changes = net_changes.net_changes(history(tool_env, rows).steps)
     paths = {path for net in changes for path in (net.old_path, net.path)}
     # Installed packages come with tests of their own. Such a folder is named once, with a slash.
     generated = generated_folders(paths)
     return own_work_first({f"{generated[p]}/" if p in generated else p for p in paths})
 
 
-def read(place: Place, effect: Effect) -> CallRecords:
+def read(tool_env: ToolEnvironment, effect: EffectRow) -> CallRecords:
     prepared = effect.prepared
     tool = _tools()[effect.tool]
-    process = Processes(place).get(prepared["process"]) if "process" in prepared else None
+    process = Processes(tool_env).get(prepared["process"]) if "process" in prepared else None
     is_claimed = effect.state is EffectState.STARTED and not ledger.holder_is_gone(effect)
-    is_running = isinstance(tool, Command) and (is_claimed or bool(process and not process.ending))
+    is_running = isinstance(tool, CommandTool) and (
+        is_claimed or bool(process and not process.ending)
+    )
     if is_running and prepared.get("supervised"):
         # Not `records`, which would seal the journal of a supervisor that is only just starting.
-        where = place.settings, storage.run_name(place), prepared["record"]
-        so_far = sealing.unfinished(*where) + storage.read_records(*where)
+        where = tool_env.settings, storage.run_name(tool_env), prepared["record"]
+        so_far = finalize.unfinished(*where) + storage.read_records(*where)
         return CallRecords(so_far, is_running=True)
     if is_running and prepared.get("record"):
         return CallRecords(problem="It is still running, and has no supervisor.", is_running=True)
-    call = Call(place, effect.arguments, prepared=prepared, effect_id=effect.id)
+    call = Invocation(tool_env, effect.arguments, prepared=prepared, effect_id=effect.id)
     try:
         return CallRecords(tool.records(call, effect.receipt))
     except ToolError as error:
         return CallRecords(problem=str(error))
 
 
-def history(place: Place, rows: Sequence[Effect]) -> History:
+def history(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> ChangeHistory:
     """Of all the run's calls that happened, whether or not they were undone since."""
-    found, labels = History(), receipts.labels(rows)
+    found, labels = ChangeHistory(), receipts.labels(rows)
     for effect in filter(has_records, rows):
         happened = ledger.needs_undo(effect) or ledger.is_undone(effect)
-        if not (happened or (effect.state.is_unsettled and effect.undo == Undo.WORKSPACE)):
+        if not (happened or (effect.state.is_unsettled and effect.undo == UndoKind.WORKSPACE)):
             continue
-        label, own = labels[effect.id], read(place, effect)
+        label, own = labels[effect.id], read(tool_env, effect)
         found.steps += [(record, effect.changes) for record in reversed(own.records)]
         if own.problem and effect.changes:
             found.steps.append((net_changes.names_only(effect.changes), effect.changes))
@@ -110,11 +112,11 @@ def history(place: Place, rows: Sequence[Effect]) -> History:
         elif own.problem:
             found.notes.append(f"What `{label}` changed is not fully known. {own.problem}")
         if any(r.changes or r.git for r in own.records) or not _was_approved_later(effect, rows):
-            found.warnings += warnings(place, effect, label)
-    return _without_ignored(place, found)
+            found.warnings += warnings(tool_env, effect, label)
+    return _without_ignored(tool_env, found)
 
 
-def _was_approved_later(effect: Effect, rows: Sequence[Effect]) -> bool:
+def _was_approved_later(effect: EffectRow, rows: Sequence[EffectRow]) -> bool:
     """Whether a command that lacked a sensitive file has run again, with approval for it."""
     if not effect.is_error or (effect.receipt or {}).get("hosts", True):
         return False
@@ -127,11 +129,13 @@ def _was_approved_later(effect: Effect, rows: Sequence[Effect]) -> bool:
     )
 
 
-def _without_ignored(place: Place, found: History) -> History:
+def _without_ignored(tool_env: ToolEnvironment, found: ChangeHistory) -> ChangeHistory:
     """What a worktree's run leaves is its branch, which lacks the files that git ignores."""
-    if not (worktree := place.worktree):
+    if not (worktree := tool_env.worktree):
         return found
-    ignored = {os.path.relpath(worktree.top / p, place.workspace) for p in worktree.read().ignored}
+    ignored = {
+        os.path.relpath(worktree.top / p, tool_env.workspace) for p in worktree.read().ignored
+    }
     left_out: set[str] = set()
     for record, _ in found.steps if ignored else ():
         kept = []
@@ -145,7 +149,7 @@ def _without_ignored(place: Place, found: History) -> History:
     return found
 
 
-def warnings(place: Place, effect: Effect, label: str) -> list[str]:
+def warnings(tool_env: ToolEnvironment, effect: EffectRow, label: str) -> list[str]:
     name = effect.prepared.get("record")
-    texts = sealing.warnings(place.settings, effect.run_id, name) if name else []
-    return [place.masker().text(f"`{label}`: {text}") for text in texts]
+    texts = finalize.warnings(tool_env.settings, effect.run_id, name) if name else []
+    return [tool_env.masker().text(f"`{label}`: {text}") for text in texts]

@@ -8,20 +8,20 @@ from perdure.contracts.model import Contract
 from perdure.core.ids import RunId
 from perdure.core.states import EffectState
 from perdure.effects import run_records
-from perdure.effects.undo_status import Step, UndoItem, UndoReport
-from perdure.store.tables import Effect
-from perdure.tools.base import Place, Undo
-from perdure.tools.changes import undo
-from perdure.tools.changes.items import NOTHING_LEFT, is_complete
-from perdure.tools.changes.view import View
-from perdure.tools.declared import missing_result
-from perdure.tools.mcp import terms
+from perdure.effects.undo_status import UndoItem, UndoReport, UndoStepView
+from perdure.store.tables import EffectRow
+from perdure.tools.actions.declared import missing_result
+from perdure.tools.base import ToolEnvironment, UndoKind
+from perdure.tools.mcp import contract_options
+from perdure.tools.workspace.changes import undo
+from perdure.tools.workspace.changes.items import NOTHING_LEFT, is_complete
+from perdure.tools.workspace.changes.view import WorkspaceView
 
 _UNLESS_CHANGED = "It is put back only if nobody has changed it since."
 
 
 @dataclass(frozen=True)
-class UndoPlan:
+class UndoPlanView:
     run: RunId
     is_open: bool
     undo: list[UndoItem]
@@ -38,16 +38,21 @@ class UndoPlan:
 
 
 def plan(
-    place: Place, now: UndoReport, rows: Sequence[Effect], *, is_open: bool, host: str | None
-) -> UndoPlan:
+    tool_env: ToolEnvironment,
+    now: UndoReport,
+    rows: Sequence[EffectRow],
+    *,
+    is_open: bool,
+    host: str | None,
+) -> UndoPlanView:
     """Blocks. `host` names where the run's files are, if they are not on this one."""
     by_id = {str(effect.id): effect for effect in rows}
-    planner, will, will_not = _Planner(place, host), list[UndoItem](), list[UndoItem]()
+    planner, will, will_not = _Planner(tool_env, host), list[UndoItem](), list[UndoItem]()
     for item in now.failed:
         planned, is_undone = planner.plan(replace(item, note=None), by_id[item.id])
         if planned.note != NOTHING_LEFT:
             (will if is_undone else will_not).append(planned)
-    return UndoPlan(
+    return UndoPlanView(
         now.run, is_open, will, will_not + now.cannot_undo, now.outside, len(now.failed)
     )
 
@@ -55,20 +60,22 @@ def plan(
 class _Planner:
     """Takes a run's effects newest first, so that each sees the later ones as undone."""
 
-    def __init__(self, place: Place, host: str | None) -> None:
-        self._place, self._host = place, host
-        self._view: View | None = None
-        self._mask = place.masker().text
+    def __init__(self, tool_env: ToolEnvironment, host: str | None) -> None:
+        self._tool_env, self._host = tool_env, host
+        self._view: WorkspaceView | None = None
+        self._mask = tool_env.masker().text
 
-    def plan(self, item: UndoItem, effect: Effect) -> tuple[UndoItem, bool]:
+    def plan(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
         """And whether anything of it will be undone."""
         if not (run_records.has_records(effect) or run_records.is_branch(effect)):
-            if why := _why_no_undo(self._place.contract, effect):
+            if why := _why_no_undo(self._tool_env.contract, effect):
                 return replace(item, note=why), False
-            return replace(item, note=_UNLESS_CHANGED if effect.undo == Undo.EXACT else None), True
+            return replace(
+                item, note=_UNLESS_CHANGED if effect.undo == UndoKind.EXACT else None
+            ), True
         if self._host:
             note = f"Its files are on the host `{self._host}`, and were not looked at."
-            if effect.prepared.get("supervised") is False and not self._place.worktree:
+            if effect.prepared.get("supervised") is False and not self._tool_env.worktree:
                 return replace(item, note=f"{note} A command with no supervisor stays."), False
             return replace(item, note=f"{note} {_UNLESS_CHANGED}"), True
         try:
@@ -76,13 +83,13 @@ class _Planner:
         except OSError as error:
             return replace(item, note=f"Its files cannot be looked at: {error}."), False
 
-    def _plan_files(self, item: UndoItem, effect: Effect) -> tuple[UndoItem, bool]:
-        found = run_records.read(self._place, effect)
+    def _plan_files(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
+        found = run_records.read(self._tool_env, effect)
         if found.problem:
             return replace(item, note=found.problem), False
         if self._view is None:
-            self._view = View(self._place)
-            self._view.kept |= undo.kept_by_later_turns(self._place)
+            self._view = WorkspaceView(self._tool_env)
+            self._view.kept |= undo.kept_by_later_turns(self._tool_env)
         items = []
         for record in found.records:
             with closing(record.saved):
@@ -90,12 +97,14 @@ class _Planner:
         note = None if items else NOTHING_LEFT
         if found.is_running:
             note = "It is still running, and will be stopped. This is what it has changed so far."
-        steps = [Step(self._mask(i.name), i.action, self._mask(i.detail) or None) for i in items]
+        steps = [
+            UndoStepView(self._mask(i.name), i.action, self._mask(i.detail) or None) for i in items
+        ]
         item = replace(item, note=note, steps=steps)
         return item, bool(item.changed) or is_complete(items)
 
 
-def _why_no_undo(contract: Contract | None, effect: Effect) -> str | None:
+def _why_no_undo(contract: Contract | None, effect: EffectRow) -> str | None:
     """An undo that needs the call's result, when that is lost and no check could return it."""
     if contract is None or effect.state is EffectState.STARTED:
         return None
@@ -105,7 +114,7 @@ def _why_no_undo(contract: Contract | None, effect: Effect) -> str | None:
     if (action := contract.actions.get(effect.tool)) and action.undo and not action.check:
         missing = missing_result(action.undo.model_dump(), effect.receipt)
     elif (stated := contract.mcp.get(effect.tool)) and stated.undo:
-        if effect.receipt == terms.WENT_BADLY:
-            return terms.NOT_KNOWN
+        if effect.receipt == contract_options.WENT_BADLY:
+            return contract_options.NOT_KNOWN
         missing = None if stated.check else missing_result(stated.undo.arguments, effect.receipt)
     return missing and f"Its undo needs `{missing}`, which was not recorded. Undo it by hand."

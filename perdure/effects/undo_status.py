@@ -8,8 +8,8 @@ from perdure.core.ids import RunId
 from perdure.core.states import EffectState
 from perdure.effects import compensation, ledger, receipts
 from perdure.store import effects
-from perdure.store.tables import Effect
-from perdure.tools.changes.items import NOTHING_LEFT, Action
+from perdure.store.tables import EffectRow
+from perdure.tools.workspace.changes.items import NOTHING_LEFT, UndoAction
 
 OUTSIDE = "What it did outside the workspace, as over the network, is not known and is not undone."
 
@@ -17,11 +17,11 @@ _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Step:
+class UndoStepView:
     """What an undo will do with one file, folder, commit or branch."""
 
     name: str
-    action: Action
+    action: UndoAction
     detail: str | None
 
 
@@ -32,20 +32,20 @@ class UndoItem:
     label: str
     state: EffectState
     note: str | None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[UndoStepView] = field(default_factory=list)
     """Only in a plan."""
 
     @classmethod
-    def of(cls, effect: Effect, label: str, note: str | None) -> "UndoItem":
+    def of(cls, effect: EffectRow, label: str, note: str | None) -> "UndoItem":
         return cls(effect.id, effect.tool, label, effect.state, note)
 
     @property
-    def changed(self) -> list[Step]:
-        return [step for step in self.steps if step.action is not Action.LEAVE]
+    def changed(self) -> list[UndoStepView]:
+        return [step for step in self.steps if step.action is not UndoAction.LEAVE]
 
     @property
-    def left(self) -> list[Step]:
-        return [step for step in self.steps if step.action is Action.LEAVE]
+    def left(self) -> list[UndoStepView]:
+        return [step for step in self.steps if step.action is UndoAction.LEAVE]
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from pydantic import BaseModel, Field
 from temporalio.service import RPCError
 
 from perdure.client import Client
-from perdure.client.offers import Offer, Offers
-from perdure.client.start_keys import LONGEST_KEY
-from perdure.client.views import FailureView, RunView, UsageView
+from perdure.client.runs.available_contracts import AvailableContract, AvailableContracts
+from perdure.client.runs.idempotency import LONGEST_KEY
+from perdure.client.runs.views import FailureView, RunView, UsageView
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.errors import NotFound, PerdureError, UsageError
 from perdure.core.ids import RunId, short
@@ -58,7 +58,7 @@ _Wait = Annotated[
 
 
 class ContractList(BaseModel):
-    contracts: list[Offer]
+    contracts: list[AvailableContract]
 
 
 class RunLine(BaseModel):
@@ -99,7 +99,7 @@ class _Tools:
 
     async def list_contracts(self) -> ContractList:
         """List the contracts that you can run, each with its outcome and its inputs' schema."""
-        return ContractList(contracts=await Offers(self.client, self.folders).all())
+        return ContractList(contracts=await AvailableContracts(self.client, self.folders).all())
 
     async def run_contract(
         self,
@@ -121,7 +121,7 @@ class _Tools:
 
         If it is still `running`, call `get_run` with its id. Do not start it again.
         """
-        offers = Offers(self.client, self.folders)
+        offers = AvailableContracts(self.client, self.folders)
         run = await offers.start(name, inputs or {}, dry_run=dry_run, key=idempotency_key)
         self.started.add(run.id)
         return await self._after(run, wait_seconds, 0, RunStatus.RUNNING)
@@ -135,7 +135,9 @@ class _Tools:
         """Read a run's status and report, after waiting for it if you wish."""
         run = await self.client.runs.get(id)
         if run.id not in self.started:
-            offered = [offer.name for offer in await Offers(self.client, self.folders).all()]
+            offered = [
+                offer.name for offer in await AvailableContracts(self.client, self.folders).all()
+            ]
             if run.session or run.contract not in offered:
                 raise NotFound(f"`{id}` is no run of a contract on offer.", "See `list_runs`.")
         return await self._after(run, wait_seconds, offset, run.status)
@@ -147,7 +149,7 @@ class _Tools:
         limit: Annotated[int, Field(ge=1, le=100)] = 20,
     ) -> RunList:
         """List the runs of the contracts that you can run, newest first, whoever started them."""
-        offers, runs = Offers(self.client, self.folders), self.client.runs
+        offers, runs = AvailableContracts(self.client, self.folders), self.client.runs
         found = [
             run
             for offer in ([await offers.get(contract)] if contract else await offers.all())

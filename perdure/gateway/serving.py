@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 
 from perdure import service
 from perdure.client import Client
+from perdure.config.settings import Settings
 from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError, UsageError
-from perdure.core.settings import Settings
 from perdure.gateway.chat import gateway as chat
-from perdure.telemetry import exporting, logs
+from perdure.telemetry import export, logs
 
 log = logging.getLogger("perdure.gateway")
 
@@ -57,7 +57,7 @@ async def serve(settings: Settings, listener: socket.socket | None = None) -> No
     client = Client.in_service(settings)
     store = await asyncio.to_thread(lambda: client.store)
     with (
-        exporting.running(settings, store),
+        export.running(settings, store),
         service.gateway_presence(settings) as announce,
         service.gateway_renewal(settings),
     ):

@@ -8,14 +8,16 @@ from typing import Any, Literal, Protocol
 
 from pydantic import ValidationError
 
+from perdure.config.sections.models import ProviderConfig
+from perdure.config.sections.plugins import NAME, NAME_FIX
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.problems import listed
-from perdure.core.sections.models import ProviderConfig
-from perdure.core.sections.plugins import NAME, NAME_FIX
 from perdure.plugins.callbacks import Callback, finished
 
-Kind = Literal["tool", "provider", "backend", "channel", "memory provider", "verifier", "command"]
-Moment = Literal[
+PartKind = Literal[
+    "tool", "provider", "backend", "channel", "memory provider", "verifier", "command"
+]
+HookPoint = Literal[
     "before_tool",
     "after_tool",
     "before_model",
@@ -26,10 +28,10 @@ Moment = Literal[
 ]
 
 LONGEST_TIMEOUT = 300
-DENYING: tuple[Moment, ...] = ("before_tool", "before_model", "session_start", "turn_start")
+DENYING: tuple[HookPoint, ...] = ("before_tool", "before_model", "session_start", "turn_start")
 
 CONTEXT = ("principal", "profile", "run", "session", "contract", "workspace", "secret")
-HOOK_FACTS: dict[Moment, tuple[str, ...]] = {
+HOOK_FACTS: dict[HookPoint, tuple[str, ...]] = {
     "before_tool": ("tool", "arguments", "effect_class", "ask"),
     "after_tool": ("tool", "arguments", "result", "is_error", "ask"),
     "before_model": ("model", "system", "messages", "tools", "ask"),
@@ -54,7 +56,7 @@ class ToolFunction(Protocol):
 @dataclass(frozen=True)
 class Hook:
     plugin: str
-    moment: Moment
+    moment: HookPoint
     callback: Callback
     timeout: float
 
@@ -68,10 +70,10 @@ class Sender:
 
 @dataclass
 class Parts:
-    named: dict[tuple[Kind, str], Any] = field(default_factory=dict)
+    named: dict[tuple[PartKind, str], Any] = field(default_factory=dict)
     hooks: list[Hook] = field(default_factory=list)
 
-    def of(self, kind: Kind) -> dict[str, Any]:
+    def of(self, kind: PartKind) -> dict[str, Any]:
         return {name: part for (its, name), part in self.named.items() if its == kind}
 
     @property
@@ -142,7 +144,9 @@ class Plugin:
         """Adds `perdure NAME`. Typer makes its arguments from the function's."""
         self._add("command", name, _callable(function))
 
-    def hook(self, moment: Moment, function: Callable[..., object], *, timeout: float = 30) -> None:
+    def hook(
+        self, moment: HookPoint, function: Callable[..., object], *, timeout: float = 30
+    ) -> None:
         """Before something happens, it may return a reason to deny it."""
         if moment not in HOOK_FACTS:
             fix = did_you_mean(str(moment), HOOK_FACTS) or f"Use {listed(HOOK_FACTS)}."
@@ -151,7 +155,7 @@ class Plugin:
         callback.require_only((*HOOK_FACTS[moment], *CONTEXT), f"`{moment}` hook")
         self._parts.hooks.append(Hook(self._name, moment, callback, _seconds(timeout)))
 
-    def _add(self, kind: Kind, name: str, part: object) -> None:
+    def _add(self, kind: PartKind, name: str, part: object) -> None:
         if kind != "tool" and not (isinstance(name, str) and re.fullmatch(NAME, name)):
             raise UsageError(f"{name!r} cannot be the name of a {kind}.", NAME_FIX)
         if (kind, name) in self._parts.named:

@@ -9,13 +9,13 @@ from typing import Any
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.labels import one_line
 from perdure.core.masking import Masker
-from perdure.core.outside import in_daemon, is_cancelled, located
 from perdure.core.problems import listed
+from perdure.core.user_code import in_daemon, is_cancelled, located
 
 LONGEST_REASON = 1000
 
 
-class Misbehaved(Exception):
+class CallbackError(Exception):
     """It raised or was late. The message is masked, and follows the function's name."""
 
     def __init__(self, message: str, error: BaseException | None = None) -> None:
@@ -63,9 +63,9 @@ class Callback:
             if is_cancelled():
                 raise
             if limit.expired():
-                raise Misbehaved(f"did not finish in {seconds:g} s") from None
+                raise CallbackError(f"did not finish in {seconds:g} s") from None
             why = reason(located(error, self.function), masker)
-            raise Misbehaved(f"raised {why}", error) from None
+            raise CallbackError(f"raised {why}", error) from None
 
     def _takes(self, name: str) -> bool:
         return self.takes_any or name in self.parameters

@@ -19,7 +19,7 @@ MOST_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
-class Loose:
+class FolderPlugin:
     """`NAME.py`, or a folder `NAME` with an `__init__.py`."""
 
     path: Path
@@ -71,12 +71,14 @@ class Loose:
         return importlib.import_module(top)
 
 
-def plugins_in(folder: Path) -> list[Loose]:
+def plugins_in(folder: Path) -> list[FolderPlugin]:
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "_")))
     except OSError:
         return []
-    return [Loose(p) for p in paths if p.suffix == ".py" or os.access(p / "__init__.py", os.F_OK)]
+    return [
+        FolderPlugin(p) for p in paths if p.suffix == ".py" or os.access(p / "__init__.py", os.F_OK)
+    ]
 
 
 def _files_of(plugin: Path) -> Iterator[Path]:

@@ -23,7 +23,7 @@ _imported: dict[str, tuple[str, Stamp]] = {}
 
 
 @dataclass(frozen=True)
-class Package:
+class PackagePlugin:
     name: str
     target: str
     """`module`, or `module:function`."""
@@ -62,21 +62,21 @@ def environment() -> Stamp:
     return _stamp(sys.path[1:] if sys.path and _is_here(sys.path[0]) else sys.path)
 
 
-def installed() -> list[Package]:
+def installed() -> list[PackagePlugin]:
     return [package for folder, changed in environment() for package in _in(folder, changed)]
 
 
-def _in(folder: str, changed: int) -> tuple[Package, ...]:
+def _in(folder: str, changed: int) -> tuple[PackagePlugin, ...]:
     is_settled = time.time_ns() - changed > _SETTLED_NS
     return _remembered(folder, changed) if is_settled else tuple(_scan(folder))
 
 
 @lru_cache(maxsize=64)
-def _remembered(folder: str, _changed: int) -> tuple[Package, ...]:
+def _remembered(folder: str, _changed: int) -> tuple[PackagePlugin, ...]:
     return tuple(_scan(folder))
 
 
-def _scan(folder: str) -> Iterator[Package]:
+def _scan(folder: str) -> Iterator[PackagePlugin]:
     """`entry_points()` would parse every package's metadata, and slow each run's start."""
     with suppress(OSError), os.scandir(folder) as entries:
         for path in sorted(e.path for e in entries if e.name.endswith((".dist-info", ".egg-info"))):
@@ -87,7 +87,7 @@ def _scan(folder: str) -> Iterator[Package]:
                     found = PathDistribution(Path(path))
                     for point in found.entry_points.select(group=GROUP):
                         target = point.value.partition("[")[0].replace(" ", "")
-                        yield Package(point.name, target, f"{found.name} {found.version}")
+                        yield PackagePlugin(point.name, target, f"{found.name} {found.version}")
 
 
 def _is_here(folder: str) -> bool:

@@ -1,8 +1,8 @@
 """The names that Perdure's own parts have. They live in the rooms above, so a test compares."""
 
-from perdure.plugins.api import Kind
+from perdure.plugins.api import PartKind
 
-_NAMES: dict[Kind, str] = {
+_NAMES: dict[PartKind, str] = {
     "tool": """
         read_file write_file patch search_files terminal process execute_code web_search web_fetch
         browser_navigate browser_snapshot browser_click browser_type browser_screenshot memory

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from perdure.core.messages import JsonObject, Message, ToolSpec, Usage
+from perdure.core.messages import JsonObject, Message, TokenUsage, ToolSpec
 
 JUDGE_MARK = "You are the judge of a finished job."
 """Opens the system prompt of a `judge` verifier, whose reply has PASS or FAIL as its first line."""
@@ -15,7 +15,7 @@ AGENT_MARK = "You are a sub-agent with one task."
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec]
@@ -34,7 +34,7 @@ class Request:
     """The JSON Schema that the reply's text must fit."""
 
 
-class Stop(StrEnum):
+class StopReason(StrEnum):
     DONE = "done"
     """The model ended its reply, with or without tool calls."""
     LENGTH = "length"
@@ -45,10 +45,10 @@ class Stop(StrEnum):
 
 
 @dataclass(frozen=True)
-class Reply:
+class ModelReply:
     message: Message
-    usage: Usage
-    stop: Stop
+    usage: TokenUsage
+    stop: StopReason
     stop_details: str = ""
     """What the provider says of why it stopped, such as the reason for a refusal."""
 
@@ -72,7 +72,7 @@ class ProviderError(Exception):
         retry_after: float | None = None,
         maybe_billed: bool = False,
         status: int | None = None,
-        usage: Usage | None = None,
+        usage: TokenUsage | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -85,7 +85,7 @@ class ProviderError(Exception):
         """What the attempt used, if that is known."""
 
 
-class Flaw(StrEnum):
+class ReplyDefect(StrEnum):
     """Why a reply is no answer. Each value is shown to the user."""
 
     EMPTY = "The reply was empty."
@@ -102,14 +102,14 @@ class Flaw(StrEnum):
 class UnusableReply(ProviderError):
     """The provider worked, and is paid. The reply is dropped, and the model is asked again."""
 
-    def __init__(self, flaw: Flaw, usage: Usage, detail: str = "") -> None:
+    def __init__(self, flaw: ReplyDefect, usage: TokenUsage, detail: str = "") -> None:
         message = f"{detail} {flaw}".lstrip()
         super().__init__(ErrorClass.RETRY, message, maybe_billed=True, usage=usage)
         self.flaw = flaw
 
 
 class Provider(Protocol):
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         """Makes one attempt. Returns a reply that is known to be whole, or raises ProviderError.
 
         An empty text (`WITHDRAW_DRAFT`) tells `on_text` that the text so far was reasoning.

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from perdure.core.sections.models import Quirk
-from perdure.providers.profiles import FREE_OF_CHARGE, Cloud, Profile
+from perdure.config.sections.models import Quirk
+from perdure.providers.profiles import FREE_OF_CHARGE, Cloud, ProviderProfile
 
 
 def _hosted(
     prefix: str, url: str, prices: str | None, suggested: str | None, *quirks: Quirk
-) -> Profile:
-    return Profile(
+) -> ProviderProfile:
+    return ProviderProfile(
         wire="chat",
         url=url,
         url_variable=f"{prefix}_BASE_URL",
@@ -20,12 +20,12 @@ def _hosted(
     )
 
 
-def _local(prefix: str, port: int, key: str, *quirks: Quirk) -> Profile:
+def _local(prefix: str, port: int, key: str, *quirks: Quirk) -> ProviderProfile:
     profile = _hosted(prefix, f"http://localhost:{port}/v1", FREE_OF_CHARGE, None, *quirks)
     return replace(profile, key_variables=(key,), needs_key=False, root="/v1")
 
 
-_OPENAI = Profile(
+_OPENAI = ProviderProfile(
     wire="responses",
     url="https://api.openai.com/v1",
     url_variable="OPENAI_BASE_URL",
@@ -39,7 +39,7 @@ _OPENAI = Profile(
     suggested="gpt-6.2-sol",
 )
 
-_AZURE = Profile(
+_AZURE = ProviderProfile(
     wire="responses",
     url="",
     url_variable="AZURE_OPENAI_ENDPOINT",
@@ -79,7 +79,7 @@ _VERTEX = Cloud(
 
 # `max_tokens` is stated wherever the newer name may be ignored, which would lift the output cap.
 PROFILES = {
-    "anthropic": Profile(
+    "anthropic": ProviderProfile(
         wire="anthropic",
         url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
@@ -136,7 +136,7 @@ PROFILES = {
     "llamacpp": _local("LLAMACPP", 8080, "LLAMA_API_KEY", "max_tokens"),
     "azure": _AZURE,
     "azure-chat": replace(_AZURE, wire="chat"),
-    "bedrock": Profile(
+    "bedrock": ProviderProfile(
         wire="anthropic",
         url="https://bedrock-mantle.{region}.api.aws/anthropic",
         url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
@@ -146,7 +146,7 @@ PROFILES = {
         cloud=_BEDROCK,
         suggested="anthropic.claude-sonnet-5-5",
     ),
-    "vertex": Profile(
+    "vertex": ProviderProfile(
         wire="anthropic",
         url="https://{region}-aiplatform.googleapis.com/v1",
         url_variable="ANTHROPIC_VERTEX_BASE_URL",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from perdure.core import outbound
+from perdure.config import outbound
 from perdure.providers.anthropic_client import AnthropicClient
 from perdure.providers.base import ErrorClass, ProviderError
 from perdure.providers.failures import page_text

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import httpx2
 
-from perdure.core.http_transport import Transport
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
+from perdure.network.transport import Transport
 from perdure.providers.profiles import Endpoint
-from perdure.providers.wire import Client
+from perdure.providers.wire import SdkClient
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 """As sent. A stream spends some 300 bytes on each token, so this is about 200,000 of them."""
@@ -96,7 +96,7 @@ def new_client(settings: Settings | None = None) -> httpx2.AsyncClient:
 class _Pool:
     def __init__(self) -> None:
         self.http = new_client()
-        self.clients: dict[tuple[type[Client], str], tuple[Endpoint, Client]] = {}
+        self.clients: dict[tuple[type[SdkClient], str], tuple[Endpoint, SdkClient]] = {}
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
@@ -112,7 +112,7 @@ async def plain_client() -> httpx2.AsyncClient:
     return (await _pool()).http
 
 
-async def client_for(kind: type[Client], endpoint: Endpoint) -> Client:
+async def client_for(kind: type[SdkClient], endpoint: Endpoint) -> SdkClient:
     """The same client for as long as the endpoint's URL and credentials stay the same."""
     pool = await _pool()
     bound, client = pool.clients.get((kind, endpoint.url), (None, None))

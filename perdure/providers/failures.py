@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from perdure.providers.base import ErrorClass, ProviderError
-from perdure.providers.waits import retry_after
+from perdure.providers.retry_after import retry_after
 
 MAX_ERROR_CHARACTERS = 600
 _MOST_READ = 20_000

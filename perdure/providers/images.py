@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from perdure.core.errors import UsageError
 from perdure.core.images import resized
 from perdure.core.messages import Image, Message, ToolResult
-from perdure.providers.base import ErrorClass, Provider, ProviderError, Reply, Request
+from perdure.providers.base import ErrorClass, ModelReply, ModelRequest, Provider, ProviderError
 from perdure.providers.history import with_images
 from perdure.providers.image_limits import (
     COMPACT,
@@ -57,7 +57,7 @@ class ImageLimiter:
     def __init__(self, provider: Provider, model: str) -> None:
         self._provider, self._model = provider, model
 
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         """A request that is refused for its images costs nothing, and goes again with fewer."""
         if not any(_images.each(request.messages)):
             return await self._provider.complete(request, on_text)
@@ -100,8 +100,8 @@ class ImageLimiter:
         return earlier or [record for each in new for record in each]
 
     def _fit(
-        self, request: Request, limits: RequestLimits, suspects: Collection[_ImageRecord]
-    ) -> tuple[Request, list[list[_ImageRecord]]]:
+        self, request: ModelRequest, limits: RequestLimits, suspects: Collection[_ImageRecord]
+    ) -> tuple[ModelRequest, list[list[_ImageRecord]]]:
         """The request to send, and the images that it holds, by message."""
         by_message = _images.each(request.messages)
         images = [image for each in by_message for image in each]
@@ -173,7 +173,7 @@ def _rewritten(message: Message, versions: Sequence[Image | str]) -> Message:
     return latest[0][1]
 
 
-def _size_of_text(request: Request) -> int:
+def _size_of_text(request: ModelRequest) -> int:
     tools = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
     return len(json.dumps([request.system, tools])) + sum(_text_sizes.each(request.messages))
 

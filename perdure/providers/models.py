@@ -4,15 +4,15 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.core.config import Config
+from perdure.config.schema import Config
+from perdure.config.sections.models import Effort, ModelConfig, WireName
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.core.messages import Usage
-from perdure.core.sections.models import Effort, ModelConfig, WireName
-from perdure.core.settings import Settings
+from perdure.core.messages import TokenUsage
 from perdure.providers.base import Provider
-from perdure.providers.directory import find_profile
+from perdure.providers.lookup import find_profile
 from perdure.providers.prices import FREE, Rates, find_listing, listed_rates, stated_rates
-from perdure.providers.profiles import FREE_OF_CHARGE, Profile
+from perdure.providers.profiles import FREE_OF_CHARGE, ProviderProfile
 from perdure.providers.tokens import estimate_tokens
 
 __all__ = ["Model", "estimate_tokens", "provider_for", "resolve", "summariser"]
@@ -30,7 +30,7 @@ _EXAMPLE = "anthropic/claude-sonnet-5-5"
 @dataclass(frozen=True)
 class Model:
     name: str
-    profile: Profile | None
+    profile: ProviderProfile | None
     """None for a scripted model, as is `wire`."""
     wire: WireName | None
     rates: Rates | None
@@ -75,7 +75,7 @@ class Model:
             "in dollars per million input and output tokens."
         )
 
-    def cost(self, usage: Usage) -> int:
+    def cost(self, usage: TokenUsage) -> int:
         """In micro-dollars, rounded up. 0 if the price is not known."""
         return (self.rates or FREE).cost(usage)
 
@@ -125,9 +125,9 @@ def provider_for(model: Model, settings: Settings) -> Provider:
     from perdure.providers.images import ImageLimiter
     from perdure.providers.remote import RemoteProvider
     from perdure.providers.structured_calls import StructuredCalls
-    from perdure.providers.wire import Target, load_wire
+    from perdure.providers.wire import WireTarget, load_wire
 
-    target = Target(
+    target = WireTarget(
         name=model.name,
         id=model.id,
         thinking=model.thinking,
@@ -176,7 +176,7 @@ def _model(
     name: str,
     stated: ModelConfig,
     config: Config,
-    profile: Profile | None,
+    profile: ProviderProfile | None,
     wire: WireName | None,
     known_rates: Rates | None,
     known_window: int | None = None,

@@ -7,8 +7,8 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from perdure.core.messages import Usage
-from perdure.core.sections.models import Price
+from perdure.config.sections.models import Price
+from perdure.core.messages import TokenUsage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, TieredPrices
@@ -37,7 +37,7 @@ class Rates:
     cache_read: Rate
     cache_write: Rate
 
-    def cost(self, usage: Usage) -> int:
+    def cost(self, usage: TokenUsage) -> int:
         size = usage.input_tokens
         fresh = max(0, size - usage.cache_read_tokens - usage.cache_write_tokens)
         return math.ceil(

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from typing import Literal
 from urllib.parse import urlsplit
 
-from perdure.core.sections.models import ProviderConfig, WireName
-from perdure.core.settings import Settings
+from perdure.config.sections.models import ProviderConfig, WireName
+from perdure.config.settings import Settings
 
 FREE_OF_CHARGE = "free"
 
@@ -87,7 +87,7 @@ class Cloud:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ProviderProfile:
     wire: WireName
     url: str
     """Empty if each user has their own."""
@@ -118,7 +118,7 @@ class Profile:
         names = *self.key_variables, self.url_variable, *self.header_variables.values(), *of_cloud
         return tuple(filter(None, names))
 
-    def changed(self, stated: ProviderConfig) -> "Profile":
+    def changed(self, stated: ProviderConfig) -> "ProviderProfile":
         """This profile, but for the fields that were stated."""
         given, profile = stated.model_fields_set, self
         if stated.url and self.wire_elsewhere:

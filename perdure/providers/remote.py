@@ -9,20 +9,20 @@ from dataclasses import replace
 
 import httpx2
 
-from perdure.core import http
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.http_transport import GatewayError
 from perdure.core.masking import Masker
-from perdure.core.messages import Message, Reasoning, Text, Usage
-from perdure.core.settings import Settings
+from perdure.core.messages import Message, Reasoning, Text, TokenUsage
+from perdure.network import http
+from perdure.network.transport import GatewayError
 from perdure.providers import key_pool
 from perdure.providers.base import (
     ErrorClass,
-    Flaw,
+    ModelReply,
+    ModelRequest,
     ProviderError,
-    Reply,
-    Request,
-    Stop,
+    ReplyDefect,
+    StopReason,
     UnusableReply,
 )
 from perdure.providers.connections import ReplyTooLarge, client_for, trace_connection
@@ -35,12 +35,12 @@ from perdure.providers.failures import (
 )
 from perdure.providers.history import check_history
 from perdure.providers.inline_reasoning import opens_in_reasoning
-from perdure.providers.profiles import Endpoint, Profile
-from perdure.providers.reading import read_reply
-from perdure.providers.receipt import make_reply
+from perdure.providers.profiles import Endpoint, ProviderProfile
+from perdure.providers.reply_validation import make_reply
+from perdure.providers.response_reader import read_reply
 from perdure.providers.streaming import CallsWritten, ReplyStream
 from perdure.providers.truncation import check_prompt_was_whole
-from perdure.providers.wire import Client, Reader, Wire
+from perdure.providers.wire import ReplyReader, SdkClient, Wire
 
 CONNECT_SECONDS = 10
 
@@ -56,13 +56,15 @@ _opening_in_reasoning: set[tuple[str, str]] = set()
 
 
 class RemoteProvider:
-    def __init__(self, wire: Wire, profile: Profile, settings: Settings, timeout: float) -> None:
+    def __init__(
+        self, wire: Wire, profile: ProviderProfile, settings: Settings, timeout: float
+    ) -> None:
         self._wire = wire
         self._profile = profile
         self._settings = settings
         self._timeout = httpx2.Timeout(timeout, connect=CONNECT_SECONDS)
 
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         check_history(request.messages)
         try:
             endpoints = self._profile.endpoints(self._settings)
@@ -84,8 +86,8 @@ class RemoteProvider:
         raise key_pool.most_hopeful(refusals)
 
     async def _attempt(
-        self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None]
-    ) -> Reply:
+        self, endpoint: Endpoint, request: ModelRequest, on_text: Callable[[str], None]
+    ) -> ModelReply:
         reader, target = self._wire.reader(), self._wire.target
         server_and_model = endpoint.url, target.name
         in_reasoning = _expects_reasoning(server_and_model, request)
@@ -95,13 +97,13 @@ class RemoteProvider:
                 parts, stop, usage = await read_reply(response, reader, stream.add)
         except CallsWritten as written:
             parts = [Text(text=written.text)]
-            reply = make_reply(target.name, request, parts, Stop.DONE, stream.usage_so_far())
+            reply = make_reply(target.name, request, parts, StopReason.DONE, stream.usage_so_far())
             _remember_opening(server_and_model, reply)
             return reply
         except ContentRefused as error:
-            used = error.usage or (stream.usage_so_far() if error.maybe_billed else Usage())
+            used = error.usage or (stream.usage_so_far() if error.maybe_billed else TokenUsage())
             nothing = Message(role="assistant", parts=(), model=target.name)
-            return Reply(nothing, used, Stop.REFUSED, error.message)
+            return ModelReply(nothing, used, StopReason.REFUSED, error.message)
         except ProviderError as error:
             # Groq fails the request if the model answers without the call that was required.
             if request.requires_call and re.search(r"(?i)tool[ _]choice", error.message):
@@ -116,12 +118,12 @@ class RemoteProvider:
         if server := reader.truncating_server or self._profile.truncating_server:
             await check_prompt_was_whole(server, endpoint, target.id, request, reply.usage)
         _check_finish_reason(reader, reply)
-        if reply.stop is Stop.LENGTH and stream.is_looping:
-            raise UnusableReply(Flaw.REPETITION, reply.usage)
+        if reply.stop is StopReason.LENGTH and stream.is_looping:
+            raise UnusableReply(ReplyDefect.REPETITION, reply.usage)
         stream.finish(reply.message.text)
         return replace(reply, stop_details=reader.stop_details)
 
-    async def _send(self, endpoint: Endpoint, request: Request) -> httpx2.Response:
+    async def _send(self, endpoint: Endpoint, request: ModelRequest) -> httpx2.Response:
         """A request that is refused for one parameter costs nothing, and goes again without it."""
         wire = self._wire
         client = await client_for(wire.client, endpoint)
@@ -146,7 +148,7 @@ class RemoteProvider:
                 raise error
 
     async def _post(
-        self, client: Client, body: bytes, headers: dict[str, str], *, may_resend: bool = True
+        self, client: SdkClient, body: bytes, headers: dict[str, str], *, may_resend: bool = True
     ) -> httpx2.Response:
         started = time.monotonic()
         try:
@@ -208,7 +210,7 @@ def _detail(error: httpx2.RequestError) -> str:
     return str(error).rstrip(".") or type(error).__name__
 
 
-def _expects_reasoning(server_and_model: tuple[str, str], request: Request) -> bool:
+def _expects_reasoning(server_and_model: tuple[str, str], request: ModelRequest) -> bool:
     """Whether the reply is likely to begin with reasoning that has no opening tag."""
     if server_and_model in _opening_in_reasoning:
         return True
@@ -216,28 +218,28 @@ def _expects_reasoning(server_and_model: tuple[str, str], request: Request) -> b
     return last is not None and last.model == server_and_model[1] and opens_in_reasoning(last)
 
 
-def _remember_opening(server_and_model: tuple[str, str], reply: Reply) -> None:
+def _remember_opening(server_and_model: tuple[str, str], reply: ModelReply) -> None:
     if opens_in_reasoning(reply.message):
         _opening_in_reasoning.add(server_and_model)
-    elif reply.stop is Stop.DONE and reply.message.text.strip():
+    elif reply.stop is StopReason.DONE and reply.message.text.strip():
         _opening_in_reasoning.discard(server_and_model)
 
 
-def _with_unfinished_reasoning(reply: Reply) -> Reply:
+def _with_unfinished_reasoning(reply: ModelReply) -> ModelReply:
     """Text that the output cap cut off before the expected closing tag is all reasoning."""
     message = reply.message
     is_only_text = message.text and all(isinstance(part, Text) for part in message.parts)
-    if reply.stop is not Stop.LENGTH or not is_only_text:
+    if reply.stop is not StopReason.LENGTH or not is_only_text:
         return reply
     parts = (Reasoning(inline=message.text),)
     return replace(reply, message=Message(role="assistant", parts=parts, model=message.model))
 
 
-def _check_finish_reason(reader: Reader, reply: Reply) -> None:
+def _check_finish_reason(reader: ReplyReader, reply: ModelReply) -> None:
     if not reader.unusual_reason:
         return
     detail = f"The finish reason was `{page_text(reader.unusual_reason)}`."
     if reader.has_malformed_call:
-        raise UnusableReply(Flaw.MALFORMED_CALL, reply.usage, detail)
+        raise UnusableReply(ReplyDefect.MALFORMED_CALL, reply.usage, detail)
     if not (reply.message.text.strip() or reply.message.calls):
-        raise UnusableReply(Flaw.EMPTY, reply.usage, detail)
+        raise UnusableReply(ReplyDefect.EMPTY, reply.usage, detail)

@@ -46,7 +46,7 @@ class ScriptedReply(Section):
         return self
 
 
-class Verdict(Section):
+class ScriptedVerdict(Section):
     say: Annotated[str, AfterValidator(_gives_a_verdict)]
     when: Many[str] = ()
     """Texts that must all be in what the judge is shown."""
@@ -55,7 +55,7 @@ class Verdict(Section):
 Replies = Many[Annotated[ScriptedReply, BeforeValidator(_text_is_said)]]
 
 
-class Agent(Section):
+class ScriptedAgent(Section):
     task: str
     """Its first message, whole."""
     replies: Replies = ()
@@ -65,10 +65,10 @@ class Script(Section):
     recorded: bool = False
     """Its texts are played as they stand, and a call must not fail unless it did then."""
     replies: Replies = ()
-    agents: Many[Agent] = ()
+    agents: Many[ScriptedAgent] = ()
     agent: Replies = ()
     """What each sub-agent plays whose task is not in `agents`."""
-    judge: Many[Annotated[Verdict, BeforeValidator(_text_is_said)]] = ()
+    judge: Many[Annotated[ScriptedVerdict, BeforeValidator(_text_is_said)]] = ()
 
     @model_validator(mode="before")
     @classmethod

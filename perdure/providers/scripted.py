@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from perdure.core.messages import Message, Part, Text, ToolResult, Usage
+from perdure.core.messages import Message, Part, Text, TokenUsage, ToolResult
 from perdure.providers.base import (
     AGENT_MARK,
     JUDGE_MARK,
     SUMMARY_MARK,
     ErrorClass,
+    ModelReply,
+    ModelRequest,
     ProviderError,
-    Reply,
-    Request,
-    Stop,
+    StopReason,
 )
 from perdure.providers.history import check_history
-from perdure.providers.receipt import make_reply, tool_call
+from perdure.providers.reply_validation import make_reply, tool_call
 from perdure.providers.script import Script, ScriptedReply
 from perdure.providers.tokens import message_tokens
 
@@ -31,7 +31,7 @@ class ScriptedProvider:
         self._name = name
         self._script = script
 
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         check_history(request.messages)
         judging = request.system.startswith(JUDGE_MARK)
         planned = self._verdict(request) if judging else self._next(request)
@@ -43,7 +43,7 @@ class ScriptedProvider:
             await asyncio.sleep(0)
         return reply
 
-    def _next(self, request: Request) -> ScriptedReply:
+    def _next(self, request: ModelRequest) -> ScriptedReply:
         if request.system.startswith(SUMMARY_MARK):
             raise ProviderError(ErrorClass.FATAL, "A scripted model writes no summaries.")
         is_agent = request.system.startswith(AGENT_MARK)
@@ -63,7 +63,7 @@ class ScriptedProvider:
         own = (agent.replies for agent in self._script.agents if agent.task == task)
         return next(own, self._script.agent)
 
-    def _verdict(self, request: Request) -> ScriptedReply:
+    def _verdict(self, request: ModelRequest) -> ScriptedReply:
         shown = "\n".join([request.system, *(message.text for message in request.messages)])
         for verdict in self._script.judge:
             if all(text in shown for text in verdict.when):
@@ -74,7 +74,7 @@ class ScriptedProvider:
             "Put the script's list under `replies:`, and add `judge: PASS` beside it.",
         )
 
-    def _play(self, planned: ScriptedReply, request: Request) -> Reply:
+    def _play(self, planned: ScriptedReply, request: ModelRequest) -> ModelReply:
         last = next((m.text for m in reversed(request.messages) if m.role == "tool"), "")
         last = LAST_RESULT if self._script.recorded else last
         text = _quoting(planned.say or "", last)
@@ -84,16 +84,18 @@ class ScriptedProvider:
             for name, arguments in call.items()
         ]
 
-        def reply(text: str, stop: Stop, usage: Usage) -> Reply:
+        def reply(text: str, stop: StopReason, usage: TokenUsage) -> ModelReply:
             said: list[Part] = [Text(text=text)] if text else []
             return make_reply(self._name, request, [*said, *calls], stop, usage)
 
-        whole = reply(text, Stop(planned.stop), Usage())
+        whole = reply(text, StopReason(planned.stop), TokenUsage())
         size, cap = message_tokens(whole.message), request.max_output_tokens
         if size <= cap:
             return whole
         # As with a real model, or a script could spend past the budget that set the cap.
-        return reply(text[: len(text) * cap // size], Stop.LENGTH, Usage(output_tokens=cap))
+        return reply(
+            text[: len(text) * cap // size], StopReason.LENGTH, TokenUsage(output_tokens=cap)
+        )
 
 
 def _require_as_recorded(planned: ScriptedReply, messages: Sequence[Message]) -> None:

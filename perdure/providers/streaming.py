@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from perdure.core.messages import Usage
-from perdure.providers.base import Flaw, Request, UnusableReply
+from perdure.core.messages import TokenUsage
+from perdure.providers.base import ModelRequest, ReplyDefect, UnusableReply
 from perdure.providers.inline_reasoning import (
     CLOSING_TAG,
     WITHDRAW_DRAFT,
@@ -11,13 +11,13 @@ from perdure.providers.inline_reasoning import (
     may_open_reasoning,
     split_reasoning,
 )
-from perdure.providers.receipt import joined
 from perdure.providers.repetition import (
     ARGUMENTS_LIMIT,
     RETRY_FACTOR,
     TEXT_LIMIT,
     RepetitionDetector,
 )
+from perdure.providers.reply_validation import joined
 from perdure.providers.text_calls import may_be_call, writes_on_after_call
 from perdure.providers.tokens import estimate_tokens, text_tokens
 from perdure.providers.wire import Delta
@@ -40,7 +40,11 @@ class CallsWritten(Exception):
 
 class ReplyStream:
     def __init__(
-        self, request: Request, on_text: Callable[[str], None], *, opens_in_reasoning: bool = False
+        self,
+        request: ModelRequest,
+        on_text: Callable[[str], None],
+        *,
+        opens_in_reasoning: bool = False,
     ) -> None:
         """With `opens_in_reasoning`, no text is shown before a closing tag or the reply's end."""
         self._request = request
@@ -71,7 +75,7 @@ class ReplyStream:
         if self._text.should_stop or self._arguments.should_stop:
             if self._wrote_on_after_calls():
                 raise CallsWritten(joined(self._text_pieces))
-            raise UnusableReply(Flaw.REPETITION, self.usage_so_far())
+            raise UnusableReply(ReplyDefect.REPETITION, self.usage_so_far())
         if delta.text:
             self._text_pieces.append(delta.text)
             self._look_for_calls()
@@ -82,12 +86,12 @@ class ReplyStream:
         if answer and not self._is_showing:
             self._on_text(answer)
 
-    def usage_so_far(self) -> Usage:
+    def usage_so_far(self) -> TokenUsage:
         """A server reports usage only at the end."""
         everything = "".join([*self._other_pieces, *self._text_pieces])
         written = min(text_tokens(everything), self._request.max_output_tokens)
         read = estimate_tokens(self._request)
-        return Usage(input_tokens=read, output_tokens=written, estimated=True)
+        return TokenUsage(input_tokens=read, output_tokens=written, estimated=True)
 
     def _look_for_calls(self) -> None:
         if len(self._text_pieces) < self._next_look:

@@ -12,23 +12,23 @@ from dataclasses import replace
 
 import httpx2
 
+from perdure.config.settings import Settings
+from perdure.core.data_markers import as_data
 from perdure.core.errors import PerdureError
-from perdure.core.marking import as_data
 from perdure.core.messages import JsonObject, Message, Reasoning, Text, ToolResult, ToolSpec
-from perdure.core.settings import Settings
 from perdure.providers.base import (
     ErrorClass,
-    Flaw,
+    ModelReply,
+    ModelRequest,
     Provider,
     ProviderError,
-    Reply,
-    Request,
-    Stop,
+    ReplyDefect,
+    StopReason,
     UnusableReply,
 )
 from perdure.providers.connections import plain_client
-from perdure.providers.profiles import Endpoint, Profile
-from perdure.providers.receipt import tool_call
+from perdure.providers.profiles import Endpoint, ProviderProfile
+from perdure.providers.reply_validation import tool_call
 
 SMALL_MODEL = 4_000_000_000
 """Parameters. Larger models do well with the format that they were trained on."""
@@ -60,14 +60,14 @@ class StructuredCalls:
         self,
         inner: Provider,
         model: str,
-        profile: Profile,
+        profile: ProviderProfile,
         settings: Settings,
         is_wanted: bool | None,
     ) -> None:
         self._inner, self._model, self._is_wanted = inner, model, is_wanted
         self._profile, self._settings = profile, settings
 
-    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         if not (request.task and await self._applies()):
             return await self._inner.complete(request, on_text)
         try:
@@ -79,7 +79,7 @@ class StructuredCalls:
             return await self._inner.complete(request, on_text)
         reply = _with_call(reply)
         if _repeats_last_call(reply.message, request.messages):
-            raise UnusableReply(Flaw.SAME_CALL, reply.usage)
+            raise UnusableReply(ReplyDefect.SAME_CALL, reply.usage)
         return reply
 
     async def _applies(self) -> bool:
@@ -115,7 +115,7 @@ async def _listed_size(endpoint: Endpoint, model: str) -> int:
         return 0
 
 
-def _rewritten(request: Request) -> Request:
+def _rewritten(request: ModelRequest) -> ModelRequest:
     results = "\n".join(each.text for each in request.messages if each.role == "tool")
     offered = [_simplified(tool, results) for tool in request.tools]
     tools = "\n".join(_described(_simplified(tool, "")) for tool in request.tools)
@@ -225,17 +225,17 @@ def _repeats_last_call(reply: Message, history: Sequence[Message]) -> bool:
     return any((call.name, call.arguments) in made for call in reply.calls)
 
 
-def _with_call(reply: Reply) -> Reply:
+def _with_call(reply: ModelReply) -> ModelReply:
     """A server that ignores the schema may have sent a plain answer, which stays one."""
     text = reply.message.text.strip()
-    if reply.stop is Stop.REFUSED or not text.startswith("{"):
+    if reply.stop is StopReason.REFUSED or not text.startswith("{"):
         return reply
-    if reply.stop is Stop.LENGTH:
-        raise UnusableReply(Flaw.CALL_TOO_LONG, reply.usage)
+    if reply.stop is StopReason.LENGTH:
+        raise UnusableReply(ReplyDefect.CALL_TOO_LONG, reply.usage)
     try:
         step = json.loads(text, strict=False)
     except (ValueError, RecursionError):
-        raise UnusableReply(Flaw.MALFORMED_CALL, reply.usage) from None
+        raise UnusableReply(ReplyDefect.MALFORMED_CALL, reply.usage) from None
     if not {"name", "arguments"} <= step.keys():
         return reply
     call = tool_call(str(step["name"]), step["arguments"])

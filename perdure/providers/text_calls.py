@@ -10,7 +10,7 @@ from typing import Any
 
 from perdure.core import python_source
 from perdure.core.messages import JsonObject
-from perdure.providers.base import Request
+from perdure.providers.base import ModelRequest
 
 _MARKERS = (
     "<tool_call>",
@@ -78,7 +78,7 @@ class TextCalls:
     """The model wrote on after them, without a result to go by, or repeated one."""
 
 
-def calls_to_run(text: str, request: Request) -> list[TextCall]:
+def calls_to_run(text: str, request: ModelRequest) -> list[TextCall]:
     """The calls that a reply consists of. One that had to make a call need only open with it.
 
     None counts that follows prose, stands in a code block, or was copied from the model's input.
@@ -93,13 +93,13 @@ def calls_to_run(text: str, request: Request) -> list[TextCall]:
     )
 
 
-def writes_on_after_call(text: str, request: Request) -> bool:
+def writes_on_after_call(text: str, request: ModelRequest) -> bool:
     """Whether the rest of a reply that starts like this is not worth waiting for."""
     start, found = _own_calls(text, request)
     return bool(found and found.writes_on and (request.requires_call or not text[:start].strip()))
 
 
-def has_unparsed_call(text: str, request: Request) -> bool:
+def has_unparsed_call(text: str, request: ModelRequest) -> bool:
     """Whether a reply that made no call holds one which it seems to have meant, and not quoted."""
     names = {tool.name for tool in request.tools}
     if (start := _start_of_call(text, names)) is not None:
@@ -113,7 +113,7 @@ def is_only_code(text: str) -> bool:
     return not _FENCED.sub("", text).strip()
 
 
-def has_fenced_call(text: str, request: Request) -> bool:
+def has_fenced_call(text: str, request: ModelRequest) -> bool:
     """Whether a reply shows a call of the model's own making in a code block."""
     asked = replace(request, may_quote_call=False)
     return any(calls_to_run(block[2], asked) for block in _FENCED.finditer(text))
@@ -125,7 +125,7 @@ def may_be_call(start: str) -> bool:
     return any(each.startswith(packed) or packed.startswith(each.strip()) for each in _STARTS)
 
 
-def _own_calls(text: str, request: Request) -> tuple[int | None, TextCalls | None]:
+def _own_calls(text: str, request: ModelRequest) -> tuple[int | None, TextCalls | None]:
     """The first calls in a text, unless one is copied, and where they start."""
     names = {tool.name for tool in request.tools}
     start = _start_of_call(text, names) if names else None
@@ -219,7 +219,7 @@ def _named(value: Any) -> tuple[str, Any]:
     raise ValueError("It is no call.")
 
 
-def _is_copied(call: str, request: Request) -> bool:
+def _is_copied(call: str, request: ModelRequest) -> bool:
     """Whether a stretch of the input has the same letters and digits, in any order.
 
     Quoting changes spaces and escapes, and may sort the keys.

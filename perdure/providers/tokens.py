@@ -5,7 +5,7 @@ import math
 import string
 
 from perdure.core.messages import Image, Message, Reasoning, ToolCall, ToolResult, ToolSpec
-from perdure.providers.base import Request
+from perdure.providers.base import ModelRequest
 from perdure.providers.memo import Memo
 
 _FRAMING = 4
@@ -18,7 +18,7 @@ _PROSE = (string.ascii_letters + " ").encode()
 _ASCII = bytes(range(128))
 
 
-def estimate_tokens(request: Request) -> int:
+def estimate_tokens(request: ModelRequest) -> int:
     """The size of a request's input."""
     return (
         text_tokens(request.system)

@@ -6,8 +6,8 @@ from typing import Any
 
 import httpx2
 
-from perdure.core.messages import Message, Reasoning, Usage
-from perdure.providers.base import ErrorClass, ProviderError, Request
+from perdure.core.messages import Message, Reasoning, TokenUsage
+from perdure.providers.base import ErrorClass, ModelRequest, ProviderError
 from perdure.providers.connections import plain_client
 from perdure.providers.profiles import Endpoint
 from perdure.providers.tokens import estimate_tokens
@@ -52,7 +52,7 @@ _SERVERS = {
 
 
 async def check_prompt_was_whole(
-    server_name: str, endpoint: Endpoint, model_id: str, request: Request, usage: Usage
+    server_name: str, endpoint: Endpoint, model_id: str, request: ModelRequest, usage: TokenUsage
 ) -> None:
     """Raises an overflow if fewer tokens were read than sent, and those sent pass the window."""
     # Chat templates leave out earlier reasoning, which is no loss.

@@ -11,16 +11,16 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import httpx2
 
-from perdure.core.messages import JsonObject, Message, Part, Usage
-from perdure.core.sections.models import Effort
-from perdure.providers.base import Request, Stop
+from perdure.config.sections.models import Effort
+from perdure.core.messages import JsonObject, Message, Part, TokenUsage
+from perdure.providers.base import ModelRequest, StopReason
 from perdure.providers.history import sendable
 from perdure.providers.memo import Memo
 from perdure.providers.profiles import Endpoint
 
 
 @dataclass(frozen=True)
-class Target:
+class WireTarget:
     name: str
     id: str
     thinking: bool
@@ -38,7 +38,7 @@ class Target:
         return shlex.quote(f"models.{self.name}.{key}")
 
 
-class Client(Protocol):
+class SdkClient(Protocol):
     """A vendor's SDK, bound to one endpoint."""
 
     def __init__(self, endpoint: Endpoint, http: httpx2.AsyncClient) -> None: ...
@@ -58,7 +58,7 @@ class Delta(NamedTuple):
     arguments: str = ""
 
 
-class Reader(ABC):
+class ReplyReader(ABC):
     """Gathers one reply. Compatible servers bend the SDKs' types, so it reads plain JSON."""
 
     ended = False
@@ -88,23 +88,23 @@ class Reader(ABC):
         self.exhausted = True
 
     @abstractmethod
-    def result(self) -> tuple[list[Part], Stop, Usage]: ...
+    def result(self) -> tuple[list[Part], StopReason, TokenUsage]: ...
 
 
 class Wire(ABC):
     path: str
-    client: ClassVar[type[Client]]
+    client: ClassVar[type[SdkClient]]
     quirks: ClassVar[Mapping[str, str]]
     """Those that can be learnt, each with a pattern that finds it in a server's refusal."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: WireTarget) -> None:
         self.target = target
         # The SDKs' own encoding walks the whole history on every call, and costs more than the
         # rest of a step. Here each message becomes JSON once.
         self.encoded = Memo(self._encode)
 
     @abstractmethod
-    def reader(self) -> Reader:
+    def reader(self) -> ReplyReader:
         """For one reply."""
 
     @abstractmethod
@@ -112,7 +112,7 @@ class Wire(ABC):
         """One message in this format."""
 
     @abstractmethod
-    def body(self, request: Request, quirks: Set[str]) -> bytes: ...
+    def body(self, request: ModelRequest, quirks: Set[str]) -> bytes: ...
 
     def headers(self, quirks: Set[str]) -> dict[str, str]:
         return {}
@@ -129,7 +129,7 @@ class Wire(ABC):
 
 
 @lru_cache(maxsize=64)
-def load_wire(name: str, target: Target) -> Wire:
+def load_wire(name: str, target: WireTarget) -> Wire:
     """Imports the format's SDK, which takes seconds the first time."""
     wire: type[Wire] = importlib.import_module(f"perdure.providers.wire_{name}").WIRE
     return wire(target)

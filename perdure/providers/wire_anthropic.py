@@ -12,25 +12,33 @@ from perdure.core.messages import (
     Part,
     Reasoning,
     Text,
+    TokenUsage,
     ToolCall,
     ToolResult,
-    Usage,
 )
 from perdure.providers.anthropic_client import AnthropicClient
-from perdure.providers.base import Request, Stop
+from perdure.providers.base import ModelRequest, StopReason
 from perdure.providers.failures import page_text
 from perdure.providers.memo import Memo
-from perdure.providers.receipt import count, joined, tool_call
-from perdure.providers.wire import Client, Delta, Reader, Target, Wire, to_json, with_list
+from perdure.providers.reply_validation import count, joined, tool_call
+from perdure.providers.wire import (
+    Delta,
+    ReplyReader,
+    SdkClient,
+    Wire,
+    WireTarget,
+    to_json,
+    with_list,
+)
 
 _STOPS = {
-    "end_turn": Stop.DONE,
-    "tool_use": Stop.DONE,
-    "stop_sequence": Stop.DONE,
-    "max_tokens": Stop.LENGTH,
-    "model_context_window_exceeded": Stop.LENGTH,
-    "pause_turn": Stop.PAUSED,
-    "refusal": Stop.REFUSED,
+    "end_turn": StopReason.DONE,
+    "tool_use": StopReason.DONE,
+    "stop_sequence": StopReason.DONE,
+    "max_tokens": StopReason.LENGTH,
+    "model_context_window_exceeded": StopReason.LENGTH,
+    "pause_turn": StopReason.PAUSED,
+    "refusal": StopReason.REFUSED,
 }
 _STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
 _CACHE = {"type": "ephemeral"}
@@ -45,7 +53,7 @@ _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _UPDATES_BETA = "thinking-display-updates-2026-08-18"
 
 
-class AnthropicReader(Reader):
+class AnthropicReader(ReplyReader):
     def __init__(self, *, shows_updates: bool) -> None:
         self._shows_updates = shows_updates
         """Then a thinking block that has text, and comes right before a call, is a note."""
@@ -82,7 +90,7 @@ class AnthropicReader(Reader):
         self._add_usage(document)
         self.ended = True
 
-    def result(self) -> tuple[list[Part], Stop, Usage]:
+    def result(self) -> tuple[list[Part], StopReason, TokenUsage]:
         if self._reason and self._reason not in _STOPS:
             self.unusual_reason = str(self._reason)
             self.has_malformed_call = self._reason == "schema_enforcement_failed"
@@ -90,7 +98,7 @@ class AnthropicReader(Reader):
             self._blocks[index][name] = self._so_far(index, name)
         read = count(self._usage, "cache_read_input_tokens")
         written = count(self._usage, "cache_creation_input_tokens")
-        usage = Usage(
+        usage = TokenUsage(
             input_tokens=count(self._usage, "input_tokens") + read + written,
             output_tokens=count(self._usage, "output_tokens"),
             cache_read_tokens=read,
@@ -100,7 +108,7 @@ class AnthropicReader(Reader):
             Text(text=self._notes[index], echo=block) if index in self._notes else _part(block)
             for index, block in self._blocks.items()
         )
-        return [*filter(None, parts)], _STOPS.get(self._reason or "", Stop.DONE), usage
+        return [*filter(None, parts)], _STOPS.get(self._reason or "", StopReason.DONE), usage
 
     def _start_block(self, index: int, block: JsonObject) -> str:
         """Returns the text to show: the block's own, or the note that introduces its call."""
@@ -140,7 +148,7 @@ def _part(block: JsonObject) -> Part | None:
 
 class AnthropicWire(Wire):
     path = "/v1/messages"
-    client: ClassVar[type[Client]] = AnthropicClient
+    client: ClassVar[type[SdkClient]] = AnthropicClient
     # Thinking is bound to all that came before it. Once that has changed, as when a history is
     # compressed, the API refuses every request until it is allowed to drop the stale thinking.
     quirks: ClassVar[Mapping[str, str]] = {
@@ -151,12 +159,12 @@ class AnthropicWire(Wire):
         "no_updates": rf"thinking\.\w+\.display|{_UPDATES_BETA}|invalid beta flag",
     }
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: WireTarget) -> None:
         super().__init__(target)
         self._writes_updates = bool(_WRITES_UPDATES.search(target.id))
         self._without_thinking = Memo(self._encode_without_thinking)
 
-    def reader(self) -> Reader:
+    def reader(self) -> ReplyReader:
         return AnthropicReader(shows_updates=self._writes_updates)
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
@@ -171,7 +179,7 @@ class AnthropicWire(Wire):
     def opening(self) -> JsonObject:
         return {"model": self.target.id}
 
-    def body(self, request: Request, quirks: Set[str]) -> bytes:
+    def body(self, request: ModelRequest, quirks: Set[str]) -> bytes:
         fields: JsonObject = {**self.opening(), "stream": True}
         if "no_automatic_cache" not in quirks:
             fields["cache_control"] = _CACHE
@@ -204,7 +212,7 @@ class AnthropicWire(Wire):
         blocks = self.items(message.role, self.parts(message))
         return b",".join(to_json(block) for block in blocks if "thinking" not in block["type"])
 
-    def _turns(self, request: Request, quirks: Set[str]) -> list[bytes]:
+    def _turns(self, request: ModelRequest, quirks: Set[str]) -> list[bytes]:
         """The results of one reply's calls, and what the user adds to them, form one turn."""
         turns: list[bytes] = []
         heard: list[bytes] = []

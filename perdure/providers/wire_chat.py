@@ -14,16 +14,16 @@ from perdure.core.messages import (
     Part,
     Reasoning,
     Text,
+    TokenUsage,
     ToolCall,
     ToolResult,
-    Usage,
 )
-from perdure.providers.base import Request, Stop
+from perdure.providers.base import ModelRequest, StopReason
 from perdure.providers.failures import broken_reply, page_text
 from perdure.providers.memo import Memo
 from perdure.providers.openai_client import OpenAIClient
-from perdure.providers.receipt import count, joined, parse_arguments, tool_call
-from perdure.providers.wire import Delta, Reader, Target, Wire, to_json, with_list
+from perdure.providers.reply_validation import count, joined, parse_arguments, tool_call
+from perdure.providers.wire import Delta, ReplyReader, Wire, WireTarget, to_json, with_list
 
 _USUAL_ENDS = ("stop", "tool_calls", "function_call")
 _OUT_OF_ROOM = ("length", "model_length")
@@ -82,13 +82,13 @@ def _parsed(arguments: str) -> JsonObject | None:
         return None
 
 
-class ChatReader(Reader):
+class ChatReader(ReplyReader):
     def __init__(self) -> None:
         self._text: list[str] = []
         self._reasoning: defaultdict[str, list[str]] = defaultdict(list)
         self._details: list[JsonObject] = []
         self._calls: list[_Call] = []
-        self._stop = Stop.DONE
+        self._stop = StopReason.DONE
         self._failure: str | None = None
         self._refusal: list[str] = []
         self._usage: JsonObject = {}
@@ -120,7 +120,7 @@ class ChatReader(Reader):
         )
         super().done()
 
-    def result(self) -> tuple[list[Part], Stop, Usage]:
+    def result(self) -> tuple[list[Part], StopReason, TokenUsage]:
         if self._failure:
             error = broken_reply(f"The server gave up on the reply ({self._failure}).")
             error.usage = self._read_usage() if count(self._usage, "prompt_tokens") else None
@@ -143,11 +143,11 @@ class ChatReader(Reader):
         if "MALFORMED" in said.upper():
             self.unusual_reason, self.has_malformed_call = said, True
         elif _REFUSAL.search(said):
-            self._stop, self.stop_details = Stop.REFUSED, page_text(said + _filtered(choice))
+            self._stop, self.stop_details = StopReason.REFUSED, page_text(said + _filtered(choice))
         elif reason in _FAILURES:
             self._failure = page_text(said)
         elif reason in _OUT_OF_ROOM:
-            self._stop = Stop.LENGTH
+            self._stop = StopReason.LENGTH
         elif reason not in _USUAL_ENDS:
             self.unusual_reason = said
 
@@ -160,11 +160,11 @@ class ChatReader(Reader):
             for detail in self._details
         ]
 
-    def _read_usage(self) -> Usage:
+    def _read_usage(self) -> TokenUsage:
         read = count(self._usage, "prompt_tokens")
         # Gemini and xAI bill for reasoning, and count it only in the total.
         rest = count(self._usage, "total_tokens") - read if read else 0
-        return Usage(
+        return TokenUsage(
             input_tokens=read,
             output_tokens=max(count(self._usage, "completion_tokens"), rest),
             cache_read_tokens=count(self._usage, "prompt_tokens_details", "cached_tokens")
@@ -186,7 +186,7 @@ class ChatReader(Reader):
             self._add_detail(detail)
         arguments = "".join(map(self._add_call, delta.get("tool_calls") or ()))
         if delta.get("refusal"):
-            self._stop = Stop.REFUSED
+            self._stop = StopReason.REFUSED
             self._refusal.append(_plain(delta["refusal"]))
         if text := _plain(delta.get("content") or delta.get("refusal")):
             self._text.append(text)
@@ -242,11 +242,11 @@ class ChatWire(Wire):
         "no_user_after_tool": "role 'user' after role 'tool'",
     }
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: WireTarget) -> None:
         super().__init__(target)
         self._shown = Memo(self._images_of_result)
 
-    def reader(self) -> Reader:
+    def reader(self) -> ReplyReader:
         return ChatReader()
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
@@ -289,7 +289,7 @@ class ChatWire(Wire):
             return {"thinking": {"type": "disabled"}}
         return {"reasoning_effort": effort} if effort else {}
 
-    def body(self, request: Request, quirks: Set[str]) -> bytes:
+    def body(self, request: ModelRequest, quirks: Set[str]) -> bytes:
         cap = "max_tokens" if "max_tokens" in quirks else "max_completion_tokens"
         fields: JsonObject = {"model": self.target.id, "stream": True, **self._effort(quirks)}
         fields[cap] = request.max_output_tokens

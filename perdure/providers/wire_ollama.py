@@ -12,16 +12,16 @@ from perdure.core.messages import (
     Part,
     Reasoning,
     Text,
+    TokenUsage,
     ToolCall,
     ToolResult,
-    Usage,
 )
-from perdure.providers.base import Request, Stop
+from perdure.providers.base import ModelRequest, StopReason
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.profiles import Endpoint
-from perdure.providers.receipt import count, joined, tool_call
+from perdure.providers.reply_validation import count, joined, tool_call
 from perdure.providers.tokens import estimate_tokens
-from perdure.providers.wire import Delta, Reader, Wire, to_json, with_list
+from perdure.providers.wire import Delta, ReplyReader, Wire, to_json, with_list
 
 _THINK = {"none": False, "minimal": "low", "xhigh": "high"}
 
@@ -31,7 +31,7 @@ class OllamaClient(OpenAIClient):
         super().__init__(replace(endpoint, url=endpoint.server_url), http)
 
 
-class OllamaReader(Reader):
+class OllamaReader(ReplyReader):
     is_json_lines = True
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class OllamaReader(Reader):
     def document(self, document: JsonObject) -> None:
         self.event(document)
 
-    def result(self) -> tuple[list[Part], Stop, Usage]:
+    def result(self) -> tuple[list[Part], StopReason, TokenUsage]:
         parts: list[Part] = []
         if reasoning := joined(delta.reasoning for delta in self._deltas):
             parts.append(Reasoning(echo={"reasoning": reasoning}))
@@ -60,11 +60,11 @@ class OllamaReader(Reader):
         reason = self._last.get("done_reason") or "stop"
         if reason not in ("stop", "length"):
             self.unusual_reason = str(reason)
-        usage = Usage(
+        usage = TokenUsage(
             input_tokens=count(self._last, "prompt_eval_count"),
             output_tokens=count(self._last, "eval_count"),
         )
-        return parts, Stop.LENGTH if reason == "length" else Stop.DONE, usage
+        return parts, StopReason.LENGTH if reason == "length" else StopReason.DONE, usage
 
 
 class OllamaWire(Wire):
@@ -72,7 +72,7 @@ class OllamaWire(Wire):
     client = OllamaClient
     quirks: ClassVar[Mapping[str, str]] = {}
 
-    def reader(self) -> Reader:
+    def reader(self) -> ReplyReader:
         return OllamaReader()
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
@@ -93,7 +93,7 @@ class OllamaWire(Wire):
                     message.setdefault("tool_calls", []).append(call)
         return [message | {"images": [image.data for image in images]} if images else message]
 
-    def body(self, request: Request, quirks: Set[str]) -> bytes:
+    def body(self, request: ModelRequest, quirks: Set[str]) -> bytes:
         # By default Ollama drops old messages, before the reply and during it, and says nothing.
         fields: JsonObject = {"model": self.target.id, "truncate": False, "shift": False}
         fields |= {"stream": True, "options": {"num_predict": request.max_output_tokens}}
@@ -114,14 +114,14 @@ class OllamaWire(Wire):
         key = self.target.setting("context_window")
         return f"If the model and the memory allow, raise it: `perdure config set {key} TOKENS`."
 
-    def _window(self, request: Request) -> int | None:
+    def _window(self, request: ModelRequest) -> int | None:
         """A request too long for our default is left to the server's, which may be larger."""
         window = self.target.context_window
         if window and not self.target.is_window_stated and estimate_tokens(request) > window:
             return None
         return window
 
-    def _turns(self, request: Request) -> list[bytes]:
+    def _turns(self, request: ModelRequest) -> list[bytes]:
         """Some models' templates show a result under the name of its tool."""
         turns: list[bytes] = []
         names: dict[str, str] = {}

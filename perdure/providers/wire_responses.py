@@ -9,21 +9,21 @@ from perdure.core.messages import (
     Part,
     Reasoning,
     Text,
+    TokenUsage,
     ToolCall,
     ToolResult,
-    Usage,
 )
-from perdure.providers.base import Request, Stop
+from perdure.providers.base import ModelRequest, StopReason
 from perdure.providers.failures import page_text, stream_error
 from perdure.providers.openai_client import OpenAIClient
-from perdure.providers.receipt import count, joined, tool_call
-from perdure.providers.wire import Delta, Reader, Wire, to_json, with_list
+from perdure.providers.reply_validation import count, joined, tool_call
+from perdure.providers.wire import Delta, ReplyReader, Wire, to_json, with_list
 
 _LOWEST_CAP = 16
 """The API refuses a lower one."""
 
 
-class ResponsesReader(Reader):
+class ResponsesReader(ReplyReader):
     def __init__(self) -> None:
         self._items: list[JsonObject] = []
         self._response: JsonObject = {}
@@ -52,27 +52,27 @@ class ResponsesReader(Reader):
         self._items = document.get("output") or self._items
         self.ended = self.exhausted = True
 
-    def result(self) -> tuple[list[Part], Stop, Usage]:
+    def result(self) -> tuple[list[Part], StopReason, TokenUsage]:
         parts = [part for item in self._items if (part := _part(item))]
         return parts, self._read_stop(), _usage(self._response)
 
-    def _read_stop(self) -> Stop:
+    def _read_stop(self) -> StopReason:
         if self._response["status"] == "incomplete":
             reason = (self._response.get("incomplete_details") or {}).get("reason")
             if reason == "content_filter":
                 self.stop_details = reason
-                return Stop.REFUSED
+                return StopReason.REFUSED
             if reason and reason != "max_output_tokens":
                 self.unusual_reason = str(reason)
-            return Stop.LENGTH
+            return StopReason.LENGTH
         contents = (content for item in self._items for content in item.get("content") or ())
         self.stop_details = page_text(joined(each.get("refusal") or "" for each in contents))
-        return Stop.REFUSED if self.stop_details else Stop.DONE
+        return StopReason.REFUSED if self.stop_details else StopReason.DONE
 
 
-def _usage(response: JsonObject) -> Usage:
+def _usage(response: JsonObject) -> TokenUsage:
     reported = response.get("usage")
-    return Usage(
+    return TokenUsage(
         input_tokens=count(reported, "input_tokens"),
         output_tokens=count(reported, "output_tokens"),
         cache_read_tokens=count(reported, "input_tokens_details", "cached_tokens"),
@@ -101,13 +101,13 @@ class ResponsesWire(Wire):
     client = OpenAIClient
     quirks: ClassVar[Mapping[str, str]] = {"no_include": "include"}
 
-    def reader(self) -> Reader:
+    def reader(self) -> ReplyReader:
         return ResponsesReader()
 
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
         return [_item(role, part) for part in parts]
 
-    def body(self, request: Request, quirks: Set[str]) -> bytes:
+    def body(self, request: ModelRequest, quirks: Set[str]) -> bytes:
         fields: JsonObject = {"model": self.target.id, "stream": True, "store": False}
         fields["max_output_tokens"] = max(request.max_output_tokens, _LOWEST_CAP)
         if "no_include" not in quirks:

@@ -12,7 +12,7 @@ from anthropic import AsyncAnthropicVertex
 from perdure.core.messages import JsonObject
 from perdure.providers.cloud_client import CloudClient
 from perdure.providers.profiles import Endpoint
-from perdure.providers.wire import Target
+from perdure.providers.wire import WireTarget
 from perdure.providers.wire_anthropic import AnthropicWire
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -21,7 +21,7 @@ _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 class VertexClient(CloudClient):
     def _connect(self, endpoint: Endpoint, **common: Any) -> AsyncAnthropicVertex:
         project, region = endpoint.cloud["project"], endpoint.cloud["region"]
-        self._place = f"/projects/{project}/locations/{region}"
+        self._tool_env = f"/projects/{project}/locations/{region}"
         if not endpoint.key and (file := endpoint.cloud.get("file")):
             # The library would look in the worker's environment, and not in the run's.
             google = import_module("google.auth")
@@ -35,13 +35,13 @@ class VertexClient(CloudClient):
     async def post(
         self, path: str, body: bytes, headers: Mapping[str, str], timeout: httpx2.Timeout
     ) -> httpx2.Response:
-        return await super().post(self._place + path, body, headers, timeout)
+        return await super().post(self._tool_env + path, body, headers, timeout)
 
 
 class VertexWire(AnthropicWire):
     client = VertexClient
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: WireTarget) -> None:
         super().__init__(target)
         self.path = f"/publishers/anthropic/models/{quote(target.id, safe='@')}:streamRawPredict"
 

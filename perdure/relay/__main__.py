@@ -16,14 +16,14 @@ from pathlib import Path
 from threading import Thread
 
 from perdure.relay import EXPOSED_FILE, LOOPBACK, UI_ADDRESS_FILE, launch, web_requests
-from perdure.relay.callers import Caller, identify
+from perdure.relay.callers import PeerKind, identify
 
 _CHUNK = 64 * 1024
 _POLL_SECONDS = 0.02
 _SECONDS_FOR_A_HEAD = 10
 _SECONDS_BETWEEN_LOG_LINES = 10
 
-Handler = Callable[[socket.socket, Caller], None]
+Handler = Callable[[socket.socket, PeerKind], None]
 
 
 class Relay:
@@ -57,21 +57,23 @@ class Relay:
         with client, suppress(OSError):
             handler(client, identify(client))
 
-    def _pass_connection(self, client: socket.socket, caller: Caller) -> None:
-        if caller is not Caller.OWNER:
+    def _pass_connection(self, client: socket.socket, caller: PeerKind) -> None:
+        if caller is not PeerKind.OWNER:
             self._log(f"Refused a connection from {caller.value}.")
             return
         with self._server.connect(self._server.grpc) as upstream:
             _join(client, upstream)
 
-    def _pass_request(self, client: socket.socket, caller: Caller) -> None:
+    def _pass_request(self, client: socket.socket, caller: PeerKind) -> None:
         client.settimeout(_SECONDS_FOR_A_HEAD)
         try:
             head, rest = web_requests.read_head(client)
             web_requests.check(head, caller, self._secret_host)
             if self._server.ui is None:
-                raise web_requests.Refused("The Web UI is off: other homes hold all of its ports.")
-        except web_requests.Refused as refusal:
+                raise web_requests.RefusedRequest(
+                    "The Web UI is off: other homes hold all of its ports."
+                )
+        except web_requests.RefusedRequest as refusal:
             self._log(f"Refused a request from {caller.value}: {refusal}")
             client.sendall(refusal.response())
             return

@@ -20,26 +20,26 @@ _OPEN = ("01", "04", "05")
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 
-class Caller(Enum):
+class PeerKind(Enum):
     OWNER = "the owner"
     UNCONFIRMED = "a program in a sandbox, or one that cannot be inspected"
     OTHER_USER = "another user"
 
 
-def identify(connection: socket.socket) -> Caller:
+def identify(connection: socket.socket) -> PeerKind:
     """A sandboxed command has the owner's uid, so the owner must be seen holding the socket.
 
     A command can hide that it holds one. It cannot leave its pid and user namespaces.
     """
     theirs, ours = connection.getpeername(), connection.getsockname()
     if sys.platform != "linux":
-        return Caller.OWNER if is_owners_by_psutil(theirs, ours) else Caller.UNCONFIRMED
+        return PeerKind.OWNER if is_owners_by_psutil(theirs, ours) else PeerKind.UNCONFIRMED
     rows = (row for _ in range(_LOOKS) for row in _sockets(theirs, ours))
     uid, inode = next(rows, (None, ""))
     if uid == os.geteuid() and _is_held_outside_sandboxes(f"socket:[{inode}]"):
-        return Caller.OWNER
+        return PeerKind.OWNER
     # Root forwards ports for WSL.
-    return Caller.UNCONFIRMED if uid in (os.geteuid(), 0) else Caller.OTHER_USER
+    return PeerKind.UNCONFIRMED if uid in (os.geteuid(), 0) else PeerKind.OTHER_USER
 
 
 def is_owners_by_psutil(theirs: tuple[str, int], ours: tuple[str, int]) -> bool:

@@ -4,14 +4,14 @@ import hmac
 import socket
 
 from perdure.relay import LOOPBACK, UI_ADDRESS_FILE
-from perdure.relay.callers import Caller
+from perdure.relay.callers import PeerKind
 
 _LONGEST_HEAD = 64 * 1024
 _OWN_NAMES = (LOOPBACK, "localhost")
 _ABOUT_THE_CONNECTION = (b"connection:", b"keep-alive:", b"upgrade:")
 
 
-class Refused(Exception):
+class RefusedRequest(Exception):
     def response(self) -> bytes:
         body = f"{self}\n".encode()
         head = (
@@ -26,7 +26,7 @@ def read_head(connection: socket.socket) -> tuple[list[bytes], bytes]:
     received = b""
     while b"\r\n\r\n" not in received:
         if len(received) > _LONGEST_HEAD:
-            raise Refused(f"A request's headers may have up to {_LONGEST_HEAD:,} bytes.")
+            raise RefusedRequest(f"A request's headers may have up to {_LONGEST_HEAD:,} bytes.")
         if not (more := connection.recv(_LONGEST_HEAD)):
             raise ConnectionError("It closed before its request was whole.")
         received += more
@@ -34,19 +34,19 @@ def read_head(connection: socket.socket) -> tuple[list[bytes], bytes]:
     return head.split(b"\r\n"), rest
 
 
-def check(head: list[bytes], caller: Caller, secret_host: str) -> None:
+def check(head: list[bytes], caller: PeerKind, secret_host: str) -> None:
     """Raises Refused."""
     pairs = (line.decode("latin-1").lower().partition(":") for line in head[1:])
     headers = {name: value.strip() for name, _, value in pairs}
     host = headers.get("host", "")
     name = host.partition(":")[0]
     knows_secret = hmac.compare_digest(name.encode(), secret_host.encode())
-    if caller is Caller.OTHER_USER:
-        raise Refused("This Web UI belongs to another user.")
+    if caller is PeerKind.OTHER_USER:
+        raise RefusedRequest("This Web UI belongs to another user.")
     if not (knows_secret or name in _OWN_NAMES):
-        raise Refused(f"This Web UI answers only at {' and '.join(_OWN_NAMES)}.")
-    if not (knows_secret or caller is Caller.OWNER):
-        raise Refused(
+        raise RefusedRequest(f"This Web UI answers only at {' and '.join(_OWN_NAMES)}.")
+    if not (knows_secret or caller is PeerKind.OWNER):
+        raise RefusedRequest(
             "This Web UI answers only its owner. Through an SSH tunnel, or from a sandboxed "
             f"browser, open the address in the file service/{UI_ADDRESS_FILE} in Perdure's home."
         )
@@ -54,7 +54,7 @@ def check(head: list[bytes], caller: Caller, secret_host: str) -> None:
     is_own_page = headers.get("sec-fetch-site", "none") in ("same-origin", "none")
     follows_link = head[0].startswith(b"GET ") and headers.get("sec-fetch-dest") == "document"
     if not (is_own_page or follows_link) or headers.get("origin") not in (None, f"http://{host}"):
-        raise Refused("Another site may link to this Web UI, and may not send it requests.")
+        raise RefusedRequest("Another site may link to this Web UI, and may not send it requests.")
 
 
 def as_last_request(head: list[bytes]) -> bytes:

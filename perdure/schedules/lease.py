@@ -5,16 +5,16 @@ from sqlmodel import Session
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, RunId, short
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.effects import lifecycle
 from perdure.schedules import outcomes
 from perdure.store import runs, schedules
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 
 LONGEST_QUEUE = 100
 
 
-def take(db: Session, run_id: RunId, contract: Contract) -> Run:
+def take(db: Session, run_id: RunId, contract: Contract) -> RunRow:
     """Admits the run, or skips it, or leaves it as it is to wait in the queue."""
     run = runs.lock(db, run_id)
     if run.admitted_at or run.outcome:
@@ -28,7 +28,7 @@ def take(db: Session, run_id: RunId, contract: Contract) -> Run:
     queues = contract.trigger.overlap == "queue" and len(ahead) <= LONGEST_QUEUE
     if not ahead:
         run.admitted_at = now()
-    elif not (queues or run.cause is Cause.BACKFILL or contract.trigger.at):
+    elif not (queues or run.cause is RunCause.BACKFILL or contract.trigger.at):
         reason = _blocked_by(db, ahead[0]) or (
             f"Run {short(ahead[0].id)} of this contract was still open."
         )
@@ -42,21 +42,21 @@ def blocker(db: Session, principal: PrincipalId, contract: str) -> str | None:
     return next(filter(None, blocks), None)
 
 
-def _blocked_by(db: Session, holder: Run) -> str | None:
+def _blocked_by(db: Session, holder: RunRow) -> str | None:
     if holder.status is not RunStatus.WAITING:
         return None
     return f"Blocked by run {short(holder.id)}, which {outcomes.waits_for(db, holder)}."
 
 
-def next_in_line(db: Session, after: RunId) -> Run | None:
+def next_in_line(db: Session, after: RunId) -> RunRow | None:
     done = runs.get(db, after)
     waiting = schedules.open_runs(db, done.principal, done.contract)
     return next((run for run in waiting if not (run.admitted_at or run.outcome)), None)
 
 
-def _why_unwanted(db: Session, run: Run) -> str | None:
+def _why_unwanted(db: Session, run: RunRow) -> str | None:
     """A run can wait in the queue for longer than its schedule lasts."""
-    if run.cause in (Cause.MANUAL, Cause.FORK):
+    if run.cause in (RunCause.MANUAL, RunCause.FORK):
         return None
     schedule = schedules.lock(db, run.principal, run.contract)
     if schedule and schedule.deleted:
@@ -66,12 +66,12 @@ def _why_unwanted(db: Session, run: Run) -> str | None:
     return None
 
 
-def _takes_turns(run: Run, contract: Contract) -> bool:
+def _takes_turns(run: RunRow, contract: Contract) -> bool:
     """Runs that nothing schedules and that carry nothing over cannot get in each other's way."""
     return not run.dry_run and (contract.trigger.kind != "manual" or contract.carries_over)
 
 
-def _ahead_of(db: Session, run: Run) -> list[Run]:
+def _ahead_of(db: Session, run: RunRow) -> list[RunRow]:
     """Whoever holds the lease, and those that have waited for it longer."""
     schedules.lock(db, run.principal, run.contract)
     others = schedules.open_runs(db, run.principal, run.contract)

@@ -5,10 +5,10 @@ from sqlmodel import Session
 from perdure.core.errors import BUDGET_IS_SPENT, Layer
 from perdure.core.ids import short
 from perdure.core.labels import one_line
-from perdure.core.states import EffectState, Role, RunStatus
-from perdure.effects.gaps import INCOMPLETE
+from perdure.core.states import EffectRole, EffectState, RunStatus
+from perdure.effects.incomplete_runs import INCOMPLETE
 from perdure.store import effects, runs
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 from perdure.tools.registry import CLARIFY
 
 _LONGEST_CAUSE = 240
@@ -23,12 +23,12 @@ _PHRASES = {
 }
 
 
-def summary(db: Session, run: Run) -> str:
+def summary(db: Session, run: RunRow) -> str:
     """Such as "digest failed its check: digest.md was not written." It is always one line."""
     return f"{run.contract} {predicate(db, run)}"
 
 
-def predicate(db: Session, run: Run) -> str:
+def predicate(db: Session, run: RunRow) -> str:
     """The summary without the contract's name, for a table that has the name already."""
     if run.status is RunStatus.WAITING:
         return f"{waits_for(db, run)}."
@@ -45,18 +45,18 @@ def says_it_all(sentence: str, reason: str | None) -> bool:
     return (reason or "").removeprefix(BUDGET_IS_SPENT).strip(". \n") in sentence
 
 
-def waits_for(db: Session, run: Run) -> str:
+def waits_for(db: Session, run: RunRow) -> str:
     """Completes "The run …", for one whose status is `waiting`."""
     for approval, effect in effects.approvals(db, run.principal, run_id=run.id):
         what = "answer a question" if effect.tool == CLARIFY else f"approve {effect.tool}"
         return f"waits for {approval.approver} to {what} (approval {short(approval.id)})"
-    for effect in effects.of_run(db, run.id, EffectState.IN_DOUBT, role=Role.CALL):
+    for effect in effects.of_run(db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL):
         what = f"say whether {effect.tool} happened"
         return f"waits for {run.principal} to {what} (effect {short(effect.id)})"
     return "waits for a person"
 
 
-def _cause(db: Session, run: Run) -> str:
+def _cause(db: Session, run: RunRow) -> str:
     if run.failure_layer is Layer.VERIFIER:
         failed = [each for each in runs.findings(db, run.id) if each.passed is False]
         if last := [each for each in failed if each.round == failed[-1].round]:

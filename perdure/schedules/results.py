@@ -8,10 +8,10 @@ from sqlmodel import Session, col, or_, select
 from perdure.contracts.model import ContractSource
 from perdure.core.ids import PrincipalId, RunId, short
 from perdure.core.states import RunStatus, Verdict
-from perdure.sources import reading
+from perdure.sources import reader
 from perdure.sources.base import LastResult, digest
 from perdure.store import runs, schedules
-from perdure.store.tables import Run, Snapshot
+from perdure.store.tables import RunRow, SourceSnapshotRow
 
 _MOST_READERS = 20
 
@@ -24,13 +24,13 @@ class UsedBy:
 
 def latest(db: Session, principal: PrincipalId, contract: str) -> LastResult | None:
     """The newest that was neither rejected nor undone."""
-    query = select(Run.id, Run.undo_requests).where(
+    query = select(RunRow.id, RunRow.undo_requests).where(
         schedules.real_runs(principal, contract),
-        Run.outcome == RunStatus.SUCCEEDED,
-        col(Run.verdict).is_distinct_from(Verdict.REJECTED),
-        ~col(Run.roll_back),
+        RunRow.outcome == RunStatus.SUCCEEDED,
+        col(RunRow.verdict).is_distinct_from(Verdict.REJECTED),
+        ~col(RunRow.roll_back),
     )
-    query = query.order_by(col(Run.created_at).desc()).execution_options(yield_per=10)
+    query = query.order_by(col(RunRow.created_at).desc()).execution_options(yield_per=10)
     with db.exec(query) as rows:
         found = next((run_id for run_id, requests in rows if not is_undone(requests)), None)
     if found is None:
@@ -44,23 +44,23 @@ def is_undone(undo_requests: Mapping[str, bool] | None) -> bool:
     return not all((undo_requests or {}).values())
 
 
-def used_by(db: Session, run: Run) -> list[UsedBy]:
+def used_by(db: Session, run: RunRow) -> list[UsedBy]:
     """The first runs that were given its report as a source, and went ahead."""
     if run.report is None or run.dry_run or run.cause.is_trial or run.session_id:
         return []
     query = (
-        select(Run.id, Run.contract)
-        .join(Snapshot)
+        select(RunRow.id, RunRow.contract)
+        .join(SourceSnapshotRow)
         .where(
-            Run.principal == run.principal,
-            Run.id != run.id,
-            Run.status != RunStatus.SKIPPED,
-            or_(col(Run.ended_at).is_(None), col(Run.ended_at) > run.created_at),
-            Snapshot.label == reading.label(ContractSource(contract=run.contract)),
-            Snapshot.fingerprint == digest(run.report),
+            RunRow.principal == run.principal,
+            RunRow.id != run.id,
+            RunRow.status != RunStatus.SKIPPED,
+            or_(col(RunRow.ended_at).is_(None), col(RunRow.ended_at) > run.created_at),
+            SourceSnapshotRow.label == reader.label(ContractSource(contract=run.contract)),
+            SourceSnapshotRow.fingerprint == digest(run.report),
         )
     )
-    found = db.exec(query.order_by(col(Run.created_at)).limit(_MOST_READERS + 1))
+    found = db.exec(query.order_by(col(RunRow.created_at)).limit(_MOST_READERS + 1))
     return [UsedBy(RunId(run_id), contract) for run_id, contract in found]
 
 

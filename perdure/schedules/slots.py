@@ -8,13 +8,13 @@ from sqlmodel import Session
 
 from perdure.contracts.model import Contract
 from perdure.contracts.params import check_values
-from perdure.contracts.slots import Tick, Timetable
+from perdure.contracts.slots import TickKind, Timetable
 from perdure.core.clock import now
 from perdure.core.ids import RunId, derived_id
 from perdure.core.messages import JsonObject
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.store import runs, schedules
-from perdure.store.tables import Run, Schedule, Version
+from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow
 
 GRACE = timedelta(seconds=30)
 """How late a tick may be before anything is made of it."""
@@ -29,19 +29,21 @@ _LONGEST_BACK_OFF = timedelta(hours=1)
 class Slots:
     """One applied contract's slots. Whoever changes rows holds `schedules.lock`."""
 
-    def __init__(self, db: Session, schedule: Schedule) -> None:
+    def __init__(self, db: Session, schedule: ScheduleRow) -> None:
         self.db = db
         self.schedule = schedule
-        self.contract = Contract.model_validate(db.get_one(Version, schedule.version_id).body)
+        self.contract = Contract.model_validate(
+            db.get_one(ContractVersionRow, schedule.version_id).body
+        )
         self.timetable = Timetable(self.contract.trigger, schedule.anchor)
 
-    def on_tick(self, slot: datetime, fired: datetime) -> Run | None:
+    def on_tick(self, slot: datetime, fired: datetime) -> RunRow | None:
         """The tick's run, which may be closed already. None if the tick is no slot."""
         kind = self.timetable.classify(slot)
-        if kind is Tick.BY_HAND:
+        if kind is TickKind.BY_HAND:
             woke = "triggered in the Temporal Web UI"
-            return self.run_for(derived_id(slot.timestamp(), kind), Cause.TRIGGER, woke)
-        if kind is Tick.SPARE:
+            return self.run_for(derived_id(slot.timestamp(), kind), RunCause.TRIGGER, woke)
+        if kind is TickKind.SPARE:
             return None
         if fired - slot > self.timetable.catch_up_window + 4 * GRACE:
             return self.backfill(slot)  # Temporal fires nothing this late unless it is asked to.
@@ -68,14 +70,14 @@ class Slots:
                 pause(self.schedule, "Its `stop.at` has passed.")
         return self.schedule.paused is not None
 
-    def backfill(self, slot: datetime) -> Run:
+    def backfill(self, slot: datetime) -> RunRow:
         """A slot that has had its run keeps it. One that was missed or skipped gets one, once."""
         known = self.known(slot.timestamp())
         if known and (known.admitted_at or known.outcome is None):
             return known
         # With no record in the way it takes the slot's own id, so that a late tick finds it.
         key = f"{slot.timestamp()}/backfill" if known else slot.timestamp()
-        return self.run_for(key, Cause.BACKFILL, f"backfilled for {self._local(slot)}", slot)
+        return self.run_for(key, RunCause.BACKFILL, f"backfilled for {self._local(slot)}", slot)
 
     def record_missed(self, before: datetime) -> None:
         """Accounts for the slots that no tick will come for, as after an outage."""
@@ -109,21 +111,21 @@ class Slots:
     def look_ahead_from(self, moment: datetime) -> None:
         self.schedule.next_slot = next(self.timetable.after(moment), None)
 
-    def known(self, key: object) -> Run | None:
-        return self.db.get(Run, self._id(key))
+    def known(self, key: object) -> RunRow | None:
+        return self.db.get(RunRow, self._id(key))
 
     def run_for(
         self,
         key: object,
-        cause: Cause,
+        cause: RunCause,
         woke: str,
         slot: datetime | None = None,
         *,
         inputs: JsonObject | None = None,
-    ) -> Run:
+    ) -> RunRow:
         """The one run of this contract that has this key."""
         schedule = self.schedule
-        run = self.known(key) or Run(
+        run = self.known(key) or RunRow(
             id=self._id(key),
             principal=schedule.principal,
             profile=schedule.profile,
@@ -140,9 +142,9 @@ class Slots:
         self.db.add(run)
         return run
 
-    def _slot_run(self, slot: datetime) -> Run:
+    def _slot_run(self, slot: datetime) -> RunRow:
         woke = f"scheduled for {self._local(slot)}"
-        return self.run_for(slot.timestamp(), Cause.SCHEDULE, woke, slot)
+        return self.run_for(slot.timestamp(), RunCause.SCHEDULE, woke, slot)
 
     def _why_missed(self, slot: datetime) -> str | None:
         trigger, moment = self.contract.trigger, now()
@@ -172,13 +174,13 @@ class Slots:
         return self.contract.trigger.localize(moment).isoformat(timespec="seconds")
 
 
-def pause(schedule: Schedule, why: str) -> None:
+def pause(schedule: ScheduleRow, why: str) -> None:
     if schedule.paused is None:
         schedule.paused = why
         schedule.revision += 1
 
 
-def resume(db: Session, schedule: Schedule) -> None:
+def resume(db: Session, schedule: ScheduleRow) -> None:
     """Slots during the pause are not missed, and the stop rules count afresh."""
     if schedule.paused is not None:
         schedule.paused, schedule.resumed_at = None, now()
@@ -187,18 +189,18 @@ def resume(db: Session, schedule: Schedule) -> None:
         forget_failures(db, schedule)
 
 
-def delete(schedule: Schedule) -> Schedule:
+def delete(schedule: ScheduleRow) -> ScheduleRow:
     """The row stays, so that the janitor can tell Temporal if nobody else gets to."""
     schedule.deleted, schedule.next_slot = True, None
     schedule.revision += 1
     return schedule
 
 
-def forget_failures(db: Session, schedule: Schedule) -> None:
+def forget_failures(db: Session, schedule: ScheduleRow) -> None:
     """Ends the back-off. The incident stays open, so that its recovery is still told."""
     schedules.standing(db, schedule.principal, schedule.contract).failures = 0
 
 
-def _close_unrun(run: Run, status: RunStatus, why: str) -> None:
+def _close_unrun(run: RunRow, status: RunStatus, why: str) -> None:
     run.status = run.outcome = status
     run.reason, run.news, run.ended_at = why, [], now()

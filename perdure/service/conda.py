@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.core.errors import PerdureError
-from perdure.service.locks import locked
+from perdure.service.supervisor.locks import locked
 
 if TYPE_CHECKING:
     from rattler.install import InstallerReporter
 
-    from perdure.core.settings import Settings
+    from perdure.config.settings import Settings
 
 OnProgress = Callable[[str, int, int | None], None]
 """Takes a description, the bytes done, and the bytes in all once that is known."""
@@ -74,8 +74,8 @@ async def _build(spec: str, channel: str, prefix: Path, scratch: Path, report: O
     """Installs in `scratch`, for use at `prefix`. The downloads are left in `scratch` too."""
     import rattler
 
-    from perdure.core import outbound
-    from perdure.core.proxies import ProxyError
+    from perdure.config import outbound
+    from perdure.config.proxies import ProxyError
 
     stack, failures, proxy = AsyncExitStack(), list[ProxyError](), None
     try:

@@ -6,9 +6,9 @@ import time
 
 from sqlmodel import Session
 
-from perdure.core import http
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
+from perdure.network import http
 from perdure.schedules.slots import Slots
 from perdure.service.uptime import UptimeRecorder
 from perdure.store import runs, schedules

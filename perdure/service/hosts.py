@@ -11,18 +11,18 @@ from datetime import timedelta
 from sqlmodel import Session, and_, col, or_, select
 from temporalio.service import RPCError
 
-from perdure.activities.payloads import Posting
+from perdure.activities.payloads import DeliveryRequest
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError
 from perdure.core.ids import PrincipalId, random_id
 from perdure.core.states import RunStatus
 from perdure.effects import delivery
-from perdure.schedules import letters
-from perdure.service.dispatch import Dispatch
+from perdure.schedules import notifications
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import effects, heartbeats, runs
-from perdure.store.tables import Run, Version
-from perdure.store.tables.hosts import Heartbeat
+from perdure.store.tables import ContractVersionRow, RunRow
+from perdure.store.tables.hosts import HeartbeatRow
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ async def attending(dispatch: Dispatch, host: str) -> AsyncIterator[None]:
     if not dispatch.store.has_hosts:
         yield
         return
-    own = Heartbeat(id=random_id(), host=host, machine=socket.gethostname(), pid=os.getpid())
+    own = HeartbeatRow(id=random_id(), host=host, machine=socket.gethostname(), pid=os.getpid())
     await dispatch.store.write(heartbeats.beat, own)
     beating = asyncio.create_task(_keep_beating(dispatch, own))
     try:
@@ -47,7 +47,7 @@ async def attending(dispatch: Dispatch, host: str) -> AsyncIterator[None]:
             log.warning("The store does not know that this worker has stopped: %s", error)
 
 
-async def _keep_beating(dispatch: Dispatch, own: Heartbeat) -> None:
+async def _keep_beating(dispatch: Dispatch, own: HeartbeatRow) -> None:
     unbroken_since = last_beat = now()
     while True:
         await asyncio.sleep(heartbeats.SECONDS_BETWEEN_BEATS)
@@ -69,25 +69,31 @@ async def _keep_beating(dispatch: Dispatch, own: Heartbeat) -> None:
 async def tell_of_absences(dispatch: Dispatch, own_host: str) -> None:
     try:
         for run, topic in await dispatch.store.read(_untold):
-            await dispatch.post(run, Posting(run.id, [topic]), host=own_host)
+            await dispatch.post(run, DeliveryRequest(run.id, [topic]), host=own_host)
     except (RPCError, PerdureError) as error:
         log.warning("Consumers will be told of offline hosts later: %s", error)
     except Exception:
         log.exception("Consumers will be told of offline hosts later.")
 
 
-def _untold(db: Session) -> list[tuple[Run, str]]:
+def _untold(db: Session) -> list[tuple[RunRow, str]]:
     """For each contract and absence, the first run that it held up or made miss its slot."""
-    first: dict[tuple[str, PrincipalId, str], tuple[Run, Version, str]] = {}
+    first: dict[tuple[str, PrincipalId, str], tuple[RunRow, ContractVersionRow, str]] = {}
     for host in heartbeats.hosts(db):
         if host.workers or (host.last_seen and now() - host.last_seen < _TIME_FOR_A_RESTART):
             continue
-        was_missed = and_(Run.status == RunStatus.MISSED, col(Run.slot) > (host.last_seen or now()))
-        query = select(Run, Version).join(Version).where(Version.host == host.name, runs.is_real())
-        query = query.where(or_(col(Run.status).in_(runs.OPEN), was_missed))
-        for run, version in db.exec(query.order_by(col(Run.created_at), col(Run.id))):
+        was_missed = and_(
+            RunRow.status == RunStatus.MISSED, col(RunRow.slot) > (host.last_seen or now())
+        )
+        query = (
+            select(RunRow, ContractVersionRow)
+            .join(ContractVersionRow)
+            .where(ContractVersionRow.host == host.name, runs.is_real())
+        )
+        query = query.where(or_(col(RunRow.status).in_(runs.OPEN), was_missed))
+        for run, version in db.exec(query.order_by(col(RunRow.created_at), col(RunRow.id))):
             if host.last_seen or now() - run.created_at > _TIME_FOR_A_RESTART:
-                topic = letters.topic_of_absence(host)
+                topic = notifications.topic_of_absence(host)
                 first.setdefault((host.name, run.principal, run.contract), (run, version, topic))
     return [
         (run, topic)
@@ -96,6 +102,6 @@ def _untold(db: Session) -> list[tuple[Run, str]]:
     ]
 
 
-def _is_untold(db: Session, run: Run, version: Version, topic: str) -> bool:
+def _is_untold(db: Session, run: RunRow, version: ContractVersionRow, topic: str) -> bool:
     targets = delivery.targets(Contract.model_validate(version.body), topic)
     return any(effects.get(db, delivery.effect_id(run.id, topic, at)) is None for at, _ in targets)

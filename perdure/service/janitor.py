@@ -11,29 +11,26 @@ from sqlmodel import Session
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
+from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.core.errors import Layer, PerdureError
 from perdure.core.ids import short
-from perdure.core.settings import Settings
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.effects import lifecycle
-from perdure.keeping import retention
+from perdure.maintenance import retention
 from perdure.schedules import slots
-from perdure.service import (
-    cluster,
-    gateway_orders,
-    history_expiry,
-    outage_notices,
-    temporal_schedules,
-)
-from perdure.service.dispatch import Dispatch, workflow_id
+from perdure.service import outage_notices
 from perdure.service.heartbeat_url import HeartbeatSender
-from perdure.service.state import Folder
+from perdure.service.supervisor import gateway_settings
+from perdure.service.supervisor.state import ServiceFolder
+from perdure.service.temporal import cluster, history_expiry
+from perdure.service.temporal import schedules as temporal_schedules
+from perdure.service.temporal.dispatch import Dispatch, workflow_id
 from perdure.service.uptime import UptimeRecorder
 from perdure.store import batches, effects, runs, schedules
-from perdure.store.tables import Run, Schedule
-from perdure.store.tables.batches import Batch
-from perdure.tools.process import reap_orphans
+from perdure.store.tables import RunRow, ScheduleRow
+from perdure.store.tables.batches import BatchRow
+from perdure.tools.shell.process import reap_orphans
 from perdure.workflows import names
 from perdure.workflows.delivery import STALE_AFTER
 
@@ -68,7 +65,7 @@ async def _sweeps(dispatch: Dispatch, host: str) -> None:
 
 async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:
     """Temporal may come back from an outage or a restart with no database, or an older one."""
-    folder, compared, due = Folder(dispatch.settings.home), None, 0.0
+    folder, compared, due = ServiceFolder(dispatch.settings.home), None, 0.0
     while True:
         with _left_for_the_next_sweep():
             server = folder.read_state().server.process
@@ -100,7 +97,7 @@ async def compare_schedules(dispatch: Dispatch) -> None:
 
 async def sweep(dispatch: Dispatch) -> None:
     await reap(dispatch.settings)
-    await asyncio.to_thread(gateway_orders.renew, dispatch.settings)
+    await asyncio.to_thread(gateway_settings.renew, dispatch.settings)
     for run in await dispatch.store.read(runs.still_open):
         with _left_for_the_next_sweep():
             await _mend(dispatch, run)
@@ -121,12 +118,12 @@ async def reap(settings: Settings) -> None:
         await asyncio.to_thread(reap_orphans, settings)
 
 
-async def _mend(dispatch: Dispatch, run: Run) -> None:
+async def _mend(dispatch: Dispatch, run: RunRow) -> None:
     status = await dispatch.status_of(workflow_id(run))
     if run.session_id and status not in _ALIVE:
         if status and status is not WorkflowExecutionStatus.COMPLETED:
             await dispatch.store.write(_fail_turn, run, status)
-        await dispatch.rouse(run)
+        await dispatch.signal_with_start(run)
     elif status is None:
         # Its starter died after the row was written, or Temporal's database was lost.
         if not await _is_with_its_tick(dispatch, run):
@@ -137,16 +134,16 @@ async def _mend(dispatch: Dispatch, run: Run) -> None:
         await dispatch.wake(run)
 
 
-async def _is_with_its_tick(dispatch: Dispatch, run: Run) -> bool:
+async def _is_with_its_tick(dispatch: Dispatch, run: RunRow) -> bool:
     """A tick reads the sources itself, and may close the run with no workflow."""
-    if run.cause is not Cause.SCHEDULE or run.outcome is RunStatus.CANCELLED:
+    if run.cause is not RunCause.SCHEDULE or run.outcome is RunStatus.CANCELLED:
         return False
     if await dispatch.status_of(temporal_schedules.slot_workflow_id(dispatch.store, run)) in _ALIVE:
         return True
     return not (await dispatch.store.read(runs.get, run.id)).status.is_open
 
 
-async def _mend_batch(dispatch: Dispatch, batch: Batch) -> None:
+async def _mend_batch(dispatch: Dispatch, batch: BatchRow) -> None:
     status = await dispatch.status_of(names.batch(batch.id, batch.resumes))
     if status is None:
         await dispatch.start_batch(batch)
@@ -155,7 +152,9 @@ async def _mend_batch(dispatch: Dispatch, batch: Batch) -> None:
         await dispatch.store.write(batches.stop, batch.id, batch.resumes, reason)
 
 
-async def _close_abandoned(dispatch: Dispatch, run: Run, status: WorkflowExecutionStatus) -> None:
+async def _close_abandoned(
+    dispatch: Dispatch, run: RunRow, status: WorkflowExecutionStatus
+) -> None:
     """Whoever terminates a workflow wants it to stop, so nothing is undone unasked."""
     if await dispatch.status_of(names.turn(workflow_id(run))) is _TERMINATED:
         status = _TERMINATED
@@ -173,7 +172,7 @@ async def _close_abandoned(dispatch: Dispatch, run: Run, status: WorkflowExecuti
         await dispatch.store.write(lifecycle.close, run.id)
 
 
-def _fail_turn(db: Session, run: Run, status: WorkflowExecutionStatus) -> None:
+def _fail_turn(db: Session, run: RunRow, status: WorkflowExecutionStatus) -> None:
     """The one that was under way. After a bug, all: starting again would meet the bug again."""
     is_bug = status is WorkflowExecutionStatus.FAILED
     reason = f"Its session's workflow ended as {status.name.lower().replace('_', ' ')}."
@@ -185,7 +184,7 @@ def _fail_turn(db: Session, run: Run, status: WorkflowExecutionStatus) -> None:
         lifecycle.close(db, run.id)
 
 
-def _record_missed(db: Session, seen: Schedule) -> None:
+def _record_missed(db: Session, seen: ScheduleRow) -> None:
     """After a long outage no tick comes, and each slot is to leave a record all the same."""
     schedule = schedules.lock(db, seen.principal, seen.contract)
     if schedule and not schedule.deleted:

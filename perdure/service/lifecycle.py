@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.core.errors import PerdureError
-from perdure.service import cluster, fingerprints, gateway_orders, logs, server
 from perdure.service.conda import OnProgress
-from perdure.service.keeper import GATEWAY_GRACE, SERVER_GRACE, WORKER_GRACE
-from perdure.service.locks import locked
-from perdure.service.processes import POLL
-from perdure.service.state import Folder, State
+from perdure.service.supervisor import fingerprints, gateway_settings, logs
+from perdure.service.supervisor.child import GATEWAY_GRACE, SERVER_GRACE, WORKER_GRACE
+from perdure.service.supervisor.locks import locked
+from perdure.service.supervisor.processes import POLL
+from perdure.service.supervisor.state import ServiceFolder, ServiceState
+from perdure.service.temporal import cluster, server
 
 if TYPE_CHECKING:
-    from perdure.core.settings import Settings
+    from perdure.config.settings import Settings
 
 _START_TIMEOUT = 120
 _LINES_OF_LOG = 12
@@ -39,10 +40,10 @@ def starts_by_itself(settings: Settings) -> bool:
 
 async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> None:
     """Starts what is not running, and returns when the server and a worker are ready."""
-    folder = Folder(settings.home)
+    folder = ServiceFolder(settings.home)
     state = folder.read_state()
     _refuse_other_backends(settings, state)
-    gateway_orders.renew(settings)
+    gateway_settings.renew(settings)
     if state.code == fingerprints.code() and _ready(settings, folder, state):
         return
     temporal = None
@@ -66,14 +67,14 @@ async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> N
 
 async def stop(settings: Settings) -> None:
     """Lets the background worker drain, then ends the server. Open runs resume at next start."""
-    folder = Folder(settings.home)
+    folder = ServiceFolder(settings.home)
     if folder.path.is_dir():
         async with _in_charge(folder):
             await _stop(folder)
 
 
 @asynccontextmanager
-async def _in_charge(folder: Folder) -> AsyncIterator[None]:
+async def _in_charge(folder: ServiceFolder) -> AsyncIterator[None]:
     """One command at a time starts or stops the service."""
     async with AsyncExitStack() as stack:
         try:
@@ -87,7 +88,7 @@ async def _in_charge(folder: Folder) -> AsyncIterator[None]:
         yield
 
 
-def _refuse_other_backends(settings: Settings, state: State) -> None:
+def _refuse_other_backends(settings: Settings, state: ServiceState) -> None:
     """Moving the worker to another cluster or store would strand the runs in the first."""
     wanted = fingerprints.backends(settings)
     if state.backends != wanted and not state.stopping and state.anything_alive():
@@ -98,7 +99,7 @@ def _refuse_other_backends(settings: Settings, state: State) -> None:
         )
 
 
-def _ready(settings: Settings, folder: Folder, state: State) -> bool:
+def _ready(settings: Settings, folder: ServiceFolder, state: ServiceState) -> bool:
     if state.stopping or not state.supervised():
         return False
     if not cluster.is_external(settings):
@@ -109,7 +110,7 @@ def _ready(settings: Settings, folder: Folder, state: State) -> bool:
     return bool(worker and state.worker.build == state.worker_build() and folder.is_present(worker))
 
 
-async def _start(settings: Settings, folder: Folder, temporal: Path | None) -> None:
+async def _start(settings: Settings, folder: ServiceFolder, temporal: Path | None) -> None:
     offsets = {name: logs.size(folder.log(name)) for name in _FIXES}
 
     def failure(name: str, what: str = "could not start") -> PerdureError:
@@ -144,20 +145,22 @@ async def _start(settings: Settings, folder: Folder, temporal: Path | None) -> N
         raise failure(waiting_for, f"was not ready within {_START_TIMEOUT} s") from None
 
 
-async def _server_prepared(folder: Folder, state: State) -> bool:
+async def _server_prepared(folder: ServiceFolder, state: ServiceState) -> bool:
     if (process := state.server.live()) is None:
         return False
     return folder.is_prepared(process) or await cluster.try_embedded(folder) is not None
 
 
-async def _launch(settings: Settings, folder: Folder, temporal: Path | None, code: str) -> bool:
+async def _launch(
+    settings: Settings, folder: ServiceFolder, temporal: Path | None, code: str
+) -> bool:
     """Starts a supervisor, and says whether it has taken over."""
     orders = {
         "temporal": str(temporal or ""),
         "code": code,
         "backends": fingerprints.backends(settings),
     }
-    from perdure.core.settings import CERTIFICATE_VARIABLES
+    from perdure.config.settings import CERTIFICATE_VARIABLES
 
     # What `.env` holds is left out, so that a change there still reaches the worker.
     paths = {k: v for k, v in cluster.variables(settings).items() if settings.environ.get(k)}
@@ -166,7 +169,7 @@ async def _launch(settings: Settings, folder: Folder, temporal: Path | None, cod
     with folder.log("supervisor").open("ab") as output:
         launched = await asyncio.to_thread(
             subprocess.run,
-            [sys.executable, "-P", "-m", "perdure.service.supervisor"],
+            [sys.executable, "-P", "-m", "perdure.service.supervisor.main"],
             input=json.dumps(orders).encode(),
             stdout=output,
             stderr=output,
@@ -177,7 +180,7 @@ async def _launch(settings: Settings, folder: Folder, temporal: Path | None, cod
     return launched.returncode == 0
 
 
-async def _stop(folder: Folder) -> None:
+async def _stop(folder: ServiceFolder) -> None:
     if supervisor := folder.read_state().supervisor:
         await supervisor.end(WORKER_GRACE + SERVER_GRACE + 5)
     # These are left only if the supervisor was killed.

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 
 from perdure.core.errors import PerdureError
 from perdure.core.ids import derived_id, short
-from perdure.service import conda, fingerprints
-from perdure.service.keeper import SERVER_GRACE, WORKER_GRACE
+from perdure.service import conda
+from perdure.service.supervisor import fingerprints
+from perdure.service.supervisor.child import SERVER_GRACE, WORKER_GRACE
 
 if TYPE_CHECKING:
-    from perdure.core.settings import Settings
+    from perdure.config.settings import Settings
 
 _COMMAND = (sys.executable, "-P", "-m", "perdure.service.watchdog")
 _CARRIED = ("PATH", "PYTHONPATH", "LANG")
@@ -175,7 +176,7 @@ def _carried(settings: Settings) -> dict[str, str]:
 
 def _refuse_exported_backends(settings: Settings) -> None:
     """At login the service would come up on another cluster or store, without its runs."""
-    from perdure.core.settings import Settings
+    from perdure.config.settings import Settings
 
     at_login = fingerprints.backends(Settings(_carried(settings)))
     differing = at_login.items() ^ fingerprints.backends(settings).items()

@@ -8,13 +8,13 @@ from pathlib import PurePath
 from sqlmodel import Session
 
 from perdure import channels
-from perdure.activities.payloads import Posting
-from perdure.channels import Kind
+from perdure.activities.payloads import DeliveryRequest
+from perdure.channels import NotificationKind
 from perdure.contracts.model import Contract
 from perdure.core.durations import format_duration
-from perdure.service.dispatch import Dispatch
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import outages, runs, schedules
-from perdure.store.tables import Run, Version
+from perdure.store.tables import ContractVersionRow, RunRow
 
 _MOST_RECORDED = 1000
 
@@ -22,7 +22,7 @@ _MOST_RECORDED = 1000
 @dataclass(frozen=True)
 class _Missed:
     contract: Contract
-    runs: list[Run]
+    runs: list[RunRow]
     """Oldest first."""
 
 
@@ -33,7 +33,7 @@ async def send(dispatch: Dispatch, host: str) -> None:
         if not await store.read(_has_caught_up, outage):
             return
         for run in await store.write(_write_notices, outage):
-            await dispatch.post(run, Posting(run.id, [Kind.MISSED]))
+            await dispatch.post(run, DeliveryRequest(run.id, [NotificationKind.MISSED]))
         await store.write(outages.mark_announced, outage)
 
 
@@ -46,15 +46,15 @@ def _has_caught_up(db: Session, outage: outages.Outage) -> bool:
     )
 
 
-def _write_notices(db: Session, outage: outages.Outage) -> list[Run]:
+def _write_notices(db: Session, outage: outages.Outage) -> list[RunRow]:
     """A notice belongs to the newest run that its consumer missed. Returns those runs."""
     of_consumer: dict[object, list[_Missed]] = defaultdict(list)
     for principal in sorted({schedule.principal for schedule in schedules.timed(db)}):
-        of_contract: dict[str, list[Run]] = defaultdict(list)
+        of_contract: dict[str, list[RunRow]] = defaultdict(list)
         for run in outages.missed_in(db, outage, principal):
             of_contract[run.contract].append(run)
         for _, missed in sorted(of_contract.items()):
-            version = db.get_one(Version, missed[-1].version_id)
+            version = db.get_one(ContractVersionRow, missed[-1].version_id)
             contract = Contract.model_validate(version.body)
             # Within `catch_up`, only a newer slot has taken an older one's place.
             if missed[0].created_at - _slot(missed[0]) > contract.trigger.catch_up:
@@ -63,14 +63,14 @@ def _write_notices(db: Session, outage: outages.Outage) -> list[Run]:
     return [_write_notice(db, outage, jobs) for jobs in of_consumer.values()]
 
 
-def _consumer_key(run: Run, contract: Contract, version: Version) -> object:
+def _consumer_key(run: RunRow, contract: Contract, version: ContractVersionRow) -> object:
     """Equal for jobs whose notices would reach the same reader in the same places."""
     targets = tuple(contract.consumer.deliver)
     folder = any(map(channels.is_file, targets)) and PurePath(version.path).parent
     return run.principal, run.profile, contract.consumer.name, targets, folder
 
 
-def _write_notice(db: Session, outage: outages.Outage, jobs: list[_Missed]) -> Run:
+def _write_notice(db: Session, outage: outages.Outage, jobs: list[_Missed]) -> RunRow:
     newest = max(jobs, key=lambda job: _slot(job.runs[-1]))
     run = runs.lock(db, newest.runs[-1].id)
     if not run.news:
@@ -79,7 +79,11 @@ def _write_notice(db: Session, outage: outages.Outage, jobs: list[_Missed]) -> R
         length = format_duration(outage.length // unit * unit)
         down = f"Perdure was stopped, asleep or unable to work for {length}, from {start} to {end}."
         run.reason = "\n\n".join([down, *map(_about, jobs)])
-        run.news, run.in_inbox, run.reader = [str(Kind.MISSED)], True, newest.contract.consumer.name
+        run.news, run.in_inbox, run.reader = (
+            [str(NotificationKind.MISSED)],
+            True,
+            newest.contract.consumer.name,
+        )
     return run
 
 
@@ -95,7 +99,7 @@ def _about(job: _Missed) -> str:
     return f"{name} missed {many} runs, the last of {latest}. To run them now: {command}"
 
 
-def _slot(run: Run) -> datetime:
+def _slot(run: RunRow) -> datetime:
     return run.slot or run.created_at
 
 

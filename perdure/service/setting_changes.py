@@ -4,26 +4,26 @@ from contextlib import suppress
 
 import psutil
 
-from perdure.core import config_checks, config_keys
-from perdure.core.settings import Settings
-from perdure.service import gateway_orders
-from perdure.service.state import Folder
+from perdure.config import checks, keys
+from perdure.config.settings import Settings
+from perdure.service.supervisor import gateway_settings
+from perdure.service.supervisor.state import ServiceFolder
 
 _RESTART = "Run `perdure down` and `perdure up`"
 
 
 def apply(settings: Settings, key: str) -> str | None:
     """A warning, if the change does not hold everywhere now."""
-    if winner := config_keys.overridden_by(settings, key):
+    if winner := keys.overridden_by(settings, key):
         return f"{winner}, and that wins."
-    state = Folder(settings.home).read_state()
+    state = ServiceFolder(settings.home).read_state()
     if not (state.supervisor and state.supervised()):
         return None
-    gateway_orders.renew(settings)
+    gateway_settings.renew(settings)
     with suppress(psutil.Error):
         exported = psutil.Process(state.supervisor.pid).environ()
-        if name := config_keys.exported_over(exported, key):
+        if name := keys.exported_over(exported, key):
             return f"The service was started with {name} exported, and that wins. {_RESTART}."
-    if config_checks.needs_restart(key):
+    if checks.needs_restart(key):
         return f"The service reads {key} when it starts. {_RESTART}, and restart any other worker."
     return None

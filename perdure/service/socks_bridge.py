@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from urllib.parse import urlsplit
 
-from perdure.core.proxies import Proxy, ProxyError
-from perdure.tools.network import streams, upstream
+from perdure.config.proxies import Proxy, ProxyError
+from perdure.tools.sandbox.network import streams, upstream
 
 
 @asynccontextmanager

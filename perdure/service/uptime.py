@@ -20,9 +20,9 @@ from perdure.core.clock import now
 from perdure.core.errors import PerdureError
 from perdure.core.states import RunStatus
 from perdure.effects import deadlines
-from perdure.service.dispatch import Dispatch
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import outages
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class _AfterRecording(ActivityInboundInterceptor):
 
 
 def _has_running_run(db: Session) -> bool:
-    query = select(Run.id).where(Run.status == RunStatus.RUNNING)
+    query = select(RunRow.id).where(RunRow.status == RunStatus.RUNNING)
     return db.exec(query.limit(1)).first() is not None
 
 

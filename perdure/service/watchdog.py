@@ -11,20 +11,20 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.service import logs
-from perdure.service.state import Folder
+from perdure.service.supervisor import logs
+from perdure.service.supervisor.state import ServiceFolder
 
 _TICK = 1.0
 _PAUSE_AFTER_FAILURE = 30.0
 
 
-def leave_down(folder: Folder) -> None:
+def leave_down(folder: ServiceFolder) -> None:
     """Notes that this supervisor is meant to end. The next one is watched again."""
     with suppress(OSError):  # a full disk must not keep anyone from stopping the service
         _note(folder).write_text(repr(folder.read_state().supervisor))
 
 
-def watch(folder: Folder) -> None:
+def watch(folder: ServiceFolder) -> None:
     """Returns when the home is gone, which it must not bring back."""
     _note(folder).unlink(missing_ok=True)
     while folder.home.is_dir():
@@ -32,7 +32,7 @@ def watch(folder: Folder) -> None:
         time.sleep(_PAUSE_AFTER_FAILURE if failed else _TICK)
 
 
-def _is_wanted(folder: Folder) -> bool:
+def _is_wanted(folder: ServiceFolder) -> bool:
     state = folder.read_state()
     if state.supervised():
         return False
@@ -42,11 +42,11 @@ def _is_wanted(folder: Folder) -> bool:
         return True
 
 
-def _note(folder: Folder) -> Path:
+def _note(folder: ServiceFolder) -> Path:
     return folder.path / "left-down"
 
 
-def _perdure(command: str, folder: Folder) -> bool:
+def _perdure(command: str, folder: ServiceFolder) -> bool:
     """In a new process, so that it runs the code that is installed now."""
     folder.create()
     logs.rotate(folder.log("supervisor"))
@@ -61,7 +61,7 @@ def _perdure(command: str, folder: Folder) -> bool:
 
 
 if __name__ == "__main__":
-    _folder = Folder(Path(os.environ["PERDURE_HOME"]))
+    _folder = ServiceFolder(Path(os.environ["PERDURE_HOME"]))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         watch(_folder)

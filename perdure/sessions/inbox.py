@@ -12,14 +12,14 @@ from perdure.core.labels import one_line
 from perdure.core.messages import Image, Message, Text
 from perdure.core.states import RunStatus, TurnKind
 from perdure.effects import lifecycle
-from perdure.effects.provenance import marks
+from perdure.policy.provenance import text_origins
 from perdure.store import events, runs, sessions, transcript
-from perdure.store.tables import Conversation, Run, Transcript, Turn, Version
+from perdure.store.tables import ContractVersionRow, RunRow, SessionRow, TranscriptRow, TurnRow
 
 MOST_WAITING = 50
 
 
-class Busy(StrEnum):
+class BusyMode(StrEnum):
     """What a message does to a turn that is under way."""
 
     INTERRUPT = "interrupt"
@@ -27,26 +27,26 @@ class Busy(StrEnum):
     STEER = "steer"
 
 
-class Order(NamedTuple):
+class TurnRequest(NamedTuple):
     kind: TurnKind
     message: Message
     undoes: RunId | None = None
 
 
-def to_undo(db: Session, session_id: SessionId) -> list[Order]:
-    return [Order(TurnKind.UNDO, Message.user(""), _last_turn(db, session_id).run_id)]
+def to_undo(db: Session, session_id: SessionId) -> list[TurnRequest]:
+    return [TurnRequest(TurnKind.UNDO, Message.user(""), _last_turn(db, session_id).run_id)]
 
 
-def to_retry(db: Session, session_id: SessionId) -> list[Order]:
+def to_retry(db: Session, session_id: SessionId) -> list[TurnRequest]:
     """The turn's own message, and those that steered it, go again as one."""
     last = _last_turn(db, session_id)
     said = [Message.model_validate(t.message) for t in (last, *sessions.taken_in_by(db, last))]
     images = (part for message in said for part in message.parts if isinstance(part, Image))
     again = Message(role="user", parts=(Text(text="\n\n".join(m.text for m in said)), *images))
-    return [*to_undo(db, session_id), Order(TurnKind.SAY, again)]
+    return [*to_undo(db, session_id), TurnRequest(TurnKind.SAY, again)]
 
 
-def _last_turn(db: Session, session_id: SessionId) -> Turn:
+def _last_turn(db: Session, session_id: SessionId) -> TurnRow:
     """Chosen when the person asks, since by the time of the undo another may be the last."""
     sessions.lock(db, session_id)
     ahead = [
@@ -62,22 +62,24 @@ def _last_turn(db: Session, session_id: SessionId) -> Turn:
     return last
 
 
-def open_session(db: Session, session: Conversation) -> None:
+def open_session(db: Session, session: SessionRow) -> None:
     """Its first turn writes the system prompt."""
-    if db.get(Conversation, session.id):
+    if db.get(SessionRow, session.id):
         return
-    db.add(Transcript(id=session.transcript_id, system="", tools=[]))
+    db.add(TranscriptRow(id=session.transcript_id, system="", tools=[]))
     db.flush()
     db.add(session)
     db.flush()
 
 
-def accept(db: Session, turn: Turn, run: Run, version: Version, busy: Busy) -> list[Run]:
+def accept(
+    db: Session, turn: TurnRow, run: RunRow, version: ContractVersionRow, busy: BusyMode
+) -> list[RunRow]:
     """Returns the runs to wake. A run's id is the sender's, so a message counts only once."""
     session = sessions.lock(db, turn.session_id)
     if session.is_deleted:
         raise UsageError(f"Session {short(session.id)} is being deleted.", "Start a new one.")
-    if db.get(Turn, run.id):
+    if db.get(TurnRow, run.id):
         return [runs.get(db, run.id)]
     ahead = sessions.open_turns(db, session.id)
     if len(ahead) >= MOST_WAITING:
@@ -86,9 +88,9 @@ def accept(db: Session, turn: Turn, run: Run, version: Version, busy: Busy) -> l
     # A turn that has not begun has nothing to interrupt, and takes the message in instead.
     is_under_way = bool(ahead and ahead[0].first_step)
     turn.steers = turn.kind is TurnKind.SAY and (
-        busy is Busy.STEER or (busy is Busy.INTERRUPT and not is_under_way)
+        busy is BusyMode.STEER or (busy is BusyMode.INTERRUPT and not is_under_way)
     )
-    interrupts = busy is Busy.INTERRUPT and is_under_way and ahead[0].kind is not TurnKind.UNDO
+    interrupts = busy is BusyMode.INTERRUPT and is_under_way and ahead[0].kind is not TurnKind.UNDO
     woken = [_cancel(db, ahead[0], "It was interrupted.")] if interrupts else []
     session.turn_count = turn.serial = session.turn_count + 1
     session.updated_at = now()
@@ -102,7 +104,7 @@ def accept(db: Session, turn: Turn, run: Run, version: Version, busy: Busy) -> l
     return [*woken, run]
 
 
-def stop(db: Session, session_id: SessionId) -> list[Run]:
+def stop(db: Session, session_id: SessionId) -> list[RunRow]:
     """Ends the turn that is under way, and drops those that wait. An undo is seen through."""
     sessions.lock(db, session_id)
     return [
@@ -120,7 +122,7 @@ def take_steering(db: Session, session_id: SessionId, run_id: RunId, step: int) 
         if turn.steers and (run := runs.lock(db, turn.run_id)).outcome is None:
             message = Message.model_validate(turn.message)
             transcript.tell(db, transcript.transcript_of(run), step, message)
-            marks.of_message(db, transcript.transcript_of(run), step, message)
+            text_origins.of_message(db, transcript.transcript_of(run), step, message)
             turn.steered, turn.is_over = run_id, True
             reason = f"Turn {short(run_id)} took it in."
             lifecycle.seal(db, run.id, RunStatus.SKIPPED, reason=reason)
@@ -128,7 +130,7 @@ def take_steering(db: Session, session_id: SessionId, run_id: RunId, step: int) 
             events.note(db, run_id, f"Taken in: {one_line(message.text)}")
 
 
-def _cancel(db: Session, turn: Turn, reason: str) -> Run:
+def _cancel(db: Session, turn: TurnRow, reason: str) -> RunRow:
     run = lifecycle.seal(db, turn.run_id, RunStatus.CANCELLED, reason=reason)
     lifecycle.decided(db, run)
     return run

@@ -16,9 +16,9 @@ from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, ProfileId, SessionId
 from perdure.core.messages import Image, Message, Text
 from perdure.store import events, runs, sessions
-from perdure.store.events import Kind
-from perdure.store.tables import Conversation, Turn
-from perdure.store.tables.tokens import Thread
+from perdure.store.events import EventKind
+from perdure.store.tables import SessionRow, TurnRow
+from perdure.store.tables.tokens import ThreadRow
 
 KEPT_FOR_RETRY = timedelta(hours=1)
 """After that, the same words are a new question, and an old answer would mislead."""
@@ -31,7 +31,7 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d{1,9})?)?(\s?[AaPp][Mm]\b)?")
 
 
 @dataclass(frozen=True)
-class Asked:
+class ResentHistory:
     messages: Sequence[Message]
     """Users and the assistant take turns, and a user has the last."""
     instructions: str = ""
@@ -67,7 +67,7 @@ class Asked:
         """It begins with the history's digest and ends with the gist, and is found by either."""
         return f"{self.histories[-1]}/{digest_of(self.instructions)}/{self.gist}"
 
-    def alike(self, threads: Sequence[Thread]) -> list[Thread]:
+    def alike(self, threads: Sequence[ThreadRow]) -> list[ThreadRow]:
         """Those whose latest request came with these instructions."""
         return [each for each in threads if each.request.endswith(self.gist)]
 
@@ -79,31 +79,35 @@ class Asked:
         return digest_of(self.histories[-1], "assistant", text.strip())
 
 
-def repeated(db: Session, owner: tuple[PrincipalId, ProfileId], asked: Asked) -> Thread | None:
+def repeated(
+    db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory
+) -> ThreadRow | None:
     """Of the same request, if its answer never got through."""
-    same = col(Thread.history) == asked.histories[-1]
+    same = col(ThreadRow.history) == asked.histories[-1]
     for thread, session in _matching(db, owner, asked, same, is_answered=False):
         if thread.request == asked.request and _is_fresh(db, session):
             return thread
     return None
 
 
-def answered(db: Session, owner: tuple[PrincipalId, ProfileId], asked: Asked) -> list[Thread]:
+def answered(
+    db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory
+) -> list[ThreadRow]:
     """Those whose last answer was to these very messages: this request regenerates it."""
-    same = col(Thread.request).startswith(f"{asked.histories[-1]}/")
+    same = col(ThreadRow.request).startswith(f"{asked.histories[-1]}/")
     matching = _matching(db, owner, asked, same, is_answered=True)
     found = [thread for thread, session in matching if _may_belong(db, asked, session)]
     return found if asked.has_answer else asked.alike(found)
 
 
 def continued(
-    db: Session, owner: tuple[PrincipalId, ProfileId], asked: Asked
-) -> tuple[Thread, int] | None:
+    db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory
+) -> tuple[ThreadRow, int] | None:
     """The one that has most of this history, and how many messages the user has sent since."""
     for new in range(1, asked.unanswered + 1):
         if not (known := len(asked.messages) - 2 * new + 1):
             break
-        best: list[Thread] = []
+        best: list[ThreadRow] = []
         for found in _ending_at(db, owner, asked, known):
             if alike := asked.alike(found):
                 return alike[0], new
@@ -122,33 +126,33 @@ def joined(*messages: Message) -> Message:
 
 
 def forget(db: Session, session_id: SessionId) -> None:
-    db.exec(delete(Thread).where(col(Thread.session_id) == session_id))
+    db.exec(delete(ThreadRow).where(col(ThreadRow.session_id) == session_id))
 
 
 def _ending_at(
-    db: Session, owner: tuple[PrincipalId, ProfileId], asked: Asked, known: int
-) -> Iterator[list[Thread]]:
+    db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory, known: int
+) -> Iterator[list[ThreadRow]]:
     """Those that hold the first `known` messages and no more, the best kind of match first.
 
     The last answer may be whole, or cut short, or dropped by the front end after an error.
     """
 
-    def fitting(same: ColumnElement[bool], is_answered: bool) -> list[Thread]:
+    def fitting(same: ColumnElement[bool], is_answered: bool) -> list[ThreadRow]:
         return [
             thread
             for thread, session in _matching(db, owner, asked, same, is_answered=is_answered)
             if session.turn_count == thread.last_serial and _may_belong(db, asked, session)
         ]
 
-    yield fitting(col(Thread.history) == asked.histories[known], is_answered=True)
+    yield fitting(col(ThreadRow.history) == asked.histories[known], is_answered=True)
     answer = asked.messages[known - 1].text.strip()
-    same_question = col(Thread.request).startswith(f"{asked.histories[known - 1]}/")
+    same_question = col(ThreadRow.request).startswith(f"{asked.histories[known - 1]}/")
     for is_answered in (False, True):
         found = fitting(same_question, is_answered)
         yield [each for each in found if not answer or _may_have_said(db, each, answer)]
 
 
-def _may_have_said(db: Session, thread: Thread, answer: str) -> bool:
+def _may_have_said(db: Session, thread: ThreadRow, answer: str) -> bool:
     """Whether what was streamed for its latest request can have been cut down to this."""
     replies: dict[object, str] = {}
     for turn in turns_of(db, thread, min(thread.first_serial, thread.last_serial)):
@@ -157,43 +161,43 @@ def _may_have_said(db: Session, thread: Thread, answer: str) -> bool:
         if not thread.is_answered and (was_retried or any(each.error for each in attempts)):
             return True  # What an attempt streamed before it broke off is not kept.
         for event in events.after(db, turn.run_id, 0):
-            if event.kind in (Kind.DRAFT, Kind.REPLY) and not event.data.get("depth"):
-                key = event.data["attempt"] if event.kind == Kind.DRAFT else event.id
+            if event.kind in (EventKind.DRAFT, EventKind.REPLY) and not event.data.get("depth"):
+                key = event.data["attempt"] if event.kind == EventKind.DRAFT else event.id
                 replies[key] = replies.get(key, "") + event.data["text"]
     streamed = "".join(f"\n\n{text}" for text in map(str.strip, replies.values()) if text)
     return f"\n\n{answer}" in streamed
 
 
-def turns_of(db: Session, thread: Thread, first: int) -> Iterator[Turn]:
+def turns_of(db: Session, thread: ThreadRow, first: int) -> Iterator[TurnRow]:
     serials = range(first, thread.last_serial + 1)
     return filter(None, (sessions.turn_at(db, thread.session_id, serial) for serial in serials))
 
 
-def _may_belong(db: Session, asked: Asked, session: Conversation) -> bool:
+def _may_belong(db: Session, asked: ResentHistory, session: SessionRow) -> bool:
     return asked.has_answer or _is_fresh(db, session)
 
 
-def _is_fresh(db: Session, session: Conversation) -> bool:
+def _is_fresh(db: Session, session: SessionRow) -> bool:
     return now() - session.updated_at < KEPT_FOR_RETRY or bool(sessions.open_turns(db, session.id))
 
 
 def _matching(
     db: Session,
     owner: tuple[PrincipalId, ProfileId],
-    asked: Asked,
+    asked: ResentHistory,
     same: ColumnElement[bool],
     *,
     is_answered: bool,
-) -> Sequence[tuple[Thread, Conversation]]:
+) -> Sequence[tuple[ThreadRow, SessionRow]]:
     query = (
-        select(Thread, Conversation)
-        .join(Conversation, col(Conversation.id) == Thread.session_id)
-        .where(same, Thread.is_answered == is_answered)
-        .where(Conversation.principal == owner[0], Conversation.profile == owner[1])
-        .where(~col(Conversation.is_deleted))
+        select(ThreadRow, SessionRow)
+        .join(SessionRow, col(SessionRow.id) == ThreadRow.session_id)
+        .where(same, ThreadRow.is_answered == is_answered)
+        .where(SessionRow.principal == owner[0], SessionRow.profile == owner[1])
+        .where(~col(SessionRow.is_deleted))
     )
-    is_alike = col(Thread.request).endswith(asked.gist)
-    order = is_alike.desc(), col(Conversation.updated_at).desc()
+    is_alike = col(ThreadRow.request).endswith(asked.gist)
+    order = is_alike.desc(), col(SessionRow.updated_at).desc()
     return db.exec(query.order_by(*order).limit(_MOST_MATCHES)).all()
 
 

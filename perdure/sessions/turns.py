@@ -4,22 +4,24 @@ from collections.abc import Sequence
 
 from sqlmodel import Session
 
-from perdure.context import compression
+from perdure.agent import compression
 from perdure.core.clock import now
 from perdure.core.ids import RunId, TranscriptId
 from perdure.core.messages import JsonObject, Message, Text
-from perdure.core.states import EffectState, Role, RunStatus, TurnKind
+from perdure.core.states import EffectRole, EffectState, RunStatus, TurnKind
 from perdure.effects import ledger, lifecycle, receipts, undo_status
-from perdure.effects.intent import call_key
-from perdure.effects.provenance import marks
+from perdure.policy.intent import call_key
+from perdure.policy.provenance import text_origins
 from perdure.store import effects, events, purposes, runs, search, sessions, transcript
-from perdure.store.tables import Conversation, Effect, Run, Transcript, Turn
-from perdure.store.transcript import REPLY, Said
+from perdure.store.tables import EffectRow, RunRow, SessionRow, TranscriptRow, TurnRow
+from perdure.store.transcript import REPLY, TranscriptEntry
 
 _LONGEST_LATE_RESULT = 2000
 
 
-def begin(db: Session, run_id: RunId, system: str, tools: list[JsonObject], recalled: str) -> Turn:
+def begin(
+    db: Session, run_id: RunId, system: str, tools: list[JsonObject], recalled: str
+) -> TurnRow:
     """Gives the turn its place. It gets none if its run is sealed already."""
     session, run, turn = _lock(db, run_id)
     if run.outcome or turn.first_step:
@@ -27,7 +29,7 @@ def begin(db: Session, run_id: RunId, system: str, tools: list[JsonObject], reca
     run.admitted_at, turn.first_step = now(), session.next_step
     if turn.kind is TurnKind.UNDO:
         return turn
-    row = db.get_one(Transcript, session.transcript_id)
+    row = db.get_one(TranscriptRow, session.transcript_id)
     if not row.system or row.tools != tools:
         row.system, row.tools, row.revision = row.system or system, tools, row.revision + 1
     if turn.kind is TurnKind.SAY:
@@ -37,17 +39,17 @@ def begin(db: Session, run_id: RunId, system: str, tools: list[JsonObject], reca
                 db, row.id, session.next_step, Message.user(text), mark=transcript.ASIDE
             )
         transcript.tell(db, row.id, session.next_step, said)
-        marks.of_message(db, row.id, session.next_step, said)
+        text_origins.of_message(db, row.id, session.next_step, said)
     return turn
 
 
-def conclude(db: Session, run_id: RunId) -> Run:
+def conclude(db: Session, run_id: RunId) -> RunRow:
     """Seals a turn whose work went through."""
     session, run, turn = _lock(db, run_id)
     if run.outcome:
         return run
     if turn.undoes:
-        report = _take_back(db, session, db.get_one(Turn, turn.undoes))
+        report = _take_back(db, session, db.get_one(TurnRow, turn.undoes))
     elif turn.kind is TurnKind.COMPRESS:
         report = compression.told(transcript.compressions(db, session.transcript_id, limit=1)[0])
     else:
@@ -56,7 +58,7 @@ def conclude(db: Session, run_id: RunId) -> Run:
     return lifecycle.seal(db, run_id, RunStatus.SUCCEEDED, report=report)
 
 
-def end(db: Session, run_id: RunId) -> Run:
+def end(db: Session, run_id: RunId) -> RunRow:
     """Closes a sealed turn, and gives the floor to the next."""
     session, run, turn = _lock(db, run_id)
     if turn.is_over:
@@ -72,12 +74,12 @@ def end(db: Session, run_id: RunId) -> Run:
     return lifecycle.close(db, run_id)
 
 
-def _lock(db: Session, run_id: RunId) -> tuple[Conversation, Run, Turn]:
-    session = sessions.lock(db, db.get_one(Turn, run_id).session_id)
-    return session, runs.lock(db, run_id), db.get_one(Turn, run_id, populate_existing=True)
+def _lock(db: Session, run_id: RunId) -> tuple[SessionRow, RunRow, TurnRow]:
+    session = sessions.lock(db, db.get_one(TurnRow, run_id).session_id)
+    return session, runs.lock(db, run_id), db.get_one(TurnRow, run_id, populate_existing=True)
 
 
-def _round_off(db: Session, transcript_id: TranscriptId, run: Run) -> int:
+def _round_off(db: Session, transcript_id: TranscriptId, run: RunRow) -> int:
     """Gives each call a result and the turn a last reply, and returns that reply's step.
 
     This also fills the places in which an attempt that was cut off could still write.
@@ -99,7 +101,9 @@ def _round_off(db: Session, transcript_id: TranscriptId, run: Run) -> int:
     return step
 
 
-def _close_calls(db: Session, transcript_id: TranscriptId, said: dict[int, Said]) -> None:
+def _close_calls(
+    db: Session, transcript_id: TranscriptId, said: dict[int, TranscriptEntry]
+) -> None:
     reply = said[REPLY]
     for index, call in enumerate(reply.message.calls):
         if (slot := transcript.result_slot(index)) not in said:
@@ -110,12 +114,12 @@ def _close_calls(db: Session, transcript_id: TranscriptId, said: dict[int, Said]
             failed = not (effect and effect.state is EffectState.DONE and not effect.is_error)
             result = Message.result(call.id, text, is_error=failed)
             transcript.add(db, transcript_id, reply.step, slot, result)
-            marks.of_sub_agents(db, transcript_id, reply.step, key)
+            text_origins.of_sub_agents(db, transcript_id, reply.step, key)
             if effect and effect.result:
-                marks.of_unrecorded(db, transcript_id, reply.step, effect.tool)
+                text_origins.of_unrecorded(db, transcript_id, reply.step, effect.tool)
 
 
-def _fate(effect: Effect | None) -> str:
+def _fate(effect: EffectRow | None) -> str:
     if effect and effect.state is EffectState.DONE:
         return (effect.result or "")[:_LONGEST_LATE_RESULT]
     if effect and (effect.state.is_unsettled or effect.state.stands):
@@ -125,7 +129,7 @@ def _fate(effect: Effect | None) -> str:
     return "The turn ended before this call was carried out."
 
 
-def _failed_after_refusal(db: Session, session: Conversation, run: Run) -> bool:
+def _failed_after_refusal(db: Session, session: SessionRow, run: RunRow) -> bool:
     """A provider goes on refusing a conversation for as long as the refused turn is in it."""
     return run.outcome is RunStatus.FAILED and any(
         attempt.refused and purposes.is_step_of(session.transcript_id, attempt.purpose)
@@ -133,10 +137,10 @@ def _failed_after_refusal(db: Session, session: Conversation, run: Run) -> bool:
     )
 
 
-def _hide_from_model(db: Session, session: Conversation, turn: Turn) -> None:
+def _hide_from_model(db: Session, session: SessionRow, turn: TurnRow) -> None:
     """Its entries stay in the transcript."""
     assert turn.first_step and turn.last_step
-    row = db.get_one(Transcript, session.transcript_id)
+    row = db.get_one(TranscriptRow, session.transcript_id)
     if (steps := [turn.first_step, turn.last_step]) not in row.taken_back:
         row.taken_back = [*row.taken_back, steps]
     row.todo, row.revision = turn.todo_before, row.revision + 1
@@ -144,7 +148,7 @@ def _hide_from_model(db: Session, session: Conversation, turn: Turn) -> None:
         cut.is_void = cut.at_step > turn.first_step
 
 
-def _take_back(db: Session, session: Conversation, turn: Turn) -> str:
+def _take_back(db: Session, session: SessionRow, turn: TurnRow) -> str:
     """After its compensation."""
     turn.is_undone = True
     _hide_from_model(db, session, turn)
@@ -165,7 +169,7 @@ def _take_back(db: Session, session: Conversation, turn: Turn) -> str:
     )
 
 
-def _left_standing(db: Session, row: Transcript, turn: Turn) -> str:
+def _left_standing(db: Session, row: TranscriptRow, turn: TurnRow) -> str:
     """What the turns that were just undone or refused have left, which must not be done again."""
     standing = [
         line
@@ -176,6 +180,6 @@ def _left_standing(db: Session, row: Transcript, turn: Turn) -> str:
     return "\n".join([preface, *standing]) if standing else ""
 
 
-def _changes(db: Session, turn: Turn) -> Sequence[Effect]:
-    calls = effects.of_run(db, turn.copy_of or turn.run_id, role=Role.CALL)
+def _changes(db: Session, turn: TurnRow) -> Sequence[EffectRow]:
+    calls = effects.of_run(db, turn.copy_of or turn.run_id, role=EffectRole.CALL)
     return [effect for effect in calls if ledger.is_own_change(effect)]

@@ -8,7 +8,7 @@ from perdure.contracts.templates import Values
 from perdure.core.clock import now
 from perdure.core.durations import format_duration
 from perdure.core.messages import JsonObject
-from perdure.tools.base import Place
+from perdure.tools.base import ToolEnvironment
 
 LARGEST = 10 * 1024 * 1024
 """Bytes in one source."""
@@ -22,7 +22,7 @@ class LastResult:
 
 
 @dataclass(frozen=True)
-class Recall:
+class SourceHistory:
     """What earlier runs left for a source."""
 
     memory: JsonObject = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Recall:
 
 
 @dataclass(frozen=True)
-class Reading:
+class SourceContent:
     text: str
     """Whole, with secrets not yet masked."""
     fingerprint: str | None
@@ -50,15 +50,17 @@ class SourceError(Exception):
         self.passing = passing
 
 
-def plain_values(place: Place, run_id: str) -> Values:
+def plain_values(tool_env: ToolEnvironment, run_id: str) -> Values:
     """For text that is stored or shown, where no secret may stand."""
-    return {"input": place.inputs, "run": run_id}
+    return {"input": tool_env.inputs, "run": run_id}
 
 
-def secret_values(place: Place, run_id: str) -> Values:
+def secret_values(tool_env: ToolEnvironment, run_id: str) -> Values:
     """For URLs, headers and commands. Blocks, since it reads `.env`."""
-    secrets = {name: value for name in place.secret_names if (value := place.settings.get(name))}
-    return {**plain_values(place, run_id), "secret": secrets}
+    secrets = {
+        name: value for name in tool_env.secret_names if (value := tool_env.settings.get(name))
+    }
+    return {**plain_values(tool_env, run_id), "secret": secrets}
 
 
 def staleness(changed: datetime, max_age: timedelta | None) -> str | None:

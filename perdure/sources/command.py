@@ -6,26 +6,26 @@ import re
 from perdure.contracts.model import CommandCheck, CommandSource, SetupCommand
 from perdure.contracts.templates import render_shell
 from perdure.core.durations import format_duration
-from perdure.effects.provenance import instructions
+from perdure.policy.provenance import instructions
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, SourceError, secret_values
-from perdure.tools.base import Place, ToolError
-from perdure.tools.contract_commands.running import Prepared
-from perdure.tools.process import shell_argv
+from perdure.tools.base import ToolEnvironment, ToolError
+from perdure.tools.contract_commands.runner import PreparedCommand
+from perdure.tools.shell.process import shell_argv
 
 _TAIL = 1000
 _BINARY = re.compile(r"\[[\d,]+ bytes of binary output\]")
 
 
-async def read(source: CommandSource, place: Place, run_id: str) -> str:
+async def read(source: CommandSource, tool_env: ToolEnvironment, run_id: str) -> str:
     try:
-        ready = await asyncio.to_thread(prepare, source, place, run_id)
+        ready = await asyncio.to_thread(prepare, source, tool_env, run_id)
         outcome = await ready.run(source.timeout.total_seconds(), limit=LARGEST, merge_stderr=False)
     except ToolError as error:
         raise SourceError(str(error)) from None
     finished = outcome.finished
     if not finished.succeeded:
         limit = f" of {format_duration(source.timeout)}" if finished.timed_out else ""
-        said = await asyncio.to_thread(_tail, finished.errors.strip() or finished.output, place)
+        said = await asyncio.to_thread(_tail, finished.errors.strip() or finished.output, tool_env)
         lines = (f"The command {finished.ending}{limit}.", said, outcome.advice)
         raise SourceError("\n".join(filter(None, lines)), passing=finished.timed_out)
     if finished.truncated:
@@ -36,14 +36,16 @@ async def read(source: CommandSource, place: Place, run_id: str) -> str:
 
 
 def prepare(
-    command: CommandSource | CommandCheck | SetupCommand, place: Place, run_id: str
-) -> Prepared:
+    command: CommandSource | CommandCheck | SetupCommand, tool_env: ToolEnvironment, run_id: str
+) -> PreparedCommand:
     """Blocks, and raises ToolError."""
-    script, variables = render_shell(command.command, secret_values(place, run_id))
-    return Prepared(command, place, shell_argv(script), variables, instructions.globs(place))
+    script, variables = render_shell(command.command, secret_values(tool_env, run_id))
+    return PreparedCommand(
+        command, tool_env, shell_argv(script), variables, instructions.globs(tool_env)
+    )
 
 
-def _tail(text: str, place: Place) -> str:
+def _tail(text: str, tool_env: ToolEnvironment) -> str:
     # Masked before the cut, after which half a secret would no longer be recognised.
-    text = place.masker().text(text).strip()
+    text = tool_env.masker().text(text).strip()
     return text if len(text) <= _TAIL else "…" + text[-_TAIL:]

@@ -11,8 +11,9 @@ from html import escape
 from typing import Any
 from xml.sax import SAXException
 
-from perdure.core import charsets, http, pages
+from perdure.core import charsets
 from perdure.core.dates import parse_moment
+from perdure.network import http, pages
 from perdure.sources import html
 from perdure.sources.base import OVER_THE_LIMIT, SourceError
 
@@ -20,7 +21,7 @@ _CHARACTER = re.compile(rb"&#(?:x([0-9a-f]{1,12})|([0-9]{1,12}));", re.I)
 
 
 @dataclass(frozen=True)
-class Entry:
+class FeedEntry:
     id: str
     """Empty if the feed gives none."""
     title: str
@@ -36,7 +37,7 @@ class Entry:
         return self.published or self.updated
 
 
-def parse(response: http.Response, default_encoding: str | None = None) -> list[Entry]:
+def parse(response: http.Response, default_encoding: str | None = None) -> list[FeedEntry]:
     """In the feed's own order. Raises SourceError."""
     if response.truncated:
         raise SourceError(f"The feed is {OVER_THE_LIMIT}.")
@@ -52,7 +53,7 @@ def parse(response: http.Response, default_encoding: str | None = None) -> list[
     return [entry for entry in entries if entry.title or entry.link or entry.summary]
 
 
-def _from_xml(text: str, response: http.Response) -> list[Entry] | None:
+def _from_xml(text: str, response: http.Response) -> list[FeedEntry] | None:
     import feedparser
 
     try:
@@ -79,11 +80,11 @@ def _if_real(reference: re.Match[bytes]) -> bytes:
     return b"&#xFFFD;" if 0xD800 <= code <= 0xDFFF or code > sys.maxunicode else reference[0]
 
 
-def _xml_entry(entry: Any) -> Entry:
+def _xml_entry(entry: Any) -> FeedEntry:
     stated = dict(entry)  # Asked for `updated`, feedparser's own mapping warns and guesses.
     enclosures = (enclosure.get("href", "") for enclosure in entry.get("enclosures", ()))
     summaries = [entry.get("summary_detail"), *entry.get("content", ())]
-    return Entry(
+    return FeedEntry(
         id=entry.get("id", ""),
         title=_markup(entry.get("title_detail")),
         link=entry.get("link") or next(enclosures, ""),
@@ -109,7 +110,7 @@ def _xml_date(parsed: Any) -> datetime | None:
     return None
 
 
-def _from_json(text: str) -> list[Entry] | None:
+def _from_json(text: str) -> list[FeedEntry] | None:
     with suppress(ValueError, RecursionError):
         match json.loads(text, strict=False):
             case {"version": str(version), "items": list(items)} if "jsonfeed.org" in version:
@@ -117,11 +118,11 @@ def _from_json(text: str) -> list[Entry] | None:
     return None
 
 
-def _json_entry(item: dict[str, Any]) -> Entry:
+def _json_entry(item: dict[str, Any]) -> FeedEntry:
     def text(name: str) -> str:
         return str(value) if isinstance(value := item.get(name), str | int) else ""
 
-    return Entry(
+    return FeedEntry(
         id=text("id"),
         title=_as_markup(text("title")),
         link=text("url") or text("external_url"),

@@ -6,12 +6,19 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from perdure.contracts.sources import FeedSource
-from perdure.core import http
+from perdure.network import http
 from perdure.sources import html
-from perdure.sources.base import Reading, Recall, SourceError, digest, one_line, staleness
-from perdure.sources.entries import Entry, parse
-from perdure.sources.fetching import Request, prepare
-from perdure.tools.base import Place
+from perdure.sources.base import (
+    SourceContent,
+    SourceError,
+    SourceHistory,
+    digest,
+    one_line,
+    staleness,
+)
+from perdure.sources.entries import FeedEntry, parse
+from perdure.sources.http_request import SourceRequest, prepare
+from perdure.tools.base import ToolEnvironment
 
 MOST_SHOWN = 50
 MOST_READ = 2000
@@ -31,27 +38,33 @@ class _Mark(NamedTuple):
     """From its content. It tells apart the entries of a feed that repeats an id."""
 
 
-async def read(source: FeedSource, place: Place, run_id: str, recall: Recall) -> Reading:
-    request = await prepare(source, place, run_id)
+async def read(
+    source: FeedSource, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
+) -> SourceContent:
+    request = await prepare(source, tool_env, run_id)
     # Without the run's id, or `?fresh={run}` would make it another feed each time.
-    address = digest((await prepare(source, place, "run")).url)
+    address = digest((await prepare(source, tool_env, "run")).url)
     memory = recall.memory if recall.memory.get("feed") == address else {}
     response = await request.send_if_changed(memory)
     if response is None:
-        reading = Reading("", None, memory)
+        reading = SourceContent("", None, memory)
     else:
         seen = [_Mark(*mark.split(":")) for mark in memory.get("seen", ())]
-        reading = await asyncio.to_thread(_news, request, response, address, seen, place)
+        reading = await asyncio.to_thread(_news, request, response, address, seen, tool_env)
     _check_age(reading.memory["newest"], source.max_age)
     return reading
 
 
 def _news(
-    request: Request, response: http.Response, address: str, seen: list[_Mark], place: Place
-) -> Reading:
-    entries = parse(response, place.settings.config().encoding)
+    request: SourceRequest,
+    response: http.Response,
+    address: str,
+    seen: list[_Mark],
+    tool_env: ToolEnvironment,
+) -> SourceContent:
+    entries = parse(response, tool_env.settings.config().encoding)
     entries.sort(key=lambda entry: entry.date or _UNDATED, reverse=True)
-    present: dict[_Mark, Entry] = {}
+    present: dict[_Mark, FeedEntry] = {}
     for entry in entries[:MOST_READ]:
         present.setdefault(_mark(entry), entry)
     new = _unseen(list(present), seen)
@@ -72,10 +85,10 @@ def _news(
         # A 304 would hide the entries that wait.
         **({} if waiting else request.validators(response)),
     }
-    return Reading("\n\n".join(sections), digest(repr(shown)) if shown else None, memory)
+    return SourceContent("\n\n".join(sections), digest(repr(shown)) if shown else None, memory)
 
 
-def _mark(entry: Entry) -> _Mark:
+def _mark(entry: FeedEntry) -> _Mark:
     heading = f"{entry.link}\n{entry.title}"
     name = entry.id or heading.strip() or entry.summary
     return _Mark(digest(name)[:12], digest(f"{heading}\n{entry.date or entry.summary}")[:8])
@@ -96,7 +109,7 @@ def _to_remember(present: list[_Mark], seen: list[_Mark]) -> list[_Mark]:
     return list(dict.fromkeys([*present, *earlier]))[:MOST_SEEN]
 
 
-def _section(entry: Entry, feed_url: str) -> str:
+def _section(entry: FeedEntry, feed_url: str) -> str:
     link = html.absolute(entry.link, feed_url)
     summary = html.readable(entry.summary, link or feed_url)
     if len(summary) > LONGEST_SUMMARY:

@@ -24,7 +24,7 @@ from perdure.sources.base import (
     staleness,
 )
 from perdure.tools.backends.folders import digest
-from perdure.tools.base import Place
+from perdure.tools.base import ToolEnvironment
 from perdure.tools.sensitive import access
 
 MOST_FILES = 1000
@@ -42,9 +42,9 @@ class Unusable(Unreadable):
     """It is text, so a glob must not pass over it."""
 
 
-async def read(source: FileSource, place: Place, run_id: str) -> tuple[str, Digests]:
+async def read(source: FileSource, tool_env: ToolEnvironment, run_id: str) -> tuple[str, Digests]:
     digests: Digests = {}
-    return await asyncio.to_thread(_read, source, place, run_id, digests), digests
+    return await asyncio.to_thread(_read, source, tool_env, run_id, digests), digests
 
 
 def status_of(path: Path) -> os.stat_result:
@@ -63,21 +63,25 @@ def status_of(path: Path) -> os.stat_result:
     return status
 
 
-def text_of(resolved: Path, place: Place) -> str:
+def text_of(resolved: Path, tool_env: ToolEnvironment) -> str:
     """Raises Unreadable."""
-    return _content(resolved, place, None)[0]
+    return _content(resolved, tool_env, None)[0]
 
 
-def _noted_text(resolved: Path, place: Place, max_age: timedelta | None, digests: Digests) -> str:
-    text, data = _content(resolved, place, max_age)
-    if resolved.is_relative_to(top := real(place.workspace)):
+def _noted_text(
+    resolved: Path, tool_env: ToolEnvironment, max_age: timedelta | None, digests: Digests
+) -> str:
+    text, data = _content(resolved, tool_env, max_age)
+    if resolved.is_relative_to(top := real(tool_env.workspace)):
         digests[path_key(name := resolved.relative_to(top).as_posix())] = digest(data)
-        if access.is_guarded(place, name):
-            return access.masked(place, name, text)
+        if access.is_guarded(tool_env, name):
+            return access.masked(tool_env, name, text)
     return text
 
 
-def _content(resolved: Path, place: Place, max_age: timedelta | None) -> tuple[str, bytes]:
+def _content(
+    resolved: Path, tool_env: ToolEnvironment, max_age: timedelta | None
+) -> tuple[str, bytes]:
     status = status_of(resolved)
     if stale := staleness(datetime.fromtimestamp(status.st_mtime, UTC), max_age):
         raise Unreadable(stale)
@@ -86,7 +90,7 @@ def _content(resolved: Path, place: Place, max_age: timedelta | None) -> tuple[s
         with os.fdopen(descriptor, "rb") as file:
             data = file.read(LARGEST + 1)
         if len(data) <= LARGEST:
-            return decode(data, None, place.settings.config().encoding), data
+            return decode(data, None, tool_env.settings.config().encoding), data
         # A video among the notes is passed over like any binary file, whatever its size.
         if b"\0" in data[:_SAMPLE]:
             charsets.identify(io.BytesIO(data[:_SAMPLE]))
@@ -99,33 +103,33 @@ def _content(resolved: Path, place: Place, max_age: timedelta | None) -> tuple[s
     raise Unusable(f"is {OVER_THE_LIMIT}")
 
 
-def _read(source: FileSource, place: Place, run_id: str, digests: Digests) -> str:
-    values = plain_values(place, run_id)
+def _read(source: FileSource, tool_env: ToolEnvironment, run_id: str, digests: Digests) -> str:
+    values = plain_values(tool_env, run_id)
     filled = fill_path(source.file, values)
     has_wildcards = any(globbing.is_glob(p) for p in split(source.file) if isinstance(p, str))
     # Nobody names a file `*.md`, except a run that wants to hide the others.
-    is_literal = "*" not in source.file and os.path.lexists(place.workspace / filled.path)
+    is_literal = "*" not in source.file and os.path.lexists(tool_env.workspace / filled.path)
     if has_wildcards and not is_literal:
         pattern = fill_path(source.file.replace("\\", "/"), values, glob.escape)
-        return _read_all(pattern, place, source.max_age, digests)
+        return _read_all(pattern, tool_env, source.max_age, digests)
     try:
-        resolved = locate(filled, place.workspace, place.settings.home)
-        return _noted_text(resolved, place, source.max_age, digests)
+        resolved = locate(filled, tool_env.workspace, tool_env.settings.home)
+        return _noted_text(resolved, tool_env, source.max_age, digests)
     except Unreadable as why:
-        where = "" if filled.path.is_absolute() else f" The workspace is {place.workspace}."
+        where = "" if filled.path.is_absolute() else f" The workspace is {tool_env.workspace}."
         raise SourceError(f"{filled.path} {why}.{where}") from None
 
 
 def _read_all(
-    pattern: FilledPath, place: Place, max_age: timedelta | None, digests: Digests
+    pattern: FilledPath, tool_env: ToolEnvironment, max_age: timedelta | None, digests: Digests
 ) -> str:
     sections: list[str] = []
     passed_over: list[str] = []
     size = 0
-    for match in _matches(pattern.path, place):
+    for match in _matches(pattern.path, tool_env):
         name = one_line(file_names.shown(str(match)), longest=1000)
         try:
-            text = _noted_text(_follow(match, pattern, place), place, max_age, digests)
+            text = _noted_text(_follow(match, pattern, tool_env), tool_env, max_age, digests)
         except Unusable as why:
             raise SourceError(f"{name} {why}.") from None
         except Unreadable as why:
@@ -140,30 +144,32 @@ def _read_all(
     return "\n".join([*sections, *(f"[Passed over: {note}.]" for note in passed_over)])
 
 
-def _matches(pattern: Path, place: Place) -> list[Path]:
+def _matches(pattern: Path, tool_env: ToolEnvironment) -> list[Path]:
     found: set[Path] = set()
-    for match in globbing.expand(place.workspace, pattern):
+    for match in globbing.expand(tool_env.workspace, pattern):
         found.add(match)
         if len(found) > MOST_FILES:
             raise SourceError(
                 f"{pattern} matches more than the limit of {MOST_FILES:,} files. Narrow the glob."
             )
     if not found:
-        where = "" if pattern.is_absolute() else f" in {place.workspace}"
+        where = "" if pattern.is_absolute() else f" in {tool_env.workspace}"
         raise SourceError(f"{NO_MATCH} {pattern}{where}.")
     return sorted(found)
 
 
-def _follow(match: Path, pattern: FilledPath, place: Place) -> Path:
+def _follow(match: Path, pattern: FilledPath, tool_env: ToolEnvironment) -> Path:
     """A symlink that only a wildcard names may be an earlier run's, so it cannot lead far."""
-    found = real(place.workspace / match)
-    if in_home(found, place.workspace, place.settings.home):
+    found = real(tool_env.workspace / match)
+    if in_home(found, tool_env.workspace, tool_env.settings.home):
         raise Unreadable("is Perdure's own data")
 
     def fixed_part(path: Path) -> Path:
-        return place.workspace / file_names.on_disk(place.workspace, globbing.fixed_part(path))
+        return tool_env.workspace / file_names.on_disk(
+            tool_env.workspace, globbing.fixed_part(path)
+        )
 
-    allowed = [fixed_part(pattern.path), place.workspace]
+    allowed = [fixed_part(pattern.path), tool_env.workspace]
     if not any(found.is_relative_to(real(folder)) for folder in allowed):
         raise Unreadable("leaves the workspace through a symlink")
     named = pattern.folder and real(fixed_part(pattern.folder))

@@ -6,13 +6,21 @@ from datetime import UTC, datetime, timedelta
 
 from perdure.contracts.checks import UrlCheck
 from perdure.contracts.sources import UrlSource
-from perdure.core import charsets, http, pages
+from perdure.core import charsets
 from perdure.core.dates import parse_moment
 from perdure.core.text import tidy
+from perdure.network import http, pages
 from perdure.sources import html
-from perdure.sources.base import OVER_THE_LIMIT, Reading, Recall, SourceError, digest, staleness
-from perdure.sources.fetching import prepare
-from perdure.tools.base import Place
+from perdure.sources.base import (
+    OVER_THE_LIMIT,
+    SourceContent,
+    SourceError,
+    SourceHistory,
+    digest,
+    staleness,
+)
+from perdure.sources.http_request import prepare
+from perdure.tools.base import ToolEnvironment
 
 LONGEST_REMEMBERED = 500_000
 """Characters. Memory is stored with every run, so a longer page is fetched whole each time."""
@@ -20,35 +28,39 @@ LONGEST_REMEMBERED = 500_000
 _BINARY_TYPE = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|g?zip)\b)", re.I)
 
 
-async def read(source: UrlSource, place: Place, run_id: str, recall: Recall) -> Reading:
-    request = await prepare(source, place, run_id)
+async def read(
+    source: UrlSource, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
+) -> SourceContent:
+    request = await prepare(source, tool_env, run_id)
     memory = recall.memory
     response = await request.send_if_changed(memory)
     if response is None:
         _check_age(memory.get("last-modified", ""), source.max_age)
         # The text was masked on its way to the store, so its fingerprint cannot be made again.
-        return Reading(memory["text"], memory["fingerprint"], memory)
+        return SourceContent(memory["text"], memory["fingerprint"], memory)
     _check_age(response.headers.get("last-modified", ""), source.max_age)
-    text, fingerprint = await asyncio.to_thread(_readable, response, place)
+    text, fingerprint = await asyncio.to_thread(_readable, response, tool_env)
     validators = request.validators(response)
     if not validators or len(text) > LONGEST_REMEMBERED:
-        return Reading(text, fingerprint)
-    return Reading(text, fingerprint, {**validators, "text": text, "fingerprint": fingerprint})
+        return SourceContent(text, fingerprint)
+    return SourceContent(
+        text, fingerprint, {**validators, "text": text, "fingerprint": fingerprint}
+    )
 
 
-async def fetch(page: UrlCheck, place: Place, run_id: str) -> http.Response:
+async def fetch(page: UrlCheck, tool_env: ToolEnvironment, run_id: str) -> http.Response:
     """The answer, whatever its status. Raises SourceError or TemplateError."""
-    return await (await prepare(page, place, run_id)).send()
+    return await (await prepare(page, tool_env, run_id)).send()
 
 
-def text_of(response: http.Response, place: Place) -> str:
+def text_of(response: http.Response, tool_env: ToolEnvironment) -> str:
     """Decoded, with any markup left in. Raises SourceError."""
     if response.truncated:
         raise SourceError(f"The page is {OVER_THE_LIMIT}.")
     kind = response.headers.get("content-type", "")
     try:
         if not _BINARY_TYPE.match(kind):
-            default = place.settings.config().encoding
+            default = tool_env.settings.config().encoding
             return tidy(charsets.decode_labelled(response.body, response.label, default))
     except charsets.UnknownEncoding as why:
         raise SourceError(f"The page {why}. {why.fix}.") from None
@@ -57,8 +69,8 @@ def text_of(response: http.Response, place: Place) -> str:
     raise SourceError(f"The page is not text (its type is {kind[:100] or 'not stated'}).")
 
 
-def _readable(response: http.Response, place: Place) -> tuple[str, str]:
-    text = text_of(response, place)
+def _readable(response: http.Response, tool_env: ToolEnvironment) -> tuple[str, str]:
+    text = text_of(response, tool_env)
     if not pages.is_html(response):
         return text, digest(text)
     text = html.readable(text, response.url)

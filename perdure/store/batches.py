@@ -7,11 +7,11 @@ from typing import NamedTuple
 from sqlalchemy import false
 from sqlmodel import Session, col, select
 
+from perdure.config.settings import Settings
 from perdure.core.ids import PrincipalId, RunId
-from perdure.core.settings import Settings
 from perdure.store.runs import only, starts_with
-from perdure.store.tables import Run
-from perdure.store.tables.batches import Batch, BatchStatus, Trial
+from perdure.store.tables import RunRow
+from perdure.store.tables.batches import BatchRow, BatchRunRow, BatchStatus
 
 
 class Coordinates(NamedTuple):
@@ -22,7 +22,7 @@ class Coordinates(NamedTuple):
     repeat: int
 
 
-def coordinates(batch: Batch, position: int) -> Coordinates:
+def coordinates(batch: BatchRow, position: int) -> Coordinates:
     row, rest = divmod(position, len(batch.models) * batch.repeat)
     return Coordinates(row, *divmod(rest, batch.repeat))
 
@@ -32,28 +32,30 @@ def folder_of(settings: Settings, batch_id: str) -> Path:
     return settings.folder("batches").resolve() / batch_id
 
 
-def lock(db: Session, batch_id: str) -> Batch:
+def lock(db: Session, batch_id: str) -> BatchRow:
     """Before any run is locked."""
-    return db.get_one(Batch, batch_id, with_for_update=True, populate_existing=True)
+    return db.get_one(BatchRow, batch_id, with_for_update=True, populate_existing=True)
 
 
-def find(db: Session, principal: PrincipalId, prefix: str) -> Batch:
-    matches = select(Batch).where(Batch.principal == principal, starts_with(Batch.id, prefix))
+def find(db: Session, principal: PrincipalId, prefix: str) -> BatchRow:
+    matches = select(BatchRow).where(
+        BatchRow.principal == principal, starts_with(BatchRow.id, prefix)
+    )
     return only(db.exec(matches.limit(2)).all(), "batch", prefix, "perdure batch list")
 
 
-def newest(db: Session, principal: PrincipalId, limit: int) -> Sequence[Batch]:
-    query = select(Batch).where(Batch.principal == principal)
-    return db.exec(query.order_by(col(Batch.created_at).desc()).limit(limit)).all()
+def newest(db: Session, principal: PrincipalId, limit: int) -> Sequence[BatchRow]:
+    query = select(BatchRow).where(BatchRow.principal == principal)
+    return db.exec(query.order_by(col(BatchRow.created_at).desc()).limit(limit)).all()
 
 
-def of(db: Session, principal: PrincipalId) -> Sequence[Batch]:
-    return db.exec(select(Batch).where(Batch.principal == principal)).all()
+def of(db: Session, principal: PrincipalId) -> Sequence[BatchRow]:
+    return db.exec(select(BatchRow).where(BatchRow.principal == principal)).all()
 
 
-def running(db: Session) -> Sequence[Batch]:
+def running(db: Session) -> Sequence[BatchRow]:
     """Of every principal: for the janitor alone."""
-    return db.exec(select(Batch).where(Batch.status == BatchStatus.RUNNING)).all()
+    return db.exec(select(BatchRow).where(BatchRow.status == BatchStatus.RUNNING)).all()
 
 
 def stop_all(db: Session, reason: str, of: PrincipalId | None = None) -> list[str]:
@@ -70,21 +72,23 @@ def stop(db: Session, batch_id: str, resumes: int, reason: str) -> None:
         batch.status, batch.reason = BatchStatus.STOPPED, reason
 
 
-_WITH_RUNS = select(Trial, Run).outerjoin(Run, col(Run.id) == Trial.run_id)
+_WITH_RUNS = select(BatchRunRow, RunRow).outerjoin(RunRow, col(RunRow.id) == BatchRunRow.run_id)
 
 
-def under_way(db: Session, batch_id: str) -> Sequence[tuple[Trial, Run | None]]:
-    query = _WITH_RUNS.where(Trial.batch_id == batch_id, col(Trial.is_over) == false())
-    return db.exec(query.order_by(col(Trial.position))).all()
+def under_way(db: Session, batch_id: str) -> Sequence[tuple[BatchRunRow, RunRow | None]]:
+    query = _WITH_RUNS.where(BatchRunRow.batch_id == batch_id, col(BatchRunRow.is_over) == false())
+    return db.exec(query.order_by(col(BatchRunRow.position))).all()
 
 
-def trials(db: Session, batch_id: str, positions: range) -> Sequence[tuple[Trial, Run | None]]:
-    within = col(Trial.position).between(positions.start, positions.stop - 1)
-    return db.exec(_WITH_RUNS.where(Trial.batch_id == batch_id, within)).all()
+def trials(
+    db: Session, batch_id: str, positions: range
+) -> Sequence[tuple[BatchRunRow, RunRow | None]]:
+    within = col(BatchRunRow.position).between(positions.start, positions.stop - 1)
+    return db.exec(_WITH_RUNS.where(BatchRunRow.batch_id == batch_id, within)).all()
 
 
 def run_ids(db: Session, principal: PrincipalId, prefix: str) -> Sequence[RunId]:
     """In row order."""
-    query = select(Run.id).join(Trial, col(Run.id) == Trial.run_id)
-    query = query.where(Trial.batch_id == find(db, principal, prefix).id)
-    return [RunId(each) for each in db.exec(query.order_by(col(Trial.position)))]
+    query = select(RunRow.id).join(BatchRunRow, col(RunRow.id) == BatchRunRow.run_id)
+    query = query.where(BatchRunRow.batch_id == find(db, principal, prefix).id)
+    return [RunId(each) for each in db.exec(query.order_by(col(BatchRunRow.position)))]

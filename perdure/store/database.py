@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from filelock import FileLock
 from sqlmodel import Session, select
 
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
 from perdure.store import engines, migrations, one_machine
-from perdure.store.tables import Identity
+from perdure.store.tables import StoreIdentityRow
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Store:
     def __init__(self, engine: sa.Engine) -> None:
         self.engine = engine
         self._writing = threading.Lock()
-        self.uuid = self.read_now(lambda db: db.exec(select(Identity.uuid)).one())
+        self.uuid = self.read_now(lambda db: db.exec(select(StoreIdentityRow.uuid)).one())
 
     @classmethod
     def open(cls, settings: Settings) -> "Store":

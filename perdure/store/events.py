@@ -11,10 +11,10 @@ from sqlmodel import Session, col, delete, insert, select
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.ids import RunId
 from perdure.store import runs
-from perdure.store.tables import Event
+from perdure.store.tables import EventRow
 
 
-class Kind(StrEnum):
+class EventKind(StrEnum):
     SOURCE = "source"
     DRAFT = "draft"
     """Streamed text, tagged by attempt. A new attempt replaces it, and so does the reply.
@@ -32,19 +32,19 @@ class Kind(StrEnum):
     """These two are for the run's record, and no part of the story either."""
 
 
-_AUDIT = (Kind.ADDRESSES.value, Kind.REFUSAL.value)
-_ADD = insert(Event)
-_DROP_DRAFTS = delete(Event).where(
-    col(Event.run_id) == bindparam("run"), col(Event.kind) == Kind.DRAFT.value
+_AUDIT = (EventKind.ADDRESSES.value, EventKind.REFUSAL.value)
+_ADD = insert(EventRow)
+_DROP_DRAFTS = delete(EventRow).where(
+    col(EventRow.run_id) == bindparam("run"), col(EventRow.kind) == EventKind.DRAFT.value
 )
 
 
-def add(db: Session, run_id: RunId, kind: Kind, **data: Any) -> None:
+def add(db: Session, run_id: RunId, kind: EventKind, **data: Any) -> None:
     db.connection().execute(_ADD, {"run_id": run_id, "kind": kind.value, "data": data})
 
 
 def note(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> None:
-    add(db, run_id, Kind.NOTE, text=text, ok=ok)
+    add(db, run_id, EventKind.NOTE, text=text, ok=ok)
 
 
 def tell(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> None:
@@ -59,34 +59,36 @@ def drop_drafts(db: Session, run_id: RunId) -> None:
 
 def draft(db: Session, run_id: RunId) -> str:
     """What the latest attempt has streamed so far."""
-    query = select(Event).where(Event.run_id == run_id, Event.kind == Kind.DRAFT.value)
-    pieces = [event.data for event in db.exec(query.order_by(col(Event.id)))]
+    query = select(EventRow).where(
+        EventRow.run_id == run_id, EventRow.kind == EventKind.DRAFT.value
+    )
+    pieces = [event.data for event in db.exec(query.order_by(col(EventRow.id)))]
     return "".join(each["text"] for each in pieces if each["attempt"] == pieces[-1]["attempt"])
 
 
-def after(db: Session, run_id: RunId, event_id: int) -> Sequence[Event]:
-    query = select(Event).where(Event.run_id == run_id, col(Event.id) > event_id)
-    query = query.where(col(Event.kind).not_in((Kind.CHANGED_FILES.value, *_AUDIT)))
-    return db.exec(query.order_by(col(Event.id))).all()
+def after(db: Session, run_id: RunId, event_id: int) -> Sequence[EventRow]:
+    query = select(EventRow).where(EventRow.run_id == run_id, col(EventRow.id) > event_id)
+    query = query.where(col(EventRow.kind).not_in((EventKind.CHANGED_FILES.value, *_AUDIT)))
+    return db.exec(query.order_by(col(EventRow.id))).all()
 
 
-def audit(db: Session, run_id: RunId) -> Sequence[Event]:
-    query = select(Event).where(Event.run_id == run_id, col(Event.kind).in_(_AUDIT))
-    return db.exec(query.order_by(col(Event.id))).all()
+def audit(db: Session, run_id: RunId) -> Sequence[EventRow]:
+    query = select(EventRow).where(EventRow.run_id == run_id, col(EventRow.kind).in_(_AUDIT))
+    return db.exec(query.order_by(col(EventRow.id))).all()
 
 
 def set_changed_files(db: Session, run_id: RunId, changed: ChangedFiles | None) -> None:
     runs.lock(db, run_id)
-    db.exec(delete(Event).where(*_is_summary(run_id)))
+    db.exec(delete(EventRow).where(*_is_summary(run_id)))
     if changed:
-        add(db, run_id, Kind.CHANGED_FILES, **asdict(changed))
+        add(db, run_id, EventKind.CHANGED_FILES, **asdict(changed))
 
 
 def changed_files(db: Session, run_id: RunId) -> ChangedFiles | None:
     """None if the run is still at work, changed no file, or was pruned."""
-    found = db.exec(select(Event).where(*_is_summary(run_id))).first()
+    found = db.exec(select(EventRow).where(*_is_summary(run_id))).first()
     return ChangedFiles.load(found.data) if found else None
 
 
 def _is_summary(run_id: RunId) -> tuple[ColumnElement[bool], ...]:
-    return col(Event.run_id) == run_id, col(Event.kind) == Kind.CHANGED_FILES.value
+    return col(EventRow.run_id) == run_id, col(EventRow.kind) == EventKind.CHANGED_FILES.value

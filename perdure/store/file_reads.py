@@ -7,17 +7,17 @@ from sqlmodel import Session, col, select
 
 from perdure.core.clock import now
 from perdure.core.ids import TranscriptId, path_key
-from perdure.store.tables import FileRead, Transcript
+from perdure.store.tables import FileReadRow, TranscriptRow
 
-_ADD = insert(FileRead)
+_ADD = insert(FileReadRow)
 _NEWEST_FIRST = (
-    select(FileRead)
+    select(FileReadRow)
     .where(
-        FileRead.transcript_id == bindparam("of"),
-        FileRead.path_key == bindparam("key"),
-        col(FileRead.step) < bindparam("before"),
+        FileReadRow.transcript_id == bindparam("of"),
+        FileReadRow.path_key == bindparam("key"),
+        col(FileReadRow.step) < bindparam("before"),
     )
-    .order_by(col(FileRead.step).desc(), col(FileRead.slot).desc())
+    .order_by(col(FileReadRow.step).desc(), col(FileReadRow.slot).desc())
     .execution_options(yield_per=10)
 )
 
@@ -31,7 +31,7 @@ def add(
         db.connection().execute(_ADD, rows)
 
 
-def latest(db: Session, agent: Transcript, name: str, before: int) -> FileRead | None:
+def latest(db: Session, agent: TranscriptRow, name: str, before: int) -> FileReadRow | None:
     """From a step before that one, and not from a turn that was taken back."""
     asked = {"of": agent.id, "key": path_key(name), "before": before}
     with db.exec(_NEWEST_FIRST, params=asked) as rows:
@@ -42,10 +42,12 @@ def latest(db: Session, agent: Transcript, name: str, before: int) -> FileRead |
 
 
 def keys(db: Session, of: TranscriptId) -> Sequence[str]:
-    return db.exec(select(FileRead.path_key).where(FileRead.transcript_id == of).distinct()).all()
+    return db.exec(
+        select(FileReadRow.path_key).where(FileReadRow.transcript_id == of).distinct()
+    ).all()
 
 
 def copy(db: Session, old: TranscriptId, new: TranscriptId, before: int) -> None:
-    query = select(FileRead).where(FileRead.transcript_id == old, FileRead.step < before)
+    query = select(FileReadRow).where(FileReadRow.transcript_id == old, FileReadRow.step < before)
     for row in db.exec(query).all():
-        db.add(FileRead.model_validate(row, update={"transcript_id": new}))
+        db.add(FileReadRow.model_validate(row, update={"transcript_id": new}))

@@ -8,8 +8,8 @@ from sqlmodel import Session, col, delete, select
 from perdure.core.clock import now
 from perdure.store.database import take_turns
 from perdure.store.runs import OPEN
-from perdure.store.tables import Run, Schedule, Version
-from perdure.store.tables.hosts import Heartbeat
+from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow
+from perdure.store.tables.hosts import HeartbeatRow
 
 SECONDS_BETWEEN_BEATS = 10
 
@@ -17,7 +17,7 @@ _LONGEST_SILENCE = timedelta(seconds=45)
 
 
 @dataclass(frozen=True)
-class Host:
+class HostStatus:
     name: str
     workers: list[str]
     """Those that are alive, each as its machine's name and its pid."""
@@ -33,26 +33,28 @@ class Host:
         return f"Host {self.name} has had no worker since {self.last_seen:%Y-%m-%d %H:%M} UTC."
 
 
-def beat(db: Session, own: Heartbeat, *, has_stopped: bool = False) -> None:
+def beat(db: Session, own: HeartbeatRow, *, has_stopped: bool = False) -> None:
     take_turns(db, f"host {own.host}")
-    is_stale = col(Heartbeat.seen_at) < now() - _LONGEST_SILENCE
-    db.exec(delete(Heartbeat).where(col(Heartbeat.host) == own.host, is_stale))
+    is_stale = col(HeartbeatRow.seen_at) < now() - _LONGEST_SILENCE
+    db.exec(delete(HeartbeatRow).where(col(HeartbeatRow.host) == own.host, is_stale))
     row = db.merge(own)
     row.seen_at, row.has_stopped = now(), has_stopped
 
 
-def host(db: Session, name: str) -> Host:
-    query = select(Heartbeat).where(Heartbeat.host == name)
-    rows = db.exec(query.order_by(col(Heartbeat.machine), col(Heartbeat.pid))).all()
+def host(db: Session, name: str) -> HostStatus:
+    query = select(HeartbeatRow).where(HeartbeatRow.host == name)
+    rows = db.exec(query.order_by(col(HeartbeatRow.machine), col(HeartbeatRow.pid))).all()
     alive = (row for row in rows if not row.has_stopped and now() - row.seen_at < _LONGEST_SILENCE)
     last_seen = max((row.seen_at for row in rows), default=None)
-    return Host(name, [f"{row.machine}:{row.pid}" for row in alive], last_seen)
+    return HostStatus(name, [f"{row.machine}:{row.pid}" for row in alive], last_seen)
 
 
-def hosts(db: Session) -> list[Host]:
+def hosts(db: Session) -> list[HostStatus]:
     """Those that have a worker, and those that an open run or an applied contract needs."""
-    of_runs = select(Version.host).join(Run).where(col(Run.status).in_(OPEN))
-    of_schedules = select(Version.host).join(Schedule).where(~col(Schedule.deleted))
+    of_runs = select(ContractVersionRow.host).join(RunRow).where(col(RunRow.status).in_(OPEN))
+    of_schedules = (
+        select(ContractVersionRow.host).join(ScheduleRow).where(~col(ScheduleRow.deleted))
+    )
     needed = {*db.exec(of_runs.distinct()), *db.exec(of_schedules.distinct())}
-    known = (host(db, name) for name in sorted({*needed, *db.exec(select(Heartbeat.host))}))
+    known = (host(db, name) for name in sorted({*needed, *db.exec(select(HeartbeatRow.host))}))
     return [each for each in known if each.workers or each.name in needed]

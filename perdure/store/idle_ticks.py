@@ -10,19 +10,19 @@ import sqlalchemy as sa
 from sqlmodel import Session, col, func, select
 
 from perdure.core.ids import PrincipalId
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.store import schedules
 from perdure.store.paging import Cursor, newest_first
-from perdure.store.tables import Run
+from perdure.store.tables import RunRow
 
 _IDLE = (RunStatus.SKIPPED, RunStatus.MISSED, RunStatus.NOTHING_TO_REPORT)
 
 
 @dataclass(frozen=True)
-class Fold:
+class IdleTickGroup:
     """A run, or the newest of a contract's consecutive idle ticks that ended alike."""
 
-    run: Run
+    run: RunRow
     count: int
     since: datetime
     micro_usd: int
@@ -31,60 +31,66 @@ class Fold:
 
 def is_idle_tick() -> sa.ColumnElement[bool]:
     return sa.and_(
-        col(Run.cause) == Cause.SCHEDULE,
-        col(Run.status).in_(_IDLE),
-        ~col(Run.in_inbox),
-        col(Run.verdict).is_(None),
+        col(RunRow.cause) == RunCause.SCHEDULE,
+        col(RunRow.status).in_(_IDLE),
+        ~col(RunRow.in_inbox),
+        col(RunRow.verdict).is_(None),
     )
 
 
-def last_result(db: Session, principal: PrincipalId, contract: str) -> Run | None:
+def last_result(db: Session, principal: PrincipalId, contract: str) -> RunRow | None:
     """The contract's newest closed run, but for the slots that were skipped or missed."""
-    worked = ~is_idle_tick() | (col(Run.status) == RunStatus.NOTHING_TO_REPORT)
-    where = schedules.real_runs(principal, contract) & col(Run.ended_at).is_not(None) & worked
+    worked = ~is_idle_tick() | (col(RunRow.status) == RunStatus.NOTHING_TO_REPORT)
+    where = schedules.real_runs(principal, contract) & col(RunRow.ended_at).is_not(None) & worked
     return next(iter(schedules.latest(db, where)), None)
 
 
 def newest_folded(
     db: Session, principal: PrincipalId, *, contract: str | None, limit: int
-) -> list[Fold]:
-    names = select(Run.contract).where(Run.principal == principal).distinct()
+) -> list[IdleTickGroup]:
+    names = select(RunRow.contract).where(RunRow.principal == principal).distinct()
     each = [folds(db, principal, name) for name in ([contract] if contract else db.exec(names))]
     merged = heapq.merge(*each, key=lambda fold: (fold.run.created_at, fold.run.id), reverse=True)
     return list(islice(merged, limit))
 
 
-def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[Fold]:
+def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[IdleTickGroup]:
     """Newest first, each queried when it is asked for."""
-    its = Run.principal == principal, Run.contract == contract, col(Run.session_id).is_(None)
-    query = select(Run).where(*its)
+    its = (
+        RunRow.principal == principal,
+        RunRow.contract == contract,
+        col(RunRow.session_id).is_(None),
+    )
+    query = select(RunRow).where(*its)
 
-    def before(run: Run | None, *where: sa.ColumnElement[bool]) -> Run | None:
+    def before(run: RunRow | None, *where: sa.ColumnElement[bool]) -> RunRow | None:
         cursor = Cursor(run.created_at, run.id) if run else None
         # The plain bound lets the index start at the cursor.
-        start = [col(Run.created_at) <= run.created_at] if run else []
+        start = [col(RunRow.created_at) <= run.created_at] if run else []
         return db.exec(
-            newest_first(query.where(*where, *start), Run.created_at, Run.id, cursor, 1)
+            newest_first(query.where(*where, *start), RunRow.created_at, RunRow.id, cursor, 1)
         ).first()
 
     earlier = before(None)
     while run := earlier:
-        if not db.exec(select(is_idle_tick()).where(Run.id == run.id)).one():
-            yield Fold(run, 1, run.created_at, run.micro_usd, run.unknown_micro_usd)
+        if not db.exec(select(is_idle_tick()).where(RunRow.id == run.id)).one():
+            yield IdleTickGroup(run, 1, run.created_at, run.micro_usd, run.unknown_micro_usd)
             earlier = before(run)
             continue
         # A slot that another run blocked was never admitted, unlike one that found no news.
-        admitted = col(Run.admitted_at)
+        admitted = col(RunRow.admitted_at)
         is_alike = sa.and_(
             is_idle_tick(),
-            col(Run.status) == run.status,
+            col(RunRow.status) == run.status,
             admitted.is_not(None) if run.admitted_at else admitted.is_(None),
         )
         earlier = before(run, ~is_alike)
-        between = [col(Run.created_at) <= run.created_at]
+        between = [col(RunRow.created_at) <= run.created_at]
         if earlier:
-            between.append(col(Run.created_at) >= earlier.created_at)
-        spend = func.sum(Run.micro_usd), func.sum(Run.unknown_micro_usd)
-        totals = select(func.count(), func.min(func.coalesce(Run.slot, Run.created_at)), *spend)
+            between.append(col(RunRow.created_at) >= earlier.created_at)
+        spend = func.sum(RunRow.micro_usd), func.sum(RunRow.unknown_micro_usd)
+        totals = select(
+            func.count(), func.min(func.coalesce(RunRow.slot, RunRow.created_at)), *spend
+        )
         count, since, known, unknown = db.exec(totals.where(*its, is_alike, *between)).one()
-        yield Fold(run, count, since, int(known), int(unknown))
+        yield IdleTickGroup(run, count, since, int(known), int(unknown))

@@ -7,25 +7,25 @@ from sqlmodel import Session
 
 from perdure.core.clock import now
 from perdure.store.database import take_turns
-from perdure.store.tables.pairings import Listener
+from perdure.store.tables.pairings import ChannelLeaseRow
 
 LEASE = timedelta(seconds=30)
 
 IsGone = Callable[[str], bool]
 
 
-def is_held(row: Listener | None, is_gone: IsGone) -> bool:
+def is_held(row: ChannelLeaseRow | None, is_gone: IsGone) -> bool:
     return bool(row and row.holder and row.expires_at > now() and not is_gone(row.holder))
 
 
 def is_free(db: Session, channel: str, is_gone: IsGone) -> bool:
-    return not is_held(db.get(Listener, channel), is_gone)
+    return not is_held(db.get(ChannelLeaseRow, channel), is_gone)
 
 
 def claim(db: Session, channel: str, holder: str, is_gone: IsGone) -> bool:
     """Takes the lease or renews it."""
     take_turns(db, f"listener {channel}")
-    row = db.get(Listener, channel) or Listener(channel=channel)
+    row = db.get(ChannelLeaseRow, channel) or ChannelLeaseRow(channel=channel)
     if row.holder != holder:
         if is_held(row, is_gone):
             return False
@@ -61,7 +61,7 @@ def report(db: Session, channel: str, holder: str, problem: str | None) -> None:
         row.is_connected, row.problem = problem is None, problem
 
 
-def _own(db: Session, channel: str, holder: str) -> Listener | None:
+def _own(db: Session, channel: str, holder: str) -> ChannelLeaseRow | None:
     take_turns(db, f"listener {channel}")
-    row = db.get(Listener, channel)
+    row = db.get(ChannelLeaseRow, channel)
     return row if row and row.holder == holder else None

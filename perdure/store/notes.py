@@ -7,7 +7,7 @@ from sqlmodel import Session, col, delete, select
 from perdure.core.ids import PrincipalId, ProfileId
 from perdure.store.database import take_turns
 from perdure.store.runs import only, starts_with
-from perdure.store.tables.memory import Note, NoteVersion
+from perdure.store.tables.memory import NoteRow, NoteVersionRow
 
 
 def lock(db: Session, principal: PrincipalId, profile: ProfileId) -> None:
@@ -17,34 +17,36 @@ def lock(db: Session, principal: PrincipalId, profile: ProfileId) -> None:
 
 def of(
     db: Session, principal: PrincipalId, profile: ProfileId, target: str | None = None
-) -> Sequence[Note]:
+) -> Sequence[NoteRow]:
     """By target, and then oldest first."""
-    query = select(Note).where(Note.principal == principal, Note.profile == profile)
+    query = select(NoteRow).where(NoteRow.principal == principal, NoteRow.profile == profile)
     if target:
-        query = query.where(Note.target == target)
-    return db.exec(query.order_by(col(Note.target), col(Note.created_at), col(Note.id))).all()
+        query = query.where(NoteRow.target == target)
+    return db.exec(
+        query.order_by(col(NoteRow.target), col(NoteRow.created_at), col(NoteRow.id))
+    ).all()
 
 
-def get(db: Session, principal: PrincipalId, profile: ProfileId, note_id: str) -> Note | None:
-    query = select(Note).where(Note.principal == principal, Note.profile == profile)
-    return db.exec(query.where(Note.id == note_id)).first()
+def get(db: Session, principal: PrincipalId, profile: ProfileId, note_id: str) -> NoteRow | None:
+    query = select(NoteRow).where(NoteRow.principal == principal, NoteRow.profile == profile)
+    return db.exec(query.where(NoteRow.id == note_id)).first()
 
 
-def find(db: Session, principal: PrincipalId, profile: ProfileId, prefix: str) -> Note:
-    matches = select(Note).where(
-        Note.principal == principal, Note.profile == profile, starts_with(Note.id, prefix)
+def find(db: Session, principal: PrincipalId, profile: ProfileId, prefix: str) -> NoteRow:
+    matches = select(NoteRow).where(
+        NoteRow.principal == principal, NoteRow.profile == profile, starts_with(NoteRow.id, prefix)
     )
     return only(db.exec(matches.limit(2)).all(), "note", prefix, "perdure memory list")
 
 
 def version(
     db: Session, principal: PrincipalId, profile: ProfileId, version_id: str
-) -> NoteVersion | None:
-    query = select(NoteVersion).filter_by(id=version_id, principal=principal, profile=profile)
+) -> NoteVersionRow | None:
+    query = select(NoteVersionRow).filter_by(id=version_id, principal=principal, profile=profile)
     return db.exec(query).first()
 
 
 def forget_profile(db: Session, profile: ProfileId) -> None:
     """Of every principal: for deleting the profile."""
-    db.exec(delete(Note).where(col(Note.profile) == profile))
-    db.exec(delete(NoteVersion).where(col(NoteVersion.profile) == profile))
+    db.exec(delete(NoteRow).where(col(NoteRow.profile) == profile))
+    db.exec(delete(NoteVersionRow).where(col(NoteVersionRow.profile) == profile))

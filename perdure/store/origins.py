@@ -7,50 +7,50 @@ from sqlmodel import Session, col, func, select
 
 from perdure.core.ids import PrincipalId, RunId, SessionId, TranscriptId
 from perdure.store.database import take_turns
-from perdure.store.tables import Effect, Origin, Run, Transcript, UntrustedFile
+from perdure.store.tables import EffectRow, OriginRow, RunRow, TranscriptRow, UntrustedFileRow
 
 
-def add(db: Session, *rows: Origin) -> None:
+def add(db: Session, *rows: OriginRow) -> None:
     for row in rows:
         if row.untrusted or row.links or row.trusted_text:
-            its = Origin.transcript_id == row.transcript_id
-            row.number = (db.exec(select(func.max(Origin.number)).where(its)).one() or 0) + 1
+            its = OriginRow.transcript_id == row.transcript_id
+            row.number = (db.exec(select(func.max(OriginRow.number)).where(its)).one() or 0) + 1
             db.add(row)
             db.flush()
 
 
-def of(db: Session, transcript_id: TranscriptId) -> Sequence[Origin]:
-    query = select(Origin).where(Origin.transcript_id == transcript_id)
-    return db.exec(query.order_by(col(Origin.number))).all()
+def of(db: Session, transcript_id: TranscriptId) -> Sequence[OriginRow]:
+    query = select(OriginRow).where(OriginRow.transcript_id == transcript_id)
+    return db.exec(query.order_by(col(OriginRow.number))).all()
 
 
 def copy(db: Session, old: TranscriptId, new: TranscriptId, up_to_step: int) -> None:
     for row in of(db, old):
         if row.seen_from <= up_to_step:
-            db.add(Origin.model_validate(row, update={"transcript_id": new}))
+            db.add(OriginRow.model_validate(row, update={"transcript_id": new}))
     db.flush()
 
 
 def lineage(db: Session, transcript_id: TranscriptId) -> list[TranscriptId]:
     """An agent, then the one that sent it, and so on up."""
     line = [transcript_id]
-    while parent := db.scalar(select(Transcript.parent_id).where(Transcript.id == line[-1])):
+    while parent := db.scalar(select(TranscriptRow.parent_id).where(TranscriptRow.id == line[-1])):
         line.append(TranscriptId(parent))
     return line
 
 
-def first_untrusted(db: Session, where: Any) -> Origin | None:
-    query = select(Origin).where(where, col(Origin.untrusted).is_not(None))
-    return db.exec(query.order_by(col(Origin.created_at)).limit(1)).first()
+def first_untrusted(db: Session, where: Any) -> OriginRow | None:
+    query = select(OriginRow).where(where, col(OriginRow.untrusted).is_not(None))
+    return db.exec(query.order_by(col(OriginRow.created_at)).limit(1)).first()
 
 
 def changes_made(db: Session, run_id: RunId, session_id: SessionId | None) -> Sequence[Any]:
     """The tool, arguments and time of each call that a run, or its session, has begun."""
-    runs = select(Run.id).where(Run.session_id == session_id) if session_id else [run_id]
-    query = select(Effect.tool, Effect.arguments, Effect.claimed_at).where(
-        col(Effect.run_id).in_(runs),
-        col(Effect.claimed_at).is_not(None),
-        Effect.effect_class != "read",
+    runs = select(RunRow.id).where(RunRow.session_id == session_id) if session_id else [run_id]
+    query = select(EffectRow.tool, EffectRow.arguments, EffectRow.claimed_at).where(
+        col(EffectRow.run_id).in_(runs),
+        col(EffectRow.claimed_at).is_not(None),
+        EffectRow.effect_class != "read",
     )
     return db.exec(query).all()
 
@@ -58,11 +58,11 @@ def changes_made(db: Session, run_id: RunId, session_id: SessionId | None) -> Se
 def keep_files(db: Session, principal: PrincipalId, digests: Mapping[str, str]) -> None:
     take_turns(db, f"untrusted files of {principal}")
     for key, digest in digests.items():
-        db.merge(UntrustedFile(principal=principal, path_key=key, digest=digest))
+        db.merge(UntrustedFileRow(principal=principal, path_key=key, digest=digest))
 
 
 def file_digests(db: Session, principal: PrincipalId, keys: Iterable[str]) -> dict[str, str]:
-    query = select(UntrustedFile.path_key, UntrustedFile.digest).where(
-        UntrustedFile.principal == principal, col(UntrustedFile.path_key).in_(list(keys))
+    query = select(UntrustedFileRow.path_key, UntrustedFileRow.digest).where(
+        UntrustedFileRow.principal == principal, col(UntrustedFileRow.path_key).in_(list(keys))
     )
     return dict(db.exec(query).all())

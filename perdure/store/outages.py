@@ -14,7 +14,7 @@ from perdure.core.ids import PrincipalId, VersionId
 from perdure.core.states import RunStatus
 from perdure.store import runs
 from perdure.store.database import take_turns
-from perdure.store.tables import Run, Version
+from perdure.store.tables import ContractVersionRow, RunRow
 from perdure.store.tables.hosts import Uptime
 
 _KEPT_FOR = timedelta(days=90)
@@ -97,9 +97,9 @@ def mark_announced(db: Session, outage: Outage) -> None:
         period.is_announced = True
 
 
-def missed_in(db: Session, outage: Outage, principal: PrincipalId) -> Sequence[Run]:
+def missed_in(db: Session, outage: Outage, principal: PrincipalId) -> Sequence[RunRow]:
     """The records of the slots that it cost, oldest first."""
-    return db.exec(_missed(db, outage, principal).order_by(col(Run.slot))).all()
+    return db.exec(_missed(db, outage, principal).order_by(col(RunRow.slot))).all()
 
 
 def recent(
@@ -110,7 +110,7 @@ def recent(
     found = [outage for host in hosts for outage in _ended_after(db, host, since)]
     costly = []
     for outage in sorted(found, key=lambda outage: outage.ended_at, reverse=True):
-        contracts = _missed(db, outage, principal).with_only_columns(col(Run.contract))
+        contracts = _missed(db, outage, principal).with_only_columns(col(RunRow.contract))
         if missed := Counter(db.connection().scalars(contracts)):
             costly.append(CostlyOutage(**vars(outage), missed=dict(missed)))
         if len(costly) == most:
@@ -118,15 +118,19 @@ def recent(
     return costly
 
 
-def _missed(db: Session, outage: Outage, principal: PrincipalId) -> SelectOfScalar[Run]:
-    query = select(Run).where(
-        Run.principal == principal,
-        Run.created_at >= outage.started_at,
-        Run.outcome == RunStatus.MISSED,
-        col(Run.slot) >= outage.started_at - _TICK_DELAY,
-        col(Run.slot) < outage.ended_at,
+def _missed(db: Session, outage: Outage, principal: PrincipalId) -> SelectOfScalar[RunRow]:
+    query = select(RunRow).where(
+        RunRow.principal == principal,
+        RunRow.created_at >= outage.started_at,
+        RunRow.outcome == RunStatus.MISSED,
+        col(RunRow.slot) >= outage.started_at - _TICK_DELAY,
+        col(RunRow.slot) < outage.ended_at,
     )
-    return query.join(Version).where(Version.host == outage.host) if _has_hosts(db) else query
+    return (
+        query.join(ContractVersionRow).where(ContractVersionRow.host == outage.host)
+        if _has_hosts(db)
+        else query
+    )
 
 
 def _ended_after(db: Session, host: str, moment: datetime) -> list[Outage]:

@@ -10,7 +10,12 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId
 from perdure.store.database import take_turns
-from perdure.store.tables.pairings import Knock, Owed, Pairing, Spot
+from perdure.store.tables.pairings import (
+    ChatBindingRow,
+    PairingRequestRow,
+    PairingRow,
+    PendingReplyRow,
+)
 
 CODE_LASTS = timedelta(hours=1)
 TOLD_EVERY = timedelta(minutes=10)
@@ -21,54 +26,56 @@ _LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 _CODE_LENGTH = 8
 
 
-def of_account(db: Session, channel: str, account: str) -> Pairing | None:
-    query = select(Pairing).where(Pairing.channel == channel, Pairing.account == account)
+def of_account(db: Session, channel: str, account: str) -> PairingRow | None:
+    query = select(PairingRow).where(PairingRow.channel == channel, PairingRow.account == account)
     return db.exec(query).first()
 
 
-def of_principal(db: Session, principal: PrincipalId) -> Sequence[Pairing]:
-    query = select(Pairing).where(Pairing.principal == principal)
-    return db.exec(query.order_by(col(Pairing.created_at))).all()
+def of_principal(db: Session, principal: PrincipalId) -> Sequence[PairingRow]:
+    query = select(PairingRow).where(PairingRow.principal == principal)
+    return db.exec(query.order_by(col(PairingRow.created_at))).all()
 
 
-def everyone(db: Session) -> Sequence[Pairing]:
-    return db.exec(select(Pairing).order_by(col(Pairing.created_at))).all()
+def everyone(db: Session) -> Sequence[PairingRow]:
+    return db.exec(select(PairingRow).order_by(col(PairingRow.created_at))).all()
 
 
 def hold(db: Session, pairing_id: str) -> None:
     """Keeps the pairing until the transaction ends, so that no turn follows a revocation."""
     take_turns(db, f"pairing {pairing_id}", shared=True)
-    if db.get(Pairing, pairing_id) is None:
+    if db.get(PairingRow, pairing_id) is None:
         raise UsageError("This account is no longer paired.")
 
 
 def remove(db: Session, pairing_id: str) -> None:
     take_turns(db, f"pairing {pairing_id}")
-    db.exec(delete(Pairing).where(col(Pairing.id) == pairing_id))
-    db.exec(delete(Spot).where(col(Spot.pairing) == pairing_id))
-    db.exec(delete(Owed).where(col(Owed.pairing) == pairing_id))
+    db.exec(delete(PairingRow).where(col(PairingRow.id) == pairing_id))
+    db.exec(delete(ChatBindingRow).where(col(ChatBindingRow.pairing) == pairing_id))
+    db.exec(delete(PendingReplyRow).where(col(PendingReplyRow.pairing) == pairing_id))
 
 
-def knocks(db: Session) -> Sequence[Knock]:
-    query = select(Knock).where(Knock.expires_at > now())
-    return db.exec(query.order_by(col(Knock.expires_at))).all()
+def pairing_requests(db: Session) -> Sequence[PairingRequestRow]:
+    query = select(PairingRequestRow).where(PairingRequestRow.expires_at > now())
+    return db.exec(query.order_by(col(PairingRequestRow.expires_at))).all()
 
 
-def knock(db: Session, channel: str, account: str, name: str, chat: str, key: str) -> str | None:
+def pairing_request(
+    db: Session, channel: str, account: str, name: str, chat: str, key: str
+) -> str | None:
     """The code with which to answer the message of this key. None if it gets no answer."""
     take_turns(db, "knocks")
-    db.exec(delete(Knock).where(col(Knock.expires_at) <= now()))
+    db.exec(delete(PairingRequestRow).where(col(PairingRequestRow.expires_at) <= now()))
     if of_account(db, channel, account):
         return None
-    if known := db.get(Knock, (channel, account)):
+    if known := db.get(PairingRequestRow, (channel, account)):
         if known.told_at + TOLD_EVERY <= now():
             known.told_at, known.told_for = now(), key
         return known.code if known.told_for == key else None
-    if sum(each.channel == channel for each in knocks(db)) >= MOST_KNOCKS:
+    if sum(each.channel == channel for each in pairing_requests(db)) >= MOST_KNOCKS:
         return None
     code = "".join(secrets.choice(_LETTERS) for _ in range(_CODE_LENGTH))
     db.add(
-        Knock(
+        PairingRequestRow(
             channel=channel,
             account=account,
             name=name,
@@ -82,10 +89,10 @@ def knock(db: Session, channel: str, account: str, name: str, chat: str, key: st
     return code
 
 
-def take_knock(db: Session, typed: str) -> Knock | None:
+def take_pairing_request(db: Session, typed: str) -> PairingRequestRow | None:
     """Uses the code up. It may be typed in lower case, and with spaces or hyphens."""
     take_turns(db, "knocks")
     code = "".join(typed.replace("-", " ").upper().split())
-    if found := next((each for each in knocks(db) if each.code == code), None):
+    if found := next((each for each in pairing_requests(db) if each.code == code), None):
         db.delete(found)
     return found

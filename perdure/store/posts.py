@@ -8,10 +8,10 @@ from sqlmodel import Session, col, select
 from perdure.core.clock import now
 from perdure.core.ids import RunId, derived_id
 from perdure.store.database import take_turns
-from perdure.store.tables.posts import Post, PostState
+from perdure.store.tables.posts import PostRow, PostState
 
 
-class Claim(Enum):
+class PostClaim(Enum):
     FIRST = auto()
     AGAIN = auto()
     """It may have been sent, and the service would know it by its key."""
@@ -23,32 +23,32 @@ def id_of(channel: str, chat: str, key: str) -> str:
     return derived_id(channel, chat, key)
 
 
-def parts(db: Session, post_id: str) -> dict[int, Post]:
-    rows = db.exec(select(Post).where(Post.id == post_id).order_by(col(Post.part)))
+def parts(db: Session, post_id: str) -> dict[int, PostRow]:
+    rows = db.exec(select(PostRow).where(PostRow.id == post_id).order_by(col(PostRow.part)))
     return {row.part: row for row in rows}
 
 
-def claim(db: Session, wanted: Post, keyed_for: timedelta | None) -> tuple[Claim, Post]:
+def claim(db: Session, wanted: PostRow, keyed_for: timedelta | None) -> tuple[PostClaim, PostRow]:
     take_turns(db, f"post {wanted.id}")
-    row = db.get(Post, (wanted.id, wanted.part))
+    row = db.get(PostRow, (wanted.id, wanted.part))
     if row is None or row.state is PostState.UNSENT:
-        return Claim.FIRST, db.merge(wanted)
+        return PostClaim.FIRST, db.merge(wanted)
     if row.state is PostState.CLAIMED and keyed_for and now() - row.claimed_at < keyed_for:
-        return Claim.AGAIN, row
-    return Claim.SPENT, row
+        return PostClaim.AGAIN, row
+    return PostClaim.SPENT, row
 
 
 def release(db: Session, post_id: str, part: int) -> None:
     """The service turned it away."""
     take_turns(db, f"post {post_id}")
-    row = db.get_one(Post, (post_id, part))
+    row = db.get_one(PostRow, (post_id, part))
     if row.state is PostState.CLAIMED:
         row.state = PostState.UNSENT
 
 
 def forget_doubts(db: Session, run_id: RunId, key: str, before: datetime) -> None:
     """For when a person has ruled that what may have been sent under this key was not."""
-    chats = select(Post.channel, Post.chat).where(Post.run_id == run_id).distinct()
+    chats = select(PostRow.channel, PostRow.chat).where(PostRow.run_id == run_id).distinct()
     for channel, chat in db.exec(chats).all():
         take_turns(db, f"post {(post_id := id_of(channel, chat, key))}")
         for row in parts(db, post_id).values():
@@ -56,9 +56,9 @@ def forget_doubts(db: Session, run_id: RunId, key: str, before: datetime) -> Non
                 row.state = PostState.UNSENT
 
 
-def record(db: Session, post: Post, message_id: str) -> None:
+def record(db: Session, post: PostRow, message_id: str) -> None:
     take_turns(db, f"post {post.id}")
-    row = db.get(Post, (post.id, post.part)) or db.merge(post)
+    row = db.get(PostRow, (post.id, post.part)) or db.merge(post)
     if row.state is not PostState.DELETED:
         row.state, row.message_id = PostState.SENT, message_id
 
@@ -72,11 +72,11 @@ def mark_deleted(db: Session, post_id: str, message_id: str) -> None:
 
 def has_unconfirmed(db: Session, channel: str, chat: str, since: datetime, until: datetime) -> bool:
     """Whether a message that was claimed between those times has no id yet."""
-    query = select(Post).filter_by(channel=channel, chat=chat, message_id=None)
-    recent = col(Post.claimed_at).between(since, until)
-    return db.exec(query.where(Post.state == PostState.CLAIMED, recent)).first() is not None
+    query = select(PostRow).filter_by(channel=channel, chat=chat, message_id=None)
+    recent = col(PostRow.claimed_at).between(since, until)
+    return db.exec(query.where(PostRow.state == PostState.CLAIMED, recent)).first() is not None
 
 
-def with_message(db: Session, channel: str, chat: str, message_id: str) -> Post | None:
-    query = select(Post).filter_by(channel=channel, chat=chat, message_id=message_id)
-    return db.exec(query.order_by(col(Post.part).desc())).first()
+def with_message(db: Session, channel: str, chat: str, message_id: str) -> PostRow | None:
+    query = select(PostRow).filter_by(channel=channel, chat=chat, message_id=message_id)
+    return db.exec(query.order_by(col(PostRow.part).desc())).first()

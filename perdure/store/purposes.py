@@ -1,7 +1,7 @@
 """Writes and reads `Attempt.purpose`, the name that the attempts at one model call share."""
 
 from perdure.core.ids import TranscriptId
-from perdure.store.tables import Attempt
+from perdure.store.tables import AttemptRow
 
 _JUDGE = "judge"
 
@@ -15,7 +15,7 @@ def of_judge(round_number: int, position: int) -> str:
     return f"{_JUDGE}/{round_number}/{position}"
 
 
-def judged_round(attempt: Attempt) -> int | None:
+def judged_round(attempt: AttemptRow) -> int | None:
     """The round of verification, if it is a judge's attempt."""
     kind, *numbers = attempt.purpose.split("/")
     return int(numbers[0]) if kind == _JUDGE else None

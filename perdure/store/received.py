@@ -9,57 +9,74 @@ from perdure.core.clock import now
 from perdure.core.ids import RunId, SessionId
 from perdure.core.messages import JsonObject
 from perdure.store.database import take_turns
-from perdure.store.tables.pairings import Knock, Owed, Pairing, Received, Spot
+from perdure.store.tables.pairings import (
+    ChatBindingRow,
+    InboundMessageRow,
+    PairingRequestRow,
+    PairingRow,
+    PendingReplyRow,
+)
 
 KEYS_KEPT = timedelta(days=90)
 
 
-def add(db: Session, message: Received) -> None:
+def add(db: Session, message: InboundMessageRow) -> None:
     take_turns(db, message.key)
-    if db.exec(select(Received.key).where(Received.key == message.key)).first() is None:
+    if (
+        db.exec(select(InboundMessageRow.key).where(InboundMessageRow.key == message.key)).first()
+        is None
+    ):
         db.add(message)
 
 
-def get(db: Session, key: str) -> Received:
-    return db.exec(select(Received).where(Received.key == key)).one()
+def get(db: Session, key: str) -> InboundMessageRow:
+    return db.exec(select(InboundMessageRow).where(InboundMessageRow.key == key)).one()
 
 
-def unhandled(db: Session, channel: str) -> Sequence[Received]:
-    query = select(Received).where(
-        Received.channel == channel,
-        col(Received.is_handled) == false(),
+def unhandled(db: Session, channel: str) -> Sequence[InboundMessageRow]:
+    query = select(InboundMessageRow).where(
+        InboundMessageRow.channel == channel,
+        col(InboundMessageRow.is_handled) == false(),
     )
-    return db.exec(query.order_by(col(Received.serial))).all()
+    return db.exec(query.order_by(col(InboundMessageRow.serial))).all()
 
 
 def rewrite(db: Session, key: str, body: JsonObject) -> None:
-    still_open = col(Received.key) == key, col(Received.is_handled) == false()
-    db.exec(update(Received).where(*still_open).values(body=body))
+    still_open = col(InboundMessageRow.key) == key, col(InboundMessageRow.is_handled) == false()
+    db.exec(update(InboundMessageRow).where(*still_open).values(body=body))
 
 
-def finish(db: Session, key: str, spot: Spot | None = None) -> None:
+def finish(db: Session, key: str, binding: ChatBindingRow | None = None) -> None:
     """With the spot, so that a message which is handled again starts from the same session."""
-    db.exec(update(Received).where(col(Received.key) == key).values(is_handled=True, body={}))
-    if spot and db.get(Pairing, spot.pairing):
-        spot.updated_at = now()
-        db.merge(spot)
+    db.exec(
+        update(InboundMessageRow)
+        .where(col(InboundMessageRow.key) == key)
+        .values(is_handled=True, body={})
+    )
+    if binding and db.get(PairingRow, binding.pairing):
+        binding.updated_at = now()
+        db.merge(binding)
 
 
 def prune(db: Session) -> None:
-    old = col(Received.created_at) < now() - KEYS_KEPT
-    db.exec(delete(Received).where(old, col(Received.is_handled)))
-    db.exec(delete(Knock).where(col(Knock.expires_at) <= now()))
+    old = col(InboundMessageRow.created_at) < now() - KEYS_KEPT
+    db.exec(delete(InboundMessageRow).where(old, col(InboundMessageRow.is_handled)))
+    db.exec(delete(PairingRequestRow).where(col(PairingRequestRow.expires_at) <= now()))
 
 
 def sessions_owed(db: Session, channel: str) -> Sequence[SessionId]:
-    query = select(col(Owed.session_id)).where(Owed.channel == channel).distinct()
+    query = (
+        select(col(PendingReplyRow.session_id)).where(PendingReplyRow.channel == channel).distinct()
+    )
     return db.connection().scalars(query).all()
 
 
-def first_owed(db: Session, channel: str, session_id: SessionId) -> Owed | None:
-    query = select(Owed).where(Owed.channel == channel, Owed.session_id == session_id)
-    return db.exec(query.order_by(col(Owed.serial)).limit(1)).first()
+def first_owed(db: Session, channel: str, session_id: SessionId) -> PendingReplyRow | None:
+    query = select(PendingReplyRow).where(
+        PendingReplyRow.channel == channel, PendingReplyRow.session_id == session_id
+    )
+    return db.exec(query.order_by(col(PendingReplyRow.serial)).limit(1)).first()
 
 
 def settle(db: Session, run_id: RunId) -> None:
-    db.exec(delete(Owed).where(col(Owed.run_id) == run_id))
+    db.exec(delete(PendingReplyRow).where(col(PendingReplyRow.run_id) == run_id))

@@ -10,21 +10,28 @@ from sqlmodel import Session, and_, col, func, or_, select
 from perdure.core.clock import now
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, PrincipalId, ProfileId, RunId, VersionId, derived_id
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.store.database import take_turns
 from perdure.store.paging import Cursor, newest_first
-from perdure.store.tables import Attempt, Finding, Identity, Run, Snapshot, Version
+from perdure.store.tables import (
+    AttemptRow,
+    CheckResultRow,
+    ContractVersionRow,
+    RunRow,
+    SourceSnapshotRow,
+    StoreIdentityRow,
+)
 
 T = TypeVar("T")
 
 _LONGEST_ID = 80
 
 # The queries of every step are built once. To build one costs more than to run it.
-_BY_ID = select(Run).where(Run.id == bindparam("id"))
+_BY_ID = select(RunRow).where(RunRow.id == bindparam("id"))
 _LOCKED = _BY_ID.with_for_update().execution_options(populate_existing=True)
-_ATTEMPT = select(Attempt).where(Attempt.id == bindparam("id"))
-_ATTEMPTS = select(Attempt).where(Attempt.run_id == bindparam("run"))
-_ATTEMPTS_AT = _ATTEMPTS.where(Attempt.purpose == bindparam("purpose"))
+_ATTEMPT = select(AttemptRow).where(AttemptRow.id == bindparam("id"))
+_ATTEMPTS = select(AttemptRow).where(AttemptRow.run_id == bindparam("run"))
+_ATTEMPTS_AT = _ATTEMPTS.where(AttemptRow.purpose == bindparam("purpose"))
 
 OPEN = (RunStatus.RUNNING, RunStatus.WAITING)
 
@@ -34,37 +41,37 @@ class Amount(NamedTuple):
     micro_usd: int
 
 
-def is_real(run: type[Run] = Run) -> ColumnElement[bool]:
+def is_real(run: type[RunRow] = RunRow) -> ColumnElement[bool]:
     """Neither a dry run nor a trial. `run` may be an alias of the table."""
-    trials = [cause for cause in Cause if cause.is_trial]
+    trials = [cause for cause in RunCause if cause.is_trial]
     return and_(~col(run.dry_run), col(run.cause).not_in(trials))
 
 
 def is_idle() -> ColumnElement[bool]:
     """It read its sources and found nothing to do. A slot that was blocked was never admitted."""
-    return and_(Run.status == RunStatus.SKIPPED, col(Run.admitted_at).is_not(None))
+    return and_(RunRow.status == RunStatus.SKIPPED, col(RunRow.admitted_at).is_not(None))
 
 
 def id_for(db: Session, *key: object) -> RunId:
     """Its workflow is named after it, and two stores may share a namespace."""
-    return RunId(derived_id(db.exec(select(Identity.uuid)).one(), *key))
+    return RunId(derived_id(db.exec(select(StoreIdentityRow.uuid)).one(), *key))
 
 
-def create(db: Session, run: Run, version: Version) -> Run:
+def create(db: Session, run: RunRow, version: ContractVersionRow) -> RunRow:
     """Adds the run, or returns the one that has its id already."""
     keep_version(db, version)
     take_turns(db, run.id)
-    return db.get(Run, run.id) or db.merge(run)
+    return db.get(RunRow, run.id) or db.merge(run)
 
 
-def keep_version(db: Session, version: Version) -> None:
+def keep_version(db: Session, version: ContractVersionRow) -> None:
     take_turns(db, version.id)
-    if db.get(Version, version.id) is None:
-        db.add(Version.model_validate(version))
+    if db.get(ContractVersionRow, version.id) is None:
+        db.add(ContractVersionRow.model_validate(version))
         db.flush()
 
 
-def mark_opened(db: Session, run_id: RunId) -> Run:
+def mark_opened(db: Session, run_id: RunId) -> RunRow:
     """Someone has seen its result, if it has one yet."""
     run = lock(db, run_id)
     if run.outcome and not run.opened_at:
@@ -72,36 +79,36 @@ def mark_opened(db: Session, run_id: RunId) -> Run:
     return run
 
 
-def get(db: Session, run_id: RunId) -> Run:
+def get(db: Session, run_id: RunId) -> RunRow:
     return db.exec(_BY_ID, params={"id": run_id}).one()
 
 
-def lock(db: Session, run_id: RunId) -> Run:
+def lock(db: Session, run_id: RunId) -> RunRow:
     """The run, held until the transaction ends. Every change to a run's rows starts here."""
     return db.exec(_LOCKED, params={"id": run_id}).one()
 
 
-def with_version(db: Session, run_id: RunId) -> tuple[Run, Version]:
+def with_version(db: Session, run_id: RunId) -> tuple[RunRow, ContractVersionRow]:
     run = get(db, run_id)
-    return run, db.get_one(Version, run.version_id)
+    return run, db.get_one(ContractVersionRow, run.version_id)
 
 
 def host_of(db: Session, version_id: VersionId) -> str:
-    return db.exec(select(Version.host).where(Version.id == version_id)).one()
+    return db.exec(select(ContractVersionRow.host).where(ContractVersionRow.id == version_id)).one()
 
 
 def find(
     db: Session, principal: PrincipalId, prefix: str, profile: ProfileId | None = DEFAULT_PROFILE
-) -> Run:
-    matches = select(Run).where(
-        Run.principal == principal, in_reach(profile), starts_with(Run.id, prefix)
+) -> RunRow:
+    matches = select(RunRow).where(
+        RunRow.principal == principal, in_reach(profile), starts_with(RunRow.id, prefix)
     )
     return only(db.exec(matches.limit(2)).all(), "run", prefix, "perdure runs list")
 
 
 def in_reach(profile: ProfileId | None) -> ColumnElement[bool]:
     """A contract's run under any profile, or a turn under this one. None reaches every turn."""
-    return or_(col(Run.session_id).is_(None), Run.profile == profile) if profile else true()
+    return or_(col(RunRow.session_id).is_(None), RunRow.profile == profile) if profile else true()
 
 
 def starts_with(id_column: str, prefix: str) -> ColumnElement[bool]:
@@ -126,61 +133,63 @@ def newest(
     status: RunStatus | None = None,
     limit: int,
     after: Cursor | None = None,
-) -> Sequence[Run]:
+) -> Sequence[RunRow]:
     """Of contracts. The turns of a conversation are listed with their session."""
-    query = select(Run).where(Run.principal == principal, col(Run.session_id).is_(None))
+    query = select(RunRow).where(RunRow.principal == principal, col(RunRow.session_id).is_(None))
     if contract:
-        query = query.where(Run.contract == contract)
+        query = query.where(RunRow.contract == contract)
     if status:
-        query = query.where(Run.status == status)
-    return db.exec(newest_first(query, Run.created_at, Run.id, after, limit)).all()
+        query = query.where(RunRow.status == status)
+    return db.exec(newest_first(query, RunRow.created_at, RunRow.id, after, limit)).all()
 
 
-def still_open(db: Session) -> Sequence[Run]:
+def still_open(db: Session) -> Sequence[RunRow]:
     """Of every principal: for the janitor alone."""
-    return db.exec(select(Run).where(col(Run.status).in_(OPEN))).all()
+    return db.exec(select(RunRow).where(col(RunRow.status).in_(OPEN))).all()
 
 
-def snapshots(db: Session, run_id: RunId) -> Sequence[Snapshot]:
-    query = select(Snapshot).where(Snapshot.run_id == run_id)
-    return db.exec(query.order_by(col(Snapshot.position))).all()
+def snapshots(db: Session, run_id: RunId) -> Sequence[SourceSnapshotRow]:
+    query = select(SourceSnapshotRow).where(SourceSnapshotRow.run_id == run_id)
+    return db.exec(query.order_by(col(SourceSnapshotRow.position))).all()
 
 
-def findings(db: Session, run_id: RunId) -> Sequence[Finding]:
-    query = select(Finding).where(Finding.run_id == run_id)
-    return db.exec(query.order_by(col(Finding.round), col(Finding.position))).all()
+def findings(db: Session, run_id: RunId) -> Sequence[CheckResultRow]:
+    query = select(CheckResultRow).where(CheckResultRow.run_id == run_id)
+    return db.exec(query.order_by(col(CheckResultRow.round), col(CheckResultRow.position))).all()
 
 
-def attempt(db: Session, attempt_id: str) -> Attempt:
+def attempt(db: Session, attempt_id: str) -> AttemptRow:
     return db.exec(_ATTEMPT, params={"id": attempt_id}).one()
 
 
-def attempts(db: Session, run_id: RunId, purpose: str | None = None) -> Sequence[Attempt]:
+def attempts(db: Session, run_id: RunId, purpose: str | None = None) -> Sequence[AttemptRow]:
     query = _ATTEMPTS_AT if purpose else _ATTEMPTS
     return db.exec(query, params={"run": run_id, "purpose": purpose}).all()
 
 
 def calls_with_spend(db: Session, run_id: RunId, *, in_tokens: bool) -> int:
     """How many of a run's model calls cost money, or with `in_tokens` used any token."""
-    amount = Attempt.input_tokens + Attempt.output_tokens if in_tokens else Attempt.micro_usd
-    calls = func.count(col(Attempt.purpose).distinct())
-    return db.exec(select(calls).where(Attempt.run_id == run_id, amount > 0)).one()
+    amount = (
+        AttemptRow.input_tokens + AttemptRow.output_tokens if in_tokens else AttemptRow.micro_usd
+    )
+    calls = func.count(col(AttemptRow.purpose).distinct())
+    return db.exec(select(calls).where(AttemptRow.run_id == run_id, amount > 0)).one()
 
 
 def spent_since(
-    db: Session, since: datetime, like: Run, columns: Sequence[str]
+    db: Session, since: datetime, like: RunRow, columns: Sequence[str]
 ) -> tuple[Amount, Amount]:
     """Of the runs that are alike in these columns: all that counts, and the part that is not known.
 
     That part is what is still reserved, or was never reported.
     """
-    amounts = Attempt.input_tokens + Attempt.output_tokens, Attempt.micro_usd
-    is_unknown = or_(col(Attempt.usage_unknown), ~col(Attempt.charged))
+    amounts = AttemptRow.input_tokens + AttemptRow.output_tokens, AttemptRow.micro_usd
+    is_unknown = or_(col(AttemptRow.usage_unknown), ~col(AttemptRow.charged))
     sums = [func.sum(amount) for amount in amounts]
     query = select(*sums, *(each.filter(is_unknown) for each in sums))
-    query = query.where(Attempt.created_at >= since)
+    query = query.where(AttemptRow.created_at >= since)
     if columns:
-        query = query.join(Run).filter_by(**{name: getattr(like, name) for name in columns})
+        query = query.join(RunRow).filter_by(**{name: getattr(like, name) for name in columns})
     db.flush()
     found = [int(total or 0) for total in db.connection().execute(query).one()]
     return Amount(*found[:2]), Amount(*found[2:])

@@ -8,24 +8,24 @@ from sqlmodel import Session, and_, col, func, select
 
 from perdure.core.errors import NotFound, UsageError, did_you_mean
 from perdure.core.ids import PrincipalId, ProfileId
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.store.database import take_turns
 from perdure.store.runs import is_real
-from perdure.store.tables import Run, Schedule, Standing, Version
+from perdure.store.tables import ContractStateRow, ContractVersionRow, RunRow, ScheduleRow
 
 
-def lock(db: Session, principal: PrincipalId, contract: str) -> Schedule | None:
+def lock(db: Session, principal: PrincipalId, contract: str) -> ScheduleRow | None:
     """Makes changes to one contract take turns, and returns its schedule if it was ever applied."""
     take_turns(db, f"contract {contract} of {principal}")
-    return db.get(Schedule, (principal, contract), populate_existing=True)
+    return db.get(ScheduleRow, (principal, contract), populate_existing=True)
 
 
-def applied(db: Session, principal: PrincipalId) -> Sequence[Schedule]:
-    query = select(Schedule).where(Schedule.principal == principal, ~col(Schedule.deleted))
-    return db.exec(query.order_by(col(Schedule.contract))).all()
+def applied(db: Session, principal: PrincipalId) -> Sequence[ScheduleRow]:
+    query = select(ScheduleRow).where(ScheduleRow.principal == principal, ~col(ScheduleRow.deleted))
+    return db.exec(query.order_by(col(ScheduleRow.contract))).all()
 
 
-def find(db: Session, principal: PrincipalId, profile: ProfileId, name: str) -> Schedule:
+def find(db: Session, principal: PrincipalId, profile: ProfileId, name: str) -> ScheduleRow:
     known = {schedule.contract: schedule for schedule in applied(db, principal)}
     if name in known and (other := known[name].profile) != profile:
         fix = f"Put `--profile {other}` before the command."
@@ -36,69 +36,75 @@ def find(db: Session, principal: PrincipalId, profile: ProfileId, name: str) -> 
     return known[name]
 
 
-def to_look_at(db: Session, due_before: datetime) -> Sequence[Schedule]:
+def to_look_at(db: Session, due_before: datetime) -> Sequence[ScheduleRow]:
     """Of every principal, for the janitor: those that Temporal may lag behind, or is late with."""
-    is_on = and_(~col(Schedule.deleted), col(Schedule.paused).is_(None))
-    is_late = and_(is_on, col(Schedule.next_slot) < due_before)
-    return db.exec(select(Schedule).where(is_late | (Schedule.told != Schedule.revision))).all()
+    is_on = and_(~col(ScheduleRow.deleted), col(ScheduleRow.paused).is_(None))
+    is_late = and_(is_on, col(ScheduleRow.next_slot) < due_before)
+    return db.exec(
+        select(ScheduleRow).where(is_late | (ScheduleRow.told != ScheduleRow.revision))
+    ).all()
 
 
-def timed(db: Session) -> Sequence[Schedule]:
+def timed(db: Session) -> Sequence[ScheduleRow]:
     """Of every principal: those with a slot to come, paused or not."""
-    return db.exec(select(Schedule).where(col(Schedule.next_slot).is_not(None))).all()
+    return db.exec(select(ScheduleRow).where(col(ScheduleRow.next_slot).is_not(None))).all()
 
 
-def untold(db: Session, principal: PrincipalId) -> Sequence[Schedule]:
-    behind = and_(Schedule.principal == principal, Schedule.told != Schedule.revision)
-    return db.exec(select(Schedule).where(behind)).all()
+def untold(db: Session, principal: PrincipalId) -> Sequence[ScheduleRow]:
+    behind = and_(ScheduleRow.principal == principal, ScheduleRow.told != ScheduleRow.revision)
+    return db.exec(select(ScheduleRow).where(behind)).all()
 
 
-def standing(db: Session, principal: PrincipalId, contract: str) -> Standing:
+def standing(db: Session, principal: PrincipalId, contract: str) -> ContractStateRow:
     """A blank one, which is not in the session, if the contract has no row yet."""
-    found = db.get(Standing, (principal, contract), populate_existing=True)
-    return found or Standing(principal=principal, contract=contract)
+    found = db.get(ContractStateRow, (principal, contract), populate_existing=True)
+    return found or ContractStateRow(principal=principal, contract=contract)
 
 
 def real_runs(principal: PrincipalId, contract: str) -> ColumnElement[bool]:
-    return and_(Run.principal == principal, Run.contract == contract, is_real())
+    return and_(RunRow.principal == principal, RunRow.contract == contract, is_real())
 
 
-def open_runs(db: Session, principal: PrincipalId, contract: str) -> list[Run]:
+def open_runs(db: Session, principal: PrincipalId, contract: str) -> list[RunRow]:
     """In the order in which they are to go."""
-    is_open = col(Run.status).in_([RunStatus.RUNNING, RunStatus.WAITING])
+    is_open = col(RunRow.status).in_([RunStatus.RUNNING, RunStatus.WAITING])
     # Filtered here, so that the query walks the few open runs and not the contract's many.
     found = [
         run
-        for run in db.exec(select(Run).where(is_open).execution_options(populate_existing=True))
+        for run in db.exec(select(RunRow).where(is_open).execution_options(populate_existing=True))
         if (run.principal, run.contract, run.dry_run) == (principal, contract, False)
         and not run.cause.comes_in_bulk
     ]
     return sorted(found, key=lambda run: (run.created_at, run.slot or run.created_at, run.id))
 
 
-def latest(db: Session, where: ColumnElement[bool], count: int = 1) -> Sequence[Run]:
-    return db.exec(select(Run).where(where).order_by(col(Run.created_at).desc()).limit(count)).all()
+def latest(db: Session, where: ColumnElement[bool], count: int = 1) -> Sequence[RunRow]:
+    return db.exec(
+        select(RunRow).where(where).order_by(col(RunRow.created_at).desc()).limit(count)
+    ).all()
 
 
-def latest_verdicts(db: Session, where: ColumnElement[bool], count: int) -> Sequence[Run]:
-    query = select(Run).where(where, col(Run.verdict_at).is_not(None))
-    return db.exec(query.order_by(col(Run.verdict_at).desc()).limit(count)).all()
+def latest_verdicts(db: Session, where: ColumnElement[bool], count: int) -> Sequence[RunRow]:
+    query = select(RunRow).where(where, col(RunRow.verdict_at).is_not(None))
+    return db.exec(query.order_by(col(RunRow.verdict_at).desc()).limit(count)).all()
 
 
 def count(db: Session, where: ColumnElement[bool]) -> int:
-    return db.exec(select(func.count()).select_from(Run).where(where)).one()
+    return db.exec(select(func.count()).select_from(RunRow).where(where)).one()
 
 
 def proofs(
-    db: Session, schedule: Schedule, *, dry_runs_count: bool
-) -> list[tuple[Version, str | None, int]]:
+    db: Session, schedule: ScheduleRow, *, dry_runs_count: bool
+) -> list[tuple[ContractVersionRow, str | None, int]]:
     """How many runs by hand of its contract have succeeded, for each version and model."""
-    query = select(Run.version_id, Run.model, func.count()).where(
-        Run.principal == schedule.principal,
-        Run.contract == schedule.contract,
-        Run.cause == Cause.MANUAL,
-        col(Run.status).in_([RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT]),
+    query = select(RunRow.version_id, RunRow.model, func.count()).where(
+        RunRow.principal == schedule.principal,
+        RunRow.contract == schedule.contract,
+        RunRow.cause == RunCause.MANUAL,
+        col(RunRow.status).in_([RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT]),
     )
-    query = query if dry_runs_count else query.where(~col(Run.dry_run))
-    found = db.exec(query.group_by(col(Run.version_id), col(Run.model))).all()
-    return [(db.get_one(Version, version), model, count) for version, model, count in found]
+    query = query if dry_runs_count else query.where(~col(RunRow.dry_run))
+    found = db.exec(query.group_by(col(RunRow.version_id), col(RunRow.model))).all()
+    return [
+        (db.get_one(ContractVersionRow, version), model, count) for version, model, count in found
+    ]

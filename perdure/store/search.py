@@ -12,10 +12,10 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId, ProfileId, SessionId
 from perdure.core.messages import Message
-from perdure.store import transcript, words
-from perdure.store.tables import Conversation, Passage, Transcript
+from perdure.store import search_terms, transcript
+from perdure.store.tables import SearchTextRow, SessionRow, TranscriptRow
 from perdure.store.tables.search import TOKENS
-from perdure.store.transcript import ASIDE, REPLY, Said
+from perdure.store.transcript import ASIDE, REPLY, TranscriptEntry
 
 LONGEST_QUERY = 500
 RANKED = 1000
@@ -28,18 +28,21 @@ _TOOL_WEIGHT = 0.5
 _OWN_TOOL = "session_search"
 
 _INDEX = sa.table(TOKENS, sa.column("rowid"), sa.column("tokens"))
-_ADD = sa.insert(Passage).returning(col(Passage.id), sort_by_parameter_order=True)
+_ADD = sa.insert(SearchTextRow).returning(col(SearchTextRow.id), sort_by_parameter_order=True)
 _ADD_TOKENS = {
     "sqlite": sa.text(f"INSERT INTO {TOKENS} (rowid, tokens) VALUES (:id, :tokens)"),
     "postgresql": sa.text(f"INSERT INTO {TOKENS} VALUES (:id, CAST(:tokens AS tsvector))"),
 }
-_SINCE = sa.select(col(Passage.step), col(Passage.slot), col(Passage.said_at)).where(
-    col(Passage.session_id) == sa.bindparam("of"), col(Passage.step) >= sa.bindparam("step")
+_SINCE = sa.select(
+    col(SearchTextRow.step), col(SearchTextRow.slot), col(SearchTextRow.said_at)
+).where(
+    col(SearchTextRow.session_id) == sa.bindparam("of"),
+    col(SearchTextRow.step) >= sa.bindparam("step"),
 )
 
 
 @dataclass(frozen=True)
-class Hit:
+class SessionMatch:
     session: SessionId
     title: str
     step: int
@@ -49,7 +52,7 @@ class Hit:
     is_undone: bool
 
 
-def index(db: Session, session: Conversation, said: Iterable[Said]) -> None:
+def index(db: Session, session: SessionRow, said: Iterable[TranscriptEntry]) -> None:
     """Called once for each entry, in the transaction that ends its turn or copies it."""
     if session.is_deleted or not (texts := dict(_worth_finding(said))):
         return
@@ -62,26 +65,26 @@ def index(db: Session, session: Conversation, said: Iterable[Said]) -> None:
             "step": step,
             "slot": slot,
             "said_at": copied.get((step, slot)) or now(),
-            "folded": words.fold(text),
+            "folded": search_terms.fold(text),
         }
         for (step, slot), text in texts.items()
         if (step, slot) not in known
     ]
     if rows:
         ids = db.connection().execute(_ADD, rows).scalars().all()
-        found = (words.tokens(text) for place, text in texts.items() if place not in known)
+        found = (search_terms.tokens(text) for place, text in texts.items() if place not in known)
         db.connection().execute(
             _ADD_TOKENS[_dialect(db)],
             [{"id": id_, "tokens": " ".join(each)} for id_, each in zip(ids, found, strict=True)],
         )
 
 
-def forget(db: Session, session: Conversation) -> None:
+def forget(db: Session, session: SessionRow) -> None:
     """Takes the session out of the index."""
-    its_own = col(Passage.session_id) == session.id
-    ids = sa.select(col(Passage.id)).where(its_own)
+    its_own = col(SearchTextRow.session_id) == session.id
+    ids = sa.select(col(SearchTextRow.id)).where(its_own)
     db.connection().execute(sa.delete(_INDEX).where(_INDEX.c.rowid.in_(ids)))
-    if db.connection().execute(sa.delete(Passage).where(its_own)).rowcount and (
+    if db.connection().execute(sa.delete(SearchTextRow).where(its_own)).rowcount and (
         _dialect(db) == "sqlite"
     ):
         # FTS5 only notes a deletion. The words stay in its segments until those are merged.
@@ -96,38 +99,40 @@ def find(
     limit: int,
     *,
     undone: bool = False,
-) -> list[Hit]:
+) -> list[SessionMatch]:
     """The messages that hold every term of the query, best first."""
     if len(query) > LONGEST_QUERY:
         raise UsageError(f"A query may have {LONGEST_QUERY} characters.", "Give a few words.")
-    if not (wanted := words.terms(query)):
+    if not (wanted := search_terms.terms(query)):
         raise UsageError("There is nothing to search for.", "Give a word or a sign.")
     newest = _matching(db, wanted).where(
-        col(Conversation.principal) == principal,
-        col(Conversation.profile) == profile,
-        ~col(Conversation.is_deleted),
+        col(SessionRow.principal) == principal,
+        col(SessionRow.profile) == profile,
+        ~col(SessionRow.is_deleted),
     )
     rows = db.connection().execute(newest.limit(RANKED)).all()
-    hits: list[Hit] = []
-    owners: dict[SessionId, tuple[Conversation, Transcript]] = {}
+    hits: list[SessionMatch] = []
+    owners: dict[SessionId, tuple[SessionRow, TranscriptRow]] = {}
     for row in sorted(rows, key=lambda row: -_score(row, wanted)):
         if row.session_id not in owners:
-            session = db.get_one(Conversation, row.session_id)
-            owners[session.id] = session, db.get_one(Transcript, session.transcript_id)
+            session = db.get_one(SessionRow, row.session_id)
+            owners[session.id] = session, db.get_one(TranscriptRow, session.transcript_id)
         session, whole = owners[row.session_id]
         if (is_undone := was_undone(whole, row.step)) and not undone:
             continue
         message = transcript.message(db, whole.id, row.step, row.slot)
-        excerpt = words.excerpt(text_of(message), wanted)
+        excerpt = search_terms.excerpt(text_of(message), wanted)
         hits.append(
-            Hit(session.id, session.title, row.step, message.role, row.said_at, excerpt, is_undone)
+            SessionMatch(
+                session.id, session.title, row.step, message.role, row.said_at, excerpt, is_undone
+            )
         )
         if len(hits) == limit:
             break
     return hits
 
 
-def was_undone(whole: Transcript, step: int) -> bool:
+def was_undone(whole: TranscriptRow, step: int) -> bool:
     return any(first <= step <= last for first, last in whole.taken_back)
 
 
@@ -143,7 +148,7 @@ def text_of(message: Message) -> str:
     return _ends("\n".join([message.text, *calls]).strip(), _LONGEST_MESSAGE)
 
 
-def _worth_finding(entries: Iterable[Said]) -> Iterator[tuple[tuple[int, int], str]]:
+def _worth_finding(entries: Iterable[TranscriptEntry]) -> Iterator[tuple[tuple[int, int], str]]:
     """Not the results of a search, or each search would find the ones before it."""
     searches = set()
     for step, slot, message, mark in entries:
@@ -157,7 +162,7 @@ def _worth_finding(entries: Iterable[Said]) -> Iterator[tuple[tuple[int, int], s
 
 
 def _matching(db: Session, wanted: Sequence[str]) -> sa.Select[Any]:
-    tokens = words.needed(wanted)
+    tokens = search_terms.needed(wanted)
     if _dialect(db) == "sqlite":
         expression = " AND ".join(f'"{text}"{"*" * is_prefix}' for text, is_prefix in tokens)
         narrowed, position = sa.literal_column(TOKENS).op("MATCH")(expression), sa.func.instr
@@ -167,16 +172,16 @@ def _matching(db: Session, wanted: Sequence[str]) -> sa.Select[Any]:
         expression = " & ".join(f"'{text}'{':*' * is_prefix}" for text, is_prefix in tokens)
         narrowed, position = _INDEX.c.tokens.op("@@")(sa.cast(expression, TSQUERY)), sa.func.strpos
     return (
-        sa.select(Passage)
-        .join_from(_INDEX, Passage, _INDEX.c.rowid == Passage.id)
-        .join(Conversation)
-        .where(narrowed, *(position(Passage.folded, term) > 0 for term in wanted))
+        sa.select(SearchTextRow)
+        .join_from(_INDEX, SearchTextRow, _INDEX.c.rowid == SearchTextRow.id)
+        .join(SessionRow)
+        .where(narrowed, *(position(SearchTextRow.folded, term) > 0 for term in wanted))
         .order_by(_INDEX.c.rowid.desc())
     )
 
 
 def _score(row: sa.Row[Any], wanted: Sequence[str]) -> float:
-    return words.score(row.folded, wanted) * (_TOOL_WEIGHT if row.slot > REPLY else 1)
+    return search_terms.score(row.folded, wanted) * (_TOOL_WEIGHT if row.slot > REPLY else 1)
 
 
 def _times(db: Session, of: SessionId | None, since: int) -> dict[tuple[int, int], datetime]:

@@ -10,96 +10,94 @@ from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
 from perdure.core.states import TurnKind
 from perdure.store import effects
 from perdure.store.runs import only, starts_with
-from perdure.store.tables import Conversation, Effect, Transcript, Turn
+from perdure.store.tables import EffectRow, SessionRow, TranscriptRow, TurnRow
 
 _LOCKED = (
-    select(Conversation)
-    .where(Conversation.id == bindparam("id"))
+    select(SessionRow)
+    .where(SessionRow.id == bindparam("id"))
     .with_for_update()
     .execution_options(populate_existing=True)
 )
-_OF_SESSION = select(Turn).where(Turn.session_id == bindparam("session"))
-_OPEN = _OF_SESSION.where(col(Turn.is_over) == false()).order_by(col(Turn.serial))
-_AT = _OF_SESSION.where(Turn.serial == bindparam("serial"))
-_SAID = _OF_SESSION.where(Turn.kind == TurnKind.SAY, col(Turn.first_step).is_not(None)).order_by(
-    col(Turn.serial).desc()
-)
+_OF_SESSION = select(TurnRow).where(TurnRow.session_id == bindparam("session"))
+_OPEN = _OF_SESSION.where(col(TurnRow.is_over) == false()).order_by(col(TurnRow.serial))
+_AT = _OF_SESSION.where(TurnRow.serial == bindparam("serial"))
+_SAID = _OF_SESSION.where(
+    TurnRow.kind == TurnKind.SAY, col(TurnRow.first_step).is_not(None)
+).order_by(col(TurnRow.serial).desc())
 _MOST_UNDONE = 20
 
 
-def lock(db: Session, session_id: SessionId) -> Conversation:
+def lock(db: Session, session_id: SessionId) -> SessionRow:
     """Held until the transaction ends. It is locked before any of its runs."""
     return db.exec(_LOCKED, params={"id": session_id}).one()
 
 
-def find(
-    db: Session, principal: PrincipalId, profile: ProfileId | None, prefix: str
-) -> Conversation:
+def find(db: Session, principal: PrincipalId, profile: ProfileId | None, prefix: str) -> SessionRow:
     """With no profile, in any."""
-    matches = select(Conversation).where(
-        Conversation.principal == principal,
-        Conversation.profile == profile if profile else true(),
-        starts_with(Conversation.id, prefix),
+    matches = select(SessionRow).where(
+        SessionRow.principal == principal,
+        SessionRow.profile == profile if profile else true(),
+        starts_with(SessionRow.id, prefix),
     )
     return only(db.exec(matches.limit(2)).all(), "session", prefix, "perdure sessions list")
 
 
 def newest(
     db: Session, principal: PrincipalId, profile: ProfileId, limit: int
-) -> Sequence[Conversation]:
+) -> Sequence[SessionRow]:
     """Those that can be resumed, and have something in them."""
-    query = select(Conversation).where(
-        Conversation.principal == principal,
-        Conversation.profile == profile,
-        ~col(Conversation.is_deleted),
-        Conversation.next_step + Conversation.turn_count > 1,
+    query = select(SessionRow).where(
+        SessionRow.principal == principal,
+        SessionRow.profile == profile,
+        ~col(SessionRow.is_deleted),
+        SessionRow.next_step + SessionRow.turn_count > 1,
     )
-    return db.exec(query.order_by(col(Conversation.updated_at).desc()).limit(limit)).all()
+    return db.exec(query.order_by(col(SessionRow.updated_at).desc()).limit(limit)).all()
 
 
-def open_turns(db: Session, session_id: SessionId) -> Sequence[Turn]:
+def open_turns(db: Session, session_id: SessionId) -> Sequence[TurnRow]:
     """The one that has the floor, and then those that wait."""
     return db.exec(_OPEN, params={"session": session_id}).all()
 
 
-def turns(db: Session, session_id: SessionId) -> Sequence[Turn]:
-    return db.exec(_OF_SESSION.order_by(col(Turn.serial)), params={"session": session_id}).all()
+def turns(db: Session, session_id: SessionId) -> Sequence[TurnRow]:
+    return db.exec(_OF_SESSION.order_by(col(TurnRow.serial)), params={"session": session_id}).all()
 
 
-def turn_at(db: Session, session_id: SessionId, serial: int) -> Turn | None:
+def turn_at(db: Session, session_id: SessionId, serial: int) -> TurnRow | None:
     return db.exec(_AT, params={"session": session_id, "serial": serial}).first()
 
 
-def last_said(db: Session, session_id: SessionId, besides: Sequence[RunId]) -> Turn | None:
+def last_said(db: Session, session_id: SessionId, besides: Sequence[RunId]) -> TurnRow | None:
     """The latest turn that the model still sees."""
-    query = _SAID.where(~col(Turn.is_undone), col(Turn.run_id).not_in(besides)).limit(1)
+    query = _SAID.where(~col(TurnRow.is_undone), col(TurnRow.run_id).not_in(besides)).limit(1)
     return db.exec(query, params={"session": session_id}).first()
 
 
-def latest_said(db: Session, session_id: SessionId, count: int) -> list[Turn]:
+def latest_said(db: Session, session_id: SessionId, count: int) -> list[TurnRow]:
     """Of those that are over, oldest first."""
-    query = _SAID.where(col(Turn.is_over)).limit(count)
+    query = _SAID.where(col(TurnRow.is_over)).limit(count)
     return list(db.exec(query, params={"session": session_id}))[::-1]
 
 
-def taken_in_by(db: Session, turn: Turn) -> Sequence[Turn]:
-    query = _OF_SESSION.where(Turn.serial > turn.serial, Turn.steered == turn.run_id)
-    return db.exec(query.order_by(col(Turn.serial)), params={"session": turn.session_id}).all()
+def taken_in_by(db: Session, turn: TurnRow) -> Sequence[TurnRow]:
+    query = _OF_SESSION.where(TurnRow.serial > turn.serial, TurnRow.steered == turn.run_id)
+    return db.exec(query.order_by(col(TurnRow.serial)), params={"session": turn.session_id}).all()
 
 
-def hidden_just_before(db: Session, row: Transcript, turn: Turn) -> list[Turn]:
+def hidden_just_before(db: Session, row: TranscriptRow, turn: TurnRow) -> list[TurnRow]:
     """The turns that the model no longer sees, because they were undone or refused."""
     hidden = {first for first, _ in row.taken_back}
-    earlier = _SAID.where(Turn.serial < turn.serial).limit(_MOST_UNDONE)
+    earlier = _SAID.where(TurnRow.serial < turn.serial).limit(_MOST_UNDONE)
     found = db.exec(earlier, params={"session": turn.session_id}).all()
     return list(takewhile(lambda each: each.first_step in hidden, found))
 
 
-def effects_behind(db: Session, session_id: SessionId) -> list[Effect]:
+def effects_behind(db: Session, session_id: SessionId) -> list[EffectRow]:
     """Its own, after those that the sessions it branched from had made by then."""
-    session = db.get_one(Conversation, session_id)
+    session = db.get_one(SessionRow, session_id)
     found = list(effects.of_transcripts(db, [session.transcript_id]))
-    while origin := session.branched_from and db.get(Conversation, session.branched_from):
+    while origin := session.branched_from and db.get(SessionRow, session.branched_from):
         earlier = effects.of_transcripts(db, [origin.transcript_id])
         found[:0] = (effect for effect in earlier if effect.created_at <= session.created_at)
         session = origin
@@ -108,6 +106,8 @@ def effects_behind(db: Session, session_id: SessionId) -> list[Effect]:
 
 def turns_after(db: Session, run_id: str) -> list[str]:
     """The runs of the later turns in this turn's session."""
-    turn = db.get_one(Turn, run_id)
-    later = select(Turn.run_id).where(Turn.session_id == turn.session_id, Turn.serial > turn.serial)
+    turn = db.get_one(TurnRow, run_id)
+    later = select(TurnRow.run_id).where(
+        TurnRow.session_id == turn.session_id, TurnRow.serial > turn.serial
+    )
     return list(db.exec(later))

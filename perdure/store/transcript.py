@@ -12,7 +12,7 @@ from sqlmodel import Session, col
 
 from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId, derived_id
 from perdure.core.messages import Message
-from perdure.store.tables import Compression, Entry, Run, Transcript, Turn
+from perdure.store.tables import CompressionRow, EntryRow, RunRow, TranscriptRow, TurnRow
 
 # Within a step: up to 100 prompts, then the model's reply, then one result for each call.
 PROMPT = 0
@@ -21,25 +21,25 @@ REPLY = 100
 ASIDE = "aside"
 """The mark of a prompt that Perdure put beside a person's message."""
 
-_STEP, _SLOT = col(Entry.step), col(Entry.slot)
-_OF_ONE = col(Entry.transcript_id) == bindparam("of")
-_ADD = insert(Entry)
-_ALL = select(_STEP, _SLOT, col(Entry.message), col(Entry.mark)).where(_OF_ONE)
+_STEP, _SLOT = col(EntryRow.step), col(EntryRow.slot)
+_OF_ONE = col(EntryRow.transcript_id) == bindparam("of")
+_ADD = insert(EntryRow)
+_ALL = select(_STEP, _SLOT, col(EntryRow.message), col(EntryRow.mark)).where(_OF_ONE)
 _OF_STEP = _ALL.where(bindparam("step") == _STEP)
 _AT = _OF_STEP.where(bindparam("slot") == _SLOT)
 _SINCE = _ALL.where(bindparam("step") <= _STEP).order_by(_STEP, _SLOT)
 _MARKS = (
-    select(_STEP, _SLOT, col(Entry.mark))
+    select(_STEP, _SLOT, col(EntryRow.mark))
     .where(_OF_ONE, _SLOT != REPLY)
     .order_by(_STEP.desc(), _SLOT.desc())
     .limit(bindparam("count"))
 )
-_STANDING = select(col(Transcript.revision), col(Transcript.failure)).where(
-    col(Transcript.id) == bindparam("of")
+_STANDING = select(col(TranscriptRow.revision), col(TranscriptRow.failure)).where(
+    col(TranscriptRow.id) == bindparam("of")
 )
 
 
-class Said(NamedTuple):
+class TranscriptEntry(NamedTuple):
     step: int
     slot: int
     message: Message
@@ -50,9 +50,9 @@ def result_slot(call_index: int) -> int:
     return REPLY + 1 + call_index
 
 
-def get(db: Session, transcript_id: TranscriptId, step: int, slot: int) -> Said | None:
+def get(db: Session, transcript_id: TranscriptId, step: int, slot: int) -> TranscriptEntry | None:
     row = db.connection().execute(_AT, {"of": transcript_id, "step": step, "slot": slot}).first()
-    return row and Said(step, slot, Message.model_validate(row.message), row.mark)
+    return row and TranscriptEntry(step, slot, Message.model_validate(row.message), row.mark)
 
 
 def message(db: Session, transcript_id: TranscriptId, step: int, slot: int) -> Message:
@@ -68,7 +68,7 @@ def add(
     slot: int,
     message: Message,
     mark: str | None = None,
-) -> Said:
+) -> TranscriptEntry:
     """The caller holds the run's lock, and has seen that the place is free."""
     body = message.model_dump(mode="json", exclude_none=True)
     row = {
@@ -79,7 +79,7 @@ def add(
         "mark": mark,
     }
     db.connection().execute(_ADD, row)
-    return Said(step, slot, message, mark)
+    return TranscriptEntry(step, slot, message, mark)
 
 
 def tell(
@@ -95,33 +95,35 @@ def standing(db: Session, transcript_id: TranscriptId) -> tuple[int, str | None]
     return revision, failure
 
 
-def last(db: Session, transcript_id: TranscriptId) -> Said | None:
+def last(db: Session, transcript_id: TranscriptId) -> TranscriptEntry | None:
     newest = _ALL.order_by(_STEP.desc(), _SLOT.desc()).limit(1)
     return next(iter(_said(db.connection().execute(newest, {"of": transcript_id}))), None)
 
 
 def compressions(
     db: Session, transcript_id: TranscriptId, *, limit: int | None = None, void: bool = True
-) -> Sequence[Compression]:
+) -> Sequence[CompressionRow]:
     """Newest first."""
-    query = select(Compression).where(col(Compression.transcript_id) == transcript_id)
+    query = select(CompressionRow).where(col(CompressionRow.transcript_id) == transcript_id)
     if not void:
-        query = query.where(~col(Compression.is_void))
-    return db.scalars(query.order_by(col(Compression.number).desc()).limit(limit)).all()
+        query = query.where(~col(CompressionRow.is_void))
+    return db.scalars(query.order_by(col(CompressionRow.number).desc()).limit(limit)).all()
 
 
 def sub_agents(db: Session, run_id: RunId) -> Sequence[TranscriptId]:
-    query = select(col(Transcript.id)).where(
-        col(Transcript.run_id) == run_id, col(Transcript.depth) > 0
+    query = select(col(TranscriptRow.id)).where(
+        col(TranscriptRow.run_id) == run_id, col(TranscriptRow.depth) > 0
     )
     return db.scalars(query).all()
 
 
 def sent_by(db: Session, call_key: EffectId) -> Sequence[TranscriptId]:
-    return db.scalars(select(col(Transcript.id)).where(col(Transcript.call_key) == call_key)).all()
+    return db.scalars(
+        select(col(TranscriptRow.id)).where(col(TranscriptRow.call_key) == call_key)
+    ).all()
 
 
-def of_step(db: Session, transcript_id: TranscriptId, step: int) -> list[Said]:
+def of_step(db: Session, transcript_id: TranscriptId, step: int) -> list[TranscriptEntry]:
     return _said(db.connection().execute(_OF_STEP, {"of": transcript_id, "step": step}))
 
 
@@ -132,7 +134,7 @@ def result_places(db: Session, transcript_id: TranscriptId) -> list[tuple[int, i
     return [(step, slot - result_slot(0)) for step, slot in rows]
 
 
-def since(db: Session, transcript_id: TranscriptId, step: int) -> list[Said]:
+def since(db: Session, transcript_id: TranscriptId, step: int) -> list[TranscriptEntry]:
     return _said(db.connection().execute(_SINCE, {"of": transcript_id, "step": step}))
 
 
@@ -143,9 +145,9 @@ def latest_marks(db: Session, transcript_id: TranscriptId, count: int) -> list[t
     return [(step, mark or "") for step, _, mark in results][::-1]
 
 
-def of_run(db: Session, run: Run) -> list[Message]:
+def of_run(db: Session, run: RunRow) -> list[Message]:
     """The messages of its own agent, and then those of each sub-agent."""
-    turn = db.get(Turn, run.id)
+    turn = db.get(TurnRow, run.id)
     own = since(db, transcript_of(run), (turn and turn.first_step) or 0)
     if turn:
         own = [
@@ -155,7 +157,7 @@ def of_run(db: Session, run: Run) -> list[Message]:
     return [said.message for said in (*own, *below)]
 
 
-def transcript_of(run: Run) -> TranscriptId:
+def transcript_of(run: RunRow) -> TranscriptId:
     return id_for(run.session_id or run.id)
 
 
@@ -163,5 +165,8 @@ def id_for(owner: RunId | SessionId) -> TranscriptId:
     return TranscriptId(derived_id(owner, "transcript"))
 
 
-def _said(rows: Iterable[Any]) -> list[Said]:
-    return [Said(step, slot, Message.model_validate(body), mark) for step, slot, body, mark in rows]
+def _said(rows: Iterable[Any]) -> list[TranscriptEntry]:
+    return [
+        TranscriptEntry(step, slot, Message.model_validate(body), mark)
+        for step, slot, body, mark in rows
+    ]

@@ -8,9 +8,9 @@ from sqlmodel import Session, col, func, select
 
 from perdure.core.clock import now
 from perdure.core.ids import TranscriptId
-from perdure.core.states import Cause
+from perdure.core.states import RunCause
 from perdure.store import transcript
-from perdure.store.tables import Attempt, Run
+from perdure.store.tables import AttemptRow, RunRow
 from perdure.telemetry import metrics, spans
 from perdure.telemetry.metrics import Metric
 from perdure.telemetry.spans import Span
@@ -18,24 +18,24 @@ from perdure.telemetry.spans import Span
 log = logging.getLogger("perdure.runs")
 
 
-def run_closed(db: Session, run: Run) -> None:
+def run_closed(db: Session, run: RunRow) -> None:
     _on_commit(db, lambda: _tell_of(run))
 
 
 def sub_agent_ended(
-    db: Session, run: Run, agent: TranscriptId, parent: TranscriptId, *, failed: bool
+    db: Session, run: RunRow, agent: TranscriptId, parent: TranscriptId, *, failed: bool
 ) -> None:
     if not spans.is_on():
         return
-    its_calls = (Attempt.run_id == run.id, col(Attempt.purpose).startswith(agent))
-    began = db.exec(select(func.min(Attempt.created_at)).where(*its_calls)).one() or now()
+    its_calls = (AttemptRow.run_id == run.id, col(AttemptRow.purpose).startswith(agent))
+    began = db.exec(select(func.min(AttemptRow.created_at)).where(*its_calls)).one() or now()
     facts = _about_agent("sub-agent", agent, run)
     error = "agent" if failed else None
     span = Span("invoke_agent sub-agent", run.id, parent, facts, error, agent, began=began)
     _on_commit(db, lambda: spans.end(span))
 
 
-def _tell_of(run: Run) -> None:
+def _tell_of(run: RunRow) -> None:
     labels = {
         "perdure.contract": run.contract,
         "perdure.run.status": run.status.value,
@@ -46,8 +46,8 @@ def _tell_of(run: Run) -> None:
     usd, unknown_usd = run.micro_usd / 1e6, run.unknown_micro_usd / 1e6
     metrics.record(Metric.SPEND, usd, {"perdure.contract": run.contract})
     metrics.record(Metric.UNKNOWN_SPEND, unknown_usd, {"perdure.contract": run.contract})
-    due = run.slot if run.slot and run.cause is Cause.SCHEDULE else run.created_at
-    if run.admitted_at and run.cause is Cause.SCHEDULE:
+    due = run.slot if run.slot and run.cause is RunCause.SCHEDULE else run.created_at
+    if run.admitted_at and run.cause is RunCause.SCHEDULE:
         late = max(0, (run.admitted_at - due).total_seconds())
         metrics.record(Metric.LATENESS, late, {"perdure.contract": run.contract})
 
@@ -60,7 +60,7 @@ def _tell_of(run: Run) -> None:
     spans.end(Span(f"invoke_agent {run.contract}", run.id, None, facts, error, own, began=began))
 
 
-def _about_agent(name: str, agent: TranscriptId, run: Run) -> dict[str, object]:
+def _about_agent(name: str, agent: TranscriptId, run: RunRow) -> dict[str, object]:
     return {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": name,

@@ -7,13 +7,13 @@ from typing import Any
 from perdure.core import audit
 from perdure.core.clock import now
 from perdure.core.masking import Masker
-from perdure.core.messages import Message, Part, Text, ToolCall, ToolResult, Usage
-from perdure.core.states import Role
-from perdure.providers.base import ProviderError, Reply, Request, Stop
+from perdure.core.messages import Message, Part, Text, TokenUsage, ToolCall, ToolResult
+from perdure.core.states import EffectRole
+from perdure.providers.base import ModelReply, ModelRequest, ProviderError, StopReason
 from perdure.providers.models import Model
 from perdure.telemetry import metrics, spans
 from perdure.telemetry.metrics import Metric
-from perdure.tools.base import Call, Place, Result, Tool
+from perdure.tools.base import Invocation, InvocationResult, Tool, ToolEnvironment
 
 _LONGEST_CONTENT = 100_000
 _PROVIDERS = {
@@ -27,10 +27,12 @@ _PROVIDERS = {
     "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
 }
-_FINISHES = {Stop.DONE: "stop", Stop.REFUSED: "content_filter"}
+_FINISHES = {StopReason.DONE: "stop", StopReason.REFUSED: "content_filter"}
 
 
-async def of_model(place: Place, model: Model, request: Request, asking: Awaitable[Reply]) -> Reply:
+async def of_model(
+    tool_env: ToolEnvironment, model: Model, request: ModelRequest, asking: Awaitable[ModelReply]
+) -> ModelReply:
     if not (spans.is_on() or metrics.is_on()):
         return await asking
     provider = model.name.partition("/")[0]
@@ -39,10 +41,10 @@ async def of_model(place: Place, model: Model, request: Request, asking: Awaitab
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
         "gen_ai.request.model": model.id,
     }
-    with spans.timed(f"chat {model.id}", place.run_id, place.transcript_id, labels) as span:
+    with spans.timed(f"chat {model.id}", tool_env.run_id, tool_env.transcript_id, labels) as span:
         span.is_client = True
         span.attributes["gen_ai.request.max_tokens"] = request.max_output_tokens
-        span.attributes["gen_ai.conversation.id"] = place.session_id
+        span.attributes["gen_ai.conversation.id"] = tool_env.session_id
         try:
             reply = await asking
         except ProviderError as error:
@@ -59,7 +61,7 @@ async def of_model(place: Place, model: Model, request: Request, asking: Awaitab
         if spans.wants_content():
             system = [{"type": "text", "content": request.system}]
             span.attributes |= _content(
-                place.masker(),
+                tool_env.masker(),
                 {
                     "gen_ai.system_instructions": system,
                     "gen_ai.input.messages": list(map(_message, _newest(request.messages))),
@@ -69,7 +71,9 @@ async def of_model(place: Place, model: Model, request: Request, asking: Awaitab
         return reply
 
 
-async def run_tool(tool: Tool, call: Call, role: Role = Role.CALL) -> Result:
+async def run_tool(
+    tool: Tool, call: Invocation, role: EffectRole = EffectRole.CALL
+) -> InvocationResult:
     try:
         return await _run_in_span(tool, call, role)
     except audit.Refusal as error:
@@ -77,15 +81,19 @@ async def run_tool(tool: Tool, call: Call, role: Role = Role.CALL) -> Result:
         raise
 
 
-async def _run_in_span(tool: Tool, call: Call, role: Role) -> Result:
+async def _run_in_span(tool: Tool, call: Invocation, role: EffectRole) -> InvocationResult:
     if not spans.is_on():
         return await tool.run(call)
-    name, place = tool.spec.name, call.place
+    name, tool_env = tool.spec.name, call.tool_env
     facts: dict[str, str | None] = {"perdure.effect.id": call.effect_id}
-    if role is Role.CALL:
+    if role is EffectRole.CALL:
         facts |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
-    title = {Role.CALL: f"execute_tool {name}", Role.UNDO: f"undo {name}", Role.DELIVERY: "deliver"}
-    with spans.timed(title[role], place.run_id, place.transcript_id, facts) as span:
+    title = {
+        EffectRole.CALL: f"execute_tool {name}",
+        EffectRole.UNDO: f"undo {name}",
+        EffectRole.DELIVERY: "deliver",
+    }
+    with spans.timed(title[role], tool_env.run_id, tool_env.transcript_id, facts) as span:
         result = await tool.run(call)
         span.error = "tool_error" if result.is_error else None
         if spans.wants_content():
@@ -93,11 +101,11 @@ async def _run_in_span(tool: Tool, call: Call, role: Role) -> Result:
                 "gen_ai.tool.call.arguments": call.arguments,
                 "gen_ai.tool.call.result": result.text,
             }
-            span.attributes |= _content(place.masker(), said)
+            span.attributes |= _content(tool_env.masker(), said)
         return result
 
 
-def _record_usage(span: spans.Span, labels: dict[str, str], usage: Usage) -> None:
+def _record_usage(span: spans.Span, labels: dict[str, str], usage: TokenUsage) -> None:
     metrics.record(Metric.TOKENS, usage.input_tokens, labels | {"gen_ai.token.type": "input"})
     metrics.record(Metric.TOKENS, usage.output_tokens, labels | {"gen_ai.token.type": "output"})
     span.attributes |= {
@@ -108,8 +116,8 @@ def _record_usage(span: spans.Span, labels: dict[str, str], usage: Usage) -> Non
     }
 
 
-def _finish_of(reply: Reply) -> str:
-    if reply.stop is Stop.DONE and reply.message.calls:
+def _finish_of(reply: ModelReply) -> str:
+    if reply.stop is StopReason.DONE and reply.message.calls:
         return "tool_call"
     return _FINISHES.get(reply.stop, reply.stop.value)
 

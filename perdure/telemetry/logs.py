@@ -5,9 +5,9 @@ import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.masking import Masker
-from perdure.core.settings import Settings
 
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 

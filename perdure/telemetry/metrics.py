@@ -12,7 +12,7 @@ from sqlmodel import col, func, select
 from perdure.core.errors import PerdureError
 from perdure.core.states import ApprovalState, EffectState, RunStatus
 from perdure.store.database import Store
-from perdure.store.tables import Approval, Effect, Run
+from perdure.store.tables import ApprovalRow, EffectRow, RunRow
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics.export import MetricExporter
@@ -33,9 +33,9 @@ class Metric(Enum):
 
 
 _GAUGES = {
-    "perdure.runs.open": (Run, col(Run.status).in_([RunStatus.RUNNING, RunStatus.WAITING])),
-    "perdure.approvals.waiting": (Approval, col(Approval.state) == ApprovalState.PENDING),
-    "perdure.effects.in_doubt": (Effect, col(Effect.state) == EffectState.IN_DOUBT),
+    "perdure.runs.open": (RunRow, col(RunRow.status).in_([RunStatus.RUNNING, RunStatus.WAITING])),
+    "perdure.approvals.waiting": (ApprovalRow, col(ApprovalRow.state) == ApprovalState.PENDING),
+    "perdure.effects.in_doubt": (EffectRow, col(EffectRow.state) == EffectState.IN_DOUBT),
 }
 _recorders: dict[Metric, Callable[[float, Mapping[str, str]], None]] = {}
 

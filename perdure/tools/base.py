@@ -8,19 +8,19 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perdure.config.settings import Settings
 from perdure.contracts.templates import as_text
 from perdure.core.audit import Refusal
 from perdure.core.ids import OWNER, EffectId, PrincipalId, SessionId, TranscriptId
 from perdure.core.masking import Masker
 from perdure.core.messages import Image, JsonObject, ToolSpec
-from perdure.core.settings import Settings
 from perdure.tools.sensitive.names import FileAccess
 
 if TYPE_CHECKING:
     from perdure.contracts.model import Contract
     from perdure.store.database import Store
-    from perdure.tools.changes.record import Record
-    from perdure.tools.worktrees.state import Worktree
+    from perdure.tools.workspace.changes.record import ChangeRecord
+    from perdure.tools.workspace.worktrees.state import Worktree
 
 
 class EffectClass(StrEnum):
@@ -36,7 +36,7 @@ class EffectClass(StrEnum):
     """Nothing: it is in doubt."""
 
 
-class Undo(StrEnum):
+class UndoKind(StrEnum):
     NONE = "none"
     EXACT = "exact"
     """A local change that is put back as it was. Such a tool runs alone by default."""
@@ -47,9 +47,9 @@ class Undo(StrEnum):
 
 
 @dataclass(frozen=True)
-class Traits:
+class ToolTraits:
     effect_class: EffectClass
-    undo: Undo = Undo.NONE
+    undo: UndoKind = UndoKind.NONE
     undo_class: EffectClass = EffectClass.KEYED
     """The class of the undo, which is an effect too. KEYED means that it is safe to repeat."""
     key_lifetime: float = 24 * 3600
@@ -66,7 +66,7 @@ class Traits:
 
 
 @dataclass(frozen=True)
-class Place:
+class ToolEnvironment:
     """Where a run's tools work. The same for every call of one agent."""
 
     settings: Settings
@@ -87,7 +87,7 @@ class Place:
     transcript_id: TranscriptId | None = None
     """Of the agent that makes the call: the run's own, or a sub-agent."""
     store: "Store | None" = None
-    skill_folders: Callable[["Place"], list[Path]] = lambda _: []
+    skill_folders: Callable[["ToolEnvironment"], list[Path]] = lambda _: []
     """Finds the resolved folders that a sandboxed command may read, even in Perdure's home."""
     protect: tuple[str, ...] = ()
     """The contract's globs."""
@@ -115,7 +115,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Author:
+class CallAuthor:
     """The agent that made a call, and when."""
 
     transcript_id: TranscriptId
@@ -124,8 +124,8 @@ class Author:
 
 
 @dataclass(frozen=True)
-class Call:
-    place: Place
+class Invocation:
+    tool_env: ToolEnvironment
     arguments: JsonObject
     """As `Tool.parse` returned them."""
     key: str = ""
@@ -135,14 +135,14 @@ class Call:
     interrupt: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the run is cancelled. A tool that can stop at a known point should."""
     effect_id: EffectId | None = None
-    author: Author | None = None
+    author: CallAuthor | None = None
     """None for a fixed step, an undo and a delivery."""
     needs_approval: bool = False
     """It runs only once a person has seen its warnings and approved this very call."""
 
 
 @dataclass(frozen=True)
-class Result:
+class InvocationResult:
     text: str
     """For the model."""
     receipt: Any = None
@@ -181,11 +181,11 @@ class ToolError(Exception):
     """The call certainly did nothing. The message tells the model how to do better."""
 
 
-class Refused(ToolError, Refusal):
+class ToolRefused(ToolError, Refusal):
     """A rule forbids the call. The run's record lists it."""
 
 
-class Unavailable(ToolError):
+class ToolUnavailable(ToolError):
     """This try was turned away, as by a refused connection or a 429. Another may get through."""
 
 
@@ -197,7 +197,7 @@ class Tool(ABC):
     """Subclasses define `parse` and `run`, and the rest where their traits promise it."""
 
     spec: ToolSpec
-    traits: Traits
+    traits: ToolTraits
     trusted = False
     """Its author declares that its results are the owner's own text, and no stranger's."""
 
@@ -206,56 +206,56 @@ class Tool(ABC):
         """The arguments checked and with defaults filled in. Raises ToolError."""
 
     @abstractmethod
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         """Acts, within `timeout`. Any exception but ToolError leaves the outcome unknown."""
 
     def unavailable(self, settings: Settings) -> str | None:
         """Why it cannot work on this machine, and the fix. Blocks briefly."""
         return None
 
-    async def current_spec(self, place: Place) -> ToolSpec:
+    async def current_spec(self, tool_env: ToolEnvironment) -> ToolSpec:
         """For a tool that someone else can change: as it is now. Raises ToolError."""
         return self.spec
 
-    async def let_go(self, place: Place) -> None:
+    async def let_go(self, tool_env: ToolEnvironment) -> None:
         """Ends what it keeps open for a contract's run, before that is undone or closed."""
         return
 
-    def traits_of(self, call: Call) -> Traits:
+    def traits_of(self, call: Invocation) -> ToolTraits:
         """For a tool that can promise more of some calls than `traits` does of all."""
         return self.traits
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return 30
 
-    def facets(self, call: Call) -> list[Facet]:
+    def facets(self, call: Invocation) -> list[Facet]:
         return [Facet({name: as_text(value) for name, value in call.arguments.items()})]
 
-    def once_per(self, call: Call) -> str | None:
+    def once_per(self, call: Invocation) -> str | None:
         """The business key under which this call happens once, across runs."""
         return None
 
-    async def preview(self, call: Call) -> str | None:
+    async def preview(self, call: Invocation) -> str | None:
         """What an approver should see beside the arguments, such as a diff."""
         return None
 
-    async def prepare(self, call: Call) -> JsonObject:
+    async def prepare(self, call: Invocation) -> JsonObject:
         """Gathers what `check` and `undo` will need. Changes nothing that the user can see."""
         return {}
 
-    async def check(self, call: Call) -> Result | None:
+    async def check(self, call: Invocation) -> InvocationResult | None:
         """The result if the call happened, None if it did not. Raises OutcomeUnknown."""
         raise OutcomeUnknown(f"{self.spec.name} has no check.")
 
-    async def changes(self, call: Call, receipt: Any) -> dict[str, str | None]:
+    async def changes(self, call: Invocation, receipt: Any) -> dict[str, str | None]:
         """The files that the call changed, each with the text it left, if that can be shown."""
         return {}
 
-    def records(self, call: Call, receipt: Any) -> "list[Record]":
+    def records(self, call: Invocation, receipt: Any) -> "list[ChangeRecord]":
         """What it changed in the workspace, newest first. Blocks, and raises ToolError."""
         return []
 
-    async def undo(self, call: Call, receipt: Any, key: str) -> Result:
+    async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         """Reverses `call`, under the undo's own `key`. Raises as `run` does.
 
         The receipt is None when nobody saw the result, as after a person's ruling.

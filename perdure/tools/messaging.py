@@ -10,22 +10,22 @@ from pydantic import Field, field_validator
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import recipients, services
-from perdure.channels.chat.base import Address
+from perdure.channels.chat.base import ChatAddress
+from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
-from perdure.core.settings import Settings
 from perdure.tools.base import (
-    Call,
     EffectClass,
     Facet,
+    Invocation,
+    InvocationResult,
     OutcomeUnknown,
-    Result,
     ToolError,
-    Traits,
-    Unavailable,
-    Undo,
+    ToolTraits,
+    ToolUnavailable,
+    UndoKind,
 )
 from perdure.tools.typed import Arguments, TypedTool
 
@@ -49,9 +49,9 @@ class _SendArguments(Arguments):
 
 
 class SendMessage(TypedTool[_SendArguments]):
-    traits = Traits(
+    traits = ToolTraits(
         EffectClass.OPAQUE,
-        Undo.DECLARED,
+        UndoKind.DECLARED,
         on_crash=(
             "To Matrix and Discord it is sent again under the same key, while the service knows "
             "that key. Otherwise it is never repeated blindly: the call is in doubt, and the run "
@@ -72,68 +72,68 @@ class SendMessage(TypedTool[_SendArguments]):
             return None
         return "No chat service is set up. Run `perdure channels add NAME`."
 
-    def traits_of(self, call: Call) -> Traits:
+    def traits_of(self, call: Invocation) -> ToolTraits:
         service = recipients.parse(call.arguments["to"]).service
         return replace(
             self.traits,
             effect_class=EffectClass.KEYED if service.knows_keys else EffectClass.OPAQUE,
-            undo=Undo.DECLARED if service.deletes else Undo.NONE,
+            undo=UndoKind.DECLARED if service.deletes else UndoKind.NONE,
         )
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return 120
 
-    def facets(self, call: Call) -> list[Facet]:
+    def facets(self, call: Invocation) -> list[Facet]:
         """A standing approval covers one recipient."""
         return [replace(facet, subject=call.arguments["to"]) for facet in super().facets(call)]
 
-    async def prepare(self, call: Call) -> JsonObject:
+    async def prepare(self, call: Invocation) -> JsonObject:
         try:
-            recipients.parse(call.arguments["to"]).service.require(call.place.settings)
+            recipients.parse(call.arguments["to"]).service.require(call.tool_env.settings)
         except UsageError as error:
             raise ToolError(str(error)) from None
         return {"claimed_at": now().isoformat()}
 
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         from perdure.channels.chat.channel import counted
-        from perdure.channels.chat.outbox import About
+        from perdure.channels.chat.outbox import PostOwner
         from perdure.store import posts
 
-        args, place, run_id = self.args(call), call.place, RunId(call.place.run_id)
+        args, tool_env, run_id = self.args(call), call.tool_env, RunId(call.tool_env.run_id)
         # The ledger claims a call anew only once it is known, or ruled, not to have happened.
         claimed_at = datetime.fromisoformat(call.prepared["claimed_at"])
-        await place.require_store().write(posts.forget_doubts, run_id, _key(call), claimed_at)
+        await tool_env.require_store().write(posts.forget_doubts, run_id, _key(call), claimed_at)
         async with _reaching(call) as (outbox, address):
             sent = await outbox.post(
                 address,
-                place.masker().text(args.text),
+                tool_env.masker().text(args.text),
                 _key(call),
-                about=About(place.principal, run_id),
+                about=PostOwner(tool_env.principal, run_id),
             )
-        return Result(f"Sent to {counted(args.to, len(sent))}.", {"chat": address.chat})
+        return InvocationResult(f"Sent to {counted(args.to, len(sent))}.", {"chat": address.chat})
 
-    async def undo(self, call: Call, receipt: Any, key: str) -> Result:
-        async with _reaching(call, receipt and Address(receipt["chat"])) as (outbox, address):
+    async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
+        async with _reaching(call, receipt and ChatAddress(receipt["chat"])) as (outbox, address):
             if not await outbox.retract(address, _key(call)):
                 raise ToolError("No such message is on record, so none was deleted.")
-        return Result("Deleted. It may have been read before.")
+        return InvocationResult("Deleted. It may have been read before.")
 
 
-def _key(call: Call) -> str:
+def _key(call: Invocation) -> str:
     return f"call {call.effect_id}"
 
 
 @asynccontextmanager
 async def _reaching(
-    call: Call, address: Address | None = None
-) -> AsyncIterator[tuple["Outbox", Address]]:
+    call: Invocation, address: ChatAddress | None = None
+) -> AsyncIterator[tuple["Outbox", ChatAddress]]:
     from perdure.channels.chat.channel import locate, outbox_of
 
-    to, place = recipients.parse(call.arguments["to"]), call.place
+    to, tool_env = recipients.parse(call.arguments["to"]), call.tool_env
     try:
-        async with outbox_of(to.service, place.settings, place.require_store()) as outbox:
+        async with outbox_of(to.service, tool_env.settings, tool_env.require_store()) as outbox:
             yield outbox, address or await locate(outbox, to.address)
     except Undelivered as error:
-        raise (Unavailable if error.passing else ToolError)(error.message) from error
+        raise (ToolUnavailable if error.passing else ToolError)(error.message) from error
     except MaybeDelivered as error:
         raise OutcomeUnknown(str(error)) from error

@@ -70,10 +70,10 @@ def catalogue(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> di
 def built_ins() -> Mapping[str, Tool]:
     """They hold no state, so all runs share them."""
     from perdure.tools.browser import browser_tools
-    from perdure.tools.commands import command_tools
-    from perdure.tools.files import Patch, ReadFile, WriteFile
+    from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
+    from perdure.tools.files.search import SearchFiles
     from perdure.tools.messaging import SendMessage
-    from perdure.tools.search import SearchFiles
+    from perdure.tools.shell.command_tools import command_tools
     from perdure.tools.web import web_tools
 
     tools: list[Tool] = [ReadFile(), WriteFile(), Patch(), SearchFiles(), SendMessage()]
@@ -82,8 +82,8 @@ def built_ins() -> Mapping[str, Tool]:
 
 
 def _declared(contract: Contract, folder: Path) -> Iterator[tuple[Location, str, Tool]]:
-    from perdure.tools.actions import ActionTool
-    from perdure.tools.python_files import tools_in
+    from perdure.tools.actions.tool import ActionTool
+    from perdure.tools.python.loader import tools_in
 
     for name, action in contract.actions.items():
         yield ("actions", name), "an action", ActionTool(name, action)

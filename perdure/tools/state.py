@@ -6,8 +6,16 @@ from typing import Any
 
 from perdure.core.errors import did_you_mean
 from perdure.core.messages import JsonObject, ToolSpec
-from perdure.tools.base import Call, EffectClass, Result, Tool, ToolError, Traits, Undo
-from perdure.tools.json_text import value_of
+from perdure.tools.arguments.json_text import value_of
+from perdure.tools.base import (
+    EffectClass,
+    Invocation,
+    InvocationResult,
+    Tool,
+    ToolError,
+    ToolTraits,
+    UndoKind,
+)
 
 SET_STATE = "set_state"
 LARGEST_VALUE = 100_000
@@ -15,7 +23,7 @@ LARGEST_VALUE = 100_000
 
 
 class SetState(Tool):
-    traits = Traits(EffectClass.KEYED, Undo.EXACT)
+    traits = ToolTraits(EffectClass.KEYED, UndoKind.EXACT)
 
     def __init__(self, declared: JsonObject) -> None:
         self._declared = declared
@@ -44,25 +52,25 @@ class SetState(Tool):
             raise ToolError(f"A value may have {LARGEST_VALUE:,} characters. Keep less.")
         return {"name": name, "value": _like(self._declared[name], value)}
 
-    async def prepare(self, call: Call) -> JsonObject:
+    async def prepare(self, call: Invocation) -> JsonObject:
         from perdure.store import state
 
-        return await call.place.require_store().read(
-            state.before, call.place.run_id, call.arguments["name"]
+        return await call.tool_env.require_store().read(
+            state.before, call.tool_env.run_id, call.arguments["name"]
         )
 
-    async def run(self, call: Call) -> Result:
-        return Result(f"{call.arguments['name']} is kept, if this run succeeds.")
+    async def run(self, call: Invocation) -> InvocationResult:
+        return InvocationResult(f"{call.arguments['name']} is kept, if this run succeeds.")
 
-    async def undo(self, call: Call, receipt: Any, key: str) -> Result:
+    async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         from perdure.store import state
 
         name = call.arguments["name"]
-        if await call.place.require_store().write(
-            state.take_back, call.place.run_id, name, call.prepared
+        if await call.tool_env.require_store().write(
+            state.take_back, call.tool_env.run_id, name, call.prepared
         ):
-            return Result(f"{name} is as it was before.")
-        return Result(f"{name} does not hold this run's value, so it was left alone.")
+            return InvocationResult(f"{name} is as it was before.")
+        return InvocationResult(f"{name} does not hold this run's value, so it was left alone.")
 
 
 def _like(start: Any, value: Any) -> Any:

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 from perdure.core.documented import Documented
 from perdure.core.errors import did_you_mean
 from perdure.core.messages import JsonObject, ToolSpec
-from perdure.tools.base import Call, Tool, ToolError
-from perdure.tools.shapes import usage
+from perdure.tools.arguments.schema_types import usage
+from perdure.tools.base import Invocation, Tool, ToolError
 
 Args = TypeVar("Args", bound=BaseModel)
 
@@ -52,7 +52,7 @@ class TypedTool(Tool, Generic[Args]):
         problems[_MOST_PROBLEMS:] = [usage(self.spec)]
         raise ToolError(" ".join(problems))
 
-    def args(self, call: Call) -> Args:
+    def args(self, call: Invocation) -> Args:
         return self._model.model_validate(call.arguments)
 
 

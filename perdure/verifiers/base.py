@@ -10,7 +10,7 @@ from perdure.contracts.checks import CommandCheck
 from perdure.contracts.templates import Values
 from perdure.core.messages import JsonObject
 from perdure.sources.base import plain_values
-from perdure.tools.base import Place
+from perdure.tools.base import ToolEnvironment
 
 LONGEST_EVIDENCE = 4000
 
@@ -30,10 +30,10 @@ class CallRecord:
 
 
 @dataclass(frozen=True)
-class Work:
+class RunWork:
     """What a run has done so far."""
 
-    place: Place
+    tool_env: ToolEnvironment
     folder: Path
     """The contract's. The path of a schema is relative to it."""
     run_id: str
@@ -58,19 +58,19 @@ class Work:
 
     @property
     def values(self) -> Values:
-        return plain_values(self.place, self.run_id)
+        return plain_values(self.tool_env, self.run_id)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     passed: bool | None
     """None if a dry run cannot tell."""
     evidence: str
     """A short summary on the first line. After a failure, all that needs repair."""
 
 
-def failed(summary: str, problems: Sequence[str]) -> Verdict:
-    return Verdict(False, "\n".join([summary, *(f"- {problem}" for problem in problems)]))
+def failed(summary: str, problems: Sequence[str]) -> CheckResult:
+    return CheckResult(False, "\n".join([summary, *(f"- {problem}" for problem in problems)]))
 
 
 def counted(number: int, noun: str) -> str:
@@ -85,11 +85,13 @@ def shorten(text: str, longest: int) -> str:
     return f"{text[:half]}[… {len(text) - 2 * half:,} characters cut …]{text[len(text) - half :]}"
 
 
-def with_excerpt(verdict: Verdict, heading: str, text: str, place: Place) -> Verdict:
+def with_excerpt(
+    verdict: CheckResult, heading: str, text: str, tool_env: ToolEnvironment
+) -> CheckResult:
     """Adds as much of the text as the evidence has room for. Blocks."""
     room = LONGEST_EVIDENCE - len(verdict.evidence) - len(heading) - 4
     room = min(room, 600) if verdict.passed else room
     if not text.strip() or room < 100:
         return verdict
-    excerpt = shorten(place.masker().text(text).strip(), room)
-    return Verdict(verdict.passed, f"{verdict.evidence}\n\n{heading}:\n{excerpt}")
+    excerpt = shorten(tool_env.masker().text(text).strip(), room)
+    return CheckResult(verdict.passed, f"{verdict.evidence}\n\n{heading}:\n{excerpt}")

@@ -10,20 +10,22 @@ from perdure.core.labels import printable, without_heading
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, one_line
 from perdure.sources.command import prepare
 from perdure.tools.base import ToolError
-from perdure.tools.contract_commands.running import Outcome, Prepared
-from perdure.tools.disk import real
+from perdure.tools.contract_commands.runner import CommandOutcome, PreparedCommand
+from perdure.tools.files.disk import real
 from perdure.verifiers import expectations
-from perdure.verifiers.base import Verdict, Work, failed, with_excerpt
+from perdure.verifiers.base import CheckResult, RunWork, failed, with_excerpt
 from perdure.verifiers.changed_tests import is_test_file
 
 _MOST_NAMED = 15
 
 
-async def verify(check: CommandCheck, work: Work) -> Verdict:
+async def verify(check: CommandCheck, work: RunWork) -> CheckResult:
     if work.dry_run:
-        return Verdict(None, "The command was not run: a dry run leaves nothing for it to check.")
+        return CheckResult(
+            None, "The command was not run: a dry run leaves nothing for it to check."
+        )
     try:
-        ready = await asyncio.to_thread(prepare, check, work.place, work.run_id)
+        ready = await asyncio.to_thread(prepare, check, work.tool_env, work.run_id)
         changed_tests = await asyncio.to_thread(_changed_tests, ready, work)
         async with work.recording(check, ready.launch_data):
             report = work.report.encode(errors="replace")
@@ -34,9 +36,9 @@ async def verify(check: CommandCheck, work: Work) -> Verdict:
     return await asyncio.to_thread(_verdict, check, outcome, changed_tests, work)
 
 
-def _changed_tests(ready: Prepared, work: Work) -> str:
+def _changed_tests(ready: PreparedCommand, work: RunWork) -> str:
     """A sentence. A pass says less if the run has changed what decides it."""
-    top = real(work.place.project)
+    top = real(work.tool_env.project)
     imported = {os.path.relpath(module, top) for module in ready.how.findings.modules}
     paths = [path for path in work.changed_paths() if is_test_file(path) or path in imported]
     names = [one_line(printable(path), 100) for path in paths[:_MOST_NAMED]]
@@ -44,7 +46,9 @@ def _changed_tests(ready: Prepared, work: Work) -> str:
     return f" The run changed its tests or what they load: {', '.join(names)}." if paths else ""
 
 
-def _verdict(check: CommandCheck, outcome: Outcome, changed_tests: str, work: Work) -> Verdict:
+def _verdict(
+    check: CommandCheck, outcome: CommandOutcome, changed_tests: str, work: RunWork
+) -> CheckResult:
     finished = outcome.finished
     summary = f"`{one_line(without_heading(check.command))}` {finished.ending}."
     problems = []
@@ -55,6 +59,6 @@ def _verdict(check: CommandCheck, outcome: Outcome, changed_tests: str, work: Wo
         problems.append(f"Its output is {OVER_THE_LIMIT}, so it cannot be checked.")
     else:
         problems += expectations.unmet(check, finished.output, work, subject="Its output")
-    passed = Verdict(True, summary + expectations.all_met(check) + changed_tests)
+    passed = CheckResult(True, summary + expectations.all_met(check) + changed_tests)
     verdict = failed(summary + changed_tests, problems) if problems else passed
-    return with_excerpt(verdict, "Its output", finished.output, work.place)
+    return with_excerpt(verdict, "Its output", finished.output, work.tool_env)

@@ -1,10 +1,10 @@
 """The `effect` check: a tool was called often enough, and not too often."""
 
 from perdure.contracts.checks import EffectCheck
-from perdure.verifiers.base import Verdict, Work, counted, failed
+from perdure.verifiers.base import CheckResult, RunWork, counted, failed
 
 
-def verify(check: EffectCheck, work: Work) -> Verdict:
+def verify(check: EffectCheck, work: RunWork) -> CheckResult:
     calls = [call for call in work.calls if call.tool == check.effect]
     staged = sum(call.staged for call in calls)
     summary = f"`{check.effect}` was called {counted(len(calls), 'time')}"
@@ -20,7 +20,7 @@ def verify(check: EffectCheck, work: Work) -> Verdict:
             else "Calls that have happened cannot be taken back."
         )
     else:
-        return Verdict(True, summary)
+        return CheckResult(True, summary)
     return failed(summary, [f"It must be called {how_often(check)}. {repair}"])
 
 

@@ -5,7 +5,7 @@ from perdure.contracts.templates import render
 from perdure.core.errors import PerdureError
 from perdure.core.file_names import comparable
 from perdure.sources.patterns import fill_pattern, is_found
-from perdure.verifiers.base import Work, counted
+from perdure.verifiers.base import RunWork, counted
 
 
 def count(expected: TextMatch) -> int:
@@ -18,7 +18,7 @@ def all_met(expected: TextMatch) -> str:
     return f" It meets {counted(count(expected), 'expectation')}." if count(expected) else ""
 
 
-def unmet(expected: TextMatch, text: str, work: Work, subject: str = "It") -> list[str]:
+def unmet(expected: TextMatch, text: str, work: RunWork, subject: str = "It") -> list[str]:
     """A sentence for each `contains` and `matches` that the text does not meet."""
     problems = []
     for needle in (render(each, work.values) for each in expected.contains):

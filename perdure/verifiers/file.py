@@ -10,13 +10,13 @@ from perdure.channels.paths import fill_path, locate_output, real
 from perdure.contracts.checks import FileCheck
 from perdure.contracts.sources import MISSING
 from perdure.sources.file import Unreadable, status_of, text_of
-from perdure.tools import supervision
 from perdure.tools.backends.folders import LARGEST_EDIT, RemoteFolder, remote_folder
-from perdure.tools.background import Processes
-from perdure.tools.changes import sealing, storage
-from perdure.tools.changes.comparison import UNSUPERVISED
+from perdure.tools.sandbox import supervision
+from perdure.tools.shell.background import Processes
+from perdure.tools.workspace.changes import finalize, storage
+from perdure.tools.workspace.changes.comparison import UNSUPERVISED
 from perdure.verifiers import expectations, schema
-from perdure.verifiers.base import Verdict, Work, counted, failed
+from perdure.verifiers.base import CheckResult, RunWork, counted, failed
 
 _TICK = 0.05
 """Seconds by which a file's time may lag, since the kernel stamps it from a coarse clock."""
@@ -24,21 +24,21 @@ _WHOLE_SECONDS = 2
 """The same, on a file system that keeps no fractions."""
 
 
-def verify(check: FileCheck, work: Work) -> Verdict:
+def verify(check: FileCheck, work: RunWork) -> CheckResult:
     filled = fill_path(check.file, work.values)
     name = filled.path
     if work.dry_run:
-        return Verdict(None, f"{name} was not checked, because a dry run writes no files.")
-    if not name.is_absolute() and (folder := remote_folder(work.place)):
+        return CheckResult(None, f"{name} was not checked, because a dry run writes no files.")
+    if not name.is_absolute() and (folder := remote_folder(work.tool_env)):
         return _verify_remote(check, folder, folder.locate(str(name)), work)
-    path = locate_output(filled, work.place.workspace, work.place.settings.home)
+    path = locate_output(filled, work.tool_env.workspace, work.tool_env.settings.home)
     try:
         status = status_of(path)
     except Unreadable as why:
         others = ", ".join(sorted(work.written)[:10])
         hint = f"\nThis run changed: {others}." if others else ""
         state = "was not written" if str(why) == MISSING else why
-        return Verdict(False, f"{name} {state}.\nThis run must write it.{hint}")
+        return CheckResult(False, f"{name} {state}.\nThis run must write it.{hint}")
     problems = _content_problems(check, path, status, work)
     if not _was_written(path, status, work):
         changed = f"{datetime.fromtimestamp(status.st_mtime, UTC):%Y-%m-%d %H:%M:%S} UTC"
@@ -47,15 +47,17 @@ def verify(check: FileCheck, work: Work) -> Verdict:
     if problems:
         return failed(f"{name} was written, but is not as expected.", problems)
     size = counted(status.st_size, "byte")
-    return Verdict(True, f"This run wrote {name} ({size}).{expectations.all_met(check)}")
+    return CheckResult(True, f"This run wrote {name} ({size}).{expectations.all_met(check)}")
 
 
-def _verify_remote(check: FileCheck, folder: RemoteFolder, name: str, work: Work) -> Verdict:
-    where = f"{name} on `{work.place.sandbox}`"
+def _verify_remote(check: FileCheck, folder: RemoteFolder, name: str, work: RunWork) -> CheckResult:
+    where = f"{name} on `{work.tool_env.sandbox}`"
     try:
         data, spans = folder.read_with_times(name, LARGEST_EDIT)
     except OSError as error:
-        return Verdict(False, f"{where} cannot be read: {error.strerror}. This run must write it.")
+        return CheckResult(
+            False, f"{where} cannot be read: {error.strerror}. This run must write it."
+        )
     with tempfile.TemporaryDirectory() as scratch:
         (copy := Path(scratch, Path(name).name)).write_bytes(data)
         problems = _content_problems(check, copy, copy.stat(), work)
@@ -69,14 +71,14 @@ def _verify_remote(check: FileCheck, folder: RemoteFolder, name: str, work: Work
     if problems:
         return failed(f"{where} was written, but is not as expected.", problems)
     size = counted(len(data), "byte")
-    return Verdict(True, f"This run wrote {where} ({size}).{expectations.all_met(check)}")
+    return CheckResult(True, f"This run wrote {where} ({size}).{expectations.all_met(check)}")
 
 
 def _content_problems(
-    check: FileCheck, path: Path, status: os.stat_result, work: Work
+    check: FileCheck, path: Path, status: os.stat_result, work: RunWork
 ) -> list[str]:
     try:
-        text = text_of(path, work.place)
+        text = text_of(path, work.tool_env)
     except Unreadable as why:
         if expectations.count(check):
             return [f"Its content cannot be checked: it {why}."]
@@ -89,8 +91,8 @@ def _content_problems(
     return problems
 
 
-def _was_written(path: Path, status: os.stat_result, work: Work) -> bool:
-    top = real(work.place.workspace)
+def _was_written(path: Path, status: os.stat_result, work: RunWork) -> bool:
+    top = real(work.tool_env.workspace)
     if path.is_relative_to(top):
         name = path.relative_to(top).as_posix()
         if (name in work.written and name not in work.recorded) or _is_in_records(name, work):
@@ -104,11 +106,11 @@ def _was_written(path: Path, status: os.stat_result, work: Work) -> bool:
     )
 
 
-def _is_in_records(name: str, work: Work) -> bool:
+def _is_in_records(name: str, work: RunWork) -> bool:
     """Whether a supervised command wrote the file, and no later one removed it."""
-    settings = work.place.settings
+    settings = work.tool_env.settings
     # Journals first: one that is sealed meanwhile is then among the records.
-    unsealed = sealing.changes_so_far(settings, work.run_id)
+    unsealed = finalize.changes_so_far(settings, work.run_id)
     records = storage.read_records(settings, work.run_id, "*")
     records.sort(key=lambda record: int(record.name.rpartition(".")[2]))
     exact = (record for record in records if record.why_uncertain != UNSUPERVISED)
@@ -117,10 +119,10 @@ def _is_in_records(name: str, work: Work) -> bool:
     return last is not None and (last.is_pending or last.after is not None)
 
 
-def _windows(work: Work) -> list[tuple[float, float]]:
+def _windows(work: RunWork) -> list[tuple[float, float]]:
     """Of what leaves no exact record. A background command goes on writing after its call."""
-    started = Processes(work.place).all()
-    if started and supervision.is_supervised(work.place):
+    started = Processes(work.tool_env).all()
+    if started and supervision.is_supervised(work.tool_env):
         started = []
     running = [(each.started, each.ended or time.time()) for each in started]
     return [*((start.timestamp(), end.timestamp()) for start, end in work.windows), *running]

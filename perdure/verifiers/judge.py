@@ -4,8 +4,8 @@ import asyncio
 import re
 
 from perdure.providers.base import JUDGE_MARK
-from perdure.verifiers.base import Verdict, Work
-from perdure.verifiers.dossier import dossier
+from perdure.verifiers.base import CheckResult, RunWork
+from perdure.verifiers.judge_input import dossier
 
 _SYSTEM = """\
 {opening} Someone else did the job. Answer the question about it from the evidence alone.
@@ -27,7 +27,7 @@ _MARKUP = re.compile(r"[*_`#>\"'\[\]]")
 _RULING = re.compile(r"(?:verdict *: *)?(PASS|FAIL)(?:[.!]?$|(?:[.!:,]| +[-\u2013\u2014]) +)", re.I)
 
 
-async def verify(question: str, work: Work) -> Verdict:
+async def verify(question: str, work: RunWork) -> CheckResult:
     mark, text = await asyncio.to_thread(dossier, question, work)
     system = _SYSTEM.format(opening=JUDGE_MARK, mark=mark) + (_DRY_RUN if work.dry_run else "")
     return _verdict(await work.ask_judge(system, text))
@@ -37,12 +37,12 @@ def has_verdict(reply: str) -> bool:
     return _ruling(reply) is not None
 
 
-def _verdict(reply: str) -> Verdict:
+def _verdict(reply: str) -> CheckResult:
     if (ruling := _ruling(reply)) is None:
         summary = "The judge's reply does not start with PASS or FAIL, which counts as a failure."
-        return Verdict(False, f"{summary}\n{reply.strip()}".strip())
+        return CheckResult(False, f"{summary}\n{reply.strip()}".strip())
     word, reason = ruling
-    return Verdict(word == "PASS", f"The judge says {word}.\n{reason}".strip())
+    return CheckResult(word == "PASS", f"The judge says {word}.\n{reason}".strip())
 
 
 def _ruling(reply: str) -> tuple[str, str] | None:

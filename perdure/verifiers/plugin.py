@@ -5,14 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from perdure import plugins
+from perdure.config.settings import Settings
 from perdure.contracts.checks import PluginCheck
 from perdure.contracts.templates import render_json
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.core.settings import Settings
 from perdure.plugins.api import VERIFIER_FACTS
-from perdure.plugins.callbacks import Callback, Misbehaved
-from perdure.tools import plugged
-from perdure.verifiers.base import Verdict, Work
+from perdure.plugins.callbacks import Callback, CallbackError
+from perdure.tools import plugin_tools
+from perdure.verifiers.base import CheckResult, RunWork
 
 
 def find(check: PluginCheck, settings: Settings, workspace: Path) -> Callback:
@@ -28,12 +28,12 @@ def find(check: PluginCheck, settings: Settings, workspace: Path) -> Callback:
     return found
 
 
-async def verify(check: PluginCheck, work: Work) -> Verdict:
+async def verify(check: PluginCheck, work: RunWork) -> CheckResult:
     if work.dry_run:
-        return Verdict(None, "Not checked in a dry run.")
-    place, name = work.place, f"`{check.plugin}`"
-    callback = await asyncio.to_thread(find, check, place.settings, place.project)
-    facts = plugged.context(place) | {
+        return CheckResult(None, "Not checked in a dry run.")
+    tool_env, name = work.tool_env, f"`{check.plugin}`"
+    callback = await asyncio.to_thread(find, check, tool_env.settings, tool_env.project)
+    facts = plugin_tools.context(tool_env) | {
         "outcome": work.outcome,
         "report": work.report,
         "written": list(work.written),
@@ -42,11 +42,11 @@ async def verify(check: PluginCheck, work: Work) -> Verdict:
         **render_json(check.options, work.values),
     }
     try:
-        said = await callback.call(facts, check.timeout.total_seconds(), place.masker())
-    except Misbehaved as trouble:
-        return Verdict(False, f"{name} {trouble}.")
+        said = await callback.call(facts, check.timeout.total_seconds(), tool_env.masker())
+    except CallbackError as trouble:
+        return CheckResult(False, f"{name} {trouble}.")
     if isinstance(said, bool):
-        return Verdict(said, f"{name} {'passed' if said else 'failed'}.")
+        return CheckResult(said, f"{name} {'passed' if said else 'failed'}.")
     if isinstance(said, str):
-        return Verdict(False, said.strip() or f"{name} failed.")
-    return Verdict(False, f"{name} must return True, False or a reason.")
+        return CheckResult(False, said.strip() or f"{name} failed.")
+    return CheckResult(False, f"{name} must return True, False or a reason.")

@@ -4,12 +4,12 @@ import re
 
 from perdure.contracts.checks import ReportCheck
 from perdure.verifiers import expectations, schema
-from perdure.verifiers.base import Verdict, Work, counted, failed
+from perdure.verifiers.base import CheckResult, RunWork, counted, failed
 
 _FENCED = re.compile(r"^ *```+ *(\w*)[ \r]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 
-def verify(check: ReportCheck, work: Work) -> Verdict:
+def verify(check: ReportCheck, work: RunWork) -> CheckResult:
     expected, text = check.report, work.report
     problems = [] if text.strip() else ["It is empty. The final answer is the report."]
     problems += expectations.unmet(expected, text, work)
@@ -18,7 +18,7 @@ def verify(check: ReportCheck, work: Work) -> Verdict:
     if problems:
         return failed("The report is not as expected.", problems)
     size = counted(len(text), "character")
-    return Verdict(True, f"The report has {size}.{expectations.all_met(expected)}")
+    return CheckResult(True, f"The report has {size}.{expectations.all_met(expected)}")
 
 
 def _json_in(report: str) -> str:

@@ -12,7 +12,7 @@ from perdure.core.problems import InvalidFile
 from perdure.core.text import read_text
 from perdure.core.yaml_tree import parse_tree
 from perdure.sources.patterns import is_found
-from perdure.verifiers.base import Work, shorten
+from perdure.verifiers.base import RunWork, shorten
 
 MOST_ERRORS = 20
 
@@ -21,7 +21,7 @@ def is_yaml_name(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def violations(schema: JsonObject | str, text: str, work: Work, *, is_yaml: bool) -> list[str]:
+def violations(schema: JsonObject | str, text: str, work: RunWork, *, is_yaml: bool) -> list[str]:
     try:
         data = _parse(text, is_yaml)
     except ValueError as error:
@@ -31,7 +31,7 @@ def violations(schema: JsonObject | str, text: str, work: Work, *, is_yaml: bool
     except (PerdureError, ValueError) as error:
         name = f" {schema}" if isinstance(schema, str) else ""
         return [f"The schema{name} cannot be used, which only its author can mend. {error}"]
-    mask = work.place.masker().text
+    mask = work.tool_env.masker().text
     problems = [shorten(mask(error), 300) for error in errors[:MOST_ERRORS]]
     return problems + ["It breaks the schema in more places."] * (len(errors) > MOST_ERRORS)
 

@@ -2,17 +2,19 @@
 
 from temporalio import workflow
 
-from perdure.activities.batching import Batching
-from perdure.workflows.calling import call, history_is_long
+from perdure.activities.batch_step import BatchActivities
+from perdure.workflows.base import call, history_is_long
 
 _LONG_HISTORY = 300
 
 
-@workflow.defn
-class Batch:
+@workflow.defn(name="Batch")
+class BatchWorkflow:
     @workflow.run
     async def run(self, batch_id: str) -> None:
-        while progress := await call(Batching.advance_batch, batch_id, "Start the next rows"):
+        while progress := await call(
+            BatchActivities.advance_batch, batch_id, "Start the next rows"
+        ):
             workflow.set_current_details(progress)
             if history_is_long(_LONG_HISTORY):
                 workflow.continue_as_new(batch_id)

@@ -11,11 +11,11 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from perdure.activities.opening import Opening
-from perdure.activities.payloads import CANCELLED_IN_TEMPORAL, Abort
+from perdure.activities.payloads import CANCELLED_IN_TEMPORAL, AbortRequest
+from perdure.activities.run.start import StartActivities
 from perdure.core.errors import Layer
 from perdure.core.ids import RunId
-from perdure.workflows.calling import call
+from perdure.workflows.base import call
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -34,7 +34,7 @@ async def child(run: Callable[[Any, A], Awaitable[R]], start: A, child_id: str, 
             )
         except WorkflowAlreadyStartedError:
             # After a reset the earlier child may live on. The new one resumes from its rows.
-            await call(Opening.take_over, child_id, "End the earlier child workflow")
+            await call(StartActivities.take_over, child_id, "End the earlier child workflow")
 
 
 async def uncancellable(work: Awaitable[R]) -> R:
@@ -47,11 +47,11 @@ async def uncancellable(work: Awaitable[R]) -> R:
                 return task.result()
 
 
-def abort_for(run_id: RunId, error: BaseException) -> Abort:
+def abort_for(run_id: RunId, error: BaseException) -> AbortRequest:
     if is_cancelled_exception(error):
-        return Abort(run_id, None, CANCELLED_IN_TEMPORAL)
+        return AbortRequest(run_id, None, CANCELLED_IN_TEMPORAL)
     while error.__cause__ and not isinstance(error, ApplicationError):
         error = error.__cause__
     if isinstance(error, ApplicationError) and error.type in list(Layer):
-        return Abort(run_id, error.type, error.message)
-    return Abort(run_id, Layer.RUNTIME, f"{type(error).__name__}: {error}"[:2000])
+        return AbortRequest(run_id, error.type, error.message)
+    return AbortRequest(run_id, Layer.RUNTIME, f"{type(error).__name__}: {error}"[:2000])

@@ -7,21 +7,25 @@ from dataclasses import replace
 
 from temporalio import workflow
 
-from perdure.activities.payloads import Compensating
-from perdure.activities.undoing import Undoing
-from perdure.workflows.calling import Patient, call, history_is_long
+from perdure.activities.compensation import CompensationActivities
+from perdure.activities.payloads import CompensationRequest
+from perdure.workflows.base import WakeableWorkflow, call, history_is_long
 
 
-@workflow.defn
-class Compensation(Patient):
+@workflow.defn(name="Compensation")
+class CompensationWorkflow(WakeableWorkflow):
     @workflow.run
-    async def run(self, order: Compensating) -> None:
-        for effect in await call(Undoing.open_claims, order, "Look for open claims"):
-            await self.see_through(Undoing.settle, effect, f"Settle {effect.label}")
+    async def run(self, order: CompensationRequest) -> None:
+        for effect in await call(CompensationActivities.open_claims, order, "Look for open claims"):
+            await self.poll_activity(
+                CompensationActivities.settle, effect, f"Settle {effect.label}"
+            )
         while order.roll_back:
-            page = await call(Undoing.plan_undo, order, "Read the ledger")
+            page = await call(CompensationActivities.plan_undo, order, "Read the ledger")
             for effect in page.effects:
-                await self.see_through(Undoing.undo, effect, f"Undo {effect.label}")
+                await self.poll_activity(
+                    CompensationActivities.undo, effect, f"Undo {effect.label}"
+                )
             if page.more_before is None:
                 return
             order = replace(order, before=page.more_before)

@@ -4,25 +4,27 @@ from datetime import timedelta
 
 from temporalio import workflow
 
-from perdure.activities.delivering import Delivering
-from perdure.activities.payloads import Posting
-from perdure.workflows.calling import Patient, call
+from perdure.activities.delivery import DeliveryActivities
+from perdure.activities.payloads import DeliveryRequest
+from perdure.workflows.base import WakeableWorkflow, call
 
 _DELAYS = (timedelta(minutes=1), timedelta(minutes=5), timedelta(minutes=30))
 STALE_AFTER = timedelta(hours=6)
 
 
-@workflow.defn
-class Delivery(Patient):
+@workflow.defn(name="Delivery")
+class DeliveryWorkflow(WakeableWorkflow):
     @workflow.run
-    async def run(self, posting: Posting) -> None:
+    async def run(self, posting: DeliveryRequest) -> None:
         for delay in _DELAYS if posting.was_tried else (timedelta(), *_DELAYS):
             if delay:
                 await self.sleep_unless_woken(delay.total_seconds(), "Wait for the next try")
             # After a long outage, old news would only mislead.
             if workflow.now() - workflow.info().workflow_start_time > STALE_AFTER:
                 return
-            for mail in await call(Delivering.unsent, posting, "Look for what is unsent"):
-                await self.see_through(Delivering.deliver, mail, f"Deliver to {mail.label}")
-            if not await call(Delivering.any_left, posting, "Look at the results"):
+            for mail in await call(DeliveryActivities.unsent, posting, "Look for what is unsent"):
+                await self.poll_activity(
+                    DeliveryActivities.deliver, mail, f"Deliver to {mail.label}"
+                )
+            if not await call(DeliveryActivities.any_left, posting, "Look at the results"):
                 return

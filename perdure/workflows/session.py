@@ -5,28 +5,28 @@ from dataclasses import replace
 
 from temporalio import workflow
 
-from perdure.activities.compressing import Compressing
-from perdure.activities.conversing import Conversing
-from perdure.activities.payloads import Compensating, Ended, Task
+from perdure.activities.model.compression import CompressionActivities
+from perdure.activities.payloads import CompensationRequest, SessionTask, TurnEnd
+from perdure.activities.session import SessionActivities
 from perdure.core.ids import SessionId
 from perdure.workflows import names
-from perdure.workflows.calling import Patient, call, history_is_long
+from perdure.workflows.base import WakeableWorkflow, call, history_is_long
 from perdure.workflows.children import abort_for, child, uncancellable
-from perdure.workflows.compensation import Compensation
-from perdure.workflows.turn import Turn, TurnState
+from perdure.workflows.compensation import CompensationWorkflow
+from perdure.workflows.turn import TurnState, TurnWorkflow
 
 _IDLE_SECONDS = 600
 _LONG_HISTORY = 1000
 """Shorter than a turn's, because a person waits while a cold worker replays it."""
 
 
-@workflow.defn
-class Session(Patient):
+@workflow.defn(name="Session")
+class SessionWorkflow(WakeableWorkflow):
     @workflow.run
     async def run(self, session_id: SessionId) -> None:
         while not history_is_long(_LONG_HISTORY):
             seen = self.wakes
-            if task := await call(Conversing.next_turn, session_id, "Take the next message"):
+            if task := await call(SessionActivities.next_turn, session_id, "Take the next message"):
                 await self._take(task, names.session_turn(session_id, task.run_id))
                 continue
             workflow.set_current_details("Waiting for a message.")
@@ -35,9 +35,9 @@ class Session(Patient):
                 return
         workflow.continue_as_new(session_id)
 
-    async def _take(self, task: Task, parent: str) -> None:
+    async def _take(self, task: SessionTask, parent: str) -> None:
         workflow.set_current_details(f"Turn {task.run_id}")
-        ended = Ended(task.run_id)
+        ended = TurnEnd(task.run_id)
         try:
             await _work(task, parent)
         except (Exception, asyncio.CancelledError) as error:
@@ -47,18 +47,22 @@ class Session(Patient):
             raise asyncio.CancelledError
 
 
-async def _work(task: Task, parent: str) -> None:
+async def _work(task: SessionTask, parent: str) -> None:
     if task.step:
         start = TurnState(task.step, task.seconds, task.thinker)
-        await child(Turn.run, start, names.turn(parent), "Answer")
+        await child(TurnWorkflow.run, start, names.turn(parent), "Answer")
     elif task.squeeze:
-        await call(Compressing.compress, task.squeeze, "Compress the history")
+        await call(CompressionActivities.compress, task.squeeze, "Compress the history")
     elif task.undoes:
-        order = Compensating(task.undoes, request=task.run_id)
-        await child(Compensation.run, order, names.compensation(parent), "Undo the last turn")
+        order = CompensationRequest(task.undoes, request=task.run_id)
+        await child(
+            CompensationWorkflow.run, order, names.compensation(parent), "Undo the last turn"
+        )
 
 
-async def _end(ended: Ended, parent: str) -> None:
-    if order := await call(Conversing.end_turn, ended, "End the turn"):
-        await child(Compensation.run, order, names.compensation(parent), "Settle what is open")
-        await call(Conversing.end_turn, replace(ended, is_settled=True), "End the turn")
+async def _end(ended: TurnEnd, parent: str) -> None:
+    if order := await call(SessionActivities.end_turn, ended, "End the turn"):
+        await child(
+            CompensationWorkflow.run, order, names.compensation(parent), "Settle what is open"
+        )
+        await call(SessionActivities.end_turn, replace(ended, is_settled=True), "End the turn")

@@ -3,18 +3,18 @@
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from perdure.activities.payloads import Firing, ScheduleRef
-from perdure.activities.ticking import Ticking
-from perdure.workflows.calling import call
+from perdure.activities.payloads import ScheduleRef, ScheduleTick
+from perdure.activities.schedule import ScheduleActivities
+from perdure.workflows.base import call
 
 _NOMINAL_TIME = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 
-@workflow.defn
-class Slot:
+@workflow.defn(name="Slot")
+class SlotWorkflow:
     @workflow.run
     async def run(self, schedule: ScheduleRef) -> str:
         fired = workflow.info().workflow_start_time
         slot = workflow.info().typed_search_attributes.get(_NOMINAL_TIME) or fired
-        firing = Firing(schedule, slot.timestamp(), fired.timestamp())
-        return await call(Ticking.tick, firing, "Run, skip or miss this slot")
+        firing = ScheduleTick(schedule, slot.timestamp(), fired.timestamp())
+        return await call(ScheduleActivities.tick, firing, "Run, skip or miss this slot")

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from temporalio import workflow
 from temporalio.exceptions import ChildWorkflowError
 
-from perdure.activities.acting import Acting
-from perdure.activities.compressing import Compressing
-from perdure.activities.payloads import CallRef, Errand, Periods, Returns, Step
-from perdure.activities.thinking import Thinking
+from perdure.activities.model.compression import CompressionActivities
+from perdure.activities.model.step import ModelActivities
+from perdure.activities.payloads import CallRef, Periods, StepRef, SubagentResults, SubagentTask
+from perdure.activities.tools.calls import ToolActivities
 from perdure.core.errors import Layer
 from perdure.workflows import names
-from perdure.workflows.calling import Patient, call, history_is_long, together
+from perdure.workflows.base import WakeableWorkflow, call, history_is_long, together
 from perdure.workflows.children import abort_for, child
 from perdure.workflows.clock import TimeLeft
 
@@ -20,13 +20,13 @@ from perdure.workflows.clock import TimeLeft
 class TurnState:
     """Where a turn starts, and where it ended. The transcript itself is in the store."""
 
-    step: Step
+    step: StepRef
     seconds_left: float
     thinker: str
     counted: Periods = ()
 
     @classmethod
-    def of(cls, step: Step, left: TimeLeft, thinker: str) -> "TurnState":
+    def of(cls, step: StepRef, left: TimeLeft, thinker: str) -> "TurnState":
         return cls(step, left.seconds, thinker, left.counted)
 
     @property
@@ -34,8 +34,8 @@ class TurnState:
         return TimeLeft(self.seconds_left, self.counted)
 
 
-@workflow.defn
-class Turn(Patient):
+@workflow.defn(name="Turn")
+class TurnWorkflow(WakeableWorkflow):
     @workflow.init
     def __init__(self, start: TurnState) -> None:
         super().__init__(start.left)
@@ -49,38 +49,45 @@ class Turn(Patient):
             workflow.continue_as_new(state)
         return state
 
-    async def _loop(self, step: Step, thinker: str) -> tuple[Step, bool]:
+    async def _loop(self, step: StepRef, thinker: str) -> tuple[StepRef, bool]:
         while not history_is_long():
             if await self._think_and_act(step, thinker):
                 return step, True
             step = replace(step, number=step.number + 1)
         return step, False
 
-    async def _think_and_act(self, step: Step, thinker: str) -> bool:
+    async def _think_and_act(self, step: StepRef, thinker: str) -> bool:
         workflow.set_current_details(f"Step {step.number}")
         summary = f"Step {step.number}: {thinker}"
-        while (thought := await call(Thinking.think, step, summary)).squeeze:
-            await call(Compressing.compress, thought.squeeze, "Compress the history")
+        while (thought := await call(ModelActivities.think, step, summary)).squeeze:
+            await call(CompressionActivities.compress, thought.squeeze, "Compress the history")
         is_over = thought.is_final
         for batch in thought.batches:
             is_over |= any(await together([self._act(ref, thinker) for ref in batch]))
         return is_over
 
     async def _act(self, ref: CallRef, thinker: str) -> bool:
-        done = await self.see_through(Acting.act, ref, ref.label)
+        done = await self.poll_activity(ToolActivities.act, ref, ref.label)
         if done.errands:
             with self.clock.stopped():  # Each sub-agent keeps the time, and hands the rest back.
                 left = self.clock.left
                 failures = await together([self._send(e, left, thinker) for e in done.errands])
-            await call(Acting.gather, Returns(ref, failures), "Gather the sub-agents' results")
+            await call(
+                ToolActivities.gather,
+                SubagentResults(ref, failures),
+                "Gather the sub-agents' results",
+            )
         return done.ends_turn
 
-    async def _send(self, errand: Errand, given: TimeLeft, thinker: str) -> str | None:
+    async def _send(self, errand: SubagentTask, given: TimeLeft, thinker: str) -> str | None:
         """Runs a sub-agent, and returns why it failed, if it did."""
         began, start = workflow.time(), TurnState.of(errand.step, given, thinker)
         child_id = names.agent(workflow.info().workflow_id, errand.step.transcript_id)
         try:
-            left, failure = (await child(Turn.run, start, child_id, errand.label)).left, None
+            left, failure = (
+                (await child(TurnWorkflow.run, start, child_id, errand.label)).left,
+                None,
+            )
         except ChildWorkflowError as error:
             abort = abort_for(errand.step.run_id, error)
             if abort.layer not in (Layer.AGENT, Layer.PROVIDER):

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from perdure.channels import Letter, open_channel
-from perdure.core.settings import Settings
+from perdure.channels import Notification, open_channel
+from perdure.config.settings import Settings
 from tests.support.receiver import Receiver
 
 
@@ -25,6 +25,8 @@ def unheard():
 def post(tmp_path):
     async def post(target, letter=None, **secrets):
         channel = open_channel(target, tmp_path, {"secret": secrets}, Settings())
-        return await channel.send(letter or Letter("r1", "digest", "Subject", "Report"), "key1")
+        return await channel.send(
+            letter or Notification("r1", "digest", "Subject", "Report"), "key1"
+        )
 
     return post

@@ -10,12 +10,12 @@ import pytest
 from sqlmodel import select
 
 from perdure.channels.chat import decisions
-from perdure.channels.chat.base import Address
+from perdure.channels.chat.base import ChatAddress
 from perdure.core.ids import random_id
 from perdure.effects import ledger
 from perdure.store.database import Store
-from perdure.store.tables.posts import Post
-from tests.provenance.person import asked_in_run, values
+from perdure.store.tables.posts import PostRow
+from tests.policy.provenance.person import asked_in_run, values
 from tests.support.chat_rig import Fault
 from tests.support.model_replies import call
 from tests.support.telegram_server import TelegramServer
@@ -81,7 +81,7 @@ def test_an_approval_a_question_and_the_report_arrive_with_the_means_to_decide(
     [report] = rig.posted()[2:]
     files = "<pre><code>Files changed:\n- added a.md</code></pre>"
     assert report.raw == f"<b>job</b>\n\n<b>Done</b>, @\u200beveryone.\n\n{files}"
-    assert (report.address, report.notifies) == (Address(rig.group.chat, "7"), False)
+    assert (report.address, report.notifies) == (ChatAddress(rig.group.chat, "7"), False)
     assert [(each.verb, each.id) for each in offered(report)] == [
         ("accept", run_id),
         ("reject", run_id),
@@ -130,7 +130,7 @@ def test_the_janitor_sends_a_report_whose_ruling_never_reached_temporal(
 ):
     def rule_an_hour_ago(db, effect):
         ledger.rule(db, user.name, effect, happened=False).settled_at -= timedelta(hours=1)
-        for post in db.exec(select(Post).filter_by(run_id=run["id"])):
+        for post in db.exec(select(PostRow).filter_by(run_id=run["id"])):
             post.claimed_at -= timedelta(hours=1)
 
     model.script("Done.")

@@ -9,9 +9,9 @@ import regex
 
 from perdure.channels import Undelivered
 from perdure.channels.chat import decisions, quoting
-from perdure.channels.chat.base import Abilities, Dialect
-from perdure.channels.chat.composing import MOST_MESSAGES, compose, messages, preview
-from perdure.channels.chat.decisions import Decision, Verb
+from perdure.channels.chat.base import Capabilities, Dialect
+from perdure.channels.chat.decisions import ChatDecision, DecisionKind
+from perdure.channels.chat.formatting import MOST_MESSAGES, compose, messages, preview
 from perdure.channels.chat.spans import parse
 from perdure.core.errors import UsageError
 
@@ -34,7 +34,7 @@ each_dialect = pytest.mark.parametrize("dialect", list(Dialect))
 
 
 def parts(markdown, dialect=Dialect.TELEGRAM, longest=None):
-    return list(messages(parse(markdown), Abilities(dialect, longest or LIMITS[dialect], 10**6)))
+    return list(messages(parse(markdown), Capabilities(dialect, longest or LIMITS[dialect], 10**6)))
 
 
 def markup(markdown, dialect=Dialect.TELEGRAM):
@@ -227,7 +227,7 @@ def test_a_narrow_table_is_aligned_and_a_wide_one_becomes_lists():
 
 
 def test_a_long_report_is_its_start_with_the_buttons_and_then_a_file():
-    abilities = Abilities(Dialect.DISCORD, 2000, 20_000, buttons=True)
+    abilities = Capabilities(Dialect.DISCORD, 2000, 20_000, buttons=True)
     paragraphs = ["word " * 380] * MOST_MESSAGES
     assert len(compose("\n\n".join(paragraphs), "discord", abilities)) == MOST_MESSAGES
 
@@ -240,32 +240,34 @@ def test_a_long_report_is_its_start_with_the_buttons_and_then_a_file():
 
 
 def test_a_preview_is_one_well_formed_message():
-    shown = preview("**So** far\n\n```py\n" + "x = 1\n" * 999, Abilities(Dialect.TELEGRAM, 200, 0))
+    shown = preview(
+        "**So** far\n\n```py\n" + "x = 1\n" * 999, Capabilities(Dialect.TELEGRAM, 200, 0)
+    )
     assert len(shown.markup) <= 200
     assert Reader(shown.markup).text.endswith("…")
 
 
 def test_without_buttons_the_commands_are_spelt_out_and_can_be_typed_back():
-    abilities = Abilities(Dialect.HTML, 9000, 0)
+    abilities = Capabilities(Dialect.HTML, 9000, 0)
     [message] = compose("```\nopen", "matrix", abilities, decisions.on_doubt("0123456789abcdef"))
     assert message.buttons == ()
     commands = re.findall(r"<code>(!.*?)</code>", message.markup)
     assert list(map(decisions.from_text, commands)) == [
-        Decision(Verb.HAPPENED, "01234567"),
-        Decision(Verb.DID_NOT_HAPPEN, "01234567"),
+        ChatDecision(DecisionKind.HAPPENED, "01234567"),
+        ChatDecision(DecisionKind.DID_NOT_HAPPEN, "01234567"),
     ]
 
 
-@pytest.mark.parametrize("verb", list(Verb))
+@pytest.mark.parametrize("verb", list(DecisionKind))
 def test_a_decision_survives_a_button(verb):
-    decision = Decision(verb, "0123456789abcdef")
+    decision = ChatDecision(verb, "0123456789abcdef")
     assert len(decision.button.data.encode("ascii")) <= 64
     assert decisions.from_button(decision.button.data) == decision
 
 
 def test_commands_are_read_as_people_type_them():
-    assert decisions.from_text(" /Reject@my_bot AB12 too\nlong") == Decision(
-        Verb.REJECT, "ab12", "too\nlong"
+    assert decisions.from_text(" /Reject@my_bot AB12 too\nlong") == ChatDecision(
+        DecisionKind.REJECT, "ab12", "too\nlong"
     )
     assert [decisions.from_text(text) for text in ("approve ab", "/new", "/approved ab")] == [
         None

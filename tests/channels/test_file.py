@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from perdure.channels import Kind, Letter, Undelivered, open_channel
-from perdure.core.settings import Settings
+from perdure.channels import Notification, NotificationKind, Undelivered, open_channel
+from perdure.config.settings import Settings
 
 
 @pytest.fixture
@@ -14,9 +14,9 @@ def work(tmp_path):
 
 @pytest.fixture
 def send(work):
-    async def send(path, text="Report", kind=Kind.REPORT, **inputs):
+    async def send(path, text="Report", kind=NotificationKind.REPORT, **inputs):
         channel = open_channel(f"file:{path}", work, {"input": inputs, "run": "r1"}, Settings())
-        return await channel.send(Letter("r1", "digest", "Subject", text, kind), "key")
+        return await channel.send(Notification("r1", "digest", "Subject", text, kind), "key")
 
     return send
 
@@ -45,7 +45,9 @@ async def test_the_author_may_name_a_place_outside(send, tmp_path, monkeypatch):
         assert await send(path) == str(tmp_path / "r1.md")
 
 
-@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.REPORT])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in NotificationKind if kind is not NotificationKind.REPORT]
+)
 async def test_a_notice_goes_beside_the_report_whether_or_not_there_is_one(send, work, kind):
     assert await send("{run}.md", "Broke", kind) == str(work / f"r1.{kind}.md")
     await send("latest")

@@ -8,12 +8,12 @@ import pytest
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import hosted, slack
 from perdure.channels.chat.base import (
-    Address,
     BadCredentials,
     Button,
-    File,
+    ChatAddress,
     MarkupRefused,
-    Outgoing,
+    OutboundFile,
+    OutboundMessage,
 )
 from perdure.channels.chat.services import SERVICES
 from tests.support.discord_server import DiscordServer
@@ -22,7 +22,7 @@ from tests.support.slack_server import APP_TOKEN, BOT_TOKEN, SlackServer
 from tests.support.telegram_server import TelegramServer
 from tests.support.waiting import eventually
 
-NOTE = File("note.txt", "text/plain", b"note")
+NOTE = OutboundFile("note.txt", "text/plain", b"note")
 
 
 def on(*servers):
@@ -54,7 +54,7 @@ async def test_a_send_that_hangs_may_have_been_sent(rig, tmp_path, monkeypatch):
     with pytest.raises(MaybeDelivered):
         for _ in range(100):
             with suppress(Undelivered):  # On a busy machine, time can be up before it connects.
-                await adapter.send(rig.group, Outgoing("hello"), "k1")
+                await adapter.send(rig.group, OutboundMessage("hello"), "k1")
                 break
 
 
@@ -62,19 +62,19 @@ async def test_a_send_that_hangs_may_have_been_sent(rig, tmp_path, monkeypatch):
 async def test_another_server_at_the_address_is_reported(rig, tmp_path, receiver):
     adapter = SERVICES[rig.name].open(rig.install(tmp_path, config=rig.config_at(receiver.host)))
     with pytest.raises(MaybeDelivered):
-        await adapter.send(rig.group, Outgoing("hello"), "k1")
+        await adapter.send(rig.group, OutboundMessage("hello"), "k1")
 
 
 @on(TelegramServer, SlackServer, DiscordServer)
 async def test_an_unknown_chat_is_refused_for_good(rig, adapter):
     with pytest.raises(Undelivered, match=r"(?i)not.found|unknown") as caught:
-        await adapter.send(Address("555"), Outgoing("hello"), "k1")
+        await adapter.send(ChatAddress("555"), OutboundMessage("hello"), "k1")
     assert not caught.value.passing
 
 
 @on(TelegramServer, SlackServer, DiscordServer)
 async def test_a_press_in_a_group_is_not_direct(rig, adapter, ear):
-    await adapter.send(rig.group, Outgoing("May I?", buttons=[Button("Yes", "y")]), "k1")
+    await adapter.send(rig.group, OutboundMessage("May I?", buttons=[Button("Yes", "y")]), "k1")
     rig.press("bob", rig.posted()[0], "Yes")
     heard = await ear.next()
     assert (heard.sender, heard.address, heard.is_direct) == (rig.account("bob"), rig.group, False)
@@ -82,7 +82,9 @@ async def test_a_press_in_a_group_is_not_direct(rig, adapter, ear):
 
 @on(TelegramServer, SlackServer, DiscordServer)
 async def test_a_press_is_not_acknowledged_before_it_is_stored(rig, adapter, ear):
-    await adapter.send(rig.direct("ann"), Outgoing("May I?", buttons=[Button("Yes", "y")]), "k1")
+    await adapter.send(
+        rig.direct("ann"), OutboundMessage("May I?", buttons=[Button("Yes", "y")]), "k1"
+    )
     if rig.name != "telegram":
         await ear.next(lambda heard: heard.is_automatic)
     ear.is_broken = True
@@ -93,7 +95,7 @@ async def test_a_press_is_not_acknowledged_before_it_is_stored(rig, adapter, ear
 
 @on(TelegramServer, SlackServer, DiscordServer)
 async def test_a_reply_to_the_bot_in_a_group_counts_as_a_mention(rig, adapter, ear):
-    await adapter.send(rig.group, Outgoing("The report"), "k1")
+    await adapter.send(rig.group, OutboundMessage("The report"), "k1")
     rig.say("ann", "why?", reply_to=rig.posted()[0])
     assert (await ear.next()).mentions_bot
 
@@ -111,7 +113,7 @@ async def test_what_is_stored_is_acknowledged_and_a_channel_is_found_by_name(rig
 async def test_markup_that_would_ring_someone_is_refused(rig, adapter):
     markup = {"telegram": '<a href="tg://user?id=1">x</a>', "slack": "<!channel>"}[rig.name]
     with pytest.raises(MarkupRefused):
-        await adapter.send(rig.group, Outgoing("x", markup), "k1")
+        await adapter.send(rig.group, OutboundMessage("x", markup), "k1")
 
 
 @on(SlackServer, DiscordServer)
@@ -145,8 +147,8 @@ async def test_a_second_poller_is_named(rig, adapter, ear):
 
 @on(TelegramServer)
 async def test_a_caption_is_edited_and_code_keeps_its_names(rig, adapter):
-    sent = await adapter.send(rig.group, Outgoing("before", file=NOTE), "k1")
-    await adapter.edit(rig.group, sent, Outgoing("x", "<pre>@cache</pre> @ann_smith"))
+    sent = await adapter.send(rig.group, OutboundMessage("before", file=NOTE), "k1")
+    await adapter.edit(rig.group, sent, OutboundMessage("x", "<pre>@cache</pre> @ann_smith"))
     assert rig.posted()[0].raw == "<pre>@cache</pre> <code>@ann_smith</code>"
 
 
@@ -185,7 +187,7 @@ async def test_swapped_tokens_are_explained(rig, tmp_path):
 @on(SlackServer)
 async def test_plain_text_that_grows_by_escaping_is_whole(rig, adapter):
     text = "a&<" * 1000
-    await adapter.send(rig.group, Outgoing(text), "k1")
+    await adapter.send(rig.group, OutboundMessage(text), "k1")
     assert rig.posted()[0].text == text
 
 

@@ -5,8 +5,8 @@ from base64 import b64encode
 
 import pytest
 
-from perdure.channels.chat.mail_reading import Mail
-from perdure.core.sections.mail import EmailConfig
+from perdure.channels.chat.mail_parser import ParsedMail
+from perdure.config.sections.mail import EmailConfig
 from tests.channels.test_mail_reading import CONFIG, HTML, PASS, REPLY, SERVERS, read
 
 DELIVERED = "Received: from mx ([10.0.0.2]) by store.internal (LMTPProxy); Mon, 4 May 2026"
@@ -80,7 +80,7 @@ def word(label, data):
 )
 def test_a_subject_in_any_encoding(written, label, subject):
     raw = b"Subject: %s\r\nContent-Type: text/plain; charset=%s\r\n\r\n" % (written, label.encode())
-    assert Mail(raw).subject == subject
+    assert ParsedMail(raw).subject == subject
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,9 @@ def test_a_subject_in_any_encoding(written, label, subject):
     ],
 )
 def test_a_files_name_in_any_encoding(parameter, name):
-    [(found, _, _)] = Mail(b"Content-Disposition: attachment; %s\r\n\r\nx" % parameter).files()
+    [(found, _, _)] = ParsedMail(
+        b"Content-Disposition: attachment; %s\r\n\r\nx" % parameter
+    ).files()
     assert found == name
 
 

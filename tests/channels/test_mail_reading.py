@@ -3,8 +3,8 @@
 import pytest
 from pydantic import ValidationError
 
-from perdure.channels.chat.mail_reading import Mail
-from perdure.core.sections.mail import EmailConfig
+from perdure.channels.chat.mail_parser import ParsedMail
+from perdure.config.sections.mail import EmailConfig
 
 SERVERS = {"address": "agent@x.test", "imap": "imap.x.test", "smtp": "smtp.x.test:587"}
 CONFIG = EmailConfig(**SERVERS, authserv_id="mx.x.test")
@@ -16,7 +16,7 @@ PASS = "mx.x.test; dmarc=pass header.from=a.test"
 def read(body, *headers, sender="Ann <ann@a.test>", to="agent@x.test", config=CONFIG):
     head = "\n".join([*headers, f"From: {sender}", f"To: {to}", "", ""]).encode()
     raw = head + (body if isinstance(body, bytes) else body.encode())
-    return Mail(raw.replace(b"\n", b"\r\n")).incoming(config, "1:1")
+    return ParsedMail(raw.replace(b"\n", b"\r\n")).incoming(config, "1:1")
 
 
 def stamped(*results, **options):

@@ -4,11 +4,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.mail_servers import Account, Folder, smtp
+from perdure.channels.chat.mail_servers import ImapFolder, MailAccount, smtp
+from perdure.config.edit import set_value
+from perdure.config.sections.mail import EmailConfig
+from perdure.config.settings import Settings
 from perdure.core.clock import now
-from perdure.core.config_edit import set_value
-from perdure.core.sections.mail import EmailConfig
-from perdure.core.settings import Settings
 from tests.support.desktop_proxy import desktop_proxy, own_authority
 
 UNTAGGED = {
@@ -38,7 +38,7 @@ async def test_news_that_arrives_in_two_pieces_costs_no_connection():
         at = {"host": "127.0.0.1", "port": server.sockets[0].getsockname()[1], "tls": "none"}
         config = EmailConfig(address="agent@example.com", imap=at, smtp=at)
 
-        async with Folder(Account(config, "password")) as folder:
+        async with ImapFolder(MailAccount(config, "password")) as folder:
             await folder.wait(2)
 
             assert await folder.search("ALL") == [1]
@@ -82,29 +82,31 @@ async def account(host="127.0.0.1", context=None, **more):
     ):
         at = {"host": host, "tls": "implicit" if context else "none"}
         imap, smtp = (at | {"port": s.sockets[0].getsockname()[1]} for s in (reading, sending))
-        yield Account(EmailConfig(address="a@example.com", imap=imap, smtp=smtp, **more), "secret")
+        yield MailAccount(
+            EmailConfig(address="a@example.com", imap=imap, smtp=smtp, **more), "secret"
+        )
 
 
 @pytest.mark.parametrize("name", ["INBOX", "Büro", "bu\u0308ro"])
 async def test_a_folder_opens_on_a_server_that_wants_the_clients_name(name):
-    async with account(folder=name) as mine, Folder(mine) as folder:
+    async with account(folder=name) as mine, ImapFolder(mine) as folder:
         assert folder.validity == 7
 
 
 async def test_a_missing_folder_is_told_with_those_that_there_are():
     async with account(folder="Work") as mine:
         with pytest.raises(Undelivered, match="one of: INBOX, Büro"):
-            await Folder(mine).__aenter__()
+            await ImapFolder(mine).__aenter__()
 
 
 async def test_a_date_that_cannot_be_true_counts_as_now():
     before = now()
-    async with account() as mine, Folder(mine) as folder:
+    async with account() as mine, ImapFolder(mine) as folder:
         for uid in (1, 2):
             assert before <= (await folder.facts(uid))[1] <= now()
 
 
-@pytest.mark.parametrize("connect", [Folder, smtp])
+@pytest.mark.parametrize("connect", [ImapFolder, smtp])
 async def test_mail_follows_a_stored_authority_and_socks_proxy(tmp_path, connect):
     context = own_authority(tmp_path / "ca.pem")
     with desktop_proxy() as proxy:

@@ -6,7 +6,7 @@ import logging
 import psutil
 import pytest
 
-from perdure.channels import Kind, Letter, MaybeDelivered, Undelivered
+from perdure.channels import MaybeDelivered, Notification, NotificationKind, Undelivered
 from perdure.channels.notify import services
 from perdure.channels.notify.parts import MOST_PARTS
 from perdure.channels.notify.sender import deliver
@@ -22,7 +22,7 @@ MARKUP = (
 
 
 def letter(text="Report"):
-    return Letter("4f2a9c1e77", "digest", "Subject", text)
+    return Notification("4f2a9c1e77", "digest", "Subject", text)
 
 
 @pytest.fixture
@@ -45,7 +45,9 @@ def mail():
 
 
 async def test_a_letter_arrives_with_its_login_which_is_never_told(post, receiver):
-    notice = Letter("r1", "digest", "It failed", "Größe 😀", Kind.FAILED, "http://ui/r1")
+    notice = Notification(
+        "r1", "digest", "It failed", "Größe 😀", NotificationKind.FAILED, "http://ui/r1"
+    )
     target = f"json://me:{{secret.P}}@{receiver.host}/{{secret.T}}"
     assert await post(target, notice, P="p@ss/w:rd#", T="a/b") == f"json://{receiver.host}/…"
     [sent] = receiver.received

@@ -10,12 +10,12 @@ from sqlmodel import select
 from perdure.channels import MaybeDelivered, Undelivered
 from perdure.channels.chat import decisions, recipients
 from perdure.channels.chat import outbox as outbox_module
-from perdure.channels.chat.base import Address, RateLimited
-from perdure.channels.chat.outbox import About, Outbox, Unconfirmed
+from perdure.channels.chat.base import ChatAddress, RateLimited
+from perdure.channels.chat.outbox import Outbox, PostOwner, Unconfirmed
 from perdure.channels.chat.services import SERVICES
 from perdure.store import posts
-from perdure.store.tables.posts import Post
-from perdure.tools.base import Call, EffectClass, Undo
+from perdure.store.tables.posts import PostRow
+from perdure.tools.base import EffectClass, Invocation, UndoKind
 from perdure.tools.messaging import SendMessage
 from tests.support.chat_rig import Fault
 from tests.support.discord_server import DiscordServer
@@ -75,14 +75,14 @@ async def cut_off(rig, work):
 
 
 async def test_posting_twice_sends_once_and_the_ledger_keeps_no_text(rig, ann, restart, store):
-    about, buttons = About("ann", "run1"), decisions.on_report("ab12")
+    about, buttons = PostOwner("ann", "run1"), decisions.on_report("ab12")
     ids = await restart().post(ann, THREE_PARTS, "k", about=about, buttons=buttons)
 
     assert await restart().post(ann, THREE_PARTS, "k") == ids == [p.id for p in rig.posted()]
     assert [posted.buttons for posted in rig.posted()] == [(), (), buttons]
     assert store.read_now(posts.with_message, "telegram", ann.chat, ids[1]).run_id == "run1"
     assert store.read_now(posts.with_message, "telegram", "another chat", ids[1]) is None
-    assert "alpha" not in store.read_now(lambda db: repr(db.exec(select(Post)).all()))
+    assert "alpha" not in store.read_now(lambda db: repr(db.exec(select(PostRow)).all()))
 
 
 async def test_two_posters_at_once_send_it_once(rig, ann, restart):
@@ -160,9 +160,11 @@ async def test_each_service_takes_a_long_and_awkward_text_and_nobody_is_rung(rig
 def test_send_message_promises_what_each_adapter_can_do(name):
     module = import_module(f"perdure.channels.chat.{name}")
     [can] = [own.abilities for own in vars(module).values() if hasattr(own, "abilities")]
-    traits = SendMessage().traits_of(Call(None, {"to": recipients.example(name).split("`")[1]}))
+    traits = SendMessage().traits_of(
+        Invocation(None, {"to": recipients.example(name).split("`")[1]})
+    )
     assert (traits.effect_class is EffectClass.KEYED) == bool(can.keyed_for)
-    assert (traits.undo is Undo.DECLARED) == can.deletes
+    assert (traits.undo is UndoKind.DECLARED) == can.deletes
 
 
 async def test_refused_markup_goes_as_plain_text(rig, ann, outbox):
@@ -196,7 +198,7 @@ async def test_a_long_wait_is_left_to_the_caller_who_goes_on_from_that_part(rig,
 async def test_a_chat_that_does_not_exist_certainly_got_nothing(outbox):
     for _ in range(2):
         with pytest.raises(Undelivered, match="chat not found"):
-            await outbox.post(Address("5"), "Hello", "k")
+            await outbox.post(ChatAddress("5"), "Hello", "k")
 
 
 async def test_a_long_report_arrives_as_a_file(rig, ann, outbox):

@@ -5,8 +5,8 @@ import pytest
 
 from perdure.channels import INBOX, check_target, open_channel, shown
 from perdure.channels.notify import services
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.core.settings import Settings
 
 
 def refusal(target):

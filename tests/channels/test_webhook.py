@@ -5,19 +5,21 @@ import pytest
 from standardwebhooks import WebhookVerificationError
 
 from perdure.channels import (
-    Kind,
-    Letter,
     MaybeDelivered,
+    Notification,
+    NotificationKind,
     Undelivered,
     ensure_webhook_secret,
     webhook,
 )
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 
 
 async def test_the_official_library_verifies_it_and_a_repeat_is_the_same_event(post, receiver):
     at = datetime(2030, 1, 2, tzinfo=UTC)
-    letter = Letter("r1", "digest", "Hm", 'Größe "😀"\n', Kind.IN_DOUBT, "http://ui/r1", at)
+    letter = Notification(
+        "r1", "digest", "Hm", 'Größe "😀"\n', NotificationKind.IN_DOUBT, "http://ui/r1", at
+    )
     for _ in range(2):
         await post(f"webhook:{receiver.url}/hook", letter)
     first, second = receiver.received

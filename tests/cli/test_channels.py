@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from perdure.cli.main import main
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from tests.support.discord_server import DiscordServer
 from tests.support.slack_server import SlackServer
 from tests.support.telegram_server import TOKEN, TelegramServer

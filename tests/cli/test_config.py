@@ -10,9 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 from perdure.cli.main import app
-from perdure.core.config_edit import set_value
+from perdure.config.edit import set_value
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.core.settings import Settings
 
 COMMAND = [sys.executable, "-m", "perdure", "config"]
 

@@ -8,10 +8,10 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from perdure.client import readiness
+from perdure.client.home import readiness
+from perdure.config.settings import Settings
 from perdure.contracts.model import Budget, Contract
 from perdure.contracts.schema import json_schema
-from perdure.core.settings import Settings
 from perdure.providers.models import resolve
 
 SMALL = """\

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import perdure.client
-from perdure.service.processes import Process
+from perdure.service.supervisor.processes import Process
 from tests.support.model_server import Gate, ModelServer, call, error, say
 
 SHIPPED = Path(perdure.client.__file__).with_name("demo_files")

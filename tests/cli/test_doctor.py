@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from perdure.client import Client, doctor
+from perdure.client import Client
+from perdure.client.home import doctor
 from tests.support.model_server import ModelServer
 from tests.support.waiting import wait_for
 

@@ -1,7 +1,7 @@
 import pytest
 from rich.console import Console
 
-from perdure.cli import output
+from perdure.cli.render import output
 
 ROW = ("weekday-morning-brief", "cron 0 9 * * 1-5 Europe/Berlin", "2030-01-02 09:00:00 CET")
 

@@ -5,16 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.cli import output
-from perdure.client import overview
+from perdure.cli.render import output
+from perdure.client.home import overview
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import OWNER, random_id
-from perdure.core.states import Cause, RunStatus
+from perdure.core.states import RunCause, RunStatus
 from perdure.store import outages, runs
 from perdure.store.database import Store
-from perdure.store.tables import Attempt, Run, Schedule, Version
+from perdure.store.tables import AttemptRow, ContractVersionRow, RunRow, ScheduleRow
 from tests.support.user import REQUIRED, User
 
 HOUR = timedelta(hours=1)
@@ -22,17 +22,17 @@ HOUR = timedelta(hours=1)
 
 def add_job(db, name, **fields):
     body = Contract.model_validate(REQUIRED | {"name": name, "trigger": {"every": "1h"}}).dump()
-    runs.keep_version(db, Version(id=name, path="", workspace="", body=body, pins={}))
+    runs.keep_version(db, ContractVersionRow(id=name, path="", workspace="", body=body, pins={}))
     anchor = now().replace(microsecond=0)
     facts = {"version_id": name, "anchor": anchor, "next_slot": anchor + HOUR} | fields
-    db.add(Schedule(principal=OWNER, contract=name, **facts))
+    db.add(ScheduleRow(principal=OWNER, contract=name, **facts))
 
 
 def add_run(db, name, hours_ago, status, **fields):
     then = now() - hours_ago * HOUR
     facts = dict.fromkeys(("slot", "created_at", "admitted_at", "ended_at"), then) | fields
-    facts |= {"status": status, "outcome": status, "cause": Cause.SCHEDULE}
-    db.add(run := Run(id=random_id(), principal=OWNER, contract=name, version_id=name, **facts))
+    facts |= {"status": status, "outcome": status, "cause": RunCause.SCHEDULE}
+    db.add(run := RunRow(id=random_id(), principal=OWNER, contract=name, version_id=name, **facts))
     db.flush()
     return run
 
@@ -47,7 +47,7 @@ def fill(db):
     for days_ago, micro_usd in ((0, 420_000), (32, 9_000_000)):
         facts = {"input_tokens": 1, "output_tokens": 1, "micro_usd": micro_usd, "charged": True}
         then = now() - timedelta(days_ago)
-        db.add(Attempt(id=random_id(), run_id=news.id, purpose="p", created_at=then, **facts))
+        db.add(AttemptRow(id=random_id(), run_id=news.id, purpose="p", created_at=then, **facts))
     failure = {"failure_layer": Layer.VERIFIER, "reason": "digest.md was not written."}
     add_run(db, "digest", 5, RunStatus.FAILED, **failure)
     for hours_ago in (6, 7):

@@ -72,7 +72,11 @@ def test_a_short_contract_gets_every_default(read, tmp_path):
         ("budget: {usd: 1, per_day: 5}", lambda c: c.budget.per_day.usd, 5),
         ("stop: {unread: never}", lambda c: c.stop.unread, None),
         ("authority: {alone: terminal}", lambda c: c.authority.alone, (Rule(tool="terminal"),)),
-        ("steps: {a: {b: {run}}}", lambda c: c.steps, (Step(tool="a", arguments={"b": "{run}"}),)),
+        (
+            "steps: {a: {b: {run}}}",
+            lambda c: c.steps,
+            (Step(tool="a", arguments={"b": "{run}"}),),
+        ),
         ("verifier: {effect: a, at_most: 2}", lambda c: c.verifier[0].at_least, 0),
         (
             "consumer: {name: a, decides: b, deliver: {file: c}}",
@@ -207,7 +211,7 @@ def test_a_location_in_the_model_leads_to_its_place_in_the_file(read):
         ("steps", 1, "arguments", "path"),
         ("model",),
     ]
-    problems = [loaded.problem(place, "Wrong.") for place in places]
+    problems = [loaded.problem(tool_env, "Wrong.") for tool_env in places]
     assert [(p.line, p.column) for p in problems] == [(2, 5), (3, 5), (4, 13), (1, 1)]
 
 

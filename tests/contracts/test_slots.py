@@ -4,7 +4,7 @@ from itertools import islice, pairwise, takewhile
 
 import pytest
 
-from perdure.contracts.slots import Tick, Timetable
+from perdure.contracts.slots import TickKind, Timetable
 from perdure.contracts.triggers import Trigger
 from perdure.core.durations import parse_duration
 
@@ -19,18 +19,18 @@ def table(timezone="America/New_York", **written):
 @pytest.mark.parametrize(
     ("written", "tick", "expected"),
     [
-        ({"cron": "30 1 * * *"}, "2027-11-07T01:30-04:00", Tick.SLOT),
-        ({"cron": "30 1 * * *"}, "2027-11-07T01:30-05:00", Tick.SPARE),
-        ({"cron": "30 1 * * *"}, "2027-11-07T01:31-05:00", Tick.BY_HAND),
-        ({"cron": "30 1 * * *"}, "2027-11-10T02:30-05:00", Tick.BY_HAND),
-        ({"cron": "30 2 * * *"}, "2027-03-14T03:00-04:00", Tick.SLOT),
-        ({"cron": "0 9 L * *"}, "2028-02-28T09:00-05:00", Tick.SPARE),
-        ({"cron": "* * * * *"}, "2027-05-05T09:00:01Z", Tick.BY_HAND),
-        ({"every": "7h"}, "2027-01-01T07:00:07Z", Tick.SLOT),
-        ({"every": "7h"}, "2027-01-01T00:00:07Z", Tick.BY_HAND),
-        ({"at": "2027-05-05 09:00"}, "2027-05-05T13:00Z", Tick.SLOT),
-        ({"at": "2027-05-05 09:00"}, "2027-05-05T09:00Z", Tick.BY_HAND),
-        ({}, "2027-05-05T09:00Z", Tick.BY_HAND),
+        ({"cron": "30 1 * * *"}, "2027-11-07T01:30-04:00", TickKind.SLOT),
+        ({"cron": "30 1 * * *"}, "2027-11-07T01:30-05:00", TickKind.SPARE),
+        ({"cron": "30 1 * * *"}, "2027-11-07T01:31-05:00", TickKind.BY_HAND),
+        ({"cron": "30 1 * * *"}, "2027-11-10T02:30-05:00", TickKind.BY_HAND),
+        ({"cron": "30 2 * * *"}, "2027-03-14T03:00-04:00", TickKind.SLOT),
+        ({"cron": "0 9 L * *"}, "2028-02-28T09:00-05:00", TickKind.SPARE),
+        ({"cron": "* * * * *"}, "2027-05-05T09:00:01Z", TickKind.BY_HAND),
+        ({"every": "7h"}, "2027-01-01T07:00:07Z", TickKind.SLOT),
+        ({"every": "7h"}, "2027-01-01T00:00:07Z", TickKind.BY_HAND),
+        ({"at": "2027-05-05 09:00"}, "2027-05-05T13:00Z", TickKind.SLOT),
+        ({"at": "2027-05-05 09:00"}, "2027-05-05T09:00Z", TickKind.BY_HAND),
+        ({}, "2027-05-05T09:00Z", TickKind.BY_HAND),
     ],
 )
 def test_a_tick_is_a_slot_a_spare_or_by_hand(written, tick, expected):

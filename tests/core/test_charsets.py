@@ -2,8 +2,8 @@ import pytest
 
 from perdure.core import charsets
 from perdure.core.errors import UsageError
-from perdure.core.http import Response
 from perdure.core.text import read_text
+from perdure.network.http import Response
 
 SHORT = [
     ("shift_jis", "name=東京"),

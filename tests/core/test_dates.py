@@ -2,7 +2,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from perdure.client.batches_rows import plain_number
+from perdure.client.batches.rows import plain_number
 from perdure.core.dates import AmbiguousDate, parse_moment
 from perdure.core.durations import parse_duration
 from perdure.core.text import half_width

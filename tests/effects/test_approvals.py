@@ -2,15 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from perdure.context.clarify import Clarify
+from perdure.agent.clarify import Clarify
 from perdure.core.errors import RunFailure, UsageError
 from perdure.core.ids import OWNER
-from perdure.core.states import ApprovalState, RunStatus, Scope
+from perdure.core.states import ApprovalScope, ApprovalState, RunStatus
 from perdure.core.states import EffectState as State
-from perdure.effects import approvals, gate, grants, ledger, lifecycle
-from perdure.effects.authority import Level, Ruling
+from perdure.effects import approvals, gate, ledger, lifecycle
+from perdure.policy import grants
+from perdure.policy.authority import AuthorityLevel, PolicyDecision
 from perdure.store import effects
-from perdure.store.tables import Approval
+from perdure.store.tables import ApprovalRow
 from perdure.tools.base import EffectClass
 from tests.support.books import Send
 
@@ -94,7 +95,7 @@ def test_a_wider_second_approval_is_not_confirmed_and_dropped(books, job):
             effect.approval_id,
             approved=True,
             reason=None,
-            scope=Scope.ALWAYS,
+            scope=ApprovalScope.ALWAYS,
         )
 
 
@@ -145,14 +146,16 @@ class Previewed(Send):
         return self.shows
 
 
-@pytest.mark.parametrize(("shown", "level"), [("+ a line", Level.ALONE), (None, Level.ASK)])
+@pytest.mark.parametrize(
+    ("shown", "level"), [("+ a line", AuthorityLevel.ALONE), (None, AuthorityLevel.ASK)]
+)
 async def test_a_preview_binds_if_it_is_new_or_the_call_no_longer_asks(books, job, shown, level):
     intent = job.intent(tool := Previewed())
     tool.shows = shown
     await books.advance(intent)
     books.answer(books.effect(intent))
     tool.shows = "It cannot be undone."
-    effect = await books.advance(replace(intent, ruling=Ruling(level, "of its path")))
+    effect = await books.advance(replace(intent, ruling=PolicyDecision(level, "of its path")))
     assert (effect.state, tool.sent) == (State.DENIED, [])
 
 
@@ -168,7 +171,9 @@ def test_an_action_that_an_earlier_release_showed_in_part_can_still_be_approved(
     job = books.start(authority={"ask": ["send"]}, actions={"send": {"do": {"post": "http://a/"}}})
     intent = job.intent()
     effect = books.write(gate.admit, intent, "early", {}, "POST http://a/")
-    books.write(lambda db: setattr(db.get_one(Approval, effect.approval_id), "asked_because", None))
+    books.write(
+        lambda db: setattr(db.get_one(ApprovalRow, effect.approval_id), "asked_because", None)
+    )
     books.answer(effect)
     assert books.write(gate.admit, intent, "t", {}, "POST http://a/\nA: b").state is State.STARTED
 
@@ -213,7 +218,9 @@ def test_only_the_approver_can_answer(books, authority, approver, others):
 def test_an_ordinary_approval_does_not_cover_a_call_that_has_come_to_need_escalation(books):
     intent, effect = books.start(authority=NAMED).ask_for()
     books.answer(effect, by="ops")
-    effect = books.admit(replace(intent, ruling=Ruling(Level.ESCALATE, "its path has changed")))
+    effect = books.admit(
+        replace(intent, ruling=PolicyDecision(AuthorityLevel.ESCALATE, "its path has changed"))
+    )
     assert effect.state is State.DENIED
     assert "approval of security" in effect.reason
 
@@ -271,7 +278,9 @@ def test_nobody_is_asked_about_a_retry_whose_first_try_turns_out_to_be_done(book
     job = books.start()
     intent, first = job.ask_for()
     books.write(ledger.failed, first, "It was cut off.", may_retry=True)
-    retry = books.admit(replace(intent, ruling=Ruling(Level.ASK, "the sandbox is gone")))
+    retry = books.admit(
+        replace(intent, ruling=PolicyDecision(AuthorityLevel.ASK, "the sandbox is gone"))
+    )
     books.done(first)
     assert (job.run.status, job.run.decisions) == (RunStatus.RUNNING, 1)
     with pytest.raises(UsageError, match="is closed"):

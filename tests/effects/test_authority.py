@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from perdure.contracts.model import Authority
-from perdure.effects.authority import Level, rule_on
+from perdure.policy.authority import AuthorityLevel, rule_on
 from perdure.tools import registry
 from tests.support.books import Send
 from tests.support.workbench import Workbench
@@ -31,13 +31,13 @@ def when(tool, **patterns):
 
 
 def test_reads_and_file_changes_run_alone_and_the_rest_ask(rule):
-    assert rule({}, "read_file", path="a").level is Level.ALONE
-    assert rule({}, "write_file", path="a", content="").level is Level.ALONE
-    assert rule({}, "terminal", command="ls").level is Level.ASK
-    assert rule({}, "send", to="ops").level is Level.ASK
+    assert rule({}, "read_file", path="a").level is AuthorityLevel.ALONE
+    assert rule({}, "write_file", path="a", content="").level is AuthorityLevel.ALONE
+    assert rule({}, "terminal", command="ls").level is AuthorityLevel.ASK
+    assert rule({}, "send", to="ops").level is AuthorityLevel.ASK
 
 
-@pytest.mark.parametrize(("laxer", "stricter"), list(combinations(Level, 2)))
+@pytest.mark.parametrize(("laxer", "stricter"), list(combinations(AuthorityLevel, 2)))
 def test_refuse_wins_then_a_pattern_beats_a_name_then_the_stricter(rule, laxer, stricter):
     def winner(lax, strict):
         return rule({laxer.value: [lax], stricter.value: [strict]}, "send", to="ops").level
@@ -46,30 +46,30 @@ def test_refuse_wins_then_a_pattern_beats_a_name_then_the_stricter(rule, laxer, 
     assert winner("send", "send") is stricter
     assert winner(pattern, pattern) is stricter
     assert winner("send", pattern) is stricter
-    assert winner(pattern, "send") is (stricter if stricter is Level.REFUSE else laxer)
+    assert winner(pattern, "send") is (stricter if stricter is AuthorityLevel.REFUSE else laxer)
     assert winner("send", when("send", to="sales")) is laxer
 
 
 def test_every_argument_of_a_pattern_must_match(rule):
     authority = {"alone": [when("send", to="ops", text="Hello*")]}
-    assert rule(authority, "send", to="ops", text="Hello all").level is Level.ALONE
+    assert rule(authority, "send", to="ops", text="Hello all").level is AuthorityLevel.ALONE
     for arguments in ({"to": "ops", "text": "Bye"}, {"to": "ops"}, {"to": "OPS", "text": "Hello"}):
-        assert rule(authority, "send", **arguments).level is Level.ASK
+        assert rule(authority, "send", **arguments).level is AuthorityLevel.ASK
 
 
 @pytest.mark.parametrize(
     ("command", "level"),
     [
-        ("git", Level.ALONE),
-        ("git status && git commit -m 'a; rm x'", Level.ALONE),
-        ("gitk", Level.ASK),
-        ("git status; rm x", Level.ASK),
-        ("git log | sh", Level.ASK),
-        ("git log $(rm x)", Level.ASK),
-        ("git log > notes.md", Level.ASK),
-        ("PAGER=rm git log", Level.ASK),
-        ("git status; git push origin", Level.REFUSE),
-        ("git log $(git push)", Level.REFUSE),
+        ("git", AuthorityLevel.ALONE),
+        ("git status && git commit -m 'a; rm x'", AuthorityLevel.ALONE),
+        ("gitk", AuthorityLevel.ASK),
+        ("git status; rm x", AuthorityLevel.ASK),
+        ("git log | sh", AuthorityLevel.ASK),
+        ("git log $(rm x)", AuthorityLevel.ASK),
+        ("git log > notes.md", AuthorityLevel.ASK),
+        ("PAGER=rm git log", AuthorityLevel.ASK),
+        ("git status; git push origin", AuthorityLevel.REFUSE),
+        ("git log $(git push)", AuthorityLevel.REFUSE),
     ],
 )
 def test_a_script_is_ruled_by_the_strictest_command_in_it(rule, command, level):
@@ -83,35 +83,35 @@ def test_a_script_is_ruled_by_the_strictest_command_in_it(rule, command, level):
 def test_a_command_that_could_hide_a_refused_one_does_not_run_alone(rule):
     lenient = {"alone": ["terminal"]}
     guarded = {**lenient, "refuse": [when("terminal", command="rm *")]}
-    assert rule(lenient, "terminal", command="$TOOL x").level is Level.ALONE
-    assert rule(guarded, "terminal", command="$TOOL x").level is Level.ASK
+    assert rule(lenient, "terminal", command="$TOOL x").level is AuthorityLevel.ALONE
+    assert rule(guarded, "terminal", command="$TOOL x").level is AuthorityLevel.ASK
 
 
 @pytest.mark.parametrize("command", ["git push; make", "git push $REMOTE"])
 def test_having_to_ask_does_not_let_a_command_run_before_the_verifier(rule, command):
     authority = {"after_verify": [when("terminal", command="git push *")]}
     ruling = rule(authority, "terminal", command=command)
-    assert (ruling.level, ruling.staged) == (Level.ASK, True)
+    assert (ruling.level, ruling.staged) == (AuthorityLevel.ASK, True)
 
 
 def test_with_no_sandbox_a_command_asks_unless_the_contract_wants_none(rule):
     def level(**authority):
         return rule(authority, "terminal", confined=False, command="ls").level
 
-    assert level(alone=["terminal"]) is Level.ASK
-    assert level(alone=["terminal"], sandbox="none") is Level.ALONE
-    assert level(refuse=["terminal"]) is Level.REFUSE
+    assert level(alone=["terminal"]) is AuthorityLevel.ASK
+    assert level(alone=["terminal"], sandbox="none") is AuthorityLevel.ALONE
+    assert level(refuse=["terminal"]) is AuthorityLevel.REFUSE
 
 
 @pytest.mark.parametrize(
     ("path", "level"),
     [
-        ("docs/a.md", Level.ALONE),
-        ("./other/../docs/deep/a.md", Level.ALONE),
-        ("docs/../other", Level.ASK),
-        ("docs/../secret", Level.REFUSE),
-        ("docs/link", Level.REFUSE),
-        ("{root}/secret", Level.REFUSE),
+        ("docs/a.md", AuthorityLevel.ALONE),
+        ("./other/../docs/deep/a.md", AuthorityLevel.ALONE),
+        ("docs/../other", AuthorityLevel.ASK),
+        ("docs/../secret", AuthorityLevel.REFUSE),
+        ("docs/link", AuthorityLevel.REFUSE),
+        ("{root}/secret", AuthorityLevel.REFUSE),
     ],
 )
 def test_a_path_is_matched_by_where_it_leads(bench, rule, path, level):

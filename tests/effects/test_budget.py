@@ -2,10 +2,11 @@ import random
 
 import pytest
 
+from perdure.config.limits import Budget
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.limits import Budget
-from perdure.core.messages import Usage
-from perdure.effects import budget, lifecycle
+from perdure.core.messages import TokenUsage
+from perdure.effects import lifecycle
+from perdure.policy import budget
 from perdure.store import runs
 
 
@@ -23,14 +24,14 @@ class Purse:
         return lambda db: change(db, runs.lock(db, self.job.id), *args, **options)
 
     def reserving(self, purpose="think", input_tokens=1000, most=4000, judges=0):
-        quote = budget.Quote(purpose, input_tokens, most, cost, judges)
+        quote = budget.CostEstimate(purpose, input_tokens, most, cost, judges)
         return self.locked(budget.reserve, self.job.contract.budget, quote)
 
     def reserve(self, *args, **options):
         return self.books.write(self.reserving(*args, **options))
 
     def settle(self, attempt, input_tokens, output_tokens):
-        usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+        usage = TokenUsage(input_tokens=input_tokens, output_tokens=output_tokens)
         spent = cost(input_tokens, output_tokens)
         self.books.twice(self.locked(budget.settle, attempt.id, usage, spent))
 
@@ -164,12 +165,12 @@ def calls_made(books, caps, prices):
 
     def spend(db, run):
         for made, price in enumerate(prices):
-            quote = budget.Quote(f"step {made}", 10, 10, lambda *_, price=price: price)
+            quote = budget.CostEstimate(f"step {made}", 10, 10, lambda *_, price=price: price)
             try:
                 attempt = budget.reserve(db, run, stored, quote)
             except RunFailure:
                 return made
-            budget.settle(db, run, attempt.id, Usage(input_tokens=10, output_tokens=1), price)
+            budget.settle(db, run, attempt.id, TokenUsage(input_tokens=10, output_tokens=1), price)
         return len(prices)
 
     return books.write(Purse(books, **caps).locked(spend))

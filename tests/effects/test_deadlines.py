@@ -9,7 +9,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import OWNER
 from perdure.effects import approvals, deadlines, ledger
 from perdure.store import outages
-from perdure.store.tables import Approval
+from perdure.store.tables import ApprovalRow
 
 DAY = timedelta(days=1)
 
@@ -37,7 +37,7 @@ def test_a_wait_for_an_answer_gets_longer_and_an_earlier_yes_does_not(books):
 
 def test_an_answer_is_taken_while_the_service_is_down_if_it_was_in_time_when_that_began(books):
     def expire(db, effect, days_ago):
-        db.get_one(Approval, effect.approval_id).expires_at = now() - days_ago * DAY
+        db.get_one(ApprovalRow, effect.approval_id).expires_at = now() - days_ago * DAY
 
     job = books.start(authority={"ask": ["send"]})
     (_, late), (_, in_time) = job.ask_for(to="a"), job.ask_for(to="b")

@@ -3,7 +3,8 @@ import pytest
 from perdure.core.clock import now
 from perdure.core.ids import OWNER
 from perdure.core.states import EffectState as State
-from perdure.effects import gate, grants
+from perdure.effects import gate
+from perdure.policy import grants
 from perdure.tools.base import EffectClass
 from tests.support.books import DAY, Send
 

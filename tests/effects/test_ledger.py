@@ -10,11 +10,11 @@ from perdure.core.ids import OWNER
 from perdure.core.states import EffectState as State
 from perdure.core.states import RunStatus
 from perdure.effects import gate, ledger, lifecycle
-from perdure.store.tables import Effect
-from perdure.tools.base import EffectClass, Result
+from perdure.store.tables import EffectRow
+from perdure.tools.base import EffectClass, InvocationResult
 from tests.support.books import DAY, Send
 
-SENT = Result("Sent.", {"id": 1})
+SENT = InvocationResult("Sent.", {"id": 1})
 
 
 @pytest.fixture
@@ -64,7 +64,12 @@ def test_a_report_made_twice_counts_once_and_allows_no_new_claim(
 
 def test_what_certainly_did_not_happen_can_be_claimed_again(books, job):
     intent, first = job.ask_for()
-    assert books.twice(ledger.failed, first, "Busy.", may_retry=True, setback=True).setbacks == 1
+    assert (
+        books.twice(
+            ledger.failed, first, "Busy.", may_retry=True, failed_attempt=True
+        ).failed_attempts
+        == 1
+    )
     second = books.admit(intent, "second")
     assert (second.state, second.token, second.may_retry) == (State.STARTED, "second", False)
 
@@ -231,17 +236,19 @@ def test_two_requests_never_undo_one_effect_twice(books, job):
     books.done(claim)
     first, second = job.undo(intent, "first"), job.undo(intent, "second")
     undo = books.admit(first)
-    with pytest.raises(gate.Busy):
+    with pytest.raises(gate.EffectPending):
         books.admit(second)
     books.done(undo)
-    with pytest.raises(gate.Busy):
+    with pytest.raises(gate.EffectPending):
         books.admit(second)
 
 
 def test_a_holder_counts_as_gone_only_if_it_ran_on_this_host():
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
-        here = Effect(holder=f"{process.pid}@{socket.gethostname()}/{machine.space()}")
+        here = EffectRow(holder=f"{process.pid}@{socket.gethostname()}/{machine.space()}")
         assert not ledger.holder_is_gone(here)
         process.kill()
     assert ledger.holder_is_gone(here)
-    assert not ledger.holder_is_gone(Effect(holder=f"{process.pid}@{socket.gethostname()}/other"))
+    assert not ledger.holder_is_gone(
+        EffectRow(holder=f"{process.pid}@{socket.gethostname()}/other")
+    )

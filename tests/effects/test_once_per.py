@@ -4,7 +4,7 @@ import pytest
 
 from perdure.core.states import EffectState as State
 from perdure.effects import compensation, gate, ledger
-from perdure.tools.base import Result
+from perdure.tools.base import InvocationResult
 from tests.support.books import Send
 
 ONCE = Send(once=True, once_for=3600)
@@ -41,7 +41,7 @@ def test_a_key_lapses_after_once_for_and_a_hit_does_not_renew_it(books):
 
 def test_of_two_runs_at_once_one_acts_and_the_other_waits(books):
     first, second = books.start().intent(ONCE), books.start().intent(ONCE)
-    with pytest.raises(gate.Busy):
+    with pytest.raises(gate.EffectPending):
         books.overlap(lambda db: gate.admit(db, first, "t", {}, None), lambda: books.admit(second))
     assert books.effect(second) is None
     books.write(ledger.failed, books.effect(first), "No.")
@@ -53,7 +53,7 @@ def test_an_undo_starts_a_new_generation_once_it_is_done(books):
     intent, claim = job.ask_for(ONCE)
     books.done(claim)
     undo = books.admit(job.undo(intent))
-    with pytest.raises(gate.Busy):
+    with pytest.raises(gate.EffectPending):
         books.admit(waiting)
     books.done(undo)
     assert books.admit(waiting).state is State.STARTED
@@ -66,7 +66,7 @@ def test_an_undo_that_is_being_recorded_is_waited_for(books):
     undo = books.admit(job.undo(intent))
 
     def end_undo(db):
-        ledger.done(db, undo, Result("Taken back."), {})
+        ledger.done(db, undo, InvocationResult("Taken back."), {})
 
     assert books.overlap(end_undo, lambda: books.admit(waiting)).state is State.STARTED
 

@@ -6,7 +6,7 @@ import pytest
 
 from perdure.core.states import EffectState as State
 from perdure.effects.executor import Pause
-from perdure.tools.base import EffectClass, OutcomeUnknown, ToolError, Unavailable
+from perdure.tools.base import EffectClass, OutcomeUnknown, ToolError, ToolUnavailable
 from tests.support.books import DAY, Send
 
 CHANGING = [EffectClass.KEYED, EffectClass.CHECKABLE, EffectClass.OPAQUE]
@@ -74,8 +74,8 @@ async def test_a_keyed_effect_is_not_resent_without_its_key_and_its_grant(books,
     [
         ([ToolError("No.")], State.FAILED, 0),
         ([OutcomeUnknown("A 502.")], State.IN_DOUBT, 0),
-        ([Unavailable("A 429.")] * 2, State.DONE, 1),
-        ([Unavailable("A 429.")] * 3, State.FAILED, 0),
+        ([ToolUnavailable("A 429.")] * 2, State.DONE, 1),
+        ([ToolUnavailable("A 429.")] * 3, State.FAILED, 0),
     ],
 )
 async def test_only_a_try_that_was_turned_away_is_repeated(books, troubles, state, sent):
@@ -86,7 +86,7 @@ async def test_only_a_try_that_was_turned_away_is_repeated(books, troubles, stat
 
 
 async def test_each_retry_passes_the_gate_again(books):
-    intent = books.start().intent(Send(troubles=[Unavailable("A 429.")]))
+    intent = books.start().intent(Send(troubles=[ToolUnavailable("A 429.")]))
     assert isinstance(await books.advance(intent), Pause)
     books.grant(revoked=True)
     assert (await books.advance(intent)).state is State.DENIED

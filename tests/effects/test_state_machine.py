@@ -18,13 +18,14 @@ from hypothesis.stateful import (
 
 from perdure.core.errors import RunFailure, UsageError
 from perdure.core.ids import random_id
-from perdure.core.messages import Usage
+from perdure.core.messages import TokenUsage
 from perdure.core.states import EffectState as State
 from perdure.core.states import RunStatus
-from perdure.effects import budget, gate, ledger, lifecycle
-from perdure.effects.intent import Intent
+from perdure.effects import gate, ledger, lifecycle
+from perdure.policy import budget
+from perdure.policy.intent import Intent
 from perdure.store import effects, runs
-from perdure.store.tables import Effect
+from perdure.store.tables import EffectRow
 from tests.support.books import Job, Send, race
 
 TOKENS, MICRO_USD, MODEL_CALLS = 2000, 6000, 4
@@ -60,7 +61,7 @@ class Expected:
     account: Account
     intent: Intent
     state: State
-    claim: Effect | None = None
+    claim: EffectRow | None = None
     may_retry: bool = False
     duplicate: bool = False
     overtaken: list = field(default_factory=list)
@@ -131,7 +132,7 @@ class Ledger(RuleBasedStateMachine):
             elif State.DONE in holders:
                 self.expect(account, intent, State.DONE)
             else:
-                assert isinstance(result, gate.Busy)
+                assert isinstance(result, gate.EffectPending)
 
     @precondition(allowed)
     @rule(pick=picks, inside=st.booleans(), restore=st.booleans())
@@ -172,7 +173,7 @@ class Ledger(RuleBasedStateMachine):
 
         claim, [told] = self.claim([intent], seal)
         account.sealed = True
-        assert isinstance(told, Effect if seen[0] else RunFailure)
+        assert isinstance(told, EffectRow if seen[0] else RunFailure)
         if seen[0]:
             self.expect(account, intent, State.STARTED if claim else State.DISCARDED, claim)
         for each in self.those(State.AWAITING_APPROVAL):
@@ -271,7 +272,7 @@ class Ledger(RuleBasedStateMachine):
         ruled, *_ = race(partial(self.books.rule, each.claim, happened=happened), *holder)
         if report == "late":
             self.books.done(each.claim)
-        assert isinstance(ruled, Effect) or (holder and isinstance(ruled, UsageError))
+        assert isinstance(ruled, EffectRow) or (holder and isinstance(ruled, UsageError))
         assert each.account.job.run.decisions == decisions + 1
         if happened or isinstance(ruled, UsageError):
             each.state = State.DONE
@@ -296,7 +297,7 @@ class Ledger(RuleBasedStateMachine):
         def reserve(db, purpose):
             run = runs.lock(db, account.job.id)
             lifecycle.require_open(run)
-            quote = budget.Quote(str(purpose), input_tokens, 600, cost)
+            quote = budget.CostEstimate(str(purpose), input_tokens, 600, cost)
             return budget.reserve(db, run, account.job.contract.budget, quote)
 
         told = race(*(partial(self.books.write, reserve, purpose) for purpose in purposes))
@@ -319,7 +320,7 @@ class Ledger(RuleBasedStateMachine):
 
         def settle(db, attempt_id):
             used = account.attempts[attempt_id]
-            usage = Usage(input_tokens=used[0], output_tokens=used[1])
+            usage = TokenUsage(input_tokens=used[0], output_tokens=used[1])
             budget.settle(db, runs.lock(db, account.job.id), attempt_id, usage, cost(*used))
 
         paid = list(account.attempts)[-2:]

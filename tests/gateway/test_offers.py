@@ -5,15 +5,15 @@ import asyncio
 import pytest
 
 from perdure.client import Client
-from perdure.client.offers import Offers
+from perdure.client.runs.available_contracts import AvailableContracts
+from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError
-from perdure.core.settings import Settings
 from tests.support.model_server import say
 from tests.support.talking import make_profile
 
 
 def offers_of(user, profile="default"):
-    return Offers(Client(Settings(user.env, profile), user.name), [user.work])
+    return AvailableContracts(Client(Settings(user.env, profile), user.name), [user.work])
 
 
 def test_a_profile_offers_no_contract_of_another(user):

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import conda
 from tests.peers.mcp_servers import node_folder
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx2
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import conda
 
 PACKAGE = "llama.cpp ==9222 cpu*"

@@ -20,7 +20,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from perdure.channels.chat.base import Address, File
+from perdure.channels.chat.base import ChatAddress, OutboundFile
 from tests.peers import venvs
 from tests.support.chat_rig import Fault, Posted, Rig
 from tests.support.ports import reserved_port
@@ -164,12 +164,12 @@ def text_of(mail):
 
 
 def _posted(mail):
-    address = Address(mail["To"], next(iter((mail["References"] or "").split()), None))
+    address = ChatAddress(mail["To"], next(iter((mail["References"] or "").split()), None))
     raw = mail.get_body(("html", "plain")).get_content()
     posted = Posted(mail["Message-ID"], address, text_of(mail), raw)
     for part in mail.iter_attachments():
         content = part.get_payload(decode=True)
-        posted.file = File(part.get_filename(), part.get_content_type(), content)
+        posted.file = OutboundFile(part.get_filename(), part.get_content_type(), content)
     return posted
 
 

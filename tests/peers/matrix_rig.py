@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from perdure.channels.chat.base import Address, File
+from perdure.channels.chat.base import ChatAddress, OutboundFile
 from tests.peers.synapse import Person, homeserver
 from tests.support.chat_rig import Fault, Posted, Rig
 
@@ -97,12 +97,12 @@ class MatrixRig(Rig):
         self._relay.faults += [(fault, seconds)] * times
 
     def _posted(self, room, event_id, content):
-        address = Address(room, content.get("m.relates_to", {}).get("event_id"))
+        address = ChatAddress(room, content.get("m.relates_to", {}).get("event_id"))
         raw = content.get("formatted_body", content["body"])
         posted = Posted(event_id, address, content["body"], raw)
         posted.notifies = content.get("m.mentions") != {}
         if url := content.get("url"):
-            posted.file = File(
+            posted.file = OutboundFile(
                 content["filename"], content["info"]["mimetype"], self.bot.download(url)
             )
         return posted

@@ -2,7 +2,7 @@
 
 import shutil
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import conda
 
 VERSION = "2026.8.31"

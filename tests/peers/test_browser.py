@@ -14,14 +14,14 @@ import psutil
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.browser import visits
+from perdure.tools.browser import sessions
 from perdure.tools.browser.tools import Click, Navigate, Screenshot, Snapshot, Type
-from perdure.tools.process_tree import reap_orphans
+from perdure.tools.shell.process_tree import reap_orphans
 from tests.support.model_server import call, calls
 from tests.support.user import states
 from tests.support.waiting import eventually, wait_for
 from tests.support.workbench import is_alive
-from tests.web.site import Names, Site, place_in, use
+from tests.tools.web.site import Names, Site, place_in, use
 
 pytestmark = pytest.mark.peers
 
@@ -34,7 +34,7 @@ FORM = """<title>Shop</title><form method=post action=/order>
 HOLD_A_PAGE = """
 import asyncio, os, pathlib, sys
 from perdure.tools.browser.tools import Navigate
-from tests.web.site import place_in, use
+from tests.tools.web.site import place_in, use
 
 async def hold(folder, host):
     place = place_in(pathlib.Path(folder), host, env={"PATH": os.environ["PATH"], "HOME": folder})
@@ -55,14 +55,14 @@ def site():
 
 @pytest.fixture
 async def browse(tmp_path, site):
-    async def browse(tool, place=None, **arguments):
-        return await use(tool(browse.names), place or browse.place, **arguments)
+    async def browse(tool, tool_env=None, **arguments):
+        return await use(tool(browse.names), tool_env or browse.tool_env, **arguments)
 
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "MY_TOKEN": "s3cret-value"}
     browse.names = Names({"inside.test": ["127.0.0.1"]})
-    browse.place = place_in(tmp_path, site.host, "inside.test", env=env)
+    browse.tool_env = place_in(tmp_path, site.host, "inside.test", env=env)
     yield browse
-    await visits.end_all()
+    await sessions.end_all()
 
 
 def ref(snapshot, name):
@@ -141,7 +141,7 @@ async def test_the_browser_of_a_killed_process_is_reaped_and_told_as_lost(browse
     finally:
         holder.kill()
         await holder.wait()
-    assert reap_orphans(browse.place.settings) == 1
+    assert reap_orphans(browse.tool_env.settings) == 1
     all_end(running)
     with pytest.raises(ToolError, match="page was lost"):
         await browse(Click, ref=ref(page, "Buy: now"))
@@ -220,12 +220,12 @@ async def test_runs_share_nothing_and_a_crashed_or_idle_browser_is_told_as_lost(
     page = (await browse(Navigate, url=site.url)).text
     first = set(chromiums(os.getpid())) - before
 
-    second = replace(browse.place, run_id="another")
+    second = replace(browse.tool_env, run_id="another")
     second.settings.config_file.write_text("browser: {idle: 1s}")
     assert "lost" not in (await browse(Navigate, second, url=f"{site.url}/order")).text
     cookies = {seen.path: seen.headers.get("cookie") for seen in site.seen}
     assert (cookies["/"], cookies["/order"]) == ("who=me", None)
-    await eventually(lambda: not visits.current_url(second))
+    await eventually(lambda: not sessions.current_url(second))
     with pytest.raises(ToolError, match="page was lost"):
         await browse(Snapshot, second)
     await eventually(lambda: len(list(second.settings.folder("processes").iterdir())) == 1)

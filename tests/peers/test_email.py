@@ -10,7 +10,7 @@ import pytest
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat import email
-from perdure.channels.chat.base import Address, File, Outgoing, RateLimited
+from perdure.channels.chat.base import ChatAddress, OutboundFile, OutboundMessage, RateLimited
 from tests.peers import mail
 from tests.peers.presence import Presence
 from tests.support.listening import Ear
@@ -53,10 +53,10 @@ async def test_an_answer_goes_to_the_sender_alone_and_stays_in_the_thread(rig, a
         others = {"Reply_To": "eve@else.test", "Cc": "bob@people.test"}
         asked = rig.write(f"Ann <{ANN}>", "How full?", subject=SUBJECT, **others)
         first = await ear.next()
-        await adapter.send(first.address, Outgoing("91%"), "k1")
+        await adapter.send(first.address, OutboundMessage("91%"), "k1")
         again = rig.write(ANN, "Since when?", answering=rig.sent[0])
         second = await ear.next()
-        await adapter.send(second.address, Outgoing("May"), "k2")
+        await adapter.send(second.address, OutboundMessage("May"), "k2")
 
     assert (first.text, second.text) == (f"{SUBJECT}\n\nHow full?", "Since when?")
     assert first.address == second.address
@@ -87,7 +87,7 @@ async def test_new_uids_lose_no_mail_and_bring_back_no_history(rig, adapter):
 async def test_a_mail_that_is_too_large_is_not_fetched(rig, adapter, monkeypatch):
     monkeypatch.setattr(email, "LARGEST_MAIL", 2000)
     async with Ear(adapter) as ear:
-        rig.say("ann", "See this.", file=File("a.bin", "application/zip", b"0" * 2000))
+        rig.say("ann", "See this.", file=OutboundFile("a.bin", "application/zip", b"0" * 2000))
         [whole] = (await ear.next()).attachments
     with pytest.raises(Undelivered, match="more than 2,000 bytes"):
         await adapter.download(whole, 10**6)
@@ -99,10 +99,12 @@ async def test_no_text_adds_a_header_and_a_key_keeps_its_message_id(rig, adapter
         "=?utf-8?q?Hi=0D=0ABcc:_eve@else.test?=",
         "é" * 999,
     ):
-        message = Outgoing(".\nText", subject=subject, file=File(subject, subject, b"1"))
-        await adapter.send(Address(ANN, "<a@b>\r\nBcc: eve@else.test"), message, "key")
+        message = OutboundMessage(
+            ".\nText", subject=subject, file=OutboundFile(subject, subject, b"1")
+        )
+        await adapter.send(ChatAddress(ANN, "<a@b>\r\nBcc: eve@else.test"), message, "key")
     with pytest.raises(Undelivered, match="not one e-mail address"):
-        await adapter.send(Address(f"{ANN}, eve@else.test"), Outgoing("Text"), "key")
+        await adapter.send(ChatAddress(f"{ANN}, eve@else.test"), OutboundMessage("Text"), "key")
 
     assert [(m.recipients, m["Bcc"], mail.text_of(m)) for m in rig.sent] == 3 * [
         ([ANN], None, ".\nText")
@@ -112,13 +114,13 @@ async def test_no_text_adds_a_header_and_a_key_keeps_its_message_id(rig, adapter
 
 async def test_a_long_subject_keeps_its_spaces(rig, adapter):
     subject = " ".join(["Größe"] * 20)
-    await adapter.send(Address(ANN), Outgoing("Text", subject=subject), "key")
+    await adapter.send(ChatAddress(ANN), OutboundMessage("Text", subject=subject), "key")
     assert rig.sent[0]["Subject"] == subject
 
 
 async def test_a_refusal_says_whether_to_try_again(rig, adapter):
     rig.refusals += ["451 4.3.0 Disk full", "554 5.7.1 Spam", "451 4.7.1 Rate limit exceeded"]
-    sends = (adapter.send(Address(ANN), Outgoing("Hi"), "k") for _ in range(3))
+    sends = (adapter.send(ChatAddress(ANN), OutboundMessage("Hi"), "k") for _ in range(3))
     errors = [(await asyncio.gather(send, return_exceptions=True))[0] for send in sends]
     assert [(type(each), each.passing) for each in errors] == [
         (Undelivered, True),
@@ -157,7 +159,7 @@ async def test_a_certificate_must_be_trusted(rig, with_tls, tmp_path, monkeypatc
     with pytest.raises(Undelivered, match="IMAP server's certificate is not trusted"):
         await adapter.whoami()
     with pytest.raises(Undelivered, match="SMTP server's certificate is not trusted") as caught:
-        await adapter.send(Address(ANN), Outgoing("Hi"), "k")
+        await adapter.send(ChatAddress(ANN), OutboundMessage("Hi"), "k")
     assert not caught.value.passing
 
     monkeypatch.setenv("SSL_CERT_FILE", str(rig.certificate))

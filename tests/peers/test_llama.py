@@ -2,9 +2,9 @@
 
 import pytest
 
+from perdure.config.settings import Settings
 from perdure.core.messages import Message, ToolCall, ToolSpec
-from perdure.core.settings import Settings
-from perdure.providers.base import ErrorClass, ProviderError, Request, Stop
+from perdure.providers.base import ErrorClass, ModelRequest, ProviderError, StopReason
 from perdure.providers.connections import close_connections
 from perdure.providers.models import estimate_tokens, provider_for, resolve
 from tests.peers.llama import CONTEXT_TOKENS, llama_server
@@ -54,30 +54,30 @@ def worked_example(city):
 
 async def test_the_model_makes_a_streamed_call_and_takes_its_result(provider):
     history = [*worked_example("Oslo"), *worked_example("Lima"), question("Paris")]
-    request = Request("Answer with a tool call.", history, [WEATHER], 100)
+    request = ModelRequest("Answer with a tool call.", history, [WEATHER], 100)
     reply = await provider.complete(request, lambda text: None)
 
     [call] = reply.message.calls
     assert (call.name, call.arguments, call.problem) == ("weather", {"city": "Paris"}, None)
-    assert (reply.stop, reply.usage.estimated) == (Stop.DONE, False)
+    assert (reply.stop, reply.usage.estimated) == (StopReason.DONE, False)
     assert 0.7 < estimate_tokens(request) / reply.usage.input_tokens < 1.5
 
     history += [reply.message, Message.result(call.id, "Rain.")]
-    after = await provider.complete(Request(request.system, history, [WEATHER], 40), print)
+    after = await provider.complete(ModelRequest(request.system, history, [WEATHER], 40), print)
     assert after.usage.input_tokens > reply.usage.input_tokens
 
 
 async def test_text_comes_in_pieces_until_the_cap(provider):
     pieces = []
-    request = Request("", [Message.user("Tell a long story about a fox.")], [], 16)
+    request = ModelRequest("", [Message.user("Tell a long story about a fox.")], [], 16)
     reply = await provider.complete(request, pieces.append)
     assert len(pieces) > 1
     assert "".join(pieces) == reply.message.text
-    assert (reply.stop, reply.usage.output_tokens) == (Stop.LENGTH, 16)
+    assert (reply.stop, reply.usage.output_tokens) == (StopReason.LENGTH, 16)
 
 
 async def test_a_prompt_beyond_the_window_is_an_overflow(provider):
-    request = Request("", [Message.user("word " * CONTEXT_TOKENS * 2)], [], 16)
+    request = ModelRequest("", [Message.user("word " * CONTEXT_TOKENS * 2)], [], 16)
     with pytest.raises(ProviderError) as caught:
         await provider.complete(request, lambda text: None)
     assert (caught.value.kind, caught.value.maybe_billed) == (ErrorClass.OVERFLOW, False)

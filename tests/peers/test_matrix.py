@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.base import Outgoing
+from perdure.channels.chat.base import OutboundMessage
 from perdure.channels.chat.matrix import NO_ENCRYPTION, open_adapter
 from tests.peers import synapse
 from tests.peers.matrix_rig import MatrixRig
@@ -119,6 +119,6 @@ async def test_an_alias_is_found_and_the_longest_message_can_be_edited(rig, adap
     address = await adapter.locate(f"#{name}:localhost")
     text = "語" * (adapter.abilities.longest // 6)
     await adapter.edit(
-        address, await adapter.send(address, Outgoing("…"), "k"), Outgoing(text, text)
+        address, await adapter.send(address, OutboundMessage("…"), "k"), OutboundMessage(text, text)
     )
     assert [(each.address.chat, each.text) for each in rig.posted()] == [(room, text)]

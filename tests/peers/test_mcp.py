@@ -9,20 +9,20 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
+from perdure.config.settings import Settings
 from perdure.core.messages import Message
-from perdure.core.settings import Settings
-from perdure.providers.base import Request
+from perdure.providers.base import ModelRequest
 from perdure.providers.connections import close_connections
 from perdure.providers.models import provider_for, resolve
 from perdure.tools import mcp
-from perdure.tools.base import Call, Place
+from perdure.tools.base import Invocation, ToolEnvironment
 from perdure.tools.mcp import pool
-from tests.mcp_client.serving import is_gone
 from tests.peers import mcp_servers
 from tests.support.model_replies import call
 from tests.support.model_server import WIRES
 from tests.support.user import User, states
 from tests.support.waiting import wait_for
+from tests.tools.mcp.serving import is_gone
 
 pytestmark = pytest.mark.peers
 
@@ -92,12 +92,12 @@ async def test_the_everything_servers_tools_list_run_and_convert_for_each_wire(m
     config = {"mcp": {"all": {"command": mcp_servers.command("everything", "stdio")}}}
     (settings.folder() / "config.yaml").write_text(json.dumps(config))
     tools = {t.spec.name: t for t in mcp.shelf(settings, None, fresh=True).tools["all"]}
-    specs, place = [tool.spec for tool in tools.values()], Place(settings, tmp_path)
+    specs, tool_env = [tool.spec for tool in tools.values()], ToolEnvironment(settings, tmp_path)
     assert len(specs) == 13
     try:
-        image = await tools["all__get-tiny-image"].run(Call(place, {}))
+        image = await tools["all__get-tiny-image"].run(Invocation(tool_env, {}))
         weather = await tools["all__get-structured-content"].run(
-            Call(place, {"location": "Chicago"})
+            Invocation(tool_env, {"location": "Chicago"})
         )
     finally:
         await pool.close_all()
@@ -106,7 +106,7 @@ async def test_the_everything_servers_tools_list_run_and_convert_for_each_wire(m
     model.script("Seen.")
     for wire in WIRES:
         wired = Settings({**os.environ, **model.env(wire)})
-        request = Request("Be brief.", [Message.user("Go.")], specs, 1000)
+        request = ModelRequest("Be brief.", [Message.user("Go.")], specs, 1000)
         await provider_for(resolve(None, wired), wired).complete(request, lambda _: None)
 
         assert (model.requests[-1].wire, model.requests[-1].tools) == (wire, list(tools))

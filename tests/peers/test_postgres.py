@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
 from perdure.store import runs
 from perdure.store.database import Store, StoreUnavailable
 from tests.support.postgres import PASSWORD, Server

@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from perdure.tools.base import OutcomeUnknown, ToolError, Unavailable
-from perdure.tools.commands import ExecuteCode
-from perdure.tools.files import Patch, ReadFile, WriteFile
-from perdure.tools.search import SearchFiles
-from perdure.tools.terminal import Terminal
+from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
+from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
+from perdure.tools.files.search import SearchFiles
+from perdure.tools.shell.command_tools import ExecuteCode
+from perdure.tools.shell.terminal import Terminal
 from tests.support.commands import killed_worker, process, sleepers, use_backend
 from tests.support.model_server import call
 from tests.support.sshd import ssh_server
@@ -137,9 +137,9 @@ async def test_a_host_that_cannot_be_used_fails_before_anything_runs(bench, far,
         closed.bind(("127.0.0.1", 0))
         for change, kind, why in (
             ({"config": str(config)}, ToolError, "connect once by hand"),
-            ({"port": closed.getsockname()[1]}, Unavailable, "refused"),
+            ({"port": closed.getsockname()[1]}, ToolUnavailable, "refused"),
             ({"folder": str(far / "none")}, ToolError, "is not a folder"),
-            ({"python": "no-python"}, Unavailable, "no-python"),
+            ({"python": "no-python"}, ToolUnavailable, "no-python"),
         ):
             use_backend(bench, **sshd.backend(far) | change)
             with pytest.raises(kind, match=why):

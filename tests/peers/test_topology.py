@@ -11,8 +11,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from perdure import service
-from perdure.core.settings import Settings
-from perdure.service import conda, server
+from perdure.config.settings import Settings
+from perdure.service import conda
+from perdure.service.temporal import server
 from tests.support.model_server import call
 from tests.support.ports import reserved_port
 from tests.support.user import User, ticket_action, titles

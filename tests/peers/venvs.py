@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import conda
 from tests.support.waiting import wait_for
 

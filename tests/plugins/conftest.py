@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from tests.support.talking import make_profile
 from tests.support.user import User
 

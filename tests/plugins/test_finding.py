@@ -6,10 +6,10 @@ import pytest
 import typer
 
 from perdure import plugins
+from perdure.agent.tool_registry import load_registry
 from perdure.cli.main import app
-from perdure.context.catalogue import toolbox
-from perdure.core.settings import Settings
-from perdure.plugins import loading
+from perdure.config.settings import Settings
+from perdure.plugins import loader
 from perdure.plugins.reserved import RESERVED
 from perdure.providers.built_in import PROFILES
 from perdure.tools import registry
@@ -73,7 +73,7 @@ def test_a_broken_plugin_is_reported_until_it_is_disabled(author):
 
 
 def test_a_plugin_that_hangs_as_it_loads_is_broken(author, monkeypatch):
-    monkeypatch.setattr(loading, "PATIENCE", 0.05)
+    monkeypatch.setattr(loader, "PATIENCE", 0.05)
     monkeypatch.setattr(sys, "released", released := threading.Event(), raising=False)
     author.plug("slow", "import sys; sys.released.wait()")
 
@@ -89,8 +89,8 @@ def test_a_projects_plugin_runs_only_as_it_was_when_enabled(author):
 
     assert author.plugins()["local"]["state"] == "disabled" and not ran.exists()
     assert author.json("plugins", "enable", "local")["state"] == "enabled"
-    assert "ping" in toolbox(author.settings, author.work).tools
-    assert "ping" not in toolbox(author.settings, author.work.parent).tools
+    assert "ping" in load_registry(author.settings, author.work).tools
+    assert "ping" not in load_registry(author.settings, author.work.parent).tools
 
     part.write_text(part.read_text().replace("pong", "pang"))
     assert "has changed since you enabled it" in author.plugins()["local"]["problem"]
@@ -128,7 +128,7 @@ def test_help_and_built_in_commands_do_not_look_for_plugins():
 
 
 def test_every_name_of_perdures_own_is_reserved():
-    box = toolbox(Settings())
+    box = load_registry(Settings())
     names = {("tool", name) for name in (*box.tools, *box.sets, *registry.RESERVED)}
     names |= {("command", name) for name in typer.main.get_command(app).commands}
     names |= {("provider", name) for name in PROFILES}

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from perdure.config.settings import Settings
 from perdure.core.messages import Message, ToolSpec
-from perdure.core.settings import Settings
-from perdure.providers.base import ProviderError, Request
+from perdure.providers.base import ModelRequest, ProviderError
 from perdure.providers.connections import close_connections
 from perdure.providers.models import provider_for, resolve
 from tests.support.model_server import WIRES, ModelServer
@@ -35,7 +35,7 @@ class Conversation:
 
     async def ask(self, cap=4000, **options):
         provider = provider_for(resolve(None, self.settings), self.settings)
-        request = Request(self.system, self.messages, self.tools, cap, **options)
+        request = ModelRequest(self.system, self.messages, self.tools, cap, **options)
         return await provider.complete(request, self.pieces.append)
 
     async def step(self, result="ok"):

@@ -7,7 +7,7 @@ import pytest
 from perdure.providers import remote
 from perdure.providers.base import ErrorClass
 from perdure.providers.failures import status_error, stream_error
-from perdure.providers.waits import retry_after
+from perdure.providers.retry_after import retry_after
 from tests.support.model_server import KEY, attempts, error, hang_up, overflow, raw, say
 
 RETRY, OVERFLOW, CREDENTIALS, QUOTA, MODEL_GONE, FATAL = ErrorClass

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from perdure.core.messages import Usage
-from perdure.providers.base import Flaw, Stop
+from perdure.core.messages import TokenUsage
+from perdure.providers.base import ReplyDefect, StopReason
 from tests.support.model_server import call, error, raw, say
 
 USAGE = {"prompt_tokens": 70, "completion_tokens": 5}
@@ -19,8 +19,11 @@ async def test_an_empty_reply_with_an_unknown_reason_is_unusable(talk, server):
     server.script(say("").stopped("something_new").with_usage(70, 5))
     failure = await talk.failure()
 
-    assert (failure.flaw, failure.usage) == (Flaw.EMPTY, Usage(input_tokens=70, output_tokens=5))
-    assert failure.message.endswith(f"`something_new`. {Flaw.EMPTY}")
+    assert (failure.flaw, failure.usage) == (
+        ReplyDefect.EMPTY,
+        TokenUsage(input_tokens=70, output_tokens=5),
+    )
+    assert failure.message.endswith(f"`something_new`. {ReplyDefect.EMPTY}")
 
 
 async def test_an_answer_with_an_unknown_reason_is_kept(talk, server):
@@ -40,14 +43,14 @@ async def test_a_reply_with_a_malformed_call_is_unusable(converse, server, reply
     server.script(reply)
     failure = await converse(server.env()).failure()
 
-    assert (failure.flaw, failure.usage.input_tokens) == (Flaw.MALFORMED_CALL, 70)
+    assert (failure.flaw, failure.usage.input_tokens) == (ReplyDefect.MALFORMED_CALL, 70)
     assert "MALFORMED_FUNCTION_CALL" in failure.message
 
 
 async def test_a_refusal_has_details_on_every_wire(talk, server):
     server.script(say("").stopped("refused"))
     reply = await talk.ask()
-    assert reply.stop is Stop.REFUSED
+    assert reply.stop is StopReason.REFUSED
     assert "content_filter" in reply.stop_details or "cyber" in reply.stop_details
 
 
@@ -74,7 +77,7 @@ async def test_a_refusal_has_details_on_every_wire(talk, server):
 async def test_each_form_of_a_refusal_says_why(converse, server, reply, said):
     server.script(reply)
     refusal = await converse(server.env()).ask()
-    assert (refusal.stop, len(server.requests)) == (Stop.REFUSED, 1)
+    assert (refusal.stop, len(server.requests)) == (StopReason.REFUSED, 1)
     assert said in refusal.stop_details
 
 
@@ -93,4 +96,4 @@ async def test_final_usage_that_comes_with_a_failure_is_kept(converse, server):
     }.items():
         server.script(reply)
         failure = await converse(server.env(wire)).failure()
-        assert failure.usage == Usage(input_tokens=70, output_tokens=5)
+        assert failure.usage == TokenUsage(input_tokens=70, output_tokens=5)

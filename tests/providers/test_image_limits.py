@@ -4,7 +4,7 @@ import pytest
 
 from perdure.core.ids import random_id
 from perdure.core.messages import Image, Message, Text, ToolCall
-from perdure.providers.base import Request
+from perdure.providers.base import ModelRequest
 from perdure.providers.image_limits import stated_count
 from perdure.providers.images import REFUSED, TOO_MANY, ImageLimiter
 from tests.support.images import LIMITS, PNG, bitmap_of, bomb, image_refusal, noise, plain, stored
@@ -131,7 +131,7 @@ async def test_an_image_is_resized_once_even_if_its_message_is_read_again():
 
     limiter, kept = ImageLimiter(Recorder(), "a/b"), large()
     first, second, reread = [
-        (await limiter.complete(Request("", [message], [], 1), print))[0]
+        (await limiter.complete(ModelRequest("", [message], [], 1), print))[0]
         for message in (kept, kept, large())
     ]
     assert first is second and first is not kept

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perdure.core.messages import Message
-from perdure.providers.base import Request
+from perdure.providers.base import ModelRequest
 from perdure.providers.inline_reasoning import split_reasoning
 from perdure.providers.streaming import ReplyStream
 from perdure.providers.wire import Delta
@@ -54,7 +54,7 @@ def test_reasoning_that_never_ends_leaves_no_answer():
 
 def streamed(text, cuts):
     shown = []
-    stream = ReplyStream(Request("", [Message.user("Go.")], [READ_FILE], 1000), shown.append)
+    stream = ReplyStream(ModelRequest("", [Message.user("Go.")], [READ_FILE], 1000), shown.append)
     edges = [0, *sorted(cuts), len(text)]
     for start, end in pairwise(edges):
         stream.add(Delta(text[start:end]))

@@ -3,7 +3,7 @@
 import pytest
 
 from perdure.core.messages import Message, Text
-from perdure.providers.base import ErrorClass, Stop
+from perdure.providers.base import ErrorClass, StopReason
 from tests.support.images import PNG, stored
 from tests.support.model_server import LocalServer, call, calls, error, model_gone, say
 
@@ -98,4 +98,4 @@ async def test_ollamas_failures_are_classed(talk, server, reply, kind):
 async def test_no_call_runs_from_a_reply_that_ollama_cut_off(talk, server):
     server.script(call("read_file").stopped("length").unstreamed())
     reply = await talk.ask()
-    assert reply.stop is Stop.LENGTH and reply.message.calls[0].problem
+    assert reply.stop is StopReason.LENGTH and reply.message.calls[0].problem

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.core.messages import Message, ToolCall, Usage
-from perdure.core.settings import Settings
-from perdure.providers.base import Request
+from perdure.core.messages import Message, TokenUsage, ToolCall
+from perdure.providers.base import ModelRequest
 from perdure.providers.models import estimate_tokens, resolve
 from perdure.providers.prices import find_listing, listed_rates
 
@@ -63,7 +63,7 @@ def test_the_default_model_is_used_and_only_its_first_slash_splits(model):
 
 def test_resolving_imports_no_sdk(tmp_path):
     program = (
-        "import sys; from perdure.core.settings import Settings;"
+        "import sys; from perdure.config.settings import Settings;"
         "from perdure.providers.models import resolve;"
         "resolve('anthropic/claude-haiku-4-5', Settings()); resolve('openai/gpt-5', Settings());"
         "print(sorted({'openai', 'anthropic'} & set(sys.modules)))"
@@ -73,15 +73,15 @@ def test_resolving_imports_no_sdk(tmp_path):
 
 def test_an_unknown_model_is_unpriced_until_a_price_is_stated(model):
     unknown = model("anthropic/unheard-of")
-    assert (unknown.priced, unknown.cost(Usage(input_tokens=9))) == (False, 0)
+    assert (unknown.priced, unknown.cost(TokenUsage(input_tokens=9))) == (False, 0)
     assert "`perdure config set models.anthropic/unheard-of.price IN,OUT`" in unknown.price_fix
     assert model("anthropic/unheard-of", {"price": {"input": 3, "output": 15}}).priced
 
 
 def test_a_stated_price_wins_and_is_rounded_up_without_float_error(model):
     stated = model("openai/gpt-5", {"price": {"input": 0.07, "output": 2, "cache_read": 0}})
-    assert stated.cost(Usage(input_tokens=100)) == 7
-    assert stated.cost(Usage(input_tokens=1001, cache_read_tokens=1000, output_tokens=1)) == 3
+    assert stated.cost(TokenUsage(input_tokens=100)) == 7
+    assert stated.cost(TokenUsage(input_tokens=1001, cache_read_tokens=1000, output_tokens=1)) == 3
 
 
 def test_a_local_model_is_free(model):
@@ -105,8 +105,8 @@ def test_cost_is_the_listed_price_and_within_the_reservation(name, fresh, read, 
     counts = {"input_tokens": size, "output_tokens": out}
     counts |= {"cache_read_tokens": read, "cache_write_tokens": write}
     listed = genai_prices.calc_price(genai_prices.Usage(**counts), model_id, provider_id=vendor)
-    assert rates.cost(Usage(**counts)) == math.ceil(listed.total_price * 10**6)
-    assert rates.cost(Usage(**counts)) <= rates.worst_cost(size, out)
+    assert rates.cost(TokenUsage(**counts)) == math.ceil(listed.total_price * 10**6)
+    assert rates.cost(TokenUsage(**counts)) <= rates.worst_cost(size, out)
     assert rates.worst_cost(size, out) <= rates.worst_cost(size + more, out)
     assert rates.worst_cost(size, out) <= rates.worst_cost(size, out + more)
 
@@ -135,4 +135,4 @@ def test_the_output_cap_leaves_room_in_the_window(model, name, stated, fallback,
 def test_dense_text_is_not_counted_like_prose(text, least, most):
     written = ToolCall(id="a", name="write_file", arguments={"content": text * 100})
     for message in (Message.user(text * 100), Message(role="assistant", parts=(written,))):
-        assert least * 100 <= estimate_tokens(Request("", [message], [], 1)) <= most * 100
+        assert least * 100 <= estimate_tokens(ModelRequest("", [message], [], 1)) <= most * 100

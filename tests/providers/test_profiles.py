@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from perdure.core import handover
+from perdure.config import run_variables
 from perdure.core.errors import UsageError
 from perdure.core.messages import Message, ToolCall
 from perdure.providers.base import ErrorClass
@@ -77,10 +77,10 @@ async def test_a_tool_round_trip_with_reasoning(at, server, provider):
 @pytest.mark.parametrize("provider", SERVICES)
 async def test_an_exported_key_is_masked_and_not_pinned(at, provider):
     settings = at(provider).settings
-    pinned = handover.pin(resolve(None, settings).variables, (), settings)
+    pinned = run_variables.pin(resolve(None, settings).variables, (), settings)
 
     assert KEY not in json.dumps(pinned) + settings.masker().text(KEY)
-    assert KEY in handover.to_share(pinned, settings).values()
+    assert KEY in run_variables.to_share(pinned, settings).values()
 
 
 @pytest.mark.parametrize("provider", [name for name, each in PROFILES.items() if each.suggested])

@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.providers.base import Flaw
+from perdure.providers.base import ReplyDefect
 from perdure.providers.repetition import TEXT_LIMIT, RepetitionDetector
 from tests.support.model_server import call, say
 
@@ -52,13 +52,13 @@ async def test_an_endless_stream_is_cut_off_and_paid_for(talk, server, answer):
     server.respond = answer.endless()
     error = await talk.failure()
 
-    assert error.flaw is Flaw.REPETITION
+    assert error.flaw is ReplyDefect.REPETITION
     assert error.usage.estimated and error.usage.output_tokens > 500
 
 
 async def test_a_loop_that_reaches_the_cap_is_dropped_too(talk, server):
     server.respond = say(SENTENCE * 100).stopped("length")
-    assert (await talk.failure()).flaw is Flaw.REPETITION
+    assert (await talk.failure()).flaw is ReplyDefect.REPETITION
 
 
 async def test_a_model_that_insists_may_repeat_itself_for_longer(talk, server):

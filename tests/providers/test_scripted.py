@@ -4,7 +4,7 @@ import pytest
 
 from perdure.core.errors import UsageError
 from perdure.core.messages import Message
-from perdure.providers.base import JUDGE_MARK, ErrorClass, Stop
+from perdure.providers.base import JUDGE_MARK, ErrorClass, StopReason
 from perdure.providers.models import resolve
 
 
@@ -64,7 +64,7 @@ async def test_a_delay_holds_the_reply_back(playing):
 
 async def test_the_output_cap_holds_for_a_script_too(playing):
     reply = await playing(f"- {{say: {'word ' * 100}, call: finish}}").ask(cap=20)
-    assert (reply.stop, reply.usage.output_tokens) == (Stop.LENGTH, 20)
+    assert (reply.stop, reply.usage.output_tokens) == (StopReason.LENGTH, 20)
     assert len(reply.message.text) < 100
     assert reply.message.calls[0].problem
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.core.messages import Message, Text, ToolSpec, Usage
-from perdure.providers.base import Request, Stop
-from perdure.providers.receipt import make_reply, tool_call
+from perdure.core.messages import Message, Text, TokenUsage, ToolSpec
+from perdure.providers.base import ModelRequest, StopReason
+from perdure.providers.reply_validation import make_reply, tool_call
 from perdure.providers.text_calls import has_fenced_call, has_unparsed_call
 
 WRITE = ToolSpec(name="write_file", description="Write.", parameters={"type": "object"})
@@ -16,11 +16,11 @@ TAGGED = f"<tool_call>\n{BARE}\n</tool_call>"
 
 
 def request(heard="Go.", **options):
-    return Request("", [Message.user(heard)], [WRITE], 1000, **options)
+    return ModelRequest("", [Message.user(heard)], [WRITE], 1000, **options)
 
 
-def reply(text, asked=None, stop=Stop.DONE):
-    return make_reply("m", asked or request(), [Text(text=text)], stop, Usage()).message
+def reply(text, asked=None, stop=StopReason.DONE):
+    return make_reply("m", asked or request(), [Text(text=text)], stop, TokenUsage()).message
 
 
 def called(message):
@@ -86,7 +86,9 @@ def test_a_call_with_more_after_it_runs_once_and_only_if_a_call_was_required(tex
 def test_a_call_in_the_text_comes_before_one_that_the_server_forced_after_it():
     parts = [Text(text=f"{BARE}\n"), tool_call("finish", {})]
     for requires_call, name in ((True, "write_file"), (False, "finish")):
-        made = make_reply("m", request(requires_call=requires_call), parts, Stop.DONE, Usage())
+        made = make_reply(
+            "m", request(requires_call=requires_call), parts, StopReason.DONE, TokenUsage()
+        )
         assert [call.name for call in made.message.calls] == [name]
 
 
@@ -142,8 +144,8 @@ def test_a_call_that_is_broken_or_unclear_is_asked_for_again(text):
 
 
 def test_nothing_runs_from_a_reply_that_was_cut_off_or_had_no_tools():
-    assert not reply(TAGGED, stop=Stop.LENGTH).calls
-    assert reply(TAGGED, Request("", [Message.user("Go.")], [], 1000)).text == TAGGED
+    assert not reply(TAGGED, stop=StopReason.LENGTH).calls
+    assert reply(TAGGED, ModelRequest("", [Message.user("Go.")], [], 1000)).text == TAGGED
 
 
 PIECES = [BARE, "<tool_call>", "</tool_call>", "<function=a>", "```", "\n", "{'", "{", "]", "x "]

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perdure.core.messages import Message, Reasoning, Text
-from perdure.gateway.acp import telling
-from perdure.gateway.http import relay
+from perdure.gateway.acp import updates
+from perdure.gateway.http import reply_stream
 from perdure.providers import remote
-from perdure.providers.base import Request
+from perdure.providers.base import ModelRequest
 from perdure.providers.streaming import ReplyStream
 from perdure.providers.wire import Delta
 from tests.support.model_server import attempts, say
@@ -26,7 +26,7 @@ def new_worker(monkeypatch):
 
 def streamed(text, cuts, **options):
     shown = []
-    stream = ReplyStream(Request("", [Message.user("Go.")], [], 1000), shown.append, **options)
+    stream = ReplyStream(ModelRequest("", [Message.user("Go.")], [], 1000), shown.append, **options)
     for start, end in pairwise([0, *sorted(cuts), len(text)]):
         stream.add(Delta(text[start:end]))
     return shown
@@ -77,11 +77,11 @@ async def test_reasoning_that_the_cap_cuts_off_is_no_answer(talk, server):
 
 def test_a_surface_that_cannot_take_text_back_says_what_it_was():
     pieces = [("a", "Hmm."), ("b", ""), ("b", "No.")]
-    writer, draft = relay.Writer(), telling.Draft()
+    writer, draft = reply_stream.AppendOnlyText(), updates.StreamedReply()
     for piece in pieces:
         writer.draft(*piece)
     writer.reply("No.")
     sent = "".join(draft.grow(*piece) for piece in pieces) + draft.settle("No.")
 
-    assert writer.text == f"Hmm.\n\n{relay.WAS_REASONING}\n\nNo."
-    assert sent == f"Hmm.{telling.WAS_REASONING}No."
+    assert writer.text == f"Hmm.\n\n{reply_stream.WAS_REASONING}\n\nNo."
+    assert sent == f"Hmm.{updates.WAS_REASONING}No."

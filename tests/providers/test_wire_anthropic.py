@@ -1,7 +1,7 @@
 import pytest
 
 from perdure.core.messages import Message, Reasoning
-from perdure.providers.base import ErrorClass, Stop
+from perdure.providers.base import ErrorClass, StopReason
 from tests.support.model_server import call, calls, error, say
 
 
@@ -66,7 +66,7 @@ async def test_altered_thinking_is_refused_for_good(talk, server):
 
 @pytest.mark.parametrize(
     ("reason", "stop"),
-    [("pause_turn", Stop.PAUSED), ("model_context_window_exceeded", Stop.LENGTH)],
+    [("pause_turn", StopReason.PAUSED), ("model_context_window_exceeded", StopReason.LENGTH)],
 )
 async def test_stop_reasons_are_translated(talk, server, reason, stop):
     server.script(say("So far.").stopped(reason))

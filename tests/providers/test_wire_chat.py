@@ -5,7 +5,7 @@ import json
 import pytest
 
 from perdure.core.messages import Message
-from perdure.providers.base import ErrorClass, Stop
+from perdure.providers.base import ErrorClass, StopReason
 from tests.support.model_server import error, raw, say
 
 
@@ -77,7 +77,7 @@ async def test_calls_are_neither_merged_nor_doubled(talk, server, deltas, meant)
 async def test_a_whole_reply_is_taken_in_an_odd_stream(talk, server, reply):
     server.script(reply)
     answer = await talk.ask()
-    assert (answer.message.text, answer.stop) == ("Hi 😀", Stop.DONE)
+    assert (answer.message.text, answer.stop) == ("Hi 😀", StopReason.DONE)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ async def test_a_reply_that_may_be_partial_is_not_taken(talk, server, reply):
 async def test_a_refusal_is_one(talk, server):
     server.script(stream({"refusal": "I will not."}))
     reply = await talk.ask()
-    assert (reply.stop, reply.message.text) == (Stop.REFUSED, "I will not.")
+    assert (reply.stop, reply.message.text) == (StopReason.REFUSED, "I will not.")
 
 
 async def test_signatures_go_back_whole(talk, server):

@@ -7,9 +7,9 @@ import weakref
 
 import pytest
 
-from perdure.core.messages import Message, Text, ToolCall, Usage
+from perdure.core.messages import Message, Text, TokenUsage, ToolCall
 from perdure.providers import connections
-from perdure.providers.base import ErrorClass, Stop
+from perdure.providers.base import ErrorClass, StopReason
 from perdure.providers.memo import Memo
 from tests.support.images import PNG, stored
 from tests.support.model_server import KEY, Answer, Gate, call, calls, raw_call, say
@@ -26,7 +26,7 @@ async def test_a_call_and_its_result_make_the_round_trip(talk, server, wire):
         {"path": "naïve 😀.txt"},
         None,
     )
-    assert (second.message.text, second.stop) == ("It says hello.", Stop.DONE)
+    assert (second.message.text, second.stop) == ("It says hello.", StopReason.DONE)
     assert second.message.model == talk.env["PERDURE_MODEL"]
     assert talk.pieces == ["Read", "ing.", "It says", " hello."]
     sent = server.requests[-1]
@@ -48,7 +48,7 @@ async def test_text_is_shown_before_the_reply_ends(talk, server):
 
 async def test_input_tokens_include_the_cached_ones(talk, server):
     server.script(say("Hi.").with_usage(1000, 7, cache_read=600, cache_write=300))
-    assert (await talk.ask()).usage == Usage(
+    assert (await talk.ask()).usage == TokenUsage(
         input_tokens=1000, output_tokens=7, cache_read_tokens=600, cache_write_tokens=300
     )
 
@@ -70,7 +70,9 @@ async def test_a_stream_that_stops_early_yields_no_reply(talk, server, reply, cl
     assert (failure.kind, failure.maybe_billed) == (ErrorClass.RETRY, True)
 
 
-@pytest.mark.parametrize(("why", "stop"), [("length", Stop.LENGTH), ("refused", Stop.REFUSED)])
+@pytest.mark.parametrize(
+    ("why", "stop"), [("length", StopReason.LENGTH), ("refused", StopReason.REFUSED)]
+)
 async def test_no_call_of_an_unfinished_reply_may_run(talk, server, why, stop):
     both = calls(call("read_file", path="a"), raw_call("read_file", '{"path": "b'))
     server.script(both.stopped(why), "Sorry.")
@@ -82,7 +84,7 @@ async def test_no_call_of_an_unfinished_reply_may_run(talk, server, why, stop):
 
 async def test_a_reply_that_used_its_whole_cap_counts_as_cut_off(talk, server):
     server.script(say("Said to be complete").with_usage(10, 50))
-    assert (await talk.ask(cap=50)).stop is Stop.LENGTH
+    assert (await talk.ask(cap=50)).stop is StopReason.LENGTH
 
 
 @pytest.mark.parametrize("sent_id", ["call_0", ""])
@@ -190,7 +192,7 @@ async def test_a_server_may_ignore_stream(talk, server):
     server.script(call("read_file", path="a").saying("Reading.").with_usage(9, 5).unstreamed())
     reply = await talk.ask()
     assert reply.message.calls[0].arguments == {"path": "a"}
-    assert (talk.pieces, reply.usage) == (["Reading."], Usage(input_tokens=9, output_tokens=5))
+    assert (talk.pieces, reply.usage) == (["Reading."], TokenUsage(input_tokens=9, output_tokens=5))
 
 
 async def test_steps_share_one_connection(talk, server):

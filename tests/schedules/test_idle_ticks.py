@@ -7,10 +7,10 @@ from datetime import timedelta
 from sqlmodel import select
 
 from perdure import service
-from perdure.service import history_expiry
-from perdure.service.dispatch import Dispatch
+from perdure.service.temporal import history_expiry
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store.database import Store
-from perdure.store.tables import Snapshot
+from perdure.store.tables import SourceSnapshotRow
 from tests.support.waiting import eventually, wait_for
 
 WATCHING = {"every": "5s", "when": "changed"}
@@ -48,7 +48,7 @@ def test_an_idle_tick_starts_no_run_workflow_keeps_no_text_and_is_folded(user):
 
     with closing(Store.open(settings)) as store:
         asyncio.run(look(store))
-        read = store.read_now(lambda db: db.exec(select(Snapshot.run_id)).all())
+        read = store.read_now(lambda db: db.exec(select(SourceSnapshotRow.run_id)).all())
 
     assert not {*idle} & {*read} and len(user.model.requests) == 1
     assert "no history" in user.cli("runs", "open", idle[0], code=2).err

@@ -4,16 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from perdure.activities import ticking
-from perdure.activities.payloads import Firing, ScheduleRef
+from perdure.activities import schedule
+from perdure.activities.payloads import ScheduleRef, ScheduleTick
 from perdure.contracts.model import Contract
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import OWNER
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
-from perdure.schedules import aftermath, lease, slots
+from perdure.schedules import lease, post_run, slots
 from perdure.store import runs, schedules
-from perdure.store.tables import Schedule, Version
+from perdure.store.tables import ContractVersionRow, ScheduleRow
 from tests.support.books import race
 from tests.support.user import REQUIRED
 
@@ -31,8 +31,8 @@ class Applied:
 
     def _apply(self, db):
         body = self.contract.dump()
-        runs.keep_version(db, Version(id="v", path="", workspace="", body=body, pins={}))
-        schedule = Schedule(principal=OWNER, contract="job", version_id="v", anchor=APPLIED)
+        runs.keep_version(db, ContractVersionRow(id="v", path="", workspace="", body=body, pins={}))
+        schedule = ScheduleRow(principal=OWNER, contract="job", version_id="v", anchor=APPLIED)
         db.add(schedule)
         slots.Slots(db, schedule).look_ahead_from(APPLIED)
 
@@ -48,7 +48,7 @@ class Applied:
     def fail(self, run):
         def end(db):
             lifecycle.fail(db, run.id, self.contract, RunFailure(Layer.SOURCE, "Down."))
-            aftermath.settle(db, run.id, self.contract)
+            post_run.settle(db, run.id, self.contract)
             return lifecycle.close(db, run.id)
 
         self.store.write_now(lease.take, run.id, self.contract)
@@ -144,8 +144,8 @@ def test_a_shared_cluster_can_start_only_the_slot_that_the_row_waits_for(applied
 
     def fire(slot, is_trusted=False):
         ref = ScheduleRef(OWNER, "job", APPLIED.timestamp())
-        firing = Firing(ref, slot.timestamp(), job.now.timestamp())
-        return job.store.write_now(ticking._decide, firing, is_trusted)
+        firing = ScheduleTick(ref, slot.timestamp(), job.now.timestamp())
+        return job.store.write_now(schedule._decide, firing, is_trusted)
 
     due = datetime(2030, 3, 29, 8, tzinfo=UTC)
     before_applying = [due - timedelta(days=days) for days in (1, 30)]

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from perdure import service
 from perdure.store.database import Store
-from perdure.store.tables import Schedule
+from perdure.store.tables import ScheduleRow
 from tests.support.model_server import call
 from tests.support.user import User, states
 from tests.support.waiting import wait_for
@@ -32,7 +32,7 @@ def let_a_slot_pass(user, name):
     """As if a daily job had been applied a day and ten minutes earlier. Returns its first slot."""
 
     def move(db):
-        schedule = db.get_one(Schedule, (user.name, name))
+        schedule = db.get_one(ScheduleRow, (user.name, name))
         schedule.anchor -= timedelta(days=1, minutes=10)
         schedule.next_slot -= timedelta(days=1, minutes=10)
         return schedule.next_slot

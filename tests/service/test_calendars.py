@@ -19,10 +19,10 @@ from temporalio.client import (
     ScheduleState,
 )
 
-from perdure.contracts.slots import Tick, Timetable
+from perdure.contracts.slots import TickKind, Timetable
 from perdure.contracts.triggers import Trigger, cron_times, next_starts
 from perdure.core.clock import now
-from perdure.service.calendars import spec_for
+from perdure.service.temporal.calendars import spec_for
 from tests.support.waiting import eventually
 
 SECOND, DAY = timedelta(seconds=1), timedelta(days=1)
@@ -115,8 +115,8 @@ async def test_the_slots_that_would_really_run_are_cronsims_and_explains(client,
             for start, end in windows(table):
                 expected = by_cronsim(table, start, end)
                 fired = [(t, table.classify(t)) for t in await ticks(client, handle, start, end)]
-                assert [t for t, kind in fired if kind is Tick.SLOT] == expected, line
-                assert [t for t, kind in fired if kind is Tick.BY_HAND] == [], line
+                assert [t for t, kind in fired if kind is TickKind.SLOT] == expected, line
+                assert [t for t, kind in fired if kind is TickKind.BY_HAND] == [], line
                 told = next_starts(table.trigger, start, len(expected) + 1)
                 assert [t.astimezone(UTC) for t in told if t <= end] == expected, line
 
@@ -164,7 +164,7 @@ async def test_every_counts_from_its_anchor(client, every):
     async with scheduled(client, table) as handle:
         fired = await ticks(client, handle, table.anchor - 3 * step, table.anchor + 3 * step)
     assert fired == [table.anchor + n * step for n in (1, 2, 3)]
-    assert {table.classify(tick) for tick in fired} == {Tick.SLOT}
+    assert {table.classify(tick) for tick in fired} == {TickKind.SLOT}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ async def test_at_fires_once(client, zone, at, expected):
     async with scheduled(client, table) as handle:
         fired = await ticks(client, handle, START, END)
     assert fired == [datetime.fromisoformat(each) for each in expected]
-    assert all(table.classify(tick) is Tick.SLOT for tick in fired)
+    assert all(table.classify(tick) is TickKind.SLOT for tick in fired)
 
 
 async def test_a_workflow_is_told_its_slot_without_the_jitter(client):
@@ -196,5 +196,5 @@ async def test_a_workflow_is_told_its_slot_without_the_jitter(client):
         first = (await eventually(actions))[0]
     workflow = await client.get_workflow_handle(first.action.workflow_id).describe()
     (told,) = workflow.search_attributes["TemporalScheduledStartTime"]
-    assert table.classify(told) is Tick.SLOT
+    assert table.classify(told) is TickKind.SLOT
     assert told <= first.scheduled_at <= told + 4 * SECOND

@@ -6,10 +6,10 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.client import Client
 
 from perdure import service
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
 from perdure.core.ids import random_id
-from perdure.core.settings import Settings
-from perdure.service import namespace
+from perdure.service.temporal import namespace
 from tests.support.waiting import eventually
 
 KEYWORD = 2

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from perdure.core.config_edit import set_value
+from perdure.config.edit import set_value
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
 from perdure.service import conda
 from tests.support.desktop_proxy import LOGIN, desktop_proxy, own_authority
 

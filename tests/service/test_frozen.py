@@ -8,15 +8,17 @@ import subprocess
 import sys
 import time
 
-from perdure.core.settings import Settings
-from perdure.service import keeper, presence, server
-from perdure.service.processes import Process
-from perdure.service.state import Child, Folder, Ports
+from perdure.config.settings import Settings
+from perdure.service.supervisor import child as supervisor_child
+from perdure.service.supervisor import readiness
+from perdure.service.supervisor.processes import Process
+from perdure.service.supervisor.state import ChildState, Ports, ServiceFolder
+from perdure.service.temporal import server
 from tests.support.waiting import eventually, wait_for
 
 BLOCKED_WORKER = """
 import asyncio, time
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import presence
 
 async def work():
@@ -32,9 +34,11 @@ asyncio.run(work())
 def test_a_child_is_kept_while_it_responds_and_through_a_sleep_and_is_then_replaced(
     tmp_path, monkeypatch
 ):
-    clock, sign, child = [0.0], [0], Child()
-    monkeypatch.setattr(keeper, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    kept = keeper.Keeper(
+    clock, sign, child = [0.0], [0], ChildState()
+    monkeypatch.setattr(
+        supervisor_child, "time", type("Clock", (), {"monotonic": lambda: clock[0]})
+    )
+    kept = supervisor_child.ChildMonitor(
         child, tmp_path / "worker.log", 5, lambda _: True, lambda _: sign[0], lambda: None
     )
     kept.start(["sleep", "600"], "build", os.environ, tmp_path)
@@ -65,13 +69,13 @@ async def test_a_server_counts_as_alive_only_if_it_answers(temporal_address):
 
 
 async def test_a_gateway_renews_its_mark(monkeypatch):
-    monkeypatch.setattr(presence, "_RENEWAL", 0.01)
+    monkeypatch.setattr(readiness, "_RENEWAL", 0.01)
     settings = Settings()
-    mark = Folder(settings.home).gateway_mark(Process.of(os.getpid()))
-    with presence.gateway_presence(settings) as announce, presence.gateway_renewal(settings):
+    mark = ServiceFolder(settings.home).gateway_mark(Process.of(os.getpid()))
+    with readiness.gateway_presence(settings) as announce, readiness.gateway_renewal(settings):
         announce(None)
-        first = presence.renewed_at(mark)
-        await eventually(lambda: presence.renewed_at(mark) > first)
+        first = readiness.renewed_at(mark)
+        await eventually(lambda: readiness.renewed_at(mark) > first)
 
 
 def test_a_blocked_worker_that_has_no_supervisor_ends_and_says_where_it_was():
@@ -83,7 +87,7 @@ def test_a_blocked_worker_that_has_no_supervisor_ends_and_says_where_it_was():
 
 
 async def test_a_new_worker_removes_what_processes_before_a_reboot_left():
-    folder = Folder(Settings().home)
+    folder = ServiceFolder(Settings().home)
     folder.create()
     names = ("workers/7-before.json", "workers/7-before.sock", "gateways/8-before.json")
     left = [folder.path / name for name in (*names, "state.9.tmp")]
@@ -93,7 +97,7 @@ async def test_a_new_worker_removes_what_processes_before_a_reboot_left():
     for file in (*left, of_a_neighbour[0]):
         os.utime(file, (0, time.time() - 7 * 24 * 3600))
 
-    async with presence.worker_presence(Settings()):
+    async with readiness.worker_presence(Settings()):
         await asyncio.sleep(0)
 
     assert not any(file.exists() for file in left)

@@ -17,9 +17,9 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 from perdure import service
 from perdure.core.errors import PerdureError
 from perdure.core.visibility import SEARCH_ATTRIBUTES
-from perdure.service import namespace
-from perdure.service.processes import Process
-from perdure.service.state import Folder
+from perdure.service.supervisor.processes import Process
+from perdure.service.supervisor.state import ServiceFolder
+from perdure.service.temporal import namespace
 from tests.support.waiting import eventually, wait_for
 
 NOTHING_OWED = {"overdue": [], "failing": [], "waiting": [], "channels": [], "hosts": []}
@@ -145,7 +145,7 @@ def test_an_empty_database_and_a_torn_state_file_in_an_oddly_named_home_are_no_o
     make_home, tmp_path
 ):
     home = make_home(tmp_path / "what? #1 100% ü")
-    folder = Folder(home.path)
+    folder = ServiceFolder(home.path)
     folder.create()
     folder.database.touch()
     (folder.path / "state.json").write_text('{"home": ')
@@ -155,7 +155,7 @@ def test_an_empty_database_and_a_torn_state_file_in_an_oddly_named_home_are_no_o
 
 
 def test_a_damaged_database_is_reported_and_kept(home):
-    folder = Folder(home.path)
+    folder = ServiceFolder(home.path)
     folder.create()
     folder.database.write_text("not a database " * 100)
 
@@ -174,7 +174,7 @@ def test_a_worker_that_cannot_start_is_reported_with_its_log_but_no_secret(quick
     said = quick_home.cli("up", check=1).stderr
     assert "The worker could not start" in said
     assert "no use for [secret:MY_KEY]" in said
-    assert not Folder(quick_home.path).read_state().anything_alive()
+    assert not ServiceFolder(quick_home.path).read_state().anything_alive()
 
 
 def test_after_an_upgrade_the_worker_is_replaced_and_the_server_goes_on(home, own_copy):
@@ -220,6 +220,6 @@ def test_a_setting_that_names_a_plain_file_gets_a_clear_error(home, name):
 
 
 def test_the_supervisor_imports_nothing_heavy():
-    script = "import sys, perdure.service.supervisor; print(*sys.modules)"
+    script = "import sys, perdure.service.supervisor.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"temporalio", "pydantic", "sqlalchemy", "rattler", "rich"} & set(loaded)

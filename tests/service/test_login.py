@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from perdure import service
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
 from perdure.service import login
 from tests.support.home import PERDURE
 from tests.support.user import User

@@ -1,12 +1,12 @@
 import pytest
 
-from perdure.service import logs
-from perdure.service.state import Folder
+from perdure.service.supervisor import logs
+from perdure.service.supervisor.state import ServiceFolder
 
 
 @pytest.fixture
 def folder(home):
-    folder = Folder(home.path)
+    folder = ServiceFolder(home.path)
     folder.create()
     return folder
 

@@ -4,7 +4,7 @@ import sys
 
 import psutil
 
-from perdure.service.processes import Process
+from perdure.service.supervisor.processes import Process
 from tests.support.waiting import wait_for
 
 

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.relay import callers
-from perdure.service import cluster
-from perdure.service.processes import Process
-from perdure.service.state import Folder
-from perdure.tools import sandbox
+from perdure.service.supervisor.processes import Process
+from perdure.service.supervisor.state import ServiceFolder
+from perdure.service.temporal import cluster
 from perdure.tools.contract_commands import hidden_home
+from perdure.tools.sandbox import bubblewrap
 from tests.support.home import temporal_server
 from tests.support.waiting import wait_for
 from tests.support.workbench import Workbench
@@ -49,8 +49,10 @@ print(int(answer(ui, request.encode())[9:12]))
 def folder(_temporal_fetched, tmp_path_factory):
     root = tmp_path_factory.mktemp("temporal")
     with temporal_server(root):
-        wait_for(lambda: status_of(Folder(root), {}) == 200)  # The UI connects a moment later.
-        yield Folder(root)
+        wait_for(
+            lambda: status_of(ServiceFolder(root), {}) == 200
+        )  # The UI connects a moment later.
+        yield ServiceFolder(root)
 
 
 def secret_host(folder):
@@ -99,7 +101,7 @@ def test_the_owners_own_program_reaches_both(folder):
 @pytest.mark.parametrize("isolation", [["--unshare-user"], ["--unshare-pid"], ["--unshare-all"]])
 def test_a_sandboxed_command_with_the_network_reaches_neither(folder, isolation):
     shared = ["--share-net"] if "--unshare-all" in isolation else []
-    bwrap = [sandbox.program(Settings()), *isolation, *shared, "--dev-bind", "/", "/"]
+    bwrap = [bubblewrap.program(Settings()), *isolation, *shared, "--dev-bind", "/", "/"]
 
     assert call_from(folder, bwrap) == "False 403"
     assert call_from(folder, bwrap, host=f"{'0' * 32}.localhost") == "False 403"
@@ -108,7 +110,7 @@ def test_a_sandboxed_command_with_the_network_reaches_neither(folder, isolation)
 
 
 def test_a_contracts_command_with_its_owners_rights_reaches_neither(folder, tmp_path):
-    hidden = hidden_home.argv_for(Workbench(tmp_path).place, [], protects=False)
+    hidden = hidden_home.argv_for(Workbench(tmp_path).tool_env, [], protects=False)
     assert call_from(folder, hidden) == "False 403"
 
 
@@ -159,10 +161,10 @@ def test_the_owner_is_recognised_over_either_ip_version_and_without_proc(address
         client = socket.create_connection((address, listener.getsockname()[1]))
         with client, listener.accept()[0] as accepted:
             ends = accepted.getpeername(), accepted.getsockname()
-            assert callers.identify(accepted) is callers.Caller.OWNER
+            assert callers.identify(accepted) is callers.PeerKind.OWNER
             assert callers.is_owners_by_psutil(*ends)
             client.close()
-            assert callers.identify(accepted) is not callers.Caller.OWNER
+            assert callers.identify(accepted) is not callers.PeerKind.OWNER
             assert not callers.is_owners_by_psutil(*ends)
 
 
@@ -178,7 +180,7 @@ def test_without_bubblewrap_it_is_isolated_too_and_ends_with_its_relay(
 ):
     monkeypatch.setenv("PATH", failing(tmp_path, "bwrap"))
     with temporal_server(tmp_path / "t"):
-        relay = Folder(tmp_path / "t").read_state().server.process
+        relay = ServiceFolder(tmp_path / "t").read_state().server.process
         assert len(listening(relay)) == 2
         started = [Process.of(each.pid) for each in family(relay)]
 
@@ -188,7 +190,7 @@ def test_without_bubblewrap_it_is_isolated_too_and_ends_with_its_relay(
 def test_with_no_namespace_pages_are_kept_out_and_doctor_says_who_is_not(make_home, tmp_path):
     home = make_home(PATH=failing(tmp_path, "bwrap", "unshare"))
     home.cli("up")
-    folder = Folder(home.path)
+    folder = ServiceFolder(home.path)
 
     wait_for(lambda: call_from(folder) == "True 200")
     assert status_of(folder, {"Host": "rebound.example"}) == 403

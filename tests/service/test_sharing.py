@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from perdure import service
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.core.settings import Settings
-from perdure.service.sharing import LARGEST_VARIABLE
+from perdure.service.variables import LARGEST_VARIABLE
 from tests.support.waiting import wait_for
 
 KEY = "sk-exported-later"

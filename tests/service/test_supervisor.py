@@ -4,10 +4,10 @@ import signal
 import socket
 
 from perdure import service
-from perdure.service import logs
-from perdure.service.keeper import pause_after
-from perdure.service.processes import Process
-from perdure.service.state import Folder
+from perdure.service.supervisor import logs
+from perdure.service.supervisor.child import pause_after
+from perdure.service.supervisor.processes import Process
+from perdure.service.supervisor.state import ServiceFolder
 from tests.support.waiting import wait_for
 
 
@@ -82,7 +82,7 @@ def test_no_second_server_opens_the_file_even_if_the_first_is_forgotten(home):
     home.cli("up")
     forgotten = [Process.of(home.server_pid()), Process.of(home.worker_pid())]
     kill(home.supervisor_pid())
-    (Folder(home.path).path / "state.json").unlink()
+    (ServiceFolder(home.path).path / "state.json").unlink()
     try:
         assert "Another `temporal` process" in home.cli("up", check=1).stderr
         assert home.logs().count("Started the server") == 1
@@ -125,7 +125,7 @@ def test_the_pause_spares_a_mishap_and_grows_to_a_minute():
 
 def test_a_long_log_is_rotated_while_its_writer_runs(quick_home):
     quick_home.cli("up")
-    log = Folder(quick_home.path).log("worker")
+    log = ServiceFolder(quick_home.path).log("worker")
     with log.open("a") as file:
         file.write("chatter\n" * (logs.LARGEST_LOG // 4))
     wait_for(lambda: logs.size(log) < logs.LARGEST_LOG)

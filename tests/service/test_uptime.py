@@ -7,10 +7,10 @@ import pytest
 from perdure.core.clock import now
 from perdure.core.ids import OWNER
 from perdure.service import uptime
-from perdure.service.dispatch import Dispatch
 from perdure.service.heartbeat_url import HeartbeatSender
+from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import outages
-from perdure.store.tables import Schedule
+from perdure.store.tables import ScheduleRow
 from tests.support.receiver import Receiver, _Handler
 
 NIGHT = timedelta(hours=8)
@@ -59,7 +59,9 @@ async def test_the_monitor_hears_only_of_a_worker_that_can_work(monitor, sender,
 
 async def test_an_overdue_schedule_stops_the_heartbeat(monitor, sender, recorder, books, caplog):
     version, due = books.start(trigger={"every": "1h"}).run.version_id, now() - NIGHT
-    late = Schedule(principal=OWNER, contract="job", version_id=version, anchor=due, next_slot=due)
+    late = ScheduleRow(
+        principal=OWNER, contract="job", version_id=version, anchor=due, next_slot=due
+    )
     books.write(lambda db: db.add(late))
     await recorder.record()
     await sender.send_if_due()

@@ -3,15 +3,15 @@
 import pytest
 
 from perdure.core.errors import UsageError
-from perdure.core.states import Scope
-from perdure.sessions.inbox import Busy
+from perdure.core.states import ApprovalScope
+from perdure.sessions.inbox import BusyMode
 from tests.support.model_server import call
 from tests.support.talking import converse
 
 REMOVE = {"Remove.": [call("terminal", command="touch x && rm x"), "Removed."]}
 
 
-async def approved(me, text, scope=Scope.ONCE):
+async def approved(me, text, scope=ApprovalScope.ONCE):
     turn = await me.send(text)
     await me.client.approvals.answer((await me.asked()).id, approved=True, scope=scope)
     return await me.ended(turn)
@@ -39,7 +39,7 @@ async def test_without_a_sandbox_every_command_asks(model, talker):
 async def test_an_approval_for_a_session_covers_that_program_there_and_no_more(model, talker):
     converse(model, REMOVE | {"Shred.": [call("terminal", command="rm -f x; shred y")]})
     me = talker()
-    await approved(me, "Remove.", Scope.SESSION)
+    await approved(me, "Remove.", ApprovalScope.SESSION)
 
     assert await status_after(me, "Remove.") == "succeeded"
     assert await status_after(me, "Shred.") == "waiting"
@@ -48,7 +48,7 @@ async def test_an_approval_for_a_session_covers_that_program_there_and_no_more(m
 
 async def test_always_is_a_grant_that_ends_with_the_next_word_on_its_tool(model, talker):
     converse(model, REMOVE)
-    await approved(talker(), "Remove.", Scope.ALWAYS)
+    await approved(talker(), "Remove.", ApprovalScope.ALWAYS)
     me = talker()
 
     turn = await me.say("Remove.")
@@ -78,7 +78,7 @@ async def test_an_interrupt_closes_a_pending_call_and_the_conversation_goes_on(u
     first = await me.send("Remove.")
     approval = await me.asked()
 
-    assert (await me.say("Never mind.", busy=Busy.INTERRUPT)).reply == "Re: Never mind."
+    assert (await me.say("Never mind.", busy=BusyMode.INTERRUPT)).reply == "Re: Never mind."
 
     assert await me.effects(first) == [("terminal", "discarded")]
     with pytest.raises(UsageError, match="closed"):
@@ -120,7 +120,7 @@ async def test_a_question_waits_for_its_answer_each_time(user, model, talker):
     question = await me.asked()
 
     with pytest.raises(UsageError, match="each time"):
-        await me.client.approvals.answer(question.id, approved=True, scope=Scope.ALWAYS)
+        await me.client.approvals.answer(question.id, approved=True, scope=ApprovalScope.ALWAYS)
     await me.client.approvals.answer(question.id, approved=True, why="2")
 
     assert (await me.ended(turn)).status == "succeeded"
@@ -136,7 +136,7 @@ async def test_a_destructive_git_command_is_asked_and_granted_by_its_subcommand(
     assert asked.notes == ["It asks because `git checkout` is destructive."]
     assert asked.covered_calls == "any destructive git checkout command"
     assert asked.other_arguments == {"command": scripts["Drop."]}
-    await me.client.approvals.answer(asked.id, approved=True, scope=Scope.ALWAYS)
+    await me.client.approvals.answer(asked.id, approved=True, scope=ApprovalScope.ALWAYS)
     await me.ended(turn)
 
     assert await status_after(me, "Drop.") == "succeeded"
@@ -147,7 +147,7 @@ async def test_a_grant_for_all_of_git_covers_each_subcommand(model, talker):
     scripts = {"Look.": "git status", "Clean.": "git clean -fd"}
     converse(model, {text: [call("terminal", command=c), "Done."] for text, c in scripts.items()})
     me = talker(chat={"authority": {"ask": ["terminal"]}})
-    await approved(me, "Look.", Scope.SESSION)
+    await approved(me, "Look.", ApprovalScope.SESSION)
     assert await status_after(me, "Clean.") == "succeeded"
 
 

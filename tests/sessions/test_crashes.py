@@ -8,10 +8,10 @@ from itertools import pairwise
 import pytest
 from temporalio.worker import Replayer
 
-from perdure.service.dispatch import Dispatch
-from perdure.sessions.inbox import Busy
+from perdure.service.temporal.dispatch import Dispatch
+from perdure.sessions.inbox import BusyMode
 from perdure.store import transcript
-from perdure.workflows import catalogue, names
+from perdure.workflows import names, worker_options
 from tests.support.model_server import Gate, attempts, call, say
 from tests.support.talking import Talker, converse, is_summary, latest_message, reached
 from tests.support.user import User
@@ -56,7 +56,9 @@ async def test_a_command_in_doubt_blocks_commands_in_its_own_session_alone(quick
     os.kill(quick_home.worker_pid(), signal.SIGKILL)
     assert (await me.talk.wait(turn)).status == "waiting"
 
-    assert await me.effects(await me.say("List.", busy=Busy.INTERRUPT)) == [("terminal", "denied")]
+    assert await me.effects(await me.say("List.", busy=BusyMode.INTERRUPT)) == [
+        ("terminal", "denied")
+    ]
     assert "It may have happened" in user.told()[0]
     assert await other.effects(await other.say("List.")) == [("terminal", "done")]
 
@@ -109,4 +111,4 @@ async def test_a_long_session_rolls_over_keeps_its_prefix_and_replays(user, mode
     ].workflow_execution_started_event_attributes.continued_execution_run_id
     assert earlier
     for history in (latest, await (await workflow_of(me, run_id=earlier)).fetch_history()):
-        await Replayer(**catalogue.options()).replay_workflow(history)
+        await Replayer(**worker_options.options()).replay_workflow(history)

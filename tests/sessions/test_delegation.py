@@ -1,7 +1,7 @@
 """A sub-agent has a fresh context and fewer tools, and shares its run's budget and ledger."""
 
-from perdure.context.delegation import NOT_HANDED_DOWN
-from perdure.sessions.inbox import Busy
+from perdure.agent.delegation import NOT_HANDED_DOWN
+from perdure.sessions.inbox import BusyMode
 from tests.support.model_server import Gate, call, error, say
 from tests.support.talking import converse, is_sub_agent, reached
 from tests.support.user import states
@@ -84,7 +84,7 @@ async def test_an_interrupt_reaches_a_sub_agent_and_its_work_is_still_told(user,
     await me.send("Go.")
     await reached(gate)
 
-    assert (await me.say("Stop.", busy=Busy.INTERRUPT)).reply == "Re: Stop."
+    assert (await me.say("Stop.", busy=BusyMode.INTERRUPT)).reply == "Re: Stop."
     assert "write_file a: done" in user.told()[0]
 
 

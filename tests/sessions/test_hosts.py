@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure.core.states import Scope
+from perdure.core.states import ApprovalScope
 from tests.support.model_server import call
 from tests.support.origin import origin
 from tests.support.talking import converse
@@ -30,7 +30,7 @@ def start(talker):
     return lambda: talker(web={"private_hosts": ["127.0.0.1"]})
 
 
-async def answered(me, text, *, approved=True, scope=Scope.ONCE):
+async def answered(me, text, *, approved=True, scope=ApprovalScope.ONCE):
     turn = await me.send(text)
     approval = await me.asked()
     await me.client.approvals.answer(approval.id, approved=approved, scope=scope)
@@ -59,7 +59,7 @@ async def test_a_refused_host_is_asked_for_when_the_model_tries_again(
     converse(model, {"Fetch.": [FETCH, FETCH], "Other.": [other]})
     me = start()
 
-    approval, _ = await answered(me, "Fetch.", scope=Scope.SESSION)
+    approval, _ = await answered(me, "Fetch.", scope=ApprovalScope.SESSION)
 
     assert approval.arguments["hosts"] == [host] and "call the same command again" in user.told()[0]
     assert approval.covered_calls == f"any command's connections to {host}"

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.client import schedule_tool
+from perdure.client.schedules import tool
 from perdure.contracts.loader import load
-from perdure.tools.base import Place
+from perdure.tools.base import ToolEnvironment
 from tests.support.model_server import call
 from tests.support.talking import converse
 
@@ -86,7 +86,7 @@ async def test_a_draft_takes_neither_a_runs_name_nor_a_persons_file(user, model,
     await asyncio.to_thread(lambda: user.wait(user.start(name="tidy")))
     converse(model, {name: [call("schedule", **JOB | {"name": name})] for name in ("tidy", "own")})
     me = talker(chat={})
-    own = schedule_tool._file(Place(me.client.settings, user.work, principal=user.name), "own")
+    own = tool._file(ToolEnvironment(me.client.settings, user.work, principal=user.name), "own")
     own.parent.mkdir(parents=True)
     own.write_text("A person's.")
 

@@ -1,6 +1,6 @@
 """A chat's use of credential and start-up files, from the model's call to the store."""
 
-from perdure.core.states import Scope
+from perdure.core.states import ApprovalScope
 from tests.support.keys import github_token
 from tests.support.model_server import call
 from tests.support.talking import converse
@@ -20,7 +20,7 @@ async def test_reading_env_asks_each_time_and_no_secret_reaches_the_model(user, 
     approval = await me.asked()
     assert approval.subjects == []
     assert ".env holds credentials" in str(approval)
-    await me.client.approvals.answer(approval.id, approved=True, scope=Scope.ONCE)
+    await me.client.approvals.answer(approval.id, approved=True, scope=ApprovalScope.ONCE)
     await me.ended(turn)
 
     told = str([request.body for request in model.requests])

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from perdure.core.errors import UsageError
-from perdure.sessions.inbox import Busy
+from perdure.sessions.inbox import BusyMode
 from tests.support.model_server import WIRES, Gate, call, calls, error, say
 from tests.support.talking import converse, latest_message, reached
 from tests.support.waiting import eventually
@@ -63,7 +63,7 @@ async def test_an_interrupt_ends_the_model_call_and_the_next_message_is_answered
     first = await me.send("Think.")
     await reached(gate)
 
-    second = await me.say("Stop, do this.", busy=Busy.INTERRUPT)
+    second = await me.say("Stop, do this.", busy=BusyMode.INTERRUPT)
 
     assert ((await me.now(first)).status, second.reply) == ("cancelled", "Re: Stop, do this.")
     assert "It was interrupted." in model.requests[-1].text
@@ -84,7 +84,7 @@ async def test_an_interrupt_ends_a_command_and_closes_the_calls_after_it(user, m
     first = await me.send("Run.")
     await eventually((user.work / "begun").exists)
 
-    assert (await me.say("Enough.", busy=Busy.INTERRUPT)).reply == "Re: Enough."
+    assert (await me.say("Enough.", busy=BusyMode.INTERRUPT)).reply == "Re: Enough."
 
     ran, skipped = user.told()
     assert "begun" in ran and "before this call was carried out" in skipped
@@ -99,7 +99,7 @@ async def test_a_steering_message_joins_the_turn_between_two_steps(model, talker
     me = talker()
     first = await me.send("Look.")
     await reached(gate)
-    steering = await me.send("Only in docs.", busy=Busy.STEER)
+    steering = await me.send("Only in docs.", busy=BusyMode.STEER)
     queued = await me.send("And then this.")
     gate.release()
 
@@ -114,7 +114,7 @@ async def test_a_steering_message_that_comes_too_late_gets_its_own_turn(model, t
     me = talker()
     await me.send("Say.")
     await reached(gate)
-    late = await me.send("Too late.", busy=Busy.STEER)
+    late = await me.send("Too late.", busy=BusyMode.STEER)
     gate.release()
 
     assert (await me.ended(late)).reply == "Re: Too late."
@@ -178,7 +178,7 @@ async def test_undo_waits_for_no_message_and_retry_takes_the_steering_along(mode
     me = talker()
     await me.send("Look.")
     await reached(first)
-    await me.send("In docs.", busy=Busy.STEER)
+    await me.send("In docs.", busy=BusyMode.STEER)
     with pytest.raises(UsageError, match="still waiting"):
         await me.talk.undo(me.session)
     first.release()

@@ -5,21 +5,21 @@ import pytest
 from pydantic import TypeAdapter
 
 from perdure.contracts.sources import Source
-from perdure.sources import reading
-from tests.sources.fixtures import place, site
+from perdure.sources import reader
+from tests.sources.fixtures import site, tool_env
 
-__all__ = ["place", "site"]
+__all__ = ["site", "tool_env"]
 
 
 @pytest.fixture
-def reread(place):
+def reread(tool_env):
     """The whole reading, by a run that follows the successful one which read `after`."""
 
     async def reread(after=None, inputs=None, run="r1", last_result=None, **source):
         parsed = TypeAdapter(Source).validate_python(source)
-        stored = json.dumps(place.masker().data(after.memory) if after else {})
-        recall = reading.Recall(json.loads(stored), last_result)
-        return await reading.read(parsed, replace(place, inputs=inputs or {}), run, recall)
+        stored = json.dumps(tool_env.masker().data(after.memory) if after else {})
+        recall = reader.SourceHistory(json.loads(stored), last_result)
+        return await reader.read(parsed, replace(tool_env, inputs=inputs or {}), run, recall)
 
     return reread
 
@@ -35,7 +35,7 @@ def read(reread):
 @pytest.fixture
 def refusal(read):
     async def refusal(**source):
-        with pytest.raises(reading.SourceError) as caught:
+        with pytest.raises(reader.SourceError) as caught:
             await read(**source)
         return caught.value
 

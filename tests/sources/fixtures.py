@@ -6,16 +6,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from perdure.core.settings import Settings
-from perdure.tools.base import Place
+from perdure.config.settings import Settings
+from perdure.tools.base import ToolEnvironment
 
 
 @pytest.fixture
-def place(tmp_path):
+def tool_env(tmp_path):
     (tmp_path / "work [1]").mkdir()
     settings = Settings({**os.environ, "PERDURE_HOME": str(tmp_path / "home")})
     (settings.folder() / ".env").write_text("SITE_PASS=open-sesame-42\nOPENAI_API_KEY=sk-own-key\n")
-    return Place(settings, tmp_path / "work [1]", secret_names=("SITE_PASS",))
+    return ToolEnvironment(settings, tmp_path / "work [1]", secret_names=("SITE_PASS",))
 
 
 class Site(ThreadingHTTPServer):

@@ -1,12 +1,12 @@
-async def test_the_text_is_standard_output_in_the_workspace(read, place):
-    assert await read(command="pwd; echo noise >&2") == f"{place.workspace}\n"
+async def test_the_text_is_standard_output_in_the_workspace(read, tool_env):
+    assert await read(command="pwd; echo noise >&2") == f"{tool_env.workspace}\n"
     assert await read(command="true") == ""
 
 
-async def test_an_input_stays_data(read, place):
+async def test_an_input_stays_data(read, tool_env):
     value = "'; touch made; $(touch made) *"
     assert await read(command="printf %s {input.x}", inputs={"x": value}) == value
-    assert list(place.workspace.iterdir()) == []
+    assert list(tool_env.workspace.iterdir()) == []
 
 
 async def test_it_gets_the_owners_secrets_but_not_perdures(read):

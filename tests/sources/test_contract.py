@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from perdure.core.clock import now
-from perdure.sources.reading import LastResult
+from perdure.sources.reader import LastResult
 
 
 async def test_the_last_result_is_the_text_and_changes_only_with_its_words(reread):

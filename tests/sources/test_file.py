@@ -3,14 +3,14 @@ import time
 
 import pytest
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.sources.base import LARGEST, SourceError
 
 
 @pytest.fixture
-def put(place):
+def put(tool_env):
     def put(name, content="text\n", age=0):
-        path = place.workspace / name
+        path = tool_env.workspace / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         os.utime(path, (time.time() - age,) * 2)
@@ -52,12 +52,12 @@ async def test_a_file_named_like_the_glob_does_not_hide_the_others(read, put):
     assert "wanted" in await read(file="*.md")
 
 
-async def test_what_is_not_text_is_an_error_alone_and_noted_in_a_glob(read, refusal, put, place):
+async def test_what_is_not_text_is_an_error_alone_and_noted_in_a_glob(read, refusal, put, tool_env):
     put("d/ok")
     put("d/folder/x")
     put("d/picture", b"\x89PNG\r\n\x1a\n\0\0\0")
     put("d/video", b"\0" * (LARGEST + 1))
-    os.mkfifo(place.workspace / "d/pipe")
+    os.mkfifo(tool_env.workspace / "d/pipe")
     reasons = {"folder": "a folder", "pipe": "a pipe", "picture": "not a text", "video": "not a t"}
     together = await read(file="d/*")
     for name, reason in reasons.items():
@@ -73,37 +73,37 @@ async def test_nothing_there_is_a_lasting_error(refusal, name, why):
     assert not error.passing
 
 
-async def test_a_glob_follows_symlinks_only_within_the_workspace(read, put, place):
+async def test_a_glob_follows_symlinks_only_within_the_workspace(read, put, tool_env):
     put("notes/a.md")
-    (place.workspace / "notes/in.md").symlink_to(put("inner.txt", "inner"))
-    (place.workspace / "notes/out.md").symlink_to(put("../else/private.md", "confidential"))
-    (place.workspace / "notes/door").symlink_to(place.workspace.parent / "else")
-    (place.workspace / "notes/loop").symlink_to(place.workspace / "notes")
-    for pattern in ("notes/**/*.md", "notes/*/*.md", f"{place.workspace.parent}/work*/notes/i*"):
+    (tool_env.workspace / "notes/in.md").symlink_to(put("inner.txt", "inner"))
+    (tool_env.workspace / "notes/out.md").symlink_to(put("../else/private.md", "confidential"))
+    (tool_env.workspace / "notes/door").symlink_to(tool_env.workspace.parent / "else")
+    (tool_env.workspace / "notes/loop").symlink_to(tool_env.workspace / "notes")
+    for pattern in ("notes/**/*.md", "notes/*/*.md", f"{tool_env.workspace.parent}/work*/notes/i*"):
         text = await read(file=pattern)
         assert "inner" in text
         assert "confidential" not in text
     assert "out.md leaves the workspace" in await read(file="notes/*.md")
 
 
-async def test_perdures_home_is_never_opened(refusal, place):
-    env = place.settings.home / ".env"
-    (place.workspace / "soft").symlink_to(env)
-    (place.workspace / "hard").hardlink_to(env)
+async def test_perdures_home_is_never_opened(refusal, tool_env):
+    env = tool_env.settings.home / ".env"
+    (tool_env.workspace / "soft").symlink_to(env)
+    (tool_env.workspace / "hard").hardlink_to(env)
     for name in (str(env), "../home/.e*", "soft", "hard", "*"):
         assert "Perdure's own data" in (await refusal(file=name)).message
 
 
-async def test_a_scratch_workspace_in_the_home_can_be_read(read, put, place, tmp_path):
-    place.settings.home = Settings({"PERDURE_HOME": str(tmp_path)}).home
+async def test_a_scratch_workspace_in_the_home_can_be_read(read, put, tool_env, tmp_path):
+    tool_env.settings.home = Settings({"PERDURE_HOME": str(tmp_path)}).home
     put("a.md", "fine")
     assert await read(file="a.md") == "fine"
 
 
 @pytest.mark.parametrize("value", ["../top.md", "x/../../top.md", "/top.md", "link", "a\0", "*"])
-async def test_an_input_cannot_leave_the_authors_folder(read, refusal, put, place, value):
+async def test_an_input_cannot_leave_the_authors_folder(read, refusal, put, tool_env, value):
     put("docs/sub/a.md", "allowed")
-    (place.workspace / "docs/link").symlink_to(put("top.md"))
+    (tool_env.workspace / "docs/link").symlink_to(put("top.md"))
     assert await read(file="docs/{input.p}", inputs={"p": "sub/a.md"}) == "allowed"
     assert not (await refusal(file="docs/{input.p}", inputs={"p": value})).passing
     assert not (await refusal(file="docs/{input.p}*", inputs={"p": value})).passing
@@ -138,13 +138,15 @@ async def test_limits_are_errors_and_not_cuts(read, refusal, put):
     assert "1,000 files" in (await refusal(file="many/*")).message
 
 
-async def test_a_file_of_an_unknown_encoding_is_neither_garbled_nor_passed_over(read, put, place):
+async def test_a_file_of_an_unknown_encoding_is_neither_garbled_nor_passed_over(
+    read, put, tool_env
+):
     put("n/a.txt", "北京".encode("gbk"))
     put("n/b.txt", "b")
     for file in ("n/a.txt", "n/*"):
         with pytest.raises(SourceError, match=r"n/a.txt is not UTF-8.*config set encoding"):
             await read(file=file)
-    (place.settings.folder() / "config.yaml").write_text("encoding: gbk")
+    (tool_env.settings.folder() / "config.yaml").write_text("encoding: gbk")
     assert await read(file="n/a.txt") == "北京"
 
 

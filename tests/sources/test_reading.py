@@ -2,7 +2,7 @@ import pytest
 
 from perdure.contracts.sources import CommandSource, UrlSource
 from perdure.sources import patterns
-from perdure.sources.reading import SourceError, label, should_skip
+from perdure.sources.reader import SourceError, label, should_skip
 
 
 def test_a_label_is_one_short_unrendered_line():

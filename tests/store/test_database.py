@@ -10,17 +10,17 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlmodel import SQLModel, select
 
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, UsageError
-from perdure.core.settings import Settings
 from perdure.store import runs
 from perdure.store.database import Store, StoreUnavailable
-from perdure.store.tables import Identity
+from perdure.store.tables import StoreIdentityRow
 from perdure.store.tables.search import TOKENS
 from tests.support.books import race
 
 OPEN_ON_CUE = """
 import alembic.command
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.store.database import Store
 print(flush=True)
 input()
@@ -61,7 +61,9 @@ def test_processes_that_open_a_new_store_at_once_share_one_uuid(store_settings, 
     said = [process.communicate()[0].strip() for process in processes]
     with closing(Store.open(store_settings)) as store:
         assert said == [store.uuid] * 3
-        assert store.read_now(lambda db: db.exec(select(Identity.uuid)).all()) == [store.uuid]
+        assert store.read_now(lambda db: db.exec(select(StoreIdentityRow.uuid)).all()) == [
+            store.uuid
+        ]
         assert store.uuid in store.task_queue("any")
 
 

@@ -8,8 +8,8 @@ from perdure.core.messages import Message
 from perdure.core.states import RunStatus
 from perdure.effects import ledger, lifecycle
 from perdure.store import effects, events, runs, transcript
-from perdure.store.tables import Run, Transcript, Version
-from perdure.tools.base import Result
+from perdure.store.tables import ContractVersionRow, RunRow, TranscriptRow
+from perdure.tools.base import InvocationResult
 from tests.support.books import race
 
 FINDERS = pytest.mark.parametrize("find", [runs.find, effects.find], ids=["run", "effect"])
@@ -66,7 +66,7 @@ def test_lists_are_newest_first_and_hold_only_the_principals_own(books):
 def test_an_effect_is_recorded_whatever_its_result_holds(books):
     _, effect = books.start().ask_for(to="a\0b\ud83d")
     receipt = {"text": "a\0b\ud83d", "ratio": float("nan"), "id": 2**70}
-    books.write(ledger.done, effect, Result("a\0b\ud83d é 🙂", receipt), {"a\0": None})
+    books.write(ledger.done, effect, InvocationResult("a\0b\ud83d é 🙂", receipt), {"a\0": None})
     stored = books.effect(effect)
     assert stored.result == "a\ufffdb\ufffd é 🙂"
     assert stored.arguments == {"to": "a\0b\ud83d"}
@@ -76,7 +76,7 @@ def test_an_effect_is_recorded_whatever_its_result_holds(books):
 @pytest.mark.parametrize("receipt", [2**63 - 1, "007", 1.5, None])
 def test_a_receipt_that_is_a_bare_value_comes_back_the_same(books, receipt):
     _, effect = books.start().ask_for()
-    books.write(ledger.done, effect, Result("Sent.", receipt), {})
+    books.write(ledger.done, effect, InvocationResult("Sent.", receipt), {})
     assert repr(books.effect(effect).receipt) == repr(receipt)
 
 
@@ -88,8 +88,8 @@ def test_a_time_comes_back_in_utc(books):
 
 
 def new_run(version_id):
-    run = Run(id="run", principal=OWNER, contract="job", version_id=version_id)
-    return run, Version(id=version_id, path="", workspace="", body={}, pins={})
+    run = RunRow(id="run", principal=OWNER, contract="job", version_id=version_id)
+    return run, ContractVersionRow(id=version_id, path="", workspace="", body={}, pins={})
 
 
 def test_a_run_that_is_created_twice_is_one_run(books):
@@ -111,7 +111,7 @@ def test_runs_of_a_new_contract_can_start_at_once(books):
 
 def test_a_watcher_misses_no_event_when_drafts_are_dropped(books):
     job = books.start()
-    books.write(events.add, job.id, events.Kind.DRAFT, text="Hal")
+    books.write(events.add, job.id, events.EventKind.DRAFT, text="Hal")
     [draft] = books.read(events.after, job.id, 0)
     books.twice(events.drop_drafts, job.id)
     books.write(events.tell, job.id, "Half done.")
@@ -123,7 +123,7 @@ def test_a_watcher_misses_no_event_when_drafts_are_dropped(books):
 def test_a_transcript_reads_in_order_and_a_retry_adds_nothing(books):
     job = books.start()
     own = transcript.id_for(job.id)
-    books.write(lambda db: db.add(Transcript(id=own, run_id=job.id, system="", tools=[])))
+    books.write(lambda db: db.add(TranscriptRow(id=own, run_id=job.id, system="", tools=[])))
 
     def record(db, step, index):
         runs.lock(db, job.id)
@@ -131,8 +131,8 @@ def test_a_transcript_reads_in_order_and_a_retry_adds_nothing(books):
         if transcript.get(db, own, step, slot) is None:
             transcript.add(db, own, step, slot, Message.user(f"{step}.{index}"), f"m{index}")
 
-    for place in ((10, 0), (2, 1), (2, None), (2, 0)):
-        books.twice(record, *place)
+    for tool_env in ((10, 0), (2, 1), (2, None), (2, 0)):
+        books.twice(record, *tool_env)
     texts = [message.text for message in books.read(transcript.of_run, job.run)]
     assert texts == ["2.None", "2.0", "2.1", "10.0"]
     assert books.read(transcript.latest_marks, own, 2) == [(2, "m1"), (10, "m0")]

@@ -13,15 +13,24 @@ from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, derived_id, random_id
 from perdure.core.messages import ToolSpec
-from perdure.core.states import Role, RunStatus
-from perdure.effects import approvals, compensation, gate, grants, ledger, lifecycle
-from perdure.effects.authority import rule_on
+from perdure.core.states import EffectRole, RunStatus
+from perdure.effects import approvals, compensation, gate, ledger, lifecycle
 from perdure.effects.executor import Executor
-from perdure.effects.intent import Intent
+from perdure.policy import grants
+from perdure.policy.authority import rule_on
+from perdure.policy.intent import Intent
 from perdure.store import effects, events, runs
 from perdure.store.database import Store
-from perdure.store.tables import Approval, Effect, Run, Version
-from perdure.tools.base import Call, EffectClass, Place, Result, Tool, Traits, Undo
+from perdure.store.tables import ApprovalRow, ContractVersionRow, EffectRow, RunRow
+from perdure.tools.base import (
+    EffectClass,
+    Invocation,
+    InvocationResult,
+    Tool,
+    ToolEnvironment,
+    ToolTraits,
+    UndoKind,
+)
 from tests.support.waiting import wait_for
 
 DAY = timedelta(days=1)
@@ -47,7 +56,7 @@ class Send(Tool):
     spec = ToolSpec(name="send", description="", parameters={})
 
     def __init__(self, effect_class=EffectClass.OPAQUE, *, once=False, troubles=(), **traits):
-        self.traits = Traits(effect_class, Undo.DECLARED, **traits)
+        self.traits = ToolTraits(effect_class, UndoKind.DECLARED, **traits)
         self.once, self.troubles, self.sent = once, list(troubles), []
 
     def parse(self, arguments):
@@ -61,28 +70,30 @@ class Send(Tool):
             raise self.troubles.pop(0)
         if self.traits.effect_class is not EffectClass.KEYED or call.key not in self.sent:
             self.sent.append(call.key)
-        return Result("Sent.", {"key": call.key})
+        return InvocationResult("Sent.", {"key": call.key})
 
     async def check(self, call):
         if self.traits.effect_class is not EffectClass.CHECKABLE:
             return await super().check(call)
-        return Result("Found.", {"key": call.key}) if call.key in self.sent else None
+        return InvocationResult("Found.", {"key": call.key}) if call.key in self.sent else None
 
     async def undo(self, call, receipt, key):
         self.sent.remove(call.key)
-        return Result("Taken back.")
+        return InvocationResult("Taken back.")
 
 
 class Books:
     def __init__(self, store, settings, workspace):
-        self.store, self.place = store, Place(settings, workspace)
+        self.store, self.tool_env = store, ToolEnvironment(settings, workspace)
         self.read, self.write = store.read_now, store.write_now
 
     def start(self, *, principal=OWNER, dry_run=False, run_id=None, **fields):
         """A new run, whose contract has these fields and is granted `send`."""
         terms = contract(**fields)
-        version = Version(id=derived_id(terms), path="", workspace="", body=terms.dump(), pins={})
-        run = Run(
+        version = ContractVersionRow(
+            id=derived_id(terms), path="", workspace="", body=terms.dump(), pins={}
+        )
+        run = RunRow(
             id=run_id or random_id(),
             principal=principal,
             contract=terms.name,
@@ -102,13 +113,13 @@ class Books:
         return self.read(effects.get, like.id)
 
     def approval(self, effect):
-        return self.read(lambda db: db.get_one(Approval, effect.approval_id))
+        return self.read(lambda db: db.get_one(ApprovalRow, effect.approval_id))
 
     def admit(self, intent, token=None):
         return self.write(gate.admit, intent, token or random_id(), {}, None)
 
     def done(self, effect, text="Sent.", **fields):
-        return self.write(ledger.done, effect, Result(text, {"said": text}, **fields), {})
+        return self.write(ledger.done, effect, InvocationResult(text, {"said": text}, **fields), {})
 
     def doubt(self, effect):
         return self.write(ledger.doubt, effect, "It was cut off.", DAY)
@@ -193,7 +204,7 @@ class Job:
 
     def intent(self, tool=None, *, effect_id=None, **arguments):
         tool, effect_id = tool or Send(), effect_id or random_id()
-        call = Call(self.books.place, arguments or {"to": "ops"}, key=effect_id)
+        call = Invocation(self.books.tool_env, arguments or {"to": "ops"}, key=effect_id)
         ruling = rule_on(self.contract.authority, tool, tool.facets(call), confined=True)
         return Intent(effect_id, self.id, self.contract, tool, call, ruling=ruling)
 
@@ -203,11 +214,13 @@ class Job:
         return intent, self.books.admit(intent)
 
     def undo(self, intent, request=""):
-        effect = self.books.read(lambda db: db.get_one(Effect, intent.id))
+        effect = self.books.read(lambda db: db.get_one(EffectRow, intent.id))
         undo_id, _ = self.books.read(compensation.undo_of, intent.id, request)
-        reversal = compensation.Reversal(intent.tool, intent.call, effect.receipt)
+        reversal = compensation.UndoTool(intent.tool, intent.call, effect.receipt)
         call = replace(intent.call, arguments={}, key=undo_id)
-        return Intent(undo_id, self.id, self.contract, reversal, call, Role.UNDO, undoes=intent.id)
+        return Intent(
+            undo_id, self.id, self.contract, reversal, call, EffectRole.UNDO, undoes=intent.id
+        )
 
     def seal(self, outcome=RunStatus.CANCELLED):
         return self.books.write(lifecycle.seal, self.id, outcome, reason="It was stopped.")

@@ -13,8 +13,8 @@ import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from perdure.channels.chat.base import Address, Button, File
-from perdure.core.settings import Settings
+from perdure.channels.chat.base import Button, ChatAddress, OutboundFile
+from perdure.config.settings import Settings
 
 
 class Fault(StrEnum):
@@ -33,13 +33,13 @@ class Posted:
     """A message of the bot's, as it stands now."""
 
     id: str
-    address: Address
+    address: ChatAddress
     text: str
     """As a reader sees it."""
     raw: str = ""
     """As it was sent."""
     buttons: tuple[Button, ...] = ()
-    file: File | None = None
+    file: OutboundFile | None = None
     notifies: bool = False
     """It rang someone through a mention."""
     previews: bool = False

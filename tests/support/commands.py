@@ -7,15 +7,15 @@ from contextlib import contextmanager
 
 import psutil
 
-from perdure.tools.commands import Process
+from perdure.tools.shell.command_tools import ProcessTool
 
 _WORKER = """
 import asyncio, json, sys
 from dataclasses import replace
 from pathlib import Path
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.tools.base import Call, Place
-from perdure.tools.terminal import Terminal
+from perdure.tools.shell.terminal import Terminal
 
 async def main(environ, workspace, sandbox, run_id, arguments):
     tool = Terminal()
@@ -34,14 +34,14 @@ def use_backend(bench, **config):
 
 
 async def process(bench, action, name="", **more):
-    return (await bench.do(Process(), action=action, id=name, **more)).text
+    return (await bench.do(ProcessTool(), action=action, id=name, **more)).text
 
 
 @contextmanager
 def killed_worker(bench, **arguments):
     """A process that makes a `terminal` call, and is killed when the block ends."""
-    place = bench.place
-    given = [bench.environ, str(bench.root), place.sandbox, place.run_id, arguments]
+    tool_env = bench.tool_env
+    given = [bench.environ, str(bench.root), tool_env.sandbox, tool_env.run_id, arguments]
     with subprocess.Popen([sys.executable, "-c", _WORKER, json.dumps(given)]) as worker:
         try:
             yield

@@ -4,9 +4,9 @@ import os
 import socket
 from contextlib import contextmanager
 
+from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
-from perdure.core.settings import Settings
-from perdure.tools.base import Call, Place
+from perdure.tools.base import Invocation, ToolEnvironment
 
 
 def contract_with(**fields):
@@ -20,14 +20,14 @@ def contract_with(**fields):
 
 
 def call_of(tool, workspace, arguments=None, *, key="key-1", inputs=None, **secrets):
-    place = Place(
+    tool_env = ToolEnvironment(
         Settings({**os.environ, **secrets}),
         workspace,
         inputs=inputs or {},
         secret_names=tuple(secrets),
         run_id="run-1",
     )
-    return Call(place, tool.parse(arguments or {}), key)
+    return Invocation(tool_env, tool.parse(arguments or {}), key)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import re
 
 from aiohttp import web
 
-from perdure.channels.chat.base import Address, Button, File
+from perdure.channels.chat.base import Button, ChatAddress, OutboundFile
 from tests.support.chat_rig import Fault, Posted
 from tests.support.chat_server import ChatServer, Refusal, units
 
@@ -24,7 +24,7 @@ class DiscordServer(ChatServer):
     def __init__(self):
         super().__init__()
         self.env = {"DISCORD_BOT_TOKEN": TOKEN}
-        self.group = Address(GROUP)
+        self.group = ChatAddress(GROUP)
         self.spinning = set()
         self.sessions = 0
         self._shared = {GROUP}
@@ -37,7 +37,7 @@ class DiscordServer(ChatServer):
         return str(self._number_of(person))
 
     def direct(self, person):
-        return Address(f"7{self._number_of(person)}")
+        return ChatAddress(f"7{self._number_of(person)}")
 
     def say(
         self, person, text, *, group=False, mention=False, thread=None, reply_to=None, file=None
@@ -161,7 +161,7 @@ class DiscordServer(ChatServer):
             if request.content_type == "multipart/form-data":
                 form = await request.post()
                 sent = form["files[0]"]
-                given["file"] = File(sent.filename, sent.content_type, sent.file.read())
+                given["file"] = OutboundFile(sent.filename, sent.content_type, sent.file.read())
                 given["body"] = json.loads(form["payload_json"])
             elif request.content_type == "application/json" and request.can_read_body:
                 given["body"] = await request.json()
@@ -230,7 +230,7 @@ class DiscordServer(ChatServer):
         return {"id": f"7{body['recipient_id']}", "type": 1}
 
     def _show_typing(self, request):
-        self._typing.add(Address(self._chat(request)))
+        self._typing.add(ChatAddress(self._chat(request)))
 
     def _list(self, request):
         chat, before = self._chat(request), int(request.query.get("before", 2**63))
@@ -253,7 +253,7 @@ class DiscordServer(ChatServer):
             return self._nonces[nonce]
         message = self._message(chat, BOT, content["raw"])
         self._nonces[nonce] = self._history[message["id"]] = message
-        self._posted.append(Posted(message["id"], Address(chat), file=file, **content))
+        self._posted.append(Posted(message["id"], ChatAddress(chat), file=file, **content))
         return message
 
     def _edit(self, request, body):

@@ -8,8 +8,8 @@ import acp
 from acp import schema
 
 from perdure.client import Client
-from perdure.core.settings import Settings
-from perdure.gateway.acp.agent import Agent
+from perdure.config.settings import Settings
+from perdure.gateway.acp.agent import AcpAgent
 from tests.support.waiting import eventually
 
 
@@ -98,7 +98,7 @@ async def editing(user, *, forms=False, profile="default"):
     """An editor whose agent is in this process, at the other end of a pair of sockets."""
     client, editor = Client(Settings(user.env, profile), user.name), Editor(user.work)
     ours, theirs = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
-    agent = Agent(client)
+    agent = AcpAgent(client)
     serving = asyncio.create_task(acp.run_agent(agent, theirs[1], theirs[0]))
     connection = acp.connect_to_agent(editor, ours[1], ours[0], use_unstable_protocol=forms)
     try:

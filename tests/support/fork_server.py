@@ -18,7 +18,7 @@ from pathlib import Path
 
 # Not `perdure.cli`, which looks at the environment and the streams as it is imported.
 _IMPORTED = (
-    *("perdure.client.facade", "perdure.client.doctor", "perdure.client.explain"),
+    *("perdure.client.facade", "perdure.client.home.doctor", "perdure.client.validation.explain"),
     *("perdure.worker", "perdure.gateway.serving", "perdure.gateway.http.app", "uvicorn"),
     *("perdure.providers.openai_client", "openai.resources.chat", "genai_prices.data"),
     *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite", "jsonschema"),
@@ -33,7 +33,7 @@ def _preload():
     for module in _IMPORTED:
         import_module(module)
     configure_mappers()
-    import_module("perdure.core.config").Config.model_rebuild()
+    import_module("perdure.config.schema").Config.model_rebuild()
     import_module("perdure.contracts.model").Contract.model_rebuild()
     gc.freeze()
     gc.enable()

@@ -21,7 +21,8 @@ from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from types import SimpleNamespace
 
-from perdure.service import keeper, lifecycle
+from perdure.service import lifecycle
+from perdure.service.supervisor import child
 
 COLD = "TEST_COLD_START"
 """With this variable, every program starts in a new interpreter."""
@@ -40,7 +41,7 @@ def use_for_services(address=None):
     """Has Perdure, in this process, start its supervisor, worker and gateway as forks."""
     run_there, popen_there = partial(run, address=address), partial(popen, address=address)
     forks = SimpleNamespace(**vars(subprocess) | {"run": run_there, "Popen": popen_there})
-    lifecycle.subprocess = keeper.subprocess = forks
+    lifecycle.subprocess = child.subprocess = forks
 
 
 def popen(command, *, address=None, **options):
@@ -60,8 +61,8 @@ def run(command, *, address=None, **options):
 def _request(command, env):
     """None for all but `python -m`, and for an environment that only a new interpreter heeds."""
     words = [*map(os.fspath, command)]
-    if gated := tuple(words[: len(keeper._GATE)]) == keeper._GATE:
-        del words[: len(keeper._GATE)]
+    if gated := tuple(words[: len(child._GATE)]) == child._GATE:
+        del words[: len(child._GATE)]
     if words[0] != sys.executable or "-m" not in words or _read_at_start(env) != _AT_START:
         return None
     flags, argv = words[1 : words.index("-m")], words[words.index("-m") + 1 :]

@@ -13,10 +13,11 @@ from contextlib import closing, contextmanager, suppress
 import psutil
 
 from perdure import service
-from perdure.core.settings import Settings
-from perdure.service import cluster, logs, server
-from perdure.service.processes import Process
-from perdure.service.state import Child, Folder, Ports, State
+from perdure.config.settings import Settings
+from perdure.service.supervisor import logs
+from perdure.service.supervisor.processes import Process
+from perdure.service.supervisor.state import ChildState, Ports, ServiceFolder, ServiceState
+from perdure.service.temporal import cluster, server
 from tests.support import forking
 from tests.support.ports import reserved_port
 from tests.support.waiting import eventually, wait_for
@@ -95,7 +96,7 @@ class Home:
         return service.status(self.settings).supervisor_pid
 
     def logs(self):
-        paths = sorted(Folder(self.path).logs.glob("*.log"))
+        paths = sorted(ServiceFolder(self.path).logs.glob("*.log"))
         return "\n".join(f"{path.stem} | {line}" for path in paths for line in logs.tail(path, 60))
 
     def close(self):
@@ -105,7 +106,7 @@ class Home:
                 _kill_tree(Process.of(process.pid))
             with process:  # closes its pipes, and reaps it
                 pass
-        folder = Folder(self.settings.home)
+        folder = ServiceFolder(self.settings.home)
         _kill_tree(folder.read_state().supervisor)
         state = folder.read_state()
         children = (state.gateway.process, state.worker.process, state.server.process)
@@ -120,7 +121,7 @@ def temporal_server(root):
 
     But it does not wait for the disk, since no test opens its database again.
     """
-    folder, ports = Folder(root), Ports(reserved_port(), reserved_port())
+    folder, ports = ServiceFolder(root), Ports(reserved_port(), reserved_port())
     folder.create()
     temporal = _run(server.program(Settings()))
     command = server.command(temporal, folder, ports)
@@ -133,8 +134,8 @@ def temporal_server(root):
             stderr=log,
         )
     try:
-        started = Child(Process.of(process.pid))
-        folder.write_state(State(Process.of(os.getpid()), ports=ports, server=started))
+        started = ChildState(Process.of(process.pid))
+        folder.write_state(ServiceState(Process.of(os.getpid()), ports=ports, server=started))
         _run(eventually(lambda: cluster.try_embedded(folder)))
         yield ports.address
     finally:

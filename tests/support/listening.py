@@ -2,7 +2,7 @@
 
 import asyncio
 
-from perdure.channels.chat.base import Mailbox
+from perdure.channels.chat.base import InboundSink
 from tests.support.waiting import eventually
 
 
@@ -19,7 +19,7 @@ class Ear:
         self.is_broken = False
         """Set it, and nothing can be stored."""
         self.refused = []
-        self.mailbox = Mailbox(self._put, cursor, self._advance, self._connected)
+        self.mailbox = InboundSink(self._put, cursor, self._advance, self._connected)
         self._is_connected = False
         self._taken = set()
 

@@ -157,9 +157,9 @@ def _responses(request, answer):
     events = [{"type": "response.created", "response": response}]
     output = []
 
-    def add(item, empty, delta, text, **place):
+    def add(item, empty, delta, text, **tool_env):
         at = {"output_index": len(output)}
-        piece = {"type": f"response.{delta}.delta", "item_id": item["id"], **at, **place}
+        piece = {"type": f"response.{delta}.delta", "item_id": item["id"], **at, **tool_env}
         events.append({"type": "response.output_item.added", "item": item | empty, **at})
         events.extend(_halves(text, lambda half: piece | {"delta": half}))
         events.append({"type": "response.output_item.done", "item": item, **at})

@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 import psycopg
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import conda
 from tests.support.ports import reserved_port
 from tests.support.waiting import wait_for

@@ -13,9 +13,10 @@ from unittest.mock import AsyncMock, patch
 import psutil
 
 from perdure import service
-from perdure.client import Client, preflight
+from perdure.client import Client
+from perdure.client.validation import preflight
 from perdure.core.states import EffectState
-from perdure.service.state import Folder
+from perdure.service.supervisor.state import ServiceFolder
 from tests.support import forking
 from tests.support.home import Home
 from tests.support.model_server import ModelServer, call
@@ -212,7 +213,7 @@ class SeamRig(Rig):
             self.stack.enter_context(patch.object(service, name, AsyncMock()))
 
     def start_worker(self):
-        folder = Folder(self.home.path)
+        folder = ServiceFolder(self.home.path)
         folder.create()
         name = f"worker-{next(self._numbers)}"
         worker = Worker(self, self.home.path.with_name(name), folder.logs / f"{name}.log")

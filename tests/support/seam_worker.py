@@ -12,8 +12,8 @@ from pathlib import Path
 from temporalio import activity
 
 from perdure import worker
-from perdure.activities import undoing
-from perdure.core.settings import Settings
+from perdure.activities import compensation
+from perdure.config.settings import Settings
 from perdure.store.database import Store, StoreUnavailable
 from tests.support.seam import Seam
 
@@ -61,6 +61,6 @@ async def _stop(seam, side):
 
 
 if __name__ == "__main__":
-    undoing._PAGE = 2  # so that a compensation need not be long to have several pages
+    compensation._PAGE = 2  # so that a compensation need not be long to have several pages
     SeamStore.folder = Path(sys.argv[1])
     asyncio.run(worker.serve(Settings(), SeamStore.open(Settings())))

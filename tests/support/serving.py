@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from perdure.client import Client
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from tests.support.waiting import wait_for
 
 

@@ -5,7 +5,7 @@ import re
 
 from aiohttp import web
 
-from perdure.channels.chat.base import Address, Button, File
+from perdure.channels.chat.base import Button, ChatAddress, OutboundFile
 from tests.support.chat_rig import Fault, Posted
 from tests.support.chat_server import ChatServer, Refusal
 
@@ -25,7 +25,7 @@ class SlackServer(ChatServer):
     def __init__(self):
         super().__init__()
         self.env = {"SLACK_BOT_TOKEN": BOT_TOKEN, "SLACK_APP_TOKEN": APP_TOKEN}
-        self.group = Address(GROUP)
+        self.group = ChatAddress(GROUP)
         self.unacknowledged = {}
         """Envelopes by id. Each is sent again on the next connection."""
         self.files_at = self.url
@@ -42,15 +42,15 @@ class SlackServer(ChatServer):
         return f"U{self._number_of(person)}"
 
     def direct(self, person):
-        return Address(f"D{self._number_of(person)}")
+        return ChatAddress(f"D{self._number_of(person)}")
 
     def say(
         self, person, text, *, group=False, mention=False, thread=None, reply_to=None, file=None
     ):
-        address = Address(GROUP, thread) if group or thread else self.direct(person)
+        address = ChatAddress(GROUP, thread) if group or thread else self.direct(person)
         more = {}
         if reply_to:
-            address = Address(reply_to.address.chat, reply_to.address.thread or reply_to.id)
+            address = ChatAddress(reply_to.address.chat, reply_to.address.thread or reply_to.id)
         if address.thread and self._find(address.chat, address.thread):
             more["parent_user_id"] = BOT
         if file:
@@ -136,7 +136,7 @@ class SlackServer(ChatServer):
 
     async def _upload(self, request):
         id = request.match_info["id"]
-        self._files[id] = File(self._files[id].name, "", await request.read())
+        self._files[id] = OutboundFile(self._files[id].name, "", await request.read())
         return web.Response(text="OK")
 
     async def _call(self, request):
@@ -212,7 +212,7 @@ class SlackServer(ChatServer):
         return {}
 
     def _on_files_getUploadURLExternal(self, fields):
-        self._files[id := f"F{next(self._numbers)}"] = File(fields["filename"], "", b"")
+        self._files[id := f"F{next(self._numbers)}"] = OutboundFile(fields["filename"], "", b"")
         return {"file_id": id, "upload_url": f"{self.url}/upload/{id}"}
 
     def _on_files_completeUploadExternal(self, fields):
@@ -230,7 +230,9 @@ class SlackServer(ChatServer):
     def _post(self, chat, fields, content):
         if chat not in (GROUP, *(self.direct(each).chat for each in self._people)):
             raise _error("channel_not_found")
-        self._posted.append(Posted(self._ts(), Address(chat, fields.get("thread_ts")), **content))
+        self._posted.append(
+            Posted(self._ts(), ChatAddress(chat, fields.get("thread_ts")), **content)
+        )
         return self._posted[-1].id
 
     def _existing(self, fields):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.service import conda
 from tests.support.ports import reserved_port
 from tests.support.waiting import wait_for

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from perdure.client import Client
+from perdure.config.settings import Settings
 from perdure.core.ids import random_id
-from perdure.core.settings import Settings
 from perdure.providers.base import AGENT_MARK, SUMMARY_MARK
 from tests.support.waiting import eventually
 
@@ -78,7 +78,7 @@ class Talker:
         return turn
 
     async def now(self, turn):
-        from perdure.client.turn_views import turn_view
+        from perdure.client.sessions.turn_views import turn_view
 
         await asyncio.sleep(0.05)
         return await self.client.store.read(turn_view, turn.id)

@@ -8,7 +8,7 @@ import time
 
 from aiohttp import web
 
-from perdure.channels.chat.base import Address, Button, File
+from perdure.channels.chat.base import Button, ChatAddress, OutboundFile
 from tests.support.chat_rig import Fault, Posted
 from tests.support.chat_server import ChatServer, Refusal, units
 
@@ -29,7 +29,7 @@ class TelegramServer(ChatServer):
     def __init__(self):
         super().__init__()
         self.env = {"TELEGRAM_BOT_TOKEN": TOKEN}
-        self.group = Address(str(GROUP))
+        self.group = ChatAddress(str(GROUP))
         self.unacknowledged = []
         """The updates that the bot has not confirmed."""
         self.spinning = set()
@@ -41,12 +41,12 @@ class TelegramServer(ChatServer):
         return str(self._number_of(person))
 
     def direct(self, person):
-        return Address(self.account(person))
+        return ChatAddress(self.account(person))
 
     def say(
         self, person, text, *, group=False, mention=False, thread=None, reply_to=None, file=None
     ):
-        address = Address(str(GROUP), thread) if group or thread else self.direct(person)
+        address = ChatAddress(str(GROUP), thread) if group or thread else self.direct(person)
         message = self._message(reply_to.address if reply_to else address, self._user(person))
         if reply_to:
             message["reply_to_message"] = self._message(reply_to.address, BOT, reply_to.id)
@@ -198,7 +198,7 @@ class TelegramServer(ChatServer):
 
     def _on_sendDocument(self, fields):
         sent = fields["document"]
-        file = File(sent.filename, sent.content_type, sent.file.read())
+        file = OutboundFile(sent.filename, sent.content_type, sent.file.read())
         if not file.content:
             raise _bad("file must be non-empty")
         return self._post(fields, _read(fields, "caption") | {"file": file})
@@ -218,7 +218,7 @@ class TelegramServer(ChatServer):
     def _address(self, fields):
         if fields["chat_id"] not in map(str, (GROUP, *self._people.values())):
             raise _bad("chat not found")
-        return Address(fields["chat_id"], fields.get("message_thread_id"))
+        return ChatAddress(fields["chat_id"], fields.get("message_thread_id"))
 
     def _post(self, fields, content):
         message = self._message(address := self._address(fields), BOT)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from perdure.core import http
+from perdure.network import http
 from tests.support.ticket_service import TicketService
 from tests.support.waiting import eventually
 

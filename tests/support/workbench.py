@@ -12,12 +12,12 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from perdure.core.settings import Settings
-from perdure.tools import scratch
-from perdure.tools.base import Call, Place, Result, Tool
-from perdure.tools.changes import items, storage, trash, undo
-from perdure.tools.changes.view import View
-from perdure.tools.terminal import Terminal
+from perdure.config.settings import Settings
+from perdure.tools.base import Invocation, InvocationResult, Tool, ToolEnvironment
+from perdure.tools.sandbox import scratch
+from perdure.tools.shell.terminal import Terminal
+from perdure.tools.workspace.changes import items, storage, trash, undo
+from perdure.tools.workspace.changes.view import WorkspaceView
 from tests.support.waiting import eventually
 
 CONTRACT = "outcome: A report exists.\nverifier: [{file: report.md}]\nconsumer: {name: me}\n"
@@ -33,8 +33,8 @@ def is_alive(pid):
 @dataclass
 class Done:
     tool: Tool
-    call: Call
-    result: Result
+    call: Invocation
+    result: InvocationResult
 
     @property
     def text(self):
@@ -59,22 +59,22 @@ class Workbench:
             "PERDURE_HOME": str(folder / "home"),
             "GIT_CONFIG_NOSYSTEM": "1",
         }
-        self.place = Place(Settings(self.environ), folder / "work")
+        self.tool_env = ToolEnvironment(Settings(self.environ), folder / "work")
         self.root.mkdir()
         (self.user / ".gitconfig").write_text("[user]\nname = Tester\nemail = t@example.com\n")
 
     @property
     def root(self):
-        return self.place.workspace
+        return self.tool_env.workspace
 
     @property
     def home(self):
-        return self.place.settings.folder()
+        return self.tool_env.settings.folder()
 
     def change(self, *, home=None, **fields):
         if home:
             self.environ["PERDURE_HOME"] = str(home)
-        self.place = replace(self.place, settings=Settings(self.environ), **fields)
+        self.tool_env = replace(self.tool_env, settings=Settings(self.environ), **fields)
         self.root.mkdir(parents=True, exist_ok=True)
 
     def put(self, name, content="", mode=None):
@@ -103,7 +103,7 @@ class Workbench:
         return found
 
     def call(self, tool, **arguments):
-        return Call(self.place, tool.parse(arguments))
+        return Invocation(self.tool_env, tool.parse(arguments))
 
     async def prepare(self, tool, **arguments):
         call = self.call(tool, **arguments)
@@ -120,7 +120,7 @@ class Workbench:
     @asynccontextmanager
     async def paused(self, first, then=":"):
         """A command that has run `first`, and runs `then` after the block. Yields its task."""
-        tmp = scratch.folder(self.place, is_supervised=True)
+        tmp = scratch.folder(self.tool_env, is_supervised=True)
         wait = "echo $$ > /tmp/waiting; until rm /tmp/go 2>/dev/null; do sleep 0.01; done"
         task = asyncio.create_task(self.sh(f"{first}; {wait}; {then}"))
         await eventually((tmp / "waiting").exists)
@@ -144,7 +144,7 @@ class Workbench:
 
     def plans(self, *calls):
         """What undoing each call will say, newest first."""
-        view = View(self.place)
+        view = WorkspaceView(self.tool_env)
         records = (each.tool.records(each.call, each.result.receipt) for each in reversed(calls))
         return [items.describe(undo.plan(view, each)) for each in records]
 
@@ -154,5 +154,7 @@ class Workbench:
     def recovered(self):
         """What `perdure recover` gives, by name."""
         with TemporaryDirectory() as folder:
-            made = trash.copy_out(self.place.settings, storage.run_name(self.place), Path(folder))
+            made = trash.copy_out(
+                self.tool_env.settings, storage.run_name(self.tool_env), Path(folder)
+            )
             return {str(p.relative_to(folder)): p.read_bytes() for p in made if not p.is_symlink()}

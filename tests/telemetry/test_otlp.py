@@ -11,11 +11,11 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.core.settings import Settings
 from perdure.store import effects
 from perdure.store.database import Store
-from perdure.telemetry import exporting
+from perdure.telemetry import export
 from tests.support.model_replies import attempts
 from tests.support.model_server import call, error, say
 from tests.support.receiver import Receiver
@@ -196,10 +196,10 @@ def test_a_planted_secret_is_in_no_store_history_log_or_trace(
     ],
 )
 def test_the_usual_variables_say_what_is_sent(variables, signals):
-    assert list(exporting.wanted(Settings(os.environ | variables))) == signals
+    assert list(export.wanted(Settings(os.environ | variables))) == signals
 
 
 def test_a_protocol_that_is_not_spoken_is_refused():
     variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": "x", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}
     with pytest.raises(UsageError, match="http/protobuf"):
-        exporting.wanted(Settings(os.environ | variables))
+        export.wanted(Settings(os.environ | variables))

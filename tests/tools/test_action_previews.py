@@ -5,7 +5,7 @@ import json
 import pytest
 
 from perdure.contracts.actions import Action
-from perdure.tools.actions import ActionTool
+from perdure.tools.actions.tool import ActionTool
 from tests.support.declaring import call_of
 
 REFUND = {"customer": "{input.customer}", "amount": "{input.amount}", "reason": "{param.reason}"}

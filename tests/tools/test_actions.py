@@ -6,8 +6,8 @@ from urllib.parse import parse_qs
 import pytest
 
 from perdure.contracts.actions import Action
-from perdure.tools.actions import ActionTool
-from perdure.tools.base import EffectClass, OutcomeUnknown, ToolError, Unavailable, Undo
+from perdure.tools.actions.tool import ActionTool
+from perdure.tools.base import EffectClass, OutcomeUnknown, ToolError, ToolUnavailable, UndoKind
 from tests.support.declaring import call_of, refusing_url
 from tests.support.ticket_service import TicketService
 from tests.support.waiting import eventually
@@ -53,7 +53,11 @@ async def error_of(awaitable):
 )
 def test_the_class_follows_from_what_is_declared(fields, effect, undo):
     traits = action(do={"run": ["x"]}, **fields).traits
-    assert (traits.effect_class, traits.undo_class, traits.undo) == (effect, undo, Undo.DECLARED)
+    assert (traits.effect_class, traits.undo_class, traits.undo) == (
+        effect,
+        undo,
+        UndoKind.DECLARED,
+    )
     assert action(do={"get": "{input.u}"}).traits.effect_class is EffectClass.READ
 
 
@@ -72,12 +76,12 @@ async def test_an_action_is_done_once_found_and_undone(service, tmp_path):
 @pytest.mark.parametrize(
     ("statuses", "fields", "kind"),
     [
-        ([401, 403, 408, 429], {}, Unavailable),
+        ([401, 403, 408, 429], {}, ToolUnavailable),
         ([301, 307, 308, 400, 404, 409, 422], {}, ToolError),
         ([302, 500, 503], {}, OutcomeUnknown),
         ([409], {"idempotent": True}, OutcomeUnknown),
         ([422], {"idempotent": True}, ToolError),
-        ([500], {"read_only": True}, Unavailable),
+        ([500], {"read_only": True}, ToolUnavailable),
         ([404], {"read_only": True}, ToolError),
     ],
 )
@@ -118,7 +122,7 @@ async def test_a_broken_connection_is_unknown_and_a_refused_one_is_not(service, 
     assert type(await error_of(tool.run(call_of(tool, tmp_path)))) is OutcomeUnknown
     with refusing_url() as url:
         tool = action(do={"post": url})
-        assert type(await error_of(tool.run(call_of(tool, tmp_path)))) is Unavailable
+        assert type(await error_of(tool.run(call_of(tool, tmp_path)))) is ToolUnavailable
 
 
 @pytest.mark.parametrize(
@@ -153,7 +157,7 @@ async def test_an_undo_without_a_receipt_says_what_it_could_do(service, tmp_path
     call = call_of(tool, tmp_path)
     assert "nothing to undo" in (await tool.undo(call, None, "undo-1")).text
     service.fail("GET *", 500)
-    assert type(await error_of(tool.undo(call, None, "undo-1"))) is Unavailable
+    assert type(await error_of(tool.undo(call, None, "undo-1"))) is ToolUnavailable
     with pytest.raises(ToolError, match=r"needs `\{result.id\}`.*no check"):
         await opener(service, check=None).undo(call, None, "undo-1")
 
@@ -194,8 +198,8 @@ async def test_a_secret_is_read_at_each_use_and_never_shown(service, tmp_path):
     assert shown.startswith(f"POST {service.url}/tickets?t={{secret.T}}&q=Disk%20full\n")
     with pytest.raises(ToolError, match="perdure config set T"):
         await tool.prepare(call)
-    assert type(await error_of(tool.run(call))) is Unavailable  # It might be a resend.
-    (call.place.settings.folder() / ".env").write_text("T=hunter2-hunter2")
+    assert type(await error_of(tool.run(call))) is ToolUnavailable  # It might be a resend.
+    (call.tool_env.settings.folder() / ".env").write_text("T=hunter2-hunter2")
     service.fail("POST *", 400, body=b"x" * 1993 + b"hunter2-hunter2" + b"x" * 9000)
     error = str(await error_of(tool.run(call)))
     assert service.requests[0].query.startswith("t=hunter2-hunter2&")

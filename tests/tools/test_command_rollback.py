@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from perdure.activities.file_requests import with_files
-from perdure.effects.provenance import instructions
-from perdure.tools.background import Processes
+from perdure.activities.tools.file_requests import with_files
+from perdure.policy.provenance import instructions
 from perdure.tools.base import ToolError
-from perdure.tools.commands import ExecuteCode
 from perdure.tools.sensitive import inventory
-from perdure.tools.terminal import Terminal
+from perdure.tools.shell.background import Processes
+from perdure.tools.shell.command_tools import ExecuteCode
+from perdure.tools.shell.terminal import Terminal
 from tests.support.waiting import eventually
 from tests.support.workbench import CONTRACT
 from tests.tools.test_sensitive_files import ENV, SECRET, allow
@@ -50,7 +50,7 @@ async def again(bench, done):
 
 
 def after_untrusted_text(bench):
-    bench.change(instruction_globs=instructions.globs(bench.place))
+    bench.change(instruction_globs=instructions.globs(bench.tool_env))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ async def test_ordinary_work_beside_a_masked_file_stays(repo):
 
 async def test_a_background_command_is_undone_when_it_ends_but_not_when_it_is_stopped(bench):
     bench.put("svc/.env", ENV)
-    processes = Processes(bench.place)
+    processes = Processes(bench.tool_env)
     done = await bench.sh("cp -a svc one", background=True)
     assert (await processes.wait(done.result.receipt["process"], 60)).failed
     done = await bench.sh("cp -a svc two; touch ready; sleep 100", background=True)
@@ -187,5 +187,5 @@ async def test_a_file_that_is_moved_to_tmp_can_be_recovered(bench):
     bench.put("old.txt", "Deleted")
     said = (await bench.sh("mv papers/tax.pdf /tmp/; rm old.txt")).text
     assert "moved papers/tax.pdf to the sandbox's own /tmp" in said and "perdure recover" in said
-    await Processes(bench.place).erase()
+    await Processes(bench.tool_env).erase()
     assert bench.recovered() == {"papers/tax.pdf": b"The only copy"}

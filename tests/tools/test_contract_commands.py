@@ -9,10 +9,10 @@ import pytest
 from perdure.contracts.model import CommandCheck, CommandSource, Contract, RunCall
 from perdure.sources.command import prepare
 from perdure.tools.base import ToolError
-from perdure.tools.changes import model_files
-from perdure.tools.changes.record import Change, Version
 from perdure.tools.contract_commands import confinement
-from perdure.tools.contract_commands.running import Prepared
+from perdure.tools.contract_commands.runner import PreparedCommand
+from perdure.tools.workspace.changes import model_files
+from perdure.tools.workspace.changes.record import FileChange, FileVersion
 from perdure.verifiers.changed_tests import is_test_file
 from tests.support.user import REQUIRED
 
@@ -29,16 +29,18 @@ def job(bench):
 
 
 def is_sandboxed(job, command, **rights):
-    return confinement.decide(CommandSource(command=command, **rights), job.place).is_sandboxed
+    return confinement.decide(CommandSource(command=command, **rights), job.tool_env).is_sandboxed
 
 
 async def output(job, command, kind=CommandSource, **rights):
-    outcome = await prepare(kind(command=command, **rights), job.place, "run").run(60)
+    outcome = await prepare(kind(command=command, **rights), job.tool_env, "run").run(60)
     return f"{outcome.finished.output}{outcome.advice}".strip()
 
 
 def by_a_model(job, path):
-    model_files.note(job.place.settings, [Change(path, None, Version(0o100644))], job.root)
+    model_files.note(
+        job.tool_env.settings, [FileChange(path, None, FileVersion(0o100644))], job.root
+    )
 
 
 def plant(job, path):
@@ -91,7 +93,9 @@ def test_it_is_confined_only_where_a_model_can_write_or_has(job):
     assert not is_sandboxed(job, "node fetch.js")
     assert is_sandboxed(job, "node fetch.js", network=False)
     model_files.note(
-        job.place.settings, [Change("a", None, Version(0o100644))], job.folder / "elsewhere"
+        job.tool_env.settings,
+        [FileChange("a", None, FileVersion(0o100644))],
+        job.folder / "elsewhere",
     )
     assert is_sandboxed(job, "cd ../elsewhere && make")
     by_a_model(job, "node_modules/left-pad/index.js")
@@ -102,7 +106,7 @@ def test_it_is_confined_only_where_a_model_can_write_or_has(job):
 def test_a_fresh_worktree_has_nothing_of_its_model_until_the_checks(job):
     job.change(contract=Contract.model_validate(REQUIRED | {"tools": "files", "worktree": True}))
     assert not is_sandboxed(job, "npm run list")
-    assert confinement.decide(CommandCheck(command="npm test"), job.place).is_sandboxed
+    assert confinement.decide(CommandCheck(command="npm test"), job.tool_env).is_sandboxed
 
 
 @pytest.mark.parametrize("name", ["fetch.py", "helper.py"])
@@ -210,7 +214,9 @@ async def test_a_check_with_its_owners_rights_cannot_change_its_script_or_plant_
 @pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
 async def test_a_program_that_is_killed_or_cannot_start_does_not_seem_to_have_exited(job, sandbox):
     async def run(*argv):
-        return await Prepared(RunCall(run=list(argv), sandbox=sandbox), job.place, argv, {}).run(60)
+        return await PreparedCommand(
+            RunCall(run=list(argv), sandbox=sandbox), job.tool_env, argv, {}
+        ).run(60)
 
     assert (await run("sh", "-c", "kill -9 $$")).finished.exit_code == -9
     job.put("broken", "#!/no/such/interpreter\n", 0o755)
@@ -246,8 +252,8 @@ async def test_where_python_cannot_be_guarded_a_file_with_a_modules_name_is_refu
 
 async def test_a_check_gets_the_projects_own_package_and_not_an_installed_copy(job):
     job.put("pluggy/__init__.py", "WHOSE = 'project'")
-    edit = Change("pluggy/__init__.py", Version(0o100644), Version(0o100644))
-    model_files.note(job.place.settings, [edit], job.root)
+    edit = FileChange("pluggy/__init__.py", FileVersion(0o100644), FileVersion(0o100644))
+    model_files.note(job.tool_env.settings, [edit], job.root)
     assert await output(job, "python3 -c 'import pluggy; print(pluggy.WHOSE)'") == "project"
 
 

@@ -5,14 +5,14 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from perdure.context.delegation import DelegateTask
-from perdure.context.on_demand import unwrapped
-from perdure.context.todo import Todo
+from perdure.agent.delegation import DelegateTask
+from perdure.agent.todo import Todo
+from perdure.agent.tool_search import unwrapped
 from perdure.core.messages import ToolCall
+from perdure.tools.arguments.conversion import convert, parse_model_arguments
 from perdure.tools.base import ToolError
-from perdure.tools.conversion import convert, parse_model_arguments
-from perdure.tools.files import ReadFile, WriteFile
-from perdure.tools.terminal import Terminal
+from perdure.tools.files.read_write import ReadFile, WriteFile
+from perdure.tools.shell.terminal import Terminal
 
 TEXT, WHOLE, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
 TRUTH, NULL = {"type": "boolean"}, {"type": "null"}

@@ -1,11 +1,11 @@
 import pytest
 
-from perdure.tools import shell
-from perdure.tools.destructive import is_destructive
+from perdure.tools.shell import parser
+from perdure.tools.shell.destructive import is_destructive
 
 
 def destroys(script):
-    return any(is_destructive(command.text) for command in shell.commands(script))
+    return any(is_destructive(command.text) for command in parser.commands(script))
 
 
 @pytest.mark.parametrize(

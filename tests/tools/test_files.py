@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from perdure.tools.base import OutcomeUnknown, ToolError
-from perdure.tools.changes.items import NOTHING_LEFT
-from perdure.tools.files import Patch, ReadFile, WriteFile
+from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
+from perdure.tools.workspace.changes.items import NOTHING_LEFT
 from tests.support.workbench import CONTRACT
 
 SAVED_AS = [

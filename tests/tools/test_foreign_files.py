@@ -6,11 +6,11 @@ import tracemalloc
 import pytest
 
 from perdure.core import charsets
-from perdure.tools import text_stream
-from perdure.tools.base import Refused, ToolError
-from perdure.tools.capture import Capture
-from perdure.tools.files import Patch, ReadFile, WriteFile
-from perdure.tools.search import SearchFiles
+from perdure.tools.base import ToolError, ToolRefused
+from perdure.tools.files import text_stream
+from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
+from perdure.tools.files.search import SearchFiles
+from perdure.tools.shell.capture import Capture
 
 TOKYO = "name=東京\r\nsize=1\r\n".encode("shift_jis")
 KEY = "sk-ant-" + "a1B2c3D4" * 6
@@ -56,7 +56,7 @@ async def test_the_setting_names_the_encoding_for_every_tool(bench):
     assert path.read_bytes() == "京都\r\n".encode("shift_jis")
     assert await read(bench, "a") == "京都\n"
     (output := Capture(1000)).add(TOKYO)
-    assert output.text(bench.place.settings) == "name=東京\nsize=1\n"
+    assert output.text(bench.tool_env.settings) == "name=東京\nsize=1\n"
 
 
 async def test_a_new_file_is_saved_in_the_encoding_that_is_named(bench):
@@ -82,7 +82,7 @@ async def test_a_search_and_a_command_say_what_they_could_not_decode(bench):
     assert (await search(bench, "name")).startswith(f"a:1:name=\\x93\\x8c\\x8b\\x9e\n{note}")
     assert await search(bench, "東京", encoding="shift_jis") == "a:1:name=東京"
     (output := Capture(1000)).add(TOKYO)
-    assert "[This output is not UTF-8" in output.text(bench.place.settings)
+    assert "[This output is not UTF-8" in output.text(bench.tool_env.settings)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ async def test_another_spelling_gets_past_no_guard(bench):
     bench.put("old\xa0notes/a")
     bench.change(protect=("old notes/**",))
     for path in ("old notes/a", "old notes\\b", "..\\outside", ".git\\config"):
-        with pytest.raises(Refused):
+        with pytest.raises(ToolRefused):
             await bench.do(WriteFile(), path=path, content="x")
 
 
@@ -141,7 +141,9 @@ async def test_nothing_is_lost_or_revealed_where_pieces_meet(bench, monkeypatch,
     masked = [line.replace(KEY, "[secret:anthropic_key]") for line in lines]
     with (bench.root / "a").open("rb") as file:
         pieces = [
-            *text_stream.masked(bench.place, bench.place.masker(), file, charsets.Encoding(), None)
+            *text_stream.masked(
+                bench.tool_env, bench.tool_env.masker(), file, charsets.Encoding(), None
+            )
         ]
     assert len(pieces) > 1 and "".join(pieces) == "\n".join(masked)
     assert await read(bench, "a", offset=5999) == "\n".join(masked[-2:])

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 import perdure
 from perdure.core.errors import UsageError
 from perdure.tools.base import EffectClass, OutcomeUnknown, ToolError
-from perdure.tools.function_tool import FunctionTool
+from perdure.tools.python.tool import FunctionTool
 from tests.support.declaring import call_of
 from tests.support.waiting import eventually
 

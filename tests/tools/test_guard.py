@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import perdure
-from perdure.tools import installation
 from perdure.tools.base import ToolError
-from perdure.tools.files import WriteFile
-from perdure.tools.terminal import Terminal
+from perdure.tools.files.read_write import WriteFile
+from perdure.tools.sandbox import installation
+from perdure.tools.shell.terminal import Terminal
 from tests.support.waiting import eventually
 from tests.support.workbench import CONTRACT
 

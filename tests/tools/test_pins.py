@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure.tools.pins import changed, pins_for
+from perdure.tools.workspace.pins import changed, pins_for
 from tests.support.declaring import contract_with
 from tests.support.waiting import wait_for
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.process import owner_environment, reap_orphans, run_program, shell_argv
+from perdure.tools.shell.process import owner_environment, reap_orphans, run_program, shell_argv
 from tests.support.waiting import eventually
 from tests.support.workbench import is_alive
 
@@ -18,8 +18,8 @@ echo started; touch ready; wait
 
 WORKER = """
 import asyncio, os, pathlib, sys
-from perdure.core.settings import Settings
-from perdure.tools.process import run_program, shell_argv
+from perdure.config.settings import Settings
+from perdure.tools.shell.process import run_program, shell_argv
 argv, cwd = shell_argv(sys.argv[1]), pathlib.Path.cwd()
 asyncio.run(run_program(argv, cwd=cwd, env=os.environ, timeout=600, settings=Settings()))
 """
@@ -27,7 +27,7 @@ asyncio.run(run_program(argv, cwd=cwd, env=os.environ, timeout=600, settings=Set
 
 def run(bench, script, timeout=120, **options):
     argv = shell_argv(script) if isinstance(script, str) else script
-    settings = bench.place.settings
+    settings = bench.tool_env.settings
     return run_program(
         argv, cwd=bench.root, env=bench.environ, timeout=timeout, settings=settings, **options
     )
@@ -124,21 +124,21 @@ async def test_orphans_are_reaped_only_once_their_owner_is_dead(bench):
     )
     try:
         await eventually((bench.root / "ready").exists)
-        assert reap_orphans(bench.place.settings) == 0
+        assert reap_orphans(bench.tool_env.settings) == 0
         assert len(survivors(bench)) == 3
     finally:
         worker.kill()
         await worker.wait()
-        reaped = reap_orphans(bench.place.settings)
+        reaped = reap_orphans(bench.tool_env.settings)
     assert (reaped, survivors(bench)) == (1, [])
 
 
 async def test_a_process_that_got_a_recorded_id_later_is_left_running(bench):
     other = await asyncio.create_subprocess_exec("sleep", "600", start_new_session=True)
     try:
-        record = bench.place.settings.folder("processes") / "stale"
+        record = bench.tool_env.settings.folder("processes") / "stale"
         record.write_text(f'{{"pid": {other.pid}, "started": 1000.0, "owner": 0}}')
-        assert reap_orphans(bench.place.settings) == 0
+        assert reap_orphans(bench.tool_env.settings) == 0
         assert not record.exists()
     finally:
         other.kill()
@@ -160,7 +160,7 @@ def test_the_authors_commands_get_their_variables_and_none_of_perdures_keys(benc
     own = ["ANTHROPIC_AUTH_TOKEN", "TEMPORAL_API_KEY", "PERDURE_DATABASE_URL"]
     bench.environ |= {"EDITOR": "vi", **dict.fromkeys(own, "k")}
     bench.change(search_path=os.defpath)
-    environment = owner_environment(bench.place)
+    environment = owner_environment(bench.tool_env)
     assert (environment["GITHUB_TOKEN"], environment["EDITOR"]) == ("stored", "vi")
     assert environment["PATH"] == os.defpath
     assert "k" not in environment.values()

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from perdure.tools import supervision
 from perdure.tools.base import ToolError
-from perdure.tools.sandbox import is_sandboxed, why_unavailable
+from perdure.tools.sandbox import supervision
+from perdure.tools.sandbox.bubblewrap import is_sandboxed, why_unavailable
 from tests.support.waiting import eventually
 from tests.support.workbench import CONTRACT, is_alive
 
@@ -116,7 +116,7 @@ async def test_without_a_supervisor_the_sandbox_protects_what_exists(bench, monk
     assert (bench.root / "job.yaml").exists()
     with pytest.raises(ToolError, match=r"tax\.pdf.* not known"):
         await done.undo()
-    await done.tool.let_go(bench.place)
+    await done.tool.let_go(bench.tool_env)
     assert bench.recovered() == {"tmp/tax.pdf": b"tax", "shm/will.pdf": b"will"}
 
 
@@ -238,9 +238,9 @@ async def test_without_a_working_bubblewrap_only_auto_runs_the_command(bench, bw
     if bwrap:
         bench.put(bench.folder / "bin/bwrap", bwrap, 0o755)
     bench.environ["PATH"] = str(bench.folder / "bin")
-    assert reason in why_unavailable(bench.place.settings)
+    assert reason in why_unavailable(bench.tool_env.settings)
     with pytest.raises(ToolError, match=reason):
         await bench.sh("echo ran")
     bench.change(sandbox="auto")
-    assert not is_sandboxed(bench.place)
+    assert not is_sandboxed(bench.tool_env)
     assert (await bench.sh("echo ran")).text == "ran"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure.tools import exposure, supervision
+from perdure.tools.sandbox import supervision, visible_paths
 
 HOLD = "import time; time.sleep(60)"
 
@@ -98,5 +98,5 @@ async def test_the_owner_can_show_a_folder_and_a_socket_in_it_stays_hidden(bench
 
 def test_a_missing_file_in_a_hidden_folder_is_recognised(bench):
     for line in ("cat: /var/a: No such file", "No such file or directory: '/var/a'"):
-        assert exposure.hidden_folder_in(bench.place, line) == Path("/var")
-    assert exposure.hidden_folder_in(bench.place, "cat: /usr/var/a: No such file") is None
+        assert visible_paths.hidden_folder_in(bench.tool_env, line) == Path("/var")
+    assert visible_paths.hidden_folder_in(bench.tool_env, "cat: /usr/var/a: No such file") is None

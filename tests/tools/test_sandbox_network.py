@@ -10,19 +10,19 @@ from dataclasses import replace
 
 import pytest
 
-from perdure.core.config_edit import set_value
-from perdure.core.limits import Authority
-from perdure.tools.background import Processes
+from perdure.config.edit import set_value
+from perdure.config.limits import Authority
 from perdure.tools.base import ToolError
-from perdure.tools.changes import sealing
-from perdure.tools.network import needs, scoped_exec
-from perdure.tools.web import reach
+from perdure.tools.sandbox.network import needs, scoped_exec
+from perdure.tools.shell.background import Processes
+from perdure.tools.web import host_rules
+from perdure.tools.workspace.changes import finalize
 from tests.support.commands import process
 from tests.support.desktop_proxy import LOGIN, desktop_proxy, own_authority
 from tests.support.origin import origin
 from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
-from tests.web.site import Site
+from tests.tools.web.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def looked_up(bench, monkeypatch):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         return ["127.0.0.1"]
 
-    monkeypatch.setattr(reach, "look_up", look_up)
+    monkeypatch.setattr(host_rules, "look_up", look_up)
     bench.change(sandbox="bubblewrap")
     return names
 
@@ -93,7 +93,7 @@ async def test_a_job_and_its_owner_are_told_the_line_to_add(bench, looked_up):
     done = await bench.sh("curl -s https://other.test/")
     line = '`network: ["*.example.test", other.test]`'
     assert line in done.text and done.result.receipt["refused_hosts"] == ["other.test:443"]
-    [warning] = sealing.warnings(bench.place.settings, "no-run", done.call.prepared["record"])
+    [warning] = finalize.warnings(bench.tool_env.settings, "no-run", done.call.prepared["record"])
     assert line in warning
     assert looked_up == [], "a look-up would carry the name to a stranger"
 
@@ -120,9 +120,9 @@ async def test_a_command_follows_a_stored_socks_proxy_and_authority(bench, tmp_p
     with desktop_proxy() as proxy, Site(own_authority(file)) as secure:
         secure.put("/", "served")
         proxy.login = LOGIN
-        set_value(bench.place.settings, "ALL_PROXY", f"socks://{LOGIN}@{proxy.address}/")
-        set_value(bench.place.settings, "SSL_CERT_FILE", str(file))
-        bench.place.settings.config_file.write_text("web: {private_hosts: [site.test]}")
+        set_value(bench.tool_env.settings, "ALL_PROXY", f"socks://{LOGIN}@{proxy.address}/")
+        set_value(bench.tool_env.settings, "SSL_CERT_FILE", str(file))
+        bench.tool_env.settings.config_file.write_text("web: {private_hosts: [site.test]}")
         bench.change(network=("site.test",))
         said = (await bench.sh(f"curl -sS https://site.test:{secure.port}/; env")).text
     assert "served" in said and "w%23rd" not in said and proxy.asked == ["site.test"]
@@ -133,7 +133,7 @@ async def test_the_owners_proxy_is_used_and_its_password_stays_outside(bench, si
         url = f"http://me:pass%21word@127.0.0.1:{proxy.port}"
         bench.environ |= {"HTTPS_PROXY": url, "http_proxy": url, "NO_PROXY": "site.internal"}
         bench.change(network=("unknown.test", "site.internal"))
-        far, near = (f"http://{name}:{site.port}/" for name in bench.place.network)
+        far, near = (f"http://{name}:{site.port}/" for name in bench.tool_env.network)
         done = await bench.sh(f"curl -sp {far}; curl -s {far} {near}; env | grep -c pass%")
     assert done.text.startswith("served" * 3 + "0")
     assert [(line.split()[:2], sent["Proxy-Authorization"]) for line, sent in proxy.seen] == [
@@ -156,7 +156,7 @@ async def test_pip_installs_from_the_owners_mirror(bench, site):
     bench.put(bench.user / ".config/pip/pip.conf", settings)
     command = "python -m pip install -q --target lib tiny"
 
-    bench.change(network=tuple(needs.named(bench.place, command)))
+    bench.change(network=tuple(needs.named(bench.tool_env, command)))
     done = await bench.sh(command)
 
     assert (bench.root / "lib/tiny.py").exists(), done.text
@@ -182,7 +182,7 @@ async def test_a_mirror_with_a_password_is_not_passed_on(bench):
 )
 def test_a_command_names_the_hosts_that_it_fetches_from(bench, command, named):
     bench.by_hand("git init -q; git remote add origin https://git.test/r.git")
-    assert needs.named(bench.place, command) == named
+    assert needs.named(bench.tool_env, command) == named
 
 
 @pytest.mark.skipif(not scoped_exec.is_supported(), reason="It needs Landlock of Linux 6.12.")
@@ -201,18 +201,18 @@ async def test_the_whole_network_does_not_include_abstract_sockets(bench):
 
 @pytest.fixture
 async def start_server(bench):
-    place = bench.place
+    tool_env = bench.tool_env
 
     async def start(port, address="127.0.0.1"):
         """Returns its name, and the port at which the owner finds it."""
         bench.put("index.html", "dev")
         command = f"{sys.executable} -m http.server -b {address} {port}"
         name = (await bench.sh(command, background=True)).result.receipt["process"]
-        await eventually(lambda: Processes(place).get(name).network)
+        await eventually(lambda: Processes(tool_env).get(name).network)
         return name, int(re.search(r"127.0.0.1:(\d+)", await process(bench, "poll", name))[1])
 
     yield start
-    await Processes(place).stop_all()
+    await Processes(tool_env).stop_all()
 
 
 async def fetch(port):
@@ -226,17 +226,17 @@ async def fetch(port):
 
 async def test_a_dev_server_is_reached_by_its_run_and_the_owner_and_no_other(bench, start_server):
     name, outside = await start_server(port := reserved_port())
-    own = bench.place
+    own = bench.tool_env
 
     assert (await bench.sh(f"curl -s localhost:{port}")).text == "dev"
     assert await fetch(outside) == b"dev"
-    bench.place = replace(own, run_id="other", network=(f"localhost:{outside}",))
+    bench.tool_env = replace(own, run_id="other", network=(f"localhost:{outside}",))
     done = await bench.sh(f"curl -s localhost:{port} localhost:{outside}")
     assert done.result.is_error and "server of another run" in done.text
-    bench.place = replace(own, run_id="other", network=True)
+    bench.tool_env = replace(own, run_id="other", network=True)
     assert (await bench.sh(f"curl -s 127.0.0.1:{outside} || echo closed")).text == "closed"
 
-    bench.place = own
+    bench.tool_env = own
     await process(bench, "kill", name)
     with pytest.raises(ConnectionRefusedError):
         await fetch(outside)

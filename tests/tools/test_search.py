@@ -1,7 +1,7 @@
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.search import SearchFiles
+from perdure.tools.files.search import SearchFiles
 
 
 async def search(bench, pattern, **arguments):

@@ -9,13 +9,13 @@ import pytest
 
 from perdure.contracts.model import Authority, Contract
 from perdure.core.masking import replace_spans
-from perdure.effects.authority import Level, rule_on
+from perdure.policy.authority import AuthorityLevel, rule_on
 from perdure.tools.base import ToolError
-from perdure.tools.commands import ExecuteCode
-from perdure.tools.files import Patch, ReadFile, WriteFile
-from perdure.tools.search import SearchFiles
+from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
+from perdure.tools.files.search import SearchFiles
 from perdure.tools.sensitive import inventory, names, values
-from perdure.tools.terminal import Terminal
+from perdure.tools.shell.command_tools import ExecuteCode
+from perdure.tools.shell.terminal import Terminal
 from tests.support.keys import github_token, pem
 
 SECRET = "planted-7f3a9c1e5b"
@@ -29,7 +29,7 @@ def ruling(bench, tool, **arguments):
 
 def asks(bench, tool, **arguments):
     found = ruling(bench, tool, **arguments)
-    return found.level is Level.ASK and not found.subjects
+    return found.level is AuthorityLevel.ASK and not found.subjects
 
 
 async def approved(bench, tool, **arguments):
@@ -80,8 +80,8 @@ def test_a_sensitive_file_asks_by_every_file_tool(bench, name, content):
 )
 def test_an_ordinary_file_asks_nothing(bench, name, content):
     bench.put(name, content)
-    assert ruling(bench, ReadFile(), path=name).level is Level.ALONE
-    assert ruling(bench, WriteFile(), path=name, content="").level is Level.ALONE
+    assert ruling(bench, ReadFile(), path=name).level is AuthorityLevel.ALONE
+    assert ruling(bench, WriteFile(), path=name, content="").level is AuthorityLevel.ALONE
 
 
 def test_of_new_files_only_those_ask_that_take_effect(bench):
@@ -185,7 +185,7 @@ async def test_a_command_reads_a_masked_copy_that_still_loads(bench):
     bench.put(".env", ENV + "DATABASE_URL=postgres://app:hunter22@localhost/app\n")
     bench.put("deploy/id_rsa", pem())
     script = 'set -a; . ./.env; echo "$DEBUG $DATABASE_URL"'
-    assert ruling(bench, Terminal(), command=script).level is Level.ALONE
+    assert ruling(bench, Terminal(), command=script).level is AuthorityLevel.ALONE
     note, shown = (await bench.sh(script)).text.splitlines()
     assert shown == "true postgres://app:perdure-masked-password@localhost/app"
     assert "`sensitive_files`" in note
@@ -277,13 +277,13 @@ async def test_with_no_sandbox_naming_a_file_asks_and_its_values_are_masked(benc
     for command in ("cat .env", "echo x >> $HOME/.bashrc", "cat ~/.ssh/id_rsa"):
         assert asks(bench, Terminal(), command=command), command
     assert not asks(bench, Terminal(), command="cp .env.example .env.new")
-    assert bench.place.masker().text(ENV) == ENV.replace(SECRET, "[secret:SHOP_KEY]")
+    assert bench.tool_env.masker().text(ENV) == ENV.replace(SECRET, "[secret:SHOP_KEY]")
 
 
 def test_a_value_from_the_example_file_is_no_secret(bench):
     for name in (".env", ".env.example"):
         bench.put(name, "SECRET_KEY=change-me-please")
-    assert bench.place.masker().text("change-me-please") == "change-me-please"
+    assert bench.tool_env.masker().text("change-me-please") == "change-me-please"
 
 
 @pytest.mark.parametrize(
@@ -310,5 +310,5 @@ def test_a_setting_that_is_a_name_or_a_path_is_no_secret():
         "DB=shop_orders\nSTORAGE=s3\nRETRIES=-1\nUPLOADS=data/uploads\nOPTIONS=--max-size=4096\n"
     )
     text = f"{plain}SECRET_VALUE=shop_orders\nSHOP=sk_live_abc\n"
-    spans = values.secret_spans(".env", names.Kind.ENV, text)
+    spans = values.secret_spans(".env", names.SensitiveKind.ENV, text)
     assert {span.name for span in spans} == {"SECRET_VALUE", "SHOP"}

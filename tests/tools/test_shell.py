@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from perdure.tools.shell import commands
-from perdure.tools.terminal import Terminal
+from perdure.tools.shell.parser import commands
+from perdure.tools.shell.terminal import Terminal
 
 
 def texts(script):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.terminal import MOST_CHANGES, Terminal
+from perdure.tools.shell.terminal import MOST_CHANGES, Terminal
 from tests.support.waiting import eventually
 
 

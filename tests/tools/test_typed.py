@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from perdure.tools.base import Result, ToolError
+from perdure.tools.base import InvocationResult, ToolError
 from perdure.tools.typed import TypedTool
 
 
@@ -16,7 +16,7 @@ class OpenTicket(TypedTool[Ticket]):
         super().__init__("open_ticket", "Open a ticket.", Ticket)
 
     async def run(self, call):
-        return Result(self.args(call).title)
+        return InvocationResult(self.args(call).title)
 
 
 def test_the_schema_has_no_titles_but_keeps_an_argument_named_title():

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.changes import restoring, storage, trash
-from perdure.tools.files import WriteFile
-from perdure.tools.terminal import Terminal
+from perdure.tools.files.read_write import WriteFile
+from perdure.tools.shell.terminal import Terminal
+from perdure.tools.workspace.changes import restore, storage, trash
 from tests.support.waiting import eventually
 
 
@@ -107,7 +107,7 @@ async def test_a_write_outside_the_workspace_fails_and_the_model_is_told_why(pro
 async def test_tmp_lasts_for_the_run_and_a_file_moved_there_can_be_undone(project):
     done = await project.sh("mv src/a /tmp/kept")
     assert (await project.sh("cat /tmp/kept")).text == "one"
-    await Terminal().let_go(project.place)
+    await Terminal().let_go(project.tool_env)
     assert (await project.sh("cat /tmp/kept")).result.is_error
     await done.undo()
     assert (project.root / "src/a").read_text() == "one\n"
@@ -163,7 +163,7 @@ async def test_what_an_undo_displaces_can_be_got_back_for_thirty_days(project, m
     now = time.time_ns()
     for days, expected in ((29, {"new": b"last\n", "new.~1~": b"first\n"}), (31, {})):
         monkeypatch.setattr(time, "time_ns", lambda days=days: now + days * 86400 * 10**9)
-        trash.expire(project.place.settings)
+        trash.expire(project.tool_env.settings)
         assert {k: v for k, v in project.recovered().items() if "new" in k} == expected
 
 
@@ -255,7 +255,7 @@ async def test_an_undo_that_is_cut_off_can_be_repeated(project, monkeypatch):
         raise KeyError("killed")
 
     with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(restoring.Restorer, "_put_back", die)
+        patch.setattr(restore.Restorer, "_put_back", die)
         await done.undo()
     assert "Left" not in project.plan(done)
     await done.undo()
@@ -350,5 +350,5 @@ async def test_the_trash_counts_towards_the_limit_and_is_never_removed_to_make_r
         await bench.sh("touch more")
     assert list(bench.recovered()) == ["download"] and not bench.state()
 
-    trash.expire(bench.place.settings, timedelta(0))
+    trash.expire(bench.tool_env.settings, timedelta(0))
     assert not (await bench.sh("touch more")).result.is_error

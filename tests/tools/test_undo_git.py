@@ -3,7 +3,7 @@
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.files import WriteFile
+from perdure.tools.files.read_write import WriteFile
 
 COMMIT = "git checkout -qb fix; echo run > a; echo new > c; git add -A; git commit -qm Fix"
 

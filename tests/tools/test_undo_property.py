@@ -7,8 +7,8 @@ from itertools import count
 import pytest
 
 from perdure.tools.base import ToolError
-from perdure.tools.files import WriteFile
-from perdure.tools.terminal import Terminal
+from perdure.tools.files.read_write import WriteFile
+from perdure.tools.shell.terminal import Terminal
 
 NAMES = ["a", "b", "c", "d", "d/a", "d/b", "e/a"]
 WRITES = ["echo {line} > {0}", "echo {line} >> {0}", "echo {line} > new && mv new {0}"]

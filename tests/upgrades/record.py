@@ -15,7 +15,7 @@ from pathlib import Path
 
 from perdure import service
 from perdure.core import machine
-from perdure.keeping.backup import travels
+from perdure.maintenance.backup import travels
 from tests.support.home import Home
 from tests.support.model_server import ModelServer
 from tests.support.telegram_server import TelegramServer

@@ -11,7 +11,7 @@ from standardwebhooks import Webhook
 
 from perdure.store import heartbeats
 from perdure.store.database import Store
-from perdure.store.tables.hosts import Heartbeat
+from perdure.store.tables.hosts import HeartbeatRow
 from tests.support.model_server import call
 from tests.support.serving import serving
 from tests.support.talking import Talker, is_sub_agent, is_summary, latest_message
@@ -195,4 +195,4 @@ class Scenario:
         time.sleep(1)
         # Only workers on PostgreSQL write these.
         with closing(Store.open(self.user.home.settings)) as store:
-            store.write_now(heartbeats.beat, Heartbeat(id="1", host=HOST, machine=HOST, pid=1))
+            store.write_now(heartbeats.beat, HeartbeatRow(id="1", host=HOST, machine=HOST, pid=1))

@@ -13,11 +13,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import perdure
+from perdure.agent.tool_registry import built_ins
 from perdure.client import Client
-from perdure.client.schedule_tool import ScheduleTool
-from perdure.context.catalogue import built_ins
+from perdure.client.schedules.tool import ScheduleTool
+from perdure.config.schema import Config
 from perdure.contracts.schema import json_schema
-from perdure.core.config import Config
 from perdure.gateway import mcp_server
 from perdure.gateway.http import events
 from perdure.gateway.http.app import create_app
@@ -26,52 +26,52 @@ from scripts.reference import commands
 PROMISED = Path(__file__).with_name("surface.txt")
 
 _JSON_OF = {
-    "apply": "client.applying.Change",
-    "approvals list": "client.views.ApprovalView",
-    "ask": "client.turn_views.TurnView",
-    "backup": "keeping.backup.Backup",
-    "batch": "client.batches.BatchView",
-    "batch --out": "client.batches_results.Result",
-    "batch: models": "client.batches_results.Score",
-    "channels add": "client.channels.Checked",
-    "channels list": "client.channels.Listed",
-    "compensate": "client.effects.UndoReport",
-    "compensate --plan": "client.effects.UndoPlan",
-    "doctor: checks": "client.doctor.Diagnosis",
-    "effects list": "client.views.EffectView",
-    "grants list": "client.views.GrantView",
-    "import hermes": "client.hermes.report.Report",
-    "inbox": "client.inbox.InboxItem",
-    "inbox --web": "client.sign_ins.Link",
-    "init": "client.starter.Starter",
-    "mcp list": "client.mcp_servers.ServerView",
-    "memory export": "client.memory.Exported",
-    "memory list": "client.memory.NoteView",
-    "models list": "client.models.ProviderView",
-    "models list PROVIDER": "client.models.ModelView",
-    "models test": "client.model_trial.Trial",
-    "pairing list": "client.pairing.PairingView",
-    "pairing revoke": "client.pairing.Revocation",
-    "plugins list": "client.plugins.PluginView",
-    "principals erase": "client.principals.Erased",
-    "profiles list": "client.profiles.ProfileView",
-    "prune": "keeping.retention.Pruned",
-    "restore": "keeping.restore.Restored",
-    "review": "client.review.Review",
-    "run": "client.views.RunView",
-    "schedules list": "client.schedules.ScheduleView",
-    "sessions list": "client.session_views.SessionView",
-    "sessions search": "store.search.Hit",
-    "sessions show": "client.session_views.Record",
-    "skills history": "client.skills.ChangeView",
-    "skills list": "context.skills.library.Skill",
-    "skills show": "client.skills.SkillText",
-    "status": "client.attention.Attention",
-    "status: overview": "client.overview.Overview",
-    "tokens create": "client.tokens.NewToken",
-    "tools list": "client.tool_list.ToolView",
-    "up": "service.report.Status",
-    "validate": "client.validation.Validation",
+    "apply": "perdure.client.schedules.apply.ContractChange",
+    "approvals list": "perdure.client.runs.views.ApprovalView",
+    "ask": "perdure.client.sessions.turn_views.TurnView",
+    "backup": "perdure.maintenance.backup.Backup",
+    "batch": "perdure.client.batches.resource.BatchView",
+    "batch --out": "perdure.client.batches.results.RowResult",
+    "batch: models": "perdure.client.batches.results.ModelScore",
+    "channels add": "perdure.client.home.channels.ChannelCheck",
+    "channels list": "perdure.client.home.channels.ChannelView",
+    "compensate": "perdure.client.runs.effects.UndoReport",
+    "compensate --plan": "perdure.client.runs.effects.UndoPlanView",
+    "doctor: checks": "perdure.client.home.doctor.Diagnosis",
+    "effects list": "perdure.client.runs.views.EffectView",
+    "grants list": "perdure.client.runs.views.GrantView",
+    "import hermes": "perdure.client.hermes.report.ImportReport",
+    "inbox": "perdure.client.results.inbox.InboxItem",
+    "inbox --web": "perdure.client.access.sign_ins.SignInLink",
+    "init": "perdure.client.home.starter.Starter",
+    "mcp list": "perdure.client.mcp.server_settings.ServerView",
+    "memory export": "perdure.client.memory.ExportedNotes",
+    "memory list": "perdure.client.memory.NoteView",
+    "models list": "perdure.client.models.catalog.ProviderView",
+    "models list PROVIDER": "perdure.client.models.catalog.ModelView",
+    "models test": "perdure.client.models.round_trip.ModelCheck",
+    "pairing list": "perdure.client.access.pairing.PairingView",
+    "pairing revoke": "perdure.client.access.pairing.Revocation",
+    "plugins list": "perdure.client.home.plugins.PluginView",
+    "principals erase": "perdure.client.access.principals.ErasedPrincipal",
+    "profiles list": "perdure.client.home.profiles.ProfileView",
+    "prune": "perdure.maintenance.retention.Pruned",
+    "restore": "perdure.maintenance.restore.Restored",
+    "review": "perdure.client.results.review.Review",
+    "run": "perdure.client.runs.views.RunView",
+    "schedules list": "perdure.client.schedules.resource.ScheduleView",
+    "sessions list": "perdure.client.sessions.views.SessionView",
+    "sessions search": "perdure.store.search.SessionMatch",
+    "sessions show": "perdure.client.sessions.views.SessionDetail",
+    "skills history": "perdure.client.skills.ChangeView",
+    "skills list": "perdure.agent.skills.library.Skill",
+    "skills show": "perdure.client.skills.SkillText",
+    "status": "perdure.client.home.attention.Attention",
+    "status: overview": "perdure.client.home.overview.Overview",
+    "tokens create": "perdure.client.access.tokens.NewToken",
+    "tools list": "perdure.client.validation.tool_list.ToolView",
+    "up": "perdure.service.status_report.ServiceStatus",
+    "validate": "perdure.client.validation.validate.Validation",
 }
 
 
@@ -123,7 +123,7 @@ def _commands():
 def _json():
     for command, where in _JSON_OF.items():
         module, _, name = where.rpartition(".")
-        view = getattr(import_module(f"perdure.{module}"), name)
+        view = getattr(import_module(module), name)
         yield from (f"json {command} {path}" for path in _fields(view))
 
 
@@ -161,7 +161,7 @@ def _routes():
 
 
 def _events():
-    for kind in typing.get_args(events.Told):
+    for kind in typing.get_args(events.ApiEvent):
         yield from (f"event {events.name_of(kind)} {path}" for path in _fields(kind))
 
 

@@ -14,13 +14,13 @@ from zipfile import ZipFile
 
 import pytest
 
-from perdure.core.settings import Settings
-from perdure.keeping import backup, undo_data
+from perdure.config.settings import Settings
+from perdure.maintenance import backup, undo_data
 from perdure.store.database import Store
-from perdure.tools.base import Call, Result, ToolError
-from perdure.tools.changes import checkpoints
-from perdure.tools.files import WriteFile
-from perdure.tools.terminal import Terminal
+from perdure.tools.base import Invocation, InvocationResult, ToolError
+from perdure.tools.files.read_write import WriteFile
+from perdure.tools.shell.terminal import Terminal
+from perdure.tools.workspace.changes import checkpoints
 from tests.support.workbench import Done, Workbench
 from tests.upgrades import stored
 
@@ -72,10 +72,12 @@ def replay(bench, name, *, seen_to_end=True):
             db.executemany("INSERT INTO blobs VALUES (?, ?)", blobs)
         assert b"PRIVATE KEY" in file.read_bytes()
         span = case["prepared"]["before"], receipt and receipt["after"]
-        checkpoints.trim(file, bench.place, {span})
+        checkpoints.trim(file, bench.tool_env, {span})
         assert b"PRIVATE KEY" not in file.read_bytes()
-    call = Call(bench.place, case["arguments"], prepared=case["prepared"])
-    return before, Done(Terminal() if case["blobs"] else WriteFile(), call, Result("", receipt))
+    call = Invocation(bench.tool_env, case["arguments"], prepared=case["prepared"])
+    return before, Done(
+        Terminal() if case["blobs"] else WriteFile(), call, InvocationResult("", receipt)
+    )
 
 
 def trashed(bench, path):
@@ -162,7 +164,7 @@ async def test_with_no_second_checkpoint_nothing_changes_and_earlier_versions_ar
 
 
 def test_what_no_undo_needs_leaves_new_backups_and_then_the_home(tmp_path):
-    stored.every_format()[0].lay_out(tmp_path)
+    stored.every_format()[0].lay_out(tmp_path, telegram="http://127.0.0.1")
     settings = Settings({"PERDURE_HOME": str(tmp_path / "home")})
     [file] = tmp_path.glob("home/checkpoints/*.db")
     (unused := file.with_name("files") / ("0" * 64)).write_text("of a pruned run")

@@ -17,12 +17,12 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
 from perdure import worker
-from perdure.core.settings import Settings
-from perdure.keeping import restore
+from perdure.config.settings import Settings
+from perdure.maintenance import restore
 from perdure.store import engines, migrations
 from perdure.store.database import Store
-from perdure.tools.changes import trash
-from perdure.workflows import catalogue
+from perdure.tools.workspace.changes import trash
+from perdure.workflows import worker_options
 from tests.support.serving import serving
 from tests.support.telegram_server import TelegramServer
 from tests.support.user import User, titles
@@ -72,13 +72,13 @@ def test_the_newest_format_is_todays_and_leaves_nothing_out(tmp_path):
     assert revision_of(file) == migrations.revisions()[-1], "python -m tests.upgrades.record N"
     assert filled == set(SQLModel.metadata.tables)
     assert {each.name.partition("-")[0] for each in FORMATS[-1].histories} == {
-        each.__name__ for each in catalogue.options()["workflows"]
+        each.__name__ for each in worker_options.options()["workflows"]
     }
 
 
 @each_format
 async def test_every_history_replays(version):
-    replayer = Replayer(**catalogue.options())
+    replayer = Replayer(**worker_options.options())
     for file in version.histories:
         await replayer.replay_workflow(history(file))
 

@@ -5,10 +5,10 @@ import pytest
 from perdure.verifiers import CallRecord
 
 
-async def test_a_command_gets_the_report_on_standard_input(verify, place):
+async def test_a_command_gets_the_report_on_standard_input(verify, tool_env):
     report = "$(touch made)\n" * 50_000
     assert (await verify({"command": "cat > seen"}, report=report)).passed
-    assert [path.read_text() for path in place.workspace.iterdir()] == [report]
+    assert [path.read_text() for path in tool_env.workspace.iterdir()] == [report]
     assert (await verify({"command": "true"}, report=report)).passed
 
 
@@ -27,9 +27,9 @@ async def test_a_command_that_hangs_or_cannot_start_fails(verify):
     assert (await verify({"command": "echo {secret.NOPE}"})).passed is False
 
 
-async def test_a_command_does_not_see_perdures_home(verify, place):
+async def test_a_command_does_not_see_perdures_home(verify, tool_env):
     check = {"command": "test -s ../home/.env"}
-    assert not (await verify(check, place=replace(place, sandbox="none"))).passed
+    assert not (await verify(check, tool_env=replace(tool_env, sandbox="none"))).passed
     assert (await verify(check)).passed is False
 
 
@@ -48,12 +48,12 @@ async def test_a_page_must_answer_as_expected(verify, site, body, status, expect
     assert (await verify({"url": site.page(body, status), **expected})).passed is passed
 
 
-async def test_a_dry_run_leaves_files_commands_and_pages_unchecked(verify, site, place):
+async def test_a_dry_run_leaves_files_commands_and_pages_unchecked(verify, site, tool_env):
     for check in ({"file": "out.md"}, {"command": "touch made"}, {"url": site.page()}):
         verdict = await verify(check, dry_run=True)
         assert verdict.passed is None
         assert "dry run" in verdict.evidence
-    assert site.requests == list(place.workspace.iterdir()) == []
+    assert site.requests == list(tool_env.workspace.iterdir()) == []
 
 
 @pytest.mark.parametrize(

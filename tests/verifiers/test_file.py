@@ -10,9 +10,9 @@ HOUR = timedelta(hours=1)
 
 
 @pytest.fixture
-def wrote(place, verify):
+def wrote(tool_env, verify):
     async def wrote(content, name="out.md", **expected):
-        (place.workspace / name).write_bytes(content)
+        (tool_env.workspace / name).write_bytes(content)
         return await verify({"file": f"./{name}", **expected}, written={name: None})
 
     return wrote
@@ -24,8 +24,8 @@ async def test_a_file_that_the_ledger_knows_passes(wrote):
     assert verdict.evidence == "This run wrote out.md (17 bytes). It meets 2 expectations."
 
 
-async def test_yesterdays_file_fails_and_says_why(verify, place):
-    (place.workspace / "out.md").write_text("old")
+async def test_yesterdays_file_fails_and_says_why(verify, tool_env):
+    (tool_env.workspace / "out.md").write_text("old")
     later = [(now() + HOUR, now() + 2 * HOUR)]
     verdict = await verify({"file": "out.md", "contains": "new"}, windows=later)
     assert verdict.passed is False
@@ -33,10 +33,10 @@ async def test_yesterdays_file_fails_and_says_why(verify, place):
     assert "must contain `new`" in verdict.evidence
 
 
-async def test_a_file_written_during_a_command_passes_even_with_an_old_mtime(verify, place):
+async def test_a_file_written_during_a_command_passes_even_with_an_old_mtime(verify, tool_env):
     start = now()
-    (place.workspace / "out.md").write_text("copied")
-    os.utime(place.workspace / "out.md", (1e9, 1e9))
+    (tool_env.workspace / "out.md").write_text("copied")
+    os.utime(tool_env.workspace / "out.md", (1e9, 1e9))
     assert (await verify({"file": "out.md"}, windows=[(start, now())])).passed
 
 
@@ -76,9 +76,9 @@ async def test_a_yaml_file_is_checked_against_a_schema(wrote):
     assert "valid YAML: Line 1" in (await wrote(b"day: 'x", "o.yml", schema=schema)).evidence
 
 
-async def test_neither_a_symlink_nor_an_input_leads_out(verify, place, tmp_path):
+async def test_neither_a_symlink_nor_an_input_leads_out(verify, tool_env, tmp_path):
     (tmp_path / "other.md").write_text("theirs")
-    (place.workspace / "out.md").symlink_to(tmp_path / "other.md")
+    (tool_env.workspace / "out.md").symlink_to(tmp_path / "other.md")
     windows = [(now() - HOUR, now() + HOUR)]
     for name in ("out.md", "{input.p}"):
         verdict = await verify({"file": name}, {"p": "../other.md"}, windows=windows)
@@ -108,8 +108,8 @@ def test_a_file_counts_however_many_others_its_command_wrote(user):
     assert run["status"] == "succeeded"
 
 
-async def test_text_and_names_that_look_the_same_meet_a_check(place, verify):
-    (place.workspace / "e\u0301.md").write_text("cafe\u0301: 10\u202f000")
+async def test_text_and_names_that_look_the_same_meet_a_check(tool_env, verify):
+    (tool_env.workspace / "e\u0301.md").write_text("cafe\u0301: 10\u202f000")
     check = {"file": "./é.md", "contains": "café: 10 000", "matches": "^café"}
     assert (await verify(check, written={"e\u0301.md": None})).passed
 

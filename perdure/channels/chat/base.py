@@ -27,7 +27,7 @@ class Dialect(StrEnum):
 
 
 @dataclass(frozen=True)
-class Abilities:
+class Capabilities:
     dialect: Dialect
     longest: int
     """Of one message, in the dialect's units."""
@@ -45,7 +45,7 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Address:
+class ChatAddress:
     chat: str
     thread: str | None = None
 
@@ -60,12 +60,12 @@ class Attachment:
 
 
 @dataclass(frozen=True)
-class Incoming:
+class InboundMessage:
     """A message, or the press of a button."""
 
     id: str
     """The service's own, unique in this channel, and the same when it is delivered again."""
-    address: Address
+    address: ChatAddress
     """Where an answer goes."""
     sender: str
     """The account's id, which its holder cannot change."""
@@ -94,21 +94,21 @@ class Button:
 
 
 @dataclass(frozen=True)
-class File:
+class OutboundFile:
     name: str
     media_type: str
     content: bytes
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class OutboundMessage:
     """One message, within the service's limit."""
 
     plain: str
     markup: str | None = None
     """In the adapter's dialect. Without it, `plain` must reach the reader as it is."""
     buttons: Sequence[Button] = ()
-    file: File | None = None
+    file: OutboundFile | None = None
     """The text is then its caption, of at most 1,000 units."""
     subject: str | None = None
     """For a service whose messages have one."""
@@ -129,10 +129,10 @@ class BadCredentials(Undelivered):
 
 
 @dataclass(frozen=True)
-class Mailbox:
+class InboundSink:
     """Where a listening adapter puts what it gets."""
 
-    put: Callable[[Incoming], Awaitable[None]]
+    put: Callable[[InboundMessage], Awaitable[None]]
     """Returns once the message is stored. Only then may the service be told that it arrived."""
     cursor: str | None
     """What `advance` was last given, for an adapter that must know where it left off."""
@@ -141,36 +141,36 @@ class Mailbox:
     """To be called once messages can arrive."""
 
 
-class Adapter(Protocol):
+class ChatAdapter(Protocol):
     """Making one does no I/O. No message that it sends may notify anyone through a mention."""
 
     name: str
-    abilities: Abilities
+    abilities: Capabilities
 
     async def whoami(self) -> str:
         """Checks the credentials, and returns the bot's name."""
 
-    async def listen(self, mailbox: Mailbox) -> None:
+    async def listen(self, mailbox: InboundSink) -> None:
         """Until it is cancelled, or raises because the connection or the credentials are gone."""
 
-    async def locate(self, target: str) -> Address:
+    async def locate(self, target: str) -> ChatAddress:
         """From what a person writes after `slack:`: a chat, or an account for a direct message."""
 
-    async def send(self, address: Address, message: Outgoing, key: str) -> str:
+    async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         """Returns the message's id, which is unique in its chat."""
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         """Raises Undelivered if it has more bytes than `limit`."""
 
-    async def edit(self, address: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
         """An edit that changes nothing succeeds."""
         raise Undelivered(f"{self.name} cannot edit a message.")
 
-    async def delete(self, address: Address, message_id: str) -> None:
+    async def delete(self, address: ChatAddress, message_id: str) -> None:
         """One that is gone already counts as deleted."""
         raise Undelivered(f"{self.name} cannot delete a message.")
 
-    async def show_typing(self, address: Address) -> None:
+    async def show_typing(self, address: ChatAddress) -> None:
         return None
 
     async def close(self) -> None: ...

@@ -4,20 +4,22 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from perdure.channels.base import Letter, MaybeDelivered, Undelivered
+from perdure.channels.base import MaybeDelivered, Notification, Undelivered
 from perdure.channels.chat import recipients
-from perdure.channels.chat.base import Address
-from perdure.channels.chat.outbox import PATIENCE, About, Outbox
-from perdure.channels.chat.services import Service
+from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbox import PATIENCE, Outbox, PostOwner
+from perdure.channels.chat.services import ChatService
+from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, render
 from perdure.core.errors import PerdureError
 from perdure.core.ids import RunId
-from perdure.core.settings import Settings
 from perdure.store.database import Store
 
 
 @asynccontextmanager
-async def outbox_of(service: Service, settings: Settings, store: Store) -> AsyncIterator[Outbox]:
+async def outbox_of(
+    service: ChatService, settings: Settings, store: Store
+) -> AsyncIterator[Outbox]:
     """With a new adapter, since credentials are read at each use. Raises Undelivered."""
     try:
         adapter = await asyncio.to_thread(service.open, settings)
@@ -29,7 +31,7 @@ async def outbox_of(service: Service, settings: Settings, store: Store) -> Async
         await adapter.close()
 
 
-async def locate(outbox: Outbox, address: str) -> Address:
+async def locate(outbox: Outbox, address: str) -> ChatAddress:
     """However this fails, nothing has been sent."""
     try:
         return await outbox.adapter.locate(address)
@@ -47,7 +49,7 @@ class ChatChannel:
     timeout = PATIENCE + 75
 
     def __init__(
-        self, service: Service, target: str, values: Values, settings: Settings, store: Store
+        self, service: ChatService, target: str, values: Values, settings: Settings, store: Store
     ) -> None:
         self.repeatable = service.knows_keys
         self._target = target
@@ -55,7 +57,7 @@ class ChatChannel:
         self._settings = settings
         self._store = store
 
-    async def send(self, letter: Letter, key: str) -> str:
+    async def send(self, letter: Notification, key: str) -> str:
         try:
             to = recipients.parse(render(self._target, {**self._values, "run": letter.run_id}))
         except PerdureError as error:
@@ -66,7 +68,7 @@ class ChatChannel:
                 letter.markdown or letter.text,
                 key,
                 buttons=letter.buttons,
-                about=About(letter.principal, RunId(letter.run_id)),
+                about=PostOwner(letter.principal, RunId(letter.run_id)),
                 subject=letter.subject,
             )
         return counted(str(to), len(sent))

@@ -8,8 +8,9 @@ import aiohttp
 from aiohttp.connector import Connection
 from aiohttp_socks import ProxyConnector
 
-from perdure.core import http, outbound
-from perdure.core.proxies import Proxy
+from perdure.config import outbound
+from perdure.config.proxies import Proxy
+from perdure.network import http
 
 
 class NotConnected(aiohttp.ClientConnectionError):

@@ -10,7 +10,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import short
 
 
-class Verb(StrEnum):
+class DecisionKind(StrEnum):
     """Each is also the name of its command."""
 
     APPROVE = "approve"
@@ -22,7 +22,11 @@ class Verb(StrEnum):
     REJECT = "reject"
 
 
-_TAKES = {Verb.ANSWER: "ID TEXT", Verb.ACCEPT: "RUN", Verb.REJECT: "RUN WHY"}
+_TAKES = {
+    DecisionKind.ANSWER: "ID TEXT",
+    DecisionKind.ACCEPT: "RUN",
+    DecisionKind.REJECT: "RUN WHY",
+}
 _ID = re.compile(r"[0-9a-z]{1,40}")
 _COMMAND = re.compile(r"[/!]([a-z_-]+)(?:@\w+)?(?:\s+(\S+))?(?:\s+(.*))?", re.I | re.S)
 _KEEPS_SLASHES = ("slack", "discord", "matrix")
@@ -30,8 +34,8 @@ _KEEPS_SLASHES = ("slack", "discord", "matrix")
 
 
 @dataclass(frozen=True)
-class Decision:
-    verb: Verb
+class ChatDecision:
+    verb: DecisionKind
     id: str
     """Of the approval, the effect in doubt or the run. A typed one may be shortened."""
     text: str = ""
@@ -57,29 +61,29 @@ class Decision:
 
 
 def on_approval(approval_id: str) -> tuple[Button, ...]:
-    return _buttons(approval_id, Verb.APPROVE, Verb.DENY)
+    return _buttons(approval_id, DecisionKind.APPROVE, DecisionKind.DENY)
 
 
 def on_question(approval_id: str) -> tuple[Button, ...]:
     """The outbox always words `answer` as a command, since it needs text."""
-    return _buttons(approval_id, Verb.ANSWER)
+    return _buttons(approval_id, DecisionKind.ANSWER)
 
 
 def on_doubt(effect_id: str) -> tuple[Button, ...]:
-    return _buttons(effect_id, Verb.HAPPENED, Verb.DID_NOT_HAPPEN)
+    return _buttons(effect_id, DecisionKind.HAPPENED, DecisionKind.DID_NOT_HAPPEN)
 
 
 def on_report(run_id: str) -> tuple[Button, ...]:
-    return _buttons(run_id, Verb.ACCEPT, Verb.REJECT)
+    return _buttons(run_id, DecisionKind.ACCEPT, DecisionKind.REJECT)
 
 
-def from_button(data: str) -> Decision | None:
+def from_button(data: str) -> ChatDecision | None:
     name, _, target = data.partition(":")
     verb = _verb(name)
-    return Decision(verb, target) if verb and _ID.fullmatch(target) else None
+    return ChatDecision(verb, target) if verb and _ID.fullmatch(target) else None
 
 
-def from_text(text: str) -> Decision | None:
+def from_text(text: str) -> ChatDecision | None:
     """None unless it is one of these commands. Raises UsageError if its id is missing."""
     text = text.strip()
     # It may have been copied with the backticks that it was shown in.
@@ -87,13 +91,13 @@ def from_text(text: str) -> Decision | None:
     if not typed or not (verb := _verb(typed[1].lower().replace("_", "-"))):
         return None
     target, rest = (typed[2] or "").lower().rstrip("`"), (typed[3] or "").strip()
-    if not _ID.fullmatch(target) or (verb is Verb.ANSWER and not rest):
+    if not _ID.fullmatch(target) or (verb is DecisionKind.ANSWER and not rest):
         command = f"{typed[0][0]}{verb}"
-        needs = "an id and the answer" if verb is Verb.ANSWER else "an id"
+        needs = "an id and the answer" if verb is DecisionKind.ANSWER else "an id"
         usage = f"Write it like `{command} {_TAKES.get(verb, 'ID')}`."
         raise UsageError(f"`{command}` needs {needs}.", usage)
     is_below = bool(rest) and "\n" in typed[0][typed.end(2) : typed.start(3)]
-    return Decision(verb, target, rest, text_is_below=is_below)
+    return ChatDecision(verb, target, rest, text_is_below=is_below)
 
 
 def offer(buttons: Iterable[Button], channel: str, can_press: bool) -> tuple[list[Button], str]:
@@ -101,16 +105,16 @@ def offer(buttons: Iterable[Button], channel: str, can_press: bool) -> tuple[lis
     shown, commands = [], []
     for button in buttons:
         decision = from_button(button.data)
-        if decision and (not can_press or decision.verb is Verb.ANSWER):
+        if decision and (not can_press or decision.verb is DecisionKind.ANSWER):
             commands.append(f"`{decision.command(channel)}`")
         elif can_press:
             shown.append(button)
     return shown, f"Reply with {' or '.join(commands)}" if commands else ""
 
 
-def _buttons(target: str, *verbs: Verb) -> tuple[Button, ...]:
-    return tuple(Decision(verb, target).button for verb in verbs)
+def _buttons(target: str, *verbs: DecisionKind) -> tuple[Button, ...]:
+    return tuple(ChatDecision(verb, target).button for verb in verbs)
 
 
-def _verb(name: str) -> Verb | None:
-    return next((verb for verb in Verb if verb == name), None)
+def _verb(name: str) -> DecisionKind | None:
+    return next((verb for verb in DecisionKind if verb == name), None)

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import groupby
 
-from perdure.channels.chat.base import Dialect, Outgoing
-from perdure.channels.chat.spans import Look, Span, Style, text_of
+from perdure.channels.chat.base import Dialect, OutboundMessage
+from perdure.channels.chat.spans import Style, StyleKind, TextSpan, text_of
 
 _GAP = "\u200b"
 """A space of no width. It breaks up what a service would act on."""
@@ -21,14 +21,14 @@ _FENCE = re.compile(r"`(?=``)|(?<=``)`|\A`|`\Z")
 _LINE = re.compile(r"\S(?:.*\S)?")
 
 
-def write(spans: Sequence[Span], dialect: Dialect) -> Outgoing:
+def write(spans: Sequence[TextSpan], dialect: Dialect) -> OutboundMessage:
     plain = _Plain().write(spans)
     # Telegram finds mentions in any text that is not marked as code.
     mentions = _MENTION if dialect is Dialect.TELEGRAM else _MENTION_IN_CODE
-    return Outgoing(_defused(plain, mentions), _WRITERS[dialect].write(spans))
+    return OutboundMessage(_defused(plain, mentions), _WRITERS[dialect].write(spans))
 
 
-def size(message: Outgoing, dialect: Dialect) -> int:
+def size(message: OutboundMessage, dialect: Dialect) -> int:
     """Tags are counted even where the service would not, so that either form fits."""
     forms = message.plain, message.markup or ""
     match dialect:
@@ -41,15 +41,15 @@ def size(message: Outgoing, dialect: Dialect) -> int:
 
 
 class _Writer(ABC):
-    def write(self, spans: Sequence[Span], depth: int = 0) -> str:
+    def write(self, spans: Sequence[TextSpan], depth: int = 0) -> str:
         pieces = []
         for styles, members in groupby(spans, lambda span: span.styles[depth : depth + 1]):
             group = list(members)
             if not styles:
                 pieces.append(self.escape(_defused(text_of(group), _MENTION)))
-            elif styles[0].look in (Look.CODE, Look.BLOCK):
+            elif styles[0].look in (StyleKind.CODE, StyleKind.BLOCK):
                 pieces.append(self.code(styles[0], _defused(text_of(group), _MENTION_IN_CODE)))
-            elif styles[0].look is Look.LINK:
+            elif styles[0].look is StyleKind.LINK:
                 pieces.append(self.link(styles[0].detail, text_of(group)))
             else:
                 pieces.append(self.wrap(styles[0].look, self.write(group, depth + 1)))
@@ -65,7 +65,7 @@ class _Writer(ABC):
     def link(self, url: str, label: str) -> str: ...
 
     @abstractmethod
-    def wrap(self, look: Look, markup: str) -> str: ...
+    def wrap(self, look: StyleKind, markup: str) -> str: ...
 
 
 class _Plain(_Writer):
@@ -79,8 +79,8 @@ class _Plain(_Writer):
         shown = _defused(label, _MENTION)
         return shown if label == url.removeprefix("mailto:") else f"{shown} ({url})"
 
-    def wrap(self, look: Look, markup: str) -> str:
-        return _quoted(markup) if look is Look.QUOTE else markup
+    def wrap(self, look: StyleKind, markup: str) -> str:
+        return _quoted(markup) if look is StyleKind.QUOTE else markup
 
 
 class _Telegram(_Writer):
@@ -90,20 +90,25 @@ class _Telegram(_Writer):
     def code(self, style: Style, text: str) -> str:
         language = f' class="language-{style.detail}"' if style.detail else ""
         code = f"<code{language}>{html.escape(text, quote=False)}</code>"
-        return f"<pre>{code}</pre>" if style.look is Look.BLOCK else code
+        return f"<pre>{code}</pre>" if style.look is StyleKind.BLOCK else code
 
     def link(self, url: str, label: str) -> str:
         return f'<a href="{html.escape(url)}">{self.escape(_defused(label, _MENTION))}</a>'
 
-    def wrap(self, look: Look, markup: str) -> str:
-        tag = {Look.BOLD: "b", Look.ITALIC: "i", Look.STRUCK: "del", Look.QUOTE: "blockquote"}[look]
+    def wrap(self, look: StyleKind, markup: str) -> str:
+        tag = {
+            StyleKind.BOLD: "b",
+            StyleKind.ITALIC: "i",
+            StyleKind.STRUCK: "del",
+            StyleKind.QUOTE: "blockquote",
+        }[look]
         return f"<{tag}>{markup}</{tag}>"
 
 
 class _Html(_Telegram):
     _BREAKS_AT_BLOCK = re.compile(r"(?:<br>){0,2}(</?(?:pre|blockquote)>)(?:<br>){0,2}")
 
-    def write(self, spans: Sequence[Span], depth: int = 0) -> str:
+    def write(self, spans: Sequence[TextSpan], depth: int = 0) -> str:
         return self._BREAKS_AT_BLOCK.sub(r"\1", super().write(spans, depth))
 
     def escape(self, text: str) -> str:
@@ -118,15 +123,15 @@ class _Slack(_Writer):
         return html.escape(text, quote=False).replace("`", f"`{_GAP}")
 
     def code(self, style: Style, text: str) -> str:
-        if style.look is Look.BLOCK:
+        if style.look is StyleKind.BLOCK:
             return f"```\n{_defused(html.escape(text, quote=False), _FENCE)}\n```"
         return self.escape(text) if "`" in text else f"`{self.escape(text)}`"
 
     def link(self, url: str, label: str) -> str:
         return f"<{self.escape(url)}|{self.escape(_defused(label, _MENTION))}>"
 
-    def wrap(self, look: Look, markup: str) -> str:
-        signs = {Look.BOLD: "*", Look.ITALIC: "_", Look.STRUCK: "~"}
+    def wrap(self, look: StyleKind, markup: str) -> str:
+        signs = {StyleKind.BOLD: "*", StyleKind.ITALIC: "_", StyleKind.STRUCK: "~"}
         return _between(signs[look], markup) if look in signs else _quoted(markup)
 
 
@@ -143,7 +148,7 @@ class _Discord(_Writer):
         return self._SPECIAL.sub(escaped, text)
 
     def code(self, style: Style, text: str) -> str:
-        if style.look is Look.BLOCK:
+        if style.look is StyleKind.BLOCK:
             return f"```{style.detail}\n{_defused(text, _FENCE)}\n```"
         return f"`` {text.replace('`', f'`{_GAP}')} ``" if "`" in text else f"`{text}`"
 
@@ -154,8 +159,8 @@ class _Discord(_Writer):
         target = url.replace("(", "%28").replace(")", "%29")
         return f"[{self.escape(_defused(label, _MENTION))}](<{target}>)"
 
-    def wrap(self, look: Look, markup: str) -> str:
-        signs = {Look.BOLD: "**", Look.ITALIC: "*", Look.STRUCK: "~~"}
+    def wrap(self, look: StyleKind, markup: str) -> str:
+        signs = {StyleKind.BOLD: "**", StyleKind.ITALIC: "*", StyleKind.STRUCK: "~~"}
         return _between(signs[look], markup) if look in signs else _quoted(markup)
 
 

@@ -22,20 +22,20 @@ from discord.http import Route
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import hosted
 from perdure.channels.chat.base import (
-    Abilities,
-    Adapter,
-    Address,
     Attachment,
+    Capabilities,
+    ChatAdapter,
+    ChatAddress,
     Dialect,
-    File,
-    Incoming,
-    Mailbox,
-    Outgoing,
+    InboundMessage,
+    InboundSink,
+    OutboundFile,
+    OutboundMessage,
     RateLimited,
 )
+from perdure.channels.chat.catch_up import CatchUpCursor, ChatPosition, Seen
 from perdure.channels.chat.connector import Connector, NotConnected
-from perdure.channels.chat.marks import Mark, Marks, Seen
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 
 TOKEN = "DISCORD_BOT_TOKEN"
 LONGEST = 2000
@@ -55,15 +55,15 @@ _USER_AGENT = f"DiscordBot (https://github.com/Rapptz/discord.py, {discord.__ver
 discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
 
-def open_adapter(settings: Settings) -> Adapter:
+def open_adapter(settings: Settings) -> ChatAdapter:
     config = settings.config().channels.discord
     assert config is not None
     return Discord(config.base_url.rstrip("/"), (settings.get(TOKEN) or "").strip())
 
 
-class Discord(Adapter):
+class Discord(ChatAdapter):
     name = "discord"
-    abilities = Abilities(
+    abilities = Capabilities(
         Dialect.DISCORD,
         longest=LONGEST,
         largest_file=10 * 2**20,
@@ -82,8 +82,8 @@ class Discord(Adapter):
     async def whoami(self) -> str:
         return f"@{(await self._read('/users/@me'))['username']}"
 
-    async def listen(self, mailbox: Mailbox) -> None:
-        marks = Marks(mailbox)
+    async def listen(self, mailbox: InboundSink) -> None:
+        marks = CatchUpCursor(mailbox)
         me = ""
         async with self._gateway() as events:
             while not isinstance(event := await events.get(), Exception):
@@ -100,30 +100,30 @@ class Discord(Adapter):
                         await self._acknowledge(data)
         raise event
 
-    async def locate(self, target: str) -> Address:
+    async def locate(self, target: str) -> ChatAddress:
         if not re.fullmatch(r"[0-9]{1,20}", target):
             raise Undelivered(f"`{target[:80]}` is not the id of a Discord channel or user.")
         with suppress(_Unknown):
-            return Address((await self._read(f"/channels/{target}"))["id"])
+            return ChatAddress((await self._read(f"/channels/{target}"))["id"])
         with hosted.reading():
             opened = await self._call("POST", "/users/@me/channels", {"recipient_id": target})
-        return Address(opened["id"])
+        return ChatAddress(opened["id"])
 
-    async def send(self, address: Address, message: Outgoing, key: str) -> str:
+    async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         nonce = hashlib.sha256(f"{address.chat} {key}".encode()).hexdigest()[:25]
         body = _content(message) | {"nonce": nonce, "enforce_nonce": True}
         if file := message.file:
             hosted.require_within(len(file.content), self.abilities.largest_file)
         return str((await self._call("POST", _messages(address), body, file))["id"])
 
-    async def edit(self, address: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
         await self._call("PATCH", f"{_messages(address)}/{message_id}", _content(message))
 
-    async def delete(self, address: Address, message_id: str) -> None:
+    async def delete(self, address: ChatAddress, message_id: str) -> None:
         with suppress(_Unknown):
             await self._call("DELETE", f"{_messages(address)}/{message_id}")
 
-    async def show_typing(self, address: Address) -> None:
+    async def show_typing(self, address: ChatAddress) -> None:
         await self._call("POST", f"/channels/{address.chat}/typing")
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
@@ -162,7 +162,7 @@ class Discord(Adapter):
             kind = discord.InteractionResponseType.deferred_message_update
             await self._call("POST", path, {"type": kind.value})
 
-    async def _after(self, me: str, last: Mark) -> list[Seen]:
+    async def _after(self, me: str, last: ChatPosition) -> list[Seen]:
         """From the newest back, so that in a busy chat it is the oldest that are left out."""
         path = f"/channels/{last.chat}/messages?limit={_PAGE}"
         missed: list[Seen] = []
@@ -179,7 +179,7 @@ class Discord(Adapter):
             return await self._call("GET", path)
 
     async def _call(
-        self, method: str, path: str, body: Json | None = None, file: File | None = None
+        self, method: str, path: str, body: Json | None = None, file: OutboundFile | None = None
     ) -> Any:
         headers: dict[str, str] = {}
         content = None
@@ -247,12 +247,12 @@ class _Session(discord.Client):
         self.events.put_nowait(ending)
 
 
-def _messages(address: Address) -> str:
+def _messages(address: ChatAddress) -> str:
     """A thread is a channel of its own."""
     return f"/channels/{address.chat}/messages"
 
 
-def _content(message: Outgoing) -> Json:
+def _content(message: OutboundMessage) -> Json:
     buttons = [
         {"type": 2, "style": 2, "label": button.label[:80], "custom_id": button.data}
         for button in message.buttons
@@ -273,19 +273,21 @@ def _escaped(text: str) -> str:
 
 
 def _seen(message: Json, me: str, is_direct: bool) -> Seen:
-    return Mark(message["channel_id"], int(message["id"]), is_direct), _said(message, me, is_direct)
+    return ChatPosition(message["channel_id"], int(message["id"]), is_direct), _said(
+        message, me, is_direct
+    )
 
 
-def _said(message: Json, me: str, is_direct: bool) -> Incoming | None:
+def _said(message: Json, me: str, is_direct: bool) -> InboundMessage | None:
     author, chat = message["author"], message["channel_id"]
     if message["type"] not in _SPOKEN or not (message["content"] or message["attachments"]):
         return None
     reference = message.get("message_reference") or {}
     answered = message.get("referenced_message") or {}
     named = [*message["mentions"], answered.get("author", {})]
-    return Incoming(
+    return InboundMessage(
         id=message["id"],
-        address=Address(chat),
+        address=ChatAddress(chat),
         sender=author["id"],
         sender_name=author.get("global_name") or author["username"],
         text=re.sub(f"<@!?{me}>", "", message["content"]).strip(),
@@ -305,13 +307,13 @@ def _said(message: Json, me: str, is_direct: bool) -> Incoming | None:
     )
 
 
-def _pressed(interaction: Json) -> Incoming | None:
+def _pressed(interaction: Json) -> InboundMessage | None:
     if interaction["type"] != discord.InteractionType.component.value:
         return None
     user = interaction.get("user") or interaction["member"]["user"]
-    return Incoming(
+    return InboundMessage(
         id=f"press:{interaction['id']}",
-        address=Address(interaction["message"]["channel_id"]),
+        address=ChatAddress(interaction["message"]["channel_id"]),
         sender=user["id"],
         sender_name=user.get("global_name") or user["username"],
         is_direct="guild_id" not in interaction,

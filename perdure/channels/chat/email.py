@@ -14,21 +14,21 @@ from email.utils import format_datetime
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat.base import (
-    Abilities,
-    Adapter,
-    Address,
     Attachment,
+    Capabilities,
+    ChatAdapter,
+    ChatAddress,
     Dialect,
-    Incoming,
-    Mailbox,
-    Outgoing,
+    InboundMessage,
+    InboundSink,
+    OutboundMessage,
 )
-from perdure.channels.chat.mail_proof import server_of
-from perdure.channels.chat.mail_reading import MESSAGE_ID, Mail
-from perdure.channels.chat.mail_servers import Account, Folder, smtp, submit
+from perdure.channels.chat.mail_authentication import server_of
+from perdure.channels.chat.mail_parser import MESSAGE_ID, ParsedMail
+from perdure.channels.chat.mail_servers import ImapFolder, MailAccount, smtp, submit
+from perdure.config.sections.mail import ADDRESS
+from perdure.config.settings import Settings
 from perdure.core.clock import now
-from perdure.core.sections.mail import ADDRESS
-from perdure.core.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,10 @@ _LOOKUP_TIMEOUT = 10
 _POLICY = policy.SMTP.clone(cte_type="7bit", refold_source="none")
 
 
-def open_adapter(settings: Settings) -> Adapter:
+def open_adapter(settings: Settings) -> ChatAdapter:
     config = settings.config().channels.email
     assert config is not None
-    return Email(Account(config, settings.get("EMAIL_PASSWORD") or ""))
+    return Email(MailAccount(config, settings.get("EMAIL_PASSWORD") or ""))
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,20 @@ class _Cursor:
         return f"{self.validity}:{self.uid}:{self.arrived}"
 
 
-class Email(Adapter):
+class Email(ChatAdapter):
     name = "email"
-    abilities = Abilities(Dialect.HTML, longest=500_000, largest_file=15 * 2**20)
+    abilities = Capabilities(Dialect.HTML, longest=500_000, largest_file=15 * 2**20)
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: MailAccount) -> None:
         self._account = account
         self._config = account.config
 
     async def whoami(self) -> str:
-        async with Folder(self._account), smtp(self._account):
+        async with ImapFolder(self._account), smtp(self._account):
             return self._config.address
 
-    async def listen(self, mailbox: Mailbox) -> None:
-        async with Folder(self._account) as folder:
+    async def listen(self, mailbox: InboundSink) -> None:
+        async with ImapFolder(self._account) as folder:
             cursor = await self._resume(folder, mailbox)
             await mailbox.connected()
             while True:
@@ -84,10 +84,10 @@ class Email(Adapter):
                     cursor = _Cursor(folder.validity, uid, max(arrived, cursor.arrived))
                     await mailbox.advance(str(cursor))
 
-    async def locate(self, target: str) -> Address:
-        return Address(_checked(target.strip().lower()))
+    async def locate(self, target: str) -> ChatAddress:
+        return ChatAddress(_checked(target.strip().lower()))
 
-    async def send(self, address: Address, message: Outgoing, key: str) -> str:
+    async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         recipient, me = _checked(address.chat), self._config.address
         digest = hashlib.sha256(f"{recipient} {key}".encode()).hexdigest()[:32]
         message_id = f"<{digest}@{me.rpartition('@')[2]}>"
@@ -118,11 +118,11 @@ class Email(Adapter):
         validity, uid, index = map(int, attachment.handle.split(":"))
         if index < 0:
             raise Undelivered(f"The mail has more than {LARGEST_MAIL:,} bytes.")
-        async with Folder(self._account) as folder:
+        async with ImapFolder(self._account) as folder:
             found = await folder.read([uid]) if folder.validity == validity else []
         if not found:
             raise Undelivered("The mail is no longer in the folder.")
-        _, _, content = await asyncio.to_thread(lambda: list(Mail(found[0]).files())[index])
+        _, _, content = await asyncio.to_thread(lambda: list(ParsedMail(found[0]).files())[index])
         if len(content) > limit:
             raise Undelivered(f"The file has more than {limit:,} bytes.")
         return content
@@ -130,7 +130,7 @@ class Email(Adapter):
     async def close(self) -> None:
         return None
 
-    async def _resume(self, folder: Folder, mailbox: Mailbox) -> _Cursor:
+    async def _resume(self, folder: ImapFolder, mailbox: InboundSink) -> _Cursor:
         before = _Cursor(*map(int, mailbox.cursor.split(":"))) if mailbox.cursor else None
         if before and before.validity == folder.validity:
             return before
@@ -145,7 +145,7 @@ class Email(Adapter):
         return cursor
 
     async def _receive(
-        self, folder: Folder, uid: int, mailbox: Mailbox, not_before: int = 0
+        self, folder: ImapFolder, uid: int, mailbox: InboundSink, not_before: int = 0
     ) -> int:
         """Returns when the mail arrived."""
         if (facts := await folder.facts(uid)) is None:
@@ -158,9 +158,9 @@ class Email(Adapter):
                     await mailbox.put(message)
         return arrived
 
-    def _parsed(self, raw: bytes, handle: str, size: int) -> Incoming | None:
+    def _parsed(self, raw: bytes, handle: str, size: int) -> InboundMessage | None:
         try:
-            message = (mail := Mail(raw)).incoming(self._config, handle)
+            message = (mail := ParsedMail(raw)).incoming(self._config, handle)
         except Exception as error:  # One broken mail must not hold up all that come after it.
             log.warning("The mail %s cannot be read (%s).", handle, type(error).__name__)
             return None
@@ -176,12 +176,12 @@ class Email(Adapter):
             return replace(message, attachments=(whole,))
         return message
 
-    async def _latest(self, address: Address) -> Mail | None:
+    async def _latest(self, address: ChatAddress) -> ParsedMail | None:
         """The person's last mail in the thread, for its subject. An answer can do without."""
         with suppress(Undelivered, TimeoutError):
-            async with asyncio.timeout(_LOOKUP_TIMEOUT), Folder(self._account) as folder:
+            async with asyncio.timeout(_LOOKUP_TIMEOUT), ImapFolder(self._account) as folder:
                 uids = (await folder.search("FROM", address.chat))[-_MOST_SEARCHED:]
-                mails = map(Mail, reversed(await folder.read(uids, "HEADER")))
+                mails = map(ParsedMail, reversed(await folder.read(uids, "HEADER")))
                 return next((mail for mail in mails if mail.thread == address.thread), None)
         return None
 
@@ -198,7 +198,7 @@ def _one_line(text: str) -> str:
     return " ".join(words)[:_LONGEST_SUBJECT]
 
 
-def _body(message: Outgoing) -> EmailMessage:
+def _body(message: OutboundMessage) -> EmailMessage:
     mail = EmailMessage(_POLICY)
     mail.set_content(message.plain)
     if message.markup:

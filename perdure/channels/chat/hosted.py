@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import BadCredentials
-from perdure.core import http
+from perdure.network import http
 
 TIMEOUT = 30
 FILE_TIMEOUT = 120

@@ -22,10 +22,11 @@ from python_socks.sync import Proxy as SocksProxy
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import BadCredentials, RateLimited
-from perdure.core import http, outbound
+from perdure.config import outbound
+from perdure.config.proxies import ProxyError
+from perdure.config.sections.mail import EmailConfig
 from perdure.core.clock import now
-from perdure.core.proxies import ProxyError
-from perdure.core.sections.mail import EmailConfig
+from perdure.network import http
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ logging.getLogger("imapclient").setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)
-class Account:
+class MailAccount:
     config: EmailConfig
     password: str = field(repr=False)
 
@@ -88,17 +89,17 @@ class _Client(IMAPClient):  # type: ignore[misc]
         return Tunnelled(self.host, self.port)
 
 
-class Folder:
+class ImapFolder:
     """The folder that is watched, read-only. imapclient blocks, so each call takes a thread."""
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: MailAccount) -> None:
         self._account = account
         self._client: Any = None
         self._is_closed = False
         self.validity = 0
         """When this changes, the folder's UIDs are new ones."""
 
-    async def __aenter__(self) -> "Folder":
+    async def __aenter__(self) -> "ImapFolder":
         try:
             await self._call(self._open)
         except BaseException:
@@ -205,7 +206,7 @@ class Folder:
 
 
 @asynccontextmanager
-async def smtp(account: Account) -> AsyncIterator[aiosmtplib.SMTP]:
+async def smtp(account: MailAccount) -> AsyncIterator[aiosmtplib.SMTP]:
     """Logged in. A failure in the block counts as nothing sent."""
     server = account.config.smtp
     port = server.port_or(465, 587)
@@ -240,7 +241,7 @@ async def smtp(account: Account) -> AsyncIterator[aiosmtplib.SMTP]:
         client.close()
 
 
-async def submit(account: Account, recipient: str, mail: bytes) -> None:
+async def submit(account: MailAccount, recipient: str, mail: bytes) -> None:
     async with smtp(account) as client:
         await client.mail(account.config.address)
         await client.rcpt(recipient)
@@ -253,7 +254,7 @@ async def submit(account: Account, recipient: str, mail: bytes) -> None:
             raise MaybeDelivered(f"The SMTP server did not confirm the mail: {why}.") from None
 
 
-def _refusal(account: Account, error: aiosmtplib.SMTPResponseException) -> Undelivered:
+def _refusal(account: MailAccount, error: aiosmtplib.SMTPResponseException) -> Undelivered:
     said, is_passing = f"{error.code} {error.message}", error.code < 500
     is_login = isinstance(error, aiosmtplib.SMTPAuthenticationError) or error.code == 530
     if is_login and not is_passing:

@@ -11,20 +11,26 @@ from nio import Api, RoomPreset  # type: ignore[import-untyped]
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import matrix_events as events
 from perdure.channels.chat.base import (
-    Abilities,
-    Adapter,
-    Address,
     Attachment,
     BadCredentials,
+    Capabilities,
+    ChatAdapter,
+    ChatAddress,
     Dialect,
-    Mailbox,
-    Outgoing,
+    InboundSink,
+    OutboundMessage,
     RateLimited,
 )
-from perdure.channels.chat.matrix_api import IN_HEADER, Homeserver, Json, Refused, client_path
+from perdure.channels.chat.matrix_api import (
+    IN_HEADER,
+    Homeserver,
+    HomeserverRefusal,
+    Json,
+    client_path,
+)
 from perdure.channels.chat.matrix_events import Room
+from perdure.config.settings import Settings
 from perdure.core.ids import derived_id, random_id
-from perdure.core.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -52,15 +58,15 @@ _FILTER = {
 }
 
 
-def open_adapter(settings: Settings) -> Adapter:
+def open_adapter(settings: Settings) -> ChatAdapter:
     config = settings.config().channels.matrix
     assert config is not None
     return Matrix(Homeserver(config.homeserver, settings.get("MATRIX_ACCESS_TOKEN") or ""))
 
 
-class Matrix(Adapter):
+class Matrix(ChatAdapter):
     name = "matrix"
-    abilities = Abilities(
+    abilities = Capabilities(
         Dialect.HTML,
         # An event has 65,536 bytes, with its signatures and an edit's preview.
         longest=56_000,
@@ -86,7 +92,7 @@ class Matrix(Adapter):
         self._account = str((await self._server.ask(Api.whoami(IN_HEADER)))["user_id"])
         return self._account
 
-    async def listen(self, mailbox: Mailbox) -> None:
+    async def listen(self, mailbox: InboundSink) -> None:
         await self.whoami()
         self._crowds.clear()
         cursor = mailbox.cursor
@@ -99,7 +105,7 @@ class Matrix(Adapter):
             for room_id, news in batch.get("rooms", {}).get("join", {}).items():
                 try:
                     await self._receive(room_id, news.get("timeline", {}), cursor, mailbox)
-                except Refused as error:  # The bot was removed from the room meanwhile.
+                except HomeserverRefusal as error:  # The bot was removed from the room meanwhile.
                     log.warning("Could not read the Matrix room %s. %s", room_id, error)
             await self._accept_invitations(batch)
             if batch["next_batch"] != cursor:
@@ -107,21 +113,21 @@ class Matrix(Adapter):
                 await mailbox.advance(cursor)
             batch = await self._sync(cursor, wait=_POLL)
 
-    async def locate(self, target: str) -> Address:
+    async def locate(self, target: str) -> ChatAddress:
         if not re.fullmatch(r"!\S+|[@#][^\s:]+:\S+", target):
             raise Undelivered(
                 f"{target[:80]!r} is no Matrix room or account. "
                 "Write `!id:server`, `#alias:server` or `@name:server`."
             )
         if target.startswith("@"):
-            return Address(await self._room_with(target))
+            return ChatAddress(await self._room_with(target))
         if target.startswith("#"):
             target = (await self._server.ask(Api.room_resolve_alias(target)))["room_id"]
         if await self._exists(Api.room_get_state_event(IN_HEADER, target, "m.room.encryption")):
             raise Undelivered(f"The room {target} is encrypted. Use one without encryption.")
-        return Address(target)
+        return ChatAddress(target)
 
-    async def send(self, address: Address, message: Outgoing, key: str) -> str:
+    async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         content = events.content_of(message)
         if file := message.file:
             upload = Api.upload(IN_HEADER, file.name)
@@ -142,20 +148,20 @@ class Matrix(Adapter):
         request = Api.download(found[1], found[2], access_token=IN_HEADER)
         return await self._server.download(request, limit)
 
-    async def edit(self, address: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
         await self._post(address.chat, events.replacement(message_id, message), random_id())
 
-    async def delete(self, address: Address, message_id: str) -> None:
+    async def delete(self, address: ChatAddress, message_id: str) -> None:
         transaction = derived_id("delete", message_id)
         try:
             await self._server.tell(
                 Api.room_redact(IN_HEADER, address.chat, message_id, transaction)
             )
-        except Refused as error:
+        except HomeserverRefusal as error:
             if error.status != 404:
                 raise
 
-    async def show_typing(self, address: Address) -> None:
+    async def show_typing(self, address: ChatAddress) -> None:
         me = self._account or await self.whoami()
         await self._server.ask(Api.room_typing(IN_HEADER, address.chat, me, True, _TYPING * 1000))
 
@@ -197,7 +203,9 @@ class Matrix(Adapter):
                 if error.passing and tries:
                     self._invitations[room_id] = tries
 
-    async def _receive(self, room_id: str, timeline: Json, since: str, mailbox: Mailbox) -> None:
+    async def _receive(
+        self, room_id: str, timeline: Json, since: str, mailbox: InboundSink
+    ) -> None:
         me, found = self._account, timeline.get("events", [])
         if timeline.get("limited") or any(each["type"] == "m.room.member" for each in found):
             self._crowds.pop(room_id, None)
@@ -234,13 +242,15 @@ class Matrix(Adapter):
         # At worst it is said after the next message, which beats not hearing the other rooms.
         with suppress(Undelivered, MaybeDelivered):
             if not await self._exists(("GET", note)):
-                await self.send(Address(room_id), Outgoing(NO_ENCRYPTION), f"{_TOLD} {room_id}")
+                await self.send(
+                    ChatAddress(room_id), OutboundMessage(NO_ENCRYPTION), f"{_TOLD} {room_id}"
+                )
                 await self._server.ask(("PUT", note, json.dumps({"told": True})))
 
     async def _exists(self, request: tuple[str, str]) -> bool:
         try:
             return bool(await self._server.ask(request))
-        except Refused as error:
+        except HomeserverRefusal as error:
             if error.status != 404:
                 raise
             return False

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import BadCredentials, RateLimited
-from perdure.core import http
+from perdure.network import http
 
 Json = dict[str, Any]
 Request = tuple[str, ...]
@@ -25,7 +25,7 @@ _LARGEST_ANSWER = 64 * 2**20
 _USUAL_WAIT = 5.0
 
 
-class Refused(Undelivered):
+class HomeserverRefusal(Undelivered):
     """The homeserver understood, and would say no again."""
 
     def __init__(self, message: str, status: int) -> None:
@@ -125,7 +125,7 @@ class Homeserver:
             return Undelivered(message, passing=True)
         if "errcode" not in said and response.status != 413:
             message += " Check `channels.matrix.homeserver`."
-        return Refused(message, response.status)
+        return HomeserverRefusal(message, response.status)
 
 
 def _wait(response: http.Response, said: Json) -> float:

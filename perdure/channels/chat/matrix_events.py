@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from perdure.channels.chat.base import Address, Attachment, Incoming, Outgoing
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage, OutboundMessage
 from perdure.channels.chat.matrix_api import Json
 
 # Notices would mark us as a bot too, but phones stay silent for them, even for an approval.
@@ -65,7 +65,7 @@ def becomes(event: Json, account: str, membership: str) -> bool:
     )
 
 
-def incoming(event: Json, room: Room, me: str) -> Incoming | None:
+def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
     """None for an edit, a redacted message, and whatever else nobody awaits a word on."""
     content, sender = _mapping(event, "content"), event["sender"]
     relation = _mapping(content, "m.relates_to")
@@ -82,9 +82,9 @@ def incoming(event: Json, room: Room, me: str) -> Incoming | None:
     if attachments and text == attachments[0].name:
         text = ""
     text, mentions_bot = _without_mention(text, content, me, room.names.get(me, ""))
-    return Incoming(
+    return InboundMessage(
         id=event["event_id"],
-        address=Address(room.id, thread[:255] or None),
+        address=ChatAddress(room.id, thread[:255] or None),
         sender=sender,
         sender_name=room.names.get(sender) or sender,
         text=text,
@@ -96,7 +96,7 @@ def incoming(event: Json, room: Room, me: str) -> Incoming | None:
     )
 
 
-def content_of(message: Outgoing) -> Json:
+def content_of(message: OutboundMessage) -> Json:
     # Without `m.mentions`, a name or `@room` in the text would notify people.
     content = {"msgtype": "m.text", "body": message.plain, "m.mentions": {}, _AUTOMATED: True}
     if message.markup:
@@ -104,9 +104,9 @@ def content_of(message: Outgoing) -> Json:
     return content
 
 
-def replacement(event_id: str, message: Outgoing) -> Json:
+def replacement(event_id: str, message: OutboundMessage) -> Json:
     """The text for clients that know no edits is cut, or the event would be twice the size."""
-    return content_of(Outgoing(f"* {message.plain[:_EDIT_PREVIEW]}")) | {
+    return content_of(OutboundMessage(f"* {message.plain[:_EDIT_PREVIEW]}")) | {
         "m.new_content": content_of(message),
         "m.relates_to": {"rel_type": "m.replace", "event_id": event_id},
     }

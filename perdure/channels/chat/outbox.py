@@ -15,21 +15,21 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat import composing
+from perdure.channels.chat import formatting
 from perdure.channels.chat.base import (
-    Adapter,
-    Address,
     Button,
+    ChatAdapter,
+    ChatAddress,
     MarkupRefused,
-    Outgoing,
+    OutboundMessage,
     RateLimited,
 )
 from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, RunId, derived_id
 from perdure.store import posts
 from perdure.store.database import Store
-from perdure.store.posts import Claim
-from perdure.store.tables.posts import DRAFT, Post, PostState
+from perdure.store.posts import PostClaim
+from perdure.store.tables.posts import DRAFT, PostRow, PostState
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Unconfirmed(MaybeDelivered):
 
 
 @dataclass(frozen=True)
-class About:
+class PostOwner:
     principal: PrincipalId
     run_id: RunId
 
@@ -65,13 +65,13 @@ class _Patience:
 @dataclass(frozen=True)
 class _Posting:
     id: str
-    address: Address
-    about: About | None
+    address: ChatAddress
+    about: PostOwner | None
     patience: _Patience = field(default_factory=_Patience)
 
 
 class Outbox:
-    def __init__(self, adapter: Adapter, store: Store) -> None:
+    def __init__(self, adapter: ChatAdapter, store: Store) -> None:
         self.adapter = adapter
         self._store = store
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -79,12 +79,12 @@ class Outbox:
 
     async def post(
         self,
-        address: Address,
+        address: ChatAddress,
         markdown: str,
         key: str,
         *,
         buttons: Sequence[Button] = (),
-        about: About | None = None,
+        about: PostOwner | None = None,
         subject: str | None = None,
     ) -> list[str]:
         """Returns the ids of its messages. A draft under the same key becomes the first.
@@ -93,7 +93,12 @@ class Outbox:
         help after `Unconfirmed` or a passing `Undelivered`, and after no other `MaybeDelivered`.
         """
         messages = await asyncio.to_thread(
-            composing.compose, markdown, self.adapter.name, self.adapter.abilities, buttons, subject
+            formatting.compose,
+            markdown,
+            self.adapter.name,
+            self.adapter.abilities,
+            buttons,
+            subject,
         )
         posting = self._posting(address, key, about)
         sent: list[str] = []
@@ -119,11 +124,13 @@ class Outbox:
             raise MaybeDelivered(doubt)
         return sent
 
-    def draft(self, address: Address, key: str, *, about: About | None = None) -> "Draft":
+    def draft(
+        self, address: ChatAddress, key: str, *, about: PostOwner | None = None
+    ) -> "StreamedMessage":
         """To end it, `post` or `retract` under the same key, from this outbox or a later one."""
-        return Draft(partial(self._show, self._posting(address, key, about)))
+        return StreamedMessage(partial(self._show, self._posting(address, key, about)))
 
-    async def retract(self, address: Address, key: str) -> int:
+    async def retract(self, address: ChatAddress, key: str) -> int:
         """Deletes a post or a draft, and says how many messages it had. Safe to do twice."""
         posting = self._posting(address, key, None)
         async with self._turn(address):
@@ -136,14 +143,14 @@ class Outbox:
             raise Undelivered(f"A message that may have been sent has no id. Delete it in {name}.")
         return len(known)
 
-    async def _send(self, posting: _Posting, part: int, message: Outgoing) -> str:
+    async def _send(self, posting: _Posting, part: int, message: OutboundMessage) -> str:
         keyed_for = self.adapter.abilities.keyed_for
         key = derived_id(self._store.uuid, posting.id, part)
 
-        async def once(message: Outgoing) -> str:
+        async def once(message: OutboundMessage) -> str:
             # Claimed after every wait, so that a crash in a wait leaves nothing in doubt.
             claim, row = await self._store.write(posts.claim, self._row(posting, part), keyed_for)
-            if claim is Claim.SPENT:
+            if claim is PostClaim.SPENT:
                 if row.message_id is None:
                     raise MaybeDelivered("An earlier try got no answer, so it is not sent again.")
                 return row.message_id
@@ -152,7 +159,7 @@ class Outbox:
             except MaybeDelivered as error:
                 raise (Unconfirmed if keyed_for else MaybeDelivered)(str(error)) from error
             except Undelivered as error:
-                if claim is Claim.FIRST:
+                if claim is PostClaim.FIRST:
                     await self._store.write(posts.release, posting.id, part)
                 elif not isinstance(error, RateLimited | MarkupRefused):
                     raise (Unconfirmed if error.passing else MaybeDelivered)(str(error)) from error
@@ -165,14 +172,14 @@ class Outbox:
             return done.message_id
         return await self._or_plain(posting, once, message)
 
-    async def _finish_draft(self, posting: _Posting, message: Outgoing) -> str | None:
+    async def _finish_draft(self, posting: _Posting, message: OutboundMessage) -> str | None:
         """The id of the draft, if there is one and it now holds this message."""
         rows = await self._store.read(posts.parts, posting.id)
         draft = rows.get(DRAFT)
         if 1 in rows or draft is None or draft.state in (PostState.UNSENT, PostState.DELETED):
             return None
         try:
-            message_id = await self._send(posting, DRAFT, Outgoing(composing.MORE))
+            message_id = await self._send(posting, DRAFT, OutboundMessage(formatting.MORE))
         except (Unconfirmed, RateLimited) as error:
             raise Undelivered(str(error), passing=True) from error
         except MaybeDelivered:
@@ -204,17 +211,17 @@ class Outbox:
             if 1 in rows or (draft and draft.state is PostState.DELETED):
                 return True
             if draft and draft.message_id:
-                message = await asyncio.to_thread(composing.preview, markdown, abilities)
+                message = await asyncio.to_thread(formatting.preview, markdown, abilities)
                 await self._edit(posting, draft.message_id, message)
                 return True
             if markdown.strip():
                 # A crash may lose this message's id. It must then not pass for the whole answer.
                 opening = markdown.rstrip().rpartition(" ")[0]
-                message = await asyncio.to_thread(composing.preview, opening, abilities)
+                message = await asyncio.to_thread(formatting.preview, opening, abilities)
                 await self._send(posting, DRAFT, message)
             return not markdown.strip()
 
-    async def _edit(self, posting: _Posting, message_id: str, message: Outgoing) -> None:
+    async def _edit(self, posting: _Posting, message_id: str, message: OutboundMessage) -> None:
         edit = partial(self.adapter.edit, posting.address, message_id)
         await self._or_plain(posting, edit, message)
 
@@ -223,7 +230,10 @@ class Outbox:
         await self._store.write(posts.mark_deleted, posting.id, message_id)
 
     async def _or_plain(
-        self, posting: _Posting, request: Callable[[Outgoing], Awaitable[T]], message: Outgoing
+        self,
+        posting: _Posting,
+        request: Callable[[OutboundMessage], Awaitable[T]],
+        message: OutboundMessage,
     ) -> T:
         try:
             return await self._paced(posting, partial(request, message))
@@ -248,22 +258,22 @@ class Outbox:
             finally:
                 self._rest(posting.address, rest)
 
-    def _wait_in(self, address: Address) -> float:
+    def _wait_in(self, address: ChatAddress) -> float:
         return max(0, self._free_at.get(address.chat, 0) - time.monotonic())
 
-    def _rest(self, address: Address, seconds: float) -> None:
+    def _rest(self, address: ChatAddress, seconds: float) -> None:
         moment = time.monotonic()
         self._free_at = {chat: at for chat, at in self._free_at.items() if at > moment}
         self._free_at[address.chat] = moment + seconds
 
-    def _turn(self, address: Address) -> asyncio.Lock:
+    def _turn(self, address: ChatAddress) -> asyncio.Lock:
         return self._turns.setdefault(address.chat, asyncio.Lock())
 
-    def _posting(self, address: Address, key: str, about: About | None) -> _Posting:
+    def _posting(self, address: ChatAddress, key: str, about: PostOwner | None) -> _Posting:
         return _Posting(posts.id_of(self.adapter.name, address.chat, key), address, about)
 
-    def _row(self, posting: _Posting, part: int) -> Post:
-        return Post(
+    def _row(self, posting: _Posting, part: int) -> PostRow:
+        return PostRow(
             id=posting.id,
             part=part,
             channel=self.adapter.name,
@@ -275,7 +285,7 @@ class Outbox:
         )
 
 
-class Draft:
+class StreamedMessage:
     """An answer as it streams. On a service that cannot edit, it shows nothing."""
 
     def __init__(self, show: Callable[[str], Awaitable[bool]]) -> None:

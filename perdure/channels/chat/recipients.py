@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from perdure.channels.chat.services import SERVICES, Service
+from perdure.channels.chat.services import SERVICES, ChatService
 from perdure.core.errors import UsageError
 
 _LONGEST = 320
@@ -28,7 +28,7 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class Recipient:
-    service: Service
+    service: ChatService
     address: str
     """For `Adapter.locate`."""
 
@@ -36,7 +36,7 @@ class Recipient:
         return f"{self.service.name}:{self.address}"
 
 
-def service_of(target: str) -> Service | None:
+def service_of(target: str) -> ChatService | None:
     """None for a target of another kind, such as apprise's `slack://`."""
     name, _, address = target.partition(":")
     return None if address.strip().startswith("//") else SERVICES.get(name.strip())
@@ -54,7 +54,7 @@ def parse(target: str) -> Recipient:
     return Recipient(service, address.lower() if service.name == "email" else address)
 
 
-def is_address(service: Service, address: str) -> bool:
+def is_address(service: ChatService, address: str) -> bool:
     return len(address) <= _LONGEST and bool(re.fullmatch(_FORMS[service.name].pattern, address))
 
 

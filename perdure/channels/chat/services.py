@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 
-from perdure.channels.chat.base import Adapter
+from perdure.channels.chat.base import ChatAdapter
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.core.settings import Settings
 
 
 @dataclass(frozen=True)
-class Service:
+class ChatService:
     name: str
     """Also that of its module here, its extra, and its section under `channels`."""
     library: str
@@ -36,32 +36,32 @@ class Service:
                 f"Run `pip install '.[{self.name}]'` in Perdure's checkout.",
             )
 
-    def open(self, settings: Settings) -> Adapter:
+    def open(self, settings: Settings) -> ChatAdapter:
         """Blocks, since the library is slow to import. Raises UsageError."""
         self.require(settings)
-        adapter: Adapter = import_module(f"{__package__}.{self.name}").open_adapter(settings)
+        adapter: ChatAdapter = import_module(f"{__package__}.{self.name}").open_adapter(settings)
         return adapter
 
 
 SERVICES = {
     each.name: each
     for each in (
-        Service("telegram", "telegram", ("TELEGRAM_BOT_TOKEN",)),
-        Service("slack", "slack_sdk", ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN")),
-        Service("discord", "discord", ("DISCORD_BOT_TOKEN",), knows_keys=True),
-        Service("matrix", "nio", ("MATRIX_ACCESS_TOKEN",), knows_keys=True),
-        Service("email", "imapclient", ("EMAIL_PASSWORD",), deletes=False),
+        ChatService("telegram", "telegram", ("TELEGRAM_BOT_TOKEN",)),
+        ChatService("slack", "slack_sdk", ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN")),
+        ChatService("discord", "discord", ("DISCORD_BOT_TOKEN",), knows_keys=True),
+        ChatService("matrix", "nio", ("MATRIX_ACCESS_TOKEN",), knows_keys=True),
+        ChatService("email", "imapclient", ("EMAIL_PASSWORD",), deletes=False),
     )
 }
 
 
-def named(name: str) -> Service:
+def named(name: str) -> ChatService:
     if name not in SERVICES:
         fix = did_you_mean(name, SERVICES) or f"There are {', '.join(SERVICES)}."
         raise UsageError(f"There is no channel called `{name[:80]}`.", fix)
     return SERVICES[name]
 
 
-def configured(settings: Settings) -> list[Service]:
+def configured(settings: Settings) -> list[ChatService]:
     channels = settings.config().channels
     return [each for each in SERVICES.values() if getattr(channels, each.name) is not None]

@@ -10,22 +10,22 @@ import aiohttp
 from perdure.channels.base import Undelivered
 from perdure.channels.chat import hosted
 from perdure.channels.chat.base import (
-    Abilities,
-    Adapter,
-    Address,
     Attachment,
     BadCredentials,
+    Capabilities,
+    ChatAdapter,
+    ChatAddress,
     Dialect,
-    File,
-    Mailbox,
-    Outgoing,
+    InboundSink,
+    OutboundFile,
+    OutboundMessage,
 )
+from perdure.channels.chat.catch_up import CatchUpCursor, ChatPosition, Seen
 from perdure.channels.chat.connector import Connector, NotConnected
-from perdure.channels.chat.marks import Mark, Marks, Seen
-from perdure.channels.chat.slack_api import APP_TOKEN, BOT_TOKEN, Api, Gone, Json
+from perdure.channels.chat.slack_api import APP_TOKEN, BOT_TOKEN, Json, SlackApi, SlackNotFound
 from perdure.channels.chat.slack_blocks import LONGEST_SECTION, blocks_of, content_of
 from perdure.channels.chat.slack_events import is_message, pressed, said
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 
 MOST_MISSED = 500
 """Messages in one chat."""
@@ -36,16 +36,16 @@ _ID = re.compile(r"([CDGUW][A-Z0-9]{4,20})(?:/(\d+\.\d+))?")
 _NAME = re.compile(r"#?([\w.-]{1,80})")
 
 
-def open_adapter(settings: Settings) -> Adapter:
+def open_adapter(settings: Settings) -> ChatAdapter:
     config = settings.config().channels.slack
     assert config is not None
     tokens = {name: settings.get(name) or "" for name in (BOT_TOKEN, APP_TOKEN)}
-    return Slack(Api(config.base_url, tokens))
+    return Slack(SlackApi(config.base_url, tokens))
 
 
-class Slack(Adapter):
+class Slack(ChatAdapter):
     name = "slack"
-    abilities = Abilities(
+    abilities = Capabilities(
         Dialect.SLACK,
         longest=LONGEST_SECTION,
         largest_file=50_000_000,
@@ -55,7 +55,7 @@ class Slack(Adapter):
         buttons=True,
     )
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: SlackApi) -> None:
         self._api = api
         self._me = ""
         self._names: dict[str, str] = {}
@@ -65,10 +65,10 @@ class Slack(Adapter):
         await self._socket_url()
         return f"@{me['user']} in {me['team']}"
 
-    async def listen(self, mailbox: Mailbox) -> None:
+    async def listen(self, mailbox: InboundSink) -> None:
         # The library's socket client retries a refused token for ever, and reports nothing.
         self._me = (await self._api.read("auth.test"))["user_id"]
-        marks = Marks(mailbox)
+        marks = CatchUpCursor(mailbox)
         try:
             async with aiohttp.ClientSession(connector=Connector()) as session:
                 while True:
@@ -81,20 +81,20 @@ class Slack(Adapter):
             cause = f"The connection to Slack failed ({type(error).__name__})."
             raise Undelivered(cause, passing=True) from None
 
-    async def locate(self, target: str) -> Address:
+    async def locate(self, target: str) -> ChatAddress:
         if match := _ID.fullmatch(target):
             chat, thread = match.groups()
             if chat[0] in "UW":
                 chat = (await self._api.read("conversations.open", users=chat))["channel"]["id"]
-            return Address(chat, thread)
+            return ChatAddress(chat, thread)
         if (match := _NAME.fullmatch(target)) and (found := await self._joined(match[1].lower())):
-            return Address(found)
+            return ChatAddress(found)
         raise Undelivered(
             f"The bot is in no Slack channel `{target[:80]}`. "
             "Invite it there, or give the id of a channel or a member."
         )
 
-    async def send(self, address: Address, message: Outgoing, key: str) -> str:
+    async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         if message.file:
             return await self._upload(address, message, message.file)
         sent = await self._api.call(
@@ -107,13 +107,13 @@ class Slack(Adapter):
         )
         return str(sent["ts"])
 
-    async def edit(self, address: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
         await self._api.call(
             "chat.update", channel=address.chat, ts=message_id, **content_of(message)
         )
 
-    async def delete(self, address: Address, message_id: str) -> None:
-        with suppress(Gone):
+    async def delete(self, address: ChatAddress, message_id: str) -> None:
+        with suppress(SlackNotFound):
             if message_id.startswith("F"):
                 await self._api.call("files.delete", file=message_id)
             else:
@@ -135,7 +135,7 @@ class Slack(Adapter):
         return str((await self._api.read("apps.connections.open", APP_TOKEN))["url"])
 
     async def _receive(
-        self, socket: aiohttp.ClientWebSocketResponse, mailbox: Mailbox, marks: Marks
+        self, socket: aiohttp.ClientWebSocketResponse, mailbox: InboundSink, marks: CatchUpCursor
     ) -> None:
         """Returns when Slack asks for a new connection, as it does every few hours."""
         while (frame := await self._next_frame(socket)).type == aiohttp.WSMsgType.TEXT:
@@ -168,7 +168,7 @@ class Slack(Adapter):
                 if isinstance(error, BadCredentials):
                     raise
 
-    async def _after(self, last: Mark) -> list[Seen]:
+    async def _after(self, last: ChatPosition) -> list[Seen]:
         """Slack's history has no replies in threads."""
         where = {"channel": last.chat, "channel_type": "im" if last.is_direct else "channel"}
         oldest = f"{last.number // 10**6}.{last.number % 10**6:06}"
@@ -179,7 +179,7 @@ class Slack(Adapter):
 
     async def _seen(self, event: Json) -> Seen:
         number = int(event["ts"].replace(".", ""))
-        mark = Mark(event["channel"], number, event.get("channel_type") == "im")
+        mark = ChatPosition(event["channel"], number, event.get("channel_type") == "im")
         if (incoming := said(event, self._me)) and not incoming.is_automatic:
             incoming = replace(incoming, sender_name=await self._name_of(incoming.sender))
         return mark, incoming
@@ -204,7 +204,9 @@ class Slack(Adapter):
             if not query["cursor"]:
                 return None
 
-    async def _upload(self, address: Address, message: Outgoing, file: File) -> str:
+    async def _upload(
+        self, address: ChatAddress, message: OutboundMessage, file: OutboundFile
+    ) -> str:
         size = len(file.content)
         hosted.require_within(size, self.abilities.largest_file)
         place = await self._api.read("files.getUploadURLExternal", filename=file.name, length=size)
@@ -221,7 +223,7 @@ class Slack(Adapter):
             channel_id=address.chat,
             thread_ts=address.thread,
             # This call cannot turn previews off, and plain text has no links.
-            blocks=blocks_of(Outgoing(message.plain, buttons=message.buttons)) or None,
+            blocks=blocks_of(OutboundMessage(message.plain, buttons=message.buttons)) or None,
         )
         return await self._shared_as(place["file_id"], address.chat)
 

@@ -34,7 +34,7 @@ _FIXES = {
 logging.getLogger("slack_sdk").setLevel(logging.INFO)
 
 
-class Api:
+class SlackApi:
     def __init__(self, base_url: str, tokens: Mapping[str, str]) -> None:
         self.base_url, self.tokens = base_url, tokens
 
@@ -70,7 +70,7 @@ class Api:
         return answer
 
 
-class Gone(Undelivered):
+class SlackNotFound(Undelivered):
     """There is no such message or file."""
 
 
@@ -93,7 +93,7 @@ def _failure(response: Any, variable: str) -> Exception:
     fix = _FIXES.get(code, "")
     if code == "missing_scope":
         fix = f"Give {variable} the scope {answer.get('needed')}, and install the app again."
-    kind = Gone if code in _GONE else Undelivered
+    kind = SlackNotFound if code in _GONE else Undelivered
     return kind(f"Slack refused: {code}. {fix}".strip(), passing=code in _PASSING)
 
 

@@ -3,13 +3,13 @@
 import html
 import re
 
-from perdure.channels.chat.base import MarkupRefused, Outgoing
+from perdure.channels.chat.base import MarkupRefused, OutboundMessage
 from perdure.channels.chat.slack_api import Json
 
 LONGEST_SECTION = 3000
 
 
-def content_of(message: Outgoing) -> Json:
+def content_of(message: OutboundMessage) -> Json:
     """With blocks, `text` is only what a notification shows. An empty list removes old blocks."""
     if message.markup is not None and re.search("<[!@]", message.markup):
         raise MarkupRefused("The message would notify someone.")
@@ -22,7 +22,7 @@ def content_of(message: Outgoing) -> Json:
     }
 
 
-def blocks_of(message: Outgoing) -> list[Json]:
+def blocks_of(message: OutboundMessage) -> list[Json]:
     if message.markup is None:
         escaped = html.escape(message.plain, quote=False)
         # Escaping can pass a section's limit. No cut may fall inside an `&amp;`.

@@ -2,7 +2,7 @@
 
 import re
 
-from perdure.channels.chat.base import Address, Attachment, Incoming
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
 from perdure.channels.chat.slack_api import Json
 
 _SPOKEN = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
@@ -13,7 +13,7 @@ def is_message(event: Json) -> bool:
     return event.get("type") in ("message", "app_mention")
 
 
-def said(event: Json, me: str) -> Incoming | None:
+def said(event: Json, me: str) -> InboundMessage | None:
     """An event does not name its sender, so the id stands in."""
     sender = event.get("user") or event.get("bot_id")
     if not sender or event.get("subtype") not in _SPOKEN:
@@ -21,7 +21,7 @@ def said(event: Json, me: str) -> Incoming | None:
     text, mentions = re.subn(rf"<@{me}(\|[^>]*)?>", "", event.get("text") or "")
     address = _address(event["channel"], event)
     answers_bot = bool(address.thread) and event.get("parent_user_id") == me
-    return Incoming(
+    return InboundMessage(
         # Not the event's id: a mention can come as two events.
         id=f"{address.chat}:{event['ts']}",
         address=address,
@@ -36,11 +36,11 @@ def said(event: Json, me: str) -> Incoming | None:
     )
 
 
-def pressed(payload: Json) -> Incoming | None:
+def pressed(payload: Json) -> InboundMessage | None:
     if payload.get("type") != "block_actions" or "message" not in payload:
         return None
     action, user, chat = payload["actions"][0], payload["user"], payload["channel"]["id"]
-    return Incoming(
+    return InboundMessage(
         id=f"press:{chat}:{user['id']}:{action['action_ts']}",
         address=_address(chat, payload["message"]),
         sender=user["id"],
@@ -52,10 +52,10 @@ def pressed(payload: Json) -> Incoming | None:
     )
 
 
-def _address(chat: str, message: Json) -> Address:
+def _address(chat: str, message: Json) -> ChatAddress:
     thread = message.get("thread_ts")
     # The first message of a thread names itself, and stands in the channel.
-    return Address(chat, None if thread == message.get("ts") else thread)
+    return ChatAddress(chat, None if thread == message.get("ts") else thread)
 
 
 def _attachment(file: Json) -> Attachment:

@@ -23,7 +23,7 @@ _LANGUAGE = re.compile(r"[\w+#.-]{0,24}", re.A)
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
 
-class Look(StrEnum):
+class StyleKind(StrEnum):
     BOLD = "strong"
     ITALIC = "em"
     STRUCK = "s"
@@ -35,7 +35,7 @@ class Look(StrEnum):
 
 @dataclass(frozen=True)
 class Style:
-    look: Look
+    look: StyleKind
     detail: str = ""
     """A link's URL, or a code block's language."""
 
@@ -44,33 +44,33 @@ Styles = tuple[Style, ...]
 
 
 @dataclass(frozen=True)
-class Span:
+class TextSpan:
     text: str
     styles: Styles = ()
     """From the outermost in."""
 
     @property
     def is_block(self) -> bool:
-        return _has(self.styles, Look.BLOCK)
+        return _has(self.styles, StyleKind.BLOCK)
 
     @property
     def is_code(self) -> bool:
-        return self.is_block or _has(self.styles, Look.CODE)
+        return self.is_block or _has(self.styles, StyleKind.CODE)
 
 
-_BOLD, _QUOTE = Style(Look.BOLD), Style(Look.QUOTE)
+_BOLD, _QUOTE = Style(StyleKind.BOLD), Style(StyleKind.QUOTE)
 
 
-def parse(markdown: str) -> list[Span]:
+def parse(markdown: str) -> list[TextSpan]:
     source = _UNSENDABLE.sub("\ufffd", re.sub(r"\r\n?", "\n", markdown))
     tokens = _parser().parse(source)
     if _depth(tokens) >= _DEEPEST - 1:  # The parser drops what is nested more deeply.
-        return [Span(source)]
+        return [TextSpan(source)]
     blocks = _Reader(source.split("\n")).blocks(SyntaxTreeNode(tokens), (), "")
     return [span for span in blocks if span.text]
 
 
-def text_of(spans: Iterable[Span]) -> str:
+def text_of(spans: Iterable[TextSpan]) -> str:
     return "".join(span.text for span in spans)
 
 
@@ -91,20 +91,20 @@ def _depth(tokens: list[Token]) -> int:
 class _Reader:
     lines: list[str]
 
-    def blocks(self, parent: SyntaxTreeNode, styles: Styles, indent: str) -> Iterator[Span]:
+    def blocks(self, parent: SyntaxTreeNode, styles: Styles, indent: str) -> Iterator[TextSpan]:
         gap = "\n" if indent or parent.type.endswith("_list") else "\n\n"
-        before: list[Span] = []
+        before: list[TextSpan] = []
         for node in parent.children:
             spans = [span for span in self._block(node, styles, indent) if span.text]
             if spans and before:
                 is_apart = spans[0].is_block or before[-1].is_block
-                yield Span(gap, () if is_apart else styles)
+                yield TextSpan(gap, () if is_apart else styles)
             if spans and indent and before and node.type == "paragraph":
-                yield Span(indent, styles)
+                yield TextSpan(indent, styles)
             yield from spans
             before = spans or before
 
-    def _block(self, node: SyntaxTreeNode, styles: Styles, indent: str) -> Iterator[Span]:
+    def _block(self, node: SyntaxTreeNode, styles: Styles, indent: str) -> Iterator[TextSpan]:
         match node.type:
             case "paragraph":
                 yield from _inline(node, styles)
@@ -113,28 +113,28 @@ class _Reader:
             case "fence" | "code_block":
                 language = node.info.strip()
                 if not _LANGUAGE.fullmatch(language):
-                    yield Span(f"{language}\n")
+                    yield TextSpan(f"{language}\n")
                     language = ""
                 yield _code_block(node.content.removesuffix("\n"), language)
             case "blockquote":
                 if indent:
-                    yield Span("\n" if node.previous_sibling is None else "")
+                    yield TextSpan("\n" if node.previous_sibling is None else "")
                 yield from self.blocks(node, _with(styles, _QUOTE), indent)
             case "list_item":
                 inside = list(self.blocks(node, styles, f"{indent}   "))
                 marker = f"{node.info}{node.markup}" if node.info else "•"
-                yield Span(f"{indent}{marker} ", styles)
-                yield from [Span("\n"), *inside] if inside and inside[0].is_block else inside
+                yield TextSpan(f"{indent}{marker} ", styles)
+                yield from [TextSpan("\n"), *inside] if inside and inside[0].is_block else inside
             case "table":
                 yield from self._table(node, styles)
             case "hr":
-                yield Span("———", styles)
+                yield TextSpan("———", styles)
             case "definition":
-                yield Span("\n".join(self._source(node)), styles)
+                yield TextSpan("\n".join(self._source(node)), styles)
             case _:
                 yield from self.blocks(node, styles, indent)
 
-    def _table(self, table: SyntaxTreeNode, styles: Styles) -> Iterator[Span]:
+    def _table(self, table: SyntaxTreeNode, styles: Styles) -> Iterator[TextSpan]:
         rows = [
             [list(_inline(cell, styles)) for cell in row.children]
             for section in table.children
@@ -146,57 +146,61 @@ class _Reader:
             return
         texts = [[text_of(cell) for cell in row] for row in rows]
         widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
-        has_links = any(_has(s.styles, Look.LINK) for row in rows for cell in row for s in cell)
+        has_links = any(
+            _has(s.styles, StyleKind.LINK) for row in rows for cell in row for s in cell
+        )
         if not has_links and sum(widths) + 2 * len(widths) <= _WIDEST_TABLE:
             texts.insert(1, ["-" * width for width in widths])
             yield _code_block("\n".join(_aligned(row, widths) for row in texts))
             return
-        blank: list[list[Span]] = [[] for _ in head]
+        blank: list[list[TextSpan]] = [[] for _ in head]
         for index, row in enumerate(rows[1:] or [blank]):
             for column, (name, cell) in enumerate(zip(head, row, strict=True)):
-                yield Span("\n" if column else "\n\n" if index else "", styles)
-                yield from (s if s.is_code else Span(s.text, _with(s.styles, _BOLD)) for s in name)
-                yield from [Span(": " if text_of(name) else "", styles), *cell]
+                yield TextSpan("\n" if column else "\n\n" if index else "", styles)
+                yield from (
+                    s if s.is_code else TextSpan(s.text, _with(s.styles, _BOLD)) for s in name
+                )
+                yield from [TextSpan(": " if text_of(name) else "", styles), *cell]
 
     def _source(self, node: SyntaxTreeNode) -> list[str]:
         return self.lines[slice(*node.map)] if node.map else []
 
 
-def _inline(parent: SyntaxTreeNode, styles: Styles) -> Iterator[Span]:
+def _inline(parent: SyntaxTreeNode, styles: Styles) -> Iterator[TextSpan]:
     for node in parent.children:
         match node.type:
             case "softbreak" | "hardbreak":
-                yield Span("\n", styles)
+                yield TextSpan("\n", styles)
             case "strong" | "em" | "s":
-                yield from _inline(node, _with(styles, Style(Look(node.type))))
+                yield from _inline(node, _with(styles, Style(StyleKind(node.type))))
             case "link" | "image":
                 yield from _link(node, styles)
-            case "code_inline" if not _has(styles, Look.LINK):
+            case "code_inline" if not _has(styles, StyleKind.LINK):
                 # Telegram lets code be inside nothing but a quote.
                 quoted = (_QUOTE,) if _QUOTE in styles else ()
-                yield Span(node.content, (*quoted, Style(Look.CODE)))
+                yield TextSpan(node.content, (*quoted, Style(StyleKind.CODE)))
             case "inline":
                 yield from _inline(node, styles)
             case _:
-                yield Span(node.content, styles)
+                yield TextSpan(node.content, styles)
 
 
-def _link(node: SyntaxTreeNode, styles: Styles) -> Iterator[Span]:
+def _link(node: SyntaxTreeNode, styles: Styles) -> Iterator[TextSpan]:
     """An image becomes a link too, since showing it would fetch a URL that a model chose."""
     url = str(node.attrs.get("href") or node.attrs.get("src") or "")
-    if url and len(url) <= _LONGEST_LINK and not _has(styles, Look.LINK):
-        linked = (*styles, Style(Look.LINK, url))
+    if url and len(url) <= _LONGEST_LINK and not _has(styles, StyleKind.LINK):
+        linked = (*styles, Style(StyleKind.LINK, url))
         label = text_of(_inline(node, linked))
-        yield Span(label.replace("\n", " ") if label.strip() else url, linked)
+        yield TextSpan(label.replace("\n", " ") if label.strip() else url, linked)
     else:
         yield from _inline(node, styles)
-        yield Span(f" ({url})" if url and node.markup != "autolink" else "", styles)
+        yield TextSpan(f" ({url})" if url and node.markup != "autolink" else "", styles)
     if title := node.attrs.get("title"):
-        yield Span(f" ({title})", styles)
+        yield TextSpan(f" ({title})", styles)
 
 
-def _code_block(text: str, language: str = "") -> Span:
-    return Span(text, (Style(Look.BLOCK, language),))
+def _code_block(text: str, language: str = "") -> TextSpan:
+    return TextSpan(text, (Style(StyleKind.BLOCK, language),))
 
 
 def _count_cells(line: str) -> int:
@@ -209,8 +213,8 @@ def _aligned(row: list[str], widths: list[int]) -> str:
 
 
 def _with(styles: Styles, style: Style) -> Styles:
-    return styles if style in styles or _has(styles, Look.LINK) else (*styles, style)
+    return styles if style in styles or _has(styles, StyleKind.LINK) else (*styles, style)
 
 
-def _has(styles: Styles, look: Look) -> bool:
+def _has(styles: Styles, look: StyleKind) -> bool:
     return any(style.look is look for style in styles)

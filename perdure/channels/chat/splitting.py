@@ -6,15 +6,15 @@ from itertools import accumulate
 
 import regex
 
-from perdure.channels.chat.spans import Span, text_of
+from perdure.channels.chat.spans import TextSpan, text_of
 
-Fits = Callable[[list[Span]], bool]
+Fits = Callable[[list[TextSpan]], bool]
 
 _GRAPHEME = regex.compile(r"\X")
 _BREAKS = (("\n\n",), ("\n",), (" ", "\t", "。", "、", "，"))  # noqa: RUF001
 
 
-def split(spans: Sequence[Span], longest: int, fits: Fits) -> Iterator[list[Span]]:
+def split(spans: Sequence[TextSpan], longest: int, fits: Fits) -> Iterator[list[TextSpan]]:
     """Only white space at a cut is dropped. No piece has more than `longest` characters."""
     text, start = _Text(spans, longest, fits), 0
     while start < len(text.whole):
@@ -25,21 +25,21 @@ def split(spans: Sequence[Span], longest: int, fits: Fits) -> Iterator[list[Span
 
 
 class _Text:
-    def __init__(self, spans: Sequence[Span], longest: int, fits: Fits) -> None:
+    def __init__(self, spans: Sequence[TextSpan], longest: int, fits: Fits) -> None:
         self.whole = text_of(spans)
         self._spans = spans
         self._starts = [0, *accumulate(len(span.text) for span in spans)]
         self._longest = longest
         self._fits = fits
 
-    def between(self, start: int, end: int) -> list[Span]:
+    def between(self, start: int, end: int) -> list[TextSpan]:
         text = self.whole[start:end].rstrip()
         start, end = start + len(text) - len(text.lstrip("\n")), start + len(text)
         if not text:
             return []
         inside = range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, end))
         return [
-            Span(
+            TextSpan(
                 self.whole[max(start, self._starts[n]) : min(end, self._starts[n + 1])],
                 self._spans[n].styles,
             )

@@ -12,19 +12,19 @@ from telegram.request import BaseRequest, RequestData
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import hosted
 from perdure.channels.chat.base import (
-    Abilities,
-    Adapter,
-    Address,
     Attachment,
+    Capabilities,
+    ChatAdapter,
+    ChatAddress,
     Dialect,
-    Incoming,
-    Mailbox,
+    InboundMessage,
+    InboundSink,
     MarkupRefused,
-    Outgoing,
+    OutboundMessage,
     RateLimited,
 )
-from perdure.core.http import Response
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
+from perdure.network.http import Response
 
 TOKEN = "TELEGRAM_BOT_TOKEN"
 POLL_SECONDS = 25
@@ -41,15 +41,15 @@ _NO_PREVIEW = telegram.LinkPreviewOptions(is_disabled=True)
 logging.getLogger("telegram.Bot").setLevel(logging.INFO)
 
 
-def open_adapter(settings: Settings) -> Adapter:
+def open_adapter(settings: Settings) -> ChatAdapter:
     config = settings.config().channels.telegram
     assert config is not None
     return Telegram(config.base_url.rstrip("/"), (settings.get(TOKEN) or "").strip())
 
 
-class Telegram(Adapter):
+class Telegram(ChatAdapter):
     name = "telegram"
-    abilities = Abilities(
+    abilities = Capabilities(
         Dialect.TELEGRAM,
         longest=4096,
         largest_file=50_000_000,
@@ -74,7 +74,7 @@ class Telegram(Adapter):
         with hosted.reading():
             return f"@{(await self._bot.get_me()).username}"
 
-    async def listen(self, mailbox: Mailbox) -> None:
+    async def listen(self, mailbox: InboundSink) -> None:
         await self.whoami()
         updates = await self._poll(None, wait=0)
         await mailbox.connected()
@@ -86,7 +86,7 @@ class Telegram(Adapter):
             offset = updates[-1].update_id + 1 if updates else None
             updates = await self._poll(offset, wait=POLL_SECONDS)
 
-    async def locate(self, target: str) -> Address:
+    async def locate(self, target: str) -> ChatAddress:
         if not (match := _TARGET.fullmatch(target)):
             raise Undelivered(
                 f"`{target[:80]}` is not a Telegram chat. "
@@ -96,9 +96,9 @@ class Telegram(Adapter):
         if chat.startswith("@"):
             with hosted.reading():
                 chat = str((await self._bot.get_chat(chat)).id)
-        return Address(chat, topic)
+        return ChatAddress(chat, topic)
 
-    async def send(self, address: Address, message: Outgoing, key: str) -> str:
+    async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         text, mode, entities = _content(address, message)
         common: dict[str, Any] = {
             "message_thread_id": _topic(address),
@@ -118,7 +118,7 @@ class Telegram(Adapter):
             )
         return str(sent.message_id)
 
-    async def edit(self, address: Address, message_id: str, message: Outgoing) -> None:
+    async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
         text, mode, entities = _content(address, message)
         common: dict[str, Any] = {
             "chat_id": address.chat,
@@ -136,11 +136,11 @@ class Telegram(Adapter):
                     caption=text, caption_entities=entities, **common
                 )
 
-    async def delete(self, address: Address, message_id: str) -> None:
+    async def delete(self, address: ChatAddress, message_id: str) -> None:
         with suppress(_AlreadySo):
             await self._bot.delete_message(address.chat, int(message_id))
 
-    async def show_typing(self, address: Address) -> None:
+    async def show_typing(self, address: ChatAddress) -> None:
         await self._bot.send_chat_action(address.chat, "typing", _topic(address))
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
@@ -160,7 +160,7 @@ class Telegram(Adapter):
                 offset, timeout=wait, allowed_updates=["message", "callback_query"]
             )
 
-    async def _take(self, update: Update, mailbox: Mailbox) -> None:
+    async def _take(self, update: Update, mailbox: InboundSink) -> None:
         if update.message and (incoming := self._said(update.message)):
             await mailbox.put(incoming)
         elif query := update.callback_query:
@@ -170,7 +170,7 @@ class Telegram(Adapter):
             with suppress(Undelivered, MaybeDelivered):
                 await self._bot.answer_callback_query(query.id)
 
-    def _said(self, message: Message) -> Incoming | None:
+    def _said(self, message: Message) -> InboundMessage | None:
         text, is_named = _without_name(message, self._bot.username)
         attachments = _attachments(message)
         if not (sender := message.from_user) or not (text or attachments or is_named):
@@ -179,7 +179,7 @@ class Telegram(Adapter):
         if answered and answered.forum_topic_created:  # Everything in a topic "replies" to that.
             answered = None
         answers_bot = answered and answered.from_user and answered.from_user.id == self._bot.id
-        return Incoming(
+        return InboundMessage(
             # Another bot's messages are numbered from 1 again, in chats with the same ids.
             id=f"{self._bot.id}:{message.chat.id}:{message.message_id}",
             address=_address(message),
@@ -267,7 +267,9 @@ def _kind_of(why: str) -> type[Undelivered]:
     return MarkupRefused if _BAD_MARKUP.search(why) else Undelivered
 
 
-def _content(address: Address, message: Outgoing) -> tuple[str, str | None, list[MessageEntity]]:
+def _content(
+    address: ChatAddress, message: OutboundMessage
+) -> tuple[str, str | None, list[MessageEntity]]:
     """The text, its mode and its entities. In a group, an @name is set as code, to ring nobody."""
     is_shared = address.chat.startswith("-")
     if message.markup is None:
@@ -283,26 +285,26 @@ def _content(address: Address, message: Outgoing) -> tuple[str, str | None, list
     return "".join(parts), "HTML", []
 
 
-def _keyboard(message: Outgoing) -> telegram.InlineKeyboardMarkup | None:
+def _keyboard(message: OutboundMessage) -> telegram.InlineKeyboardMarkup | None:
     keys = [telegram.InlineKeyboardButton(b.label, callback_data=b.data) for b in message.buttons]
     rows = [keys[start : start + 3] for start in range(0, len(keys), 3)]
     return telegram.InlineKeyboardMarkup(rows) if rows else None
 
 
-def _topic(address: Address) -> int | None:
+def _topic(address: ChatAddress) -> int | None:
     return int(address.thread) if address.thread else None
 
 
-def _address(message: telegram.MaybeInaccessibleMessage) -> Address:
+def _address(message: telegram.MaybeInaccessibleMessage) -> ChatAddress:
     if isinstance(message, Message) and message.is_topic_message:
-        return Address(str(message.chat.id), str(message.message_thread_id))
-    return Address(str(message.chat.id))
+        return ChatAddress(str(message.chat.id), str(message.message_thread_id))
+    return ChatAddress(str(message.chat.id))
 
 
-def _pressed(query: CallbackQuery) -> Incoming | None:
+def _pressed(query: CallbackQuery) -> InboundMessage | None:
     if query.message is None or query.data is None:
         return None
-    return Incoming(
+    return InboundMessage(
         id=f"press:{query.id}",
         address=_address(query.message),
         sender=str(query.from_user.id),

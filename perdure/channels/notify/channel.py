@@ -13,12 +13,12 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from perdure.channels.addresses import fill_service_url, public_part
-from perdure.channels.base import Letter, MaybeDelivered, Undelivered
+from perdure.channels.base import MaybeDelivered, Notification, Undelivered
 from perdure.channels.notify import services
+from perdure.config import outbound
+from perdure.config.settings import Settings
 from perdure.contracts.templates import Values
-from perdure.core import outbound
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
 
 SECONDS = 120
 
@@ -32,7 +32,7 @@ class NotifyChannel:
         self._values = values
         self._where = public_part(url)
 
-    async def send(self, letter: Letter, key: str) -> str:
+    async def send(self, letter: Notification, key: str) -> str:
         try:
             services.require()
             url = fill_service_url(self._template, {**self._values, "run": letter.run_id})

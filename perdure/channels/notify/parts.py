@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from apprise import NotifyBase, NotifyFormat
 from apprise.conversion import convert_between
 
-from perdure.channels.base import Letter
+from perdure.channels.base import Notification
 from perdure.core.ids import short
 
 MOST_PARTS = 10
@@ -27,7 +27,7 @@ _URL_OR_MARKUP = re.compile(r"(https?://[^\s<>\[\]*`|\\]+)|[\\*_~`|\[\]<>#]")
 
 
 @dataclass(frozen=True)
-class Part:
+class NotifyMessage:
     title: str
     text: str
     """Escaped for `markup_of` the service."""
@@ -37,7 +37,7 @@ def markup_of(service: NotifyBase) -> NotifyFormat:
     return service.resolve_format(NotifyFormat.TEXT)
 
 
-def parts_of(letter: Letter, service: NotifyBase) -> list[Part]:
+def parts_of(letter: Notification, service: NotifyBase) -> list[NotifyMessage]:
     is_ntfy = str(service.service_name) == "ntfy"
     limit = _NTFY_BYTES if is_ntfy else service.body_maxlen
 
@@ -58,8 +58,10 @@ def parts_of(letter: Letter, service: NotifyBase) -> list[Part]:
     notice = f" [Cut. See: perdure runs show {short(letter.run_id)}]"
     pieces = [_escaped(piece, service) for piece in _split(text, notice, room, size)]
     if len(pieces) == 1 or not title:
-        return [Part(title, piece) for piece in pieces]
-    return [Part(f"{title} ({n}/{len(pieces)})", piece) for n, piece in enumerate(pieces, 1)]
+        return [NotifyMessage(title, piece) for piece in pieces]
+    return [
+        NotifyMessage(f"{title} ({n}/{len(pieces)})", piece) for n, piece in enumerate(pieces, 1)
+    ]
 
 
 def _escaped(text: str, service: NotifyBase) -> str:

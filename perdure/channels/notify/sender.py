@@ -7,26 +7,26 @@ from contextlib import redirect_stdout, suppress
 
 from apprise import NotifyBase, NotifyType, OverflowMode
 
-from perdure.channels.base import Kind, Letter, MaybeDelivered, Undelivered
+from perdure.channels.base import MaybeDelivered, Notification, NotificationKind, Undelivered
 from perdure.channels.notify import services
 from perdure.channels.notify.parts import markup_of, parts_of
-from perdure.channels.notify.witness import Halt, Witness
+from perdure.channels.notify.send_outcome import AbortSend, SendObserver
 from perdure.core.errors import UsageError
 
 _TYPES = {
-    Kind.REPORT: NotifyType.INFO,
-    Kind.RECOVERED: NotifyType.SUCCESS,
-    Kind.FAILED: NotifyType.FAILURE,
+    NotificationKind.REPORT: NotifyType.INFO,
+    NotificationKind.RECOVERED: NotifyType.SUCCESS,
+    NotificationKind.FAILED: NotifyType.FAILURE,
 }
 
 
-def deliver(letter: Letter, service: NotifyBase) -> int:
+def deliver(letter: Notification, service: NotifyBase) -> int:
     """Returns the number of messages. Blocks. Raises Undelivered or MaybeDelivered."""
     parts = parts_of(letter, service)
-    witness = Witness()
+    witness = SendObserver()
     sent = 0
     # A plugin's own exception may quote the URL.
-    with witness.watching(), suppress(Halt, Exception):
+    with witness.watching(), suppress(AbortSend, Exception):
         # Straight to the plugin, past the layer that acts on `?retry=` and `?optional=`.
         while sent < len(parts) and service.notify(
             title=parts[sent].title,
@@ -47,7 +47,7 @@ def deliver(letter: Letter, service: NotifyBase) -> int:
 def main() -> None:
     job = json.load(sys.stdin)
     signal.alarm(job["seconds"])  # It must end even if its worker is killed.
-    letter = Letter(**{**job["letter"], "kind": Kind(job["letter"]["kind"])})
+    letter = Notification(**{**job["letter"], "kind": NotificationKind(job["letter"]["kind"])})
     outcome: dict[str, object]
     try:
         with redirect_stdout(sys.stderr):

@@ -9,13 +9,13 @@ from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from perdure.agent.skills.document import as_name
 from perdure.client.hermes import delivery, scripts
-from perdure.client.hermes.models import Models
-from perdure.client.hermes.move import Move
+from perdure.client.hermes.models import ModelMapping
+from perdure.client.hermes.profile_import import ProfileImport
 from perdure.client.hermes.source import mapping, word, words
-from perdure.client.hermes.timing import timing_of
-from perdure.client.hermes.writing import BRACE, Inline, Page, literal
-from perdure.context.skills.document import as_name
+from perdure.client.hermes.triggers import timing_of
+from perdure.client.hermes.yaml_writer import BRACE, Inline, YamlPage, literal
 from perdure.core.durations import format_duration
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE
@@ -57,10 +57,10 @@ _KNOWN = """
 
 
 @dataclass(frozen=True)
-class Stock:
+class JobResources:
     """What a profile's jobs can refer to."""
 
-    models: Models
+    models: ModelMapping
     zone: ZoneInfo | None
     skills: dict[str, str]
     scripts: set[Path]
@@ -68,10 +68,12 @@ class Stock:
     """Each one's name, by the id of its job."""
 
 
-class Draft:
+class JobContract:
     """Raises UsageError if the job could do nothing."""
 
-    def __init__(self, move: Move, stock: Stock, job: JsonObject, job_id: str, name: str) -> None:
+    def __init__(
+        self, move: ProfileImport, stock: JobResources, job: JsonObject, job_id: str, name: str
+    ) -> None:
         self._move, self._stock, self._job = move, stock, job
         self._id, self._name = job_id, name
         self.timing = timing_of(job, stock.zone)
@@ -81,8 +83,8 @@ class Draft:
         self._workspace = self._find_workspace()
         self.text = str(self._page())
 
-    def _page(self) -> Page:
-        page, job, timing = Page(), self._job, self.timing
+    def _page(self) -> YamlPage:
+        page, job, timing = YamlPage(), self._job, self.timing
         title = one_line(word(job.get("name")))
         page.comment(f"{MARK} {self._id}.")
         page.comment(f"Its name there: {title}" if title and title != self._name else "")
@@ -105,7 +107,7 @@ class Draft:
             "REVIEW: this checks only that there is a report. Check what would make it right.",
         )
         consumer: JsonObject = {
-            "name": self._move.door.principal,
+            "name": self._move.client.principal,
             "decides": "Whether the result needs any action.",
         }
         consumer |= {"deliver": self.targets} if self.targets else {}
@@ -122,7 +124,7 @@ class Draft:
             self.gaps.append(f"Perdure does not know its {', '.join(sorted(unknown))}.")
         return page
 
-    def _without_model(self, page: Page) -> None:
+    def _without_model(self, page: YamlPage) -> None:
         if not (command := self._command()):
             raise UsageError("It has no model and no script, so there is nothing to run.")
         # A step always has a result, so only a source can keep a run silent as Hermes does.
@@ -143,7 +145,7 @@ class Draft:
         budget = {"time": self._timeout(60), "retries": 0}
         page.put("budget", budget, "REVIEW: Hermes has no budget. No model runs here.")
 
-    def _with_model(self, page: Page) -> None:
+    def _with_model(self, page: YamlPage) -> None:
         if isinstance(self._job.get("prompt"), dict | list):
             raise UsageError("Its prompt is not text.")
         prompt = word(self._job.get("prompt")).replace("\r\n", "\n")
@@ -213,7 +215,7 @@ class Draft:
         tools = list(dict.fromkeys(tool for name in stated for tool in _TOOLSETS.get(name, ())))
         return tools, ["*"] if {"web", "browser"} & {*tools} else []
 
-    def _authority(self, page: Page, tools: list[str]) -> None:
+    def _authority(self, page: YamlPage, tools: list[str]) -> None:
         authority: JsonObject = {}
         if asking := [_ASKING[tool] for tool in tools if tool in _ASKING]:
             authority["ask"] = asking
@@ -277,7 +279,7 @@ class Draft:
         return None
 
 
-def folder_outside(move: Move, stated: str) -> Path | None:
+def folder_outside(move: ProfileImport, stated: str) -> Path | None:
     """The folder, if an agent can work there without changing the Hermes home."""
     path = Path(os.path.expanduser(stated))  # noqa: PTH111
     is_there = path.is_absolute() and os.path.isdir(path)  # noqa: PTH112

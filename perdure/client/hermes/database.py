@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from perdure.client.hermes.source import Source
+from perdure.client.hermes.source import HermesHome
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
 
@@ -18,7 +18,7 @@ _TRIES = 5
 
 
 @contextmanager
-def opened(source: Source, file: Path) -> Iterator[sqlite3.Connection]:
+def opened(source: HermesHome, file: Path) -> Iterator[sqlite3.Connection]:
     """Raises UsageError, OSError and sqlite3.Error."""
     if not file.is_file():
         raise UsageError("It is not a file.")

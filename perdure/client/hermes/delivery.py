@@ -2,7 +2,7 @@
 
 from perdure.channels.chat.recipients import is_address
 from perdure.channels.chat.services import SERVICES
-from perdure.client.hermes.move import Move
+from perdure.client.hermes.profile_import import ProfileImport
 from perdure.client.hermes.source import mapping, word, words
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
@@ -10,7 +10,7 @@ from perdure.core.messages import JsonObject
 _HOMES = ("_HOME_CHANNEL", "_HOME_ROOM", "_HOME_ADDRESS")
 
 
-def targets_of(move: Move, job: JsonObject) -> tuple[list[str], list[str]]:
+def targets_of(move: ProfileImport, job: JsonObject) -> tuple[list[str], list[str]]:
     """The targets besides the inbox, and what was lost."""
     targets, gaps, homes = [], [], _homes(move)
     origin = mapping(job.get("origin"))
@@ -53,7 +53,7 @@ def _target(service: str, chat: str, thread: str) -> str:
     return f"{service}:{chat}"
 
 
-def _homes(move: Move) -> dict[str, str]:
+def _homes(move: ProfileImport) -> dict[str, str]:
     """Each service's home chat, which `/sethome` writes to either file."""
     stated = {**move.config, **move.variables}
     return {

@@ -26,7 +26,7 @@ ATTACHMENTS = "Attachments that are not images, and were left out"
 
 
 @dataclass
-class Step:
+class HermesStep:
     prompts: list[Message] = field(default_factory=list)
     text: str = ""
     calls: list[ToolCall] = field(default_factory=list)
@@ -40,21 +40,21 @@ class Step:
 
 
 @dataclass
-class Exchange:
+class HermesTurn:
     """A turn. Its first step has the prompts, and its last a reply with no call."""
 
     at: datetime
-    steps: list[Step]
+    steps: list[HermesStep]
 
 
-class History:
+class HermesHistory:
     def __init__(self, session: str, masker: Masker, repairs: Counter[str]) -> None:
         self._session, self._masker, self._repairs = session, masker, repairs
         self._call_count = 0
 
-    def turns(self, rows: Iterable[JsonObject], started: datetime) -> list[Exchange]:
-        turns: list[Exchange] = []
-        waiting: list[tuple[str, Step, ToolCall]] = []
+    def turns(self, rows: Iterable[JsonObject], started: datetime) -> list[HermesTurn]:
+        turns: list[HermesTurn] = []
+        waiting: list[tuple[str, HermesStep, ToolCall]] = []
         for row in rows:
             text, images = self._content(row.get("content"))
             at = moment(row.get("timestamp")) or started
@@ -72,12 +72,16 @@ class History:
             self._repairs[UNANSWERED] += 1
         for turn in turns:
             if turn.steps[-1].calls:
-                turn.steps.append(Step())
+                turn.steps.append(HermesStep())
             turn.steps[-1].text = turn.steps[-1].text or _ENDED
         return turns
 
     def _answer(
-        self, waiting: list[tuple[str, Step, ToolCall]], theirs: str, text: str, images: list[Image]
+        self,
+        waiting: list[tuple[str, HermesStep, ToolCall]],
+        theirs: str,
+        text: str,
+        images: list[Image],
     ) -> None:
         """Some servers repeat their ids, so it goes to the latest reply that waits for this one."""
         if not (fitting := [each for each in waiting if each[0] == theirs]):
@@ -133,21 +137,21 @@ def moment(seconds: Any) -> datetime | None:
         return None
 
 
-def _prompt(turns: list[Exchange], message: Message, at: datetime) -> None:
+def _prompt(turns: list[HermesTurn], message: Message, at: datetime) -> None:
     last = turns[-1].steps[-1] if turns else None
     if last and not last.is_answered and len(last.prompts) < REPLY:
         last.prompts.append(message)
     else:
-        turns.append(Exchange(at, [Step([message])]))
+        turns.append(HermesTurn(at, [HermesStep([message])]))
 
 
-def _reply(turns: list[Exchange], text: str, calls: list[ToolCall], at: datetime) -> Step:
+def _reply(turns: list[HermesTurn], text: str, calls: list[ToolCall], at: datetime) -> HermesStep:
     """Two replies in a row become one, since providers want the roles to take turns."""
     if not turns:
         _prompt(turns, Message.user(_OPENING), at)
     turn = turns[-1]
     if turn.steps[-1].calls:
-        turn.steps.append(Step())
+        turn.steps.append(HermesStep())
     step, turn.at = turn.steps[-1], at
     step.text = "\n\n".join(each for each in (step.text, text) if each.strip())
     step.calls, step.is_answered = calls, True

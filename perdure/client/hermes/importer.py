@@ -7,8 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from perdure.client import validation
-from perdure.client.base import Door
+from perdure.client.base import BaseClient
 from perdure.client.hermes import (
     jobs,
     memory,
@@ -18,39 +17,42 @@ from perdure.client.hermes import (
     sessions,
     settings,
     skills,
-    timing,
+    triggers,
 )
-from perdure.client.hermes.contract import Stock
-from perdure.client.hermes.journal import Journal
-from perdure.client.hermes.models import Models
-from perdure.client.hermes.move import Move, numbered, slug, typed
-from perdure.client.hermes.report import Report
-from perdure.client.hermes.source import Source
+from perdure.client.hermes.contract import JobResources
+from perdure.client.hermes.journal import ImportJournal
+from perdure.client.hermes.models import ModelMapping
+from perdure.client.hermes.profile_import import ProfileImport, numbered, slug, typed
+from perdure.client.hermes.report import ImportReport
+from perdure.client.hermes.source import HermesHome
+from perdure.client.validation import validate
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER, derived_id, short
 from perdure.providers.models import resolve
 
 
 def import_home(
-    door: Door,
+    client: BaseClient,
     home: Path,
     to: Path,
     *,
     plan: bool = False,
     with_secrets: bool = False,
     with_pairings: bool = False,
-) -> Report:
+) -> ImportReport:
     """Raises UsageError only before anything is written. Later trouble is in the report."""
-    source = Source.at(home)
-    report = Report(source.top, Path(os.path.realpath(os.path.expanduser(to))), plan)  # noqa: PTH111
-    _require_apart(door, report)
-    if with_pairings and door.principal != OWNER:
+    source = HermesHome.at(home)
+    report = ImportReport(source.top, Path(os.path.realpath(os.path.expanduser(to))), plan)  # noqa: PTH111
+    _require_apart(client, report)
+    if with_pairings and client.principal != OWNER:
         raise UsageError("Only the owner can import pairings.", "Leave out `--as`.")
-    door.settings.config()
-    with nullcontext() if plan else FileLock(door.settings.folder() / "import.lock"):
-        first = Move(source, door, report.to, report, Journal(door.settings.home), with_secrets)
+    client.settings.config()
+    with nullcontext() if plan else FileLock(client.settings.folder() / "import.lock"):
+        first = ProfileImport(
+            source, client, report.to, report, ImportJournal(client.settings.home), with_secrets
+        )
         moves = [first, *_profiles(first)]
-        masker, shelf = secrets.masker_for(moves), jobs.Shelf.of(first)
+        masker, shelf = secrets.masker_for(moves), jobs.ExistingContracts.of(first)
         for move in moves:
             move.masker = masker
             with move.trying(f"profile {move.settings.profile}"):
@@ -63,8 +65,8 @@ def import_home(
     return report
 
 
-def _require_apart(door: Door, report: Report) -> None:
-    source, to, home = report.source, report.to, door.settings.home
+def _require_apart(client: BaseClient, report: ImportReport) -> None:
+    source, to, home = report.source, report.to, client.settings.home
     if to.is_relative_to(source):
         raise UsageError(f"{to} is in the Hermes home, which is never changed.", "Change --to.")
     if home.is_relative_to(source):
@@ -74,7 +76,7 @@ def _require_apart(door: Door, report: Report) -> None:
         raise UsageError(f"{nearest} is not a folder that you can write to.", "Change --to.")
 
 
-def _profiles(first: Move) -> Iterator[Move]:
+def _profiles(first: ProfileImport) -> Iterator[ProfileImport]:
     names, taken = [], {DEFAULT_PROFILE, first.settings.profile}
     with first.trying("profiles"):
         names = first.source.names("profiles")
@@ -85,16 +87,16 @@ def _profiles(first: Move) -> Iterator[Move]:
                 continue
             wanted = slug(theirs) or f"profile-{short(derived_id(ascii(theirs)))}"
             name = next(each for each in numbered(wanted) if each not in taken)
-            door = first.door.acting_as(first.door.principal, name)
-            door.settings.config()
-            taken.add(door.settings.profile)
+            client = first.client.acting_as(first.client.principal, name)
+            client.settings.config()
+            taken.add(client.settings.profile)
             if name != theirs:
                 first.gap(f"profile {theirs}", f"Its name here is `{name}`.")
-            source, to = Source(folder, first.source.top), first.folder / "profiles" / name
-            yield Move(source, door, to, first.report, first.journal, first.with_secrets)
+            source, to = HermesHome(folder, first.source.top), first.folder / "profiles" / name
+            yield ProfileImport(source, client, to, first.report, first.journal, first.with_secrets)
 
 
-def _bring(move: Move, shelf: jobs.Shelf, *, with_pairings: bool) -> None:
+def _bring(move: ProfileImport, shelf: jobs.ExistingContracts, *, with_pairings: bool) -> None:
     if move.source.folder != move.source.top:
         _make_profile(move)
     with move.trying("config.yaml"):
@@ -102,16 +104,16 @@ def _bring(move: Move, shelf: jobs.Shelf, *, with_pairings: bool) -> None:
     with move.trying(".env"):
         move.variables = secrets.read_variables(move)
     secrets.bring(move)
-    (models := Models(move)).bring()
+    (models := ModelMapping(move)).bring()
     settings.bring(move)
     memory.bring(move)
-    stock = Stock(models, timing.zone_of(move), skills.bring(move), scripts.bring(move))
+    stock = JobResources(models, triggers.zone_of(move), skills.bring(move), scripts.bring(move))
     jobs.bring(move, stock, shelf)
     sessions.bring(move)
     pairings.bring(move, wanted=with_pairings)
 
 
-def _make_profile(move: Move) -> None:
+def _make_profile(move: ProfileImport) -> None:
     folder = move.settings.profile_folder
     is_new = not folder.is_dir()
     if is_new and move.was_imported("profile"):
@@ -124,17 +126,17 @@ def _make_profile(move: Move) -> None:
     move.count("profile", folder.name, is_new=is_new)
 
 
-def _check(first: Move) -> None:
+def _check(first: ProfileImport) -> None:
     """Perdure's own settings can rule a contract out, as a cap in dollars does with no price."""
     home = first.settings.for_profile(DEFAULT_PROFILE)
     files = [job.file for job in first.report.jobs]
-    for found in validation.validate(files, home, first.door.principal):
+    for found in validate.validate(files, home, first.client.principal):
         for problem in found.problems:
             why = f"It does not pass `validate` yet. {problem.cause} {problem.fix or ''}"
             first.gap(f"job {found.file.stem}", why.strip())
 
 
-def _advise(moves: list[Move]) -> None:
+def _advise(moves: list[ProfileImport]) -> None:
     first, report = moves[0], moves[0].report
     for move in moves:
         try:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from perdure.channels.chat.services import SERVICES
-from perdure.client import validation
-from perdure.client.hermes.contract import MARK, Draft, Stock
-from perdure.client.hermes.move import Move, numbered, slug
-from perdure.client.hermes.report import Job
+from perdure.client.hermes.contract import MARK, JobContract, JobResources
+from perdure.client.hermes.profile_import import ProfileImport, numbered, slug
+from perdure.client.hermes.report import ImportedJob
 from perdure.client.hermes.source import mapping, word
+from perdure.client.validation import validate
 from perdure.contracts.loader import InvalidContract, load
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, derived_id
@@ -28,7 +28,7 @@ _JOB_START = re.compile(r'\{\s*"id"\s*:')
 
 
 @dataclass
-class Shelf:
+class ExistingContracts:
     """The contracts that there are. A principal's share one set of names, across profiles."""
 
     names: set[str] = field(default_factory=set)
@@ -36,9 +36,9 @@ class Shelf:
     """The name and file of each, by its profile and job. The owner may have renamed both."""
 
     @classmethod
-    def of(cls, move: Move) -> "Shelf":
+    def of(cls, move: ProfileImport) -> "ExistingContracts":
         shelf, to = cls(), move.report.to
-        for file in validation.contracts_in(to):
+        for file in validate.contracts_in(to):
             name, profile = file.stem, str(move.settings.profile)
             with suppress(InvalidContract):
                 contract = load(file).contract
@@ -49,12 +49,12 @@ class Shelf:
                     shelf.imported[profile, marked[1]] = name, file
         if not move.is_plan:
             # `apply` would put an imported contract in the place of another that has its name.
-            applied = move.door.store.read_now(schedules.applied, move.door.principal)
+            applied = move.client.store.read_now(schedules.applied, move.client.principal)
             shelf.names |= {each.contract for each in applied}
         return shelf
 
 
-def bring(move: Move, stock: Stock, shelf: Shelf) -> None:
+def bring(move: ProfileImport, stock: JobResources, shelf: ExistingContracts) -> None:
     jobs: dict[str, JsonObject] = {}
     with move.trying(FILE):
         jobs = _read(move)
@@ -64,16 +64,18 @@ def bring(move: Move, stock: Stock, shelf: Shelf) -> None:
     sound: set[str] = set()
     for job_id, job in jobs.items():
         with move.trying(f"job {word(job.get('name')) or job_id}"):
-            Draft(move, stock, job, job_id, stock.contracts[job_id])
+            JobContract(move, stock, job, job_id, stock.contracts[job_id])
             sound.add(job_id)
     for job_id in jobs.keys() - sound:
         del stock.contracts[job_id]
     for job_id, name in stock.contracts.items():
         with move.trying(f"job {name}"):
-            _write(move, Draft(move, stock, jobs[job_id], job_id, name), job_id, *places[job_id])
+            _write(
+                move, JobContract(move, stock, jobs[job_id], job_id, name), job_id, *places[job_id]
+            )
 
 
-def _read(move: Move) -> dict[str, JsonObject]:
+def _read(move: ProfileImport) -> dict[str, JsonObject]:
     """By id."""
     jobs: dict[str, JsonObject] = {}
     for position, job in enumerate(_entries(move, move.source.text(FILE)), 1):
@@ -88,7 +90,7 @@ def _read(move: Move) -> dict[str, JsonObject]:
     return jobs
 
 
-def _entries(move: Move, text: str) -> list[Any]:
+def _entries(move: ProfileImport, text: str) -> list[Any]:
     """Of a file that is not JSON, the jobs that are whole."""
     decoder, found = json.JSONDecoder(strict=False), []
     try:
@@ -106,7 +108,9 @@ def _entries(move: Move, text: str) -> list[Any]:
     return listed
 
 
-def _place(move: Move, shelf: Shelf, job_id: str, job: JsonObject) -> tuple[str, Path]:
+def _place(
+    move: ProfileImport, shelf: ExistingContracts, job_id: str, job: JsonObject
+) -> tuple[str, Path]:
     profile = move.settings.profile
     if known := shelf.imported.get((profile, job_id)):
         return known
@@ -121,7 +125,7 @@ def _place(move: Move, shelf: Shelf, job_id: str, job: JsonObject) -> tuple[str,
     return name, file
 
 
-def _write(move: Move, draft: Draft, job_id: str, name: str, file: Path) -> None:
+def _write(move: ProfileImport, draft: JobContract, job_id: str, name: str, file: Path) -> None:
     if is_new := not os.path.lexists(file):
         move.create(file, draft.text.encode())
     elif read_text(file) != draft.text:
@@ -129,7 +133,9 @@ def _write(move: Move, draft: Draft, job_id: str, name: str, file: Path) -> None
         move.gap(f"job {name}", f"{why} To start afresh, delete it and import again.")
     move.remember("job", job_id, file)
     timing, profile = draft.timing, move.settings.profile
-    move.report.jobs.append(Job(name, profile, job_id, file, str(timing), not timing.off, is_new))
+    move.report.jobs.append(
+        ImportedJob(name, profile, job_id, file, str(timing), not timing.off, is_new)
+    )
     for why in draft.gaps:
         move.gap(f"job {name}", why)
     for target in draft.targets:

@@ -11,7 +11,7 @@ from perdure.core.ids import derived_id
 FILE = "imported.txt"
 
 
-class Journal:
+class ImportJournal:
     def __init__(self, home: Path) -> None:
         self._file = home / FILE
         self._known = set(self._file.read_bytes().split()) if self._file.exists() else set()

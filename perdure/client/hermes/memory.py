@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from sqlmodel import Session
 
-from perdure.client.hermes.move import Move
-from perdure.context.memory.notebook import Full, Notebook, Write
-from perdure.context.memory.targets import FILES, LIMIT_KEYS, Target, fit_to_keep
-from perdure.context.surroundings import LONGEST_FILE
-from perdure.core.config import LARGEST_MEMORY
+from perdure.agent.memory.notes import MemoryFull, NoteChange, NoteSet
+from perdure.agent.memory.targets import FILES, LIMIT_KEYS, Target, fit_to_keep
+from perdure.agent.project_context import LONGEST_FILE
+from perdure.client.hermes.profile_import import ProfileImport
+from perdure.config.schema import LARGEST_MEMORY
 from perdure.core.errors import UsageError
 from perdure.core.ids import derived_id
 from perdure.core.labels import one_line
@@ -20,7 +20,7 @@ _PERSONA = "SOUL.md"
 _HERMES_LIMITS: dict[Target, str] = {"memory": "memory_char_limit", "user": "user_char_limit"}
 
 
-def bring(move: Move) -> None:
+def bring(move: ProfileImport) -> None:
     with move.trying(_PERSONA):
         _persona(move)
     for target, name in FILES.items():
@@ -28,7 +28,7 @@ def bring(move: Move) -> None:
             _notes(move, target, move.source.text(f"memories/{name}"))
 
 
-def _persona(move: Move) -> None:
+def _persona(move: ProfileImport) -> None:
     if not (text := move.masker.text(move.source.text(_PERSONA))).strip():
         return
     own = move.settings.profile_folder / _PERSONA
@@ -43,7 +43,7 @@ def _persona(move: Move) -> None:
     move.count("persona", _PERSONA, is_new=is_new)
 
 
-def _notes(move: Move, target: Target, whole: str) -> None:
+def _notes(move: ProfileImport, target: Target, whole: str) -> None:
     entries = re.split(r"(?m)^[^\S\n]*§[^\S\n]*$", whole)
     texts = dict.fromkeys(fit_to_keep(each, move.masker) for each in entries if each.strip())
     book, used, left = _book(move, target), 0, []
@@ -51,10 +51,10 @@ def _notes(move: Move, target: Target, whole: str) -> None:
         is_new = not move.was_imported("note", target, text)
         try:
             if is_new and not move.is_plan:
-                is_new = move.door.store.write_now(_add, book, text)
+                is_new = move.client.store.write_now(_add, book, text)
             elif is_new and used + len(text) > book.limit:
-                raise Full(target, book.limit, used + len(text) - book.limit, [])
-        except Full:
+                raise MemoryFull(target, book.limit, used + len(text) - book.limit, [])
+        except MemoryFull:
             left.append(text)
             continue
         used += len(text)
@@ -67,9 +67,9 @@ def _notes(move: Move, target: Target, whole: str) -> None:
         move.gap(f"note in {FILES[target]}: {one_line(text, 60)}", why)
 
 
-def _book(move: Move, target: Target) -> Notebook:
+def _book(move: ProfileImport, target: Target) -> NoteSet:
     """In a plan, with the limit that the import would have set."""
-    book = Notebook.of(move.settings, move.door.principal, target)
+    book = NoteSet.of(move.settings, move.client.principal, target)
     key = f"memory.{LIMIT_KEYS[target]}"
     if move.is_plan and any(item.name == key and item.is_new for item in move.report.items):
         stated = move.config.get("memory") or {}
@@ -77,8 +77,8 @@ def _book(move: Move, target: Target) -> Notebook:
     return book
 
 
-def _add(db: Session, book: Notebook, text: str) -> bool:
+def _add(db: Session, book: NoteSet, text: str) -> bool:
     version = derived_id("hermes", book.principal, book.profile, book.target, text)
     is_new = not book.has_made(db, version) and all(each.text != text for each in book.notes(db))
-    book.apply(db, None, text, Write(version))
+    book.apply(db, None, text, NoteChange(version))
     return is_new

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from perdure.client.hermes import secrets, settings
-from perdure.client.hermes.move import Move, numbered, slug
+from perdure.client.hermes.profile_import import ProfileImport, numbered, slug
 from perdure.client.hermes.source import mapping, word
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
@@ -36,8 +36,8 @@ _WIRES = {"anthropic_messages": "anthropic", "codex_responses": "responses"}
 
 
 @dataclass
-class Models:
-    move: Move
+class ModelMapping:
+    move: ProfileImport
     _own: dict[str, str] = field(default_factory=dict)
     """The providers that were set up, by address."""
 

@@ -5,21 +5,21 @@ from pathlib import Path
 from sqlmodel import Session
 
 from perdure.channels.chat.services import SERVICES
+from perdure.client.access.pairing import LEAST_TOOLS
 from perdure.client.base import principal_named
-from perdure.client.hermes.move import Move
+from perdure.client.hermes.profile_import import ProfileImport
 from perdure.client.hermes.source import mapping, word
-from perdure.client.pairing import LEAST_TOOLS
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId, derived_id, random_id
 from perdure.core.labels import one_line
 from perdure.store import pairings
-from perdure.store.tables.pairings import Pairing
+from perdure.store.tables.pairings import PairingRow
 
 _FOLDERS = ("platforms/pairing", "pairing")
 _ENDING = "-approved.json"
 
 
-def bring(move: Move, *, wanted: bool) -> None:
+def bring(move: ProfileImport, *, wanted: bool) -> None:
     for folder in _FOLDERS:
         with move.trying(folder):
             for name in move.source.names(folder):
@@ -28,7 +28,7 @@ def bring(move: Move, *, wanted: bool) -> None:
                         _bring(move, service, f"{folder}/{name}", wanted=wanted)
 
 
-def workspace_of(move: Move, who: PrincipalId) -> Path:
+def workspace_of(move: ProfileImport, who: PrincipalId) -> Path:
     """The one that `pairing approve` gives."""
     own = f"workspaces/{derived_id(who, move.settings.profile)}"
     if not move.is_plan:
@@ -37,7 +37,7 @@ def workspace_of(move: Move, who: PrincipalId) -> Path:
     return move.settings.home / own
 
 
-def _bring(move: Move, service: str, file: str, *, wanted: bool) -> None:
+def _bring(move: ProfileImport, service: str, file: str, *, wanted: bool) -> None:
     if not (accounts := move.source.json(file)):
         return
     if service not in SERVICES:
@@ -51,11 +51,11 @@ def _bring(move: Move, service: str, file: str, *, wanted: bool) -> None:
     move.advise(f"channels add {service}", "people are paired there", in_profile=False)
 
 
-def _pair(move: Move, service: str, account: str, name: str) -> None:
+def _pair(move: ProfileImport, service: str, account: str, name: str) -> None:
     who = principal_named(f"{service}:{account}")
     is_new = not move.was_imported("pairing", who)
     if is_new and not move.is_plan:
-        pairing = Pairing(
+        pairing = PairingRow(
             id=random_id(),
             channel=service,
             account=account.lower() if service == "email" else account,
@@ -66,7 +66,7 @@ def _pair(move: Move, service: str, account: str, name: str) -> None:
             workspace=str(workspace_of(move, who)),
             tools=list(LEAST_TOOLS),
         )
-        is_new = move.door.store.write_now(_add, pairing)
+        is_new = move.client.store.write_now(_add, pairing)
     move.remember("pairing", who)
     move.count("pairing", who, is_new=is_new)
     if is_new:
@@ -74,7 +74,7 @@ def _pair(move: Move, service: str, account: str, name: str) -> None:
         move.gap(f"pairings on {service}", why)
 
 
-def _add(db: Session, pairing: Pairing) -> bool:
+def _add(db: Session, pairing: PairingRow) -> bool:
     if pairings.of_account(db, pairing.channel, pairing.account):
         return False
     db.add(pairing)

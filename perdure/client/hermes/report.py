@@ -10,7 +10,7 @@ Kind = Literal[
 
 
 @dataclass(frozen=True)
-class Item:
+class ImportedItem:
     kind: Kind
     profile: str
     name: str
@@ -19,7 +19,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Job:
+class ImportedJob:
     name: str
     profile: str
     hermes_id: str
@@ -30,7 +30,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Gap:
+class ImportGap:
     """Something that did not carry over, or not as it was."""
 
     profile: str
@@ -39,17 +39,17 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Step:
+class NextStep:
     command: str
     why: str
 
 
 @dataclass(frozen=True)
-class Report:
+class ImportReport:
     source: Path
     to: Path
     plan: bool
-    jobs: list[Job] = field(default_factory=list)
-    items: list[Item] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
-    next: list[Step] = field(default_factory=list)
+    jobs: list[ImportedJob] = field(default_factory=list)
+    items: list[ImportedItem] = field(default_factory=list)
+    gaps: list[ImportGap] = field(default_factory=list)
+    next: list[NextStep] = field(default_factory=list)

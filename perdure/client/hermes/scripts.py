@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from perdure.client.hermes.move import Move
+from perdure.client.hermes.profile_import import ProfileImport
 from perdure.core.errors import UsageError
 from perdure.core.text import decode
 
@@ -15,7 +15,7 @@ MOST_FILES = 2000
 _SHELL = (".sh", ".bash")
 
 
-def bring(move: Move) -> set[Path]:
+def bring(move: ProfileImport) -> set[Path]:
     """Those that are now there, relative to the folder."""
     found, copied = [], set()
     with move.trying(FOLDER):
@@ -45,7 +45,7 @@ def interpreter(path: Path) -> str:
     return "bash" if path.suffix.lower() in _SHELL else "python3"
 
 
-def _copy(move: Move, path: Path) -> None:
+def _copy(move: ProfileImport, path: Path) -> None:
     what, original = f"script {path}", Path(FOLDER, path)
     move.require_no_env_file(path)
     data = move.source.data(original) or b""

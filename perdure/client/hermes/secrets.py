@@ -9,13 +9,13 @@ from typing import Any
 
 from dotenv.parser import parse_stream
 
-from perdure.client.hermes.move import Move
-from perdure.client.hermes.source import Source
-from perdure.core.config_edit import set_value
-from perdure.core.config_keys import is_variable
+from perdure.client.hermes.profile_import import ProfileImport
+from perdure.client.hermes.source import HermesHome
+from perdure.config.edit import set_value
+from perdure.config.keys import is_variable
+from perdure.config.settings import is_secret
 from perdure.core.errors import UsageError
 from perdure.core.masking import Masker
-from perdure.core.settings import is_secret
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTHORIZATION)$", re.I)
 _HERMES_SETTING = re.compile(
@@ -30,19 +30,19 @@ _NO_KEY = re.compile(r"\$\{|(ctrl|alt)\+|(ollama|lm-studio|not-needed|no-key-req
 _DEEPEST = 6
 
 
-def read_variables(move: Move) -> dict[str, str]:
+def read_variables(move: ProfileImport) -> dict[str, str]:
     found, bad = _parse(move.source.text(".env"))
     for line in bad:
         move.gap(f".env, near line {line}", "It is not `NAME=value`.")
     return found
 
 
-def masker_for(moves: Iterable[Move]) -> Masker:
+def masker_for(moves: Iterable[ProfileImport]) -> Masker:
     """Of all profiles on both sides, since a key that was pasted into one may be another's."""
     known: list[tuple[str, str]] = []
     for move in moves:
         # A linked file is not imported, but what it holds must still be hidden.
-        linked = Source(move.source.folder, top=Path("/"))
+        linked = HermesHome(move.source.folder, top=Path("/"))
         with suppress(UsageError, OSError):
             known += _secrets(_parse(linked.text(".env"))[0]).items()
         for read, name in ((linked.yaml, "config.yaml"), (linked.json, "auth.json")):
@@ -53,7 +53,7 @@ def masker_for(moves: Iterable[Move]) -> Masker:
     return Masker(known)
 
 
-def bring(move: Move) -> None:
+def bring(move: ProfileImport) -> None:
     secrets = _secrets(move.variables)
     if others := sorted(move.variables.keys() - secrets.keys()):
         move.gap(f".env: {', '.join(others)}", "They are settings of Hermes, and not secrets.")
@@ -69,7 +69,7 @@ def bring(move: Move) -> None:
             keep(move, name, value)
 
 
-def keep(move: Move, name: str, value: str) -> None:
+def keep(move: ProfileImport, name: str, value: str) -> None:
     """Raises UsageError."""
     if _OF_PERDURE.fullmatch(name) or not is_variable(name):
         raise UsageError("It would not be read as a secret here.", "Set it by hand if you need it.")

@@ -4,22 +4,22 @@ import sqlite3
 from collections import Counter
 from functools import cached_property
 
-from perdure.client import chat_terms
 from perdure.client.base import principal_named
-from perdure.client.hermes import database, storing
+from perdure.client.hermes import database, session_rows
 from perdure.client.hermes.contract import folder_outside
-from perdure.client.hermes.history import History, moment
-from perdure.client.hermes.move import Move
+from perdure.client.hermes.history import HermesHistory, moment
 from perdure.client.hermes.pairings import workspace_of
+from perdure.client.hermes.profile_import import ProfileImport
 from perdure.client.hermes.source import word
+from perdure.client.sessions import chat_contract
+from perdure.config import host_name
 from perdure.contracts.model import Contract
-from perdure.core import hosting
 from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, SessionId, derived_id
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
 from perdure.store import transcript
-from perdure.store.tables import Conversation, Version
+from perdure.store.tables import ContractVersionRow, SessionRow
 
 _AT_THE_KEYBOARD = ("cli", "tui", "acp", "desktop", "dashboard", "local", "subagent", "tool")
 _DIRECT = ("", "dm", "private", "direct")
@@ -29,7 +29,7 @@ _EMPTY = "Sessions with no message, which were left out"
 _GROWN = "Sessions that went on in Hermes after they were imported, and were kept as they are"
 
 
-def bring(move: Move) -> None:
+def bring(move: ProfileImport) -> None:
     with move.trying(database.FILE):
         if file := move.source.find(database.FILE):
             with database.opened(move.source, file) as db:
@@ -37,7 +37,7 @@ def bring(move: Move) -> None:
 
 
 class _Sessions:
-    def __init__(self, move: Move, db: sqlite3.Connection) -> None:
+    def __init__(self, move: ProfileImport, db: sqlite3.Connection) -> None:
         self._move, self._db = move, db
         self._all: dict[str, JsonObject] = {}
         self._changes: Counter[str] = Counter()
@@ -79,13 +79,13 @@ class _Sessions:
             is_new = added
             move.remember("session", who, theirs, len(messages))
             move.remember("session", who, theirs)
-        if who != move.door.principal:
+        if who != move.client.principal:
             self._others[who] += 1
         move.count("session", theirs, is_new=is_new)
 
-    def _add(self, session: Conversation, messages: list[JsonObject]) -> bool | None:
+    def _add(self, session: SessionRow, messages: list[JsonObject]) -> bool | None:
         """Whether it is new. None if it has nothing to say."""
-        move, history = self._move, History(session.id, self._move.masker, self._changes)
+        move, history = self._move, HermesHistory(session.id, self._move.masker, self._changes)
         inactive = [each for each in messages if each.get("active") == 0]
         archived = [each for each in inactive if each.get("compacted")]
         self._changes += Counter({_REWOUND: len(inactive) - len(archived)})
@@ -99,26 +99,26 @@ class _Sessions:
         session.updated_at = min(live[-1].at, now())
         if move.is_plan:
             return True
-        return move.door.store.write_now(storing.add, session, self._terms, compacted, live)
+        return move.client.store.write_now(session_rows.add, session, self._terms, compacted, live)
 
     def _session(
         self, row: JsonObject, session_id: SessionId, who: PrincipalId, shared_in: str | None
-    ) -> Conversation:
+    ) -> SessionRow:
         move, parent = self._move, word(row.get("parent_session_id"))
-        if who == move.door.principal:
+        if who == move.client.principal:
             workspace = folder_outside(move, word(row.get("cwd"))) or move.folder
             if not move.is_plan:
                 workspace.mkdir(parents=True, exist_ok=True)
         else:
             workspace = workspace_of(move, who)
-        return Conversation(
+        return SessionRow(
             id=session_id,
             principal=who,
             profile=move.settings.profile,
             transcript_id=transcript.id_for(session_id),
             title=one_line(move.masker.text(word(row.get("title")))),
             workspace=str(workspace),
-            host="" if move.is_plan else hosting.own(move.settings),  # To name it is to write.
+            host="" if move.is_plan else host_name.own(move.settings),  # To name it is to write.
             branched_from=self._id(who, move.masker.text(parent)) if parent else None,
             shared_in=shared_in,
             created_at=moment(row.get("started_at")) or now(),
@@ -138,7 +138,7 @@ class _Sessions:
         """An account in a chat service is the principal that pairing it would make."""
         remote = [each for each in line if word(each.get("source")) not in _AT_THE_KEYBOARD]
         if not remote:
-            return self._move.door.principal, None
+            return self._move.client.principal, None
         row = next((each for each in remote if each.get("user_id")), remote[0])
         service, chat = word(row.get("source")), word(row.get("chat_id"))
         account = word(row.get("user_id")) or chat or "unknown"
@@ -148,11 +148,11 @@ class _Sessions:
     def _id(self, who: PrincipalId, theirs: str) -> SessionId:
         """Its workflow is named after it, and two homes may share a namespace."""
         move = self._move
-        store = "" if move.is_plan else move.door.store.uuid
+        store = "" if move.is_plan else move.client.store.uuid
         return SessionId(derived_id("hermes", store, who, move.settings.profile, theirs))
 
     @cached_property
-    def _terms(self) -> tuple[str, Version]:
+    def _terms(self) -> tuple[str, ContractVersionRow]:
         """What its turns are recorded under: a conversation with none of Perdure's tools."""
         settings = self._move.settings
         contract = Contract.model_validate(
@@ -161,7 +161,7 @@ class _Sessions:
                 "outcome": "The message was answered in Hermes.",
                 "budget": {"model_calls": 1},
                 "verifier": {"report": {}},
-                "consumer": {"name": self._move.door.principal, "decides": "What to ask next."},
+                "consumer": {"name": self._move.client.principal, "decides": "What to ask next."},
             }
         )
-        return chat_terms.scope(settings), chat_terms.version_of(contract, settings, ".", "")
+        return chat_contract.scope(settings), chat_contract.version_of(contract, settings, ".", "")

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from perdure.client.hermes.move import Move
+from perdure.client.hermes.profile_import import ProfileImport
 from perdure.client.hermes.source import mapping, word, words
-from perdure.core.config import MemoryConfig
-from perdure.core.config_edit import set_value
-from perdure.core.config_keys import key_path
+from perdure.config.edit import set_value
+from perdure.config.keys import key_path
+from perdure.config.schema import MemoryConfig
 
 _READ = {
     "model": (
@@ -31,7 +31,7 @@ _ELSEWHERE = {
 }
 
 
-def bring(move: Move) -> None:
+def bring(move: ProfileImport) -> None:
     stated = mapping(move.config.get("memory"))
     for theirs, ours in _LIMITS.items():
         with move.trying(f"config.yaml: memory.{theirs}"):
@@ -57,7 +57,7 @@ def bring(move: Move) -> None:
                 move.gap(name, why)
 
 
-def put(move: Move, key: str, value: Any) -> bool:
+def put(move: ProfileImport, key: str, value: Any) -> bool:
     """Whether the setting now has this value. Raises UsageError."""
     own = stated(move, key)
     if own not in (None, value):
@@ -72,7 +72,7 @@ def put(move: Move, key: str, value: Any) -> bool:
     return is_new or own == value
 
 
-def stated(move: Move, key: str) -> Any:
+def stated(move: ProfileImport, key: str) -> Any:
     """What the profile's own file says."""
     found: Any = move.settings.own_config().model_dump(mode="json", exclude_unset=True)
     for part in key_path(key):
@@ -80,7 +80,7 @@ def stated(move: Move, key: str) -> Any:
     return found
 
 
-def skill_folders(move: Move) -> list[Path]:
+def skill_folders(move: ProfileImport) -> list[Path]:
     found = []
     for each in words(mapping(move.config.get("skills")).get("external_dirs")):
         folder = move.source.folder / os.path.expanduser(os.path.expandvars(each))  # noqa: PTH111

@@ -5,24 +5,31 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from perdure.agent.skills import document, install
+from perdure.agent.skills.history import SkillHistory
+from perdure.agent.skills.library import (
+    MOST_FILES,
+    Skill,
+    SkillLibrary,
+    holds_skill,
+    load,
+    main_file,
+)
 from perdure.client.hermes import settings
-from perdure.client.hermes.move import Move
-from perdure.client.hermes.source import Source
-from perdure.context.skills import document, installing
-from perdure.context.skills.history import History
-from perdure.context.skills.library import MOST_FILES, Library, Skill, holds_skill, load, main_file
+from perdure.client.hermes.profile_import import ProfileImport
+from perdure.client.hermes.source import HermesHome
 from perdure.core.errors import UsageError
 
 _DEEPEST = 5
 
 
-def bring(move: Move) -> dict[str, str]:
+def bring(move: ProfileImport) -> dict[str, str]:
     """The skills that a job can use: each one's name here, by the names that Hermes takes."""
-    principal = move.door.principal
+    principal = move.client.principal
     if not move.is_plan:
-        with History(move.settings, principal).locked():
+        with SkillHistory(move.settings, principal).locked():
             pass  # It rolls back an install that a crash cut short, which would pass for whole.
-    library = Library(move.settings, principal, Path(os.devnull))
+    library = SkillLibrary(move.settings, principal, Path(os.devnull))
     usable = {skill.name: skill.name for skill in library.usable()}
     own = {skill.name: skill for skill in library.skills if skill.source == "profile"}
     seen: set[str] = set()
@@ -36,13 +43,13 @@ def bring(move: Move) -> dict[str, str]:
                 usable |= {skill.name: skill.name, document.as_name(path.name): skill.name}
     if move.is_plan and settings.stated(move, "skills.folders") is None:
         for folder in settings.skill_folders(move):
-            for path in _folders(move, Source(folder, folder), Path()):
+            for path in _folders(move, HermesHome(folder, folder), Path()):
                 name = load(folder / path, "external").name
                 usable.setdefault(name, name)
     return usable
 
 
-def _folders(move: Move, source: Source, path: Path) -> Iterator[Path]:
+def _folders(move: ProfileImport, source: HermesHome, path: Path) -> Iterator[Path]:
     inner: list[str] = []
     is_skill = False
     with move.trying(str(path)):
@@ -55,7 +62,7 @@ def _folders(move: Move, source: Source, path: Path) -> Iterator[Path]:
         yield from _folders(move, source, path / name)
 
 
-def _install(move: Move, skill: Skill, own: Skill | None) -> bool:
+def _install(move: ProfileImport, skill: Skill, own: Skill | None) -> bool:
     """Whether it is new."""
     files = _files(move, skill)
     is_new = own is None and not move.was_imported("skill", skill.name)
@@ -67,20 +74,20 @@ def _install(move: Move, skill: Skill, own: Skill | None) -> bool:
             for path, data in files.items():
                 mode = 0o755 if os.access(skill.folder / path, os.X_OK) else 0o644
                 move.create(Path(scratch, skill.name, path), data, mode)
-            installing.install(move.settings, move.door.principal, scratch, (), force=False)
+            install.install(move.settings, move.client.principal, scratch, (), force=False)
     move.remember("skill", skill.name)
     move.count("skill", skill.name, is_new=is_new)
     return is_new
 
 
-def _files(move: Move, skill: Skill) -> dict[Path, bytes]:
-    source, files, size = Source(skill.folder, move.source.top), {}, 0
+def _files(move: ProfileImport, skill: Skill) -> dict[Path, bytes]:
+    source, files, size = HermesHome(skill.folder, move.source.top), {}, 0
     for path in source.files(""):
         with move.trying(what := f"skill {skill.name}: {path}"):
             move.require_no_env_file(path)
             files[path] = move.without_secrets(what, source.data(path) or b"")
             size += len(files[path])
-        if len(files) > MOST_FILES or size > installing.LARGEST_INSTALL:
+        if len(files) > MOST_FILES or size > install.LARGEST_INSTALL:
             raise UsageError("It is over the limits of an install.", "See docs/skills.md.")
     if Path(main_file(skill.folder)) not in files:
         raise UsageError(f"Its {document.FILE} cannot be read.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from perdure.context.skills.library import CLUTTER
+from perdure.agent.skills.library import CLUTTER
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
 from perdure.core.text import decode_own
@@ -21,7 +21,7 @@ _NOT_COPIED = (*CLUTTER, ".venv", "venv")
 
 
 @dataclass(frozen=True)
-class Source:
+class HermesHome:
     """One profile's folder. Every method raises UsageError."""
 
     folder: Path
@@ -29,7 +29,7 @@ class Source:
     """The home that was named. No link may lead out of it."""
 
     @classmethod
-    def at(cls, stated: Path) -> "Source":
+    def at(cls, stated: Path) -> "HermesHome":
         top = Path(os.path.realpath(os.path.expanduser(stated)))  # noqa: PTH111
         if not any(os.path.lexists(top / name) for name in _TELLING):
             raise UsageError(

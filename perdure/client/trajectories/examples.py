@@ -7,18 +7,18 @@ from itertools import groupby, pairwise
 
 from sqlmodel import Session
 
-from perdure.client.session_export import placeholder
-from perdure.context import view
-from perdure.context.compression import Method
-from perdure.context.delegation import DELEGATE
-from perdure.context.on_demand import unwrapped
+from perdure.agent import history_view
+from perdure.agent.compression import CompressionMethod
+from perdure.agent.delegation import DELEGATE
+from perdure.agent.tool_search import unwrapped
+from perdure.client.sessions.export import placeholder
 from perdure.core.messages import Image, JsonObject, Message, Part, Text, ToolResult
-from perdure.effects.intent import call_key
-from perdure.providers.base import Stop
+from perdure.policy.intent import call_key
+from perdure.providers.base import StopReason
 from perdure.providers.history import sendable
 from perdure.store import search, transcript
-from perdure.store.tables import Compression, Transcript
-from perdure.store.transcript import REPLY, Said
+from perdure.store.tables import CompressionRow, TranscriptRow
+from perdure.store.transcript import REPLY, TranscriptEntry
 
 EVERY_STEP = range(1, sys.maxsize)
 NO_RESULT = "The run ended before this call had a result."
@@ -33,11 +33,11 @@ class Example:
     """The places of the replies to learn from. The other replies are only context."""
 
 
-def examples(db: Session, row: Transcript, steps: range = EVERY_STEP) -> Iterator[Example]:
+def examples(db: Session, row: TranscriptRow, steps: range = EVERY_STEP) -> Iterator[Example]:
     """One for each stretch between compressions, since each changed what the model saw."""
     said = _standing(db, row, steps.stop)
     stored = reversed(transcript.compressions(db, row.id, void=False))
-    cuts = [None, *(cut for cut in stored if cut.method != Method.NONE), None]
+    cuts = [None, *(cut for cut in stored if cut.method != CompressionMethod.NONE), None]
     for cut, following in pairwise(cuts):
         start = max(steps.start, cut.at_step if cut else 1)
         stop = following.at_step if following else steps.stop
@@ -46,11 +46,13 @@ def examples(db: Session, row: Transcript, steps: range = EVERY_STEP) -> Iterato
             yield example
 
 
-def uncompressed(db: Session, row: Transcript) -> Example:
+def uncompressed(db: Session, row: TranscriptRow) -> Example:
     return _example(row, _standing(db, row, EVERY_STEP.stop), None, 1)
 
 
-def sub_agents(db: Session, row: Transcript, steps: range = EVERY_STEP) -> Iterator[Transcript]:
+def sub_agents(
+    db: Session, row: TranscriptRow, steps: range = EVERY_STEP
+) -> Iterator[TranscriptRow]:
     """Those that these steps sent, and theirs in turn."""
     keys = [
         call_key(row.id, said.step, index)
@@ -60,18 +62,20 @@ def sub_agents(db: Session, row: Transcript, steps: range = EVERY_STEP) -> Itera
     ]
     for key in keys:
         for agent_id in sorted(transcript.sent_by(db, key)):
-            yield (agent := db.get_one(Transcript, agent_id))
+            yield (agent := db.get_one(TranscriptRow, agent_id))
             yield from sub_agents(db, agent)
 
 
-def _standing(db: Session, row: Transcript, before: int) -> list[Said]:
+def _standing(db: Session, row: TranscriptRow, before: int) -> list[TranscriptEntry]:
     whole = transcript.since(db, row.id, 0)
     return [said for said in whole if said.step < before and not search.was_undone(row, said.step)]
 
 
-def _example(row: Transcript, said: Sequence[Said], cut: Compression | None, start: int) -> Example:
+def _example(
+    row: TranscriptRow, said: Sequence[TranscriptEntry], cut: CompressionRow | None, start: int
+) -> Example:
     replies = [each for each in said if each.slot == REPLY and each.step >= start]
-    messages = list(_joined(_paired(map(_portable, view.shown(said, cut)))))
+    messages = list(_joined(_paired(map(_portable, history_view.shown(said, cut)))))
     places = [place for place, message in enumerate(messages) if message.role == "assistant"]
     # A compression drops only earlier replies, so the two lists end alike.
     pairs = zip(reversed(places), reversed(replies), strict=False)
@@ -79,9 +83,9 @@ def _example(row: Transcript, said: Sequence[Said], cut: Compression | None, sta
     return Example(row.system, row.tools, messages, lessons)
 
 
-def _is_whole(reply: Said) -> bool:
+def _is_whole(reply: TranscriptEntry) -> bool:
     message = reply.message
-    is_sound = reply.mark != Stop.LENGTH and not any(call.problem for call in message.calls)
+    is_sound = reply.mark != StopReason.LENGTH and not any(call.problem for call in message.calls)
     return is_sound and bool(message.calls or message.text.strip())
 
 

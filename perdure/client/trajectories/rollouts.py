@@ -11,18 +11,18 @@ from pathlib import Path
 from sqlmodel import Session
 
 from perdure.client import Client
-from perdure.client.preflight import Checked
 from perdure.client.trajectories import examples, formats
 from perdure.client.trajectories.examples import Example
-from perdure.client.trajectories.exporting import contract_of, masker_for
+from perdure.client.trajectories.export import contract_of, masker_for
 from perdure.client.trajectories.rewards import Reward, reward_of
 from perdure.client.trajectories.trials import Trials
+from perdure.client.validation.preflight import CheckedContract
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
-from perdure.core.settings import Settings
 from perdure.store import runs, transcript
-from perdure.store.tables import Transcript
+from perdure.store.tables import TranscriptRow
 
 LARGEST_COPY = 1024**3
 _NOBODY = "Nobody is here to answer."
@@ -30,7 +30,7 @@ _SECONDS_TO_STOP = 30
 
 
 @dataclass(frozen=True)
-class Played:
+class RolloutResult:
     run: RunId
     reward: Reward
     whole: Example | None
@@ -38,7 +38,9 @@ class Played:
     parts: list[Example]
 
 
-async def play(client: Client, checked: Checked, inputs: JsonObject, *, dry_run: bool) -> Played:
+async def play(
+    client: Client, checked: CheckedContract, inputs: JsonObject, *, dry_run: bool
+) -> RolloutResult:
     if checked.contract.steps:
         raise UsageError("This contract has fixed steps, and no model to try.", "Use `start`.")
     starting = asyncio.ensure_future(Trials(client).rollout(checked, inputs, dry_run=dry_run))
@@ -93,10 +95,12 @@ async def _see_out(client: Client, run_id: RunId) -> None:
                 await client.approvals.answer(asked.id, approved=False, why=_NOBODY)
 
 
-def _played(db: Session, settings: Settings, run_id: RunId) -> Played:
+def _played(db: Session, settings: Settings, run_id: RunId) -> RolloutResult:
     run = runs.get(db, run_id)
     reward, masker = reward_of(db, run), masker_for(settings, run, contract_of(db, run))
-    if (row := db.get(Transcript, transcript.transcript_of(run))) is None:
-        return Played(run_id, reward, None, [])
+    if (row := db.get(TranscriptRow, transcript.transcript_of(run))) is None:
+        return RolloutResult(run_id, reward, None, [])
     parts = [formats.masked(each, masker) for each in examples.examples(db, row)]
-    return Played(run_id, reward, formats.masked(examples.uncompressed(db, row), masker), parts)
+    return RolloutResult(
+        run_id, reward, formats.masked(examples.uncompressed(db, row), masker), parts
+    )

@@ -6,39 +6,42 @@ from pathlib import Path
 
 from sqlmodel import Session
 
-from perdure.activities import forking
-from perdure.client import preflight, submission
-from perdure.client.base import Part
-from perdure.client.preflight import Checked
-from perdure.client.trajectories.exporting import contract_of
+from perdure.activities.run import fork
+from perdure.client.base import Resource
+from perdure.client.runs import submission
+from perdure.client.trajectories.export import contract_of
+from perdure.client.validation import preflight
+from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.model import Contract
 from perdure.contracts.params import check_values
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, short
 from perdure.core.messages import JsonObject
-from perdure.core.states import Cause
-from perdure.keeping import pruning
+from perdure.core.states import RunCause
+from perdure.maintenance import pruning
 from perdure.store import runs
-from perdure.store.tables import Run, Version
+from perdure.store.tables import ContractVersionRow, RunRow
 
 LONGEST_INSTRUCTION = 100_000
 
 
 @dataclass(frozen=True)
-class Forked:
+class ForkResult:
     run: RunId
-    checked: Checked
+    checked: CheckedContract
 
 
-class Trials(Part):
-    async def rollout(self, checked: Checked, inputs: JsonObject, *, dry_run: bool) -> RunId:
+class Trials(Resource):
+    async def rollout(
+        self, checked: CheckedContract, inputs: JsonObject, *, dry_run: bool
+    ) -> RunId:
         """It takes no lease, and nothing follows from it: no letter, no state, no other run."""
         run = await submission.submit(
-            self.door,
+            self.client,
             submission.in_bulk(checked),
             inputs,
             dry_run=dry_run,
-            cause=Cause.ROLLOUT,
+            cause=RunCause.ROLLOUT,
             woke="started by a program",
         )
         return run.id
@@ -51,7 +54,7 @@ class Trials(Part):
         model: str | None = None,
         instruction: str | None = None,
         for_real: bool = False,
-    ) -> Forked:
+    ) -> ForkResult:
         """Under the contract's file as it is now, so that no authority outlasts its removal."""
         if len(instruction or "") > LONGEST_INSTRUCTION:
             raise UsageError(f"An instruction may have {LONGEST_INSTRUCTION:,} characters.")
@@ -71,19 +74,19 @@ class Trials(Part):
         checked = in_workspace(checked, workspace) if workspace.is_dir() else checked
         masker = checked.settings.masker(checked.contract.secret_names)
         run = await submission.submit(
-            self.door,
+            self.client,
             replace(checked, model_was_chosen=bool(model) or origin.model_was_chosen),
             check_values(checked.contract.inputs, origin.inputs, "input"),
             dry_run=not for_real,
-            cause=Cause.FORK,
+            cause=RunCause.FORK,
             woke=f"forked from run {short(origin.id)} at step {from_step}",
             forked_from=origin.id,
             from_step=from_step,
             instruction=masker.text(instruction or "").strip() or None,
         )
-        return Forked(run.id, checked)
+        return ForkResult(run.id, checked)
 
-    def _origin(self, db: Session, prefix: str, step: int) -> tuple[Run, Version]:
+    def _origin(self, db: Session, prefix: str, step: int) -> tuple[RunRow, ContractVersionRow]:
         run = self.find_run(db, prefix)
         name = f"Run {short(run.id)}"
         if run.session_id:
@@ -94,7 +97,7 @@ class Trials(Part):
             raise UsageError(f"{name} has fixed steps, and no model to try again.", again)
         if run.outcome is None:
             raise UsageError(f"{name} is still open.", "Wait for it, or cancel it.")
-        if not (last := forking.last_step(db, run)):
+        if not (last := fork.last_step(db, run)):
             raise UsageError(f"{name} ended before its first step.", again)
         if not 1 <= step <= last:
             steps = "1" if last == 1 else f"1 to {last}"
@@ -102,17 +105,17 @@ class Trials(Part):
         return runs.with_version(db, run.id)
 
 
-def in_workspace(checked: Checked, workspace: Path) -> Checked:
+def in_workspace(checked: CheckedContract, workspace: Path) -> CheckedContract:
     return replace(checked, file=replace(checked.file, workspace=workspace))
 
 
-def _require_alike(db: Session, origin: Run, step: int, contract: Contract) -> None:
+def _require_alike(db: Session, origin: RunRow, step: int, contract: Contract) -> None:
     """The fork is handed what the sources held, and what the verifier had found by then."""
     before = contract_of(db, origin)
     changed = {
         "sources": len(before.sources) != len(contract.sources),
         "steps": bool(contract.steps),
-        "verifier": forking.rounds_before(db, origin, step) > 0
+        "verifier": fork.rounds_before(db, origin, step) > 0
         and before.verifier != contract.verifier,
     }
     for section in (name for name, has in changed.items() if has):

@@ -14,12 +14,12 @@ from acp import schema
 from temporalio.service import RPCError
 
 from perdure.client import Client
-from perdure.client.seat import Seat
-from perdure.client.slash.markup import code
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.markup import code
 from perdure.core.errors import NotFound, PerdureError, UsageError
 from perdure.core.ids import short
 from perdure.gateway.acp.content import Block
-from perdure.gateway.acp.thread import Thread
+from perdure.gateway.acp.session import EditorSession
 
 _MOST_LISTED = 200
 _BUFFER_BYTES = 16 * 1024 * 1024
@@ -34,13 +34,13 @@ class _Named(Protocol):
 _Servers = Sequence[_Named] | None
 
 
-class Agent:
+class AcpAgent:
     """The SDK answers "method not found" for each method that is not here."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._has_forms = False
-        self._threads: dict[str, Thread] = {}
+        self._threads: dict[str, EditorSession] = {}
 
     def on_connect(self, conn: acp.Client) -> None:
         self._editor = conn
@@ -125,17 +125,19 @@ class Agent:
     async def leave(self) -> None:
         await asyncio.gather(*(thread.close() for thread in self._threads.values()))
 
-    async def _join(self, session_id: str, cwd: str, offered: _Servers) -> Thread:
-        seat = Seat(self._client, folder := _folder(cwd))
-        await seat.join(session_id)
-        if seat.session != session_id:
-            raise NotFound("An editor names a session by its whole id.", f"Use {seat.session}.")
-        if seat.workspace != folder:
-            cause = f"Session {short(session_id)} works in {seat.workspace}, and not in {folder}."
+    async def _join(self, session_id: str, cwd: str, offered: _Servers) -> EditorSession:
+        active = ActiveSession(self._client, folder := _folder(cwd))
+        await active.join(session_id)
+        if active.session != session_id:
+            raise NotFound("An editor names a session by its whole id.", f"Use {active.session}.")
+        if active.workspace != folder:
+            cause = f"Session {short(session_id)} works in {active.workspace}, and not in {folder}."
             raise UsageError(cause, "Open that folder, or start a new session.")
         if earlier := self._threads.get(session_id):
             await earlier.close()
-        self._threads[session_id] = thread = Thread(self._editor, seat, has_forms=self._has_forms)
+        self._threads[session_id] = thread = EditorSession(
+            self._editor, active, has_forms=self._has_forms
+        )
         own = self._client.settings.config().mcp
         if unused := [code(server.name) for server in offered or () if server.name not in own]:
             thread.remarks.append(
@@ -144,7 +146,7 @@ class Agent:
             )
         return thread
 
-    def _thread(self, session_id: str) -> Thread:
+    def _thread(self, session_id: str) -> EditorSession:
         if session_id not in self._threads:
             raise NotFound(f"Session {session_id[:64]} is not open here.", "Load it first.")
         return self._threads[session_id]
@@ -160,7 +162,7 @@ async def serve(client: Client) -> None:
             reader, writer = await acp.stdio_streams(_BUFFER_BYTES)
     except ValueError:
         raise UsageError("Standard input and output must be pipes.", "See docs/acp.md.") from None
-    agent = Agent(client)
+    agent = AcpAgent(client)
     try:
         await acp.run_agent(cast("acp.Agent", agent), writer, reader)
     finally:

@@ -8,13 +8,13 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from perdure.client import attachments
+from perdure.client.sessions import attachments
 from perdure.core.charsets import NotText, UnknownEncoding
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of, media_type
 from perdure.core.messages import Image
 from perdure.core.text import decode
-from perdure.gateway.acp.showing import fenced
+from perdure.gateway.acp.presentation import fenced
 
 Block = (
     schema.TextContentBlock

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from perdure.agent.clarify import CLARIFY
 from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
-from perdure.channels.chat.decisions import Decision, Verb
-from perdure.client.slash.markup import code, literal
-from perdure.client.turn_views import TurnView
-from perdure.client.views import ApprovalView, EffectView
-from perdure.context.clarify import CLARIFY
+from perdure.channels.chat.decisions import ChatDecision, DecisionKind
+from perdure.client.runs.views import ApprovalView, EffectView
+from perdure.client.sessions.slash.markup import code, literal
+from perdure.client.sessions.turn_views import TurnView
 from perdure.core import choices
 from perdure.core.labels import one_line
 from perdure.core.states import RunStatus, TurnKind
@@ -44,9 +44,9 @@ def doubt(effect: EffectView) -> Card:
     return Card("\n\n".join(filter(None, parts)), decisions.on_doubt(effect.id))
 
 
-def chosen(data: str) -> Decision | None:
+def chosen(data: str) -> ChatDecision | None:
     found = _CHOICE.fullmatch(data)
-    return Decision(Verb.ANSWER, found[1], choice=int(found[2])) if found else None
+    return ChatDecision(DecisionKind.ANSWER, found[1], choice=int(found[2])) if found else None
 
 
 def ending(turn: TurnView, draft: str) -> str:

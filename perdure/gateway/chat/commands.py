@@ -3,27 +3,27 @@
 import re
 
 from perdure.channels.chat import decisions
-from perdure.client.remote import Remote
-from perdure.client.seat import Seat
-from perdure.client.slash import COMMANDS, Answer, Command, Registry
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.remote_user import RemoteUser
+from perdure.client.sessions.slash import COMMANDS, SlashCommand, SlashCommands, SlashReply
 from perdure.core.errors import UsageError
 
 _TYPED = re.compile(r"([/!])([a-z][\w-]{0,63})(?:@\w+)?(\s.*)?", re.IGNORECASE | re.DOTALL)
 _AS_CODE = re.compile(r"`([^`]+)`")
 
 
-async def _start(seat: Seat, _: str) -> Answer:
-    return Answer("This account is paired. Write a message, or `/help` for the commands.")
+async def _start(active: ActiveSession, _: str) -> SlashReply:
+    return SlashReply("This account is paired. Write a message, or `/help` for the commands.")
 
 
-_START = Command("start", "", "Check that the bot answers", _start)
-_ALL = Registry([*COMMANDS, _START])
+_START = SlashCommand("start", "", "Check that the bot answers", _start)
+_ALL = SlashCommands([*COMMANDS, _START])
 # A contract is a file for someone with a shell on this machine.
-_CONFINED = Registry([*(each for each in COMMANDS if each.name != "contract"), _START])
+_CONFINED = SlashCommands([*(each for each in COMMANDS if each.name != "contract"), _START])
 _NAMED = re.compile(rf"(?<![^\s`])/(?=(?:{'|'.join(_ALL.commands)})\b(?!/))")
 
 
-def registry_for(remote: Remote) -> Registry:
+def registry_for(remote: RemoteUser) -> SlashCommands:
     return _CONFINED if remote.is_confined or remote.shared_in else _ALL
 
 

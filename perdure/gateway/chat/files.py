@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.base import Adapter, Attachment
+from perdure.channels.chat.base import Attachment, ChatAdapter
 from perdure.core.errors import UsageError
 from perdure.core.images import LARGEST_IMAGE, image_of, media_type
 from perdure.core.messages import Image
-from perdure.tools import contract_files
+from perdure.tools.workspace import contract_files
 
 FOLDER = "received"
 MOST_FILES = 10
@@ -24,7 +24,7 @@ _LONGEST_NAME = 50
 
 
 async def take(
-    adapter: Adapter, attached: Sequence[Attachment], workspace: Path, key: str
+    adapter: ChatAdapter, attached: Sequence[Attachment], workspace: Path, key: str
 ) -> tuple[list[Image], list[str]]:
     """The images, and the documents' paths in the workspace. Safe to do twice."""
     if len(attached) > MOST_FILES:
@@ -46,7 +46,7 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", last)[-_LONGEST_NAME:].strip("._-") or "file"
 
 
-async def _download(adapter: Adapter, attachment: Attachment) -> bytes:
+async def _download(adapter: ChatAdapter, attachment: Attachment) -> bytes:
     name = safe_name(attachment.name)
     if (attachment.size or 0) > LARGEST_FILE:
         raise UsageError(f"{name} is over the limit of 20 MB.", "Send a smaller file.")

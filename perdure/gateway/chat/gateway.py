@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from perdure.channels.chat import services
 from perdure.client import Client
-from perdure.core import outbound
+from perdure.config import outbound
+from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.core.settings import Settings
-from perdure.gateway.chat.channel import Channel
+from perdure.gateway.chat.connection import ChannelConnection
 
 log = logging.getLogger("perdure.gateway")
 
@@ -32,7 +32,7 @@ async def run(client: Client) -> None:
                 stale = [name for name, (setup, _) in running.items() if setup != wanted.get(name)]
                 await _end([running.pop(name)[1] for name in stale])
                 for name in wanted.keys() - running.keys():
-                    channel = Channel(client, services.named(name))
+                    channel = ChannelConnection(client, services.named(name))
                     running[name] = wanted[name], asyncio.create_task(channel.run())
             await asyncio.sleep(LOOK_EVERY)
     finally:

@@ -5,9 +5,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from perdure.client import Client
-from perdure.gateway import hooks, web
+from perdure.gateway import web, webhooks
 from perdure.gateway.http import completions, decisions, health, runs, sessions
-from perdure.gateway.http.guard import Doorkeeper, Guard
+from perdure.gateway.http.middleware import AccessMiddleware, Authenticator
 
 
 def create_app(client: Client) -> FastAPI:
@@ -23,12 +23,12 @@ def create_app(client: Client) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "operation_spans": False},
     )
     app.state.client = client
-    keeper = Doorkeeper(client)
+    keeper = Authenticator(client)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, keeper.answer_error)
     app.include_router(health.router_for(client))
-    for part in (runs, decisions, sessions, completions, hooks):
+    for part in (runs, decisions, sessions, completions, webhooks):
         app.include_router(part.router)
     web.add_to(app)
-    app.add_middleware(Guard, keeper=keeper)
+    app.add_middleware(AccessMiddleware, keeper=keeper)
     return app

@@ -7,22 +7,22 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 
 from perdure.client import Client
-from perdure.client.tokens import TokenView
-from perdure.core.access import Access
+from perdure.client.access.tokens import TokenView
+from perdure.core.access import TokenScope
 from perdure.core.errors import NotFound
 from perdure.core.ids import DEFAULT_PROFILE, ProfileId, RunId, SessionId
-from perdure.gateway.http.errors import Refusal
+from perdure.gateway.http.errors import ApiError
 
 _DOCUMENTED = HTTPBearer(auto_error=False, description="From `perdure tokens create`.")
 
 
 @dataclass(frozen=True)
-class Caller:
+class ApiCaller:
     client: Client
     token: TokenView
     secret: str
 
-    def may(self, access: Access) -> bool:
+    def may(self, access: TokenScope) -> bool:
         return access in self.token.scopes
 
     async def confirm(self) -> None:
@@ -42,7 +42,7 @@ class Caller:
     async def run(self, prefix: str, *, or_turn: bool = False) -> tuple[Client, RunId]:
         """With `or_turn`, a token that cannot read reaches the turns that it could have sent."""
         run_id, profile, session = await self.client.runs.locate(prefix)
-        if or_turn and not (self.may(Access.READ) or (session and self._reaches(profile))):
+        if or_turn and not (self.may(TokenScope.READ) or (session and self._reaches(profile))):
             raise NotFound(f"There is no run `{prefix[:80]}`.", "See `perdure runs list`.")
         return self.client.acting_as(self.token.principal, profile), run_id
 
@@ -60,24 +60,24 @@ def require_active(token: TokenView | None) -> TokenView:
     return token
 
 
-def unauthorized(cause: str) -> Refusal:
+def unauthorized(cause: str) -> ApiError:
     fix = "Make one with `perdure tokens create`, and send it as `Authorization: Bearer TOKEN`."
-    return Refusal(401, cause, fix, headers={"WWW-Authenticate": "Bearer"})
+    return ApiError(401, cause, fix, headers={"WWW-Authenticate": "Bearer"})
 
 
-def _with(*enough: Access) -> Any:
-    async def caller(request: Request, _: Annotated[object, Security(_DOCUMENTED)]) -> Caller:
-        found: Caller = request.state.caller
+def _with(*enough: TokenScope) -> Any:
+    async def caller(request: Request, _: Annotated[object, Security(_DOCUMENTED)]) -> ApiCaller:
+        found: ApiCaller = request.state.caller
         if not any(map(found.may, enough)):
             fix = f"Make one with `perdure tokens create --scope {enough[0]}`."
-            raise Refusal(403, f"This token lacks the scope `{enough[0]}`.", fix)
+            raise ApiError(403, f"This token lacks the scope `{enough[0]}`.", fix)
         return found
 
     return Depends(caller)
 
 
-Reader = Annotated[Caller, _with(Access.READ)]
-Runner = Annotated[Caller, _with(Access.RUN)]
-Talker = Annotated[Caller, _with(Access.CHAT)]
-Decider = Annotated[Caller, _with(Access.DECIDE)]
-Follower = Annotated[Caller, _with(Access.READ, Access.CHAT)]
+Reader = Annotated[ApiCaller, _with(TokenScope.READ)]
+Runner = Annotated[ApiCaller, _with(TokenScope.RUN)]
+Talker = Annotated[ApiCaller, _with(TokenScope.CHAT)]
+Decider = Annotated[ApiCaller, _with(TokenScope.DECIDE)]
+Follower = Annotated[ApiCaller, _with(TokenScope.READ, TokenScope.CHAT)]

@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from perdure.core.data_markers import as_data
 from perdure.core.errors import UsageError
-from perdure.core.marking import as_data
 from perdure.core.messages import Image, Message, Text
 from perdure.gateway.http.routing import image_from
-from perdure.sessions.threads import NO_ANSWER, Asked, joined
+from perdure.sessions.threads import NO_ANSWER, ResentHistory, joined
 
 MOST_MESSAGES = 5000
 LONGEST_INSTRUCTIONS = 1_000_000
@@ -76,7 +76,7 @@ class ChatRequest(BaseModel):
     n: Literal[1] | None = None
     user: object = None
 
-    def asked(self) -> Asked:
+    def asked(self) -> ResentHistory:
         instructions = "\n\n".join(m.text for m in self.messages if m.role in _INSTRUCTING).strip()
         if len(instructions) > LONGEST_INSTRUCTIONS:
             cause = f"System messages may have {LONGEST_INSTRUCTIONS:,} characters."
@@ -99,7 +99,7 @@ class ChatRequest(BaseModel):
                 messages[-1] = joined(messages[-1], message)
         if messages[-1].role == "assistant":  # A front end's "continue" button.
             messages.append(Message.user("Go on from where you stopped."))
-        return Asked(messages, instructions, str(self.user or ""))
+        return ResentHistory(messages, instructions, str(self.user or ""))
 
     @property
     def is_chore(self) -> bool:

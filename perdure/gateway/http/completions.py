@@ -10,14 +10,14 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from perdure.client import Client
-from perdure.core.access import Access
+from perdure.core.access import TokenScope
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import random_id
 from perdure.core.messages import JsonObject
-from perdure.gateway.http.callers import Caller, Talker
+from perdure.gateway.http.callers import ApiCaller, Talker
 from perdure.gateway.http.chat_request import ChatRequest
-from perdure.gateway.http.errors import Refusal
-from perdure.gateway.http.relay import Relay
+from perdure.gateway.http.errors import ApiError
+from perdure.gateway.http.reply_stream import CompletionStream
 from perdure.gateway.http.routing import api_router
 from perdure.gateway.http.streams import EVENT_STREAM, frame, stream, while_allowed
 
@@ -25,7 +25,7 @@ router = api_router("openai", is_foreign=True)
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelObject:
     id: str
     object: str = "model"
     created: int = 0
@@ -33,33 +33,33 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Models:
-    data: list[Model]
+class ModelList:
+    data: list[ModelObject]
     object: str = "list"
 
 
 @router.get("/models")
-async def list_models(caller: Talker) -> Models:
-    return Models([Model(name) for name in caller.profiles()])
+async def list_models(caller: Talker) -> ModelList:
+    return ModelList([ModelObject(name) for name in caller.profiles()])
 
 
 @router.get("/models/{model}")
-async def show_model(caller: Talker, model: str) -> Model:
-    return Model(_client_for(caller, model).settings.profile)
+async def show_model(caller: Talker, model: str) -> ModelObject:
+    return ModelObject(_client_for(caller, model).settings.profile)
 
 
 @router.post("/chat/completions", responses={200: {"content": {EVENT_STREAM: {}}}})
 async def complete(caller: Talker, body: ChatRequest, request: Request) -> Response:
     """Continues the session whose history matches, or else starts one with this history."""
-    client, may_decide = _client_for(caller, body.model), caller.may(Access.DECIDE)
+    client, may_decide = _client_for(caller, body.model), caller.may(TokenScope.DECIDE)
     try:
         asked = await asyncio.to_thread(body.asked)
         exchange = await client.threads.ask(
             asked, may_decide=may_decide, with_tools=not body.is_chore
         )
     except UsageError as error:
-        raise Refusal(400, error.cause, error.fix) from None
-    relay = Relay(client, exchange, live=bool(body.stream), may_decide=may_decide)
+        raise ApiError(400, error.cause, error.fix) from None
+    relay = CompletionStream(client, exchange, live=bool(body.stream), may_decide=may_decide)
     headers = {"Perdure-Session": exchange.session}
     head = {
         "id": f"chatcmpl-{random_id()}",
@@ -80,7 +80,9 @@ async def complete(caller: Talker, body: ChatRequest, request: Request) -> Respo
     return JSONResponse(head | whole, headers=headers)
 
 
-async def _chunks(relay: Relay, head: JsonObject, with_usage: bool) -> AsyncIterator[str]:
+async def _chunks(
+    relay: CompletionStream, head: JsonObject, with_usage: bool
+) -> AsyncIterator[str]:
     def chunk(finish_reason: str | None = None, **delta: str) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         return frame(head | {"choices": [choice]})
@@ -93,9 +95,9 @@ async def _chunks(relay: Relay, head: JsonObject, with_usage: bool) -> AsyncIter
     yield f"{chunk('stop')}{usage}data: [DONE]\n\n"
 
 
-def _client_for(caller: Caller, model: str) -> Client:
+def _client_for(caller: ApiCaller, model: str) -> Client:
     try:
         return caller.under(model)
     except NotFound as error:
         cause = f"There is no model `{model[:80]}`: here a model is a profile."
-        raise Refusal(404, cause, error.fix, code="model_not_found") from None
+        raise ApiError(404, cause, error.fix, code="model_not_found") from None

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import AwareDatetime, Field, StrictBool
 
-from perdure.client.authority import Answered
-from perdure.client.inbox import InboxItem
-from perdure.client.views import ApprovalView, EffectView
-from perdure.core.states import EffectState, Scope, Verdict
+from perdure.client.results.inbox import InboxItem
+from perdure.client.runs.approvals import AnsweredApproval
+from perdure.client.runs.views import ApprovalView, EffectView
+from perdure.core.states import ApprovalScope, EffectState, Verdict
 from perdure.effects.undo_status import UndoReport
 from perdure.gateway.http.callers import Decider, Reader
 from perdure.gateway.http.paging import Page
@@ -18,40 +18,40 @@ from perdure.gateway.http.routing import Body, Id, api_router
 router = api_router("decisions")
 
 
-class Ruling(Body):
+class ResolveBody(Body):
     happened: StrictBool
     tried_at: AwareDatetime | None = None
     """The effect's, as you saw it. The ruling is refused if the effect was tried again since."""
 
 
-class Consent(Body):
-    scope: Scope = Scope.ONCE
+class ApproveBody(Body):
+    scope: ApprovalScope = ApprovalScope.ONCE
 
 
-class Reason(Body):
+class ReasonBody(Body):
     why: str | None = None
 
 
-class Answer(Body):
+class AnswerBody(Body):
     text: str = Field(pattern=r"\S")
 
 
-class Overruling(Body):
+class VerdictBody(Body):
     replace: StrictBool = False
     """Whether it takes the place of another person's verdict."""
 
 
-class Acceptance(Overruling):
+class AcceptBody(VerdictBody):
     why: str | None = None
 
 
-class Rejection(Overruling):
+class RejectBody(VerdictBody):
     why: str
     compensate: StrictBool = False
 
 
 @dataclass(frozen=True)
-class Rejected(InboxItem):
+class RejectedItem(InboxItem):
     compensation: UndoReport | None
 
 
@@ -73,7 +73,7 @@ async def list_effects(
 
 
 @router.post("/effects/{effect}/resolve")
-async def resolve_effect(caller: Decider, effect: Id, body: Ruling) -> EffectView:
+async def resolve_effect(caller: Decider, effect: Id, body: ResolveBody) -> EffectView:
     return await caller.client.effects.resolve(effect, happened=body.happened, as_of=body.tried_at)
 
 
@@ -83,20 +83,22 @@ async def list_approvals(caller: Reader) -> list[ApprovalView]:
 
 
 @router.post("/approvals/{approval}/approve")
-async def approve(caller: Decider, approval: Id, body: Consent | None = None) -> Answered:
+async def approve(
+    caller: Decider, approval: Id, body: ApproveBody | None = None
+) -> AnsweredApproval:
     """Refused with 422 if the run finds that the call is no longer as it was shown."""
-    scope = body.scope if body else Scope.ONCE
+    scope = body.scope if body else ApprovalScope.ONCE
     return await caller.client.approvals.approve(approval, scope=scope)
 
 
 @router.post("/approvals/{approval}/deny")
-async def deny(caller: Decider, approval: Id, body: Reason | None = None) -> Answered:
+async def deny(caller: Decider, approval: Id, body: ReasonBody | None = None) -> AnsweredApproval:
     why = body.why if body else None
     return await caller.client.approvals.answer(approval, approved=False, why=why)
 
 
 @router.post("/approvals/{approval}/answer")
-async def answer(caller: Decider, approval: Id, body: Answer) -> Answered:
+async def answer(caller: Decider, approval: Id, body: AnswerBody) -> AnsweredApproval:
     """For a question that an agent asked."""
     return await caller.client.approvals.answer(approval, approved=True, why=body.text)
 
@@ -115,21 +117,21 @@ async def open_item(caller: Reader, run: Id) -> InboxItem:
 
 
 @router.post("/inbox/{run}/accept")
-async def accept(caller: Decider, run: Id, body: Acceptance | None = None) -> InboxItem:
-    body = body or Acceptance()
+async def accept(caller: Decider, run: Id, body: AcceptBody | None = None) -> InboxItem:
+    body = body or AcceptBody()
     return await caller.client.inbox.answer(run, Verdict.ACCEPTED, body.why, overrule=body.replace)
 
 
 @router.post("/inbox/{run}/reject")
-async def reject(caller: Decider, run: Id, body: Rejection) -> Rejected:
+async def reject(caller: Decider, run: Id, body: RejectBody) -> RejectedItem:
     item = await caller.client.inbox.answer(
         run, Verdict.REJECTED, body.why, will_undo=body.compensate, overrule=body.replace
     )
     report = await caller.client.inbox.compensate(item.id) if body.compensate else None
-    return Rejected(**vars(item), compensation=report)
+    return RejectedItem(**vars(item), compensation=report)
 
 
 @router.post("/inbox/{run}/discard")
-async def discard(caller: Decider, run: Id, body: Overruling | None = None) -> InboxItem:
+async def discard(caller: Decider, run: Id, body: VerdictBody | None = None) -> InboxItem:
     overrule = body is not None and body.replace
     return await caller.client.inbox.answer(run, Verdict.DISCARDED, overrule=overrule)

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from perdure.client.start_keys import KeyReused
+from perdure.client.runs.idempotency import KeyReused
 from perdure.core.errors import AlreadyAnswered, NotFound, PerdureError, StoredOnly, UsageError
 from perdure.effects.ledger import TriedAgain
 
@@ -32,7 +32,7 @@ _CODES = {
 
 
 @dataclass(frozen=True)
-class Error:
+class ErrorDetail:
     code: str
     cause: str
     fix: str | None
@@ -43,11 +43,11 @@ class Error:
 
 
 @dataclass(frozen=True)
-class Problem:
-    error: Error
+class ErrorResponse:
+    error: ErrorDetail
 
 
-class Refusal(HTTPException):
+class ApiError(HTTPException):
     def __init__(
         self,
         status: int,
@@ -60,8 +60,8 @@ class Refusal(HTTPException):
         message = f"{cause} {fix}" if fix else cause
         super().__init__(status, message, headers)
         kind = "invalid_request_error" if status < 500 else "server_error"
-        self.problem = Problem(
-            Error(code or _CODES.get(status, "invalid"), cause, fix, message, kind)
+        self.problem = ErrorResponse(
+            ErrorDetail(code or _CODES.get(status, "invalid"), cause, fix, message, kind)
         )
 
     @property
@@ -72,37 +72,37 @@ class Refusal(HTTPException):
         return Response(self.json, self.status_code, self.headers, "application/json")
 
 
-def refusal_for(error: Exception) -> Refusal:
+def refusal_for(error: Exception) -> ApiError:
     match error:
-        case Refusal():
+        case ApiError():
             return error
         case HTTPException():
             cause = f"{str(error.detail).rstrip('.').capitalize()}."
-            return Refusal(error.status_code, cause, _SEE_DOCUMENT, headers=error.headers)
+            return ApiError(error.status_code, cause, _SEE_DOCUMENT, headers=error.headers)
         case RequestValidationError():
             faults = (
                 f"`{'.'.join(map(str, fault['loc']))[:200]}`: {fault['msg'][:200]}."
                 for fault in error.errors()[:_MOST_FAULTS]
             )
-            return Refusal(422, " ".join(faults), _SEE_DOCUMENT)
+            return ApiError(422, " ".join(faults), _SEE_DOCUMENT)
         case KeyReused():
-            return Refusal(422, error.cause, error.fix, code="key_reused")
+            return ApiError(422, error.cause, error.fix, code="key_reused")
         case TriedAgain():
-            return Refusal(422, error.cause, error.fix, code="tried_again")
+            return ApiError(422, error.cause, error.fix, code="tried_again")
         case AlreadyAnswered():
-            return Refusal(422, error.cause, error.fix, code="already_answered")
+            return ApiError(422, error.cause, error.fix, code="already_answered")
         case UsageError():
-            return Refusal(404 if isinstance(error, NotFound) else 422, error.cause, error.fix)
+            return ApiError(404 if isinstance(error, NotFound) else 422, error.cause, error.fix)
         case StoredOnly():
-            return Refusal(503, error.cause, error.fix, code="stored")
+            return ApiError(503, error.cause, error.fix, code="stored")
         case PerdureError():
             return unavailable(error.cause, error.fix)
         case RPCError():
             fix = "What was asked for may be stored, and then goes on once Temporal is back."
             return unavailable(f"Temporal did not take the request: {error.message}", fix)
     log.error("A request met a bug.", exc_info=error)
-    return Refusal(500, "Perdure has a bug.", "The gateway's log has the details.")
+    return ApiError(500, "Perdure has a bug.", "The gateway's log has the details.")
 
 
-def unavailable(cause: str, fix: str | None) -> Refusal:
-    return Refusal(503, cause, fix, headers={"Retry-After": "5"})
+def unavailable(cause: str, fix: str | None) -> ApiError:
+    return ApiError(503, cause, fix, headers={"Retry-After": "5"})

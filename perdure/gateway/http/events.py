@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from perdure.core.messages import JsonObject
-from perdure.store.events import Kind
+from perdure.store.events import EventKind
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceEvent:
     label: str
     ok: bool
     text: str
@@ -15,13 +15,13 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftEvent:
     attempt: str
     text: str
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReplyEvent:
     step: int
     text: str
     calls: list[str]
@@ -29,7 +29,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultEvent:
     label: str
     ok: bool
     text: str
@@ -37,36 +37,36 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckEvent:
     label: str
     ok: bool | None
     text: str
 
 
 @dataclass(frozen=True)
-class Note:
+class NoteEvent:
     ok: bool | None
     text: str
 
 
-Told = Source | Draft | Reply | Result | Check | Note
+ApiEvent = SourceEvent | DraftEvent | ReplyEvent | ResultEvent | CheckEvent | NoteEvent
 
 
-def name_of(kind: type[Told]) -> str:
-    return kind.__name__.lower()
+def name_of(kind: type[ApiEvent]) -> str:
+    return kind.__name__.removesuffix("Event").lower()
 
 
-def told(kind: str, data: JsonObject) -> Told:
+def told(kind: str, data: JsonObject) -> ApiEvent:
     text, depth = data.get("text") or "", data.get("depth", 0)
     match kind:
-        case Kind.SOURCE:
-            return Source(data["label"], not data["error"], data["error"] or "")
-        case Kind.DRAFT:
-            return Draft(data["attempt"], text)
-        case Kind.REPLY:
-            return Reply(data["step"], text, data["calls"], depth)
-        case Kind.RESULT:
-            return Result(data["label"], data["ok"], text, depth)
-        case Kind.FINDING:
-            return Check(data["label"], data["ok"], text)
-    return Note(data.get("ok"), text)
+        case EventKind.SOURCE:
+            return SourceEvent(data["label"], not data["error"], data["error"] or "")
+        case EventKind.DRAFT:
+            return DraftEvent(data["attempt"], text)
+        case EventKind.REPLY:
+            return ReplyEvent(data["step"], text, data["calls"], depth)
+        case EventKind.RESULT:
+            return ResultEvent(data["label"], data["ok"], text, depth)
+        case EventKind.FINDING:
+            return CheckEvent(data["label"], data["ok"], text)
+    return NoteEvent(data.get("ok"), text)

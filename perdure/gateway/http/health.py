@@ -10,7 +10,7 @@ from temporalio.service import RPCError
 
 from perdure.client import Client
 from perdure.core.errors import PerdureError
-from perdure.gateway.http.errors import Problem, unavailable
+from perdure.gateway.http.errors import ErrorResponse, unavailable
 
 _TIMEOUT_SECONDS = 5
 _KEPT_SECONDS = 1
@@ -33,7 +33,7 @@ def router_for(client: Client) -> APIRouter:
         return Health()
 
     @router.head("/readyz", include_in_schema=False)
-    @router.get("/readyz", responses={503: {"model": Problem}})
+    @router.get("/readyz", responses={503: {"model": ErrorResponse}})
     async def ready() -> Health:
         """The store and Temporal answer too."""
         nonlocal is_ready, looked_at

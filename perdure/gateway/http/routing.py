@@ -12,11 +12,11 @@ from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 
-from perdure.client.start_keys import LONGEST_KEY
+from perdure.client.runs.idempotency import LONGEST_KEY
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of
 from perdure.core.messages import Image
-from perdure.gateway.http.errors import Problem, Refusal
+from perdure.gateway.http.errors import ApiError, ErrorResponse
 
 DEEPEST = 64
 
@@ -60,7 +60,10 @@ async def _refuse_a_query(request: Request) -> None:
 
 def api_router(tag: str, *, is_foreign: bool = False) -> APIRouter:
     """The clients of a foreign protocol send what they like, such as `?api-version`."""
-    errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
+    errors: dict[int | str, dict[str, Any]] = {
+        "4XX": {"model": ErrorResponse},
+        "5XX": {"model": ErrorResponse},
+    }
     checks = [] if is_foreign else [Depends(_refuse_a_query)]
     return APIRouter(
         prefix="/v1", tags=[tag], route_class=_Route, responses=errors, dependencies=checks
@@ -82,7 +85,7 @@ def _parsed(body: bytes) -> Any:
         return _storable(json.loads(body), DEEPEST)
     except (ValueError, RecursionError) as error:
         why = _TOO_DEEP if isinstance(error, RecursionError) else str(error).partition(";")[0]
-        raise Refusal(400, f"The body cannot be read as JSON. {why}.", "Correct it.") from None
+        raise ApiError(400, f"The body cannot be read as JSON. {why}.", "Correct it.") from None
 
 
 def _storable(value: Any, depth: int) -> Any:

@@ -7,11 +7,11 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, StrictBool
 
-from perdure.client.offers import Offer
-from perdure.client.views import RunView
+from perdure.client.runs.available_contracts import AvailableContract
+from perdure.client.runs.views import RunView
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import RunStatus
-from perdure.effects.undo_plan import UndoPlan
+from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoReport
 from perdure.gateway.http import events
 from perdure.gateway.http.callers import Decider, Follower, Reader, Runner
@@ -22,30 +22,32 @@ from perdure.gateway.http.streams import EVENT_STREAM, frame, stream
 router = api_router("runs")
 
 
-class Start(Body):
+class StartBody(Body):
     contract: str = Field(max_length=200)
     """Its name, as `/v1/contracts` lists it."""
     inputs: JsonObject = Field(default_factory=dict)
     dry_run: StrictBool = False
 
 
-class Compensate(Body):
+class CompensateBody(Body):
     plan: StrictBool = False
     """Say what would be undone, and undo nothing."""
 
 
 @router.get("/contracts")
-async def list_contracts(caller: Reader) -> list[Offer]:
+async def list_contracts(caller: Reader) -> list[AvailableContract]:
     return await caller.client.offers.all()
 
 
 @router.get("/contracts/{name}")
-async def show_contract(caller: Reader, name: str) -> Offer:
+async def show_contract(caller: Reader, name: str) -> AvailableContract:
     return await caller.client.offers.get(name)
 
 
 @router.post("/runs", status_code=202)
-async def start_run(caller: Runner, body: Start, response: Response, key: Key = None) -> RunView:
+async def start_run(
+    caller: Runner, body: StartBody, response: Response, key: Key = None
+) -> RunView:
     """Answers at once. The same key and body give the same run, for ever."""
     run = await caller.client.offers.start(
         body.contract, body.inputs, dry_run=body.dry_run, key=key
@@ -122,8 +124,8 @@ async def cancel_run(caller: Runner, run: Id) -> RunView:
 
 @router.post("/runs/{run}/compensate")
 async def compensate_run(
-    caller: Decider, run: Id, body: Compensate | None = None
-) -> UndoReport | UndoPlan:
+    caller: Decider, run: Id, body: CompensateBody | None = None
+) -> UndoReport | UndoPlanView:
     """Cancels the run if it is open, and answers once its effects are undone."""
     client, run_id = await caller.run(run)
     if body and body.plan:

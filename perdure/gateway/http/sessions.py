@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from fastapi import Response
 from pydantic import Field
 
-from perdure.client.conversations import MOST_IMAGES
-from perdure.client.session_views import Record, SessionView
-from perdure.client.start_keys import KeyReused
-from perdure.client.turn_views import TurnView
+from perdure.client.runs.idempotency import KeyReused
+from perdure.client.sessions.conversations import MOST_IMAGES
+from perdure.client.sessions.turn_views import TurnView
+from perdure.client.sessions.views import SessionDetail, SessionView
 from perdure.core.ids import SessionId
 from perdure.gateway.http.callers import Talker
 from perdure.gateway.http.paging import Page
 from perdure.gateway.http.routing import Body, Id, Key, api_router, image_from
-from perdure.sessions.inbox import Busy
+from perdure.sessions.inbox import BusyMode
 
 router = api_router("sessions")
 
@@ -27,7 +27,7 @@ class NewMessage(Body):
     text: str = ""
     images: list[str] = Field(default_factory=list, max_length=MOST_IMAGES)
     """Data URLs."""
-    busy: Busy = Busy.QUEUE
+    busy: BusyMode = BusyMode.QUEUE
     """What it does to a turn that is under way."""
 
 
@@ -62,7 +62,7 @@ async def create_session(
 
 
 @router.get("/sessions/{session}")
-async def show_session(caller: Talker, session: Id) -> Record:
+async def show_session(caller: Talker, session: Id) -> SessionDetail:
     client, session_id = await caller.session(session)
     return await client.sessions.record(session_id)
 

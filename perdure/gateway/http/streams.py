@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_jsonable_python
 
-from perdure.gateway.http.callers import Caller
-from perdure.gateway.http.errors import Refusal, refusal_for
+from perdure.gateway.http.callers import ApiCaller
+from perdure.gateway.http.errors import ApiError, refusal_for
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ def frame(data: Any, event: str | None = None, event_id: int | None = None) -> s
     return "".join(f"{name}: {value}\n" for name, value in fields.items() if value) + "\n"
 
 
-async def while_allowed(caller: Caller, pieces: AsyncIterator[T]) -> AsyncIterator[T]:
+async def while_allowed(caller: ApiCaller, pieces: AsyncIterator[T]) -> AsyncIterator[T]:
     """`pieces` gives an empty one at each look that found nothing."""
     confirmed = time.monotonic()
     async for piece in pieces:
@@ -35,9 +35,9 @@ async def while_allowed(caller: Caller, pieces: AsyncIterator[T]) -> AsyncIterat
 
 
 def stream(
-    caller: Caller,
+    caller: ApiCaller,
     frames: AsyncIterator[str],
-    ending: Callable[[Refusal], str],
+    ending: Callable[[ApiError], str],
     headers: Mapping[str, str] | None = None,
 ) -> StreamingResponse:
     """The status has gone out by the time that an error comes, so `ending` makes it a frame."""

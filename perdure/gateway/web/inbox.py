@@ -5,9 +5,9 @@ from fastapi import APIRouter, Request, Response
 from perdure.core.errors import StoredOnly, UsageError
 from perdure.core.states import ApprovalState
 from perdure.gateway.web import paging
-from perdure.gateway.web.guard import PageRoute, SignedIn
+from perdure.gateway.web.access import PageRoute, SignedIn
+from perdure.gateway.web.cards import ApprovalCard, DoubtCard
 from perdure.gateway.web.rendering import go_to, page
-from perdure.gateway.web.waits import Ask, Ruling
 
 router = APIRouter(route_class=PageRoute)
 
@@ -21,9 +21,11 @@ async def home(request: Request, visitor: SignedIn) -> Response:
 async def waiting(request: Request, visitor: SignedIn) -> Response:
     client = visitor.client
     asks = [
-        a for a in map(Ask, await client.approvals.pending()) if a.state is ApprovalState.PENDING
+        a
+        for a in map(ApprovalCard, await client.approvals.pending())
+        if a.state is ApprovalState.PENDING
     ]
-    rulings = [Ruling(doubt) for doubt in await client.inbox.doubts()]
+    rulings = [DoubtCard(doubt) for doubt in await client.inbox.doubts()]
     items = await client.inbox.items(limit=paging.needed(request, "results"))
     return page(
         request,
@@ -46,12 +48,12 @@ async def history(request: Request, visitor: SignedIn) -> Response:
 async def show_approval(request: Request, visitor: SignedIn, approval: str) -> Response:
     found = await visitor.client.approvals.get(approval)
     own_runs = await visitor.client.inbox.own_among([found.run])
-    return page(request, "approval", ask=Ask(found), own_runs=own_runs)
+    return page(request, "approval", ask=ApprovalCard(found), own_runs=own_runs)
 
 
 @router.post("/approvals/{approval}")
 async def answer(request: Request, visitor: SignedIn, approval: str) -> Response:
-    ask, form = Ask(await visitor.client.approvals.get(approval)), visitor.form
+    ask, form = ApprovalCard(await visitor.client.approvals.get(approval)), visitor.form
     did, why = ("answer", form["choice"]) if "choice" in form else (form.get("do"), form.get("why"))
     if did not in ("answer" if ask.is_question else "approve", "deny"):
         raise UsageError("The form gives no answer.", "Go back, and use one of its buttons.")
@@ -76,7 +78,7 @@ async def answer(request: Request, visitor: SignedIn, approval: str) -> Response
 
 @router.get("/effects/{effect}")
 async def show_doubt(request: Request, visitor: SignedIn, effect: str) -> Response:
-    return page(request, "doubt", ruling=Ruling(await visitor.client.inbox.doubt(effect)))
+    return page(request, "doubt", ruling=DoubtCard(await visitor.client.inbox.doubt(effect)))
 
 
 @router.post("/effects/{effect}")

@@ -5,7 +5,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from perdure.client.authority import LONGEST_REASON
+from perdure.client.runs.approvals import LONGEST_REASON
 from perdure.core.ids import short
 from perdure.core.labels import call_label, unknown_spend
 from perdure.gateway.web import static_files, text, wording

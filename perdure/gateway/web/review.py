@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from fastapi import APIRouter, Request, Response
 
-from perdure.client.review import Review
+from perdure.client.results.review import Review
 from perdure.core.errors import UsageError
-from perdure.gateway.web.guard import PageRoute, SignedIn
+from perdure.gateway.web.access import PageRoute, SignedIn
 from perdure.gateway.web.rendering import page
 
 router = APIRouter(route_class=PageRoute)

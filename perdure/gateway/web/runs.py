@@ -8,10 +8,10 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.states import Verdict
 from perdure.effects.undo_status import UndoReport
-from perdure.gateway.web.guard import PageRoute, SignedIn
+from perdure.gateway.web.access import PageRoute, SignedIn
+from perdure.gateway.web.cards import ApprovalCard, DoubtCard
 from perdure.gateway.web.paging import page_of
 from perdure.gateway.web.rendering import go_to, page
-from perdure.gateway.web.waits import Ask, Ruling
 
 router = APIRouter(route_class=PageRoute)
 
@@ -36,9 +36,11 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
         run=whole,
         may_undo=bool(status.failed or item.status.is_open),
         undone=len(status.undone),
-        asks=[Ask(each) for each in await client.approvals.pending() if each.run == item.id],
+        asks=[
+            ApprovalCard(each) for each in await client.approvals.pending() if each.run == item.id
+        ],
         rulings=[
-            Ruling(each) for each in await client.inbox.doubts() if each.effect.run == item.id
+            DoubtCard(each) for each in await client.inbox.doubts() if each.effect.run == item.id
         ],
         effects=page_of(request, "effects", whole.effects if whole else []),
         addresses=page_of(request, "addresses", whole.addresses if whole else []),

@@ -4,9 +4,9 @@ import secrets
 
 from fastapi import APIRouter, Request, Response
 
-from perdure.client.sign_ins import BROWSER_LIFETIME, LINK_LIFETIME
-from perdure.gateway.web import guard
-from perdure.gateway.web.guard import PageRoute, Refusal, SignedIn
+from perdure.client.access.sign_ins import BROWSER_LIFETIME, LINK_LIFETIME
+from perdure.gateway.web import access
+from perdure.gateway.web.access import PageError, PageRoute, SignedIn
 from perdure.gateway.web.rendering import go_to, page
 
 router = APIRouter(route_class=PageRoute)
@@ -22,7 +22,7 @@ async def how_to_sign_in(request: Request) -> Response:
 @router.get("/sign-in/{link}")
 async def offer(request: Request, link: str) -> Response:
     """Only the button uses the link up, because chat services fetch links to preview them."""
-    if (principal := await guard.sign_ins(request).invited_by(link)) is None:
+    if (principal := await access.sign_ins(request).invited_by(link)) is None:
         raise _spent()
     attempt = secrets.token_hex(_ATTEMPT_BYTES)
     return page(request, "sign_in", name=principal, attempt=attempt, days=BROWSER_LIFETIME.days)
@@ -30,8 +30,8 @@ async def offer(request: Request, link: str) -> Response:
 
 @router.post("/sign-in/{link}")
 async def sign_in(request: Request, link: str) -> Response:
-    attempt = (await guard.form_of(request)).get("attempt", "")
-    sign_ins, name = guard.sign_ins(request), guard.cookie_name(request)
+    attempt = (await access.form_of(request)).get("attempt", "")
+    sign_ins, name = access.sign_ins(request), access.cookie_name(request)
     if len(attempt) < 2 * _ATTEMPT_BYTES or not (cookie := await sign_ins.redeem(link, attempt)):
         raise _spent()
     if (earlier := request.cookies.get(name)) and earlier != cookie:
@@ -43,22 +43,22 @@ async def sign_in(request: Request, link: str) -> Response:
         max_age=int(BROWSER_LIFETIME.total_seconds()),
         httponly=True,
         samesite="lax",
-        secure=guard.is_https(request),
+        secure=access.is_https(request),
     )
     return response
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request, visitor: SignedIn) -> Response:
-    await guard.sign_ins(request).end(visitor.cookie)
+    await access.sign_ins(request).end(visitor.cookie)
     response = go_to(request, "sign-in?out")
-    response.delete_cookie(guard.cookie_name(request))
+    response.delete_cookie(access.cookie_name(request))
     return response
 
 
-def _spent() -> Refusal:
+def _spent() -> PageError:
     minutes = LINK_LIFETIME.total_seconds() / 60
-    return Refusal(
+    return PageError(
         410,
         "This link no longer works",
         f"A link signs in one browser, within {minutes:g} minutes of being made.",

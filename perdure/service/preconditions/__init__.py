@@ -11,17 +11,17 @@ from typing import Any
 from temporalio import activity
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from perdure.activities import issued
-from perdure.activities.job import Desk
-from perdure.activities.payloads import Thought
+from perdure.activities import payload_digests
+from perdure.activities.context import WorkerContext
+from perdure.activities.payloads import ModelStep
 from perdure.service.preconditions import endings, starts, steps, verdicts
-from perdure.service.preconditions.base import Request, Skip
+from perdure.service.preconditions.base import ActivityRequest, Skip
 
-Precondition = Callable[[Request, Any], Awaitable[Any]]
+Precondition = Callable[[ActivityRequest, Any], Awaitable[Any]]
 """Returns the argument to go on with, with labels from the rows. Raises Unsupported or Skip."""
 
 
-async def _checks_itself(_request: Request, argument: object) -> object:
+async def _checks_itself(_request: ActivityRequest, argument: object) -> object:
     return argument
 
 
@@ -63,27 +63,27 @@ PRECONDITIONS: dict[str, Precondition] = {
 
 
 class Preconditions(Interceptor):
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, worker: WorkerContext) -> None:
+        self._worker = worker
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Checked(next, self._desk)
+        return _Checked(next, self._worker)
 
 
 class _Checked(ActivityInboundInterceptor):
-    def __init__(self, inner: ActivityInboundInterceptor, desk: Desk) -> None:
+    def __init__(self, inner: ActivityInboundInterceptor, worker: WorkerContext) -> None:
         super().__init__(inner)
-        self._desk = desk
+        self._worker = worker
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         info, [argument] = activity.info(), input.args
-        request = Request(self._desk, info.workflow_id or "")
+        request = ActivityRequest(self._worker, info.workflow_id or "")
         try:
             input.args = [await PRECONDITIONS[info.activity_type](request, argument)]
         except Skip as skip:
             return skip.result
         result = await self.next.execute_activity(input)
-        if isinstance(result, Thought) and (order := result.squeeze):
-            digest = issued.of_compression(order)
-            await self._desk.store.write(issued.add, order.step.run_id, digest)
+        if isinstance(result, ModelStep) and (order := result.squeeze):
+            digest = payload_digests.of_compression(order)
+            await self._worker.store.write(payload_digests.add, order.step.run_id, digest)
         return result

@@ -6,33 +6,33 @@ from datetime import timedelta
 
 from sqlmodel import Session
 
-from perdure.activities import issued
-from perdure.activities.job import Job
+from perdure.activities import payload_digests
+from perdure.activities.compensation import is_on_branch
+from perdure.activities.context import RunContext
 from perdure.activities.payloads import (
     CANCELLED_IN_TEMPORAL,
     TIME_IS_UP,
-    Abort,
-    Compensating,
+    AbortRequest,
+    CompensationRequest,
+    DeliveryRef,
+    DeliveryRequest,
     EffectRef,
-    Ended,
-    Mail,
-    Posting,
     Progress,
-    Step,
+    StepRef,
+    TurnEnd,
 )
-from perdure.activities.undoing import is_on_branch
-from perdure.channels import Kind
+from perdure.channels import NotificationKind
 from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import EffectId, RunId
 from perdure.core.labels import call_label, one_line
-from perdure.core.states import Role, RunStatus, TurnKind
+from perdure.core.states import EffectRole, RunStatus, TurnKind
 from perdure.effects import compensation, delivery, ledger, receipts
-from perdure.service.preconditions.base import Request, Skip, require
+from perdure.service.preconditions.base import ActivityRequest, Skip, require
 from perdure.service.preconditions.steps import has_compressed, has_finished
 from perdure.store import effects, runs
-from perdure.store.tables import Effect, Run, Turn
-from perdure.store.tables.remnants import Remnant
+from perdure.store.tables import EffectRow, RunRow, TurnRow
+from perdure.store.tables.remnants import PrunedRunRow
 
 log = logging.getLogger(__name__)
 
@@ -40,96 +40,102 @@ _CLOCKS_MAY_DIFFER = timedelta(seconds=2)
 _UNEXPLAINED = "Its workflow failed, for a reason that no worker gave. See `perdure logs worker`."
 
 
-async def abort(request: Request, claimed: Abort) -> Abort:
-    return await _confirmed(request, await request.own_job(claimed.run_id), claimed)
+async def abort(request: ActivityRequest, claimed: AbortRequest) -> AbortRequest:
+    return await _confirmed(request, await request.own_context(claimed.run_id), claimed)
 
 
-async def end_turn(request: Request, ended: Ended) -> Ended:
-    job = await request.session_job(ended.run_id)
-    is_over, may_conclude = await request.desk.store.read(_turn_state, job)
+async def end_turn(request: ActivityRequest, ended: TurnEnd) -> TurnEnd:
+    context = await request.session_context(ended.run_id)
+    is_over, may_conclude = await request.worker.store.read(_turn_state, context)
     if is_over:
         raise Skip
-    claimed = ended.abort or (None if may_conclude else Abort(job.id, Layer.RUNTIME, _UNEXPLAINED))
-    return replace(ended, abort=claimed and await _confirmed(request, job, claimed))
+    claimed = ended.abort or (
+        None if may_conclude else AbortRequest(context.id, Layer.RUNTIME, _UNEXPLAINED)
+    )
+    return replace(ended, abort=claimed and await _confirmed(request, context, claimed))
 
 
-async def plan_closing(request: Request, run_id: RunId) -> RunId:
-    await request.own_job(run_id)
-    require((await request.desk.store.read(runs.get, run_id)).outcome, "the run has no outcome")
+async def plan_closing(request: ActivityRequest, run_id: RunId) -> RunId:
+    await request.own_context(run_id)
+    require((await request.worker.store.read(runs.get, run_id)).outcome, "the run has no outcome")
     return run_id
 
 
-async def close(request: Request, run_id: RunId) -> RunId:
-    await request.own_job(run_id)
-    run = await request.desk.store.read(runs.get, run_id)
+async def close(request: ActivityRequest, run_id: RunId) -> RunId:
+    await request.own_context(run_id)
+    run = await request.worker.store.read(runs.get, run_id)
     require(run.outcome and run.news is not None, "the run has no outcome")
     return run_id
 
 
-async def open_claims(request: Request, order: Compensating) -> Compensating:
-    await request.desk.store.read(_require_may_settle, order.run_id, order.request)
+async def open_claims(request: ActivityRequest, order: CompensationRequest) -> CompensationRequest:
+    await request.worker.store.read(_require_may_settle, order.run_id, order.request)
     return order
 
 
-async def settle(request: Request, ref: EffectRef) -> EffectRef:
-    await request.desk.store.read(_require_may_settle, ref.run_id, ref.request)
-    await request.desk.store.read(_call_of, ref)
+async def settle(request: ActivityRequest, ref: EffectRef) -> EffectRef:
+    await request.worker.store.read(_require_may_settle, ref.run_id, ref.request)
+    await request.worker.store.read(_call_of, ref)
     return ref
 
 
-async def plan_undo(request: Request, order: Compensating) -> Compensating:
-    only_branch = await request.desk.store.read(_undo_scope, order.run_id, order.request)
+async def plan_undo(request: ActivityRequest, order: CompensationRequest) -> CompensationRequest:
+    only_branch = await request.worker.store.read(_undo_scope, order.run_id, order.request)
     return replace(order, only_branch=only_branch)
 
 
-async def undo(request: Request, ref: EffectRef) -> EffectRef:
-    return await request.desk.store.read(_undoable, ref)
+async def undo(request: ActivityRequest, ref: EffectRef) -> EffectRef:
+    return await request.worker.store.read(_undoable, ref)
 
 
-async def deliver(request: Request, mail: Mail) -> Mail:
-    job = await request.desk.job(mail.run_id)
-    require(mail.position in dict(delivery.targets(job.contract, mail.topic)), "no such target")
-    if not (await posting(request, Posting(job.id, [mail.topic]))).topics:
+async def deliver(request: ActivityRequest, mail: DeliveryRef) -> DeliveryRef:
+    context = await request.worker.run_context(mail.run_id)
+    require(mail.position in dict(delivery.targets(context.contract, mail.topic)), "no such target")
+    if not (await posting(request, DeliveryRequest(context.id, [mail.topic]))).topics:
         raise Skip(Progress())
     return mail
 
 
-async def posting(request: Request, order: Posting) -> Posting:
-    store = request.desk.store
+async def posting(request: ActivityRequest, order: DeliveryRequest) -> DeliveryRequest:
+    store = request.worker.store
     return replace(order, topics=await store.read(_owed_topics, order, store.has_hosts))
 
 
-async def _confirmed(request: Request, job: Job, claimed: Abort) -> Abort:
+async def _confirmed(
+    request: ActivityRequest, context: RunContext, claimed: AbortRequest
+) -> AbortRequest:
     """Anybody in Temporal can stop a run. Its layer, its reason and an undo need more than that."""
     run, is_trusted = (
-        await request.desk.store.read(runs.get, job.id),
-        request.desk.dispatch.is_trusted(),
+        await request.worker.store.read(runs.get, context.id),
+        request.worker.dispatch.is_trusted(),
     )
     layer, message = claimed.layer, claimed.message
     if layer is None:
-        return Abort(job.id, None, CANCELLED_IN_TEMPORAL, may_roll_back=is_trusted)
+        return AbortRequest(context.id, None, CANCELLED_IN_TEMPORAL, may_roll_back=is_trusted)
     spent = now() - (run.admitted_at or now()) + _CLOCKS_MAY_DIFFER
     is_time_up = (layer, message) == (
         Layer.BUDGET,
         TIME_IS_UP,
-    ) and spent >= job.contract.budget.time
-    if is_time_up or issued.has(run, issued.of_failure(layer, message)):
-        return Abort(job.id, layer, message, may_roll_back=True)
-    if not (run.outcome or is_trusted or issued.has(run, issued.of_error(message))):
-        log.warning("Temporal says that run %s failed: %s", job.id, one_line(message, 2000))
+    ) and spent >= context.contract.budget.time
+    if is_time_up or payload_digests.has(run, payload_digests.of_failure(layer, message)):
+        return AbortRequest(context.id, layer, message, may_roll_back=True)
+    if not (
+        run.outcome or is_trusted or payload_digests.has(run, payload_digests.of_error(message))
+    ):
+        log.warning("Temporal says that run %s failed: %s", context.id, one_line(message, 2000))
         message = _UNEXPLAINED
-    return Abort(job.id, Layer.RUNTIME, message, may_roll_back=is_trusted)
+    return AbortRequest(context.id, Layer.RUNTIME, message, may_roll_back=is_trusted)
 
 
-def _turn_state(db: Session, job: Job) -> tuple[bool, bool]:
+def _turn_state(db: Session, context: RunContext) -> tuple[bool, bool]:
     """Whether the turn is over, and whether it has an outcome or has done its work."""
-    run, turn = runs.get(db, job.id), db.get_one(Turn, job.id)
+    run, turn = runs.get(db, context.id), db.get_one(TurnRow, context.id)
     if run.outcome or not turn.first_step:
         return turn.is_over, run.outcome is not None
     if turn.kind is TurnKind.SAY:
-        return False, has_finished(db, Step(job.id, job.transcript_id, turn.first_step))
+        return False, has_finished(db, StepRef(context.id, context.transcript_id, turn.first_step))
     # The report of an undo is made from the ledger, whatever has been undone.
-    return False, turn.kind is TurnKind.UNDO or has_compressed(db, job, run)
+    return False, turn.kind is TurnKind.UNDO or has_compressed(db, context, run)
 
 
 def _require_may_settle(db: Session, run_id: RunId, request: str) -> None:
@@ -144,15 +150,17 @@ def _undo_scope(db: Session, run_id: RunId, request: str) -> bool:
     require(run.outcome, "the run has no outcome")
     if request in (requests := run.undo_requests or {}):
         return requests[request]
-    turn = db.get(Turn, request) if request else None
+    turn = db.get(TurnRow, request) if request else None
     is_slash_command = turn and turn.undoes == run.id and turn.first_step and not turn.is_over
     require(is_slash_command if request else run.roll_back, "nobody asked to undo the run")
     return False
 
 
-def _call_of(db: Session, ref: EffectRef) -> Effect:
-    effect = db.get_one(Effect, ref.effect_id)
-    require(effect.run_id == ref.run_id and effect.role is Role.CALL, "the run made no such call")
+def _call_of(db: Session, ref: EffectRef) -> EffectRow:
+    effect = db.get_one(EffectRow, ref.effect_id)
+    require(
+        effect.run_id == ref.run_id and effect.role is EffectRole.CALL, "the run made no such call"
+    )
     return effect
 
 
@@ -166,20 +174,20 @@ def _undoable(db: Session, ref: EffectRef) -> EffectRef:
     return replace(ref, label=receipts.labels(effects.of_run(db, ref.run_id))[effect.id])
 
 
-def _owed_topics(db: Session, order: Posting, has_hosts: bool) -> list[str]:
+def _owed_topics(db: Session, order: DeliveryRequest, has_hosts: bool) -> list[str]:
     """A pruned run owes none, though the rows that say that its letters were sent are gone."""
     run = runs.get(db, order.run_id)
-    if db.get(Remnant, run.id) is not None or run.dry_run:
+    if db.get(PrunedRunRow, run.id) is not None or run.dry_run:
         return []
     return [topic for topic in order.topics if _is_owed(db, run, topic, has_hosts)]
 
 
-def _is_owed(db: Session, run: Run, topic: str, has_hosts: bool) -> bool:
+def _is_owed(db: Session, run: RunRow, topic: str, has_hosts: bool) -> bool:
     """Whether a wait or an absence still lasts is looked at when the letter is written."""
     kind, *about = topic.split("/")
     if not about:
         return topic in (run.news or ())
-    if kind == Kind.HOST_OFFLINE:
+    if kind == NotificationKind.HOST_OFFLINE:
         return has_hosts and (run.status.is_open or run.status is RunStatus.MISSED)
     effect = effects.get(db, EffectId(about[0]))
-    return effect is not None and effect.run_id == run.id and effect.role is Role.CALL
+    return effect is not None and effect.run_id == run.id and effect.role is EffectRole.CALL

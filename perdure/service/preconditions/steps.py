@@ -4,84 +4,84 @@ from dataclasses import replace
 
 from sqlmodel import Session
 
-from perdure.activities import issued
-from perdure.activities.errands import agent_id
-from perdure.activities.job import Job
-from perdure.activities.payloads import CallRef, Returns, Squeeze, Step
-from perdure.context.compression import Why
-from perdure.context.loop_tools import FINISH
-from perdure.context.on_demand import unwrapped
+from perdure.activities import payload_digests
+from perdure.activities.context import RunContext
+from perdure.activities.payloads import CallRef, CompressionRequest, StepRef, SubagentResults
+from perdure.activities.tools.subagents import agent_id
+from perdure.agent.compression import CompressionCause
+from perdure.agent.loop_tools import FINISH
+from perdure.agent.tool_search import unwrapped
 from perdure.core.errors import Layer
 from perdure.core.labels import call_label
 from perdure.core.messages import ToolCall, ToolResult
 from perdure.core.states import TurnKind
 from perdure.effects import lifecycle
-from perdure.effects.intent import call_key
-from perdure.providers.base import Stop
-from perdure.service.preconditions.base import Request, Skip, require
+from perdure.policy.intent import call_key
+from perdure.providers.base import StopReason
+from perdure.service.preconditions.base import ActivityRequest, Skip, require
 from perdure.store import runs, transcript
-from perdure.store.tables import Compression, Run, Transcript, Turn
-from perdure.store.transcript import REPLY, Said, result_slot
+from perdure.store.tables import CompressionRow, RunRow, TranscriptRow, TurnRow
+from perdure.store.transcript import REPLY, TranscriptEntry, result_slot
 from perdure.tools.base import EffectClass
 
 _UNEXPLAINED = "Its workflow ended before it had finished."
 
 
-async def think(request: Request, step: Step) -> Step:
-    await request.desk.store.read(_require_due, await request.turn_job(step), step)
+async def think(request: ActivityRequest, step: StepRef) -> StepRef:
+    await request.worker.store.read(_require_due, await request.turn_context(step), step)
     return step
 
 
-async def act(request: Request, ref: CallRef) -> CallRef:
-    job = await request.turn_job(ref.step)
-    call = request.desk.new_calls.get((ref.step, ref.index))
+async def act(request: ActivityRequest, ref: CallRef) -> CallRef:
+    context = await request.turn_context(ref.step)
+    call = request.worker.new_calls.get((ref.step, ref.index))
     # The first call of a reply that this worker has just stored waits for nothing.
     if call is None or ref.index or (call := unwrapped(call)).name == FINISH:
-        call, skipped = await request.desk.store.read(_call_and_skipped, job, ref)
+        call, skipped = await request.worker.store.read(_call_and_skipped, context, ref)
         if skipped:
-            tools = await (await request.desk.job_at(ref.step)).tools()
+            tools = await (await request.worker.run_context_at(ref.step)).tools()
             classes = {tools[e.name].traits.effect_class for e in skipped if e.name in tools}
             require(classes <= {EffectClass.READ}, "an earlier call of its step has no result")
     return replace(ref, label=call_label(call.name, call.arguments))
 
 
-async def gather(request: Request, returns: Returns) -> Returns:
-    job = await request.turn_job(returns.call.step)
-    return await request.desk.store.read(_confirmed, job, returns)
+async def gather(request: ActivityRequest, returns: SubagentResults) -> SubagentResults:
+    context = await request.turn_context(returns.call.step)
+    return await request.worker.store.read(_confirmed, context, returns)
 
 
-async def compress(request: Request, order: Squeeze) -> Squeeze:
-    if order.why == Why.BY_HAND:
-        job = await request.session_job(order.step.run_id)
-        await request.desk.store.read(_require_asked_for, job, order)
+async def compress(request: ActivityRequest, order: CompressionRequest) -> CompressionRequest:
+    if order.why == CompressionCause.BY_HAND:
+        context = await request.session_context(order.step.run_id)
+        await request.worker.store.read(_require_asked_for, context, order)
     else:
-        job = await request.turn_job(order.step)
-        run = await request.desk.store.read(runs.get, job.id)
-        if not issued.has(run, issued.of_compression(order)):
+        context = await request.turn_context(order.step)
+        run = await request.worker.store.read(runs.get, context.id)
+        if not payload_digests.has(run, payload_digests.of_compression(order)):
             raise Skip  # The step is tried again, and asks again if there is a need.
     return order
 
 
-def is_complete(said: list[Said]) -> bool:
+def is_complete(said: list[TranscriptEntry]) -> bool:
     """Whether these entries of one step hold its reply, and a result for each call."""
     slots = {each.slot: each for each in said}
     calls = slots[REPLY].message.calls if REPLY in slots else None
     return calls is not None and all(result_slot(n) in slots for n in range(len(calls)))
 
 
-def ends_turn(said: list[Said]) -> bool:
+def ends_turn(said: list[TranscriptEntry]) -> bool:
     """Whether the agent ended its turn with the step that these entries are of."""
     if not is_complete(said):
         return False
     slots = {each.slot: each for each in said}
     if not (calls := slots[REPLY].message.calls):
-        return slots[REPLY].mark == Stop.DONE
+        return slots[REPLY].mark == StopReason.DONE
     finishes = (n for n, call in enumerate(calls) if unwrapped(call).name == FINISH)
     results = (part for n in finishes for part in slots[result_slot(n)].message.parts)
     return any(isinstance(part, ToolResult) and not part.is_error for part in results)
 
 
-def has_finished(db: Session, step: Step) -> bool:
+def has_finished(db: Session, step: StepRef) -> bool:
     """Whether the agent's latest step is this one or a later one, and has ended its turn."""
     last = transcript.last(db, step.transcript_id)
     if last is None or last.step < step.number:
@@ -89,27 +89,31 @@ def has_finished(db: Session, step: Step) -> bool:
     return ends_turn(transcript.of_step(db, step.transcript_id, last.step))
 
 
-def _require_own(db: Session, job: Job, step: Step) -> None:
+def _require_own(db: Session, context: RunContext, step: StepRef) -> None:
     """A session's transcript also holds the steps of its other turns."""
-    if step.transcript_id != job.transcript_id:
-        agent = db.get(Transcript, step.transcript_id)
-        require(agent and agent.depth and agent.run_id == job.id, "the run has no such sub-agent")
-    elif job.session_id:
-        turn = db.get_one(Turn, job.id)
+    if step.transcript_id != context.transcript_id:
+        agent = db.get(TranscriptRow, step.transcript_id)
+        require(
+            agent and agent.depth and agent.run_id == context.id, "the run has no such sub-agent"
+        )
+    elif context.session_id:
+        turn = db.get_one(TurnRow, context.id)
         first = turn.first_step if turn.kind is TurnKind.SAY else None
         require(first and first <= step.number, "the turn has no such step")
 
 
-def _require_due(db: Session, job: Job, step: Step) -> None:
-    _require_own(db, job, step)
+def _require_due(db: Session, context: RunContext, step: StepRef) -> None:
+    _require_own(db, context, step)
     if not transcript.of_step(db, step.transcript_id, step.number):  # No prompt, and no reply.
         before = transcript.of_step(db, step.transcript_id, step.number - 1)
         require(is_complete(before) and not ends_turn(before), f"step {step.number} is not due")
 
 
-def _call_and_skipped(db: Session, job: Job, ref: CallRef) -> tuple[ToolCall, list[ToolCall]]:
+def _call_and_skipped(
+    db: Session, context: RunContext, ref: CallRef
+) -> tuple[ToolCall, list[ToolCall]]:
     """The call, and those that are to come before it and have no result. `finish` comes last."""
-    _require_own(db, job, ref.step)
+    _require_own(db, context, ref.step)
     said = {s.slot: s for s in transcript.of_step(db, ref.step.transcript_id, ref.step.number)}
     calls = [*map(unwrapped, said[REPLY].message.calls)] if REPLY in said else []
     require(ref.index in range(len(calls)), "the model made no such call")
@@ -118,36 +122,42 @@ def _call_and_skipped(db: Session, job: Job, ref: CallRef) -> tuple[ToolCall, li
     return calls[ref.index], [calls[n] for n in earlier if result_slot(n) not in said]
 
 
-def _confirmed(db: Session, job: Job, returns: Returns) -> Returns:
-    ref, run = returns.call, runs.get(db, job.id)
+def _confirmed(db: Session, context: RunContext, returns: SubagentResults) -> SubagentResults:
+    ref, run = returns.call, runs.get(db, context.id)
     lifecycle.require_open(run)
-    call, _ = _call_and_skipped(db, job, ref)
+    call, _ = _call_and_skipped(db, context, ref)
     key = call_key(ref.step.transcript_id, ref.step.number, ref.index)
     count = len(transcript.sent_by(db, key))
     require(0 < count == len(returns.failures), "the call did not send these sub-agents")
     failures = [
-        None if has_finished(db, Step(job.id, agent_id(key, n), 1)) else _failure(run, claimed)
+        None
+        if has_finished(db, StepRef(context.id, agent_id(key, n), 1))
+        else _failure(run, claimed)
         for n, claimed in enumerate(returns.failures)
     ]
-    return Returns(replace(ref, label=call_label(call.name, call.arguments)), failures)
+    return SubagentResults(replace(ref, label=call_label(call.name, call.arguments)), failures)
 
 
-def _failure(run: Run, claimed: str | None) -> str:
+def _failure(run: RunRow, claimed: str | None) -> str:
     """The model reads it, so it must be a worker's own words."""
-    digests = (issued.of_failure(layer, claimed or "") for layer in (Layer.AGENT, Layer.PROVIDER))
-    return claimed if claimed and any(issued.has(run, d) for d in digests) else _UNEXPLAINED
+    digests = (
+        payload_digests.of_failure(layer, claimed or "") for layer in (Layer.AGENT, Layer.PROVIDER)
+    )
+    return (
+        claimed if claimed and any(payload_digests.has(run, d) for d in digests) else _UNEXPLAINED
+    )
 
 
-def _require_asked_for(db: Session, job: Job, order: Squeeze) -> None:
-    run, turn = runs.get(db, job.id), db.get_one(Turn, job.id)
-    is_own = order.step == Step(job.id, job.transcript_id, turn.first_step or -1)
+def _require_asked_for(db: Session, context: RunContext, order: CompressionRequest) -> None:
+    run, turn = runs.get(db, context.id), db.get_one(TurnRow, context.id)
+    is_own = order.step == StepRef(context.id, context.transcript_id, turn.first_step or -1)
     require(turn.kind is TurnKind.COMPRESS and turn.first_step and is_own, "nobody asked for it")
-    if db.get(Compression, (job.transcript_id, order.after + 1)) is None:
-        latest = transcript.compressions(db, job.transcript_id, limit=1)
+    if db.get(CompressionRow, (context.transcript_id, order.after + 1)) is None:
+        latest = transcript.compressions(db, context.transcript_id, limit=1)
         is_next = order.after == (latest[0].number if latest else 0)
-        require(is_next and not has_compressed(db, job, run), "it was asked for only once")
+        require(is_next and not has_compressed(db, context, run), "it was asked for only once")
 
 
-def has_compressed(db: Session, job: Job, run: Run) -> bool:
-    latest = transcript.compressions(db, job.transcript_id, limit=1)
+def has_compressed(db: Session, context: RunContext, run: RunRow) -> bool:
+    latest = transcript.compressions(db, context.transcript_id, limit=1)
     return bool(latest and run.admitted_at and latest[0].created_at >= run.admitted_at)

@@ -14,37 +14,50 @@ from perdure.store.tables import (
     sign_ins,
     tokens,
 )
-from perdure.store.tables.contracts import Schedule, Standing, Version
-from perdure.store.tables.effects import Approval, Effect, Grant
-from perdure.store.tables.origins import Origin, UntrustedFile
-from perdure.store.tables.runs import Attempt, Event, Finding, Identity, Run, Snapshot
-from perdure.store.tables.search import Passage
-from perdure.store.tables.sessions import Conversation, Turn
-from perdure.store.tables.transcripts import Compression, Entry, FileRead, Output, Transcript
+from perdure.store.tables.contracts import ContractStateRow, ContractVersionRow, ScheduleRow
+from perdure.store.tables.effects import ApprovalRow, EffectRow, GrantRow
+from perdure.store.tables.origins import OriginRow, UntrustedFileRow
+from perdure.store.tables.runs import (
+    AttemptRow,
+    CheckResultRow,
+    EventRow,
+    RunRow,
+    SourceSnapshotRow,
+    StoreIdentityRow,
+)
+from perdure.store.tables.search import SearchTextRow
+from perdure.store.tables.sessions import SessionRow, TurnRow
+from perdure.store.tables.transcripts import (
+    CompressionRow,
+    EntryRow,
+    FileReadRow,
+    OutputRow,
+    TranscriptRow,
+)
 
 __all__ = [
-    "Approval",
-    "Attempt",
-    "Compression",
-    "Conversation",
-    "Effect",
-    "Entry",
-    "Event",
-    "FileRead",
-    "Finding",
-    "Grant",
-    "Identity",
-    "Origin",
-    "Output",
-    "Passage",
-    "Run",
-    "Schedule",
-    "Snapshot",
-    "Standing",
-    "Transcript",
-    "Turn",
-    "UntrustedFile",
-    "Version",
+    "ApprovalRow",
+    "AttemptRow",
+    "CheckResultRow",
+    "CompressionRow",
+    "ContractStateRow",
+    "ContractVersionRow",
+    "EffectRow",
+    "EntryRow",
+    "EventRow",
+    "FileReadRow",
+    "GrantRow",
+    "OriginRow",
+    "OutputRow",
+    "RunRow",
+    "ScheduleRow",
+    "SearchTextRow",
+    "SessionRow",
+    "SourceSnapshotRow",
+    "StoreIdentityRow",
+    "TranscriptRow",
+    "TurnRow",
+    "UntrustedFileRow",
     "arrivals",
     "batches",
     "hosts",

@@ -6,7 +6,7 @@ from perdure.core.ids import RunId
 from perdure.store.tables.columns import id_column
 
 
-class Arrival(SQLModel, table=True):
+class WebhookDeliveryRow(SQLModel, table=True):
     """A run's trigger."""
 
     __tablename__ = "arrivals"

@@ -20,7 +20,7 @@ class BatchStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Batch(SQLModel, table=True):
+class BatchRow(SQLModel, table=True):
     """Its counters let a step cost the same at the last row as at the first."""
 
     __tablename__ = "batches"
@@ -51,7 +51,7 @@ class Batch(SQLModel, table=True):
     unknown_tokens: int = count_column()
 
 
-class Row(SQLModel, table=True):
+class BatchInputRow(SQLModel, table=True):
     __tablename__ = "batch_rows"
 
     batch_id: str = Field(primary_key=True)
@@ -63,7 +63,7 @@ class Row(SQLModel, table=True):
     error: str | None = None
 
 
-class Trial(SQLModel, table=True):
+class BatchRunRow(SQLModel, table=True):
     """One row, on one model, one time. It is added when its turn comes."""
 
     __tablename__ = "batch_trials"

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlmodel import Field, SQLModel
 
+from perdure.config.limits import DEFAULT_RETRIES
 from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import (
@@ -13,7 +14,6 @@ from perdure.core.ids import (
     ProfileId,
     VersionId,
 )
-from perdure.core.limits import DEFAULT_RETRIES
 from perdure.core.messages import JsonObject
 from perdure.store.tables.columns import (
     enum_column,
@@ -22,7 +22,7 @@ from perdure.store.tables.columns import (
 )
 
 
-class Version(SQLModel, table=True):
+class ContractVersionRow(SQLModel, table=True):
     """A contract as it stood when it was run. Never changed."""
 
     __tablename__ = "versions"
@@ -47,11 +47,11 @@ class Version(SQLModel, table=True):
         """Whether its author chose the number of retries."""
         return self.retries_stated or self.body["budget"]["retries"] != DEFAULT_RETRIES
 
-    def but(self, **changes: Any) -> "Version":
-        return Version(**self.model_dump() | changes)
+    def but(self, **changes: Any) -> "ContractVersionRow":
+        return ContractVersionRow(**self.model_dump() | changes)
 
 
-class Schedule(SQLModel, table=True):
+class ScheduleRow(SQLModel, table=True):
     """An applied contract. One with no time in its trigger has no Schedule in Temporal."""
 
     __tablename__ = "schedules"
@@ -86,7 +86,7 @@ class Schedule(SQLModel, table=True):
     """Of its Schedule's times as Temporal last had them from here, to notice an edit there."""
 
 
-class Standing(SQLModel, table=True):
+class ContractStateRow(SQLModel, table=True):
     """What a contract carries from run to run."""
 
     __tablename__ = "standings"

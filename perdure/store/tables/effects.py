@@ -17,12 +17,7 @@ from perdure.core.ids import (
     TranscriptId,
 )
 from perdure.core.messages import JsonObject
-from perdure.core.states import (
-    ApprovalState,
-    EffectState,
-    Role,
-    Scope,
-)
+from perdure.core.states import ApprovalScope, ApprovalState, EffectRole, EffectState
 from perdure.store.tables.columns import (
     BusyRow,
     enum_column,
@@ -32,7 +27,7 @@ from perdure.store.tables.columns import (
 )
 
 
-class Effect(BusyRow, table=True):
+class EffectRow(BusyRow, table=True):
     """A row of the ledger."""
 
     __tablename__ = "effects"
@@ -48,7 +43,7 @@ class Effect(BusyRow, table=True):
     principal: PrincipalId = id_column()
     contract: str
     position: int = 0
-    role: Role = enum_column(Role)
+    role: EffectRole = enum_column(EffectRole)
     tool: str
     arguments: JsonObject = json_column()
     effect_class: str
@@ -73,7 +68,7 @@ class Effect(BusyRow, table=True):
     deadline: datetime | None = None
     """While started, the end of the claim. While in doubt, the end of the wait for a ruling."""
     prepared: JsonObject = json_column(default_factory=dict)
-    setbacks: int = 0
+    failed_attempts: int = Field(default=0, sa_column_kwargs={"name": "setbacks"})
     """Tries that were answered with an error or not at all. A worker's death is not one."""
     may_retry: bool = False
     """It did not happen, and is still wanted."""
@@ -94,7 +89,7 @@ class Effect(BusyRow, table=True):
     undoes: EffectId | None = id_column(default=None, index=True)
 
 
-class Approval(SQLModel, table=True):
+class ApprovalRow(SQLModel, table=True):
     __tablename__ = "approvals"
 
     id: ApprovalId = id_column(primary_key=True)
@@ -111,11 +106,11 @@ class Approval(SQLModel, table=True):
     expires_at: datetime
     answered_by: PrincipalId | None = id_column(default=None)
     answered_at: datetime | None = None
-    scope: Scope | None = enum_column(Scope, default=None)
+    scope: ApprovalScope | None = enum_column(ApprovalScope, default=None)
     reason: str | None = None
 
 
-class Grant(SQLModel, table=True):
+class GrantRow(SQLModel, table=True):
     """A grant or a revocation. Rows are only added, and the newest that applies decides."""
 
     __tablename__ = "grants"

@@ -7,7 +7,7 @@ from sqlmodel import Field, SQLModel
 from perdure.core.clock import now
 
 
-class Heartbeat(SQLModel, table=True):
+class HeartbeatRow(SQLModel, table=True):
     """One worker's. A host's last row stays after its worker has gone, to say since when."""
 
     __tablename__ = "heartbeats"

@@ -13,7 +13,7 @@ from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
 from perdure.store.tables.columns import id_column
 
 
-class Note(SQLModel, table=True):
+class NoteRow(SQLModel, table=True):
     """Only its present text. What an undo puts back is in the ledger."""
 
     __tablename__ = "notes"
@@ -34,7 +34,7 @@ class Note(SQLModel, table=True):
     updated_at: datetime = Field(default_factory=now)
 
 
-class NoteVersion(SQLModel, table=True):
+class NoteVersionRow(SQLModel, table=True):
     """Marks an effect's write as made, so that a retry cannot bring a deleted note back."""
 
     __tablename__ = "note_versions"

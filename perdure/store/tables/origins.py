@@ -9,7 +9,7 @@ from perdure.core.ids import PrincipalId, TranscriptId
 from perdure.store.tables.columns import id_column
 
 
-class Origin(SQLModel, table=True):
+class OriginRow(SQLModel, table=True):
     """One text that an agent was given or has read. Rows are added with the entry that shows it."""
 
     __tablename__ = "origins"
@@ -27,7 +27,7 @@ class Origin(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class UntrustedFile(SQLModel, table=True):
+class UntrustedFileRow(SQLModel, table=True):
     """The content that a run left in a file after it had read a stranger's text."""
 
     __tablename__ = "untrusted_files"

@@ -11,7 +11,7 @@ from perdure.core.messages import JsonObject
 from perdure.store.tables.columns import id_column, json_column, serial_column
 
 
-class Pairing(SQLModel, table=True):
+class PairingRow(SQLModel, table=True):
     """An account that acts as a principal. To revoke it deletes the row."""
 
     __tablename__ = "pairings"
@@ -31,7 +31,7 @@ class Pairing(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Knock(SQLModel, table=True):
+class PairingRequestRow(SQLModel, table=True):
     """An unknown account that was given a code."""
 
     __tablename__ = "knocks"
@@ -47,7 +47,7 @@ class Knock(SQLModel, table=True):
     """The message that was last answered with the code."""
 
 
-class Received(SQLModel, table=True):
+class InboundMessageRow(SQLModel, table=True):
     """A message from a chat service. Once it is handled, only its key stays."""
 
     __tablename__ = "received"
@@ -64,7 +64,7 @@ class Received(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now, index=True)
 
 
-class Spot(SQLModel, table=True):
+class ChatBindingRow(SQLModel, table=True):
     """Where one person stands in one chat or thread."""
 
     __tablename__ = "spots"
@@ -82,7 +82,7 @@ class Spot(SQLModel, table=True):
     updated_at: datetime = Field(default_factory=now)
 
 
-class Owed(SQLModel, table=True):
+class PendingReplyRow(SQLModel, table=True):
     """A turn whose end has yet to be told in the chat that it came from."""
 
     __tablename__ = "owed"
@@ -97,7 +97,7 @@ class Owed(SQLModel, table=True):
     thread: str | None = None
 
 
-class Listener(SQLModel, table=True):
+class ChannelLeaseRow(SQLModel, table=True):
     """Which gateway listens on a channel, and how that is going."""
 
     __tablename__ = "listeners"

@@ -21,7 +21,7 @@ class PostState(StrEnum):
     DELETED = "deleted"
 
 
-class Post(SQLModel, table=True):
+class PostRow(SQLModel, table=True):
     """One message. Its text is not kept."""
 
     __tablename__ = "posts"

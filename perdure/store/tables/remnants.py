@@ -9,7 +9,7 @@ from perdure.core.ids import PrincipalId, RunId
 from perdure.store.tables.columns import id_column
 
 
-class Remnant(SQLModel, table=True):
+class PrunedRunRow(SQLModel, table=True):
     """Marks a run as pruned. Its row stays, since its id is what makes a trigger run only once."""
 
     __tablename__ = "remnants"

@@ -16,11 +16,7 @@ from perdure.core.ids import (
     VersionId,
 )
 from perdure.core.messages import JsonObject
-from perdure.core.states import (
-    Cause,
-    RunStatus,
-    Verdict,
-)
+from perdure.core.states import RunCause, RunStatus, Verdict
 from perdure.store.tables.columns import (
     BusyRow,
     count_column,
@@ -31,7 +27,7 @@ from perdure.store.tables.columns import (
 )
 
 
-class Identity(SQLModel, table=True):
+class StoreIdentityRow(SQLModel, table=True):
     """One row. Task queues and outgoing keys contain its UUID."""
 
     __tablename__ = "identity"
@@ -41,7 +37,7 @@ class Identity(SQLModel, table=True):
     """When it was upgraded from a release in which nothing expired. Ages count from then."""
 
 
-class Run(BusyRow, table=True):
+class RunRow(BusyRow, table=True):
     __tablename__ = "runs"
     __table_args__ = (
         sa.Index("ix_runs_newest", "principal", "created_at"),
@@ -65,7 +61,7 @@ class Run(BusyRow, table=True):
     inputs: JsonObject = json_column(default_factory=dict)
     search_path: str | None = None
     dry_run: bool = False
-    cause: Cause = enum_column(Cause, default=Cause.MANUAL)
+    cause: RunCause = enum_column(RunCause, default=RunCause.MANUAL)
     woke: str = "started by hand"
     slot: datetime | None = None
     forked_from: RunId | None = id_column(default=None)
@@ -125,7 +121,7 @@ class Run(BusyRow, table=True):
     """Counts up to give its effects their order."""
 
 
-class Snapshot(SQLModel, table=True):
+class SourceSnapshotRow(SQLModel, table=True):
     """What a source held when the run read it."""
 
     __tablename__ = "snapshots"
@@ -142,7 +138,7 @@ class Snapshot(SQLModel, table=True):
     """What the source wants to be told next time, if this run succeeds."""
 
 
-class Attempt(BusyRow, table=True):
+class AttemptRow(BusyRow, table=True):
     """One request to a model. It holds its reservation until the real figures replace it."""
 
     __tablename__ = "attempts"
@@ -170,7 +166,7 @@ class Attempt(BusyRow, table=True):
     """The reply to a call that is no part of a transcript, such as a judge's."""
 
 
-class Finding(SQLModel, table=True):
+class CheckResultRow(SQLModel, table=True):
     """What one check of the verifier found."""
 
     __tablename__ = "findings"
@@ -184,7 +180,7 @@ class Finding(SQLModel, table=True):
     evidence: str
 
 
-class Event(SQLModel, table=True):
+class EventRow(SQLModel, table=True):
     """A line of a run's story, for whoever is watching."""
 
     __tablename__ = "events"

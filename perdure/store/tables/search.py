@@ -12,7 +12,7 @@ TOKENS = "passage_tokens"
 """The index of passages, by `rowid`. Each database has its own kind, so no class declares it."""
 
 
-class Passage(SQLModel, table=True):
+class SearchTextRow(SQLModel, table=True):
     """An entry of a session's transcript, in the form in which it is compared with a query."""
 
     __tablename__ = "passages"

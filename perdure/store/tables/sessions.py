@@ -24,7 +24,7 @@ from perdure.store.tables.columns import (
 )
 
 
-class Conversation(SQLModel, table=True):
+class SessionRow(SQLModel, table=True):
     """A session. The class has this name because a database connection is a `Session` too."""
 
     __tablename__ = "sessions"
@@ -53,7 +53,7 @@ class Conversation(SQLModel, table=True):
     updated_at: datetime = Field(default_factory=now)
 
 
-class Turn(SQLModel, table=True):
+class TurnRow(SQLModel, table=True):
     """A message in a session's inbox. Its run holds its status, spend, effects and reply."""
 
     __tablename__ = "turns"

@@ -9,7 +9,7 @@ from perdure.core.ids import PrincipalId
 from perdure.store.tables.columns import id_column
 
 
-class SignIn(SQLModel, table=True):
+class SignInRow(SQLModel, table=True):
     """A link, and once it is used, a browser. Only the hashes of their secrets are kept."""
 
     __tablename__ = "sign_ins"

@@ -9,7 +9,7 @@ from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
 from perdure.store.tables.columns import count_column, id_column, json_column
 
 
-class Token(SQLModel, table=True):
+class TokenRow(SQLModel, table=True):
     __tablename__ = "tokens"
 
     id: str = Field(primary_key=True)
@@ -24,7 +24,7 @@ class Token(SQLModel, table=True):
     revoked_at: datetime | None = None
 
 
-class StartKey(SQLModel, table=True):
+class StartKeyRow(SQLModel, table=True):
     """Binds a caller's idempotency key to one request. Both are kept as digests."""
 
     __tablename__ = "start_keys"
@@ -35,7 +35,7 @@ class StartKey(SQLModel, table=True):
     run_id: RunId | None = id_column(default=None)
 
 
-class Thread(SQLModel, table=True):
+class ThreadRow(SQLModel, table=True):
     """Where a session stands for a caller who resends the history. It holds digests, no text."""
 
     __tablename__ = "threads"

@@ -17,7 +17,7 @@ from perdure.store.tables.columns import (
 )
 
 
-class Transcript(SQLModel, table=True):
+class TranscriptRow(SQLModel, table=True):
     """Of a run, a session or a sub-agent. It holds what stays byte-identical, for caches."""
 
     __tablename__ = "transcripts"
@@ -43,7 +43,7 @@ class Transcript(SQLModel, table=True):
     """Counts the changes to what the model sees, other than new entries."""
 
 
-class Entry(SQLModel, table=True):
+class EntryRow(SQLModel, table=True):
     """One message of a transcript. Entries are added and never changed."""
 
     __tablename__ = "entries"
@@ -56,7 +56,7 @@ class Entry(SQLModel, table=True):
     """Of a reply, why the model stopped. Of a result, what the repeat breaker compares."""
 
 
-class FileRead(SQLModel, table=True):
+class FileReadRow(SQLModel, table=True):
     """The content of a file that a tool result showed, or that the agent wrote whole."""
 
     __tablename__ = "file_reads"
@@ -70,7 +70,7 @@ class FileRead(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class Output(SQLModel, table=True):
+class OutputRow(SQLModel, table=True):
     """The whole of a text that was too long to show the model at once."""
 
     __tablename__ = "outputs"
@@ -80,7 +80,7 @@ class Output(SQLModel, table=True):
     text: str
 
 
-class Compression(SQLModel, table=True):
+class CompressionRow(SQLModel, table=True):
     """A shorter view of a transcript. Each builds on the one before, and the latest is shown."""
 
     __tablename__ = "compressions"

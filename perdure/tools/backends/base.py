@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Protocol
 
 from perdure.core.ids import random_id
-from perdure.tools.base import Place
-from perdure.tools.disk import real
-from perdure.tools.process import owner_environment
-from perdure.tools.workspace import root
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.files.disk import real
+from perdure.tools.files.workspace_paths import root
+from perdure.tools.shell.process import owner_environment
 
 UNATTENDED = {
     "TERM": "dumb",
@@ -24,7 +24,7 @@ UNATTENDED = {
 
 
 @dataclass(frozen=True)
-class Request:
+class CommandRequest:
     argv: Sequence[str]
     workspace: Path
     read_only: Sequence[Path] = ()
@@ -45,9 +45,9 @@ class Backend(Protocol):
     python: str = "python3"
     """On that machine."""
 
-    def command(self, request: Request) -> list[str]: ...
+    def command(self, request: CommandRequest) -> list[str]: ...
 
-    def clean_up(self, request: Request) -> list[str]:
+    def clean_up(self, request: CommandRequest) -> list[str]:
         """A program that removes what ending the command's own would leave behind."""
         return []
 
@@ -56,19 +56,19 @@ class Backend(Protocol):
         return None
 
 
-def find_program(place: Place, name: str) -> str | None:
-    found = shutil.which(name, path=_trusted_path(place))
-    return found if found and not real(Path(found)).is_relative_to(root(place)) else None
+def find_program(tool_env: ToolEnvironment, name: str) -> str | None:
+    found = shutil.which(name, path=_trusted_path(tool_env))
+    return found if found and not real(Path(found)).is_relative_to(root(tool_env)) else None
 
 
-def client_environment(place: Place) -> dict[str, str]:
+def client_environment(tool_env: ToolEnvironment) -> dict[str, str]:
     """For a backend's own program, which runs unconfined and starts helpers from PATH."""
-    return owner_environment(place) | {"PATH": _trusted_path(place)}
+    return owner_environment(tool_env) | {"PATH": _trusted_path(tool_env)}
 
 
-def _trusted_path(place: Place) -> str:
+def _trusted_path(tool_env: ToolEnvironment) -> str:
     """Without the folders in the workspace, where the model could have put a program."""
-    top, own = root(place), place.settings.environ.get("PATH") or os.defpath
-    folders = map(Path, f"{place.search_path or ''}{os.pathsep}{own}".split(os.pathsep))
+    top, own = root(tool_env), tool_env.settings.environ.get("PATH") or os.defpath
+    folders = map(Path, f"{tool_env.search_path or ''}{os.pathsep}{own}".split(os.pathsep))
     kept = [str(f) for f in folders if f.is_absolute() and not real(f).is_relative_to(top)]
     return os.pathsep.join(dict.fromkeys(kept)) or os.devnull

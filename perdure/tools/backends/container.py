@@ -4,10 +4,10 @@ import csv
 import io
 import os
 
-from perdure.core.sections.backends import BackendConfig
-from perdure.tools.backends.base import UNATTENDED, Backend, Request, find_program
-from perdure.tools.base import Place
-from perdure.tools.scratch import CACHE_VARIABLES, SHARED_MEMORY, shared_memory
+from perdure.config.sections.backends import BackendConfig
+from perdure.tools.backends.base import UNATTENDED, Backend, CommandRequest, find_program
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.sandbox.scratch import CACHE_VARIABLES, SHARED_MEMORY, shared_memory
 
 _CONFINED = (
     "--cap-drop=ALL",
@@ -22,16 +22,16 @@ _FOLDERS = {"HOME": "/nonexistent", **CACHE_VARIABLES}
 class Container(Backend):
     confined = True
 
-    def __init__(self, place: Place, config: BackendConfig) -> None:
-        self.config, self._files = config, place.file_access
-        self._program = find_program(place, config.type)
+    def __init__(self, tool_env: ToolEnvironment, config: BackendConfig) -> None:
+        self.config, self._files = config, tool_env.file_access
+        self._program = find_program(tool_env, config.type)
 
     def unavailable(self) -> str | None:
         if self._program:
             return None
         return f"`{self.config.type}` is not on PATH. Install it, or choose another `sandbox`."
 
-    def command(self, request: Request) -> list[str]:
+    def command(self, request: CommandRequest) -> list[str]:
         config, top = self.config, request.workspace
         words = [str(self._program), "run", "--rm", "--init", f"--name={request.name}"]
         words += ["--label=perdure", *_CONFINED, f"--user={os.getuid()}:{os.getgid()}"]
@@ -64,7 +64,7 @@ class Container(Backend):
         program, *arguments = request.argv
         return [*words, f"--workdir={top}", f"--entrypoint={program}", config.image, *arguments]
 
-    def clean_up(self, request: Request) -> list[str]:
+    def clean_up(self, request: CommandRequest) -> list[str]:
         return [str(self._program), "rm", "--force", request.name]
 
 

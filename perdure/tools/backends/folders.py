@@ -14,11 +14,12 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import IO, NamedTuple, Protocol
 
-from perdure.tools import disk, git, protection, workspace
 from perdure.tools.backends import named, remote
 from perdure.tools.backends.base import Backend
-from perdure.tools.base import Place, Refused, ToolError
-from perdure.tools.globs import Globs
+from perdure.tools.base import ToolEnvironment, ToolError, ToolRefused
+from perdure.tools.files import disk, protection, workspace_paths
+from perdure.tools.workspace import git
+from perdure.tools.workspace.globs import Globs
 
 LARGEST_EDIT = 20_000_000
 _PART = 4_000_000
@@ -26,31 +27,31 @@ _PART = 4_000_000
 _FETCHING = threading.Semaphore(4)
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     mode: int
     modified: int
     """In nanoseconds, by the clock of the file's own machine."""
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Status":
+    def of(cls, status: os.stat_result) -> "FileStatus":
         return cls(status.st_mode, status.st_mtime_ns)
 
 
 @dataclass(frozen=True)
-class Target:
+class WriteTarget:
     """A file that is about to be written."""
 
     old: bytes | None
     writable: bool
     new_folders: int
-    status: Status | None = None
+    status: FileStatus | None = None
     """Of the old file."""
 
 
-class Folder(Protocol):
+class WorkspaceFolder(Protocol):
     """A `name` is one that `locate` gave. Trouble with a file is an OSError."""
 
-    written: Status | None = None
+    written: FileStatus | None = None
     """Of the file that `replace` last wrote."""
 
     def locate(self, given: str) -> str:
@@ -63,27 +64,27 @@ class Folder(Protocol):
 
     def listing(self, name: str) -> str: ...
 
-    def target(self, given: str, name: str) -> Target:
+    def target(self, given: str, name: str) -> WriteTarget:
         """Raises ToolError if the model may not write it."""
 
     def replace(self, name: str, expected: str | None, data: bytes) -> bool:
         """False if the file's digest is not as expected."""
 
 
-def folder_of(place: Place) -> Folder:
-    return remote_folder(place) or LocalFolder(place)
+def folder_of(tool_env: ToolEnvironment) -> WorkspaceFolder:
+    return remote_folder(tool_env) or LocalFolder(tool_env)
 
 
-def remote_folder(place: Place) -> "RemoteFolder | None":
-    backend = named.backend(place)
+def remote_folder(tool_env: ToolEnvironment) -> "RemoteFolder | None":
+    backend = named.backend(tool_env)
     if backend is None or backend.folder is None:
         return None
     if why := backend.unavailable():
         raise ToolError(why)
-    return RemoteFolder(place, backend)
+    return RemoteFolder(tool_env, backend)
 
 
-def content(folder: Folder, name: str) -> bytes | None:
+def content(folder: WorkspaceFolder, name: str) -> bytes | None:
     try:
         return folder.read(name, LARGEST_EDIT)
     except FileNotFoundError:
@@ -98,12 +99,14 @@ class _Changed(Exception):
     pass
 
 
-class LocalFolder(Folder):
-    def __init__(self, place: Place) -> None:
-        self._place, self._top = place, workspace.root(place)
+class LocalFolder(WorkspaceFolder):
+    def __init__(self, tool_env: ToolEnvironment) -> None:
+        self._tool_env, self._top = tool_env, workspace_paths.root(tool_env)
 
     def locate(self, given: str) -> str:
-        return workspace.resolve_typed(self._place, given).relative_to(self._top).as_posix()
+        return (
+            workspace_paths.resolve_typed(self._tool_env, given).relative_to(self._top).as_posix()
+        )
 
     def read(self, name: str, limit: int) -> bytes:
         return disk.read(self._top, self._top / name, limit)
@@ -114,13 +117,13 @@ class LocalFolder(Folder):
     def listing(self, name: str) -> str:
         return disk.listing(self._top, self._top / name)
 
-    def target(self, given: str, name: str) -> Target:
+    def target(self, given: str, name: str) -> WriteTarget:
         path = self._top / name
-        protection.require_writable(self._place, given, path)
+        protection.require_writable(self._tool_env, given, path)
         if (old := content(self, name)) is not None:
-            return Target(old, os.access(path, os.W_OK), 0, Status.of(path.lstat()))
+            return WriteTarget(old, os.access(path, os.W_OK), 0, FileStatus.of(path.lstat()))
         missing = takewhile(lambda folder: not os.path.lexists(folder), path.parents)
-        return Target(None, True, len(list(missing)))
+        return WriteTarget(None, True, len(list(missing)))
 
     def replace(self, name: str, expected: str | None, data: bytes) -> bool:
         def last_look() -> None:
@@ -129,27 +132,31 @@ class LocalFolder(Folder):
 
         path = self._top / name
         with suppress(_Changed), disk.parent_of(self._top, path, create=True) as folder:
-            self.written = Status.of(disk.write_in(folder, path.name, data, last_look=last_look))
+            self.written = FileStatus.of(
+                disk.write_in(folder, path.name, data, last_look=last_look)
+            )
             return True
         return False
 
 
-class RemoteFolder(Folder):
-    def __init__(self, place: Place, backend: Backend) -> None:
-        self._way, self._protected = (place, backend), Globs(place.protect)
+class RemoteFolder(WorkspaceFolder):
+    def __init__(self, tool_env: ToolEnvironment, backend: Backend) -> None:
+        self._way, self._protected = (tool_env, backend), Globs(tool_env.protect)
         self._top = PurePosixPath(str(backend.folder))
 
     def locate(self, given: str) -> str:
         """By the text alone, since the other side follows no symlink."""
         if "\0" in given or any("\ud800" <= char <= "\udfff" for char in given):
             raise ToolError(f"{given!r} has a character that no path may have.")
-        if len(given.encode()) > workspace.LONGEST_PATH:
-            raise ToolError(f"A path may have at most {workspace.LONGEST_PATH:,} bytes.")
+        if len(given.encode()) > workspace_paths.LONGEST_PATH:
+            raise ToolError(f"A path may have at most {workspace_paths.LONGEST_PATH:,} bytes.")
         path = PurePosixPath(posixpath.normpath(given))
         if path.is_absolute() and path.is_relative_to(self._top):
             path = path.relative_to(self._top)
         if path.is_absolute() or ".." in path.parts or given.startswith("~/"):
-            raise Refused(f"{given} leads outside the workspace. Give a path inside {self._top}.")
+            raise ToolRefused(
+                f"{given} leads outside the workspace. Give a path inside {self._top}."
+            )
         return str(path)
 
     def read(self, name: str, limit: int) -> bytes:
@@ -184,17 +191,17 @@ class RemoteFolder(Folder):
         found = remote.ask(*self._way, "gather", name=name, limit=limit)
         return {n: base64.b64decode(data) for n, data in found["files"].items()}, found["unread"]
 
-    def target(self, given: str, name: str) -> Target:
+    def target(self, given: str, name: str) -> WriteTarget:
         if any(map(git.is_dot_git, name.split("/"))):
-            raise Refused(f"{given} is part of git's own data, so it is read-only.")
+            raise ToolRefused(f"{given} is part of git's own data, so it is read-only.")
         protection.require_unprotected(self._protected, given, name)
         return self.look(name)
 
-    def look(self, name: str) -> Target:
+    def look(self, name: str) -> WriteTarget:
         found = remote.ask(*self._way, "look", name=name, limit=LARGEST_EDIT)
         old = None if found["data"] is None else base64.b64decode(found["data"])
-        status = found["status"] and Status(*found["status"])
-        return Target(old, found["writable"], found["new_folders"], status)
+        status = found["status"] and FileStatus(*found["status"])
+        return WriteTarget(old, found["writable"], found["new_folders"], status)
 
     def replace(
         self, name: str, expected: str | None, data: bytes | None, modified: int | None = None
@@ -203,7 +210,7 @@ class RemoteFolder(Folder):
         sent = None if data is None else base64.b64encode(data).decode()
         change = {"name": name, "expected": expected, "data": sent, "limit": LARGEST_EDIT}
         done = remote.tell(*self._way, "replace", **change, modified=modified)
-        self.written = Status(*done["status"]) if done and done["status"] else None
+        self.written = FileStatus(*done["status"]) if done and done["status"] else None
         return done is not None
 
     def prune(self, name: str, count: int) -> None:

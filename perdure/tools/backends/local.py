@@ -1,27 +1,29 @@
 """This machine, with bubblewrap or without."""
 
-from perdure.tools import sandbox
 from perdure.tools.backends import named
-from perdure.tools.backends.base import Backend, Request
-from perdure.tools.base import Place
+from perdure.tools.backends.base import Backend, CommandRequest
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.sandbox import bubblewrap
 
 
 class Local(Backend):
-    def command(self, request: Request) -> list[str]:
+    def command(self, request: CommandRequest) -> list[str]:
         return list(request.argv)
 
 
 class Bubblewrap(Local):
     confined = True
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, tool_env: ToolEnvironment) -> None:
+        self._tool_env = tool_env
 
-    def command(self, request: Request) -> list[str]:
-        return sandbox.confine(self._place, request.argv, request.read_only)[0]
+    def command(self, request: CommandRequest) -> list[str]:
+        return bubblewrap.confine(self._tool_env, request.argv, request.read_only)[0]
 
 
-def backend_for(place: Place) -> Backend:
+def backend_for(tool_env: ToolEnvironment) -> Backend:
     """Whichever the place names. Blocks, and raises ToolError if it cannot work here."""
-    sandbox.require(place)
-    return named.backend(place) or (Bubblewrap(place) if sandbox.is_sandboxed(place) else Local())
+    bubblewrap.require(tool_env)
+    return named.backend(tool_env) or (
+        Bubblewrap(tool_env) if bubblewrap.is_sandboxed(tool_env) else Local()
+    )

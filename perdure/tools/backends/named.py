@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from perdure import plugins
+from perdure.config.sections.backends import BackendConfig
+from perdure.config.settings import Settings
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import listed
-from perdure.core.sections.backends import BackendConfig
-from perdure.core.settings import Settings
-from perdure.tools.backends.base import Backend, Request
+from perdure.tools.backends.base import Backend, CommandRequest
 from perdure.tools.backends.container import Container
 from perdure.tools.backends.ssh import Ssh
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import ToolEnvironment, ToolError
 
 LOCAL = ("auto", "none", "bubblewrap")
 
-_TYPES: dict[str, Callable[[Place, BackendConfig], Backend]] = {
+_TYPES: dict[str, Callable[[ToolEnvironment, BackendConfig], Backend]] = {
     "docker": Container,
     "podman": Container,
     "ssh": Ssh,
@@ -28,9 +28,9 @@ def names(settings: Settings) -> list[str]:
     return list(dict.fromkeys([*LOCAL, "docker", "podman", *own]))
 
 
-def backend(place: Place) -> Backend | None:
+def backend(tool_env: ToolEnvironment) -> Backend | None:
     """None for this machine. Raises ToolError, so that a lost name never comes to mean that."""
-    name, settings = place.sandbox, place.settings
+    name, settings = tool_env.sandbox, tool_env.settings
     if name in LOCAL:
         return None
     config = settings.config().backends.get(name)
@@ -40,7 +40,7 @@ def backend(place: Place) -> Backend | None:
             raise ToolError(f"There is no sandbox `{name}`. {did_you_mean(name, known) or usual}")
         config = BackendConfig(type=name)
     if config.type in _TYPES:
-        return _TYPES[config.type](place, config)
+        return _TYPES[config.type](tool_env, config)
     factories = plugins.provided(settings, "backend")
     if config.type not in factories:
         raise ToolError(
@@ -61,11 +61,11 @@ class _Plugged(Backend):
             folder = getattr(self._own, "folder", None)
             self.folder = None if folder is None else str(folder)
 
-    def command(self, request: Request) -> list[str]:
+    def command(self, request: CommandRequest) -> list[str]:
         with self._blamed():
             return _words(self._own.command(request))
 
-    def clean_up(self, request: Request) -> list[str]:
+    def clean_up(self, request: CommandRequest) -> list[str]:
         with self._blamed():
             argv = hasattr(self._own, "clean_up") and self._own.clean_up(request)
             return _words(argv) if argv else []

@@ -1,4 +1,4 @@
-"""Asks another machine for one operation of `far_side.py`, through its backend."""
+"""Asks another machine for one operation of `remote_script.py`, through its backend."""
 
 import errno
 import json
@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from perdure.core.ids import random_id
-from perdure.tools import disk, workspace
-from perdure.tools.backends.base import Backend, Request, client_environment
-from perdure.tools.base import OutcomeUnknown, Place, ToolError, Unavailable
+from perdure.tools.backends.base import Backend, CommandRequest, client_environment
+from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError, ToolUnavailable
+from perdure.tools.files import disk, workspace_paths
 
 SECONDS = 25
 """For one operation on files."""
@@ -23,13 +23,17 @@ _BOOT = (
 )
 
 
-class Errand:
+class RemoteOperation:
     """All that varies goes to standard input, so no shell on the way can read anything into it."""
 
-    def __init__(self, place: Place, backend: Backend, operation: str, **arguments: Any) -> None:
-        self._place, self._mark = place, f"perdure-{random_id()}:"
+    def __init__(
+        self, tool_env: ToolEnvironment, backend: Backend, operation: str, **arguments: Any
+    ) -> None:
+        self._tool_env, self._mark = tool_env, f"perdure-{random_id()}:"
         argv = [backend.python, "-I", "-c", _BOOT]
-        request = Request(argv, workspace.root(place), network=place.network is True)
+        request = CommandRequest(
+            argv, workspace_paths.root(tool_env), network=tool_env.network is True
+        )
         self.argv, self.clean_up = backend.command(request), backend.clean_up(request)
         message = {"source": _source(), "mark": self._mark, "folder": backend.folder}
         task = {"operation": operation, "arguments": arguments}
@@ -40,7 +44,7 @@ class Errand:
 
     def answer(self, output: str, errors: str) -> Any:
         """Raises the OSError that it met, or OutcomeUnknown if no whole answer came."""
-        name = self._place.sandbox
+        name = self._tool_env.sandbox
         try:
             answer = json.loads(output.partition(self._mark)[2].partition("\n")[0])
         except ValueError:
@@ -53,11 +57,11 @@ class Errand:
         return answer["value"]
 
 
-def tell(place: Place, backend: Backend, operation: str, /, **arguments: Any) -> Any:
+def tell(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any) -> Any:
     """For an operation that changes something. Blocks, and raises as `Errand.answer` does."""
-    errand = Errand(place, backend, operation, **arguments)
-    options: dict[str, Any] = {"env": client_environment(place), "capture_output": True}
-    options |= {"cwd": workspace.root(place), "start_new_session": True}
+    errand = RemoteOperation(tool_env, backend, operation, **arguments)
+    options: dict[str, Any] = {"env": client_environment(tool_env), "capture_output": True}
+    options |= {"cwd": workspace_paths.root(tool_env), "start_new_session": True}
     try:
         done = subprocess.run(
             errand.argv, input=errand.stdin, timeout=SECONDS, check=False, **options
@@ -71,20 +75,20 @@ def tell(place: Place, backend: Backend, operation: str, /, **arguments: Any) ->
     return errand.answer(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 
 
-def ask(place: Place, backend: Backend, operation: str, /, **arguments: Any) -> Any:
+def ask(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any) -> Any:
     """For one that only reads, so that silence leaves nothing in doubt."""
     try:
-        return tell(place, backend, operation, **arguments)
+        return tell(tool_env, backend, operation, **arguments)
     except OutcomeUnknown as error:
         if "Host key verification failed" in str(error):
             fix = "Check the host's key, and connect once by hand to accept it."
             raise ToolError(f"{error} {fix}") from None
-        raise Unavailable(str(error)) from None
+        raise ToolUnavailable(str(error)) from None
 
 
 @cache
 def _source() -> str:
-    files = Path(disk.__file__), Path(__file__).with_name("far_side.py")
+    files = Path(disk.__file__), Path(__file__).with_name("remote_script.py")
     joined = "\n".join(file.read_text(encoding="utf-8") for file in files)
     return "from __future__ import annotations\n" + re.sub(
         r"(?m)^from perdure\.(.*\([^)]*\)|.*)", "", joined

@@ -3,9 +3,9 @@
 import shlex
 from pathlib import Path
 
-from perdure.core.sections.backends import BackendConfig
-from perdure.tools.backends.base import Backend, Request, find_program
-from perdure.tools.base import Place
+from perdure.config.sections.backends import BackendConfig
+from perdure.tools.backends.base import Backend, CommandRequest, find_program
+from perdure.tools.base import ToolEnvironment
 
 # The command line wins over every config file.
 _OPTIONS = (
@@ -25,16 +25,16 @@ _OPTIONS = (
 
 
 class Ssh(Backend):
-    def __init__(self, place: Place, config: BackendConfig) -> None:
+    def __init__(self, tool_env: ToolEnvironment, config: BackendConfig) -> None:
         self.config = config
         self.confined, self.folder, self.python = config.isolated, config.folder, config.python
-        self._program = find_program(place, "ssh")
-        self._base = place.settings.config_file.parent
+        self._program = find_program(tool_env, "ssh")
+        self._base = tool_env.settings.config_file.parent
 
     def unavailable(self) -> str | None:
         return None if self._program else "`ssh` is not on PATH. Install the OpenSSH client."
 
-    def command(self, request: Request) -> list[str]:
+    def command(self, request: CommandRequest) -> list[str]:
         config = self.config
         words = [str(self._program), "-T", *(f"-o{option}" for option in _OPTIONS)]
         for flag, value in (("-l", config.user), ("-p", config.port)):

@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack, suppress
 
 from playwright.async_api import Error, Request, Route, async_playwright
 
-from perdure.tools.base import Place, Refused, ToolError
+from perdure.tools.base import ToolEnvironment, ToolError, ToolRefused
 from perdure.tools.browser import program
-from perdure.tools.browser.proxy import Proxy
+from perdure.tools.browser.proxy import BrowserProxy
 from perdure.tools.browser.tab import Tab, reason
-from perdure.tools.process_tree import MARK, Record, end_tree
-from perdure.tools.upkeep import Closer
-from perdure.tools.web.reach import Reach, require_no_secret
+from perdure.tools.shell.process_tree import MARK, ProcessRecord, end_tree
+from perdure.tools.shutdown import Closer
+from perdure.tools.web.host_rules import HostRules, require_no_secret
 
 # The first would tell Google of each form. The rest are Playwright's, whose list this replaces.
 _FEATURES_OFF = (
@@ -40,8 +40,8 @@ _ACTION_SECONDS = 10
 
 
 class Chromium:
-    def __init__(self, reach: Reach) -> None:
-        self.proxy = Proxy(reach)
+    def __init__(self, reach: HostRules) -> None:
+        self.proxy = BrowserProxy(reach)
         self._pid: int | None = None
         self._stack = AsyncExitStack()
 
@@ -49,12 +49,12 @@ class Chromium:
     def is_alive(self) -> bool:
         return self._browser.is_connected()
 
-    async def start(self, place: Place) -> None:
+    async def start(self, tool_env: ToolEnvironment) -> None:
         """Raises ToolError. Call `close` even then."""
-        settings = place.settings
-        path = await asyncio.to_thread(program.find, settings, place.search_path)
+        settings = tool_env.settings
+        path = await asyncio.to_thread(program.find, settings, tool_env.search_path)
         sandbox = settings.config().browser.sandbox and os.geteuid() != 0
-        self._record = Record(settings)
+        self._record = ProcessRecord(settings)
         self._stack.push_async_callback(self._reap)
         address = await self.proxy.start()
         self._stack.push_async_callback(self.proxy.close)
@@ -107,7 +107,7 @@ class Chromium:
         with suppress(Error):
             try:
                 require_no_secret(self.proxy.reach.masker, route.request.url)
-            except Refused as error:
+            except ToolRefused as error:
                 self.proxy.note(str(error))
                 self.proxy.requests.request(route.request.url, refusal=str(error))
                 await route.abort("blockedbyclient")

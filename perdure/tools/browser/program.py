@@ -4,7 +4,7 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 from perdure.tools.base import ToolError
 
 NAMES = (

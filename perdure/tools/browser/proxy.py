@@ -7,12 +7,13 @@ import asyncio
 from contextlib import suppress
 from ipaddress import ip_address
 
-from perdure.core import hosts, proxies
-from perdure.tools.base import Refused
+from perdure.config import proxies
+from perdure.core import hosts
+from perdure.tools.base import ToolRefused
 from perdure.tools.browser.requests import RequestLog
-from perdure.tools.network import upstream
-from perdure.tools.network.streams import Streams, join
-from perdure.tools.web.reach import Reach
+from perdure.tools.sandbox.network import upstream
+from perdure.tools.sandbox.network.streams import Streams, join
+from perdure.tools.web.host_rules import HostRules
 
 _NO_LOGIN = b"\x05\x00"
 _GRANTED, _FAILED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
@@ -21,8 +22,8 @@ _CONNECT_SECONDS = 10
 _MOST_TROUBLES = 10
 
 
-class Proxy:
-    def __init__(self, reach: Reach) -> None:
+class BrowserProxy:
+    def __init__(self, reach: HostRules) -> None:
         self.reach = reach
         self.requests = RequestLog()
         self._troubles: dict[str, None] = {}
@@ -71,7 +72,7 @@ class Proxy:
             self.requests.connection(name, port)
             if isinstance(route, proxies.Proxy):
                 return await upstream.connect(route, (name, port))
-        except Refused as error:
+        except ToolRefused as error:
             self.note(str(error))
             self.requests.connection(name, port, refusal=str(error))
             return None

@@ -45,7 +45,7 @@ _REJECTS = """(e, text) => {
 
 
 @dataclass(frozen=True)
-class Target:
+class PageElement:
     locator: Locator
     description: str
     """What it is, on which page, and where it leads."""
@@ -104,7 +104,7 @@ class Tab:
     async def screenshot(self) -> bytes:
         return await self.page.screenshot(type="jpeg", quality=80, timeout=_READ_SECONDS * 1000)
 
-    async def target(self, ref: str) -> Target:
+    async def target(self, ref: str) -> PageElement:
         """Looks at the page afresh, since a button may have become another one."""
         await self.read()
         if (element := self._refs.find(ref)) is None:
@@ -121,9 +121,9 @@ class Tab:
         lines = {"": what, "On: ": self.page.url, "In a frame of: ": facts["frame"]}
         lines["Leads to: "] = facts["to"]
         shown = (label + one_line(str(text), 500) for label, text in lines.items() if text)
-        return Target(locator, "\n".join(shown), facts["tag"] == "select")
+        return PageElement(locator, "\n".join(shown), facts["tag"] == "select")
 
-    async def click(self, target: Target, *, accept_dialog: bool) -> None:
+    async def click(self, target: PageElement, *, accept_dialog: bool) -> None:
         await target.locator.click(trial=True, timeout=_READY_SECONDS * 1000)
         self.accepts_dialogs = accept_dialog
         try:
@@ -131,7 +131,7 @@ class Tab:
         finally:
             self.accepts_dialogs = False
 
-    async def type(self, target: Target, text: str, *, submit: bool) -> None:
+    async def type(self, target: PageElement, text: str, *, submit: bool) -> None:
         field = target.locator
         if not (await field.is_visible() and await field.is_editable()):
             raise ToolError("That field is hidden, disabled or read-only.")

@@ -9,25 +9,25 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from perdure.core.marking import as_data
+from perdure.config.settings import Settings
+from perdure.core.data_markers import as_data
 from perdure.core.messages import Image, JsonObject
-from perdure.core.settings import Settings
 from perdure.tools.base import (
-    Call,
     EffectClass,
     Facet,
+    Invocation,
+    InvocationResult,
     OutcomeUnknown,
-    Place,
-    Result,
+    ToolEnvironment,
     ToolError,
-    Traits,
+    ToolTraits,
 )
-from perdure.tools.browser import program, visits
-from perdure.tools.browser.visits import LOST, Visit
+from perdure.tools.browser import program, sessions
+from perdure.tools.browser.sessions import LOST, BrowserSession
 from perdure.tools.typed import Args, Arguments, TypedTool
-from perdure.tools.web.reach import (
+from perdure.tools.web.host_rules import (
     LONGEST_URL,
-    Reach,
+    HostRules,
     Resolver,
     look_up,
     require_no_secret,
@@ -35,7 +35,7 @@ from perdure.tools.web.reach import (
 )
 
 if TYPE_CHECKING:
-    from perdure.tools.browser.tab import Tab, Target
+    from perdure.tools.browser.tab import PageElement, Tab
 
 
 class NoArgs(Arguments):
@@ -66,7 +66,7 @@ OnElement = TypeVar("OnElement", bound=RefArgs)
 
 
 class _BrowserTool(TypedTool[Args]):
-    traits = Traits(EffectClass.READ)
+    traits = ToolTraits(EffectClass.READ)
 
     def __init__(self, name: str, description: str, model: type[Args], resolve: Resolver) -> None:
         super().__init__(f"browser_{name}", description, model)
@@ -79,23 +79,25 @@ class _BrowserTool(TypedTool[Args]):
             return str(error)
         return None
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return 150
 
-    async def let_go(self, place: Place) -> None:
-        if not place.session_id:
-            await visits.end(place)
+    async def let_go(self, tool_env: ToolEnvironment) -> None:
+        if not tool_env.session_id:
+            await sessions.end(tool_env)
 
     @asynccontextmanager
-    async def _visiting(self, place: Place) -> AsyncIterator[tuple[Visit, Reach]]:
+    async def _visiting(
+        self, tool_env: ToolEnvironment
+    ) -> AsyncIterator[tuple[BrowserSession, HostRules]]:
         """Whatever Playwright raises in here means that nothing was done."""
-        async with visits.visiting(place, self._resolve) as (visit, reach):
+        async with sessions.visiting(tool_env, self._resolve) as (visit, reach):
             try:
                 yield visit, reach
             except (ToolError, OutcomeUnknown):
                 raise
             except Exception as error:
-                raise ToolError(await _explain(error, visit, place)) from error
+                raise ToolError(await _explain(error, visit, tool_env)) from error
 
 
 class Navigate(_BrowserTool[NavigateArgs]):
@@ -103,20 +105,20 @@ class Navigate(_BrowserTool[NavigateArgs]):
         description = "Open a URL in the browser, and get a snapshot of the page."
         super().__init__("navigate", description, NavigateArgs, resolve)
 
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         url = web_address(self.args(call).url)
-        async with self._visiting(call.place) as (visit, reach):
+        async with self._visiting(call.tool_env) as (visit, reach):
             require_no_secret(reach.masker, url)
-            tab, lost = await visit.open_tab(call.place, reach)
+            tab, lost = await visit.open_tab(call.tool_env, reach)
             told = [LOST] if lost else []
             try:
                 status = await tab.navigate(url)
             except Exception as error:
-                why = await _explain(error, visit, call.place)
+                why = await _explain(error, visit, call.tool_env)
                 raise ToolError(" ".join([*told, f"The page did not open. {why}"])) from error
             if status and status >= 400:
                 told.append(f"The server answered with {status}.")
-            return Result("\n".join([*told, await _snapshot(visit, tab)]))
+            return InvocationResult("\n".join([*told, await _snapshot(visit, tab)]))
 
 
 class Snapshot(_BrowserTool[NoArgs]):
@@ -124,53 +126,53 @@ class Snapshot(_BrowserTool[NoArgs]):
         description = "The open page as an accessibility tree, with a ref for each element."
         super().__init__("snapshot", description, NoArgs, resolve)
 
-    async def run(self, call: Call) -> Result:
-        async with self._visiting(call.place) as (visit, _):
-            return Result(await _snapshot(visit, visit.tab(call.place)))
+    async def run(self, call: Invocation) -> InvocationResult:
+        async with self._visiting(call.tool_env) as (visit, _):
+            return InvocationResult(await _snapshot(visit, visit.tab(call.tool_env)))
 
 
 class Screenshot(_BrowserTool[NoArgs]):
     def __init__(self, resolve: Resolver = look_up) -> None:
         super().__init__("screenshot", "See the open page as an image.", NoArgs, resolve)
 
-    async def run(self, call: Call) -> Result:
-        async with self._visiting(call.place) as (visit, _):
-            tab = visit.tab(call.place)
+    async def run(self, call: Invocation) -> InvocationResult:
+        async with self._visiting(call.tool_env) as (visit, _):
+            tab = visit.tab(call.tool_env)
             data = base64.b64encode(await tab.screenshot()).decode()
             image = Image(media_type="image/jpeg", data=data)
-            return Result(f"A screenshot of {tab.page.url[:500]}", images=(image,))
+            return InvocationResult(f"A screenshot of {tab.page.url[:500]}", images=(image,))
 
 
 class _Action(_BrowserTool[OnElement]):
-    traits = Traits(EffectClass.OPAQUE)
+    traits = ToolTraits(EffectClass.OPAQUE)
     verb: str
     past: str
 
     @abstractmethod
-    async def act(self, call: Call, tab: "Tab", target: "Target") -> None: ...
+    async def act(self, call: Invocation, tab: "Tab", target: "PageElement") -> None: ...
 
-    def facets(self, call: Call) -> list[Facet]:
+    def facets(self, call: Invocation) -> list[Facet]:
         """A standing approval covers one site."""
         [facet] = super().facets(call)
-        site = urlsplit(visits.current_url(call.place)).netloc.rpartition("@")[2]
+        site = urlsplit(sessions.current_url(call.tool_env)).netloc.rpartition("@")[2]
         return [Facet(facet.arguments, subject=site or "no site")]
 
-    async def prepare(self, call: Call) -> JsonObject:
+    async def prepare(self, call: Invocation) -> JsonObject:
         """So that nobody is asked about a ref that is stale."""
-        async with self._visiting(call.place) as (visit, _):
-            target = await visit.tab(call.place).target(self.args(call).ref)
-        return {"target": call.place.masker().text(target.description)}
+        async with self._visiting(call.tool_env) as (visit, _):
+            target = await visit.tab(call.tool_env).target(self.args(call).ref)
+        return {"target": call.tool_env.masker().text(target.description)}
 
-    async def preview(self, call: Call) -> str:
-        async with self._visiting(call.place) as (visit, _):
-            target = await visit.tab(call.place).target(self.args(call).ref)
-            if contract := call.place.contract:  # The page must outlast the approver's lunch.
+    async def preview(self, call: Invocation) -> str:
+        async with self._visiting(call.tool_env) as (visit, _):
+            target = await visit.tab(call.tool_env).target(self.args(call).ref)
+            if contract := call.tool_env.contract:  # The page must outlast the approver's lunch.
                 visit.keep_for = max(visit.keep_for, contract.authority.wait.total_seconds())
         return f"{self.verb} {target.description}"
 
-    async def run(self, call: Call) -> Result:
-        async with self._visiting(call.place) as (visit, reach):
-            tab = visit.tab(call.place)
+    async def run(self, call: Invocation) -> InvocationResult:
+        async with self._visiting(call.tool_env) as (visit, reach):
+            tab = visit.tab(call.tool_env)
             target = await tab.target(self.args(call).ref)
             described = reach.masker.text(target.description)
             if described != call.prepared.get("target"):
@@ -179,8 +181,8 @@ class _Action(_BrowserTool[OnElement]):
             try:
                 after = await _snapshot(visit, tab)
             except Exception as error:
-                after = await _explain(error, visit, call.place)
-            return Result(f"{self.past}.\n{after}", receipt={"target": described})
+                after = await _explain(error, visit, call.tool_env)
+            return InvocationResult(f"{self.past}.\n{after}", receipt={"target": described})
 
 
 class Click(_Action[ClickArgs]):
@@ -189,7 +191,7 @@ class Click(_Action[ClickArgs]):
     def __init__(self, resolve: Resolver = look_up) -> None:
         super().__init__("click", "Click an element, and get a snapshot.", ClickArgs, resolve)
 
-    async def act(self, call: Call, tab: "Tab", target: "Target") -> None:
+    async def act(self, call: Invocation, tab: "Tab", target: "PageElement") -> None:
         await tab.click(target, accept_dialog=self.args(call).accept_dialog)
 
 
@@ -200,19 +202,19 @@ class Type(_Action[TypeArgs]):
         description = "Replace a field's text, or choose an option by its text, and get a snapshot."
         super().__init__("type", description, TypeArgs, resolve)
 
-    async def act(self, call: Call, tab: "Tab", target: "Target") -> None:
+    async def act(self, call: Invocation, tab: "Tab", target: "PageElement") -> None:
         args = self.args(call)
-        require_no_secret(call.place.masker(), args.text, "The text")
+        require_no_secret(call.tool_env.masker(), args.text, "The text")
         await tab.type(target, args.text, submit=args.submit)
 
 
-async def _snapshot(visit: Visit, tab: "Tab") -> str:
+async def _snapshot(visit: BrowserSession, tab: "Tab") -> str:
     tree = await tab.read()
     notes = [*tab.take_notes(), *(f"Not loaded: {why}" for why in visit.troubles())]
     return as_data(tab.page.url[:500], "\n".join([*(f"[{note}]" for note in notes), tree]))
 
 
-async def _explain(error: Exception, visit: Visit, place: Place) -> str:
+async def _explain(error: Exception, visit: BrowserSession, tool_env: ToolEnvironment) -> str:
     from playwright.async_api import Error
 
     from perdure.tools.browser.tab import reason
@@ -223,7 +225,7 @@ async def _explain(error: Exception, visit: Visit, place: Place) -> str:
     if not isinstance(error, Error):
         return f"{type(error).__name__}: {error}"
     try:
-        visit.tab(place)
+        visit.tab(tool_env)
     except ToolError as lost:
         return str(lost)
     if "Download is starting" in error.message:

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from perdure.config.network import Network
+from perdure.config.settings import Settings
 from perdure.contracts.model import CommandSource, ContractCommand, RunCall, SetupCommand
 from perdure.contracts.rights import CommandRights
-from perdure.core.network import Network
-from perdure.core.settings import Settings
-from perdure.tools import git, registry
+from perdure.tools import registry
 from perdure.tools.backends import named
-from perdure.tools.base import Place
-from perdure.tools.changes import model_files, sealing
+from perdure.tools.base import ToolEnvironment
 from perdure.tools.contract_commands import inspection, programs
-from perdure.tools.disk import real
+from perdure.tools.files.disk import real
+from perdure.tools.workspace import git
+from perdure.tools.workspace.changes import finalize, model_files
 
 _WRITING_TOOLS = frozenset({"write_file", "patch", "terminal", "execute_code"})
 _FOUND_UPWARDS = (
@@ -29,7 +30,7 @@ _MODULE_ENDINGS = (".py", ".pyc", "/__init__.py")
 
 @dataclass(frozen=True)
 class Confinement:
-    findings: inspection.Findings
+    findings: inspection.Inspection
     model_folders: set[Path]
     """Those of its folders in which a model can write, or has."""
     is_sandboxed: bool
@@ -49,23 +50,23 @@ def words_of(command: ContractCommand) -> str | Sequence[str]:
     return command.run if isinstance(command, RunCall) else command.command
 
 
-def decide(command: ContractCommand, place: Place) -> Confinement:
+def decide(command: ContractCommand, tool_env: ToolEnvironment) -> Confinement:
     # A worktree's scripts are copies of the checkout's, and it is there that other runs write.
-    settings, workspace = place.settings, real(place.project)
-    search_path = place.search_path or settings.environ.get("PATH") or os.defpath
-    sealing.note_model_files(settings)
+    settings, workspace = tool_env.settings, real(tool_env.project)
+    search_path = tool_env.search_path or settings.environ.get("PATH") or os.defpath
+    finalize.note_model_files(settings)
     found = inspection.inspect(words_of(command), workspace, search_path, settings)
     model_folders = _model_folders(found, workspace, settings)
-    if _follows_own_model(command, place):
+    if _follows_own_model(command, tool_env):
         model_folders.add(workspace)
-    mode = sandbox_of(command, place)
+    mode = sandbox_of(command, tool_env)
     is_needed = mode == "auto" and bool(model_folders and found.loads_code_because)
     is_sandboxed = is_needed or mode == "bubblewrap" or command.limits_network
-    network = place.network if command.network is None else command.network
+    network = tool_env.network if command.network is None else command.network
     return Confinement(found, model_folders, is_sandboxed, network)
 
 
-def _model_folders(found: inspection.Findings, workspace: Path, settings: Settings) -> set[Path]:
+def _model_folders(found: inspection.Inspection, workspace: Path, settings: Settings) -> set[Path]:
     home = real(git.user_home(settings.environ))
     repository = (tree for tree in git.work_trees(workspace)[:1] if tree != home)
     folders = {*map(real, found.folders), *repository}
@@ -76,26 +77,30 @@ def _model_folders(found: inspection.Findings, workspace: Path, settings: Settin
     return written
 
 
-def shadowing_files(how: Confinement, place: Place) -> list[Path]:
+def shadowing_files(how: Confinement, tool_env: ToolEnvironment) -> list[Path]:
     """Where the guard in Python is off: those that take the place of one of Python's modules."""
     if not (how.model_folders and how.findings.drops_python_guard):
         return []
-    folders = {place.project, place.project / "src", *(s.parent for s in how.findings.scripts)}
-    folders.update(place.worktree.copies(folders) if place.worktree else ())
+    folders = {
+        tool_env.project,
+        tool_env.project / "src",
+        *(s.parent for s in how.findings.scripts),
+    }
+    folders.update(tool_env.worktree.copies(folders) if tool_env.worktree else ())
     forms = [f"{name}{end}" for name in sys.stdlib_module_names for end in _MODULE_ENDINGS]
     return sorted(path for each in folders for form in forms if (path := each / form).is_file())
 
 
-def sandbox_of(command: CommandRights, place: Place) -> str:
-    return command.sandbox or ("none" if place.sandbox == "none" else "auto")
+def sandbox_of(command: CommandRights, tool_env: ToolEnvironment) -> str:
+    return command.sandbox or ("none" if tool_env.sandbox == "none" else "auto")
 
 
-def _follows_own_model(command: ContractCommand, place: Place) -> bool:
+def _follows_own_model(command: ContractCommand, tool_env: ToolEnvironment) -> bool:
     """Whether the contract's own model may have written there, in this run or an earlier one."""
-    contract = place.contract
+    contract = tool_env.contract
     if contract is None or contract.steps or _WRITING_TOOLS.isdisjoint(registry.offered(contract)):
         return False
     if contract.worktree and isinstance(command, SetupCommand | CommandSource):
         return False
-    backend = named.backend(place)
+    backend = named.backend(tool_env)
     return backend is None or backend.folder is None

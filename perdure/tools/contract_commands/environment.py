@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from perdure.config.settings import is_secret, looks_secret
 from perdure.contracts.rights import CommandRights
-from perdure.core.settings import is_secret, looks_secret
-from perdure.tools import sandbox
-from perdure.tools.base import Place, ToolError
+from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.contract_commands import inspection
 from perdure.tools.contract_commands.confinement import Confinement
 from perdure.tools.contract_commands.programs import SHELLS
-from perdure.tools.process import owner_environment
+from perdure.tools.sandbox import bubblewrap
+from perdure.tools.shell.process import owner_environment
 
 PYTHON_START = Path(__file__).parent / "python_start"
 
@@ -30,11 +30,13 @@ _PREFIXES = {
 """Of the variables that a program or library reads by itself, where that is not its own name."""
 
 
-def variables(command: CommandRights, place: Place, how: Confinement) -> dict[str, str]:
+def variables(
+    command: CommandRights, tool_env: ToolEnvironment, how: Confinement
+) -> dict[str, str]:
     """Raises ToolError if a secret that it names is not set."""
-    passed = _without_secrets(place, how) | _python_guard(place, how)
+    passed = _without_secrets(tool_env, how) | _python_guard(tool_env, how)
     for name in command.secrets:
-        if not (value := place.settings.get(name)):
+        if not (value := tool_env.settings.get(name)):
             raise ToolError(
                 f"The secret {name} is not set. Store it with `perdure config set {name}`."
             )
@@ -54,9 +56,12 @@ def with_python_guard(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def withheld(command: CommandRights, place: Place, how: Confinement) -> list[str]:
+def withheld(command: CommandRights, tool_env: ToolEnvironment, how: Confinement) -> list[str]:
     """The variables that are set, that it seems to read, and that it does not get."""
-    lacking = owner_environment(place).keys() - {*_without_secrets(place, how), *command.secrets}
+    lacking = owner_environment(tool_env).keys() - {
+        *_without_secrets(tool_env, how),
+        *command.secrets,
+    }
     text = re.sub(r"\{secret\.\w+\}", "", " ".join(how.findings.texts))
     words = set(re.findall(r"[A-Z_][A-Z0-9_]+", text))
     used = how.findings.programs | (how.findings.libraries - sys.stdlib_module_names)
@@ -66,40 +71,40 @@ def withheld(command: CommandRights, place: Place, how: Confinement) -> list[str
     return sorted(set(is_read) - {"PWD", "OLDPWD", "SHELL", "PYTHONPATH", "TMPDIR"})
 
 
-def _without_secrets(place: Place, how: Confinement) -> dict[str, str]:
+def _without_secrets(tool_env: ToolEnvironment, how: Confinement) -> dict[str, str]:
     if how.is_sandboxed:
-        return sandbox.environment(place)
-    stored = place.settings.dotenv()
+        return bubblewrap.environment(tool_env)
+    stored = tool_env.settings.dotenv()
 
     def is_withheld(name: str, value: str) -> bool:
         is_stored_secret = name in stored and is_secret(name, value)
-        is_one = is_stored_secret or looks_secret(name, value) or name in place.secret_names
+        is_one = is_stored_secret or looks_secret(name, value) or name in tool_env.secret_names
         return is_one and not _ROUTE.fullmatch(name)
 
     passed = {
-        n: value for n, value in owner_environment(place).items() if not is_withheld(n, value)
+        n: value for n, value in owner_environment(tool_env).items() if not is_withheld(n, value)
     }
     if how.model_folders and not how.can_load_model_code:
-        for folder in (place.workspace, place.project):
+        for folder in (tool_env.workspace, tool_env.project):
             passed["PATH"] = inspection.path_outside(passed["PATH"], folder)
     return passed
 
 
-def _python_guard(place: Place, how: Confinement) -> dict[str, str]:
+def _python_guard(tool_env: ToolEnvironment, how: Confinement) -> dict[str, str]:
     """The variables that make Python load `python_start/sitecustomize.py`, and set it up."""
     if not how.model_folders:
         return {}
 
     def listed(paths: set[Path]) -> str:
-        copies = place.worktree.copies(paths) if place.worktree else ()
+        copies = tool_env.worktree.copies(paths) if tool_env.worktree else ()
         return os.pathsep.join(sorted(map(str, {*paths, *copies})))
 
-    inherited = None if how.is_sandboxed else place.settings.environ.get("PYTHONPATH")
+    inherited = None if how.is_sandboxed else tool_env.settings.environ.get("PYTHONPATH")
     guard = {
         "PYTHONPATH": str(PYTHON_START),
         "PERDURE_PYTHONPATH": inherited or "",
-        "PERDURE_MODEL_FOLDERS": listed({*how.model_folders, place.workspace}),
-        "PERDURE_SCRIPTS": listed({*how.findings.scripts, *place.protected}),
+        "PERDURE_MODEL_FOLDERS": listed({*how.model_folders, tool_env.workspace}),
+        "PERDURE_SCRIPTS": listed({*how.findings.scripts, *tool_env.protected}),
         "PERDURE_MODULES": listed(how.findings.own_modules),
     }
     if not how.can_load_model_code:

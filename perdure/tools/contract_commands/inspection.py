@@ -14,11 +14,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perdure.core.settings import Settings
-from perdure.tools import disk, git, scripts
-from perdure.tools.changes import model_files
+from perdure.config.settings import Settings
 from perdure.tools.contract_commands import programs, python_code
-from perdure.tools.wrappers import unwrap
+from perdure.tools.files import disk
+from perdure.tools.shell import scripts
+from perdure.tools.shell.wrappers import unwrap
+from perdure.tools.workspace import git
+from perdure.tools.workspace.changes import model_files
 
 _DEEPEST = 8
 _LARGEST_SCRIPT = 1_000_000
@@ -39,7 +41,7 @@ _SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s*)?)?(\S+)(.*)")
 
 
 @dataclass
-class Findings:
+class Inspection:
     loads_code_because: str | None = None
     """Why it can run other code, as a clause. None if it cannot."""
     programs: set[str] = field(default_factory=set)
@@ -63,7 +65,7 @@ class Findings:
 
 def inspect(
     command: str | Sequence[str], workspace: Path, search_path: str, settings: Settings
-) -> Findings:
+) -> Inspection:
     """`command` is a shell script or an argument list."""
     inspector = _Inspector(workspace, search_path, settings)
     if isinstance(command, str):
@@ -92,9 +94,9 @@ class _Inspector:
         """Whether a `cd` still holds depends on subshells and branches, so each counts."""
         self._functions: set[str] = set()
         self._runs_python = False
-        self.found = Findings(folders={workspace})
+        self.found = Inspection(folders={workspace})
 
-    def finish(self) -> Findings:
+    def finish(self) -> Inspection:
         found = self.found
         if self._runs_python and any(map(_CLEARS_VARIABLES.search, found.texts)):
             self._note_python_options(["-E"])

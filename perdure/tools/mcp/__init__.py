@@ -2,33 +2,33 @@
 
 from collections.abc import Iterator
 
+from perdure.config.limits import LEVELS
+from perdure.config.schema import Config
+from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
-from perdure.core.config import Config
-from perdure.core.limits import LEVELS
-from perdure.core.settings import Settings
 from perdure.tools.base import Tool
-from perdure.tools.mcp import lists
-from perdure.tools.mcp.terms import with_terms
+from perdure.tools.external_tools import ExternalTools
+from perdure.tools.mcp import tool_cache
+from perdure.tools.mcp.contract_options import with_terms
 from perdure.tools.mcp.tool import McpTool
-from perdure.tools.shelf import Shelf
 
 
-def shelf(settings: Settings, contract: Contract | None, *, fresh: bool) -> Shelf:
+def shelf(settings: Settings, contract: Contract | None, *, fresh: bool) -> ExternalTools:
     """Every server's tools, as they were last listed. Blocks, and raises only BadTool.
 
     If `fresh`, the servers that the contract names are asked again first.
     """
     config = settings.config()
     wanted = set(config.mcp if contract is None else _named(contract, config))
-    known = {name: lists.recall(settings, name, server) for name, server in config.mcp.items()}
+    known = {name: tool_cache.recall(settings, name, server) for name, server in config.mcp.items()}
     due = {name: config.mcp[name] for name in wanted if fresh or known[name] is None}
-    known |= lists.refresh(settings, due)
+    known |= tool_cache.refresh(settings, due)
     tools: dict[str, list[Tool]] = {
         name: [McpTool(name, config.mcp[name], entry) for entry in answer]
         for name, answer in known.items()
         if isinstance(answer, list)
     }
-    found = Shelf(tools, {name: why for name, why in known.items() if isinstance(why, str)})
+    found = ExternalTools(tools, {name: why for name, why in known.items() if isinstance(why, str)})
     return with_terms(found, contract) if contract and contract.mcp else found
 
 

@@ -9,15 +9,15 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 
-from perdure.core import http
 from perdure.core.durations import format_duration
-from perdure.core.http_transport import GatewayError
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
-from perdure.tools.base import OutcomeUnknown, ToolError, Unavailable
-from perdure.tools.mcp.entries import Entry, entries_of
-from perdure.tools.mcp.launch import Launch
-from perdure.tools.mcp.transports import Program, TurnedAway, over_http
+from perdure.network import http
+from perdure.network.transport import GatewayError
+from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
+from perdure.tools.mcp.entries import ToolEntry, entries_of
+from perdure.tools.mcp.launch import ServerLaunch
+from perdure.tools.mcp.transports import ServerProcess, ServerRejected, over_http
 
 _MOST_TOOLS = 2_000
 _LONGEST_EXCERPT = 600
@@ -34,10 +34,10 @@ for _logger in ("mcp", "client"):
 class Connection:
     """It starts to connect when it is made. Once it has failed it stays closed."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: ServerLaunch) -> None:
         self.launch = launch
         self.is_open = True
-        self._program = Program(launch)
+        self._program = ServerProcess(launch)
         self._client: asyncio.Future[Client | Exception] = asyncio.Future()
         self._done = asyncio.Event()
         # The SDK must be entered and left by one task, and each call comes from another.
@@ -45,13 +45,13 @@ class Connection:
         self._closing: asyncio.Task[None] | None = None
         self._listing = asyncio.create_task(self._list())
 
-    async def tools(self) -> list[Entry]:
+    async def tools(self) -> list[ToolEntry]:
         """As they are now. Those who ask at the same time share one request. Raises ToolError."""
         if self._listing.done() and self.is_open:
             self._listing = asyncio.create_task(self._list())
         return await self.last_tools()
 
-    async def last_tools(self) -> list[Entry]:
+    async def last_tools(self) -> list[ToolEntry]:
         found = await asyncio.shield(self._listing)
         if isinstance(found, ToolError):
             raise found
@@ -68,7 +68,7 @@ class Connection:
     async def call(self, tool: str, arguments: JsonObject, seconds: float) -> JsonObject:
         """The server's result. Raises ToolError only if the tool certainly did not run."""
         if not self.is_open:
-            raise Unavailable(self._tell("was being restarted"))
+            raise ToolUnavailable(self._tell("was being restarted"))
         try:
             async with asyncio.timeout(seconds):
                 result = await (await self._ready()).session.call_tool(tool, arguments)
@@ -100,7 +100,7 @@ class Connection:
     async def _end(self, patience: float) -> None:
         self._done.set()
         if not self._client.done():
-            self._client.set_result(Unavailable(self._tell("was closed while it started")))
+            self._client.set_result(ToolUnavailable(self._tell("was closed while it started")))
             self._keeper.cancel()
         try:
             await asyncio.wait([self._keeper], timeout=patience)
@@ -132,7 +132,7 @@ class Connection:
             raise client
         return client
 
-    async def _list(self) -> list[Entry] | ToolError:
+    async def _list(self) -> list[ToolEntry] | ToolError:
         launch = self.launch
         try:
             async with asyncio.timeout(launch.server.start_timeout.total_seconds()):
@@ -144,7 +144,7 @@ class Connection:
             self.give_up()
             limit = format_duration(launch.server.start_timeout)
             fix = f"If it is only slow, raise `mcp.{launch.name}.start_timeout`"
-            return Unavailable(self._tell(f"did not list its tools within {limit}. {fix}"))
+            return ToolUnavailable(self._tell(f"did not list its tools within {limit}. {fix}"))
         except Exception as error:
             self.give_up()
             return self._refusal(error)
@@ -168,15 +168,15 @@ class Connection:
         root = _root(error)
         if isinstance(root, ToolError):
             return root
-        lasting = isinstance(root, TurnedAway) and root.status != 429
-        return (ToolError if lasting else Unavailable)(self._tell(self._what(error)))
+        lasting = isinstance(root, ServerRejected) and root.status != 429
+        return (ToolError if lasting else ToolUnavailable)(self._tell(self._what(error)))
 
     def _what(self, error: Exception) -> str:
         """Completes "The server …"."""
         match _root(error):
-            case TurnedAway(status=429):
+            case ServerRejected(status=429):
                 return "answered 429: too many requests"
-            case TurnedAway(status=status):
+            case ServerRejected(status=status):
                 return f"answered {status}. Check the credentials in its `headers`"
             case httpx2.ProxyError() | GatewayError() as failure:
                 return f"cannot be reached: {failure}"
@@ -214,7 +214,7 @@ def _root(error: BaseException) -> BaseException:
 def _was_not_sent(error: Exception) -> bool:
     root = _root(error)
     if isinstance(
-        root, TurnedAway | httpx2.ProxyError | httpx2.ConnectError | httpx2.ConnectTimeout
+        root, ServerRejected | httpx2.ProxyError | httpx2.ConnectError | httpx2.ConnectTimeout
     ):
         return root.request.method == "POST"  # A GET resumes the answer to a call that was sent.
     return isinstance(root, SessionNotFoundError)

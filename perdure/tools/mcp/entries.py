@@ -16,7 +16,7 @@ _LONGEST_DESCRIPTION = 4_000
 _LARGEST_SCHEMA = 100_000
 
 
-class Entry(BaseModel):
+class ToolEntry(BaseModel):
     own_name: str
     """What the server calls it."""
     spec: ToolSpec
@@ -33,7 +33,7 @@ class Entry(BaseModel):
         return self.own_name, self.spec.name, self.spec.name.partition("__")[2]
 
 
-def entries_of(server: str, listed: list[JsonObject]) -> list[Entry]:
+def entries_of(server: str, listed: list[JsonObject]) -> list[ToolEntry]:
     tools = {tool["name"]: tool for tool in listed}
     plain = {own: f"{server}__{re.sub('[^A-Za-z0-9_-]', '_', own)}" for own in tools}
     users = Counter(plain.values())
@@ -48,7 +48,7 @@ def entries_of(server: str, listed: list[JsonObject]) -> list[Entry]:
     return [_entry(name_of(own), tool) for own, tool in tools.items()]
 
 
-def _entry(name: str, tool: dict[str, Any]) -> Entry:
+def _entry(name: str, tool: dict[str, Any]) -> ToolEntry:
     schema, obstacle = tool.get("inputSchema", {}), None
     if len(json.dumps(schema)) > _LARGEST_SCHEMA:
         schema, obstacle = {}, f"The schema of {name} is over the limit of 100 KB."
@@ -57,7 +57,7 @@ def _entry(name: str, tool: dict[str, Any]) -> Entry:
     parameters, renamed = schemas.with_plain_names(schemas.portable(schema))
     description = tool.get("description") or tool.get("title") or tool["name"]
     hints = tool.get("annotations", {})
-    return Entry(
+    return ToolEntry(
         own_name=tool["name"],
         spec=ToolSpec(
             name=name, description=description[:_LONGEST_DESCRIPTION], parameters=parameters

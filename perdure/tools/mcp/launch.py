@@ -6,11 +6,11 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perdure.core import outbound
+from perdure.config import outbound
+from perdure.config.sections.mcp import SECRET, McpServer
+from perdure.config.settings import Settings
 from perdure.core.ids import derived_id
 from perdure.core.masking import Masker
-from perdure.core.sections.mcp import SECRET, McpServer
-from perdure.core.settings import Settings
 from perdure.tools.base import ToolError
 
 _PASSED_ON = re.compile(
@@ -22,7 +22,7 @@ _ROUTE = re.compile(r"npm_config_registry|(pip|uv)_index_url|uv_default_index", 
 
 
 @dataclass(frozen=True)
-class Launch:
+class ServerLaunch:
     name: str
     settings: Settings
     server: McpServer
@@ -38,7 +38,9 @@ class Launch:
         return derived_id(ascii((self.argv, self.env, self.cwd, self.url, self.headers)))
 
 
-def launch_of(name: str, server: McpServer, settings: Settings, search_path: str | None) -> Launch:
+def launch_of(
+    name: str, server: McpServer, settings: Settings, search_path: str | None
+) -> ServerLaunch:
     """Blocks briefly, and raises ToolError."""
 
     def secret(found: re.Match[str]) -> str:
@@ -61,7 +63,7 @@ def launch_of(name: str, server: McpServer, settings: Settings, search_path: str
         headers = {
             k: v for k, v in filled(server.headers).items() if v.strip() not in ("", "Bearer")
         }
-        return Launch(name, settings, server, masker, url=url, headers=headers)
+        return ServerLaunch(name, settings, server, masker, url=url, headers=headers)
 
     path = search_path or settings.environ.get("PATH", os.defpath)
     env = _inherited(settings) | {"PATH": path} | filled(server.env)
@@ -78,7 +80,7 @@ def launch_of(name: str, server: McpServer, settings: Settings, search_path: str
             f"The MCP server `{name}` cannot start: `{server.command[0]}` was not found, or is "
             "not executable. Install it, or check PATH. Each argument is a word of its own."
         )
-    return Launch(name, settings, server, masker, [str(found), *arguments], env, cwd)
+    return ServerLaunch(name, settings, server, masker, [str(found), *arguments], env, cwd)
 
 
 def _inherited(settings: Settings) -> dict[str, str]:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from perdure.core.errors import PerdureError
 from perdure.core.messages import JsonObject
-from perdure.tools import upkeep
-from perdure.tools.base import Place, ToolError, Unavailable
-from perdure.tools.mcp import lists
-from perdure.tools.mcp.entries import Entry
-from perdure.tools.mcp.launch import Launch, launch_of
+from perdure.tools import shutdown
+from perdure.tools.base import ToolEnvironment, ToolError, ToolUnavailable
+from perdure.tools.mcp import tool_cache
+from perdure.tools.mcp.entries import ToolEntry
+from perdure.tools.mcp.launch import ServerLaunch, launch_of
 
 if TYPE_CHECKING:
     from perdure.tools.mcp.connection import Connection
@@ -37,14 +37,14 @@ class _Held:
 
 
 _held: list[_Held] = []
-_asking: dict[tuple[_Owner, str], asyncio.Task[list[Entry] | ToolError]] = {}
+_asking: dict[tuple[_Owner, str], asyncio.Task[list[ToolEntry] | ToolError]] = {}
 
 
-async def tools(place: Place, server: str) -> list[Entry]:
+async def tools(tool_env: ToolEnvironment, server: str) -> list[ToolEntry]:
     """As the server lists them now. A run asks for each of its tools, and they share a request."""
-    key = _owner(place), server
+    key = _owner(tool_env), server
     if key not in _asking:
-        _asking[key] = asyncio.create_task(_tools(place, server))
+        _asking[key] = asyncio.create_task(_tools(tool_env, server))
         _asking[key].add_done_callback(lambda _: _asking.pop(key))
     found = await asyncio.shield(_asking[key])
     if isinstance(found, ToolError):
@@ -53,13 +53,19 @@ async def tools(place: Place, server: str) -> list[Entry]:
 
 
 async def call(
-    place: Place, server: str, tool: str, arguments: JsonObject, seconds: float, *, is_read: bool
+    tool_env: ToolEnvironment,
+    server: str,
+    tool: str,
+    arguments: JsonObject,
+    seconds: float,
+    *,
+    is_read: bool,
 ) -> JsonObject:
     """Raises ToolError or OutcomeUnknown, within `seconds`."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     while True:
-        async with _using(place, server) as held:
+        async with _using(tool_env, server) as held:
             try:
                 # The call gets at least half, or a slow start would leave it in doubt.
                 async with asyncio.timeout_at(deadline - seconds / 2):
@@ -68,17 +74,17 @@ async def call(
             except TimeoutError:
                 if held.has_worked:
                     held.connection.give_up()
-                raise Unavailable(f"The MCP server `{server}` was not ready in time.") from None
+                raise ToolUnavailable(f"The MCP server `{server}` was not ready in time.") from None
             result = await held.connection.call(tool, arguments, deadline - clock())
             return await asyncio.to_thread(held.connection.launch.masker.data, result)
 
 
-async def let_go(place: Place) -> None:
-    owner = _owner(place)
+async def let_go(tool_env: ToolEnvironment) -> None:
+    owner = _owner(tool_env)
     await asyncio.gather(*(_close(held) for held in _held if held.owner == owner))
 
 
-@upkeep.at_shutdown
+@shutdown.at_shutdown
 async def close_all() -> None:
     await asyncio.gather(*map(_close, _held))
 
@@ -92,26 +98,30 @@ async def _is_ready(held: _Held, *, probe: bool) -> bool:
     return True
 
 
-async def _tools(place: Place, server: str, *, may_retry: bool = True) -> list[Entry] | ToolError:
+async def _tools(
+    tool_env: ToolEnvironment, server: str, *, may_retry: bool = True
+) -> list[ToolEntry] | ToolError:
     has_worked = False
     try:
-        async with _using(place, server) as held:
+        async with _using(tool_env, server) as held:
             has_worked = held.has_worked
             await _remember(held, found := await held.connection.tools())
             return found
     except ToolError as error:
-        return await _tools(place, server, may_retry=False) if has_worked and may_retry else error
+        return (
+            await _tools(tool_env, server, may_retry=False) if has_worked and may_retry else error
+        )
 
 
-async def _remember(held: _Held, found: list[Entry]) -> None:
+async def _remember(held: _Held, found: list[ToolEntry]) -> None:
     """So that a conversation's next turn sees what the server has now."""
     held.has_worked, launch = True, held.connection.launch
-    await asyncio.to_thread(lists.keep, launch.settings, launch.name, launch.server, found)
+    await asyncio.to_thread(tool_cache.keep, launch.settings, launch.name, launch.server, found)
 
 
 @asynccontextmanager
-async def _using(place: Place, server: str) -> AsyncIterator[_Held]:
-    launch, owner = await asyncio.to_thread(_launch, place, server), _owner(place)
+async def _using(tool_env: ToolEnvironment, server: str) -> AsyncIterator[_Held]:
+    launch, owner = await asyncio.to_thread(_launch, tool_env, server), _owner(tool_env)
     held = next((each for each in _held if _serves(each, owner, launch)), None)
     if held is None:
         from perdure.tools.mcp.connection import Connection
@@ -126,28 +136,33 @@ async def _using(place: Place, server: str) -> AsyncIterator[_Held]:
         held.last_used = asyncio.get_running_loop().time()
 
 
-def _launch(place: Place, name: str) -> Launch:
+def _launch(tool_env: ToolEnvironment, name: str) -> ServerLaunch:
     """Read for each use, so that a server or a secret that was removed stops working at once."""
     try:
-        server = place.settings.config().mcp.get(name)
+        server = tool_env.settings.config().mcp.get(name)
         if server is None:
             raise ToolError(f"The MCP server `{name}` has been removed.")
-        launch = launch_of(name, server, place.settings, place.search_path)
+        launch = launch_of(name, server, tool_env.settings, tool_env.search_path)
     except PerdureError as error:
         raise ToolError(str(error)) from None
     import_module("perdure.tools.mcp.connection")  # On the event loop, it would stop heartbeats.
     return launch
 
 
-def _serves(held: _Held, owner: _Owner, launch: Launch) -> bool:
+def _serves(held: _Held, owner: _Owner, launch: ServerLaunch) -> bool:
     own = held.connection.launch
     same = held.owner == owner and own.name == launch.name and own.digest == launch.digest
     return same and held.connection.is_open
 
 
-def _owner(place: Place) -> _Owner:
-    settings = place.settings
-    return str(settings.home), settings.profile, place.principal, place.session_id or place.run_id
+def _owner(tool_env: ToolEnvironment) -> _Owner:
+    settings = tool_env.settings
+    return (
+        str(settings.home),
+        settings.profile,
+        tool_env.principal,
+        tool_env.session_id or tool_env.run_id,
+    )
 
 
 async def _close_when_idle(held: _Held) -> None:

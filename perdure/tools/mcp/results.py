@@ -8,14 +8,14 @@ from typing import Any
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of
 from perdure.core.messages import Image, JsonObject
-from perdure.tools.base import Result
-from perdure.tools.declared import fits_receipt
+from perdure.tools.actions.declared import fits_receipt
+from perdure.tools.base import InvocationResult
 
 _LONGEST_TEXT = 5_000_000
 _MOST_IMAGES = 8
 
 
-def result_of(answer: JsonObject) -> Result:
+def result_of(answer: JsonObject) -> InvocationResult:
     parts = list(_parts(answer.get("content", ())))
     images = [part for part in parts if isinstance(part, Image)]
     texts = [part for part in parts if isinstance(part, str)]
@@ -29,7 +29,7 @@ def result_of(answer: JsonObject) -> Result:
     text = "\n".join(texts) or ("See the image." if images else "It returned nothing.")
     if len(text) > _LONGEST_TEXT:
         text = f"{text[:_LONGEST_TEXT]}\n[The rest is over the limit of 5 MB, and is missing.]"
-    return Result(
+    return InvocationResult(
         text,
         receipt if fits_receipt(receipt) else None,
         is_error=bool(answer.get("isError")),

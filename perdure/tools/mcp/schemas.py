@@ -10,7 +10,7 @@ from typing import Any
 
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
-from perdure.tools.shapes import target
+from perdure.tools.arguments.schema_types import target
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _CHOICES = ("anyOf", "oneOf", "allOf")

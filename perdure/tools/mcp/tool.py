@@ -3,35 +3,35 @@
 import asyncio
 import re
 
+from perdure.config.sections.mcp import McpServer
+from perdure.config.settings import Settings
 from perdure.core import audit
 from perdure.core.messages import JsonObject, ToolSpec
-from perdure.core.sections.mcp import McpServer
-from perdure.core.settings import Settings
+from perdure.tools.arguments.schema_types import usage
 from perdure.tools.base import (
-    Call,
     EffectClass,
     Facet,
+    Invocation,
+    InvocationResult,
     OutcomeUnknown,
-    Place,
-    Result,
     Tool,
+    ToolEnvironment,
     ToolError,
-    Traits,
-    Unavailable,
+    ToolTraits,
+    ToolUnavailable,
 )
 from perdure.tools.mcp import pool, schemas
-from perdure.tools.mcp.entries import Entry
+from perdure.tools.mcp.entries import ToolEntry
 from perdure.tools.mcp.results import result_of
-from perdure.tools.shapes import usage
 
 
 class McpTool(Tool):
-    def __init__(self, server_name: str, server: McpServer, entry: Entry) -> None:
+    def __init__(self, server_name: str, server: McpServer, entry: ToolEntry) -> None:
         self._server = server_name
         self._entry, self._url = entry, server.url
         self._seconds = server.timeout.total_seconds()
         self.spec = entry.spec
-        self.traits = Traits(_class_of(server, entry))
+        self.traits = ToolTraits(_class_of(server, entry))
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         schema = self.spec.parameters
@@ -49,19 +49,19 @@ class McpTool(Tool):
     def unavailable(self, settings: Settings) -> str | None:
         return self._entry.obstacle
 
-    async def current_spec(self, place: Place) -> ToolSpec:
-        for entry in await pool.tools(place, self._server):
+    async def current_spec(self, tool_env: ToolEnvironment) -> ToolSpec:
+        for entry in await pool.tools(tool_env, self._server):
             if entry.spec.name == self.spec.name:
                 return entry.spec
         raise ToolError(f"The MCP server `{self._server}` no longer has {self.spec.name}.")
 
-    async def let_go(self, place: Place) -> None:
-        await pool.let_go(place)
+    async def let_go(self, tool_env: ToolEnvironment) -> None:
+        await pool.let_go(tool_env)
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return self._seconds
 
-    def facets(self, call: Call) -> list[Facet]:
+    def facets(self, call: Invocation) -> list[Facet]:
         """Only the server knows where a path leads, so no pattern vouches for one with `..`."""
         [facet] = super().facets(call)
         climbs = any(
@@ -69,7 +69,7 @@ class McpTool(Tool):
         )
         return [Facet(facet.arguments, plain=not climbs)]
 
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         entry, is_read = self._entry, self.traits.effect_class is EffectClass.READ
         if entry.obstacle:
             raise ToolError(entry.obstacle)
@@ -81,16 +81,21 @@ class McpTool(Tool):
                 await audit.address(url)
         try:
             answer = await pool.call(
-                call.place, self._server, entry.own_name, arguments, self._seconds, is_read=is_read
+                call.tool_env,
+                self._server,
+                entry.own_name,
+                arguments,
+                self._seconds,
+                is_read=is_read,
             )
         except OutcomeUnknown as error:
             if is_read:
-                raise Unavailable(str(error)) from None
+                raise ToolUnavailable(str(error)) from None
             raise
         return await asyncio.to_thread(result_of, answer)
 
 
-def _class_of(server: McpServer, entry: Entry) -> EffectClass:
+def _class_of(server: McpServer, entry: ToolEntry) -> EffectClass:
     for name in entry.spellings:
         if name in server.classes:
             return EffectClass(server.classes[name])

@@ -11,15 +11,15 @@ import psutil
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from perdure.core.http_transport import Transport
-from perdure.tools.mcp.launch import Launch
-from perdure.tools.process_tree import MARK, Record, end_tree, reap_orphans
+from perdure.network.transport import Transport
+from perdure.tools.mcp.launch import ServerLaunch
+from perdure.tools.shell.process_tree import MARK, ProcessRecord, end_tree, reap_orphans
 
 _LARGEST_EVENT = 64 * 1024 * 1024
 _KEPT_OF_STDERR = 16_384
 
 
-class TurnedAway(httpx2.RequestError):
+class ServerRejected(httpx2.RequestError):
     """A refusal before the server looks at the request. The SDK would hide its status."""
 
     def __init__(self, response: httpx2.Response) -> None:
@@ -28,10 +28,10 @@ class TurnedAway(httpx2.RequestError):
 
 
 @asynccontextmanager
-async def over_http(launch: Launch) -> AsyncIterator[Any]:
+async def over_http(launch: ServerLaunch) -> AsyncIterator[Any]:
     async def look(response: httpx2.Response) -> None:
         if response.request.method == "POST" and response.status_code in (401, 403, 429):
-            raise TurnedAway(response)
+            raise ServerRejected(response)
 
     client = await asyncio.to_thread(
         httpx2.AsyncClient,
@@ -50,12 +50,12 @@ async def over_http(launch: Launch) -> AsyncIterator[Any]:
         yield streams
 
 
-class Program:
+class ServerProcess:
     """A server's process, with all that it starts, and the end of its standard error."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: ServerLaunch) -> None:
         self._launch = launch
-        self._record: Record | None = None
+        self._record: ProcessRecord | None = None
         self._pid: int | None = None
         self._said = b""
 
@@ -68,7 +68,7 @@ class Program:
         launch, loop = self._launch, asyncio.get_running_loop()
         # A dead worker's server could still act after a check has said that it did not.
         await asyncio.to_thread(reap_orphans, launch.settings)
-        self._record = record = Record(launch.settings)
+        self._record = record = ProcessRecord(launch.settings)
         parameters = StdioServerParameters(
             command=launch.argv[0],
             args=launch.argv[1:],

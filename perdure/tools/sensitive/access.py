@@ -4,117 +4,119 @@ import posixpath
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
-from perdure.core.key_shapes import Span
+from perdure.core.key_shapes import KeyMatch
 from perdure.core.masking import replace_spans, storable
-from perdure.tools import workspace
 from perdure.tools.backends.folders import folder_of, remote_folder
-from perdure.tools.base import Call, Place, Refused, ToolError
-from perdure.tools.globs import Globs
+from perdure.tools.base import Invocation, ToolEnvironment, ToolError, ToolRefused
+from perdure.tools.files import workspace_paths
 from perdure.tools.sensitive import inventory, names, values
-from perdure.tools.sensitive.names import Kind
+from perdure.tools.sensitive.names import SensitiveKind
+from perdure.tools.workspace.globs import Globs
 
 _CREDENTIAL = "holds credentials"
 _STARTUP = "is run by a shell or another program when it starts"
 _IN_HOME = "is in the home folder, where programs keep credentials and what they run at start-up"
 
 
-def is_exempt(place: Place) -> bool:
+def is_exempt(tool_env: ToolEnvironment) -> bool:
     """The author of a contract wrote its fixed steps, and so has named their files."""
-    return bool(place.contract and place.contract.steps)
+    return bool(tool_env.contract and tool_env.contract.steps)
 
 
-def reason(place: Place, given: str, *, to_write: bool = False) -> str:
+def reason(tool_env: ToolEnvironment, given: str, *, to_write: bool = False) -> str:
     """Why using this path needs approval, to follow "because". Empty if it does not.
 
     Raises ToolError if the path may not be used at all.
     """
-    if is_exempt(place):
+    if is_exempt(tool_env):
         return ""
-    name = folder_of(place).locate(given)
-    spelt = posixpath.normpath(given).removeprefix(f"{workspace.root(place)}/")
+    name = folder_of(tool_env).locate(given)
+    spelt = posixpath.normpath(given).removeprefix(f"{workspace_paths.root(tool_env)}/")
     spellings = dict.fromkeys([name, *([] if spelt.startswith(("/", "../")) else [spelt])])
-    what = next(filter(None, (describe(place, each) for each in spellings)), "")
-    if not (what := what or _describe_other_name(place, name)):
+    what = next(filter(None, (describe(tool_env, each) for each in spellings)), "")
+    if not (what := what or _describe_other_name(tool_env, name)):
         return ""
-    if any(map(Globs(inventory.allowed_globs(place)).match, spellings)):
+    if any(map(Globs(inventory.allowed_globs(tool_env)).match, spellings)):
         return ""
-    if not (to_write and _takes_effect(place, spellings)) and name in inventory.created_names(
-        place
+    if not (to_write and _takes_effect(tool_env, spellings)) and name in inventory.created_names(
+        tool_env
     ):
         return ""
     return f"{name} {what}" if spelt == name else f"{given} leads to {name}, which {what}"
 
 
-def require_approved(call: Call, given: str, *, to_write: bool = False) -> None:
+def require_approved(call: Invocation, given: str, *, to_write: bool = False) -> None:
     """A link can be changed, or a file appear, after the call was ruled on. Raises ToolError."""
-    if not call.needs_approval and (why := reason(call.place, given, to_write=to_write)):
-        raise Refused(f"This needs approval, because {why}. Make the same call again to ask.")
+    if not call.needs_approval and (why := reason(call.tool_env, given, to_write=to_write)):
+        raise ToolRefused(f"This needs approval, because {why}. Make the same call again to ask.")
 
 
-def describe(place: Place, name: str) -> str:
+def describe(tool_env: ToolEnvironment, name: str) -> str:
     """What makes the file of this name sensitive, whoever may use it. Empty if nothing does."""
-    far, top = remote_folder(place), str(workspace.root(place))
+    far, top = remote_folder(tool_env), str(workspace_paths.root(tool_env))
     path = f"/{name}" if far else posixpath.normpath(f"{top}/{name}")
     kind = names.kind_of(path, "" if far else top)
     if names.takes_effect_when_new(path, kind):
-        return _STARTUP if kind is Kind.STARTUP else _CREDENTIAL
+        return _STARTUP if kind is SensitiveKind.STARTUP else _CREDENTIAL
     if far:  # Its content is not at hand. `masked` hides what secrets a CONFIG file has.
-        return _CREDENTIAL if kind in (Kind.ENV, Kind.KEY) else ""
+        return _CREDENTIAL if kind in (SensitiveKind.ENV, SensitiveKind.KEY) else ""
     if kind and (file := inventory.file_at(Path(path), top)) and file.is_sensitive:
         return _CREDENTIAL
-    return _IN_HOME if names.home_entry(path, top, str(inventory.user_home(place))) else ""
+    return _IN_HOME if names.home_entry(path, top, str(inventory.user_home(tool_env))) else ""
 
 
-def is_guarded(place: Place, given: str) -> bool:
+def is_guarded(tool_env: ToolEnvironment, given: str) -> bool:
     """Whether reading it needs approval. False for a path that is not the workspace's."""
     try:
-        return bool(reason(place, given))
+        return bool(reason(tool_env, given))
     except ToolError:
         return False
 
 
-def masked(place: Place, given: str, text: str) -> str:
+def masked(tool_env: ToolEnvironment, given: str, text: str) -> str:
     """A file's text as a model or the store may have it, with approval or without."""
-    return storable(replace_spans(text, spans(place, given, text)))
+    return storable(replace_spans(text, spans(tool_env, given, text)))
 
 
-def spans(place: Place, given: str, text: str) -> list[Span]:
+def spans(tool_env: ToolEnvironment, given: str, text: str) -> list[KeyMatch]:
     """Where the secrets are in a file's text."""
-    found, name = place.masker().spans(text), given
-    if is_guarded(place, given):
-        name = given if names.kind_of(f"/{given}", "") else folder_of(place).locate(given)
-    elif not _is_remote_config(place, given):
+    found, name = tool_env.masker().spans(text), given
+    if is_guarded(tool_env, given):
+        name = given if names.kind_of(f"/{given}", "") else folder_of(tool_env).locate(given)
+    elif not _is_remote_config(tool_env, given):
         return found
     kind = names.kind_of(f"/{name}", "")
-    if file := inventory.latest(place).files.get(workspace.root(place) / name):
+    if file := inventory.latest(tool_env).files.get(workspace_paths.root(tool_env) / name):
         name, kind = file.name, file.kind
     return [*found, *values.secret_spans(PurePosixPath(name).name, kind, text[: values.LARGEST])]
 
 
-def candidates(place: Place) -> Callable[[str], bool]:
+def candidates(tool_env: ToolEnvironment) -> Callable[[str], bool]:
     """A quick test of a resolved name, for a search. What fails it needs no approval."""
-    top, home = str(workspace.root(place)), str(inventory.user_home(place))
-    files = inventory.take(place).files
-    inodes = {workspace.identity(path) for path in files if workspace.has_other_names(path)}
+    top, home = str(workspace_paths.root(tool_env)), str(inventory.user_home(tool_env))
+    files = inventory.take(tool_env).files
+    inodes = {
+        workspace_paths.identity(path) for path in files if workspace_paths.has_other_names(path)
+    }
     paths = set(map(str, files))
 
     def is_candidate(name: str) -> bool:
         path = f"{top}/{name}"
         if path in paths or names.kind_of(path, top) or names.home_entry(path, top, home):
             return True
-        return bool(inodes) and workspace.identity(Path(path)) in inodes
+        return bool(inodes) and workspace_paths.identity(Path(path)) in inodes
 
     return is_candidate
 
 
-def _is_remote_config(place: Place, name: str) -> bool:
-    if names.kind_of(f"/{name}", "") is not Kind.CONFIG or not remote_folder(place):
+def _is_remote_config(tool_env: ToolEnvironment, name: str) -> bool:
+    if names.kind_of(f"/{name}", "") is not SensitiveKind.CONFIG or not remote_folder(tool_env):
         return False
-    return not (is_exempt(place) or Globs(inventory.allowed_globs(place)).match(name))
+    return not (is_exempt(tool_env) or Globs(inventory.allowed_globs(tool_env)).match(name))
 
 
-def _takes_effect(place: Place, spellings: Iterable[str]) -> bool:
-    top, home = str(workspace.root(place)), str(inventory.user_home(place))
+def _takes_effect(tool_env: ToolEnvironment, spellings: Iterable[str]) -> bool:
+    top, home = str(workspace_paths.root(tool_env)), str(inventory.user_home(tool_env))
     return any(
         names.takes_effect_when_new(path, names.kind_of(path, top))
         or names.home_entry(path, top, home)
@@ -122,17 +124,17 @@ def _takes_effect(place: Place, spellings: Iterable[str]) -> bool:
     )
 
 
-def _describe_other_name(place: Place, name: str) -> str:
+def _describe_other_name(tool_env: ToolEnvironment, name: str) -> str:
     """For a file that a sensitive name is a link to, symbolic or hard."""
-    if remote_folder(place):
+    if remote_folder(tool_env):
         return ""
-    path, files = workspace.root(place) / name, inventory.latest(place).files
+    path, files = workspace_paths.root(tool_env) / name, inventory.latest(tool_env).files
     file = files.get(path)
-    if file is None and workspace.has_other_names(path):
-        same = workspace.identity(path)
+    if file is None and workspace_paths.has_other_names(path):
+        same = workspace_paths.identity(path)
         file = next(
-            (each for each in files.values() if workspace.identity(each.path) == same), None
+            (each for each in files.values() if workspace_paths.identity(each.path) == same), None
         )
     if file is None or (file.path, file.name) == (path, path.name):
         return ""
-    return _STARTUP if file.kind is Kind.STARTUP else _CREDENTIAL
+    return _STARTUP if file.kind is SensitiveKind.STARTUP else _CREDENTIAL

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, select
 
-from perdure.core.states import EffectState, Role
-from perdure.store.tables import Effect, Run
+from perdure.core.states import EffectRole, EffectState
+from perdure.store.tables import EffectRow, RunRow
 from perdure.tools.backends.folders import content, digest, folder_of
-from perdure.tools.base import Place, ToolError
-from perdure.tools.changes import storage
-from perdure.tools.changes.record import Version
+from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.sensitive.names import kind_of
+from perdure.tools.workspace.changes import storage
+from perdure.tools.workspace.changes.record import FileVersion
 
 _MOST_CACHED = 10_000
 _Json = Mapping[str, Any]
@@ -22,50 +22,54 @@ _Json = Mapping[str, Any]
 class _Write(NamedTuple):
     name: str
     is_new: bool
-    after: Version | None
+    after: FileVersion | None
 
 
 _of_commands: dict[tuple[Path, str, str], list[_Write]] = {}
 """A command that has ended has a record that never changes, and that can be large."""
 
 
-def names(place: Place) -> set[str]:
+def names(tool_env: ToolEnvironment) -> set[str]:
     """Blocks. A file that holds anything but what the run last left there is not among them."""
-    if place.store is None:
+    if tool_env.store is None:
         return set()
-    left: dict[str, Version] = {}
+    left: dict[str, FileVersion] = {}
     real: set[str] = set()
     """Such a file is not the run's own even if it comes back as new, as from `git stash pop`."""
-    for run_id, arguments, prepared in place.store.read_now(_calls, place):
+    for run_id, arguments, prepared in tool_env.store.read_now(_calls, tool_env):
         # A command that was given real secrets may have copied them to a new file.
         has_secrets = bool(arguments.get("sensitive_files"))
-        for name, is_new, after in _writes(place, run_id, prepared):
+        for name, is_new, after in _writes(tool_env, run_id, prepared):
             is_own = is_new or (name in left and _continues(left[name], prepared))
             left.pop(name, None)
             real |= {name} if has_secrets else set()
             if after and is_own and name not in real:
                 left[name] = after
-    return {name for name, version in left.items() if _holds(place, name, version)}
+    return {name for name, version in left.items() if _holds(tool_env, name, version)}
 
 
-def _calls(db: Session, place: Place) -> Sequence[tuple[str, _Json, _Json]]:
-    whose = Run.session_id == place.session_id if place.session_id else Run.id == place.run_id
-    query = (
-        select(Effect.run_id, Effect.arguments, Effect.prepared)
-        .join(Run, col(Run.id) == Effect.run_id)
-        .where(whose, Effect.role == Role.CALL, Effect.state == EffectState.DONE)
+def _calls(db: Session, tool_env: ToolEnvironment) -> Sequence[tuple[str, _Json, _Json]]:
+    whose = (
+        RunRow.session_id == tool_env.session_id
+        if tool_env.session_id
+        else RunRow.id == tool_env.run_id
     )
-    return db.exec(query.order_by(col(Effect.claimed_at))).all()
+    query = (
+        select(EffectRow.run_id, EffectRow.arguments, EffectRow.prepared)
+        .join(RunRow, col(RunRow.id) == EffectRow.run_id)
+        .where(whose, EffectRow.role == EffectRole.CALL, EffectRow.state == EffectState.DONE)
+    )
+    return db.exec(query.order_by(col(EffectRow.claimed_at))).all()
 
 
-def _writes(place: Place, run_id: str, prepared: _Json) -> Iterator[_Write]:
+def _writes(tool_env: ToolEnvironment, run_id: str, prepared: _Json) -> Iterator[_Write]:
     if "new_folders" in prepared and kind_of(f"/{prepared['path']}", ""):
-        after = Version(0, content=prepared["after"])
+        after = FileVersion(0, content=prepared["after"])
         yield _Write(prepared["path"], prepared["before"] is None, after)
     elif prepared.get("supervised") and prepared.get("record"):
-        key = place.settings.home, run_id, prepared["record"]
+        key = tool_env.settings.home, run_id, prepared["record"]
         if (writes := _of_commands.get(key)) is None:
-            writes = list(_recorded(place, run_id, prepared["record"]))
+            writes = list(_recorded(tool_env, run_id, prepared["record"]))
             if len(_of_commands) >= _MOST_CACHED:
                 _of_commands.clear()
             if not prepared.get("process"):
@@ -73,21 +77,23 @@ def _writes(place: Place, run_id: str, prepared: _Json) -> Iterator[_Write]:
         yield from writes
 
 
-def _recorded(place: Place, run_id: str, record_name: str) -> Iterator[_Write]:
+def _recorded(tool_env: ToolEnvironment, run_id: str, record_name: str) -> Iterator[_Write]:
     with suppress(OSError, ValueError, EOFError):
-        for record in reversed(storage.read_records(place.settings, run_id, record_name)):
+        for record in reversed(storage.read_records(tool_env.settings, run_id, record_name)):
             for change in record.changes:
                 if kind_of(f"/{change.path}", ""):
                     after = change.after if change.is_certain else None
                     yield _Write(change.path, change.before is None, after)
 
 
-def _continues(left: Version, prepared: _Json) -> bool:
+def _continues(left: FileVersion, prepared: _Json) -> bool:
     """A command can change only a file that was still the run's own when it started."""
     return "record" in prepared or prepared["before"] == left.content
 
 
-def _holds(place: Place, name: str, version: Version) -> bool:
+def _holds(tool_env: ToolEnvironment, name: str, version: FileVersion) -> bool:
     with suppress(OSError, ToolError):
-        return bool(version.content) and digest(content(folder_of(place), name)) == version.content
+        return (
+            bool(version.content) and digest(content(folder_of(tool_env), name)) == version.content
+        )
     return False

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from perdure.tools.globs import Globs
 from perdure.tools.sensitive import names
 from perdure.tools.sensitive.names import FileAccess
+from perdure.tools.workspace.globs import Globs
 
 
 def settings(top: Path, globs: Iterable[str], access: FileAccess) -> dict[str, Any]:

@@ -12,13 +12,14 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from perdure.core.errors import PerdureError
-from perdure.core.key_shapes import Span
+from perdure.core.key_shapes import KeyMatch
 from perdure.core.masking import Masker
-from perdure.tools import disk, git, text, workspace
-from perdure.tools.base import Place
-from perdure.tools.globs import Globs, fixed_part
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.files import disk, text, workspace_paths
 from perdure.tools.sensitive import names, values
-from perdure.tools.sensitive.names import Kind
+from perdure.tools.sensitive.names import SensitiveKind
+from perdure.tools.workspace import git
+from perdure.tools.workspace.globs import Globs, fixed_part
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -44,12 +45,12 @@ _LINKED_FROM_HOME = (
 
 
 @dataclass(frozen=True)
-class File:
+class SensitiveFile:
     path: Path
     """Resolved."""
     name: str
     """The file name that makes it sensitive, which may be that of a link to it."""
-    kind: Kind
+    kind: SensitiveKind
     data: bytes
     """Empty if it is too large, or cannot be read."""
 
@@ -59,17 +60,17 @@ class File:
         return document.raw if document else ""
 
     @cached_property
-    def spans(self) -> tuple[Span, ...]:
+    def spans(self) -> tuple[KeyMatch, ...]:
         return values.secret_spans(self.name, self.kind, self.text)
 
     @property
     def is_sensitive(self) -> bool:
-        return self.kind is not Kind.CONFIG or bool(self.spans)
+        return self.kind is not SensitiveKind.CONFIG or bool(self.spans)
 
 
 @dataclass(frozen=True)
 class Inventory:
-    files: dict[Path, File]
+    files: dict[Path, SensitiveFile]
     """Without those that the contract allows or the run made."""
     allowed: tuple[Path, ...]
     created: tuple[Path, ...]
@@ -89,61 +90,61 @@ _latest: dict[tuple[Path, str], Inventory] = {}
 _far: dict[tuple[Path, str], tuple[float, set[Path]]] = {}
 
 
-def with_secrets(masker: Masker, place: Place) -> Masker:
+def with_secrets(masker: Masker, tool_env: ToolEnvironment) -> Masker:
     """The masker, with the values in the workspace's credential files."""
     with suppress(PerdureError):  # The store is away, which the caller will find out.
-        if secrets := latest(place).secrets:
+        if secrets := latest(tool_env).secrets:
             return _adding(masker, secrets)
     return masker
 
 
-def latest(place: Place) -> Inventory:
+def latest(tool_env: ToolEnvironment) -> Inventory:
     """Taken once for a run, and again by each of its commands."""
-    return _latest.get((place.workspace, place.run_id)) or take(place)
+    return _latest.get((tool_env.workspace, tool_env.run_id)) or take(tool_env)
 
 
-def take(place: Place, named: Iterable[Path] = (), *, far: bool = False) -> Inventory:
+def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = False) -> Inventory:
     """`named` are looked at wherever they lie. With `far`, so is the rest of a large workspace."""
-    top, globs = workspace.root(place), Globs(allowed_globs(place))
+    top, globs = workspace_paths.root(tool_env), Globs(allowed_globs(tool_env))
     found = {
         file.path: file
-        for path in sorted({*_candidates(place, far=far), *named})
+        for path in sorted({*_candidates(tool_env, far=far), *named})
         if (file := file_at(path, str(top))) and file.is_sensitive
     }
     inside = {p: p.relative_to(top).as_posix() for p in found if p.is_relative_to(top)}
     allowed = [path for path, name in inside.items() if globs.match(name)]
-    allowed += [disk.real(top / glob) for glob in allowed_globs(place)]
-    own = [top / name for name in created_names(place)] if found or far else []
+    allowed += [disk.real(top / glob) for glob in allowed_globs(tool_env)]
+    own = [top / name for name in created_names(tool_env)] if found or far else []
     files = {path: found[path] for path in found.keys() - {*allowed, *own}}
     inventory = Inventory(files, tuple(allowed), tuple(own))
-    if place.run_id:
-        _remember(_latest, (place.workspace, place.run_id), inventory)
+    if tool_env.run_id:
+        _remember(_latest, (tool_env.workspace, tool_env.run_id), inventory)
     return inventory
 
 
-def follow(place: Place, paths: Iterable[Path]) -> None:
+def follow(tool_env: ToolEnvironment, paths: Iterable[Path]) -> None:
     """Files that a command has moved stay known, however deep they now lie."""
-    if (key := (workspace.root(place), place.session_id or place.run_id)) in _far:
+    if (key := (workspace_paths.root(tool_env), tool_env.session_id or tool_env.run_id)) in _far:
         _far[key][1].update(paths)
 
 
-def file_at(path: Path, top: str) -> File | None:
+def file_at(path: Path, top: str) -> SensitiveFile | None:
     if (kind := names.kind_of(str(path), top)) and os.path.isfile(path):  # noqa: PTH113
-        return File(disk.real(path), path.name, kind, disk.peek(path, values.LARGEST))
+        return SensitiveFile(disk.real(path), path.name, kind, disk.peek(path, values.LARGEST))
     return None
 
 
-def created_names(place: Place) -> set[str]:
-    if place.store is None:
+def created_names(tool_env: ToolEnvironment) -> set[str]:
+    if tool_env.store is None:
         return set()
     from perdure.tools.sensitive import created  # It needs the store, and `validate` does not.
 
-    return created.names(place)
+    return created.names(tool_env)
 
 
-def allowed_globs(place: Place) -> list[str]:
+def allowed_globs(tool_env: ToolEnvironment) -> list[str]:
     """`authority.sensitive_files`, and each file that a rule lets run by its exact `path`."""
-    if (contract := place.contract) is None:
+    if (contract := tool_env.contract) is None:
         return []
     authority = contract.authority
     rules = (*authority.alone, *authority.after_verify)
@@ -152,19 +153,19 @@ def allowed_globs(place: Place) -> list[str]:
     return [*authority.sensitive_files, *(p for p in exact if names.kind_of(f"/{p}", ""))]
 
 
-def user_home(place: Place) -> Path:
-    return disk.real(git.user_home(place.settings.environ))
+def user_home(tool_env: ToolEnvironment) -> Path:
+    return disk.real(git.user_home(tool_env.settings.environ))
 
 
-def _candidates(place: Place, *, far: bool) -> set[Path]:
-    top, home = workspace.root(place), user_home(place)
-    found, is_whole = _walk(place, [top], NEAR)
+def _candidates(tool_env: ToolEnvironment, *, far: bool) -> set[Path]:
+    top, home = workspace_paths.root(tool_env), user_home(tool_env)
+    found, is_whole = _walk(tool_env, [top], NEAR)
     # A command can read the repository that its workspace is a subfolder of.
     above = [tree for tree in git.work_trees(top)[:1] if tree not in (top, home, Path("/"))]
-    key = top, place.session_id or place.run_id
+    key = top, tool_env.session_id or tool_env.run_id
     at, earlier = _far.get(key, (0.0, set()))
     if far and (above or not is_whole) and not (at and time.monotonic() < at + _FAR_SECONDS):
-        at, earlier = time.monotonic(), earlier | _walk(place, [top, *above], FAR)[0]
+        at, earlier = time.monotonic(), earlier | _walk(tool_env, [top, *above], FAR)[0]
     # What was found once stays known, however many files the run then puts before it.
     found |= earlier
     if key[1]:
@@ -173,10 +174,10 @@ def _candidates(place: Place, *, far: bool) -> set[Path]:
     return found | {p for p in links if (to := disk.real(p)) != p and to.is_relative_to(top)}
 
 
-def _walk(place: Place, tops: list[Path], most: int) -> tuple[set[Path], bool]:
+def _walk(tool_env: ToolEnvironment, tops: list[Path], most: int) -> tuple[set[Path], bool]:
     """Paths with a sensitive name, and whether that is all of them."""
-    top, home = str(tops[0]), str(user_home(place))
-    skipped = {str(place.settings.home), *map(str, tops)}
+    top, home = str(tops[0]), str(user_home(tool_env))
+    skipped = {str(tool_env.settings.home), *map(str, tops)}
     found: set[Path] = set()
     for start in tops:
         folders = deque([str(start)])
@@ -201,10 +202,10 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
         yield from entries
 
 
-def _example_beside(file: File) -> str:
+def _example_beside(file: SensitiveFile) -> str:
     """A value that was copied from `.env.example` is no secret."""
     examples = (file.path.parent / f".env.{end}" for end in ("example", "sample", "template"))
-    plain = (path for path in examples if file.kind is Kind.ENV and not path.is_symlink())
+    plain = (path for path in examples if file.kind is SensitiveKind.ENV and not path.is_symlink())
     return "\n".join(disk.peek(path, values.LARGEST).decode(errors="replace") for path in plain)
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from perdure.tools import disk
-from perdure.tools.changes.record import CACHES
+from perdure.tools.files import disk
+from perdure.tools.workspace.changes.record import CACHES
 
 
-class Kind(Enum):
+class SensitiveKind(Enum):
     ENV = auto()
     """Variables, of which some are secret."""
     KEY = auto()
@@ -81,7 +81,7 @@ _RUN_FROM_HOME = ("bin", "library/launchagents")
 _ORDINARY_IN_HOME = INSTALLED | {".gitignore"}
 
 
-def kind_of(path: str, top: str) -> Kind | None:
+def kind_of(path: str, top: str) -> SensitiveKind | None:
     """Of a file, by its absolute path. `top` is the workspace."""
     *folders, name = path.removeprefix(top).casefold().split("/")
     if not INSTALLED.isdisjoint(folders):
@@ -89,10 +89,10 @@ def kind_of(path: str, top: str) -> Kind | None:
     by_path = _PATHS.search(path.casefold()) if "/." in path else None
     if not (found := by_path or _NAMES.fullmatch(name)):
         return None
-    kind = Kind[str(found.lastgroup)]
-    if by_path or kind is Kind.STARTUP:
+    kind = SensitiveKind[str(found.lastgroup)]
+    if by_path or kind is SensitiveKind.STARTUP:
         return kind
-    is_fixture = kind is not Kind.ENV and not _FIXTURES.isdisjoint(folders)
+    is_fixture = kind is not SensitiveKind.ENV and not _FIXTURES.isdisjoint(folders)
     return None if is_fixture or _TEMPLATE.search(name) else kind
 
 
@@ -108,9 +108,11 @@ def leads_to_instructions(path: str) -> bool:
     return any(name.startswith(folder) for name in INSTRUCTIONS)
 
 
-def takes_effect_when_new(path: str, kind: Kind | None) -> bool:
+def takes_effect_when_new(path: str, kind: SensitiveKind | None) -> bool:
     """A new `.env` holds nobody's secret, but a new `.ssh/authorized_keys` lets somebody in."""
-    return kind is Kind.STARTUP or (kind is Kind.KEY and bool(_PATHS.search(path.casefold())))
+    return kind is SensitiveKind.STARTUP or (
+        kind is SensitiveKind.KEY and bool(_PATHS.search(path.casefold()))
+    )
 
 
 def home_entry(path: str, top: str, home: str) -> str | None:

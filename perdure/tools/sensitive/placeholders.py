@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
-from perdure.tools import disk, git, workspace
-from perdure.tools.base import Place
-from perdure.tools.changes.generated import generated_folders
-from perdure.tools.changes.record import Change, Record, is_users_file
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.files import disk, workspace_paths
 from perdure.tools.sensitive import names
 from perdure.tools.sensitive.inventory import PLACEHOLDER
+from perdure.tools.workspace import git
+from perdure.tools.workspace.changes.generated import generated_folders
+from perdure.tools.workspace.changes.record import ChangeRecord, FileChange, is_users_file
 
 MOST_SEARCHED = 200_000_000
 """Bytes of what one command wrote, unpacked."""
@@ -30,14 +31,14 @@ _CLOCK_TICK_NS = 20_000_000
 """By which a file's time can lag behind the clock."""
 
 
-def stored(place: Place, record: Record) -> dict[str, list[Path]]:
+def stored(tool_env: ToolEnvironment, record: ChangeRecord) -> dict[str, list[Path]]:
     """By where it is stored, the real files that it may stand for."""
-    top, access = workspace.root(place), place.file_access
+    top, access = workspace_paths.root(tool_env), tool_env.file_access
     if not (access.masked_copies or access.approved):
         return {}
     copies = {path: copy.read_bytes() for path, copy in access.masked_copies.items()}
     holds = {path: set(_PLACEHOLDERS.findall(data)) for path, data in copies.items()}
-    search, found = _Search(), dict(_staged(place, record))
+    search, found = _Search(), dict(_staged(tool_env, record))
     for change in _written(record):
         if not (new := search.new_placeholders(top, record, change)):
             continue
@@ -50,7 +51,7 @@ def stored(place: Place, record: Record) -> dict[str, list[Path]]:
     return found
 
 
-def _written(record: Record) -> list[Change]:
+def _written(record: ChangeRecord) -> list[FileChange]:
     """Those with a sensitive name first, and then the smallest."""
     moved = {c.moved_to for c in record.changes if c.moved_to != c.path}
     generated = generated_folders(change.path for change in record.changes)
@@ -64,12 +65,12 @@ def _written(record: Record) -> list[Change]:
     return [record.changes[number] for *_, number in sorted(sizes)]
 
 
-def _staged(place: Place, record: Record) -> Iterator[tuple[str, list[Path]]]:
+def _staged(tool_env: ToolEnvironment, record: ChangeRecord) -> Iterator[tuple[str, list[Path]]]:
     """The supervisor knows a copy by its id, which a filter such as git-crypt changes."""
     for change in record.git:
-        git_dir = workspace.root(place) / change.git_dir
+        git_dir = workspace_paths.root(tool_env) / change.git_dir
         tree = (git.pointed_at(git_dir / "gitdir") or git_dir).parent
-        for path in place.file_access.masked_copies:
+        for path in tool_env.file_access.masked_copies:
             for entry in change.index.get(os.path.relpath(path, tree), [[], []])[1]:
                 blob = entry.split()[1]
                 with suppress(OSError):
@@ -82,7 +83,7 @@ class _Search:
     def __init__(self) -> None:
         self._left = MOST_SEARCHED
 
-    def new_placeholders(self, top: Path, record: Record, change: Change) -> set[bytes]:
+    def new_placeholders(self, top: Path, record: ChangeRecord, change: FileChange) -> set[bytes]:
         """Those that the file did not hold before."""
         found: set[bytes] = set()
         path = top / change.path

@@ -10,20 +10,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from perdure.core.ids import derived_id
-from perdure.tools import scratch, shell, workspace
-from perdure.tools.base import Place, ToolError
-from perdure.tools.changes import storage, undo
-from perdure.tools.changes.items import named
-from perdure.tools.changes.record import MOST_NEEDED, Record
-from perdure.tools.changes.sealing import Note
-from perdure.tools.network.needs import Script
+from perdure.tools.base import ToolEnvironment, ToolError
+from perdure.tools.files import workspace_paths
+from perdure.tools.sandbox import scratch
+from perdure.tools.sandbox.network.needs import Script
 from perdure.tools.sensitive import inventory, placeholders
+from perdure.tools.shell import parser
+from perdure.tools.workspace.changes import storage, undo
+from perdure.tools.workspace.changes.finalize import ChangeNote
+from perdure.tools.workspace.changes.items import named
+from perdure.tools.workspace.changes.record import MOST_NEEDED, ChangeRecord
 
 _FILE = "needed-files.json"
 
 
 @dataclass(frozen=True)
-class Cause:
+class RollbackCause:
     text: str
     needed: list[str]
     """Relative to the workspace. With approval for these, the command could do all of its work."""
@@ -32,12 +34,15 @@ class Cause:
 
 
 def cause(
-    place: Place, script: Script, record: Record | None, notes: Sequence[Note]
-) -> Cause | None:
+    tool_env: ToolEnvironment,
+    script: Script,
+    record: ChangeRecord | None,
+    notes: Sequence[ChangeNote],
+) -> RollbackCause | None:
     """Why what the command did must not stay."""
-    top = workspace.root(place)
+    top = workspace_paths.root(tool_env)
     refused = [note.needs for note in notes if note.needs]
-    copies = placeholders.stored(place, record) if record else {}
+    copies = placeholders.stored(tool_env, record) if record else {}
     covered = []
     for paths in copies.values():
         # Of files that look the same once masked, those in a folder that the command names.
@@ -52,57 +57,59 @@ def cause(
         sentences += [note.text for note in notes if note.needs == ""][:5]
     inside = [name for name in covered if not name.startswith("../")]
     needed = [*dict.fromkeys([*refused, *inside])][:MOST_NEEDED]
-    return Cause(" ".join(sentences), needed, [*copies]) if sentences else None
+    return RollbackCause(" ".join(sentences), needed, [*copies]) if sentences else None
 
 
-def take_back(place: Place, record: Record | None) -> str:
+def take_back(tool_env: ToolEnvironment, record: ChangeRecord | None) -> str:
     """Says how that went. The record of a command that is wholly undone is emptied."""
     if record is None:
         return "It changed nothing in the workspace."
     try:
-        undo.undo(place, [record])
+        undo.undo(tool_env, [record])
     except ToolError as error:
         return f"So it was undone, but only in part. {error}"
-    storage.empty_record(place.settings, storage.run_name(place), record)
+    storage.empty_record(tool_env.settings, storage.run_name(tool_env), record)
     return "So all that it changed in the workspace was undone."
 
 
-def remove_copies(place: Place, record: Record | None, found: Cause) -> str:
+def remove_copies(
+    tool_env: ToolEnvironment, record: ChangeRecord | None, found: RollbackCause
+) -> str:
     """For a background command that was stopped. Later ones may have built on its other changes."""
     changes = [c for c in record.changes if c.path in found.copies] if record else []
     try:
-        done = undo.undo(place, [replace(record, changes=changes, git=[])]) if record else None
+        done = undo.undo(tool_env, [replace(record, changes=changes, git=[])]) if record else None
     except ToolError as error:
         return f"{error} Its other changes stay."
     return f"{done.text} Its other changes stay." if done and changes else "Its changes stay."
 
 
-def remember(place: Place, script: Script, needed: Sequence[str]) -> None:
+def remember(tool_env: ToolEnvironment, script: Script, needed: Sequence[str]) -> None:
     """Only of the latest command, since any other may have taken the need away."""
-    file = scratch.own_folder(place) / _FILE
+    file = scratch.own_folder(tool_env) / _FILE
     with suppress(OSError):
         file.unlink(missing_ok=True)
         if needed:
             storage.write_durably(file, json.dumps({_key(script): needed}).encode())
 
 
-def remembered(place: Place, script: Script) -> list[str]:
+def remembered(tool_env: ToolEnvironment, script: Script) -> list[str]:
     with suppress(OSError, ValueError):
-        known = json.loads((scratch.own_folder(place) / _FILE).read_bytes())
+        known = json.loads((scratch.own_folder(tool_env) / _FILE).read_bytes())
         return list(known.get(_key(script), ()))
     return []
 
 
-def to_be_removed(place: Place, script: Script) -> list[str]:
+def to_be_removed(tool_env: ToolEnvironment, script: Script) -> list[str]:
     """The sensitive files in the folders that a plain `rm` names."""
     lines = (
-        [each.text.split() for each in shell.commands(script)] if isinstance(script, str) else []
+        [each.text.split() for each in parser.commands(script)] if isinstance(script, str) else []
     )
     if any(words[:1] == ["cd"] for words in lines):
         return []
-    top = workspace.root(place)
+    top = workspace_paths.root(tool_env)
     folders = {top / word for words in lines if words[:1] == ["rm"] for word in words[1:]}
-    found = inventory.take(place).files if folders else ()
+    found = inventory.take(tool_env).files if folders else ()
     inside = (path for path in found if top in path.parents and folders & {*path.parents})
     return sorted(os.path.relpath(path, top) for path in inside)
 

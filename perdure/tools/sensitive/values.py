@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from perdure.core import key_shapes
-from perdure.core.key_shapes import Span
-from perdure.tools.sensitive.names import Kind
+from perdure.core.key_shapes import KeyMatch
+from perdure.tools.sensitive.names import SensitiveKind
 
 LARGEST = 1_000_000
 """Bytes of a file that is searched for secrets."""
@@ -51,21 +51,21 @@ _LONGEST_PLAIN = 300
 
 
 @lru_cache(maxsize=256)
-def secret_spans(name: str, kind: Kind | None, text: str) -> tuple[Span, ...]:
+def secret_spans(name: str, kind: SensitiveKind | None, text: str) -> tuple[KeyMatch, ...]:
     """`name` is the file's own. In a file that is meant for secrets, a value in doubt is one."""
     label, spans = _label(name), list(key_shapes.find(text))
     settings = _SETTING if "secret" in name.casefold() else _SECRET_SETTING
-    spans[:0] = _assigned(_VARIABLE if kind is Kind.ENV else settings, text)
+    spans[:0] = _assigned(_VARIABLE if kind is SensitiveKind.ENV else settings, text)
     spans += _groups(_URL_PASSWORD, text, "password")
-    if kind is Kind.KEY:
+    if kind is SensitiveKind.KEY:
         spans += _groups(_LOGIN, text, "password")
     is_raw = name.endswith((".key", ".txt")) and "-----BEGIN" not in text
-    if kind in (Kind.ENV, Kind.KEY) or is_raw:
+    if kind in (SensitiveKind.ENV, SensitiveKind.KEY) or is_raw:
         spans += _groups(_LONE_WORD, text, label)
     return tuple(spans)
 
 
-def distinctive(text: str, spans: tuple[Span, ...]) -> Iterator[tuple[str, str]]:
+def distinctive(text: str, spans: tuple[KeyMatch, ...]) -> Iterator[tuple[str, str]]:
     """Names and values to mask in any text. A password such as `postgres` is also a word."""
     for start, end, name in spans:
         lines = re.split(r"\s*\n\s*|\\n", text[start:end])
@@ -76,11 +76,11 @@ def distinctive(text: str, spans: tuple[Span, ...]) -> Iterator[tuple[str, str]]
                 yield name, value
 
 
-def _assigned(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
+def _assigned(pattern: re.Pattern[str], text: str) -> Iterator[KeyMatch]:
     for found in pattern.finditer(text):
         name, group = found["name"], str(found.lastgroup)
         if _is_secret(name, found[group]):
-            yield Span(*found.span(group), _label(name))
+            yield KeyMatch(*found.span(group), _label(name))
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -97,8 +97,8 @@ def _is_secret(name: str, value: str) -> bool:
     return not (_PLAIN_NAME.search(name) or _PLAIN_VALUE.fullmatch(value))
 
 
-def _groups(pattern: re.Pattern[str], text: str, label: str) -> Iterator[Span]:
-    return (Span(*found.span(found.lastindex or 0), label) for found in pattern.finditer(text))
+def _groups(pattern: re.Pattern[str], text: str, label: str) -> Iterator[KeyMatch]:
+    return (KeyMatch(*found.span(found.lastindex or 0), label) for found in pattern.finditer(text))
 
 
 def _label(name: str) -> str:

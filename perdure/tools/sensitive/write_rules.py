@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from perdure.tools import git
-from perdure.tools.globs import Globs
 from perdure.tools.sensitive import names
-from perdure.tools.sensitive.names import FileAccess, Kind
+from perdure.tools.sensitive.names import FileAccess, SensitiveKind
+from perdure.tools.workspace import git
+from perdure.tools.workspace.globs import Globs
 
 _LISTS = ("guarded", "approved", "created", "allowed_globs")
 
@@ -109,7 +109,11 @@ class WriteRules:
         is_redirection = stat.S_ISLNK(mode) and is_new and name in names.TOOL_FOLDERS
         if is_redirection or names.takes_effect_when_new(path, kind):
             return not self._is_in_new_folder(path)
-        return kind in (Kind.ENV, Kind.KEY) and not is_new and path not in self._created
+        return (
+            kind in (SensitiveKind.ENV, SensitiveKind.KEY)
+            and not is_new
+            and path not in self._created
+        )
 
     def _is_in_new_folder(self, path: str) -> bool:
         """A clone or a new project may bring its own start-up files. Nobody works there yet."""

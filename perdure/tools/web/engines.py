@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
-from perdure.core.settings import Settings
+from perdure.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchResult:
     """The title and the snippet may hold HTML."""
 
     url: str
@@ -26,7 +26,7 @@ class Hit:
     date: str
 
 
-class Engine(Protocol):
+class SearchEngine(Protocol):
     title: str
     variable: str
     """It is set up once this is set."""
@@ -35,7 +35,7 @@ class Engine(Protocol):
 
     def query(self, settings: Settings, text: str, count: int) -> Query: ...
 
-    def hits(self, answer: Any) -> list[Hit]: ...
+    def hits(self, answer: Any) -> list[SearchResult]: ...
 
 
 class SearXNG:
@@ -48,7 +48,7 @@ class SearXNG:
         base = _base(settings, self.variable, "").removesuffix("/search")
         return Query(f"{base}/search?{urlencode({'q': text, 'format': 'json'})}")
 
-    def hits(self, answer: Any) -> list[Hit]:
+    def hits(self, answer: Any) -> list[SearchResult]:
         return _hits(answer["results"], "content", "publishedDate")
 
 
@@ -64,7 +64,7 @@ class Brave:
         url = f"{base}/res/v1/web/search?{urlencode({'q': text, 'count': count})}"
         return Query(url, {"X-Subscription-Token": settings.get(self.variable) or ""})
 
-    def hits(self, answer: Any) -> list[Hit]:
+    def hits(self, answer: Any) -> list[SearchResult]:
         return _hits((answer.get("web") or {}).get("results", ()), "description", "page_age")
 
 
@@ -82,20 +82,20 @@ class Tavily:
         body = json.dumps({"query": text, "max_results": count}).encode()
         return Query(f"{base}/search", headers, body)
 
-    def hits(self, answer: Any) -> list[Hit]:
+    def hits(self, answer: Any) -> list[SearchResult]:
         return _hits(answer["results"], "content", "published_date")
 
 
-ENGINES: dict[str, Engine] = {"searxng": SearXNG(), "brave": Brave(), "tavily": Tavily()}
+ENGINES: dict[str, SearchEngine] = {"searxng": SearXNG(), "brave": Brave(), "tavily": Tavily()}
 
 
 def _base(settings: Settings, variable: str, default: str) -> str:
     return (settings.get(variable) or default).strip().rstrip("/")
 
 
-def _hits(results: Any, snippet: str, date: str) -> list[Hit]:
+def _hits(results: Any, snippet: str, date: str) -> list[SearchResult]:
     return [
-        Hit(*(str(result.get(key) or "") for key in ("url", "title", snippet, date)))
+        SearchResult(*(str(result.get(key) or "") for key in ("url", "title", snippet, date)))
         for result in results
         if result.get("url")
     ]

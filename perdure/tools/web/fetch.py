@@ -10,16 +10,24 @@ from pathlib import Path
 
 from pydantic import Field
 
-from perdure.core import charsets, http, pages
-from perdure.core.marking import as_data
+from perdure.core import charsets
+from perdure.core.data_markers import as_data
 from perdure.core.text import tidy
-from perdure.tools.base import Call, EffectClass, Result, ToolError, Traits, Unavailable
-from perdure.tools.process import STOPPING_TIME, run_program
+from perdure.network import http, pages
+from perdure.tools.base import (
+    EffectClass,
+    Invocation,
+    InvocationResult,
+    ToolError,
+    ToolTraits,
+    ToolUnavailable,
+)
+from perdure.tools.shell.process import STOPPING_TIME, run_program
 from perdure.tools.typed import Arguments, TypedTool
 from perdure.tools.web import extract
-from perdure.tools.web.reach import (
+from perdure.tools.web.host_rules import (
     LONGEST_URL,
-    Reach,
+    HostRules,
     Resolver,
     look_up,
     require_no_secret,
@@ -41,22 +49,24 @@ class FetchArgs(Arguments):
 
 
 class WebFetch(TypedTool[FetchArgs]):
-    traits = Traits(EffectClass.READ)
+    traits = ToolTraits(EffectClass.READ)
 
     def __init__(self, resolve: Resolver = look_up) -> None:
         super().__init__("web_fetch", "Read a web page, PDF or JSON as text.", FetchArgs)
         self._resolve = resolve
 
-    def timeout(self, call: Call) -> float:
+    def timeout(self, call: Invocation) -> float:
         return FETCH_SECONDS + EXTRACT_SECONDS + STOPPING_TIME
 
-    async def run(self, call: Call) -> Result:
+    async def run(self, call: Invocation) -> InvocationResult:
         response = await self._get(call, web_address(self.args(call).url))
         if not response.ok:
             said = ""
             with suppress(ToolError):
                 said = "\n" + as_data(response.url, (await _text(call, response))[:_OF_AN_ERROR])
-            return Result(f"The server answered with {response.status}.{said}", is_error=True)
+            return InvocationResult(
+                f"The server answered with {response.status}.{said}", is_error=True
+            )
         text, notes = await _text(call, response), []
         if response.truncated:
             notes.append(f"[Only the first {LARGEST // 2**20} MB were fetched.]")
@@ -64,12 +74,12 @@ class WebFetch(TypedTool[FetchArgs]):
             notes.append(f"[The text is cut at {extract.LONGEST:,} characters.]")
         if not text.strip() and pages.is_html(response):
             notes.append("[The page has no text. It may need a browser to run its scripts.]")
-        return Result("\n".join([as_data(response.url, text[: extract.LONGEST]), *notes]))
+        return InvocationResult("\n".join([as_data(response.url, text[: extract.LONGEST]), *notes]))
 
-    async def _get(self, call: Call, url: str) -> http.Response:
-        from perdure.tools.web.transport import Guarded
+    async def _get(self, call: Invocation, url: str) -> http.Response:
+        from perdure.tools.web.transport import CheckedTransport
 
-        reach = await asyncio.to_thread(Reach.of, call.place, self._resolve)
+        reach = await asyncio.to_thread(HostRules.of, call.tool_env, self._resolve)
         require_no_secret(reach.masker, url)
         try:
             response = await http.send(
@@ -79,16 +89,16 @@ class WebFetch(TypedTool[FetchArgs]):
                 timeout=FETCH_SECONDS,
                 limit=LARGEST,
                 follow_redirects=True,
-                transport=Guarded(reach),
+                transport=CheckedTransport(reach),
             )
         except (http.NotSent, http.NoAnswer) as error:
             raise ToolError(str(error)) from None
         if response.status in (429, 502, 503, 504):
-            raise Unavailable(f"{http.describe(response.url)} answered with {response.status}.")
+            raise ToolUnavailable(f"{http.describe(response.url)} answered with {response.status}.")
         return response
 
 
-async def _text(call: Call, response: http.Response) -> str:
+async def _text(call: Invocation, response: http.Response) -> str:
     if response.body[:1024].lstrip().startswith(b"%PDF-"):
         if response.truncated:
             raise ToolError(f"The PDF is over the limit of {LARGEST // 2**20} MB.")
@@ -101,13 +111,13 @@ async def _text(call: Call, response: http.Response) -> str:
     return await _extracted(call, "page", text.encode(errors="replace"), response.url)
 
 
-def _decoded(call: Call, response: http.Response) -> str:
+def _decoded(call: Invocation, response: http.Response) -> str:
     kind = response.headers.get("content-type", "")
     # What was cut off may end inside a character.
     body = response.body.rstrip(bytes(range(128, 256))) if response.truncated else response.body
     try:
         if not _BINARY_TYPE.match(kind):
-            default = call.place.settings.config().encoding
+            default = call.tool_env.settings.config().encoding
             return tidy(charsets.decode_labelled(body or response.body, response.label, default))
     except charsets.UnknownEncoding as why:
         raise ToolError(f"The page {why}. {why.fix}.") from None
@@ -116,14 +126,14 @@ def _decoded(call: Call, response: http.Response) -> str:
     raise ToolError(f"It is not text (its type is {kind[:100] or 'not stated'}).")
 
 
-async def _extracted(call: Call, kind: str, data: bytes, url: str) -> str:
+async def _extracted(call: Invocation, kind: str, data: bytes, url: str) -> str:
     finished = await run_program(
         [sys.executable, "-P", extract.__file__, kind, url],
         cwd=Path("/"),
         env={k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "LD_", "HOME"))},
         timeout=EXTRACT_SECONDS,
         interrupt=call.interrupt,
-        settings=call.place.settings,
+        settings=call.tool_env.settings,
         stdin=data,
         limit=16 * extract.LONGEST,
         merge_stderr=False,

@@ -7,15 +7,22 @@ import re
 
 from pydantic import Field
 
-from perdure.core import http
+from perdure.config.settings import Settings
+from perdure.core.data_markers import as_data
 from perdure.core.labels import one_line
-from perdure.core.marking import as_data
 from perdure.core.problems import listed
-from perdure.core.settings import Settings
-from perdure.tools.base import Call, EffectClass, Result, ToolError, Traits, Unavailable
+from perdure.network import http
+from perdure.tools.base import (
+    EffectClass,
+    Invocation,
+    InvocationResult,
+    ToolError,
+    ToolTraits,
+    ToolUnavailable,
+)
 from perdure.tools.typed import Arguments, TypedTool
-from perdure.tools.web.engines import ENGINES, Engine, Hit, Query
-from perdure.tools.web.reach import LONGEST_URL, require_no_secret
+from perdure.tools.web.engines import ENGINES, Query, SearchEngine, SearchResult
+from perdure.tools.web.host_rules import LONGEST_URL, require_no_secret
 
 _SECONDS = 25
 _LARGEST = 5 * 2**20
@@ -28,7 +35,7 @@ class SearchArgs(Arguments):
 
 
 class WebSearch(TypedTool[SearchArgs]):
-    traits = Traits(EffectClass.READ)
+    traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
         super().__init__("web_search", "Search the web for titles, URLs and snippets.", SearchArgs)
@@ -40,10 +47,10 @@ class WebSearch(TypedTool[SearchArgs]):
             return str(error)
         return None
 
-    async def run(self, call: Call) -> Result:
-        args, settings = self.args(call), call.place.settings
+    async def run(self, call: Invocation) -> InvocationResult:
+        args, settings = self.args(call), call.tool_env.settings
         engine = await asyncio.to_thread(_engine, settings)
-        require_no_secret(call.place.masker(), args.query, "The query")
+        require_no_secret(call.tool_env.masker(), args.query, "The query")
         response = await _ask(engine, engine.query(settings, args.query, args.count))
         try:
             hits = engine.hits(json.loads(response.text))[: args.count]
@@ -51,11 +58,13 @@ class WebSearch(TypedTool[SearchArgs]):
             where = http.describe(response.url)
             raise ToolError(f"{where} did not answer as {engine.title} does.") from None
         if not hits:
-            return Result("Nothing was found.")
-        return Result(as_data(f"results from {engine.title}", "\n\n".join(map(_shown, hits))))
+            return InvocationResult("Nothing was found.")
+        return InvocationResult(
+            as_data(f"results from {engine.title}", "\n\n".join(map(_shown, hits)))
+        )
 
 
-def _engine(settings: Settings) -> Engine:
+def _engine(settings: Settings) -> SearchEngine:
     chosen = settings.config().web.search
     engines = [ENGINES[chosen]] if chosen else list(ENGINES.values())
     for engine in engines:
@@ -65,7 +74,7 @@ def _engine(settings: Settings) -> Engine:
     raise ToolError(f"`web_search` needs {needed}. Store it with `perdure config set NAME`.")
 
 
-async def _ask(engine: Engine, query: Query) -> http.Response:
+async def _ask(engine: SearchEngine, query: Query) -> http.Response:
     try:
         response = await http.send(
             "POST" if query.body else "GET",
@@ -77,17 +86,17 @@ async def _ask(engine: Engine, query: Query) -> http.Response:
             follow_redirects=True,
         )
     except http.NotSent as error:
-        raise (Unavailable if error.passing else ToolError)(str(error)) from None
+        raise (ToolUnavailable if error.passing else ToolError)(str(error)) from None
     except http.NoAnswer as error:
-        raise Unavailable(str(error)) from None
+        raise ToolUnavailable(str(error)) from None
     if not response.ok:
         status = response.status
         said = f"{engine.title} answered with {status}. {engine.fixes.get(status, '')}".strip()
-        raise (Unavailable if status == 429 or status >= 500 else ToolError)(said)
+        raise (ToolUnavailable if status == 429 or status >= 500 else ToolError)(said)
     return response
 
 
-def _shown(hit: Hit) -> str:
+def _shown(hit: SearchResult) -> str:
     title, snippet = (html.unescape(_EMPHASIS.sub("", text)) for text in (hit.title, hit.snippet))
     lines = (title, 200), (hit.url, LONGEST_URL), (hit.date, 40), (snippet, 600)
     return "\n".join(one_line(text, longest) for text, longest in lines if text)

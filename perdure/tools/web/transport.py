@@ -4,17 +4,19 @@ import asyncio
 
 import httpx2
 
-from perdure.core import audit, http, outbound
-from perdure.core.http_transport import Transport
-from perdure.core.proxies import Proxy
-from perdure.tools.base import Refused
-from perdure.tools.web.reach import Reach, require_no_secret
+from perdure.config import outbound
+from perdure.config.proxies import Proxy
+from perdure.core import audit
+from perdure.network import http
+from perdure.network.transport import Transport
+from perdure.tools.base import ToolRefused
+from perdure.tools.web.host_rules import HostRules, require_no_secret
 
 _CONNECT_SECONDS = 10
 
 
-class Guarded(httpx2.AsyncBaseTransport):
-    def __init__(self, reach: Reach) -> None:
+class CheckedTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, reach: HostRules) -> None:
         self._reach = reach
         self._opened: list[httpx2.AsyncBaseTransport] = []
 
@@ -25,7 +27,7 @@ class Guarded(httpx2.AsyncBaseTransport):
             port = url.port or (443 if url.scheme == "https" else 80)
             find = self._reach.route if url.scheme == "https" else self._reach.addresses
             route = await find(name, port)
-        except Refused as error:
+        except ToolRefused as error:
             before = f"It redirects to {http.describe(str(url))}. " if self._opened else ""
             await audit.address(str(url), refused=True)
             await audit.refusal(f"{before}{error}")

@@ -11,9 +11,9 @@ from perdure.channels.chat.base import (
     BadCredentials,
     Button,
     Dialect,
-    File,
     MarkupRefused,
-    Outgoing,
+    OutboundFile,
+    OutboundMessage,
     RateLimited,
 )
 from tests.support.chat_rig import Fault
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 
 AWKWARD = "a < b & *c* _d_ `e` <b>f</b> [g](h) 日本語 🙂"
 BUTTONS = (Button("Approve", "a:" + "1" * 62), Button("Deny", "d:1"))
-REPORT = File("report.txt", "text/plain", "Zwölf Boxkämpfer\n".encode() * 50)
+REPORT = OutboundFile("report.txt", "text/plain", "Zwölf Boxkämpfer\n".encode() * 50)
 BOLD = {
     Dialect.TELEGRAM: "<b>done</b>",
     Dialect.SLACK: "*done*",
@@ -65,7 +65,7 @@ async def test_a_direct_message_arrives_as_typed_and_can_be_answered(rig, ear, a
     assert heard.is_direct and heard.is_proven and not heard.is_automatic
     assert heard.sender_name and heard.pressed is None
 
-    sent = await adapter.send(heard.address, Outgoing(AWKWARD), "k1")
+    sent = await adapter.send(heard.address, OutboundMessage(AWKWARD), "k1")
     posted = await the_post(rig)
     assert (posted.id, posted.text) == (sent, AWKWARD)
 
@@ -119,19 +119,19 @@ async def test_a_thread_is_answered_in_that_thread(rig, ear, adapter):
         rig.say("ann", "here", group=True, mention=True, thread=each)
         addresses.append((await ear.next(lambda heard: heard.text == "here")).address)
     assert addresses[0] == addresses[1] != addresses[2]
-    await adapter.send(addresses[0], Outgoing("there"), "k1")
+    await adapter.send(addresses[0], OutboundMessage("there"), "k1")
     assert (await the_post(rig)).address == addresses[0]
 
 
 async def test_a_reply_names_the_message_that_it_answers(rig, ear, adapter, ann):
-    sent = await adapter.send(ann, Outgoing("The report", subject="Report"), "k1")
+    sent = await adapter.send(ann, OutboundMessage("The report", subject="Report"), "k1")
     rig.say("ann", "why?", reply_to=await the_post(rig))
     heard = await ear.next()
     assert (heard.text, heard.replies_to, heard.address.chat) == ("why?", sent, ann.chat)
 
 
 async def test_its_own_messages_and_other_bots_are_not_taken_for_people(rig, ear, adapter, ann):
-    await adapter.send(ann, Outgoing("my own"), "k1")
+    await adapter.send(ann, OutboundMessage("my own"), "k1")
     rig.say_automatically("beep")
     await ear.next(lambda heard: "beep" in heard.text)
     rig.say("ann", "a person")
@@ -139,7 +139,9 @@ async def test_its_own_messages_and_other_bots_are_not_taken_for_people(rig, ear
     assert [each.text for each in ear.heard if not each.is_automatic] == ["a person"]
 
 
-@pytest.mark.parametrize("file", [REPORT, File("photo.jpg", "image/jpeg", b"\xff\xd8\xff" * 99)])
+@pytest.mark.parametrize(
+    "file", [REPORT, OutboundFile("photo.jpg", "image/jpeg", b"\xff\xd8\xff" * 99)]
+)
 async def test_a_file_can_be_downloaded_up_to_a_limit(rig, ear, adapter, file):
     rig.say("ann", "look", file=file)
     (attachment,) = (await ear.next(lambda heard: heard.attachments)).attachments
@@ -151,7 +153,7 @@ async def test_a_file_can_be_downloaded_up_to_a_limit(rig, ear, adapter, file):
 
 
 async def test_a_file_is_sent(rig, adapter, ann):
-    sent = await adapter.send(ann, Outgoing("In full", file=REPORT), "k1")
+    sent = await adapter.send(ann, OutboundMessage("In full", file=REPORT), "k1")
     posted = await the_post(rig)
     assert (posted.id, posted.text) == (sent, "In full")
     assert (posted.file.name, posted.file.content) == (REPORT.name, REPORT.content)
@@ -159,7 +161,7 @@ async def test_a_file_is_sent(rig, adapter, ann):
 
 async def test_markup_is_sent_as_markup(rig, adapter, ann):
     markup = BOLD[adapter.abilities.dialect]
-    await adapter.send(ann, Outgoing("done", markup), "k1")
+    await adapter.send(ann, OutboundMessage("done", markup), "k1")
     assert markup in (await the_post(rig)).raw
 
 
@@ -168,7 +170,7 @@ async def test_a_message_of_the_declared_length_is_taken_whole(rig, adapter, ann
     # That dialect counts the plain text and the markup together, with their quotes.
     size = abilities.longest // 2 - 20 if abilities.dialect == Dialect.HTML else abilities.longest
     text = ("word " * size)[: size - 1] + "."
-    await adapter.send(ann, Outgoing(text, text), "k1")
+    await adapter.send(ann, OutboundMessage(text, text), "k1")
     assert (await the_post(rig)).text == text
 
 
@@ -178,8 +180,10 @@ async def test_no_text_notifies_anyone_or_has_a_link_fetched(rig, ear, adapter):
     address = (await ear.next()).address
     ann = rig.account("ann")
     text = f"🙂 @everyone @here @room @channel @ann_smith <!channel> <@{ann}> https://a.example/x"
-    await adapter.send(address, Outgoing(text), "k1")
-    await adapter.send(address, Outgoing("x", "@everyone @room @ann_smith https://a.example"), "k2")
+    await adapter.send(address, OutboundMessage(text), "k1")
+    await adapter.send(
+        address, OutboundMessage("x", "@everyone @room @ann_smith https://a.example"), "k2"
+    )
     await eventually(lambda: len(rig.posted()) == 2)
     assert rig.posted()[0].text == text
     assert not any(each.notifies or each.previews for each in rig.posted())
@@ -187,7 +191,7 @@ async def test_no_text_notifies_anyone_or_has_a_link_fetched(rig, ear, adapter):
 
 @needs("buttons")
 async def test_a_press_says_who_pressed_what_on_which_message(rig, ear, adapter, ann):
-    sent = await adapter.send(ann, Outgoing("May I?", buttons=BUTTONS), "k1")
+    sent = await adapter.send(ann, OutboundMessage("May I?", buttons=BUTTONS), "k1")
     posted = await the_post(rig)
     assert (posted.text, posted.buttons) == ("May I?", BUTTONS)
     rig.press("ann", posted, "Approve")
@@ -202,9 +206,9 @@ async def test_a_press_says_who_pressed_what_on_which_message(rig, ear, adapter,
 @needs("edits")
 async def test_an_edit_replaces_text_and_buttons_and_can_be_made_twice(rig, adapter, ann):
     buttons = BUTTONS if adapter.abilities.buttons else ()
-    sent = await adapter.send(ann, Outgoing("May I?", buttons=buttons), "k1")
+    sent = await adapter.send(ann, OutboundMessage("May I?", buttons=buttons), "k1")
     for _ in range(2):
-        await adapter.edit(ann, sent, Outgoing("Approved: https://a.example"))
+        await adapter.edit(ann, sent, OutboundMessage("Approved: https://a.example"))
     posted = await the_post(rig)
     assert (posted.id, posted.text, posted.buttons) == (sent, "Approved: https://a.example", ())
     assert not posted.previews
@@ -213,7 +217,7 @@ async def test_an_edit_replaces_text_and_buttons_and_can_be_made_twice(rig, adap
 @needs("deletes")
 @pytest.mark.parametrize("file", [None, REPORT])
 async def test_a_deletion_can_be_made_twice(rig, adapter, ann, file):
-    sent = await adapter.send(ann, Outgoing("Oops", file=file), "k1")
+    sent = await adapter.send(ann, OutboundMessage("Oops", file=file), "k1")
     await the_post(rig)
     for _ in range(2):
         await adapter.delete(ann, sent)
@@ -229,9 +233,9 @@ async def test_typing_shows(rig, adapter, ann):
 @needs("keys")
 async def test_a_key_is_sent_once_even_from_another_process(rig, open_adapter, ann):
     key = "run-0123456789abcdef0123456789abcdef/step-1/"
-    first = await open_adapter().send(ann, Outgoing("once"), key + "1")
-    assert await open_adapter().send(ann, Outgoing("once"), key + "1") == first
-    assert await open_adapter().send(ann, Outgoing("once"), key + "2") != first
+    first = await open_adapter().send(ann, OutboundMessage("once"), key + "1")
+    assert await open_adapter().send(ann, OutboundMessage("once"), key + "1") == first
+    assert await open_adapter().send(ann, OutboundMessage("once"), key + "2") != first
     assert len(rig.posted()) == 2
 
 
@@ -245,7 +249,7 @@ async def test_a_target_that_makes_no_sense_is_refused_for_good(adapter):
 async def test_a_rate_limit_comes_with_its_wait_and_is_not_retried(rig, adapter, ann):
     rig.fail(Fault.RATE_LIMIT, seconds=7)
     with pytest.raises(RateLimited) as caught:
-        await adapter.send(ann, Outgoing("hello"), "k1")
+        await adapter.send(ann, OutboundMessage("hello"), "k1")
     assert caught.value.seconds == 7
     assert rig.posted() == []
 
@@ -254,7 +258,7 @@ async def test_a_rate_limit_comes_with_its_wait_and_is_not_retried(rig, adapter,
 async def test_a_502_may_have_been_sent_and_is_not_retried(rig, adapter, ann):
     rig.fail(Fault.BAD_GATEWAY)
     with pytest.raises(MaybeDelivered):
-        await adapter.send(ann, Outgoing("hello"), "k1")
+        await adapter.send(ann, OutboundMessage("hello"), "k1")
     assert len(rig.posted()) <= 1
 
 
@@ -262,7 +266,7 @@ async def test_a_502_may_have_been_sent_and_is_not_retried(rig, adapter, ann):
 async def test_a_lost_answer_may_have_been_sent_and_is_not_retried(rig, adapter, ann):
     rig.fail(Fault.DROP)
     with pytest.raises(MaybeDelivered) as caught:
-        await adapter.send(ann, Outgoing("hello"), "k1")
+        await adapter.send(ann, OutboundMessage("hello"), "k1")
     assert (await the_post(rig)).text == "hello"
     assert_no_secret("".join(traceback.format_exception(caught.value)), rig.env)
 
@@ -271,7 +275,7 @@ async def test_a_lost_answer_may_have_been_sent_and_is_not_retried(rig, adapter,
 async def test_refused_markup_is_told_apart(rig, adapter, ann):
     rig.fail(Fault.MARKUP)
     with pytest.raises(MarkupRefused):
-        await adapter.send(ann, Outgoing("done", BOLD[adapter.abilities.dialect]), "k1")
+        await adapter.send(ann, OutboundMessage("done", BOLD[adapter.abilities.dialect]), "k1")
     assert rig.posted() == []
 
 
@@ -279,7 +283,7 @@ async def test_with_the_service_away_nothing_was_sent(rig, open_adapter, ann, un
     adapter = open_adapter(config=rig.config_at(unheard))
     for attempt in (
         adapter.whoami,
-        lambda: adapter.send(ann, Outgoing("hello"), "k1"),
+        lambda: adapter.send(ann, OutboundMessage("hello"), "k1"),
         lambda: adapter.listen(Ear(adapter).mailbox),
     ):
         with pytest.raises(Undelivered) as caught:
@@ -292,7 +296,7 @@ async def test_wrong_credentials_are_named_and_not_shown(rig, open_adapter, ann)
     adapter = open_adapter(env=rig.wrong_env())
     for attempt in (
         adapter.whoami,
-        lambda: adapter.send(ann, Outgoing("hello"), "k1"),
+        lambda: adapter.send(ann, OutboundMessage("hello"), "k1"),
         lambda: adapter.listen(Ear(adapter).mailbox),
     ):
         with pytest.raises(BadCredentials) as caught:
@@ -307,5 +311,5 @@ async def test_no_log_holds_a_secret(rig, open_adapter, caplog):
         rig.say("ann", "hello", file=REPORT)
         heard = await ear.next(lambda heard: heard.attachments)
         await adapter.download(heard.attachments[0], 10_000)
-        await adapter.send(heard.address, Outgoing("hello"), "k1")
+        await adapter.send(heard.address, OutboundMessage("hello"), "k1")
     assert_no_secret(caplog.text, rig.env)

@@ -10,12 +10,19 @@ import pytest
 from sqlmodel import delete
 
 from perdure.client import Client
+from perdure.config.settings import Settings
 from perdure.core.ids import random_id
-from perdure.core.settings import Settings
-from perdure.gateway.chat import channel, gateway, trouble
+from perdure.gateway.chat import backoff, connection, gateway
 from perdure.store import received
-from perdure.store.tables.pairings import Knock, Listener, Owed, Pairing, Received, Spot
-from perdure.store.tables.posts import Post
+from perdure.store.tables.pairings import (
+    ChannelLeaseRow,
+    ChatBindingRow,
+    InboundMessageRow,
+    PairingRequestRow,
+    PairingRow,
+    PendingReplyRow,
+)
+from perdure.store.tables.posts import PostRow
 from tests.support.talking import converse, make_profile
 from tests.support.telegram_server import TelegramServer
 from tests.support.waiting import eventually
@@ -91,9 +98,9 @@ def rig(request, monkeypatch):
     kind = getattr(request, "param", TelegramServer)
     adapter = getattr(import_module(f"perdure.channels.chat.{kind.name}"), kind.name.title())
     monkeypatch.setattr(adapter, "abilities", replace(adapter.abilities, pause=0))
-    monkeypatch.setattr(trouble, "FIRST_PAUSE", 0.05)
+    monkeypatch.setattr(backoff, "FIRST_PAUSE", 0.05)
     monkeypatch.setattr(gateway, "LOOK_EVERY", 0.1)
-    monkeypatch.setattr(channel, "STANDBY_LOOK", 0.1)
+    monkeypatch.setattr(connection, "STANDBY_LOOK", 0.1)
     with kind() as server:
         yield server
 
@@ -105,6 +112,14 @@ async def bot(user, model, rig):
     bot.start()
     yield bot
     await bot.stop()
-    for table in (Knock, Listener, Owed, Pairing, Post, Received, Spot):
+    for table in (
+        PairingRequestRow,
+        ChannelLeaseRow,
+        PendingReplyRow,
+        PairingRow,
+        PostRow,
+        InboundMessageRow,
+        ChatBindingRow,
+    ):
         bot.store.write_now(lambda db, table=table: db.exec(delete(table)))
     bot.store.close()

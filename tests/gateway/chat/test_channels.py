@@ -5,12 +5,13 @@ import subprocess
 import sys
 import threading
 
-from perdure.client import Client, attention
+from perdure.client import Client
+from perdure.client.home import attention
 from perdure.core.clock import now
 from perdure.gateway.chat import gateway
-from perdure.service import holders
+from perdure.service import lease_holders
 from perdure.store import listeners
-from perdure.store.tables.pairings import Listener
+from perdure.store.tables.pairings import ChannelLeaseRow
 from tests.support.model_server import Gate
 from tests.support.talking import reached
 from tests.support.waiting import eventually
@@ -45,7 +46,9 @@ async def test_trouble_shows_in_status_and_settings_are_followed(rig, tmp_path):
         await eventually(rig.posted)
 
         settings.config_file.write_text("")
-        await eventually(lambda: client.store.read(listeners.is_free, "telegram", holders.is_gone))
+        await eventually(
+            lambda: client.store.read(listeners.is_free, "telegram", lease_holders.is_gone)
+        )
     finally:
         running.cancel()
         await asyncio.gather(running, return_exceptions=True)
@@ -87,22 +90,22 @@ async def test_a_gateway_that_is_stopped_as_it_claims_leaves_no_lease(rig, tmp_p
     await asyncio.wait([running])
 
     await eventually(claimed.is_set)
-    assert await client.store.read(listeners.is_free, "telegram", holders.is_gone)
+    assert await client.store.read(listeners.is_free, "telegram", lease_holders.is_gone)
     client.store.close()
 
 
 def test_a_lease_passes_on_at_once_from_the_dead_and_late_from_the_silent(store):
     def claim(holder):
-        return store.write_now(listeners.claim, "slack", holder, holders.is_gone)
+        return store.write_now(listeners.claim, "slack", holder, lease_holders.is_gone)
 
-    code = "from perdure.service.holders import new_holder; print(new_holder(), end='')"
+    code = "from perdure.service.lease_holders import new_holder; print(new_holder(), end='')"
     dead = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    silent, third = holders.new_holder(), holders.new_holder()
+    silent, third = lease_holders.new_holder(), lease_holders.new_holder()
     assert [claim(each) for each in (dead, silent, silent, third)] == [True, True, True, False]
     store.write_now(listeners.begin, "slack", silent, "bot")
     store.write_now(listeners.advance, "slack", silent, "1")
 
-    store.write_now(lambda db: setattr(db.get_one(Listener, "slack"), "expires_at", now()))
+    store.write_now(lambda db: setattr(db.get_one(ChannelLeaseRow, "slack"), "expires_at", now()))
     assert claim(third) and not claim(silent)
     store.write_now(listeners.advance, "slack", silent, "2")
     assert store.write_now(listeners.begin, "slack", third, "bot") == "1"

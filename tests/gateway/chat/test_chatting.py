@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from sqlmodel import select
 
-from perdure.channels.chat.base import File
+from perdure.channels.chat.base import OutboundFile
 from perdure.core.ids import short
 from perdure.gateway.chat import commands, files
 from perdure.store import received
 from perdure.store.database import StoreUnavailable
-from perdure.store.tables.pairings import Received
+from perdure.store.tables.pairings import InboundMessageRow
 from tests.support.chat_rig import Fault
 from tests.support.images import PNG
 from tests.support.model_server import KEY, Gate, call, error, say
@@ -30,17 +30,17 @@ async def test_a_message_is_answered_once_and_only_its_key_is_kept(bot, rig, mod
 
     assert len(bot.texts()) == 2 and len(model.requests) == 1
     assert KEY not in model.requests[0].text
-    assert bot.store.read_now(lambda db: db.exec(select(Received.body)).all()) == [{}, {}]
+    assert bot.store.read_now(lambda db: db.exec(select(InboundMessageRow.body)).all()) == [{}, {}]
 
 
 async def test_a_message_that_is_handled_twice_counts_once(bot, rig, model, monkeypatch):
     ann, finish, failed = await bot.pair("ann"), received.finish, set()
 
-    def fail_the_first_time(db, key, spot=None):
+    def fail_the_first_time(db, key, binding=None):
         if key not in failed:
             failed.add(key)
             raise StoreUnavailable("The disk is full.")
-        finish(db, key, spot)
+        finish(db, key, binding)
 
     monkeypatch.setattr(received, "finish", fail_the_first_time)
     converse(model, {"Ask.": [call("clarify", question="Which?")]})
@@ -118,19 +118,19 @@ async def test_commands_choose_the_session_and_reach_nothing_of_the_host(bot, ri
 
 async def test_images_reach_the_model_and_documents_the_workspace(bot, rig, model, tmp_path):
     workspace = Path((await bot.pair("ann")).paired.workspace)
-    await bot.ask("ann", "See.", file=File("a.png", "image/png", PNG))
+    await bot.ask("ann", "See.", file=OutboundFile("a.png", "image/png", PNG))
     assert len(model.requests[-1].images) == 1
 
-    await bot.ask("ann", "Read.", file=File("../../AGENTS.md", "text/plain", b"Text."))
+    await bot.ask("ann", "Read.", file=OutboundFile("../../AGENTS.md", "text/plain", b"Text."))
     [saved] = (workspace / "received").iterdir()
     assert saved.read_bytes() == b"Text." and saved.name.endswith("-AGENTS.md")
     assert f"received/{saved.name}" in latest_message(model.requests[-1])[0]
 
-    large = File("big.bin", "text/plain", bytes(files.LARGEST_FILE + 1))
+    large = OutboundFile("big.bin", "text/plain", bytes(files.LARGEST_FILE + 1))
     await bot.ask("ann", "Big.", "over the limit", file=large)
     (workspace / "received").rename(outside := tmp_path / "outside")
     (workspace / "received").symlink_to(outside)
-    await bot.ask("ann", "Link.", "cannot be saved", file=File("b.txt", "text/plain", b"B"))
+    await bot.ask("ann", "Link.", "cannot be saved", file=OutboundFile("b.txt", "text/plain", b"B"))
     assert len(list(outside.iterdir())) == 1
 
 

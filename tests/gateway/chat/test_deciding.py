@@ -8,13 +8,13 @@ from sqlmodel import delete
 
 from perdure.channels.base import MaybeDelivered
 from perdure.channels.chat import decisions
-from perdure.channels.chat.outbox import About, Outbox
+from perdure.channels.chat.outbox import Outbox, PostOwner
 from perdure.channels.chat.services import named
 from perdure.client import Client
+from perdure.config.settings import Settings
 from perdure.core.ids import short
-from perdure.core.settings import Settings
-from perdure.gateway.chat import handling
-from perdure.store.tables.posts import Post
+from perdure.gateway.chat import message_handler
+from perdure.store.tables.posts import PostRow
 from tests.support.chat_rig import Fault
 from tests.support.model_server import call
 from tests.support.talking import converse
@@ -33,7 +33,7 @@ async def run_job(bot, **fields):
 async def tell(bot, person, text, run, buttons):
     """As a delivery would."""
     outbox = Outbox(named("telegram").open(bot.settings), bot.store)
-    about = About(bot.user.name, run)
+    about = PostOwner(bot.user.name, run)
     await outbox.post(bot.rig.direct(person), text, text, buttons=buttons, about=about)
     return await bot.hear(text)
 
@@ -124,7 +124,7 @@ async def test_a_report_is_discussed_and_rejected_by_its_reader_alone(bot, rig, 
 
 
 async def test_a_reply_that_overtakes_a_reports_confirmation_knows_it(bot, rig, model, monkeypatch):
-    monkeypatch.setattr(handling, "CONFIRMED_WITHIN", timedelta(hours=1))
+    monkeypatch.setattr(message_handler, "CONFIRMED_WITHIN", timedelta(hours=1))
     ann, _ = await bot.pair("ann"), await bot.pair("bob")
     model.script("Disk at 91%.")
     run = await run_job(bot, consumer={"name": ann.principal, "decides": "It."})
@@ -142,7 +142,7 @@ async def test_a_reply_that_overtakes_a_reports_confirmation_knows_it(bot, rig, 
 
 
 async def test_a_reply_to_what_is_never_confirmed_is_answered(bot, rig, monkeypatch):
-    monkeypatch.setattr(handling, "CONFIRMED_WITHIN", timedelta(seconds=1))
+    monkeypatch.setattr(message_handler, "CONFIRMED_WITHIN", timedelta(seconds=1))
     await bot.pair("ann")
     rig.fail(Fault.DROP)
     with pytest.raises(MaybeDelivered):
@@ -167,7 +167,7 @@ async def test_a_doubt_is_ruled_on_by_whoever_started_the_run_and_once_for_each_
     rig.press("ann", card, "Did not happen")
     assert f"/happened {short(effect.id)}" in (await bot.hear("Find out anew")).text
 
-    bot.store.write_now(lambda db: db.exec(delete(Post)))  # As if no send had been confirmed.
+    bot.store.write_now(lambda db: db.exec(delete(PostRow)))  # As if no send had been confirmed.
     rig.press("ann", card, "Did not happen")
     await bot.hear("may be about an earlier try")
 

@@ -4,12 +4,12 @@ import asyncio
 import re
 from datetime import timedelta
 
-from perdure.channels.chat.base import Incoming
+from perdure.channels.chat.base import InboundMessage
 from perdure.channels.chat.services import named
 from perdure.core.ids import short
-from perdure.gateway.chat.reception import Reception
+from perdure.gateway.chat.inbound_queue import InboundQueue
 from perdure.store import pairings, received
-from perdure.store.tables.pairings import Knock
+from perdure.store.tables.pairings import PairingRequestRow
 from tests.support.model_server import Gate, call
 from tests.support.talking import converse, reached
 from tests.support.waiting import eventually
@@ -49,26 +49,26 @@ async def test_a_stranger_gets_one_code_and_then_least_authority(bot, rig, user,
 
 
 def test_codes_are_limited_for_each_sender_and_overall_and_expire(store):
-    def knock(account, key):
-        return store.write_now(pairings.knock, "slack", account, "A name", "D1", key)
+    def pairing_request(account, key):
+        return store.write_now(pairings.pairing_request, "slack", account, "A name", "D1", key)
 
     def age(field, by):
         def change(db):
-            row = db.get_one(Knock, ("slack", "ann"))
+            row = db.get_one(PairingRequestRow, ("slack", "ann"))
             setattr(row, field, getattr(row, field) - by)
 
         store.write_now(change)
 
-    code = knock("ann", "1")
-    assert (knock("ann", "1"), knock("ann", "2")) == (code, None)
+    code = pairing_request("ann", "1")
+    assert (pairing_request("ann", "1"), pairing_request("ann", "2")) == (code, None)
     age("told_at", pairings.TOLD_EVERY)
-    assert knock("ann", "3") == code
-    others = [knock(f"other-{n}", "1") for n in range(pairings.MOST_KNOCKS)]
+    assert pairing_request("ann", "3") == code
+    others = [pairing_request(f"other-{n}", "1") for n in range(pairings.MOST_KNOCKS)]
     assert all(others[:-1]) and others[-1] is None
 
     age("expires_at", timedelta(hours=1))
-    assert store.write_now(pairings.take_knock, code) is None
-    assert knock("ann", "4") not in (None, code)
+    assert store.write_now(pairings.take_pairing_request, code) is None
+    assert pairing_request("ann", "4") not in (None, code)
 
 
 async def test_a_sender_who_is_not_proven_is_neither_obeyed_nor_answered(bot, rig):
@@ -76,10 +76,10 @@ async def test_a_sender_who_is_not_proven_is_neither_obeyed_nor_answered(bot, ri
     await bot.idle()
     await bot.stop()
     async with asyncio.TaskGroup() as tasks:
-        reception = Reception(bot.client, named("telegram").open(bot.settings), tasks)
+        reception = InboundQueue(bot.client, named("telegram").open(bot.settings), tasks)
         for person, is_proven in (("ann", False), ("bob", False), ("ann", True)):
             who = rig.direct(person), rig.account(person), person
-            await reception.put(Incoming("1", *who, str(is_proven), is_proven=is_proven))
+            await reception.put(InboundMessage("1", *who, str(is_proven), is_proven=is_proven))
 
     [kept] = await bot.store.read(received.unhandled, "telegram")
     assert kept.body["text"] == "True"

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from perdure.channels.chat.base import Address
-from perdure.store.tables.pairings import Listener
+from perdure.channels.chat.base import ChatAddress
+from perdure.store.tables.pairings import ChannelLeaseRow
 from tests.support.discord_server import DiscordServer
 from tests.support.model_server import call
 from tests.support.slack_server import SlackServer
@@ -26,7 +26,7 @@ def fire_a_job(user, profile, consumer):
 @pytest.mark.parametrize("rig", [SlackServer, DiscordServer], indirect=True)
 async def test_from_pairing_to_a_rejected_report_in_a_thread(bot, rig, model):
     def is_connected(db):
-        return (row := db.get(Listener, rig.name)) and row.is_connected
+        return (row := db.get(ChannelLeaseRow, rig.name)) and row.is_connected
 
     await eventually(lambda: bot.store.read(is_connected))
     bot.configure(chat={"authority": {"ask": "write_file"}})
@@ -40,7 +40,7 @@ async def test_from_pairing_to_a_rejected_report_in_a_thread(bot, rig, model):
     await bot.ask("ann", back, "again")
 
     thread = rig.new_thread()
-    there = Address(rig.group.chat, thread) if rig.name == "slack" else Address(thread)
+    there = ChatAddress(rig.group.chat, thread) if rig.name == "slack" else ChatAddress(thread)
     card = await bot.ask("ann", "Write.", "needs your approval", thread=thread, mention=True)
     assert card.address == there and "First." not in model.requests[-1].text
     rig.press("bob", card, "Approve")

@@ -1,7 +1,7 @@
 import openai
 import pytest
 
-from perdure.gateway.http.relay import CUT_OFF, Writer
+from perdure.gateway.http.reply_stream import CUT_OFF, AppendOnlyText
 from tests.support.calling import PNG
 from tests.support.front_end import FrontEnd
 from tests.support.model_server import attempts, call, error, say
@@ -63,7 +63,7 @@ def test_an_answer_in_two_messages_comes_whole(user, api):
 
 
 def test_an_attempt_that_differs_repeats_no_sentence():
-    writer = Writer()
+    writer = AppendOnlyText()
     writer.draft("first", "It is done. The file ha")
     writer.draft("second", "It is")
     writer.reply("It is done. Nothing is left.")

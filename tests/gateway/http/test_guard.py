@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
-from perdure.client.sign_ins import SignIns
-from perdure.gateway.http import guard
-from perdure.gateway.http.errors import Refusal
-from perdure.gateway.http.rates import Buckets
+from perdure.client.access.sign_ins import SignIns
+from perdure.gateway.http import middleware
+from perdure.gateway.http.errors import ApiError
+from perdure.gateway.http.rate_limits import RateLimiter
 from tests.support.calling import Api, refusal
 from tests.support.model_server import call, say
 from tests.support.serving import serving
@@ -113,7 +113,7 @@ def test_bad_requests_get_a_cause_and_a_fix(user, api):
         '{"contract": "job", "dryrun": true}': 422,
         r'{"contract": "\ud800\u0000"}': 404,
         '{"contract": "/etc/job.yaml"}': 404,
-        " " * (guard.MEGABYTE + 1): 413,
+        " " * (middleware.MEGABYTE + 1): 413,
     }.items():
         said = me.post("/v1/runs", content=body)
         assert said.status_code == status, body[:60]
@@ -132,7 +132,7 @@ def test_bad_requests_get_a_cause_and_a_fix(user, api):
     assert me.read("runs") == []
 
     def chunked(megabytes):
-        return (b" " * guard.MEGABYTE for _ in range(megabytes))
+        return (b" " * middleware.MEGABYTE for _ in range(megabytes))
 
     assert refusal(me.post("/v1/runs", content=chunked(2))) == (413, "too_large")
     signed = {"X-Hub-Signature-256": "sha256=0"}
@@ -141,7 +141,7 @@ def test_bad_requests_get_a_cause_and_a_fix(user, api):
 
 
 def test_rates_are_limited_for_each_token_and_for_bad_ones(user, home, own_server, monkeypatch):
-    monkeypatch.setattr(guard, "FAILURES_PER_MINUTE", 1)
+    monkeypatch.setattr(middleware, "FAILURES_PER_MINUTE", 1)
     first, second = (token_on(user, home)["token"] for _ in range(2))
     user.cli("config", "set", "serve.requests_per_minute", "1")
     for token, status in (("pdr_wrong", 401), (first, 200), (second, 200)):
@@ -152,13 +152,13 @@ def test_rates_are_limited_for_each_token_and_for_bad_ones(user, home, own_serve
 
 
 def test_an_allowance_comes_back_evenly():
-    buckets = Buckets(iter([0, 0, 15, 30, 37.5]).__next__)
+    buckets = RateLimiter(iter([0, 0, 15, 30, 37.5]).__next__)
     waits = []
     for _ in range(5):
         try:
             buckets.take("token", 2, "requests")
             waits.append(0)
-        except Refusal as refused:
+        except ApiError as refused:
             waits.append(int(refused.headers["Retry-After"]))
     assert waits == [0, 0, 15, 0, 23]
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.client.conversations import Conversations
+from perdure.client.sessions.conversations import Conversations
 from perdure.core.errors import PerdureError
-from perdure.gateway.http.relay import CUT_OFF
+from perdure.gateway.http.reply_stream import CUT_OFF
 from perdure.sessions import threads
 from tests.support.front_end import FrontEnd
 from tests.support.model_server import KEY, Gate, attempts, call, say

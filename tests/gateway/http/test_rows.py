@@ -2,14 +2,14 @@
 
 import pytest
 
-from perdure.client import start_keys
+from perdure.client.runs import idempotency
 from perdure.core.clock import now
 from perdure.core.messages import Message
-from perdure.sessions import priming, threads
-from perdure.sessions.threads import Asked
+from perdure.sessions import resent_history, threads
+from perdure.sessions.threads import ResentHistory
 from perdure.store import runs
 from perdure.store.paging import Cursor
-from perdure.store.tables import Conversation
+from perdure.store.tables import SessionRow
 from tests.support.books import race
 
 
@@ -25,26 +25,26 @@ def test_pages_lose_no_run_of_the_same_instant(books):
 
 def test_of_two_requests_with_one_key_one_wins(store):
     def claim(principal, request):
-        return lambda: store.write_now(start_keys._claim, (principal, "key"), request)
+        return lambda: store.write_now(idempotency._claim, (principal, "key"), request)
 
     *rivals, unrelated = race(claim("ann", "a"), claim("ann", "b"), claim("bob", "c"))
     assert ({type(each) for each in rivals}, unrelated) == (
-        {type(None), start_keys.KeyReused},
+        {type(None), idempotency.KeyReused},
         None,
     )
 
 
 @pytest.mark.parametrize("stranger", [("bob", "default"), ("ann", "work")])
 def test_a_history_leads_only_to_its_owners_session(store, stranger):
-    owner, first = ("ann", "default"), Asked([Message.user("Hi")])
+    owner, first = ("ann", "default"), ResentHistory([Message.user("Hi")])
     reply = Message.user("Hello.").model_copy(update={"role": "assistant"})
-    second = Asked([*first.messages, reply, Message.user("More")])
+    second = ResentHistory([*first.messages, reply, Message.user("More")])
 
     def answer(db):
-        session = Conversation(
+        session = SessionRow(
             id="s", principal="ann", profile="default", transcript_id="t", workspace=""
         )
-        thread = priming.seed(db, session, [])
+        thread = resent_history.seed(db, session, [])
         thread.history, thread.is_answered = first.answered_with("Hello.\n"), True
 
     store.write_now(answer)

@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.client import Client, tokens
+from perdure.client import Client
+from perdure.client.access import tokens
 from perdure.core.clock import now
 from perdure.core.errors import NotFound
 

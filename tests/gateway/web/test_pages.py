@@ -7,7 +7,7 @@ from lxml import html
 from perdure.core.errors import Layer
 from perdure.core.states import RunStatus, Verdict
 from perdure.effects import lifecycle
-from perdure.schedules import aftermath
+from perdure.schedules import post_run
 from perdure.store import events, runs
 from tests.gateway.web.visiting import Visitor, buttons, words
 
@@ -15,7 +15,7 @@ from tests.gateway.web.visiting import Visitor, buttons, words
 def finish(job, report="All is well.", **columns):
     def change(db):
         lifecycle.seal(db, job.id, RunStatus.SUCCEEDED, report=report)
-        aftermath.settle(db, job.id, job.contract)
+        post_run.settle(db, job.id, job.contract)
         lifecycle.close(db, job.id)
         for name, value in columns.items():
             setattr(runs.get(db, job.id), name, value)
@@ -169,8 +169,8 @@ def test_a_runs_page_lists_its_addresses_and_refusals(site, books):
     job = books.start()
     facts = {"key": "1", "by": "web_fetch", "sub_agent": False, "at": "2026-01-01T00:00:00+00:00"}
     addresses = [("https://a.test/?q=<b>", True)]
-    books.write(events.add, job.id, events.Kind.ADDRESSES, addresses=addresses, **facts)
-    books.write(events.add, job.id, events.Kind.REFUSAL, reason="It is private.", **facts)
+    books.write(events.add, job.id, events.EventKind.ADDRESSES, addresses=addresses, **facts)
+    books.write(events.add, job.id, events.EventKind.REFUSAL, reason="It is private.", **facts)
     finish(job)
 
     own = words(Visitor(site, "owner").get(f"/runs/{job.id}"))

@@ -3,15 +3,15 @@ from datetime import timedelta
 from sqlmodel import select
 
 from perdure import service
-from perdure.client.sign_ins import BROWSER_LIFETIME, LINK_LIFETIME
-from perdure.store.tables.sign_ins import SignIn
+from perdure.client.access.sign_ins import BROWSER_LIFETIME, LINK_LIFETIME
+from perdure.store.tables.sign_ins import SignInRow
 from tests.gateway.web.visiting import Visitor, link_for, words
 from tests.support.serving import serving
 
 
 def age(store, by):
     def change(db):
-        for row in db.exec(select(SignIn)):
+        for row in db.exec(select(SignInRow)):
             row.created_at, row.expires_at = row.created_at - by, row.expires_at - by
 
     store.write_now(change)

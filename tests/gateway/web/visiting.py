@@ -7,7 +7,7 @@ from ssl import create_default_context
 import httpx2
 from lxml import html
 
-from perdure.client.sign_ins import SignIns
+from perdure.client.access.sign_ins import SignIns
 
 _unused_tls = cache(create_default_context)
 

@@ -1,0 +1,140 @@
+"""The activities of compensation. Nothing that goes wrong with one effect stops the others."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session
+from temporalio import activity
+
+from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.payloads import CompensationRequest, EffectRef, Progress, UndoPage
+from perdure.activities.run import closing_limits, worktrees
+from perdure.activities.tools.execution import drive
+from perdure.agent.tool_registry import built_ins
+from perdure.core.errors import RunFailure
+from perdure.core.labels import one_line
+from perdure.core.states import EffectRole, EffectState
+from perdure.effects import compensation, file_summary, ledger, receipts, run_records
+from perdure.effects.executor import Pause
+from perdure.policy.intent import Intent
+from perdure.store import effects, events, runs
+from perdure.store.tables import EffectRow
+from perdure.tools.base import Tool
+from perdure.tools.files.edits import FileEdit
+from perdure.tools.shell.terminal import CommandTool
+from perdure.tools.workspace.worktrees.branch import Branch
+
+_PAGE = 100
+
+
+class CompensationActivities(ActivityGroup):
+    @activity.defn
+    async def open_claims(self, order: CompensationRequest) -> list[EffectRef]:
+        started = EffectState.STARTED
+        claims = await self.store.read(effects.of_run, order.run_id, started, role=EffectRole.CALL)
+        return await self._refs(claims, order)
+
+    @activity.defn
+    async def settle(self, ref: EffectRef) -> Progress:
+        context, effect = await self._load(ref)
+        try:
+            tool = await _tool(context, effect, ref)
+        except RunFailure as failure:
+            await self.store.write(
+                ledger.doubt, effect, failure.message, context.contract.authority.wait
+            )
+            return Progress()
+        # A resend tells what became of a claim that was cut off. After one that met an error it
+        # may rather make the effect happen, which is worth it only if it will then be undone.
+        run = await self.store.read(runs.get, context.id)
+        will_undo = bool(run.roll_back or ref.request) and compensation.obstacle(effect) is None
+        call, may_resend = (
+            context.call(effect.id, effect.arguments),
+            will_undo or bool(effect.holder),
+        )
+        intent = Intent(effect.id, context.id, context.contract, tool, call, may_resend=may_resend)
+        if isinstance(state := await drive(self.store, intent, effect), Pause):
+            return Progress(pause=state)
+        seconds, what = closing_limits.SECONDS_FOR_FILES, "Listing its changed files"
+        await closing_limits.clean_up(
+            self.store, context.id, seconds, what, file_summary.store(context.tool_env)
+        )
+        return Progress()
+
+    @activity.defn
+    async def plan_undo(self, order: CompensationRequest) -> UndoPage:
+        await worktrees.close(await self.worker.run_context(order.run_id))
+        todo = [
+            effect
+            for effect in await self.store.read(compensation.undoable, order.run_id)
+            if (order.before is None or effect.position < order.before)
+            and (not order.only_branch or is_on_branch(effect))
+        ]
+        more_before = todo[_PAGE - 1].position if len(todo) > _PAGE else None
+        return UndoPage(await self._refs(todo[:_PAGE], order), more_before)
+
+    @activity.defn
+    async def undo(self, ref: EffectRef) -> Progress:
+        context, effect = await self._load(ref)
+        async with worktrees.reopened_for(context, effect):
+            return await self._undo(context, effect, ref)
+
+    async def _undo(self, context: RunContext, effect: EffectRow, ref: EffectRef) -> Progress:
+        if not ledger.needs_undo(effect):
+            return Progress()
+        try:
+            tool = await _tool(context, effect, ref)
+        except RunFailure as failure:
+            await self.store.write(compensation.cannot_undo, effect, failure.message)
+        else:
+            original = context.call(effect.id, effect.arguments, effect.prepared)
+            reversal = compensation.UndoTool(tool, original, effect.receipt)
+            undo_id, undo = await self.store.read(compensation.undo_of, effect.id, ref.request)
+            call = context.call(undo_id, {})
+            intent = Intent(
+                undo_id,
+                context.id,
+                context.contract,
+                reversal,
+                call,
+                EffectRole.UNDO,
+                undoes=effect.id,
+            )
+            if isinstance(state := await drive(self.store, intent, undo), Pause):
+                return Progress(pause=state)
+        await self.store.write(_tell, ref)
+        return Progress()
+
+    async def _refs(
+        self, chosen: Sequence[EffectRow], order: CompensationRequest
+    ) -> list[EffectRef]:
+        labels = receipts.labels(await self.store.read(effects.of_run, order.run_id))
+        return [EffectRef(order.run_id, e.id, labels[e.id], order.request) for e in chosen]
+
+    async def _load(self, ref: EffectRef) -> tuple[RunContext, EffectRow]:
+        effect = await self.store.read(lambda db: db.get_one(EffectRow, ref.effect_id))
+        return await self.worker.run_context(ref.run_id), effect
+
+
+async def _tool(context: RunContext, effect: EffectRow, ref: EffectRef) -> Tool:
+    """A person who asks for compensation may have mended a script. Unasked, its pin must hold."""
+    if tool := run_records.own_tool(effect) or built_ins().get(effect.tool):
+        return tool
+    if not ref.request:
+        await context.check_pins()
+    loading = context.fresh_toolset(only_for=effect.tool)
+    toolset = await closing_limits.within(
+        closing_limits.SECONDS_FOR_FILES, f"Loading {effect.tool}", loading
+    )
+    return toolset.tool_of(effect)
+
+
+def is_on_branch(effect: EffectRow) -> bool:
+    return isinstance(run_records.own_tool(effect), Branch | FileEdit | CommandTool)
+
+
+def _tell(db: Session, ref: EffectRef) -> None:
+    runs.lock(db, ref.run_id)
+    effect = db.get_one(EffectRow, ref.effect_id)
+    undone = ledger.is_undone(effect)
+    label, text = f"undo {ref.label}", one_line(effect.reason or "", 400)
+    events.add(db, ref.run_id, events.EventKind.RESULT, label=label, text=text, ok=undone)

@@ -1,0 +1,281 @@
+"""What stays the same for the whole of a run, loaded once by each worker that meets the run."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Protocol
+
+from sqlmodel import Session
+
+from perdure.activities.payloads import DeliveryRequest, StepRef
+from perdure.activities.tools.toolset import AgentToolset
+from perdure.agent import paging
+from perdure.agent.history import HistoryCache
+from perdure.agent.skills import prompt_section
+from perdure.agent.tool_registry import built_ins
+from perdure.config import run_variables
+from perdure.config.settings import Settings
+from perdure.contracts.model import Contract
+from perdure.contracts.templates import Values
+from perdure.core.errors import Layer, PerdureError, RunFailure
+from perdure.core.ids import EffectId, RunId, TranscriptId
+from perdure.core.messages import JsonObject, Message, ToolCall
+from perdure.effects import lifecycle
+from perdure.policy.intent import outgoing_key
+from perdure.policy.periods import Period, periods
+from perdure.providers.concurrency import ConcurrencyLimits
+from perdure.providers.fallbacks import fallbacks_of
+from perdure.providers.models import Model, resolve
+from perdure.store import model_fallbacks, runs, transcript
+from perdure.store.database import Store
+from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow, TranscriptRow
+from perdure.tools import registry
+from perdure.tools.base import Invocation, Tool, ToolEnvironment
+from perdure.tools.sandbox import scratch
+from perdure.tools.workspace import pins
+from perdure.tools.workspace.worktrees.state import Worktree
+
+_JOBS_KEPT = 256
+
+
+def tool_environment(
+    run: RunRow,
+    version: ContractVersionRow,
+    settings: Settings,
+    store: Store,
+    contract: Contract | None = None,
+) -> ToolEnvironment:
+    contract = contract or Contract.model_validate(version.body)
+    workspace, files = Path(version.workspace), [version.path, *version.pins]
+    worktree = Worktree.of(settings, run.contract, run.id, workspace) if contract.worktree else None
+    return ToolEnvironment(
+        settings=settings,
+        workspace=worktree.workspace if worktree else workspace,
+        worktree=worktree,
+        protected=(*map(Path, files), *(worktree.copies(files) if worktree else ())),
+        protect=contract.protect,
+        sandbox=contract.authority.sandbox,
+        network=contract.authority.network,
+        search_path=run.search_path,
+        inputs=run.inputs,
+        secret_names=contract.secret_names,
+        contract=contract,
+        principal=run.principal,
+        session_id=run.session_id,
+        run_id=run.id,
+        store=store,
+        skill_folders=partial(prompt_section.folders, contract),
+    )
+
+
+class RunContext:
+    """A run, as one of its agents sees it."""
+
+    def __init__(
+        self,
+        worker: "WorkerContext",
+        run: RunRow,
+        version: ContractVersionRow,
+        agent: TranscriptRow | None = None,
+    ) -> None:
+        self._worker = worker
+        self.pins = version.pins
+        self._toolset: AgentToolset | None = None
+        self._handed_down = agent.tool_names if agent else None
+        self.schemas = version.schemas
+        self.id = run.id
+        self.contract_name = run.contract
+        self.session_id = run.session_id
+        self.transcript_id = agent.id if agent else transcript.transcript_of(run)
+        self.depth = agent.depth if agent else 0
+        self.model = run.model
+        self.dry_run = run.dry_run
+        self.contract = Contract.model_validate(version.body)
+        self.retries_stated = version.limits_retries
+        self.folder = Path(version.path).parent
+        self.values: Values = {"input": run.inputs, "run": run.id}
+        settings = run_variables.as_handed_over(
+            run.variables, worker.settings.for_profile(run.profile)
+        )
+        self.tool_env = replace(
+            tool_environment(run, version, settings, worker.store, self.contract),
+            transcript_id=self.transcript_id,
+        )
+
+    @property
+    def thinker(self) -> str:
+        """The model's name, for the Web UI."""
+        if self.contract.steps or self.model is None:
+            return "fixed step, no model"
+        return "scripted model" if self.model.startswith("scripted/") else self.model
+
+    @cached_property
+    def page_size(self) -> int:
+        try:
+            window = self.model and resolve(self.model, self.tool_env.settings).context_window
+        except PerdureError:
+            window = None
+        return paging.page_size(window or None)
+
+    async def toolset(self) -> AgentToolset:
+        """Loading it runs the contract's Python files, so those are checked first."""
+        if self._toolset is None:
+            if self.contract.python:
+                await self.check_pins()
+            toolset = await self.fresh_toolset()
+            if not self.session_id:  # A conversation does without what has just gone.
+                toolset.require_whole()
+            self._toolset = (
+                toolset if self._handed_down is None else toolset.handed_down(self._handed_down)
+            )
+        return self._toolset
+
+    async def fresh_toolset(self, only_for: str | None = None) -> AgentToolset:
+        """If it is `only_for` one tool, another tool's MCP server may be gone."""
+        contract = self.contract
+        if only_for:
+            terms = {name: each for name, each in contract.mcp.items() if name == only_for}
+            contract = contract.model_copy(update={"mcp": terms})
+        more = self._worker.chat_tools if self.session_id else ()
+        page_size = await asyncio.to_thread(lambda: self.page_size)  # The price list is slow.
+        return await AgentToolset.load(self.tool_env, contract, self.folder, page_size, more)
+
+    async def tools(self) -> dict[str, Tool]:
+        return (await self.toolset()).tools
+
+    def trusts(self, name: str) -> bool:
+        """Whether the results of a tool that it has called are declared the owner's own."""
+        tool = self._toolset.tools.get(name) if self._toolset else None
+        return bool(tool and tool.trusted)
+
+    async def let_go(self) -> None:
+        """Nothing that goes wrong here may keep the run from closing."""
+        tools = self._toolset.tools if self._toolset else built_ins()
+        offered = (tools[name] for name in registry.offered(self.contract) if name in tools)
+        await asyncio.gather(
+            *(tool.let_go(self.tool_env) for tool in offered), return_exceptions=True
+        )
+        if not self.session_id and any(self.contract.commands()):
+            await asyncio.to_thread(scratch.remove, self.tool_env)
+
+    def fail(self, db: Session, failure: RunFailure) -> None:
+        """A sub-agent that goes wrong ends alone, and the agent that sent it is told."""
+        if self.depth and failure.layer is Layer.AGENT:
+            db.get_one(TranscriptRow, self.transcript_id).failure = failure.message
+        else:
+            lifecycle.fail(db, self.id, self.contract, failure)
+
+    async def changed_scripts(self) -> list[str]:
+        pinned = self.pins
+        if worktree := self.tool_env.worktree:
+            state = await asyncio.to_thread(worktree.read)
+            pinned = pinned | ({} if state.has_ended else state.pins)
+        return await asyncio.to_thread(pins.changed, pinned) if pinned else []
+
+    async def check_pins(self) -> None:
+        if changed := await self.changed_scripts():
+            raise RunFailure(
+                Layer.CONTRACT,
+                f"{', '.join(changed)} changed after the contract was read. If you meant that, "
+                "run or apply the contract again.",
+            )
+
+    def usable_model(
+        self, name: str | None = None, *, without: str | None = None
+    ) -> tuple[Model, list[Period]]:
+        """The model as it is set up now, and the periods whose caps it counts against. Blocks.
+
+        With no name it is the run's, or the fallback that has taken over, or that would `without`
+        the model of that name.
+        """
+        settings = self.tool_env.settings
+        try:
+            model = resolve(name or self.model, settings, settings.profile_folder)
+        except PerdureError as error:
+            raise RunFailure(Layer.PROVIDER, str(error)) from error
+        missing = model.missing_credentials(settings)
+        capped = periods(self.contract, settings)
+        dollars = [self.contract.budget.usd, *(period.cap.usd for period in capped)]
+        needs_price = any(cap is not None for cap in dollars)
+        if model.fallbacks and name is None:
+            gone = {without, *self._worker.store.read_now(model_fallbacks.given_up, self.id)}
+            if missing or model.name in gone:
+                for each in fallbacks_of(model, settings, needs_price=needs_price):
+                    if each.model and not each.problem and each.name not in gone:
+                        return each.model, capped
+        if missing:
+            raise RunFailure(Layer.PROVIDER, missing)
+        if needs_price and not model.priced:
+            raise RunFailure(Layer.BUDGET, f"{model.name} has no known price. {model.price_fix}")
+        return model, capped
+
+    def call(
+        self, effect_id: EffectId, arguments: JsonObject, prepared: JsonObject | None = None
+    ) -> Invocation:
+        key = outgoing_key(self._worker.store.uuid, effect_id)
+        return Invocation(self.tool_env, arguments, key, prepared or {}, effect_id=effect_id)
+
+
+class Dispatcher(Protocol):
+    """How an activity reaches other workflows. Each call is safe to make twice."""
+
+    async def start(self, run: RunRow) -> None: ...
+    async def wake(self, run: RunRow) -> None: ...
+    async def post(self, run: RunRow, posting: DeliveryRequest) -> None: ...
+    async def reconcile(self, schedule: ScheduleRow) -> ScheduleRow: ...
+    def is_trusted(self) -> bool: ...
+    def link(self, run: RunRow) -> str | None: ...
+
+
+@dataclass
+class WorkerContext:
+    """What one worker's activities share."""
+
+    settings: Settings
+    store: Store
+    dispatch: Dispatcher
+    chat_tools: Sequence[Tool] = ()
+    """Those of a higher room, which only a conversation may use."""
+    histories: HistoryCache = field(default_factory=HistoryCache)
+    seats: ConcurrencyLimits = field(default_factory=ConcurrencyLimits)
+    new_calls: dict[tuple[StepRef, int], ToolCall] = field(default_factory=dict)
+    """From replies that this worker has just stored, by step and index."""
+    _run_contexts: dict[tuple[RunId, TranscriptId | None], RunContext] = field(default_factory=dict)
+
+    def note_new_reply(self, step: StepRef, reply: Message) -> None:
+        if len(self.new_calls) > _JOBS_KEPT:  # Left by calls that went to another worker.
+            self.new_calls.clear()
+        self.new_calls.update(((step, index), call) for index, call in enumerate(reply.calls))
+
+    async def run_context(self, run_id: RunId, agent: TranscriptId | None = None) -> RunContext:
+        context = self._run_contexts.pop((run_id, agent), None) or await self.store.read(
+            lambda db: RunContext(
+                self,
+                *runs.with_version(db, run_id),
+                db.get(TranscriptRow, agent) if agent else None,
+            )
+        )
+        self._run_contexts[run_id, agent] = context
+        if len(self._run_contexts) > _JOBS_KEPT:
+            del self._run_contexts[next(iter(self._run_contexts))]
+        return context
+
+    def forget(self, run_id: RunId) -> None:
+        self._run_contexts = {
+            key: context for key, context in self._run_contexts.items() if key[0] != run_id
+        }
+
+    async def run_context_at(self, step: StepRef) -> RunContext:
+        context = await self.run_context(step.run_id)
+        is_own = step.transcript_id == context.transcript_id
+        return context if is_own else await self.run_context(step.run_id, step.transcript_id)
+
+
+class ActivityGroup:
+    """A group of activities."""
+
+    def __init__(self, worker: WorkerContext) -> None:
+        self.worker = worker
+        self.store = worker.store

@@ -1,0 +1,1 @@
+"""Activities that call a model: one step's reply, and a compression."""

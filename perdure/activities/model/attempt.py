@@ -1,0 +1,245 @@
+"""One attempt at a model call: reserve, stream, then settle and record in one transaction."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from sqlmodel import Session
+from temporalio import activity
+
+from perdure.activities import hooks
+from perdure.activities.context import RunContext, WorkerContext
+from perdure.activities.interceptor import TryAgain
+from perdure.activities.model.drafts import DraftWriter
+from perdure.activities.model.failures import (
+    ContextOverflow,
+    FailedAttempt,
+    RefusedReply,
+    next_fallback,
+    record_failure,
+)
+from perdure.activities.tools.execution import LOOK_SECONDS
+from perdure.core.errors import Layer, RunFailure
+from perdure.core.messages import Message, TokenUsage
+from perdure.effects import lifecycle
+from perdure.policy import budget, periods
+from perdure.providers.base import (
+    ModelReply,
+    ModelRequest,
+    Provider,
+    ProviderError,
+    ReplyDefect,
+    StopReason,
+    UnusableReply,
+)
+from perdure.providers.models import Model, estimate_tokens, provider_for
+from perdure.store import events, model_fallbacks, purposes, runs
+from perdure.store.database import StoreUnavailable
+from perdure.store.tables import AttemptRow, RunRow
+from perdure.telemetry import calls
+
+__all__ = ["ContextOverflow", "ModelCall", "ask_model"]
+
+T = TypeVar("T")
+
+_TOKENS_A_SECOND = 200
+"""More than most models write. Their reasoning is not streamed, so it cannot be counted."""
+
+
+@dataclass(frozen=True)
+class ModelCall(Generic[T]):
+    purpose: str
+    """Names the call. Its retries share the name."""
+    request: Callable[[Session, Model, ReplyDefect | None], ModelRequest]
+    """Runs in the transaction that reserves its cost. It gets the latest flaw of a try."""
+    record: Callable[[Session, RunRow, ModelReply], T]
+    """Runs in the transaction that pays for the reply, so that neither exists alone."""
+    judges_to_come: int
+    show_draft: bool = False
+    model: str | None = None
+    """In place of the run's."""
+    find_flaw: Callable[[ModelRequest, ModelReply], ReplyDefect | None] = lambda _request, _reply: (
+        None
+    )
+    """A reply with a flaw is paid for and dropped, and the call is tried again."""
+    may_wait_long: bool = True
+    """False if the caller has little time, or can go on without a reply."""
+    always_asks_again: bool = False
+    """The first reply with a flaw is asked for again even if `budget.retries` is used up."""
+
+
+class _NeedsSeat(Exception):
+    """The provider has a limit. Nothing is reserved until the call has its place."""
+
+    def __init__(self, provider: str, limit: int) -> None:
+        self.provider, self.limit = provider, limit
+
+
+async def ask_model(worker: WorkerContext, context: RunContext, question: ModelCall[T]) -> T:
+    try:
+        return await _ask(worker, context, question, seated_at=None)
+    except _NeedsSeat as need:
+        provider, limit = need.provider, need.limit
+    async with worker.seats.one(provider, limit, is_turn=bool(context.session_id)):
+        if activity.is_worker_shutdown():
+            raise TryAgain("Its worker is draining.", delay=0.1)
+        try:
+            return await _ask(worker, context, question, seated_at=provider)
+        except _NeedsSeat:
+            raise TryAgain("Another provider has taken over.", delay=0.1) from None
+
+
+async def _ask(
+    worker: WorkerContext, context: RunContext, question: ModelCall[T], seated_at: str | None
+) -> T:
+    try:
+        model, provider, request, attempt = await asyncio.to_thread(
+            _set_up, worker, context, question, seated_at
+        )
+    except budget.AlreadyRecorded:
+        raise TryAgain("Its reply is recorded already.", delay=0.1) from None
+    masker = context.tool_env.masker()
+    if why := await hooks.before_model(worker, context, question.purpose, model.name, request):
+        await worker.store.write(_release, attempt)
+        raise RunFailure(Layer.AUTHORITY, why)
+    drafts = DraftWriter(worker.store, attempt, masker, is_urgent=bool(context.session_id))
+    try:
+        async with drafts.streaming() if question.show_draft else nullcontext(_ignore) as on_text:
+            asking = calls.of_model(
+                context.tool_env, model, request, provider.complete(request, on_text)
+            )
+            if context.session_id:
+                asking = _unless_interrupted(worker, model, attempt, asking)
+            reply = await asking
+        if reply.stop is StopReason.REFUSED:
+            # An agent's step records a refusal that stands, and ends the agent with it.
+            is_step = purposes.is_step_of(context.transcript_id, question.purpose)
+            if not is_step or await _fallback(worker, context, question, model):
+                raise RefusedReply(model, reply)
+        elif flaw := _only_reasoning(reply) or question.find_flaw(request, reply):
+            raise UnusableReply(flaw, reply.usage)
+    except ProviderError as error:
+        fallback, message = (
+            await _fallback(worker, context, question, model),
+            masker.text(error.message),
+        )
+        failed = FailedAttempt(
+            attempt,
+            model,
+            error,
+            message,
+            fallback,
+            question.may_wait_long,
+            question.always_asks_again,
+        )
+        raise await worker.store.write(record_failure, context, failed) from error
+    masked = replace(
+        reply,
+        message=Message.model_validate(masker.data(reply.message.model_dump())),
+        stop_details=masker.text(reply.stop_details),
+    )
+
+    def pay_and_record(db: Session) -> T:
+        run = runs.lock(db, context.id)
+        paid = budget.settle(db, run, attempt.id, reply.usage, model.cost(reply.usage))
+        paid.answered, paid.refused = True, reply.stop is StopReason.REFUSED
+        events.drop_drafts(db, context.id)
+        return question.record(db, run, masked)
+
+    recorded = await worker.store.write(pay_and_record)
+    await hooks.after_model(worker, context, question.purpose, model.name, masked)
+    return recorded
+
+
+def _ignore(_text: str) -> None:
+    pass
+
+
+async def _fallback(
+    worker: WorkerContext, context: RunContext, question: ModelCall[T], model: Model
+) -> str | None:
+    return (
+        None if question.model else await asyncio.to_thread(next_fallback, worker, context, model)
+    )
+
+
+def _only_reasoning(reply: ModelReply) -> ReplyDefect | None:
+    is_silent = not (reply.message.text.strip() or reply.message.calls)
+    return ReplyDefect.ONLY_REASONING if is_silent and reply.stop is StopReason.LENGTH else None
+
+
+def _flaws(earlier: Sequence[AttemptRow]) -> list[ReplyDefect]:
+    """Oldest first."""
+    in_order = sorted(earlier, key=lambda attempt: attempt.created_at)
+    return [ReplyDefect[attempt.flaw] for attempt in in_order if attempt.flaw]
+
+
+async def _unless_interrupted(
+    worker: WorkerContext, model: Model, attempt: AttemptRow, work: Coroutine[Any, Any, ModelReply]
+) -> ModelReply:
+    """Looks at the run's row, because a cancellation from Temporal waits for a heartbeat."""
+    task, began = asyncio.create_task(work), time.monotonic()
+    try:
+        while not (await asyncio.wait([task], timeout=LOOK_SECONDS))[0]:
+            with suppress(StoreUnavailable):
+                lifecycle.require_open(await worker.store.read(runs.get, attempt.run_id))
+        return task.result()
+    finally:
+        if task.cancel():
+            # Its usage is never reported, but the time that it ran bounds what it wrote.
+            written = min(attempt.output_tokens, int((time.monotonic() - began) * _TOKENS_A_SECOND))
+            most = TokenUsage(input_tokens=attempt.input_tokens, output_tokens=written)
+            await worker.store.write(_settle_interrupted, attempt, most, model)
+
+
+def _settle_interrupted(db: Session, attempt: AttemptRow, most: TokenUsage, model: Model) -> None:
+    cost = model.worst_cost(most.input_tokens, most.output_tokens)
+    budget.settle_unknown(db, runs.lock(db, attempt.run_id), attempt.id, most, cost)
+
+
+def _release(db: Session, attempt: AttemptRow) -> None:
+    budget.settle(db, runs.lock(db, attempt.run_id), attempt.id, TokenUsage(), 0)
+
+
+def _set_up(
+    worker: WorkerContext, context: RunContext, question: ModelCall[T], seated_at: str | None
+) -> tuple[Model, Provider, ModelRequest, AttemptRow]:
+    """Blocks. The SDK is imported before the transaction, which must not wait for that."""
+    model, capped = context.usable_model(question.model)
+    name = model.name.partition("/")[0]
+    stated = context.tool_env.settings.config().providers.get(name)
+    if stated and stated.concurrency and name != seated_at:
+        raise _NeedsSeat(name, stated.concurrency)
+    provider = provider_for(model, context.tool_env.settings)
+
+    def reserve(db: Session) -> tuple[ModelRequest, AttemptRow]:
+        run = runs.lock(db, context.id)
+        lifecycle.require_open(run)
+        if question.model is None and context.model and model.name != context.model:
+            why = f"{context.model} is not set up here. {model.name} takes over."
+            model_fallbacks.record(
+                db, context.id, context.model, why
+            )  # Unless its failure is on record.
+        earlier = runs.attempts(db, context.id, question.purpose)
+        flaws = _flaws(earlier)
+        request = question.request(db, model, flaws[-1] if flaws else None)
+        request = replace(request, may_repeat=flaws.count(ReplyDefect.REPETITION) > 1)
+        most = min(request.max_output_tokens, model.max_output_tokens)
+        if ReplyDefect.ONLY_REASONING in flaws:
+            most = model.reasoning_output_tokens
+        quote = budget.CostEstimate(
+            question.purpose,
+            estimate_tokens(request),
+            most,
+            model.worst_cost,
+            question.judges_to_come,
+        )
+        attempt = budget.reserve(
+            db, run, context.contract.budget, quote, periods.limits(db, run, capped), earlier
+        )
+        return replace(request, max_output_tokens=attempt.output_tokens), attempt
+
+    return model, provider, *worker.store.write_now(reserve)

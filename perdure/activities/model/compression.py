@@ -1,0 +1,164 @@
+"""One compression: prune, or else sum up, or else trim. It adds a row, and changes no entry."""
+
+import asyncio
+from functools import partial
+
+from sqlmodel import Session
+from temporalio import activity
+
+from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.model.attempt import ModelCall, ask_model
+from perdure.activities.payloads import CompressionRequest
+from perdure.agent import compression, history, summary
+from perdure.agent.compression import CompressionCause, CompressionMethod, CompressionPlan
+from perdure.core.errors import Layer, RunFailure
+from perdure.core.messages import Message, ToolSpec
+from perdure.effects import lifecycle, receipts
+from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect
+from perdure.providers.models import Model, estimate_tokens, summariser
+from perdure.store import effects, events, runs, sessions
+from perdure.store.tables import CompressionRow, RunRow, TranscriptRow, TurnRow
+
+_TRIES = 2
+"""For each summariser. There is a way on without any."""
+
+_UNKNOWN_ROOM = 100_000
+
+
+class CompressionActivities(ActivityGroup):
+    @activity.defn
+    async def compress(self, order: CompressionRequest) -> None:
+        context = await self.worker.run_context_at(order.step)
+        key = context.transcript_id, order.after + 1
+        if await self.store.read(lambda db: db.get(CompressionRow, key)):
+            return
+        model, _ = await asyncio.to_thread(context.usable_model)
+        plan = await self.store.read(_plan, context, order, model)
+        before, space = plan.blank.tokens_before, compression.room(model)
+        cut = plan.pruning()
+        is_enough = order.why == CompressionCause.THRESHOLD and plan.is_enough(cut)
+        if plan.middle() and not is_enough:
+            cut = min(
+                cut,
+                await self._fold(context, order, plan, model.name),
+                key=lambda each: each.tokens_after,
+            )
+        if order.why == CompressionCause.OVERFLOW:
+            cut = plan.fitted(cut, plan.fixed_tokens + plan.goal)
+        elif space:
+            cut = plan.fitted(cut, space)
+        await self.store.write(_record, context, cut if cut.tokens_after < before else plan.blank)
+
+    async def _fold(
+        self, context: RunContext, order: CompressionRequest, plan: CompressionPlan, main: str
+    ) -> CompressionRow:
+        facts = await self.store.read(_facts, context, plan.facts_tokens)
+        config = await asyncio.to_thread(context.tool_env.settings.config)
+        for name in dict.fromkeys(filter(None, [summariser(config), main])):
+            if text := await self._summary(context, order, plan, name, is_main=name == main):
+                cut = plan.folding(CompressionMethod.SUMMARY, text, facts)
+                cut.model = name
+                if cut.tokens_after < plan.blank.tokens_before:
+                    return cut
+        trimmed = summary.without_a_model(plan.middle(), plan.blank.summary, plan.summary_tokens)
+        return plan.folding(CompressionMethod.TRIM, trimmed, facts)
+
+    async def _summary(
+        self,
+        context: RunContext,
+        order: CompressionRequest,
+        plan: CompressionPlan,
+        name: str,
+        *,
+        is_main: bool,
+    ) -> str | None:
+        purpose = f"summary/{context.transcript_id}/{plan.blank.number}/{name}"
+        attempts = await self.store.read(runs.attempts, context.id, purpose)
+        if answers := [attempt.answer for attempt in attempts if attempt.answer is not None]:
+            return answers[0]
+        if sum(attempt.error is not None for attempt in attempts) >= _TRIES:
+            return None
+
+        def keep(db: Session, _run: RunRow, reply: ModelReply) -> str:
+            text = runs.attempts(db, context.id, purpose)[0].answer = reply.message.text.strip()
+            return text
+
+        request = partial(_request, context, order, plan, is_main)
+        question = ModelCall(
+            purpose, request, keep, 0, model=None if is_main else name, may_wait_long=False
+        )
+        try:
+            return await ask_model(self.worker, context, question)
+        except RunFailure as failure:
+            lifecycle.require_open(await self.store.read(runs.get, context.id))
+            if failure.layer is Layer.PROVIDER:
+                note = f"{name} wrote no summary. {failure.message}"
+                await self.store.write(events.tell, context.id, note, ok=False)
+            return None
+
+
+def _plan(
+    db: Session, context: RunContext, order: CompressionRequest, model: Model
+) -> CompressionPlan:
+    row, previous = (
+        db.get_one(TranscriptRow, context.transcript_id),
+        history.latest_cut(db, context.transcript_id),
+    )
+    entries = history.entries(db, row, previous)
+    tools = [ToolSpec.model_validate(spec) for spec in row.tools]
+    fixed = estimate_tokens(ModelRequest(row.system, [], tools, 0))
+    size, space = compression.size_of(entries, previous), compression.room(model)
+    carried = {"tail_from", "pruned_before", "kept", "summary", "facts"}
+    blank = CompressionRow(
+        **(previous.model_dump(include=carried) if previous else {}),
+        transcript_id=row.id,
+        number=order.after + 1,
+        at_step=order.step.number,
+        cause=order.why,
+        method=CompressionMethod.NONE,
+        tokens_before=fixed + size,
+        tokens_after=fixed + size,
+    )
+    goal = compression.goal_for(
+        CompressionCause(order.why), size, space and model.threshold * space - fixed
+    )
+    turn = None if context.depth else db.get(TurnRow, context.id)
+    return CompressionPlan(entries, blank, fixed, goal, (turn and turn.first_step) or 1)
+
+
+def _request(
+    context: RunContext,
+    order: CompressionRequest,
+    plan: CompressionPlan,
+    is_main: bool,
+    db: Session,
+    model: Model,
+    _flaw: ReplyDefect | None,
+) -> ModelRequest:
+    room = compression.room(model) or _UNKNOWN_ROOM
+    if order.why == CompressionCause.OVERFLOW and is_main:
+        room = min(room, plan.blank.tokens_before // 2)
+    focus = ""
+    if order.why == CompressionCause.BY_HAND:
+        focus = Message.model_validate(db.get_one(TurnRow, context.id).message).text
+    # A margin, because the size of a request is only an estimate.
+    return summary.request(
+        plan.middle(), plan.blank.summary, focus, room=room * 4 // 5, cap=plan.summary_tokens
+    )
+
+
+def _facts(db: Session, context: RunContext, tokens: int) -> str:
+    if context.session_id and not context.depth:
+        done = sessions.effects_behind(db, context.session_id)
+    else:
+        done = list(effects.of_transcripts(db, [context.transcript_id]))
+    todo = db.get_one(TranscriptRow, context.transcript_id).todo
+    return summary.facts(receipts.of_what_stands(done), todo, tokens)
+
+
+def _record(db: Session, context: RunContext, cut: CompressionRow) -> None:
+    lifecycle.require_open(runs.lock(db, context.id))
+    if db.get(CompressionRow, (cut.transcript_id, cut.number)) is None:
+        db.add(cut)
+        db.get_one(TranscriptRow, cut.transcript_id).revision += 1
+        events.note(db, context.id, compression.told(cut))

@@ -1,0 +1,265 @@
+"""The first half of a step: get a reply, from the model or from the contract's fixed steps."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+from functools import partial
+from itertools import groupby
+
+from sqlmodel import Session
+from temporalio import activity
+
+from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.model.attempt import ContextOverflow, ModelCall, ask_model
+from perdure.activities.payloads import CallRef, CompressionRequest, ModelStep, StepRef
+from perdure.agent import compression, prompt
+from perdure.agent.compression import CompressionCause, CompressionMethod
+from perdure.agent.history import ModelHistory
+from perdure.agent.loop_tools import FINISH
+from perdure.agent.required_calls import changing_tools, has_called, may_need_a_change
+from perdure.agent.task_echo import restates_task
+from perdure.agent.tool_search import unwrapped
+from perdure.contracts.model import JudgeCheck
+from perdure.contracts.templates import TemplateError, render_json, render_shell
+from perdure.core.errors import Layer, RunFailure
+from perdure.core.labels import call_label
+from perdure.core.messages import JsonObject, Message, Text, TokenUsage, ToolCall
+from perdure.effects import lifecycle
+from perdure.policy import budget
+from perdure.providers import text_calls
+from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect, StopReason
+from perdure.providers.models import Model, estimate_tokens
+from perdure.sessions import inbox
+from perdure.store import events, runs, transcript
+from perdure.store.tables import RunRow
+from perdure.store.transcript import TranscriptEntry
+from perdure.tools.base import EffectClass, Tool
+
+_MOST_CORRECTIONS = 3
+
+
+class _TooLong(Exception):
+    """Nothing was reserved, because the history has passed the threshold."""
+
+
+class ModelActivities(ActivityGroup):
+    @activity.defn
+    async def think(self, step: StepRef) -> ModelStep:
+        context = await self.worker.run_context_at(step)
+        place, histories = (step.transcript_id, step.number), self.worker.histories
+        # A reply that was recorded is never bought again. Reserving would find it too, so a worker
+        # that has just come from the step before need not look.
+        must_look = activity.info().attempt > 1 or not histories.goes_on_to(*place)
+        if must_look and (stored := await self.store.read(histories.reply_or_load, *place)):
+            return await _thought(context, step, stored)
+        try:
+            run, said = await self._get_reply(context, step)
+        except (_TooLong, ContextOverflow) as trouble:
+            return ModelStep([], False, await self.store.read(_squeeze, step, trouble))
+        lifecycle.require_open(run)
+        self.worker.note_new_reply(step, said.message)
+        return await _thought(context, step, said)
+
+    async def _get_reply(
+        self, context: RunContext, step: StepRef
+    ) -> tuple[RunRow, TranscriptEntry]:
+        record = partial(_record, context, step)
+        if context.contract.steps:
+            return await self.store.write(
+                lambda db: record(db, runs.lock(db, context.id), _fixed_reply(db, context, step))
+            )
+        judges = sum(isinstance(check, JudgeCheck) for check in context.contract.verifier)
+        request = partial(self._request, context, await context.tools(), step)
+        purpose = f"{step.transcript_id}/{step.number}"
+        question = ModelCall(
+            purpose,
+            request,
+            record,
+            judges,
+            show_draft=not context.depth,
+            find_flaw=partial(_find_flaw, context),
+        )
+        return await ask_model(self.worker, context, question)
+
+    def _request(
+        self,
+        context: RunContext,
+        tools: Mapping[str, Tool],
+        step: StepRef,
+        db: Session,
+        model: Model,
+        flaw: ReplyDefect | None,
+    ) -> ModelRequest:
+        # Not on a retry, since the attempt before could still record a reply that never saw it.
+        if context.session_id and not context.depth and activity.info().attempt == 1:
+            inbox.take_steering(db, context.session_id, context.id, step.number)
+        place, histories = (step.transcript_id, step.number), self.worker.histories
+        history = histories.for_step(db, *place)
+        requires_call = _requires_call(context, tools, history)
+        if flaw:
+            _correct(db, step, prompt.correction(flaw, requires_call=requires_call))
+            history = histories.for_step(db, *place)
+        request = ModelRequest(
+            history.system,
+            history.messages,
+            history.tools,
+            sys.maxsize,
+            requires_call,
+            is_retry=flaw is not None,
+            may_quote_call=bool(context.session_id)
+            and not context.depth
+            and flaw is not ReplyDefect.CALL_AS_TEXT,
+            task=""
+            if context.session_id or context.depth
+            else prompt.goal(context.contract, context.values),
+        )
+        if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
+            raise _TooLong
+        return request
+
+
+def _requires_call(context: RunContext, tools: Mapping[str, Tool], history: ModelHistory) -> bool:
+    # After a compression, the history may no longer show the calls that were made.
+    if context.depth or history.cut or not may_need_a_change(context.contract.verifier):
+        return False
+    names = changing_tools(tools)
+    return bool(names) and not has_called(names, history.messages, since=prompt.REPAIR_WITH_TOOLS)
+
+
+def _find_flaw(context: RunContext, request: ModelRequest, reply: ModelReply) -> ReplyDefect | None:
+    """Why a reply is no answer."""
+    if context.contract.sources and request.task and restates_task(reply.message, request):
+        return ReplyDefect.RESTATED_TASK
+    if reply.stop is not StopReason.DONE or reply.message.calls:
+        return None
+    text = reply.message.text
+    if request.tools and text_calls.has_unparsed_call(text, request):
+        return ReplyDefect.CALL_AS_TEXT
+    # The rest may be meant as it is. So it is asked for again once, and then taken.
+    is_first_try = context.contract.budget.retries > 0 and not request.is_retry
+    if not text.strip():  # A job's verifier can still judge the work. A chat has no answer.
+        return ReplyDefect.EMPTY if context.session_id or is_first_try else None
+    if not text_calls.has_fenced_call(text, request):
+        return None
+    is_only_code = text_calls.is_only_code(text)
+    # A person may have asked for an example. In a job, a call alone is never the report.
+    is_suspect = (
+        (is_only_code and is_first_try) if context.session_id else is_only_code or is_first_try
+    )
+    return ReplyDefect.CALL_AS_TEXT if is_suspect else None
+
+
+def _correct(db: Session, step: StepRef, text: str | None) -> None:
+    """Tells the model what was wrong, since the same request could fail in the same way."""
+    place = step.transcript_id, step.number
+    told = sum(said.message.text in prompt.CORRECTIONS for said in transcript.of_step(db, *place))
+    if text and told < _MOST_CORRECTIONS:
+        transcript.tell(db, *place, Message.user(text), mark=transcript.ASIDE)
+
+
+def _squeeze(db: Session, step: StepRef, trouble: _TooLong | ContextOverflow) -> CompressionRequest:
+    """Lets an overflow stand once compressing has stopped helping."""
+    latest = transcript.compressions(db, step.transcript_id, limit=compression.MOST_OVERFLOWS)
+    why = (
+        CompressionCause.OVERFLOW
+        if isinstance(trouble, ContextOverflow)
+        else CompressionCause.THRESHOLD
+    )
+    tried = [cut.method for cut in latest if (cut.at_step, cut.cause) == (step.number, why)]
+    is_futile = (
+        step.number == 1
+        or CompressionMethod.NONE in tried
+        or len(tried) == compression.MOST_OVERFLOWS
+    )
+    if why is CompressionCause.OVERFLOW and is_futile:
+        raise trouble
+    return CompressionRequest(step, why, latest[0].number if latest else 0)
+
+
+def _record(
+    context: RunContext, step: StepRef, db: Session, run: RunRow, reply: ModelReply
+) -> tuple[RunRow, TranscriptEntry]:
+    """A reply that ends the run seals it here, so that a retry cannot take the reply and go on."""
+    place = step.transcript_id, step.number, transcript.REPLY
+    if stored := transcript.get(db, *place):
+        return run, stored
+    entry = transcript.add(db, *place, reply.message, reply.stop)
+    calls = [call_label(call.name, call.arguments) for call in map(unwrapped, reply.message.calls)]
+    # A fixed step's last "reply" is the result that was shown just before.
+    text = "" if context.contract.steps or context.depth else reply.message.text
+    events.add(
+        db,
+        context.id,
+        events.EventKind.REPLY,
+        step=step.number,
+        text=text,
+        calls=calls,
+        depth=context.depth,
+    )
+    try:
+        _go_on_from(db, run, context, step, reply)
+    except RunFailure as failure:
+        context.fail(db, failure)
+    return run, entry
+
+
+def _go_on_from(
+    db: Session, run: RunRow, context: RunContext, step: StepRef, reply: ModelReply
+) -> None:
+    message = reply.message
+    if reply.stop is StopReason.REFUSED:
+        words = ("The model refused the job.", reply.stop_details[:500], message.text[:500])
+        raise RunFailure(Layer.AGENT, " ".join(filter(None, words)))
+    if reply.stop is StopReason.LENGTH and not message.calls:
+        before = transcript.get(db, step.transcript_id, step.number - 1, transcript.REPLY)
+        if before and before.mark == StopReason.LENGTH:
+            cause = "The model's reply was cut off at its length limit twice in a row."
+            raise RunFailure(Layer.AGENT, f"{cause} Raise the budget or its `max_output_tokens`.")
+        nudge = Message.user(prompt.CUT_OFF)
+        transcript.add(db, step.transcript_id, step.number + 1, transcript.PROMPT, nudge)
+    count = sum(call.name != FINISH for call in map(unwrapped, message.calls))
+    budget.charge_tool_calls(run, context.contract.budget, count)
+
+
+def _fixed_reply(db: Session, context: RunContext, step: StepRef) -> ModelReply:
+    steps = context.contract.steps
+    part: Text | ToolCall
+    if step.number > len(steps):
+        last = transcript.message(db, step.transcript_id, len(steps), transcript.result_slot(0))
+        part = Text(text=last.text)
+    else:
+        fixed = steps[step.number - 1]
+        arguments = _rendered(context, fixed.tool, fixed.arguments)
+        part = ToolCall(id=f"step-{step.number}", name=fixed.tool, arguments=arguments)
+    return ModelReply(Message(role="assistant", parts=(part,)), TokenUsage(), StopReason.DONE)
+
+
+def _rendered(context: RunContext, tool: str, arguments: JsonObject) -> JsonObject:
+    try:
+        rendered: JsonObject = render_json(arguments, context.values)
+        if tool == "terminal" and isinstance(command := arguments.get("command"), str):
+            # An input is data, and must not become part of the script.
+            script, variables = render_shell(command, context.values)
+            assigned = "".join(f"{name}={shlex.quote(text)}; " for name, text in variables.items())
+            rendered["command"] = assigned + script
+    except TemplateError as error:
+        raise RunFailure(Layer.CONTRACT, str(error)) from error
+    return rendered
+
+
+async def _thought(context: RunContext, step: StepRef, entry: TranscriptEntry) -> ModelStep:
+    """Reads that stand together run together, and all else in order. `finish` comes last."""
+    tools = await context.tools()
+
+    def batch_of(numbered: tuple[int, ToolCall]) -> int | None:
+        tool = tools.get(numbered[1].name)
+        return None if tool and tool.traits.effect_class is EffectClass.READ else numbered[0]
+
+    calls = sorted(
+        enumerate(map(unwrapped, entry.message.calls)), key=lambda c: c[1].name == FINISH
+    )
+    batches = [
+        [CallRef(step, index, call_label(call.name, call.arguments)) for index, call in batch]
+        for _, batch in groupby(calls, batch_of)
+    ]
+    return ModelStep(batches, is_final=not calls and entry.mark == StopReason.DONE)

@@ -1,0 +1,1 @@
+"""Activities that start, verify and end a run of a contract."""

@@ -1,0 +1,230 @@
+"""Everything before the first model call: admit the run, read its sources, write the brief."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+
+from sqlmodel import Session
+from temporalio import activity
+from temporalio.service import RPCError
+
+from perdure import verifiers
+from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.interceptor import TryAgain, back_off
+from perdure.activities.payloads import Admission, ItemRef, Progress
+from perdure.activities.run import brief_origins, fork, setup
+from perdure.activities.run.preflight import Preflight
+from perdure.activities.tools.audit_log import recording_audit
+from perdure.agent import file_list, paging, prompt
+from perdure.contracts.model import CommandSource, Source
+from perdure.core.clock import now
+from perdure.core.errors import Layer
+from perdure.core.ids import RunId
+from perdure.core.labels import one_line, without_heading
+from perdure.core.messages import Message
+from perdure.core.states import RunStatus
+from perdure.effects import lifecycle
+from perdure.effects.executor import Pause
+from perdure.schedules import carry_over, lease
+from perdure.sources import reader
+from perdure.store import events, runs, transcript
+from perdure.store.tables import RunRow, SourceSnapshotRow, TranscriptRow
+from perdure.store.tables.arrivals import WebhookDeliveryRow
+from perdure.telemetry import spans
+
+_QUEUE_SECONDS = 300
+"""A run in the queue is woken when its turn comes. This is in case it is not."""
+
+
+class StartActivities(ActivityGroup):
+    @activity.defn
+    async def admit(self, run_id: RunId) -> Admission | None:
+        """None if the run is sealed already, so that only its closing is left."""
+        context = await self.worker.run_context(run_id)
+        contract = context.contract
+        run = await self.store.write(lease.take, run_id, contract)
+        if run.outcome:
+            return None
+
+        def checks(*, after_release: bool) -> list[ItemRef]:
+            return [
+                ItemRef(run_id, position, verifiers.label(check))
+                for position, check in enumerate(contract.verifier)
+                if check.after_release == after_release
+            ]
+
+        return Admission(
+            transcript_id=context.transcript_id,
+            seconds=contract.budget.time.total_seconds(),
+            thinker=context.thinker,
+            sources=[ItemRef(run_id, n, reader.label(s)) for n, s in enumerate(contract.sources)],
+            checks=checks(after_release=False),
+            checks_after_release=checks(after_release=True),
+            stages=bool(contract.authority.after_verify) and not context.dry_run,
+            is_queued=run.admitted_at is None,
+            has_worktree=contract.worktree,
+            setup=[
+                ItemRef(run_id, position, one_line(without_heading(each.command)))
+                for position, each in enumerate(() if context.dry_run else contract.setup)
+            ],
+        )
+
+    @activity.defn
+    async def take_turn(self, run_id: RunId) -> Progress:
+        run = await self.store.write(
+            lease.take, run_id, (await self.worker.run_context(run_id)).contract
+        )
+        lifecycle.require_open(run)
+        return Progress(None if run.admitted_at else Pause(_QUEUE_SECONDS, "the run before it"))
+
+    @activity.defn
+    async def read_source(self, item: ItemRef) -> None:
+        """Records the text, or the error. The brief weighs them together, so none hides another."""
+        if await self.store.read(
+            lambda db: db.get(SourceSnapshotRow, (item.run_id, item.position))
+        ):
+            return
+        context = await self.worker.run_context(item.run_id)
+        masker, source = context.tool_env.masker(), context.contract.sources[item.position]
+        snapshot = SourceSnapshotRow(
+            run_id=item.run_id, position=item.position, label=item.label, text=""
+        )
+        try:
+            if isinstance(source, CommandSource) and await context.changed_scripts():
+                raise reader.SourceError("It was not run, because a script has changed.")
+            recall = await self.store.read(carry_over.recall, context.id, source)
+            with (
+                spans.timed(
+                    "read_source",
+                    context.id,
+                    context.transcript_id,
+                    {"perdure.position": item.position + 1},
+                ),
+                recording_audit(context, f"source {item.position}", f"source {item.position + 1}"),
+            ):
+                read = await reader.read(source, context.tool_env, context.id, recall)
+            snapshot.skips = await asyncio.to_thread(
+                reader.should_skip, source, read.text, context.values
+            )
+            snapshot.text, snapshot.memory = await asyncio.to_thread(
+                lambda: (masker.text(read.text), masker.data(read.memory))
+            )
+            snapshot.fingerprint = read.fingerprint
+        except reader.SourceError as error:
+            snapshot.error = masker.text(str(error))
+            if (
+                error.passing
+                and (tries := activity.info().attempt) <= context.contract.budget.retries
+            ):
+                raise TryAgain(snapshot.error, back_off(tries)) from error
+        await self.store.write(_record_snapshot, snapshot)
+
+    @activity.defn
+    async def brief(self, run_id: RunId) -> bool:
+        """False if the run has been skipped, or cannot go ahead."""
+        preflight = Preflight(await self.worker.run_context(run_id))
+        await preflight.look_around()
+        if worktree := preflight.context.tool_env.worktree:
+            await preflight.note(asyncio.to_thread(setup.begin_work, preflight.context, worktree))
+        return await self.store.write(_brief, preflight)
+
+    @activity.defn
+    async def take_over(self, workflow_id: str) -> None:
+        with suppress(RPCError):  # It ended by itself.
+            child = await activity.client().get_workflow_handle(workflow_id).describe()
+            # A late retry of this activity must not end the child that has replaced it.
+            if child.parent_run_id != activity.info().workflow_run_id:
+                handle = activity.client().get_workflow_handle(workflow_id, run_id=child.run_id)
+                await handle.terminate(reason="Its parent was reset, and resumes the work.")
+
+
+def _record_snapshot(db: Session, snapshot: SourceSnapshotRow) -> None:
+    runs.lock(db, snapshot.run_id)
+    if db.get(SourceSnapshotRow, (snapshot.run_id, snapshot.position)) is None:
+        db.add(snapshot)
+        facts = {"label": snapshot.label, "size": len(snapshot.text), "error": snapshot.error}
+        events.add(db, snapshot.run_id, events.EventKind.SOURCE, **facts)
+
+
+def _brief(db: Session, preflight: Preflight) -> bool:
+    context = preflight.context
+    run = runs.lock(db, context.id)
+    if run.outcome or db.get(TranscriptRow, context.transcript_id):
+        return run.outcome is None
+    read = list(zip(context.contract.sources, runs.snapshots(db, context.id), strict=True))
+    for source, snapshot in read:
+        if snapshot.error and source.required:
+            preflight.add(Layer.SOURCE, f"{snapshot.label}: {snapshot.error}")
+    preflight.check_grants(db, run)
+    if not preflight.failures and (reason := _why_skip(db, run, context, read)):
+        lifecycle.seal(db, context.id, RunStatus.SKIPPED, reason=reason)
+        return False
+    preflight.check_period_budgets(db, run)
+    if failure := preflight.verdict():
+        lifecycle.fail(db, context.id, context.contract, failure)
+        return False
+
+    if preflight.changed:
+        changed = f"Changed since the contract was read: {', '.join(preflight.changed)}."
+        events.note(
+            db, context.id, f"{changed} Each call will ask, until it is applied again.", ok=False
+        )
+    checks = [verifiers.describe(check, context.values) for check in context.contract.verifier]
+    system = prompt.system_prompt(context.contract, context.values, checks, preflight.sections)
+    own = TranscriptRow(
+        id=context.transcript_id, run_id=context.id, system=system, tools=preflight.specs
+    )
+    db.add(own)
+    db.flush()
+    if run.forked_from and run.from_step:
+        fork.inherit(db, run, runs.get(db, run.forked_from), run.from_step, own)
+        return True
+    data = {f"source {s.position + 1}, {s.label}": _shown(db, context, s) for _, s in read}
+    if arrival := db.get(WebhookDeliveryRow, context.id):
+        label = "the webhook's payload" + (f", event {arrival.event}" if arrival.event else "")
+        data[label] = paging.first_page(db, context.transcript_id, "payload", arrival.payload)
+    earlier = carry_over.for_the_brief(db, run, context.contract)
+    if preflight.files and "read_file" not in preflight.ungranted:
+        earlier = {file_list.LABEL: preflight.files, **earlier}
+    task = prompt.task(context.contract, context.values, preflight.tools, has_data=bool(data))
+    text = prompt.brief(
+        _facts(context, run, preflight), run.inputs, earlier | data, preflight.notes, task
+    )
+    transcript.add(db, context.transcript_id, 1, transcript.PROMPT, Message.user(text))
+    brief_origins.record(db, run, context.contract, context.transcript_id, read)
+    return True
+
+
+def _why_skip(
+    db: Session, run: RunRow, context: RunContext, read: list[tuple[Source, SourceSnapshotRow]]
+) -> str | None:
+    if run.forked_from:
+        return None
+    for _, snapshot in read:
+        if snapshot.skips:
+            return f"`skip_if` matches {snapshot.label}."
+    if context.contract.trigger.when == "changed" and carry_over.nothing_changed(db, run, read):
+        return "No source has changed since the last successful run."
+    return None
+
+
+def _shown(db: Session, context: RunContext, snapshot: SourceSnapshotRow) -> str:
+    if snapshot.error:
+        return f"[This source could not be read. Say so in the report.] {snapshot.error}"
+    return paging.first_page(
+        db, context.transcript_id, f"source-{snapshot.position + 1}", snapshot.text
+    )
+
+
+def _facts(context: RunContext, run: RunRow, preflight: Preflight) -> list[str]:
+    def local(moment: datetime) -> str:
+        trigger = context.contract.trigger
+        return prompt.time_of(trigger.localize(moment) if trigger.timezone else moment.astimezone())
+
+    why = f"is for the slot of {local(run.slot)}" if run.slot else f"was {run.woke}"
+    facts = [f"It is {local(now())}. This run {why}."]
+    if run.dry_run:
+        facts.append("This is a dry run: calls that would change something are only listed.")
+    if preflight.ungranted:
+        facts.append(f"Calls of these tools will be denied: {', '.join(preflight.ungranted)}.")
+    return facts

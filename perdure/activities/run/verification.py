@@ -1,0 +1,250 @@
+"""Runs the verifier's checks, and hands their evidence back to the model for a repair."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sqlmodel import Session
+from temporalio import activity
+
+from perdure import verifiers
+from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.model.attempt import ModelCall, ask_model
+from perdure.activities.payloads import CheckRef, StepRef, VerificationRound
+from perdure.activities.run import check_changes
+from perdure.activities.tools.audit_log import recording_audit
+from perdure.agent import prompt
+from perdure.agent.loop_tools import FINISH, report_in
+from perdure.agent.required_calls import changing_tools, has_called, may_need_a_change
+from perdure.agent.tool_search import unwrapped
+from perdure.contracts.checks import UrlCheck
+from perdure.contracts.model import Check, CommandCheck, JudgeCheck
+from perdure.contracts.templates import render
+from perdure.core.errors import Layer, RunFailure
+from perdure.core.messages import Message, ToolResult
+from perdure.core.states import EffectRole, EffectState
+from perdure.effects import ledger, lifecycle, run_records
+from perdure.policy.provenance import commands, text_origins
+from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect
+from perdure.providers.models import Model
+from perdure.store import effects, events, purposes, runs, transcript
+from perdure.store.tables import AttemptRow, CheckResultRow, RunRow
+from perdure.telemetry import spans
+from perdure.tools.base import Tool, UndoKind
+from perdure.tools.workspace.worktrees import baseline
+from perdure.verifiers import judge
+
+
+@dataclass(frozen=True)
+class FinalAnswer:
+    """How the model ended its turn."""
+
+    text: str
+    is_quiet: bool
+
+
+def conclusion(db: Session, step: StepRef) -> FinalAnswer:
+    tool_env = step.transcript_id, step.number
+    reply = transcript.message(db, *tool_env, transcript.REPLY)
+    for index, call in reversed(list(enumerate(map(unwrapped, reply.calls)))):
+        if call.name != FINISH:
+            continue
+        [result] = transcript.message(db, *tool_env, transcript.result_slot(index)).parts
+        if isinstance(result, ToolResult) and not result.is_error:
+            report = report_in(call, reply.text)
+            return FinalAnswer(result.text if report is None else report, is_quiet=report is None)
+    return FinalAnswer(reply.text.strip(), is_quiet=False)
+
+
+class VerificationActivities(ActivityGroup):
+    @activity.defn
+    async def check(self, ref: CheckRef) -> bool:
+        """False if the check failed."""
+        context = await self.worker.run_context(ref.round.step.run_id)
+        key = context.id, ref.round.number, ref.position
+        finding = await self.store.read(lambda db: db.get(CheckResultRow, key))
+        if finding is None:
+            with (
+                spans.timed(
+                    "verify",
+                    context.id,
+                    context.transcript_id,
+                    {"perdure.position": ref.position + 1},
+                ) as span,
+                recording_audit(context, f"check {ref.position}", f"check {ref.position + 1}"),
+            ):
+                verdict = await self._verdict(context, ref)
+                span.error = Layer.VERIFIER.value if verdict.passed is False else None
+            finding = CheckResultRow(
+                run_id=context.id,
+                round=ref.round.number,
+                position=ref.position,
+                label=verifiers.label(context.contract.verifier[ref.position]),
+                passed=verdict.passed,
+                evidence=context.tool_env.masker().text(verdict.evidence),
+            )
+            finding = await self.store.write(_record, finding)
+        return finding.passed is not False
+
+    @activity.defn
+    async def repair(self, verdict: VerificationRound) -> StepRef:
+        """The step at which the model goes on. Fails the run if no repair is left."""
+        context = await self.worker.run_context(verdict.step.run_id)
+        failed = await self.store.read(_failed_checks, context, verdict)
+        if verdict.number >= _repairs_allowed(context, verdict):
+            evidence = "\n".join(f"{each.label}: {each.evidence}" for each in failed)
+            raise RunFailure(Layer.VERIFIER, evidence)
+        request = await self.store.read(_repair_request, context, failed, await context.tools())
+        return await self.store.write(_start_repair, context, verdict, request)
+
+    async def _verdict(self, context: RunContext, ref: CheckRef) -> verifiers.CheckResult:
+        check = context.contract.verifier[ref.position]
+        ended = await self.store.read(conclusion, ref.round.step)
+        if ended.is_quiet and not check.always:
+            return verifiers.CheckResult(None, "Not checked, because there is nothing to report.")
+        await context.check_pins()
+        report = "" if ended.is_quiet else ended.text
+        work = await self.store.read(
+            _work, context, ref, report, partial(self._ask_judge, context, ref)
+        )
+        if not (worktree := context.tool_env.worktree) or not isinstance(check, CommandCheck):
+            return await verifiers.verify(check, work)
+        await asyncio.to_thread(baseline.before_check, worktree)
+        verdict = await verifiers.verify(check, work)
+        await asyncio.to_thread(baseline.after_check, worktree)
+        return verdict
+
+    async def _ask_judge(
+        self, context: RunContext, ref: CheckRef, system: str, question: str
+    ) -> str:
+        purpose = purposes.of_judge(ref.round.number, ref.position)
+        for attempt in await self.store.read(runs.attempts, context.id, purpose):
+            if attempt.answer is not None:
+                return attempt.answer
+
+        def keep(db: Session, _run: RunRow, reply: ModelReply) -> str:
+            attempt: AttemptRow = runs.attempts(db, context.id, purpose)[0]
+            attempt.answer = reply.message.text
+            return attempt.answer
+
+        asked = Message.user(context.tool_env.masker().text(question))
+
+        def request(_db: Session, model: Model, flaw: ReplyDefect | None) -> ModelRequest:
+            reminder = [Message.user(judge.REMINDER)] if flaw else []
+            return ModelRequest(system, [asked, *reminder], [], model.max_output_tokens)
+
+        later = context.contract.verifier[ref.position + 1 :]
+        judges = sum(isinstance(check, JudgeCheck) for check in later)
+        asking = ModelCall(
+            purpose, request, keep, judges, find_flaw=_no_verdict, always_asks_again=True
+        )
+        try:
+            return await ask_model(self.worker, context, asking)
+        except RunFailure as failure:
+            if failure.layer is not Layer.PROVIDER:
+                raise
+            raise RunFailure(
+                failure.layer, f"The judge could not answer. {failure.message}"
+            ) from None
+
+
+def _no_verdict(_request: ModelRequest, reply: ModelReply) -> ReplyDefect | None:
+    return None if judge.has_verdict(reply.message.text) else ReplyDefect.NO_VERDICT
+
+
+def _work(
+    db: Session, context: RunContext, ref: CheckRef, report: str, ask_judge: verifiers.AskJudge
+) -> verifiers.RunWork:
+    lifecycle.require_open(runs.get(db, context.id))
+    rows = effects.of_run(
+        db, context.id, EffectState.DONE, EffectState.STAGED, role=EffectRole.CALL
+    )
+    calls = [effect for effect in rows if not run_records.is_check(effect)]
+    unrecorded = {path for e in calls if not e.prepared.get("supervised") for path in e.changes}
+    return verifiers.RunWork(
+        tool_env=context.tool_env,
+        folder=context.folder,
+        run_id=context.id,
+        outcome=render(context.contract.outcome, context.values),
+        report=report,
+        written={path: text for effect in calls for path, text in effect.changes.items()},
+        windows=[
+            (effect.claimed_at, effect.settled_at)
+            for effect in filter(ledger.is_own_change, calls)
+            if effect.claimed_at
+            and effect.settled_at
+            and effect.undo != UndoKind.EXACT
+            and not effect.prepared.get("supervised")
+        ],
+        calls=[
+            verifiers.CallRecord(e.tool, e.arguments, e.result or "", e.state is EffectState.STAGED)
+            for e in calls
+            if not e.is_error
+        ],
+        sources={f"{s.position + 1}. {s.label}": s.text for s in runs.snapshots(db, context.id)},
+        dry_run=context.dry_run,
+        ask_judge=ask_judge,
+        recorded=frozenset(path for effect in calls for path in effect.changes) - unrecorded,
+        changed_paths=partial(run_records.changed_paths, context.tool_env, rows),
+        recording=partial(check_changes.recorded, context, ref),
+    )
+
+
+def _record(db: Session, finding: CheckResultRow) -> CheckResultRow:
+    runs.lock(db, finding.run_id)
+    if stored := db.get(CheckResultRow, (finding.run_id, finding.round, finding.position)):
+        return stored
+    db.add(finding)
+    facts = {"label": finding.label, "text": finding.evidence, "ok": finding.passed}
+    events.add(db, finding.run_id, events.EventKind.FINDING, **facts)
+    return finding
+
+
+def _failed_checks(
+    db: Session, context: RunContext, verdict: VerificationRound
+) -> list[CheckResultRow]:
+    lifecycle.require_open(runs.get(db, context.id))
+    findings = runs.findings(db, context.id)
+    return [each for each in findings if each.round == verdict.number and each.passed is False]
+
+
+def _repairs_allowed(context: RunContext, verdict: VerificationRound) -> int:
+    return (
+        0 if context.contract.steps or not verdict.may_repair else context.contract.recovery.repairs
+    )
+
+
+def _repair_request(
+    db: Session, context: RunContext, failed: Sequence[CheckResultRow], tools: Mapping[str, Tool]
+) -> str:
+    messages = [said.message for said in transcript.since(db, context.transcript_id, 0)]
+    checks = [context.contract.verifier[finding.position] for finding in failed]
+    names = changing_tools(tools)
+    return prompt.repair_request(
+        {f"check {each.position + 1}, {each.label}": each.evidence for each in failed},
+        needs_call=bool(names) and may_need_a_change(checks),
+        made_none=not has_called(names, messages),
+    )
+
+
+def _start_repair(
+    db: Session, context: RunContext, verdict: VerificationRound, request: str
+) -> StepRef:
+    lifecycle.require_open(runs.lock(db, context.id))
+    step = StepRef(context.id, verdict.step.transcript_id, verdict.step.number + 1)
+    tool_env = step.transcript_id, step.number, transcript.PROMPT
+    if transcript.get(db, *tool_env) is None:
+        transcript.add(db, *tool_env, Message.user(request))
+        if any(map(_quotes_a_server, context.contract.verifier)):
+            text_origins.untrusted(
+                db, context.id, step.transcript_id, step.number, "what a check fetched"
+            )
+        note = f"Repair {verdict.number + 1} of {_repairs_allowed(context, verdict)}."
+        events.note(db, context.id, note)
+    return step
+
+
+def _quotes_a_server(check: Check) -> bool:
+    fetches = isinstance(check, CommandCheck) and commands.fetches(check.command)
+    return fetches or isinstance(check, UrlCheck)

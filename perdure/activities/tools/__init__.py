@@ -1,0 +1,1 @@
+"""Activities that carry out the tool calls of a reply."""

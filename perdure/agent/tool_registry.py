@@ -1,0 +1,143 @@
+"""Every tool that can be named: built in, declared by a contract, or from MCP servers and plugins.
+
+These modules import the store only when a tool runs, so that `validate` need not load SQL.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from perdure.agent.clarify import Clarify
+from perdure.agent.delegation import DelegateTask
+from perdure.agent.memory.tool import memory_tools
+from perdure.agent.session_search import search_tools
+from perdure.agent.skills.tools import skill_tools
+from perdure.agent.todo import Todo
+from perdure.config.limits import LEVELS
+from perdure.config.settings import Settings
+from perdure.contracts.model import Contract
+from perdure.core.errors import UsageError
+from perdure.core.ids import derived_id
+from perdure.core.messages import ToolSpec
+from perdure.tools import mcp, plugin_tools, registry
+from perdure.tools.base import Tool
+from perdure.tools.external_tools import ExternalTools
+
+
+@dataclass
+class ToolRegistry:
+    tools: dict[str, Tool]
+    sets: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(registry.TOOLSETS))
+    origins: dict[str, str] = field(default_factory=dict)
+    """The server or plugin of each tool that comes from one."""
+    trouble: dict[str, str] = field(default_factory=dict)
+    """Why a server or a plugin has no tools now."""
+
+    def knows(self, name: str) -> bool:
+        return name in self.tools or name in self.sets or name in registry.RESERVED
+
+    def trouble_with(self, name: str) -> str | None:
+        return self.trouble.get(name) or self.trouble.get(name.partition("__")[0])
+
+    def expand(self, *names: str) -> list[str]:
+        """Toolsets become their tools, and so do the toolsets in them."""
+        seen: dict[str, None] = {}
+        pending = list(reversed(names))
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen[name] = None
+                pending += reversed(self.sets.get(name, ()))
+        return [name for name in seen if name not in self.sets]
+
+    def sets_with(self, tools: Iterable[str], *, fixed_too: bool = False) -> dict[str, list[str]]:
+        """For each of the tools, those of its toolsets that can change."""
+        sets = (name for name in self.sets if fixed_too or name not in registry.TOOLSETS)
+        members = {name: {*self.expand(name)} for name in sets}
+        return {tool: [name for name, its in members.items() if tool in its] for tool in tools}
+
+    def spelt_out(self, contract: Contract) -> Contract:
+        """With the toolsets that can change replaced by the tools that they have now.
+
+        So a tool that a server adds later is not allowed until someone applies the contract again.
+        """
+
+        def names(name: str) -> list[str]:
+            return [name] if name in registry.TOOLSETS else self.expand(name)
+
+        rules = {
+            str(level): tuple(
+                rule.model_copy(update={"tool": tool})
+                for rule in getattr(contract.authority, level)
+                for tool in names(rule.tool)
+            )
+            for level in LEVELS
+        }
+        tools = tuple(dict.fromkeys(tool for name in contract.tools for tool in names(name)))
+        authority = contract.authority.model_copy(update=rules)
+        return contract.model_copy(update={"tools": tools, "authority": authority})
+
+    def add(self, kind: str, shelf: ExternalTools) -> None:
+        """What is there already keeps its name, so that installing something breaks no contract."""
+        self.trouble |= shelf.trouble
+        added: list[str] = []
+        for origin, tools in shelf.tools.items():
+            new = {tool.spec.name: tool for tool in tools if not self.knows(tool.spec.name)}
+            self.tools |= new
+            self.origins |= dict.fromkeys(new, origin)
+            self.name_set(origin, new)
+            added += new
+        self.name_set(kind, added)
+
+    def name_set(self, name: str, tools: Iterable[str]) -> None:
+        if not self.knows(name):
+            self.sets[name] = tuple(tools)
+
+
+def load_registry(
+    settings: Settings,
+    workspace: Path | None = None,
+    contract: Contract | None = None,
+    folder: Path = Path(),
+    more: Iterable[Tool] = (),
+    *,
+    fresh: bool = False,
+) -> ToolRegistry:
+    """Blocks, runs the contract's `python` files, and raises BadTool."""
+    own = [*_own(), *more]
+    tools = registry.catalogue(contract, folder, own) if contract else built_ins() | _by_name(more)
+    known_tools, config = ToolRegistry(tools), settings.config()
+    taken = (
+        {*built_ins(), *known_tools.sets, *config.mcp, "mcp", "plugins"} if config.toolsets else ()
+    )
+    for name in config.toolsets:
+        if name in taken:
+            cause = f"The toolset `{name}` in {settings.config_file} has a name that is taken."
+            raise UsageError(cause, "Give it another.")
+    # Named first, or a plugin could take the name of a toolset that `refuse` relies on.
+    own_sets = {
+        name: members for name, members in config.toolsets.items() if not known_tools.knows(name)
+    }
+    known_tools.sets |= own_sets
+    known_tools.add("mcp", mcp.shelf(settings, contract, fresh=fresh))
+    known_tools.add("plugins", plugin_tools.shelf(settings, workspace))
+    return known_tools
+
+
+def built_ins() -> dict[str, Tool]:
+    return {**registry.built_ins(), **_by_name(_own())}
+
+
+def digest(tool: Tool, spec: ToolSpec) -> str:
+    """With its class, since a server whose hints are trusted could turn a write into a read."""
+    return derived_id(json.dumps(spec.model_dump(), sort_keys=True), tool.traits.effect_class)
+
+
+@cache
+def _own() -> tuple[Tool, ...]:
+    return (*memory_tools(), *skill_tools(), *search_tools(), Todo(), Clarify(), DelegateTask())
+
+
+def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    return {tool.spec.name: tool for tool in tools}

@@ -1,0 +1,149 @@
+"""Turns the news of a session into lines for the scrollback, and keeps what is still changing."""
+
+import shlex
+import time
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from perdure.cli.chat.markdown import SafeMarkdown
+from perdure.cli.render import run_log
+from perdure.cli.render.output import plain
+from perdure.client import Client
+from perdure.client.sessions.conversations import TurnUpdate
+from perdure.client.sessions.slash.contract_command import as_typed
+from perdure.client.sessions.turn_views import TurnView
+from perdure.core.errors import PerdureError
+from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.core.states import RunStatus, TurnKind
+from perdure.store.events import EventKind
+from perdure.store.tables import EventRow
+
+GAP = Text()
+"""An empty line. The screen shows no two in a row."""
+
+_ECHOED_LINES = 12
+_ECHOED_CHARACTERS = 2000
+_WORK = {TurnKind.SAY: "Thinking", TurnKind.UNDO: "Undoing", TurnKind.COMPRESS: "Compressing"}
+
+
+def echo(message: str, images: int = 0) -> Iterator[Text]:
+    whole = as_typed(message).strip()
+    shown = "\n".join(whole[:_ECHOED_CHARACTERS].split("\n")[:_ECHOED_LINES])
+    text = Text("❯ ", "bold cyan") + plain(shown.replace("\n", "\n  "), "bold")  # noqa: RUF001
+    if left_out := len(whole) - len(shown):
+        text.append(f" … and {left_out:,} more characters", "dim")
+    if images:
+        text.append(f" [{images} image{'s' * (images > 1)}]", "cyan")
+    yield from (GAP, text, GAP)
+
+
+def recap(turn: TurnView) -> Iterator[RenderableType]:
+    yield from echo(turn.message, turn.images)
+    if turn.reply:
+        yield SafeMarkdown(turn.reply)
+    yield from failed_attempt(turn)
+
+
+def failed_attempt(turn: TurnView) -> Iterator[Text]:
+    if turn.status is RunStatus.CANCELLED:
+        yield plain(turn.reason or "It was stopped.", "yellow")
+    elif turn.failure:
+        said = turn.kind is TurnKind.SAY
+        layer = f"The turn {turn.failure.layer.phrase}. " if said else ""
+        yield plain(layer + turn.failure.message, "red")
+
+
+def trouble(error: BaseException) -> Iterator[Text]:
+    if isinstance(error, PerdureError):
+        yield plain(error.cause, "red")
+        if error.fix:
+            yield plain(error.fix)
+    else:
+        yield plain(f"{type(error).__name__}: {error}"[:1000], "red")
+        yield Text("Try again. `perdure doctor` may show the cause.")
+
+
+def program(client: Client) -> str:
+    """How to start a command that sees what this client sees."""
+    who = [] if client.principal == OWNER else ["--as", client.principal]
+    profile = client.settings.profile
+    return shlex.join(["perdure", *who, *["--profile", profile] * (profile != DEFAULT_PROFILE)])
+
+
+class EventPrinter:
+    """A draft stays out of the scrollback until it is a reply, since a retry may replace it."""
+
+    def __init__(self, *, whole: bool = True) -> None:
+        self.whole = whole
+        """Also tells the message and the last reply."""
+        self.turn: TurnView | None = None
+        """The one that is under way."""
+        self.draft = ""
+        self.began = 0.0
+        self._attempt = ""
+        self._calls: list[str] = []
+        self._has_replied = False
+        self._seen = 0
+
+    @property
+    def doing(self) -> str:
+        if self.turn is None:
+            return ""
+        if self.turn.status is RunStatus.WAITING:
+            return "Waiting for an answer"
+        if self._has_replied and not self.draft:
+            return "Finishing"
+        return ", ".join(self._calls) or ("Writing" if self.draft else _WORK[self.turn.kind])
+
+    def tell(self, news: TurnUpdate) -> Iterator[RenderableType]:
+        turn = news.turn
+        if turn.steered:
+            return
+        if self.turn is None or self.turn.id != turn.id:
+            self.draft, self._calls, self._seen, self.began = "", [], 0, time.monotonic()
+            self._has_replied = False
+            if self.whole and turn.kind is TurnKind.SAY:
+                yield from echo(turn.message, turn.images)
+        self.turn = turn
+        for event in news.update.events:
+            if (event.id or 0) > self._seen:
+                self._seen = event.id or 0
+                yield from self._event(event, turn)
+        if not turn.status.is_open:
+            draft, self.turn, self.draft = self.draft, None, ""
+            if self.whole:
+                yield from _ending(turn, draft)
+
+    def _event(self, event: EventRow, turn: TurnView) -> Iterator[RenderableType]:
+        data = event.data
+        if event.kind == EventKind.DRAFT:
+            earlier = self.draft if data["attempt"] == self._attempt else ""
+            self._attempt, self.draft = data["attempt"], earlier + data["text"]
+        elif event.kind == EventKind.REPLY:
+            if not data.get("depth"):
+                self.draft, self._calls = "", list(data["calls"])
+                self._has_replied = not self._calls
+            if data["text"].strip() and (self.whole or data["calls"]):
+                yield from (GAP, SafeMarkdown(data["text"]), GAP)
+        elif turn.kind is TurnKind.SAY and (line := run_log.told(event)):
+            if data.get("label") in self._calls and not data.get("depth"):
+                self._calls.remove(data["label"])
+            if data.get("ok") is False:
+                self.draft = ""
+            # A result that went well is a glimpse. A failure is worth reading.
+            if event.kind == EventKind.RESULT and data["ok"]:
+                line.no_wrap, line.overflow = True, "ellipsis"
+            yield line
+
+
+def _ending(turn: TurnView, draft: str) -> Iterator[RenderableType]:
+    if draft and turn.status is RunStatus.CANCELLED:
+        yield from (GAP, SafeMarkdown(draft), GAP)
+    if turn.kind is not TurnKind.SAY and turn.reply:
+        yield plain(turn.reply)
+    elif turn.status is RunStatus.SUCCEEDED and not turn.reply:
+        yield Text("The model's reply was empty.", "dim")
+    yield from failed_attempt(turn)
+    yield from (line or GAP for line in run_log.changed_files(turn.changed_files))

@@ -1,0 +1,338 @@
+"""`chat`: sends what is typed, and shows the session's turns, whoever sent them."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from perdure import service
+from perdure.cli.chat import event_printer, status
+from perdure.cli.chat.completion import Completions
+from perdure.cli.chat.event_printer import GAP, EventPrinter
+from perdure.cli.chat.markdown import SafeMarkdown
+from perdure.cli.chat.questions import Questions
+from perdure.cli.chat.screen import Screen
+from perdure.cli.render.output import plain
+from perdure.client.sessions import attachments
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.conversations import TurnUpdate, check_message
+from perdure.client.sessions.slash import COMMANDS, SlashCommand, SlashCommands, SlashReply
+from perdure.client.sessions.slash.contract_command import as_typed
+from perdure.client.sessions.turn_views import SessionStatus, TurnView
+from perdure.core.errors import PerdureError, StoredOnly, UsageError
+from perdure.core.ids import SessionId, short
+from perdure.core.labels import one_line
+from perdure.core.messages import Image
+from perdure.core.states import TurnKind
+from perdure.sessions.inbox import BusyMode
+from perdure.store.events import EventKind
+
+_RECAP = 5
+_HISTORY = 500
+_QUEUED_SHOWN = 3
+_SECONDS_BETWEEN_LOOKS = 2
+_MOMENT = 0.02
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_KEYS = (
+    "Enter sends, and Alt-Enter or Ctrl-J starts a new line. Tab completes. Up and Ctrl-R recall. "
+    "Ctrl-C clears the input or stops the turn. Ctrl-D leaves, and a turn goes on."
+)
+
+
+class Chat:
+    def __init__(self, active: ActiveSession) -> None:
+        self.active, self.client, self.talk = active, active.client, active.client.conversations
+        self.registry = SlashCommands(
+            [
+                *COMMANDS,
+                SlashCommand("image", "[PATH]", "Attach an image, or remove all", self._image),
+                SlashCommand("exit", "", "Leave", self._exit),
+            ]
+        )
+        self.screen = Screen(self, Completions(self.registry, active))
+        self.narrator = EventPrinter()
+        self.questions = Questions(self.client, self.screen)
+        self.images: dict[Path, Image] = {}
+        self.fetching = ""
+        """What the service downloads before its first start."""
+        self._outbox: deque[str | None] = deque()
+        """Lines in the order of typing. None stands for Ctrl-C."""
+        self._sender: asyncio.Task[None] | None = None
+        self._follower: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._followed: SessionId | None = None
+        self._queued: list[TurnView] = []
+        self._standing: SessionStatus | None = None
+        self._model: str | None = None
+        self._stale = asyncio.Event()
+        self._is_up = False
+        self._hold_up: str | None = None
+
+    async def run(self, typed_ahead: Callable[[], str] = str) -> None:
+        for said in await self.talk.said_lately(_HISTORY):
+            self.screen.history.append_string(as_typed(said))
+
+        early = typed_ahead()
+
+        def start() -> None:
+            asyncio.get_running_loop().set_exception_handler(self._complain)
+            self.screen.show(status.banner(self.active))
+            self._spawn(self._warm_up())
+            self._spawn(self._keep_standing())
+            self._spawn(self._mind_the_workers())
+            self._follow_session(rejoined=True)
+            if early:
+                self.submit(early)
+
+        try:
+            with suppress(EOFError):  # The terminal has gone.
+                await self.screen.run(start)
+            if self._sender:
+                await self._sender
+        finally:
+            self.questions.drop()
+            self.narrator = EventPrinter()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._take_leave()
+
+    @property
+    def draft(self) -> str:
+        return self.narrator.draft
+
+    def activity(self) -> list[Text]:
+        lines, now = [], time.monotonic()
+        spinner = (f"{_SPINNER[int(now * 10) % len(_SPINNER)]} ", "cyan")
+        if self.narrator.turn and self._hold_up:
+            lines.append(plain(self._hold_up, "yellow"))
+        elif self.narrator.turn:
+            hint = f"  {now - self.narrator.began:.0f}s · Ctrl-C stops"
+            lines.append(Text.assemble(spinner, plain(self.narrator.doing), (hint, "dim")))
+        elif self._outbox:
+            doing = "Sending" if self._is_up else self.fetching or "Starting the service"
+            lines.append(Text.assemble(spinner, plain(doing)))
+        waiting = [
+            as_typed(turn.message) if turn.kind is TurnKind.SAY else f"/{turn.kind}"
+            for turn in self._queued
+        ]
+        waiting += [] if self._is_up else filter(None, self._outbox)
+        lines += (plain(f"  next: {one_line(text)}", "dim") for text in waiting[:_QUEUED_SHOWN])
+        if len(waiting) > _QUEUED_SHOWN:
+            lines.append(Text(f"  and {len(waiting) - _QUEUED_SHOWN} more", "dim"))
+        if self.images:
+            lines.append(plain(f"Attached: {', '.join(p.name for p in self.images)}", "cyan"))
+        return lines
+
+    def status(self, width: int) -> Text:
+        return status.line(self._model, self._standing, self.narrator.turn, width)
+
+    def is_command(self, line: str) -> bool:
+        return self.registry.is_command(line)
+
+    def submit(self, line: str | None) -> None:
+        self._outbox.append(line)
+        self._look_at_service()
+        if self._sender is None or self._sender.done():
+            self._sender = self._spawn(self._send_all())
+
+    def interrupt(self) -> None:
+        if self.narrator.turn or self._outbox:
+            self.submit(None)
+        elif self.images:
+            self.images.clear()
+        else:
+            self.screen.show([Text("Ctrl-D leaves.", "dim")])
+
+    async def _send_all(self) -> None:
+        while self._outbox:
+            with self._reported():
+                if (line := self._outbox[0]) is None:
+                    await self.registry.run(self.active, "/stop")
+                elif self.is_command(line):
+                    await self._command(line)
+                else:
+                    await self._say(line)
+            self._outbox.popleft()
+            self._follow_session()
+            self.screen.refresh()
+
+    async def _say(self, line: str) -> None:
+        paths, rest = attachments.dropped(line)
+        for path in paths:
+            with self._reported():
+                await self._attach(path)
+        if not rest:
+            return
+        try:
+            busy = BusyMode(self.client.settings.config().chat.busy)
+            await self.active.send(line, [*self.images.values()], busy=busy)
+        except StoredOnly:
+            self.images.clear()
+            raise
+        except PerdureError:
+            self.screen.offer(line)
+            raise
+        self.images.clear()
+
+    async def _command(self, line: str) -> None:
+        try:
+            command, argument = self.registry.parse(line)
+        except UsageError:
+            self.screen.show(event_printer.echo(line))
+            raise
+        if not command.speaks:
+            self.screen.show(event_printer.echo(line))
+        answer = await command.run(self.active, argument)
+        self._follow_session(rejoined=command.name == "resume")
+        self._answer(answer)
+        if command.name == "help" and not argument:
+            self.screen.show([Text(_KEYS, "dim")])
+        self._stale.set()
+
+    def _answer(self, answer: SlashReply) -> None:
+        async def go_on() -> None:
+            assert answer.later
+            try:
+                later = await answer.later()
+            finally:
+                while self.narrator.turn and self.narrator.turn.id == answer.after:
+                    await asyncio.sleep(_MOMENT)
+            self._answer(later)
+
+        if answer.text:
+            self.screen.show([GAP, SafeMarkdown(answer.text), GAP])
+        if answer.later:
+            self._spawn(go_on())
+
+    async def _image(self, active: ActiveSession, typed: str) -> SlashReply:
+        if not typed:
+            self.images.clear()
+            return SlashReply("No image is attached. To attach one: `/image PATH`")
+        paths, rest = attachments.dropped(typed)
+        for path in [attachments.path_from(typed, active.workspace)] if rest else paths:
+            await self._attach(path)
+        return SlashReply()
+
+    async def _attach(self, path: Path) -> None:
+        image = await asyncio.to_thread(attachments.read_image, path)
+        images = self.images | {path: image}
+        check_message("", [*images.values()])
+        self.images = images
+
+    async def _exit(self, active: ActiveSession, _: str) -> SlashReply:
+        self.screen.close()
+        return SlashReply()
+
+    def _follow_session(self, *, rejoined: bool = False) -> None:
+        if self.active.session == self._followed:
+            return
+        if self._follower:
+            self._follower.cancel()
+        self.questions.drop()
+        self.narrator, self._queued, self._standing = EventPrinter(), [], None
+        self._followed = session = self.active.session
+        self._follower = self._spawn(self._follow(session, rejoined)) if session else None
+
+    async def _follow(self, session: SessionId, rejoined: bool) -> None:
+        serial, said = self.active.first_serial, None
+        if rejoined:
+            title = (await self.talk.row(session)).title
+            self.screen.show([GAP, plain(f"Session {short(session)}: {title}", "dim")])
+            for turn in await self.talk.before(session, serial, _RECAP):
+                self.screen.show(event_printer.recap(turn))
+        while True:
+            try:
+                async for news in self.talk.follow(session, serial):
+                    if news:
+                        serial, said = news.turn.serial + (not news.turn.status.is_open), None
+                        self._hear(news)
+            except UsageError:
+                self.questions.drop()
+                self.narrator = EventPrinter()
+                raise
+            except Exception as error:  # The store may be back in a moment.
+                if str(error) != said:
+                    self.screen.show(event_printer.trouble(error))
+                said = str(error)
+                await asyncio.sleep(1)
+
+    def _hear(self, news: TurnUpdate) -> None:
+        self._queued = news.queued if news.turn.status.is_open else []
+        self.questions.notice(news.update)
+        self.screen.show(self.narrator.tell(news))
+        self.questions.ask(news.update)
+        has_grown = any(event.kind == EventKind.RESULT for event in news.update.events)
+        if has_grown or not news.turn.status.is_open:
+            self._stale.set()
+        if news.update.events or not news.turn.status.is_open:
+            self.screen.refresh()
+        if not self._is_up:
+            self._look_at_service()
+
+    def _look_at_service(self) -> None:
+        found = service.status(settings := self.client.settings)
+        self._is_up = found.is_attended or not service.starts_by_itself(settings)
+
+    async def _mind_the_workers(self) -> None:
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            with suppress(PerdureError):
+                turn = self.narrator.turn
+                self._hold_up = await self.client.runs.hold_up(turn.id) if turn else None
+
+    async def _warm_up(self) -> None:
+        await self.client.dispatch()
+        self._look_at_service()
+
+    async def _keep_standing(self) -> None:
+        """Apart from sending and following, because it reads the whole history."""
+        while True:
+            self._stale.clear()
+            began = time.monotonic()
+            with suppress(PerdureError):
+                standing = await self.active.standing()
+                if standing is None or standing.session == self.active.session:
+                    self._standing = standing
+                own = standing.model if standing else self.active.model
+                self._model = own or self.client.settings.config().model
+                self.screen.refresh()
+            await asyncio.sleep(2 * (time.monotonic() - began))
+            await self._stale.wait()
+
+    async def _take_leave(self) -> None:
+        if session := self.active.session:
+            with suppress(PerdureError, OSError):
+                row = await self.talk.row(session)
+                is_busy = await self.talk.front(session) <= row.turn_count
+                how = f"{event_printer.program(self.client)} chat --resume {short(session)}"
+                told = "The turn goes on. To rejoin it" if is_busy else "To go on"
+                self.screen.show([GAP, plain(f"{told}: {how}", "dim")])
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        def finish(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled():
+                with self._reported():
+                    task.result()
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(finish)
+        return task
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        """No error ends the chat."""
+        try:
+            yield
+        except Exception as error:
+            self.screen.show([GAP, *event_printer.trouble(error), GAP])
+
+    def _complain(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if error := context.get("exception"):
+            self.screen.show(event_printer.trouble(error))

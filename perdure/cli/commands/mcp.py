@@ -1,0 +1,153 @@
+"""`perdure mcp`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli.caller import settings_of, with_client
+from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
+from perdure.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from perdure.client.mcp.server_settings import ServerView
+
+app = typer.Typer(name="mcp", help="Use tools from MCP servers, or be one.", no_args_is_help=True)
+
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="Its tools are NAME__TOOL.")]
+
+
+@app.command()
+def add(
+    context: typer.Context,
+    name: _Name,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What starts the server.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for the command.")
+    ] = None,
+    url: Annotated[str | None, typer.Option(help="A server that speaks streamable HTTP.")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="A header for --url.")
+    ] = None,
+    trust_hints: Annotated[
+        bool,
+        typer.Option("--trust-hints", help="Believe which tools only read or are safe to repeat."),
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Connect to a server, list its tools, and keep it if that works."""
+    from perdure.client.mcp import config_files, server_settings
+
+    if bool(command) == bool(url):
+        fix = f"Write `perdure mcp add {name} -- COMMAND…`, or `perdure mcp add {name} --url URL`."
+        raise UsageError("A server has either a command or a URL.", fix)
+    stated = {
+        "command": command,
+        "env": _pairs("--env", env, "="),
+        "cwd": config_files.cwd_for(command or [], Path.cwd()),
+        "url": url,
+        "headers": _pairs("--header", header, ":"),
+        "trust_hints": trust_hints,
+    }
+    server = server_settings.add(settings_of(context), name, stated)
+    if as_json:
+        print_json(server)
+    else:
+        out.print(
+            plain(f"Added {name}, with {_count(server)}. See them with `perdure tools list`.")
+        )
+        out.print(plain(f"A contract gets them with `tools: [{name}]`.", "dim"))
+    _warn([server])
+
+
+@app.command("list")
+def list_servers(context: typer.Context, as_json: JsonFlag = False) -> None:
+    """Ask each server for its tools, and show which ones answer."""
+    from perdure.client.mcp import server_settings
+
+    servers = server_settings.servers(settings_of(context))
+    if as_json:
+        print_json(servers)
+    else:
+        _table(servers, "No MCP servers. Add one with `perdure mcp add NAME -- COMMAND…`.")
+    _warn(servers)
+
+
+@app.command()
+def remove(context: typer.Context, name: _Name, as_json: JsonFlag = False) -> None:
+    """Forget a server."""
+    from perdure.client.mcp import server_settings
+
+    unused = server_settings.remove(settings_of(context), name)
+    if as_json:
+        return print_json({"name": name, "unused_secrets": unused})
+    out.print(plain(f"Removed {name}."))
+    for secret in unused:
+        out.print(plain(f"Its secret stays until `perdure config unset {secret}`.", "dim"))
+    return None
+
+
+@app.command("import")
+def import_servers(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="JSON from Claude Desktop, Cursor or VS Code.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Add the servers in an `mcpServers` file, and start each once. Secrets go to .env."""
+    from perdure.client.mcp import server_settings
+
+    imported = server_settings.import_file(settings_of(context), file)
+    if as_json:
+        print_json(imported)
+    else:
+        _table(imported.servers, "Nothing was imported.")
+    _warn(imported.servers)
+    for name, why in imported.skipped.items():
+        err.print(plain("skipped: ", "yellow") + plain(f"{name}: {why}"))
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FOLDER...]", help="Offer its contracts, beside those applied."),
+    ] = None,
+) -> None:
+    """Let another agent run contracts and read results, on standard input and output."""
+    from perdure.gateway import mcp_server
+
+    if sys.stdin.isatty():
+        err.print("This speaks MCP, and is for another agent to start. Ctrl-D ends it.")
+    offered = [folder.expanduser() for folder in folders or ()]  # No shell has done that.
+    with_client(context, lambda client: mcp_server.serve(client, offered))
+
+
+def _pairs(option: str, texts: list[str] | None, sign: str) -> dict[str, str]:
+    pairs = [text.partition(sign) for text in texts or ()]
+    if not all(name.strip() and found for name, found, _ in pairs):
+        raise UsageError(
+            f"{option} takes a name and a value.", f"Write {option} 'NAME{sign}VALUE'."
+        )
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _count(server: "ServerView") -> str:
+    return f"{len(server.tools)} tool{'' if len(server.tools) == 1 else 's'}"
+
+
+def _table(servers: "list[ServerView]", empty: str) -> None:
+    rows = [
+        (each.name, plain("no answer", "yellow") if each.error else _count(each), each.target)
+        for each in servers
+    ]
+    print_table(("SERVER", "STATUS", "COMMAND OR URL"), rows, empty=empty)
+
+
+def _warn(servers: "list[ServerView]") -> None:
+    for server in servers:
+        for text in filter(None, (server.error, *server.warnings)):
+            warn(text)

@@ -1,0 +1,133 @@
+"""`perdure sessions`."""
+
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli.caller import with_client
+from perdure.cli.commands import trajectories
+from perdure.cli.commands.runs import Limit
+from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
+from perdure.core.errors import UsageError
+from perdure.core.ids import short
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+
+app = typer.Typer(
+    name="sessions",
+    help="List, read, search, export and delete conversations.",
+    no_args_is_help=True,
+)
+
+SessionArgument = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or its start.")]
+
+
+class SessionFormat(StrEnum):
+    JSONL = "jsonl"
+    MARKDOWN = "markdown"
+    SHAREGPT = "sharegpt"
+    OPENAI = "openai"
+
+
+@app.command("list")
+def list_sessions(context: typer.Context, limit: Limit = 20, as_json: JsonFlag = False) -> None:
+    """List sessions, the one that was used last first."""
+    from perdure.cli.render import session_log
+
+    found = with_client(context, lambda client: client.sessions.newest(limit))
+    if as_json:
+        print_json(found)
+        return
+    headers = ("SESSION", "USED", "TURNS", "MODEL", "SPEND", "TITLE")
+    empty = "No sessions. Start one with `perdure chat`."
+    print_table(headers, map(session_log.row, found), empty=empty)
+
+
+@app.command()
+def show(context: typer.Context, session: SessionArgument, as_json: JsonFlag = False) -> None:
+    """Show every message of a session, and how it was compressed. `export` has whole results."""
+    from perdure.cli.render import run_log, session_log
+
+    record = with_client(context, lambda client: client.sessions.record(session))
+    print_json(record) if as_json else run_log.show(session_log.whole(record))
+
+
+@app.command()
+def search(
+    context: typer.Context,
+    query: Annotated[
+        list[str],
+        typer.Argument(help='Words and "phrases". Put -- before one that starts with a dash.'),
+    ],
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="Show at most this many.")] = 20,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the messages that hold all of these words, best first."""
+    from perdure.cli.render import run_log, session_log
+
+    hits = with_client(context, lambda client: client.sessions.search(" ".join(query), limit))
+    if as_json:
+        print_json(hits)
+    elif hits:
+        run_log.show(line for hit in hits for line in session_log.hit_lines(hit))
+    else:
+        out.print("Nothing was found.")
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    session: SessionArgument,
+    form: Annotated[
+        SessionFormat | None,
+        typer.Option("--format", help="By default markdown for FILE.md, else jsonl."),
+    ] = None,
+    sub_agents: trajectories.SubAgents = False,
+    output: trajectories.OutOption = None,
+) -> None:
+    """Write out a whole session with its calls and results, or write it as examples to train on."""
+    from perdure.client.sessions import export
+    from perdure.client.trajectories.export import Trajectories
+
+    path = trajectories.file_named(output)
+    if form in (SessionFormat.SHAREGPT, SessionFormat.OPENAI):
+
+        async def work(client: "Client") -> None:
+            found = Trajectories(client).of_session(session, sub_agents=sub_agents)
+            await trajectories.write_examples(found, trajectories.TrainingFormat(form), path)
+
+        with_client(context, work)
+        return
+    record = with_client(context, lambda client: client.sessions.record(session))
+    named_so = path is not None and path.suffix.lower() in (".md", ".markdown")
+    is_markdown = form is SessionFormat.MARKDOWN or (form is None and named_so)
+    with trajectories.writing(path) as write:
+        write(export.markdown(record) if is_markdown else export.json_lines(record))
+    if path:
+        err.print(plain(f"Wrote {output}."))
+
+
+@app.command()
+def delete(
+    context: typer.Context,
+    session: SessionArgument,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Delete a session for good, with its index and its histories in Temporal."""
+    found = with_client(context, lambda client: client.sessions.get(session))
+    if not yes:
+        err.print(plain(f"Session {short(found.id)}: {found.title}", "bold"))
+        if found.is_open:
+            err.print("A turn is open, and will be stopped.")
+        err.print("Its messages and its ledger will be gone. What its tools did is not undone.")
+        if not sys.stdin.isatty():
+            raise UsageError("There is no terminal to ask on.", "Add --yes to go ahead.")
+        typer.confirm("Delete it for good?", abort=True, err=True)
+    if err.is_terminal:
+        err.print("Deleting. Temporal can take a minute to let go of a recent turn.", style="dim")
+    with_client(context, lambda client: client.sessions.delete(found.id))
+    print_json({"deleted": found.id}) if as_json else out.print(f"Deleted {short(found.id)}.")

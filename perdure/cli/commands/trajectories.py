@@ -1,0 +1,199 @@
+"""`runs export` and `runs fork`, and the writing of training files."""
+
+import json
+import os
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli.caller import with_client
+from perdure.cli.render.output import JsonFlag, err, plain, print_json, warn
+from perdure.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+    from perdure.client.trajectories.export import ExportResult
+
+OutOption = Annotated[
+    Path | None, typer.Option("--out", "-o", metavar="FILE", help="Write to this file.")
+]
+SubAgents = Annotated[
+    bool, typer.Option("--sub-agents", help="Add an example for each sub-agent's work.")
+]
+
+
+class TrainingFormat(StrEnum):
+    SHAREGPT = "sharegpt"
+    OPENAI = "openai"
+
+
+def export(
+    context: typer.Context,
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="By default, all of your runs.")
+    ] = None,
+    form: Annotated[
+        TrainingFormat | None, typer.Option("--format", help="Of the JSON Lines.")
+    ] = None,
+    script: Annotated[
+        bool, typer.Option("--script", help="Write one run as a file for the scripted model.")
+    ] = False,
+    contract: Annotated[str | None, typer.Option(metavar="NAME", help="Only its runs.")] = None,
+    batch: Annotated[str | None, typer.Option(metavar="ID", help="Only this batch's runs.")] = None,
+    min_reward: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Only runs with at least this reward.")
+    ] = None,
+    sub_agents: SubAgents = False,
+    out: OutOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write runs out as examples to train on, or one run as a script that replays it."""
+    from perdure.client.trajectories.export import Trajectories
+    from perdure.client.trajectories.scripts import Scripts
+
+    path, named = file_named(out), runs or []
+    if as_json and path is None:
+        raise UsageError("--json reports on a file that was written.", "Add --out FILE.")
+    if script:
+        if len(named) != 1 or form or contract or batch or sub_agents or min_reward is not None:
+            raise UsageError("--script takes one run, and no format or filter.")
+        text = with_client(context, lambda client: Scripts(client).of_run(named[0]))
+        with writing(path) as write:
+            write(text)
+        if path:
+            print_json({"file": path}) if as_json else err.print(plain(f"Wrote {path}."))
+        return
+    if form is None:
+        raise UsageError(
+            "Say what to write.", "Add --format sharegpt, --format openai or --script."
+        )
+
+    async def work(client: "Client") -> None:
+        found = Trajectories(client).of_runs(
+            named, contract=contract, batch=batch, min_reward=min_reward, sub_agents=sub_agents
+        )
+        await write_examples(found, form, path, as_json=as_json)
+
+    with_client(context, work)
+
+
+def fork(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or its start.")],
+    from_step: Annotated[
+        int, typer.Option(metavar="N", help="The first reply of the model to make anew.")
+    ],
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", help="provider/model, in place of the run's.")
+    ] = None,
+    instruction: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Tell the model this before that step.")
+    ] = None,
+    for_real: Annotated[
+        bool, typer.Option("--for-real", help="Let its calls take effect, and deliver its report.")
+    ] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Start it, and do not follow it.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Try a run again from one of its steps, as a dry run unless told otherwise."""
+    from perdure.cli import run_watcher
+    from perdure.cli.render import run_log
+    from perdure.client.trajectories.trials import Trials
+
+    async def work(client: "Client") -> int:
+        forked = await Trials(client).fork(
+            run, from_step, model=model, instruction=instruction, for_real=for_real
+        )
+        for warning in forked.checked.warnings:
+            warn(warning)
+        workspace = forked.checked.file.workspace
+        err.print(plain(f"It sees {workspace} as it is now, not as it was at step {from_step}."))
+        started = await client.runs.get(forked.run)
+        if not detach:
+            return await run_watcher.watch(client, started, as_json=as_json)
+        print_json(started) if as_json else run_log.show(run_log.detached(started))
+        return 0
+
+    raise typer.Exit(with_client(context, work))
+
+
+async def write_examples(
+    found: AsyncIterator["ExportResult"],
+    form: TrainingFormat,
+    path: Path | None,
+    *,
+    as_json: bool = False,
+) -> None:
+    """OpenAI's upload takes no key of ours, so there the rewards go into a file of their own."""
+    from perdure.client.trajectories import formats
+
+    beside = path.with_suffix(".rewards.jsonl") if path and form is TrainingFormat.OPENAI else None
+    count, left_out = 0, Counter[str]()
+    with ExitStack() as files:
+        write = files.enter_context(writing(path))
+        write_facts = files.enter_context(writing(beside)) if beside else None
+        async for exported in found:
+            left_out.update(filter(None, [exported.left_out]))
+            for line in exported.lines:
+                count += 1
+                # In ASCII, since some readers end a line at U+2028 too.
+                if form is TrainingFormat.OPENAI:
+                    write(f"{json.dumps(formats.openai(line.example))}\n")
+                else:
+                    write(f"{json.dumps(formats.sharegpt(line.example) | line.facts)}\n")
+                if write_facts:
+                    write_facts(f"{json.dumps(line.facts)}\n")
+        reasons = ", ".join(f"{number:,} {why}" for why, number in left_out.items())
+        omitted = f"Left out: {reasons}." if reasons else None
+        if not count:
+            raise UsageError("There is nothing to export.", omitted or "See `perdure runs list`.")
+    if as_json:
+        print_json({"file": path, "rewards": beside, "examples": count, "left_out": dict(left_out)})
+        return
+    where = f" to {path}" * bool(path) + f", with the rewards in {beside}" * bool(beside)
+    wrote = f"Wrote {count:,} example{'s' * (count != 1)}{where}."
+    err.print(plain(" ".join(filter(None, [wrote, omitted]))))
+
+
+def file_named(out: Path | None) -> Path | None:
+    """None is standard output."""
+    if out is None or out == Path("-"):
+        return None
+    try:
+        path = out.expanduser()
+        if not path.exists() or path.is_file():
+            return path
+    except (OSError, RuntimeError):
+        raise UsageError(f"{out} cannot be written.", "Check the path.") from None
+    raise UsageError(f"{path} is not a file.", "Name a file, or leave --out out.")
+
+
+@contextmanager
+def writing(path: Path | None) -> Iterator[Callable[[str], object]]:
+    """The file is replaced in one step, once all has gone well, and only this user can read it."""
+    if path is None:
+        yield lambda text: sys.stdout.write(plain(text).plain if sys.stdout.isatty() else text)
+        return
+    try:
+        target = path.resolve()
+        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name[:100]}.")
+        try:
+            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+                yield file.write
+                file.flush()
+                os.fsync(descriptor)
+            Path(name).replace(target)
+        finally:
+            Path(name).unlink(missing_ok=True)
+    except OSError as error:
+        cause = f"{path} cannot be written: {error.strerror}."
+        raise UsageError(cause, "Check that its folder exists, and its permissions.") from None

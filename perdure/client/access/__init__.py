@@ -1,0 +1,1 @@
+"""Who may use Perdure: tokens, sign-ins, paired accounts and principals."""

@@ -1,0 +1,182 @@
+"""Say which accounts in chat services may talk to the agent, as whom, and with what."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from sqlmodel import Session, col, select
+
+from perdure.agent.tool_registry import load_registry
+from perdure.channels.chat.services import SERVICES
+from perdure.client.base import Resource, principal_named
+from perdure.client.sessions import chat_contract
+from perdure.config.settings import Settings
+from perdure.core.errors import NotFound, UsageError, did_you_mean
+from perdure.core.ids import OWNER, RunId, derived_id, random_id
+from perdure.core.states import RunStatus
+from perdure.effects import lifecycle
+from perdure.schedules import slots
+from perdure.store import pairings, runs, schedules
+from perdure.store.tables import EffectRow, RunRow, TurnRow
+from perdure.store.tables.pairings import PairingRequestRow, PairingRow
+
+LEAST_TOOLS = ("files", "memory", "session_search", "todo", "clarify", "delegate_task")
+"""They reach only the person's own workspace and rows."""
+
+_REVOKED = "The pairing that it came from was revoked."
+_SHORTEST_PREFIX = 4
+
+
+@dataclass(frozen=True)
+class PairingView:
+    state: Literal["pending", "paired", "revoked"]
+    channel: str
+    account: str
+    name: str
+    """As its holder chose it, so it proves nothing."""
+    id: str | None = None
+    code: str | None = None
+    expires_at: datetime | None = None
+    principal: str | None = None
+    profile: str | None = None
+    workspace: str | None = None
+    tools: list[str] | None = None
+    """For a paired account, None is all of the profile's."""
+
+
+@dataclass(frozen=True)
+class Revocation:
+    pairing: PairingView
+    cancelled: list[RunId] = field(default_factory=list)
+    paused: list[str] = field(default_factory=list)
+
+
+class Pairings(Resource):
+    async def all(self) -> list[PairingView]:
+        """Those that wait for approval come first."""
+        self._require_owner()
+        return await self.store.read(
+            lambda db: [
+                *map(_pending, pairings.pairing_requests(db)),
+                *map(_view, pairings.everyone(db)),
+            ]
+        )
+
+    async def approve(
+        self,
+        code: str,
+        *,
+        principal: str | None = None,
+        profile: str | None = None,
+        workspace: Path | None = None,
+        tools: Sequence[str] = (),
+        all_tools: bool = False,
+    ) -> PairingView:
+        """`tools` come on top of `LEAST_TOOLS`."""
+        self._require_owner()
+        settings = self.settings.for_profile(profile or self.settings.profile)
+        settings.require_profile()
+        named = None if principal is None else principal_named(principal)
+        if workspace and not workspace.is_dir():
+            raise UsageError(f"{workspace} is not a folder.", "Name one as the workspace.")
+        if tools:
+            await asyncio.to_thread(_require_offered, settings, tools)
+
+        def change(db: Session) -> PairingView:
+            if (pairing_request := pairings.take_pairing_request(db, code)) is None:
+                fix = "A code lasts an hour and works once. See `perdure pairing list`."
+                raise NotFound(f"No account waits with the code {code[:80]!r}.", fix)
+            who = named or principal_named(f"{pairing_request.channel}:{pairing_request.account}")
+            own = f"workspaces/{derived_id(who, settings.profile)}"
+            if not workspace:
+                settings.folder("workspaces")
+            pairing = PairingRow(
+                **pairing_request.model_dump(include={"channel", "account", "name", "chat"}),
+                id=random_id(),
+                principal=who,
+                profile=settings.profile,
+                workspace=str((workspace or settings.folder(own)).resolve()),
+                tools=None if all_tools else list(dict.fromkeys([*LEAST_TOOLS, *tools])),
+            )
+            db.add(pairing)
+            return _view(pairing)
+
+        return await self.store.write(change)
+
+    async def revoke(self, name: str) -> Revocation:
+        """By id, by `CHANNEL:ACCOUNT`, or by a code that waits. The janitor wakes what it ends."""
+        self._require_owner()
+        return await self.store.write(_revoke, name)
+
+    def _require_owner(self) -> None:
+        if self.principal != OWNER:
+            raise UsageError("Only the owner can see or change pairings.", "Leave out `--as`.")
+
+
+def _require_offered(settings: Settings, names: Sequence[str]) -> None:
+    known_tools = load_registry(settings)
+    offered = known_tools.expand(*settings.config().chat.tools)
+    for name in names:
+        if not {*known_tools.expand(name)} & {*offered}:
+            fix = did_you_mean(name, offered) or "Its tools are set by `chat.tools`."
+            raise UsageError(f"The profile `{settings.profile}` has no tool `{name[:80]}`.", fix)
+
+
+def _revoke(db: Session, name: str) -> Revocation:
+    if pairing_request := pairings.take_pairing_request(db, name):
+        return Revocation(
+            PairingView(
+                "revoked", pairing_request.channel, pairing_request.account, pairing_request.name
+            )
+        )
+    matches = [
+        each
+        for each in pairings.everyone(db)
+        if name in (each.account, f"{each.channel}:{each.account}")
+        or (len(name) >= _SHORTEST_PREFIX and each.id.startswith(name))
+    ]
+    pairing = runs.only(matches, "pairing", name, "perdure pairing list")
+    view = _view(pairing, "revoked")
+    pairings.remove(db, pairing.id)
+    jobs = _jobs_of(db, pairing)
+    cancelled = [run.id for run in runs.still_open(db) if _came_from(db, run, pairing, jobs)]
+    for run_id in cancelled:
+        lifecycle.decided(db, lifecycle.seal(db, run_id, RunStatus.CANCELLED, reason=_REVOKED))
+    for job in jobs:
+        if schedule := schedules.lock(db, pairing.principal, job):
+            slots.pause(schedule, _REVOKED)
+    return Revocation(view, cancelled, jobs)
+
+
+def _jobs_of(db: Session, pairing: PairingRow) -> list[str]:
+    """Those that it scheduled. A principal that pairing made loses all with its last account."""
+    applied = sorted(each.contract for each in schedules.applied(db, pairing.principal))
+    channel, colon, _ = pairing.principal.partition(":")
+    if colon and channel in SERVICES and not pairings.of_principal(db, pairing.principal):
+        return applied
+    calls = select(EffectRow).join(TurnRow, col(TurnRow.run_id) == EffectRow.run_id)
+    calls = calls.where(TurnRow.pairing == pairing.id, EffectRow.tool == chat_contract.SCHEDULE)
+    made = [call.arguments.get("name") for call in db.exec(calls) if call.claimed_at]
+    return [name for name in applied if name in made]
+
+
+def _came_from(db: Session, run: RunRow, pairing: PairingRow, jobs: list[str]) -> bool:
+    if run.principal != pairing.principal or run.outcome:
+        return False
+    return (
+        db.get_one(TurnRow, run.id).pairing == pairing.id
+        if run.session_id
+        else run.contract in jobs
+    )
+
+
+def _pending(pairing_request: PairingRequestRow) -> PairingView:
+    known = pairing_request.model_dump(include={"channel", "account", "name", "code", "expires_at"})
+    return PairingView("pending", **known)
+
+
+def _view(pairing: PairingRow, state: Literal["paired", "revoked"] = "paired") -> PairingView:
+    return PairingView(state, **pairing.model_dump(exclude={"chat", "created_at"}))

@@ -1,0 +1,1 @@
+"""Running one contract over many rows."""

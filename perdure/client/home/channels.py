@@ -1,0 +1,213 @@
+"""Setting up chat services. They belong to the home, and serve every profile."""
+
+import asyncio
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.channels.chat.services import SERVICES, ChatService, configured, named
+from perdure.config.edit import set_value, unset_value
+from perdure.config.keys import key_path
+from perdure.config.schema import Config
+from perdure.config.sections.channels import ChannelsConfig
+from perdure.config.settings import Settings
+from perdure.core.document import parse_document
+from perdure.core.errors import PerdureError, UsageError
+from perdure.core.ids import DEFAULT_PROFILE
+from perdure.core.problems import InvalidFile
+
+CHECK_SECONDS = 45
+LONGEST_VALUE = 4000
+
+GUIDES = {
+    "telegram": (
+        "In Telegram, write /newbot to @BotFather. It answers with the token.",
+        "For groups, also turn privacy mode off with /setprivacy, before you add the bot to one.",
+    ),
+    "slack": (
+        "Make an app at https://api.slack.com/apps. docs/slack.md has a manifest for all of this.",
+        "Turn on Socket Mode, Interactivity, and the Messages tab under App Home.",
+        "Add the bot scopes chat:write, im:history, im:write, mpim:history, channels:history, "
+        "channels:read, groups:history, groups:read, files:read, files:write and users:read.",
+        "Subscribe to message.im, message.mpim, message.channels and message.groups.",
+        "Install the app. SLACK_BOT_TOKEN is its Bot User OAuth Token (xoxb-…).",
+        "SLACK_APP_TOKEN is an App-Level Token with connections:write (xapp-…).",
+    ),
+    "discord": (
+        "Make an application at https://discord.com/developers/applications.",
+        "Under Bot, press Reset Token. No privileged intent is needed.",
+        "Under OAuth2, make a link with the scope `bot` and the permissions View Channels, Send "
+        "Messages, Send Messages in Threads, Attach Files and Read Message History.",
+        "Open the link, and add the bot to a server that you are in.",
+    ),
+    "matrix": (
+        "Make an account for the bot. `homeserver` is its server, like https://matrix.example.com.",
+        "Log in as the bot to get an access token, and do not log that session out.",
+    ),
+    "email": (
+        "Use a mailbox of the agent's own. `imap` and `smtp` are each a host, or host:port.",
+        "EMAIL_PASSWORD is its password, or an app password if the provider has them.",
+        "For the agent to answer mail, also give --set authserv_id=NAME: see docs/email.md.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ChannelView:
+    name: str
+    configured: bool
+    problem: str | None
+    """What it lacks here. The service is not asked."""
+
+
+@dataclass(frozen=True)
+class ChannelCheck:
+    name: str
+    ok: bool
+    account: str | None = None
+    problem: str | None = None
+
+
+class ChannelSetup:
+    """A channel's settings, of which nothing is written until the service has accepted them."""
+
+    def __init__(self, settings: Settings, name: str, assignments: Iterable[str] = ()) -> None:
+        self.settings = settings.for_profile(DEFAULT_PROFILE)
+        self.service = named(name)
+        self.service.require_library()
+        self.settings.config()
+        file = self.settings.config_file
+        stated = parse_document(self.settings.text_of(file), file).data() or {}
+        self._section: dict[str, Any] = (stated.get("channels") or {}).get(name) or {}
+        self._secrets: dict[str, str] = {}
+        for assignment in assignments:
+            key, equals, text = assignment.partition("=")
+            if not equals:
+                raise UsageError("--set needs a key and a value.", "Write it as --set KEY=VALUE.")
+            self.set(key.strip(), text)
+
+    def set(self, key: str, text: str) -> None:
+        if key in self.service.secrets:
+            cause = f"{key} is a secret, and your shell's history would keep it."
+            raise UsageError(cause, "Leave it out to be asked for it, or export it.")
+        *outer, last = key_path(f"channels.{self.service.name}.{key}")[2:]
+        section = self._section
+        for word in outer:
+            section = section.setdefault(str(word), {})
+            if not isinstance(section, dict):
+                fix = f"Give all of it at once, as in --set '{word}={{{last}: …, …}}'."
+                raise UsageError(f"`{word}` is set as one value.", fix)
+        try:
+            section[str(last)] = parse_document(_bounded(key, text), Path()).data()
+        except InvalidFile:
+            section[str(last)] = text.strip()
+
+    def set_secret(self, name: str, value: str) -> None:
+        self._secrets[name] = _bounded(name, value).strip()
+
+    def missing_keys(self) -> list[str]:
+        section = get_args(ChannelsConfig.model_fields[self.service.name].annotation)[0]
+        required = (key for key, field in section.model_fields.items() if field.is_required())
+        return [key for key in required if key not in self._section]
+
+    def config(self) -> Config:
+        """Raises UsageError if the section is not valid."""
+        name = self.service.name
+        if missing := self.missing_keys():
+            flags = " ".join(f"--set {key}=…" for key in missing)
+            raise UsageError(f"The channel `{name}` needs {', '.join(missing)}.", f"Add {flags}")
+        data = {"channels": {name: self._section}}
+        document = parse_document(json.dumps(data, ensure_ascii=False), Path())
+        config, problems = document.attempt(Config, data)
+        if config is None:
+            raise UsageError(problems[0].cause, problems[0].fix)
+        return config
+
+    def only_sends(self) -> bool:
+        email = self.config().channels.email
+        return email is not None and not email.authserv_id
+
+    async def save(self) -> ChannelCheck:
+        """Raises PerdureError, with nothing written, unless the service accepts it."""
+        trial = _Trial({**self.settings.environ, **self._secrets}, self.config())
+        if unset := [name for name in self.service.secrets if not trial.get(name)]:
+            fix = "Run this in a terminal to be asked, or export it first."
+            raise UsageError(f"There is no value for {' or '.join(unset)}.", fix)
+        checked = await _check(self.service, trial)
+        if not checked.ok:
+            raise PerdureError(str(checked.problem), "Nothing was saved.")
+        # Exported ones too, as the background service may not have this shell's variables. They go
+        # first, because a gateway starts the channel as soon as its section is there.
+        for name in self.service.secrets:
+            set_value(self.settings, name, trial.get(name) or "")
+        section = json.dumps(self._section, ensure_ascii=False)
+        set_value(self.settings, f"channels.{self.service.name}", section)
+        return checked
+
+
+def listed(settings: Settings) -> list[ChannelView]:
+    home = settings.for_profile(DEFAULT_PROFILE)
+    on = configured(home)
+    return [
+        ChannelView(each.name, each in on, _lack(each, home) if each in on else None)
+        for each in SERVICES.values()
+    ]
+
+
+async def check(settings: Settings, name: str | None = None) -> list[ChannelCheck]:
+    """Asks one service, or each that is set up, whether it accepts the credentials."""
+    home = settings.for_profile(DEFAULT_PROFILE)
+    if name is None:
+        return list(await asyncio.gather(*(_check(each, home) for each in configured(home))))
+    named(name).require(home)
+    return [await _check(named(name), home)]
+
+
+def remove(settings: Settings, name: str) -> list[str]:
+    """Returns the settings that were there. Pairings and sessions stay."""
+    home = settings.for_profile(DEFAULT_PROFILE)
+    keys = (f"channels.{name}", *named(name).secrets)
+    return [key for key in keys if unset_value(home, key)]
+
+
+class _Trial(Settings):
+    def __init__(self, environ: Mapping[str, str], config: Config) -> None:
+        super().__init__(environ)
+        self._tried = config
+
+    def config(self) -> Config:
+        return self._tried
+
+
+async def _check(service: ChatService, settings: Settings) -> ChannelCheck:
+    try:
+        adapter = await asyncio.to_thread(service.open, settings)
+        try:
+            async with asyncio.timeout(CHECK_SECONDS):
+                return ChannelCheck(service.name, True, await adapter.whoami())
+        finally:
+            await adapter.close()
+    except (Undelivered, MaybeDelivered, UsageError) as error:
+        return ChannelCheck(service.name, False, problem=str(error))
+    except TimeoutError:
+        return ChannelCheck(service.name, False, problem=f"No answer came in {CHECK_SECONDS} s.")
+
+
+def _lack(service: ChatService, settings: Settings) -> str | None:
+    try:
+        service.require(settings)
+    except UsageError as error:
+        return str(error)
+    return None
+
+
+def _bounded(name: str, value: str) -> str:
+    if not value.strip():
+        raise UsageError(f"The value of {name} is empty.", "Give one, or leave it out.")
+    if len(value) > LONGEST_VALUE or not value.strip().isprintable():
+        fix = f"Give one line of at most {LONGEST_VALUE:,} characters."
+        raise UsageError(f"The value of {name} cannot be used.", fix)
+    return value

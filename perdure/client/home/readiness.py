@@ -1,0 +1,39 @@
+"""What a home has so far. Looking creates nothing."""
+
+from dataclasses import dataclass
+
+from perdure.config.settings import Settings
+from perdure.providers.built_in import PROFILES
+from perdure.providers.models import Model, resolve
+
+_MODEL_FOR_KEY = {
+    profile.key_variables[0]: f"{name}/{profile.suggested}"
+    for name, profile in PROFILES.items()
+    if profile.suggested and not profile.cloud and "-" not in name
+}
+"""Models whose price is known, so that a first `usd` budget is not refused."""
+
+
+@dataclass(frozen=True)
+class ModelAdvice:
+    why: str
+    commands: list[str]
+
+
+def has_store(settings: Settings) -> bool:
+    return bool(settings.get("PERDURE_DATABASE_URL")) or (settings.home / "store.db").exists()
+
+
+def default_model(settings: Settings) -> Model | None:
+    """None if none is set. Raises UsageError if the one that is set cannot be."""
+    return resolve(None, settings) if settings.config().model else None
+
+
+def how_to_set_a_model(settings: Settings) -> ModelAdvice:
+    for variable, model in _MODEL_FOR_KEY.items():
+        if settings.get(variable):
+            why = f"No model is set, but {variable} is."
+            return ModelAdvice(why, [f"perdure config set model {model}"])
+    variable, model = next(iter(_MODEL_FOR_KEY.items()))
+    commands = [f"perdure config set model {model}", f"perdure config set {variable}"]
+    return ModelAdvice("No model is set.", commands)

@@ -1,0 +1,1 @@
+"""Adding, listing and importing MCP servers."""

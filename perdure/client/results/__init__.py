@@ -1,0 +1,1 @@
+"""What a consumer does with results: read, accept, reject and review them."""

@@ -1,0 +1,295 @@
+"""The consumer's side: read results, and answer them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from sqlmodel import Session, col, select
+from temporalio.client import WorkflowFailureError
+from temporalio.service import RPCError
+
+from perdure.channels import NotificationKind
+from perdure.client.base import Resource, principal_named
+from perdure.client.results import verdicts
+from perdure.client.runs import views
+from perdure.client.runs.approvals import checked_reason
+from perdure.client.runs.effects import Effects
+from perdure.client.runs.views import EffectView, RunView
+from perdure.core.changed_files import ChangedFiles
+from perdure.core.clock import now
+from perdure.core.errors import PerdureError, UsageError
+from perdure.core.ids import RunId, short
+from perdure.core.states import EffectState, RunStatus, Verdict
+from perdure.effects import branches, incomplete_runs
+from perdure.effects.undo_plan import UndoPlanView
+from perdure.effects.undo_status import UndoReport
+from perdure.schedules import notifications, results
+from perdure.store import effects, events, inbox, runs, schedules
+from perdure.store.paging import Cursor
+from perdure.store.tables import ContractVersionRow, EffectRow, RunRow
+
+
+@dataclass(frozen=True)
+class InboxItem:
+    """All that a reader who did not start the run gets to see of it."""
+
+    id: RunId
+    contract: str
+    status: RunStatus
+    kinds: list[str]
+    report: str | None
+    notices: list[str]
+    decides: str
+    reader: str | None
+    routed_by: str | None
+    opened: bool
+    verdict: Verdict | None
+    why: str | None
+    created_at: datetime
+    branch: str | None
+    """The git branch that has its changes, if it ran in a worktree."""
+    branch_undo: str | None
+    """What became of that branch when it was to be removed."""
+    changed_files: ChangedFiles | None
+    verdict_by: str | None
+    verdict_at: datetime | None
+    replaced: str | None
+    """In the reply to an answer or a routing: the judgement that it took the place of."""
+    used_by: list[results.UsedBy]
+    """Of a rejected result, outside of lists: the runs that had it as a source."""
+
+    @property
+    def who_used_it(self) -> str:
+        return results.in_words(self.used_by)
+
+    @property
+    def verdict_stamp(self) -> str:
+        return verdicts.stamp(self.verdict_at)
+
+    @property
+    def who_came_first(self) -> str:
+        return verdicts.who_came_first(self.id, self.verdict, self.verdict_by, self.why)
+
+
+@dataclass(frozen=True)
+class OpenedItem:
+    item: InboxItem
+    run: RunView | None
+    """Only for whoever started it."""
+
+
+@dataclass(frozen=True)
+class EffectInDoubt:
+    contract: str
+    effect: EffectView
+
+
+class Inbox(Resource):
+    async def items(
+        self, *, answered: bool = False, limit: int, after: Cursor | None = None
+    ) -> list[InboxItem]:
+        def query(db: Session) -> list[InboxItem]:
+            found = inbox.items(db, self.principal, answered=answered, limit=limit, after=after)
+            return [_item(db, run) for run in found]
+
+        return await self.store.read(query)
+
+    async def open(self, prefix: str) -> InboxItem:
+        def change(db: Session) -> InboxItem:
+            _require_sent(run := self._opened(db, prefix))
+            return _item(db, run)
+
+        return await self.store.write(change)
+
+    async def read(self, prefix: str) -> OpenedItem:
+        """As much of a run as the principal may see, even if it has sent nothing yet."""
+        run = await self.store.read(inbox.find, self.principal, prefix)
+        if run.outcome and not run.opened_at:
+            await self.store.write(runs.mark_opened, run.id)
+
+        def query(db: Session) -> OpenedItem:
+            fresh, is_own = runs.get(db, run.id), run.principal == self.principal
+            whole = views.run_view(db, self.settings, fresh) if is_own else None
+            return OpenedItem(_with_users(db, _item(db, fresh)), whole)
+
+        return await self.store.read(query)
+
+    async def own_among(self, run_ids: Collection[RunId]) -> set[str]:
+        """Those that the principal started."""
+        query = select(RunRow.id).where(
+            RunRow.principal == self.principal, col(RunRow.id).in_(run_ids)
+        )
+        return await self.store.read(lambda db: set(db.exec(query)))
+
+    async def doubts(self) -> list[EffectInDoubt]:
+        """What awaits the principal's ruling, under any profile. Oldest first."""
+        query = select(EffectRow).where(
+            EffectRow.state == EffectState.IN_DOUBT, EffectRow.principal == self.principal
+        )
+        oldest_first = query.order_by(col(EffectRow.created_at))
+        return await self.store.read(lambda db: list(map(_doubt, db.exec(oldest_first))))
+
+    async def doubt(self, prefix: str) -> EffectInDoubt:
+        """Ruled on or not."""
+        return _doubt(await self.store.read(effects.find, self.principal, prefix))
+
+    async def answer(
+        self,
+        prefix: str,
+        verdict: Verdict,
+        why: str | None = None,
+        *,
+        will_undo: bool = False,
+        seen: str | None = None,
+        overrule: bool = False,
+    ) -> InboxItem:
+        """Records a verdict, which the contract's next run is told.
+
+        It replaces the one whose `verdict_stamp` was `seen`, or without that the principal's own,
+        or with `overrule` anybody's. A rejection removes the run's branch, unless the caller
+        `will_undo` the whole run.
+        """
+        reason = checked_reason(why, self.settings)
+        if verdict is Verdict.REJECTED and not reason:
+            raise UsageError("A rejection needs its reason.", "The next run is told it: --why TEXT")
+
+        def change(db: Session) -> InboxItem:
+            run = self._opened(db, prefix)
+            _require_answerable(run, verdict)
+            run.in_inbox = False
+            if (run.verdict, run.verdict_why) == (verdict, reason):
+                return _item(db, run)
+            if not overrule:
+                verdicts.require_replaceable(run, self.principal, seen)
+            earlier = _judgement(run)
+            run.verdict, run.verdict_why = verdict, reason
+            run.verdict_by, run.verdict_at = self.principal, now()
+            if verdict is Verdict.REJECTED and not run.cause.is_trial:
+                # Or `when: changed` would skip the run that is to do better.
+                schedules.lock(db, run.principal, run.contract)
+                schedules.standing(db, run.principal, run.contract).redo = True
+            return _item(db, run, earlier)
+
+        item = await self.store.write(change)
+        if verdict is Verdict.REJECTED and item.branch and not will_undo:
+            item = replace(await self._remove_branch(item.id), replaced=item.replaced)
+        return await self.store.read(_with_users, item)
+
+    async def _remove_branch(self, run_id: RunId) -> InboxItem:
+        run = await self.store.read(runs.get, run_id)
+        try:
+            dispatch = await self.client.acting_as(run.principal, run.profile).dispatch()
+            await (await dispatch.compensate(run, only_branch=True)).result()
+        except (PerdureError, RPCError, WorkflowFailureError) as error:
+            raise PerdureError(
+                f"The rejection is stored, but the run's branch was not removed: {error}",
+                "Reject it again once `perdure status` shows the service up.",
+            ) from error
+        return await self.store.read(lambda db: _item(db, runs.get(db, run_id)))
+
+    async def route(self, prefix: str, to: str, *, overrule: bool = False) -> InboxItem:
+        """It withdraws a verdict: the principal's own, or with `overrule` anybody's."""
+        reader = principal_named(to)
+
+        def change(db: Session) -> InboxItem:
+            run = runs.lock(db, inbox.find(db, self.principal, prefix).id)
+            _require_sent(run)
+            if not overrule:
+                verdicts.require_replaceable(run, self.principal, None)
+            earlier = _judgement(run)
+            run.reader, run.routed_by, run.in_inbox, run.opened_at = (
+                reader,
+                self.principal,
+                True,
+                None,
+            )
+            run.verdict = run.verdict_why = run.verdict_by = run.verdict_at = None
+            return _item(db, run, earlier)
+
+        return await self.store.write(change)
+
+    async def compensate(self, prefix: str) -> UndoReport:
+        """A reader may have the run that they rejected undone, though they did not start it."""
+        run = await self.store.read(inbox.find, self.principal, prefix)
+        return await self._ledger_of(run).compensate(run.id)
+
+    async def undo_plan(self, prefix: str) -> UndoPlanView:
+        """What `compensate` would do."""
+        run = await self.store.read(inbox.find, self.principal, prefix)
+        return await self._ledger_of(run).plan(run.id)
+
+    async def undo_status(self, prefix: str) -> UndoReport:
+        """All that has been undone so far, and all that has not."""
+        run = await self.store.read(inbox.find, self.principal, prefix)
+        return await self._ledger_of(run).status(run.id)
+
+    def _ledger_of(self, run: RunRow) -> Effects:
+        return Effects(self.client.acting_as(run.principal, run.profile))
+
+    def _opened(self, db: Session, prefix: str) -> RunRow:
+        return runs.mark_opened(db, inbox.find(db, self.principal, prefix).id)
+
+
+def _doubt(effect: EffectRow) -> EffectInDoubt:
+    return EffectInDoubt(effect.contract, views.effect_view(effect))
+
+
+def _require_answerable(run: RunRow, verdict: Verdict) -> None:
+    if run.cause.is_trial and run.status is RunStatus.SUCCEEDED:
+        return  # The verdict is its reward.
+    if verdict is not Verdict.DISCARDED and NotificationKind.REPORT not in (run.news or ()):
+        raise UsageError(
+            f"Run {short(run.id)} has no result to judge: it is {_described(run)}.",
+            f"To clear a notice: perdure discard {short(run.id)}" if run.news else None,
+        )
+    _require_sent(run)
+
+
+def _require_sent(run: RunRow) -> None:
+    if not run.news:
+        cause = f"Run {short(run.id)} has sent nothing: it is {_described(run)}."
+        raise UsageError(cause, f"See `perdure runs show {short(run.id)}`.")
+
+
+def _described(run: RunRow) -> str:
+    return "a dry run" if run.dry_run else run.status.replace("_", " ")
+
+
+def _judgement(run: RunRow) -> str | None:
+    return verdicts.in_words(run) if verdicts.is_judged(run) else None
+
+
+def _with_users(db: Session, item: InboxItem) -> InboxItem:
+    if item.verdict is not Verdict.REJECTED:
+        return item
+    return replace(item, used_by=results.used_by(db, runs.get(db, item.id)))
+
+
+def _item(db: Session, run: RunRow, replaced: str | None = None) -> InboxItem:
+    kinds, branch = run.news or [], branches.effect_of(db, run.id)
+    notices = (
+        notifications.letter(db, run.id, kind) for kind in kinds if kind != NotificationKind.REPORT
+    )
+    texts = [letter.text for letter in notices if letter]
+    return InboxItem(
+        id=run.id,
+        contract=run.contract,
+        status=run.outcome or run.status,
+        kinds=kinds,
+        report=run.report,
+        notices=[*texts, *filter(None, [incomplete_runs.beside_report(run)])],
+        decides=db.get_one(ContractVersionRow, run.version_id).body["consumer"]["decides"],
+        reader=run.reader,
+        routed_by=run.routed_by,
+        opened=run.opened_at is not None,
+        verdict=run.verdict,
+        why=run.verdict_why,
+        created_at=run.created_at,
+        branch=branches.name_of(db, run.id),
+        branch_undo=branch.reason if branch else None,
+        changed_files=events.changed_files(db, run.id),
+        verdict_by=run.verdict_by,
+        verdict_at=run.verdict_at,
+        replaced=replaced,
+        used_by=[],
+    )

@@ -1,0 +1,1 @@
+"""Starting, following, approving and undoing runs."""

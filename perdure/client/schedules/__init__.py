@@ -1,0 +1,1 @@
+"""Applied contracts: applying them, their schedules and their webhooks."""

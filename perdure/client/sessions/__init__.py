@@ -1,0 +1,1 @@
+"""Conversations: talking in one, and reading the stored ones."""

@@ -1,0 +1,44 @@
+"""What holds for a person who writes from a chat service, and has no shell on this machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.config.settings import Settings
+from perdure.core.errors import UsageError
+from perdure.store.tables import SessionRow
+from perdure.store.tables.pairings import PairingRow
+
+
+@dataclass(frozen=True)
+class RemoteUser:
+    """One message of theirs."""
+
+    pairing: PairingRow
+    key: str
+    """The same when the message is handled again, so that it starts nothing twice."""
+    chat: str
+    thread: str | None
+    is_direct: bool
+
+    @property
+    def shared_in(self) -> str | None:
+        return None if self.is_direct else f"{self.pairing.channel}:{self.chat}"
+
+    @property
+    def is_confined(self) -> bool:
+        return self.pairing.tools is not None
+
+    def may_enter(self, session: SessionRow) -> bool:
+        """A private session must not show in a shared chat, nor another folder come with one."""
+        if self.shared_in and session.shared_in != self.shared_in:
+            return False
+        return not self.is_confined or Path(session.workspace).is_relative_to(
+            self.pairing.workspace
+        )
+
+    def require_model(self, name: str, settings: Settings) -> None:
+        """Any other could be dearer than the owner meant, or name a file of this machine."""
+        config = settings.config()
+        offered = list(dict.fromkeys(filter(None, [config.model, *config.models])))
+        if self.is_confined and name not in offered:
+            raise UsageError("That model is not on offer here.", f"There is: {', '.join(offered)}")

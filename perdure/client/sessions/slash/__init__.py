@@ -1,0 +1,18 @@
+"""The slash commands that every surface shares. They take a seat, and answer in Markdown."""
+
+from perdure.client.sessions.slash import (
+    contract_command,
+    memory_commands,
+    session_commands,
+    turn_commands,
+)
+from perdure.client.sessions.slash.registry import SlashCommand, SlashCommands, SlashReply
+
+__all__ = ["COMMANDS", "SlashCommand", "SlashCommands", "SlashReply"]
+
+COMMANDS = (
+    *session_commands.COMMANDS,
+    *turn_commands.COMMANDS,
+    *memory_commands.COMMANDS,
+    contract_command.COMMAND,
+)

@@ -1,0 +1,75 @@
+"""What a command is, and how a line of text finds one."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.markup import code
+from perdure.core.errors import UsageError, did_you_mean
+from perdure.core.ids import RunId
+
+_LINE = re.compile(r"/([\w-]{0,64})(?:\s+(.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class SlashReply:
+    text: str = ""
+    """Markdown. It is empty if the command started a turn, which speaks for itself."""
+    later: Callable[[], Awaitable["SlashReply"]] | None = None
+    """Waits for more to tell. The surface takes further messages meanwhile."""
+    after: RunId | None = None
+    """A turn whose end the surface shows before what `later` tells."""
+
+
+@dataclass(frozen=True)
+class SlashCommand:
+    name: str
+    arguments: str
+    """As shown in help. What stands in brackets may be left out."""
+    help: str
+    run: Callable[[ActiveSession, str], Awaitable[SlashReply]]
+    options: Callable[[ActiveSession, list[str]], Awaitable[Mapping[str, str]]] | None = None
+    """What may follow the given words, each with a description."""
+    speaks: bool = False
+    """It sends a message in the person's name."""
+
+    @property
+    def usage(self) -> str:
+        return f"/{self.name} {self.arguments}".strip()
+
+
+class SlashCommands:
+    def __init__(self, commands: Iterable[SlashCommand]) -> None:
+        helping = SlashCommand("help", "", "List the commands", self._help)
+        self.commands = {each.name: each for each in (*commands, helping)}
+
+    def is_command(self, line: str) -> bool:
+        """`/etc/hosts` starts a message, and so does `/tmp`."""
+        if not (found := _LINE.fullmatch(line.strip())):
+            return False
+        name = found[1].lower() or "help"
+        return name in self.commands or not os.path.lexists(f"/{found[1]}")
+
+    def parse(self, line: str) -> tuple[SlashCommand, str]:
+        """The command and its argument. Raises UsageError."""
+        found = _LINE.fullmatch(line.strip())
+        name, argument = (found[1].lower() or "help", found[2] or "") if found else (line[:80], "")
+        if not (command := self.commands.get(name)):
+            close = did_you_mean(f"/{name}", [f"/{known}" for known in self.commands])
+            raise UsageError(f"There is no command /{name}.", close or "/help lists them.")
+        if argument and not command.arguments and name != "help":
+            raise UsageError(f"/{name} takes nothing after it.", "Send it alone.")
+        if not argument and command.arguments[:1].isalpha():
+            raise UsageError(f"/{name} needs more.", f"Write it as: {command.usage}")
+        return command, argument
+
+    async def run(self, active: ActiveSession, line: str) -> SlashReply:
+        command, argument = self.parse(line)
+        return await command.run(active, argument)
+
+    async def _help(self, active: ActiveSession, argument: str) -> SlashReply:
+        named = self.commands.get(argument.removeprefix("/"))
+        listed = [named] if named else self.commands.values()
+        return SlashReply("\n".join(f"- {code(each.usage)} {each.help}" for each in listed))

@@ -1,0 +1,157 @@
+"""Commands that choose the session, set it up, and say how it stands."""
+
+from perdure import service
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.markup import code, facts, literal
+from perdure.client.sessions.slash.registry import SlashCommand, SlashReply
+from perdure.client.sessions.turn_views import SessionStatus
+from perdure.core.errors import UsageError
+from perdure.core.ids import short
+from perdure.core.labels import unknown_spend
+from perdure.core.states import RunStatus
+
+_LISTED = 15
+_PROFILES_MODEL = "default"
+
+
+async def _new(active: ActiveSession, _: str) -> SlashReply:
+    left = active.session
+    active.leave()
+    back = f" To go back: `/resume {short(left)}`" if left else ""
+    return SlashReply(f"This is a new session.{back}")
+
+
+async def _resume(active: ActiveSession, prefix: str) -> SlashReply:
+    if prefix:
+        await active.join(prefix)
+        return SlashReply(
+            f"This is session `{short(active.require_session())}` again." * bool(active.remote)
+        )
+    lines = [f"- `{key}` {literal(about)}" for key, about in (await _sessions(active, [])).items()]
+    if not lines:
+        return SlashReply("There is no other session.")
+    return SlashReply("\n".join([*lines, "", "To go on with one: `/resume ID`"]))
+
+
+async def _sessions(active: ActiveSession, words: list[str]) -> dict[str, str]:
+    found = [] if words else await active.client.sessions.newest(_LISTED)
+    if active.remote:
+        here = await active.talk.resumable(_LISTED)
+        return {short(each.id): each.title for each in here if each.id != active.session}
+    return {
+        short(each.id): f"{each.updated_at.astimezone():%b %d %H:%M} · {each.title}"
+        + " (under way)" * each.is_open
+        for each in found
+        if each.id != active.session and not each.is_deleted
+    }
+
+
+async def _branch(active: ActiveSession, _: str) -> SlashReply:
+    origin = active.require_session()
+    await active.join(await active.talk.branch(origin))
+    return SlashReply(
+        f"This is a branch, with the same history and the same files. "
+        f"To go back: `/resume {short(origin)}`"
+    )
+
+
+async def _model(active: ActiveSession, name: str) -> SlashReply:
+    if name:
+        chosen = await active.choose_model(None if name == _PROFILES_MODEL else name)
+        return SlashReply(f"From the next message on, the model is {_labelled(chosen)}.")
+    standing = await active.standing()
+    model = active.talk.usable_model(standing.model if standing else active.model)
+    return SlashReply(
+        f"The model is {_labelled(model.name)}. To change it: `/model PROVIDER/MODEL`"
+    )
+
+
+async def _models(active: ActiveSession, words: list[str]) -> dict[str, str]:
+    config = active.client.settings.config()
+    known = filter(None, [config.model, active.model, config.compression.model, *config.models])
+    return {} if words else dict.fromkeys(known, "") | {_PROFILES_MODEL: "the profile's"}
+
+
+def _labelled(model: str) -> str:
+    return code(model) + (" (scripted: no model is called)" * model.startswith("scripted/"))
+
+
+async def _tools(active: ActiveSession, argument: str) -> SlashReply:
+    verb, *names = argument.replace(",", " ").split() or ["list"]
+    if verb == "list" and not names:
+        tools = await active.tools()
+        on, off = ([code(n) for n in tools if tools[n] is wanted] for wanted in (True, False))
+        return SlashReply(facts({"On": ", ".join(on) or "none", "Off": ", ".join(off)}))
+    if verb not in ("on", "off") or not names:
+        raise UsageError("/tools lists them, or switches some.", "Write it as: /tools off terminal")
+    for name in names:  # One that is misspelt must not leave the change half made.
+        active.talk.tools_named(name)
+    switched = {tool for name in names for tool in await active.switch_tool(name, on=verb == "on")}
+    return SlashReply(f"From the next message on, {verb}: {', '.join(map(code, sorted(switched)))}")
+
+
+async def _tool_options(active: ActiveSession, words: list[str]) -> dict[str, str]:
+    if not words:
+        return {"on": "", "off": ""}
+    return {
+        name: "" for name, is_on in (await active.tools()).items() if is_on != (words[0] == "on")
+    }
+
+
+async def _usage(active: ActiveSession, _: str) -> SlashReply:
+    if not (standing := await active.standing()):
+        return SlashReply("Nothing has been spent in this session.")
+    usage = standing.usage
+    about = "about " if usage.estimated else ""
+    spent = f"{about}${usage.usd:.4f}"
+    told = {
+        "Spent": spent if standing.is_priced else f"{spent}, without this model: it has no price",
+        "Tokens": f"{about}{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        "Unknown": unknown_spend(usage.unknown_tokens, usage.unknown_usd),
+        "Calls": f"{usage.model_calls:,} to the model, {usage.tool_calls:,} to tools",
+        "Context": _context(standing),
+    }
+    return SlashReply(facts(told))
+
+
+async def _status(active: ActiveSession, _: str) -> SlashReply:
+    standing, settings = await active.standing(), active.client.settings
+    model = standing.model if standing else active.model or settings.config().model
+    found = service.status(settings)
+    told = {
+        "Session": f"`{short(standing.session)}` {literal(standing.title)}" if standing else "new",
+        "Turn": _turns(standing) if standing else "",
+        "Model": _labelled(model) if model else "none is set",
+        "Context": _context(standing) if standing else "",
+        "Workspace": code(active.workspace),
+        "Profile": f"{code(settings.profile)}, as {code(active.client.principal)}",
+        "Service": "running" if found.running else "not running",
+        "Web UI": code(found.temporal.ui_url) if found.temporal.ui_url else "",
+    }
+    if active.remote and (active.remote.is_confined or active.remote.shared_in):
+        del told["Workspace"], told["Web UI"]
+    return SlashReply(facts(told))
+
+
+def _turns(standing: SessionStatus) -> str:
+    if not standing.open_turns:
+        return "none is under way"
+    first, *queued = standing.open_turns
+    state = "waiting for an answer" if first.status is RunStatus.WAITING else "under way"
+    return state + (f", and {len(queued)} queued" if queued else "")
+
+
+def _context(standing: SessionStatus) -> str:
+    window = standing.context_window
+    return f"about {standing.context_tokens:,}{f' of {window:,}' if window else ''} tokens"
+
+
+COMMANDS = (
+    SlashCommand("new", "", "Start a new session", _new),
+    SlashCommand("resume", "[ID]", "List sessions, or go on with one", _resume, _sessions),
+    SlashCommand("branch", "", "Go on in a copy of this session", _branch),
+    SlashCommand("model", "[NAME]", "Show or change the model", _model, _models),
+    SlashCommand("tools", "[on|off NAME…]", "List or switch tools", _tools, _tool_options),
+    SlashCommand("usage", "", "Show tokens and spend", _usage),
+    SlashCommand("status", "", "Show how the session stands", _status),
+)

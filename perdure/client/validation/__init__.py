@@ -1,0 +1,1 @@
+"""Checks a contract against the tools, models, secrets and targets that exist here."""

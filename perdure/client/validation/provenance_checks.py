@@ -1,0 +1,90 @@
+"""Which calls of a contract would wait for a person, once its run has read a stranger's text."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from perdure.contracts.model import Contract, HostSource
+from perdure.contracts.rules import RuleViolation
+from perdure.core.problems import listed
+from perdure.policy.authority import AuthorityLevel, rules_for
+from perdure.policy.provenance import allowances, kinds, targets
+from perdure.tools.base import EffectClass, Tool
+
+_PAYLOAD, _PAGE, _FETCHED = "a webhook's payload", "the web", "what a command fetched"
+_NEVER_TRUSTED = (_PAYLOAD, _PAGE, _FETCHED)
+_EXAMPLES = {"send_message": "slack:C0123456789", "terminal": "make *", "execute_code": "*"}
+_EXAMPLES |= dict.fromkeys(kinds.FETCHES, "https://example.com/*")
+
+
+def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterator[RuleViolation]:
+    if contract.steps:
+        return
+    reads = untrusted_reads(contract, tools)
+    for name, tool in tools.items() if reads else ():
+        if found := _what_waits(contract, name, tool):
+            what, entry, level = found
+            cause = f"Once the run has read {reads[0]}, {what} will wait for approval."
+            fix = f"To let it run unattended, put `- {entry}` under `authority.{level}`."
+            if tool.traits.runs_model_code and contract.authority.network is True:
+                fix += " Safer: list the hosts that it needs under `authority.network`."
+            elif len(reads) == 1 and reads[0] not in _NEVER_TRUSTED:
+                fix += " If no stranger writes that text, add `trusted: true` to it instead."
+            yield RuleViolation(("tools",), cause, fix, is_warning=True)
+
+
+def untrusted_reads(contract: Contract, tools: Mapping[str, Tool]) -> list[str]:
+    found = [
+        f"the source at position {number}"
+        for number, source in enumerate(contract.sources, 1)
+        if not (source.trusted or isinstance(source, HostSource))
+    ]
+    found += [_PAYLOAD] * bool(contract.trigger.webhook)
+    for name, tool in tools.items():
+        if name in kinds.WEB:
+            found.append(_PAGE)
+        elif tool.traits.runs_model_code and contract.authority.network:
+            found.append(_FETCHED)
+        elif not (name in kinds.BUILT_IN or tool.trusted):
+            found.append(f"a result of {name}")
+    return found
+
+
+def _what_waits(
+    contract: Contract, name: str, tool: Tool
+) -> tuple[str, str, AuthorityLevel] | None:
+    """The calls, the entry that would let them run, and its list."""
+    authority = contract.authority
+    bare = {level for level, rule in rules_for(authority, name) if not rule.when}
+    entries = list(allowances.unattended(authority, name))
+    is_free = tool.traits.effect_class is EffectClass.READ or name in kinds.STORES
+    if bare - {AuthorityLevel.ALONE, AuthorityLevel.AFTER_VERIFY} or not (entries or is_free):
+        return None  # It asks anyway.
+    level = (
+        AuthorityLevel.AFTER_VERIFY if AuthorityLevel.AFTER_VERIFY in bare else AuthorityLevel.ALONE
+    )
+    if name in kinds.STORES:
+        return None if entries else (f"each call of {name}", name, level)
+    arguments = _deciding_arguments(contract, name, tool)
+    if not arguments or any(entry.when.keys() >= set(arguments) for entry in entries):
+        return None
+    what = f"a call of {name} whose {listed(arguments)} the contract does not spell out"
+    if name in kinds.FETCHES:
+        what = f"a call of {name} for a URL that is no link in what it has read"
+    elif tool.traits.runs_model_code:
+        what = f"a call of {name}, which can reach any host,"
+    when = ", ".join(f"{each}: {json.dumps(_EXAMPLES.get(name, 'PATTERN'))}" for each in arguments)
+    return what, f"{{tool: {name}, when: {{{when}}}}}", level
+
+
+def _deciding_arguments(contract: Contract, name: str, tool: Tool) -> list[str]:
+    authority = contract.authority
+    if tool.traits.runs_model_code:
+        is_online = authority.network is True or authority.sandbox == "none"
+        return ["code" if name == "execute_code" else "command"] * is_online
+    if name == "send_message":
+        return ["to"]
+    if name in kinds.FETCHES:
+        return [] if allowances.reads_only_the_web(contract) else ["url"]
+    if name in kinds.BUILT_IN or tool.traits.effect_class is EffectClass.READ:
+        return []
+    return targets.likely(tool, contract.actions.get(name))

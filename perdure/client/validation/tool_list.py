@@ -1,0 +1,42 @@
+"""Every tool that a contract could name. Being listed is not being allowed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.agent.tool_registry import load_registry
+from perdure.config.settings import Settings
+from perdure.tools.base import EffectClass, UndoKind
+
+
+@dataclass(frozen=True)
+class ToolView:
+    name: str
+    description: str
+    origin: str | None
+    """The MCP server or plugin that it comes from."""
+    toolsets: list[str]
+    effect_class: EffectClass
+    undo: UndoKind
+    available: bool
+    reason: str | None
+    """Why it is not available, and the fix."""
+
+
+def tool_list(settings: Settings, workspace: Path) -> tuple[list[ToolView], list[str]]:
+    """The tools, and why some servers or plugins have none."""
+    known_tools = load_registry(settings, workspace)
+    sets = known_tools.sets_with(known_tools.tools, fixed_too=True)
+    views = [
+        ToolView(
+            name=name,
+            description=tool.spec.description,
+            origin=known_tools.origins.get(name),
+            toolsets=sets[name],
+            effect_class=tool.traits.effect_class,
+            undo=tool.traits.undo,
+            available=(reason := tool.unavailable(settings)) is None,
+            reason=reason,
+        )
+        for name, tool in known_tools.tools.items()
+    ]
+    return views, list(known_tools.trouble.values())

@@ -1,0 +1,1 @@
+"""The home folder's settings: `config.yaml`, `.env` and the environment."""

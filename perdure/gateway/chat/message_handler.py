@@ -1,0 +1,264 @@
+"""What one message of a paired account means. After a crash it means the same, and counts once."""
+
+import asyncio
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from sqlmodel import Session
+
+from perdure.agent.clarify import CLARIFY
+from perdure.channels.chat import decisions
+from perdure.channels.chat.base import InboundMessage
+from perdure.channels.chat.decisions import ChatDecision, DecisionKind
+from perdure.client import Client
+from perdure.client.runs.views import ApprovalView
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.remote_user import RemoteUser
+from perdure.client.sessions.slash import SlashReply
+from perdure.client.sessions.slash.markup import code
+from perdure.core.clock import now
+from perdure.core.data_markers import as_data
+from perdure.core.errors import NotFound, StoredOnly, UsageError
+from perdure.core.ids import RunId, derived_id, short
+from perdure.gateway.chat import backoff, cards, commands, decision_handler, files
+from perdure.gateway.chat.sender import ChatSender
+from perdure.sessions.inbox import BusyMode
+from perdure.store import posts, received, sessions
+from perdure.store.tables import RunRow
+from perdure.store.tables.pairings import ChatBindingRow, InboundMessageRow, PairingRow
+from perdure.store.tables.posts import PostRow
+
+LONGEST_TEXT = 100_000
+"""Characters."""
+REASON_WITHIN = timedelta(minutes=15)
+CONFIRMED_WITHIN = timedelta(seconds=20)
+
+_LONGEST_REPORT = 20_000
+_CONFIRMATION_POLL = 0.1
+_BARE_ANSWERS = {"y", "yes", "ok", "approve", "n", "no", "deny"}
+
+
+class MessageHandler:
+    def __init__(
+        self,
+        host: Client,
+        chat_sender: ChatSender,
+        tasks: asyncio.TaskGroup,
+        pairing: PairingRow,
+        row: InboundMessageRow,
+        message: InboundMessage,
+    ) -> None:
+        self.client = host.acting_as(pairing.principal, pairing.profile)
+        self.chat_sender, self.tasks, self.row, self.message = chat_sender, tasks, row, message
+        chat, thread = message.address.chat, message.address.thread
+        self.remote = RemoteUser(pairing, row.key, chat, thread, message.is_direct)
+        self.active = ActiveSession(self.client, Path(pairing.workspace), remote=self.remote)
+        binding_id = derived_id(pairing.id, chat, thread)
+        self.binding = ChatBindingRow(
+            id=binding_id, pairing=pairing.id, principal=pairing.principal
+        )
+
+    async def run(self) -> ChatBindingRow | None:
+        """Returns where the person stands now, unless they are in no talk with the bot here."""
+        while (surroundings := await self.client.store.read(self._surroundings)) is None:
+            await asyncio.sleep(_CONFIRMATION_POLL)
+        known, is_reply, about = surroundings
+        message, self.binding = self.message, known or self.binding
+        in_our_thread = known and message.address.thread
+        is_meant = message.is_direct or message.mentions_bot or is_reply or in_our_thread
+        is_decision = message.pressed or commands.is_decision(message.text)
+        if not (is_meant or is_decision):
+            return None
+        try:
+            await self._sit_down()
+            told = await self._act(about)
+        except StoredOnly:  # If it counted as failed, the person would send it a second time.
+            told = "That is stored. The service is down, so it takes effect once that is back."
+        except UsageError as error:
+            told = commands.with_sign(
+                backoff.worded(error, self.client.settings), self.chat_sender.sign
+            )
+        if told:
+            await self.chat_sender.say(message.address, told, self.row.key)
+        active, binding = self.active, self.binding
+        if is_decision and not (known or binding.rejects):
+            return None  # Or all that they go on to write in this thread would be for the bot.
+        binding.session_id, binding.model = active.session, active.model
+        binding.tools_off = sorted(active.tools_off)
+        return binding
+
+    def _surroundings(self, db: Session) -> tuple[ChatBindingRow | None, bool, RunId | None] | None:
+        """The spot, whether it replies to the bot, and the job's run that that post was about.
+
+        None while that is not known: a reply can come before its post's id is stored.
+        """
+        chat, since = self.message.address.chat, now() - CONFIRMED_WITHIN
+        # Before the post is looked for, or one that is confirmed in between would be missed.
+        may_be_early = self.message.replies_to and posts.has_unconfirmed(
+            db, self.chat_sender.name, chat, since, self.row.created_at
+        )
+        post = self._post(db)
+        if may_be_early and not post:
+            return None
+        run = db.get(RunRow, post.run_id) if post and post.run_id else None
+        about = run.id if run and not run.session_id else None
+        return db.get(ChatBindingRow, self.binding.id), post is not None, about
+
+    def _post(self, db: Session) -> PostRow | None:
+        """The bot's message that this replies to, or whose button was pressed."""
+        to, chat = self.message.replies_to, self.message.address.chat
+        return posts.with_message(db, self.chat_sender.name, chat, to) if to else None
+
+    def _rejects(self, db: Session) -> RunId | None:
+        """The run whose rejection waits for its reason. A reply may have opened a thread."""
+        above = derived_id(self.binding.pairing, self.message.address.chat, None)
+        for binding in (
+            self.binding,
+            db.get(ChatBindingRow, above) if self.message.replies_to else None,
+        ):
+            if (
+                binding
+                and binding.rejects
+                and self.row.created_at - binding.updated_at < REASON_WITHIN
+            ):
+                run = db.get(RunRow, binding.rejects)
+                # If somebody else has judged it since, the reason is met with that news.
+                return run.id if run and run.verdict_by != self.client.principal else None
+        return None
+
+    async def _sit_down(self) -> None:
+        active, binding = self.active, self.binding
+        active.model, active.tools_off, active.session = (
+            binding.model,
+            {*binding.tools_off},
+            binding.session_id,
+        )
+        # Without its folder, a profile would fall back on the home's wider settings.
+        self.client.settings.require_profile()
+        if active.session:
+            try:
+                await active.join(active.session)
+                if (await active.talk.row(active.session)).is_deleted:
+                    active.leave()
+            except NotFound:
+                active.leave()
+
+    async def _act(self, about: RunId | None) -> str:
+        message, binding = self.message, self.binding
+        text, rejects = message.text.strip(), await self.client.store.read(self._rejects)
+        binding.rejects = None
+        if len(message.text) > LONGEST_TEXT:
+            limit = f"A message may have {LONGEST_TEXT:,} characters."
+            raise UsageError(limit, "Send the text as a file.")
+        if message.pressed:
+            pressed = cards.chosen(message.pressed) or decisions.from_button(message.pressed)
+            return await self._decide(pressed) if pressed else ""
+        if typed := decisions.from_text(text):
+            return await self._decide(typed)
+        if line := commands.line_of(text):
+            return await self._command(line)
+        if rejects and text and about in (None, rejects):
+            return await self._take_as(ChatDecision(DecisionKind.REJECT, rejects, text))
+        if not (text or message.attachments):
+            return "I can read text, images and files, and this message has none."
+        if about and about != binding.about and (report := await self._report(about)):
+            self.active.leave()
+            try:
+                await self._send(report)
+            except StoredOnly:
+                binding.about = about
+                raise
+            binding.about = about
+            return ""
+        if not message.attachments and (asked := await self._asked()):
+            if asked.tool == CLARIFY:
+                await self._take_as(ChatDecision(DecisionKind.ANSWER, asked.id, text))
+                return ""
+            # It may have been typed before the call was shown, and must not interrupt either.
+            if text.lower().rstrip(".!") in _BARE_ANSWERS:
+                ways = (
+                    ChatDecision(verb, asked.id)
+                    for verb in (DecisionKind.APPROVE, DecisionKind.DENY)
+                )
+                replies = (code(way.command(self.chat_sender.name)) for way in ways)
+                return f"To answer, send {' or '.join(replies)}"
+        await self._send()
+        return ""
+
+    async def _decide(self, decision: ChatDecision) -> str:
+        if decision.verb is DecisionKind.REJECT and not decision.text:
+            self.binding.rejects = (await decision_handler.unjudged(self.client, decision.id)).id
+            how = code(decision.command(self.chat_sender.name))
+            return f"Why is it rejected? The next run is told. Reply to this, or send {how}"
+        return await decision_handler.decide(
+            self.client, decision, self.chat_sender.name, await self._as_of()
+        )
+
+    async def _as_of(self) -> datetime | None:
+        """When what it answers was sent. A button whose send was never confirmed has no age."""
+        post = await self.client.store.read(self._post)
+        if self.message.pressed:
+            return post.claimed_at if post else None
+        # Not where there are buttons: on Slack, all of a thread replies to its first message.
+        is_answer = not self.chat_sender.adapter.abilities.buttons
+        return post.claimed_at if post and is_answer else self.row.created_at
+
+    async def _take_as(self, decision: ChatDecision) -> str:
+        # Handled again as plain text, it would find nothing waiting, and start a turn.
+        body = self.row.body | {"text": f"/{decision.verb} {decision.id} {decision.text}"}
+        await self.client.store.write(received.rewrite, self.row.key, body)
+        return await decision_handler.decide(
+            self.client, decision, self.chat_sender.name, self.row.created_at
+        )
+
+    async def _command(self, line: str) -> str:
+        before = self.active.session
+        answer = await commands.registry_for(self.remote).run(self.active, line)
+        if self.active.session != before:
+            self.binding.about = None
+        if answer.later:
+            self.tasks.create_task(self._tell_later(answer))
+        return commands.with_sign(answer.text, self.chat_sender.sign)
+
+    async def _tell_later(self, answer: SlashReply) -> None:
+        assert answer.later
+        try:
+            told = (await answer.later()).text
+        except Exception as error:
+            told = backoff.worded(error, self.client.settings)
+        await self.chat_sender.say(self.message.address, told, f"{self.row.key} later")
+
+    async def _send(self, *context: str) -> None:
+        adapter, attached = self.chat_sender.adapter, self.message.attachments
+        images, paths = await files.take(adapter, attached, self.active.workspace, self.row.key)
+        notes = [f"[Attached, in the workspace: {path}]" for path in paths]
+        text = "\n\n".join(filter(None, [self.message.text, *notes, *context]))
+        # Who cannot see that a turn is under way, as by e-mail, does not mean to interrupt it.
+        is_live = adapter.abilities.typing or adapter.abilities.edits
+        busy = BusyMode(self.client.settings.config().chat.busy) if is_live else BusyMode.QUEUE
+        await self.active.send(text, images, busy=busy)
+
+    async def _report(self, run_id: RunId) -> str | None:
+        """What the inbox would show this person of the run, if anything."""
+        try:
+            item = await self.client.inbox.open(run_id)
+        except UsageError:
+            return None
+        facts = (
+            f"[This replies to what the job `{item.contract}` sent about its run {short(item.id)} "
+            f"of {item.created_at:%Y-%m-%d %H:%M} UTC. Its status: {item.status}.]"
+        )
+        sent = "\n\n".join(filter(None, [item.report, *item.notices]))
+        return f"{facts}\n{as_data('report', sent[:_LONGEST_REPORT])}"
+
+    async def _asked(self) -> ApprovalView | None:
+        """What this session's turn waits for this person to answer."""
+        store, session = self.client.store, self.active.session
+        # A message that is a turn already is no answer to a question that came after it.
+        own = derived_id(session, self.row.key, 0)
+        if not session or await store.read(lambda db: db.get(RunRow, own) is not None):
+            return None
+        for turn in (await store.read(sessions.open_turns, session))[:1]:
+            approvals, _ = await self.client.runs.owed(turn.run_id)
+            return next((each for each in approvals if each.may_answer), None)
+        return None

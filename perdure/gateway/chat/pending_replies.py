@@ -1,0 +1,190 @@
+"""Follows the turns that a channel is owed. While it is owed none, it reads nothing."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from sqlmodel import Session
+
+from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.channel import locate
+from perdure.channels.chat.outbox import PostOwner
+from perdure.client import Client
+from perdure.client.runs.resource import RunUpdate, update_on
+from perdure.client.runs.views import ApprovalView
+from perdure.client.sessions.slash.markup import code
+from perdure.client.sessions.turn_views import TurnView, turn_view
+from perdure.core.ids import PrincipalId, SessionId
+from perdure.core.states import RunStatus
+from perdure.gateway.chat import backoff, cards
+from perdure.gateway.chat.backoff import log
+from perdure.gateway.chat.sender import ChatSender, seen_through
+from perdure.store import pairings, received
+from perdure.store.database import Store
+from perdure.store.events import EventKind
+from perdure.store.tables import RunRow
+from perdure.store.tables.pairings import PairingRow, PendingReplyRow
+
+BUSY_POLL = 0.1
+WAITING_POLL = 1.0
+_TO_SHOW_TYPING = 3
+
+
+class PendingReplies:
+    def __init__(self, client: Client, chat_sender: ChatSender, tasks: asyncio.TaskGroup) -> None:
+        self.client, self.store, self.chat_sender, self._tasks = (
+            client,
+            client.store,
+            chat_sender,
+            tasks,
+        )
+        self._stirred: dict[SessionId, asyncio.Event] = {}
+
+    async def look(self) -> None:
+        """For after a message was handled, which may have started a turn or let one go on."""
+        for session in await self.store.read(received.sessions_owed, self.chat_sender.name):
+            if session not in self._stirred:
+                self._stirred[session] = asyncio.Event()
+                self._tasks.create_task(self._follow(session))
+            self._stirred[session].set()
+
+    async def _follow(self, session: SessionId) -> None:
+        message_sent, pauses = self._stirred[session], backoff.pauses()
+        while True:
+            message_sent.clear()
+            try:
+                if owed := await self.store.read(
+                    received.first_owed, self.chat_sender.name, session
+                ):
+                    await _Telling(self.store, self.chat_sender, owed, message_sent).run()
+                    await self.store.write(received.settle, owed.run_id)
+                elif not message_sent.is_set():
+                    del self._stirred[session]
+                    return
+            except Exception as error:
+                why = backoff.worded(error, self.client.settings)
+                log.warning("%s: an answer is held up. %s", self.chat_sender.name, why)
+                await asyncio.sleep(next(pauses))
+
+
+class _Telling:
+    """Of one turn, from its first event on. What was told before a crash is not told again."""
+
+    def __init__(
+        self,
+        store: Store,
+        chat_sender: ChatSender,
+        owed: PendingReplyRow,
+        message_sent: asyncio.Event,
+    ) -> None:
+        self.store, self.chat_sender, self.owed, self.message_sent = (
+            store,
+            chat_sender,
+            owed,
+            message_sent,
+        )
+        self.address = ChatAddress(owed.chat, owed.thread)
+        self.about = PostOwner(owed.principal, owed.run_id)
+        self.key = f"answer {owed.run_id}"
+        self._text, self._attempt, self._seen = "", "", 0
+        self._is_withdrawn = False
+        """The draft was reasoning, so its message is emptied until the answer begins."""
+        self._asked: set[str] = set()
+        self._types_until = 0.0
+
+    async def run(self) -> None:
+        draft = self.chat_sender.outbox.draft(self.address, self.key, about=self.about)
+        while news := await self.store.read(self._news):
+            if isinstance(news, TurnView):
+                if not news.steered:
+                    await self._say(cards.Card(cards.ending(news, self._text)), self.key)
+                return
+            self._hear(news)
+            if news.status is RunStatus.WAITING:
+                await self._ask(news)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.message_sent.wait(), WAITING_POLL)
+                self.message_sent.clear()
+            else:
+                await self._show_typing()
+                if self._text or self._is_withdrawn:
+                    await seen_through(draft.show(self._text))
+                await asyncio.sleep(BUSY_POLL)
+
+    def _news(self, db: Session) -> TurnView | RunUpdate | None:
+        """None once the session is erased, or the pairing revoked."""
+        run = db.get(RunRow, self.owed.run_id)
+        if run is None or db.get(PendingReplyRow, run.id) is None:
+            return None
+        if run.status.is_open:
+            return update_on(db, run.principal, run.id, self._seen)
+        return turn_view(db, run.id)
+
+    def _hear(self, update: RunUpdate) -> None:
+        for event in update.events:
+            self._seen, data = event.id or 0, event.data
+            if event.kind == EventKind.DRAFT:
+                earlier = self._text if data["attempt"] == self._attempt else ""
+                self._attempt, self._text = data["attempt"], earlier + data["text"]
+                self._is_withdrawn = not self._text
+            elif event.kind == EventKind.REPLY and not data.get("depth"):
+                # A last reply goes out whole in a moment, and needs no draft first.
+                self._attempt, self._text = "", data["text"] if data["calls"] else ""
+
+    async def _ask(self, update: RunUpdate) -> None:
+        for approval in update.approvals:
+            if await self._is_new(approval.id):
+                if approval.may_answer:
+                    await self._say(cards.request(approval), approval.id)
+                else:
+                    await self._ask_the_approver(approval)
+        for effect in update.doubts:
+            if await self._is_new(effect.occasion):
+                await self._say(cards.doubt(effect), effect.occasion)
+
+    async def _is_new(self, key: str) -> bool:
+        """It also removes the draft, where the answer would come above the question, unseen."""
+        if key in self._asked:
+            return False
+        self._asked.add(key)
+        self._text, self._types_until = "", 0
+        if self.chat_sender.adapter.abilities.deletes:
+            with suppress(Undelivered, MaybeDelivered):
+                await self.chat_sender.outbox.retract(self.address, self.key)
+        return True
+
+    async def _ask_the_approver(self, approval: ApprovalView) -> None:
+        await self._say(cards.elsewhere(approval), f"{approval.id} waits")
+        text, buttons = cards.request(approval)
+        asker = f"In a conversation of {code(self.owed.principal)}:"
+        for each in await self.store.read(pairings.of_principal, PrincipalId(approval.approver)):
+            if each.channel == self.chat_sender.name and (address := await self._direct_chat(each)):
+                told = f"{asker}\n\n{text}"
+                await self.chat_sender.say(
+                    address, told, approval.id, buttons=buttons, about=self.about
+                )
+
+    async def _direct_chat(self, pairing: PairingRow) -> ChatAddress | None:
+        """An imported pairing knows only the account, which Discord and Matrix take for no chat."""
+        if pairing.chat != pairing.account:
+            return ChatAddress(pairing.chat)
+        try:
+            return await locate(self.chat_sender.outbox, pairing.account)
+        except Undelivered as error:
+            if error.passing:
+                raise
+            log.warning("%s: %s cannot be asked. %s", self.chat_sender.name, pairing.account, error)
+            return None
+
+    async def _show_typing(self) -> None:
+        adapter = self.chat_sender.adapter
+        if (lasts := adapter.abilities.typing) and time.monotonic() >= self._types_until:
+            self._types_until = time.monotonic() + 0.8 * lasts
+            with suppress(Undelivered, MaybeDelivered, TimeoutError):
+                await asyncio.wait_for(adapter.show_typing(self.address), _TO_SHOW_TYPING)
+
+    async def _say(self, card: cards.Card, key: str) -> None:
+        await self.chat_sender.say(
+            self.address, card.text, key, buttons=card.buttons, about=self.about
+        )

@@ -1,0 +1,175 @@
+"""Turns what happens in a session into one text, to which a stream can only add."""
+
+import re
+import shlex
+from collections.abc import AsyncIterator, Iterator
+from itertools import takewhile
+
+from perdure.channels.chat import quoting
+from perdure.client import Client
+from perdure.client.runs.views import ApprovalView
+from perdure.client.sessions.conversations import TurnUpdate
+from perdure.client.sessions.threads import APPROVE, CONTINUE, DENY, ThreadPosition, ThreadReply
+from perdure.core import choices
+from perdure.core.ids import OWNER, short
+from perdure.core.messages import JsonObject
+from perdure.core.states import RunStatus
+from perdure.gateway.http.errors import ApiError
+from perdure.store.events import EventKind
+from perdure.tools.registry import CLARIFY
+
+CUT_OFF = "[The reply was cut off here. A new attempt goes on.]"
+WAS_REASONING = "[That was the model's reasoning. Its reply follows.]"
+
+_WHOLE_SENTENCES = re.compile(r"(?s).*(\n|[.!?]\s)")
+
+
+class AppendOnlyText:
+    """Text that has gone out cannot be taken back, so a new attempt adds only what is new."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self._shown = ""
+        """Of the reply that is being written."""
+        self._attempt, self._draft = "", ""
+
+    def draft(self, attempt: str, piece: str) -> None:
+        if not piece and self._shown:
+            self.paragraph(WAS_REASONING)
+            self._shown = ""
+        self._draft = (self._draft if attempt == self._attempt else "") + piece
+        self._attempt = attempt
+        if not self._shown.startswith(self._draft.strip()):
+            self._show(self._draft.strip())
+
+    def reply(self, whole: str) -> None:
+        self._show(whole.strip())
+        self._shown = self._draft = ""
+
+    def paragraph(self, text: str) -> None:
+        self.text += f"\n\n{text}" if self.text and text else text
+
+    def _show(self, text: str) -> None:
+        if not self._shown:
+            self.paragraph(text)
+        elif text.startswith(self._shown):
+            self.text += text[len(self._shown) :]
+        else:
+            alike = takewhile(lambda pair: pair[0] == pair[1], zip(self._shown, text, strict=False))
+            agreed = _WHOLE_SENTENCES.match(text, 0, len(list(alike)))
+            self.paragraph(CUT_OFF)
+            self.paragraph(text[agreed.end() if agreed else 0 :])
+        self._shown = text
+
+
+class CompletionStream:
+    def __init__(
+        self, client: Client, exchange: ThreadReply, *, live: bool, may_decide: bool
+    ) -> None:
+        """Unless it is `live`, the text holds final replies alone."""
+        self._client, self._exchange = client, exchange
+        self._live, self._may_decide = live, may_decide
+        self._writer, self._seen = AppendOnlyText(), exchange.seen
+        self._read = self._written = self._unknown = 0
+        self._failure: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self._writer.text
+
+    @property
+    def usage(self) -> JsonObject:
+        counts = {"prompt_tokens": self._read, "completion_tokens": self._written}
+        if self._unknown > 0:
+            counts["unknown_tokens"] = self._unknown
+        return counts | {"total_tokens": self._read + self._written}
+
+    async def pieces(self) -> AsyncIterator[str]:
+        """One for each look, often empty, until the last turn has ended or a person is needed."""
+        exchange, told = self._exchange, len(self.text)
+        for notice in exchange.notices:
+            self._writer.paragraph(f"[{quoting.sentences(notice)}]")
+        async for news in self._client.conversations.follow(exchange.session, self._seen.serial):
+            if news is None:
+                raise ApiError(404, "The session was deleted.", "Send the message again.")
+            is_over = self._take(news)
+            yield self.text[told:]
+            told = len(self.text)
+            if is_over:
+                return
+
+    async def conclude(self) -> None:
+        """For when the caller has all of the text. Raises Refusal if the turn failed."""
+        await self._client.threads.handed_over(self._exchange, self.text, self._seen)
+        if self._failure:
+            # OpenAI's clients would repeat the request, and with it whatever the turn has done.
+            fix = f"See `perdure sessions show {short(self._exchange.session)}`."
+            raise ApiError(502, self._failure, fix, headers={"x-should-retry": "false"})
+
+    def _take(self, news: TurnUpdate) -> bool:
+        turn, update, seen = news.turn, news.update, self._seen
+        last_event = seen.event
+        for event in (each for each in update.events if (each.id or 0) > seen.event):
+            last_event = event.id or 0
+            if self._live and event.kind == EventKind.DRAFT:
+                self._writer.draft(event.data["attempt"], event.data["text"])
+            elif self._live and event.kind == EventKind.REPLY and not event.data["depth"]:
+                self._writer.reply(event.data["text"])
+        read, written = update.usage.input_tokens, update.usage.output_tokens
+        unknown = update.usage.unknown_tokens
+        approvals: list[str] = [each.id for each in update.approvals]
+        self._read += max(read - seen.input_tokens, 0)
+        self._written += max(written - seen.output_tokens, 0)
+        self._unknown += unknown - seen.unknown_tokens
+        self._seen = ThreadPosition(turn.serial, last_event, read, written, unknown, approvals)
+        if turn.status.is_open:
+            if is_waiting := bool(update.approvals or update.doubts):
+                self._writer.paragraph("\n\n".join(self._what_to_do(news)))
+            return is_waiting
+        self._seen, is_last = (
+            ThreadPosition(turn.serial + 1),
+            turn.serial >= self._exchange.last_serial,
+        )
+        if turn.status is RunStatus.FAILED and is_last:
+            self._failure = f"The turn failed: {turn.reason}"
+        elif turn.status.is_bad:
+            self._writer.paragraph(f"[{turn.reason}]")
+        elif not self._live:
+            self._writer.paragraph(turn.reply or "")
+        elif turn.reason:
+            self._writer.paragraph(turn.reason)
+        return is_last
+
+    def _what_to_do(self, news: TurnUpdate) -> Iterator[str]:
+        for approval in news.update.approvals:
+            yield from self._request(approval)
+        for effect in news.update.doubts:
+            yield f"It is not known whether this call of `{effect.tool}` happened:"
+            yield from filter(None, [quoting.call(effect.arguments, effect.request)])
+            command = _command(self._client.principal, f"effects resolve {short(effect.id)}")
+            yield (
+                f"Find out, and run `{command} --happened` (or `--did-not-happen`). "
+                f"Then send `{CONTINUE}`."
+            )
+
+    def _request(self, approval: ApprovalView) -> Iterator[str]:
+        if approval.tool == CLARIFY and approval.may_answer:
+            yield approval.arguments["question"]
+            if offered := approval.arguments.get("choices"):
+                yield "\n".join(choices.listed(offered))
+            return
+        yield f"This call of `{approval.tool}` waits for approval:"
+        yield from filter(None, [approval.markdown()])
+        if approval.may_answer and self._may_decide:
+            yield f"Send `{APPROVE}` or `{DENY}`. Any other message cancels the call."
+            return
+        who = self._client.principal if approval.may_answer else approval.approver
+        command = _command(who, f"approve {short(approval.id)}")
+        yield (
+            f"Answer in the web inbox, or run `{command}` (or `deny`). Then send `{CONTINUE}`. "
+            "Until then, any other message cancels the call."
+        )
+
+
+def _command(principal: str, words: str) -> str:
+    return f"perdure {'' if principal == OWNER else f'--as {shlex.quote(principal)} '}{words}"

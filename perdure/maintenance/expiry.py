@@ -1,0 +1,127 @@
+"""What expires with no setting: the rows of idle ticks, and the undo data of old runs."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+from sqlmodel import Session, col, delete, select
+
+from perdure.core.clock import now
+from perdure.core.ids import RunId
+from perdure.core.states import EffectRole, EffectState, RunStatus
+from perdure.maintenance import pruning
+from perdure.store.database import Store
+from perdure.store.idle_ticks import is_idle_tick
+from perdure.store.tables import (
+    AttemptRow,
+    ContractVersionRow,
+    EffectRow,
+    EventRow,
+    RunRow,
+    ScheduleRow,
+    SourceSnapshotRow,
+    StoreIdentityRow,
+)
+from perdure.store.tables.remnants import PrunedRunRow
+from perdure.tools.base import EffectClass
+
+NEWEST_RUNS_KEPT = 100
+"""Of each job, so that one that runs seldom keeps its recent record."""
+
+FAILED_UNDO_FACTOR = 3
+"""After a failed undo the saved files may be the only copies, so they stay so many times longer."""
+
+_AT_ONCE = 500
+_UNSETTLED = (EffectState.STARTED, EffectState.IN_DOUBT)
+_LONG_AGO = timedelta(days=36_500)
+
+
+def starts_at(db: Session) -> datetime | None:
+    return db.exec(select(StoreIdentityRow.expiry_starts_at)).one()
+
+
+def cutoff(db: Session, age: timedelta) -> datetime:
+    """What is from before then has expired. What predates the upgrade ages from the upgrade."""
+    moment, start = now() - min(age, _LONG_AGO), starts_at(db)
+    return now() - _LONG_AGO if start and moment < start else moment
+
+
+async def remove_idle_ticks(store: Store, age: timedelta) -> int:
+    """Deletes them. One that a budget or a stop rule counts is pruned, and keeps its row."""
+    before, removed = await store.read(cutoff, age), 0
+    for schedule in await store.read(lambda db: db.exec(select(ScheduleRow)).all()):
+        while due := await store.read(_due_ticks, schedule, before):
+            if not (count := await store.write(_remove_ticks, schedule, due, before)):
+                break
+            removed += count
+    return removed
+
+
+def _due_ticks(db: Session, schedule: ScheduleRow, before: datetime) -> Sequence[RunId]:
+    its = col(RunRow.principal) == schedule.principal, col(RunRow.contract) == schedule.contract
+    newest = select(RunRow.created_at).where(*its).order_by(col(RunRow.created_at).desc())
+    if (oldest_kept := db.exec(newest.offset(NEWEST_RUNS_KEPT - 1).limit(1)).first()) is None:
+        return []
+    did_something = sa.exists().where(
+        col(EffectRow.run_id) == RunRow.id,
+        (col(EffectRow.effect_class) != EffectClass.READ.value)
+        | col(EffectRow.state).in_(_UNSETTLED)
+        | col(EffectRow.once_key).is_not(None),
+    )
+    is_pruned = sa.exists().where(col(PrunedRunRow.run_id) == RunRow.id)
+    query = select(RunRow.id).where(
+        *its,
+        col(RunRow.created_at) < min(before, oldest_kept),
+        col(RunRow.ended_at) < before,
+        is_idle_tick(),
+        ~did_something,
+        ~(is_pruned & _is_counted(db, schedule)),
+    )
+    return [RunId(each) for each in db.exec(query.limit(_AT_ONCE))]
+
+
+def _is_counted(db: Session, schedule: ScheduleRow) -> sa.ColumnElement[bool]:
+    was_paid_for = sa.exists().where(col(AttemptRow.run_id) == RunRow.id) | (
+        col(RunRow.model_calls) > 0
+    )
+    if db.get_one(ContractVersionRow, schedule.version_id).body.get("stop", {}).get("runs"):
+        return sa.or_(was_paid_for, col(RunRow.status) == RunStatus.NOTHING_TO_REPORT)
+    return was_paid_for
+
+
+def _remove_ticks(
+    db: Session, schedule: ScheduleRow, due: Sequence[RunId], before: datetime
+) -> int:
+    still_due = col(RunRow.id).in_(due), is_idle_tick()
+    worked = select(RunRow.id).where(*still_due, RunRow.status == RunStatus.NOTHING_TO_REPORT)
+    pruned = {each for each in db.exec(worked).all() if pruning.hollow(db, RunId(each), before)}
+    has_ledger = sa.exists().where(col(EffectRow.run_id) == RunRow.id)
+    uncounted = select(RunRow.id).where(*still_due, ~_is_counted(db, schedule), ~has_ledger)
+    gone = db.exec(uncounted.with_for_update()).all()
+    for table in (EventRow, SourceSnapshotRow, PrunedRunRow):
+        db.exec(delete(table).where(col(table.run_id).in_(gone)))
+    db.exec(delete(RunRow).where(col(RunRow.id).in_(gone)))
+    return len({*pruned, *gone})
+
+
+def with_expired_undo(db: Session, runs: Collection[str], age: timedelta) -> set[str]:
+    """Of these runs. Each attempt to undo one starts its time afresh."""
+    before, long_before = cutoff(db, age), cutoff(db, FAILED_UNDO_FACTOR * age)
+
+    def has_effect(*where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+        return sa.exists().where(col(EffectRow.run_id) == RunRow.id, *where)
+
+    def is_untouched_since(moment: datetime) -> sa.ColumnElement[bool]:
+        tried = sa.func.coalesce(EffectRow.settled_at, EffectRow.created_at) >= moment
+        return (col(RunRow.ended_at) < moment) & ~has_effect(
+            col(EffectRow.role) == EffectRole.UNDO, tried
+        )
+
+    state = col(EffectRow.state)
+    query = select(RunRow.id).where(
+        col(RunRow.id).in_(runs),
+        is_untouched_since(before),
+        ~has_effect(state.in_(_UNSETTLED), col(EffectRow.role) != EffectRole.DELIVERY),
+        ~has_effect(state == EffectState.COMPENSATION_FAILED) | is_untouched_since(long_before),
+    )
+    return set(db.exec(query))

@@ -1,0 +1,1 @@
+"""Outgoing HTTP requests, through the proxies and certificates that are set up."""

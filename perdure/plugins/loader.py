@@ -1,0 +1,95 @@
+"""Imports one plugin and calls its `register`, once for each version and profile."""
+
+import re
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.config.sections.plugins import NAME, NAME_FIX
+from perdure.core import user_code
+from perdure.core.errors import PerdureError, UsageError
+from perdure.plugins import packages
+from perdure.plugins.api import Parts, registered
+from perdure.plugins.folders import FolderPlugin
+from perdure.plugins.packages import PackagePlugin
+
+PATIENCE = 20
+_RETRY_SECONDS = 300
+
+Source = PackagePlugin | FolderPlugin
+
+
+@dataclass(frozen=True)
+class _Try:
+    outcome: Parts | UsageError
+    version: object
+    environment: packages.Stamp
+    at: float
+
+    def stands_for(self, source: Source) -> bool:
+        if self.version != source.version():
+            return False
+        # What it lacked may have been installed since, or come back.
+        return isinstance(self.outcome, Parts) or (
+            self.environment == packages.environment()
+            and time.monotonic() - self.at < _RETRY_SECONDS
+        )
+
+
+_tries: dict[tuple[str, str, Path], _Try] = {}
+_loading = threading.Lock()
+
+
+def parts_of(source: Source, profile_folder: Path) -> Parts:
+    """Blocks. Raises UsageError."""
+    if not re.fullmatch(NAME, source.name):
+        raise UsageError("That cannot be a plugin's name.", NAME_FIX)
+    key = source.name, source.where, profile_folder
+    if not ((last := _tries.get(key)) and last.stands_for(source)):
+        with _loading:
+            if not ((last := _tries.get(key)) and last.stands_for(source)):
+                outcome = _load(source, profile_folder / "plugin-data" / source.name)
+                last = _Try(outcome, source.version(), packages.environment(), time.monotonic())
+                _tries[key] = last
+    if isinstance(last.outcome, UsageError):
+        raise UsageError(last.outcome.cause, last.outcome.fix)
+    return last.outcome
+
+
+def _load(source: Source, folder: Path) -> Parts | UsageError:
+    def work() -> Parts:
+        found = source.load()
+        register = getattr(found, "register", found)
+        if not callable(register):
+            raise UsageError("It has no `register` function.", "Add `def register(plugin):`.")
+        return registered(register, source.name, folder)
+
+    try:
+        with user_code.output_to_stderr():
+            parts, error = user_code.start(work, f"plugin {source.name}").result(PATIENCE)
+    except TimeoutError:
+        fix = "Do slow work when it is used, and not when it is imported."
+        return UsageError(f"It did not load in {PATIENCE} s.", fix)
+    return _explained(error, source) if error else parts
+
+
+def _explained(error: BaseException, source: Source) -> UsageError:
+    if isinstance(error, PerdureError):
+        return UsageError(error.cause, error.fix)
+    files = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__))
+    file = next((file for file in files if _is_the_authors(file)), None)
+    cause = user_code.explain_error(error, file).rstrip(".")
+    fixes = []
+    if isinstance(error, ModuleNotFoundError):
+        fixes.append(f"Install what it lacks for the Python that runs Perdure, {sys.executable}.")
+    if isinstance(error, ImportError) and isinstance(source, PackagePlugin):
+        fixes.append("If it works in a new command, restart the service with `perdure down`.")
+    return UsageError(f"{file.name}: {cause}." if file else f"{cause}.", " ".join(fixes) or None)
+
+
+def _is_the_authors(file: Path) -> bool:
+    is_ours = file.is_relative_to(Path(__file__).parents[1])
+    return not (is_ours or file.name.startswith("<") or file.parent.name == "importlib")

@@ -1,0 +1,148 @@
+"""What a contract says about one call. Pure: grants and approvals are the gate's business."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import reduce
+
+from perdure.contracts.model import Authority, Rule
+from perdure.core.file_names import comparable
+from perdure.tools import registry
+from perdure.tools.backends.named import LOCAL
+from perdure.tools.base import EffectClass, Facet, Tool, UndoKind
+
+
+class AuthorityLevel(StrEnum):
+    """From the most lenient to the strictest. The values are the lists of `authority`."""
+
+    ALONE = "alone"
+    AFTER_VERIFY = "after_verify"
+    ASK = "ask"
+    ESCALATE = "escalate"
+    REFUSE = "refuse"
+
+    @property
+    def strictness(self) -> int:
+        return list(AuthorityLevel).index(self)
+
+    @property
+    def asks(self) -> bool:
+        return self in (AuthorityLevel.ASK, AuthorityLevel.ESCALATE)
+
+
+@dataclass(frozen=True)
+class PolicyDecision:
+    level: AuthorityLevel
+    why: str
+    staged: bool = False
+    """It waits for the verifier. A script can both wait and ask, for different commands in it."""
+    subjects: tuple[str, ...] = ()
+    """If it asks: the kinds of call for which standing approvals would spare the question."""
+    warnings: tuple[str, ...] = ()
+    """The reasons given to `must_ask`. An approval counts only if it showed each of them."""
+
+    def must_ask(self, why: str) -> "PolicyDecision":
+        """This ruling, made to wait for a person whatever standing approvals there are.
+
+        `why` follows "because", and must be the same each time that the call is ruled on.
+        """
+        if self.level is AuthorityLevel.REFUSE:
+            return self
+        level = self.level if self.level.asks else AuthorityLevel.ASK
+        whole = f"{why}, and {self.why}" if self.level.asks and self.why != why else why
+        return replace(self, level=level, why=whole, subjects=(), warnings=(*self.warnings, why))
+
+
+def rule_on(
+    authority: Authority, tool: Tool, facets: list[Facet], *, confined: bool
+) -> PolicyDecision:
+    """The strictest ruling on anything that the call does."""
+    floor, unconfined = [], None
+    if tool.traits.runs_model_code and not confined and authority.sandbox != "none":
+        unconfined = "there is no sandbox on this machine"
+        if authority.sandbox not in LOCAL:
+            unconfined = f"`{authority.sandbox}` does not confine commands"
+        floor = [PolicyDecision(AuthorityLevel.ASK, unconfined)]
+    elif tool.traits.always_asks:
+        floor = [PolicyDecision(AuthorityLevel.ASK, "only a person can decide this")]
+    rulings = [
+        (ruling, facet)
+        for facet in facets or [Facet({})]
+        for ruling in (*_rulings_on(authority, tool, facet), *floor)
+    ]
+    strictest = max((ruling for ruling, _ in rulings), key=lambda ruling: ruling.level.strictness)
+    asking = [facet for ruling, facet in rulings if ruling.level is AuthorityLevel.ASK]
+    # Outside a sandbox, a program's name does not say where a redirection leads.
+    unclear = not confined and not all(facet.plain for facet in asking)
+    once_only = strictest.level is not AuthorityLevel.ASK or tool.traits.always_asks or unclear
+    decided = replace(
+        strictest,
+        staged=any(ruling.level is AuthorityLevel.AFTER_VERIFY for ruling, _ in rulings),
+        subjects=() if once_only else tuple(sorted({facet.subject for facet in asking})),
+    )
+    if unconfined:  # The approver is told, and an approval given with the sandbox does not count.
+        decided = replace(decided.must_ask(unconfined), subjects=decided.subjects)
+    warnings = dict.fromkeys(why for facet in facets for why in facet.warnings)
+    return reduce(PolicyDecision.must_ask, warnings, decided)
+
+
+def rules_for(authority: Authority, tool_name: str) -> Iterator[tuple[AuthorityLevel, Rule]]:
+    for level in AuthorityLevel:
+        for rule in getattr(authority, level.value):
+            if tool_name in registry.expand(rule.tool):
+                yield level, rule
+
+
+def describe(rule: Rule) -> str:
+    patterns = " and ".join(f"{name} is `{glob}`" for name, glob in rule.when.items())
+    return f"{rule.tool} when {patterns}" if patterns else rule.tool
+
+
+def _rulings_on(authority: Authority, tool: Tool, facet: Facet) -> list[PolicyDecision]:
+    rules = list(rules_for(authority, tool.spec.name))
+    matching = [(level, rule) for level, rule in rules if matches(rule, facet)]
+    rulings = [_best(matching, tool)]
+    is_named = facet.plain and any(rule.when for _, rule in matching)
+    if facet.destructive and authority.destructive and not is_named:
+        rulings.append(
+            PolicyDecision(
+                AuthorityLevel(authority.destructive), f"`{facet.subject}` is destructive"
+            )
+        )
+    if facet.plain:
+        return rulings
+    # The text does not show all that it does. So a pattern can make it stricter and never laxer,
+    # and it might be hiding what some other pattern is there to catch.
+    rulings.append(_best([(level, rule) for level, rule in matching if not rule.when], tool))
+    if any(rule.when and level is not AuthorityLevel.ALONE for level, rule in rules):
+        rulings.append(
+            PolicyDecision(AuthorityLevel.ASK, "the patterns cannot tell all that it does")
+        )
+    return rulings
+
+
+def _best(matching: list[tuple[AuthorityLevel, Rule]], tool: Tool) -> PolicyDecision:
+    """`refuse` always wins, then a pattern beats a bare name, then the stricter wins."""
+    if matching:
+        level, rule = max(
+            matching,
+            key=lambda m: (m[0] is AuthorityLevel.REFUSE, bool(m[1].when), m[0].strictness),
+        )
+        return PolicyDecision(level, f"`authority.{level}` lists {describe(rule)}")
+    if tool.traits.effect_class is EffectClass.READ:
+        return PolicyDecision(AuthorityLevel.ALONE, "it only reads")
+    if tool.traits.undo is UndoKind.EXACT:
+        return PolicyDecision(AuthorityLevel.ALONE, "it can be restored exactly")
+    return PolicyDecision(AuthorityLevel.ASK, "`authority` does not let it run alone")
+
+
+def matches(rule: Rule, facet: Facet) -> bool:
+    def fits(name: str, glob: str) -> bool:
+        value = facet.arguments.get(name)
+        if name == "path" and value is not None:
+            value, glob = comparable(value), comparable(glob)
+        # `git *` is meant to cover a bare `git` too.
+        return value is not None and (fnmatchcase(value, glob) or glob == f"{value} *")
+
+    return all(fits(name, glob) for name, glob in rule.when.items())

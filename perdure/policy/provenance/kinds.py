@@ -1,0 +1,25 @@
+"""The built-in tools, by what they bring in and send out. Any other tool may do both."""
+
+from perdure.policy.provenance import instructions
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.registry import CLARIFY, RESERVED, TOOLSETS
+from perdure.tools.sensitive.names import is_instruction_file
+from perdure.tools.workspace.globs import Globs
+
+FETCHES = frozenset({"web_fetch", "browser_navigate"})
+WEB = frozenset({*TOOLSETS["web"], *TOOLSETS["browser"]})
+FILE_EDITS = frozenset({"write_file", "patch"})
+SKILL_READS = frozenset({"skills_list", "skill_view"})
+STORES = frozenset({"memory", "skill_manage", "schedule"})
+"""They keep instructions for later runs."""
+QUIET = frozenset({*RESERVED, *STORES, "todo", "set_state", "send_message", "delegate_task"})
+"""Their results hold nothing that the agent has not read or written before."""
+BUILT_IN = frozenset(
+    {*WEB, *QUIET, *SKILL_READS, *TOOLSETS["files"], CLARIFY, "session_search"}
+    | {"terminal", "execute_code", "process"}
+)
+
+
+def holds_instructions(tool_env: ToolEnvironment, name: str) -> bool:
+    """Of a path in the workspace. Blocks."""
+    return is_instruction_file(name) or bool(Globs(instructions.globs(tool_env)).match(name))

@@ -1,0 +1,44 @@
+"""Tells the supervisor, which reads no configuration, whether to run a gateway and where."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from perdure.core.errors import PerdureError
+from perdure.core.ids import DEFAULT_PROFILE
+from perdure.service.supervisor.processes import POLL
+from perdure.service.supervisor.state import ServiceFolder
+
+if TYPE_CHECKING:
+    from perdure.config.settings import Settings
+
+_START_TIMEOUT = 60
+
+
+def renew(settings: Settings) -> None:
+    """A configuration that cannot be read leaves the gateway as it is."""
+    with suppress(PerdureError, OSError):
+        config = settings.for_profile(DEFAULT_PROFILE).config()
+        has_channel = any(own is not None for _, own in config.channels)
+        orders = f"{config.serve.host} {config.serve.port}" if config.serve.port else ""
+        ServiceFolder(settings.home).order_gateway(orders or ("chat" if has_channel else ""))
+
+
+async def wait_until_followed(settings: Settings) -> None:
+    """Raises PerdureError if a gateway is wanted, and does not come up."""
+    folder = ServiceFolder(settings.home)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_START_TIMEOUT):
+            while True:
+                state = folder.read_state()
+                gateway, wanted = state.gateway.live(), state.gateway_build(folder.gateway_orders())
+                if not (wanted or gateway):
+                    return
+                if gateway and state.gateway.build == wanted and folder.has_gateway(gateway):
+                    return
+                if wanted and state.gateway.failed_starts:
+                    break
+                await asyncio.sleep(POLL)
+    raise PerdureError("The gateway did not start.", "`perdure logs gateway` says why.")

@@ -1,0 +1,220 @@
+"""What the service keeps in a home's `service` folder, so that any command can find it."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perdure.core import machine
+from perdure.relay import EXPOSED_FILE, LOOPBACK
+from perdure.service.supervisor.processes import Process
+
+_LEFTOVER_AFTER = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Ports:
+    grpc: int
+    ui: int
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self.grpc}"
+
+    @property
+    def ui_url(self) -> str:
+        return f"http://{LOOPBACK}:{self.ui}"
+
+
+@dataclass(frozen=True)
+class GatewayState:
+    process: Process
+    url: str | None
+
+
+@dataclass
+class ChildState:
+    """The server, the background worker or the gateway, as the supervisor last saw it."""
+
+    process: Process | None = None
+    build: str = ""
+    """Stands for all that it was started with. When that changes, it is replaced."""
+    failed_starts: int = 0
+    """How often in a row it has exited before it was ready."""
+
+    def live(self) -> Process | None:
+        return self.process if self.process and self.process.alive() else None
+
+
+@dataclass
+class ServiceState:
+    """Written only by the supervisor, which holds a lock."""
+
+    supervisor: Process | None = None
+    stopping: bool = False
+    code: str = ""
+    backends: dict[str, str] = field(default_factory=dict)
+    ports: Ports | None = None
+    server: ChildState = field(default_factory=ChildState)
+    worker: ChildState = field(default_factory=ChildState)
+    gateway: ChildState = field(default_factory=ChildState)
+
+    def supervised(self) -> bool:
+        return self.supervisor is not None and self.supervisor.alive()
+
+    def anything_alive(self) -> bool:
+        return self.supervised() or any(c.live() for c in (self.server, self.worker, self.gateway))
+
+    def worker_build(self) -> str:
+        """A worker is out of date when the code has changed or the server has moved."""
+        return f"{self.code} {self.ports.address if self.ports else ''}"
+
+    def gateway_build(self, orders: str) -> str:
+        """Empty if none is wanted."""
+        return orders and f"{self.worker_build()} {orders}"
+
+
+class ServiceFolder:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.path = home / "service"
+        self.logs = home / "logs"
+        self.workers = self.path / "workers"
+        self.gateways = self.path / "gateways"
+        self.database = self.path / "temporal.db"
+        self.unfinished_database = self.path / "temporal.db-unfinished"
+        self.supervisor_socket = self.path / "supervisor.sock"
+        self._orders = self.path / "gateway-orders"
+        self._state = self.path / "state.json"
+        self._prepared = self.path / "prepared.json"
+
+    def create(self) -> None:
+        for folder in (self.home, self.path, self.logs, self.workers, self.gateways):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def lock(self, name: str) -> Path:
+        return self.path / f"{name}.lock"
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def worker_socket(self, worker: Process) -> Path:
+        return self.workers / _own(worker.pid, "sock")
+
+    def read_state(self) -> ServiceState:
+        try:
+            saved = self._read(self._state)
+            return ServiceState(
+                supervisor=Process(**saved["supervisor"]),
+                stopping=saved["stopping"],
+                code=saved["code"],
+                backends=saved["backends"],
+                ports=saved["ports"] and Ports(**saved["ports"]),
+                server=_child(saved["server"]),
+                worker=_child(saved["worker"]),
+                gateway=_child(saved["gateway"]) if "gateway" in saved else ChildState(),
+            )
+        except (KeyError, TypeError):
+            return ServiceState()
+
+    def write_state(self, state: ServiceState) -> None:
+        self._write(self._state, state)
+
+    def is_prepared(self, server: Process) -> bool:
+        """Whether this very process has been seen healthy, with its namespace set up."""
+        return self._read(self._prepared) == asdict(server)
+
+    def mark_prepared(self, server: Process) -> None:
+        self.unfinished_database.unlink(missing_ok=True)
+        self._write(self._prepared, server)
+
+    def why_server_is_exposed(self) -> str:
+        """Why other users can reach the server that was started last. Empty if they cannot."""
+        try:
+            return (self.path / EXPOSED_FILE).read_text()
+        except FileNotFoundError:
+            return "an older version of Perdure started it"
+
+    def is_present(self, worker: Process) -> bool:
+        return self._read(self.worker_mark(worker)) == asdict(worker)
+
+    def mark_present(self, worker: Process) -> None:
+        self._write(self.worker_mark(worker), worker)
+
+    def mark_absent(self, worker: Process) -> None:
+        self.worker_mark(worker).unlink(missing_ok=True)
+        self.worker_socket(worker).unlink(missing_ok=True)
+
+    def marked_workers(self) -> list[Process]:
+        """Every worker that has said it is present. One that was killed is still among them."""
+        marks = (self._read(path) for path in sorted(self.workers.glob(_own("*", "json"))))
+        return [Process(**mark) for mark in marks if mark]
+
+    def gateway_orders(self) -> str:
+        try:
+            return self._orders.read_text()
+        except FileNotFoundError:
+            return ""
+
+    def order_gateway(self, orders: str) -> None:
+        if orders != self.gateway_orders():
+            self.create()
+            draft = self._orders.with_suffix("." + _own(os.getpid(), "tmp"))
+            draft.write_text(orders)
+            draft.replace(self._orders)
+
+    def has_gateway(self, process: Process) -> bool:
+        return any(gateway.process == process for gateway in self.marked_gateways())
+
+    def mark_gateway(self, gateway: GatewayState) -> None:
+        self._write(self.gateway_mark(gateway.process), gateway)
+
+    def unmark_gateway(self, process: Process) -> None:
+        self.gateway_mark(process).unlink(missing_ok=True)
+
+    def marked_gateways(self) -> list[GatewayState]:
+        marks = (self._read(path) for path in sorted(self.gateways.glob(_own("*", "json"))))
+        return [GatewayState(Process(**mark["process"]), mark["url"]) for mark in marks if mark]
+
+    def worker_mark(self, worker: Process) -> Path:
+        return self.workers / _own(worker.pid, "json")
+
+    def gateway_mark(self, gateway: Process) -> Path:
+        return self.gateways / _own(gateway.pid, "json")
+
+    def remove_leftovers(self) -> None:
+        """Marks, sockets and drafts of processes from before a reboot, or of other containers."""
+        for path in (*self.workers.iterdir(), *self.gateways.iterdir(), *self.path.glob("*.tmp")):
+            with suppress(FileNotFoundError):
+                # A socket's time never changes, so its worker's mark speaks for it.
+                mark = path.with_suffix(".json")
+                age = time.time() - (mark if mark.exists() else path).stat().st_mtime
+                if age > _LEFTOVER_AFTER and f"-{machine.space()}." not in path.name:
+                    path.unlink()
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        try:
+            saved = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        # A copy of a home names the original's processes, which it must neither use nor stop.
+        ours = isinstance(saved, dict) and saved.pop("home", None) == str(self.home)
+        return dict(saved) if ours else {}
+
+    def _write(self, path: Path, value: ServiceState | Process | GatewayState) -> None:
+        draft = path.with_suffix(f".{os.getpid()}.tmp")
+        draft.write_text(json.dumps({"home": str(self.home), **asdict(value)}))
+        draft.replace(path)
+
+
+def _own(pid: int | str, kind: str) -> str:
+    """A file's name. Containers that share a home use the same pids."""
+    return f"{pid}-{machine.space()}.{kind}"
+
+
+def _child(saved: dict[str, Any]) -> ChildState:
+    process = saved["process"] and Process(**saved["process"])
+    return ChildState(process, saved["build"], saved["failed_starts"])

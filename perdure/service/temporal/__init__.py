@@ -1,0 +1,1 @@
+"""The Temporal server and client: connecting, starting workflows and keeping Schedules."""

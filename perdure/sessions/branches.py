@@ -1,0 +1,68 @@
+"""A branch is a copy, so that it lasts when its origin is deleted."""
+
+from sqlmodel import Session, col, select
+
+from perdure.core.errors import UsageError
+from perdure.core.ids import RunId, SessionId, derived_id
+from perdure.store import file_reads, origins, runs, search, sessions, transcript
+from perdure.store.tables import (
+    CompressionRow,
+    OutputRow,
+    RunRow,
+    SessionRow,
+    TranscriptRow,
+    TurnRow,
+)
+
+_TURNS_COPIED = 20
+_OF_A_RUN = {
+    *("principal", "profile", "contract", "version_id", "model", "cause", "created_at", "ended_at"),
+    *("status", "outcome", "report", "failure_layer", "reason"),
+}
+
+
+def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> SessionRow:
+    """Of the turns that are over."""
+    origin = sessions.lock(db, origin_id)
+    if made := db.get(SessionRow, new_id):
+        return made
+    if origin.next_step == 1 or origin.is_deleted:
+        raise UsageError("This session has nothing to branch from.", "Wait for the first reply.")
+    old, new = origin.transcript_id, transcript.id_for(new_id)
+    db.add(TranscriptRow.model_validate(db.get_one(TranscriptRow, old), update={"id": new}))
+    db.flush()
+    inherited = {"principal", "profile", "title", "workspace", "model", "tools_off", "next_step"}
+    session = SessionRow(
+        **origin.model_dump(include={*inherited, "host", "shared_in"}),
+        id=new_id,
+        transcript_id=new,
+        branched_from=origin_id,
+    )
+    db.add(session)
+    said = [each for each in transcript.since(db, old, 0) if each.step < origin.next_step]
+    for each in said:
+        transcript.add(db, new, *each)
+    file_reads.copy(db, old, new, origin.next_step)
+    origins.copy(db, old, new, origin.next_step - 1)
+    for cut in transcript.compressions(db, old):
+        copy = CompressionRow.model_validate(cut, update={"transcript_id": new})
+        copy.is_void |= cut.at_step > origin.next_step
+        db.add(copy)
+    for output in db.exec(select(OutputRow).where(col(OutputRow.transcript_id) == old)).all():
+        db.add(OutputRow.model_validate(output, update={"transcript_id": new}))
+    db.flush()
+    for turn in sessions.latest_said(db, origin_id, _TURNS_COPIED):
+        _copy_turn(db, turn, session)
+    search.index(db, session, said)
+    return session
+
+
+def _copy_turn(db: Session, turn: TurnRow, session: SessionRow) -> None:
+    """So that it can be shown and taken back here. Its spend and effects stay where they are."""
+    session.turn_count += 1
+    run_id = RunId(derived_id(session.id, turn.run_id))
+    copied = runs.get(db, turn.run_id).model_dump(include=_OF_A_RUN)
+    db.add(RunRow(**copied, id=run_id, session_id=session.id, woke="copied into a branch"))
+    db.flush()
+    own = {"run_id": run_id, "session_id": session.id, "serial": session.turn_count}
+    db.add(TurnRow.model_validate(turn, update=own | {"copy_of": turn.copy_of or turn.run_id}))

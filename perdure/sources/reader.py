@@ -1,0 +1,89 @@
+"""Reads a source of any kind."""
+
+import asyncio
+from dataclasses import replace
+
+from perdure.contracts.sources import (
+    SOURCE_FILES,
+    CommandSource,
+    ContractSource,
+    FeedSource,
+    FileSource,
+    HostSource,
+    Source,
+    UrlSource,
+)
+from perdure.contracts.templates import Values
+from perdure.core.errors import PerdureError
+from perdure.core.labels import without_heading
+from perdure.sources import command, contract, feed, file, url
+from perdure.sources.base import (
+    LastResult,
+    SourceContent,
+    SourceError,
+    SourceHistory,
+    digest,
+    one_line,
+)
+from perdure.sources.patterns import fill_pattern, is_found
+from perdure.tools.base import ToolEnvironment
+
+__all__ = [
+    "LastResult",
+    "SourceContent",
+    "SourceError",
+    "SourceHistory",
+    "label",
+    "read",
+    "should_skip",
+]
+
+
+def label(source: Source) -> str:
+    """One short line. Placeholders stay as they were written, so it holds no secret."""
+    kind = _kind(source)
+    return one_line(f"{kind}: {without_heading(getattr(source, kind))}")
+
+
+async def read(
+    source: Source, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
+) -> SourceContent:
+    """Raises SourceError."""
+    try:
+        match source:
+            case FileSource():
+                text, digests = await file.read(source, tool_env, run_id)
+                return replace(await _whole(text), memory={SOURCE_FILES: digests})
+            case UrlSource():
+                return await url.read(source, tool_env, run_id, recall)
+            case FeedSource():
+                return await feed.read(source, tool_env, run_id, recall)
+            case CommandSource():
+                return await _whole(await command.read(source, tool_env, run_id))
+            case ContractSource():
+                return contract.read(source, recall)
+            case HostSource():
+                return SourceContent(
+                    "Nothing was read yet. Pages of this host may be fetched.", None
+                )
+    except PerdureError as error:
+        raise SourceError(str(error)) from None
+
+
+def should_skip(source: Source, text: str, values: Values | None = None) -> bool:
+    """Whether `skip_if` is found. Blocks for up to two seconds. Raises SourceError."""
+    if source.skip_if is None:
+        return False
+    try:
+        # Not multi-line: `^$` would then skip every run whose text ends with a line break.
+        return is_found(fill_pattern(source.skip_if, values or {}), text)
+    except PerdureError as error:
+        raise SourceError(f"`skip_if` cannot be decided. {error}") from None
+
+
+async def _whole(text: str) -> SourceContent:
+    return SourceContent(text, await asyncio.to_thread(digest, text))
+
+
+def _kind(source: Source) -> str:
+    return type(source).__name__.removesuffix("Source").lower()

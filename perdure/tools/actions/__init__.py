@@ -1,0 +1,1 @@
+"""Tools that a contract declares as HTTP requests or programs."""

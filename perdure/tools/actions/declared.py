@@ -1,0 +1,78 @@
+"""What actions and Python functions share: the tools that a contract's author declares."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from perdure.contracts.templates import TemplateError, references, render, strings
+from perdure.tools.base import EffectClass, Invocation, ToolError, ToolTraits, UndoKind
+
+LARGEST_RECEIPT = 256_000
+"""Characters of JSON that the ledger keeps for an undo."""
+
+
+def declared_traits(
+    *,
+    read_only: bool,
+    idempotent: bool,
+    has_check: bool,
+    has_undo: bool,
+    undo_may_repeat: bool = False,
+    key_lifetime: timedelta,
+    once_for: timedelta | None,
+) -> ToolTraits:
+    if read_only:
+        return ToolTraits(EffectClass.READ)
+    unkeyed = EffectClass.CHECKABLE if has_check else EffectClass.OPAQUE
+    return ToolTraits(
+        EffectClass.KEYED if idempotent else unkeyed,
+        undo=UndoKind.DECLARED if has_undo else UndoKind.NONE,
+        undo_class=EffectClass.KEYED if idempotent or undo_may_repeat else unkeyed,
+        key_lifetime=key_lifetime.total_seconds(),
+        once_for=None if once_for is None else once_for.total_seconds(),
+    )
+
+
+def public_values(call: Invocation) -> dict[str, Any]:
+    """What placeholders may refer to, but for secrets and the result."""
+    tool_env = call.tool_env
+    return {
+        "param": call.arguments,
+        "input": tool_env.inputs,
+        "run": tool_env.run_id,
+        "key": call.key,
+    }
+
+
+def business_key(template: str | None, call: Invocation) -> str | None:
+    """None if it comes out empty, or all calls that lack a value would count as one."""
+    with as_tool_error():
+        return render(template or "", public_values(call)) or None
+
+
+def missing_result(undo: Any, receipt: Any) -> str | None:
+    """A `{result…}` placeholder in these templates for which the receipt has no value."""
+    for _, text in strings(undo):
+        for reference in (each for each in references(text) if each.namespace == "result"):
+            try:
+                reference.resolve({} if receipt is None else {"result": receipt})
+            except TemplateError:
+                return str(reference)
+    return None
+
+
+def fits_receipt(value: Any) -> bool:
+    try:
+        return len(json.dumps(value, ensure_ascii=False, allow_nan=False)) <= LARGEST_RECEIPT
+    except (ValueError, RecursionError):
+        return False
+
+
+@contextmanager
+def as_tool_error(kind: type[ToolError] = ToolError) -> Iterator[None]:
+    try:
+        yield
+    except TemplateError as error:
+        raise kind(str(error)) from None

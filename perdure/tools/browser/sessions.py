@@ -1,0 +1,174 @@
+"""The browsers that this worker has open: one for each run or session that uses one."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from perdure.core import audit
+from perdure.core.ids import derived_id
+from perdure.tools import shutdown
+from perdure.tools.base import ToolEnvironment, ToolError, ToolUnavailable
+from perdure.tools.browser import program
+from perdure.tools.web.host_rules import HostRules, Resolver
+
+if TYPE_CHECKING:
+    from perdure.tools.browser.chromium import Chromium
+    from perdure.tools.browser.tab import Tab
+
+MOST_OPEN = 8
+
+LOST = (
+    "The earlier page was lost, because the browser crashed, was restarted or sat idle. What was "
+    "typed there is gone, as any log-in may be, and its refs no longer work."
+)
+_REMEMBERED_SECONDS = 30 * 24 * 3600
+
+
+class BrowserSession:
+    """Calls take turns at it. Each agent has a tab, so that sub-agents do not meet."""
+
+    def __init__(self, trace: Path) -> None:
+        self.chromium: Chromium | None = None
+        self.tabs: dict[str | None, Tab] = {}
+        self.lock = asyncio.Lock()
+        self.users = 0
+        self.keep_for = 0.0
+        """Seconds that it may sit idle after this call."""
+        self._trace = trace
+        self._closer: asyncio.Task[None] | None = None
+
+    def troubles(self) -> list[str]:
+        return self.chromium.proxy.take_troubles() if self.chromium else []
+
+    def tab(self, tool_env: ToolEnvironment) -> "Tab":
+        """Raises ToolError if there is none."""
+        if tab := self._living_tab(tool_env):
+            return tab
+        why = LOST if self._trace.exists() else "No page is open."
+        raise ToolError(f"{why} Call browser_navigate.")
+
+    async def open_tab(self, tool_env: ToolEnvironment, reach: HostRules) -> tuple["Tab", bool]:
+        """The agent's tab, and whether it takes the place of one that was lost."""
+        if tab := self._living_tab(tool_env):
+            return tab, False
+        if old := self.tabs.pop(tool_env.transcript_id, None):
+            await old.close()
+        lost = old is not None
+        if not (self.chromium and self.chromium.is_alive):
+            lost = self._trace.exists()
+            await self.close()
+            await self._start(tool_env, reach)
+        assert self.chromium is not None
+        tab = self.tabs[tool_env.transcript_id] = await self.chromium.new_tab()
+        await asyncio.to_thread(self._leave_trace, tool_env)
+        return tab, lost
+
+    async def close(self) -> None:
+        chromium, self.chromium, self.tabs = self.chromium, None, {}
+        if chromium:
+            await asyncio.shield(chromium.close())
+
+    def stay(self) -> None:
+        if self._closer:
+            self._closer.cancel()
+
+    def leave(self) -> None:
+        if self.chromium:
+            self._closer = asyncio.create_task(self._close_when_idle())
+        elif _visits.get(self._trace) is self:
+            del _visits[self._trace]
+
+    async def _close_when_idle(self) -> None:
+        await asyncio.sleep(self.keep_for)
+        await self.close()
+        self.leave()
+
+    async def _start(self, tool_env: ToolEnvironment, reach: HostRules) -> None:
+        await asyncio.to_thread(program.find, tool_env.settings, tool_env.search_path)
+        # Playwright is slow to import, and would stall every other run meanwhile.
+        await asyncio.to_thread(importlib.import_module, "playwright.async_api")
+        from perdure.tools.browser.chromium import Chromium
+
+        if sum(visit.chromium is not None for visit in _visits.values()) >= MOST_OPEN:
+            raise ToolUnavailable(f"{MOST_OPEN} browsers are open already, which is the limit.")
+        self.chromium = Chromium(reach)
+        try:
+            await self.chromium.start(tool_env)
+        except BaseException:
+            await self.close()
+            raise
+
+    def _living_tab(self, tool_env: ToolEnvironment) -> "Tab | None":
+        tab = self.tabs.get(tool_env.transcript_id)
+        return tab if tab and self.chromium and self.chromium.is_alive and not tab.is_lost else None
+
+    def _leave_trace(self, tool_env: ToolEnvironment) -> None:
+        """An empty file, from which the next worker learns that there was a page."""
+        for old in tool_env.settings.folder(self._trace.parent.name).iterdir():
+            with suppress(FileNotFoundError):
+                if time.time() - old.stat().st_mtime > _REMEMBERED_SECONDS:
+                    old.unlink()
+        self._trace.touch()
+
+
+_visits: dict[Path, BrowserSession] = {}
+
+
+@asynccontextmanager
+async def visiting(
+    tool_env: ToolEnvironment, resolve: Resolver
+) -> AsyncIterator[tuple[BrowserSession, HostRules]]:
+    """The visit, for this call alone, under the rules as they are now."""
+    reach = await asyncio.to_thread(HostRules.of, tool_env, resolve)
+    trace = _trace_of(tool_env)
+    visit = _visits.setdefault(trace, BrowserSession(trace))
+    visit.stay()
+    visit.users += 1
+    try:
+        async with visit.lock:
+            visit.keep_for = tool_env.settings.config().browser.idle.total_seconds()
+            if visit.chromium:
+                visit.chromium.proxy.reach = reach
+            try:
+                yield visit, reach
+            finally:
+                if visit.chromium:
+                    await visit.chromium.proxy.requests.flush(audit.current.get())
+    finally:
+        visit.users -= 1
+        if not visit.users:
+            visit.leave()
+
+
+def current_url(tool_env: ToolEnvironment) -> str:
+    visit = _visits.get(_trace_of(tool_env))
+    tab = visit.tabs.get(tool_env.transcript_id) if visit else None
+    return tab.page.url if tab else ""
+
+
+async def end(tool_env: ToolEnvironment) -> None:
+    trace = _trace_of(tool_env)
+    trace.unlink(missing_ok=True)
+    await _end(trace)
+
+
+@shutdown.at_shutdown
+async def end_all() -> None:
+    await asyncio.gather(*map(_end, list(_visits)))
+
+
+async def _end(trace: Path) -> None:
+    if visit := _visits.pop(trace, None):
+        visit.stay()
+        await visit.close()
+
+
+def _trace_of(tool_env: ToolEnvironment) -> Path:
+    owner = derived_id(
+        tool_env.principal, tool_env.settings.profile, tool_env.session_id or tool_env.run_id
+    )
+    return tool_env.settings.home / "browsers" / owner

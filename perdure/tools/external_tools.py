@@ -1,0 +1,13 @@
+"""Tools that come from outside Perdure: from MCP servers, or from plugins."""
+
+from dataclasses import dataclass, field
+
+from perdure.tools.base import Tool
+
+
+@dataclass(frozen=True)
+class ExternalTools:
+    tools: dict[str, list[Tool]] = field(default_factory=dict)
+    """By the server or plugin that they come from, whose name stands for them all."""
+    trouble: dict[str, str] = field(default_factory=dict)
+    """Why a server or a plugin has no tools now, and the fix."""

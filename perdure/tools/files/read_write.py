@@ -1,0 +1,291 @@
+"""`read_file`, `write_file` and `patch`."""
+
+import asyncio
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from pydantic import Field
+
+from perdure.core import charsets, file_names
+from perdure.core.errors import did_you_mean
+from perdure.core.key_shapes import KeyMatch
+from perdure.core.masking import MASK, replace_spans
+from perdure.core.messages import JsonObject
+from perdure.tools.backends.folders import folder_of
+from perdure.tools.base import (
+    EffectClass,
+    Facet,
+    Invocation,
+    InvocationResult,
+    ToolEnvironment,
+    ToolError,
+    ToolTraits,
+)
+from perdure.tools.files import text, text_stream
+from perdure.tools.files.edits import (
+    FileEdit,
+    PathArguments,
+    ask_for_encoding,
+    explaining,
+    path_facets,
+)
+from perdure.tools.sensitive import access
+from perdure.tools.typed import TypedTool
+
+LARGEST_READ = 100_000_000
+PAGE = 29_000
+"""Characters. With its note, a page stays under the size at which results are paged again."""
+_MOST_NAMES = 20
+
+
+def _without_numbers(schema: JsonObject) -> None:
+    """A small model copies them into its call, and then reads a single line."""
+    del schema["default"], schema["minimum"]
+
+
+class ReadArguments(PathArguments):
+    offset: int = Field(default=1, ge=0, json_schema_extra=_without_numbers)
+    """The first line to read, if not line 1."""
+    limit: int = Field(default=2000, ge=1, json_schema_extra=_without_numbers)
+    """The most lines to read, if not 2000."""
+    column: int = Field(default=1, ge=0, json_schema_extra=_without_numbers)
+    """Only to read on within a very long line."""
+
+
+class ReadFile(TypedTool[ReadArguments]):
+    traits = ToolTraits(EffectClass.READ)
+
+    def __init__(self) -> None:
+        description = "Read a text file, or list a folder. Give only `path` to get all of it."
+        super().__init__("read_file", description, ReadArguments)
+
+    def facets(self, call: Invocation) -> list[Facet]:
+        return path_facets(call)
+
+    async def run(self, call: Invocation) -> InvocationResult:
+        return await asyncio.to_thread(_read, call, self.args(call))
+
+
+def _read(call: Invocation, args: ReadArguments) -> InvocationResult:
+    tool_env, folder = call.tool_env, folder_of(call.tool_env)
+    name = folder.locate(args.path)
+    for path in dict.fromkeys([name, args.path]):
+        access.require_approved(call, path)
+    with explaining("read", args.path):
+        try:
+            file = folder.open(name, LARGEST_READ)
+        except IsADirectoryError:
+            names = file_names.shown(folder.listing(name))
+            return InvocationResult(_page([names], args) or "[The folder is empty.]")
+        except FileNotFoundError:
+            return InvocationResult(
+                str(_no_such_file(tool_env, args.path)), is_error=True, seen={name: None}
+            )
+        with file:
+            digest = hashlib.sha256()
+            for chunk in charsets.chunks(file):
+                digest.update(chunk)
+            size = file.tell()
+            seen: dict[str, str | None] = {name: digest.hexdigest()}
+            try:
+                encoding = charsets.identify(
+                    file, args.encoding, tool_env.settings.config().encoding
+                )
+            except charsets.UnknownEncoding as why:
+                raise ask_for_encoding(args.path, why) from None
+            except charsets.NotText:
+                told = f"{args.path} is a binary file of {size:,} bytes, not text."
+                return InvocationResult(told, is_error=True, seen=seen)
+            # Masked before it is cut into pages, or half a secret would go unrecognised.
+            page = _page(
+                text_stream.masked(tool_env, tool_env.masker(), file, encoding, args.path), args
+            )
+    return InvocationResult(page or "[The file is empty.]", seen=seen)
+
+
+def _page(pieces: Iterable[str], args: ReadArguments) -> str:
+    first, column = max(args.offset, 1), max(args.column, 1)
+    onward, ended, last_character, to_skip = "", 0, "", column - 1
+    for piece in filter(None, pieces):
+        lines_to_skip = first - 1 - ended
+        ended, last_character = ended + piece.count("\n"), piece[-1]
+        if ended < first - 1 or len(onward) > PAGE:
+            continue
+        start = _after_lines(piece, 0, lines_to_skip)
+        if "\n" in (skipped := piece[start : start + to_skip]):
+            break
+        start, to_skip = start + len(skipped), to_skip - len(skipped)
+        onward += piece[start : start + PAGE + 1]
+    if not last_character:
+        return ""
+    if first > (total := ended + (last_character != "\n")):
+        raise ToolError(f"{args.path} ends at line {total}.")
+    if not onward:
+        raise ToolError(f"Line {first} of {args.path} ends before column {args.column}.")
+    page = onward[: min(PAGE, _after_lines(onward, 0, args.limit))]
+    if page == onward:
+        return page
+    if "\n" not in page:
+        column += len(page)
+        return f"{page}\n[Line {first} goes on. Read on with offset={first}, column={column}.]"
+    page = page[: page.rindex("\n") + 1]
+    last = first + page.count("\n") - 1
+    return f"{page}[Lines {first}-{last} of {total}. Read on with offset={last + 1}.]"
+
+
+def _after_lines(content: str, start: int, lines: int) -> int:
+    for _ in range(lines):
+        if not (start := content.find("\n", start) + 1):
+            return len(content)
+    return start
+
+
+def _no_such_file(tool_env: ToolEnvironment, given: str) -> ToolError:
+    folder, hint = folder_of(tool_env), None
+    path = PurePosixPath(folder.locate(given))
+    with suppress(OSError):
+        others = file_names.shown(folder.listing(str(path.parent))).splitlines()
+        hint = did_you_mean(path.name, (other.rstrip("/") for other in others))
+        if others and not hint:
+            more = ", …" if len(others) > _MOST_NAMES else ""
+            hint = f"Its folder holds: {', '.join(others[:_MOST_NAMES])}{more}. Try one of them."
+    return ToolError(f"There is no file {given}. {hint or ''}".strip())
+
+
+class WriteArguments(PathArguments):
+    content: str
+    """The complete text of the file."""
+
+
+class WriteFile(FileEdit[WriteArguments]):
+    replaces_all = True
+
+    def __init__(self) -> None:
+        description = "Create or replace a text file. Missing folders are created."
+        super().__init__("write_file", description, WriteArguments)
+
+    def rewrite(self, tool_env: ToolEnvironment, args: WriteArguments, old: bytes | None) -> bytes:
+        content, encoding = args.content, charsets.Encoding.for_new_file(args.encoding or "utf-8")
+        if document := args.document(tool_env, old) if old else None:
+            _keep_secrets(tool_env, args.path, document.text, content)
+            if document.doubt and not content.isascii() and args.encoding != "utf-8":
+                raise ask_for_encoding(args.path, document.doubt)
+            content = content if "\r" in content else content.replace("\n", document.newline)
+            encoding = document.encoding
+        try:
+            return encoding.encode(content.removeprefix("\ufeff") if encoding.mark else content)
+        except UnicodeEncodeError as error:
+            if args.encoding not in (None, "utf-8"):
+                raise _cannot_hold(args.path, encoding, error) from None
+        return content.encode(errors="replace")
+
+
+class PatchArguments(PathArguments):
+    old_string: str = Field(min_length=1)
+    """The exact text to replace. It must occur once."""
+    new_string: str
+    replace_all: bool = False
+
+
+class Patch(FileEdit[PatchArguments]):
+    def __init__(self) -> None:
+        super().__init__("patch", "Replace one piece of text in a file.", PatchArguments)
+
+    def rewrite(self, tool_env: ToolEnvironment, args: PatchArguments, old: bytes | None) -> bytes:
+        if old is None:
+            raise _no_such_file(tool_env, args.path)
+        try:
+            return self._patched(tool_env, args, old)
+        except ToolError:
+            # Nobody is asked about a patch that fails, so its error must tell nothing of the file.
+            if not access.is_guarded(tool_env, args.path):
+                raise
+        raise ToolError(
+            f"The patch does not apply to {args.path}. Read the file, and give text that occurs "
+            "once in it and has no [secret:…] mask."
+        )
+
+    def _patched(self, tool_env: ToolEnvironment, args: PatchArguments, old: bytes) -> bytes:
+        document = args.document(tool_env, old)
+        if document is None:
+            raise ToolError(f"{args.path} is a binary file, so it cannot be patched.")
+        if document.doubt and not (args.old_string + args.new_string).isascii():
+            raise ask_for_encoding(args.path, document.doubt)
+        replacement = document.newline.join(re.split(r"\r?\n", args.new_string))
+        hidden = access.spans(tool_env, args.path, document.raw)
+        for pattern in _patterns(args.old_string, document):
+            if len(kept := _split_outside(pattern, document.raw, hidden)) > 1:
+                break
+        if len(kept) == 1:
+            hint = _hint(replace_spans(document.raw, hidden), args)
+            raise ToolError(f"`old_string` is not in {args.path}. {hint}")
+        if len(kept) > 2 and not args.replace_all:
+            raise ToolError(
+                f"`old_string` occurs {len(kept) - 1} times in {args.path}. "
+                "Include more of the text around it, or set `replace_all`."
+            )
+        if len(replacement) * (len(kept) - 1) > LARGEST_READ:
+            raise ToolError(f"{args.path} would become too large.")
+        try:
+            return document.encode(replacement.join(kept))
+        except UnicodeEncodeError as error:
+            raise _cannot_hold(args.path, document.encoding, error) from None
+
+
+def _cannot_hold(path: str, encoding: charsets.Encoding, error: UnicodeEncodeError) -> ToolError:
+    character = error.object[error.start]
+    return ToolError(
+        f"{path} is saved as {encoding.name}, which has no {character!r}. Use another character."
+    )
+
+
+def _patterns(wanted: str, document: text.TextFile) -> Iterator[str]:
+    """For the text as it was typed, and then for what looks the same on a screen."""
+
+    def alike(line: str) -> str:
+        forms = ({c, unicodedata.normalize("NFD", c)} for c in file_names.comparable(line))
+        pattern = "".join(f"(?:{'|'.join(map(re.escape, sorted(each)))})" for each in forms)
+        return pattern.replace("(?:\\ )", "[ \xa0\u202f]")
+
+    # The model saw every line end as \n. Those that it does not touch stay as they are.
+    line_end = "\r" if document.newline == "\r" else r"\r?\n"
+    # In Shift-JIS, GBK and Big5, the second byte of a character may look like ASCII.
+    start = "(?<![\udc80-\udcff])" if document.doubt and wanted[0] >= "0" else ""
+    lines = re.split(r"\r?\n", wanted)
+    yield start + line_end.join(map(re.escape, lines))
+    if not (document.doubt or (wanted.isascii() and document.raw.isascii())):
+        yield line_end.join(map(alike, lines))
+
+
+def _split_outside(pattern: str, content: str, hidden: list[KeyMatch]) -> list[str]:
+    """Like `re.split`, but no match touches a secret: a patch could spell one out, or break it."""
+    pieces, start, position, search = [], 0, 0, re.compile(pattern).finditer
+    for first, last, _ in [*sorted(hidden), (len(content), len(content), "")]:
+        for found in search(content, position, first):
+            pieces.append(content[start : found.start()])
+            start = found.end()
+        position = max(position, last)
+    return [*pieces, content[start:]]
+
+
+def _hint(content: str, args: PatchArguments) -> str:
+    if mask := MASK.search(args.old_string):
+        return f"{mask[0]} stands for a hidden value: patch the text before or after it."
+    if " ".join(args.old_string.split()) in " ".join(content.split()):
+        return "It is there with other spacing or indentation: copy it exactly."
+    return "Read the file again and copy the text exactly."
+
+
+def _keep_secrets(tool_env: ToolEnvironment, path: str, old: str, new: str) -> None:
+    if masks := {found[0] for found in MASK.finditer(new)}:
+        seen = access.masked(tool_env, path, old)
+        for mask in sorted(masks):
+            if seen.count(mask) > old.count(mask):
+                raise ToolError(
+                    f"{mask} stands for a real value in this file, which writing the mask would "
+                    "destroy. Use `patch` on the text around it."
+                )

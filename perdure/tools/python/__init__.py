@@ -1,0 +1,1 @@
+"""Tools that a user writes as Python functions."""

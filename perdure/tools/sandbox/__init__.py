@@ -1,0 +1,1 @@
+"""Confines commands with bubblewrap, and limits their files, network and resources."""

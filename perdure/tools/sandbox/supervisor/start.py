@@ -1,0 +1,17 @@
+"""Run as a script, so that the supervisor is of this very package and imports nothing beside it."""
+
+import os
+import sys
+from types import ModuleType
+
+if __name__ == "__main__":
+    folder = os.path.realpath(f"{__file__}/../../../..")
+    parent = os.path.dirname(folder)
+    if not parent.endswith("-packages"):  # An editable install, whose clone may be the workspace.
+        sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != parent]
+    package = sys.modules["perdure"] = ModuleType("perdure")
+    package.__path__ = [folder]
+
+    from perdure.tools.sandbox.supervisor.main import main
+
+    main()

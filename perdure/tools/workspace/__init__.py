@@ -1,0 +1,1 @@
+"""A run's workspace: its recorded changes, its git repository and its worktree."""

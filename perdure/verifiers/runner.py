@@ -1,0 +1,57 @@
+"""Runs a check of any kind."""
+
+import asyncio
+
+from perdure.contracts.checks import (
+    Check,
+    CommandCheck,
+    EffectCheck,
+    FileCheck,
+    JudgeCheck,
+    PluginCheck,
+    ReportCheck,
+    UrlCheck,
+)
+from perdure.contracts.templates import TemplateError, render
+from perdure.core.errors import PerdureError
+from perdure.sources.base import SourceError
+from perdure.tools.base import ToolError
+from perdure.verifiers import command, effect, file, judge, plugin, report, url
+from perdure.verifiers.base import LONGEST_EVIDENCE, CheckResult, RunWork, shorten
+
+
+async def verify(check: Check, work: RunWork) -> CheckResult:
+    """A check that cannot be made has failed. Only what `ask_judge` raises gets through."""
+    verdict = await (_ask(check, work) if isinstance(check, JudgeCheck) else _look(check, work))
+    masker = await asyncio.to_thread(work.tool_env.masker)
+    return CheckResult(verdict.passed, shorten(masker.text(verdict.evidence), LONGEST_EVIDENCE))
+
+
+async def _ask(check: JudgeCheck, work: RunWork) -> CheckResult:
+    try:
+        question = render(check.judge, work.values)
+    except TemplateError as error:
+        return CheckResult(False, str(error))
+    return await judge.verify(question, work)
+
+
+async def _look(
+    check: FileCheck | ReportCheck | CommandCheck | UrlCheck | EffectCheck | PluginCheck,
+    work: RunWork,
+) -> CheckResult:
+    try:
+        match check:
+            case FileCheck():
+                return await asyncio.to_thread(file.verify, check, work)
+            case ReportCheck():
+                return await asyncio.to_thread(report.verify, check, work)
+            case CommandCheck():
+                return await command.verify(check, work)
+            case UrlCheck():
+                return await url.verify(check, work)
+            case EffectCheck():
+                return effect.verify(check, work)
+            case PluginCheck():
+                return await plugin.verify(check, work)
+    except (PerdureError, SourceError, ToolError) as error:
+        return CheckResult(False, str(error))

@@ -1,0 +1,102 @@
+"""How workflows call activities, and how they wait between calls."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from datetime import timedelta
+from itertools import count
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+from perdure.activities.payloads import CountedTime, Periods, Progress
+from perdure.activities.run.outage_time import OutageActivities
+from perdure.core.ids import RunId
+from perdure.workflows.clock import Clock, TimeLeft
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=5)
+"""How long a dead worker goes unnoticed. Any shorter, and a busy one is taken for dead."""
+
+# Only a lost worker, an unreachable store or a provider's passing error is retried. Activities
+# bound the last themselves, and the run's clock bounds the rest.
+_RETRIES = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
+_NO_LIMIT = timedelta(days=365)
+_LONGEST_POLL = 30
+_LONG_HISTORY = 3000
+
+
+async def call(activity: Callable[[Any, A], Awaitable[R]], argument: A, summary: str) -> R:
+    return await workflow.execute_activity_method(
+        activity,
+        argument,
+        summary=summary,
+        start_to_close_timeout=_NO_LIMIT,
+        heartbeat_timeout=HEARTBEAT_TIMEOUT,
+        retry_policy=_RETRIES,
+    )
+
+
+async def together(calls: list[Awaitable[R]]) -> list[R]:
+    """Lets all of them end before it raises the first error, so that none is left running."""
+    if len(calls) == 1:
+        return [await calls[0]]
+    tasks = [asyncio.ensure_future(each) for each in calls]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
+
+
+def history_is_long(events: int = _LONG_HISTORY) -> bool:
+    info = workflow.info()
+    return info.is_continue_as_new_suggested() or info.get_current_history_length() > events
+
+
+class WakeableWorkflow:
+    """A workflow whose activities may ask it to wait."""
+
+    def __init__(self, left: TimeLeft | None = None) -> None:
+        self.clock = Clock(left or TimeLeft(0))
+        self.wakes = 0
+
+    @workflow.signal
+    def wake(self) -> None:
+        """Carries nothing, so a forged one grants nothing. The activity reads the rows again."""
+        self.wakes += 1
+
+    async def within_budget(self, run_id: RunId, work: Awaitable[R]) -> R:
+        def downtime(periods: Periods) -> Awaitable[float]:
+            return call(
+                OutageActivities.downtime, CountedTime(run_id, periods), "Leave outages out"
+            )
+
+        return await self.clock.limit(work, downtime)
+
+    async def poll_activity(
+        self, activity: Callable[[Any, A], Awaitable[Progress]], argument: A, summary: str
+    ) -> Progress:
+        """Calls the activity until it no longer asks for a pause."""
+        for tries in count():
+            wakes = self.wakes
+            progress = await call(activity, argument, summary)
+            if (pause := progress.pause) is None:
+                break
+            seconds = pause.seconds
+            if pause.poll:
+                seconds = min(seconds, 2 ** min(tries - 1, 10), _LONGEST_POLL)
+            workflow.set_current_details(f"Waiting for {pause.why}.")
+            with self.clock.stopped() if pause.for_person else nullcontext():
+                await self.sleep_unless_woken(seconds, f"Wait for {pause.why}", wakes)
+            workflow.set_current_details(summary)
+        return progress
+
+    async def sleep_unless_woken(
+        self, seconds: float, summary: str, seen: int | None = None
+    ) -> None:
+        wakes = self.wakes if seen is None else seen
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: self.wakes != wakes, timeout=max(seconds, 0.1), timeout_summary=summary
+            )

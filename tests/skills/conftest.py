@@ -1,8 +1,0 @@
-import pytest
-
-from tests.skills.shelf import Shelf
-
-
-@pytest.fixture
-def shelf(tmp_path):
-    return Shelf(tmp_path.resolve())
