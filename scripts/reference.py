@@ -21,8 +21,8 @@ _SCALAR = ["string", "number", "boolean"]
 def files() -> dict[str, str]:
     return {
         "contracts/contract.schema.json": json.dumps(json_schema(), indent=2) + "\n",
-        "docs/reference-cli.md": "\n".join(_cli()),
-        "docs/reference-contract.md": "\n".join(_contract()),
+        "docs/reference/cli.md": "\n".join(_cli()),
+        "docs/reference/contract.md": "\n".join(_contract()),
     }
 
 
@@ -72,7 +72,7 @@ def _help_of(option: Any) -> str:
 
 def _contract() -> Iterator[str]:
     schema = json_schema()
-    yield f"# Contract fields\n\n{_MADE} [Contracts](contracts.md) explains them.\n"
+    yield f"# Contract fields\n\n{_MADE} [Contracts](../guides/contracts.md) explains them.\n"
     for name, section in {"Contract": schema, **schema["$defs"]}.items():
         section = section.get("anyOf", [section])[0]
         yield f"## {name}\n\n{' '.join(section.get('description', '').split())}\n"

@@ -17,7 +17,7 @@ from scripts.reference import commands
 from tests.support.user import REQUIRED
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 COMMANDS = dict(commands())
 SLACKS_MANIFEST = "slack-1"
 A_PLUGINS_COMMAND = "perdure greet NAME [--loud]"

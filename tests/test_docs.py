@@ -8,7 +8,7 @@ from perdure.config.settings import Settings
 from scripts import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("contracts/*.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("contracts/*.md")]
 
 
 def anchors(page):
@@ -27,7 +27,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_every_guarantee_names_tests_that_exist():
     named = re.findall(
-        r"`([\w/]+/test_\w+\.py)(?:::(\w+))?`", (ROOT / "docs/guarantees.md").read_text()
+        r"`([\w/]+/test_\w+\.py)(?:::(\w+))?`", (ROOT / "docs/about/guarantees.md").read_text()
     )
 
     assert len(named) > 20

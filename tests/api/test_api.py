@@ -19,7 +19,7 @@ from tests.support.tls_proxy import tls_proxy
 from tests.support.user import ticket_action, titles
 from tests.support.waiting import wait_for
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/python.md").read_text()
 FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 EXAMPLES = re.findall(r"```python\n(?!#)(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 

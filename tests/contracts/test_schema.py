@@ -10,7 +10,7 @@ from perdure.contracts.model import Contract
 from perdure.contracts.schema import json_schema
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/contracts.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/contracts.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 SHORTHANDS = """
 outcome: A ticket is open.

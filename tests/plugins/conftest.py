@@ -8,7 +8,7 @@ from perdure.config.settings import Settings
 from tests.support.talking import make_profile
 from tests.support.user import User
 
-PAGE = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/plugins.md").read_text()
 
 
 class Author(User):

@@ -1,4 +1,4 @@
-"""The examples in docs/plugins.md, as they stand there."""
+"""The examples in docs/guides/plugins.md, as they stand there."""
 
 from ruamel.yaml import YAML
 

@@ -71,7 +71,7 @@ async def test_each_version_of_a_file_runs_once_and_prints_to_stderr(tmp_path, c
 
 
 async def test_the_example_in_the_manual_works(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/actions.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/actions.md").read_text(encoding="utf-8")
     (tmp_path / "notes.py").write_text(manual.split("```python")[1].split("```")[0])
     tool = catalogue(contract_with(python="notes.py"), tmp_path)["add_note"]
     call = call_of(tool, tmp_path, {"text": "Hello"})

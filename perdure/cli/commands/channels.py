@@ -51,7 +51,7 @@ def add(
     out.print(plain(f"Saved in {settings.config_file} and {settings.env_file}.", "dim"))
     if draft.only_sends():
         out.print("\nIt can send reports. It answers no mail, since nothing proves a sender.")
-        out.print("For that, add --set authserv_id=NAME: see docs/email.md.")
+        out.print("For that, add --set authserv_id=NAME: see docs/guides/email.md.")
         return
     out.print("\nNobody can use it before they are paired:")
     out.print("  1. Run `perdure up`, which starts the gateway.")

@@ -93,7 +93,7 @@ class ModelMapping:
             return f"{self._own_provider(provider, url, stated)}/{model}"
         if provider not in PROFILES:
             cause = f"Perdure does not know the address of the provider `{provider}`."
-            raise UsageError(cause, "Add it as docs/providers.md describes.")
+            raise UsageError(cause, "Add it as docs/guides/providers.md describes.")
         if provider in ("anthropic", "openai", "deepseek"):
             model = model.removeprefix(f"{provider}/")
         if (key := self._key_in(stated)) and PROFILES[provider].key_variables:
@@ -112,7 +112,7 @@ class ModelMapping:
             return self._own[url]
         move = self.move
         if move.masker.text(url) != url or "@" in urlsplit(url).netloc:
-            raise UsageError("Its address holds a secret.", "See docs/providers.md.")
+            raise UsageError("Its address holds a secret.", "See docs/guides/providers.md.")
         if not re.fullmatch(r"https?://\S+", url):
             raise UsageError("Its `base_url` is not a web address.")
         taken = move.settings.config().providers
@@ -136,7 +136,9 @@ class ModelMapping:
         if usual != "OPENAI" or url == move.variables.get("OPENAI_BASE_URL"):
             key = key or usual_key
         elif usual_key and not key:
-            why = "OPENAI_API_KEY is not sent to it. If it needs a key, see docs/providers.md."
+            why = (
+                "OPENAI_API_KEY is not sent to it. If it needs a key, see docs/guides/providers.md."
+            )
             move.gap(f"the address {url}", why)
         if key:
             entry["keys"] = [f"HERMES_{name.removeprefix('hermes-').upper()}_KEY".replace("-", "_")]

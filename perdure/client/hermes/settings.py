@@ -25,8 +25,8 @@ _READ_WHOLE = ("timezone", "fallback_providers", "fallback_model", "custom_provi
 _LIMITS = {"memory_char_limit": "work_limit", "user_char_limit": "user_limit"}
 _ELSEWHERE = {
     "auth.json": "Perdure has no subscription sign-in. Use an API key.",
-    "plugins": "Hermes's plugins do not run here. See docs/plugins.md.",
-    "hooks": "Hermes's hooks do not run here. See docs/plugins.md.",
+    "plugins": "Hermes's plugins do not run here. See docs/guides/plugins.md.",
+    "hooks": "Hermes's hooks do not run here. See docs/guides/plugins.md.",
     "cron/output": "Past results stay in Hermes. A chained job has no context until the next one.",
 }
 
@@ -42,7 +42,7 @@ def bring(move: ProfileImport) -> None:
             put(move, "skills.folders", [str(folder) for folder in folders])
     backend = word(mapping(move.config.get("terminal")).get("backend"))
     if backend not in ("", "local"):
-        why = f"Commands run in the local sandbox, and not on `{backend}`. See docs/backends.md."
+        why = f"Commands run in the local sandbox, not on `{backend}`. See docs/guides/backends.md."
         move.gap("config.yaml: terminal.backend", why)
     for name in mapping(move.config.get("mcp_servers")):
         move.gap(f"MCP server {name}", "Add it with `perdure mcp add`, once you trust it here.")

@@ -88,7 +88,7 @@ def _files(move: ProfileImport, skill: Skill) -> dict[Path, bytes]:
             files[path] = move.without_secrets(what, source.data(path) or b"")
             size += len(files[path])
         if len(files) > MOST_FILES or size > install.LARGEST_INSTALL:
-            raise UsageError("It is over the limits of an install.", "See docs/skills.md.")
+            raise UsageError("It is over the limits of an install.", "See docs/guides/skills.md.")
     if Path(main_file(skill.folder)) not in files:
         raise UsageError(f"Its {document.FILE} cannot be read.")
     return files

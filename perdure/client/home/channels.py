@@ -28,7 +28,7 @@ GUIDES = {
         "For groups, also turn privacy mode off with /setprivacy, before you add the bot to one.",
     ),
     "slack": (
-        "Make an app at https://api.slack.com/apps. docs/slack.md has a manifest for all of this.",
+        "Make an app at https://api.slack.com/apps. docs/guides/slack.md has its manifest.",
         "Turn on Socket Mode, Interactivity, and the Messages tab under App Home.",
         "Add the bot scopes chat:write, im:history, im:write, mpim:history, channels:history, "
         "channels:read, groups:history, groups:read, files:read, files:write and users:read.",
@@ -50,7 +50,7 @@ GUIDES = {
     "email": (
         "Use a mailbox of the agent's own. `imap` and `smtp` are each a host, or host:port.",
         "EMAIL_PASSWORD is its password, or an app password if the provider has them.",
-        "For the agent to answer mail, also give --set authserv_id=NAME: see docs/email.md.",
+        "For the agent to answer mail, also give --set authserv_id=NAME: see docs/guides/email.md.",
     ),
 }
 

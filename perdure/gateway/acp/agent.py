@@ -161,7 +161,9 @@ async def serve(client: Client) -> None:
         with redirect_stdout(wire):
             reader, writer = await acp.stdio_streams(_BUFFER_BYTES)
     except ValueError:
-        raise UsageError("Standard input and output must be pipes.", "See docs/acp.md.") from None
+        raise UsageError(
+            "Standard input and output must be pipes.", "See docs/guides/acp.md."
+        ) from None
     agent = AcpAgent(client)
     try:
         await acp.run_agent(cast("acp.Agent", agent), writer, reader)
