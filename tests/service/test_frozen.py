@@ -19,14 +19,14 @@ from tests.support.waiting import eventually, wait_for
 BLOCKED_WORKER = """
 import asyncio, time
 from perdure.config.settings import Settings
-from perdure.service import presence
+from perdure.service.supervisor import readiness
 
 async def work():
-    async with presence.worker_presence(Settings()):
+    async with readiness.worker_presence(Settings()):
         await asyncio.sleep(0)
         time.sleep(600)
 
-presence.LONGEST_SILENCE = 0.2
+readiness.LONGEST_SILENCE = 0.2
 asyncio.run(work())
 """
 

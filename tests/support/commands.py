@@ -14,13 +14,13 @@ import asyncio, json, sys
 from dataclasses import replace
 from pathlib import Path
 from perdure.config.settings import Settings
-from perdure.tools.base import Call, Place
+from perdure.tools.base import Invocation, ToolEnvironment
 from perdure.tools.shell.terminal import Terminal
 
 async def main(environ, workspace, sandbox, run_id, arguments):
     tool = Terminal()
-    place = Place(Settings(environ), Path(workspace), sandbox=sandbox, run_id=run_id)
-    call = Call(place, tool.parse(arguments))
+    env = ToolEnvironment(Settings(environ), Path(workspace), sandbox=sandbox, run_id=run_id)
+    call = Invocation(env, tool.parse(arguments))
     await tool.run(replace(call, prepared=await tool.prepare(call)))
     await asyncio.Event().wait()
 
