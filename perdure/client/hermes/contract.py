@@ -15,7 +15,7 @@ from perdure.client.hermes.models import ModelMapping
 from perdure.client.hermes.profile_import import ProfileImport
 from perdure.client.hermes.source import mapping, word, words
 from perdure.client.hermes.triggers import timing_of
-from perdure.client.hermes.yaml_writer import BRACE, Inline, YamlPage, literal
+from perdure.client.hermes.yaml_writer import BRACE, YamlPage, literal
 from perdure.core.durations import format_duration
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE
@@ -103,7 +103,7 @@ class JobContract:
             self._with_model(page)
         page.put(
             "verifier",
-            [{"report": Inline(matches=".")}],
+            [{"report": {"matches": "."}}],
             "REVIEW: this checks only that there is a report. Check what would make it right.",
         )
         consumer: JsonObject = {
@@ -140,7 +140,7 @@ class JobContract:
         page.put("sources", [source], why)
         page.put("steps", [{"show_output": {}}])
         page.put("tools", ["show_output"])
-        show = {"description": "What the script printed.", "do": Inline(run=["cat", kept])}
+        show = {"description": "What the script printed.", "do": {"run": ["cat", kept]}}
         page.put("actions", {"show_output": show | {"read_only": True}})
         budget = {"time": self._timeout(60), "retries": 0}
         page.put("budget", budget, "REVIEW: Hermes has no budget. No model runs here.")
@@ -177,7 +177,7 @@ class JobContract:
             "tokens": "300,000",
             "model_calls": 25,
             "time": "15m",
-            "per_day": Inline(tokens="3,000,000"),
+            "per_day": {"tokens": "3,000,000"},
         }
         page.put("budget", budget, "REVIEW: Hermes has no budget. This one is a cautious guess.")
 
@@ -222,7 +222,7 @@ class JobContract:
         if "files" in tools and (in_reach := self._scripts_in_reach()):
             # They run outside the sandbox, and what they import is not pinned.
             authority["refuse"] = [
-                Inline(tool=tool, when={"path": pattern})
+                {"tool": tool, "when": {"path": pattern}}
                 for pattern in in_reach
                 for tool in ("write_file", "patch")
             ]

@@ -6,10 +6,8 @@ workspace and model are the session's own, so that it can never hold more than t
 
 from contextlib import suppress
 from dataclasses import dataclass
-from io import StringIO
 
 from pydantic import Field
-from ruamel.yaml import YAML
 from sqlmodel import Session
 
 from perdure.agent.tool_registry import load_registry
@@ -107,13 +105,6 @@ def contract_from(draft: ContractDraft, session: TurnSettings, settings: Setting
         | ({"quiet": True} if draft.quiet else {}),
     }
     return {key: value for key, value in fields.items() if value}
-
-
-def as_yaml(contract: JsonObject) -> str:
-    yaml, text = YAML(), StringIO()
-    yaml.width = 100
-    yaml.dump(contract, text)
-    return text.getvalue()
 
 
 def _hosts(draft: ContractDraft, tools: list[str], settings: Settings) -> list[str]:

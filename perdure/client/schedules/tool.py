@@ -20,6 +20,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import OWNER, RunId, derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.text import write_text
+from perdure.core.yaml_writer import dump_yaml
 from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import schedules
 from perdure.store.tables import RunRow, ScheduleRow
@@ -52,7 +53,7 @@ class ScheduleTool(TypedTool[ContractDraft]):
 
     async def prepare(self, call: Invocation) -> JsonObject:
         fields, tool_env, name = await self._fields(call), call.tool_env, self.args(call).name
-        await asyncio.to_thread(_require_valid, tool_env, name, contract_draft.as_yaml(fields))
+        await asyncio.to_thread(_require_valid, tool_env, name, dump_yaml(fields))
         if _file(tool_env, name).exists() or await self._dispatch.store.read(
             _is_taken, tool_env, name
         ):
@@ -101,7 +102,7 @@ def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:
     """A workspace in the home is named from the file, since a restore may move them both."""
     if Path(workspace := fields["workspace"]).is_relative_to(tool_env.settings.home):
         workspace = os.path.relpath(workspace, _file(tool_env, fields["name"]).parent)
-    return contract_draft.as_yaml(fields | {"workspace": workspace})
+    return dump_yaml(fields | {"workspace": workspace})
 
 
 def _is_taken(db: Session, tool_env: ToolEnvironment, name: str) -> bool:

@@ -1,15 +1,11 @@
 """A run as a file for the scripted model, which then plays the same replies for nothing."""
 
-import io
 import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 from sqlmodel import Session
 
 from perdure.activities.run.fork import ends_round
@@ -22,13 +18,13 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import TranscriptId, short
 from perdure.core.messages import JsonObject, Message, ToolResult
 from perdure.core.text import LARGEST_FILE
+from perdure.core.yaml_writer import dump_yaml
 from perdure.providers.base import StopReason
 from perdure.store import runs, transcript
 from perdure.store.tables import CheckResultRow, ContractVersionRow, RunRow, TranscriptRow
 from perdure.store.transcript import PROMPT, REPLY, TranscriptEntry
 
 _CLUE = 60
-_WORD = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)[A-Za-z][\w.-]*", re.ASCII)
 
 
 class Scripts(Resource):
@@ -46,7 +42,7 @@ class Scripts(Resource):
         if not script:
             raise UsageError(f"{name} has no reply of a model.", "Name a run that called one.")
         masker = masker_for(self.settings, run, contract)
-        text = masker.text(_heading(db, run)) + _yaml({"recorded": True, **masker.data(script)})
+        text = masker.text(_heading(db, run)) + dump_yaml({"recorded": True, **masker.data(script)})
         if len(text.encode()) > LARGEST_FILE:
             raise UsageError(f"{name} has more replies than the 1 MB that a script may hold.")
         return text
@@ -150,30 +146,3 @@ def _heading(db: Session, run: RunRow) -> str:
         *([f"Its inputs were {json.dumps(run.inputs)}"] if run.inputs else []),
     ]
     return "".join(f"# {' '.join(line.split())}\n" for line in lines)
-
-
-def _yaml(script: JsonObject) -> str:
-    writer, text = YAML(), io.StringIO()
-    writer.width = LARGEST_FILE
-    writer.indent(mapping=2, sequence=4, offset=2)
-    writer.dump(_styled(script), text)
-    return text.getvalue()
-
-
-def _styled(value: Any) -> Any:
-    """Lines as a block where that is exact, and quotes wherever text could be read as else."""
-    if isinstance(value, dict):
-        return {_quoted(key): _styled(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_styled, value))
-    if not isinstance(value, str):
-        return value
-    lines = value.removesuffix("\n").split("\n")
-    is_tidy = all(line.isprintable() and line == line.rstrip() for line in lines)
-    if len(lines) > 1 and is_tidy and lines[0][:1].strip() and lines[-1]:
-        return LiteralScalarString(value)
-    return _quoted(value)
-
-
-def _quoted(text: str) -> str:
-    return text if _WORD.fullmatch(text) else DoubleQuotedScalarString(text)

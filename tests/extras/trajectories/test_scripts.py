@@ -1,6 +1,6 @@
 import random
 
-from perdure.client.trajectories.scripts import _yaml
+from perdure.core.yaml_writer import dump_yaml
 from perdure.providers.script import read_script
 from tests.support.model_server import call, calls, raw_call, say
 from tests.support.talking import is_sub_agent
@@ -62,7 +62,7 @@ def test_any_text_and_value_comes_back_from_the_file_unchanged(tmp_path):
     values = [None, True, 0, -1.5, 1e-9, 1e22, 10**20, [], {}, "2026-01-01", "0x1F", "1e3"]
     replies = [{"say": text, "call": [{"t": {text: [text]}}]} for text in texts]
     replies.append({"say": "", "call": [{"t": {"all": values}}]})
-    (tmp_path / "s.yaml").write_text(_yaml({"replies": replies}))
+    (tmp_path / "s.yaml").write_text(dump_yaml({"replies": replies}))
 
     read = read_script(tmp_path / "s.yaml").replies
 

@@ -27,6 +27,7 @@ from perdure.core.document import parse_document
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
 from perdure.core.problems import InvalidFile
+from perdure.core.yaml_writer import dump_yaml
 from perdure.sessions.inbox import BusyMode
 from perdure.tools.base import ToolError
 
@@ -128,7 +129,7 @@ def _values(reply: str) -> Iterator[Any]:
 def _write(active: ActiveSession, fields: JsonObject) -> Path:
     """Under the first name that is free. The contract takes its name from the file."""
     name, client = fields.pop("name"), active.client
-    text = contract_draft.as_yaml(fields)
+    text = dump_yaml(fields)
     with TemporaryDirectory() as folder:
         (trial := Path(folder, f"{name}.yaml")).write_text(text, encoding="utf-8")
         try:
