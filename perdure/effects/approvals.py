@@ -39,10 +39,10 @@ def ask(
     run: RunRow,
     effect: EffectRow,
     contract: Contract,
-    ruling: PolicyDecision,
+    decision: PolicyDecision,
     preview: str | None,
 ) -> None:
-    approver, has_deputy = approver_for(contract, ruling.level)
+    approver, has_deputy = approver_for(contract, decision.level)
     effect.state = EffectState.AWAITING_APPROVAL
     effect.approval_id = ApprovalId(derived_id(effect.id, "approval"))
     db.flush()
@@ -52,8 +52,8 @@ def ask(
             effect_id=effect.id,
             arguments_hash=_hash(effect),
             preview=preview,
-            asked_because=ruling.why,
-            subjects=list(ruling.subjects),
+            asked_because=decision.why,
+            subjects=list(decision.subjects),
             approver=approver,
             deputy=run.principal if has_deputy else None,
             expires_at=now() + contract.authority.wait,
@@ -67,7 +67,7 @@ def use(
     run: RunRow,
     effect: EffectRow,
     contract: Contract,
-    ruling: PolicyDecision,
+    decision: PolicyDecision,
     preview: str | None,
 ) -> bool:
     """Uses the approval up, if it allows the effect now. Denies the effect if it never will.
@@ -82,7 +82,7 @@ def use(
         effect.state, effect.lacked_authority = EffectState.DENIED, True
         effect.reason = f"The approval of {approval.approver} for {effect.tool} {late} in time."
         lifecycle.refresh_status(db, run)
-    elif difference := _difference(approval, effect, contract, ruling, preview):
+    elif difference := _difference(approval, effect, contract, decision, preview):
         approval.state = ApprovalState.CLOSED
         effect.state, effect.reason = EffectState.DENIED, difference
         lifecycle.decided(db, run)
@@ -103,22 +103,22 @@ def _difference(
     approval: ApprovalRow,
     effect: EffectRow,
     contract: Contract,
-    ruling: PolicyDecision,
+    decision: PolicyDecision,
     preview: str | None,
 ) -> str | None:
     """How the call differs from what the approver was shown, if it does."""
     if approval.arguments_hash != _hash(effect):
         return "The arguments are not those that were shown for approval."
-    approver, _ = approver_for(contract, ruling.level)
-    if ruling.level is AuthorityLevel.ESCALATE and approver != approval.approver:
+    approver, _ = approver_for(contract, decision.level)
+    if decision.level is AuthorityLevel.ESCALATE and approver != approval.approver:
         # A path can come to lead somewhere else while its call waits.
-        return f"It now needs the approval of {approver}, because {ruling.why}."
+        return f"It now needs the approval of {approver}, because {decision.why}."
     # Rows from before `asked_because` hold only the first line of an action's preview.
     is_comparable = approval.asked_because is not None or effect.tool not in contract.actions
     if is_comparable and preview not in (None, approval.preview):
         return "What it would change is no longer as shown for approval. Look again first."
     shown = approval.asked_because
-    if unseen := [why for why in ruling.warnings if shown is not None and why not in shown]:
+    if unseen := [why for why in decision.warnings if shown is not None and why not in shown]:
         return f"It needs a new approval, because {unseen[0]}."
     return None
 

@@ -71,7 +71,7 @@ class Executor:
 
     async def _attempt(self, known: EffectRow | None) -> EffectRow | Pause:
         intent, token = self.intent, random_id()
-        asks = intent.ruling is not None and intent.ruling.level.asks
+        asks = intent.decision is not None and intent.decision.level.asks
         was_shown = known is not None and known.approval_id is not None and intent.may_act
         try:
             prepared = await self.tool.prepare(intent.call) if intent.may_act else {}

@@ -38,7 +38,7 @@ def admit(
     effect = effect or ledger.add(db, run, intent)
     # What is about to run is what an approval must match, and what an undo will be given.
     effect.arguments, effect.may_retry = intent.call.arguments, False
-    if intent.ruling is None or _allows(db, run, effect, intent, intent.ruling, preview):
+    if intent.decision is None or _allows(db, run, effect, intent, intent.decision, preview):
         effect.prepared, effect.claimed_at = prepared, now()
         # Undone in the reverse of the order in which they happen, not in which they were asked for.
         effect.position = ledger.next_position(run)
@@ -80,16 +80,16 @@ def _allows(
     run: RunRow,
     effect: EffectRow,
     intent: Intent,
-    ruling: PolicyDecision,
+    decision: PolicyDecision,
     preview: str | None,
 ) -> bool:
     """If not, leaves the effect in the state that says why."""
-    if refusal := _refusal(db, run, effect, ruling):
+    if refusal := _refusal(db, run, effect, decision):
         effect.state, effect.reason = EffectState.DENIED, refusal
         lifecycle.drop_approval(db, run, effect)
         return False
     changes_things = intent.tool.traits.effect_class is not EffectClass.READ
-    if (ruling.staged and not intent.verified) or (run.dry_run and changes_things):
+    if (decision.staged and not intent.verified) or (run.dry_run and changes_things):
         _stage(db, run, effect)
         return False
     if earlier := _done_already(db, effect, intent):
@@ -103,19 +103,19 @@ def _allows(
         lifecycle.drop_approval(db, run, effect)
         return False
     if effect.approval_id:
-        return approvals.use(db, run, effect, intent.contract, ruling, preview)
-    if standing := grants.standing_approval(db, run, effect, ruling.subjects):
+        return approvals.use(db, run, effect, intent.contract, decision, preview)
+    if standing := grants.standing_approval(db, run, effect, decision.subjects):
         effect.grant_id = standing.id
-    elif ruling.level.asks:
-        effect.reason = f"It needs approval, because {ruling.why}."
-        approvals.ask(db, run, effect, intent.contract, ruling, preview)
+    elif decision.level.asks:
+        effect.reason = f"It needs approval, because {decision.why}."
+        approvals.ask(db, run, effect, intent.contract, decision, preview)
         return False
     return True
 
 
-def _refusal(db: Session, run: RunRow, effect: EffectRow, ruling: PolicyDecision) -> str | None:
-    if ruling.level is AuthorityLevel.REFUSE:
-        return f"This call is refused: {ruling.why}."
+def _refusal(db: Session, run: RunRow, effect: EffectRow, decision: PolicyDecision) -> str | None:
+    if decision.level is AuthorityLevel.REFUSE:
+        return f"This call is refused: {decision.why}."
     try:
         effect.grant_id = grants.require(db, run.principal, run.contract, effect.tool).id
     except grants.NotGranted as missing:

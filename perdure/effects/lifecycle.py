@@ -95,7 +95,7 @@ def close(db: Session, run_id: RunId) -> RunRow:
     """Makes the outcome the status, once clean-up and delivery are over."""
     run = runs.lock(db, run_id)
     if run.outcome is not None and run.ended_at is None:
-        budget.charge_vanished(run, runs.attempts(db, run_id))
+        budget.charge_unreported(run, runs.attempts(db, run_id))
         events.drop_drafts(db, run_id)
         run.status, run.ended_at = run.outcome, now()
         agents.run_closed(db, run)

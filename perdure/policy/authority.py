@@ -42,7 +42,7 @@ class PolicyDecision:
     warnings: tuple[str, ...] = ()
     """The reasons given to `must_ask`. An approval counts only if it showed each of them."""
 
-    def must_ask(self, why: str) -> "PolicyDecision":
+    def require_approval(self, why: str) -> "PolicyDecision":
         """This ruling, made to wait for a person whatever standing approvals there are.
 
         `why` follows "because", and must be the same each time that the call is ruled on.
@@ -54,7 +54,7 @@ class PolicyDecision:
         return replace(self, level=level, why=whole, subjects=(), warnings=(*self.warnings, why))
 
 
-def rule_on(
+def decide_authority(
     authority: Authority, tool: Tool, facets: list[Facet], *, confined: bool
 ) -> PolicyDecision:
     """The strictest ruling on anything that the call does."""
@@ -66,25 +66,27 @@ def rule_on(
         floor = [PolicyDecision(AuthorityLevel.ASK, unconfined)]
     elif tool.traits.always_asks:
         floor = [PolicyDecision(AuthorityLevel.ASK, "only a person can decide this")]
-    rulings = [
-        (ruling, facet)
+    decisions = [
+        (decision, facet)
         for facet in facets or [Facet({})]
-        for ruling in (*_rulings_on(authority, tool, facet), *floor)
+        for decision in (*_decisions_for(authority, tool, facet), *floor)
     ]
-    strictest = max((ruling for ruling, _ in rulings), key=lambda ruling: ruling.level.strictness)
-    asking = [facet for ruling, facet in rulings if ruling.level is AuthorityLevel.ASK]
+    strictest = max(
+        (decision for decision, _ in decisions), key=lambda decision: decision.level.strictness
+    )
+    asking = [facet for decision, facet in decisions if decision.level is AuthorityLevel.ASK]
     # Outside a sandbox, a program's name does not say where a redirection leads.
     unclear = not confined and not all(facet.plain for facet in asking)
     once_only = strictest.level is not AuthorityLevel.ASK or tool.traits.always_asks or unclear
     decided = replace(
         strictest,
-        staged=any(ruling.level is AuthorityLevel.AFTER_VERIFY for ruling, _ in rulings),
+        staged=any(decision.level is AuthorityLevel.AFTER_VERIFY for decision, _ in decisions),
         subjects=() if once_only else tuple(sorted({facet.subject for facet in asking})),
     )
     if unconfined:  # The approver is told, and an approval given with the sandbox does not count.
-        decided = replace(decided.must_ask(unconfined), subjects=decided.subjects)
+        decided = replace(decided.require_approval(unconfined), subjects=decided.subjects)
     warnings = dict.fromkeys(why for facet in facets for why in facet.warnings)
-    return reduce(PolicyDecision.must_ask, warnings, decided)
+    return reduce(PolicyDecision.require_approval, warnings, decided)
 
 
 def rules_for(authority: Authority, tool_name: str) -> Iterator[tuple[AuthorityLevel, Rule]]:
@@ -99,27 +101,27 @@ def describe(rule: Rule) -> str:
     return f"{rule.tool} when {patterns}" if patterns else rule.tool
 
 
-def _rulings_on(authority: Authority, tool: Tool, facet: Facet) -> list[PolicyDecision]:
+def _decisions_for(authority: Authority, tool: Tool, facet: Facet) -> list[PolicyDecision]:
     rules = list(rules_for(authority, tool.spec.name))
     matching = [(level, rule) for level, rule in rules if matches(rule, facet)]
-    rulings = [_best(matching, tool)]
+    decisions = [_best(matching, tool)]
     is_named = facet.plain and any(rule.when for _, rule in matching)
     if facet.destructive and authority.destructive and not is_named:
-        rulings.append(
+        decisions.append(
             PolicyDecision(
                 AuthorityLevel(authority.destructive), f"`{facet.subject}` is destructive"
             )
         )
     if facet.plain:
-        return rulings
+        return decisions
     # The text does not show all that it does. So a pattern can make it stricter and never laxer,
     # and it might be hiding what some other pattern is there to catch.
-    rulings.append(_best([(level, rule) for level, rule in matching if not rule.when], tool))
+    decisions.append(_best([(level, rule) for level, rule in matching if not rule.when], tool))
     if any(rule.when and level is not AuthorityLevel.ALONE for level, rule in rules):
-        rulings.append(
+        decisions.append(
             PolicyDecision(AuthorityLevel.ASK, "the patterns cannot tell all that it does")
         )
-    return rulings
+    return decisions
 
 
 def _best(matching: list[tuple[AuthorityLevel, Rule]], tool: Tool) -> PolicyDecision:

@@ -87,7 +87,7 @@ def reserve(
         earlier = runs.attempts(db, run.id, quote.purpose)
     if any(attempt.answered for attempt in earlier):
         raise AlreadyRecorded
-    charge_vanished(run, earlier)
+    charge_unreported(run, earlier)
     try:
         if not earlier:
             _require_a_call(db, run, budget, quote.judges_to_come)
@@ -144,13 +144,13 @@ def settle_error(
     attempt = runs.attempt(db, attempt_id)
     attempt.error = error
     if maybe_billed:
-        charge_vanished(run, [attempt])
+        charge_unreported(run, [attempt])
     else:
         settle(db, run, attempt_id, TokenUsage(), 0)
     return attempt
 
 
-def charge_vanished(run: RunRow, attempts: Iterable[AttemptRow]) -> None:
+def charge_unreported(run: RunRow, attempts: Iterable[AttemptRow]) -> None:
     """An attempt that never reported its usage counts in full against caps, but not as spent."""
     for attempt in attempts:
         if not attempt.charged:

@@ -24,7 +24,7 @@ class Intent:
     tool: Tool
     call: Invocation
     role: EffectRole = EffectRole.CALL
-    ruling: PolicyDecision | None = None
+    decision: PolicyDecision | None = None
     """A call has one. An undo or a delivery was authorised with the contract itself."""
     verified: bool = False
     """The verifier has passed, so nothing is staged any more."""
@@ -36,10 +36,10 @@ class Intent:
     @property
     def may_act(self) -> bool:
         """False if the gate is sure to refuse or stage it, so that nothing need be prepared."""
-        if self.ruling is None:
+        if self.decision is None:
             return True
-        return self.ruling.level is not AuthorityLevel.REFUSE and (
-            self.verified or not self.ruling.staged
+        return self.decision.level is not AuthorityLevel.REFUSE and (
+            self.verified or not self.decision.staged
         )
 
     def call_with(self, prepared: JsonObject) -> Invocation:

@@ -155,14 +155,14 @@ async def test_a_preview_binds_if_it_is_new_or_the_call_no_longer_asks(books, jo
     await books.advance(intent)
     books.answer(books.effect(intent))
     tool.shows = "It cannot be undone."
-    effect = await books.advance(replace(intent, ruling=PolicyDecision(level, "of its path")))
+    effect = await books.advance(replace(intent, decision=PolicyDecision(level, "of its path")))
     assert (effect.state, tool.sent) == (State.DENIED, [])
 
 
 @pytest.mark.parametrize(("was_shown", "state"), [(True, State.STARTED), (False, State.DENIED)])
 def test_an_approval_covers_a_warning_only_if_it_showed_it(books, job, was_shown, state):
     plain = job.intent()
-    warned = replace(plain, ruling=plain.ruling.must_ask("its schema has changed"))
+    warned = replace(plain, decision=plain.decision.require_approval("its schema has changed"))
     books.answer(books.admit(warned if was_shown else plain))
     assert books.admit(warned).state is state
 
@@ -219,7 +219,7 @@ def test_an_ordinary_approval_does_not_cover_a_call_that_has_come_to_need_escala
     intent, effect = books.start(authority=NAMED).ask_for()
     books.answer(effect, by="ops")
     effect = books.admit(
-        replace(intent, ruling=PolicyDecision(AuthorityLevel.ESCALATE, "its path has changed"))
+        replace(intent, decision=PolicyDecision(AuthorityLevel.ESCALATE, "its path has changed"))
     )
     assert effect.state is State.DENIED
     assert "approval of security" in effect.reason
@@ -279,7 +279,7 @@ def test_nobody_is_asked_about_a_retry_whose_first_try_turns_out_to_be_done(book
     intent, first = job.ask_for()
     books.write(ledger.failed, first, "It was cut off.", may_retry=True)
     retry = books.admit(
-        replace(intent, ruling=PolicyDecision(AuthorityLevel.ASK, "the sandbox is gone"))
+        replace(intent, decision=PolicyDecision(AuthorityLevel.ASK, "the sandbox is gone"))
     )
     books.done(first)
     assert (job.run.status, job.run.decisions) == (RunStatus.RUNNING, 1)

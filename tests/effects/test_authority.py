@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from perdure.contracts.model import Authority
-from perdure.policy.authority import AuthorityLevel, rule_on
+from perdure.policy.authority import AuthorityLevel, decide_authority
 from perdure.tools import registry
 from tests.support.books import Send
 from tests.support.workbench import Workbench
@@ -21,7 +21,9 @@ def rule(bench):
     def rule(authority, name, confined=True, **arguments):
         tool = TOOLS[name]
         facets = tool.facets(bench.call(tool, **arguments))
-        return rule_on(Authority.model_validate(authority), tool, facets, confined=confined)
+        return decide_authority(
+            Authority.model_validate(authority), tool, facets, confined=confined
+        )
 
     return rule
 
@@ -90,8 +92,8 @@ def test_a_command_that_could_hide_a_refused_one_does_not_run_alone(rule):
 @pytest.mark.parametrize("command", ["git push; make", "git push $REMOTE"])
 def test_having_to_ask_does_not_let_a_command_run_before_the_verifier(rule, command):
     authority = {"after_verify": [when("terminal", command="git push *")]}
-    ruling = rule(authority, "terminal", command=command)
-    assert (ruling.level, ruling.staged) == (AuthorityLevel.ASK, True)
+    decision = rule(authority, "terminal", command=command)
+    assert (decision.level, decision.staged) == (AuthorityLevel.ASK, True)
 
 
 def test_with_no_sandbox_a_command_asks_unless_the_contract_wants_none(rule):
@@ -128,6 +130,6 @@ def test_a_path_is_matched_by_where_it_leads(bench, rule, path, level):
 
 @pytest.mark.parametrize("authority", [{"ask": ["terminal"]}, {"alone": ["terminal"]}])
 def test_an_approver_is_warned_that_a_command_will_not_be_confined(rule, authority):
-    ruling = rule(authority, "terminal", confined=False, command="ls")
-    assert ruling.warnings == ("there is no sandbox on this machine",)
-    assert ruling.why.count("no sandbox") == 1 and ruling.subjects == ("ls",)
+    decision = rule(authority, "terminal", confined=False, command="ls")
+    assert decision.warnings == ("there is no sandbox on this machine",)
+    assert decision.why.count("no sandbox") == 1 and decision.subjects == ("ls",)

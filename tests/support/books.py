@@ -17,7 +17,7 @@ from perdure.core.states import EffectRole, RunStatus
 from perdure.effects import approvals, compensation, gate, ledger, lifecycle
 from perdure.effects.executor import Executor
 from perdure.policy import grants
-from perdure.policy.authority import rule_on
+from perdure.policy.authority import decide_authority
 from perdure.policy.intent import Intent
 from perdure.store import effects, events, runs
 from perdure.store.database import Store
@@ -205,8 +205,8 @@ class Job:
     def intent(self, tool=None, *, effect_id=None, **arguments):
         tool, effect_id = tool or Send(), effect_id or random_id()
         call = Invocation(self.books.tool_env, arguments or {"to": "ops"}, key=effect_id)
-        ruling = rule_on(self.contract.authority, tool, tool.facets(call), confined=True)
-        return Intent(effect_id, self.id, self.contract, tool, call, ruling=ruling)
+        decision = decide_authority(self.contract.authority, tool, tool.facets(call), confined=True)
+        return Intent(effect_id, self.id, self.contract, tool, call, decision=decision)
 
     def ask_for(self, tool=None, **arguments):
         """A new intent, and the effect as the gate left it."""

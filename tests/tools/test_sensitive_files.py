@@ -9,7 +9,7 @@ import pytest
 
 from perdure.contracts.model import Authority, Contract
 from perdure.core.masking import replace_spans
-from perdure.policy.authority import AuthorityLevel, rule_on
+from perdure.policy.authority import AuthorityLevel, decide_authority
 from perdure.tools.base import ToolError
 from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
 from perdure.tools.files.search import SearchFiles
@@ -23,12 +23,12 @@ ENV = f"DEBUG=true\nSHOP_KEY={SECRET}\nDB_PASSWORD=postgres\n"
 ALONE = Authority.model_validate({"alone": ["files", "terminal", "execute_code"]})
 
 
-def ruling(bench, tool, **arguments):
-    return rule_on(ALONE, tool, tool.facets(bench.call(tool, **arguments)), confined=True)
+def decision(bench, tool, **arguments):
+    return decide_authority(ALONE, tool, tool.facets(bench.call(tool, **arguments)), confined=True)
 
 
 def asks(bench, tool, **arguments):
-    found = ruling(bench, tool, **arguments)
+    found = decision(bench, tool, **arguments)
     return found.level is AuthorityLevel.ASK and not found.subjects
 
 
@@ -63,7 +63,7 @@ def test_a_sensitive_file_asks_by_every_file_tool(bench, name, content):
     assert asks(bench, SearchFiles(), pattern="a", path=f"./x/../{name}")
     assert asks(bench, WriteFile(), path=str(bench.root / name), content="")
     assert asks(bench, Patch(), path=name, old_string="a", new_string="b")
-    assert name in ruling(bench, ReadFile(), path=name).why
+    assert name in decision(bench, ReadFile(), path=name).why
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_a_sensitive_file_asks_by_every_file_tool(bench, name, content):
 )
 def test_an_ordinary_file_asks_nothing(bench, name, content):
     bench.put(name, content)
-    assert ruling(bench, ReadFile(), path=name).level is AuthorityLevel.ALONE
-    assert ruling(bench, WriteFile(), path=name, content="").level is AuthorityLevel.ALONE
+    assert decision(bench, ReadFile(), path=name).level is AuthorityLevel.ALONE
+    assert decision(bench, WriteFile(), path=name, content="").level is AuthorityLevel.ALONE
 
 
 def test_of_new_files_only_those_ask_that_take_effect(bench):
@@ -185,7 +185,7 @@ async def test_a_command_reads_a_masked_copy_that_still_loads(bench):
     bench.put(".env", ENV + "DATABASE_URL=postgres://app:hunter22@localhost/app\n")
     bench.put("deploy/id_rsa", pem())
     script = 'set -a; . ./.env; echo "$DEBUG $DATABASE_URL"'
-    assert ruling(bench, Terminal(), command=script).level is AuthorityLevel.ALONE
+    assert decision(bench, Terminal(), command=script).level is AuthorityLevel.ALONE
     note, shown = (await bench.sh(script)).text.splitlines()
     assert shown == "true postgres://app:perdure-masked-password@localhost/app"
     assert "`sensitive_files`" in note
@@ -253,7 +253,7 @@ async def test_in_the_home_a_command_needs_approval_for_any_dot_file(bench):
     assert not (bench.root / ".xsession").exists()
     await approved(bench, Terminal(), command="echo x >> .bashrc", sensitive_files=["~/.bashrc"])
     assert file.read_text() == "old\nx\n"
-    wider = ruling(bench, Terminal(), command="ssh", sensitive_files=[".ssh/config"])
+    wider = decision(bench, Terminal(), command="ssh", sensitive_files=[".ssh/config"])
     assert "could use all of .ssh" in wider.why
 
 

@@ -65,7 +65,7 @@ def record_failure(db: Session, context: RunContext, failed: FailedAttempt) -> E
     run, error, message = runs.lock(db, context.id), failed.error, failed.message
     if isinstance(error, EarlyDisconnect) and not _was_resent(db, failed.attempt):
         # With no error on its row, it counts against the caps but not as a retry.
-        budget.charge_vanished(run, [runs.attempt(db, failed.attempt.id)])
+        budget.charge_unreported(run, [runs.attempt(db, failed.attempt.id)])
         return TryAgain(message, delay=0.1)
     if error.usage:
         budget.settle(db, run, failed.attempt.id, error.usage, failed.model.cost(error.usage))

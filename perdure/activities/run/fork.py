@@ -59,7 +59,7 @@ def rounds_before(db: Session, run: RunRow, step: int) -> int:
     return sum(ends_round(transcript.of_step(db, of, number)) for number in range(1, step))
 
 
-def hand_down_sources(db: Session, origin: RunId, fork: RunRow) -> None:
+def copy_sources(db: Session, origin: RunId, fork: RunRow) -> None:
     for snapshot in runs.snapshots(db, origin):
         db.merge(SourceSnapshotRow.model_validate(snapshot, update={"run_id": fork.id}))
 

@@ -212,8 +212,8 @@ class ToolActivities(ActivityGroup):
         """A read needs a row in the ledger only if it is refused, or someone must be asked."""
         return (
             intent.tool.traits.effect_class is EffectClass.READ
-            and intent.ruling is not None
-            and intent.ruling.level is AuthorityLevel.ALONE
+            and intent.decision is not None
+            and intent.decision.level is AuthorityLevel.ALONE
             and await self.store.read(gate.is_granted, intent)
         )
 

@@ -40,5 +40,5 @@ async def _see_out(store: Store, intent: Intent, task: asyncio.Task[EffectRow | 
         if task.done():
             return
         with suppress(StoreUnavailable):
-            if (await store.read(runs.get, intent.run_id)).outcome and intent.ruling:
+            if (await store.read(runs.get, intent.run_id)).outcome and intent.decision:
                 intent.call.interrupt.set()

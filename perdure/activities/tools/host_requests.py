@@ -26,7 +26,7 @@ async def with_hosts(store: Store, intent: Intent, effect: EffectRow | None) -> 
     The latter become an argument, so that the approval shows them and is bound to them.
     """
     tool, call, tool_env = intent.tool, intent.call, intent.call.tool_env
-    if not (tool_env.session_id and isinstance(tool, CommandTool) and intent.ruling):
+    if not (tool_env.session_id and isinstance(tool, CommandTool) and intent.decision):
         return intent
     if tool_env.network is True or not await asyncio.to_thread(
         bubblewrap.uses_bubblewrap, tool_env
@@ -41,7 +41,7 @@ async def with_hosts(store: Store, intent: Intent, effect: EffectRow | None) -> 
     if not asked:
         return replace(intent, call=call)
     call = replace(call, arguments={**call.arguments, needs.ARGUMENT: asked})
-    return replace(intent, call=call, ruling=_asking(intent.ruling, asked))
+    return replace(intent, call=call, decision=_asking(intent.decision, asked))
 
 
 async def _lacking(
@@ -75,16 +75,16 @@ def _is_machines_own(name: str) -> bool:
     return is_loopback(name) or bool(address and address.is_link_local)
 
 
-def _asking(ruling: PolicyDecision, asked: list[str]) -> PolicyDecision:
+def _asking(decision: PolicyDecision, asked: list[str]) -> PolicyDecision:
     why = f"it needs to reach {', '.join(asked)}"
     subjects = tuple(HOST_SUBJECT + entry for entry in asked)
-    if ruling.level is AuthorityLevel.REFUSE:
-        return ruling
-    if not ruling.level.asks:
-        return replace(ruling, level=AuthorityLevel.ASK, why=why, subjects=subjects)
+    if decision.level is AuthorityLevel.REFUSE:
+        return decision
+    if not decision.level.asks:
+        return replace(decision, level=AuthorityLevel.ASK, why=why, subjects=subjects)
     # One that must be asked about each time stays so.
-    subjects = ruling.subjects and (*ruling.subjects, *subjects)
-    return replace(ruling, why=f"{why}, and {ruling.why}", subjects=subjects)
+    subjects = decision.subjects and (*decision.subjects, *subjects)
+    return replace(decision, why=f"{why}, and {decision.why}", subjects=subjects)
 
 
 def _standing(db: Session, intent: Intent) -> list[str]:

@@ -8,7 +8,7 @@ from perdure.activities.context import RunContext, WorkerContext
 from perdure.activities.tools.toolset import has_changed
 from perdure.core.ids import EffectId
 from perdure.core.messages import JsonObject
-from perdure.policy.authority import AuthorityLevel, PolicyDecision, rule_on
+from perdure.policy.authority import AuthorityLevel, PolicyDecision, decide_authority
 from perdure.policy.intent import Intent
 from perdure.policy.provenance import rule
 from perdure.tools.base import CallAuthor, Tool, ToolError, UndoKind
@@ -34,23 +34,23 @@ async def intent_for(
         await context.check_pins()
     try:
         facets = tool.facets(call)
-        ruling = rule_on(context.contract.authority, tool, facets, confined=confined)
+        decision = decide_authority(context.contract.authority, tool, facets, confined=confined)
     except ToolError as error:
-        ruling = PolicyDecision(AuthorityLevel.REFUSE, str(error).rstrip("."))
-    if call.author and ruling.level is not AuthorityLevel.REFUSE:
+        decision = PolicyDecision(AuthorityLevel.REFUSE, str(error).rstrip("."))
+    if call.author and decision.level is not AuthorityLevel.REFUSE:
         is_memory = tool.spec.name not in (await context.toolset()).known_tools.tools
         proposal = rule.ProposedCall(context.contract, tool, call, facets, confined, is_memory)
         if rule.applies_to(proposal):
-            ruling, call = await worker.store.read(rule.narrow, proposal, ruling)
-    if ruling.level is not AuthorityLevel.REFUSE and await _has_changed(context, tool):
-        ruling = ruling.must_ask("its schema has changed since the contract was read")
-    if ruling.level is not AuthorityLevel.REFUSE and (
+            decision, call = await worker.store.read(rule.narrow, proposal, decision)
+    if decision.level is not AuthorityLevel.REFUSE and await _has_changed(context, tool):
+        decision = decision.require_approval("its schema has changed since the contract was read")
+    if decision.level is not AuthorityLevel.REFUSE and (
         why := await hooks.before_tool(worker, context, tool, call)
     ):
-        ruling = PolicyDecision(AuthorityLevel.REFUSE, why)
-    call = replace(call, needs_approval=bool(ruling.warnings))
+        decision = PolicyDecision(AuthorityLevel.REFUSE, why)
+    call = replace(call, needs_approval=bool(decision.warnings))
     return Intent(
-        effect_id, context.id, context.contract, tool, call, ruling=ruling, verified=verified
+        effect_id, context.id, context.contract, tool, call, decision=decision, verified=verified
     )
 
 

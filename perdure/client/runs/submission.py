@@ -185,7 +185,7 @@ def _create(
         db.merge(WebhookDeliveryRow(run_id=run.id, **vars(trigger)))
     if run.forked_from:
         db.flush()
-        fork.hand_down_sources(db, run.forked_from, run)
+        fork.copy_sources(db, run.forked_from, run)
         if arrival := db.get(WebhookDeliveryRow, run.forked_from):
             db.merge(WebhookDeliveryRow.model_validate(arrival, update={"run_id": run.id}))
     return run

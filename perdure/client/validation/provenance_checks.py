@@ -56,13 +56,13 @@ def _what_waits(
     authority = contract.authority
     bare = {level for level, rule in rules_for(authority, name) if not rule.when}
     entries = list(allowances.unattended(authority, name))
-    is_free = tool.traits.effect_class is EffectClass.READ or name in kinds.STORES
+    is_free = tool.traits.effect_class is EffectClass.READ or name in kinds.INSTRUCTION_STORES
     if bare - {AuthorityLevel.ALONE, AuthorityLevel.AFTER_VERIFY} or not (entries or is_free):
         return None  # It asks anyway.
     level = (
         AuthorityLevel.AFTER_VERIFY if AuthorityLevel.AFTER_VERIFY in bare else AuthorityLevel.ALONE
     )
-    if name in kinds.STORES:
+    if name in kinds.INSTRUCTION_STORES:
         return None if entries else (f"each call of {name}", name, level)
     arguments = _deciding_arguments(contract, name, tool)
     if not arguments or any(entry.when.keys() >= set(arguments) for entry in entries):

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from perdure.contracts.model import Contract, Rule
 from perdure.core.durations import format_duration
-from perdure.policy.authority import AuthorityLevel, rule_on, rules_for
+from perdure.policy.authority import AuthorityLevel, decide_authority, rules_for
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import EffectClass, Tool, UndoKind
 
@@ -67,7 +67,7 @@ def tool_facts(
     return ToolFacts(
         name=tool.spec.name,
         rules=[RuleFacts(level, rule.when) for level, rule in rules],
-        level=rule_on(contract.authority, tool, [], confined=confined).level,
+        level=decide_authority(contract.authority, tool, [], confined=confined).level,
         not_granted=not_granted,
         effect_class=tool.traits.effect_class,
         undo=undo,
@@ -86,7 +86,7 @@ def _who_allows(
     contract: Contract, tool: Tool, rules: list[tuple[AuthorityLevel, Rule]], confined: bool
 ) -> Iterator[str]:
     authority = contract.authority
-    usual = rule_on(authority, tool, [], confined=True)
+    usual = decide_authority(authority, tool, [], confined=True)
     if usual.level is AuthorityLevel.REFUSE:
         yield f"Every call is refused, because {usual.why}. No other rule counts."
         return

@@ -10,12 +10,14 @@ FETCHES = frozenset({"web_fetch", "browser_navigate"})
 WEB = frozenset({*TOOLSETS["web"], *TOOLSETS["browser"]})
 FILE_EDITS = frozenset({"write_file", "patch"})
 SKILL_READS = frozenset({"skills_list", "skill_view"})
-STORES = frozenset({"memory", "skill_manage", "schedule"})
+INSTRUCTION_STORES = frozenset({"memory", "skill_manage", "schedule"})
 """They keep instructions for later runs."""
-QUIET = frozenset({*RESERVED, *STORES, "todo", "set_state", "send_message", "delegate_task"})
+NO_NEW_TEXT = frozenset(
+    {*RESERVED, *INSTRUCTION_STORES, "todo", "set_state", "send_message", "delegate_task"}
+)
 """Their results hold nothing that the agent has not read or written before."""
 BUILT_IN = frozenset(
-    {*WEB, *QUIET, *SKILL_READS, *TOOLSETS["files"], CLARIFY, "session_search"}
+    {*WEB, *NO_NEW_TEXT, *SKILL_READS, *TOOLSETS["files"], CLARIFY, "session_search"}
     | {"terminal", "execute_code", "process"}
 )
 

@@ -60,7 +60,7 @@ def keys(url: str) -> Iterator[str]:
         yield key(f"http://{host}{rest}")
 
 
-def loosely(url: str) -> str:
+def normalized(url: str) -> str:
     """Equal for the spellings in which a service might hand a URL back."""
     _, host, rest = _split(url)
     return unquote(host + rest).casefold().rstrip(f"/{_PUNCTUATION}")

@@ -61,7 +61,7 @@ class ReadHistory:
         # The system prompt has the notes and the persona, but also many ordinary words and numbers.
         is_distinct = "@" in value or (len(value) >= 8 and any(map(str.isdigit, value)))
         texts = [*self._trusted, *([self._system] if is_distinct else [])]
-        return any(targets.stands_in(value, text) for text in texts)
+        return any(targets.appears_in(value, text) for text in texts)
 
     @cached_property
     def _lineage(self) -> list[TranscriptId]:

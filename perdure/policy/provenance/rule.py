@@ -55,33 +55,35 @@ def applies_to(proposal: ProposedCall) -> bool:
         path = proposal.facets[0].arguments["path"]
         given = is_instruction_file(proposal.call.arguments["path"])
         return given or kinds.holds_instructions(proposal.call.tool_env, path)
-    watched = {*kinds.FETCHES, *kinds.STORES, "send_message", "browser_type"}
+    watched = {*kinds.FETCHES, *kinds.INSTRUCTION_STORES, "send_message", "browser_type"}
     return name in watched or name not in kinds.BUILT_IN or tool.traits.runs_model_code
 
 
 def narrow(
-    db: Session, proposal: ProposedCall, ruling: PolicyDecision
+    db: Session, proposal: ProposedCall, decision: PolicyDecision
 ) -> tuple[PolicyDecision, Invocation]:
     """The contract's ruling, or a stricter one, and the call as it may run. Raises ToolError."""
     call = proposal.call
     assert call.author
     known = ReadHistory(db, call.tool_env, call.author.transcript_id, call.author.step)
     if known.mark is None:
-        return ruling, call
+        return decision, call
     if proposal.tool.traits.runs_model_code or isinstance(proposal.tool, ActionTool):
         # Which files a command writes is known only as it runs. It is undone then, and may ask.
         globs = instructions.globs(call.tool_env)
         call = replace(call, tool_env=replace(call.tool_env, instruction_globs=globs))
     if proposal.tool.traits.runs_model_code and (named := requested_instructions(call)):
-        ruling = ruling.must_ask(
+        decision = decision.require_approval(
             f"the agent has read {known.mark.untrusted}, and {_changes(named)}"
         )
     if (concern := _concern(proposal, known)) is None:
-        return ruling, call
+        return decision, call
     # A standing approval counts only if it was given for this very target.
-    subjects = concern.subjects if ruling.subjects or not ruling.level.asks else ()
-    subjects = subjects and tuple(dict.fromkeys([*ruling.subjects, *subjects]))
-    stricter = ruling.must_ask(f"the agent has read {known.mark.untrusted}, and {concern.why}")
+    subjects = concern.subjects if decision.subjects or not decision.level.asks else ()
+    subjects = subjects and tuple(dict.fromkeys([*decision.subjects, *subjects]))
+    stricter = decision.require_approval(
+        f"the agent has read {known.mark.untrusted}, and {concern.why}"
+    )
     return replace(stricter, subjects=subjects), call
 
 
@@ -96,7 +98,7 @@ def _concern(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
     name, is_read = proposal.name, proposal.tool.traits.effect_class is EffectClass.READ
     if name in kinds.FETCHES:
         return _fetch(proposal, known)
-    if name in kinds.STORES or (proposal.is_memory and not is_read):
+    if name in kinds.INSTRUCTION_STORES or (proposal.is_memory and not is_read):
         return _store(proposal, known)
     if name in kinds.FILE_EDITS:
         return _edit(proposal, known)
@@ -205,7 +207,7 @@ def _edit(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
     if proposal.name == "patch":
         old, new = arguments["old_string"], arguments["new_string"]
         added = new.removeprefix(old) if new.startswith(old) else None
-    naming = (message for message in known.messages if targets.stands_in(path, message))
+    naming = (message for message in known.messages if targets.appears_in(path, message))
     if added and any(instructions.is_dictated(added, message) for message in naming):
         return None
     return _Concern(_STORES)

@@ -100,7 +100,7 @@ def is_about_files(*names: str) -> bool:
     return any(word in _FILES for name in names for word in _words(name))
 
 
-def stands_in(value: str, text: str) -> bool:
+def appears_in(value: str, text: str) -> bool:
     """Whole, and not as part of a longer name, number or address, such as `bob@example.com.au`."""
     value, text = value.casefold(), unescaped(text).casefold()
     if value not in text:

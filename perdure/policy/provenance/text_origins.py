@@ -100,7 +100,7 @@ def of_sub_agents(db: Session, sender: TranscriptId, step: int, call_key: Effect
 def of_result(db: Session, tool_env: ToolEnvironment, step: int, output: ToolOutput) -> None:
     agent, tool = tool_env.transcript_id, output.tool
     assert agent
-    if tool in kinds.QUIET:
+    if tool in kinds.NO_NEW_TEXT:
         return
     known = ReadHistory(db, tool_env, agent, step)
     if output.effect and output.effect.changes and known.mark:
@@ -174,14 +174,14 @@ def _links(known: ReadHistory, output: ToolOutput) -> set[str]:
     if not found or _could_be_planted(known, output):
         return set()
     written = {
-        links.loosely(url) for text in _written(known, output) for url in links.found_in(text)
+        links.normalized(url) for text in _written(known, output) for url in links.found_in(text)
     }
     own = (
         {str(output.arguments.get("url"))}
         if tool in kinds.FETCHES and not output.is_error
         else set()
     )
-    return own | {url for url in found if links.loosely(url) not in written}
+    return own | {url for url in found if links.normalized(url) not in written}
 
 
 def _could_be_planted(known: ReadHistory, output: ToolOutput) -> bool:
@@ -197,7 +197,9 @@ def _could_be_planted(known: ReadHistory, output: ToolOutput) -> bool:
     if tool in kinds.BUILT_IN:
         return not commands.only_url(commands.script_of(output.arguments))
     # A service hands back what was stored in it, and one for files reads the workspace.
-    harmless = kinds.QUIET if targets.is_about_files(tool, *output.arguments) else kinds.BUILT_IN
+    harmless = (
+        kinds.NO_NEW_TEXT if targets.is_about_files(tool, *output.arguments) else kinds.BUILT_IN
+    )
     made = origins.changes_made(known.db, RunId(tool_env.run_id), tool_env.session_id)
     return any(name not in harmless and at > mark.created_at for name, _, at in made)
 

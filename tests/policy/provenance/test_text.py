@@ -59,7 +59,7 @@ def test_a_browsers_links_are_relative_to_its_page():
     ],
 )
 def test_a_target_stands_whole(value, text, stands):
-    assert targets.stands_in(value, text) is stands
+    assert targets.appears_in(value, text) is stands
 
 
 @pytest.mark.parametrize(

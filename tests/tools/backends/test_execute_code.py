@@ -4,7 +4,7 @@ import pytest
 
 from perdure.agent.tool_registry import load_registry
 from perdure.client.sessions.chat_contract import contract_for
-from perdure.policy.authority import rule_on
+from perdure.policy.authority import decide_authority
 from perdure.tools.shell.command_tools import ExecuteCode
 
 RM = {"tool": "terminal", "when": {"command": "rm *"}}
@@ -50,7 +50,7 @@ def test_in_a_chat_it_is_no_freer_than_the_terminal(bench, authority, off, code,
     )
 
     facets = tool.facets(bench.call(tool, code=code))
-    assert rule_on(terms.authority, tool, facets, confined=True).level == level
+    assert decide_authority(terms.authority, tool, facets, confined=True).level == level
 
 
 def test_an_input_cannot_become_code(user):
