@@ -9,6 +9,7 @@ from functools import lru_cache, reduce
 from pathlib import Path
 
 from perdure.config.env_file import parse_env
+from perdure.config.proxies import Proxy, ProxyError
 from perdure.config.schema import OVERRIDES, Config
 from perdure.core.document import parse_document, read_located
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
@@ -189,10 +190,14 @@ def _overridden(config: Config, overrides: Variables) -> Config:
 
 @lru_cache(maxsize=32)
 def _masker(stored: Variables, exported: Variables, named: frozenset[str]) -> Masker:
-    return Masker(
-        [(name, value) for name, value in stored if name in named or is_secret(name, value)]
-        + [(name, value) for name, value in exported if name in named or looks_secret(name, value)]
-    )
+    secrets = [each for each in stored if each[0] in named or is_secret(*each)]
+    secrets += [each for each in exported if each[0] in named or looks_secret(*each)]
+    for name, value in tuple(secrets):
+        if re.fullmatch(_PROXY, name):
+            with suppress(ProxyError):  # Commands are given its address in another spelling.
+                proxy = Proxy.parse(name, value.strip("\"' "))
+                secrets += [(name, proxy.url), (name, proxy.password)]
+    return Masker(secrets)
 
 
 def _make_private(path: Path, status: os.stat_result) -> None:

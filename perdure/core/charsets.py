@@ -171,18 +171,18 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
     for mark, name in _MARKS.items():
         if head.startswith(mark):
             return Encoding(name, mark)
-    if b"\0" in head:
+    if b"\0" in head or (stated in _WIDE and _CONTROLS.search(head)):
         if wide := stated if stated in _WIDE else _ranked(head, _WIDE)[0][0]:
             return Encoding(wide)
         raise NotText
     valid, invalid = _count_utf8(file)
     if not (valid or invalid):
         stated = None if stated in _WIDE else stated
-        return Encoding(stated or ("iso2022_jp_2" if _ISO_2022 in head else "utf-8"))
+        is_iso_2022 = any(_ISO_2022 in chunk for chunk in chunks(file))
+        return Encoding(stated or ("iso2022_jp_2" if is_iso_2022 else "utf-8"))
     if invalid and len(_CONTROLS.findall(head)) > len(head) * 0.02:
         raise NotText
-    # A log that was cut inside a character is no less UTF-8 for that.
-    if valid >= invalid * (1 if stated == "utf-8" else 4):
+    if _is_utf8(file, valid, invalid, stated):
         return Encoding()
     stated, default = (None if name == "utf-8" else name for name in (stated, default))
     sample = _sample(file)
@@ -210,9 +210,8 @@ def decode_labelled(data: bytes, label: str | None, default: str | None = None) 
     if codec == "utf-8" and "\ufffd" in text:
         with suppress(UnknownEncoding):
             return decode(data, None, default)
-    if not data.isascii() and (len(text) == len(data) or "\ufffd" in text):
-        return text if _count_utf8(io.BytesIO(data))[1] else data.decode()
-    return text
+    file = io.BytesIO(data)
+    return data.decode(errors="replace") if _is_utf8(file, *_count_utf8(file), codec) else text
 
 
 def readable(data: bytes, label: str | None = None, default: str | None = None) -> str:
@@ -257,6 +256,17 @@ def _is_western(sample: bytes, ranked: list[tuple[str | None, float]]) -> bool:
     best = (name for name, score in ranked if name and score >= 0.8 * ranked[0][1])
     readings = [sample.decode(name, "replace") for name in best]
     return sample.decode(_WESTERN, "replace") in readings and not _TURKISH.search(sample)
+
+
+def _is_utf8(file: IO[bytes], valid: int, invalid: int, stated: str | None) -> bool:
+    """Whether it is UTF-8 whatever was stated. A log that was cut inside a character still is."""
+    if not valid or valid < invalid * (1 if stated == "utf-8" else 4):
+        return False
+    if stated in (None, "utf-8", *_WIDE) or valid > 8:
+        return True
+    # A few characters of GBK or the like can be valid UTF-8 by chance, each of two bytes.
+    text = (sample := _sample(file)).decode(errors="replace")
+    return max(text) >= "\u0800" or len(sample.decode(stated, "replace")) != len(text)
 
 
 def _count_utf8(file: IO[bytes]) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from sqlmodel import Session, col, delete, select, update
 from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, short
-from perdure.core.states import EffectRole, EffectState, RunStatus
+from perdure.core.states import EffectRole, EffectState, RunStatus, Verdict
 from perdure.store import runs
 from perdure.store.tables import (
     ApprovalRow,
@@ -64,6 +64,11 @@ def _is_due(before: datetime) -> sa.ColumnElement[bool]:
         col(later.created_at) > RunRow.created_at,
         col(later.outcome) == RunStatus.SUCCEEDED,
         runs.is_real(later),
+        col(later.verdict).is_distinct_from(Verdict.REJECTED),
+        ~col(later.roll_back),
+        ~sa.exists()
+        .where(col(EffectRow.run_id) == later.id, col(EffectRow.role) == EffectRole.UNDO)
+        .correlate(later),
     )
     is_being_undone = sa.exists().where(
         col(EffectRow.run_id) == RunRow.id,
@@ -79,7 +84,7 @@ def _is_due(before: datetime) -> sa.ColumnElement[bool]:
             col(EffectRow.run_id) == RunRow.id, col(EffectRow.state).in_(_UNFINISHED)
         ),
         ~is_being_undone,
-        # A `contract` source reads the last result.
+        # A `contract` source reads the last result that was neither rejected nor undone.
         sa.or_(col(RunRow.outcome) != RunStatus.SUCCEEDED, ~runs.is_real(), is_superseded),
     )
 

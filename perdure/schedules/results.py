@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from sqlalchemy import exists
 from sqlmodel import Session, col, or_, select
 
 from perdure.contracts.model import ContractSource
@@ -12,6 +13,7 @@ from perdure.sources import reader
 from perdure.sources.base import LastResult, digest
 from perdure.store import runs, schedules
 from perdure.store.tables import RunRow, SourceSnapshotRow
+from perdure.store.tables.remnants import PrunedRunRow
 
 _MOST_READERS = 20
 
@@ -23,12 +25,13 @@ class UsedBy:
 
 
 def latest(db: Session, principal: PrincipalId, contract: str) -> LastResult | None:
-    """The newest that was neither rejected nor undone."""
+    """The newest that was not rejected, undone or pruned."""
     query = select(RunRow.id, RunRow.undo_requests).where(
         schedules.real_runs(principal, contract),
         RunRow.outcome == RunStatus.SUCCEEDED,
         col(RunRow.verdict).is_distinct_from(Verdict.REJECTED),
         ~col(RunRow.roll_back),
+        ~exists().where(col(PrunedRunRow.run_id) == RunRow.id),
     )
     query = query.order_by(col(RunRow.created_at).desc()).execution_options(yield_per=10)
     with db.exec(query) as rows:

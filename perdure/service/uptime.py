@@ -27,7 +27,8 @@ from perdure.store.tables import RunRow
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKS = 2
-_SHORTEST_OUTAGE = timedelta(seconds=6)
+_SHORTEST_OUTAGE = timedelta(seconds=15)
+"""Longer than a slow check, or a busy machine's time would not count against any budget."""
 _BETWEEN_IDLE_WRITES = timedelta(seconds=30)
 """While no run is at work, nothing depends on the second at which an outage begins."""
 

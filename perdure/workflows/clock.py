@@ -57,7 +57,8 @@ class Clock:
                 try:
                     await self._run_until_stopped(task)
                 except TimeoutError:
-                    if not (await self._take_back(downtime) or task.done()):
+                    has_time = await self._take_back(downtime)
+                    if not (has_time or (task.done() and workflow.patched("outages"))):
                         raise
                 await workflow.wait_condition(lambda: task.done() or not self._stops)
         except (Exception, asyncio.CancelledError) as error:

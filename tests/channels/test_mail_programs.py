@@ -40,6 +40,8 @@ def test_a_servers_results_may_span_several_headers(lines):
         [*OTHER_CHECKS, "other.test; none", PASS, ARRIVED],
         [DELIVERED, PASS, "mx.x.test; dmarc=fail", ARRIVED],
         [DELIVERED, ARRIVED, FOREIGN_DKIM, PASS, ARRIVED],
+        ["mx.x.test; spf=none", PASS, ARRIVED],
+        [DELIVERED, "mx.x.test; spf=none; dmarc=none", PASS, ARRIVED],
         [ARRIVED, "mx.x.test; auth=pass smtp.auth=eve", PASS, ARRIVED],
         ["Received: from eve (localhost [127.0.0.1]) by mx.x.test", FOREIGN_DKIM, PASS, ARRIVED],
         [ARRIVED.replace("ESMTPS", "LMTP"), FOREIGN_DKIM, PASS, ARRIVED],

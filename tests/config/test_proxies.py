@@ -3,6 +3,7 @@
 import pytest
 
 from perdure.config.proxies import Proxies, ProxyError
+from perdure.config.settings import Settings
 
 EVERYTHING = {"HTTP_PROXY": "p:1", "https_proxy": "p:1", "ALL_PROXY": "p:1"}
 
@@ -78,3 +79,13 @@ def test_other_programs_get_forms_that_they_read():
     assert {".local", "a.test", "127.0.0.1", "localhost"} < set(passed["NO_PROXY"].split(","))
     assert Proxies(EVERYTHING | {"NO_PROXY": "*"}).variables()["no_proxy"] == "*"
     assert Proxies({}).variables() == {}
+
+
+@pytest.mark.parametrize(
+    "typed", ["bob:s3cret#Pass@proxy.test:3128", "http://bob:s3cret@proxy.test/"]
+)
+def test_a_password_is_masked_in_the_spelling_that_commands_get(typed, tmp_path):
+    environ = {"PERDURE_HOME": str(tmp_path), "HTTPS_PROXY": typed}
+    given = Proxies(environ).for_url("https://example.com").url
+
+    assert "s3cret" in given and "s3cret" not in Settings(environ).masker().text(given)

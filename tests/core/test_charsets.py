@@ -34,7 +34,7 @@ def test_short_text_is_read_only_once_its_encoding_is_named(label, text):
 
 @pytest.mark.parametrize(("codec", "text"), LONG)
 def test_text_that_can_be_identified_is_read_however_late_it_comes(codec, text):
-    text = "id,name\n" * (codec != "iso2022_jp") * 40_000 + text
+    text = "id,name\n" * 40_000 + text
     assert charsets.decode(text.encode(codec)) == text
 
 
@@ -53,7 +53,17 @@ def test_a_name_that_does_not_fit_is_refused():
 
 def test_a_wrong_name_does_not_garble_unicode():
     for label in ("utf-16", "utf-8-sig", "gbk"):
-        assert [charsets.decode(text.encode(), label) for text in ("ab", "é")] == ["ab", "é"]
+        assert [charsets.decode(text.encode(), label) for text in ("ab", "東")] == ["ab", "東"]
+
+
+@pytest.mark.parametrize(("label", "text"), [("gbk", "id\n郑伟"), ("utf-16le", "Привет")])
+def test_the_name_decides_for_text_that_is_utf8_by_chance(label, text):
+    assert charsets.decode(text.encode(label), label) == text
+
+
+def test_utf8_is_read_under_a_wrong_label():
+    assert charsets.decode_labelled("北京欢迎".encode(), "gb2312") == "北京欢迎"
+    assert charsets.decode_labelled("Größe, déjà".encode() + b"\xff", "latin1")[:5] == "Größe"
 
 
 def test_one_bad_byte_does_not_cost_a_page_that_is_labelled_utf8():

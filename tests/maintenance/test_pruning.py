@@ -5,9 +5,11 @@ from datetime import timedelta
 from sqlmodel import SQLModel, select
 
 from perdure.core.clock import now
-from perdure.core.states import RunStatus
+from perdure.core.ids import OWNER
+from perdure.core.states import RunStatus, Verdict
 from perdure.effects import lifecycle
 from perdure.maintenance import pruning, retention
+from perdure.schedules import results
 from perdure.store.database import Store
 from perdure.store.tables import AttemptRow, RunRow
 from perdure.store.tables.remnants import PrunedRunRow
@@ -137,3 +139,23 @@ def test_the_trash_is_emptied_on_request(make_home, owner_of):
     (batch / "file").write_bytes(bytes(3000))
     assert "Would delete 3.0 kB" in owner.cli("prune", "--trash", "--plan").out and batch.exists()
     assert owner.json("prune", "--trash") == {"bytes": 3000} and not batch.parent.exists()
+
+
+def test_a_report_that_another_job_falls_back_to_is_not_pruned(books):
+    def finish(db, run_id, report):
+        lifecycle.seal(db, run_id, RunStatus.SUCCEEDED, report=report)
+        lifecycle.close(db, run_id)
+
+    def reject(db, run_id):
+        db.get_one(RunRow, run_id).verdict = Verdict.REJECTED
+
+    ids = [books.start().run.id for _ in range(3)]
+    for number, run_id in enumerate(ids):
+        books.write(finish, run_id, f"report {number}")
+    books.write(reject, ids[2])
+    for run_id in ids:
+        books.write(pruning.hollow, run_id, now())
+
+    assert books.read(results.latest, OWNER, "job").text == "report 1"
+    books.write(reject, ids[1])
+    assert books.read(results.latest, OWNER, "job") is None

@@ -47,6 +47,14 @@ async def test_a_machines_sleep_is_an_outage(store, recorder, monkeypatch):
     assert NIGHT <= outage.length < NIGHT + timedelta(minutes=1)
 
 
+async def test_a_slow_check_is_no_outage(store, recorder, monkeypatch):
+    await recorder.record()
+    monkeypatch.setattr(uptime, "now", lambda: now() + timedelta(seconds=8))
+    await recorder.record()
+
+    assert store.read_now(outages.unannounced, "") == []
+
+
 async def test_the_monitor_hears_only_of_a_worker_that_can_work(monitor, sender, recorder):
     await sender.send_if_due()
     assert monitor.requests == []

@@ -58,14 +58,19 @@ def _servers_own(headers: Headers, first: int, trusted: Sequence[str]) -> list[s
         for part in (headers[:first], headers[first:])
     )
     # All that the sender wrote lies below the line that records the mail's arrival.
-    if below and all(map(_is_internal_hop, above)):
-        return block
+    if above and below and all(map(_is_internal_hop, above)):
+        # A server gives one DMARC result. A second shows that this line is the sender's too.
+        return block if sum(map(_has_dmarc, block)) < 2 else []
     # Fastmail and iCloud start with other checks, and always go on to those of the sender.
     if any(map(_PREAMBLE.match, _clauses(block[0])[0][1:])):
         for index, header in enumerate(block):
             if any(map(_VERDICT.match, _clauses(header)[0][1:])):
                 return block[: index + 1]
     return block[:1]
+
+
+def _has_dmarc(header: str) -> bool:
+    return any(clause.lstrip().startswith("dmarc") for clause in _clauses(header)[0][1:])
 
 
 def _is_internal_hop(received: str) -> bool:

@@ -86,9 +86,7 @@ async def remove_unwanted(temporal: client.Client, store: Store) -> None:
         if each.id in wanted:
             continue
         handle = temporal.get_schedule_handle(each.id)
-        is_slot = (
-            each.schedule and getattr(each.schedule.action, "workflow", "") == SlotWorkflow.__name__
-        )
+        is_slot = each.schedule and getattr(each.schedule.action, "workflow", "") == "Slot"
         if is_slot and (found := await unless_gone(handle.describe())):
             queue = found.raw_description.schedule.action.start_workflow.task_queue.name
             if store.uuid in queue:

@@ -113,12 +113,13 @@ async def _text(call: Invocation, response: http.Response) -> str:
 
 def _decoded(call: Invocation, response: http.Response) -> str:
     kind = response.headers.get("content-type", "")
-    # What was cut off may end inside a character.
-    body = response.body.rstrip(bytes(range(128, 256))) if response.truncated else response.body
+    body = response.body
+    if response.truncated:  # It may end inside a character.
+        body = body[:-3] + re.sub(rb"[\xc0-\xff][\x80-\xbf]*\Z", b"", body[-3:])
     try:
         if not _BINARY_TYPE.match(kind):
             default = call.tool_env.settings.config().encoding
-            return tidy(charsets.decode_labelled(body or response.body, response.label, default))
+            return tidy(charsets.decode_labelled(body, response.label, default))
     except charsets.UnknownEncoding as why:
         raise ToolError(f"The page {why}. {why.fix}.") from None
     except charsets.NotText:

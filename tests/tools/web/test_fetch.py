@@ -179,3 +179,10 @@ async def test_a_url_that_holds_a_secret_is_not_sent(site, get, dialled, spellin
 async def test_only_web_addresses_are_opened(get, url):
     with pytest.raises(ToolError, match="Only an `http://`"):
         await get(url)
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "gbk"])
+async def test_a_page_that_is_cut_inside_a_character_keeps_the_rest(get, site, monkeypatch, codec):
+    monkeypatch.setattr(fetch, "LARGEST", 1001)
+    url = site.put("/long", ("北京" * 1000).encode(codec), f"text/plain; charset={codec}")
+    assert "北京" * 150 in str(await get(url))
