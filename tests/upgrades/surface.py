@@ -1,10 +1,11 @@
-"""Everything that a user's program or file can depend on, as one line for each name.
+"""The names that the user docs show, and that a user's program or file may therefore depend on.
 
 `python -m tests.upgrades.surface` adds the new ones to surface.txt. It never removes one.
 """
 
 import dataclasses
 import inspect
+import re
 import typing
 from enum import Enum
 from importlib import import_module
@@ -24,6 +25,12 @@ from perdure.gateway.http.app import create_app
 from scripts.reference import commands
 
 PROMISED = Path(__file__).with_name("surface.txt")
+_ROOT = Path(__file__).parents[2]
+_FOR_CONTRIBUTORS = ("architecture.md", "contributing.md", "benchmarks.md")
+_NOT_A_NAME = re.compile(
+    r"^\w+| (at \d+|argument \d+|optional|answers|takes|query|path|header|PROVIDER)(?= |$)"
+    r"|\{\w+\}|: \w+"
+)
 
 _JSON_OF = {
     "apply": "perdure.client.schedules.apply.ContractChange",
@@ -78,6 +85,26 @@ _JSON_OF = {
 def current():
     parts = _python, _commands, _json, _routes, _events, _files, _tools, _mcp
     return {line for part in parts for line in part()}
+
+
+def documented(lines):
+    """The lines whose names all appear as code in the user docs.
+
+    Every setting counts, because Perdure itself writes some into a user's config.yaml.
+    """
+    pages = [_ROOT / "README.md", *(_ROOT / "docs").rglob("*.md")]
+    texts = (page.read_text() for page in pages if page.name not in _FOR_CONTRIBUTORS)
+    code = (span for text in texts for span in re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    shown = _names(" ".join(code))
+    return {
+        line
+        for line in lines
+        if line.startswith("config ") or _names(_NOT_A_NAME.sub(" ", line)) <= shown
+    }
+
+
+def _names(text):
+    return set(re.findall(r"\w+", text))
 
 
 def _python():
@@ -210,4 +237,5 @@ def promised():
 
 if __name__ == "__main__":
     PROMISED.touch()
-    PROMISED.write_text("".join(f"{line}\n" for line in sorted(promised() | current())))
+    lines = promised() | documented(current())
+    PROMISED.write_text("".join(f"{line}\n" for line in sorted(lines)))
