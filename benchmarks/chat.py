@@ -15,7 +15,6 @@ from benchmarks.rig import rig
 from benchmarks.steps import floor_steps
 from perdure.client import Client
 from perdure.store import transcript
-from perdure.store.events import EventKind
 from tests.support.model_server import Gate, say
 from tests.support.talking import is_summary
 
@@ -48,9 +47,7 @@ async def turn(talk, model, session, serial, text):
     sending = asyncio.create_task(talk.send(session, text))
     async for news in talk.follow(session, serial):
         elapsed = (time.perf_counter() - began) * 1000
-        if news and any(
-            event.kind in (EventKind.DRAFT, EventKind.REPLY) for event in news.update.events
-        ):
+        if news and any(event.kind in ("draft", "reply") for event in news.update.events):
             first = first or elapsed
             if model.gate:
                 model.gate.release()

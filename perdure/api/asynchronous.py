@@ -182,17 +182,17 @@ class AsyncPerdure:
     async def diff(self, run: Run | str) -> Diff:
         """The run's net change to each file, even after later edits or an undo."""
         with self._connection() as client:
-            return conversion.diff(await client.run_files.diff(_id(run)))
+            return conversion.public(Diff, await client.run_files.diff(_id(run)))
 
     async def undo_plan(self, run: Run | str) -> UndoPlan:
         """What `compensate` would restore, remove and leave. Changes nothing."""
         with self._connection() as client:
-            return conversion.plan(await client.effects.plan(_id(run)))
+            return conversion.public(UndoPlan, await client.effects.plan(_id(run)))
 
     async def compensate(self, run: Run | str) -> Compensation:
         """Undoes the run's effects, newest first, and cancels it if it is open."""
         with self._connection() as client:
-            return conversion.compensation(await client.effects.compensate(_id(run)))
+            return conversion.public(Compensation, await client.effects.compensate(_id(run)))
 
     async def _check(self, path: Path, model: str | None, *, to_run: bool) -> CheckedContract:
         settings, principal = self._client.settings, self._client.principal
@@ -202,7 +202,7 @@ class AsyncPerdure:
 
     async def _result(self, view: RunView) -> Run:
         is_waiting = view.status is RunStatus.WAITING
-        approvals, doubts = await self._client.runs.owed(view.id) if is_waiting else ([], [])
+        approvals, doubts = await self._client.runs.pending(view.id) if is_waiting else ([], [])
         return conversion.run(view, approvals, doubts)
 
     @contextmanager

@@ -1,4 +1,7 @@
-"""What the Python API returns. Programs rely on these fields: add, and never rename."""
+"""What the Python API returns: the part of the client's views that programs may rely on.
+
+A field is filled from the view's field of the same name. Add fields, and never rename one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +23,7 @@ EventKind = Literal["source", "draft", "reply", "result", "check", "note", "appr
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contract:
+class LoadedContract:
     """A contract's file, which was valid when it was loaded."""
 
     path: Path
@@ -29,6 +32,10 @@ class Contract:
     inputs: Mapping[str, Any]
     """Their JSON Schema."""
     warnings: tuple[str, ...]
+
+
+Contract = LoadedContract
+"""Its public name. Inside the package, `Contract` is the model in `contracts/`."""
 
 
 @dataclass(frozen=True, kw_only=True)

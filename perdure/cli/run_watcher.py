@@ -18,12 +18,12 @@ from perdure.agent.clarify import CLARIFY
 from perdure.cli.render import run_log
 from perdure.cli.render.output import err, out, plain, print_json
 from perdure.client import Client
-from perdure.client.runs.resource import RunUpdate
+from perdure.client.runs.drafts import Draft
+from perdure.client.runs.events import DraftEvent, Pending, ReplyEvent, RunUpdate
 from perdure.client.runs.views import ApprovalView, EffectView, RunView
 from perdure.core.errors import StoredOnly, UsageError
 from perdure.core.ids import short
 from perdure.core.states import RunStatus
-from perdure.store.events import EventKind
 
 _DRAFT_LINES = 12
 _SECONDS_BETWEEN_LOOKS = 2
@@ -67,7 +67,7 @@ class _Watcher:
         self.can_ask = sys.stdin.isatty() and console.is_terminal
         self._live = Live(console=console, transient=True, redirect_stdout=False)
         self._spinner = Spinner("dots", style="cyan")
-        self._draft = self._attempt = self._doing = ""
+        self._draft, self._doing = Draft(), ""
         self._ctrl_c = asyncio.Event()
         self._question: tuple[str, asyncio.Task[None]] | None = None
         self._looked, self._was_down = time.monotonic(), False
@@ -82,7 +82,7 @@ class _Watcher:
         loop.add_signal_handler(signal.SIGINT, self._ctrl_c.set)
         try:
             async for update in self.client.runs.follow(self.run.id):
-                await self._drop_question(update.owed)
+                await self._drop_question(update.pending)
                 self._tell(update)
                 if self._ctrl_c.is_set() and await self._wants_to_leave():
                     return True
@@ -100,12 +100,12 @@ class _Watcher:
 
     def _tell(self, update: RunUpdate) -> None:
         for event in update.events:
-            if event.kind == EventKind.DRAFT:
-                earlier = self._draft if event.data["attempt"] == self._attempt else ""
-                self._attempt, self._draft = event.data["attempt"], earlier + event.data["text"]
+            if isinstance(event, DraftEvent):
+                self._draft.add(event)
                 continue
-            self._draft, self._doing = "", ", ".join(event.data.get("calls", ()))
-            self.show(filter(None, [run_log.told(event)]))
+            self._draft.text = ""
+            self._doing = ", ".join(event.calls) if isinstance(event, ReplyEvent) else ""
+            self.show(filter(None, [run_log.event_line(event)]))
 
     async def _mind_the_service(self) -> None:
         if time.monotonic() - self._looked > _SECONDS_BETWEEN_LOOKS:
@@ -122,19 +122,20 @@ class _Watcher:
         self._spinner.update(
             text=status + Text(run_log.spend(update.usage, self.run.budget), "dim")
         )
-        draft = plain(self._draft[-4000:], "italic").wrap(self.console, self.console.width)
-        self._live.update(Group(*(draft[-_DRAFT_LINES:] if self._draft else ()), self._spinner))
+        draft = self._draft.text[-4000:]
+        rows = plain(draft, "italic").wrap(self.console, self.console.width) if draft else []
+        self._live.update(Group(*rows[-_DRAFT_LINES:], self._spinner))
         self._live.start()
 
     def _ask_about(self, update: RunUpdate) -> None:
         """Starts a question in the background, so that an answer from elsewhere is noticed."""
-        new = next((each for key, each in update.owed.items() if key not in self._shown), None)
+        new = next((each for key, each in update.pending.items() if key not in self._shown), None)
         if new and not self._question:
             self._live.stop()
             self._shown.add(new.occasion)
             self._question = new.occasion, asyncio.create_task(self._ask(new))
 
-    async def _ask(self, about: ApprovalView | EffectView) -> None:
+    async def _ask(self, about: Pending) -> None:
         try:
             if isinstance(about, EffectView):
                 await self._rule(about)

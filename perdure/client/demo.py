@@ -161,7 +161,7 @@ class Demo:
     async def _first_effects(self, run_id: RunId) -> Sequence[EffectRow]:
         """Waits until the run has changed something. Empty if it ends first."""
         async for update in self._client.runs.follow(run_id):
-            has_results = any(event.kind == events.EventKind.RESULT for event in update.events)
+            has_results = any(event.kind == "result" for event in update.events)
             if has_results and update.status.is_open:
                 done = await self._client.store.read(effects.of_run, run_id, EffectState.DONE)
                 if done:

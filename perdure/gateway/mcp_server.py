@@ -187,7 +187,7 @@ class _Tools:
 
     async def _waiting_for(self, run: RunView) -> list[str]:
         """It names no command that decides, because an agent with a shell might run it."""
-        approvals, doubts = await self.client.runs.owed(run.id)
+        approvals, doubts = await self.client.runs.pending(run.id)
         return [
             *(
                 f"{each.approver} must answer approval {short(each.id)}, "

@@ -16,7 +16,6 @@ from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, ProfileId, SessionId
 from perdure.core.messages import Image, Message, Text
 from perdure.store import events, runs, sessions
-from perdure.store.events import EventKind
 from perdure.store.tables import SessionRow, TurnRow
 from perdure.store.tables.tokens import ThreadRow
 
@@ -154,17 +153,14 @@ def _ending_at(
 
 def _may_have_said(db: Session, thread: ThreadRow, answer: str) -> bool:
     """Whether what was streamed for its latest request can have been cut down to this."""
-    replies: dict[object, str] = {}
+    replies: list[str] = []
     for turn in turns_of(db, thread, min(thread.first_serial, thread.last_serial)):
         attempts = runs.attempts(db, turn.run_id)
         was_retried = len({each.purpose for each in attempts}) < len(attempts)
         if not thread.is_answered and (was_retried or any(each.error for each in attempts)):
             return True  # What an attempt streamed before it broke off is not kept.
-        for event in events.after(db, turn.run_id, 0):
-            if event.kind in (EventKind.DRAFT, EventKind.REPLY) and not event.data.get("depth"):
-                key = event.data["attempt"] if event.kind == EventKind.DRAFT else event.id
-                replies[key] = replies.get(key, "") + event.data["text"]
-    streamed = "".join(f"\n\n{text}" for text in map(str.strip, replies.values()) if text)
+        replies += events.streamed_texts(db, turn.run_id)
+    streamed = "".join(f"\n\n{text}" for text in map(str.strip, replies) if text)
     return f"\n\n{answer}" in streamed
 
 

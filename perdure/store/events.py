@@ -1,4 +1,4 @@
-"""A run's story as it happens. Writers hold the run's lock, so ids rise in the order of commits."""
+"""The events of a run. Writers hold the run's lock, so ids rise in the order of commits."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -26,10 +26,10 @@ class EventKind(StrEnum):
     FINDING = "finding"
     NOTE = "note"
     CHANGED_FILES = "changed_files"
-    """A summary for the run's end, and no part of the story."""
+    """A summary for the run's end, and not shown to those who follow the run."""
     ADDRESSES = "addresses"
     REFUSAL = "refusal"
-    """These two are for the run's record, and no part of the story either."""
+    """These two are for the run's record, and are not shown to its followers either."""
 
 
 _AUDIT = (EventKind.ADDRESSES.value, EventKind.REFUSAL.value)
@@ -64,6 +64,16 @@ def draft(db: Session, run_id: RunId) -> str:
     )
     pieces = [event.data for event in db.exec(query.order_by(col(EventRow.id)))]
     return "".join(each["text"] for each in pieces if each["attempt"] == pieces[-1]["attempt"])
+
+
+def streamed_texts(db: Session, run_id: RunId) -> list[str]:
+    """Each reply of the run's own agent, and each draft that is still stored, in order."""
+    texts: dict[object, str] = {}
+    for event in after(db, run_id, 0):
+        if event.kind in (EventKind.DRAFT, EventKind.REPLY) and not event.data.get("depth"):
+            key = event.data.get("attempt", event.id)
+            texts[key] = texts.get(key, "") + event.data["text"]
+    return [*texts.values()]
 
 
 def after(db: Session, run_id: RunId, event_id: int) -> Sequence[EventRow]:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from perdure.client.runs.events import DraftEvent, ReplyEvent
 from perdure.core.messages import Message, Reasoning, Text
 from perdure.gateway.acp import updates
 from perdure.gateway.http import reply_stream
@@ -76,12 +77,11 @@ async def test_reasoning_that_the_cap_cuts_off_is_no_answer(talk, server):
 
 
 def test_a_surface_that_cannot_take_text_back_says_what_it_was():
-    pieces = [("a", "Hmm."), ("b", ""), ("b", "No.")]
-    writer, draft = reply_stream.AppendOnlyText(), updates.StreamedReply()
-    for piece in pieces:
-        writer.draft(*piece)
-    writer.reply("No.")
-    sent = "".join(draft.grow(*piece) for piece in pieces) + draft.settle("No.")
+    drafts = [DraftEvent(1, "a", "Hmm."), DraftEvent(2, "b", ""), DraftEvent(3, "b", "No.")]
+    events, writer = [*drafts, ReplyEvent(4, 1, "No.", [], 0)], reply_stream.CompletionText()
+    for event in events:
+        writer.add(event)
+    sent = "".join(map(updates.reply_text().add, events))
 
     assert writer.text == f"Hmm.\n\n{reply_stream.WAS_REASONING}\n\nNo."
     assert sent == f"Hmm.{updates.WAS_REASONING}No."

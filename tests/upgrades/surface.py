@@ -16,12 +16,13 @@ from pydantic import BaseModel
 import perdure
 from perdure.agent.tool_registry import built_ins
 from perdure.client import Client
+from perdure.client.runs.events import RunEvent
 from perdure.client.schedules.tool import ScheduleTool
 from perdure.config.schema import Config
 from perdure.contracts.schema import json_schema
 from perdure.gateway import mcp_server
-from perdure.gateway.http import events
 from perdure.gateway.http.app import create_app
+from perdure.gateway.http.runs import NOT_IN_EVENT_DATA
 from scripts.reference import commands
 
 PROMISED = Path(__file__).with_name("surface.txt")
@@ -188,8 +189,9 @@ def _routes():
 
 
 def _events():
-    for kind in typing.get_args(events.ApiEvent):
-        yield from (f"event {events.name_of(kind)} {path}" for path in _fields(kind))
+    for event in typing.get_args(RunEvent):
+        sent = (path for path in _fields(event) if path[1:] not in NOT_IN_EVENT_DATA)
+        yield from (f"event {event.kind} {path}" for path in sent)
 
 
 def _files():

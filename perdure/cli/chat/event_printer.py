@@ -11,14 +11,14 @@ from perdure.cli.chat.markdown import SafeMarkdown
 from perdure.cli.render import run_log
 from perdure.cli.render.output import plain
 from perdure.client import Client
+from perdure.client.runs.drafts import Draft
+from perdure.client.runs.events import DraftEvent, ReplyEvent, ResultEvent, RunEvent
 from perdure.client.sessions.conversations import TurnUpdate
 from perdure.client.sessions.slash.contract_command import as_typed
 from perdure.client.sessions.turn_views import TurnView
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.states import RunStatus, TurnKind
-from perdure.store.events import EventKind
-from perdure.store.tables import EventRow
 
 GAP = Text()
 """An empty line. The screen shows no two in a row."""
@@ -80,9 +80,8 @@ class EventPrinter:
         """Also tells the message and the last reply."""
         self.turn: TurnView | None = None
         """The one that is under way."""
-        self.draft = ""
+        self.draft = Draft()
         self.began = 0.0
-        self._attempt = ""
         self._calls: list[str] = []
         self._has_replied = False
         self._seen = 0
@@ -93,48 +92,46 @@ class EventPrinter:
             return ""
         if self.turn.status is RunStatus.WAITING:
             return "Waiting for an answer"
-        if self._has_replied and not self.draft:
+        if self._has_replied and not self.draft.text:
             return "Finishing"
-        return ", ".join(self._calls) or ("Writing" if self.draft else _WORK[self.turn.kind])
+        work = "Writing" if self.draft.text else _WORK[self.turn.kind]
+        return ", ".join(self._calls) or work
 
     def tell(self, news: TurnUpdate) -> Iterator[RenderableType]:
         turn = news.turn
         if turn.steered:
             return
         if self.turn is None or self.turn.id != turn.id:
-            self.draft, self._calls, self._seen, self.began = "", [], 0, time.monotonic()
+            self.draft, self._calls, self._seen, self.began = Draft(), [], 0, time.monotonic()
             self._has_replied = False
             if self.whole and turn.kind is TurnKind.SAY:
                 yield from echo(turn.message, turn.images)
         self.turn = turn
-        for event in news.update.events:
-            if (event.id or 0) > self._seen:
-                self._seen = event.id or 0
-                yield from self._event(event, turn)
+        for event in news.update.events_after(self._seen):
+            self._seen = event.id
+            yield from self._event(event, turn)
         if not turn.status.is_open:
-            draft, self.turn, self.draft = self.draft, None, ""
+            draft, self.turn, self.draft = self.draft.text, None, Draft()
             if self.whole:
                 yield from _ending(turn, draft)
 
-    def _event(self, event: EventRow, turn: TurnView) -> Iterator[RenderableType]:
-        data = event.data
-        if event.kind == EventKind.DRAFT:
-            earlier = self.draft if data["attempt"] == self._attempt else ""
-            self._attempt, self.draft = data["attempt"], earlier + data["text"]
-        elif event.kind == EventKind.REPLY:
-            if not data.get("depth"):
-                self.draft, self._calls = "", list(data["calls"])
+    def _event(self, event: RunEvent, turn: TurnView) -> Iterator[RenderableType]:
+        if isinstance(event, DraftEvent):
+            self.draft.add(event)
+        elif isinstance(event, ReplyEvent):
+            if not event.depth:
+                self.draft.text, self._calls = "", list(event.calls)
                 self._has_replied = not self._calls
-            if data["text"].strip() and (self.whole or data["calls"]):
-                yield from (GAP, SafeMarkdown(data["text"]), GAP)
-        elif turn.kind is TurnKind.SAY and (line := run_log.told(event)):
-            if data.get("label") in self._calls and not data.get("depth"):
-                self._calls.remove(data["label"])
-            if data.get("ok") is False:
-                self.draft = ""
-            # A result that went well is a glimpse. A failure is worth reading.
-            if event.kind == EventKind.RESULT and data["ok"]:
-                line.no_wrap, line.overflow = True, "ellipsis"
+            if event.text.strip() and (self.whole or event.calls):
+                yield from (GAP, SafeMarkdown(event.text), GAP)
+        elif turn.kind is TurnKind.SAY and (line := run_log.event_line(event)):
+            if event.ok is False:
+                self.draft.text = ""
+            if isinstance(event, ResultEvent):
+                if event.label in self._calls and not event.depth:
+                    self._calls.remove(event.label)
+                if event.ok:  # A success is cut to one line, and a failure is shown whole.
+                    line.no_wrap, line.overflow = True, "ellipsis"
             yield line
 
 

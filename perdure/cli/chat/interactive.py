@@ -18,6 +18,7 @@ from perdure.cli.chat.markdown import SafeMarkdown
 from perdure.cli.chat.questions import Questions
 from perdure.cli.chat.screen import Screen
 from perdure.cli.render.output import plain
+from perdure.client.runs.events import ResultEvent
 from perdure.client.sessions import attachments
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.conversations import TurnUpdate, check_message
@@ -30,7 +31,6 @@ from perdure.core.labels import one_line
 from perdure.core.messages import Image
 from perdure.core.states import TurnKind
 from perdure.sessions.inbox import BusyMode
-from perdure.store.events import EventKind
 
 _RECAP = 5
 _HISTORY = 500
@@ -104,7 +104,7 @@ class Chat:
 
     @property
     def draft(self) -> str:
-        return self.narrator.draft
+        return self.narrator.draft.text
 
     def activity(self) -> list[Text]:
         lines, now = [], time.monotonic()
@@ -267,7 +267,7 @@ class Chat:
         self.questions.notice(news.update)
         self.screen.show(self.narrator.tell(news))
         self.questions.ask(news.update)
-        has_grown = any(event.kind == EventKind.RESULT for event in news.update.events)
+        has_grown = any(isinstance(event, ResultEvent) for event in news.update.events)
         if has_grown or not news.turn.status.is_open:
             self._stale.set()
         if news.update.events or not news.turn.status.is_open:

@@ -141,7 +141,7 @@ class _Waiter:
         return False
 
     def _draw(self, doing: str, with_draft: bool) -> None:
-        draft = self.narrator.draft[-4000:] if with_draft else ""
+        draft = self.narrator.draft.text[-4000:] if with_draft else ""
         rows = plain(draft, "dim").wrap(err, err.width)[-_DRAFT_LINES:] if draft else []
         self._spinner.update(text=plain(doing))
         self._live.update(Group(*rows, self._spinner))

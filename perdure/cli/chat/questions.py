@@ -12,7 +12,7 @@ from perdure.cli.chat.event_printer import GAP, trouble
 from perdure.cli.render import run_log
 from perdure.cli.render.output import plain
 from perdure.client import Client
-from perdure.client.runs.resource import RunUpdate
+from perdure.client.runs.events import Pending, RunUpdate
 from perdure.client.runs.views import ApprovalView, EffectView
 from perdure.core.states import ApprovalScope
 
@@ -41,14 +41,14 @@ class Questions:
 
     def notice(self, update: RunUpdate) -> None:
         """Call this before the update's events are shown, and `ask` after."""
-        if self._open and self._open[0] not in update.owed:
+        if self._open and self._open[0] not in update.pending:
             if self._open[0] not in self._settled:
                 self.terminal.show([run_log.line(None, "This no longer waits for you.")])
             self.drop()
 
     def ask(self, update: RunUpdate) -> None:
         if self._open is None or self._open[1].done():
-            for key, about in update.owed.items():
+            for key, about in update.pending.items():
                 if key not in self._settled:
                     self._open = key, asyncio.create_task(self._settle(about))
                     return
@@ -58,7 +58,7 @@ class Questions:
             self._open[1].cancel()
         self._open = None
 
-    async def _settle(self, about: ApprovalView | EffectView) -> None:
+    async def _settle(self, about: Pending) -> None:
         try:
             if isinstance(about, EffectView):
                 await self._rule(about)

@@ -169,7 +169,7 @@ def wait(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) ->
         if as_json:
             print_json(found)
         elif found.status.is_open:
-            run_log.show(run_log.what_to_do(*await client.runs.owed(found.id)))
+            run_log.show(run_log.what_to_do(*await client.runs.pending(found.id)))
         else:
             run_log.show(
                 [*run_log.undone(found), *run_log.left_over(found), *run_log.ending(found)]

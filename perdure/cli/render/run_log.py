@@ -13,6 +13,14 @@ from perdure.agent.clarify import CLARIFY
 from perdure.channels.chat.quoting import visible
 from perdure.cli.render.output import out, plain
 from perdure.client.runs.audit_views import AddressView, RefusalView
+from perdure.client.runs.events import (
+    CheckEvent,
+    NoteEvent,
+    ReplyEvent,
+    ResultEvent,
+    RunEvent,
+    SourceEvent,
+)
 from perdure.client.runs.views import ApprovalView, EffectView, RunView, UsageView
 from perdure.core import choices
 from perdure.core.changed_files import ChangedFiles
@@ -21,8 +29,6 @@ from perdure.core.labels import unknown_spend
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import EffectState, RunStatus
 from perdure.schedules.outcomes import says_it_all
-from perdure.store.events import EventKind
-from perdure.store.tables import EventRow
 
 SCRIPTED = "scripted: replies are played from a file, and no model is called"
 OUTSIDE = "What these did outside the workspace, as over the network, is not undone"
@@ -95,20 +101,18 @@ def detached(run: RunView) -> Iterator[Text]:
     yield Text(f"To follow it: perdure runs watch {short(run.id)}")
 
 
-def told(event: EventRow) -> Text | None:
-    data = event.data
-    match event.kind:
-        case EventKind.SOURCE:
-            detail = data["error"] or f"{data['size']:,} characters"
-            return line(not data["error"], f"read {data['label']}", detail)
-        case EventKind.REPLY if data["text"].strip() and data["calls"]:
-            return plain(indented(data["text"].strip(), 4), "italic")
-        case EventKind.RESULT:
-            return Text("  " * data.get("depth", 0)) + line(data["ok"], data["label"], data["text"])
-        case EventKind.FINDING:
-            return line(data["ok"], f"verify {data['label']}", data["text"])
-        case EventKind.NOTE:
-            return line(data["ok"], data["text"])
+def event_line(event: RunEvent) -> Text | None:
+    match event:
+        case SourceEvent():
+            return line(event.ok, f"read {event.label}", event.text or f"{event.size:,} characters")
+        case ReplyEvent() if event.text.strip() and event.calls:
+            return plain(indented(event.text.strip(), 4), "italic")
+        case ResultEvent():
+            return Text("  " * event.depth) + line(event.ok, event.label, event.text)
+        case CheckEvent():
+            return line(event.ok, f"verify {event.label}", event.text)
+        case NoteEvent():
+            return line(event.ok, event.text)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +12,8 @@ from sqlmodel import Session
 from perdure import service
 from perdure.client.base import Resource
 from perdure.client.runs import submission, views
-from perdure.client.runs.views import ApprovalView, EffectView, RunView, UsageView
+from perdure.client.runs.events import RunUpdate, read_update
+from perdure.client.runs.views import ApprovalView, EffectView, RunView
 from perdure.client.schedules.webhooks import WebhookDelivery
 from perdure.client.validation.preflight import CheckedContract
 from perdure.config import host_name
@@ -20,33 +21,16 @@ from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId, short
 from perdure.core.messages import JsonObject, Message
-from perdure.core.states import EffectRole, EffectState, RunStatus
+from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.maintenance import pruning
 from perdure.policy.budget import MICRO
-from perdure.store import effects, events, heartbeats, idle_ticks, runs, transcript
+from perdure.store import heartbeats, idle_ticks, runs, transcript
 from perdure.store.paging import Cursor
-from perdure.store.tables import EventRow, RunRow
+from perdure.store.tables import RunRow
 
 _POLL_SECONDS = 0.08
 _SERVICE_STOPPED = "The service has stopped. The work goes on after `perdure up`."
-
-
-@dataclass(frozen=True)
-class RunUpdate:
-    """What has happened since the last update, and where the run stands."""
-
-    events: Sequence[EventRow]
-    status: RunStatus
-    usage: UsageView
-    approvals: list[ApprovalView]
-    doubts: list[EffectView]
-
-    @property
-    def owed(self) -> dict[str, ApprovalView | EffectView]:
-        """All that waits for a person, by its occasion."""
-        owed: list[ApprovalView | EffectView] = [*self.approvals, *self.doubts]
-        return {each.occasion: each for each in owed}
 
 
 @dataclass(frozen=True)
@@ -138,11 +122,11 @@ class Runs(Resource):
         if run.status.is_open:
             await self.client.dispatch()
         while True:
-            update = await self.store.read(update_on, self.principal, run.id, seen)
+            update = await self.store.read(read_update, self.principal, run.id, seen)
             yield update
             if not update.status.is_open:
                 return
-            seen = max((event.id or 0 for event in update.events), default=seen)
+            seen = max((event.id for event in update.events), default=seen)
             await asyncio.sleep(_POLL_SECONDS)
 
     async def hold_up(self, run_id: RunId) -> str | None:
@@ -157,9 +141,9 @@ class Runs(Resource):
             return None
         return f"{host.absence} The work goes on when one starts there."
 
-    async def owed(self, run_id: RunId) -> tuple[list[ApprovalView], list[EffectView]]:
+    async def pending(self, run_id: RunId) -> tuple[list[ApprovalView], list[EffectView]]:
         """The answers and rulings that it waits for."""
-        update = await self.store.read(update_on, self.principal, run_id, sys.maxsize)
+        update = await self.store.read(read_update, self.principal, run_id, sys.maxsize)
         return update.approvals, update.doubts
 
     async def wait(self, prefix: str) -> RunView:
@@ -180,19 +164,6 @@ class Runs(Resource):
 def _folded(fold: idle_ticks.IdleTickGroup) -> Folded | None:
     spend = fold.micro_usd / MICRO, fold.unknown_micro_usd / MICRO
     return Folded(fold.count, fold.since, *spend) if fold.count > 1 else None
-
-
-def update_on(db: Session, principal: PrincipalId, run_id: RunId, seen: int) -> RunUpdate:
-    # The status is read first: once it says closed, every event is there to be read.
-    run = runs.get(db, run_id)
-    approvals, doubts = [], []
-    if run.status is RunStatus.WAITING:
-        pending = effects.approvals(db, principal, run_id=run_id)
-        approvals = [views.approval_view(db, *pair, principal) for pair in pending]
-        in_doubt = effects.of_run(db, run_id, EffectState.IN_DOUBT, role=EffectRole.CALL)
-        doubts = [views.effect_view(effect) for effect in in_doubt]
-    new = events.after(db, run_id, seen)
-    return RunUpdate(new, run.status, views.usage_view(run), approvals, doubts)
 
 
 def _cancel(db: Session, principal: PrincipalId, run_id: RunId, roll_back: bool) -> RunRow:

@@ -12,7 +12,7 @@ from perdure.agent import compression
 from perdure.agent.tool_registry import ToolRegistry, load_registry
 from perdure.client.base import BaseClient, Resource, once_stored
 from perdure.client.runs import submission
-from perdure.client.runs.resource import RunUpdate, update_on
+from perdure.client.runs.events import RunUpdate, read_update
 from perdure.client.schedules import contract_draft
 from perdure.client.sessions import chat_contract, turn_views
 from perdure.client.sessions.remote_user import RemoteUser
@@ -206,7 +206,7 @@ class Conversations(Resource):
                 serial, seen, known = news.turn.serial + 1, 0, None
             elif news:
                 known = news.turn
-                seen = max((event.id or 0 for event in news.update.events), default=seen)
+                seen = max((event.id for event in news.update.events), default=seen)
                 is_waiting = known.status is RunStatus.WAITING
                 await asyncio.sleep(_WAITING_POLL if is_waiting else _BUSY_POLL)
             else:
@@ -238,13 +238,13 @@ class Conversations(Resource):
         queued = turn_views.queued_behind(db, session_id, serial)
         # Its message may hold megabytes of images, which must not be read again at each look.
         if known and not known.is_queued:
-            update = update_on(db, self.principal, known.id, seen)
+            update = read_update(db, self.principal, known.id, seen)
             if update.status is known.status:
                 return TurnUpdate(replace(known, usage=update.usage), update, queued)
         if (turn := sessions.turn_at(db, session_id, serial)) is None:
             return None
         view = turn_view(db, turn.run_id)
-        return TurnUpdate(view, update_on(db, self.principal, turn.run_id, seen), queued)
+        return TurnUpdate(view, read_update(db, self.principal, turn.run_id, seen), queued)
 
     async def _submit(
         self,

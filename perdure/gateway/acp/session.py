@@ -197,7 +197,7 @@ class EditorSession:
                 await self._show(await self._teller.skip(news))
             elif turn.kind is TurnKind.SAY and turn.serial not in self._own:
                 await self._show(presentation.heard(Message.user(turn.message)))
-        owed = [*news.update.owed.values()]
+        owed = [*news.update.pending.values()]
         if (asked := self._asking) and await self._is_over(asked, owed):
             asked.dialog.cancel()  # That tells the editor to close it.
             self._asking, self._is_parked = None, False
@@ -239,7 +239,7 @@ class EditorSession:
         if self._is_parked or not asked.dialog.done():
             return False
         async with self._sending:  # The news may be older than the answer, or than a stop.
-            approvals, doubts = await self.client.runs.owed(asked.about.run)
+            approvals, doubts = await self.client.runs.pending(asked.about.run)
         return asked.about.id in (*(each.id for each in approvals), *(each.id for each in doubts))
 
     async def _warm_up(self) -> None:

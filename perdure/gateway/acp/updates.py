@@ -1,4 +1,4 @@
-"""Turns the news of one turn into updates. What an editor has been sent cannot be taken back."""
+"""Turns the events of one turn into ACP session updates."""
 
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -6,48 +6,23 @@ from pathlib import Path
 from acp import schema
 
 from perdure.client import Client
+from perdure.client.runs.drafts import AppendOnlyText
+from perdure.client.runs.events import DraftEvent, NoteEvent, ReplyEvent, ResultEvent, RunEvent
 from perdure.client.sessions.conversations import TurnUpdate
 from perdure.client.sessions.slash.markup import literal
 from perdure.client.sessions.steps import CallView, SessionSteps
 from perdure.client.sessions.turn_views import TurnView
 from perdure.core.labels import call_label
-from perdure.core.messages import JsonObject
 from perdure.core.states import TurnKind
 from perdure.gateway.acp import presentation
 from perdure.gateway.acp.presentation import Shown
-from perdure.store.events import EventKind
-from perdure.store.tables import EventRow
 
 BEGUN_AGAIN = "\n\n*That reply was cut off. This one replaces it.*\n\n"
 WAS_REASONING = "\n\n*That was the model's reasoning. Its reply follows.*\n\n"
 
 
-class StreamedReply:
-    """One reply's text. Of a later attempt, only what is new is sent."""
-
-    def __init__(self) -> None:
-        self._attempt = ""
-        self._written = ""
-        self._sent = ""
-
-    def grow(self, attempt: str, piece: str) -> str:
-        """Returns what to send."""
-        self._written = (self._written if attempt == self._attempt else "") + piece
-        self._attempt = attempt
-        if not piece and self._sent:
-            self._sent = ""
-            return WAS_REASONING
-        return "" if self._sent.startswith(self._written) else self.settle(self._written)
-
-    def settle(self, text: str) -> str:
-        """Returns what to send so that the editor's text ends in this."""
-        sent = self._sent
-        if text.strip() == sent.strip() and not text.startswith(sent):
-            return ""
-        self._sent = text
-        if text.startswith(sent):
-            return text.removeprefix(sent)
-        return BEGUN_AGAIN + text if sent.strip() else text
+def reply_text() -> AppendOnlyText:
+    return AppendOnlyText(WAS_REASONING, lambda _sent, text: BEGUN_AGAIN + text)
 
 
 class UpdateSender:
@@ -55,7 +30,7 @@ class UpdateSender:
         self.turn = turn
         self._client = client
         self._workspace = workspace
-        self._draft = StreamedReply()
+        self._reply = reply_text()
         self._seen = 0
         self._step = 0
         self._open: dict[str, CallView] = {}
@@ -64,11 +39,10 @@ class UpdateSender:
         """The same, of sub-agents."""
 
     async def tell(self, news: TurnUpdate) -> AsyncIterator[Shown]:
-        for event in news.update.events:
-            if (event.id or 0) > self._seen:
-                async for shown in self._event(event):
-                    yield shown
-                self._seen = event.id or 0
+        for event in news.update.events_after(self._seen):
+            async for shown in self._event(event):
+                yield shown
+            self._seen = event.id
         if news.turn.status.is_open:
             return
         for shown in await self._results():
@@ -100,27 +74,26 @@ class UpdateSender:
             self._below[call.id] = call
             yield presentation.begun(call, self._workspace)
 
-    async def _event(self, event: EventRow) -> AsyncIterator[Shown]:
-        data = event.data
-        if event.kind == EventKind.DRAFT:
-            if new := self._draft.grow(data["attempt"], data["text"]):
-                yield presentation.said(new)
-        elif event.kind == EventKind.REPLY and not data.get("depth"):
-            self._step = data["step"]
-            calls = await self._calls() if data["calls"] else []
-            new, self._draft = self._draft.settle(data["text"]), StreamedReply()
-            if new:
-                yield presentation.said(new)
-            for call in calls:
-                self._open[call.id] = call
-                yield presentation.begun(call, self._workspace)
-        elif event.kind == EventKind.RESULT and data.get("depth"):
-            yield self._result_below(f"{self.turn.id}-{event.id}", data)
-        elif event.kind == EventKind.RESULT:
-            for shown in await self._results():
-                yield shown
-        elif event.kind == EventKind.NOTE and not self._is_own_approval(data["text"]):
-            yield presentation.remark(literal(data["text"]))
+    async def _event(self, event: RunEvent) -> AsyncIterator[Shown]:
+        match event:
+            case DraftEvent():
+                if new := self._reply.add(event):
+                    yield presentation.said(new)
+            case ReplyEvent(depth=0):
+                self._step = event.step
+                calls = await self._calls() if event.calls else []
+                if new := self._reply.add(event):
+                    yield presentation.said(new)
+                for call in calls:
+                    self._open[call.id] = call
+                    yield presentation.begun(call, self._workspace)
+            case ResultEvent(depth=0):
+                for shown in await self._results():
+                    yield shown
+            case ResultEvent():
+                yield self._result_below(event)
+            case NoteEvent() if not self._is_own_approval(event.text):
+                yield presentation.remark(literal(event.text))
 
     def _is_own_approval(self, note: str) -> bool:
         return note.startswith(f"{self._client.principal} approved ")
@@ -133,14 +106,14 @@ class UpdateSender:
         done = [call for call in calls if call.result and self._open.pop(call.id, None)]
         return [shown for call in done for shown in presentation.ended(call, self._workspace)]
 
-    def _result_below(self, new_id: str, data: JsonObject) -> Shown:
-        status: schema.ToolCallStatus = "completed" if data["ok"] else "failed"
-        content = [presentation.text_content(presentation.fenced(data["text"]))]
+    def _result_below(self, event: ResultEvent) -> Shown:
+        status: schema.ToolCallStatus = "completed" if event.ok else "failed"
+        content = [presentation.text_content(presentation.fenced(event.text))]
         for call in self._below.values():
-            if call_label(call.tool, call.arguments) == data["label"]:
+            if call_label(call.tool, call.arguments) == event.label:
                 del self._below[call.id]
                 return schema.ToolCallProgress(tool_call_id=call.id, status=status, content=content)
-        title = f"Sub-agent: {data['label']}"
+        new_id, title = f"{self.turn.id}-{event.id}", f"Sub-agent: {event.label}"
         return schema.ToolCallStart(
             tool_call_id=new_id, title=title, kind="other", status=status, content=content
         )

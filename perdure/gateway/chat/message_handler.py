@@ -259,6 +259,6 @@ class MessageHandler:
         if not session or await store.read(lambda db: db.get(RunRow, own) is not None):
             return None
         for turn in (await store.read(sessions.open_turns, session))[:1]:
-            approvals, _ = await self.client.runs.owed(turn.run_id)
+            approvals, _ = await self.client.runs.pending(turn.run_id)
             return next((each for each in approvals if each.may_answer), None)
         return None

@@ -11,7 +11,8 @@ from perdure.channels.chat.base import ChatAddress
 from perdure.channels.chat.channel import locate
 from perdure.channels.chat.outbox import PostOwner
 from perdure.client import Client
-from perdure.client.runs.resource import RunUpdate, update_on
+from perdure.client.runs.drafts import Draft
+from perdure.client.runs.events import DraftEvent, ReplyEvent, RunUpdate, read_update
 from perdure.client.runs.views import ApprovalView
 from perdure.client.sessions.slash.markup import code
 from perdure.client.sessions.turn_views import TurnView, turn_view
@@ -22,7 +23,6 @@ from perdure.gateway.chat.backoff import log
 from perdure.gateway.chat.sender import ChatSender, seen_through
 from perdure.store import pairings, received
 from perdure.store.database import Store
-from perdure.store.events import EventKind
 from perdure.store.tables import RunRow
 from perdure.store.tables.pairings import PairingRow, PendingReplyRow
 
@@ -87,7 +87,7 @@ class _Telling:
         self.address = ChatAddress(owed.chat, owed.thread)
         self.about = PostOwner(owed.principal, owed.run_id)
         self.key = f"answer {owed.run_id}"
-        self._text, self._attempt, self._seen = "", "", 0
+        self._draft, self._seen = Draft(), 0
         self._is_withdrawn = False
         """The draft was reasoning, so its message is emptied until the answer begins."""
         self._asked: set[str] = set()
@@ -98,7 +98,7 @@ class _Telling:
         while news := await self.store.read(self._news):
             if isinstance(news, TurnView):
                 if not news.steered:
-                    await self._say(cards.Card(cards.ending(news, self._text)), self.key)
+                    await self._say(cards.Card(cards.ending(news, self._draft.text)), self.key)
                 return
             self._hear(news)
             if news.status is RunStatus.WAITING:
@@ -108,8 +108,8 @@ class _Telling:
                 self.message_sent.clear()
             else:
                 await self._show_typing()
-                if self._text or self._is_withdrawn:
-                    await seen_through(draft.show(self._text))
+                if self._draft.text or self._is_withdrawn:
+                    await seen_through(draft.show(self._draft.text))
                 await asyncio.sleep(BUSY_POLL)
 
     def _news(self, db: Session) -> TurnView | RunUpdate | None:
@@ -118,19 +118,17 @@ class _Telling:
         if run is None or db.get(PendingReplyRow, run.id) is None:
             return None
         if run.status.is_open:
-            return update_on(db, run.principal, run.id, self._seen)
+            return read_update(db, run.principal, run.id, self._seen)
         return turn_view(db, run.id)
 
     def _hear(self, update: RunUpdate) -> None:
         for event in update.events:
-            self._seen, data = event.id or 0, event.data
-            if event.kind == EventKind.DRAFT:
-                earlier = self._text if data["attempt"] == self._attempt else ""
-                self._attempt, self._text = data["attempt"], earlier + data["text"]
-                self._is_withdrawn = not self._text
-            elif event.kind == EventKind.REPLY and not data.get("depth"):
+            self._seen = event.id
+            if isinstance(event, DraftEvent):
+                self._is_withdrawn = not self._draft.add(event)
+            elif isinstance(event, ReplyEvent) and not event.depth:
                 # A last reply goes out whole in a moment, and needs no draft first.
-                self._attempt, self._text = "", data["text"] if data["calls"] else ""
+                self._draft.text = event.text if event.calls else ""
 
     async def _ask(self, update: RunUpdate) -> None:
         for approval in update.approvals:
@@ -148,7 +146,7 @@ class _Telling:
         if key in self._asked:
             return False
         self._asked.add(key)
-        self._text, self._types_until = "", 0
+        self._draft.text, self._types_until = "", 0
         if self.chat_sender.adapter.abilities.deletes:
             with suppress(Undelivered, MaybeDelivered):
                 await self.chat_sender.outbox.retract(self.address, self.key)

@@ -1,4 +1,4 @@
-"""Turns what happens in a session into one text, to which a stream can only add."""
+"""Turns the events of a session into the text of one chat completion."""
 
 import re
 import shlex
@@ -7,6 +7,8 @@ from itertools import takewhile
 
 from perdure.channels.chat import quoting
 from perdure.client import Client
+from perdure.client.runs.drafts import AppendOnlyText
+from perdure.client.runs.events import DraftEvent, ReplyEvent
 from perdure.client.runs.views import ApprovalView
 from perdure.client.sessions.conversations import TurnUpdate
 from perdure.client.sessions.threads import APPROVE, CONTINUE, DENY, ThreadPosition, ThreadReply
@@ -15,7 +17,6 @@ from perdure.core.ids import OWNER, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import RunStatus
 from perdure.gateway.http.errors import ApiError
-from perdure.store.events import EventKind
 from perdure.tools.registry import CLARIFY
 
 CUT_OFF = "[The reply was cut off here. A new attempt goes on.]"
@@ -24,42 +25,28 @@ WAS_REASONING = "[That was the model's reasoning. Its reply follows.]"
 _WHOLE_SENTENCES = re.compile(r"(?s).*(\n|[.!?]\s)")
 
 
-class AppendOnlyText:
-    """Text that has gone out cannot be taken back, so a new attempt adds only what is new."""
+class CompletionText:
+    """The replies and notices of one completion, each a paragraph."""
 
     def __init__(self) -> None:
         self.text = ""
-        self._shown = ""
-        """Of the reply that is being written."""
-        self._attempt, self._draft = "", ""
+        self._reply = AppendOnlyText(f"\n\n{WAS_REASONING}", _from_first_difference, strip=True)
 
-    def draft(self, attempt: str, piece: str) -> None:
-        if not piece and self._shown:
-            self.paragraph(WAS_REASONING)
-            self._shown = ""
-        self._draft = (self._draft if attempt == self._attempt else "") + piece
-        self._attempt = attempt
-        if not self._shown.startswith(self._draft.strip()):
-            self._show(self._draft.strip())
-
-    def reply(self, whole: str) -> None:
-        self._show(whole.strip())
-        self._shown = self._draft = ""
+    def add(self, event: DraftEvent | ReplyEvent) -> None:
+        if self._reply.sent:
+            self.text += self._reply.add(event)
+        else:
+            self.paragraph(self._reply.add(event))
 
     def paragraph(self, text: str) -> None:
         self.text += f"\n\n{text}" if self.text and text else text
 
-    def _show(self, text: str) -> None:
-        if not self._shown:
-            self.paragraph(text)
-        elif text.startswith(self._shown):
-            self.text += text[len(self._shown) :]
-        else:
-            alike = takewhile(lambda pair: pair[0] == pair[1], zip(self._shown, text, strict=False))
-            agreed = _WHOLE_SENTENCES.match(text, 0, len(list(alike)))
-            self.paragraph(CUT_OFF)
-            self.paragraph(text[agreed.end() if agreed else 0 :])
-        self._shown = text
+
+def _from_first_difference(sent: str, text: str) -> str:
+    """A notice, and the new text from the first sentence in which it differs."""
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(sent, text, strict=False))
+    agreed = _WHOLE_SENTENCES.match(text, 0, len(list(alike)))
+    return f"\n\n{CUT_OFF}\n\n{text[agreed.end() if agreed else 0 :]}".rstrip()
 
 
 class CompletionStream:
@@ -69,7 +56,7 @@ class CompletionStream:
         """Unless it is `live`, the text holds final replies alone."""
         self._client, self._exchange = client, exchange
         self._live, self._may_decide = live, may_decide
-        self._writer, self._seen = AppendOnlyText(), exchange.seen
+        self._writer, self._seen = CompletionText(), exchange.seen
         self._read = self._written = self._unknown = 0
         self._failure: str | None = None
 
@@ -109,12 +96,11 @@ class CompletionStream:
     def _take(self, news: TurnUpdate) -> bool:
         turn, update, seen = news.turn, news.update, self._seen
         last_event = seen.event
-        for event in (each for each in update.events if (each.id or 0) > seen.event):
-            last_event = event.id or 0
-            if self._live and event.kind == EventKind.DRAFT:
-                self._writer.draft(event.data["attempt"], event.data["text"])
-            elif self._live and event.kind == EventKind.REPLY and not event.data["depth"]:
-                self._writer.reply(event.data["text"])
+        for event in update.events_after(seen.event):
+            last_event = event.id
+            match event:
+                case DraftEvent() | ReplyEvent(depth=0) if self._live:
+                    self._writer.add(event)
         read, written = update.usage.input_tokens, update.usage.output_tokens
         unknown = update.usage.unknown_tokens
         approvals: list[str] = [each.id for each in update.approvals]

@@ -8,18 +8,20 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field, StrictBool
 
 from perdure.client.runs.available_contracts import AvailableContract
+from perdure.client.runs.events import RunEvent
 from perdure.client.runs.views import RunView
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import RunStatus
 from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoReport
-from perdure.gateway.http import events
 from perdure.gateway.http.callers import Decider, Follower, Reader, Runner
 from perdure.gateway.http.paging import Page
 from perdure.gateway.http.routing import Body, Id, Key, api_router
 from perdure.gateway.http.streams import EVENT_STREAM, frame, stream
 
 router = api_router("runs")
+
+NOT_IN_EVENT_DATA = ("id", "size")
 
 
 class StartBody(Body):
@@ -95,23 +97,25 @@ async def follow_run(
     client, run_id = await caller.run(run, or_turn=True)
 
     async def frames() -> AsyncIterator[str]:
-        told = None
+        sent_state = None
         async for update in client.runs.follow(run_id, seen):
-            news = ""
-            for row in update.events:
-                event = events.told(row.kind, row.data)
-                news += frame(event, events.name_of(type(event)), row.id)
+            text = "".join(map(_event_frame, update.events))
             state = {
                 "status": update.status,
                 "approvals": update.approvals,
                 "doubts": update.doubts,
             }
-            if update.status.is_open and state != told:
-                news += frame(told := state, "status")
-            yield news
+            if update.status.is_open and state != sent_state:
+                text += frame(sent_state := state, "status")
+            yield text
         yield frame(await client.runs.open(run_id), "end")
 
     return stream(caller, frames(), lambda refusal: frame(refusal.problem, "error"))
+
+
+def _event_frame(event: RunEvent) -> str:
+    data = {name: value for name, value in vars(event).items() if name not in NOT_IN_EVENT_DATA}
+    return frame(data, event.kind, event.id)
 
 
 @router.post("/runs/{run}/cancel", status_code=202)

@@ -8,10 +8,11 @@ from acp import schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from perdure.client.runs.events import DraftEvent, ReplyEvent
 from perdure.core.errors import UsageError
 from perdure.core.states import ApprovalState, EffectState
 from perdure.gateway.acp.content import message_of
-from perdure.gateway.acp.updates import BEGUN_AGAIN, StreamedReply
+from perdure.gateway.acp.updates import BEGUN_AGAIN, reply_text
 from perdure.store.tables import ApprovalRow, EffectRow
 from tests.support.editor import Editor, editing
 from tests.support.home import PERDURE
@@ -94,10 +95,10 @@ async def test_text_streams_and_is_sent_once_when_its_call_is_retried(model, edi
     st.text("ab "),
 )
 def test_whatever_was_tried_the_text_ends_in_the_reply(tries, reply):
-    draft = StreamedReply()
-    sent = [draft.grow(str(n), piece) for n, pieces in enumerate(tries) for piece in pieces]
+    events = [DraftEvent(0, str(n), piece) for n, pieces in enumerate(tries) for piece in pieces]
+    sent = map(reply_text().add, [*events, ReplyEvent(0, 1, reply, [], 0)])
 
-    last = "".join([*sent, draft.settle(reply)]).rpartition(BEGUN_AGAIN)[2]
+    last = "".join(sent).rpartition(BEGUN_AGAIN)[2]
 
     assert last.strip() == reply.strip()
 

@@ -1,7 +1,8 @@
 import openai
 import pytest
 
-from perdure.gateway.http.reply_stream import CUT_OFF, AppendOnlyText
+from perdure.client.runs.events import DraftEvent, ReplyEvent
+from perdure.gateway.http.reply_stream import CUT_OFF, CompletionText
 from tests.support.calling import PNG
 from tests.support.front_end import FrontEnd
 from tests.support.model_server import attempts, call, error, say
@@ -63,10 +64,10 @@ def test_an_answer_in_two_messages_comes_whole(user, api):
 
 
 def test_an_attempt_that_differs_repeats_no_sentence():
-    writer = AppendOnlyText()
-    writer.draft("first", "It is done. The file ha")
-    writer.draft("second", "It is")
-    writer.reply("It is done. Nothing is left.")
+    writer = CompletionText()
+    writer.add(DraftEvent(1, "first", "It is done. The file ha"))
+    writer.add(DraftEvent(2, "second", "It is"))
+    writer.add(ReplyEvent(3, 1, "It is done. Nothing is left.", [], 0))
     assert writer.text == f"It is done. The file ha\n\n{CUT_OFF}\n\nNothing is left."
 
 
