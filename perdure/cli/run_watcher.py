@@ -123,8 +123,8 @@ class _Watcher:
             text=status + Text(run_log.spend(update.usage, self.run.budget), "dim")
         )
         draft = self._draft.text[-4000:]
-        rows = plain(draft, "italic").wrap(self.console, self.console.width) if draft else []
-        self._live.update(Group(*rows[-_DRAFT_LINES:], self._spinner))
+        rows = plain(draft, "italic").wrap(self.console, self.console.width)[-_DRAFT_LINES:]
+        self._live.update(Group(*(rows if draft else ()), self._spinner))
         self._live.start()
 
     def _ask_about(self, update: RunUpdate) -> None:
