@@ -9,11 +9,11 @@ from pathlib import Path
 from sqlmodel import Session, col, select
 
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.states import EffectState
 from perdure.store.database import Store
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk
 from perdure.tools.workspace.changes import checkpoints
 
 

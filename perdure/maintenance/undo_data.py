@@ -9,12 +9,12 @@ from pathlib import Path
 from sqlmodel import Session, col, select
 
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.errors import PerdureError
 from perdure.maintenance import expiry, old_checkpoints
 from perdure.store.database import Store
 from perdure.store.tables import RunRow
 from perdure.store.tables.remnants import PrunedRunRow
-from perdure.tools.files import disk
 from perdure.tools.sandbox import scratch
 from perdure.tools.workspace.changes import finalize, storage, trash
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 
 from perdure.contracts.checks import CommandCheck
+from perdure.core.disk import real
 from perdure.core.durations import format_duration
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.labels import printable, without_heading
@@ -11,7 +12,6 @@ from perdure.sources.base import LARGEST, OVER_THE_LIMIT, one_line
 from perdure.sources.command import prepare
 from perdure.tools.base import ToolError
 from perdure.tools.contract_commands.runner import CommandOutcome, PreparedCommand
-from perdure.tools.files.disk import real
 from perdure.verifiers import expectations
 from perdure.verifiers.base import CheckResult, RunWork, failed, with_excerpt
 from perdure.verifiers.changed_tests import is_test_file

@@ -21,11 +21,11 @@ from pydantic import BaseModel, Field, ValidationError
 from perdure.agent.skills import document
 from perdure.agent.skills.library import contents, holds_skill, private_folder
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.clock import now
+from perdure.core.disk import real
 from perdure.core.errors import UsageError
 from perdure.core.ids import random_id
-from perdure.tools.files import disk
-from perdure.tools.files.disk import real
 
 T = TypeVar("T")
 

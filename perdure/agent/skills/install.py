@@ -27,9 +27,9 @@ from perdure.agent.skills.library import (
     load,
 )
 from perdure.config.settings import Settings
+from perdure.core import disk
+from perdure.core.disk import real
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.tools.files import disk
-from perdure.tools.files.disk import real
 from perdure.tools.workspace import git
 
 LARGEST_INSTALL = 100_000_000

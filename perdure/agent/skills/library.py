@@ -14,13 +14,13 @@ from typing import Literal, Self
 
 from perdure.agent.skills import document
 from perdure.config.settings import Settings
+from perdure.core import disk
+from perdure.core.disk import real
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.ids import OWNER, derived_id
 from perdure.core.problems import shown
 from perdure.core.text import LARGEST_FILE, decode_own
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk
-from perdure.tools.files.disk import real
 from perdure.tools.workspace import git
 
 Source = Literal["profile", "project", "external"]

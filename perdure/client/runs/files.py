@@ -8,12 +8,12 @@ from pathlib import Path
 
 from perdure.client.base import Resource
 from perdure.client.runs.workspace import workspace_of
+from perdure.core import disk
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import RunId, short
 from perdure.effects import run_records
 from perdure.maintenance import pruning
 from perdure.store import effects
-from perdure.tools.files import disk
 from perdure.tools.workspace.changes import trash
 from perdure.tools.workspace.changes.diff import FileDiffView, diff
 

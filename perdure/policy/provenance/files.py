@@ -9,10 +9,11 @@ from pathlib import Path
 
 from sqlmodel import Session
 
+from perdure.core import disk
 from perdure.core.ids import path_key
 from perdure.store import origins
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk, workspace_paths
+from perdure.tools.files import workspace_paths
 from perdure.tools.sensitive.names import is_instruction_file
 
 LARGEST = 2 * 2**20

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from perdure.core import disk
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk, workspace_paths
+from perdure.tools.files import workspace_paths
 from perdure.tools.sensitive.names import INSTRUCTIONS
 from perdure.tools.workspace import git
 

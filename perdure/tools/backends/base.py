@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from perdure.core.disk import real
 from perdure.core.ids import random_id
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files.disk import real
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.shell.process import owner_environment
 

@@ -14,10 +14,11 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import IO, NamedTuple, Protocol
 
+from perdure.core import disk
 from perdure.tools.backends import named, remote
 from perdure.tools.backends.base import Backend
 from perdure.tools.base import ToolEnvironment, ToolError, ToolRefused
-from perdure.tools.files import disk, protection, workspace_paths
+from perdure.tools.files import protection, workspace_paths
 from perdure.tools.workspace import git
 from perdure.tools.workspace.globs import Globs
 

@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from perdure.core import disk
 from perdure.core.ids import random_id
 from perdure.tools.backends.base import Backend, CommandRequest, client_environment
 from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError, ToolUnavailable
-from perdure.tools.files import disk, workspace_paths
+from perdure.tools.files import workspace_paths
 
 SECONDS = 25
 """For one operation on files."""

@@ -14,15 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perdure.tools.files.disk import (
-    listing,
-    open_below,
-    parent_of,
-    read,
-    status_in,
-    sync_folder,
-    write_in,
-)
+from perdure.core.disk import listing, open_below, parent_of, read, status_in, sync_folder, write_in
 
 
 def serve(request: Any) -> None:

@@ -10,11 +10,11 @@ from perdure.config.network import Network
 from perdure.config.settings import Settings
 from perdure.contracts.model import CommandSource, ContractCommand, RunCall, SetupCommand
 from perdure.contracts.rights import CommandRights
+from perdure.core.disk import real
 from perdure.tools import registry
 from perdure.tools.backends import named
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.contract_commands import inspection, programs
-from perdure.tools.files.disk import real
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes import finalize, model_files
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from perdure.core.disk import real
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files.disk import real
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.sandbox import bubblewrap, installation, protected_files
 from perdure.tools.sandbox.mounts import MountAccess, Plan, access_at, options

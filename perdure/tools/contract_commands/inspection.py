@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.tools.contract_commands import programs, python_code
-from perdure.tools.files import disk
 from perdure.tools.shell import scripts
 from perdure.tools.shell.wrappers import unwrap
 from perdure.tools.workspace import git

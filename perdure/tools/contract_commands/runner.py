@@ -14,10 +14,10 @@ from perdure.contracts.model import (
     ContractCommand,
     RunCall,
 )
+from perdure.core.disk import real
 from perdure.core.messages import JsonObject
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError
 from perdure.tools.contract_commands import confinement, environment, hidden_home
-from perdure.tools.files.disk import real
 from perdure.tools.sandbox import bubblewrap
 from perdure.tools.sensitive import commands as sensitive
 from perdure.tools.shell import launch

@@ -21,6 +21,7 @@ from sqlmodel import Session, col, or_, select
 
 from perdure.channels.paths import fill_path
 from perdure.contracts.sources import MISSING, SOURCE_FILES, FileSource
+from perdure.core import disk
 from perdure.core.errors import PerdureError
 from perdure.core.ids import RunId, TranscriptId, path_key
 from perdure.core.states import EffectRole, EffectState
@@ -28,7 +29,7 @@ from perdure.store import file_reads, runs, transcript
 from perdure.store.tables import EffectRow, RunRow, TranscriptRow
 from perdure.tools.backends.folders import digest, folder_of, remote_folder
 from perdure.tools.base import CallAuthor, ToolEnvironment, ToolError
-from perdure.tools.files import disk, text, workspace_paths
+from perdure.tools.files import text, workspace_paths
 from perdure.tools.shell import parser
 from perdure.tools.workspace.changes import storage
 from perdure.tools.workspace.changes.record import WORKER_SOCKET, FileVersion, digest_of

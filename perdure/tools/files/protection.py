@@ -3,8 +3,9 @@
 import os
 from pathlib import Path, PurePosixPath
 
+from perdure.core import disk
 from perdure.tools.base import ToolEnvironment, ToolRefused
-from perdure.tools.files import disk, workspace_paths
+from perdure.tools.files import workspace_paths
 from perdure.tools.sandbox import installation
 from perdure.tools.workspace import git
 from perdure.tools.workspace.contract_files import is_contract, is_yaml

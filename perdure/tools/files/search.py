@@ -14,7 +14,7 @@ from typing import IO
 import regex
 from pydantic import Field
 
-from perdure.core import charsets, file_names
+from perdure.core import charsets, disk, file_names
 from perdure.tools.backends.folders import remote_folder
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import (
@@ -26,7 +26,7 @@ from perdure.tools.base import (
     ToolError,
     ToolTraits,
 )
-from perdure.tools.files import disk, text_stream, workspace_paths
+from perdure.tools.files import text_stream, workspace_paths
 from perdure.tools.files.edits import EncodingName, explaining, path_facets
 from perdure.tools.sensitive import access
 from perdure.tools.typed import Arguments, TypedTool

@@ -5,8 +5,8 @@ import stat
 from pathlib import Path
 
 from perdure.core import file_names
+from perdure.core.disk import real
 from perdure.tools.base import ToolEnvironment, ToolError, ToolRefused
-from perdure.tools.files.disk import real
 
 LONGEST_PATH = 4096
 

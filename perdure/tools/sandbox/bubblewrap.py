@@ -13,10 +13,10 @@ from pathlib import Path
 
 from perdure.config import outbound
 from perdure.config.settings import Settings
+from perdure.core.disk import real
 from perdure.tools.backends import named
 from perdure.tools.backends.base import UNATTENDED
 from perdure.tools.base import ToolEnvironment, ToolError
-from perdure.tools.files.disk import real
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.sandbox import scratch, visible_paths
 from perdure.tools.sandbox.mounts import (

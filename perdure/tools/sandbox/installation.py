@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from perdure.tools.files.disk import real
+from perdure.core.disk import real
 
 _RUN_AT_START = ("sitecustomize", "usercustomize")
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from perdure.core.disk import real
 from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.files import protection, workspace_paths
-from perdure.tools.files.disk import real
 from perdure.tools.sandbox import installation
 from perdure.tools.workspace import contract_files, git
 from perdure.tools.workspace.changes.comparison import Listing

@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from perdure.core.disk import real
 from perdure.core.errors import PerdureError
 from perdure.tools.base import ToolEnvironment, ToolError
-from perdure.tools.files.disk import real
 from perdure.tools.sandbox import bubblewrap
 from perdure.tools.sandbox.limits import Watchdog
 from perdure.tools.sandbox.network.egress import Egress, Traffic

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.ids import derived_id
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes import storage
 from perdure.tools.workspace.changes.generated import generated_folders

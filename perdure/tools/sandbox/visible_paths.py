@@ -13,8 +13,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from perdure.config import outbound
+from perdure.core.disk import real
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files.disk import real
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.sandbox import scratch
 from perdure.tools.workspace import git

@@ -15,12 +15,13 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from perdure.core import disk
 from perdure.core.ids import RunId
 from perdure.core.masking import MASK, replace_spans
 from perdure.tools.backends.folders import remote_folder
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError, ToolRefused
-from perdure.tools.files import disk, text, workspace_paths
+from perdure.tools.files import text, workspace_paths
 from perdure.tools.sandbox import bubblewrap, supervision
 from perdure.tools.sensitive import access, inventory, names, values
 from perdure.tools.sensitive.inventory import PLACEHOLDER, SensitiveFile

@@ -11,11 +11,12 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from perdure.core import disk
 from perdure.core.errors import PerdureError
 from perdure.core.key_shapes import KeyMatch
 from perdure.core.masking import Masker
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk, text, workspace_paths
+from perdure.tools.files import text, workspace_paths
 from perdure.tools.sensitive import names, values
 from perdure.tools.sensitive.names import SensitiveKind
 from perdure.tools.workspace import git

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace.changes.record import CACHES
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
+from perdure.core import disk
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk, workspace_paths
+from perdure.tools.files import workspace_paths
 from perdure.tools.sensitive import names
 from perdure.tools.sensitive.inventory import PLACEHOLDER
 from perdure.tools.workspace import git

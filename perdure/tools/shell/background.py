@@ -14,11 +14,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from perdure.core import disk
 from perdure.core.ids import derived_id, random_id
 from perdure.core.labels import one_line
 from perdure.tools import shutdown
 from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError
-from perdure.tools.files import disk
 from perdure.tools.sandbox import scratch
 from perdure.tools.shell.capture import Capture
 from perdure.tools.shell.launch import OUTPUT_LIMIT, CommandLaunch

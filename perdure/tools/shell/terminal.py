@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from perdure.config.network import describe as describe_network
+from perdure.core import disk
 from perdure.core.messages import JsonObject
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import (
@@ -22,7 +23,7 @@ from perdure.tools.base import (
     ToolTraits,
     UndoKind,
 )
-from perdure.tools.files import disk, text, workspace_paths
+from perdure.tools.files import text, workspace_paths
 from perdure.tools.sandbox import scratch, supervision, visible_paths
 from perdure.tools.sandbox.network import needs
 from perdure.tools.sensitive import commands as sensitive

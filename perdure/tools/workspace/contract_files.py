@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from perdure.tools.files import disk, text
+from perdure.core import disk
+from perdure.tools.files import text
 
 LARGEST_CONTRACT = 2_000_000
 """Above what the contract loader accepts."""

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.tools.files import disk
-from perdure.tools.files.disk import real
+from perdure.core import disk
+from perdure.core.disk import real
 
 CONFIGS = ("config", "config.worktree")
 LARGEST_CONFIG = 10_000_000

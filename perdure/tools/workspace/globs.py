@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace.changes.record import CACHES
 
 

@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from perdure.agent.skills.tools import SkillManage
+from perdure.core import disk
 from perdure.core.errors import UsageError
 from perdure.tools.base import ToolError
-from perdure.tools.files import disk
 from tests.agent.skills.shelf import put_skill, skill_md, tree, undo
 
 WRITES = [

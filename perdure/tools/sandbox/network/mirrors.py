@@ -7,10 +7,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from perdure.config.settings import Settings
-from perdure.core import hosts
+from perdure.core import disk, hosts
 from perdure.core.hosts import Host
 from perdure.core.problems import BadValue
-from perdure.tools.files import disk
 from perdure.tools.workspace import git
 
 VARIABLES = {

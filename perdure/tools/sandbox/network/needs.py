@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from perdure.config.network import is_loopback
-from perdure.core import hosts
+from perdure.core import disk, hosts
 from perdure.core.hosts import Host
 from perdure.core.ids import derived_id
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.sandbox import scratch
 from perdure.tools.sandbox.network import mirrors

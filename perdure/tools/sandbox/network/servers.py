@@ -17,10 +17,10 @@ from pathlib import Path
 
 from perdure.config.own_ports import own_ports
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.ids import random_id
 from perdure.relay.callers import PeerKind, identify
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk
 from perdure.tools.sandbox import scratch
 from perdure.tools.sandbox.network import streams
 from perdure.tools.sandbox.network.namespace import Namespace, SocketAddress

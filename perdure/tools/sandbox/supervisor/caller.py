@@ -7,7 +7,7 @@ import stat
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.sandbox.supervisor import kernel
 from perdure.tools.workspace.changes.record import inode_of
 

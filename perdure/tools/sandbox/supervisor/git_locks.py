@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.sandbox.supervisor.journal import Journal
 from perdure.tools.sandbox.supervisor.repositories import Repositories
 from perdure.tools.workspace import git

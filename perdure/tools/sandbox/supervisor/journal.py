@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.sandbox.supervisor.caller import ResolvedPath
 from perdure.tools.workspace.changes.record import (
     FREE_SPACE_KEPT,

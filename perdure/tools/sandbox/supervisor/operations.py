@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.sandbox.supervisor import kernel
 from perdure.tools.sandbox.supervisor.caller import PassOn, ResolvedPath
 from perdure.tools.sandbox.supervisor.git_locks import GitLocks

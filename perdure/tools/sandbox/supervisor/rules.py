@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.sandbox.supervisor.journal import Journal
 from perdure.tools.sandbox.supervisor.repositories import MARKS, Repositories
 from perdure.tools.sandbox.supervisor.shared_repository import SharedRepository

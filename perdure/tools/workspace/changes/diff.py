@@ -13,11 +13,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
+from perdure.core import disk
 from perdure.core.changed_files import FileStatus
 from perdure.core.labels import printable
 from perdure.core.masking import MASK
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk, text, workspace_paths
+from perdure.tools.files import text, workspace_paths
 from perdure.tools.workspace.changes import storage, trash
 from perdure.tools.workspace.changes.generated import generated_folders
 from perdure.tools.workspace.changes.net_changes import ChangeStep, NetChange, Step, net_changes

@@ -14,7 +14,7 @@ from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from perdure.config.settings import Settings
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace.changes import git_recording, model_files, storage
 from perdure.tools.workspace.changes.record import (
     FREE_SPACE_KEPT,

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.sandbox.supervisor.repositories import Repositories
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes.record import (

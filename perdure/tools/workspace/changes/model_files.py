@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.ids import path_key
-from perdure.tools.files import disk
 from perdure.tools.workspace.changes.generated import generated_folders
 from perdure.tools.workspace.changes.record import FileChange
 

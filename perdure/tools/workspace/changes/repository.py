@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace import git
 
 SYMBOLIC = "ref: "

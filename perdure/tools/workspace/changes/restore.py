@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from zipfile import BadZipFile
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace.changes.file_plan import CHANGED_SINCE, NOT_EMPTY, FilePlan
 from perdure.tools.workspace.changes.record import (
     WHOLE_FOLDER,

@@ -20,8 +20,8 @@ from typing import IO, cast
 from zipfile import BadZipFile, ZipFile
 
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.tools.base import ToolEnvironment, ToolError
-from perdure.tools.files import disk
 from perdure.tools.workspace.changes import trash
 from perdure.tools.workspace.changes.record import (
     FREE_SPACE_KEPT,

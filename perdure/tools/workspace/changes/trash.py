@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from perdure.config.settings import Settings
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace.changes.record import FileVersion
 
 KEPT_DAYS = 30

@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from perdure.core import disk
 from perdure.tools.backends.folders import digest, remote_folder
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.files import disk, workspace_paths
+from perdure.tools.files import workspace_paths
 from perdure.tools.workspace.changes.record import LARGEST_HASHED, FileVersion, digest_of
 from perdure.tools.workspace.changes.repository import Repository
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace.changes.generated import generated_folders
 from perdure.tools.workspace.changes.repository import SYMBOLIC, Repository
 from perdure.tools.workspace.changes.trash import Trash

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from perdure.config.settings import Settings
-from perdure.tools.files import disk
+from perdure.core import disk
 from perdure.tools.workspace import git
 
 FOLDER = "worktrees"
