@@ -1,29 +1,52 @@
-"""Writes what is made from the code: the contract's schema, and the two pages of reference.
+"""Writes the contract's JSON Schema and the pages under docs/reference, from the code.
 
 Usage: python scripts/reference.py
 """
 
+import ast
+import inspect
 import json
+import re
 from collections.abc import Iterator
+from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import typer.main
+from pydantic import TypeAdapter
 
+import perdure
+from perdure.agent.tool_registry import load_registry
 from perdure.cli.main import app
+from perdure.client import Client
+from perdure.client.sessions import slash
+from perdure.config.schema import Config
+from perdure.config.settings import Settings
 from perdure.contracts.schema import json_schema
+from perdure.core.durations import format_duration
+from perdure.gateway.http.app import create_app
 
 ROOT = Path(__file__).resolve().parents[1]
-_MADE = "Made by `python scripts/reference.py`."
-_SCALAR = ["string", "number", "boolean"]
+Schema = dict[str, Any]
+
+_FIELD_COLUMNS = ("Field", "Value", "Default", "Meaning")
 
 
 def files() -> dict[str, str]:
-    return {
-        "contracts/contract.schema.json": json.dumps(json_schema(), indent=2) + "\n",
-        "docs/reference/cli.md": "\n".join(_cli()),
-        "docs/reference/contract.md": "\n".join(_contract()),
-    }
+    with TemporaryDirectory() as home:
+        settings = Settings({"PERDURE_HOME": home})  # Empty, so that only defaults are shown.
+        pages = {
+            "cli": _cli(),
+            "contract": _contract(),
+            "settings": _settings(),
+            "tools": _tools(settings),
+            "http": _http(settings),
+            "python": _python(),
+        }
+        texts = {f"docs/reference/{name}.md": "\n".join(parts) for name, parts in pages.items()}
+    return texts | {"contracts/contract.schema.json": json.dumps(json_schema(), indent=2) + "\n"}
 
 
 def commands(group: Any = None, path: str = "perdure") -> Iterator[tuple[str, Any]]:
@@ -35,19 +58,19 @@ def commands(group: Any = None, path: str = "perdure") -> Iterator[tuple[str, An
 
 
 def _cli() -> Iterator[str]:
-    yield f"# Commands\n\n{_MADE} `--json` prints one JSON value and nothing else.\n"
+    yield _title("Commands", "With `--json`, a command prints one JSON value and nothing else.")
     for path, command in commands():
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         options = [p for p in command.params if p not in arguments and not p.hidden]
         words = [path, *map(_argument, arguments), *("[--json]" for p in options if _is_json(p))]
-        level = "##" if path.count(" ") < 2 else "###"
-        yield f"{level} {path}\n\n{' '.join((command.help or '').split())}\n"
+        yield _section("##" if path.count(" ") < 2 else "###", path, command.help)
         if not hasattr(command, "commands") and words != [path]:
             yield f"`{' '.join(words)}`\n"
-        rows = [(_argument(p).strip("[]"), p.help) for p in arguments if p.help]
+        rows = [(re.sub(r"[][]", "", _argument(p)), p.help) for p in arguments if p.help]
         rows += [(_option(p), _help_of(p)) for p in options if not _is_json(p)]
-        if rows:
-            yield _table(("Argument", "Meaning"), [(f"`{name}`", text) for name, text in rows])
+        yield from _table(("Argument", "Meaning"), [(f"`{name}`", text) for name, text in rows])
+    yield _section("##", "Slash commands", "Type these in a [conversation](../guides/chat.md).")
+    yield "".join(f"- `{each.usage}`: {each.help}.\n" for each in slash.COMMANDS)
 
 
 def _is_json(option: Any) -> bool:
@@ -72,70 +95,248 @@ def _help_of(option: Any) -> str:
 
 def _contract() -> Iterator[str]:
     schema = json_schema()
-    yield f"# Contract fields\n\n{_MADE} [Contracts](../guides/contracts.md) explains them.\n"
-    for name, section in {"Contract": schema, **schema["$defs"]}.items():
-        section = section.get("anyOf", [section])[0]
-        yield f"## {name}\n\n{' '.join(section.get('description', '').split())}\n"
-        rows = [
+    yield _title("Contract fields", "[Write a contract](../guides/contracts.md) explains them.")
+    yield from _definitions("##", {"Contract": schema, **schema["$defs"]})
+
+
+def _settings() -> Iterator[str]:
+    schema = Config.model_json_schema()
+    defaults = Config().model_dump(mode="json")
+    yield _title(
+        "Settings",
+        "These are the keys of `config.yaml`, in which `NAME` stands for a name of your choice. "
+        "[Configure Perdure](../guides/settings.md) says how to set them, and lists the variables.",
+    )
+    rows = []
+    for key, field in _dotted_keys(schema, schema["$defs"]):
+        default: Any = defaults
+        for part in key.split("."):
+            default = default.get(part) if isinstance(default, dict) else None
+        rows.append(_field_row(key, field if default is None else field | {"default": default}))
+    # A section has no heading of its own here: its keys are the rows that follow it.
+    rows = [(key, re.sub(r"\[\w+\]\(#\w+\)", "mapping", kind), *rest) for key, kind, *rest in rows]
+    yield from _table(("Key", *_FIELD_COLUMNS[1:]), rows)
+
+
+def _dotted_keys(
+    section: Schema, definitions: Schema, prefix: str = ""
+) -> Iterator[tuple[str, Schema]]:
+    for name, field in section["properties"].items():
+        key, inner = prefix + name, field.get("anyOf", [field])[0]
+        if isinstance(values := inner.get("additionalProperties"), dict) and "$ref" in values:
+            key, inner = f"{key}.NAME", values
+        target = definitions.get(inner.get("$ref", "").rpartition("/")[2], {})
+        if "properties" not in target:
+            yield key, {**target, **{k: v for k, v in field.items() if k != "$ref"}}
+            continue
+        if description := field.get("description") or target.get("description"):
+            yield key, {"type": "object", "description": description}
+        yield from _dotted_keys(target, definitions, f"{key}.")
+
+
+def _tools(settings: Settings) -> Iterator[str]:
+    registry = load_registry(settings)
+    tools = {name: tool for name, tool in registry.tools.items() if name not in registry.origins}
+    toolsets = registry.sets_with(tools, fixed_too=True)
+    yield _title(
+        "Built-in tools",
+        "Each description is the one that the model reads. A tool's "
+        "[class](../concepts.md#effects) says what happens to a call after a crash. "
+        "[Give a job tools](../guides/tools.md) has their limits.",
+    )
+    yield from _table(
+        ("Tool", "Toolset", "Class", "Undo"),
+        [
             (
-                f"`{key}`",
-                " or ".join(dict.fromkeys(_kinds(field))),
-                "required" if key in section.get("required", ()) else _default(field),
-                field.get("description", ""),
+                f"[`{name}`](#{name})",
+                ", ".join(f"`{each}`" for each in toolsets[name]),
+                tool.traits.effect_class,
+                "" if tool.traits.effect_class == "read" else tool.traits.undo,
             )
-            for key, field in section.get("properties", {}).items()
+            for name, tool in sorted(tools.items())
+        ],
+    )
+    for name, tool in sorted(tools.items()):
+        yield _section("##", name, tool.spec.description)
+        yield from _table(("Argument", *_FIELD_COLUMNS[1:]), _field_rows(tool.spec.parameters))
+
+
+def _http(settings: Settings) -> Iterator[str]:
+    document = create_app(Client(settings)).openapi()
+    yield _title(
+        "HTTP routes",
+        "[Call it over HTTP](../guides/http.md) covers tokens, paging, events and errors. "
+        "The matching commands print the same objects with `--json`.",
+    )
+    yield "## Routes\n"
+    rows = []
+    for path, methods in document["paths"].items():
+        for method, route in methods.items():
+            takes = [
+                f"`?{each['name']}`" if each["in"] == "query" else f"header `{each['name']}`"
+                for each in route.get("parameters", ())
+                if each["in"] != "path"
+            ]
+            takes += _bodies(route.get("requestBody", {}))
+            gives = [
+                f"{status} {' or '.join(_bodies(response))}"
+                for status, response in route["responses"].items()
+                if status.startswith("2")
+            ]
+            notes = route.get("description", "")
+            rows.append((f"`{method.upper()} {path}`", ", ".join(takes), ", ".join(gives), notes))
+    yield from _table(("Route", "Takes", "Gives", "Notes"), rows)
+    yield "## Objects\n"
+    yield from _definitions("###", document["components"]["schemas"])
+
+
+def _bodies(message: Schema) -> list[str]:
+    return [
+        _kind(body["schema"]) if body.get("schema") else f"`{media_type}`"
+        for media_type, body in message.get("content", {}).items()
+    ]
+
+
+def _python() -> Iterator[str]:
+    yield _title(
+        "Python API",
+        "These are the names that `import perdure` offers. "
+        "[Call it from Python](../guides/python.md) has examples.",
+    )
+    for name in perdure.__all__:
+        value = getattr(perdure, name)
+        yield _section("##", name, value.__doc__)
+        if not inspect.isclass(value):
+            yield f"`{_signature(name, value)}`\n"
+            continue
+        if issubclass(value, Exception):
+            yield f"It is a subclass of `{value.__base__.__name__}`.\n"
+        elif name.endswith("Perdure"):
+            yield f"`{_signature(name, value)}`\n"
+        yield from _table(("Attribute", "Type", "Meaning"), [*_attributes(value)])
+        methods = [
+            (f"`{_signature(key, member)}`", inspect.getdoc(member) or "")
+            for key, member in vars(value).items()
+            if inspect.isfunction(member) and not key.startswith("_")
         ]
-        if rows:
-            yield _table(("Field", "Value", "Default", "Meaning"), rows)
+        yield from _table(("Method", "Does"), methods)
 
 
-def _kinds(field: dict[str, Any]) -> Iterator[str]:
-    options = field.get("anyOf", [])
+def _signature(name: str, function: Any) -> str:
+    """The call as one would type it, with defaults and without annotations."""
+    signature = inspect.signature(function)
+    parameters = [
+        each.replace(annotation=each.empty)
+        for each in signature.parameters.values()
+        if each.name != "self"
+    ]
+    returned = inspect.formatannotation(signature.return_annotation)
+    is_shown = inspect.isfunction(function) and signature.return_annotation is not signature.empty
+    result = " -> " + re.sub(r"(\w+\.)+", "", returned) if is_shown else ""
+    return f"{name}{inspect.Signature(parameters)}{result}"
+
+
+def _attributes(kind: type) -> Iterator[tuple[str, str, str]]:
+    """The fields and properties of a class. Only the source holds a field's docstring."""
+    for base in reversed(kind.__mro__):
+        if not base.__module__.startswith("perdure."):
+            continue
+        body = ast.parse(inspect.getsource(base)).body[0].body
+        for node, following in pairwise([*body, None]):
+            match node:
+                case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation):
+                    text = following.value.value if isinstance(following, ast.Expr) else ""
+                case ast.FunctionDef(name=name, decorator_list=[ast.Name(id="property")]):
+                    annotation, text = node.returns, ast.get_docstring(node) or ""
+                case _:
+                    continue
+            if not name.startswith("_"):
+                yield f"`{name}`", f"`{ast.unparse(annotation).replace(' | ', ' or ')}`", text
+
+
+def _definitions(level: str, definitions: Schema) -> Iterator[str]:
+    for name, definition in definitions.items():
+        definition = definition.get("anyOf", [definition])[0]
+        yield _section(level, name, definition.get("description"))
+        if "enum" in definition:
+            yield f"It is {_kind(definition)}.\n"
+        yield from _table(_FIELD_COLUMNS, _field_rows(definition))
+
+
+def _field_rows(schema: Schema) -> list[tuple[str, ...]]:
+    return [
+        _field_row(key, field, is_required=key in schema.get("required", ()))
+        for key, field in schema.get("properties", {}).items()
+    ]
+
+
+def _field_row(key: str, field: Schema, *, is_required: bool = False) -> tuple[str, ...]:
+    default = "required" if is_required else _default(field)
+    return f"`{key}`", _kind(field), default, field.get("description", "")
+
+
+def _kind(field: Schema, separator: str = " or ") -> str:
+    return separator.join(dict.fromkeys(_kinds(field)))
+
+
+def _kinds(field: Schema) -> Iterator[str]:
     match field:
         case {"$ref": reference}:
             name = reference.rpartition("/")[2]
             yield f"[{name}](#{name.lower()})"
         case {"anyOf": [{"type": "array"} as many, *_]}:
             yield from _kinds(many)
-        case {"anyOf": [{"pattern": _}, {"enum": [0, "0"]}, *_]}:
+        case {"anyOf": [{"pattern": _}, {"enum": [0, "0"]}, *_]} | {"format": "duration"}:
             yield "duration"
-        case {"anyOf": _}:
-            yield from (
-                kind for each in options if each != {"type": "null"} for kind in _kinds(each)
-            )
-        case {"enum": [True, *_]}:
+        case {"anyOf": options} | {"oneOf": options}:
+            for each in options:
+                yield from _kinds(each) if each != {"type": "null"} else ()
+        case {"enum": [True, *_]} | {"type": "boolean"}:
             yield "`true` or `false`"
         case {"enum": values}:
             yield from (f"`{value}`" for value in values)
+        case {"const": value}:
+            yield f"`{value}`"
+        case {"type": "array", "items": {"properties": keys}}:
+            yield f"list of mappings with {', '.join(f'`{key}`' for key in keys)}"
         case {"type": "array"}:
-            yield f"list of {', '.join(dict.fromkeys(_kinds(field.get('items', {}))))}"
+            yield f"list of {_kind(field.get('items', {}), ', ')}"
         case {"type": "object", "additionalProperties": dict(values)}:
-            yield f"mapping to {', '.join(dict.fromkeys(_kinds(values)))}"
+            yield f"mapping to {_kind(values, ', ')}"
         case {"type": "object"}:
             yield "mapping"
-        case {"type": kind}:
-            yield (
-                "text"
-                if kind in (_SCALAR, "string")
-                else kind
-                if isinstance(kind, str)
-                else kind[0]
-            )
+        case {"type": "string" | ["string", *_]}:
+            yield "text"
+        case {"type": str(kind) | [kind, *_]}:
+            yield kind
         case _:
             yield "anything"
 
 
-def _default(field: dict[str, Any]) -> str:
+def _default(field: Schema) -> str:
     value = field.get("default")
-    if value in (None, [], {}, ""):
+    if value in (None, [], {}, "") or isinstance(value, dict):
         return ""
+    if _kind(field) == "duration" and value.startswith("P"):  # ISO 8601, which nobody types.
+        value = format_duration(TypeAdapter(timedelta).validate_python(value))
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
-def _table(head: tuple[str, ...], rows: list[Any]) -> str:
-    lines = [head, ("---",) * len(head), *rows]
-    cells = ([" ".join(cell.replace("|", "\\|").split()) for cell in line] for line in lines)
-    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+def _title(title: str, introduction: str) -> str:
+    return f"# {title}\n\n`python scripts/reference.py` generates this page. {introduction}\n"
+
+
+def _section(level: str, name: str, text: str | None) -> str:
+    return f"{level} {name}\n\n{' '.join((text or '').split())}".strip() + "\n"
+
+
+def _table(head: tuple[str, ...], rows: list[Any]) -> Iterator[str]:
+    """Leaves out the columns that are empty, and the whole table if it has no rows."""
+    if rows:
+        kept = [n for n in range(len(head)) if any(row[n] for row in rows)]
+        lines = [head, ("---",) * len(head), *rows]
+        cells = ([" ".join(line[n].replace("|", "\\|").split()) for n in kept] for line in lines)
+        yield "".join(f"| {' | '.join(line)} |\n" for line in cells)
 
 
 if __name__ == "__main__":

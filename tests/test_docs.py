@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from scripts import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("contracts/*.md")]
+PAGES += [ROOT / "CHANGELOG.md"]
 
 
 def anchors(page):
@@ -23,6 +26,25 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_manual_builds_with_no_warning(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert built.returncode == 0, built.stderr
+    assert "Tutorial: your first job" in (tmp_path / "index.html").read_text()
+
+
+def test_each_page_that_the_source_names_exists():
+    named = {
+        page
+        for file in ROOT.glob("perdure/**/*.py")
+        for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", file.read_text())
+    }
+
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_every_guarantee_names_tests_that_exist():

@@ -20,6 +20,7 @@ from tests.support.user import ticket_action, titles
 from tests.support.waiting import wait_for
 
 PAGE = (Path(__file__).parents[2] / "docs/guides/python.md").read_text()
+REFERENCE = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
 FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 EXAMPLES = re.findall(r"```python\n(?!#)(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 
@@ -60,13 +61,12 @@ def test_each_other_example_prints_what_the_page_says(user, folder, capsys, numb
     assert capsys.readouterr().out == printed
 
 
-def test_the_page_has_every_name_and_no_example_that_is_not_run():
+def test_the_reference_has_every_name_and_the_guide_no_example_that_is_not_run():
     assert PAGE.count("```python") == len(EXAMPLES) + sum(name.endswith(".py") for name in FILES)
     for name in perdure.__all__:
-        assert re.search(rf"`{name}\b", PAGE), name
+        section = REFERENCE.split(f"\n## {name}\n")[1].split("\n## ")[0]
         if name != "ToolContext" and dataclasses.is_dataclass(kind := getattr(perdure, name)):
-            [row] = re.findall(rf"^\| `{name}` \|.*", PAGE, re.MULTILINE)
-            assert [f.name for f in dataclasses.fields(kind) if f"`{f.name}`" not in row] == []
+            assert [f.name for f in dataclasses.fields(kind) if f"`{f.name}`" not in section] == []
 
 
 def test_both_doors_have_the_same_methods():
@@ -75,7 +75,7 @@ def test_both_doors_have_the_same_methods():
         return {name: [*inspect.signature(getattr(kind, name)).parameters] for name in public}
 
     assert methods(perdure.Perdure) == methods(perdure.AsyncPerdure)
-    assert all(f"`{name}(" in PAGE for name in methods(perdure.Perdure))
+    assert all(f"`{name}(" in REFERENCE for name in methods(perdure.Perdure))
     assert set(get_args(Status)) == set(RunStatus)
 
 

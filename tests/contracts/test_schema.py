@@ -11,6 +11,7 @@ from perdure.contracts.schema import json_schema
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/guides/contracts.md").read_text(encoding="utf-8")
+REFERENCE = (ROOT / "docs/reference/contract.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 SHORTHANDS = """
 outcome: A ticket is open.
@@ -45,7 +46,7 @@ def test_every_field_is_described_in_the_schema_and_the_manual():
     for name in Contract.model_fields:
         field = schema["properties"][name]
         assert field.get("description") or schema["$defs"][name.title()]["description"]
-        assert f"| `{name}` |" in MANUAL
+        assert f"| `{name}` |" in REFERENCE
 
 
 def test_the_examples_pass_the_schema_and_the_loader(validator, tmp_path):
