@@ -159,6 +159,7 @@ def _tools(settings: Settings) -> Iterator[str]:
     for name, tool in sorted(tools.items()):
         yield _section("##", name, tool.spec.description)
         yield from _table(("Argument", *_FIELD_COLUMNS[1:]), _field_rows(tool.spec.parameters))
+        yield from _definitions("###", tool.spec.parameters.get("$defs", {}))
 
 
 def _http(settings: Settings) -> Iterator[str]:
@@ -257,7 +258,7 @@ def _attributes(kind: type) -> Iterator[tuple[str, str, str]]:
 def _definitions(level: str, definitions: Schema) -> Iterator[str]:
     for name, definition in definitions.items():
         definition = definition.get("anyOf", [definition])[0]
-        yield _section(level, name, definition.get("description"))
+        yield _section(level, name.lstrip("_"), definition.get("description"))
         if "enum" in definition:
             yield f"It is {_kind(definition)}.\n"
         yield from _table(_FIELD_COLUMNS, _field_rows(definition))
@@ -282,7 +283,7 @@ def _kind(field: Schema, separator: str = " or ") -> str:
 def _kinds(field: Schema) -> Iterator[str]:
     match field:
         case {"$ref": reference}:
-            name = reference.rpartition("/")[2]
+            name = reference.rpartition("/")[2].lstrip("_")
             yield f"[{name}](#{name.lower()})"
         case {"anyOf": [{"type": "array"} as many, *_]}:
             yield from _kinds(many)
