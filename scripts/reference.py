@@ -211,7 +211,9 @@ def _python() -> Iterator[str]:
             yield f"`{_signature(name, value)}`\n"
             continue
         if issubclass(value, Exception):
-            yield f"It is a subclass of `{value.__base__.__name__}`.\n"
+            bases = (each.__name__ for each in value.__mro__[1:])
+            base = next(each for each in bases if each in (*perdure.__all__, "Exception"))
+            yield f"It is a subclass of `{base}`.\n"
         elif name.endswith("Perdure"):
             yield f"`{_signature(name, value)}`\n"
         yield from _table(("Attribute", "Type", "Meaning"), [*_attributes(value)])
@@ -234,6 +236,8 @@ def _signature(name: str, function: Any) -> str:
     returned = inspect.formatannotation(signature.return_annotation)
     is_shown = inspect.isfunction(function) and signature.return_annotation is not signature.empty
     result = " -> " + re.sub(r"(\w+\.)+", "", returned) if is_shown else ""
+    for public in perdure.__all__:  # A class may be exported under another name than its own.
+        result = re.sub(rf"\b{getattr(perdure, public).__name__}\b", public, result)
     return f"{name}{inspect.Signature(parameters)}{result}"
 
 
