@@ -38,7 +38,7 @@ PathLike = str | os.PathLike[str]
 
 
 class AsyncPerdure:
-    """One principal's door to one home. It starts the service when that is first needed.
+    """A connection to one home, as one principal. It starts the service when that is first needed.
 
     Runs live in the service, so they go on when this is closed or the program ends.
     """
@@ -89,13 +89,13 @@ class AsyncPerdure:
         path = contract.path if isinstance(contract, Contract) else Path(contract)
         checked = await self._check(path, model, to_run=True)
         values = check_values(checked.contract.inputs, inputs or {}, "input")
-        asked = [checked.file.path, dict(inputs or {}), dry_run, model]
+        arguments = [checked.file.path, dict(inputs or {}), dry_run, model]
 
         async def start(name: str) -> RunView:
             return await self._client.runs.start(checked, values, dry_run=dry_run, key=name)
 
         with self._connection() as client:
-            return await self._result(await start_once(client, idempotency_key, asked, start))
+            return await self._result(await start_once(client, idempotency_key, arguments, start))
 
     async def rollout(
         self,
@@ -117,14 +117,18 @@ class AsyncPerdure:
         values = check_values(checked.contract.inputs, inputs or {}, "input")
         folder = checked.file.workspace if workspace is None else _folder(workspace)
         home = self._client.settings.home
-        async with rollouts.scratch_copy(folder, home) if scratch else nullcontext(folder) as place:
+        async with (
+            rollouts.scratch_copy(folder, home)
+            if scratch
+            else nullcontext(folder) as workspace_folder
+        ):
             with self._connection() as client:
-                checked = in_workspace(checked, place)
-                played = await rollouts.play(client, checked, values, dry_run=dry_run)
-                return conversion.rollout(played, await self.get(played.run))
+                checked = in_workspace(checked, workspace_folder)
+                result = await rollouts.play(client, checked, values, dry_run=dry_run)
+                return conversion.rollout(result, await self.get(result.run))
 
     async def get(self, run: Run | str) -> Run:
-        """The run as it stands now. Raises NotFound."""
+        """The run's current state. Raises NotFound."""
         with self._connection() as client:
             return await self._result(await client.runs.get(_id(run)))
 
@@ -166,7 +170,7 @@ class AsyncPerdure:
             await client.approvals.answer(_id(approval), approved=False, why=why)
 
     async def resolve(self, effect: Effect | str, *, happened: bool) -> None:
-        """Rules on an effect in doubt. If it did not happen, a run that waits does it now.
+        """Resolves an effect in doubt. If it did not happen, a run that waits does it now.
 
         An `Effect` that has been tried again since it was read is refused.
         """
@@ -228,5 +232,5 @@ def _folder(stated: PathLike) -> Path:
 
 
 def _absolute(home: PathLike) -> str:
-    """So that it names the same folder after the program has changed its own."""
+    """An absolute path stays valid if the program changes its working folder."""
     return str(Path(home).expanduser().absolute())

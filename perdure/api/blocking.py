@@ -91,7 +91,7 @@ class Perdure:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C, it must not go on polling behind the script's back.
+            future.cancel()  # After Ctrl-C, it must not keep polling in the background.
 
 
 def rollout(

@@ -30,7 +30,7 @@ class LoadedContract:
     name: str
     outcome: str
     inputs: Mapping[str, Any]
-    """Their JSON Schema."""
+    """The JSON Schema of its inputs."""
     warnings: tuple[str, ...]
 
 
@@ -67,7 +67,7 @@ class Approval:
     approver: str
     expires_at: datetime
     description: str | None = None
-    """Of an action, as its contract gives it."""
+    """The action's description in the contract, if the tool is an action."""
     asked_because: str | None = None
     denial_ends_run: bool = False
     """It is a fixed step or a staged call, and the run fails without it."""
@@ -124,7 +124,7 @@ class Diff:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """A run as it stood at one moment."""
+    """A snapshot of a run."""
 
     id: str
     contract: str
@@ -136,9 +136,9 @@ class Run:
     usage: Usage
     effects: tuple[Effect, ...]
     approvals: tuple[Approval, ...]
-    """Those that it waits for."""
+    """The approvals that it waits for."""
     doubts: tuple[Effect, ...]
-    """The effects in doubt, for whose ruling it waits."""
+    """The effects in doubt that a person must resolve before it goes on."""
     undelivered: tuple[str, ...]
     """The targets that its report or notice is not known to have reached."""
     ui_url: str | None
@@ -157,7 +157,7 @@ class Run:
 
 @dataclass(frozen=True, kw_only=True)
 class Rollout:
-    """One attempt at a contract, and what it earned."""
+    """One attempt at a contract, with its trajectory and reward."""
 
     run: Run
     reward: float | None
@@ -172,7 +172,7 @@ class Rollout:
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """One thing that happened in a run. Pass over kinds that you do not know."""
+    """One thing that happened in a run. Ignore kinds that you do not know."""
 
     kind: EventKind
     text: str = ""
@@ -200,21 +200,21 @@ class Change:
     tool: str
     label: str
     note: str | None
-    """Such as why it still stands."""
+    """For example, why it was not undone."""
     steps: tuple[UndoStep, ...] = ()
-    """Only in a plan."""
+    """Filled only in an `UndoPlan`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Compensation:
-    """What came of undoing a run."""
+    """The result of undoing a run."""
 
     undone: tuple[Change, ...]
     failed: tuple[Change, ...]
     """Compensating again tries these again."""
     cannot_undo: tuple[Change, ...]
     outside: tuple[Change, ...] = ()
-    """Commands that could reach outside the workspace, where no undo follows them."""
+    """Commands that could reach outside the workspace, where nothing is undone."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,7 @@ from perdure.core.ids import short
 from perdure.core.states import RunStatus
 
 _DRAFT_LINES = 12
-_SECONDS_BETWEEN_LOOKS = 2
+_WORKER_POLL_SECONDS = 2
 _INTERRUPTED = 130
 
 
@@ -40,7 +40,7 @@ def exit_code(run: RunView) -> int:
 
 
 async def watch(client: Client, run: RunView, *, as_json: bool) -> int:
-    """Returns the exit code. With `as_json`, the story goes to a terminal's standard error."""
+    """Returns the exit code. With `as_json`, progress goes to a terminal's standard error."""
     console = out if not as_json else err if err.is_terminal else Console(quiet=True)
     watcher = _Watcher(client, run, console)
     watcher.show(run_log.heading(run))
@@ -49,13 +49,13 @@ async def watch(client: Client, run: RunView, *, as_json: bool) -> int:
     if run.status.is_open:
         watcher.show([Text(f"The run goes on. To follow it: perdure runs watch {short(run.id)}")])
     else:
-        watcher.show(run_log.left_over(run))
+        watcher.show(run_log.remaining_effects(run))
         watcher.show(run_log.ending(run))
     if as_json:
         print_json(run)
     if interrupted and run.status.is_open:
         return 0 if watcher.can_ask else _INTERRUPTED
-    # It was left because it waited, though someone may have answered since.
+    # The watch ended because the run waited, though someone may have answered since.
     return 3 if run.status.is_open else exit_code(run)
 
 
@@ -70,7 +70,7 @@ class _Watcher:
         self._draft, self._doing = Draft(), ""
         self._ctrl_c = asyncio.Event()
         self._question: tuple[str, asyncio.Task[None]] | None = None
-        self._looked, self._was_down = time.monotonic(), False
+        self._checked_at, self._was_down = time.monotonic(), False
         self._shown: set[str] = set()
 
     def show(self, lines: Iterable[Text]) -> None:
@@ -83,13 +83,13 @@ class _Watcher:
         try:
             async for update in self.client.runs.follow(self.run.id):
                 await self._drop_question(update.pending)
-                self._tell(update)
+                self._show_events(update)
                 if self._ctrl_c.is_set() and await self._wants_to_leave():
                     return True
                 if update.status is RunStatus.WAITING and not self.can_ask:
-                    self.show(run_log.what_to_do(update.approvals, update.doubts))
+                    self.show(run_log.how_to_answer(update.approvals, update.doubts))
                     break
-                await self._mind_the_service()
+                await self._warn_if_no_worker()
                 self._ask_about(update)
                 self._draw(update)
             return False
@@ -98,7 +98,7 @@ class _Watcher:
             self._live.stop()
             loop.remove_signal_handler(signal.SIGINT)
 
-    def _tell(self, update: RunUpdate) -> None:
+    def _show_events(self, update: RunUpdate) -> None:
         for event in update.events:
             if isinstance(event, DraftEvent):
                 self._draft.add(event)
@@ -107,12 +107,13 @@ class _Watcher:
             self._doing = ", ".join(event.calls) if isinstance(event, ReplyEvent) else ""
             self.show(filter(None, [run_log.event_line(event)]))
 
-    async def _mind_the_service(self) -> None:
-        if time.monotonic() - self._looked > _SECONDS_BETWEEN_LOOKS:
-            self._looked, hold_up = time.monotonic(), await self.client.runs.hold_up(self.run.id)
-            if hold_up and not self._was_down:
-                err.print(plain(hold_up))
-            self._was_down = bool(hold_up)
+    async def _warn_if_no_worker(self) -> None:
+        if time.monotonic() - self._checked_at > _WORKER_POLL_SECONDS:
+            self._checked_at = time.monotonic()
+            notice = await self.client.runs.no_worker_notice(self.run.id)
+            if notice and not self._was_down:
+                err.print(plain(notice))
+            self._was_down = bool(notice)
 
     def _draw(self, update: RunUpdate) -> None:
         if self._question or not self.console.is_terminal:
@@ -138,21 +139,21 @@ class _Watcher:
     async def _ask(self, about: Pending) -> None:
         try:
             if isinstance(about, EffectView):
-                await self._rule(about)
+                await self._resolve(about)
             elif about.may_answer:
                 await self._approve(about)
             else:
-                self.show(run_log.what_to_do([about], []))
+                self.show(run_log.how_to_answer([about], []))
         except (UsageError, StoredOnly) as error:
             self.console.print(plain(error))
         except EOFError:
             self.can_ask = False
 
-    async def _drop_question(self, still_owed: Container[str] = ()) -> None:
+    async def _drop_question(self, still_pending: Container[str] = ()) -> None:
         if self._question is None:
             return
         about, task = self._question
-        if task.done() or about not in still_owed:
+        if task.done() or about not in still_pending:
             self._question = None
             task.cancel()
             with suppress(asyncio.CancelledError):
@@ -170,7 +171,7 @@ class _Watcher:
             why = "" if approved else await self._read_line(prompt)
         await asyncio.shield(self.client.approvals.answer(approval.id, approved=approved, why=why))
 
-    async def _rule(self, effect: EffectView) -> None:
+    async def _resolve(self, effect: EffectView) -> None:
         self.show(run_log.doubt(effect))
         happened = (
             await self._choose("Did it happen? If not, it is tried again.", "yes", "no") == "yes"
@@ -193,7 +194,7 @@ class _Watcher:
         if asking.cancel() or asking.exception() or asking.result() == "detach":
             return True
         if asking.result() == "cancel":
-            with suppress(UsageError):  # It ended while the question stood.
+            with suppress(UsageError):  # The run ended while the question was open.
                 await self.client.runs.cancel(self.run.id)
         return False
 

@@ -1,4 +1,4 @@
-"""The one door to Perdure, for every surface. A client acts as one principal."""
+"""The client that the CLI, the gateways and the Python API use. A client acts as one principal."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

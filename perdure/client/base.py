@@ -30,7 +30,7 @@ def principal_named(name: str) -> PrincipalId:
 
 @contextmanager
 def once_stored(what: str = "That") -> Iterator[None]:
-    """Around telling Temporal of a row. A plain error would have it asked for, and done, twice."""
+    """Turns a failure to reach Temporal into StoredOnly, so that the caller does not retry."""
     try:
         yield
     except (PerdureError, RPCError) as error:
@@ -62,15 +62,15 @@ class BaseClient:
         self.settings = settings or Settings()
         self.principal = principal_named(principal)
         self._on_progress = on_progress
-        self._line = _Connections()
+        self._connections = _Connections()
         self.message_sent = asyncio.Event()
-        """Set when this client sends a message, so that whoever follows looks at once."""
+        """Set when this client sends a message, so that a follower polls at once."""
 
     @classmethod
     def in_worker(cls, dispatch: Dispatch, settings: Settings, principal: str) -> Self:
         """For a tool that acts as a person would. It uses the worker's own connections."""
         client = cls(settings, principal)
-        client._line = _Connections(
+        client._connections = _Connections(
             False, dispatch.store, dispatch, service.status(settings).temporal.pid
         )
         return client
@@ -79,46 +79,46 @@ class BaseClient:
     def in_service(cls, settings: Settings) -> Self:
         """For a process that lives as long as the service, and must not undo `perdure down`."""
         client = cls(settings)
-        client._line.starts_service = False
+        client._connections.starts_service = False
         return client
 
     def acting_as(self, principal: str, profile: str | None = None) -> Self:
         """Another person's client on the same connections. The caller has checked who they are."""
         client = type(self)(self.settings.for_profile(profile or self.settings.profile), principal)
-        client._line = self._line
+        client._connections = self._connections
         return client
 
     @property
     def store(self) -> Store:
-        with self._line.opening:
-            self._line.store = self._line.store or Store.open(self.settings)
-        return self._line.store
+        with self._connections.opening:
+            self._connections.store = self._connections.store or Store.open(self.settings)
+        return self._connections.store
 
     async def dispatch(self) -> Dispatch:
-        """Starts the service if it is not running. A client can outlive the one that it reached."""
-        found, line = service.status(self.settings), self._line
-        may_start = line.starts_service and service.starts_by_itself(self.settings)
+        """Starts the service if it is not running. Reconnects if the server has restarted."""
+        found, connections = service.status(self.settings), self._connections
+        may_start = connections.starts_service and service.starts_by_itself(self.settings)
         if (
-            line.dispatch
-            and found.temporal.pid == line.server_pid
+            connections.dispatch
+            and found.temporal.pid == connections.server_pid
             and (found.running or not may_start)
         ):
-            return line.dispatch
+            return connections.dispatch
         # First, so that a store which is refused starts no service.
         store = await asyncio.to_thread(lambda: self.store)
         if may_start:
             await service.ensure(self.settings, self._on_progress)
-        line.dispatch = Dispatch(self.settings, store, await service.connect(self.settings))
-        line.server_pid = service.status(self.settings).temporal.pid
-        return line.dispatch
+        connections.dispatch = Dispatch(self.settings, store, await service.connect(self.settings))
+        connections.server_pid = service.status(self.settings).temporal.pid
+        return connections.dispatch
 
     async def share(self, variables: Mapping[str, str | None]) -> None:
         """Hands exported keys and secrets to the background worker."""
-        may_start = self._line.starts_service and service.starts_by_itself(self.settings)
+        may_start = self._connections.starts_service and service.starts_by_itself(self.settings)
         await service.share(self.settings, variables, may_start=may_start)
 
     async def wake(self, run_id: RunId) -> None:
-        """For after a decision is in the store."""
+        """Signals an open run. Call this after storing a decision that it waits for."""
         with once_stored():
             run = await self.store.read(runs.get, run_id)
             if run.status.is_open:
@@ -126,7 +126,7 @@ class BaseClient:
 
 
 class Resource:
-    """One area of the client."""
+    """The base class of each group of methods, such as `client.runs`."""
 
     def __init__(self, client: BaseClient) -> None:
         self.client = client

@@ -1,1 +1,1 @@
-"""The ways in besides the command line. Each is a thin layer over the client."""
+"""HTTP, the web inbox, chat services, ACP and MCP. Each is a thin layer over the client."""

@@ -30,9 +30,9 @@ from perdure.core.labels import call_label
 from perdure.core.states import EffectState, RunStatus
 
 LONGEST_WAIT = 600
-"""Seconds."""
+"""In seconds."""
 REPORT_PAGE = 50_000
-"""Characters."""
+"""In characters."""
 _USUAL_WAIT = 45  # Many clients give up on a call after a minute.
 _MOST_EFFECTS = 100
 
@@ -95,7 +95,7 @@ class _Tools:
         self.client = client
         self.folders = folders
         self.started: set[RunId] = set()
-        """These stay readable when their contract is no longer on offer."""
+        """These runs stay readable when their contract is no longer available."""
 
     async def list_contracts(self) -> ContractList:
         """List the contracts that you can run, each with its outcome and its inputs' schema."""
@@ -121,10 +121,10 @@ class _Tools:
 
         If it is still `running`, call `get_run` with its id. Do not start it again.
         """
-        offers = AvailableContracts(self.client, self.folders)
-        run = await offers.start(name, inputs or {}, dry_run=dry_run, key=idempotency_key)
+        available = AvailableContracts(self.client, self.folders)
+        run = await available.start(name, inputs or {}, dry_run=dry_run, key=idempotency_key)
         self.started.add(run.id)
-        return await self._after(run, wait_seconds, 0, RunStatus.RUNNING)
+        return await self._result_after_wait(run, wait_seconds, 0, RunStatus.RUNNING)
 
     async def get_run(
         self,
@@ -136,11 +136,11 @@ class _Tools:
         run = await self.client.runs.get(id)
         if run.id not in self.started:
             offered = [
-                offer.name for offer in await AvailableContracts(self.client, self.folders).all()
+                each.name for each in await AvailableContracts(self.client, self.folders).all()
             ]
             if run.session or run.contract not in offered:
                 raise NotFound(f"`{id}` is no run of a contract on offer.", "See `list_runs`.")
-        return await self._after(run, wait_seconds, offset, run.status)
+        return await self._result_after_wait(run, wait_seconds, offset, run.status)
 
     async def list_runs(
         self,
@@ -149,16 +149,18 @@ class _Tools:
         limit: Annotated[int, Field(ge=1, le=100)] = 20,
     ) -> RunList:
         """List the runs of the contracts that you can run, newest first, whoever started them."""
-        offers, runs = AvailableContracts(self.client, self.folders), self.client.runs
+        available, runs = AvailableContracts(self.client, self.folders), self.client.runs
         found = [
             run
-            for offer in ([await offers.get(contract)] if contract else await offers.all())
-            for run in await runs.newest(contract=offer.name, status=status, limit=limit)
+            for each in ([await available.get(contract)] if contract else await available.all())
+            for run in await runs.newest(contract=each.name, status=status, limit=limit)
         ]
         found.sort(key=lambda run: run.created_at, reverse=True)
         return RunList(runs=[_line(run) for run in found[:limit]])
 
-    async def _after(self, run: RunView, seconds: float, offset: int, was: RunStatus) -> RunResult:
+    async def _result_after_wait(
+        self, run: RunView, seconds: float, offset: int, was: RunStatus
+    ) -> RunResult:
         """A wait ends early when a person is needed, unless that was so before it began."""
         if seconds and run.status.is_open:
             with suppress(TimeoutError):
@@ -210,10 +212,10 @@ async def serve(client: Client, folders: Sequence[Path]) -> None:
     server: MCPServer[None] = MCPServer(
         "perdure", instructions=_INSTRUCTIONS, version=version("perdure"), log_level="WARNING"
     )
-    server.add_tool(_explaining(tools.list_contracts), title="List contracts", annotations=_READS)
-    server.add_tool(_explaining(tools.run_contract), title="Run a contract", annotations=_ACTS)
-    server.add_tool(_explaining(tools.get_run), title="Read a run", annotations=_READS)
-    server.add_tool(_explaining(tools.list_runs), title="List runs", annotations=_READS)
+    server.add_tool(_wrapped(tools.list_contracts), title="List contracts", annotations=_READS)
+    server.add_tool(_wrapped(tools.run_contract), title="Run a contract", annotations=_ACTS)
+    server.add_tool(_wrapped(tools.get_run), title="Read a run", annotations=_READS)
+    server.add_tool(_wrapped(tools.list_runs), title="List runs", annotations=_READS)
     await server.run_stdio_async()
 
 
@@ -221,7 +223,7 @@ def _line(run: RunView) -> RunLine:
     return RunLine.model_validate(run, from_attributes=True)
 
 
-def _explaining(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+def _wrapped(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
     """The SDK shows a caller the text of its own ToolError, and of no other exception."""
 
     @wraps(tool)

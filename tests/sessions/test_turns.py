@@ -272,7 +272,7 @@ async def test_a_model_and_a_tool_can_be_switched_for_one_session(model, talker)
     last = model.requests[-1]
     assert last.body["model"] == "gpt-4o" and "terminal" not in last.tools
     assert "There is no tool" in last.tool_results[-1]
-    standing = await me.talk.standing(me.session)
+    standing = await me.talk.session_status(me.session)
     assert (standing.usage.model_calls, standing.tools["terminal"]) == (3, False)
 
 

@@ -1,4 +1,4 @@
-"""Turns the news of a session into lines for the scrollback, and keeps what is still changing."""
+"""Turns the events of a session into lines for the scrollback, and holds the current draft."""
 
 import shlex
 import time
@@ -25,7 +25,7 @@ GAP = Text()
 
 _ECHOED_LINES = 12
 _ECHOED_CHARACTERS = 2000
-_WORK = {TurnKind.SAY: "Thinking", TurnKind.UNDO: "Undoing", TurnKind.COMPRESS: "Compressing"}
+_ACTIVITY = {TurnKind.SAY: "Thinking", TurnKind.UNDO: "Undoing", TurnKind.COMPRESS: "Compressing"}
 
 
 def echo(message: str, images: int = 0) -> Iterator[Text]:
@@ -43,10 +43,10 @@ def recap(turn: TurnView) -> Iterator[RenderableType]:
     yield from echo(turn.message, turn.images)
     if turn.reply:
         yield SafeMarkdown(turn.reply)
-    yield from failed_attempt(turn)
+    yield from failure_lines(turn)
 
 
-def failed_attempt(turn: TurnView) -> Iterator[Text]:
+def failure_lines(turn: TurnView) -> Iterator[Text]:
     if turn.status is RunStatus.CANCELLED:
         yield plain(turn.reason or "It was stopped.", "yellow")
     elif turn.failure:
@@ -55,7 +55,7 @@ def failed_attempt(turn: TurnView) -> Iterator[Text]:
         yield plain(layer + turn.failure.message, "red")
 
 
-def trouble(error: BaseException) -> Iterator[Text]:
+def error_lines(error: BaseException) -> Iterator[Text]:
     if isinstance(error, PerdureError):
         yield plain(error.cause, "red")
         if error.fix:
@@ -66,7 +66,7 @@ def trouble(error: BaseException) -> Iterator[Text]:
 
 
 def program(client: Client) -> str:
-    """How to start a command that sees what this client sees."""
+    """The start of a command line with this client's principal and profile."""
     who = [] if client.principal == OWNER else ["--as", client.principal]
     profile = client.settings.profile
     return shlex.join(["perdure", *who, *["--profile", profile] * (profile != DEFAULT_PROFILE)])
@@ -77,9 +77,9 @@ class EventPrinter:
 
     def __init__(self, *, whole: bool = True) -> None:
         self.whole = whole
-        """Also tells the message and the last reply."""
+        """Whether the user's message and the final reply are printed too."""
         self.turn: TurnView | None = None
-        """The one that is under way."""
+        """The turn that is under way."""
         self.draft = Draft()
         self.began = 0.0
         self._calls: list[str] = []
@@ -94,11 +94,11 @@ class EventPrinter:
             return "Waiting for an answer"
         if self._has_replied and not self.draft.text:
             return "Finishing"
-        work = "Writing" if self.draft.text else _WORK[self.turn.kind]
+        work = "Writing" if self.draft.text else _ACTIVITY[self.turn.kind]
         return ", ".join(self._calls) or work
 
-    def tell(self, news: TurnUpdate) -> Iterator[RenderableType]:
-        turn = news.turn
+    def render(self, turn_update: TurnUpdate) -> Iterator[RenderableType]:
+        turn = turn_update.turn
         if turn.steered:
             return
         if self.turn is None or self.turn.id != turn.id:
@@ -107,7 +107,7 @@ class EventPrinter:
             if self.whole and turn.kind is TurnKind.SAY:
                 yield from echo(turn.message, turn.images)
         self.turn = turn
-        for event in news.update.events_after(self._seen):
+        for event in turn_update.update.events_after(self._seen):
             self._seen = event.id
             yield from self._event(event, turn)
         if not turn.status.is_open:
@@ -142,5 +142,5 @@ def _ending(turn: TurnView, draft: str) -> Iterator[RenderableType]:
         yield plain(turn.reply)
     elif turn.status is RunStatus.SUCCEEDED and not turn.reply:
         yield Text("The model's reply was empty.", "dim")
-    yield from failed_attempt(turn)
+    yield from failure_lines(turn)
     yield from (line or GAP for line in run_log.changed_files(turn.changed_files))

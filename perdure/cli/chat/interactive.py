@@ -35,8 +35,8 @@ from perdure.sessions.inbox import BusyMode
 _RECAP = 5
 _HISTORY = 500
 _QUEUED_SHOWN = 3
-_SECONDS_BETWEEN_LOOKS = 2
-_MOMENT = 0.02
+_WORKER_POLL_SECONDS = 2
+_POLL_SECONDS = 0.02
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _KEYS = (
     "Enter sends, and Alt-Enter or Ctrl-J starts a new line. Tab completes. Up and Ctrl-R recall. "
@@ -46,7 +46,11 @@ _KEYS = (
 
 class Chat:
     def __init__(self, active: ActiveSession) -> None:
-        self.active, self.client, self.talk = active, active.client, active.client.conversations
+        self.active, self.client, self.conversations = (
+            active,
+            active.client,
+            active.client.conversations,
+        )
         self.registry = SlashCommands(
             [
                 *COMMANDS,
@@ -55,7 +59,7 @@ class Chat:
             ]
         )
         self.screen = Screen(self, Completions(self.registry, active))
-        self.narrator = EventPrinter()
+        self.printer = EventPrinter()
         self.questions = Questions(self.client, self.screen)
         self.images: dict[Path, Image] = {}
         self.fetching = ""
@@ -67,24 +71,24 @@ class Chat:
         self._tasks: set[asyncio.Task[None]] = set()
         self._followed: SessionId | None = None
         self._queued: list[TurnView] = []
-        self._standing: SessionStatus | None = None
+        self._session_status: SessionStatus | None = None
         self._model: str | None = None
         self._stale = asyncio.Event()
         self._is_up = False
-        self._hold_up: str | None = None
+        self._no_worker_notice: str | None = None
 
     async def run(self, typed_ahead: Callable[[], str] = str) -> None:
-        for said in await self.talk.said_lately(_HISTORY):
+        for said in await self.conversations.recent_messages(_HISTORY):
             self.screen.history.append_string(as_typed(said))
 
         early = typed_ahead()
 
         def start() -> None:
-            asyncio.get_running_loop().set_exception_handler(self._complain)
+            asyncio.get_running_loop().set_exception_handler(self._on_loop_error)
             self.screen.show(status.banner(self.active))
             self._spawn(self._warm_up())
-            self._spawn(self._keep_standing())
-            self._spawn(self._mind_the_workers())
+            self._spawn(self._refresh_status())
+            self._spawn(self._watch_workers())
             self._follow_session(rejoined=True)
             if early:
                 self.submit(early)
@@ -96,24 +100,24 @@ class Chat:
                 await self._sender
         finally:
             self.questions.drop()
-            self.narrator = EventPrinter()
+            self.printer = EventPrinter()
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._take_leave()
+        await self._show_resume_hint()
 
     @property
     def draft(self) -> str:
-        return self.narrator.draft.text
+        return self.printer.draft.text
 
     def activity(self) -> list[Text]:
         lines, now = [], time.monotonic()
         spinner = (f"{_SPINNER[int(now * 10) % len(_SPINNER)]} ", "cyan")
-        if self.narrator.turn and self._hold_up:
-            lines.append(plain(self._hold_up, "yellow"))
-        elif self.narrator.turn:
-            hint = f"  {now - self.narrator.began:.0f}s · Ctrl-C stops"
-            lines.append(Text.assemble(spinner, plain(self.narrator.doing), (hint, "dim")))
+        if self.printer.turn and self._no_worker_notice:
+            lines.append(plain(self._no_worker_notice, "yellow"))
+        elif self.printer.turn:
+            hint = f"  {now - self.printer.began:.0f}s · Ctrl-C stops"
+            lines.append(Text.assemble(spinner, plain(self.printer.doing), (hint, "dim")))
         elif self._outbox:
             doing = "Sending" if self._is_up else self.fetching or "Starting the service"
             lines.append(Text.assemble(spinner, plain(doing)))
@@ -130,19 +134,19 @@ class Chat:
         return lines
 
     def status(self, width: int) -> Text:
-        return status.line(self._model, self._standing, self.narrator.turn, width)
+        return status.line(self._model, self._session_status, self.printer.turn, width)
 
     def is_command(self, line: str) -> bool:
         return self.registry.is_command(line)
 
     def submit(self, line: str | None) -> None:
         self._outbox.append(line)
-        self._look_at_service()
+        self._check_service()
         if self._sender is None or self._sender.done():
             self._sender = self._spawn(self._send_all())
 
     def interrupt(self) -> None:
-        if self.narrator.turn or self._outbox:
+        if self.printer.turn or self._outbox:
             self.submit(None)
         elif self.images:
             self.images.clear()
@@ -157,12 +161,12 @@ class Chat:
                 elif self.is_command(line):
                     await self._command(line)
                 else:
-                    await self._say(line)
+                    await self._send_message(line)
             self._outbox.popleft()
             self._follow_session()
             self.screen.refresh()
 
-    async def _say(self, line: str) -> None:
+    async def _send_message(self, line: str) -> None:
         paths, rest = attachments.dropped(line)
         for path in paths:
             with self._reported():
@@ -176,7 +180,7 @@ class Chat:
             self.images.clear()
             raise
         except PerdureError:
-            self.screen.offer(line)
+            self.screen.restore_input(line)
             raise
         self.images.clear()
 
@@ -186,7 +190,7 @@ class Chat:
         except UsageError:
             self.screen.show(event_printer.echo(line))
             raise
-        if not command.speaks:
+        if not command.sends_message:
             self.screen.show(event_printer.echo(line))
         answer = await command.run(self.active, argument)
         self._follow_session(rejoined=command.name == "resume")
@@ -196,19 +200,19 @@ class Chat:
         self._stale.set()
 
     def _answer(self, answer: SlashReply) -> None:
-        async def go_on() -> None:
+        async def show_later() -> None:
             assert answer.later
             try:
                 later = await answer.later()
             finally:
-                while self.narrator.turn and self.narrator.turn.id == answer.after:
-                    await asyncio.sleep(_MOMENT)
+                while self.printer.turn and self.printer.turn.id == answer.after:
+                    await asyncio.sleep(_POLL_SECONDS)
             self._answer(later)
 
         if answer.text:
             self.screen.show([GAP, SafeMarkdown(answer.text), GAP])
         if answer.later:
-            self._spawn(go_on())
+            self._spawn(show_later())
 
     async def _image(self, active: ActiveSession, typed: str) -> SlashReply:
         if not typed:
@@ -235,84 +239,89 @@ class Chat:
         if self._follower:
             self._follower.cancel()
         self.questions.drop()
-        self.narrator, self._queued, self._standing = EventPrinter(), [], None
+        self.printer, self._queued, self._session_status = EventPrinter(), [], None
         self._followed = session = self.active.session
         self._follower = self._spawn(self._follow(session, rejoined)) if session else None
 
     async def _follow(self, session: SessionId, rejoined: bool) -> None:
         serial, said = self.active.first_serial, None
         if rejoined:
-            title = (await self.talk.row(session)).title
+            title = (await self.conversations.row(session)).title
             self.screen.show([GAP, plain(f"Session {short(session)}: {title}", "dim")])
-            for turn in await self.talk.before(session, serial, _RECAP):
+            for turn in await self.conversations.before(session, serial, _RECAP):
                 self.screen.show(event_printer.recap(turn))
         while True:
             try:
-                async for news in self.talk.follow(session, serial):
-                    if news:
-                        serial, said = news.turn.serial + (not news.turn.status.is_open), None
-                        self._hear(news)
+                async for turn_update in self.conversations.follow(session, serial):
+                    if turn_update:
+                        serial, said = (
+                            turn_update.turn.serial + (not turn_update.turn.status.is_open),
+                            None,
+                        )
+                        self._apply(turn_update)
             except UsageError:
                 self.questions.drop()
-                self.narrator = EventPrinter()
+                self.printer = EventPrinter()
                 raise
             except Exception as error:  # The store may be back in a moment.
                 if str(error) != said:
-                    self.screen.show(event_printer.trouble(error))
+                    self.screen.show(event_printer.error_lines(error))
                 said = str(error)
                 await asyncio.sleep(1)
 
-    def _hear(self, news: TurnUpdate) -> None:
-        self._queued = news.queued if news.turn.status.is_open else []
-        self.questions.notice(news.update)
-        self.screen.show(self.narrator.tell(news))
-        self.questions.ask(news.update)
-        has_grown = any(isinstance(event, ResultEvent) for event in news.update.events)
-        if has_grown or not news.turn.status.is_open:
+    def _apply(self, turn_update: TurnUpdate) -> None:
+        self._queued = turn_update.queued if turn_update.turn.status.is_open else []
+        self.questions.close_if_answered(turn_update.update)
+        self.screen.show(self.printer.render(turn_update))
+        self.questions.ask(turn_update.update)
+        has_grown = any(isinstance(event, ResultEvent) for event in turn_update.update.events)
+        if has_grown or not turn_update.turn.status.is_open:
             self._stale.set()
-        if news.update.events or not news.turn.status.is_open:
+        if turn_update.update.events or not turn_update.turn.status.is_open:
             self.screen.refresh()
         if not self._is_up:
-            self._look_at_service()
+            self._check_service()
 
-    def _look_at_service(self) -> None:
+    def _check_service(self) -> None:
         found = service.status(settings := self.client.settings)
         self._is_up = found.is_attended or not service.starts_by_itself(settings)
 
-    async def _mind_the_workers(self) -> None:
+    async def _watch_workers(self) -> None:
         while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(_WORKER_POLL_SECONDS)
             with suppress(PerdureError):
-                turn = self.narrator.turn
-                self._hold_up = await self.client.runs.hold_up(turn.id) if turn else None
+                turn = self.printer.turn
+                self._no_worker_notice = (
+                    await self.client.runs.no_worker_notice(turn.id) if turn else None
+                )
 
     async def _warm_up(self) -> None:
         await self.client.dispatch()
-        self._look_at_service()
+        self._check_service()
 
-    async def _keep_standing(self) -> None:
-        """Apart from sending and following, because it reads the whole history."""
+    async def _refresh_status(self) -> None:
+        """Runs as a task of its own, because it reads the whole history."""
         while True:
             self._stale.clear()
             began = time.monotonic()
             with suppress(PerdureError):
-                standing = await self.active.standing()
-                if standing is None or standing.session == self.active.session:
-                    self._standing = standing
-                own = standing.model if standing else self.active.model
+                session_status = await self.active.session_status()
+                if session_status is None or session_status.session == self.active.session:
+                    self._session_status = session_status
+                own = session_status.model if session_status else self.active.model
                 self._model = own or self.client.settings.config().model
                 self.screen.refresh()
             await asyncio.sleep(2 * (time.monotonic() - began))
             await self._stale.wait()
 
-    async def _take_leave(self) -> None:
+    async def _show_resume_hint(self) -> None:
         if session := self.active.session:
             with suppress(PerdureError, OSError):
-                row = await self.talk.row(session)
-                is_busy = await self.talk.front(session) <= row.turn_count
+                row = await self.conversations.row(session)
+                is_busy = await self.conversations.current_serial(session) <= row.turn_count
                 how = f"{event_printer.program(self.client)} chat --resume {short(session)}"
-                told = "The turn goes on. To rejoin it" if is_busy else "To go on"
-                self.screen.show([GAP, plain(f"{told}: {how}", "dim")])
+                hint = "The turn goes on. To rejoin it" if is_busy else "To go on"
+                self.screen.show([GAP, plain(f"{hint}: {how}", "dim")])
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         def finish(task: asyncio.Task[None]) -> None:
@@ -327,12 +336,12 @@ class Chat:
 
     @contextmanager
     def _reported(self) -> Iterator[None]:
-        """No error ends the chat."""
+        """Shows any error, so that none ends the chat."""
         try:
             yield
         except Exception as error:
-            self.screen.show([GAP, *event_printer.trouble(error), GAP])
+            self.screen.show([GAP, *event_printer.error_lines(error), GAP])
 
-    def _complain(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    def _on_loop_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         if error := context.get("exception"):
-            self.screen.show(event_printer.trouble(error))
+            self.screen.show(event_printer.error_lines(error))

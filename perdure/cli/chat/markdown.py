@@ -70,14 +70,14 @@ class SafeMarkdown:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         with console.use_theme(_THEME):
             segments = list(console.render(_Markdown(self.text), options))
-        lines = [list(_tidied(line)) for line in Segment.split_lines(segments)]
+        lines = [list(_cleaned(line)) for line in Segment.split_lines(segments)]
         while lines and not lines[0]:
             del lines[0]
         for line in lines:
             yield from (*line, Segment.line())
 
 
-def _tidied(line: list[Segment]) -> Iterator[Segment]:
+def _cleaned(line: list[Segment]) -> Iterator[Segment]:
     """Without padding, and without control characters, which `&#13;` could have spelt."""
     while line and not line[-1].text.strip(" "):
         line.pop()

@@ -30,7 +30,7 @@ from perdure.core.states import RunStatus
 from perdure.sessions.inbox import BusyMode
 
 _DRAFT_LINES = 12
-_SECONDS_BETWEEN_LOOKS = 2
+_WORKER_POLL_SECONDS = 2
 
 
 async def ask(active: ActiveSession, text: str, images: Sequence[Image], *, as_json: bool) -> int:
@@ -44,7 +44,7 @@ async def ask(active: ActiveSession, text: str, images: Sequence[Image], *, as_j
         out.print(SafeMarkdown(turn.reply), soft_wrap=False)
     elif turn.reply:
         print(plain(turn.reply).plain)
-    run_log.show(event_printer.failed_attempt(turn), err)
+    run_log.show(event_printer.failure_lines(turn), err)
     if not as_json:
         sys.stdout.flush()
         run_log.show(run_log.changed_files(turn.changed_files), err)
@@ -57,7 +57,7 @@ async def ask(active: ActiveSession, text: str, images: Sequence[Image], *, as_j
 class _Waiter:
     def __init__(self, active: ActiveSession, turn: TurnView) -> None:
         self.active, self.client, self.turn = active, active.client, turn
-        self.narrator = EventPrinter(whole=False)
+        self.printer = EventPrinter(whole=False)
         self.questions = Questions(self.client, self)
         self._keyboard = _keyboard()
         self._live = Live(console=err, transient=True, redirect_stdout=False)
@@ -69,10 +69,10 @@ class _Waiter:
         """Until the turn has ended, or someone who is not here must answer first."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._ctrl_c.set)
-        minding = asyncio.create_task(self._mind_the_service())
+        worker_check = asyncio.create_task(self._warn_if_no_worker())
         turns = self.client.conversations.follow(self.turn.session, self.active.first_serial)
         try:
-            async for news in turns:
+            async for turn_update in turns:
                 if self._ctrl_c.is_set():
                     self._ctrl_c.clear()
                     loop.remove_signal_handler(signal.SIGINT)
@@ -80,13 +80,13 @@ class _Waiter:
                     await self.client.dispatch()
                     with suppress(UsageError):  # It has just ended.
                         await self.client.runs.cancel(self.turn.id)
-                    if news and news.turn.id != self.turn.id:
+                    if turn_update and turn_update.turn.id != self.turn.id:
                         return replace(self.turn, status=RunStatus.CANCELLED)
-                elif news and self._hear(news):
+                elif turn_update and self._apply(turn_update):
                     break
             return self.turn
         finally:
-            minding.cancel()
+            worker_check.cancel()
             self.questions.drop()
             self._live.stop()
 
@@ -117,15 +117,15 @@ class _Waiter:
             raise asyncio.CancelledError
         return typed.decode(sys.stdin.encoding, "replace").strip()
 
-    def _hear(self, news: TurnUpdate) -> bool:
+    def _apply(self, turn_update: TurnUpdate) -> bool:
         """Returns whether the wait is over."""
-        update, is_own = news.update, news.turn.id == self.turn.id
-        self.questions.notice(update)
-        lines = list(self.narrator.tell(news))
+        update, is_own = turn_update.update, turn_update.turn.id == self.turn.id
+        self.questions.close_if_answered(update)
+        lines = list(self.printer.render(turn_update))
         if is_own:
-            self.turn = news.turn
+            self.turn = turn_update.turn
             self.show(lines)
-            if not news.turn.status.is_open:
+            if not turn_update.turn.status.is_open:
                 return True
         if self._keyboard is not None:
             self.questions.ask(update)
@@ -133,24 +133,24 @@ class _Waiter:
             self._live.stop()
             if not is_own:
                 err.print("The message is queued behind a turn that waits for an answer.")
-            run_log.show(run_log.what_to_do(update.approvals, update.doubts), err)
+            run_log.show(run_log.how_to_answer(update.approvals, update.doubts), err)
             self.turn = replace(self.turn, status=RunStatus.WAITING)
             return True
         if err.is_terminal and not self._is_reading:
-            self._draw(self.narrator.doing if is_own else "Queued behind another turn", is_own)
+            self._draw(self.printer.doing if is_own else "Queued behind another turn", is_own)
         return False
 
     def _draw(self, doing: str, with_draft: bool) -> None:
-        draft = self.narrator.draft.text[-4000:] if with_draft else ""
+        draft = self.printer.draft.text[-4000:] if with_draft else ""
         rows = plain(draft, "dim").wrap(err, err.width)[-_DRAFT_LINES:] if draft else []
         self._spinner.update(text=plain(doing))
         self._live.update(Group(*rows, self._spinner))
         self._live.start()
 
-    async def _mind_the_service(self) -> None:
-        while not (hold_up := await self.client.runs.hold_up(self.turn.id)):
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-        err.print(plain(hold_up))
+    async def _warn_if_no_worker(self) -> None:
+        while not (notice := await self.client.runs.no_worker_notice(self.turn.id)):
+            await asyncio.sleep(_WORKER_POLL_SECONDS)
+        err.print(plain(notice))
 
 
 def _keyboard() -> int | None:

@@ -1,4 +1,4 @@
-"""The foot of the terminal: what is still changing, the input, and the status line.
+"""The bottom of the terminal: the draft and activity, the input, and the status line.
 
 All else is printed above it, into the terminal's own scrollback.
 """
@@ -63,7 +63,7 @@ _STYLE = {
 
 
 class ScreenController(Protocol):
-    """Whoever the screen draws for, and hands the input to."""
+    """Supplies what the screen shows, and receives its input."""
 
     @property
     def draft(self) -> str: ...
@@ -80,8 +80,8 @@ class ScreenController(Protocol):
 
 
 class Screen:
-    def __init__(self, owner: ScreenController, completer: Completer) -> None:
-        self.owner = owner
+    def __init__(self, controller: ScreenController, completer: Completer) -> None:
+        self.controller = controller
         self.history = InMemoryHistory()
         self.input = Buffer(
             history=self.history,
@@ -100,7 +100,7 @@ class Screen:
             erase_when_done=True,
             before_render=self._print,
         )
-        # Told the cursor's row, it would claim all rows below, and scroll the banner away.
+        # With cursor position reports it would take all rows below, and scroll the banner away.
         self.app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
 
     async def run(self, on_start: Callable[[], None]) -> None:
@@ -120,13 +120,13 @@ class Screen:
     def show(self, lines: Iterable[RenderableType]) -> None:
         for each in lines:
             if not (each is GAP and self._after_gap):
-                self._unprinted.append(_drawn(each, self._width))
+                self._unprinted.append(_render(each, self._width))
                 self.refresh()
             self._after_gap = each is GAP
         if not self.app.is_running:
             self._flush()
 
-    def offer(self, text: str) -> None:
+    def restore_input(self, text: str) -> None:
         """Puts a message that was not sent back into the input."""
         if not (self.input.text or self.question):
             self.input.document = Document(text)
@@ -159,7 +159,7 @@ class Screen:
     async def _animate(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
-            if self.owner.activity() and not self.question:
+            if self.controller.activity() and not self.question:
                 self.refresh()
 
     def _print(self, app: Application[None]) -> None:
@@ -173,15 +173,15 @@ class Screen:
         self.app.output.flush()
         self._unprinted.clear()
 
-    def _changing(self) -> ANSI:
+    def _live_area(self) -> ANSI:
         width, rows = self._width, self.app.output.get_size().rows
-        activity = [] if self.question else self.owner.activity()
-        lines = [_drawn(_one_row(each), width).rstrip("\n") for each in activity]
+        activity = [] if self.question else self.controller.activity()
+        lines = [_render(_one_row(each), width).rstrip("\n") for each in activity]
         # Rows that are pushed off the top of the screen could not be erased again.
         typed = min(self.input.document.line_count + len(self.input.text) // width, _INPUT_ROWS)
         menu = _MENU_ROWS if self.input.complete_state else 0
         room = rows - _OTHER_ROWS - len(lines) - typed - menu
-        if draft := self.owner.draft:
+        if draft := self.controller.draft:
             lines[:0] = *_draft_rows(draft, width, max(room, 1)), ""
         return ANSI("\n".join(lines if self._after_gap else ["", *lines]))
 
@@ -193,11 +193,13 @@ class Screen:
         ]
 
     def _status(self) -> ANSI:
-        return ANSI(_drawn(_one_row(self.owner.status(self._width)), self._width).rstrip("\n"))
+        return ANSI(
+            _render(_one_row(self.controller.status(self._width)), self._width).rstrip("\n")
+        )
 
     def _layout(self) -> Layout:
         is_changing = Condition(
-            lambda: not self._after_gap or bool(self.owner.activity() and not self.question)
+            lambda: not self._after_gap or bool(self.controller.activity() and not self.question)
         )
         search = SearchToolbar(backward_search_prompt="Recall: ", ignore_case=True)
         entry = Window(
@@ -209,7 +211,7 @@ class Screen:
         )
         rows: list[AnyContainer] = [
             ConditionalContainer(
-                Window(FormattedTextControl(self._changing), dont_extend_height=True), is_changing
+                Window(FormattedTextControl(self._live_area), dont_extend_height=True), is_changing
             ),
             entry,
             search,
@@ -226,11 +228,15 @@ class Screen:
         @keys.add("enter")
         def send(_: KeyPressEvent) -> None:
             line = entry.text.strip("\n").rstrip()
-            if self.question and not self.question[1].done() and not self.owner.is_command(line):
+            if (
+                self.question
+                and not self.question[1].done()
+                and not self.controller.is_command(line)
+            ):
                 self.question[1].set_result(line.strip())
             elif line:
                 entry.append_to_history()
-                self.owner.submit(line)
+                self.controller.submit(line)
             entry.reset()
 
         @keys.add("escape", "enter")
@@ -244,7 +250,7 @@ class Screen:
             if entry.text:
                 entry.reset()
             else:
-                self.owner.interrupt()
+                self.controller.interrupt()
 
         @keys.add("c-d", filter=Condition(lambda: not entry.text))
         def leave(_: KeyPressEvent) -> None:
@@ -266,7 +272,7 @@ def _one_row(text: Text) -> Text:
     return text
 
 
-def _drawn(renderable: RenderableType, width: int) -> str:
+def _render(renderable: RenderableType, width: int) -> str:
     colours: Literal["standard"] | None = "standard" if out.color_system else None
     console = Console(
         file=(file := StringIO()),
@@ -283,4 +289,4 @@ def _drawn(renderable: RenderableType, width: int) -> str:
 
 @lru_cache(maxsize=1)
 def _draft_rows(draft: str, width: int, rows: int) -> list[str]:
-    return _drawn(markdown.SafeMarkdown(markdown.tail(draft, rows)), width).splitlines()[-rows:]
+    return _render(markdown.SafeMarkdown(markdown.tail(draft, rows)), width).splitlines()[-rows:]

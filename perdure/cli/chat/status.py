@@ -14,7 +14,7 @@ from perdure.client.sessions.turn_views import SessionStatus, TurnView
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE
 
-_CROWDED = 0.7
+_CONTEXT_WARNING_SHARE = 0.7
 _SHORTEST_NAME = 8
 
 
@@ -36,19 +36,23 @@ def banner(active: ActiveSession) -> Iterator[Text]:
 
 
 def line(
-    model: str | None, standing: SessionStatus | None, turn: TurnView | None, width: int
+    model: str | None, session_status: SessionStatus | None, turn: TurnView | None, width: int
 ) -> Text:
-    """The model's name gives way first, since the numbers are what changes."""
-    tokens, window = (standing.context_tokens, standing.context_window) if standing else (0, None)
+    """The status line. If it is too long, the model's name is shortened first."""
+    tokens, window = (
+        (session_status.context_tokens, session_status.context_window)
+        if session_status
+        else (0, None)
+    )
     share = tokens / window if window else 0
     context = _count(tokens) + (f"/{_count(window)}" if window else "")
     numbers = Text.assemble(
         (" · ", "dim"),
         (
             f"{'context' if width >= 60 else 'ctx'} {context}",
-            "yellow" if share > _CROWDED else "dim",
+            "yellow" if share > _CONTEXT_WARNING_SHARE else "dim",
         ),
-        (f" · {_spend(standing, turn)}", "dim"),
+        (f" · {_spend(session_status, turn)}", "dim"),
     )
     room, name = max(width - len(numbers), _SHORTEST_NAME), model or "no model"
     if name.startswith("scripted/"):
@@ -59,16 +63,16 @@ def line(
     return Text.assemble(label, numbers)
 
 
-def _spend(standing: SessionStatus | None, turn: TurnView | None) -> str:
-    if standing is None:
+def _spend(session_status: SessionStatus | None, turn: TurnView | None) -> str:
+    if session_status is None:
         return "$0.00"
-    usage = standing.usage
+    usage = session_status.usage
     usd, unknown_usd = usage.usd, usage.unknown_usd
-    for counted in standing.open_turns:
+    for counted in session_status.open_turns:
         if turn and turn.id == counted.id:
             usd += max(turn.usage.usd - counted.usage.usd, 0)
             unknown_usd += max(turn.usage.unknown_usd - counted.usage.unknown_usd, 0)
-    if not (standing.is_priced or usd):
+    if not (session_status.is_priced or usd):
         more = f" (+ up to {_count(usage.unknown_tokens)})" if usage.unknown_tokens else ""
         return f"{_count(usage.input_tokens + usage.output_tokens)} tokens{more}"
     more = f" (+ up to {_dollars(unknown_usd)})" if unknown_usd else ""

@@ -54,7 +54,7 @@ def _read(*, may_be_idle: bool) -> bytes:
     except io.UnsupportedOperation:
         return sys.stdin.read().encode()
     while may_be_idle and not select.select([pipe], [], [], _PATIENCE)[0]:
-        if not _is_fed(pipe) and not select.select([pipe], [], [], 0)[0]:
+        if not _has_writer(pipe) and not select.select([pipe], [], [], 0)[0]:
             err.print(f"Nothing came on standard input in {_PATIENCE} s, so it is left out.")
             return b""
     try:
@@ -63,7 +63,7 @@ def _read(*, may_be_idle: bool) -> bytes:
         return b""
 
 
-def _is_fed(pipe: int) -> bool:
+def _has_writer(pipe: int) -> bool:
     """Whether an earlier command of our pipeline still runs. Only Linux tells."""
     with suppress(psutil.Error):
         for sibling in psutil.Process(os.getppid()).children(recursive=True):

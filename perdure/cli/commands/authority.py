@@ -36,7 +36,7 @@ def list_approvals(context: typer.Context, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(pending)
     elif pending:
-        run_log.show(run_log.what_to_do(pending, []))
+        run_log.show(run_log.how_to_answer(pending, []))
     else:
         out.print("Nothing waits for approval.")
 
@@ -162,7 +162,7 @@ def _record(
     lifetime: "timedelta | None" = None,
 ) -> None:
     async def work(client: "Client") -> list["GrantView"]:
-        doubts = await client.grants.doubts_about(tool, contract)
+        doubts = await client.grants.unknown_name_warnings(tool, contract)
         recorded = await client.grants.record(tool, contract, revoked=revoked, lifetime=lifetime)
         for doubt in doubts:
             warn(doubt)

@@ -15,7 +15,7 @@ from perdure.core.states import RunStatus
 
 if TYPE_CHECKING:
     from perdure.client import Client
-    from perdure.client.runs.resource import Folded
+    from perdure.client.runs.resource import IdleTickSummary
     from perdure.client.runs.views import RunView
     from perdure.client.schedules.webhooks import WebhookDelivery
     from perdure.client.validation.preflight import CheckedContract
@@ -84,7 +84,7 @@ def list_runs(
         raise UsageError("--status lists each run, and cannot fold.", "Leave out --fold.")
     folds = not (as_json or status) if fold is None else fold
 
-    async def work(client: "Client") -> "list[tuple[RunView, Folded | None]]":
+    async def work(client: "Client") -> "list[tuple[RunView, IdleTickSummary | None]]":
         if folds:
             return await client.runs.newest_folded(contract=contract, limit=limit)
         each = await client.runs.newest(contract=contract, status=status, limit=limit)
@@ -99,7 +99,7 @@ def list_runs(
     print_table(headers, rows, empty="No runs. Start one with `perdure run FILE`.")
 
 
-def _row(run: "RunView", folded: "Folded | None") -> tuple[object, ...]:
+def _row(run: "RunView", folded: "IdleTickSummary | None") -> tuple[object, ...]:
     from perdure.cli.render import run_log
 
     state, remarks, spend = run_log.state(run.status), run_log.remarks(run), folded or run.usage
@@ -141,8 +141,8 @@ def show(
     async def work(client: "Client") -> None:
         found = await client.runs.open(run)
         print_json(found) if as_json else run_log.show(run_log.whole(found))
-        if found.status.is_open and (hold_up := await client.runs.hold_up(found.id)):
-            err.print(plain(hold_up, "yellow"))
+        if found.status.is_open and (notice := await client.runs.no_worker_notice(found.id)):
+            err.print(plain(notice, "yellow"))
 
     with_client(context, work)
 
@@ -169,10 +169,10 @@ def wait(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) ->
         if as_json:
             print_json(found)
         elif found.status.is_open:
-            run_log.show(run_log.what_to_do(*await client.runs.pending(found.id)))
+            run_log.show(run_log.how_to_answer(*await client.runs.pending(found.id)))
         else:
             run_log.show(
-                [*run_log.undone(found), *run_log.left_over(found), *run_log.ending(found)]
+                [*run_log.undone(found), *run_log.remaining_effects(found), *run_log.ending(found)]
             )
         return found
 
@@ -211,7 +211,7 @@ def cancel(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) 
         err.print("Cancelled. Waiting for it to settle its effects.")
         found = await client.runs.wait(run)
         print_json(found) if as_json else run_log.show(
-            [*run_log.undone(found), *run_log.left_over(found), *run_log.ending(found)]
+            [*run_log.undone(found), *run_log.remaining_effects(found), *run_log.ending(found)]
         )
 
     with_client(context, work)

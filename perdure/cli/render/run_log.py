@@ -1,4 +1,4 @@
-"""How a run reads in a terminal."""
+"""Formats a run for a terminal."""
 
 import json
 import shlex
@@ -182,7 +182,7 @@ def undone(run: RunView) -> Iterator[Text]:
         yield from chain.from_iterable(map(effect_lines, effects))
 
 
-def left_over(run: RunView) -> Iterator[Text]:
+def remaining_effects(run: RunView) -> Iterator[Text]:
     """What a dry run would have done, or what a run that went wrong leaves behind."""
     if run.dry_run:
         listed = [e for e in run.effects if e.state is EffectState.DISCARDED and not e.repeat_of]
@@ -297,7 +297,7 @@ def doubt(effect: EffectView) -> Iterator[Text]:
     yield plain(f"  {effect.reason}")
 
 
-def what_to_do(approvals: list[ApprovalView], doubts: list[EffectView]) -> Iterator[Text]:
+def how_to_answer(approvals: list[ApprovalView], doubts: list[EffectView]) -> Iterator[Text]:
     for approval in approvals:
         who = "" if approval.may_answer else f"--as {shlex.quote(approval.approver)} "
         yield from request(approval)

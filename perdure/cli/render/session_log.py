@@ -1,4 +1,4 @@
-"""How a stored session reads in a terminal."""
+"""Formats a stored session for a terminal."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -7,7 +7,7 @@ from rich.text import Text
 
 from perdure.cli.render import run_log
 from perdure.cli.render.output import plain
-from perdure.client.sessions.export import lineage, placeholder, speaker
+from perdure.client.sessions.export import compression_summary, placeholder, speaker
 from perdure.client.sessions.views import MessageView, SessionDetail, SessionView
 from perdure.core import messages
 from perdure.core.ids import short
@@ -54,13 +54,17 @@ def whole(record: SessionDetail) -> Iterator[Text]:
     yield from run_log.audit_lines(record.addresses, record.refusals)
     if record.is_open:
         yield Text("\nA turn is open.", "yellow")
-    for cut in record.compressions:
-        yield plain(f"\n{lineage(cut)}", "bold")
-        yield from (plain(run_log.indented(text, 2)) for text in (cut.summary, cut.facts) if text)
+    for compression in record.compressions:
+        yield plain(f"\n{compression_summary(compression)}", "bold")
+        yield from (
+            plain(run_log.indented(text, 2))
+            for text in (compression.summary, compression.facts)
+            if text
+        )
 
 
 def _heading(message: MessageView) -> str:
-    """A result stands under the reply that asked for it."""
+    """A result is shown under the reply that asked for it."""
     return speaker(message).replace("tool", "assistant")
 
 

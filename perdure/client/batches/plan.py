@@ -89,12 +89,12 @@ class BatchPlan:
             wanted = self._needed if self._prompt else checked.contract.inputs
             default = checked.settings.config().encoding
             self._records = rows.reader(request.rows, wanted, request.encoding, default)
-        self.version = submission.version_of(submission.in_bulk(checked))
+        self.version = submission.version_of(submission.for_batch(checked))
         count, digest = self._survey()
         if (total := count * len(checks) * request.repeat) > MOST_RUNS:
             raise UsageError(f"That is {total:,} runs, and {MOST_RUNS:,} is the most.", "Split it.")
         dry = {"dry_run": request.dry_run}
-        models = [submission.setup_of(each, self.version) | dry for each in checks]
+        models = [submission.environment_columns(each, self.version) | dry for each in checks]
         # A prompt's own caps follow the total, and a higher total must find the same batch.
         job = self._prompt or self.version.behaviour
         shape = [each["model"] for each in models], request.repeat, request.dry_run

@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.05
 
 
 def checked_reason(why: str | None, settings: Settings) -> str | None:
-    """A person's words, fit to store and to show to a model."""
+    """Checks the length of a person's reason, and masks the secrets in it."""
     if why and len(why) > LONGEST_REASON:
         raise UsageError(f"A reason may have {LONGEST_REASON:,} characters.", "Shorten it.")
     return settings.masker().text(why or "").strip() or None
@@ -39,7 +39,7 @@ def checked_reason(why: str | None, settings: Settings) -> str | None:
 
 @dataclass(frozen=True)
 class AnsweredApproval(ApprovalView):
-    """An approval as an answer left it."""
+    """An approval just after it was answered."""
 
     is_repeat: bool
     """The same answer had been given before, by `answered_by`."""
@@ -110,7 +110,7 @@ class Approvals(Resource):
         Raises UsageError if the run refuses it, as when its file has changed since the diff.
         """
         given = await self.answer(prefix, approved=True, scope=scope)
-        has_worker = await Runs(self.client).hold_up(given.run) is None
+        has_worker = await Runs(self.client).no_worker_notice(given.run) is None
         deadline = time.monotonic() + _SECONDS_FOR_THE_CHECK * has_worker
         while not (has_started := await self.store.read(_has_started, given, scope)):
             if time.monotonic() >= deadline:
@@ -169,7 +169,7 @@ class Grants(Resource):
 
         return await self.store.write(change)
 
-    async def doubts_about(self, tool: str, contract: str | None) -> list[str]:
+    async def unknown_name_warnings(self, tool: str, contract: str | None) -> list[str]:
         """Warnings for names that no run has used. A misspelt revocation would protect nothing."""
         known = await self.store.read(effects.grants, self.principal)
         known_tools = await asyncio.to_thread(load_registry, self.settings)

@@ -38,7 +38,7 @@ class AvailableContract:
     name: str
     outcome: str
     inputs: JsonObject
-    """Their JSON Schema."""
+    """The JSON Schema of its inputs."""
     applied: bool
 
 
@@ -50,12 +50,12 @@ class AvailableContracts(Resource):
 
     async def all(self) -> list[AvailableContract]:
         """An applied contract hides a file of the same name."""
-        found = {c.name: _offer(c, applied=False) for c, _ in await self._in_folders()}
-        found |= {c.name: _offer(c, applied=True) for c in await self.store.read(self._applied)}
+        found = {c.name: _available(c, applied=False) for c, _ in await self._in_folders()}
+        found |= {c.name: _available(c, applied=True) for c in await self.store.read(self._applied)}
         return [found[name] for name in sorted(found)]
 
     async def get(self, name: str) -> AvailableContract:
-        known = {offer.name: offer for offer in await self.all()}
+        known = {each.name: each for each in await self.all()}
         if name not in known:
             fix = did_you_mean(name, known) or "Apply it, or list its folder in `serve.contracts`."
             raise NotFound(f"No contract `{name[:80]}` is on offer.", fix)
@@ -83,12 +83,12 @@ class AvailableContracts(Resource):
         values = check_values(checked.contract.inputs, inputs, "input")
         return await Runs(self.client).start(checked, values, dry_run=dry_run, key=key)
 
-    def _reaches(self, profile: str) -> bool:
+    def _includes_profile(self, profile: str) -> bool:
         return self.settings.profile in (DEFAULT_PROFILE, profile)
 
     def _applied(self, db: Session) -> list[Contract]:
         own = schedules.applied(db, self.principal)
-        return [Slots(db, each).contract for each in own if self._reaches(each.profile)]
+        return [Slots(db, each).contract for each in own if self._includes_profile(each.profile)]
 
     def _trigger(
         self, db: Session, name: str, inputs: JsonObject, dry_run: bool, key: str
@@ -97,7 +97,7 @@ class AvailableContracts(Resource):
         if schedule is None or schedule.deleted:
             raise NotFound(f"`{name}` is no longer applied.")
         slots, key = Slots(db, schedule), f"key/{key}"
-        # Whoever pauses a contract, or a stop rule, means to hold back programs too.
+        # A pause, by a person or by a stop rule, also applies to starts by programs.
         if slots.is_stopped(now()) and not (dry_run or slots.known(key)):
             fix = f"A person can resume it with `perdure schedules resume {name}`."
             raise UsageError(f"`{name}` is paused. {schedule.paused}", fix)
@@ -118,11 +118,11 @@ class AvailableContracts(Resource):
         return [
             (contract, path)
             for contract, path in found
-            if contract.profile == DEFAULT_PROFILE or self._reaches(contract.profile)
+            if contract.profile == DEFAULT_PROFILE or self._includes_profile(contract.profile)
         ]
 
 
-def _offer(contract: Contract, *, applied: bool) -> AvailableContract:
+def _available(contract: Contract, *, applied: bool) -> AvailableContract:
     return AvailableContract(
         contract.name, contract.outcome, params_schema(contract.inputs), applied
     )

@@ -1,4 +1,4 @@
-"""Read the ledger, rule on doubts, and compensate."""
+"""Read the ledger, resolve effects in doubt, and compensate."""
 
 import asyncio
 from dataclasses import replace
@@ -38,7 +38,7 @@ class Effects(Resource):
     ) -> list[EffectView]:
         """All of one run's, oldest first, or else the newest of every run's.
 
-        An undo or a delivery is listed only while it is in doubt, and so needs a ruling.
+        An undo or a delivery is listed only while it is in doubt, and so must be resolved.
         """
 
         def query(db: Session) -> list[EffectView]:
@@ -59,7 +59,7 @@ class Effects(Resource):
         return await self.store.read(query)
 
     async def resolve(self, prefix: str, *, happened: bool, as_of: datetime | None) -> EffectView:
-        """`as_of` is the `tried_at` that the person saw. None rules on whichever try is latest."""
+        """`as_of` is the `tried_at` that the person saw. None resolves the latest try."""
         effect = await self.store.write(
             ledger.rule, self.principal, prefix, happened=happened, as_of=as_of
         )
@@ -80,11 +80,11 @@ class Effects(Resource):
         run = await self.store.read(self.find_run, prefix)
         now, rows = await self.status(run.id), await self.store.read(effects.of_run, run.id)
 
-        def look() -> UndoPlanView:
+        def make_plan() -> UndoPlanView:
             where, is_open = workspace_of(self.client, run.id), run.status.is_open
             return undo_plan.plan(where.tool_env, now, rows, is_open=is_open, host=where.files_host)
 
-        return await asyncio.to_thread(look)
+        return await asyncio.to_thread(make_plan)
 
     async def status(self, prefix: str) -> UndoReport:
         """What is undone so far and what is not, by the ledger alone."""

@@ -102,7 +102,7 @@ class RunUpdate:
         return {each.occasion: each for each in pending}
 
     def events_after(self, seen: int) -> list[RunEvent]:
-        """For a reader that has reconnected, and so may be given an event again."""
+        """Leaves out the events that a reader was given before it reconnected."""
         return [event for event in self.events if event.id > seen]
 
 

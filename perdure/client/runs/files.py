@@ -1,4 +1,4 @@
-"""What a run did to files: its diff, and getting back what its undos displaced."""
+"""What a run did to files: its diff, and recovery of the files that an undo moved aside."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""Starts that may be sent again. A key stands for one request, and so for one run."""
+"""Idempotency keys for starting runs. A key identifies one request, and so one run."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ from perdure.store.tables.tokens import StartKeyRow
 
 LONGEST_KEY = 255
 
-_Place = tuple[PrincipalId, str]
+_KeyId = tuple[PrincipalId, str]
 
 
 class KeyReused(UsageError):
@@ -25,40 +25,43 @@ class KeyReused(UsageError):
 
 
 async def start_once(
-    client: BaseClient, key: str | None, asked: object, start: Callable[[str], Awaitable[RunView]]
+    client: BaseClient,
+    key: str | None,
+    arguments: object,
+    start: Callable[[str], Awaitable[RunView]],
 ) -> RunView:
-    """`start` gives one run for one name, so a crash before the run is remembered does no harm."""
+    """`start` is idempotent by name, so a crash before the run's id is stored does no harm."""
     if key is None:
         return await start(random_id())
     if not 0 < len(key) <= LONGEST_KEY:
         cause = f"An idempotency key has 1 to {LONGEST_KEY} characters."
         raise UsageError(cause, "Give another, or none.")
-    place = client.principal, derived_id("start key", key)
-    request = derived_id(json.dumps(asked, sort_keys=True, default=str))
-    # The run is remembered, since its contract may be gone by the time that the key comes again.
-    if run_id := await client.store.write(_claim, place, request):
+    key_id = client.principal, derived_id("start key", key)
+    request = derived_id(json.dumps(arguments, sort_keys=True, default=str))
+    # The run's id is stored, since its contract may be gone when the key is sent again.
+    if run_id := await client.store.write(_claim, key_id, request):
         return await Runs(client).get(run_id)
     try:
-        run = await start(place[1])
+        run = await start(key_id[1])
     except UsageError:
-        await client.store.write(_release, place)
+        await client.store.write(_release, key_id)
         raise
-    started = StartKeyRow(principal=place[0], key=place[1], request=request, run_id=run.id)
+    started = StartKeyRow(principal=key_id[0], key=key_id[1], request=request, run_id=run.id)
     await client.store.write(lambda db: db.merge(started))
     return run
 
 
-def _claim(db: Session, place: _Place, request: str) -> RunId | None:
-    take_turns(db, "/".join(place))
-    if (known := db.get(StartKeyRow, place)) is None:
-        db.add(StartKeyRow(principal=place[0], key=place[1], request=request))
+def _claim(db: Session, key_id: _KeyId, request: str) -> RunId | None:
+    take_turns(db, "/".join(key_id))
+    if (known := db.get(StartKeyRow, key_id)) is None:
+        db.add(StartKeyRow(principal=key_id[0], key=key_id[1], request=request))
     elif known.request != request:
         raise KeyReused
     return known.run_id if known else None
 
 
-def _release(db: Session, place: _Place) -> None:
+def _release(db: Session, key_id: _KeyId) -> None:
     """Nothing was started, so a corrected request may have the key."""
-    take_turns(db, "/".join(place))
-    if (known := db.get(StartKeyRow, place)) and known.run_id is None:
+    take_turns(db, "/".join(key_id))
+    if (known := db.get(StartKeyRow, key_id)) and known.run_id is None:
         db.delete(known)

@@ -34,8 +34,8 @@ _SERVICE_STOPPED = "The service has stopped. The work goes on after `perdure up`
 
 
 @dataclass(frozen=True)
-class Folded:
-    """A contract's consecutive idle ticks that ended alike."""
+class IdleTickSummary:
+    """A contract's consecutive idle ticks that had the same outcome."""
 
     count: int
     since: datetime
@@ -70,7 +70,7 @@ class Runs(Resource):
         return run.id, run.profile, run.session_id
 
     async def open(self, prefix: str) -> RunView:
-        """As `get`, for a person who is about to read it."""
+        """As `get`, and marks a finished run as opened."""
         run = await self.store.read(self.find_run, prefix)
         if run.outcome and not run.opened_at:
             await self.store.write(runs.mark_opened, run.id)
@@ -94,10 +94,10 @@ class Runs(Resource):
 
     async def newest_folded(
         self, *, contract: str | None = None, limit: int
-    ) -> list[tuple[RunView, Folded | None]]:
-        """As `newest`, with the newest of several idle ticks standing for them all."""
+    ) -> list[tuple[RunView, IdleTickSummary | None]]:
+        """As `newest`, but lists only the newest of consecutive idle ticks, with a summary."""
 
-        def query(db: Session) -> list[tuple[RunView, Folded | None]]:
+        def query(db: Session) -> list[tuple[RunView, IdleTickSummary | None]]:
             found = idle_ticks.newest_folded(db, self.principal, contract=contract, limit=limit)
             return [(views.run_view(db, self.settings, each.run), _folded(each)) for each in found]
 
@@ -117,7 +117,7 @@ class Runs(Resource):
         return await self.store.read(transcript.of_run, run)
 
     async def follow(self, prefix: str, seen: int = 0) -> AsyncIterator[RunUpdate]:
-        """From after event `seen` until the run has closed. Starts the service for an open run."""
+        """Yields updates after event `seen` until the run closes. Starts the service if needed."""
         run = await self.store.read(self.find_run, prefix)
         if run.status.is_open:
             await self.client.dispatch()
@@ -129,7 +129,7 @@ class Runs(Resource):
             seen = max((event.id for event in update.events), default=seen)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def hold_up(self, run_id: RunId) -> str | None:
+    async def no_worker_notice(self, run_id: RunId) -> str | None:
         """What to tell a person who waits for this run, if no worker is there to take it."""
         is_up = service.status(self.settings).is_attended
         if not self.store.has_hosts:
@@ -142,12 +142,12 @@ class Runs(Resource):
         return f"{host.absence} The work goes on when one starts there."
 
     async def pending(self, run_id: RunId) -> tuple[list[ApprovalView], list[EffectView]]:
-        """The answers and rulings that it waits for."""
+        """The approvals and the effects in doubt that the run waits for."""
         update = await self.store.read(read_update, self.principal, run_id, sys.maxsize)
         return update.approvals, update.doubts
 
     async def wait(self, prefix: str) -> RunView:
-        """Until the run has closed, or waits for a person."""
+        """Returns when the run has closed, or waits for a person."""
         async for update in self.follow(prefix):
             if update.status is RunStatus.WAITING:
                 break
@@ -161,9 +161,9 @@ class Runs(Resource):
         await self.client.wake(run.id)
 
 
-def _folded(fold: idle_ticks.IdleTickGroup) -> Folded | None:
+def _folded(fold: idle_ticks.IdleTickGroup) -> IdleTickSummary | None:
     spend = fold.micro_usd / MICRO, fold.unknown_micro_usd / MICRO
-    return Folded(fold.count, fold.since, *spend) if fold.count > 1 else None
+    return IdleTickSummary(fold.count, fold.since, *spend) if fold.count > 1 else None
 
 
 def _cancel(db: Session, principal: PrincipalId, run_id: RunId, roll_back: bool) -> RunRow:

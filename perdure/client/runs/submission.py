@@ -55,7 +55,7 @@ async def submit(
         version_id=version.id,
         inputs=settings.masker(contract.secret_names).data(inputs),
         dry_run=dry_run,
-        **setup_of(checked, version),
+        **environment_columns(checked, version),
         **origin,
     )
     dispatch = await client.dispatch()
@@ -67,7 +67,7 @@ async def submit(
     return run
 
 
-def setup_of(checked: CheckedContract, version: ContractVersionRow) -> JsonObject:
+def environment_columns(checked: CheckedContract, version: ContractVersionRow) -> JsonObject:
     """The columns of a run that come from the model and the shell that it is started with."""
     return {
         "model": checked.model.name if checked.model else None,
@@ -77,8 +77,8 @@ def setup_of(checked: CheckedContract, version: ContractVersionRow) -> JsonObjec
     }
 
 
-def in_bulk(checked: CheckedContract) -> CheckedContract:
-    """For a batch or a rollout, which no trigger's rule skips and which tells no channel."""
+def for_batch(checked: CheckedContract) -> CheckedContract:
+    """The contract without trigger rules or delivery targets, for a batch or a rollout."""
     contract = checked.contract
     consumer = contract.consumer.model_copy(update={"deliver": ()})
     trigger = type(contract.trigger)(timezone=contract.trigger.timezone)
@@ -90,7 +90,7 @@ def version_of(checked: CheckedContract) -> ContractVersionRow:
     path, workspace = checked.file.path, checked.file.workspace
     body = _without_secrets(checked.contract, checked.settings)
     hashes = pins.pins_for(checked.contract, path.parent, workspace)
-    behaviour = behaviour_of(body, str(workspace), hashes, checked.schemas)
+    behaviour = behaviour_hash(body, str(workspace), hashes, checked.schemas)
     host = host_name.own(checked.settings)
     is_stated = checked.contract.budget.states_default_retries
     key = [behaviour, host, path, json.dumps(body, sort_keys=True), *["retries"] * is_stated]
@@ -107,14 +107,14 @@ def version_of(checked: CheckedContract) -> ContractVersionRow:
     )
 
 
-def behaviour_of(
+def behaviour_hash(
     body: JsonObject, workspace: str, scripts: Mapping[str, str], schemas: Mapping[str, str]
 ) -> str:
-    """The hash that proofs go by."""
-    conduct = {key: section for key, section in body.items() if key not in _TIMING}
+    """The hash of all that affects what a run does. Proofs are stored under it."""
+    behaviour = {key: section for key, section in body.items() if key not in _TIMING}
     unstated = {cap: value for cap, value in _UNSTATED.items() if body["budget"].get(cap) is None}
-    conduct["budget"] = body["budget"] | unstated
-    return derived_id(json.dumps([conduct, workspace, scripts, schemas], sort_keys=True))
+    behaviour["budget"] = body["budget"] | unstated
+    return derived_id(json.dumps([behaviour, workspace, scripts, schemas], sort_keys=True))
 
 
 def variables_of(checked: CheckedContract, version: ContractVersionRow) -> dict[str, str | None]:
@@ -126,17 +126,17 @@ def pinned(
     model: Model | None, secrets: Iterable[str], settings: Settings
 ) -> dict[str, str | None]:
     """What a run needs of the exported variables: for each model it may call, and its secrets."""
-    names = [name for each in models_within_reach(model, settings) for name in each.variables]
+    names = [name for each in callable_models(model, settings) for name in each.variables]
     return run_variables.pin([*names, "PERDURE_CONTEXT_WINDOW"], secrets, settings)
 
 
 def credentials_of(checked: CheckedContract) -> list[str]:
-    models = models_within_reach(checked.model, checked.settings)
+    models = callable_models(checked.model, checked.settings)
     keys = (name for model in models for name in model.variables if run_variables.is_key(name))
     return [*keys, *checked.contract.secret_names]
 
 
-def models_within_reach(model: Model | None, settings: Settings) -> Iterator[Model]:
+def callable_models(model: Model | None, settings: Settings) -> Iterator[Model]:
     if model is None:
         return
     yield model
@@ -186,8 +186,8 @@ def _create(
     if run.forked_from:
         db.flush()
         fork.copy_sources(db, run.forked_from, run)
-        if arrival := db.get(WebhookDeliveryRow, run.forked_from):
-            db.merge(WebhookDeliveryRow.model_validate(arrival, update={"run_id": run.id}))
+        if delivery := db.get(WebhookDeliveryRow, run.forked_from):
+            db.merge(WebhookDeliveryRow.model_validate(delivery, update={"run_id": run.id}))
     return run
 
 

@@ -66,7 +66,7 @@ class EffectView:
 
     @property
     def occasion(self) -> str:
-        """What a person is asked about once. An effect can fall into doubt on each try."""
+        """Identifies one question to a person. An effect can be in doubt again after each try."""
         return f"{self.id} {self.tried_at}"
 
 
@@ -135,7 +135,7 @@ class RunView:
     reason: str | None
     """Why it did not succeed or had nothing to report, or what it went without."""
     summary: str
-    """What became of it, or what it waits for, in one plain sentence."""
+    """Its outcome, or what it waits for, in one plain sentence."""
     delivery: list[DeliveryView]
     usage: UsageView
     budget: JsonObject
@@ -160,7 +160,7 @@ class RunView:
     """The git branch that has its changes, if it ran in a worktree."""
     changed_files: ChangedFiles | None = None
     addresses: list[AddressView] = field(default_factory=list)
-    """Each that its calls, sources and checks fetched, or were kept from."""
+    """Each address that its calls, sources and checks fetched or were refused."""
     refusals: list[RefusalView] = field(default_factory=list)
 
 

@@ -29,7 +29,7 @@ class RunWorkspace:
 
 
 def workspace_of(client: BaseClient, run_id: RunId) -> RunWorkspace:
-    """Blocks."""
+    """Reads the store synchronously, so call it in a thread."""
     run, version = client.store.read_now(runs.with_version, run_id)
     is_here = not client.store.has_hosts or version.host == host_name.own(client.settings)
     tool_env = tool_environment(

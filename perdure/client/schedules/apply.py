@@ -211,7 +211,7 @@ async def _shutdown_warnings(files: list[CheckedContract]) -> list[str]:
     profiles = {checked.settings.profile: checked.settings for checked in files}
     models: dict[str, list[Model]] = {name: [] for name in profiles}
     for checked in files:
-        within_reach = submission.models_within_reach(checked.model, checked.settings)
+        within_reach = submission.callable_models(checked.model, checked.settings)
         models[checked.settings.profile] += within_reach
     asking = (deprecations.notices(models[name], settings) for name, settings in profiles.items())
     found = (notice for notices in await asyncio.gather(*asking) for notice in notices)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlmodel import Session
 
-from perdure.client.runs.submission import behaviour_of
+from perdure.client.runs.submission import behaviour_hash
 from perdure.contracts.model import Contract
 from perdure.providers.models import SCRIPTED
 from perdure.store import schedules
@@ -58,4 +58,4 @@ def _without_location(version: ContractVersionRow, model: str | None) -> tuple[s
     if model and model.startswith(f"{SCRIPTED}/"):
         model = relative(model.removeprefix(f"{SCRIPTED}/"))
     scripts = {relative(path): digest for path, digest in version.pins.items()}
-    return behaviour_of(version.body, "", scripts, version.schemas), model
+    return behaviour_hash(version.body, "", scripts, version.schemas), model

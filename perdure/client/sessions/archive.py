@@ -55,7 +55,7 @@ class Sessions(Resource):
         return await self.store.read(search.find, *owner, query, limit, undone=True)
 
     async def delete(self, prefix: str) -> SessionId:
-        """For good. If it is cut off, the session stays listed, and this can be called again."""
+        """Deletes permanently. If interrupted, the session stays listed for another try."""
         session = await self.store.read(self._find, prefix)
         session_id = session.id
         dispatch = await self.client.dispatch()
@@ -72,7 +72,7 @@ class Sessions(Resource):
             self.settings, Path(session.workspace), principal=self.principal, session_id=session_id
         )
         await Processes(tool_env).erase()
-        # The histories go first, because the rows are what names them.
+        # The histories go first, because their ids are found from the rows.
         agents = await self.store.read(deletion.agents, session_id)
         try:
             async with asyncio.timeout(_TEMPORAL_WAIT_SECONDS):

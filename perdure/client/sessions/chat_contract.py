@@ -19,12 +19,12 @@ _PRIVATE = ("memory", "session_search", "skills")
 
 
 def scope(settings: Settings) -> str:
-    """What its grants go by. No contract can have this name."""
+    """The contract name under which its grants are stored. No file can have it."""
     return f"chat.{settings.profile}"
 
 
 def tools_of(settings: Settings, workspace: Path | None = None) -> list[str]:
-    """Those that the profile allows, and that work here. Raises UsageError for a wrong name."""
+    """The tools that the profile allows and that work here. Raises UsageError for a bad name."""
     return _tools_in(load_registry(settings, workspace), settings)
 
 
@@ -47,13 +47,17 @@ def _tools_in(known_tools: ToolRegistry, settings: Settings) -> list[str]:
 
 
 def withheld(
-    settings: Settings, known_tools: ToolRegistry, most: Collection[str] | None, *, is_shared: bool
+    settings: Settings,
+    known_tools: ToolRegistry,
+    allowed: Collection[str] | None,
+    *,
+    is_shared: bool,
 ) -> set[str]:
-    """The profile's tools beyond a pairing's `most`, and those that others must not see used."""
+    """The tools that a pairing does not allow, and in a shared chat the private ones."""
     beyond = (
         set()
-        if most is None
-        else {*_tools_in(known_tools, settings)} - {*known_tools.expand(*most)}
+        if allowed is None
+        else {*_tools_in(known_tools, settings)} - {*known_tools.expand(*allowed)}
     )
     return beyond | {*known_tools.expand(*_PRIVATE)} if is_shared else beyond
 
@@ -63,7 +67,7 @@ def contract_for(
 ) -> Contract:
     chat = settings.config().chat
     tools = [name for name in _tools_in(known_tools, settings) if name not in off]
-    terms = Contract.model_validate(
+    contract = Contract.model_validate(
         {
             "name": "chat",
             "outcome": "The message is answered.",
@@ -77,7 +81,7 @@ def contract_for(
             "consumer": {"name": principal, "decides": "What to ask next."},
         }
     )
-    return known_tools.spelt_out(terms)
+    return known_tools.spelt_out(contract)
 
 
 def version_of(

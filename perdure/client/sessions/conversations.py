@@ -1,4 +1,4 @@
-"""Talk in a session: send a message, follow its turn, stop it."""
+"""Conversations: send a message, follow its turn, stop it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ from perdure.client.runs.events import RunUpdate, read_update
 from perdure.client.schedules import contract_draft
 from perdure.client.sessions import chat_contract, turn_views
 from perdure.client.sessions.remote_user import RemoteUser
-from perdure.client.sessions.turn_views import SessionStatus, TurnView, standing_of, turn_view
+from perdure.client.sessions.turn_views import SessionStatus, TurnView, session_status, turn_view
 from perdure.config import host_name, run_variables
 from perdure.core.errors import NotFound, UsageError, did_you_mean
 from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId, derived_id, random_id
@@ -32,10 +32,10 @@ from perdure.store.tables import RunRow, SessionRow, TurnRow
 from perdure.store.tables.pairings import PendingReplyRow
 
 LONGEST_MESSAGE = 1_000_000
-"""Characters."""
+"""In characters."""
 MOST_IMAGES = 20
 
-_MOST_LOOKED_AT = 200
+_MOST_SEARCHED = 200
 _BUSY_POLL = 0.02
 _WAITING_POLL = 0.1
 _IDLE_POLL = 0.25
@@ -43,12 +43,12 @@ _IDLE_POLL = 0.25
 
 @dataclass(frozen=True)
 class TurnUpdate:
-    """What has happened in a turn since the last look."""
+    """What has happened in a turn since the last update."""
 
     turn: TurnView
     update: RunUpdate
     queued: list[TurnView]
-    """Those that wait behind it."""
+    """The turns that are queued behind it."""
 
 
 def check_message(text: str, images: Sequence[Image]) -> None:
@@ -97,8 +97,8 @@ class Conversations(Resource):
 
     async def resumable(self, limit: int) -> Sequence[SessionRow]:
         """Newest first."""
-        found = await self.store.read(sessions.newest, *self._owner, _MOST_LOOKED_AT)
-        return [each for each in found if not self.remote or self.remote.may_enter(each)][:limit]
+        found = await self.store.read(sessions.newest, *self._owner, _MOST_SEARCHED)
+        return [each for each in found if not self.remote or self.remote.may_open(each)][:limit]
 
     async def send(
         self,
@@ -117,8 +117,8 @@ class Conversations(Resource):
         )
 
     async def compress(self, session: str, focus: str = "") -> TurnView:
-        order = TurnRequest(TurnKind.COMPRESS, Message.user(self._masked(focus[:2000])))
-        return await self._submit(session, BusyMode.QUEUE, None, lambda *_: [order])
+        request = TurnRequest(TurnKind.COMPRESS, Message.user(self._masked(focus[:2000])))
+        return await self._submit(session, BusyMode.QUEUE, None, lambda *_: [request])
 
     async def undo(self, session: str) -> TurnView:
         """Interrupts a turn that is under way, and then it is that one which is undone."""
@@ -129,7 +129,7 @@ class Conversations(Resource):
         return await self._submit(session, BusyMode.INTERRUPT, None, inbox.to_retry)
 
     async def stop(self, session: str) -> int:
-        """Returns how many turns that ended or dropped."""
+        """Returns the number of turns that were stopped or dropped."""
         stopped = await self.store.write(inbox.stop, await self.find(session))
         for run in stopped:
             await self.client.wake(run.id)
@@ -164,19 +164,19 @@ class Conversations(Resource):
         return model
 
     def tools(self) -> list[str]:
-        """Those of the profile that this person may use here."""
+        """The profile's tools that this person may use here."""
         withheld = self._withheld(load_registry(self.settings), is_shared=False)
         return [name for name in chat_contract.tools_of(self.settings) if name not in withheld]
 
     def tools_named(self, name: str) -> set[str]:
-        """The profile's tools that go by this name, or belong to this toolset."""
+        """The profile's tools that have this name, or belong to this toolset."""
         allowed = self.tools()
         if not (named := {*load_registry(self.settings).expand(name)} & {*allowed}):
             fix = did_you_mean(name, allowed) or "Its tools are set by `chat.tools`."
             raise UsageError(f"This profile has no tool `{name[:80]}`.", fix)
         return named
 
-    async def front(self, session: str) -> int:
+    async def current_serial(self, session: str) -> int:
         """The serial of the turn that is under way, or else of the next one."""
         row = await self.row(session)
         under_way = await self.store.read(sessions.open_turns, row.id)
@@ -186,27 +186,31 @@ class Conversations(Resource):
         """The last messages before this turn that were not undone, oldest first."""
         return await self.store.read(turn_views.before, await self.find(session), serial, limit)
 
-    async def said_lately(self, limit: int) -> list[str]:
+    async def recent_messages(self, limit: int) -> list[str]:
         """What this principal wrote in any session of this profile, oldest first."""
-        return await self.store.read(turn_views.said_lately, *self._owner, limit)
+        return await self.store.read(turn_views.recent_messages, *self._owner, limit)
 
-    async def standing(self, session: str) -> SessionStatus:
-        return await self.store.read(standing_of, self.settings, await self.row(session))
+    async def session_status(self, session: str) -> SessionStatus:
+        return await self.store.read(session_status, self.settings, await self.row(session))
 
     async def follow(self, session: str, first_serial: int) -> AsyncIterator[TurnUpdate | None]:
-        """Each turn from this one on, whoever sent it, for ever. It gives None while idle."""
+        """Yields updates of each turn from this one on, without end, and None while idle."""
         session_id, serial, seen = await self.find(session), first_serial, 0
         if await self.store.read(sessions.open_turns, session_id):
             await self.client.dispatch()
         known: TurnView | None = None
         while True:
             self.client.message_sent.clear()
-            yield (news := await self.store.read(self._news, session_id, serial, seen, known))
-            if news and not news.turn.status.is_open:
-                serial, seen, known = news.turn.serial + 1, 0, None
-            elif news:
-                known = news.turn
-                seen = max((event.id for event in news.update.events), default=seen)
+            yield (
+                turn_update := await self.store.read(
+                    self._read_update, session_id, serial, seen, known
+                )
+            )
+            if turn_update and not turn_update.turn.status.is_open:
+                serial, seen, known = turn_update.turn.serial + 1, 0, None
+            elif turn_update:
+                known = turn_update.turn
+                seen = max((event.id for event in turn_update.update.events), default=seen)
                 is_waiting = known.status is RunStatus.WAITING
                 await asyncio.sleep(_WAITING_POLL if is_waiting else _BUSY_POLL)
             else:
@@ -214,7 +218,7 @@ class Conversations(Resource):
                     await asyncio.wait_for(self.client.message_sent.wait(), _IDLE_POLL)
 
     async def wait(self, turn: TurnView) -> TurnView:
-        """Until it is answered or waits for a person. For one that steered, gives that turn."""
+        """Returns when it is answered or waits for a person. Follows a steer to its turn."""
         while turn.steered or turn.status is RunStatus.RUNNING:
             await asyncio.sleep(_BUSY_POLL)
             turn = await self.store.read(turn_view, turn.steered or turn.id)
@@ -227,16 +231,16 @@ class Conversations(Resource):
             turn = await self.store.read(turn_view, turn.id)
         return turn
 
-    async def terms(self, turn: TurnView) -> contract_draft.TurnSettings:
+    async def turn_settings(self, turn: TurnView) -> contract_draft.TurnSettings:
         return await self.store.read(
             lambda db: contract_draft.terms_of(db, self.find_run(db, turn.id).id)
         )
 
-    def _news(
+    def _read_update(
         self, db: Session, session_id: SessionId, serial: int, seen: int, known: TurnView | None
     ) -> TurnUpdate | None:
         queued = turn_views.queued_behind(db, session_id, serial)
-        # Its message may hold megabytes of images, which must not be read again at each look.
+        # Its message may hold megabytes of images, which must not be read again at each poll.
         if known and not known.is_queued:
             update = read_update(db, self.principal, known.id, seen)
             if update.status is known.status:
@@ -251,11 +255,11 @@ class Conversations(Resource):
         prefix: str,
         busy: BusyMode,
         key: str | None,
-        orders: Callable[[Session, SessionId], list[TurnRequest]],
+        requests: Callable[[Session, SessionId], list[TurnRequest]],
     ) -> TurnView:
         """First the rows, in one transaction, and then the signals. Returns the last turn."""
         session, settings = await self.row(prefix), self.settings
-        # The first look at prices and plugins is slow, and would hold up a gateway's other callers.
+        # Loading prices and plugins is slow at first, and would block a gateway's other callers.
         model, known_tools = await asyncio.to_thread(
             lambda: (
                 self.usable_model(session.model),
@@ -278,8 +282,8 @@ class Conversations(Resource):
                 # An undo that is asked for again would look for a further turn to take back.
                 if known := db.get(RunRow, derived_id(session.id, key, 0)):
                     return [turn_view(db, known.id)], [known]
-            for position, (kind, message, undoes) in enumerate(orders(db, session.id)):
-                _require_room(message, model)
+            for position, (kind, message, undoes) in enumerate(requests(db, session.id)):
+                _require_fits_context(message, model)
                 run = RunRow(
                     id=RunId(derived_id(session.id, key or random_id(), position)),
                     principal=self.principal,
@@ -305,7 +309,7 @@ class Conversations(Resource):
                 )
                 woken += inbox.accept(db, turn, run, version, BusyMode.QUEUE if position else busy)
                 if remote:
-                    db.add(_owed(turn, remote))
+                    db.add(_pending_reply(turn, remote))
                 made.append(turn_view(db, run.id))
             grants.grant_new_tools(
                 db,
@@ -329,7 +333,7 @@ class Conversations(Resource):
 
     async def row(self, prefix: str) -> SessionRow:
         found = await self.store.read(sessions.find, *self._owner, prefix)
-        if self.remote and not self.remote.may_enter(found):
+        if self.remote and not self.remote.may_open(found):
             raise NotFound("That session cannot be opened from this chat.", "See /resume.")
         return found
 
@@ -347,7 +351,7 @@ class Conversations(Resource):
         return self.principal, self.settings.profile
 
 
-def _owed(turn: TurnRow, remote: RemoteUser) -> PendingReplyRow:
+def _pending_reply(turn: TurnRow, remote: RemoteUser) -> PendingReplyRow:
     return PendingReplyRow(
         run_id=turn.run_id,
         session_id=turn.session_id,
@@ -360,7 +364,7 @@ def _owed(turn: TurnRow, remote: RemoteUser) -> PendingReplyRow:
     )
 
 
-def _require_room(message: Message, model: Model) -> None:
+def _require_fits_context(message: Message, model: Model) -> None:
     if (room := compression.room(model)) and (tokens := message_tokens(message)) > room:
         raise UsageError(
             f"This message has about {tokens:,} tokens, and {model.name} has room for {room:,}.",

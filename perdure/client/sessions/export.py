@@ -41,16 +41,16 @@ def placeholder(image: Image) -> str:
     return f"[{image.media_type}, {len(image.data.rstrip('=')) * 3 // 4:,} bytes]"
 
 
-def lineage(cut: CompressionView) -> str:
+def compression_summary(compression: CompressionView) -> str:
     facts = [
-        cut.cause.replace("_", " "),
-        f"{cut.method} by {cut.model}" if cut.model else cut.method,
-        cut.steps and f"stands for steps {cut.steps[0]} to {cut.steps[1]}",
-        f"{cut.tokens_before:,} → {cut.tokens_after:,} tokens",
-        cut.is_void and "void",
+        compression.cause.replace("_", " "),
+        f"{compression.method} by {compression.model}" if compression.model else compression.method,
+        compression.steps and f"stands for steps {compression.steps[0]} to {compression.steps[1]}",
+        f"{compression.tokens_before:,} → {compression.tokens_after:,} tokens",
+        compression.is_void and "void",
     ]
     told = ", ".join(fact for fact in facts if fact)
-    return f"Compression {cut.number}, before step {cut.at_step}: {told}"
+    return f"Compression {compression.number}, before step {compression.at_step}: {told}"
 
 
 def _blocks(record: SessionDetail) -> Iterator[str]:
@@ -62,8 +62,11 @@ def _blocks(record: SessionDetail) -> Iterator[str]:
     yield from _messages(record.messages, "##")
     for message in record.unheard:
         yield from ("## user (not seen by the model)", *_parts(message))
-    for cut in record.compressions:
-        yield from (f"## {lineage(cut)}", *map(_fenced, filter(None, [cut.summary, cut.facts])))
+    for compression in record.compressions:
+        yield from (
+            f"## {compression_summary(compression)}",
+            *map(_fenced, filter(None, [compression.summary, compression.facts])),
+        )
     yield from _outputs(record.outputs, "##")
     for agent in record.sub_agents:
         yield f"## Sub-agent `{agent.id}`, of turn `{agent.turn}`"

@@ -1,4 +1,4 @@
-"""What holds for a person who writes from a chat service, and has no shell on this machine."""
+"""The limits on a person who writes from a chat service, and has no shell on this machine."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from perdure.store.tables.pairings import PairingRow
 
 @dataclass(frozen=True)
 class RemoteUser:
-    """One message of theirs."""
+    """The sender of one message, and where it was sent."""
 
     pairing: PairingRow
     key: str
@@ -28,8 +28,8 @@ class RemoteUser:
     def is_confined(self) -> bool:
         return self.pairing.tools is not None
 
-    def may_enter(self, session: SessionRow) -> bool:
-        """A private session must not show in a shared chat, nor another folder come with one."""
+    def may_open(self, session: SessionRow) -> bool:
+        """A shared chat opens only its own sessions, and a confined user only their folder's."""
         if self.shared_in and session.shared_in != self.shared_in:
             return False
         return not self.is_confined or Path(session.workspace).is_relative_to(
@@ -37,7 +37,7 @@ class RemoteUser:
         )
 
     def require_model(self, name: str, settings: Settings) -> None:
-        """Any other could be dearer than the owner meant, or name a file of this machine."""
+        """A confined user gets only configured models: another could cost more, or name a file."""
         config = settings.config()
         offered = list(dict.fromkeys(filter(None, [config.model, *config.models])))
         if self.is_confined and name not in offered:

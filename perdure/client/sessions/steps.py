@@ -1,4 +1,4 @@
-"""A session's messages with whole calls and results, for a surface that shows more than labels."""
+"""A session's messages with whole calls and results, for an editor to show."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from perdure.tools.files.read_write import WriteFile
 @dataclass(frozen=True)
 class CallView:
     id: EffectId
-    """Also that of its effect, if it has one."""
+    """Also the id of its effect, if it has one."""
     tool: str
     arguments: JsonObject
     result: ToolResult | None
@@ -31,8 +31,8 @@ class CallView:
 
 @dataclass(frozen=True)
 class StepView:
-    heard: list[Message]
-    """What people said just before it."""
+    user_messages: list[Message]
+    """The messages that came just before the step."""
     text: str
     calls: list[CallView]
 
@@ -49,9 +49,9 @@ class SessionSteps(Resource):
             end = min([row.next_step, *filter(None, later)])
             whole = db.get_one(TranscriptRow, row.transcript_id)
             kept = (
-                said
-                for said in transcript.since(db, whole.id, 0)
-                if said.step < end and not search.was_undone(whole, said.step)
+                entry
+                for entry in transcript.since(db, whole.id, 0)
+                if entry.step < end and not search.was_undone(whole, entry.step)
             )
             return list(_steps(whole.id, kept))
 
@@ -60,17 +60,17 @@ class SessionSteps(Resource):
     async def calls(self, session: str, step: int) -> list[CallView]:
         def read(db: Session) -> list[CallView]:
             own = sessions.find(db, self.principal, self.settings.profile, session).transcript_id
-            return _calls(own, {said.slot: said for said in transcript.of_step(db, own, step)})
+            return _calls(own, {entry.slot: entry for entry in transcript.of_step(db, own, step)})
 
         return await self.store.read(read)
 
 
 def _steps(transcript_id: TranscriptId, entries: Iterable[TranscriptEntry]) -> Iterator[StepView]:
-    for _, of_step in groupby(entries, lambda said: said.step):
-        slots = {said.slot: said for said in of_step}
+    for _, of_step in groupby(entries, lambda entry: entry.step):
+        slots = {entry.slot: entry for entry in of_step}
         prompts = (s.message for s in slots.values() if s.slot < REPLY and not s.mark)
         yield StepView(
-            heard=[message for message in prompts if message.text != prompt.CUT_OFF],
+            user_messages=[message for message in prompts if message.text != prompt.CUT_OFF],
             text=slots[REPLY].message.text if REPLY in slots else "",
             calls=_calls(transcript_id, slots),
         )

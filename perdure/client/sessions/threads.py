@@ -1,4 +1,4 @@
-"""Sessions for callers from outside: where they work, and which one a resent history belongs to."""
+"""Sessions for HTTP callers: their workspace, and which session a resent history belongs to."""
 
 import asyncio
 import time
@@ -27,13 +27,13 @@ from perdure.tools.registry import CLARIFY
 
 APPROVE, DENY, CONTINUE = "/approve", "/deny", "/continue"
 
-_TO_WIND_DOWN = 60
-_WIND_DOWN_POLL = 0.1
+_STOP_WAIT_SECONDS = 60
+_STOP_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class ThreadPosition:
-    """How far a caller has been shown a session: to this point within this turn."""
+    """How much of a session a caller has been shown: a turn, and a point within it."""
 
     serial: int
     event: int = 0
@@ -45,7 +45,7 @@ class ThreadPosition:
 
 @dataclass(frozen=True)
 class ThreadReply:
-    """What answers a request: the session from `seen` on, to the end of `last_serial`."""
+    """The part of a session that answers a request: from `seen` to the end of `last_serial`."""
 
     asked: ResentHistory
     session: SessionId
@@ -64,7 +64,7 @@ class Threads(Resource):
             Conversations(self.client).usable_model(None)
             name = derived_id(self.principal, self.settings.profile)
             (folder := self.settings.folder("workspaces") / name).mkdir(mode=0o700, exist_ok=True)
-            # Here, so that the first look at models and plugins does not hold up the event loop.
+            # Here, so that loading models and plugins does not block the event loop.
             chat_contract.tools_of(self.settings, folder)
             return folder
 
@@ -74,22 +74,26 @@ class Threads(Resource):
         self, asked: ResentHistory, *, may_decide: bool, with_tools: bool = True
     ) -> ThreadReply:
         """A request whose answer never got through joins the turn that it started before."""
-        latest, talk = asked.messages[-1], Conversations(self.client)
+        latest, conversations = asked.messages[-1], Conversations(self.client)
         check_message(latest.text, _images(latest))
         workspace = await self.workspace()
         await self.client.dispatch()  # First, so that a service which is down leaves no session.
-        thread, interrupts = await self.store.write(self._tool_env, asked, workspace, with_tools)
+        thread, interrupts = await self.store.write(
+            self._assign_thread, asked, workspace, with_tools
+        )
         last, said = thread.last_serial, asked.last(thread.new_messages)
         if interrupts:
             with suppress(StoredOnly):  # The message is not stored yet.
-                await talk.stop(thread.session_id)
+                await conversations.stop(thread.session_id)
                 await self._instruct_after_stop(thread.session_id, asked)
         notices = []
         if thread.key is None:
             notices = await self._answer_waiting(thread, asked, may_decide)
         else:
             try:
-                turn = await talk.send(thread.session_id, said.text, _images(said), key=thread.key)
+                turn = await conversations.send(
+                    thread.session_id, said.text, _images(said), key=thread.key
+                )
                 last = turn.serial
             except UsageError:
                 await self.store.write(_drop_if_unused, thread.session_id)
@@ -98,24 +102,24 @@ class Threads(Resource):
         seen = ThreadPosition(thread.first_serial, *counts, thread.seen_unknown_tokens)
         return ThreadReply(asked, thread.session_id, seen, last, notices)
 
-    async def handed_over(self, exchange: ThreadReply, text: str, seen: ThreadPosition) -> None:
+    async def mark_delivered(self, reply: ThreadReply, text: str, seen: ThreadPosition) -> None:
         """From now on the same request asks for a new answer, and `text` continues the session."""
 
         def change(db: Session) -> None:
-            self._take_turns(db)
-            thread = db.get(ThreadRow, exchange.session)
-            if thread and thread.request == exchange.asked.request and not thread.is_answered:
-                thread.history, thread.is_answered = exchange.asked.answered_with(text), True
-                thread.last_serial = exchange.last_serial
+            self._lock(db)
+            thread = db.get(ThreadRow, reply.session)
+            if thread and thread.request == reply.asked.request and not thread.is_answered:
+                thread.history, thread.is_answered = reply.asked.answered_with(text), True
+                thread.last_serial = reply.last_serial
                 _move(thread, seen)
 
         await self.store.write(change)
 
-    def _tool_env(
+    def _assign_thread(
         self, db: Session, asked: ResentHistory, workspace: Path, with_tools: bool
     ) -> tuple[ThreadRow, bool]:
-        """With whether what is new to it ends the turns that are under way."""
-        self._take_turns(db)
+        """Finds or makes the request's thread, and says whether it interrupts the open turns."""
+        self._lock(db)
         owner = self.principal, self.settings.profile
         if thread := threads.repeated(db, owner, asked):
             return thread, False
@@ -131,7 +135,7 @@ class Threads(Resource):
             return _reopened(thread, asked), False
         thread, new = known or (self._seed(db, asked, workspace, with_tools), 1)
         pending, was_left_waiting = _pending(db, thread), thread.was_left_waiting
-        is_reply = _word(asked) in (APPROVE, DENY, CONTINUE) or CLARIFY in pending.values()
+        is_reply = _last_text(asked) in (APPROVE, DENY, CONTINUE) or CLARIFY in pending.values()
         interrupts = False
         if was_left_waiting and is_reply:
             thread.key = None
@@ -156,13 +160,13 @@ class Threads(Resource):
         """If the stopped turn is slow to end, the instructions come with the next request."""
 
         def instruct(db: Session) -> bool:
-            self._take_turns(db)
+            self._lock(db)
             thread = db.get(ThreadRow, session)
             return thread is None or self._instruct(db, thread, asked)
 
-        deadline = time.monotonic() + _TO_WIND_DOWN
+        deadline = time.monotonic() + _STOP_WAIT_SECONDS
         while not await self.store.write(instruct) and time.monotonic() < deadline:
-            await asyncio.sleep(_WIND_DOWN_POLL)
+            await asyncio.sleep(_STOP_POLL_SECONDS)
 
     def _seed(
         self, db: Session, asked: ResentHistory, workspace: Path, with_tools: bool
@@ -192,11 +196,11 @@ class Threads(Resource):
     async def _answer_waiting(
         self, thread: ThreadRow, asked: ResentHistory, may_decide: bool
     ) -> list[str]:
-        """Only what the caller was shown, or a repeated request would approve the next call.
+        """Answers only approvals that the caller was shown, so that a retry approves no more.
 
         Returns why any of the answers did not count.
         """
-        approvals, word = Approvals(self.client), _word(asked)
+        approvals, word = Approvals(self.client), _last_text(asked)
         pending = await self.store.read(_pending, thread)
         question = next((each for each, tool in pending.items() if tool == CLARIFY), None)
         if question and word not in (DENY, CONTINUE):
@@ -219,11 +223,11 @@ class Threads(Resource):
                 pass  # The janitor wakes the run.
         return notices
 
-    def _take_turns(self, db: Session) -> None:
+    def _lock(self, db: Session) -> None:
         take_turns(db, f"threads/{self.principal}")
 
 
-def _word(asked: ResentHistory) -> str:
+def _last_text(asked: ResentHistory) -> str:
     """The last message, as it is compared with the commands."""
     return asked.messages[-1].text.strip().lower()
 

@@ -1,4 +1,4 @@
-"""A turn and a session's standing, as the client returns them. Add fields, and never rename."""
+"""A turn and a session's status, as the client returns them. Add fields, and never rename."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,7 @@ class TurnView:
     failure: FailureView | None
     reason: str | None
     steered: RunId | None
-    """The turn that took this message in, and answers it."""
+    """The running turn to which this message was added, and which answers it."""
     usage: UsageView
     changed_files: ChangedFiles | None = None
 
@@ -58,7 +58,7 @@ class SessionStatus:
     model: str | None
     is_priced: bool
     tools: dict[str, bool]
-    """The profile's, and whether each is on."""
+    """The profile's tools, and whether each is on."""
     context_tokens: int
     """An estimate of the next request."""
     context_window: int | None
@@ -104,7 +104,9 @@ def before(db: Session, session_id: SessionId, serial: int, limit: int) -> list[
     return [turn_view(db, run_id) for run_id in db.connection().scalars(query).all()[::-1]]
 
 
-def said_lately(db: Session, principal: PrincipalId, profile: ProfileId, limit: int) -> list[str]:
+def recent_messages(
+    db: Session, principal: PrincipalId, profile: ProfileId, limit: int
+) -> list[str]:
     query = (
         select(col(TurnRow.message)["parts"][0]["text"].as_string())
         .join(RunRow, col(RunRow.id) == col(TurnRow.run_id))
@@ -118,7 +120,7 @@ def said_lately(db: Session, principal: PrincipalId, profile: ProfileId, limit: 
     return [text for text in reversed(texts) if text and len(text) <= _LONGEST_RECALLED]
 
 
-def standing_of(db: Session, settings: Settings, session: SessionRow) -> SessionStatus:
+def session_status(db: Session, settings: Settings, session: SessionRow) -> SessionStatus:
     try:
         model = resolve(session.model, settings)
     except UsageError:

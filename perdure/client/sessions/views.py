@@ -31,7 +31,7 @@ class SessionView:
     turns: int
     """The messages that were sent to it. A branch starts with none."""
     model: str | None
-    """That of its latest turn."""
+    """The model of its latest turn."""
     usage: UsageView
     is_open: bool
     """A turn is under way, or waits."""
@@ -47,14 +47,14 @@ class SessionView:
 class MessageView:
     step: int
     turn: RunId | None
-    """None for one that a branch was given."""
+    """None for a message that a branch copied from its origin."""
     role: str
     text: str
     parts: tuple[Part, ...]
     model: str | None
     is_undone: bool = False
     is_aside: bool = False
-    """Perdure put it beside the person's message."""
+    """Perdure added it as context for the person's message."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class CompressionView:
     method: str
     model: str | None
     steps: tuple[int, int] | None
-    """The first and the last that it stands for."""
+    """The first and the last step that it replaces."""
     tokens_before: int
     tokens_after: int
     summary: str | None
@@ -86,7 +86,7 @@ class AgentView:
 
 @dataclass(frozen=True)
 class SessionDetail(SessionView):
-    """All of a session."""
+    """A session with all its messages."""
 
     system: str
     compressions: list[CompressionView]
@@ -144,7 +144,10 @@ def record(db: Session, session: SessionRow) -> SessionDetail:
     return SessionDetail(
         **vars(session_view(db, session)),
         system=own.system,
-        compressions=[_compression(cut) for cut in reversed(transcript.compressions(db, own.id))],
+        compressions=[
+            _compression(compression)
+            for compression in reversed(transcript.compressions(db, own.id))
+        ],
         messages=_messages(db, own, {t.first_step: t.run_id for t in turns if t.first_step}),
         unheard=[
             _message(0, turn.run_id, Message.model_validate(turn.message))
@@ -161,7 +164,7 @@ def record(db: Session, session: SessionRow) -> SessionDetail:
 def _messages(
     db: Session, whole: TranscriptRow, turns: dict[int, RunId | None]
 ) -> list[MessageView]:
-    """`turns` go by their first steps, in order."""
+    """`turns` maps the first step of each turn to its run, in order."""
     starts, owners = list(turns), [None, *turns.values()]
     return [
         _message(
@@ -191,6 +194,8 @@ def _outputs(db: Session, whole: TranscriptRow) -> dict[str, str]:
     return dict(db.exec(query.order_by(OutputRow.name)).all())
 
 
-def _compression(cut: CompressionRow) -> CompressionView:
-    fields = cut.model_dump(include={*CompressionView.__dataclass_fields__})
-    return CompressionView(**fields, steps=(1, cut.tail_from - 1) if cut.tail_from > 1 else None)
+def _compression(compression: CompressionRow) -> CompressionView:
+    fields = compression.model_dump(include={*CompressionView.__dataclass_fields__})
+    return CompressionView(
+        **fields, steps=(1, compression.tail_from - 1) if compression.tail_from > 1 else None
+    )

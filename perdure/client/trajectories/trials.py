@@ -38,7 +38,7 @@ class Trials(Resource):
         """It takes no lease, and nothing follows from it: no letter, no state, no other run."""
         run = await submission.submit(
             self.client,
-            submission.in_bulk(checked),
+            submission.for_batch(checked),
             inputs,
             dry_run=dry_run,
             cause=RunCause.ROLLOUT,

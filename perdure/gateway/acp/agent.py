@@ -40,7 +40,7 @@ class AcpAgent:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._has_forms = False
-        self._threads: dict[str, EditorSession] = {}
+        self._sessions: dict[str, EditorSession] = {}
 
     def on_connect(self, conn: acp.Client) -> None:
         self._editor = conn
@@ -70,7 +70,7 @@ class AcpAgent:
     async def new_session(
         self, cwd: str, mcp_servers: _Servers = None, **_: Any
     ) -> schema.NewSessionResponse:
-        with _explained():
+        with _as_request_errors():
             session = await self._client.conversations.create(_folder(cwd))
             (await self._join(session, cwd, mcp_servers)).open()
         return schema.NewSessionResponse(session_id=session)
@@ -78,21 +78,21 @@ class AcpAgent:
     async def load_session(
         self, session_id: str, cwd: str, mcp_servers: _Servers = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        with _explained():
-            thread = await self._join(session_id, cwd, mcp_servers)
-            await thread.replay()
-            thread.open()
+        with _as_request_errors():
+            editor_session = await self._join(session_id, cwd, mcp_servers)
+            await editor_session.replay()
+            editor_session.open()
         return schema.LoadSessionResponse()
 
     async def resume_session(
         self, session_id: str, cwd: str, mcp_servers: _Servers = None, **_: Any
     ) -> schema.ResumeSessionResponse:
-        with _explained():
+        with _as_request_errors():
             (await self._join(session_id, cwd, mcp_servers)).open()
         return schema.ResumeSessionResponse()
 
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
-        with _explained():
+        with _as_request_errors():
             folder = cwd and str(_folder(cwd))
             found = await self._client.sessions.newest(_MOST_LISTED)
         listed = [
@@ -109,21 +109,23 @@ class AcpAgent:
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         """The protocol has this cancel the turn. Merely going away does not."""
-        with _explained():
-            await self._thread(session_id).cancel()
-            await self._threads.pop(session_id).close()
+        with _as_request_errors():
+            await self._session(session_id).cancel()
+            await self._sessions.pop(session_id).close()
         return schema.CloseSessionResponse()
 
     async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
-        with _explained():
-            return schema.PromptResponse(stop_reason=await self._thread(session_id).prompt(prompt))
+        with _as_request_errors():
+            return schema.PromptResponse(stop_reason=await self._session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if thread := self._threads.get(session_id):
-            await thread.cancel()
+        if editor_session := self._sessions.get(session_id):
+            await editor_session.cancel()
 
     async def leave(self) -> None:
-        await asyncio.gather(*(thread.close() for thread in self._threads.values()))
+        await asyncio.gather(
+            *(editor_session.close() for editor_session in self._sessions.values())
+        )
 
     async def _join(self, session_id: str, cwd: str, offered: _Servers) -> EditorSession:
         active = ActiveSession(self._client, folder := _folder(cwd))
@@ -133,23 +135,23 @@ class AcpAgent:
         if active.workspace != folder:
             cause = f"Session {short(session_id)} works in {active.workspace}, and not in {folder}."
             raise UsageError(cause, "Open that folder, or start a new session.")
-        if earlier := self._threads.get(session_id):
+        if earlier := self._sessions.get(session_id):
             await earlier.close()
-        self._threads[session_id] = thread = EditorSession(
+        self._sessions[session_id] = editor_session = EditorSession(
             self._editor, active, has_forms=self._has_forms
         )
         own = self._client.settings.config().mcp
         if unused := [code(server.name) for server in offered or () if server.name not in own]:
-            thread.remarks.append(
+            editor_session.notices.append(
                 f"The editor's MCP servers are not used: {', '.join(unused)}. "
                 "To give Perdure one, run `perdure mcp add`."
             )
-        return thread
+        return editor_session
 
-    def _thread(self, session_id: str) -> EditorSession:
-        if session_id not in self._threads:
+    def _session(self, session_id: str) -> EditorSession:
+        if session_id not in self._sessions:
             raise NotFound(f"Session {session_id[:64]} is not open here.", "Load it first.")
-        return self._threads[session_id]
+        return self._sessions[session_id]
 
 
 async def serve(client: Client) -> None:
@@ -178,7 +180,7 @@ def _folder(cwd: str) -> Path:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_request_errors() -> Iterator[None]:
     """Editors show an error's message, and few show its data."""
     try:
         yield

@@ -41,10 +41,10 @@ def message_of(blocks: Iterable[Block], workspace: Path) -> tuple[str, list[Imag
                 images.append(attachments.read_image(path))
         elif isinstance(block, schema.EmbeddedResourceContentBlock):
             words.append(name := _name(block.resource.uri, workspace))
-            if isinstance(held := _held(block.resource, name), Image):
-                images.append(held)
+            if isinstance(embedded := _embedded(block.resource, name), Image):
+                images.append(embedded)
             else:
-                files.append(f"Attached, {name}:\n{fenced(held)}")
+                files.append(f"Attached, {name}:\n{fenced(embedded)}")
         else:
             raise UsageError("Perdure takes no audio.", "Send text, files or images.")
     return "\n\n".join([_joined(words), *files]), images
@@ -58,7 +58,7 @@ def _joined(words: list[str]) -> str:
     return text
 
 
-def _held(
+def _embedded(
     resource: schema.TextResourceContents | schema.BlobResourceContents, name: str
 ) -> str | Image:
     if isinstance(resource, schema.TextResourceContents):

@@ -1,4 +1,4 @@
-"""Puts what a turn waits for before the person in the editor.
+"""Asks the person in the editor about approvals, questions and effects in doubt.
 
 Only an approval goes to the permission dialog. An editor can be set to answer that by itself, and
 neither a question nor an effect in doubt has an answer that is always safe.
@@ -16,6 +16,7 @@ from acp import schema
 from perdure.agent.clarify import CLARIFY
 from perdure.channels.chat import quoting
 from perdure.client import Client
+from perdure.client.runs.events import Pending
 from perdure.client.runs.views import ApprovalView, EffectView
 from perdure.client.sessions.slash.markup import code, literal
 from perdure.client.sessions.steps import CallView
@@ -26,11 +27,9 @@ from perdure.core.labels import call_label
 from perdure.core.states import ApprovalScope
 from perdure.gateway.acp import presentation
 
-Owed = ApprovalView | EffectView
-
 _SECONDS_TO_STOP = 0.3
 _DENY = "deny"
-_RULINGS = {"It happened, so go on": True, "It did not happen, so do it now": False}
+_RESOLUTIONS = {"It happened, so go on": True, "It did not happen, so do it now": False}
 
 
 class Unanswered(Exception):
@@ -45,11 +44,11 @@ class Dialogs:
     session: SessionId
     workspace: Path
 
-    async def settle(self, about: Owed) -> None:
+    async def settle(self, about: Pending) -> None:
         """Asks, and records the answer. Raises Unanswered."""
         try:
             if isinstance(about, EffectView):
-                await self._rule(about)
+                await self._resolve(about)
             elif not about.may_answer:
                 raise Unanswered
             elif about.tool == CLARIFY:
@@ -60,7 +59,7 @@ class Dialogs:
             raise Unanswered from None
 
     async def _approve(self, approval: ApprovalView) -> None:
-        shown = presentation.begun(call_of(approval), self.workspace)
+        shown = presentation.call_started(call_of(approval), self.workspace)
         call = schema.ToolCallUpdate(
             tool_call_id=shown.tool_call_id,
             title=shown.title,
@@ -87,21 +86,21 @@ class Dialogs:
         approvals = self.client.approvals
         await self._record(lambda: approvals.answer(question.id, approved=bool(answer), why=answer))
 
-    async def _rule(self, effect: EffectView) -> None:
-        field = schema.ElicitationStringPropertySchema(title="Did it happen?", enum=[*_RULINGS])
+    async def _resolve(self, effect: EffectView) -> None:
+        field = schema.ElicitationStringPropertySchema(title="Did it happen?", enum=[*_RESOLUTIONS])
         message = f"{effect.label} is in doubt. {effect.reason}\n\n{effect.request or ''}"
-        ruling = await self._form(effect, quoting.visible(message.strip()), field)
-        if ruling not in _RULINGS:
+        resolution = await self._form(effect, quoting.visible(message.strip()), field)
+        if resolution not in _RESOLUTIONS:
             raise Unanswered
-        happened, resolve = _RULINGS[ruling], self.client.effects.resolve
+        happened, resolve = _RESOLUTIONS[resolution], self.client.effects.resolve
         await self._record(lambda: resolve(effect.id, happened=happened, as_of=effect.tried_at))
 
     async def _record(self, decide: Callable[[], Awaitable[object]]) -> None:
-        # The news of its own row ends the asking, and must not keep the run from being woken.
+        # Storing the answer cancels this task, which must still wake the run.
         await asyncio.shield(decide())
 
     async def _form(
-        self, about: Owed, message: str, field: schema.ElicitationStringPropertySchema
+        self, about: Pending, message: str, field: schema.ElicitationStringPropertySchema
     ) -> str | None:
         """None if the person declines."""
         if not self.has_forms:
@@ -127,17 +126,17 @@ async def _dismissed() -> NoReturn:
     raise Unanswered
 
 
-def call_of(about: Owed) -> CallView:
+def call_of(about: Pending) -> CallView:
     effect = about.id if isinstance(about, EffectView) else about.effect
     return CallView(effect, about.tool, about.arguments, None)
 
 
-def is_question(about: Owed) -> bool:
+def is_question(about: Pending) -> bool:
     return isinstance(about, ApprovalView) and about.tool == CLARIFY and about.may_answer
 
 
-def in_words(about: Owed) -> str:
-    """What to say where no dialog has got an answer."""
+def as_text(about: Pending) -> str:
+    """The request as a message, for when no dialog has been answered."""
     label = code(call_label(about.tool, about.arguments))
     if isinstance(about, EffectView):
         return (
@@ -157,7 +156,7 @@ def in_words(about: Owed) -> str:
     return f"{label} waits for {literal(about.approver)} to answer approval `{short(about.id)}`."
 
 
-def ruling_in(words: str) -> bool:
+def parse_resolution(words: str) -> bool:
     if words not in ("happened", "did-not-happen"):
         fix = "Write it as: /resolve happened, or /resolve did-not-happen"
         raise UsageError("Say which it was.", fix)

@@ -11,7 +11,7 @@ from perdure.client.sessions.steps import CallView, StepView
 from perdure.core.labels import call_label
 from perdure.core.messages import Image, JsonObject, Message, ToolResult
 
-Shown = (
+SessionUpdate = (
     schema.UserMessageChunk
     | schema.AgentMessageChunk
     | schema.AgentThoughtChunk
@@ -46,33 +46,33 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
 
 
-def said(text: str) -> schema.AgentMessageChunk:
+def agent_text(text: str) -> schema.AgentMessageChunk:
     return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
 
 
-def remark(text: str) -> schema.AgentThoughtChunk:
-    """For what is no part of the reply."""
+def thought(text: str) -> schema.AgentThoughtChunk:
+    """A note that is no part of the reply."""
     return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=f"{text}\n\n"))
 
 
-def heard(message: Message) -> Iterator[Shown]:
+def user_messages(message: Message) -> Iterator[SessionUpdate]:
     yield schema.UserMessageChunk(content=schema.TextContentBlock(text=as_typed(message.text)))
     for part in message.parts:
         if isinstance(part, Image):
             yield schema.UserMessageChunk(content=_image(part))
 
 
-def retold(step: StepView, workspace: Path) -> Iterator[Shown]:
-    for message in step.heard:
-        yield from heard(message)
+def replay_step(step: StepView, workspace: Path) -> Iterator[SessionUpdate]:
+    for message in step.user_messages:
+        yield from user_messages(message)
     if step.text:
-        yield said(step.text)
+        yield agent_text(step.text)
     for call in step.calls:
-        yield begun(call, workspace)
-        yield from ended(call, workspace)
+        yield call_started(call, workspace)
+        yield from call_ended(call, workspace)
 
 
-def begun(call: CallView, workspace: Path) -> schema.ToolCallStart:
+def call_started(call: CallView, workspace: Path) -> schema.ToolCallStart:
     path, line = _path(call, workspace), call.arguments.get("offset")
     line = line if isinstance(line, int) and 0 < line < 2**32 else None
     return schema.ToolCallStart(
@@ -85,7 +85,7 @@ def begun(call: CallView, workspace: Path) -> schema.ToolCallStart:
     )
 
 
-def ended(call: CallView, workspace: Path) -> Iterator[Shown]:
+def call_ended(call: CallView, workspace: Path) -> Iterator[SessionUpdate]:
     result = call.result or ToolResult(call_id="", text="It has no result.", is_error=True)
     content = [] if result.is_error else _edit(call, workspace)
     content.append(text_content(fenced(result.text)))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import acp
 from acp import schema
 
+from perdure.client.runs.events import Pending
 from perdure.client.runs.views import EffectView
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.conversations import TurnUpdate, check_message
@@ -20,59 +21,62 @@ from perdure.core.errors import AlreadyAnswered, PerdureError, StoredOnly, Usage
 from perdure.core.messages import Message
 from perdure.core.states import RunStatus, TurnKind
 from perdure.gateway.acp import content, dialogs, presentation
-from perdure.gateway.acp.dialogs import Dialogs, Owed, Unanswered
-from perdure.gateway.acp.presentation import Shown
+from perdure.gateway.acp.dialogs import Dialogs, Unanswered
+from perdure.gateway.acp.presentation import SessionUpdate
 from perdure.gateway.acp.updates import UpdateSender
 from perdure.sessions.inbox import BusyMode
 
 _log = logging.getLogger(__name__)
 
-_LEFT_TO_THE_EDITOR = ("new", "resume", "branch", "background")
-"""They move between sessions, and the editor would go on showing this one."""
+_UNSUPPORTED_COMMANDS = ("new", "resume", "branch", "background")
+"""These commands switch sessions, and the editor would go on showing this one."""
 
 
-class _Asking(NamedTuple):
-    about: Owed
+class _OpenDialog(NamedTuple):
+    about: Pending
     dialog: asyncio.Task[None]
 
 
 class EditorSession:
     def __init__(self, editor: acp.Client, active: ActiveSession, *, has_forms: bool) -> None:
         self.editor, self.active, self.client = editor, active, active.client
-        self.talk, self.session = active.client.conversations, active.require_session()
+        self.conversations, self.session = active.client.conversations, active.require_session()
         self.dialogs = Dialogs(editor, has_forms, self.client, self.session, active.workspace)
         self.registry = SlashCommands(
             [
-                *(command for command in COMMANDS if command.name not in _LEFT_TO_THE_EDITOR),
+                *(command for command in COMMANDS if command.name not in _UNSUPPORTED_COMMANDS),
                 SlashCommand(
-                    "resolve", "happened|did-not-happen", "Rule on a doubt", self._resolve
+                    "resolve",
+                    "happened|did-not-happen",
+                    "Resolve an effect in doubt",
+                    self._resolve,
                 ),
             ]
         )
-        self.remarks: list[str] = []
-        """Told at the next prompt."""
+        self.notices: list[str] = []
+        """Shown at the next prompt."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._sending = asyncio.Lock()
         self._changed = asyncio.Event()
-        self._teller: UpdateSender | None = None
+        self._updates: UpdateSender | None = None
         self._next_serial = active.first_serial
         """All turns before it have been shown to their end."""
         self._own: set[int] = set()
         """The turns whose message the editor has shown by itself."""
         self._awaited: dict[int, TurnView | None] = {}
         """The turns that a prompt waits for, and how they ended."""
-        self._asking: _Asking | None = None
-        self._is_parked = False
-        """What is asked was put in words, so the editor must be free to send the reply."""
-        self._has_looked = False
-        self._wants_the_past = False
+        self._asking: _OpenDialog | None = None
+        self._awaits_typed_reply = False
+        """The request was shown as text, so the prompt must end for the person to reply."""
+        self._has_polled = False
+        self._replays_history = False
         self._stops = 0
-        self._broken: PerdureError | None = None
+        self._error: PerdureError | None = None
 
     async def replay(self) -> None:
-        self._wants_the_past = True
+        self._replays_history = True
         for step in await SessionSteps(self.client).before(self.session, self._next_serial):
-            await self._show(presentation.retold(step, self.active.workspace))
+            await self._show(presentation.replay_step(step, self.active.workspace))
 
     def open(self) -> None:
         """Call this from the request that opens it."""
@@ -83,7 +87,7 @@ class EditorSession:
 
     async def close(self) -> None:
         """A turn that is under way goes on."""
-        self._broken = UsageError("The session was closed in this editor.", "Open it again.")
+        self._error = UsageError("The session was closed in this editor.", "Open it again.")
         self._changed.set()
         for task in self._tasks:
             task.cancel()
@@ -91,7 +95,7 @@ class EditorSession:
 
     async def prompt(self, blocks: Sequence[content.Block]) -> schema.StopReason:
         stops = self._stops
-        await self._until(lambda: self._has_looked)  # The message may answer an earlier question.
+        await self._until(lambda: self._has_polled)  # The message may answer an earlier question.
         async with self._sending:
             if self._stops > stops:
                 return "cancelled"
@@ -103,13 +107,13 @@ class EditorSession:
                 self._own.update(range(before + 1, last + 1))
             # A command such as /status has its answer at once, also while a turn is under way.
             if waits := not answer.text or last > before:
-                self._awaited[last], self._is_parked = None, False
+                self._awaited[last], self._awaits_typed_reply = None, False
         await self._say(answer.text)
-        turn = await self._shown_to_its_end(last) if waits else None
+        turn = await self._wait_until_shown(last) if waits else None
         if self._stops > stops or (turn and turn.status is RunStatus.CANCELLED):
             return "cancelled"
         if turn and turn.failure:
-            raise PerdureError(_failed_attempt(turn))
+            raise PerdureError(_failure_text(turn))
         if turn:
             await self._say_later(answer)
         else:
@@ -120,13 +124,13 @@ class EditorSession:
         self._stops += 1
         async with self._sending:  # A message that is on its way is stopped too.
             with suppress(StoredOnly):
-                await self.talk.stop(self.session)
+                await self.conversations.stop(self.session)
 
     async def _take(self, blocks: Sequence[content.Block]) -> SlashReply:
         text, images = await asyncio.to_thread(content.message_of, blocks, self.active.workspace)
         check_message(text, images)
-        remarks, self.remarks = self.remarks, []
-        await self._show(map(presentation.remark, remarks))
+        notices, self.notices = self.notices, []
+        await self._show(map(presentation.thought, notices))
         if self.registry.is_command(text):
             if images:
                 raise UsageError("A command takes no image.", "Send it with a message.")
@@ -142,7 +146,7 @@ class EditorSession:
         return SlashReply()
 
     async def _resolve(self, _: ActiveSession, words: str) -> SlashReply:
-        happened = dialogs.ruling_in(words.strip())
+        happened = dialogs.parse_resolution(words.strip())
         if not (self._asking and isinstance(doubt := self._asking.about, EffectView)):
             raise UsageError("Nothing is in doubt in this session.")
         dialog = self._asking.dialog
@@ -150,18 +154,18 @@ class EditorSession:
         dialog.cancel()
         return SlashReply()
 
-    async def _shown_to_its_end(self, serial: int) -> TurnView | None:
+    async def _wait_until_shown(self, serial: int) -> TurnView | None:
         """None if it waits for something that no dialog is open for."""
         try:
-            await self._until(lambda: self._next_serial > serial or self._is_parked)
+            await self._until(lambda: self._next_serial > serial or self._awaits_typed_reply)
             return self._awaited.get(serial)
         finally:
             self._awaited.pop(serial, None)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            if self._broken:
-                raise self._broken
+            if self._error:
+                raise self._error
             self._changed.clear()
             await self._changed.wait()
 
@@ -171,51 +175,51 @@ class EditorSession:
         await self._show([schema.AvailableCommandsUpdate(available_commands=list(listed))])
         while True:
             try:
-                async for news in self.talk.follow(self.session, self._next_serial):
-                    if news:
-                        await self._hear(news)
-                    self._has_looked = True
+                async for turn_update in self.conversations.follow(self.session, self._next_serial):
+                    if turn_update:
+                        await self._apply(turn_update)
+                    self._has_polled = True
                     self._changed.set()
             except UsageError as error:
-                self._broken = error
+                self._error = error
                 self._changed.set()
                 return
             except ConnectionError:
                 return
             except Exception as error:  # The store may be back in a moment.
                 _log.warning("Session %s cannot be followed just now: %r", self.session, error)
-                self._has_looked = True  # So that a prompt goes on, and reports the trouble.
+                self._has_polled = True  # So that a prompt goes on, and reports the trouble.
                 self._changed.set()
                 await asyncio.sleep(1)
 
-    async def _hear(self, news: TurnUpdate) -> None:
-        turn = news.turn
-        if self._teller is None or self._teller.turn.id != turn.id:
+    async def _apply(self, turn_update: TurnUpdate) -> None:
+        turn = turn_update.turn
+        if self._updates is None or self._updates.turn.id != turn.id:
             async with self._sending:  # Until then it is not known whose message this is.
-                self._teller = UpdateSender(self.client, turn, self.active.workspace)
-            if turn.status.is_open and not (self._has_looked or self._wants_the_past):
-                await self._show(await self._teller.skip(news))
+                self._updates = UpdateSender(self.client, turn, self.active.workspace)
+            if turn.status.is_open and not (self._has_polled or self._replays_history):
+                await self._show(await self._updates.skip(turn_update))
             elif turn.kind is TurnKind.SAY and turn.serial not in self._own:
-                await self._show(presentation.heard(Message.user(turn.message)))
-        owed = [*news.update.pending.values()]
-        if (asked := self._asking) and await self._is_over(asked, owed):
+                await self._show(presentation.user_messages(Message.user(turn.message)))
+        pending = [*turn_update.update.pending.values()]
+        if (asked := self._asking) and await self._is_over(asked, pending):
             asked.dialog.cancel()  # That tells the editor to close it.
-            self._asking, self._is_parked = None, False
-            await self._show(self._teller.go_on(dialogs.call_of(asked.about)))
-        async for shown in self._teller.tell(news):
+            self._asking, self._awaits_typed_reply = None, False
+            await self._show(self._updates.resume_call(dialogs.call_of(asked.about)))
+        async for shown in self._updates.updates_for(turn_update):
             await self._show([shown])
-        if owed and not self._asking:
-            await self._show(self._teller.introduce(dialogs.call_of(owed[0])))
-            self._asking = _Asking(owed[0], self._spawn(self._ask(owed[0])))
+        if pending and not self._asking:
+            await self._show(self._updates.introduce(dialogs.call_of(pending[0])))
+            self._asking = _OpenDialog(pending[0], self._spawn(self._ask(pending[0])))
         if not turn.status.is_open:
             if turn.serial in self._awaited:
                 self._awaited[turn.serial] = turn
             elif turn.failure:
-                await self._say(literal(_failed_attempt(turn)))
+                await self._say(literal(_failure_text(turn)))
             self._own.discard(turn.serial)
             self._next_serial = turn.serial + 1
 
-    async def _ask(self, about: Owed) -> None:
+    async def _ask(self, about: Pending) -> None:
         stops = self._stops
         try:
             await self.dialogs.settle(about)
@@ -223,22 +227,22 @@ class EditorSession:
         except Unanswered:
             pass
         except AlreadyAnswered as error:
-            await self._show([presentation.remark(literal(error.cause))])
+            await self._show([presentation.thought(literal(error.cause))])
             return
         except Exception as error:  # Whatever it was, the prompt must not wait for ever.
-            await self._show([presentation.remark(literal(str(error)))])
+            await self._show([presentation.thought(literal(str(error)))])
         if self._stops == stops:
-            await self._say(f"\n\n{dialogs.in_words(about)}")
-            self._is_parked = True
+            await self._say(f"\n\n{dialogs.as_text(about)}")
+            self._awaits_typed_reply = True
             self._changed.set()
 
-    async def _is_over(self, asked: _Asking, owed: list[Owed]) -> bool:
-        """Also if its dialog has ended and it is still owed, so that it is asked afresh."""
-        if asked.about.occasion not in (each.occasion for each in owed):
+    async def _is_over(self, asked: _OpenDialog, pending: list[Pending]) -> bool:
+        """Also true if the dialog has ended and it is still pending, so that it is asked again."""
+        if asked.about.occasion not in (each.occasion for each in pending):
             return True
-        if self._is_parked or not asked.dialog.done():
+        if self._awaits_typed_reply or not asked.dialog.done():
             return False
-        async with self._sending:  # The news may be older than the answer, or than a stop.
+        async with self._sending:  # The update may be older than the answer, or than a stop.
             approvals, doubts = await self.client.runs.pending(asked.about.run)
         return asked.about.id in (*(each.id for each in approvals), *(each.id for each in doubts))
 
@@ -247,7 +251,7 @@ class EditorSession:
             await self.client.dispatch()
 
     async def _last_serial(self) -> int:
-        return (await self.talk.row(self.session)).turn_count
+        return (await self.conversations.row(self.session)).turn_count
 
     async def _say_later(self, answer: SlashReply) -> None:
         while answer.later:
@@ -258,9 +262,9 @@ class EditorSession:
             await self._say(answer.text)
 
     async def _say(self, text: str) -> None:
-        await self._show([presentation.said(f"{text}\n\n")] if text else [])
+        await self._show([presentation.agent_text(f"{text}\n\n")] if text else [])
 
-    async def _show(self, updates: Iterable[Shown]) -> None:
+    async def _show(self, updates: Iterable[SessionUpdate]) -> None:
         for update in updates:
             await self.editor.session_update(self.session, update)
 
@@ -276,7 +280,7 @@ class EditorSession:
         return task
 
 
-def _failed_attempt(turn: TurnView) -> str:
+def _failure_text(turn: TurnView) -> str:
     assert turn.failure
     return f"The turn {turn.failure.layer.phrase}. {turn.failure.message}"
 

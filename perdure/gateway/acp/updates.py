@@ -15,14 +15,14 @@ from perdure.client.sessions.turn_views import TurnView
 from perdure.core.labels import call_label
 from perdure.core.states import TurnKind
 from perdure.gateway.acp import presentation
-from perdure.gateway.acp.presentation import Shown
+from perdure.gateway.acp.presentation import SessionUpdate
 
-BEGUN_AGAIN = "\n\n*That reply was cut off. This one replaces it.*\n\n"
+CUT_OFF = "\n\n*That reply was cut off. This one replaces it.*\n\n"
 WAS_REASONING = "\n\n*That was the model's reasoning. Its reply follows.*\n\n"
 
 
 def reply_text() -> AppendOnlyText:
-    return AppendOnlyText(WAS_REASONING, lambda _sent, text: BEGUN_AGAIN + text)
+    return AppendOnlyText(WAS_REASONING, lambda _sent, text: CUT_OFF + text)
 
 
 class UpdateSender:
@@ -35,65 +35,65 @@ class UpdateSender:
         self._step = 0
         self._open: dict[str, CallView] = {}
         """The calls that the editor shows as under way."""
-        self._below: dict[str, CallView] = {}
-        """The same, of sub-agents."""
+        self._sub_agent_calls: dict[str, CallView] = {}
+        """The calls of sub-agents that the editor shows as under way."""
 
-    async def tell(self, news: TurnUpdate) -> AsyncIterator[Shown]:
-        for event in news.update.events_after(self._seen):
+    async def updates_for(self, turn_update: TurnUpdate) -> AsyncIterator[SessionUpdate]:
+        for event in turn_update.update.events_after(self._seen):
             async for shown in self._event(event):
                 yield shown
             self._seen = event.id
-        if news.turn.status.is_open:
+        if turn_update.turn.status.is_open:
             return
         for shown in await self._results():
             yield shown
-        for call in (*self._open.values(), *self._below.values()):
-            for shown in presentation.ended(call, self._workspace):
+        for call in (*self._open.values(), *self._sub_agent_calls.values()):
+            for shown in presentation.call_ended(call, self._workspace):
                 yield shown
-        if news.turn.kind is not TurnKind.SAY and news.turn.reply:
-            yield presentation.said(
-                "  \n".join(map(literal, news.turn.reply.splitlines())) + "\n\n"
+        if turn_update.turn.kind is not TurnKind.SAY and turn_update.turn.reply:
+            yield presentation.agent_text(
+                "  \n".join(map(literal, turn_update.turn.reply.splitlines())) + "\n\n"
             )
-        if changed := news.turn.changed_files:
-            yield presentation.remark("  \n".join(map(literal, changed.text().splitlines())))
+        if changed := turn_update.turn.changed_files:
+            yield presentation.thought("  \n".join(map(literal, changed.text().splitlines())))
 
-    async def skip(self, news: TurnUpdate) -> list[Shown]:
-        """As `tell`, for an editor that wants no past: only the calls that are still under way."""
-        async for _ in self.tell(news):
+    async def skip(self, turn_update: TurnUpdate) -> list[SessionUpdate]:
+        """Reads past events without showing them. Returns the calls that are still under way."""
+        async for _ in self.updates_for(turn_update):
             pass
-        return [presentation.begun(call, self._workspace) for call in self._open.values()]
+        return [presentation.call_started(call, self._workspace) for call in self._open.values()]
 
-    def go_on(self, call: CallView) -> Iterator[Shown]:
-        """For when nobody is asked about it any more."""
-        if call.id in self._open or call.id in self._below:
+    def resume_call(self, call: CallView) -> Iterator[SessionUpdate]:
+        """Shows a call as in progress again, once nobody is asked about it."""
+        if call.id in self._open or call.id in self._sub_agent_calls:
             yield schema.ToolCallProgress(tool_call_id=call.id, status="in_progress")
 
-    def introduce(self, call: CallView) -> Iterator[Shown]:
+    def introduce(self, call: CallView) -> Iterator[SessionUpdate]:
         """A sub-agent's call is not shown before its end, unless someone is asked about it."""
-        if call.id not in self._open and call.id not in self._below:
-            self._below[call.id] = call
-            yield presentation.begun(call, self._workspace)
+        if call.id not in self._open and call.id not in self._sub_agent_calls:
+            self._sub_agent_calls[call.id] = call
+            yield presentation.call_started(call, self._workspace)
 
-    async def _event(self, event: RunEvent) -> AsyncIterator[Shown]:
+    async def _event(self, event: RunEvent) -> AsyncIterator[SessionUpdate]:
         match event:
             case DraftEvent():
                 if new := self._reply.add(event):
-                    yield presentation.said(new)
+                    yield presentation.agent_text(new)
             case ReplyEvent(depth=0):
                 self._step = event.step
                 calls = await self._calls() if event.calls else []
                 if new := self._reply.add(event):
-                    yield presentation.said(new)
+                    yield presentation.agent_text(new)
                 for call in calls:
                     self._open[call.id] = call
-                    yield presentation.begun(call, self._workspace)
+                    yield presentation.call_started(call, self._workspace)
             case ResultEvent(depth=0):
                 for shown in await self._results():
                     yield shown
             case ResultEvent():
-                yield self._result_below(event)
+                yield self._sub_agent_result(event)
             case NoteEvent() if not self._is_own_approval(event.text):
-                yield presentation.remark(literal(event.text))
+                yield presentation.thought(literal(event.text))
 
     def _is_own_approval(self, note: str) -> bool:
         return note.startswith(f"{self._client.principal} approved ")
@@ -101,17 +101,17 @@ class UpdateSender:
     async def _calls(self) -> list[CallView]:
         return await SessionSteps(self._client).calls(self.turn.session, self._step)
 
-    async def _results(self) -> list[Shown]:
+    async def _results(self) -> list[SessionUpdate]:
         calls = await self._calls() if self._open else []
         done = [call for call in calls if call.result and self._open.pop(call.id, None)]
-        return [shown for call in done for shown in presentation.ended(call, self._workspace)]
+        return [shown for call in done for shown in presentation.call_ended(call, self._workspace)]
 
-    def _result_below(self, event: ResultEvent) -> Shown:
+    def _sub_agent_result(self, event: ResultEvent) -> SessionUpdate:
         status: schema.ToolCallStatus = "completed" if event.ok else "failed"
         content = [presentation.text_content(presentation.fenced(event.text))]
-        for call in self._below.values():
+        for call in self._sub_agent_calls.values():
             if call_label(call.tool, call.arguments) == event.label:
-                del self._below[call.id]
+                del self._sub_agent_calls[call.id]
                 return schema.ToolCallProgress(tool_call_id=call.id, status=status, content=content)
         new_id, title = f"{self.turn.id}-{event.id}", f"Sub-agent: {event.label}"
         return schema.ToolCallStart(

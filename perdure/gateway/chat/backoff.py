@@ -1,4 +1,4 @@
-"""How the gateway waits after a failure, and how it words one."""
+"""How the gateway waits after a failure, and how it describes one."""
 
 import logging
 import random
@@ -24,8 +24,8 @@ def pauses() -> Iterator[float]:
         pause = min(2 * pause, LONGEST_PAUSE)
 
 
-def worded(error: BaseException, settings: Settings) -> str:
-    """Masked, since a library's error may quote an address that holds the token."""
+def describe_error(error: BaseException, settings: Settings) -> str:
+    """Masks secrets, since a library's error may quote an address that holds the token."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     is_ours = isinstance(error, PerdureError | Undelivered | MaybeDelivered)

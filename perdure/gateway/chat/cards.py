@@ -1,4 +1,4 @@
-"""How a chat is told that a turn waits, and how it ended."""
+"""The chat messages that say what a turn waits for, and how it ended."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def request(approval: ApprovalView) -> Card:
     return Card("\n\n".join(filter(None, parts)), decisions.on_approval(approval.id))
 
 
-def elsewhere(approval: ApprovalView) -> Card:
+def waiting_for_approver(approval: ApprovalView) -> Card:
     return Card(f"{code(approval.tool)} waits for an answer from {code(approval.approver)}.")
 
 

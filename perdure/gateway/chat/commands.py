@@ -1,4 +1,4 @@
-"""The slash commands as a chat service has them."""
+"""Slash commands in a chat service."""
 
 import re
 
@@ -28,7 +28,7 @@ def registry_for(remote: RemoteUser) -> SlashCommands:
 
 
 def line_of(text: str) -> str | None:
-    """As the terminal would have it, if it is a command. `!important` starts a message."""
+    """The text as a `/command` line, or None if it is no command, as `!important` is not."""
     # One that is copied from an answer may keep its formatting as code.
     copied = _AS_CODE.fullmatch(text.strip())
     typed = _TYPED.fullmatch(copied[1] if copied else text.strip())
@@ -44,6 +44,6 @@ def is_decision(text: str) -> bool:
         return False
 
 
-def with_sign(text: str, sign: str) -> str:
+def with_prefix(text: str, command_prefix: str) -> str:
     """The commands that a text names, as they are typed in this service."""
-    return _NAMED.sub(sign, text)
+    return _NAMED.sub(command_prefix, text)

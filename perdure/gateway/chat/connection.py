@@ -15,15 +15,15 @@ from perdure.gateway.chat.inbound_queue import InboundQueue
 from perdure.service import lease_holders
 from perdure.store import listeners, received
 
-STANDBY_LOOK = 1.0
-"""Seconds between two looks at a lease that another gateway holds."""
+STANDBY_POLL_SECONDS = 1.0
+"""Seconds between two checks of a lease that another gateway holds."""
 
 _RENEW_EVERY = listeners.LEASE.total_seconds() / 3
 _PRUNE_EVERY = 3600
-_STEADY = 60
-"""Seconds after which a connection has earned a quick retry."""
-_TO_GREET = 60
-_TO_CLOSE = 3
+_STABLE_SECONDS = 60
+"""A connection that lasted this long resets the backoff."""
+_CONNECT_TIMEOUT = 60
+_CLOSE_TIMEOUT = 3
 
 
 class ChannelConnection:
@@ -32,7 +32,7 @@ class ChannelConnection:
         self._holder = lease_holders.new_holder()
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Runs until it is cancelled."""
         try:
             for pause in backoff.pauses():
                 try:
@@ -48,7 +48,7 @@ class ChannelConnection:
         store = self.client.store
         while not await self._claim():
             while not await store.read(listeners.is_free, self.name, lease_holders.is_gone):
-                await asyncio.sleep(STANDBY_LOOK)
+                await asyncio.sleep(STANDBY_POLL_SECONDS)
         adapter = await asyncio.to_thread(self.service.open, self.client.settings)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -57,24 +57,24 @@ class ChannelConnection:
                 await self._listen(adapter, InboundQueue(self.client, adapter, tasks))
         finally:
             with suppress(Exception):
-                await asyncio.wait_for(adapter.close(), _TO_CLOSE)
+                await asyncio.wait_for(adapter.close(), _CLOSE_TIMEOUT)
 
-    async def _listen(self, adapter: ChatAdapter, reception: InboundQueue) -> None:
+    async def _listen(self, adapter: ChatAdapter, queue: InboundQueue) -> None:
         """Answers go on while it reconnects, since a send that is cut off may be lost."""
         write, pauses = self.client.store.write, backoff.pauses()
         while True:
             began = time.monotonic()
             try:
-                bot = await asyncio.wait_for(adapter.whoami(), _TO_GREET)
+                bot = await asyncio.wait_for(adapter.whoami(), _CONNECT_TIMEOUT)
                 cursor = await write(listeners.begin, self.name, self._holder, bot)
-                reception.open()
+                queue.open()
                 connected = partial(self._connected, bot)
-                await adapter.listen(InboundSink(reception.put, cursor, self._advance, connected))
+                await adapter.listen(InboundSink(queue.put, cursor, self._advance, connected))
                 raise PerdureError("The connection was closed.")
             except Exception as error:
                 asked_for = error.seconds if isinstance(error, RateLimited) else 0
                 await self._report(error)
-            if time.monotonic() - began > _STEADY:
+            if time.monotonic() - began > _STABLE_SECONDS:
                 pauses = backoff.pauses()
             await asyncio.sleep(max(next(pauses), asked_for))
 
@@ -108,7 +108,7 @@ class ChannelConnection:
         await self.client.store.write(listeners.report, self.name, self._holder, None)
 
     async def _report(self, error: Exception) -> None:
-        problem = backoff.worded(error, self.client.settings)
+        problem = backoff.describe_error(error, self.client.settings)
         log.warning("%s: %s", self.name, problem)
         with suppress(PerdureError):
             await self.client.store.write(listeners.report, self.name, self._holder, problem)

@@ -1,4 +1,4 @@
-"""Approvals, rulings and verdicts from a chat. The client is the sender's, so only theirs count."""
+"""Approvals, resolutions and verdicts from a chat. The client acts as the sender's principal."""
 
 from datetime import datetime
 
@@ -32,8 +32,8 @@ async def decide(
             "Nothing was decided, because the words after the id would reach nobody.",
             f"Send {code(decision.command(channel))} alone.",
         )
-    told = await _decide(client, decision, channel, as_of)
-    return f"{told} The rest of your message was not passed on."
+    answer = await _decide(client, decision, channel, as_of)
+    return f"{answer} The rest of your message was not passed on."
 
 
 async def _decide(
@@ -44,16 +44,16 @@ async def _decide(
             case DecisionKind.APPROVE | DecisionKind.DENY | DecisionKind.ANSWER:
                 return await _approve(client, decision)
             case DecisionKind.HAPPENED | DecisionKind.DID_NOT_HAPPEN:
-                return await _rule(client, decision, channel, as_of)
+                return await _resolve(client, decision, channel, as_of)
             case DecisionKind.ACCEPT | DecisionKind.REJECT:
-                return await _judge(client, decision)
+                return await _give_verdict(client, decision)
     except NotFound:
         raise UsageError(_NOT_YOURS) from None
     except UsageError as error:  # Its fix is a command for the terminal.
         raise UsageError(error.cause) from None
 
 
-async def unjudged(client: Client, prefix: str) -> InboxItem:
+async def awaiting_verdict(client: Client, prefix: str) -> InboxItem:
     try:
         item = await client.inbox.open(prefix)
     except NotFound:
@@ -83,7 +83,7 @@ async def _approve(client: Client, decision: ChatDecision) -> str:
     return " ".join([done, *map(literal, given.remarks)])
 
 
-async def _rule(
+async def _resolve(
     client: Client, decision: ChatDecision, channel: str, as_of: datetime | None
 ) -> str:
     effect = await client.store.read(effects.find, client.principal, decision.id)
@@ -103,8 +103,8 @@ async def _rule(
     return f"Noted that {code(effect.tool)} {'happened' if happened else 'did not happen'}."
 
 
-async def _judge(client: Client, decision: ChatDecision) -> str:
-    item = await unjudged(client, decision.id)
+async def _give_verdict(client: Client, decision: ChatDecision) -> str:
+    item = await awaiting_verdict(client, decision.id)
     verdict = Verdict.ACCEPTED if decision.verb is DecisionKind.ACCEPT else Verdict.REJECTED
     item = await client.inbox.answer(item.id, verdict, decision.text, seen=item.verdict_stamp)
     done = f"{verdict.capitalize()} run {code(short(item.id))} of {code(item.contract)}."

@@ -13,28 +13,28 @@ from perdure.gateway.chat.connection import ChannelConnection
 
 log = logging.getLogger("perdure.gateway")
 
-LOOK_EVERY = 1.0
-"""Seconds between two looks at the settings."""
+SETTINGS_POLL_SECONDS = 1.0
+"""Seconds between two checks of the settings."""
 
 
 async def run(client: Client) -> None:
     """Until it is cancelled."""
     running: dict[str, tuple[object, asyncio.Task[None]]] = {}
-    complaint = None
+    last_error = None
     try:
         while True:
             try:
-                wanted, complaint = _wanted(client.settings), None
+                wanted, last_error = _wanted(client.settings), None
             except PerdureError as error:  # A typo in the file must not take the channels down.
-                if complaint != (complaint := str(error)):
-                    log.warning("The channels stay as they are. %s", complaint)
+                if last_error != (last_error := str(error)):
+                    log.warning("The channels stay as they are. %s", last_error)
             else:
                 stale = [name for name, (setup, _) in running.items() if setup != wanted.get(name)]
                 await _end([running.pop(name)[1] for name in stale])
                 for name in wanted.keys() - running.keys():
                     channel = ChannelConnection(client, services.named(name))
                     running[name] = wanted[name], asyncio.create_task(channel.run())
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(SETTINGS_POLL_SECONDS)
     finally:
         await _end([task for _, task in running.values()])
 

@@ -1,4 +1,4 @@
-"""Stores what arrives, and then works through the rows: in order for each chat and sender."""
+"""Stores incoming messages, and then handles them in order for each chat and sender."""
 
 import asyncio
 from collections import deque
@@ -25,7 +25,7 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.tables.pairings import InboundMessageRow, PairingRow
 
 TRIES = 8
-"""For a message that meets an outage: about two minutes."""
+"""How often a message is tried during an outage, which takes about two minutes."""
 
 _INCOMING = TypeAdapter(InboundMessage)
 _FAILED = "This message could not be handled. Send it again later. `perdure logs` has the cause."
@@ -39,18 +39,18 @@ Give it to whoever runs this bot, and write again once they have run:
 class InboundQueue:
     def __init__(self, client: Client, adapter: ChatAdapter, tasks: asyncio.TaskGroup) -> None:
         self.client, self.store, self.name = client, client.store, adapter.name
-        self.chat_sender = ChatSender(client, adapter)
-        self.answering = PendingReplies(client, self.chat_sender, tasks)
+        self.sender = ChatSender(client, adapter)
+        self.pending_replies = PendingReplies(client, self.sender, tasks)
         self._tasks = tasks
         self._arrived = asyncio.Event()
-        self._lanes: dict[tuple[str, str], deque[str]] = {}
+        self._queues: dict[tuple[str, str], deque[str]] = {}
         self._is_open = False
 
     def open(self) -> None:
-        """Takes up what an earlier gateway left undone."""
+        """Starts handling messages, first those that an earlier gateway left unhandled."""
         if not self._is_open:
             self._is_open = True
-            self._tasks.create_task(self._sort())
+            self._tasks.create_task(self._distribute())
 
     async def put(self, message: InboundMessage) -> None:
         if message.is_automatic or not _may_be_for_us(message):
@@ -60,9 +60,9 @@ class InboundQueue:
             return
         # A sender may choose the id of an e-mail, and must not shut out another's with it.
         key = derived_id(self.name, message.sender, message.id)
-        await asyncio.shield(self._keep(key, self._cleaned(message)))
+        await asyncio.shield(self._store(key, self._cleaned(message)))
 
-    async def _keep(self, key: str, message: InboundMessage) -> None:
+    async def _store(self, key: str, message: InboundMessage) -> None:
         await self.store.write(_add, self.name, key, message)
         self._arrived.set()
 
@@ -81,28 +81,28 @@ class InboundQueue:
             attachments=tuple(replace(each, name=clean(each.name)[-200:]) for each in attached),
         )
 
-    async def _sort(self) -> None:
-        await self.answering.look()
+    async def _distribute(self) -> None:
+        await self.pending_replies.refresh()
         while True:
             self._arrived.clear()
             for row in await self.store.read(received.unhandled, self.name):
                 name = row.body["address"]["chat"], row.body["sender"]
-                if name not in self._lanes:
-                    self._lanes[name] = deque()
-                    self._tasks.create_task(self._work_through(name))
-                if row.key not in self._lanes[name]:
-                    self._lanes[name].append(row.key)
+                if name not in self._queues:
+                    self._queues[name] = deque()
+                    self._tasks.create_task(self._drain(name))
+                if row.key not in self._queues[name]:
+                    self._queues[name].append(row.key)
             await self._arrived.wait()
 
-    async def _work_through(self, name: tuple[str, str]) -> None:
-        lane = self._lanes[name]
-        while lane:
-            await self._see_to(lane[0])
-            await self.answering.look()
-            lane.popleft()
-        del self._lanes[name]
+    async def _drain(self, name: tuple[str, str]) -> None:
+        queue = self._queues[name]
+        while queue:
+            await self._handle_with_retries(queue[0])
+            await self.pending_replies.refresh()
+            queue.popleft()
+        del self._queues[name]
 
-    async def _see_to(self, key: str) -> None:
+    async def _handle_with_retries(self, key: str) -> None:
         for tries, pause in enumerate(backoff.pauses(), 1):
             row, pairing = await self.store.read(_with_pairing, key)
             if row.is_handled:
@@ -112,14 +112,14 @@ class InboundQueue:
                 await self._handle(row, message, pairing)
                 return
             except Exception as error:
-                why = backoff.worded(error, self.client.settings)
+                why = backoff.describe_error(error, self.client.settings)
                 log.warning("%s: a message could not be handled. %s", self.name, why)
-                may_pass = isinstance(
+                is_transient = isinstance(
                     error, PerdureError | RPCError | OSError | Undelivered | MaybeDelivered
                 )
-                if not (isinstance(error, StoreUnavailable) or (may_pass and tries < TRIES)):
+                if not (isinstance(error, StoreUnavailable) or (is_transient and tries < TRIES)):
                     if pairing:
-                        await self.chat_sender.say(message.address, _FAILED, key)
+                        await self.sender.say(message.address, _FAILED, key)
                     await self.store.write(received.finish, key)
                     return
             await asyncio.sleep(pause)
@@ -129,19 +129,17 @@ class InboundQueue:
     ) -> None:
         binding = None
         if pairing:
-            handling = MessageHandler(
-                self.client, self.chat_sender, self._tasks, pairing, row, message
-            )
+            handling = MessageHandler(self.client, self.sender, self._tasks, pairing, row, message)
             binding = await handling.run()
         elif message.is_direct and row.pairing is None:
             who = self.name, message.sender, message.sender_name, message.address.chat
             if code := await self.store.write(pairings.pairing_request, *who, row.key):
-                await self.chat_sender.say(message.address, _CODE.format(code=code), row.key)
+                await self.sender.say(message.address, _CODE.format(code=code), row.key)
         await self.store.write(received.finish, row.key, binding)
 
 
 def _may_be_for_us(message: InboundMessage) -> bool:
-    """What a group says among itself is not even stored."""
+    """A group's messages that are not addressed to the bot are never stored."""
     signs = message.mentions_bot, message.pressed, message.replies_to, message.address.thread
     return message.is_direct or any(signs) or commands.is_decision(message.text)
 
@@ -151,7 +149,7 @@ def _add(db: Session, channel: str, key: str, message: InboundMessage) -> None:
     if pairing is None:
         if not message.is_direct:
             return
-        # Or it would be acted on, should the account be paired before it is handled.
+        # Drop the content, or it would be acted on if the account were paired meanwhile.
         message = replace(message, text="", pressed=None, attachments=())
     body: JsonObject = _INCOMING.dump_python(message, mode="json")
     row = InboundMessageRow(key=key, channel=channel, body=body)

@@ -1,4 +1,4 @@
-"""What one message of a paired account means. After a crash it means the same, and counts once."""
+"""Handles one message of a paired account. Handling it again after a crash has no new effect."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -29,7 +29,7 @@ from perdure.store.tables.pairings import ChatBindingRow, InboundMessageRow, Pai
 from perdure.store.tables.posts import PostRow
 
 LONGEST_TEXT = 100_000
-"""Characters."""
+"""In characters."""
 REASON_WITHIN = timedelta(minutes=15)
 CONFIRMED_WITHIN = timedelta(seconds=20)
 
@@ -42,14 +42,14 @@ class MessageHandler:
     def __init__(
         self,
         host: Client,
-        chat_sender: ChatSender,
+        sender: ChatSender,
         tasks: asyncio.TaskGroup,
         pairing: PairingRow,
         row: InboundMessageRow,
         message: InboundMessage,
     ) -> None:
         self.client = host.acting_as(pairing.principal, pairing.profile)
-        self.chat_sender, self.tasks, self.row, self.message = chat_sender, tasks, row, message
+        self.sender, self.tasks, self.row, self.message = sender, tasks, row, message
         chat, thread = message.address.chat, message.address.thread
         self.remote = RemoteUser(pairing, row.key, chat, thread, message.is_direct)
         self.active = ActiveSession(self.client, Path(pairing.workspace), remote=self.remote)
@@ -59,43 +59,43 @@ class MessageHandler:
         )
 
     async def run(self) -> ChatBindingRow | None:
-        """Returns where the person stands now, unless they are in no talk with the bot here."""
-        while (surroundings := await self.client.store.read(self._surroundings)) is None:
+        """Returns the updated binding, or None if the person has no conversation here."""
+        while (context := await self.client.store.read(self._read_context)) is None:
             await asyncio.sleep(_CONFIRMATION_POLL)
-        known, is_reply, about = surroundings
+        known, is_reply, about = context
         message, self.binding = self.message, known or self.binding
         in_our_thread = known and message.address.thread
-        is_meant = message.is_direct or message.mentions_bot or is_reply or in_our_thread
+        is_for_bot = message.is_direct or message.mentions_bot or is_reply or in_our_thread
         is_decision = message.pressed or commands.is_decision(message.text)
-        if not (is_meant or is_decision):
+        if not (is_for_bot or is_decision):
             return None
         try:
-            await self._sit_down()
-            told = await self._act(about)
+            await self._restore_session()
+            answer = await self._act(about)
         except StoredOnly:  # If it counted as failed, the person would send it a second time.
-            told = "That is stored. The service is down, so it takes effect once that is back."
+            answer = "That is stored. The service is down, so it takes effect once that is back."
         except UsageError as error:
-            told = commands.with_sign(
-                backoff.worded(error, self.client.settings), self.chat_sender.sign
+            answer = commands.with_prefix(
+                backoff.describe_error(error, self.client.settings), self.sender.command_prefix
             )
-        if told:
-            await self.chat_sender.say(message.address, told, self.row.key)
+        if answer:
+            await self.sender.say(message.address, answer, self.row.key)
         active, binding = self.active, self.binding
         if is_decision and not (known or binding.rejects):
-            return None  # Or all that they go on to write in this thread would be for the bot.
+            return None  # A binding would send all their later messages here to the bot.
         binding.session_id, binding.model = active.session, active.model
         binding.tools_off = sorted(active.tools_off)
         return binding
 
-    def _surroundings(self, db: Session) -> tuple[ChatBindingRow | None, bool, RunId | None] | None:
-        """The spot, whether it replies to the bot, and the job's run that that post was about.
+    def _read_context(self, db: Session) -> tuple[ChatBindingRow | None, bool, RunId | None] | None:
+        """The binding, whether the message replies to the bot, and the run of that post.
 
         None while that is not known: a reply can come before its post's id is stored.
         """
         chat, since = self.message.address.chat, now() - CONFIRMED_WITHIN
         # Before the post is looked for, or one that is confirmed in between would be missed.
         may_be_early = self.message.replies_to and posts.has_unconfirmed(
-            db, self.chat_sender.name, chat, since, self.row.created_at
+            db, self.sender.name, chat, since, self.row.created_at
         )
         post = self._post(db)
         if may_be_early and not post:
@@ -107,7 +107,7 @@ class MessageHandler:
     def _post(self, db: Session) -> PostRow | None:
         """The bot's message that this replies to, or whose button was pressed."""
         to, chat = self.message.replies_to, self.message.address.chat
-        return posts.with_message(db, self.chat_sender.name, chat, to) if to else None
+        return posts.with_message(db, self.sender.name, chat, to) if to else None
 
     def _rejects(self, db: Session) -> RunId | None:
         """The run whose rejection waits for its reason. A reply may have opened a thread."""
@@ -122,11 +122,11 @@ class MessageHandler:
                 and self.row.created_at - binding.updated_at < REASON_WITHIN
             ):
                 run = db.get(RunRow, binding.rejects)
-                # If somebody else has judged it since, the reason is met with that news.
+                # If somebody else has judged it since, the person is told so.
                 return run.id if run and run.verdict_by != self.client.principal else None
         return None
 
-    async def _sit_down(self) -> None:
+    async def _restore_session(self) -> None:
         active, binding = self.active, self.binding
         active.model, active.tools_off, active.session = (
             binding.model,
@@ -138,7 +138,7 @@ class MessageHandler:
         if active.session:
             try:
                 await active.join(active.session)
-                if (await active.talk.row(active.session)).is_deleted:
+                if (await active.conversations.row(active.session)).is_deleted:
                     active.leave()
             except NotFound:
                 active.leave()
@@ -158,7 +158,7 @@ class MessageHandler:
         if line := commands.line_of(text):
             return await self._command(line)
         if rejects and text and about in (None, rejects):
-            return await self._take_as(ChatDecision(DecisionKind.REJECT, rejects, text))
+            return await self._treat_as(ChatDecision(DecisionKind.REJECT, rejects, text))
         if not (text or message.attachments):
             return "I can read text, images and files, and this message has none."
         if about and about != binding.about and (report := await self._report(about)):
@@ -172,7 +172,7 @@ class MessageHandler:
             return ""
         if not message.attachments and (asked := await self._asked()):
             if asked.tool == CLARIFY:
-                await self._take_as(ChatDecision(DecisionKind.ANSWER, asked.id, text))
+                await self._treat_as(ChatDecision(DecisionKind.ANSWER, asked.id, text))
                 return ""
             # It may have been typed before the call was shown, and must not interrupt either.
             if text.lower().rstrip(".!") in _BARE_ANSWERS:
@@ -180,35 +180,37 @@ class MessageHandler:
                     ChatDecision(verb, asked.id)
                     for verb in (DecisionKind.APPROVE, DecisionKind.DENY)
                 )
-                replies = (code(way.command(self.chat_sender.name)) for way in ways)
+                replies = (code(way.command(self.sender.name)) for way in ways)
                 return f"To answer, send {' or '.join(replies)}"
         await self._send()
         return ""
 
     async def _decide(self, decision: ChatDecision) -> str:
         if decision.verb is DecisionKind.REJECT and not decision.text:
-            self.binding.rejects = (await decision_handler.unjudged(self.client, decision.id)).id
-            how = code(decision.command(self.chat_sender.name))
+            self.binding.rejects = (
+                await decision_handler.awaiting_verdict(self.client, decision.id)
+            ).id
+            how = code(decision.command(self.sender.name))
             return f"Why is it rejected? The next run is told. Reply to this, or send {how}"
         return await decision_handler.decide(
-            self.client, decision, self.chat_sender.name, await self._as_of()
+            self.client, decision, self.sender.name, await self._as_of()
         )
 
     async def _as_of(self) -> datetime | None:
-        """When what it answers was sent. A button whose send was never confirmed has no age."""
+        """When the post that this answers was sent. None for a button of an unconfirmed post."""
         post = await self.client.store.read(self._post)
         if self.message.pressed:
             return post.claimed_at if post else None
         # Not where there are buttons: on Slack, all of a thread replies to its first message.
-        is_answer = not self.chat_sender.adapter.abilities.buttons
+        is_answer = not self.sender.adapter.abilities.buttons
         return post.claimed_at if post and is_answer else self.row.created_at
 
-    async def _take_as(self, decision: ChatDecision) -> str:
+    async def _treat_as(self, decision: ChatDecision) -> str:
         # Handled again as plain text, it would find nothing waiting, and start a turn.
         body = self.row.body | {"text": f"/{decision.verb} {decision.id} {decision.text}"}
         await self.client.store.write(received.rewrite, self.row.key, body)
         return await decision_handler.decide(
-            self.client, decision, self.chat_sender.name, self.row.created_at
+            self.client, decision, self.sender.name, self.row.created_at
         )
 
     async def _command(self, line: str) -> str:
@@ -217,23 +219,23 @@ class MessageHandler:
         if self.active.session != before:
             self.binding.about = None
         if answer.later:
-            self.tasks.create_task(self._tell_later(answer))
-        return commands.with_sign(answer.text, self.chat_sender.sign)
+            self.tasks.create_task(self._send_later(answer))
+        return commands.with_prefix(answer.text, self.sender.command_prefix)
 
-    async def _tell_later(self, answer: SlashReply) -> None:
+    async def _send_later(self, answer: SlashReply) -> None:
         assert answer.later
         try:
-            told = (await answer.later()).text
+            text = (await answer.later()).text
         except Exception as error:
-            told = backoff.worded(error, self.client.settings)
-        await self.chat_sender.say(self.message.address, told, f"{self.row.key} later")
+            text = backoff.describe_error(error, self.client.settings)
+        await self.sender.say(self.message.address, text, f"{self.row.key} later")
 
     async def _send(self, *context: str) -> None:
-        adapter, attached = self.chat_sender.adapter, self.message.attachments
+        adapter, attached = self.sender.adapter, self.message.attachments
         images, paths = await files.take(adapter, attached, self.active.workspace, self.row.key)
         notes = [f"[Attached, in the workspace: {path}]" for path in paths]
         text = "\n\n".join(filter(None, [self.message.text, *notes, *context]))
-        # Who cannot see that a turn is under way, as by e-mail, does not mean to interrupt it.
+        # A sender who cannot see that a turn is running, as by e-mail, does not interrupt it.
         is_live = adapter.abilities.typing or adapter.abilities.edits
         busy = BusyMode(self.client.settings.config().chat.busy) if is_live else BusyMode.QUEUE
         await self.active.send(text, images, busy=busy)

@@ -1,4 +1,4 @@
-"""Follows the turns that a channel is owed. While it is owed none, it reads nothing."""
+"""Streams each pending reply to the chat that is waiting for it."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ from perdure.core.ids import PrincipalId, SessionId
 from perdure.core.states import RunStatus
 from perdure.gateway.chat import backoff, cards
 from perdure.gateway.chat.backoff import log
-from perdure.gateway.chat.sender import ChatSender, seen_through
+from perdure.gateway.chat.sender import ChatSender, finish_send
 from perdure.store import pairings, received
 from perdure.store.database import Store
 from perdure.store.tables import RunRow
@@ -28,65 +28,54 @@ from perdure.store.tables.pairings import PairingRow, PendingReplyRow
 
 BUSY_POLL = 0.1
 WAITING_POLL = 1.0
-_TO_SHOW_TYPING = 3
+_TYPING_TIMEOUT = 3
 
 
 class PendingReplies:
-    def __init__(self, client: Client, chat_sender: ChatSender, tasks: asyncio.TaskGroup) -> None:
-        self.client, self.store, self.chat_sender, self._tasks = (
-            client,
-            client.store,
-            chat_sender,
-            tasks,
-        )
-        self._stirred: dict[SessionId, asyncio.Event] = {}
+    def __init__(self, client: Client, sender: ChatSender, tasks: asyncio.TaskGroup) -> None:
+        self.client, self.store, self.sender, self._tasks = client, client.store, sender, tasks
+        self._wakeups: dict[SessionId, asyncio.Event] = {}
 
-    async def look(self) -> None:
-        """For after a message was handled, which may have started a turn or let one go on."""
-        for session in await self.store.read(received.sessions_owed, self.chat_sender.name):
-            if session not in self._stirred:
-                self._stirred[session] = asyncio.Event()
+    async def refresh(self) -> None:
+        """Call this after handling a message, which may have started or resumed a turn."""
+        for session in await self.store.read(received.sessions_owed, self.sender.name):
+            if session not in self._wakeups:
+                self._wakeups[session] = asyncio.Event()
                 self._tasks.create_task(self._follow(session))
-            self._stirred[session].set()
+            self._wakeups[session].set()
 
     async def _follow(self, session: SessionId) -> None:
-        message_sent, pauses = self._stirred[session], backoff.pauses()
+        message_sent, pauses = self._wakeups[session], backoff.pauses()
         while True:
             message_sent.clear()
             try:
-                if owed := await self.store.read(
-                    received.first_owed, self.chat_sender.name, session
-                ):
-                    await _Telling(self.store, self.chat_sender, owed, message_sent).run()
-                    await self.store.write(received.settle, owed.run_id)
+                if pending := await self.store.read(received.first_owed, self.sender.name, session):
+                    await _ReplyStream(self.store, self.sender, pending, message_sent).run()
+                    await self.store.write(received.settle, pending.run_id)
                 elif not message_sent.is_set():
-                    del self._stirred[session]
+                    del self._wakeups[session]
                     return
             except Exception as error:
-                why = backoff.worded(error, self.client.settings)
-                log.warning("%s: an answer is held up. %s", self.chat_sender.name, why)
+                why = backoff.describe_error(error, self.client.settings)
+                log.warning("%s: an answer is held up. %s", self.sender.name, why)
                 await asyncio.sleep(next(pauses))
 
 
-class _Telling:
-    """Of one turn, from its first event on. What was told before a crash is not told again."""
+class _ReplyStream:
+    """Streams one turn from its first event. What was sent before a crash is not sent again."""
 
     def __init__(
         self,
         store: Store,
-        chat_sender: ChatSender,
-        owed: PendingReplyRow,
+        sender: ChatSender,
+        pending: PendingReplyRow,
         message_sent: asyncio.Event,
     ) -> None:
-        self.store, self.chat_sender, self.owed, self.message_sent = (
-            store,
-            chat_sender,
-            owed,
-            message_sent,
-        )
-        self.address = ChatAddress(owed.chat, owed.thread)
-        self.about = PostOwner(owed.principal, owed.run_id)
-        self.key = f"answer {owed.run_id}"
+        self.store, self.sender, self.pending = store, sender, pending
+        self.message_sent = message_sent
+        self.address = ChatAddress(pending.chat, pending.thread)
+        self.about = PostOwner(pending.principal, pending.run_id)
+        self.key = f"answer {pending.run_id}"
         self._draft, self._seen = Draft(), 0
         self._is_withdrawn = False
         """The draft was reasoning, so its message is emptied until the answer begins."""
@@ -94,34 +83,34 @@ class _Telling:
         self._types_until = 0.0
 
     async def run(self) -> None:
-        draft = self.chat_sender.outbox.draft(self.address, self.key, about=self.about)
-        while news := await self.store.read(self._news):
-            if isinstance(news, TurnView):
-                if not news.steered:
-                    await self._say(cards.Card(cards.ending(news, self._draft.text)), self.key)
+        draft = self.sender.outbox.draft(self.address, self.key, about=self.about)
+        while update := await self.store.read(self._read_update):
+            if isinstance(update, TurnView):
+                if not update.steered:
+                    await self._say(cards.Card(cards.ending(update, self._draft.text)), self.key)
                 return
-            self._hear(news)
-            if news.status is RunStatus.WAITING:
-                await self._ask(news)
+            self._apply(update)
+            if update.status is RunStatus.WAITING:
+                await self._ask(update)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.message_sent.wait(), WAITING_POLL)
                 self.message_sent.clear()
             else:
                 await self._show_typing()
                 if self._draft.text or self._is_withdrawn:
-                    await seen_through(draft.show(self._draft.text))
+                    await finish_send(draft.show(self._draft.text))
                 await asyncio.sleep(BUSY_POLL)
 
-    def _news(self, db: Session) -> TurnView | RunUpdate | None:
+    def _read_update(self, db: Session) -> TurnView | RunUpdate | None:
         """None once the session is erased, or the pairing revoked."""
-        run = db.get(RunRow, self.owed.run_id)
+        run = db.get(RunRow, self.pending.run_id)
         if run is None or db.get(PendingReplyRow, run.id) is None:
             return None
         if run.status.is_open:
             return read_update(db, run.principal, run.id, self._seen)
         return turn_view(db, run.id)
 
-    def _hear(self, update: RunUpdate) -> None:
+    def _apply(self, update: RunUpdate) -> None:
         for event in update.events:
             self._seen = event.id
             if isinstance(event, DraftEvent):
@@ -142,47 +131,45 @@ class _Telling:
                 await self._say(cards.doubt(effect), effect.occasion)
 
     async def _is_new(self, key: str) -> bool:
-        """It also removes the draft, where the answer would come above the question, unseen."""
+        """Also removes the draft, or the answer would appear unnoticed above the question."""
         if key in self._asked:
             return False
         self._asked.add(key)
         self._draft.text, self._types_until = "", 0
-        if self.chat_sender.adapter.abilities.deletes:
+        if self.sender.adapter.abilities.deletes:
             with suppress(Undelivered, MaybeDelivered):
-                await self.chat_sender.outbox.retract(self.address, self.key)
+                await self.sender.outbox.retract(self.address, self.key)
         return True
 
     async def _ask_the_approver(self, approval: ApprovalView) -> None:
-        await self._say(cards.elsewhere(approval), f"{approval.id} waits")
+        await self._say(cards.waiting_for_approver(approval), f"{approval.id} waits")
         text, buttons = cards.request(approval)
-        asker = f"In a conversation of {code(self.owed.principal)}:"
+        asker = f"In a conversation of {code(self.pending.principal)}:"
         for each in await self.store.read(pairings.of_principal, PrincipalId(approval.approver)):
-            if each.channel == self.chat_sender.name and (address := await self._direct_chat(each)):
-                told = f"{asker}\n\n{text}"
-                await self.chat_sender.say(
-                    address, told, approval.id, buttons=buttons, about=self.about
+            if each.channel == self.sender.name and (address := await self._direct_chat(each)):
+                request = f"{asker}\n\n{text}"
+                await self.sender.say(
+                    address, request, approval.id, buttons=buttons, about=self.about
                 )
 
     async def _direct_chat(self, pairing: PairingRow) -> ChatAddress | None:
-        """An imported pairing knows only the account, which Discord and Matrix take for no chat."""
+        """An imported pairing has only an account id, which some services refuse as a chat."""
         if pairing.chat != pairing.account:
             return ChatAddress(pairing.chat)
         try:
-            return await locate(self.chat_sender.outbox, pairing.account)
+            return await locate(self.sender.outbox, pairing.account)
         except Undelivered as error:
             if error.passing:
                 raise
-            log.warning("%s: %s cannot be asked. %s", self.chat_sender.name, pairing.account, error)
+            log.warning("%s: %s cannot be asked. %s", self.sender.name, pairing.account, error)
             return None
 
     async def _show_typing(self) -> None:
-        adapter = self.chat_sender.adapter
+        adapter = self.sender.adapter
         if (lasts := adapter.abilities.typing) and time.monotonic() >= self._types_until:
             self._types_until = time.monotonic() + 0.8 * lasts
             with suppress(Undelivered, MaybeDelivered, TimeoutError):
-                await asyncio.wait_for(adapter.show_typing(self.address), _TO_SHOW_TYPING)
+                await asyncio.wait_for(adapter.show_typing(self.address), _TYPING_TIMEOUT)
 
     async def _say(self, card: cards.Card, key: str) -> None:
-        await self.chat_sender.say(
-            self.address, card.text, key, buttons=card.buttons, about=self.about
-        )
+        await self.sender.say(self.address, card.text, key, buttons=card.buttons, about=self.about)

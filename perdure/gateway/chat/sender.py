@@ -1,4 +1,4 @@
-"""What the gateway says in one channel. It is the one owner of retries."""
+"""Sends the gateway's messages in one channel, and does all retrying."""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
@@ -14,15 +14,15 @@ from perdure.gateway.chat.backoff import log
 _GRACE = 2
 """Seconds that a send may go on after the gateway is told to stop."""
 _MOST_TRIES = 1500
-"""About a day."""
+"""With backoff, these take about a day."""
 
 
 class ChatSender:
     def __init__(self, client: Client, adapter: ChatAdapter) -> None:
         self.adapter, self.name = adapter, adapter.name
         self.outbox = Outbox(adapter, client.store)
-        self.sign = ChatDecision(DecisionKind.ACCEPT, "").command(self.name)[0]
-        """What starts a command here."""
+        self.command_prefix = ChatDecision(DecisionKind.ACCEPT, "").command(self.name)[0]
+        """The character that starts a command in this service."""
         self._settings = client.settings
 
     async def say(
@@ -38,19 +38,19 @@ class ChatSender:
         for _, pause in zip(range(_MOST_TRIES), backoff.pauses(), strict=False):
             post = self.outbox.post(address, markdown, key, buttons=buttons, about=about)
             try:
-                return await seen_through(post)
+                return await finish_send(post)
             except (Undelivered, MaybeDelivered) as error:
-                why = backoff.worded(error, self._settings)
+                why = backoff.describe_error(error, self._settings)
                 log.warning("%s: a message to %s failed. %s", self.name, address.chat, why)
-                is_passing = isinstance(error, Undelivered) and error.passing
-                if not (is_passing or isinstance(error, Unconfirmed | BadCredentials)):
+                is_transient = isinstance(error, Undelivered) and error.passing
+                if not (is_transient or isinstance(error, Unconfirmed | BadCredentials)):
                     break
             await asyncio.sleep(pause)
         return None
 
 
-async def seen_through(sending: Coroutine[object, object, object]) -> None:
-    """A send that is cut off counts as "may have been sent", and is not made again."""
+async def finish_send(sending: Coroutine[object, object, object]) -> None:
+    """Lets a send finish after a cancellation, since one that is cut off is not retried."""
     post = asyncio.create_task(sending)
     try:
         await asyncio.shield(post)

@@ -23,12 +23,12 @@ def create_app(client: Client) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "operation_spans": False},
     )
     app.state.client = client
-    keeper = Authenticator(client)
+    authenticator = Authenticator(client)
     for kind in (HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, keeper.answer_error)
+        app.add_exception_handler(kind, authenticator.answer_error)
     app.include_router(health.router_for(client))
     for part in (runs, decisions, sessions, completions, webhooks):
         app.include_router(part.router)
     web.add_to(app)
-    app.add_middleware(AccessMiddleware, keeper=keeper)
+    app.add_middleware(AccessMiddleware, authenticator=authenticator)
     return app

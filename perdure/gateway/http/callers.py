@@ -26,11 +26,11 @@ class ApiCaller:
         return access in self.token.scopes
 
     async def confirm(self) -> None:
-        """For an answer that takes a while. Raises Refusal if the token has ended meanwhile."""
+        """Checks the token again during a long response. Raises ApiError if it has ended."""
         require_active(await self.client.tokens.identify(self.secret))
 
     def profiles(self) -> list[ProfileId]:
-        return [name for name in self.client.settings.profiles() if self._reaches(name)]
+        return [name for name in self.client.settings.profiles() if self._allows_profile(name)]
 
     def under(self, profile: str | None) -> Client:
         name = profile or self.token.profile or DEFAULT_PROFILE
@@ -42,7 +42,9 @@ class ApiCaller:
     async def run(self, prefix: str, *, or_turn: bool = False) -> tuple[Client, RunId]:
         """With `or_turn`, a token that cannot read reaches the turns that it could have sent."""
         run_id, profile, session = await self.client.runs.locate(prefix)
-        if or_turn and not (self.may(TokenScope.READ) or (session and self._reaches(profile))):
+        if or_turn and not (
+            self.may(TokenScope.READ) or (session and self._allows_profile(profile))
+        ):
             raise NotFound(f"There is no run `{prefix[:80]}`.", "See `perdure runs list`.")
         return self.client.acting_as(self.token.principal, profile), run_id
 
@@ -50,7 +52,7 @@ class ApiCaller:
         session_id, profile = await self.client.sessions.locate(prefix, self.token.profile)
         return self.client.acting_as(self.token.principal, profile), session_id
 
-    def _reaches(self, profile: ProfileId) -> bool:
+    def _allows_profile(self, profile: ProfileId) -> bool:
         return self.token.profile in (None, profile)
 
 
@@ -78,6 +80,6 @@ def _with(*enough: TokenScope) -> Any:
 
 Reader = Annotated[ApiCaller, _with(TokenScope.READ)]
 Runner = Annotated[ApiCaller, _with(TokenScope.RUN)]
-Talker = Annotated[ApiCaller, _with(TokenScope.CHAT)]
+ChatCaller = Annotated[ApiCaller, _with(TokenScope.CHAT)]
 Decider = Annotated[ApiCaller, _with(TokenScope.DECIDE)]
 Follower = Annotated[ApiCaller, _with(TokenScope.READ, TokenScope.CHAT)]

@@ -102,7 +102,7 @@ class ChatRequest(BaseModel):
         return ResentHistory(messages, instructions, str(self.user or ""))
 
     @property
-    def is_chore(self) -> bool:
+    def is_metadata_request(self) -> bool:
         """Open WebUI asks for a title or tags by quoting the chat, which must not be acted on."""
         is_alone = len(self.messages) == 1 and not self.stream
         return is_alone and self.messages[0].text.startswith("### Task:")

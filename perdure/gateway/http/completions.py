@@ -14,7 +14,7 @@ from perdure.core.access import TokenScope
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import random_id
 from perdure.core.messages import JsonObject
-from perdure.gateway.http.callers import ApiCaller, Talker
+from perdure.gateway.http.callers import ApiCaller, ChatCaller
 from perdure.gateway.http.chat_request import ChatRequest
 from perdure.gateway.http.errors import ApiError
 from perdure.gateway.http.reply_stream import CompletionStream
@@ -39,28 +39,30 @@ class ModelList:
 
 
 @router.get("/models")
-async def list_models(caller: Talker) -> ModelList:
+async def list_models(caller: ChatCaller) -> ModelList:
     return ModelList([ModelObject(name) for name in caller.profiles()])
 
 
 @router.get("/models/{model}")
-async def show_model(caller: Talker, model: str) -> ModelObject:
+async def show_model(caller: ChatCaller, model: str) -> ModelObject:
     return ModelObject(_client_for(caller, model).settings.profile)
 
 
 @router.post("/chat/completions", responses={200: {"content": {EVENT_STREAM: {}}}})
-async def complete(caller: Talker, body: ChatRequest, request: Request) -> Response:
+async def complete(caller: ChatCaller, body: ChatRequest, request: Request) -> Response:
     """Continues the session whose history matches, or else starts one with this history."""
     client, may_decide = _client_for(caller, body.model), caller.may(TokenScope.DECIDE)
     try:
         asked = await asyncio.to_thread(body.asked)
-        exchange = await client.threads.ask(
-            asked, may_decide=may_decide, with_tools=not body.is_chore
+        thread_reply = await client.threads.ask(
+            asked, may_decide=may_decide, with_tools=not body.is_metadata_request
         )
     except UsageError as error:
         raise ApiError(400, error.cause, error.fix) from None
-    relay = CompletionStream(client, exchange, live=bool(body.stream), may_decide=may_decide)
-    headers = {"Perdure-Session": exchange.session}
+    completion = CompletionStream(
+        client, thread_reply, live=bool(body.stream), may_decide=may_decide
+    )
+    headers = {"Perdure-Session": thread_reply.session}
     head = {
         "id": f"chatcmpl-{random_id()}",
         "created": int(time.time()),
@@ -68,30 +70,30 @@ async def complete(caller: Talker, body: ChatRequest, request: Request) -> Respo
     }
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        chunks = _chunks(relay, head | {"object": "chat.completion.chunk"}, with_usage)
-        return stream(caller, chunks, lambda refusal: frame(refusal.problem), headers)
-    async for _ in while_allowed(caller, relay.pieces()):
+        chunks = _chunks(completion, head | {"object": "chat.completion.chunk"}, with_usage)
+        return stream(caller, chunks, lambda api_error: frame(api_error.problem), headers)
+    async for _ in while_allowed(caller, completion.pieces()):
         if await request.is_disconnected():
             raise ClientDisconnect
-    await relay.conclude()
-    message = {"role": "assistant", "content": relay.text}
+    await completion.conclude()
+    message = {"role": "assistant", "content": completion.text}
     choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-    whole = {"object": "chat.completion", "choices": choices, "usage": relay.usage}
+    whole = {"object": "chat.completion", "choices": choices, "usage": completion.usage}
     return JSONResponse(head | whole, headers=headers)
 
 
 async def _chunks(
-    relay: CompletionStream, head: JsonObject, with_usage: bool
+    completion: CompletionStream, head: JsonObject, with_usage: bool
 ) -> AsyncIterator[str]:
     def chunk(finish_reason: str | None = None, **delta: str) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         return frame(head | {"choices": [choice]})
 
     yield chunk(role="assistant", content="")
-    async for piece in relay.pieces():
+    async for piece in completion.pieces():
         yield piece and chunk(content=piece)
-    await relay.conclude()
-    usage = frame(head | {"choices": [], "usage": relay.usage}) if with_usage else ""
+    await completion.conclude()
+    usage = frame(head | {"choices": [], "usage": completion.usage}) if with_usage else ""
     yield f"{chunk('stop')}{usage}data: [DONE]\n\n"
 
 

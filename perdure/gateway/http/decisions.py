@@ -21,7 +21,7 @@ router = api_router("decisions")
 class ResolveBody(Body):
     happened: StrictBool
     tried_at: AwareDatetime | None = None
-    """The effect's, as you saw it. The ruling is refused if the effect was tried again since."""
+    """The effect's, as you saw it. The request is refused if the effect was tried again since."""
 
 
 class ApproveBody(Body):

@@ -72,7 +72,7 @@ class ApiError(HTTPException):
         return Response(self.json, self.status_code, self.headers, "application/json")
 
 
-def refusal_for(error: Exception) -> ApiError:
+def api_error_for(error: Exception) -> ApiError:
     match error:
         case ApiError():
             return error

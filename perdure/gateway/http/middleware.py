@@ -1,4 +1,4 @@
-"""What stands before every route: the size limit, and for the API the token and its limits.
+"""Checks before every route: the size limit, and for the API the token and its limits.
 
 It is middleware so that it comes before routing and parsing, and so that no route can forget it.
 """
@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from perdure.client import Client
 from perdure.core.errors import PerdureError
 from perdure.gateway.http.callers import ApiCaller, require_active, unauthorized
-from perdure.gateway.http.errors import ApiError, log, refusal_for, unavailable
+from perdure.gateway.http.errors import ApiError, api_error_for, log, unavailable
 from perdure.gateway.http.rate_limits import RateLimiter, too_many
-from perdure.gateway.web.access import astray
+from perdure.gateway.web.access import unknown_page
 
 MEGABYTE = 1024 * 1024
 FAILURES_PER_MINUTE = 120
@@ -32,7 +32,7 @@ class Authenticator:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._requests, self._failures = RateLimiter(), RateLimiter()
-        self._under_way: Counter[str] = Counter()
+        self._in_flight: Counter[str] = Counter()
 
     async def identify(self, request: Request) -> ApiCaller:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
@@ -40,10 +40,10 @@ class Authenticator:
             raise unauthorized("This request has no token.")
         try:
             found = await self._client.tokens.identify(secret)
-        except PerdureError as error:  # Its words name the database, and this may be anyone.
+        except PerdureError as error:  # Its message names the database, and the caller is unknown.
             log.warning("%s", error)
             raise unavailable("The store cannot be used.", "Try again later.") from None
-        # Only failures are held up: behind a proxy, strangers and users have one address.
+        # Only failures are limited by address, since behind a proxy all callers have the same.
         if not (found and found.state == "active"):
             address = request.client.host if request.client else ""
             self._failures.take(address, FAILURES_PER_MINUTE, "requests with a bad token")
@@ -57,30 +57,30 @@ class Authenticator:
         except PerdureError as error:
             raise unavailable(error.cause, error.fix) from None
         self._requests.take(key := caller.token.id, allowed, "requests with this token")
-        if self._under_way[key] >= MOST_AT_ONCE:
+        if self._in_flight[key] >= MOST_AT_ONCE:
             raise too_many(f"This token has {MOST_AT_ONCE} requests or streams open.", 1)
-        self._under_way[key] += 1
+        self._in_flight[key] += 1
         try:
             yield
         finally:
-            self._under_way -= Counter([key])
+            self._in_flight -= Counter([key])
 
     async def answer_error(self, request: Request, error: Exception) -> Response:
         """A stranger does not learn which paths and methods there are."""
-        refusal = refusal_for(error)
-        if refusal.status_code in (404, 405) and _is_unrouted(request, refusal.status_code):
+        api_error = api_error_for(error)
+        if api_error.status_code in (404, 405) and _is_unrouted(request, api_error.status_code):
             if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-                return await astray(request)
+                return await unknown_page(request)
             try:
                 await self.identify(request)
             except ApiError as earlier:
-                refusal = earlier
-        return refusal.response()
+                api_error = earlier
+        return api_error.response()
 
 
 class AccessMiddleware:
-    def __init__(self, app: ASGIApp, keeper: Authenticator) -> None:
-        self._app, self._keeper = app, keeper
+    def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
+        self._app, self._authenticator = app, authenticator
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -98,8 +98,8 @@ class AccessMiddleware:
         try:
             if not is_api:
                 return await self._app(scope, _limited(request, receive), sending)
-            request.state.caller = caller = await self._keeper.identify(request)
-            with self._keeper.counting(caller):
+            request.state.caller = caller = await self._authenticator.identify(request)
+            with self._authenticator.counting(caller):
                 if "\0" in scope["path"] or re.search(b"%00|\0", scope["query_string"]):
                     raise ApiError(400, "The address holds a NUL.", "Leave it out.")
                 await self._app(scope, _limited(request, receive), sending)
@@ -108,22 +108,22 @@ class AccessMiddleware:
         except Exception as error:
             if has_begun:
                 raise
-            await refusal_for(error).response()(scope, receive, sending)
+            await api_error_for(error).response()(scope, receive, sending)
 
 
 def _limited(request: Request, receive: Receive) -> Receive:
     """Counts what arrives, since a chunked body states no length."""
     most = next(size for path, size in _MEGABYTES.items() if re.match(path, request.scope["path"]))
-    refusal = ApiError(413, f"The body is over this route's limit of {most} MB.", "Send less.")
+    api_error = ApiError(413, f"The body is over this route's limit of {most} MB.", "Send less.")
     stated, left = request.headers.get("content-length", ""), most * MEGABYTE
     if stated.isdecimal() and int(stated[:20]) > left:
-        raise refusal
+        raise api_error
 
     async def receiving() -> Message:
         nonlocal left
         message = await receive()
         if (left := left - len(message.get("body", b""))) < 0:
-            raise refusal
+            raise api_error
         return message
 
     return receiving

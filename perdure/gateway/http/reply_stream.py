@@ -51,12 +51,12 @@ def _from_first_difference(sent: str, text: str) -> str:
 
 class CompletionStream:
     def __init__(
-        self, client: Client, exchange: ThreadReply, *, live: bool, may_decide: bool
+        self, client: Client, thread_reply: ThreadReply, *, live: bool, may_decide: bool
     ) -> None:
         """Unless it is `live`, the text holds final replies alone."""
-        self._client, self._exchange = client, exchange
+        self._client, self._thread_reply = client, thread_reply
         self._live, self._may_decide = live, may_decide
-        self._writer, self._seen = CompletionText(), exchange.seen
+        self._writer, self._seen = CompletionText(), thread_reply.seen
         self._read = self._written = self._unknown = 0
         self._failure: str | None = None
 
@@ -72,29 +72,31 @@ class CompletionStream:
         return counts | {"total_tokens": self._read + self._written}
 
     async def pieces(self) -> AsyncIterator[str]:
-        """One for each look, often empty, until the last turn has ended or a person is needed."""
-        exchange, told = self._exchange, len(self.text)
-        for notice in exchange.notices:
+        """Yields the new text of each poll, until the last turn ends or a person is needed."""
+        thread_reply, sent = self._thread_reply, len(self.text)
+        for notice in thread_reply.notices:
             self._writer.paragraph(f"[{quoting.sentences(notice)}]")
-        async for news in self._client.conversations.follow(exchange.session, self._seen.serial):
-            if news is None:
+        async for turn_update in self._client.conversations.follow(
+            thread_reply.session, self._seen.serial
+        ):
+            if turn_update is None:
                 raise ApiError(404, "The session was deleted.", "Send the message again.")
-            is_over = self._take(news)
-            yield self.text[told:]
-            told = len(self.text)
+            is_over = self._apply(turn_update)
+            yield self.text[sent:]
+            sent = len(self.text)
             if is_over:
                 return
 
     async def conclude(self) -> None:
-        """For when the caller has all of the text. Raises Refusal if the turn failed."""
-        await self._client.threads.handed_over(self._exchange, self.text, self._seen)
+        """Call this once the caller has all of the text. Raises ApiError if the turn failed."""
+        await self._client.threads.mark_delivered(self._thread_reply, self.text, self._seen)
         if self._failure:
             # OpenAI's clients would repeat the request, and with it whatever the turn has done.
-            fix = f"See `perdure sessions show {short(self._exchange.session)}`."
+            fix = f"See `perdure sessions show {short(self._thread_reply.session)}`."
             raise ApiError(502, self._failure, fix, headers={"x-should-retry": "false"})
 
-    def _take(self, news: TurnUpdate) -> bool:
-        turn, update, seen = news.turn, news.update, self._seen
+    def _apply(self, turn_update: TurnUpdate) -> bool:
+        turn, update, seen = turn_update.turn, turn_update.update, self._seen
         last_event = seen.event
         for event in update.events_after(seen.event):
             last_event = event.id
@@ -110,11 +112,11 @@ class CompletionStream:
         self._seen = ThreadPosition(turn.serial, last_event, read, written, unknown, approvals)
         if turn.status.is_open:
             if is_waiting := bool(update.approvals or update.doubts):
-                self._writer.paragraph("\n\n".join(self._what_to_do(news)))
+                self._writer.paragraph("\n\n".join(self._how_to_answer(turn_update)))
             return is_waiting
         self._seen, is_last = (
             ThreadPosition(turn.serial + 1),
-            turn.serial >= self._exchange.last_serial,
+            turn.serial >= self._thread_reply.last_serial,
         )
         if turn.status is RunStatus.FAILED and is_last:
             self._failure = f"The turn failed: {turn.reason}"
@@ -126,10 +128,10 @@ class CompletionStream:
             self._writer.paragraph(turn.reason)
         return is_last
 
-    def _what_to_do(self, news: TurnUpdate) -> Iterator[str]:
-        for approval in news.update.approvals:
+    def _how_to_answer(self, turn_update: TurnUpdate) -> Iterator[str]:
+        for approval in turn_update.update.approvals:
             yield from self._request(approval)
-        for effect in news.update.doubts:
+        for effect in turn_update.update.doubts:
             yield f"It is not known whether this call of `{effect.tool}` happened:"
             yield from filter(None, [quoting.call(effect.arguments, effect.request)])
             command = _command(self._client.principal, f"effects resolve {short(effect.id)}")

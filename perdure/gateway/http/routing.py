@@ -43,7 +43,7 @@ class _Route(APIRoute):
         handle = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
-            # `curl -d` calls everything a form. With no cookie to abuse, the label guards nothing.
+            # `curl -d` calls everything a form. The API has no cookies, so the type is ignored.
             others = [each for each in request.scope["headers"] if each[0] != b"content-type"]
             request.scope["headers"] = [*others, (b"content-type", b"application/json")]
             return await handle(_JsonRequest(request.scope, request.receive))

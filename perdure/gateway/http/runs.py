@@ -110,7 +110,7 @@ async def follow_run(
             yield text
         yield frame(await client.runs.open(run_id), "end")
 
-    return stream(caller, frames(), lambda refusal: frame(refusal.problem, "error"))
+    return stream(caller, frames(), lambda api_error: frame(api_error.problem, "error"))
 
 
 def _event_frame(event: RunEvent) -> str:

@@ -11,7 +11,7 @@ from perdure.client.sessions.conversations import MOST_IMAGES
 from perdure.client.sessions.turn_views import TurnView
 from perdure.client.sessions.views import SessionDetail, SessionView
 from perdure.core.ids import SessionId
-from perdure.gateway.http.callers import Talker
+from perdure.gateway.http.callers import ChatCaller
 from perdure.gateway.http.paging import Page
 from perdure.gateway.http.routing import Body, Id, Key, api_router, image_from
 from perdure.sessions.inbox import BusyMode
@@ -44,7 +44,7 @@ class Deleted:
 
 @router.get("/sessions")
 async def list_sessions(
-    caller: Talker, page: Page, profile: str | None = None
+    caller: ChatCaller, page: Page, profile: str | None = None
 ) -> list[SessionView]:
     """Those of one profile that have been sent a message, the one that was used last first."""
     found = await caller.under(profile).sessions.newest(page.fetch, page.after)
@@ -53,7 +53,7 @@ async def list_sessions(
 
 @router.post("/sessions", status_code=201)
 async def create_session(
-    caller: Talker, response: Response, body: NewSession | None = None
+    caller: ChatCaller, response: Response, body: NewSession | None = None
 ) -> SessionView:
     client = caller.under(body.profile if body else None)
     session_id = await client.conversations.create(await client.threads.workspace())
@@ -62,14 +62,14 @@ async def create_session(
 
 
 @router.get("/sessions/{session}")
-async def show_session(caller: Talker, session: Id) -> SessionDetail:
+async def show_session(caller: ChatCaller, session: Id) -> SessionDetail:
     client, session_id = await caller.session(session)
     return await client.sessions.record(session_id)
 
 
 @router.post("/sessions/{session}/messages", status_code=202)
 async def send_message(
-    caller: Talker, session: Id, body: NewMessage, response: Response, key: Key = None
+    caller: ChatCaller, session: Id, body: NewMessage, response: Response, key: Key = None
 ) -> TurnView:
     """Answers at once. The turn's id is that of a run."""
     client, session_id = await caller.session(session)
@@ -85,13 +85,13 @@ async def send_message(
 
 
 @router.post("/sessions/{session}/stop")
-async def stop_session(caller: Talker, session: Id) -> Stopped:
+async def stop_session(caller: ChatCaller, session: Id) -> Stopped:
     client, session_id = await caller.session(session)
     return Stopped(await client.conversations.stop(session_id))
 
 
 @router.delete("/sessions/{session}")
-async def delete_session(caller: Talker, session: Id) -> Deleted:
-    """For good. Temporal can take a minute to let go of a recent turn."""
+async def delete_session(caller: ChatCaller, session: Id) -> Deleted:
+    """Deletes permanently. Temporal can take a minute to delete a recent turn."""
     client, session_id = await caller.session(session)
     return Deleted(await client.sessions.delete(session_id))

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic_core import to_jsonable_python
 
 from perdure.gateway.http.callers import ApiCaller
-from perdure.gateway.http.errors import ApiError, refusal_for
+from perdure.gateway.http.errors import ApiError, api_error_for
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def frame(data: Any, event: str | None = None, event_id: int | None = None) -> s
 
 
 async def while_allowed(caller: ApiCaller, pieces: AsyncIterator[T]) -> AsyncIterator[T]:
-    """`pieces` gives an empty one at each look that found nothing."""
+    """Passes on `pieces` while the token is valid. A poll with no news gives an empty piece."""
     confirmed = time.monotonic()
     async for piece in pieces:
         if piece or time.monotonic() - confirmed > _CONFIRM_SECONDS:
@@ -50,7 +50,7 @@ def stream(
                     yield text or ":\n\n"
                     sent = time.monotonic()
         except Exception as error:
-            yield ending(refusal_for(error))
+            yield ending(api_error_for(error))
 
     unbuffered = {"X-Accel-Buffering": "no", **(headers or {})}
     return StreamingResponse(body(), headers=unbuffered, media_type=EVENT_STREAM)

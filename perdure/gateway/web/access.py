@@ -1,4 +1,4 @@
-"""What every page goes through: who asks, from where, and how a refusal looks."""
+"""The checks on every page: sign-in, host and origin. Errors are shown as pages."""
 
 import hmac
 import ipaddress
@@ -74,7 +74,7 @@ def _guarded(handle: _Handler) -> _Handler:
         except SignedOut:
             response = page(request, "signed_out", 401, on_purpose=False)
         except Exception as error:
-            refusal = _as_refusal(error, is_known=hasattr(request.state, "visitor"))
+            refusal = _as_page_error(error, is_known=hasattr(request.state, "visitor"))
             response = page(request, "error", refusal.status, refusal=refusal)
         response.headers.update(_HEADERS)
         return response
@@ -83,7 +83,7 @@ def _guarded(handle: _Handler) -> _Handler:
 
 
 @_guarded
-async def astray(request: Request) -> Response:
+async def unknown_page(request: Request) -> Response:
     """For a browser that asks for an address which no route has."""
     if (path := request.scope["path"]).endswith("/"):
         return go_to(request, quote(path.strip("/")))
@@ -146,7 +146,7 @@ def _public_url(request: Request) -> str:
     return _owner(request).settings.config().serve.public_url or ""
 
 
-def _place(url: str) -> tuple[str, int | None] | None:
+def _host_and_port(url: str) -> tuple[str, int | None] | None:
     try:
         parts = urlsplit(url)
         port = None if parts.port == _USUAL_PORTS.get(parts.scheme) else parts.port
@@ -156,8 +156,11 @@ def _place(url: str) -> tuple[str, int | None] | None:
 
 
 def _check_host(request: Request) -> None:
-    """Or any site could point its own name at this machine, and read the pages as its own."""
-    asked, public = _place(f"//{request.headers.get('host', '')}"), _place(_public_url(request))
+    """Prevents DNS rebinding, where a site points its own name at this machine."""
+    asked, public = (
+        _host_and_port(f"//{request.headers.get('host', '')}"),
+        _host_and_port(_public_url(request)),
+    )
     reached_at, _ = request.scope.get("server") or (None, None)
     listens_on = _owner(request).settings.config().serve.host.lower()
     known = ("localhost", listens_on, reached_at, public and public[0])
@@ -178,14 +181,17 @@ def _check_origin(request: Request) -> None:
     """SameSite is not enough: another port of this host counts as the same site."""
     if (origin := request.headers.get("origin")) is None:
         return  # No browser sent it.
-    own = (_place(f"http://{request.headers['host']}"), _place(_public_url(request)))
-    if not (sender := _place(origin)) or sender not in own:
+    own = (
+        _host_and_port(f"http://{request.headers['host']}"),
+        _host_and_port(_public_url(request)),
+    )
+    if not (sender := _host_and_port(origin)) or sender not in own:
         cause = "The form was not sent from a page of this inbox, so nothing was changed."
         fix = "Open the inbox, and try there. Behind a proxy, set `serve.public_url`."
         raise PageError(403, "That came from another site", cause, fix)
 
 
-def _as_refusal(error: Exception, *, is_known: bool) -> PageError:
+def _as_page_error(error: Exception, *, is_known: bool) -> PageError:
     match error:
         case PageError():
             return error

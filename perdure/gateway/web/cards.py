@@ -24,7 +24,7 @@ class ApprovalCard:
 
     @property
     def state(self) -> ApprovalState:
-        """The row says `expired` only once a worker has looked."""
+        """The row says `expired` only after a worker has checked it."""
         is_late = self.approval.state is ApprovalState.PENDING and self.approval.expires_at <= now()
         return ApprovalState.EXPIRED if is_late else self.approval.state
 

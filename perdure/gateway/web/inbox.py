@@ -82,11 +82,11 @@ async def show_doubt(request: Request, visitor: SignedIn, effect: str) -> Respon
 
 
 @router.post("/effects/{effect}")
-async def rule(request: Request, visitor: SignedIn, effect: str) -> Response:
+async def resolve(request: Request, visitor: SignedIn, effect: str) -> Response:
     seen = (await visitor.client.inbox.doubt(effect)).effect
     if (did := visitor.form.get("do")) not in ("happened", "did-not-happen"):
         raise UsageError("The form gives no ruling.", "Go back, and use one of its buttons.")
-    # A form that is sent again must not rule on the try that its first sending led to.
+    # A form that is sent again must not resolve the new try that it caused the first time.
     if visitor.form.get("occasion") != seen.occasion:
         return go_to(request, f"effects/{seen.id}", did="tried-again")
     try:

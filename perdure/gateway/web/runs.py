@@ -50,7 +50,7 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
 
 
 @router.post("/runs/{run}/verdict")
-async def judge(request: Request, visitor: SignedIn, run: str) -> Response:
+async def give_verdict(request: Request, visitor: SignedIn, run: str) -> Response:
     inbox, did, why = visitor.client.inbox, visitor.form.get("do"), visitor.form.get("why", "")
     run_id = (await inbox.undo_status(run)).run
     if did not in list(Verdict):

@@ -20,10 +20,10 @@ async def how_to_sign_in(request: Request) -> Response:
 
 
 @router.get("/sign-in/{link}")
-async def offer(request: Request, link: str) -> Response:
+async def confirm_sign_in(request: Request, link: str) -> Response:
     """Only the button uses the link up, because chat services fetch links to preview them."""
     if (principal := await access.sign_ins(request).invited_by(link)) is None:
-        raise _spent()
+        raise _link_expired()
     attempt = secrets.token_hex(_ATTEMPT_BYTES)
     return page(request, "sign_in", name=principal, attempt=attempt, days=BROWSER_LIFETIME.days)
 
@@ -33,7 +33,7 @@ async def sign_in(request: Request, link: str) -> Response:
     attempt = (await access.form_of(request)).get("attempt", "")
     sign_ins, name = access.sign_ins(request), access.cookie_name(request)
     if len(attempt) < 2 * _ATTEMPT_BYTES or not (cookie := await sign_ins.redeem(link, attempt)):
-        raise _spent()
+        raise _link_expired()
     if (earlier := request.cookies.get(name)) and earlier != cookie:
         await sign_ins.end(earlier)
     response = go_to(request, "inbox")
@@ -56,7 +56,7 @@ async def sign_out(request: Request, visitor: SignedIn) -> Response:
     return response
 
 
-def _spent() -> PageError:
+def _link_expired() -> PageError:
     minutes = LINK_LIFETIME.total_seconds() / 60
     return PageError(
         410,

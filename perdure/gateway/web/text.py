@@ -11,7 +11,7 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNSEEN = regex.compile(
+_INVISIBLE = regex.compile(
     r"(?![\n\t])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]"
 )
 _LINKED = re.compile(r"https?://|mailto:", re.IGNORECASE)
@@ -23,14 +23,16 @@ _parser.enable(["table", "strikethrough"])
 
 
 def readable(text: str) -> str:
-    """With the characters spelt out that would turn the text around it, or cannot be sent."""
+    """Escapes control characters, bidirectional overrides and lone surrogates."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def exact(value: object) -> Markup:
-    """For what is approved: each character that has no shape of its own is spelt out and marked."""
+    """For what is approved: each invisible character is escaped and marked."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-    marked = _UNSEEN.sub(lambda found: f"<mark>{ascii(found[0])[1:-1]}</mark>", str(escape(text)))
+    marked = _INVISIBLE.sub(
+        lambda found: f"<mark>{ascii(found[0])[1:-1]}</mark>", str(escape(text))
+    )
     return Markup(marked)
 
 
@@ -52,7 +54,7 @@ def markdown(text: str) -> Markup:
             token.attrs["tabindex"] = 0  # A wide one scrolls, by keyboard too.
         elif style := token.attrs.pop("style", None):
             token.attrs["class"] = str(style).removeprefix("text-align:")
-        token.children = token.children and list(_defused(token.children))
+        token.children = token.children and list(_sanitised(token.children))
     # Last, because an entity such as `&#x202e;` has become its character only now.
     return Markup(readable(_parser.renderer.render(tokens, _parser.options, {})))
 
@@ -68,7 +70,7 @@ def excerpt(text: str, longest: int = 180) -> str:
     return line if len(line) <= longest else line[: longest - 1].rstrip() + "…"
 
 
-def _defused(inline: list[Token]) -> Iterator[Token]:
+def _sanitised(inline: list[Token]) -> Iterator[Token]:
     """An image becomes its description, and a link leads out of the inbox or nowhere."""
     is_linked = False
     for token in inline:

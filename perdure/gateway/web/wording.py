@@ -1,4 +1,4 @@
-"""States, times and sums as a page says them."""
+"""Formats states, times and amounts for the pages."""
 
 import re
 from datetime import datetime
@@ -42,7 +42,7 @@ def moment(value: datetime) -> str:
 
 
 def from_now(value: datetime) -> str:
-    """It needs no time zone, and the reader's is not known."""
+    """A relative time, since the reader's time zone is not known."""
     seconds = seconds_until(value)
     for unit, size in _UNITS:
         if abs(seconds) >= size:

@@ -20,5 +20,5 @@ def configure(store_settings):
 @pytest.fixture
 def person(store, store_settings):
     client = Client(store_settings)
-    client._line.store = store
+    client._connections.store = store
     return client.memory

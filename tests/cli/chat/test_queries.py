@@ -21,7 +21,7 @@ def test_recalled_and_queued_messages_on_both_databases(store, books):
 
     store.write_now(talk)
 
-    assert store.read_now(turn_views.said_lately, "p", "x", 9) == ['"一"', "42"]
-    assert store.read_now(turn_views.said_lately, "q", "x", 9) == []
+    assert store.read_now(turn_views.recent_messages, "p", "x", 9) == ['"一"', "42"]
+    assert store.read_now(turn_views.recent_messages, "q", "x", 9) == []
     assert [turn.message for turn in store.read_now(turn_views.queued_behind, "s", 1)] == ["42"]
     assert [turn.message for turn in store.read_now(turn_views.before, "s", 2, 9)] == ['"一"']

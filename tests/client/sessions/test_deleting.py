@@ -71,7 +71,7 @@ async def test_nothing_of_a_deleted_session_is_left_though_the_first_try_was_cut
         (displaced := home.path / "trash" / turns[1].id / "1").mkdir(parents=True)
         (displaced / "notes").write_text(WORD)
         assert [*home.path.glob("undo/saved/*")] and [*home.path.glob("tmp/*/tmp/a")]
-        spent = (await me.talk.standing(me.session)).usage.input_tokens
+        spent = (await me.talk.session_status(me.session)).usage.input_tokens
         turns.append(await me.send(f"Wait for {WORD}."))
         await reached(gate)
         turns.append(await me.send(f"Then {WORD}."))

@@ -86,4 +86,4 @@ async def test_a_session_adds_up_the_two_parts_apart(user, talker):
 
     told = (await SlashCommands(COMMANDS).run(active, "/usage")).text
     assert "100 in, 10 out" in told and f"up to {turn.usage.unknown_tokens:,} tokens" in told
-    assert (await active.standing()).usage == turn.usage
+    assert (await active.session_status()).usage == turn.usage

@@ -12,7 +12,7 @@ from perdure.client.runs.events import DraftEvent, ReplyEvent
 from perdure.core.errors import UsageError
 from perdure.core.states import ApprovalState, EffectState
 from perdure.gateway.acp.content import message_of
-from perdure.gateway.acp.updates import BEGUN_AGAIN, reply_text
+from perdure.gateway.acp.updates import CUT_OFF, reply_text
 from perdure.store.tables import ApprovalRow, EffectRow
 from tests.support.editor import Editor, editing
 from tests.support.home import PERDURE
@@ -98,7 +98,7 @@ def test_whatever_was_tried_the_text_ends_in_the_reply(tries, reply):
     events = [DraftEvent(0, str(n), piece) for n, pieces in enumerate(tries) for piece in pieces]
     sent = map(reply_text().add, [*events, ReplyEvent(0, 1, reply, [], 0)])
 
-    last = "".join(sent).rpartition(BEGUN_AGAIN)[2]
+    last = "".join(sent).rpartition(CUT_OFF)[2]
 
     assert last.strip() == reply.strip()
 

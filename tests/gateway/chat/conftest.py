@@ -99,8 +99,8 @@ def rig(request, monkeypatch):
     adapter = getattr(import_module(f"perdure.channels.chat.{kind.name}"), kind.name.title())
     monkeypatch.setattr(adapter, "abilities", replace(adapter.abilities, pause=0))
     monkeypatch.setattr(backoff, "FIRST_PAUSE", 0.05)
-    monkeypatch.setattr(gateway, "LOOK_EVERY", 0.1)
-    monkeypatch.setattr(connection, "STANDBY_LOOK", 0.1)
+    monkeypatch.setattr(gateway, "SETTINGS_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "STANDBY_POLL_SECONDS", 0.1)
     with kind() as server:
         yield server
 

@@ -133,7 +133,7 @@ async def test_in_a_shared_chat_neither_can_resume_search_approve_or_spend_as_th
     assert not re.search("4711|Porto|ourselves", seen.system + seen.text)
     [shared] = [each for each in await ann.sessions.newest(5) if each.id != private.id]
     [approval] = await ann.approvals.pending()
-    spent = (await ann.conversations.standing(shared.id)).usage
+    spent = (await ann.conversations.session_status(shared.id)).usage
 
     rig.press("bob", card, "Approve")
     await bot.hear("not yours")
@@ -144,7 +144,7 @@ async def test_in_a_shared_chat_neither_can_resume_search_approve_or_spend_as_th
     await bot.ask("bob", "Search.")
     assert "I move" not in "".join(r.text for r in model.requests[-4:])
     assert await ann.approvals.pending() == [approval]
-    assert (await ann.conversations.standing(shared.id)).usage == spent
+    assert (await ann.conversations.session_status(shared.id)).usage == spent
     assert len(await bob.sessions.newest(5)) == 2
 
     await in_group("ann", "/memory", "Others can read")

@@ -1,4 +1,4 @@
-"""The slash commands that every surface shares. They take a seat, and answer in Markdown."""
+"""The slash commands of every interface. Each takes an ActiveSession, and answers in Markdown."""
 
 from perdure.client.sessions.slash import (
     contract_command,

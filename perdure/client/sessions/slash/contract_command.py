@@ -71,14 +71,14 @@ async def _contract(active: ActiveSession, name: str) -> SlashReply:
 
 
 async def _save(active: ActiveSession, turn: TurnView, name: str) -> SlashReply:
-    turn = await active.talk.outcome(turn)
+    turn = await active.conversations.outcome(turn)
     if turn.status.is_bad:
         return SlashReply("No contract was written.")
     try:
         draft = _draft(turn.reply or "", name)
-        terms = await active.talk.terms(turn)
+        turn_settings = await active.conversations.turn_settings(turn)
         fields = contract_draft.contract_from(
-            draft, replace(terms, workspace=""), active.client.settings
+            draft, replace(turn_settings, workspace=""), active.client.settings
         )
         file = await asyncio.to_thread(_write, active, fields)
     except ToolError as error:
@@ -150,5 +150,5 @@ def _write(active: ActiveSession, fields: JsonObject) -> Path:
 
 
 COMMAND = SlashCommand(
-    "contract", "[NAME]", "Draft a contract from this talk", _contract, speaks=True
+    "contract", "[NAME]", "Draft a contract from this talk", _contract, sends_message=True
 )

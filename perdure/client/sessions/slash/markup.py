@@ -1,4 +1,4 @@
-"""Puts other people's text into Markdown, where it must stay text."""
+"""Escapes untrusted text for Markdown."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Commands that show, and correct, what the agent knows."""
+"""The commands /memory and /skills."""
 
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.slash.markup import code, literal
@@ -10,17 +10,17 @@ from perdure.core.labels import one_line
 _HEADINGS = {"memory": "About the work", "user": "About you"}
 
 
-def _require_reach(active: ActiveSession, tool: str, command: str) -> None:
+def _require_access(active: ActiveSession, tool: str, command: str) -> None:
     if active.remote and active.remote.shared_in:
         raise UsageError(
             f"Others can read this chat, so {command} is off.", "Write to me directly."
         )
-    if active.remote and tool not in active.talk.tools():
+    if active.remote and tool not in active.conversations.tools():
         raise UsageError(f"{command} is not open to this account.")
 
 
 async def _memory(active: ActiveSession, argument: str) -> SlashReply:
-    _require_reach(active, "memory", "/memory")
+    _require_access(active, "memory", "/memory")
     memory = active.client.memory
     match argument.split(maxsplit=1):
         case [] | ["list"]:
@@ -52,7 +52,7 @@ async def _memory_options(active: ActiveSession, words: list[str]) -> dict[str, 
 
 
 async def _skills(active: ActiveSession, name: str) -> SlashReply:
-    _require_reach(active, "skill_view", "/skills")
+    _require_access(active, "skill_view", "/skills")
     if name:
         skill = await active.client.skills.show(name, workspace=active.workspace)
         return SlashReply(f"{code(skill.name)} in {code(skill.folder)}\n\n{skill.text}")

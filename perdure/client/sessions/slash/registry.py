@@ -16,23 +16,23 @@ _LINE = re.compile(r"/([\w-]{0,64})(?:\s+(.*))?", re.DOTALL)
 @dataclass(frozen=True)
 class SlashReply:
     text: str = ""
-    """Markdown. It is empty if the command started a turn, which speaks for itself."""
+    """Markdown. It is empty if the command started a turn, which has its own reply."""
     later: Callable[[], Awaitable["SlashReply"]] | None = None
-    """Waits for more to tell. The surface takes further messages meanwhile."""
+    """Waits for a further reply. The interface takes other messages meanwhile."""
     after: RunId | None = None
-    """A turn whose end the surface shows before what `later` tells."""
+    """A turn whose end is shown before the reply from `later`."""
 
 
 @dataclass(frozen=True)
 class SlashCommand:
     name: str
     arguments: str
-    """As shown in help. What stands in brackets may be left out."""
+    """As shown in help. A part in brackets is optional."""
     help: str
     run: Callable[[ActiveSession, str], Awaitable[SlashReply]]
     options: Callable[[ActiveSession, list[str]], Awaitable[Mapping[str, str]]] | None = None
     """What may follow the given words, each with a description."""
-    speaks: bool = False
+    sends_message: bool = False
     """It sends a message in the person's name."""
 
     @property

@@ -1,4 +1,4 @@
-"""Commands that choose the session, set it up, and say how it stands."""
+"""Commands that choose the session, set it up, and show its status."""
 
 from perdure import service
 from perdure.client.sessions.active_session import ActiveSession
@@ -36,7 +36,7 @@ async def _resume(active: ActiveSession, prefix: str) -> SlashReply:
 async def _sessions(active: ActiveSession, words: list[str]) -> dict[str, str]:
     found = [] if words else await active.client.sessions.newest(_LISTED)
     if active.remote:
-        here = await active.talk.resumable(_LISTED)
+        here = await active.conversations.resumable(_LISTED)
         return {short(each.id): each.title for each in here if each.id != active.session}
     return {
         short(each.id): f"{each.updated_at.astimezone():%b %d %H:%M} · {each.title}"
@@ -48,7 +48,7 @@ async def _sessions(active: ActiveSession, words: list[str]) -> dict[str, str]:
 
 async def _branch(active: ActiveSession, _: str) -> SlashReply:
     origin = active.require_session()
-    await active.join(await active.talk.branch(origin))
+    await active.join(await active.conversations.branch(origin))
     return SlashReply(
         f"This is a branch, with the same history and the same files. "
         f"To go back: `/resume {short(origin)}`"
@@ -59,8 +59,10 @@ async def _model(active: ActiveSession, name: str) -> SlashReply:
     if name:
         chosen = await active.choose_model(None if name == _PROFILES_MODEL else name)
         return SlashReply(f"From the next message on, the model is {_labelled(chosen)}.")
-    standing = await active.standing()
-    model = active.talk.usable_model(standing.model if standing else active.model)
+    session_status = await active.session_status()
+    model = active.conversations.usable_model(
+        session_status.model if session_status else active.model
+    )
     return SlashReply(
         f"The model is {_labelled(model.name)}. To change it: `/model PROVIDER/MODEL`"
     )
@@ -85,7 +87,7 @@ async def _tools(active: ActiveSession, argument: str) -> SlashReply:
     if verb not in ("on", "off") or not names:
         raise UsageError("/tools lists them, or switches some.", "Write it as: /tools off terminal")
     for name in names:  # One that is misspelt must not leave the change half made.
-        active.talk.tools_named(name)
+        active.conversations.tools_named(name)
     switched = {tool for name in names for tool in await active.switch_tool(name, on=verb == "on")}
     return SlashReply(f"From the next message on, {verb}: {', '.join(map(code, sorted(switched)))}")
 
@@ -99,51 +101,55 @@ async def _tool_options(active: ActiveSession, words: list[str]) -> dict[str, st
 
 
 async def _usage(active: ActiveSession, _: str) -> SlashReply:
-    if not (standing := await active.standing()):
+    if not (session_status := await active.session_status()):
         return SlashReply("Nothing has been spent in this session.")
-    usage = standing.usage
+    usage = session_status.usage
     about = "about " if usage.estimated else ""
     spent = f"{about}${usage.usd:.4f}"
-    told = {
-        "Spent": spent if standing.is_priced else f"{spent}, without this model: it has no price",
+    rows = {
+        "Spent": spent
+        if session_status.is_priced
+        else f"{spent}, without this model: it has no price",
         "Tokens": f"{about}{usage.input_tokens:,} in, {usage.output_tokens:,} out",
         "Unknown": unknown_spend(usage.unknown_tokens, usage.unknown_usd),
         "Calls": f"{usage.model_calls:,} to the model, {usage.tool_calls:,} to tools",
-        "Context": _context(standing),
+        "Context": _context(session_status),
     }
-    return SlashReply(facts(told))
+    return SlashReply(facts(rows))
 
 
 async def _status(active: ActiveSession, _: str) -> SlashReply:
-    standing, settings = await active.standing(), active.client.settings
-    model = standing.model if standing else active.model or settings.config().model
+    session_status, settings = await active.session_status(), active.client.settings
+    model = session_status.model if session_status else active.model or settings.config().model
     found = service.status(settings)
-    told = {
-        "Session": f"`{short(standing.session)}` {literal(standing.title)}" if standing else "new",
-        "Turn": _turns(standing) if standing else "",
+    rows = {
+        "Session": f"`{short(session_status.session)}` {literal(session_status.title)}"
+        if session_status
+        else "new",
+        "Turn": _turns(session_status) if session_status else "",
         "Model": _labelled(model) if model else "none is set",
-        "Context": _context(standing) if standing else "",
+        "Context": _context(session_status) if session_status else "",
         "Workspace": code(active.workspace),
         "Profile": f"{code(settings.profile)}, as {code(active.client.principal)}",
         "Service": "running" if found.running else "not running",
         "Web UI": code(found.temporal.ui_url) if found.temporal.ui_url else "",
     }
     if active.remote and (active.remote.is_confined or active.remote.shared_in):
-        del told["Workspace"], told["Web UI"]
-    return SlashReply(facts(told))
+        del rows["Workspace"], rows["Web UI"]
+    return SlashReply(facts(rows))
 
 
-def _turns(standing: SessionStatus) -> str:
-    if not standing.open_turns:
+def _turns(session_status: SessionStatus) -> str:
+    if not session_status.open_turns:
         return "none is under way"
-    first, *queued = standing.open_turns
+    first, *queued = session_status.open_turns
     state = "waiting for an answer" if first.status is RunStatus.WAITING else "under way"
     return state + (f", and {len(queued)} queued" if queued else "")
 
 
-def _context(standing: SessionStatus) -> str:
-    window = standing.context_window
-    return f"about {standing.context_tokens:,}{f' of {window:,}' if window else ''} tokens"
+def _context(session_status: SessionStatus) -> str:
+    window = session_status.context_window
+    return f"about {session_status.context_tokens:,}{f' of {window:,}' if window else ''} tokens"
 
 
 COMMANDS = (

@@ -13,17 +13,17 @@ from perdure.sessions.inbox import BusyMode
 
 
 async def _retry(active: ActiveSession, _: str) -> SlashReply:
-    await active.talk.retry(active.require_session())
+    await active.conversations.retry(active.require_session())
     return SlashReply()
 
 
 async def _undo(active: ActiveSession, _: str) -> SlashReply:
-    await active.talk.undo(active.require_session())
+    await active.conversations.undo(active.require_session())
     return SlashReply()
 
 
 async def _compress(active: ActiveSession, focus: str) -> SlashReply:
-    await active.talk.compress(active.require_session(), focus)
+    await active.conversations.compress(active.require_session(), focus)
     return SlashReply()
 
 
@@ -33,25 +33,27 @@ async def _send(busy: BusyMode, active: ActiveSession, text: str) -> SlashReply:
 
 
 async def _stop(active: ActiveSession, _: str) -> SlashReply:
-    stopped = await active.talk.stop(active.session) if active.session else 0
+    stopped = await active.conversations.stop(active.session) if active.session else 0
     return SlashReply("" if stopped else "There is nothing to stop.")
 
 
 async def _background(active: ActiveSession, text: str) -> SlashReply:
     turn = await active.fresh().send(text, busy=BusyMode.QUEUE)
-    told = f"It runs in session `{short(turn.session)}`, and reports here."
+    answer = f"It runs in session `{short(turn.session)}`, and reports here."
     # A chat service is told the end of every turn that it sends.
-    return SlashReply(told, None if active.remote else partial(_report, active, turn))
+    return SlashReply(answer, None if active.remote else partial(_report, active, turn))
 
 
 async def _report(active: ActiveSession, turn: TurnView) -> SlashReply:
-    talk = active.talk
-    # That it waits is said once, and not at each look.
-    turn = await (talk.outcome if turn.status is RunStatus.WAITING else talk.wait)(turn)
+    conversations = active.conversations
+    # A waiting turn is reported once, and not at each poll.
+    turn = await (
+        conversations.outcome if turn.status is RunStatus.WAITING else conversations.wait
+    )(turn)
     name = f"**Background** `{short(turn.session)}` ({literal(one_line(turn.message, 40))})"
     if turn.status is RunStatus.WAITING:
-        told = f"{name} waits for you. To answer: `/resume {short(turn.session)}`"
-        return SlashReply(told, partial(_report, active, turn))
+        answer = f"{name} waits for you. To answer: `/resume {short(turn.session)}`"
+        return SlashReply(answer, partial(_report, active, turn))
     if turn.session == active.session:
         return SlashReply()
     if turn.status.is_bad:
@@ -64,10 +66,14 @@ COMMANDS = (
     SlashCommand("undo", "", "Take back the last turn and its changes", _undo),
     SlashCommand("compress", "[FOCUS]", "Summarise the history to free context", _compress),
     SlashCommand(
-        "steer", "TEXT", "Add to the running turn", partial(_send, BusyMode.STEER), speaks=True
+        "steer",
+        "TEXT",
+        "Add to the running turn",
+        partial(_send, BusyMode.STEER),
+        sends_message=True,
     ),
     SlashCommand(
-        "queue", "TEXT", "Send after this turn", partial(_send, BusyMode.QUEUE), speaks=True
+        "queue", "TEXT", "Send after this turn", partial(_send, BusyMode.QUEUE), sends_message=True
     ),
     SlashCommand("stop", "", "End the turn, and drop what is queued", _stop),
     SlashCommand("background", "TEXT", "Run it in a session of its own", _background),
