@@ -25,13 +25,14 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import ledger, lifecycle, run_records
-from perdure.policy.provenance import commands, text_origins
+from perdure.policy.provenance import text_origins
 from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect
 from perdure.providers.models import Model
 from perdure.store import effects, events, purposes, runs, transcript
 from perdure.store.tables import AttemptRow, CheckResultRow, RunRow
 from perdure.telemetry import spans
 from perdure.tools.base import Tool, UndoKind
+from perdure.tools.shell import network_use
 from perdure.tools.workspace.worktrees import baseline
 from perdure.verifiers import judge
 
@@ -246,5 +247,5 @@ def _start_repair(
 
 
 def _quotes_a_server(check: Check) -> bool:
-    fetches = isinstance(check, CommandCheck) and commands.fetches(check.command)
+    fetches = isinstance(check, CommandCheck) and network_use.fetches(check.command)
     return fetches or isinstance(check, UrlCheck)

@@ -9,8 +9,9 @@ from perdure.contracts.model import CommandCheck, Contract
 from perdure.contracts.rules import RuleViolation
 from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.contract_commands import confinement, environment, runner
+from perdure.tools.shell import network_use
 
-_USES_NETWORK = re.compile(r"https?://|\{secret\.|\b(curl|wget|gh|ssh|install|localhost)\b")
+_HINTS_AT_NETWORK = re.compile(r"https?://|\{secret\.|\b(install|localhost)\b")
 
 
 def command_findings(
@@ -39,7 +40,9 @@ def command_findings(
             yield RuleViolation(location, *problem, is_warning=not to_run)
             continue
         # Most checks need nothing from outside, and a warning on every test suite would be noise.
-        is_local = isinstance(command, CommandCheck) and not _USES_NETWORK.search(command.command)
+        is_local = isinstance(command, CommandCheck) and not (
+            network_use.fetches(command.command) or _HINTS_AT_NETWORK.search(command.command)
+        )
         is_decided = command.network is not None or command.sandbox or how.network is True
         if how.is_sandboxed and not (is_local or is_decided):
             fact, fix = runner.describe_sandbox(how)

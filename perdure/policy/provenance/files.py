@@ -1,7 +1,6 @@
 """Files that a run wrote after it had read a stranger's text. They pass the mark on. Blocks."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -15,12 +14,12 @@ from perdure.store import origins
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.files import workspace_paths
 from perdure.tools.sensitive.names import is_instruction_file
+from perdure.tools.shell import path_words
 
 LARGEST = 2 * 2**20
 """Bytes. A larger file is known by its start, and its links count as a model's."""
 
 _MOST_NAMES = 500
-_NAME = re.compile(r"""[^\s:;|&<>()'"`=,]{1,255}""")
 
 
 def record(db: Session, tool_env: ToolEnvironment, names: Iterable[str]) -> None:
@@ -42,8 +41,9 @@ def first_untrusted(db: Session, tool_env: ToolEnvironment, names: Iterable[str]
 
 def names_in(text: str) -> list[str]:
     """The words of a command, or of the hits of a search, that could be paths."""
-    words = dict.fromkeys(word for word in _NAME.findall(text) if "." in word or "/" in word)
-    return list(words)[:_MOST_NAMES]
+    return [word for word in path_words.candidates(text) if "." in word or "/" in word][
+        :_MOST_NAMES
+    ]
 
 
 def is_unchanged_since(

@@ -15,6 +15,7 @@ from perdure.tools.actions.tool import ActionTool
 from perdure.tools.base import EffectClass, Facet, Invocation, Tool
 from perdure.tools.sensitive.commands import is_git_config, requested_instructions
 from perdure.tools.sensitive.names import is_instruction_file
+from perdure.tools.shell import network_use
 from perdure.tools.web.host_rules import HostRules
 
 _STORES = "later runs would take this as an instruction"
@@ -175,15 +176,15 @@ def _command(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
 
     def sends_nothing(facet: Facet) -> bool:
         text = facet.arguments.get("command", "")
-        url = commands.only_url(text)
-        return facet.plain and (known.has_link(url) if url else commands.is_local(text))
+        url = network_use.only_url(text)
+        return facet.plain and (known.has_link(url) if url else network_use.cannot_connect(text))
 
     script = commands.script_of(proposal.call.arguments)
     may_redirect = "<" in script  # Bash opens a connection for `< /dev/tcp/HOST/PORT`.
     if not (unknown := [facet for facet in unnamed if may_redirect or not sends_nothing(facet)]):
         return None
     why = "this command can reach any host, so it could carry out what the agent has read"
-    if commands.fetches(script):
+    if network_use.fetches(script):
         return _Concern(why)
     programs = {facet.subject.partition(" ")[0] for facet in unknown}
     return _Concern(why, tuple(sorted(f"{program} on any host" for program in programs)))

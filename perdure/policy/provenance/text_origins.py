@@ -18,6 +18,7 @@ from perdure.store.tables import EffectRow, OriginRow
 from perdure.tools.base import EffectClass, ToolEnvironment
 from perdure.tools.registry import CLARIFY
 from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
+from perdure.tools.shell import network_use
 
 LONGEST_TRUSTED = 1_000_000
 """Characters of one trusted text in which a target is looked for."""
@@ -195,7 +196,7 @@ def _could_be_planted(known: ReadHistory, output: ToolOutput) -> bool:
             for name, digest in output.seen.items()
         )
     if tool in kinds.BUILT_IN:
-        return not commands.only_url(commands.script_of(output.arguments))
+        return not network_use.only_url(commands.script_of(output.arguments))
     # A service hands back what was stored in it, and one for files reads the workspace.
     harmless = (
         kinds.NO_NEW_TEXT if targets.is_about_files(tool, *output.arguments) else kinds.BUILT_IN

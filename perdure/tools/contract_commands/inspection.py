@@ -4,7 +4,6 @@ It reads the command, and the shell and Python scripts that this names. Whatever
 counts as able to. It looks for what an author writes by habit, and not for what one hides.
 """
 
-import ast
 import os
 import re
 import shutil
@@ -15,9 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.config.settings import Settings
-from perdure.core import disk
+from perdure.core import disk, python_source
 from perdure.tools.contract_commands import programs, python_code
-from perdure.tools.shell import scripts
+from perdure.tools.shell import path_words, scripts
 from perdure.tools.shell.wrappers import unwrap
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes import model_files
@@ -35,7 +34,7 @@ _SETS_ANY_VARIABLE = re.compile(r"""\b(export|declare|typeset|env)\s+(-\w+\s+)*[
 _CLEARS_VARIABLES = re.compile(
     r"\benv\s+(-\w*i|--ignore-env|-\s)|(-u|unset)\b.*PYTHONPATH|-u\s*PYTHONP"
 )
-_PATH_IN_TEXT = re.compile(r"""(?<![\w./:])(?:~|\$HOME|\$\{HOME\}|\.\.)?/[\w.][\w./-]*""")
+_LEAVES_FOLDER = re.compile(r"(~|\.\.)?/[\w.]")
 _MOST_PATHS = 200
 _SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s*)?)?(\S+)(.*)")
 
@@ -102,8 +101,9 @@ class _Inspector:
             self._note_python_options(["-E"])
         if found.loads_code_because:
             # As in `sys.path.insert(0, "../lib")`, or `PYTHONPATH=~/lib`.
-            words = (word for text in found.texts for word in _PATH_IN_TEXT.findall(text))
-            named = found.arguments | self._existing([*dict.fromkeys(words)][:_MOST_PATHS])
+            words = (word.lstrip("-+@") for word in path_words.plain("\n".join(found.texts)))
+            paths = [*filter(_LEAVES_FOLDER.match, words)][:_MOST_PATHS]
+            named = found.arguments | self._existing(paths)
             found.folders |= {path for path in named if path.is_dir() and not self._is_wide(path)}
             found.folders |= {path.parent for path in named if self._is_models(path)}
         return found
@@ -209,7 +209,7 @@ class _Inspector:
     def _python(self, text: str, depth: int, folder: Path | None = None) -> None:
         self.found.texts.append(text)
         try:
-            tree = ast.parse(text)
+            tree = python_source.parse(text)
         except (SyntaxError, ValueError, RecursionError):
             return self._note_loading("its Python code cannot be read")
         if name := python_code.way_to_run_code(tree):

@@ -7,7 +7,6 @@ its own calls have made of that content since. Any other content is somebody els
 import asyncio
 import json
 import os
-import re
 import shlex
 import stat
 import sys
@@ -30,15 +29,13 @@ from perdure.store.tables import EffectRow, RunRow, TranscriptRow
 from perdure.tools.backends.folders import digest, folder_of, remote_folder
 from perdure.tools.base import CallAuthor, ToolEnvironment, ToolError
 from perdure.tools.files import text, workspace_paths
-from perdure.tools.shell import parser
+from perdure.tools.shell import parser, path_words
 from perdure.tools.workspace.changes import storage
 from perdure.tools.workspace.changes.record import WORKER_SOCKET, FileVersion, digest_of
 
 _MOST_SHOWN = 10
 _LARGEST_HASHED = 200_000_000
 """Bytes, and more than any tool reads."""
-_QUOTED = re.compile(r"""'([^'\n]{1,255})'|"([^"\n]{1,255})\"""")
-_PLAIN = re.compile(r"[\w./@+-]{1,255}")
 _HAPPENED = (EffectState.DONE, EffectState.COMPENSATION_FAILED, EffectState.COMPENSATED)
 _RECORD = col(EffectRow.prepared)["record"].as_string()
 _PATH = col(EffectRow.prepared)["path"].as_string()
@@ -106,9 +103,8 @@ def _known_files(tool_env: ToolEnvironment, author: CallAuthor, script: str) -> 
             agent = db.get(TranscriptRow, agent.parent_id) if agent.parent_id else None
         return keys
 
-    words = ["".join(groups) for groups in _QUOTED.findall(script)] + _PLAIN.findall(script)
     top = workspace_paths.root(tool_env)
-    named = {path_key(os.path.relpath(top / word, top)) for word in words}
+    named = {path_key(os.path.relpath(top / word, top)) for word in path_words.candidates(script)}
     return [*tool_env.require_store().read_now(read), *named]
 
 

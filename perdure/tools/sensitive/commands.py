@@ -7,7 +7,6 @@ of its output gives a secret away. To read or change the real file, the call nam
 import hashlib
 import os
 import posixpath
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -26,13 +25,13 @@ from perdure.tools.sandbox import bubblewrap, supervision
 from perdure.tools.sensitive import access, inventory, names, values
 from perdure.tools.sensitive.inventory import PLACEHOLDER, SensitiveFile
 from perdure.tools.sensitive.names import FileAccess, SensitiveKind
+from perdure.tools.shell import path_words
 from perdure.tools.shell.process import ProcessResult
 from perdure.tools.workspace import git
 from perdure.tools.workspace.globs import Globs
 
 ARGUMENT = "sensitive_files"
 
-_WORD = re.compile(r"[\w./@+~-]{1,4096}")
 _MOST_WORDS = 500
 _MOST_COPIES = 1000
 _COPIES_KEPT = 24 * 3600
@@ -125,7 +124,11 @@ def note(tool_env: ToolEnvironment, script: str, finished: ProcessResult) -> str
     top, home = workspace_paths.root(tool_env), inventory.user_home(tool_env)
     output, has_failed = finished.output, not finished.succeeded
     copies, is_supervised = tool_env.file_access.masked_copies, supervision.is_supervised(tool_env)
-    said = {word.rpartition("/")[2] for word in _words(f"{script}\n{output}")} if copies else ()
+    said = (
+        {word.rpartition("/")[2] for word in path_words.plain(f"{script}\n{output}")}
+        if copies
+        else ()
+    )
     is_cause = PLACEHOLDER in output or (has_failed and bool(tool_env.network))
     touched = [os.path.relpath(p, top) for p in sorted(copies) if is_cause or p.name in said]
     notes = []
@@ -134,7 +137,9 @@ def note(tool_env: ToolEnvironment, script: str, finished: ProcessResult) -> str
             f"The command saw a read-only copy of {', '.join(touched[:5])} with the secrets masked."
         )
     if has_failed and top == home and bubblewrap.uses_bubblewrap(tool_env):
-        entries = {_unit(tool_env, top / word.removeprefix("~/")) for word in _words(script)}
+        entries = {
+            _unit(tool_env, top / word.removeprefix("~/")) for word in path_words.plain(script)
+        }
         hidden = sorted(
             p.name for p in entries - {*tool_env.file_access.approved} if _is_dot(p, top)
         )
@@ -195,7 +200,7 @@ def _is_dot(path: Path, home: Path) -> bool:
 def _named_and_unguarded(tool_env: ToolEnvironment, script: str) -> Iterator[str]:
     """With no supervisor, the text of a command is all that there is to go by."""
     is_confined = bubblewrap.is_sandboxed(tool_env)
-    for word in _words(script):
+    for word in path_words.plain(script):
         path = f"/{word}"
         kind = names.kind_of(path, "")
         if kind is None or (is_confined and not names.takes_effect_when_new(path, kind)):
@@ -207,14 +212,9 @@ def _named_and_unguarded(tool_env: ToolEnvironment, script: str) -> Iterator[str
                 yield f"it names {word}, a credential or start-up file"
 
 
-def _words(script: str) -> list[str]:
-    plain = re.sub(r"\$\{?HOME\}?", "~", script)
-    return list(dict.fromkeys(_WORD.findall(plain)))
-
-
 def _existing(tool_env: ToolEnvironment, script: str) -> Iterator[Path]:
     top = workspace_paths.root(tool_env)
-    for word in islice(_words(script), _MOST_WORDS):
+    for word in islice(path_words.plain(script), _MOST_WORDS):
         with suppress(ToolError):
             if os.path.isfile(top / word) and workspace_paths.resolve(tool_env, word):  # noqa: PTH113
                 yield Path(posixpath.normpath(top / word))

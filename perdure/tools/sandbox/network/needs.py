@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 
 from perdure.config.network import is_loopback
 from perdure.core import disk, hosts
@@ -13,7 +14,7 @@ from perdure.tools.base import ToolEnvironment
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.sandbox import scratch
 from perdure.tools.sandbox.network import mirrors
-from perdure.tools.shell import parser
+from perdure.tools.shell import network_use
 from perdure.tools.workspace import git
 
 ARGUMENT = "hosts"
@@ -22,21 +23,7 @@ MOST_ASKED = 10
 
 _FILE = "needed-hosts.json"
 _MOST_REMEMBERED = 200
-_INSTALLERS = {
-    "pip": r"(python[\d.]* -m )?pip[\d.]* (-\S+ )*(install|download|wheel)",
-    "uv": r"uvx|uv (add|sync|lock|(pip|tool) (install|compile|sync))",
-    "npm": r"p?npm (i|install|add|ci|update|create)|yarn (add|install)",
-    "go": r"go (get|install|mod (download|tidy))",
-    "cargo": r"cargo (add|fetch|install|update)",
-}
-_FETCHES = re.compile(r"(curl|wget|git (-\S+ )*(clone|ls-remote|fetch|pull|push))( |$)")
 _GIT_REMOTE = re.compile(r"git (fetch|pull|push|ls-remote)( -\S+)*( (?P<name>[\w.-]+)( .*)?)?")
-_PYTHON_CLIENT = re.compile(r"\b(urlopen|urlretrieve|(requests|httpx)\.(get|post|put|head))\(")
-_LOCAL_PROGRAM = re.compile(
-    r"(cd|echo|printf|cat|head|tail|grep|ls|pwd|sort|wc|tee|sed|mkdir|rm|cp|mv|set|export|source"
-    r"|\.|true|sleep|test|\[|timeout|time|env|jq)( |$)"
-)
-_GIT_OR_VENV = re.compile(r"git |python[\d.]* -m venv |uv venv( |$)")
 _OPTION_WITH_TEXT = re.compile(r" (-H|--header|-d|--data\S*|--json|-e|--referer|-A) (\S+: )?\S+")
 
 Script = str | Sequence[str]
@@ -46,27 +33,20 @@ Script = str | Sequence[str]
 def named(tool_env: ToolEnvironment, script: Script) -> list[str]:
     """In the command's text, or in the settings of the program that it runs. Blocks briefly."""
     if not isinstance(script, str):
-        return _entries(
-            _remote(mirrors.hosts_in(script[-1])) if _PYTHON_CLIENT.search(script[-1]) else ()
-        )
+        fetches = network_use.fetches_in_python(script[-1])
+        return _entries(_remote(mirrors.hosts_in(script[-1])) if fetches else ())
     found: list[Host] = []
-    for text in _commands(script):
-        installer = _installer(text)
+    for text in network_use.commands(script):
+        installer = network_use.installer(text)
         if installer in mirrors.VARIABLES and not re.search(r" --(no-index|offline)\b", text):
             found += mirrors.hosts_of(tool_env.settings, installer)
-        if installer or _FETCHES.match(text):
+        if network_use.connects_to_its_urls(text):
             found += _remote(mirrors.hosts_in(_OPTION_WITH_TEXT.sub("", text)))
         if remote := _GIT_REMOTE.fullmatch(text):
             values = git.configuration(tool_env.settings.environ, root(tool_env)).values
             url = values.get(f"remote.{remote['name'] or 'origin'}.url", "")
             found += _remote(mirrors.hosts_in(url))
     return _entries(found)
-
-
-def only_installs(script: str) -> bool:
-    """Whether nothing in it but git and package managers could use the network."""
-    others = (text for text in _commands(script) if not _installer(text))
-    return all(_LOCAL_PROGRAM.match(text) or _GIT_OR_VENV.match(text) for text in others)
 
 
 def remembered(tool_env: ToolEnvironment, script: Script) -> list[str]:
@@ -83,7 +63,7 @@ def remember(tool_env: ToolEnvironment, script: Script, needed: Collection[str])
         return
     keys = _keys(script)
     # An installer with nothing to fetch this time will need its registry again.
-    changed = {k: v for k, v in known.items() if k not in keys or k in _INSTALLERS}
+    changed = {k: v for k, v in known.items() if k not in keys or k in network_use.INSTALLERS}
     changed |= dict.fromkeys(keys if entries else (), entries)
     if changed != known:
         data = json.dumps(dict([*changed.items()][-_MOST_REMEMBERED:])).encode()
@@ -106,24 +86,12 @@ def _remote(found: Iterable[Host]) -> Iterator[Host]:
     return (host for host in found if not is_loopback(host.name))
 
 
-def _commands(script: str) -> Iterator[str]:
-    for command in parser.commands(script):
-        program, space, arguments = command.text.partition(" ")
-        yield program.rpartition("/")[2] + space + arguments
-
-
-def _installer(text: str) -> str:
-    return next(
-        (name for name, form in _INSTALLERS.items() if re.match(f"({form})( |$)", text)), ""
-    )
-
-
 def _keys(script: Script) -> list[str]:
     """A model seldom repeats a command to the letter, so each program in it counts by itself."""
     if not isinstance(script, str):
         return [derived_id(script[-1])]
-    texts = [text for text in _commands(script) if not _LOCAL_PROGRAM.match(text)]
-    if installers := [*filter(None, map(_installer, texts))]:
+    texts = [*filterfalse(network_use.is_usually_local, network_use.commands(script))]
+    if installers := [*filter(None, map(network_use.installer, texts))]:
         return [derived_id(script), *installers]
     # `python3` or `bash` alone reads its program from the input, which may be any.
     return [derived_id(text) for text in (script, *(text for text in texts if " " in text))]
