@@ -1,20 +1,22 @@
 """When a contract starts, and the times that this works out to."""
 
+import json
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from fnmatch import fnmatchcase
 from itertools import count as count_from
 from itertools import islice
 from typing import Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from perdure.contracts.values import ContractName, Moment
-from perdure.contracts.webhook import Webhook
+from perdure.contracts.values import ContractName, Moment, VariableName
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.core.fields import Count, Duration, DurationOrZero, Section
+from perdure.core.fields import Count, Duration, DurationOrZero, Many, Section
+from perdure.core.ids import OWNER, derived_id
 from perdure.core.problems import BadValue, listed, shown
 
 Start = Literal["cron", "every", "at", "webhook", "after"]
@@ -42,6 +44,53 @@ _RANGES = {
     "month": "Months are 1 to 12, or `JAN` to `DEC`.",
     "day-of-week": "Weekdays are 0 to 7 from Sunday, or `SUN` to `SAT`.",
 }
+
+
+class Webhook(Section):
+    """Start on a signed request. `true` is short for a webhook with no filter."""
+
+    secret: VariableName | None = None
+    """The variable that holds the signing secret. Unless one is named, `apply` makes one."""
+    event: Many[str] = ()
+    """Globs for GitHub's event name, or for the `type` of a Standard Webhooks payload."""
+    when: dict[str, Many[str]] = Field(default_factory=dict)
+    """For each dotted path into the payload, globs of which one must match."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_yes(cls, value: Any) -> Any:
+        return {} if str(value).lower() in ("true", "yes", "on") else value
+
+    def secret_name(self, principal: str, contract: str) -> str:
+        whose = "" if principal == OWNER else f"_{derived_id(principal)[:8]}"
+        return self.secret or f"WEBHOOK_{contract}{whose}_SECRET".upper().replace("-", "_")
+
+    def mismatch(self, event: str | None, payload: object) -> str | None:
+        """Why this delivery is not wanted, if it is not."""
+        if self.event and not _matches([event] if event else [], self.event):
+            return "`event` does not match."
+        for path, globs in self.when.items():
+            if not _matches(list(_found_at(payload, path.split("."))), globs):
+                return f"`{path}` does not match."
+        return None
+
+
+def _matches(values: Sequence[str], globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(value, glob) for value in values for glob in globs)
+
+
+def _found_at(value: object, path: Sequence[str]) -> Iterator[str]:
+    """A list on the way stands for each of its items."""
+    pending = [(value, 0)]
+    while pending:
+        value, depth = pending.pop()
+        if isinstance(value, list):
+            pending += ((item, depth) for item in value)
+        elif isinstance(value, dict):
+            if depth < len(path) and path[depth] in value:
+                pending.append((value[path[depth]], depth + 1))
+        elif depth == len(path):
+            yield value if isinstance(value, str) else json.dumps(value)
 
 
 class Trigger(Section):

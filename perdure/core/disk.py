@@ -2,6 +2,8 @@
 
 Paths are checked before they get here, but a command of another run could swap a folder for a
 symlink between the check and the use. Everything here blocks and raises OSError.
+
+The text of this module is also run on remote hosts, so it uses only Python 3.8's own library.
 """
 
 import errno
@@ -55,7 +57,7 @@ def parent_of(
         os.close(folder)
 
 
-def status_in(folder: int, name: str) -> os.stat_result | None:
+def status_in(folder: int | None, name: str) -> os.stat_result | None:
     try:
         return os.stat(name, dir_fd=folder, follow_symlinks=False)
     except FileNotFoundError:
@@ -111,8 +113,13 @@ def peek(path: Path, limit: int) -> bytes:
         return b""
 
 
+def write(path: Path, data: bytes, *, mode: int | None = 0o600, durable: bool = True) -> None:
+    """Does as `write_in` for a path whose folders are trusted. The file is private by default."""
+    write_in(None, str(path), data, mode=mode, durable=durable)
+
+
 def write_in(
-    folder: int,
+    folder: int | None,
     name: str,
     data: bytes | IO[bytes],
     *,
@@ -128,26 +135,41 @@ def write_in(
     old = status_in(folder, name)
     if mode is None and old and stat.S_ISREG(old.st_mode):
         mode = old.st_mode
-    draft = _draft_name()
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with _draft(folder, name, 0o666 if mode is None else 0o600, durable, last_look) as file:
+        if isinstance(data, bytes):
+            file.write(data)
+        else:
+            shutil.copyfileobj(data, file)
+        file.flush()
+        descriptor = file.fileno()
+        if old:
+            with suppress(OSError):
+                os.fchown(descriptor, old.st_uid, old.st_gid)
+        if mode is not None:
+            os.fchmod(descriptor, stat.S_IMODE(mode))
+        if modified is not None:
+            os.utime(descriptor, ns=(modified, modified))
+        return os.fstat(descriptor)
+
+
+def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
+    """Opens a private file that takes the place of `path` if the block ends without an error."""
+    return _draft(None, str(path), 0o600, True, lambda: None)
+
+
+@contextmanager
+def _draft(
+    folder: int | None, name: str, mode: int, durable: bool, last_look: Callable[[], None]
+) -> Iterator[IO[bytes]]:
+    """`name` is relative to `folder`, or a path if that is None."""
+    draft = Path(name).parent / _draft_name()
     try:
-        descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600, dir_fd=folder)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as file:
-            if isinstance(data, bytes):
-                file.write(data)
-            else:
-                shutil.copyfileobj(data, file)
+            yield file
             file.flush()
-            if old:
-                with suppress(OSError):
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-            if mode is not None:
-                os.fchmod(descriptor, stat.S_IMODE(mode))
-            if modified is not None:
-                os.utime(descriptor, ns=(modified, modified))
             if durable:
                 os.fsync(descriptor)
-            status = os.fstat(descriptor)
         with _RENAMING:
             last_look()
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -155,9 +177,11 @@ def write_in(
         with suppress(OSError):
             os.unlink(draft, dir_fd=folder)
         raise
-    if durable:
+    if durable and folder is not None:
         sync_folder(folder)
-    return status
+    elif durable:
+        with suppress(OSError), parent_of(draft.parent, draft) as parent:
+            sync_folder(parent)
 
 
 def link_in(folder: int, name: str, target: str) -> None:

@@ -66,7 +66,7 @@ def _detail(value: object) -> str:
 
 
 def one_line(text: str, longest: int = _LONGEST) -> str:
-    line = " ".join(text[: 4 * longest].split())
+    line = " ".join(text.split(maxsplit=longest)[:longest])
     return line if len(line) <= longest else line[: longest - 1] + "…"
 
 

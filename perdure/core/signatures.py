@@ -6,11 +6,11 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
-from perdure.core.clock import now
+from standardwebhooks import Webhook, WebhookVerificationError
 
 PREFIX = "whsec_"
-TOLERANCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,7 @@ def key_in(secret: str) -> bytes | None:
 
 
 def standard(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
-    digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-    return f"v1,{base64.b64encode(digest).decode()}"
+    return Webhook(key).sign(message_id, datetime.fromtimestamp(int(timestamp), UTC), body)
 
 
 def is_claimed(headers: Mapping[str, str]) -> bool:
@@ -47,24 +46,15 @@ def verify(secret: str, headers: Mapping[str, str], body: bytes) -> SignedDelive
     if "webhook-signature" in headers:
         return _verify_standard(secret, headers, body)
     expected = f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}"
-    if not _same(expected, headers.get("x-hub-signature-256", "")):
+    if not hmac.compare_digest(expected.encode(), headers.get("x-hub-signature-256", "").encode()):
         return None
     return SignedDelivery(headers.get("x-github-delivery", ""), headers.get("x-github-event"), True)
 
 
 def _verify_standard(secret: str, headers: Mapping[str, str], body: bytes) -> SignedDelivery | None:
-    message_id, timestamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
-    if not (timestamp.isascii() and timestamp.isdigit() and len(timestamp) < 20):
-        return None
-    if abs(now().timestamp() - int(timestamp)) > TOLERANCE_SECONDS:
-        return None
     # Some senders use the text of the secret as the key, and do not decode it.
-    keys = filter(None, (key_in(secret), secret.encode()))
-    expected = [standard(key, message_id, timestamp, body) for key in keys]
-    # While a sender changes its secret, it signs with both.
-    given = headers["webhook-signature"].split()
-    return SignedDelivery(message_id) if any(_same(a, b) for a in expected for b in given) else None
-
-
-def _same(one: str, other: str) -> bool:
-    return hmac.compare_digest(one.encode(), other.encode())
+    for key in filter(None, (key_in(secret), secret.encode())):
+        with suppress(WebhookVerificationError):
+            Webhook(key).verify(body, dict(headers), json_parse=False)
+            return SignedDelivery(headers["webhook-id"])
+    return None

@@ -1,11 +1,9 @@
 """Reads small text files however an editor saved them, and replaces them atomically."""
 
-import os
 import re
-import tempfile
 from pathlib import Path
 
-from perdure.core import charsets
+from perdure.core import charsets, disk
 from perdure.core.errors import UsageError, did_you_mean
 
 LARGEST_FILE = 1024 * 1024
@@ -62,17 +60,8 @@ def decode_own(data: bytes, name: str, default: str | None = None) -> str:
 
 def write_text(path: Path, text: str) -> None:
     """Replaces the file in one step, readable by this user alone. Raises OSError."""
-    target = path.resolve()  # A file that is a link into someone's dotfiles stays a link.
-    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    # A file that is a link into someone's dotfiles stays a link.
+    disk.write(path.resolve(), text.encode())
 
 
 def _similar(path: Path) -> str | None:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from perdure.contracts.sources import FeedSource
+from perdure.core.labels import one_line
 from perdure.network import http
 from perdure.sources import html
 from perdure.sources.base import (
@@ -13,7 +14,6 @@ from perdure.sources.base import (
     SourceError,
     SourceHistory,
     digest,
-    one_line,
     staleness,
 )
 from perdure.sources.entries import FeedEntry, parse

@@ -13,19 +13,19 @@ from perdure.contracts.sources import MISSING, NO_MATCH, FileSource
 from perdure.contracts.templates import split
 from perdure.core import charsets, file_names
 from perdure.core.ids import path_key
+from perdure.core.labels import one_line
 from perdure.core.text import decode
-from perdure.sources import globbing
 from perdure.sources.base import (
     LARGEST,
     OVER_THE_LIMIT,
     SourceError,
-    one_line,
     plain_values,
     staleness,
 )
 from perdure.tools.backends.folders import digest
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.sensitive import access
+from perdure.tools.workspace import globs
 
 MOST_FILES = 1000
 _SAMPLE = 8192
@@ -106,7 +106,7 @@ def _content(
 def _read(source: FileSource, tool_env: ToolEnvironment, run_id: str, digests: Digests) -> str:
     values = plain_values(tool_env, run_id)
     filled = fill_path(source.file, values)
-    has_wildcards = any(globbing.is_glob(p) for p in split(source.file) if isinstance(p, str))
+    has_wildcards = any(globs.is_glob(p) for p in split(source.file) if isinstance(p, str))
     # Nobody names a file `*.md`, except a run that wants to hide the others.
     is_literal = "*" not in source.file and os.path.lexists(tool_env.workspace / filled.path)
     if has_wildcards and not is_literal:
@@ -146,7 +146,7 @@ def _read_all(
 
 def _matches(pattern: Path, tool_env: ToolEnvironment) -> list[Path]:
     found: set[Path] = set()
-    for match in globbing.expand(tool_env.workspace, pattern):
+    for match in globs.expand(tool_env.workspace, pattern):
         found.add(match)
         if len(found) > MOST_FILES:
             raise SourceError(
@@ -166,7 +166,7 @@ def _follow(match: Path, pattern: FilledPath, tool_env: ToolEnvironment) -> Path
 
     def fixed_part(path: Path) -> Path:
         return tool_env.workspace / file_names.on_disk(
-            tool_env.workspace, globbing.fixed_part(path)
+            tool_env.workspace, Path(*globs.fixed_part(path.parts))
         )
 
     allowed = [fixed_part(pattern.path), tool_env.workspace]

@@ -15,7 +15,7 @@ from perdure.contracts.sources import (
 )
 from perdure.contracts.templates import Values
 from perdure.core.errors import PerdureError
-from perdure.core.labels import without_heading
+from perdure.core.labels import one_line, without_heading
 from perdure.sources import command, contract, feed, file, url
 from perdure.sources.base import (
     LastResult,
@@ -23,7 +23,6 @@ from perdure.sources.base import (
     SourceError,
     SourceHistory,
     digest,
-    one_line,
 )
 from perdure.sources.patterns import fill_pattern, is_found
 from perdure.tools.base import ToolEnvironment

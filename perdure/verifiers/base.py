@@ -11,13 +11,14 @@ from perdure.contracts.templates import Values
 from perdure.core.messages import JsonObject
 from perdure.sources.base import plain_values
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.shell.launch import LaunchData
 
 LONGEST_EVIDENCE = 4000
 
 AskJudge = Callable[[str, str], Awaitable[str]]
 """From a system prompt and a user's text to the reply."""
 
-Recording = Callable[[CommandCheck, JsonObject | None], AbstractAsyncContextManager[None]]
+Recording = Callable[[CommandCheck, LaunchData | None], AbstractAsyncContextManager[None]]
 """Around a check's command, given its `launch_data`, so that its changes can be undone."""
 
 

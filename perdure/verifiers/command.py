@@ -7,8 +7,8 @@ from perdure.contracts.checks import CommandCheck
 from perdure.core.disk import real
 from perdure.core.durations import format_duration
 from perdure.core.errors import Layer, RunFailure
-from perdure.core.labels import printable, without_heading
-from perdure.sources.base import LARGEST, OVER_THE_LIMIT, one_line
+from perdure.core.labels import one_line, printable, without_heading
+from perdure.sources.base import LARGEST, OVER_THE_LIMIT
 from perdure.sources.command import prepare
 from perdure.tools.base import ToolError
 from perdure.tools.contract_commands.runner import CommandOutcome, PreparedCommand

@@ -16,8 +16,7 @@ from perdure.contracts.checks import (
     UrlCheck,
 )
 from perdure.contracts.templates import Reference, TemplateError, Values, as_text, split
-from perdure.core.labels import without_heading
-from perdure.sources.base import one_line
+from perdure.core.labels import one_line, without_heading
 from perdure.verifiers.effect import how_often
 
 

@@ -3,8 +3,9 @@
 import asyncio
 
 from perdure.contracts.checks import UrlCheck
+from perdure.core.labels import one_line
 from perdure.network.http import Response
-from perdure.sources.base import SourceError, one_line
+from perdure.sources.base import SourceError
 from perdure.sources.url import fetch, text_of
 from perdure.verifiers import expectations
 from perdure.verifiers.base import CheckResult, RunWork, failed, with_excerpt

@@ -13,8 +13,7 @@ import pytest
 from standardwebhooks import Webhook as Signer
 
 from perdure import service
-from perdure.contracts.triggers import Trigger
-from perdure.contracts.webhook import Webhook
+from perdure.contracts.triggers import Trigger, Webhook
 from perdure.core import signatures
 from perdure.schedules import lease
 from tests.support.user import User

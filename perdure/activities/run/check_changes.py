@@ -11,18 +11,18 @@ from perdure.activities.payloads import CheckRef
 from perdure.contracts.model import CommandCheck
 from perdure.core.clock import now
 from perdure.core.ids import EffectId, derived_id
-from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState
 from perdure.effects import ledger, lifecycle
 from perdure.policy.intent import Intent
 from perdure.store import effects, runs
 from perdure.tools.contract_commands.check_tool import CheckChanges
+from perdure.tools.shell.launch import LaunchData
 from perdure.tools.workspace.globs import is_cache
 
 
 @asynccontextmanager
 async def recorded(
-    context: RunContext, ref: CheckRef, check: CommandCheck, launch_data: JsonObject | None
+    context: RunContext, ref: CheckRef, check: CommandCheck, launch_data: LaunchData | None
 ) -> AsyncIterator[None]:
     """The row comes first, since a run that is cancelled does not wait for its check."""
     if context.tool_env.worktree or not (launch_data and launch_data["supervised"]):
@@ -32,7 +32,7 @@ async def recorded(
     effect_id = EffectId(derived_id(context.id, "check", ref.round.number, ref.position))
     launch_data["record"] = effect_id
     arguments = {"command": check.command, "timeout": check.timeout.total_seconds()}
-    call = context.call(effect_id, arguments, launch_data)
+    call = context.call(effect_id, arguments, dict(launch_data))
     await store.write(_add, intent := Intent(effect_id, context.id, context.contract, tool, call))
     yield
     records = await asyncio.to_thread(tool.records, call, None)

@@ -103,7 +103,7 @@ class SkillHistory:
         """Stores a file's content, and returns its entry."""
         entry = _file_entry(data, mode)
         if not (path := self._content_of(entry)).exists():
-            _write(path, data)
+            disk.write(path, data)
         return entry
 
     def entry(self, path: str, *, keep: bool = False) -> Entry:
@@ -145,7 +145,7 @@ class SkillHistory:
         if path := self._in_the_way(change):
             raise UsageError(f"{path} has changed since, so nothing was touched.")
         number = max((int(f.name[:8]) for f in self._folder.glob("[0-9]*-*.json")), default=0) + 1
-        _write(self._pending, change.model_dump_json(indent=1).encode())
+        disk.write(self._pending, change.model_dump_json(indent=1).encode())
         try:
             self._put({path: after for path, (_, after) in change.paths.items()})
             with disk.parent_of(self._folder, self._pending) as folder:
@@ -261,8 +261,3 @@ def _read(file: Path) -> SkillChange:
         return SkillChange.model_validate_json(file.read_bytes())
     except ValidationError:
         raise UsageError(f"{file} is damaged.", "Move it out of its folder.") from None
-
-
-def _write(path: Path, data: bytes) -> None:
-    with disk.parent_of(path.parent, path) as folder:
-        disk.write_in(folder, path.name, data, mode=0o600)

@@ -1,9 +1,7 @@
 """`runs export` and `runs fork`, and the writing of training files."""
 
 import json
-import os
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +13,7 @@ import typer
 
 from perdure.cli.caller import with_client
 from perdure.cli.render.output import JsonFlag, err, plain, print_json, warn
+from perdure.core import disk
 from perdure.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -184,16 +183,8 @@ def writing(path: Path | None) -> Iterator[Callable[[str], object]]:
         yield lambda text: sys.stdout.write(plain(text).plain if sys.stdout.isatty() else text)
         return
     try:
-        target = path.resolve()
-        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name[:100]}.")
-        try:
-            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-                yield file.write
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(target)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        with disk.replacing(path.resolve()) as file:
+            yield lambda text: file.write(text.encode())
     except OSError as error:
         cause = f"{path} cannot be written: {error.strerror}."
         raise UsageError(cause, "Check that its folder exists, and its permissions.") from None

@@ -1,6 +1,5 @@
 """What `apply` asks of contracts beyond being valid: that they can run with nobody there."""
 
-import glob
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from perdure.core.ids import PrincipalId, ProfileId
 from perdure.core.problems import Location, Problem
 from perdure.store import schedules
 from perdure.store.tables import ContractVersionRow, ScheduleRow
+from perdure.tools.workspace import globs
 
 _NOTHING_CHANGED = "Nothing was changed."
 
@@ -142,7 +142,7 @@ def _missing_files(checked: CheckedContract) -> Iterator[Problem]:
     for index, source in enumerate(checked.contract.sources):
         if isinstance(source, FileSource) and source.required and not references(source.file):
             path = Path(source.file).expanduser()
-            matches = glob.iglob(str(path), root_dir=workspace, recursive=True)  # noqa: PTH207
+            matches = globs.expand(workspace, path)
             if not ((workspace / path).exists() or any(matches)):
                 cause = f"Nothing in {workspace} matches `{source.file}`, so a run would fail."
                 fix = "Mend the path, or add `required: false`."

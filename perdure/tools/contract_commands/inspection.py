@@ -15,7 +15,7 @@ from pathlib import Path
 
 from perdure.config.settings import Settings
 from perdure.core import disk, python_source
-from perdure.tools.contract_commands import programs, python_code
+from perdure.tools.contract_commands import programs
 from perdure.tools.shell import path_words, scripts
 from perdure.tools.shell.wrappers import unwrap
 from perdure.tools.workspace import git
@@ -212,10 +212,10 @@ class _Inspector:
             tree = python_source.parse(text)
         except (SyntaxError, ValueError, RecursionError):
             return self._note_loading("its Python code cannot be read")
-        if name := python_code.way_to_run_code(tree):
+        if name := programs.way_to_run_code(tree):
             self._note_loading(f"its Python code uses `{name}`")
         beside = {folder} if folder else {each.parent for each in self.found.scripts}
-        for name in sorted(python_code.imports(tree)):
+        for name in sorted(programs.imports(tree)):
             forms = (
                 each / form for each in beside for form in (f"{name}.py", f"{name}/__init__.py")
             )
@@ -223,7 +223,7 @@ class _Inspector:
             # What a model has put beside the author's module, or a library, is not meant.
             own = {each for each in files if not model_files.has_created(self._settings, each)}
             self.found.own_modules |= own
-            if not (own or python_code.is_harmless_module(name)):
+            if not (own or programs.is_harmless_module(name)):
                 self._note_loading(f"its Python code imports `{name}`")
                 self.found.modules |= files
             if not own:

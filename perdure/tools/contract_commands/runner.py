@@ -15,7 +15,6 @@ from perdure.contracts.model import (
     RunCall,
 )
 from perdure.core.disk import real
-from perdure.core.messages import JsonObject
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError
 from perdure.tools.contract_commands import confinement, environment, hidden_home
 from perdure.tools.sandbox import bubblewrap
@@ -66,8 +65,8 @@ class PreparedCommand:
         self._argv = argv
         self._env |= variables
         _require_program(argv[0], tool_env, self._env)
-        self.launch_data: JsonObject | None = None
-        """As `launch.prepare` gives it, if the command runs in the sandbox."""
+        self.launch_data: launch.LaunchData | None = None
+        """None unless the command runs in the sandbox."""
         if how.is_sandboxed:
             shown = (*tool_env.protected, environment.PYTHON_START, *how.findings.scripts)
             self._tool_env = replace(tool_env, sandbox="auto", network=how.network, protected=shown)
@@ -95,9 +94,13 @@ class PreparedCommand:
         )
 
     async def _in_sandbox(
-        self, data: JsonObject, seconds: float, interrupt: asyncio.Event, streams: dict[str, Any]
+        self,
+        data: launch.LaunchData,
+        seconds: float,
+        interrupt: asyncio.Event,
+        streams: dict[str, Any],
     ) -> tuple[ProcessResult, list[str]]:
-        call = Invocation(self._tool_env, {}, prepared=data)
+        call = Invocation(self._tool_env, {}, prepared=dict(data))
         ready = await asyncio.to_thread(launch.CommandLaunch, call, self._argv, seconds)
         ready.env = self._env
         try:

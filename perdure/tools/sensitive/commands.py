@@ -268,8 +268,7 @@ def _store(tool_env: ToolEnvironment, files: Iterable[SensitiveFile]) -> dict[Pa
         try:
             os.utime(copy)
         except FileNotFoundError:
-            with disk.parent_of(folder, copy) as parent:
-                disk.write_in(parent, copy.name, data, mode=0o600, durable=True)
+            disk.write(copy, data)
             for other in folder.iterdir():
                 with suppress(FileNotFoundError):
                     if other.stat().st_mtime < time.time() - _COPIES_KEPT:

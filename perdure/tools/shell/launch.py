@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from perdure.core import audit
 from perdure.core.errors import PerdureError
@@ -40,8 +40,21 @@ _ASK_AGAIN = (
 )
 
 
-def prepare(call: Invocation) -> JsonObject:
-    """Blocks. `record` names the call's undo data. A command on another host has none."""
+class LaunchData(TypedDict):
+    """What is settled before a command starts. It is stored as its effect's `prepared`."""
+
+    record: str | None
+    """The name of its undo data. A command on another host has none."""
+    supervised: bool
+    """Whether the sandbox's supervisor records what it writes."""
+    reaches_outside: bool
+    """Whether it has a network, or is not confined to the workspace."""
+    model_code: NotRequired[bool]
+    """For a command of the contract: whether it can load code that a model wrote."""
+
+
+def prepare(call: Invocation) -> LaunchData:
+    """Checks that the command can start. Blocks, and raises ToolError."""
     tool_env = call.tool_env
     backend = backend_for(tool_env)
     if backend.folder is not None:

@@ -85,7 +85,7 @@ class CommandTool(TypedTool[Args]):
         return f"Commands here cannot be undone: {why[0]}." if why else None
 
     async def prepare(self, call: Invocation) -> JsonObject:
-        return await asyncio.to_thread(launch.prepare, call)
+        return dict(await asyncio.to_thread(launch.prepare, call))
 
     async def run(self, call: Invocation) -> InvocationResult:
         ready = await asyncio.to_thread(self._launch, call)

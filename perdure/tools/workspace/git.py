@@ -1,10 +1,10 @@
-"""What the tools need to know about git repositories. Nothing here changes one or runs a hook."""
+"""Finds and reads git repositories, and runs git in a way that starts no hook."""
 
 import hashlib
 import os
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from perdure.core.disk import real
 
 CONFIGS = ("config", "config.worktree")
 LARGEST_CONFIG = 10_000_000
-INERT = (
+_INERT = (
     "-c",
     "core.fsmonitor=",
     "-c",
@@ -174,12 +174,10 @@ def redirects_push(environ: Mapping[str, str], old: bytes, new: bytes) -> bool:
 def _settings(environ: Mapping[str, str], config: bytes) -> list[tuple[str, str]]:
     if not config:
         return []
-    command = ["git", "config", "--file", "-", "--no-includes", "--list", "-z"]
+    options = ("--file", "-", "--no-includes", "--list", "-z")
     try:
-        listed = subprocess.check_output(
-            command, cwd="/", env=environment(environ), input=config, stderr=subprocess.DEVNULL
-        )
-    except (OSError, subprocess.SubprocessError):
+        listed = run(environment(environ), None, "config", *options, given=config)
+    except OSError:
         return [("that cannot be read", os.fsdecode(config))]
     return [entry.partition("\n")[::2] for entry in os.fsdecode(listed).split("\0")[:-1]]
 
@@ -239,23 +237,46 @@ def blob_ids(content: bytes) -> set[str]:
     return {hashlib.new(kind, blob).hexdigest() for blob in blobs for kind in ("sha1", "sha256")}
 
 
+def run(
+    variables: Mapping[str, str],
+    directory: Path | None,
+    *arguments: str,
+    given: bytes = b"",
+    tree: Path | None = None,
+    seconds: int = 50,
+    pass_fds: Sequence[int] = (),
+) -> bytes:
+    """Returns the output of git for the git dir `directory`. No hook runs. Raises OSError."""
+    options = [f"--git-dir={directory}"] if directory else []
+    options += [f"--work-tree={tree}"] if tree else []
+    # `git config` runs no program, and would list these options among the user's own.
+    options += _INERT if arguments[0] != "config" else ()
+    try:
+        done = subprocess.run(
+            ["git", *options, *arguments],
+            cwd=tree or "/",
+            env=variables,
+            input=given,
+            capture_output=True,
+            timeout=seconds,
+            pass_fds=pass_fds,
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError(f"`git {arguments[0]}` took more than {seconds} s") from None
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())
+        raise OSError(f"`git {arguments[0]}` says: {said[-500:].rstrip('.')}")
+    return done.stdout
+
+
 def _ask(environ: Mapping[str, str], tree: Path, *arguments: str) -> list[str]:
     """Git's NUL-separated answer. Empty where there is no git, or it cannot answer."""
-    repository = (f"--git-dir={git_dir(tree)}", f"--work-tree={tree}", "--literal-pathspecs")
-    inert = INERT if arguments[0] != "config" else ()
+    variables = environment(environ) | {"GIT_LITERAL_PATHSPECS": "1"}
     try:
-        answer = subprocess.run(
-            ["git", *repository, *inert, *arguments],
-            cwd=tree,
-            env=environment(environ),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
+        answer = run(variables, git_dir(tree), *arguments, tree=tree, seconds=_TIMEOUT)
+    except OSError:
         return []
-    return os.fsdecode(answer.stdout).split("\0")
+    return os.fsdecode(answer).split("\0")
 
 
 def _stamps(files: tuple[Path, ...]) -> list[object]:

@@ -6,8 +6,7 @@ from jsonschema import Draft202012Validator
 from perdure.config.sections.mcp import McpServer
 from perdure.tools.base import ToolError
 from perdure.tools.mcp.entries import entries_of
-from perdure.tools.mcp.results import result_of
-from perdure.tools.mcp.tool import McpTool
+from perdure.tools.mcp.tool import McpTool, result_of
 from tests.support.images import plain, stored
 
 TEXT = {"type": "string"}

@@ -67,9 +67,9 @@ def remember(tool_env: ToolEnvironment, script: Script, needed: Collection[str])
     changed |= dict.fromkeys(keys if entries else (), entries)
     if changed != known:
         data = json.dumps(dict([*changed.items()][-_MOST_REMEMBERED:])).encode()
-        own = scratch.own_folder(tool_env)
-        with suppress(OSError), disk.parent_of(own, own / _FILE) as folder:
-            disk.write_in(folder, _FILE, data, mode=0o600, durable=False)
+        file = scratch.own_folder(tool_env) / _FILE
+        with suppress(OSError):
+            disk.write(file, data, durable=False)
 
 
 def as_entry(host: Host) -> str:

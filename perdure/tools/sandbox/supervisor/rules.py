@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 from perdure.core import disk
 from perdure.tools.sandbox.supervisor.journal import Journal
-from perdure.tools.sandbox.supervisor.repositories import MARKS, Repositories
-from perdure.tools.sandbox.supervisor.shared_repository import SharedRepository
+from perdure.tools.sandbox.supervisor.repositories import MARKS, Repositories, SharedRepository
 from perdure.tools.sensitive.instruction_rules import InstructionRules
 from perdure.tools.sensitive.write_rules import WriteRules
 from perdure.tools.workspace import contract_files, git

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -15,7 +14,6 @@ from perdure.tools.workspace import git
 SYMBOLIC = "ref: "
 STASH = "refs/stash"
 
-_SECONDS = 50
 _LARGEST_LOG = 10_000_000
 
 Index = dict[str, list[str]]
@@ -88,8 +86,7 @@ class Repository:
         stashes = disk.peek(log, _LARGEST_LOG) if name == STASH and value else b""
         self._update(name, value, expected)
         if stashes:
-            with disk.parent_of(log.parent, log) as folder:
-                disk.write_in(folder, log.name, stashes)
+            disk.write(log, stashes, mode=None)
 
     def _update(self, name: str, value: str | None, expected: str | None) -> None:
         why = ("-m", "perdure: undo")
@@ -114,23 +111,8 @@ class Repository:
         environment = git.environment(self._environ) | (
             {"GIT_INDEX_FILE": str(index)} if index else {}
         )
-        command = ["git", f"--git-dir={self.git_dir}", *git.INERT, *arguments]
         given = os.fsencode("".join(line + end for line in lines))
-        try:
-            done = subprocess.run(
-                command,
-                cwd="/",
-                env=environment,
-                input=given,
-                capture_output=True,
-                timeout=_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise OSError(f"`git {arguments[0]}` did not finish") from None
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-            raise OSError(f"git says: {said}")
-        return os.fsdecode(done.stdout)
+        return os.fsdecode(git.run(environment, self.git_dir, *arguments, given=given))
 
 
 def _head_in(git_dir: Path) -> str:

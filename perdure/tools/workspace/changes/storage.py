@@ -130,8 +130,7 @@ def _count(settings: Settings) -> _Usage:
 
 def write_durably(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with disk.parent_of(path.parent, path) as parent:
-        disk.write_in(parent, path.name, data, mode=0o600)
+    disk.write(path, data)
 
 
 class SavedFile:

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -57,24 +56,17 @@ class Git:
         for number, (key, value) in enumerate(settings.items()):
             environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         if tree:
-            environment |= {"GIT_WORK_TREE": str(tree), "GIT_INDEX_FILE": str(index)}
-        try:
-            done = subprocess.run(
-                ["git", f"--git-dir={self.git_dir}", *git.INERT, *arguments],
-                cwd=tree or "/",
-                env=environment,
-                input=os.fsencode("".join(given)),
-                capture_output=True,
-                timeout=_SECONDS,
-                # A git that outlives a killed worker keeps the next one waiting until it ends.
-                pass_fds=() if self._lock is None else (self._lock,),
-            )
-        except subprocess.TimeoutExpired:
-            raise OSError(f"`git {arguments[0]}` took more than {_SECONDS} s") from None
-        if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())
-            raise OSError(f"`git {arguments[0]}` says: {said[-500:].rstrip('.')}")
-        return done.stdout
+            environment["GIT_INDEX_FILE"] = str(index)
+        return git.run(
+            environment,
+            self.git_dir,
+            *arguments,
+            given=os.fsencode("".join(given)),
+            tree=tree,
+            seconds=_SECONDS,
+            # A git that outlives a killed worker keeps the next one waiting until it ends.
+            pass_fds=() if self._lock is None else (self._lock,),
+        )
 
     def find(self, *arguments: str) -> str | None:
         """None where git answers with an error."""

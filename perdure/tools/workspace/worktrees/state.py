@@ -90,5 +90,4 @@ class Worktree:
 
 
 def write_json(file: Path, data: object) -> None:
-    with disk.parent_of(file.parent, file) as folder:
-        disk.write_in(folder, file.name, json.dumps(data).encode(), mode=0o600)
+    disk.write(file, json.dumps(data).encode())
