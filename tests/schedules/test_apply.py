@@ -73,6 +73,14 @@ def test_applying_makes_a_real_schedule_and_applying_twice_changes_nothing(user,
     assert user.json("schedules", "list") == [schedule]
 
 
+def test_a_glob_is_checked_as_a_run_expands_it(user):
+    contract = user.contract(trigger=YEARLY, sources=[{"file": "caf\u00e9*.md"}])
+    assert "a run would fail" in user.cli("apply", contract, "--plan", code=2).err
+
+    (user.work / "cafe\u0301 1.md").write_text("Named on a Mac.")
+    user.cli("apply", contract, "--plan")
+
+
 def test_the_plan_shows_starts_and_the_worst_month_and_changes_nothing(user):
     contract = user.contract(trigger={"cron": "0 9 * * *"}, budget={"usd": 0.25})
     [change] = user.json("apply", contract, "--plan")
