@@ -17,8 +17,6 @@ if __name__ == "__main__":
     gc.set_threshold(20_000)  # Collecting what the imports make is a sixth of a start.
 
 from temporalio.client import Client
-from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import CompositePayloadConverter
 from temporalio.worker import Worker
 
 from perdure import service
@@ -29,6 +27,7 @@ from perdure.activities.delivery import DeliveryActivities
 from perdure.activities.interceptor import HEARTBEAT_SECONDS, HeartbeatInterceptor
 from perdure.activities.model.compression import CompressionActivities
 from perdure.activities.model.step import ModelActivities
+from perdure.activities.payload_converter import PayloadConverter
 from perdure.activities.run.end import EndActivities
 from perdure.activities.run.outage_time import OutageActivities
 from perdure.activities.run.setup import SetupActivities
@@ -54,34 +53,21 @@ from perdure.workflows import worker_options
 log = logging.getLogger("perdure.worker")
 
 ACTIVITIES = (
-    *(
-        ScheduleActivities,
-        StartActivities,
-        SetupActivities,
-        SessionActivities,
-        ModelActivities,
-        CompressionActivities,
-    ),
-    *(
-        ToolActivities,
-        VerificationActivities,
-        CompensationActivities,
-        DeliveryActivities,
-        EndActivities,
-        BatchActivities,
-        OutageActivities,
-    ),
+    ScheduleActivities,
+    StartActivities,
+    SetupActivities,
+    SessionActivities,
+    ModelActivities,
+    CompressionActivities,
+    ToolActivities,
+    VerificationActivities,
+    CompensationActivities,
+    DeliveryActivities,
+    EndActivities,
+    BatchActivities,
+    OutageActivities,
 )
 _THREADS = 64
-
-
-class _Converter(CompositePayloadConverter):
-    """The default converter's JSON. Each type is worked out once, and not in every workflow."""
-
-    _shared = PydanticPayloadConverter()
-
-    def __init__(self) -> None:
-        super().__init__(*self._shared.converters.values())
 
 
 def build(
@@ -94,7 +80,7 @@ def build(
     slots: int,
 ) -> Worker:
     groups = [group(worker) for group in ACTIVITIES]
-    converter = replace(temporal.data_converter, payload_converter_class=_Converter)
+    converter = replace(temporal.data_converter, payload_converter_class=PayloadConverter)
     return Worker(
         Client(**temporal.config() | {"data_converter": converter}),
         task_queue=queue,

@@ -44,12 +44,12 @@ class Runner:
             ToolActivities(self.worker),
         )
         agent = (await self.activity(opening.admit, run_id)).transcript_id
-        assert await self.activity(opening.brief, run_id)
+        assert await self.activity(opening.write_first_prompt, run_id)
         asked = []
         for position in range(len(calls)):
-            thought = await self.activity(thinking.think, StepRef(run_id, agent, position + 1))
+            thought = await self.activity(thinking.call_model, StepRef(run_id, agent, position + 1))
             [[call]] = thought.batches
-            while pause := (await self.activity(acting.act, call)).pause:
+            while pause := (await self.activity(acting.call_tool, call)).pause:
                 assert pause.for_person, pause.why
                 asked.append(position)
                 await self.store.write(_answer, approves(position))

@@ -37,27 +37,27 @@ class BatchActivities(ActivityGroup):
         batch, under_way = await self.store.write(_advance, batch_id)
         if batch.status is not BatchStatus.RUNNING:
             return None
-        for trial, run in under_way:
+        for batch_run, run in under_way:
             if run is None:
-                await self._start(batch, trial)
+                await self._start(batch, batch_run)
             elif run.admitted_at is None and activity.info().attempt > 1:
                 await self.worker.dispatch.start(run)
-        going = {trial.position for trial, _ in under_way}
+        running = {batch_run.position for batch_run, _ in under_way}
         for _ in range(_POLLS):
-            if activity.is_worker_shutdown() or await self.store.read(_has_news, batch_id, going):
+            if activity.is_worker_shutdown() or await self.store.read(_has_work, batch_id, running):
                 break
             await asyncio.sleep(_POLL_SECONDS)
         return f"{batch.passed} passed and {batch.failed} failed, of {batch.total}."
 
-    async def _start(self, batch: BatchRow, trial: BatchRunRow) -> None:
-        workspace = batches.folder_of(self.worker.settings, batch.id) / str(trial.run_id)
+    async def _start(self, batch: BatchRow, batch_run: BatchRunRow) -> None:
+        workspace = batches.folder_of(self.worker.settings, batch.id) / str(batch_run.run_id)
         try:
             await asyncio.to_thread(_copy_template, workspace)
         except OSError as error:
             reason = f"A row's workspace cannot be made: {error}"[:500]
             await self.store.write(batches.stop, batch.id, batch.resumes, reason)
             raise PerdureError(reason) from error
-        if run := await self.store.write(_create_run, trial, workspace):
+        if run := await self.store.write(_create_run, batch_run, workspace):
             await self.worker.dispatch.start(run)
 
 
@@ -73,28 +73,30 @@ def _copy_template(workspace: Path) -> None:
                 raise
 
 
-def _has_news(db: Session, batch_id: str, going: Container[int]) -> bool:
+def _has_work(db: Session, batch_id: str, running: Container[int]) -> bool:
     """Rows that were cancelled, and wait for a place, are no news."""
-    found = [run for trial, run in batches.under_way(db, batch_id) if trial.position in going]
+    found = [
+        run for batch_run, run in batches.under_way(db, batch_id) if batch_run.position in running
+    ]
     return not found or any(run is None or run.ended_at for run in found)
 
 
 def count_closed(db: Session, batch: BatchRow) -> list[tuple[BatchRunRow, RunRow | None]]:
     """Adds the closed runs to the locked batch's counters. Returns what is still under way."""
     left: list[tuple[BatchRunRow, RunRow | None]] = []
-    for trial, run in batches.under_way(db, batch.id):
+    for batch_run, run in batches.under_way(db, batch.id):
         if run is None or run.ended_at is None:
-            left.append((trial, run))
+            left.append((batch_run, run))
             continue
         batch.micro_usd += run.micro_usd
         batch.tokens += run.input_tokens + run.output_tokens
         batch.unknown_micro_usd += run.unknown_micro_usd
         batch.unknown_tokens += run.unknown_tokens
         if run.status is RunStatus.CANCELLED and run.reason == CANCELLED:
-            trial.run_id = RunId(random_id())
-            left.append((trial, None))
+            batch_run.run_id = RunId(random_id())
+            left.append((batch_run, None))
         else:
-            trial.is_over = True
+            batch_run.is_over = True
             batch.passed += run.status in PASSING
             batch.failed += run.status not in PASSING
     return left
@@ -108,21 +110,21 @@ def _advance(
     if batch.status is not BatchStatus.RUNNING:
         return batch, []
     budget = Budget.model_validate(db.get_one(ContractVersionRow, batch.version_id).body["budget"])
-    going = [pair for pair in left if pair[1]]
-    queued = [trial for trial, run in left if run is None]
+    running = [pair for pair in left if pair[1]]
+    queued = [batch_run for batch_run, run in left if run is None]
     shortfall = None
     for _ in range(_MOST_AT_A_STEP):
-        if len(going) >= batch.concurrency or not (queued or batch.taken < batch.total):
+        if len(running) >= batch.concurrency or not (queued or batch.taken < batch.total):
             break
-        if shortfall := _shortfall(batch, budget, len(going) + 1):
+        if shortfall := _shortfall(batch, budget, len(running) + 1):
             break
-        if not (trial := queued.pop(0) if queued else _take(db, batch)).is_over:
-            going.append((trial, None))
+        if not (batch_run := queued.pop(0) if queued else _take(db, batch)).is_over:
+            running.append((batch_run, None))
     if batch.passed + batch.failed == batch.total:
         batch.status = BatchStatus.FINISHED
-    elif shortfall and not going:
+    elif shortfall and not running:
         batch.status, batch.reason = BatchStatus.STOPPED, shortfall
-    return batch, going
+    return batch, running
 
 
 def _shortfall(batch: BatchRow, budget: Budget, at_once: int) -> str | None:
@@ -143,26 +145,26 @@ def _shortfall(batch: BatchRow, budget: Budget, at_once: int) -> str | None:
 
 def _take(db: Session, batch: BatchRow) -> BatchRunRow:
     at = batches.coordinates(batch, batch.taken)
-    trial = BatchRunRow(batch_id=batch.id, position=batch.taken, principal=batch.principal)
+    batch_run = BatchRunRow(batch_id=batch.id, position=batch.taken, principal=batch.principal)
     batch.taken += 1
     if db.get_one(BatchInputRow, (batch.id, at.row)).error:
-        trial.is_over = True
+        batch_run.is_over = True
         batch.failed += 1
     else:
-        trial.run_id = RunId(random_id())
-    db.add(trial)
-    return trial
+        batch_run.run_id = RunId(random_id())
+    db.add(batch_run)
+    return batch_run
 
 
-def _create_run(db: Session, trial: BatchRunRow, workspace: Path) -> RunRow | None:
-    batch = batches.lock(db, trial.batch_id)
-    if batch.status is not BatchStatus.RUNNING or trial.run_id is None:
+def _create_run(db: Session, batch_run: BatchRunRow, workspace: Path) -> RunRow | None:
+    batch = batches.lock(db, batch_run.batch_id)
+    if batch.status is not BatchStatus.RUNNING or batch_run.run_id is None:
         return None
-    at = batches.coordinates(batch, trial.position)
+    at = batches.coordinates(batch, batch_run.position)
     row = db.get_one(BatchInputRow, (batch.id, at.row))
-    version = _moved(db.get_one(ContractVersionRow, batch.version_id), workspace)
+    version = _with_workspace(db.get_one(ContractVersionRow, batch.version_id), workspace)
     run = RunRow(
-        id=trial.run_id,
+        id=batch_run.run_id,
         principal=batch.principal,
         profile=batch.profile,
         contract=batch.contract,
@@ -175,7 +177,7 @@ def _create_run(db: Session, trial: BatchRunRow, workspace: Path) -> RunRow | No
     return runs.create(db, run, version)
 
 
-def _moved(version: ContractVersionRow, workspace: Path) -> ContractVersionRow:
+def _with_workspace(version: ContractVersionRow, workspace: Path) -> ContractVersionRow:
     """The copies of its scripts are pinned, and so protected, as the originals are."""
     if version.body.get("worktree"):
         return version

@@ -8,7 +8,7 @@ from temporalio import activity
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.payloads import CompensationRequest, EffectRef, Progress, UndoPage
 from perdure.activities.run import closing_limits, worktrees
-from perdure.activities.tools.execution import drive
+from perdure.activities.tools.execution import execute
 from perdure.agent.tool_registry import built_ins
 from perdure.core.errors import RunFailure
 from perdure.core.labels import one_line
@@ -28,10 +28,12 @@ _PAGE = 100
 
 class CompensationActivities(ActivityGroup):
     @activity.defn
-    async def open_claims(self, order: CompensationRequest) -> list[EffectRef]:
+    async def open_claims(self, request: CompensationRequest) -> list[EffectRef]:
         started = EffectState.STARTED
-        claims = await self.store.read(effects.of_run, order.run_id, started, role=EffectRole.CALL)
-        return await self._refs(claims, order)
+        claims = await self.store.read(
+            effects.of_run, request.run_id, started, role=EffectRole.CALL
+        )
+        return await self._refs(claims, request)
 
     @activity.defn
     async def settle(self, ref: EffectRef) -> Progress:
@@ -45,32 +47,34 @@ class CompensationActivities(ActivityGroup):
             return Progress()
         # A resend tells what became of a claim that was cut off. After one that met an error it
         # may rather make the effect happen, which is worth it only if it will then be undone.
-        run = await self.store.read(runs.get, context.id)
+        run = await self.store.read(runs.get, context.run_id)
         will_undo = bool(run.roll_back or ref.request) and compensation.obstacle(effect) is None
         call, may_resend = (
-            context.call(effect.id, effect.arguments),
+            context.invocation(effect.id, effect.arguments),
             will_undo or bool(effect.holder),
         )
-        intent = Intent(effect.id, context.id, context.contract, tool, call, may_resend=may_resend)
-        if isinstance(state := await drive(self.store, intent, effect), Pause):
+        intent = Intent(
+            effect.id, context.run_id, context.contract, tool, call, may_resend=may_resend
+        )
+        if isinstance(state := await execute(self.store, intent, effect), Pause):
             return Progress(pause=state)
         seconds, what = closing_limits.SECONDS_FOR_FILES, "Listing its changed files"
         await closing_limits.clean_up(
-            self.store, context.id, seconds, what, file_summary.store(context.tool_env)
+            self.store, context.run_id, seconds, what, file_summary.store(context.tool_env)
         )
         return Progress()
 
     @activity.defn
-    async def plan_undo(self, order: CompensationRequest) -> UndoPage:
-        await worktrees.close(await self.worker.run_context(order.run_id))
+    async def plan_undo(self, request: CompensationRequest) -> UndoPage:
+        await worktrees.close(await self.worker.run_context(request.run_id))
         todo = [
             effect
-            for effect in await self.store.read(compensation.undoable, order.run_id)
-            if (order.before is None or effect.position < order.before)
-            and (not order.only_branch or is_on_branch(effect))
+            for effect in await self.store.read(compensation.undoable, request.run_id)
+            if (request.before is None or effect.position < request.before)
+            and (not request.only_branch or is_on_branch(effect))
         ]
         more_before = todo[_PAGE - 1].position if len(todo) > _PAGE else None
-        return UndoPage(await self._refs(todo[:_PAGE], order), more_before)
+        return UndoPage(await self._refs(todo[:_PAGE], request), more_before)
 
     @activity.defn
     async def undo(self, ref: EffectRef) -> Progress:
@@ -86,29 +90,29 @@ class CompensationActivities(ActivityGroup):
         except RunFailure as failure:
             await self.store.write(compensation.cannot_undo, effect, failure.message)
         else:
-            original = context.call(effect.id, effect.arguments, effect.prepared)
+            original = context.invocation(effect.id, effect.arguments, effect.prepared)
             reversal = compensation.UndoTool(tool, original, effect.receipt)
             undo_id, undo = await self.store.read(compensation.undo_of, effect.id, ref.request)
-            call = context.call(undo_id, {})
+            call = context.invocation(undo_id, {})
             intent = Intent(
                 undo_id,
-                context.id,
+                context.run_id,
                 context.contract,
                 reversal,
                 call,
                 EffectRole.UNDO,
                 undoes=effect.id,
             )
-            if isinstance(state := await drive(self.store, intent, undo), Pause):
+            if isinstance(state := await execute(self.store, intent, undo), Pause):
                 return Progress(pause=state)
-        await self.store.write(_tell, ref)
+        await self.store.write(_add_undo_event, ref)
         return Progress()
 
     async def _refs(
-        self, chosen: Sequence[EffectRow], order: CompensationRequest
+        self, chosen: Sequence[EffectRow], request: CompensationRequest
     ) -> list[EffectRef]:
-        labels = receipts.labels(await self.store.read(effects.of_run, order.run_id))
-        return [EffectRef(order.run_id, e.id, labels[e.id], order.request) for e in chosen]
+        labels = receipts.labels(await self.store.read(effects.of_run, request.run_id))
+        return [EffectRef(request.run_id, e.id, labels[e.id], request.request) for e in chosen]
 
     async def _load(self, ref: EffectRef) -> tuple[RunContext, EffectRow]:
         effect = await self.store.read(lambda db: db.get_one(EffectRow, ref.effect_id))
@@ -121,18 +125,17 @@ async def _tool(context: RunContext, effect: EffectRow, ref: EffectRef) -> Tool:
         return tool
     if not ref.request:
         await context.check_pins()
-    loading = context.fresh_toolset(only_for=effect.tool)
-    toolset = await closing_limits.within(
+    loading = context.tool_of(effect, reload=True)
+    return await closing_limits.within(
         closing_limits.SECONDS_FOR_FILES, f"Loading {effect.tool}", loading
     )
-    return toolset.tool_of(effect)
 
 
 def is_on_branch(effect: EffectRow) -> bool:
     return isinstance(run_records.own_tool(effect), Branch | FileEdit | CommandTool)
 
 
-def _tell(db: Session, ref: EffectRef) -> None:
+def _add_undo_event(db: Session, ref: EffectRef) -> None:
     runs.lock(db, ref.run_id)
     effect = db.get_one(EffectRow, ref.effect_id)
     undone = ledger.is_undone(effect)

@@ -10,11 +10,11 @@ from typing import Protocol
 from sqlmodel import Session
 
 from perdure.activities.payloads import DeliveryRequest, StepRef
-from perdure.activities.tools.toolset import AgentToolset
+from perdure.activities.tools import toolset
 from perdure.agent import paging
 from perdure.agent.history import HistoryCache
 from perdure.agent.skills import prompt_section
-from perdure.agent.tool_registry import built_ins
+from perdure.agent.tool_registry import ToolRegistry, built_ins
 from perdure.config import run_variables
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
@@ -23,21 +23,21 @@ from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import EffectId, RunId, TranscriptId
 from perdure.core.messages import JsonObject, Message, ToolCall
 from perdure.effects import lifecycle
+from perdure.policy.budget import Period, periods
 from perdure.policy.intent import outgoing_key
-from perdure.policy.periods import Period, periods
 from perdure.providers.concurrency import ConcurrencyLimits
 from perdure.providers.fallbacks import fallbacks_of
 from perdure.providers.models import Model, resolve
 from perdure.store import model_fallbacks, runs, transcript
 from perdure.store.database import Store
-from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow, TranscriptRow
+from perdure.store.tables import ContractVersionRow, EffectRow, RunRow, ScheduleRow, TranscriptRow
 from perdure.tools import registry
 from perdure.tools.base import Invocation, Tool, ToolEnvironment
 from perdure.tools.sandbox import scratch
 from perdure.tools.workspace import pins
 from perdure.tools.workspace.worktrees.state import Worktree
 
-_JOBS_KEPT = 256
+_CACHE_SIZE = 256
 
 
 def tool_environment(
@@ -80,12 +80,14 @@ class RunContext:
         version: ContractVersionRow,
         agent: TranscriptRow | None = None,
     ) -> None:
-        self._worker = worker
+        self.worker = worker
+        self.store = worker.store
         self.pins = version.pins
-        self._toolset: AgentToolset | None = None
-        self._handed_down = agent.tool_names if agent else None
+        self._loaded: tuple[ToolRegistry, dict[str, Tool]] | None = None
+        self._loop_tools: dict[str, Tool] | None = None
+        self._subagent_tools = agent.tool_names if agent else None
         self.schemas = version.schemas
-        self.id = run.id
+        self.run_id = run.id
         self.contract_name = run.contract
         self.session_id = run.session_id
         self.transcript_id = agent.id if agent else transcript.transcript_of(run)
@@ -105,7 +107,7 @@ class RunContext:
         )
 
     @property
-    def thinker(self) -> str:
+    def model_name(self) -> str:
         """The model's name, for the Web UI."""
         if self.contract.steps or self.model is None:
             return "fixed step, no model"
@@ -119,40 +121,70 @@ class RunContext:
             window = None
         return paging.page_size(window or None)
 
-    async def toolset(self) -> AgentToolset:
-        """Loading it runs the contract's Python files, so those are checked first."""
-        if self._toolset is None:
-            if self.contract.python:
-                await self.check_pins()
-            toolset = await self.fresh_toolset()
-            if not self.session_id:  # A conversation does without what has just gone.
-                toolset.require_whole()
-            self._toolset = (
-                toolset if self._handed_down is None else toolset.handed_down(self._handed_down)
-            )
-        return self._toolset
-
-    async def fresh_toolset(self, only_for: str | None = None) -> AgentToolset:
-        """If it is `only_for` one tool, another tool's MCP server may be gone."""
-        contract = self.contract
-        if only_for:
-            terms = {name: each for name, each in contract.mcp.items() if name == only_for}
-            contract = contract.model_copy(update={"mcp": terms})
-        more = self._worker.chat_tools if self.session_id else ()
-        page_size = await asyncio.to_thread(lambda: self.page_size)  # The price list is slow.
-        return await AgentToolset.load(self.tool_env, contract, self.folder, page_size, more)
-
     async def tools(self) -> dict[str, Tool]:
-        return (await self.toolset()).tools
+        """The contract's tools that this agent may call. Each call goes through the gate."""
+        return (await self._load_once())[1]
+
+    async def tool_registry(self) -> ToolRegistry:
+        return (await self._load_once())[0]
+
+    async def loop_tools(self) -> dict[str, Tool]:
+        """The agent loop's own tools, such as `finish`, which need no authority."""
+        if self._loop_tools is None:
+            known, tools = await self._load_once()
+            self._loop_tools = toolset.loop_tools(
+                self.tool_env, known, tools, self.page_size, is_subagent=self.depth > 0
+            )
+        return self._loop_tools
+
+    async def tool_specs(self, for_subagent: Sequence[str] | None = None) -> list[JsonObject]:
+        """The tool definitions that the model is sent, or a sub-agent with only these tools."""
+        known, tools = await self._load_once()
+        if for_subagent is None:
+            return toolset.specs(self.tool_env, known, tools, await self.loop_tools())
+        tools = {name: tools[name] for name in for_subagent}
+        own = toolset.loop_tools(self.tool_env, known, tools, self.page_size, is_subagent=True)
+        return toolset.specs(self.tool_env, known, tools, own)
+
+    async def tool_of(self, effect: EffectRow, *, reload: bool = False) -> Tool:
+        """With `reload`, only this tool is loaded, since another tool's MCP server may be gone."""
+        if reload:
+            mcp = {name: each for name, each in self.contract.mcp.items() if name == effect.tool}
+            known, tools = await self._load(self.contract.model_copy(update={"mcp": mcp}))
+        else:
+            known, tools = await self._load_once()
+        if effect.tool not in tools:
+            why = known.trouble_with(effect.tool) or ""
+            raise RunFailure(
+                Layer.TOOL, f"The tool {effect.tool} cannot be loaded now. {why}".strip()
+            )
+        return tools[effect.tool]
+
+    async def _load_once(self) -> tuple[ToolRegistry, dict[str, Tool]]:
+        if self._loaded is None:
+            if self.contract.python:  # Loading runs these files, so they must be unchanged.
+                await self.check_pins()
+            known, tools = await self._load(self.contract)
+            if not self.session_id:  # A conversation goes on without a tool that has gone.
+                toolset.require_all(self.contract, known, tools)
+            if self._subagent_tools is not None:
+                tools = {name: tools[name] for name in self._subagent_tools if name in tools}
+            self._loaded = known, tools
+        return self._loaded
+
+    async def _load(self, contract: Contract) -> tuple[ToolRegistry, dict[str, Tool]]:
+        await asyncio.to_thread(lambda: self.page_size)  # Its first use reads a long price list.
+        chat_tools = self.worker.chat_tools if self.session_id else ()
+        return await toolset.load(self.tool_env, contract, self.folder, chat_tools)
 
     def trusts(self, name: str) -> bool:
-        """Whether the results of a tool that it has called are declared the owner's own."""
-        tool = self._toolset.tools.get(name) if self._toolset else None
+        """Whether a tool that the agent has called declares its results to be trusted text."""
+        tool = self._loaded[1].get(name) if self._loaded else None
         return bool(tool and tool.trusted)
 
-    async def let_go(self) -> None:
-        """Nothing that goes wrong here may keep the run from closing."""
-        tools = self._toolset.tools if self._toolset else built_ins()
+    async def close_tools(self) -> None:
+        """Ends what the tools keep open. Their errors are ignored, so that the run still closes."""
+        tools = self._loaded[1] if self._loaded else built_ins()
         offered = (tools[name] for name in registry.offered(self.contract) if name in tools)
         await asyncio.gather(
             *(tool.let_go(self.tool_env) for tool in offered), return_exceptions=True
@@ -165,7 +197,7 @@ class RunContext:
         if self.depth and failure.layer is Layer.AGENT:
             db.get_one(TranscriptRow, self.transcript_id).failure = failure.message
         else:
-            lifecycle.fail(db, self.id, self.contract, failure)
+            lifecycle.fail(db, self.run_id, self.contract, failure)
 
     async def changed_scripts(self) -> list[str]:
         pinned = self.pins
@@ -200,7 +232,7 @@ class RunContext:
         dollars = [self.contract.budget.usd, *(period.cap.usd for period in capped)]
         needs_price = any(cap is not None for cap in dollars)
         if model.fallbacks and name is None:
-            gone = {without, *self._worker.store.read_now(model_fallbacks.given_up, self.id)}
+            gone = {without, *self.store.read_now(model_fallbacks.given_up, self.run_id)}
             if missing or model.name in gone:
                 for each in fallbacks_of(model, settings, needs_price=needs_price):
                     if each.model and not each.problem and each.name not in gone:
@@ -211,10 +243,10 @@ class RunContext:
             raise RunFailure(Layer.BUDGET, f"{model.name} has no known price. {model.price_fix}")
         return model, capped
 
-    def call(
+    def invocation(
         self, effect_id: EffectId, arguments: JsonObject, prepared: JsonObject | None = None
     ) -> Invocation:
-        key = outgoing_key(self._worker.store.uuid, effect_id)
+        key = outgoing_key(self.store.uuid, effect_id)
         return Invocation(self.tool_env, arguments, key, prepared or {}, effect_id=effect_id)
 
 
@@ -239,13 +271,13 @@ class WorkerContext:
     chat_tools: Sequence[Tool] = ()
     """Those of a higher room, which only a conversation may use."""
     histories: HistoryCache = field(default_factory=HistoryCache)
-    seats: ConcurrencyLimits = field(default_factory=ConcurrencyLimits)
+    concurrency: ConcurrencyLimits = field(default_factory=ConcurrencyLimits)
     new_calls: dict[tuple[StepRef, int], ToolCall] = field(default_factory=dict)
     """From replies that this worker has just stored, by step and index."""
     _run_contexts: dict[tuple[RunId, TranscriptId | None], RunContext] = field(default_factory=dict)
 
     def note_new_reply(self, step: StepRef, reply: Message) -> None:
-        if len(self.new_calls) > _JOBS_KEPT:  # Left by calls that went to another worker.
+        if len(self.new_calls) > _CACHE_SIZE:  # Left by calls that went to another worker.
             self.new_calls.clear()
         self.new_calls.update(((step, index), call) for index, call in enumerate(reply.calls))
 
@@ -258,7 +290,7 @@ class WorkerContext:
             )
         )
         self._run_contexts[run_id, agent] = context
-        if len(self._run_contexts) > _JOBS_KEPT:
+        if len(self._run_contexts) > _CACHE_SIZE:
             del self._run_contexts[next(iter(self._run_contexts))]
         return context
 

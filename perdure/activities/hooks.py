@@ -1,9 +1,9 @@
-"""Runs plugins' hooks. They may deny, and never widen."""
+"""Runs the hooks of plugins. A hook can deny a call, and can never allow one."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
@@ -11,15 +11,18 @@ from weakref import WeakKeyDictionary
 from sqlmodel import Session
 
 from perdure import plugins
-from perdure.activities.context import RunContext, WorkerContext
-from perdure.activities.hook_model import PURPOSE, model_handle
+from perdure.activities.context import RunContext
+from perdure.activities.interceptor import TryAgain
+from perdure.contracts.model import JudgeCheck
 from perdure.core.errors import Layer, PerdureError, RunFailure
+from perdure.core.ids import derived_id
 from perdure.core.messages import JsonObject, Message, ToolCall, ToolResult
 from perdure.plugins.api import DENYING, HOOK_FACTS, Hook, HookPoint
 from perdure.plugins.callbacks import CallbackError, reason
 from perdure.providers.base import ModelReply, ModelRequest
 from perdure.store import events, runs
 from perdure.store.database import StoreUnavailable
+from perdure.store.tables import RunRow
 from perdure.tools import plugin_tools
 from perdure.tools.base import Invocation, Tool
 
@@ -33,78 +36,67 @@ class _Hooks:
     """Set while a required plugin is not loaded."""
 
 
-_of_job: WeakKeyDictionary[RunContext, _Hooks] = WeakKeyDictionary()
+_by_run: WeakKeyDictionary[RunContext, _Hooks] = WeakKeyDictionary()
 """Looked for once in a run, so that a step without hooks costs one look-up."""
 
 
-async def before_tool(
-    worker: WorkerContext, context: RunContext, tool: Tool, call: Invocation
-) -> str | None:
+async def before_tool(context: RunContext, tool: Tool, call: Invocation) -> str | None:
     """Why a hook refuses the call, if one does."""
-    hooks = await _hooks(worker, context)
+    hooks = await _hooks(context)
     if hooks.veto or "before_tool" not in hooks.at:
         return hooks.veto
     facts = {"tool": tool.spec.name, "arguments": call.arguments}
     facts["effect_class"] = tool.traits.effect_class.value
-    return await _fire(worker, context, hooks.at["before_tool"], call.key, facts)
+    return await _run_hooks(context, hooks.at["before_tool"], call.key, facts)
 
 
-async def after_tool(
-    worker: WorkerContext, context: RunContext, call: ToolCall, result: Message
-) -> None:
-    if hooks := await _watching(worker, context, "after_tool"):
+async def after_tool(context: RunContext, call: ToolCall, result: Message) -> None:
+    if hooks := await _observers(context, "after_tool"):
         failed = any(isinstance(part, ToolResult) and part.is_error for part in result.parts)
-        facts = _told(call) | {"result": result.text, "is_error": failed}
-        await _fire(worker, context, hooks, call.id, facts)
+        facts = _call_facts(call) | {"result": result.text, "is_error": failed}
+        await _run_hooks(context, hooks, call.id, facts)
 
 
 async def before_model(
-    worker: WorkerContext, context: RunContext, purpose: str, model: str, request: ModelRequest
+    context: RunContext, purpose: str, model: str, request: ModelRequest
 ) -> str | None:
     """Why a hook refuses the call, if one does. Its cost is reserved, and nothing is sent yet."""
-    hooks = await _hooks(worker, context)
+    hooks = await _hooks(context)
     why = hooks.veto
     if not why and "before_model" in hooks.at and not purpose.startswith(PURPOSE):
         messages = [
-            {"role": each.role, "text": each.text, "calls": [*map(_told, each.calls)]}
+            {"role": each.role, "text": each.text, "calls": [*map(_call_facts, each.calls)]}
             for each in request.messages
         ]
         tools = [tool.name for tool in request.tools]
         facts = {"model": model, "system": request.system, "messages": messages, "tools": tools}
-        why = await _fire(worker, context, hooks.at["before_model"], purpose, facts)
+        why = await _run_hooks(context, hooks.at["before_model"], purpose, facts)
     return why and f"The model call is refused: {why}."
 
 
-async def after_model(
-    worker: WorkerContext, context: RunContext, purpose: str, model: str, reply: ModelReply
-) -> None:
-    if (hooks := await _watching(worker, context, "after_model")) and not purpose.startswith(
-        PURPOSE
-    ):
-        said = {"text": reply.message.text, "calls": [*map(_told, reply.message.calls)]}
-        facts = {"model": model, "usage": reply.usage.model_dump(), **said}
-        await _fire(worker, context, hooks, purpose, facts)
+async def after_model(context: RunContext, purpose: str, model: str, reply: ModelReply) -> None:
+    if (hooks := await _observers(context, "after_model")) and not purpose.startswith(PURPOSE):
+        returned = {"text": reply.message.text, "calls": [*map(_call_facts, reply.message.calls)]}
+        facts = {"model": model, "usage": reply.usage.model_dump(), **returned}
+        await _run_hooks(context, hooks, purpose, facts)
 
 
 async def around_session(
-    worker: WorkerContext,
     context: RunContext,
     moment: Literal["session_start", "turn_start", "turn_end"],
     text: str,
 ) -> None:
     """`text` is the message, or at the end the reply. Raises RunFailure to refuse a turn."""
     if moment == "turn_end":
-        await _fire(worker, context, await _watching(worker, context, moment), "", {"text": text})
+        await _run_hooks(context, await _observers(context, moment), "", {"text": text})
         return
-    hooks = await _hooks(worker, context)
-    if why := hooks.veto or await _fire(
-        worker, context, hooks.at.get(moment, ()), "", {"text": text}
-    ):
+    hooks = await _hooks(context)
+    if why := hooks.veto or await _run_hooks(context, hooks.at.get(moment, ()), "", {"text": text}):
         raise RunFailure(Layer.AUTHORITY, f"This turn is refused: {why}.")
 
 
-async def _hooks(worker: WorkerContext, context: RunContext) -> _Hooks:
-    if hooks := _of_job.get(context):
+async def _hooks(context: RunContext) -> _Hooks:
+    if hooks := _by_run.get(context):
         return hooks
     at: dict[HookPoint, list[Hook]] = {}
     veto = None
@@ -116,21 +108,18 @@ async def _hooks(worker: WorkerContext, context: RunContext) -> _Hooks:
         if entry.problem and entry.required:
             veto = f"the required plugin `{entry.name}` is not loaded. {entry.problem.rstrip('.')}"
         elif entry.trouble:
-            await _report(worker, context, entry.trouble)
-    return _of_job.setdefault(context, _Hooks(at, veto))
+            await _report(context, entry.trouble)
+    return _by_run.setdefault(context, _Hooks(at, veto))
 
 
-async def _watching(
-    worker: WorkerContext, context: RunContext, moment: HookPoint
-) -> Sequence[Hook]:
+async def _observers(context: RunContext, moment: HookPoint) -> Sequence[Hook]:
     try:
-        return (await _hooks(worker, context)).at.get(moment, ())
+        return (await _hooks(context)).at.get(moment, ())
     except PerdureError:  # What has happened must not fail over a mistake in the settings.
         return ()
 
 
-async def _fire(
-    worker: WorkerContext,
+async def _run_hooks(
     context: RunContext,
     hooks: Sequence[Hook],
     occasion: str,
@@ -140,36 +129,97 @@ async def _fire(
     for hook in hooks:
         masker, may_deny = context.tool_env.masker(), hook.moment in DENYING
         try:
-            async with model_handle(worker, context, hook, occasion) as ask:
+            async with model_handle(context, hook, occasion) as ask:
                 given = plugin_tools.context(context.tool_env) | facts
                 if "ask" in HOOK_FACTS[hook.moment]:
                     given["ask"] = ask
-                said = await hook.callback.call(given, hook.timeout, masker)
-            if may_deny and not isinstance(said, str | None):
-                raise CallbackError(f"returned a {type(said).__name__}, and not None or a reason")
-        except CallbackError as trouble:
-            if may_deny and isinstance(trouble.error, StoreUnavailable):
-                raise trouble.error from None
-            what = f"`{hook.moment}` hook of the plugin `{hook.plugin}` {trouble}"
+                returned = await hook.callback.call(given, hook.timeout, masker)
+            if may_deny and not isinstance(returned, str | None):
+                raise CallbackError(
+                    f"returned a {type(returned).__name__}, and not None or a reason"
+                )
+        except CallbackError as failure:
+            if may_deny and isinstance(failure.error, StoreUnavailable):
+                raise failure.error from None
+            what = f"`{hook.moment}` hook of the plugin `{hook.plugin}` {failure}"
             if may_deny:
                 return f"the {what}"
-            await _report(worker, context, f"The {what}.")
+            await _report(context, f"The {what}.")
         else:
-            if may_deny and said is not None:
-                return f"the plugin `{hook.plugin}` says: {reason(said, masker) or 'no'}"
+            if may_deny and returned is not None:
+                return f"the plugin `{hook.plugin}` says: {reason(returned, masker) or 'no'}"
     return None
 
 
-def _told(call: ToolCall) -> JsonObject:
+def _call_facts(call: ToolCall) -> JsonObject:
     return {"tool": call.name, "arguments": call.arguments}
 
 
-async def _report(worker: WorkerContext, context: RunContext, text: str) -> None:
-    def tell_once(db: Session) -> None:
-        runs.lock(db, context.id)
-        if all(event.data.get("text") != text for event in events.after(db, context.id, 0)):
-            events.note(db, context.id, text, ok=False)
+async def _report(context: RunContext, text: str) -> None:
+    def note_once(db: Session) -> None:
+        runs.lock(db, context.run_id)
+        if all(event.data.get("text") != text for event in events.after(db, context.run_id, 0)):
+            events.note(db, context.run_id, text, ok=False)
 
     log.warning("%s", text)
     with suppress(Exception):  # The store is away, or the session has just been deleted.
-        await worker.store.write(tell_once)
+        await context.store.write(note_once)
+
+
+PURPOSE = "hook/"
+"""Opens the name of a hook's own model call, which sets off no hooks."""
+LONGEST_PROMPT = 1_000_000
+
+_SYSTEM = "Answer the question."
+
+
+@asynccontextmanager
+async def model_handle(
+    context: RunContext, hook: Hook, occasion: str
+) -> AsyncIterator[Callable[..., str]]:
+    """Yields a function for the hook's own thread. One that is past its time can buy nothing."""
+    loop, is_over = asyncio.get_running_loop(), False
+    asking: set[asyncio.Task[Any]] = set()
+
+    async def complete(system: str, prompt: str, max_tokens: int) -> str:
+        if is_over:
+            raise TimeoutError("`ask` works only until its hook returns or runs out of time.")
+        asking.update(filter(None, [asyncio.current_task()]))
+        mask = context.tool_env.masker().text
+        request = ModelRequest(mask(system), [Message.user(mask(prompt))], [], max_tokens)
+        key = derived_id(hook.moment, occasion, request.system, mask(prompt), max_tokens)
+        checks = () if occasion.startswith("judge/") else context.contract.verifier
+        judges = sum(isinstance(check, JudgeCheck) for check in checks)
+        return await _answer(context, f"{PURPOSE}{hook.plugin}/{key}", request, judges)
+
+    def ask(prompt: str, *, system: str = _SYSTEM, max_tokens: int = 1024) -> str:
+        if not (prompt.strip() and len(prompt) + len(system) <= LONGEST_PROMPT and max_tokens > 0):
+            raise ValueError(f"`ask` takes 1 to {LONGEST_PROMPT:,} characters, and some tokens.")
+        return asyncio.run_coroutine_threadsafe(complete(system, prompt, max_tokens), loop).result()
+
+    try:
+        yield ask
+    finally:
+        is_over = True
+        for task in asking:
+            task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+
+
+async def _answer(context: RunContext, purpose: str, request: ModelRequest, judges: int) -> str:
+    # Not at the top, because a model call runs hooks.
+    from perdure.activities.model.attempt import ModelCall, ask_model
+
+    def keep(db: Session, _run: RunRow, reply: ModelReply) -> str:
+        text = runs.attempts(db, context.run_id, purpose)[0].answer = reply.message.text
+        return text
+
+    model_call = ModelCall(purpose, lambda *_: request, keep, judges, may_wait_long=False)
+    while True:
+        for attempt in await context.store.read(runs.attempts, context.run_id, purpose):
+            if attempt.answer is not None:
+                return attempt.answer
+        try:
+            return await ask_model(context, model_call)
+        except TryAgain as failed_attempt:  # `budget.retries` bounds these.
+            await asyncio.sleep(failed_attempt.delay)

@@ -24,9 +24,11 @@ def of_error(message: str) -> str:
     return derived_id("error", message)
 
 
-def of_compression(order: CompressionRequest) -> str:
-    step = order.step
-    return derived_id("compression", step.transcript_id, step.number, str(order.why), order.after)
+def of_compression(request: CompressionRequest) -> str:
+    step = request.step
+    return derived_id(
+        "compression", step.transcript_id, step.number, str(request.why), request.after
+    )
 
 
 def add(db: Session, run_id: RunId, digest: str) -> None:

@@ -29,7 +29,7 @@ class ItemRef:
 class Admission:
     transcript_id: TranscriptId
     seconds: float
-    thinker: str
+    model_name: str
     """The model's name, for the Web UI."""
     sources: list[ItemRef]
     checks: list[ItemRef]
@@ -77,7 +77,7 @@ class ModelStep:
     batches: list[list[CallRef]]
     """The calls of one batch run together, and the batches in order."""
     is_final: bool
-    squeeze: CompressionRequest | None = None
+    compression: CompressionRequest | None = None
     """If set, nothing was thought, because the history must be compressed first."""
 
 
@@ -94,7 +94,7 @@ class Progress:
     pause: Pause | None = None
     """If set, the activity is to be called again afterwards."""
     ends_turn: bool = False
-    errands: list[SubagentTask] = field(default_factory=list)
+    subagents: list[SubagentTask] = field(default_factory=list)
     """If there are any, the call has no result until they have been run."""
 
 
@@ -146,8 +146,8 @@ class SessionTask:
     run_id: RunId
     step: StepRef | None = None
     seconds: float = 0
-    thinker: str = ""
-    squeeze: CompressionRequest | None = None
+    model_name: str = ""
+    compression: CompressionRequest | None = None
     undoes: RunId | None = None
 
 

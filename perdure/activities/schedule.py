@@ -29,20 +29,20 @@ _CLOCKS_MAY_DIFFER = 600
 
 class ScheduleActivities(ActivityGroup):
     @activity.defn
-    async def tick(self, firing: ScheduleTick) -> str:
+    async def tick(self, event: ScheduleTick) -> str:
         """Returns what came of it, for the Web UI."""
         # Temporal's clock can be ahead of this machine's. No run starts before its slot.
-        if (early := firing.slot - now().timestamp()) > _CLOCKS_MAY_DIFFER:
+        if (early := event.slot - now().timestamp()) > _CLOCKS_MAY_DIFFER:
             return "Not a slot that is due."
         if early > 1:
             raise TryAgain("The slot is not due yet.", early)
         is_trusted = self.worker.dispatch.is_trusted()
-        if known := await self.store.read(_if_unexpected, firing):
+        if known := await self.store.read(_if_unexpected, event):
             # It may have been resumed in the Web UI, or had its times edited there.
             current = await self.worker.dispatch.reconcile(known)
             if current.revision != known.revision and not known.paused:
                 return "The schedule was changed in Temporal. Its times come from its contract."
-        run = await self.store.write(_decide, firing, is_trusted)
+        run = await self.store.write(_decide, event, is_trusted)
         if run is None:
             by_hand = "" if is_trusted else " To start a run by hand: perdure schedules trigger"
             return f"Not a slot of the schedule as it now stands.{by_hand}"
@@ -68,38 +68,38 @@ class ScheduleActivities(ActivityGroup):
 
     async def _open(self, run_id: RunId, contract: Contract) -> None:
         """The first activities of `ContractRun`, which finds their results in the rows."""
-        opening = StartActivities(self.worker)
-        admission = await opening.admit(run_id)
+        start = StartActivities(self.worker)
+        admission = await start.admit(run_id)
         if admission is None or admission.is_queued or admission.has_worktree or admission.setup:
             return
         if contract.trigger.when == "changed" or any(each.skip_if for each in contract.sources):
-            reads = map(opening.read_source, admission.sources)
+            reads = map(start.read_source, admission.sources)
             if not any(await asyncio.gather(*reads, return_exceptions=True)):
-                await opening.brief(run_id)
+                await start.write_first_prompt(run_id)
 
     async def _close_if_skipped(self, run_id: RunId) -> None:
         if (await self.store.read(runs.get, run_id)).outcome is RunStatus.SKIPPED:
-            ending = EndActivities(self.worker)
-            closing = await ending.plan_closing(run_id)
+            end = EndActivities(self.worker)
+            closing = await end.plan_closing(run_id)
             if not (closing.deliveries or closing.needs_compensation):
-                await ending.close(run_id)
+                await end.close(run_id)
 
 
-def _if_unexpected(db: Session, firing: ScheduleTick) -> ScheduleRow | None:
-    schedule = db.get(ScheduleRow, (firing.schedule.principal, firing.schedule.contract))
+def _if_unexpected(db: Session, event: ScheduleTick) -> ScheduleRow | None:
+    schedule = db.get(ScheduleRow, (event.schedule.principal, event.schedule.contract))
     if schedule is None or schedule.paused:
         return schedule
-    tick = Slots(db, schedule).timetable.classify(datetime.fromtimestamp(firing.slot, UTC))
+    tick = Slots(db, schedule).timetable.classify(datetime.fromtimestamp(event.slot, UTC))
     return schedule if tick is TickKind.BY_HAND else None
 
 
-def _decide(db: Session, firing: ScheduleTick, is_trusted: bool) -> RunRow | None:
-    ref = firing.schedule
+def _decide(db: Session, event: ScheduleTick, is_trusted: bool) -> RunRow | None:
+    ref = event.schedule
     schedule = schedules.lock(db, ref.principal, ref.contract)
     # A tick that waited for a worker may belong to a timing that has been replaced since.
     if schedule is None or schedule.deleted or schedule.anchor.timestamp() != ref.anchor:
         return None
-    slot, fired = (datetime.fromtimestamp(at, UTC) for at in (firing.slot, firing.fired))
+    slot, fired = (datetime.fromtimestamp(at, UTC) for at in (event.slot, event.fired))
     slots = Slots(db, schedule)
     if is_trusted:
         return slots.on_tick(slot, fired)

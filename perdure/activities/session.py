@@ -40,7 +40,7 @@ _WAIT_SECONDS = 0.05
 class SessionActivities(ActivityGroup):
     @activity.defn
     async def next_turn(self, session_id: SessionId) -> SessionTask | None:
-        turn, is_first = await self.store.read(_first_in_line, session_id)
+        turn, is_first = await self.store.read(_oldest_open_turn, session_id)
         if turn is None:
             return None
         context = await self.worker.run_context(turn.run_id)
@@ -51,8 +51,8 @@ class SessionActivities(ActivityGroup):
         except (RunFailure, PerdureError) as error:
             layer = error.layer if isinstance(error, RunFailure) else Layer.CONTRACT
             failure = RunFailure(layer, masker_of(context.tool_env.settings).text(str(error)))
-            await self.store.write(lifecycle.fail, context.id, context.contract, failure)
-            return SessionTask(context.id)
+            await self.store.write(lifecycle.fail, context.run_id, context.contract, failure)
+            return SessionTask(context.run_id)
 
     @activity.defn
     async def end_turn(self, ended: TurnEnd) -> CompensationRequest | None:
@@ -67,37 +67,38 @@ class SessionActivities(ActivityGroup):
             await asyncio.sleep(_WAIT_SECONDS)
         if order is None and not turn.is_over:
             await file_summary.store(context.tool_env, late)
-            run = await self.store.write(turns.end, context.id)
+            run = await self.store.write(turns.end, context.run_id)
         is_answer = turn.kind is TurnKind.SAY and run.status is RunStatus.SUCCEEDED
         if is_answer and activity.info().attempt == 1:
             with suppress(PerdureError):  # The turn is over, whatever has become of the settings.
-                await hooks.around_session(self.worker, context, "turn_end", run.report or "")
+                await hooks.around_session(context, "turn_end", run.report or "")
                 if "memory" in context.contract.tools:
                     await recall.sync(
-                        context.tool_env, *await self.store.read(_to_keep, context, turn, run)
+                        context.tool_env,
+                        *await self.store.read(_text_for_memory, context, turn, run),
                     )
         return order
 
     async def _begin(self, context: RunContext, turn: TurnRow, *, is_first: bool) -> SessionTask:
-        toolset = await context.toolset()
+        tools, specs = await context.tools(), await context.tool_specs()
         if turn.kind is TurnKind.SAY and turn.first_step is None:
             if is_first:
-                await hooks.around_session(self.worker, context, "session_start", _text(turn))
-            await hooks.around_session(self.worker, context, "turn_start", _text(turn))
+                await hooks.around_session(context, "session_start", _text(turn))
+            await hooks.around_session(context, "turn_start", _text(turn))
         system = await _system_prompt(context) if is_first else ""
-        asks = turn.kind is TurnKind.SAY and "memory" in toolset.tools
+        asks = turn.kind is TurnKind.SAY and "memory" in tools
         recalled = await recall.prefetch(context.tool_env, _text(turn)) if asks else ""
 
         def begin(db: Session) -> SessionTask:
-            begun = turns.begin(db, context.id, system, toolset.specs, recalled)
-            run = runs.get(db, context.id)
-            grant_provided(db, run, context.contract, toolset.tools)
+            begun = turns.begin(db, context.run_id, system, specs, recalled)
+            run = runs.get(db, context.run_id)
+            grant_provided(db, run, context.contract, tools)
             return _task(db, context, run, begun)
 
         return await self.store.write(begin)
 
 
-def _first_in_line(db: Session, session_id: SessionId) -> tuple[TurnRow | None, bool]:
+def _oldest_open_turn(db: Session, session_id: SessionId) -> tuple[TurnRow | None, bool]:
     """And whether the session still lacks its system prompt."""
     waiting = sessions.open_turns(db, session_id)
     if not waiting:
@@ -109,7 +110,7 @@ async def _system_prompt(context: RunContext) -> str:
     tool_env, tools = context.tool_env, await context.tools()
     sections = await asyncio.to_thread(project_context.sections, tool_env, tools, project=True)
     began = f"It began on {prompt.time_of(now().astimezone())}, in {tool_env.workspace}."
-    if await context.tool_env.require_store().read(_is_shared, context):
+    if await context.store.read(_is_shared, context):
         began += " It is in a chat that other people read. Only this person's messages reach you."
     notes = await recall.snapshot(tool_env) if "memory" in tools else ""
     return prompt.chat_prompt(sections, {"Memory": notes, "This session": began})
@@ -121,37 +122,43 @@ def _is_shared(db: Session, context: RunContext) -> bool:
 
 def _task(db: Session, context: RunContext, run: RunRow, turn: TurnRow) -> SessionTask:
     if run.outcome or turn.first_step is None:
-        return SessionTask(context.id)
+        return SessionTask(context.run_id)
     if turn.undoes:
-        return SessionTask(context.id, undoes=turn.undoes)
-    step = StepRef(context.id, context.transcript_id, turn.first_step)
+        return SessionTask(context.run_id, undoes=turn.undoes)
+    step = StepRef(context.run_id, context.transcript_id, turn.first_step)
     if turn.kind is TurnKind.SAY:
         return SessionTask(
-            context.id, step, context.contract.budget.time.total_seconds(), context.thinker
+            context.run_id, step, context.contract.budget.time.total_seconds(), context.model_name
         )
     latest = transcript.compressions(db, context.transcript_id, limit=1)
     # After a reset, this turn's own compression may be there already.
     is_own = bool(latest and run.admitted_at and latest[0].created_at >= run.admitted_at)
     after = latest[0].number - is_own if latest else 0
     return SessionTask(
-        context.id, squeeze=CompressionRequest(step, CompressionCause.BY_HAND, after)
+        context.run_id, compression=CompressionRequest(step, CompressionCause.BY_HAND, after)
     )
 
 
 def _end(
     db: Session, context: RunContext, ended: TurnEnd, has_warnings: bool
 ) -> tuple[RunRow, TurnRow, CompensationRequest | None]:
-    turn = db.get_one(TurnRow, context.id)
+    turn = db.get_one(TurnRow, context.run_id)
     sessions.lock(db, turn.session_id)
-    run = seal_aborted(db, context, ended.abort) if ended.abort else turns.conclude(db, context.id)
+    run = (
+        seal_aborted(db, context, ended.abort)
+        if ended.abort
+        else turns.conclude(db, context.run_id)
+    )
     if not (ended.is_settled or turn.is_over) and compensation.is_owed(db, run):
         return run, turn, CompensationRequest(run.id, run.roll_back)
     if not turn.is_over and (has_warnings or file_summary.has_file_calls(db, run.id)):
         return run, turn, None  # It ends once its files are listed.
-    return turns.end(db, context.id), turn, None
+    return turns.end(db, context.run_id), turn, None
 
 
-def _to_keep(db: Session, context: RunContext, turn: TurnRow, run: RunRow) -> tuple[str, str]:
+def _text_for_memory(
+    db: Session, context: RunContext, turn: TurnRow, run: RunRow
+) -> tuple[str, str]:
     """A reply can repeat a stranger's orders, and a memory provider would tell later sessions."""
     if origins.first_untrusted(db, OriginRow.transcript_id == context.transcript_id):
         return messages.own_words(_text(turn)), ""

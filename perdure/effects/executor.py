@@ -61,16 +61,20 @@ class Executor:
         """
         state: EffectRow | Pause | None = effect
         while not isinstance(state, Pause):
+            token, resend = random_id(), False
             if state is None or gate.wants_claim(state, self.intent):
-                state = await self._attempt(state)
+                state = await self._claim(state, token)
             elif state.state is EffectState.STARTED:
-                state = await self._recover(state)
+                state, resend = await self._recover(state, token), True
             else:
                 break
+            if not isinstance(state, Pause) and state.token == token:
+                state = await self._run(state, resend=resend)
         return state
 
-    async def _attempt(self, known: EffectRow | None) -> EffectRow | Pause:
-        intent, token = self.intent, random_id()
+    async def _claim(self, known: EffectRow | None, token: str) -> EffectRow | Pause:
+        """Prepares the call and takes it to the gate. If it may run, its row gets `token`."""
+        intent = self.intent
         asks = intent.decision is not None and intent.decision.level.asks
         was_shown = known is not None and known.approval_id is not None and intent.may_act
         try:
@@ -90,15 +94,13 @@ class Executor:
             )
         except gate.EffectPending:
             return Pause(60, "another run that is doing the same thing", poll=True)
-        if effect.token == token:
-            return await self._act(effect, resend=False)
         if effect.state is EffectState.AWAITING_APPROVAL:
             approval = await self.store.read(lambda db: db.get_one(ApprovalRow, effect.approval_id))
             why = f"{approval.approver} to approve {effect.tool}"
             return Pause(seconds_until(approval.expires_at), why, for_person=True)
         return effect
 
-    async def _act(self, effect: EffectRow, *, resend: bool) -> EffectRow | Pause:
+    async def _run(self, effect: EffectRow, *, resend: bool) -> EffectRow | Pause:
         call = self.intent.call_with(effect.prepared)
         limit = self.tool.timeout(call) + _SLACK
         if _time_left(effect) < limit:
@@ -108,8 +110,12 @@ class Executor:
             why = "The worker stalled before it acted."
             return await self.store.write(ledger.failed, effect, why, may_retry=True)
         try:
-            async with asyncio.timeout(limit):
-                result = await calls.run_tool(self.tool, call, self.intent.role)
+            async with (
+                asyncio.timeout(limit),
+                calls.tool_span(self.tool, call, self.intent.role) as trace,
+            ):
+                result = await self.tool.run(call)
+                trace(result)
         except ToolError as error:
             turned_away = isinstance(error, ToolUnavailable)
             # A refusal now says nothing of the earlier send. An undo can simply be asked for again.
@@ -134,8 +140,8 @@ class Executor:
                 log.warning("The result of %s is not recorded yet. %s", effect.tool, error.cause)
                 await asyncio.sleep(1)
 
-    async def _recover(self, effect: EffectRow) -> EffectRow | Pause:
-        """Finds out what became of a claim that is open and is not this attempt's."""
+    async def _recover(self, effect: EffectRow, token: str) -> EffectRow | Pause:
+        """Settles an earlier attempt's open claim, or takes it over with `token` to resend it."""
         traits = self.traits
         if traits.effect_class is EffectClass.READ:
             return await self._did_not_happen(effect, effect.reason or "It was cut off.")
@@ -143,28 +149,30 @@ class Executor:
         could_still_act = self._could_still_act(effect)
         # The last try is not spent on a receiver that may still be busy with an earlier one.
         holds_back = could_still_act and 0 < effect.failed_attempts == self.retries
-        if self._may_resend(effect) and not holds_back:
-            token = random_id()
-            if ours := await self.store.write(gate.readmit, self.intent, effect.token, token):
-                return await self._act(ours, resend=True) if ours.token == token else ours
+        if (
+            self._may_resend(effect)
+            and not holds_back
+            and (current := await self.store.write(gate.readmit, self.intent, effect.token, token))
+        ):
+            return current
 
-        trouble: Exception | None = None
+        check_error: Exception | None = None
         try:
             async with asyncio.timeout(self.tool.timeout(self.intent.call) + _SLACK):
                 result = await self.tool.check(self.intent.call_with(effect.prepared))
         except Exception as error:
-            result, trouble = None, error
+            result, check_error = None, error
         if result is not None:
             found = await self._masked(effect, result)
             return await self.store.write(ledger.found_done, effect, *found)
-        if could_still_act and (self.intent.may_resend or trouble is None):
+        if could_still_act and (self.intent.may_resend or check_error is None):
             why = f"an earlier attempt at {effect.tool} to report or time out"
             return Pause(_time_left(effect), why, poll=True)
-        if trouble is None:
+        if check_error is None:
             return await self._did_not_happen(effect, effect.reason or "It was cut off.")
         if traits.effect_class is EffectClass.CHECKABLE and effect.failed_attempts < self.retries:
-            return await self._unknown(effect, trouble)
-        why = self._why_in_doubt(effect, trouble)
+            return await self._unknown(effect, check_error)
+        why = self._why_in_doubt(effect, check_error)
         patience = self.intent.contract.authority.wait
         return await self.store.write(ledger.doubt, effect, why, patience)
 
@@ -192,11 +200,11 @@ class Executor:
         )
         return not (ends_with_holder and ledger.holder_is_gone(effect))
 
-    def _why_in_doubt(self, effect: EffectRow, trouble: Exception) -> str:
+    def _why_in_doubt(self, effect: EffectRow, check_error: Exception) -> str:
         what = effect.reason or "Its worker stopped before it recorded a result."
         match self.traits.effect_class:
             case EffectClass.CHECKABLE:
-                return f"Its check cannot answer: {self._explain(trouble)}"
+                return f"Its check cannot answer: {self._explain(check_error)}"
             case EffectClass.KEYED if self._key_has_expired(effect):
                 return f"{what} Its key has expired, so it is not safe to send again."
             case EffectClass.KEYED if self._may_resend(effect):

@@ -40,18 +40,24 @@ class PolicyDecision:
     subjects: tuple[str, ...] = ()
     """If it asks: the kinds of call for which standing approvals would spare the question."""
     warnings: tuple[str, ...] = ()
-    """The reasons given to `must_ask`. An approval counts only if it showed each of them."""
+    """The reasons given to `require_approval`. An approval counts only if it showed them all."""
 
-    def require_approval(self, why: str) -> "PolicyDecision":
-        """This ruling, made to wait for a person whatever standing approvals there are.
+    def require_approval(self, why: str, subjects: tuple[str, ...] = ()) -> "PolicyDecision":
+        """Returns this decision, changed so that a person must approve the call.
 
-        `why` follows "because", and must be the same each time that the call is ruled on.
+        `why` follows "because", and must be the same each time that the call is decided. Standing
+        approvals answer the question only if they cover `subjects` and the earlier subjects. If
+        either reason has none, the person is asked every time.
         """
         if self.level is AuthorityLevel.REFUSE:
             return self
-        level = self.level if self.level.asks else AuthorityLevel.ASK
-        whole = f"{why}, and {self.why}" if self.level.asks and self.why != why else why
-        return replace(self, level=level, why=whole, subjects=(), warnings=(*self.warnings, why))
+        warnings = (*self.warnings, why)
+        if not self.level.asks:
+            level = AuthorityLevel.ASK
+            return replace(self, level=level, why=why, subjects=subjects, warnings=warnings)
+        reasons = ", and ".join(dict.fromkeys([why, self.why]))
+        both = subjects and self.subjects and tuple(dict.fromkeys([*self.subjects, *subjects]))
+        return replace(self, why=reasons, subjects=both, warnings=warnings)
 
 
 def decide_authority(
@@ -84,7 +90,7 @@ def decide_authority(
         subjects=() if once_only else tuple(sorted({facet.subject for facet in asking})),
     )
     if unconfined:  # The approver is told, and an approval given with the sandbox does not count.
-        decided = replace(decided.require_approval(unconfined), subjects=decided.subjects)
+        decided = decided.require_approval(unconfined, decided.subjects)
     warnings = dict.fromkeys(why for facet in facets for why in facet.warnings)
     return reduce(PolicyDecision.require_approval, warnings, decided)
 

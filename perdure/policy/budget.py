@@ -1,19 +1,27 @@
-"""Spending is reserved before the call, in whole micro-dollars, and corrected after it."""
+"""Caps on spending, for a run and for a day or a month.
+
+A call's cost is reserved before it, in whole micro-dollars, and corrected after it.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from operator import add
 
 from sqlmodel import Session
 
-from perdure.config.limits import MOST_UNMEASURED_CALLS
-from perdure.contracts.model import Budget
+from perdure.config.limits import MOST_UNMEASURED_CALLS, PeriodCap
+from perdure.config.schema import HomeBudget
+from perdure.config.settings import Settings
+from perdure.contracts.model import Budget, Contract
+from perdure.core.clock import now
 from perdure.core.errors import BUDGET_IS_SPENT, Layer, RunFailure
-from perdure.core.ids import random_id
+from perdure.core.ids import DEFAULT_PROFILE, random_id
 from perdure.core.messages import TokenUsage
 from perdure.store import runs
+from perdure.store.database import take_turns
 from perdure.store.tables import AttemptRow, RunRow
 
 MICRO = 1_000_000
@@ -40,7 +48,7 @@ class CostEstimate:
     input_tokens: int
     max_output_tokens: int
     worst_cost: Callable[[int, int], int]
-    judges_to_come: int = 0
+    pending_judges: int = 0
     """Their share is held back, so that the work cannot spend what its verifier needs."""
 
 
@@ -75,7 +83,7 @@ def reserve(
     db: Session,
     run: RunRow,
     budget: Budget,
-    quote: CostEstimate,
+    estimate: CostEstimate,
     shared: Iterable[Limit] = (),
     earlier: Sequence[AttemptRow] | None = None,
 ) -> AttemptRow:
@@ -84,14 +92,14 @@ def reserve(
     `earlier` are the attempts at this call so far, if the caller has read them already.
     """
     if earlier is None:
-        earlier = runs.attempts(db, run.id, quote.purpose)
+        earlier = runs.attempts(db, run.id, estimate.purpose)
     if any(attempt.answered for attempt in earlier):
         raise AlreadyRecorded
     charge_unreported(run, earlier)
     try:
         if not earlier:
-            _require_a_call(db, run, budget, quote.judges_to_come)
-        output_tokens = _output_cap([*_own_limits(run, budget), *shared], quote)
+            _require_a_call(db, run, budget, estimate.pending_judges)
+        output_tokens = _output_cap([*_own_limits(run, budget), *shared], estimate)
     except _BudgetExceeded as refusal:
         if errors := [attempt.error for attempt in earlier if attempt.error]:
             message = f"{errors[-1]} The budget has no room for another try: {refusal.explanation}"
@@ -100,10 +108,10 @@ def reserve(
     attempt = AttemptRow(
         id=random_id(),
         run_id=run.id,
-        purpose=quote.purpose,
-        input_tokens=quote.input_tokens,
+        purpose=estimate.purpose,
+        input_tokens=estimate.input_tokens,
         output_tokens=output_tokens,
-        micro_usd=quote.worst_cost(quote.input_tokens, output_tokens),
+        micro_usd=estimate.worst_cost(estimate.input_tokens, output_tokens),
     )
     db.add(attempt)
     run.model_calls += not earlier
@@ -111,10 +119,10 @@ def reserve(
     return attempt
 
 
-def _require_a_call(db: Session, run: RunRow, budget: Budget, judges_to_come: int) -> None:
-    name, needed = "`budget.model_calls`", 1 + judges_to_come
+def _require_a_call(db: Session, run: RunRow, budget: Budget, pending_judges: int) -> None:
+    name, needed = "`budget.model_calls`", 1 + pending_judges
     if budget.model_calls is not None and run.model_calls + needed > budget.model_calls:
-        held = ", counting those held back for the verifier" if judges_to_come else ""
+        held = ", counting those held back for the verifier" if pending_judges else ""
         raise _BudgetExceeded(name, f"its {budget.model_calls} model calls are used{held}")
     if budget.caps_only_spend and run.model_calls >= MOST_UNMEASURED_CALLS:
         measured = runs.calls_with_spend(db, run.id, in_tokens=budget.tokens is not None)
@@ -205,20 +213,67 @@ def _own_limits(run: RunRow, budget: Budget) -> Iterator[Limit]:
         yield Limit("`budget.usd`", cap, used, in_dollars=True, unknown=unknown)
 
 
-def _output_cap(limits: list[Limit], quote: CostEstimate) -> int:
+def _output_cap(limits: list[Limit], estimate: CostEstimate) -> int:
     # Twice the model's own cap, because only half of what fits is reserved below.
-    fits = 2 * quote.max_output_tokens
-    needed = min(_SMALLEST_REPLY, quote.max_output_tokens)
+    fits = 2 * estimate.max_output_tokens
+    needed = min(_SMALLEST_REPLY, estimate.max_output_tokens)
     for limit in limits:
-        cost = quote.worst_cost if limit.in_dollars else add
-        judges = min(quote.judges_to_come * cost(*_JUDGE_TOKENS), int(limit.cap * _MOST_FOR_JUDGES))
+        cost = estimate.worst_cost if limit.in_dollars else add
+        judges = min(
+            estimate.pending_judges * cost(*_JUDGE_TOKENS), int(limit.cap * _MOST_FOR_JUDGES)
+        )
         left = limit.cap - judges - limit.used
-        fits = bisect_right(range(fits + 1), left, key=partial(cost, quote.input_tokens)) - 1
+        fits = bisect_right(range(fits + 1), left, key=partial(cost, estimate.input_tokens)) - 1
         if fits < needed:
             has = f"what is left is {limit.shown(max(left, 0))} of {limit.shown(limit.cap)}"
-            needs = limit.shown(cost(quote.input_tokens, needed))
+            needs = limit.shown(cost(estimate.input_tokens, needed))
             raise _BudgetExceeded(
                 limit.name, f"{has}, and the next call needs about {needs}", limit.unknown_note
             )
     # An attempt that vanishes counts in full. If it held everything, no retry could follow.
-    return min(quote.max_output_tokens, max(fits // 2, min(fits, _SHORT_REPLY)))
+    return min(estimate.max_output_tokens, max(fits // 2, min(fits, _SHORT_REPLY)))
+
+
+@dataclass(frozen=True)
+class Period:
+    name: str
+    cap: PeriodCap
+    since: datetime
+    scope: tuple[str, ...]
+    """The columns in which runs must be alike to count against it together."""
+
+
+def periods(contract: Contract, settings: Settings) -> list[Period]:
+    """Calendar days and months: in the trigger's zone for a contract, and the machine's else."""
+    capped: list[tuple[Budget | HomeBudget, str, tuple[str, ...]]] = [
+        (contract.budget, "", ("principal", "profile", "contract"))
+    ]
+    if settings.profile != DEFAULT_PROFILE:
+        capped.append((settings.own_config().budget, f" of {settings.profile}", ("profile",)))
+        settings = settings.for_profile(DEFAULT_PROFILE)
+    capped.append((settings.config().budget, " in config.yaml", ()))
+    found = []
+    for budget, where, scope in capped:
+        for field in filter(partial(getattr, budget), ("per_day", "per_month")):
+            moment = now().astimezone()
+            if budget is contract.budget and contract.trigger.timezone:
+                moment = contract.trigger.localize(moment)
+            day = moment.replace(hour=0, minute=0, second=0, microsecond=0)
+            since = day if field == "per_day" else day.replace(day=1)
+            found.append(Period(f"`budget.{field}`{where}", getattr(budget, field), since, scope))
+    return found
+
+
+def period_limits(db: Session, run: RunRow, capped: list[Period]) -> Iterator[Limit]:
+    """What is used counts reservations too, so runs at once cannot pass a cap together."""
+    if capped:
+        take_turns(db, "period budgets")
+    for period in capped:
+        used, unknown = runs.spent_since(db, period.since, run, period.scope)
+        if (cap := period.cap.tokens) is not None:
+            yield Limit(period.name, cap, used.tokens, in_dollars=False, unknown=unknown.tokens)
+        if period.cap.usd is not None:
+            cap = round(period.cap.usd * MICRO)
+            yield Limit(
+                period.name, cap, used.micro_usd, in_dollars=True, unknown=unknown.micro_usd
+            )

@@ -101,9 +101,9 @@ def grant_new_tools(
     for tool in dict.fromkeys(tools):
         if tool not in known:
             its = known.intersection((sets or {}).get(tool, ()))
-            words = (effects.latest_grant(db, principal, contract, name) for name in its)
-            word = max(filter(None, words), key=lambda each: each.created_at, default=None)
-            revoked, expires_at = (word.revoked, word.expires_at) if word else (False, None)
+            earlier = (effects.latest_grant(db, principal, contract, name) for name in its)
+            latest = max(filter(None, earlier), key=lambda each: each.created_at, default=None)
+            revoked, expires_at = (latest.revoked, latest.expires_at) if latest else (False, None)
             record(db, principal, contract, tool, revoked=revoked, expires_at=expires_at)
 
 

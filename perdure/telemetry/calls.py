@@ -1,7 +1,9 @@
 """Calls of models and tools, in OpenTelemetry's GenAI conventions."""
 
 import json
-from collections.abc import Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from perdure.core import audit
@@ -71,19 +73,11 @@ async def of_model(
         return reply
 
 
-async def run_tool(
+@asynccontextmanager
+async def tool_span(
     tool: Tool, call: Invocation, role: EffectRole = EffectRole.CALL
-) -> InvocationResult:
-    try:
-        return await _run_in_span(tool, call, role)
-    except audit.Refusal as error:
-        await audit.refusal(str(error))
-        raise
-
-
-async def _run_in_span(tool: Tool, call: Invocation, role: EffectRole) -> InvocationResult:
-    if not spans.is_on():
-        return await tool.run(call)
+) -> AsyncIterator[Callable[[InvocationResult], None]]:
+    """Times a tool's run and logs its refusal. Yields a function that traces the result."""
     name, tool_env = tool.spec.name, call.tool_env
     facts: dict[str, str | None] = {"perdure.effect.id": call.effect_id}
     if role is EffectRole.CALL:
@@ -93,16 +87,22 @@ async def _run_in_span(tool: Tool, call: Invocation, role: EffectRole) -> Invoca
         EffectRole.UNDO: f"undo {name}",
         EffectRole.DELIVERY: "deliver",
     }
-    with spans.timed(title[role], tool_env.run_id, tool_env.transcript_id, facts) as span:
-        result = await tool.run(call)
-        span.error = "tool_error" if result.is_error else None
-        if spans.wants_content():
-            said = {
-                "gen_ai.tool.call.arguments": call.arguments,
-                "gen_ai.tool.call.result": result.text,
-            }
-            span.attributes |= _content(tool_env.masker(), said)
-        return result
+    try:
+        with spans.timed(title[role], tool_env.run_id, tool_env.transcript_id, facts) as span:
+            yield partial(_trace_result, span, call)
+    except audit.Refusal as error:
+        await audit.refusal(str(error))
+        raise
+
+
+def _trace_result(span: spans.Span, call: Invocation, result: InvocationResult) -> None:
+    span.error = "tool_error" if result.is_error else None
+    if spans.wants_content():
+        content = {
+            "gen_ai.tool.call.arguments": call.arguments,
+            "gen_ai.tool.call.result": result.text,
+        }
+        span.attributes |= _content(call.tool_env.masker(), content)
 
 
 def _record_usage(span: spans.Span, labels: dict[str, str], usage: TokenUsage) -> None:

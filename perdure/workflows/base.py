@@ -1,4 +1,4 @@
-"""How workflows call activities, and how they wait between calls."""
+"""How workflows run activities and child workflows, and how they wait between them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,22 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
+from temporalio.exceptions import (
+    ApplicationError,
+    WorkflowAlreadyStartedError,
+    is_cancelled_exception,
+)
 
-from perdure.activities.payloads import CountedTime, Periods, Progress
+from perdure.activities.payloads import (
+    CANCELLED_IN_TEMPORAL,
+    AbortRequest,
+    CountedTime,
+    Periods,
+    Progress,
+)
 from perdure.activities.run.outage_time import OutageActivities
+from perdure.activities.run.start import StartActivities
+from perdure.core.errors import Layer
 from perdure.core.ids import RunId
 from perdure.workflows.clock import Clock, TimeLeft
 
@@ -29,7 +42,7 @@ _LONGEST_POLL = 30
 _LONG_HISTORY = 3000
 
 
-async def call(activity: Callable[[Any, A], Awaitable[R]], argument: A, summary: str) -> R:
+async def run_activity(activity: Callable[[Any, A], Awaitable[R]], argument: A, summary: str) -> R:
     return await workflow.execute_activity_method(
         activity,
         argument,
@@ -40,7 +53,7 @@ async def call(activity: Callable[[Any, A], Awaitable[R]], argument: A, summary:
     )
 
 
-async def together(calls: list[Awaitable[R]]) -> list[R]:
+async def gather_all(calls: list[Awaitable[R]]) -> list[R]:
     """Lets all of them end before it raises the first error, so that none is left running."""
     if len(calls) == 1:
         return [await calls[0]]
@@ -68,7 +81,7 @@ class WakeableWorkflow:
 
     async def within_budget(self, run_id: RunId, work: Awaitable[R]) -> R:
         def downtime(periods: Periods) -> Awaitable[float]:
-            return call(
+            return run_activity(
                 OutageActivities.downtime, CountedTime(run_id, periods), "Leave outages out"
             )
 
@@ -80,7 +93,7 @@ class WakeableWorkflow:
         """Calls the activity until it no longer asks for a pause."""
         for tries in count():
             wakes = self.wakes
-            progress = await call(activity, argument, summary)
+            progress = await run_activity(activity, argument, summary)
             if (pause := progress.pause) is None:
                 break
             seconds = pause.seconds
@@ -100,3 +113,43 @@ class WakeableWorkflow:
             await workflow.wait_condition(
                 lambda: self.wakes != wakes, timeout=max(seconds, 0.1), timeout_summary=summary
             )
+
+
+async def run_child(
+    run: Callable[[Any, A], Awaitable[R]], start: A, child_id: str, summary: str
+) -> R:
+    while True:
+        try:
+            return await workflow.execute_child_workflow(
+                run,
+                start,
+                id=child_id,
+                static_summary=summary,
+                # By default a child that finishes first swallows the cancel, and the run goes on.
+                cancellation_type=workflow.ChildWorkflowCancellationType.TRY_CANCEL,
+            )
+        except WorkflowAlreadyStartedError:
+            # After a reset the earlier child may live on. The new one resumes from its rows.
+            await run_activity(
+                StartActivities.terminate_stale_child, child_id, "End the earlier child workflow"
+            )
+
+
+async def uncancellable(work: Awaitable[R]) -> R:
+    task = asyncio.ensure_future(work)
+    while True:
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if task.done():
+                return task.result()
+
+
+def abort_request(run_id: RunId, error: BaseException) -> AbortRequest:
+    if is_cancelled_exception(error):
+        return AbortRequest(run_id, None, CANCELLED_IN_TEMPORAL)
+    while error.__cause__ and not isinstance(error, ApplicationError):
+        error = error.__cause__
+    if isinstance(error, ApplicationError) and error.type in list(Layer):
+        return AbortRequest(run_id, error.type, error.message)
+    return AbortRequest(run_id, Layer.RUNTIME, f"{type(error).__name__}: {error}"[:2000])

@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from perdure.activities.batch_step import BatchActivities
-from perdure.workflows.base import call, history_is_long
+from perdure.workflows.base import history_is_long, run_activity
 
 _LONG_HISTORY = 300
 
@@ -12,7 +12,7 @@ _LONG_HISTORY = 300
 class BatchWorkflow:
     @workflow.run
     async def run(self, batch_id: str) -> None:
-        while progress := await call(
+        while progress := await run_activity(
             BatchActivities.advance_batch, batch_id, "Start the next rows"
         ):
             workflow.set_current_details(progress)

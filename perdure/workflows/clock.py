@@ -57,7 +57,7 @@ class Clock:
                 try:
                     await self._run_until_stopped(task)
                 except TimeoutError:
-                    has_time = await self._take_back(downtime)
+                    has_time = await self._refund_outages(downtime)
                     if not (has_time or (task.done() and workflow.patched("outages"))):
                         raise
                 await workflow.wait_condition(lambda: task.done() or not self._stops)
@@ -91,7 +91,7 @@ class Clock:
         finally:
             self._left, self._running_since = self.left, None
 
-    async def _take_back(self, downtime: Callable[[Periods], Awaitable[float]]) -> bool:
+    async def _refund_outages(self, downtime: Callable[[Periods], Awaitable[float]]) -> bool:
         """Adds the outages to the time that is left. False if the time is up all the same."""
         left = self._left
         if not (left.counted and workflow.patched("outages")):

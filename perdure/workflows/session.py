@@ -10,8 +10,14 @@ from perdure.activities.payloads import CompensationRequest, SessionTask, TurnEn
 from perdure.activities.session import SessionActivities
 from perdure.core.ids import SessionId
 from perdure.workflows import names
-from perdure.workflows.base import WakeableWorkflow, call, history_is_long
-from perdure.workflows.children import abort_for, child, uncancellable
+from perdure.workflows.base import (
+    WakeableWorkflow,
+    abort_request,
+    history_is_long,
+    run_activity,
+    run_child,
+    uncancellable,
+)
 from perdure.workflows.compensation import CompensationWorkflow
 from perdure.workflows.turn import TurnState, TurnWorkflow
 
@@ -26,7 +32,9 @@ class SessionWorkflow(WakeableWorkflow):
     async def run(self, session_id: SessionId) -> None:
         while not history_is_long(_LONG_HISTORY):
             seen = self.wakes
-            if task := await call(SessionActivities.next_turn, session_id, "Take the next message"):
+            if task := await run_activity(
+                SessionActivities.next_turn, session_id, "Take the next message"
+            ):
                 await self._take(task, names.session_turn(session_id, task.run_id))
                 continue
             workflow.set_current_details("Waiting for a message.")
@@ -41,7 +49,7 @@ class SessionWorkflow(WakeableWorkflow):
         try:
             await _work(task, parent)
         except (Exception, asyncio.CancelledError) as error:
-            ended = replace(ended, abort=abort_for(task.run_id, error))
+            ended = replace(ended, abort=abort_request(task.run_id, error))
         await uncancellable(_end(ended, parent))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
@@ -49,20 +57,22 @@ class SessionWorkflow(WakeableWorkflow):
 
 async def _work(task: SessionTask, parent: str) -> None:
     if task.step:
-        start = TurnState(task.step, task.seconds, task.thinker)
-        await child(TurnWorkflow.run, start, names.turn(parent), "Answer")
-    elif task.squeeze:
-        await call(CompressionActivities.compress, task.squeeze, "Compress the history")
+        start = TurnState(task.step, task.seconds, task.model_name)
+        await run_child(TurnWorkflow.run, start, names.turn(parent), "Answer")
+    elif task.compression:
+        await run_activity(CompressionActivities.compress, task.compression, "Compress the history")
     elif task.undoes:
-        order = CompensationRequest(task.undoes, request=task.run_id)
-        await child(
-            CompensationWorkflow.run, order, names.compensation(parent), "Undo the last turn"
+        request = CompensationRequest(task.undoes, request=task.run_id)
+        await run_child(
+            CompensationWorkflow.run, request, names.compensation(parent), "Undo the last turn"
         )
 
 
 async def _end(ended: TurnEnd, parent: str) -> None:
-    if order := await call(SessionActivities.end_turn, ended, "End the turn"):
-        await child(
-            CompensationWorkflow.run, order, names.compensation(parent), "Settle what is open"
+    if request := await run_activity(SessionActivities.end_turn, ended, "End the turn"):
+        await run_child(
+            CompensationWorkflow.run, request, names.compensation(parent), "Settle what is open"
         )
-        await call(SessionActivities.end_turn, replace(ended, is_settled=True), "End the turn")
+        await run_activity(
+            SessionActivities.end_turn, replace(ended, is_settled=True), "End the turn"
+        )

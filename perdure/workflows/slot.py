@@ -5,7 +5,7 @@ from temporalio.common import SearchAttributeKey
 
 from perdure.activities.payloads import ScheduleRef, ScheduleTick
 from perdure.activities.schedule import ScheduleActivities
-from perdure.workflows.base import call
+from perdure.workflows.base import run_activity
 
 _NOMINAL_TIME = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
@@ -16,5 +16,5 @@ class SlotWorkflow:
     async def run(self, schedule: ScheduleRef) -> str:
         fired = workflow.info().workflow_start_time
         slot = workflow.info().typed_search_attributes.get(_NOMINAL_TIME) or fired
-        firing = ScheduleTick(schedule, slot.timestamp(), fired.timestamp())
-        return await call(ScheduleActivities.tick, firing, "Run, skip or miss this slot")
+        tick = ScheduleTick(schedule, slot.timestamp(), fired.timestamp())
+        return await run_activity(ScheduleActivities.tick, tick, "Run, skip or miss this slot")

@@ -1,4 +1,8 @@
-"""The agent loop. There is no other."""
+"""The agent loop: call the model, run the tools that it asks for, and repeat until it is done.
+
+Jobs, conversations and sub-agents all run this one workflow. It passes only ids. The activities
+read the messages from the store, and write their results there.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,30 +11,43 @@ from temporalio.exceptions import ChildWorkflowError
 
 from perdure.activities.model.compression import CompressionActivities
 from perdure.activities.model.step import ModelActivities
-from perdure.activities.payloads import CallRef, Periods, StepRef, SubagentResults, SubagentTask
+from perdure.activities.payloads import (
+    CallRef,
+    ModelStep,
+    Periods,
+    StepRef,
+    SubagentResults,
+    SubagentTask,
+)
 from perdure.activities.tools.calls import ToolActivities
 from perdure.core.errors import Layer
 from perdure.workflows import names
-from perdure.workflows.base import WakeableWorkflow, call, history_is_long, together
-from perdure.workflows.children import abort_for, child
+from perdure.workflows.base import (
+    WakeableWorkflow,
+    abort_request,
+    gather_all,
+    history_is_long,
+    run_activity,
+    run_child,
+)
 from perdure.workflows.clock import TimeLeft
 
 
 @dataclass(frozen=True)
 class TurnState:
-    """Where a turn starts, and where it ended. The transcript itself is in the store."""
+    """The step that a turn has reached, and the time that it has left."""
 
     step: StepRef
     seconds_left: float
-    thinker: str
+    model_name: str
     counted: Periods = ()
 
     @classmethod
-    def of(cls, step: StepRef, left: TimeLeft, thinker: str) -> "TurnState":
-        return cls(step, left.seconds, thinker, left.counted)
+    def of(cls, step: StepRef, left: TimeLeft, model_name: str) -> "TurnState":
+        return cls(step, left.seconds, model_name, left.counted)
 
     @property
-    def left(self) -> TimeLeft:
+    def time_left(self) -> TimeLeft:
         return TimeLeft(self.seconds_left, self.counted)
 
 
@@ -38,60 +55,70 @@ class TurnState:
 class TurnWorkflow(WakeableWorkflow):
     @workflow.init
     def __init__(self, start: TurnState) -> None:
-        super().__init__(start.left)
+        super().__init__(start.time_left)
+        self.step = start.step
+        self.model_name = start.model_name
 
     @workflow.run
     async def run(self, start: TurnState) -> TurnState:
-        work = self._loop(start.step, start.thinker)
-        step, is_over = await self.within_budget(start.step.run_id, work)
-        state = TurnState.of(step, self.clock.left, start.thinker)
-        if not is_over:
+        is_done = await self.within_budget(start.step.run_id, self.loop())
+        state = TurnState.of(self.step, self.clock.left, self.model_name)
+        if not is_done:
             workflow.continue_as_new(state)
         return state
 
-    async def _loop(self, step: StepRef, thinker: str) -> tuple[StepRef, bool]:
+    async def loop(self) -> bool:
+        """Returns True when the agent is done, and False when Temporal's history is too long."""
         while not history_is_long():
-            if await self._think_and_act(step, thinker):
-                return step, True
-            step = replace(step, number=step.number + 1)
-        return step, False
+            reply = await self.call_model()
+            is_done = reply.is_final
+            for batch in reply.batches:
+                is_done |= any(await gather_all([self.call_tool(call) for call in batch]))
+            if is_done:
+                return True
+            self.step = replace(self.step, number=self.step.number + 1)
+        return False
 
-    async def _think_and_act(self, step: StepRef, thinker: str) -> bool:
-        workflow.set_current_details(f"Step {step.number}")
-        summary = f"Step {step.number}: {thinker}"
-        while (thought := await call(ModelActivities.think, step, summary)).squeeze:
-            await call(CompressionActivities.compress, thought.squeeze, "Compress the history")
-        is_over = thought.is_final
-        for batch in thought.batches:
-            is_over |= any(await together([self._act(ref, thinker) for ref in batch]))
-        return is_over
-
-    async def _act(self, ref: CallRef, thinker: str) -> bool:
-        done = await self.poll_activity(ToolActivities.act, ref, ref.label)
-        if done.errands:
-            with self.clock.stopped():  # Each sub-agent keeps the time, and hands the rest back.
-                left = self.clock.left
-                failures = await together([self._send(e, left, thinker) for e in done.errands])
-            await call(
-                ToolActivities.gather,
-                SubagentResults(ref, failures),
-                "Gather the sub-agents' results",
+    async def call_model(self) -> ModelStep:
+        """Gets this step's reply. Messages that do not fit the model are compressed first."""
+        workflow.set_current_details(f"Step {self.step.number}")
+        summary = f"Step {self.step.number}: {self.model_name}"
+        while True:
+            reply = await run_activity(ModelActivities.call_model, self.step, summary)
+            if reply.compression is None:
+                return reply
+            await run_activity(
+                CompressionActivities.compress, reply.compression, "Compress the history"
             )
-        return done.ends_turn
 
-    async def _send(self, errand: SubagentTask, given: TimeLeft, thinker: str) -> str | None:
-        """Runs a sub-agent, and returns why it failed, if it did."""
-        began, start = workflow.time(), TurnState.of(errand.step, given, thinker)
-        child_id = names.agent(workflow.info().workflow_id, errand.step.transcript_id)
+    async def call_tool(self, call: CallRef) -> bool:
+        """Runs one call, waiting for approval if it must. Returns whether it ends the turn."""
+        progress = await self.poll_activity(ToolActivities.call_tool, call, call.label)
+        if progress.subagents:
+            await self.run_subagents(call, progress.subagents)
+        return progress.ends_turn
+
+    async def run_subagents(self, call: CallRef, tasks: list[SubagentTask]) -> None:
+        """Runs the sub-agents at the same time, and records their summaries as the result."""
+        with self.clock.stopped():  # Each sub-agent enforces the time budget while it runs.
+            time_left = self.clock.left
+            failures = await gather_all([self.run_subagent(task, time_left) for task in tasks])
+        results = SubagentResults(call, failures)
+        await run_activity(
+            ToolActivities.collect_subagents, results, "Gather the sub-agents' results"
+        )
+
+    async def run_subagent(self, task: SubagentTask, time_left: TimeLeft) -> str | None:
+        """Runs this loop as a child workflow. Returns why it failed, or None."""
+        began, failure = workflow.time(), None
+        start = TurnState.of(task.step, time_left, self.model_name)
+        child_id = names.agent(workflow.info().workflow_id, task.step.transcript_id)
         try:
-            left, failure = (
-                (await child(TurnWorkflow.run, start, child_id, errand.label)).left,
-                None,
-            )
+            time_left = (await run_child(TurnWorkflow.run, start, child_id, task.label)).time_left
         except ChildWorkflowError as error:
-            abort = abort_for(errand.step.run_id, error)
+            abort = abort_request(task.step.run_id, error)
             if abort.layer not in (Layer.AGENT, Layer.PROVIDER):
-                raise
-            left, failure = given.after(began, workflow.time()), abort.message
-        self.clock.set(min(self.clock.left, left, key=lambda each: each.seconds))
+                raise  # Any other failure, such as a spent budget, ends the whole run.
+            time_left, failure = time_left.after(began, workflow.time()), abort.message
+        self.clock.set(min(self.clock.left, time_left, key=lambda each: each.seconds))
         return failure

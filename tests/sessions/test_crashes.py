@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 from temporalio.worker import Replayer
 
+from perdure.activities.payload_converter import DATA_CONVERTER
 from perdure.service.temporal.dispatch import Dispatch
 from perdure.sessions.inbox import BusyMode
 from perdure.store import transcript
@@ -111,4 +112,6 @@ async def test_a_long_session_rolls_over_keeps_its_prefix_and_replays(user, mode
     ].workflow_execution_started_event_attributes.continued_execution_run_id
     assert earlier
     for history in (latest, await (await workflow_of(me, run_id=earlier)).fetch_history()):
-        await Replayer(**worker_options.options()).replay_workflow(history)
+        await Replayer(**worker_options.options(), data_converter=DATA_CONVERTER).replay_workflow(
+            history
+        )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from perdure.activities.tools.file_requests import with_files
+from perdure.activities.tools.authorization import with_files
 from perdure.policy.provenance import instructions
 from perdure.tools.base import ToolError
 from perdure.tools.sensitive import inventory

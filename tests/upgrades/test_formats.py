@@ -1,6 +1,5 @@
 """What a release stored opens whole, and its runs go on."""
 
-import inspect
 import json
 import sqlite3
 from contextlib import closing, contextmanager
@@ -13,16 +12,16 @@ from alembic import command
 from alembic.config import Config
 from sqlmodel import SQLModel, select
 from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
-from perdure import worker
+from perdure.activities.payload_converter import DATA_CONVERTER
 from perdure.config.settings import Settings
 from perdure.maintenance import restore
 from perdure.store import engines, migrations
 from perdure.store.database import Store
 from perdure.tools.workspace.changes import trash
 from perdure.workflows import worker_options
+from tests.support.activities import activities_by_type
 from tests.support.serving import serving
 from tests.support.telegram_server import TelegramServer
 from tests.support.user import User, titles
@@ -78,24 +77,20 @@ def test_the_newest_format_is_todays_and_leaves_nothing_out(tmp_path):
 
 @each_format
 async def test_every_history_replays(version):
-    replayer = Replayer(**worker_options.options())
+    replayer = Replayer(**worker_options.options(), data_converter=DATA_CONVERTER)
     for file in version.histories:
         await replayer.replay_workflow(history(file))
 
 
 @each_format
 async def test_an_activity_that_was_scheduled_still_finds_its_code_and_reads_its_input(version):
-    activities = {
-        name: function
-        for group in worker.ACTIVITIES
-        for name, function in inspect.getmembers(group, inspect.iscoroutinefunction)
-    }
+    activities = activities_by_type()
     events = (event for file in version.histories for event in history(file).events)
     asked = (event.activity_task_scheduled_event_attributes for event in events)
     for each in (each for each in asked if each.activity_type.name):
         hints = get_type_hints(activities[each.activity_type.name])
         takes = [hint for name, hint in hints.items() if name != "return"]
-        assert len(await pydantic_data_converter.decode(each.input.payloads, takes)) == len(takes)
+        assert len(await DATA_CONVERTER.decode(each.input.payloads, takes)) == len(takes)
 
 
 @each_format

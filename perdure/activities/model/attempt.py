@@ -11,21 +11,21 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities import hooks
-from perdure.activities.context import RunContext, WorkerContext
+from perdure.activities.context import RunContext
 from perdure.activities.interceptor import TryAgain
 from perdure.activities.model.drafts import DraftWriter
-from perdure.activities.model.failures import (
+from perdure.activities.model.retries import (
     ContextOverflow,
     FailedAttempt,
     RefusedReply,
     next_fallback,
     record_failure,
 )
-from perdure.activities.tools.execution import LOOK_SECONDS
+from perdure.activities.tools.execution import POLL_SECONDS
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, TokenUsage
 from perdure.effects import lifecycle
-from perdure.policy import budget, periods
+from perdure.policy import budget
 from perdure.providers.base import (
     ModelReply,
     ModelRequest,
@@ -57,73 +57,71 @@ class ModelCall(Generic[T]):
     """Runs in the transaction that reserves its cost. It gets the latest flaw of a try."""
     record: Callable[[Session, RunRow, ModelReply], T]
     """Runs in the transaction that pays for the reply, so that neither exists alone."""
-    judges_to_come: int
+    pending_judges: int
     show_draft: bool = False
     model: str | None = None
     """In place of the run's."""
-    find_flaw: Callable[[ModelRequest, ModelReply], ReplyDefect | None] = lambda _request, _reply: (
-        None
+    find_defect: Callable[[ModelRequest, ModelReply], ReplyDefect | None] = (
+        lambda _request, _reply: None
     )
     """A reply with a flaw is paid for and dropped, and the call is tried again."""
     may_wait_long: bool = True
     """False if the caller has little time, or can go on without a reply."""
-    always_asks_again: bool = False
+    always_retries_defect: bool = False
     """The first reply with a flaw is asked for again even if `budget.retries` is used up."""
 
 
-class _NeedsSeat(Exception):
+class _NeedsSlot(Exception):
     """The provider has a limit. Nothing is reserved until the call has its place."""
 
     def __init__(self, provider: str, limit: int) -> None:
         self.provider, self.limit = provider, limit
 
 
-async def ask_model(worker: WorkerContext, context: RunContext, question: ModelCall[T]) -> T:
+async def ask_model(context: RunContext, model_call: ModelCall[T]) -> T:
     try:
-        return await _ask(worker, context, question, seated_at=None)
-    except _NeedsSeat as need:
+        return await _ask(context, model_call, slot_at=None)
+    except _NeedsSlot as need:
         provider, limit = need.provider, need.limit
-    async with worker.seats.one(provider, limit, is_turn=bool(context.session_id)):
+    async with context.worker.concurrency.one(provider, limit, is_turn=bool(context.session_id)):
         if activity.is_worker_shutdown():
             raise TryAgain("Its worker is draining.", delay=0.1)
         try:
-            return await _ask(worker, context, question, seated_at=provider)
-        except _NeedsSeat:
+            return await _ask(context, model_call, slot_at=provider)
+        except _NeedsSlot:
             raise TryAgain("Another provider has taken over.", delay=0.1) from None
 
 
-async def _ask(
-    worker: WorkerContext, context: RunContext, question: ModelCall[T], seated_at: str | None
-) -> T:
+async def _ask(context: RunContext, model_call: ModelCall[T], slot_at: str | None) -> T:
     try:
         model, provider, request, attempt = await asyncio.to_thread(
-            _set_up, worker, context, question, seated_at
+            _set_up, context, model_call, slot_at
         )
     except budget.AlreadyRecorded:
         raise TryAgain("Its reply is recorded already.", delay=0.1) from None
     masker = context.tool_env.masker()
-    if why := await hooks.before_model(worker, context, question.purpose, model.name, request):
-        await worker.store.write(_release, attempt)
+    if why := await hooks.before_model(context, model_call.purpose, model.name, request):
+        await context.store.write(_release, attempt)
         raise RunFailure(Layer.AUTHORITY, why)
-    drafts = DraftWriter(worker.store, attempt, masker, is_urgent=bool(context.session_id))
+    drafts = DraftWriter(context.store, attempt, masker, is_urgent=bool(context.session_id))
     try:
-        async with drafts.streaming() if question.show_draft else nullcontext(_ignore) as on_text:
-            asking = calls.of_model(
+        async with drafts.streaming() if model_call.show_draft else nullcontext(_ignore) as on_text:
+            streaming = calls.of_model(
                 context.tool_env, model, request, provider.complete(request, on_text)
             )
             if context.session_id:
-                asking = _unless_interrupted(worker, model, attempt, asking)
-            reply = await asking
+                streaming = _unless_interrupted(context, model, attempt, streaming)
+            reply = await streaming
         if reply.stop is StopReason.REFUSED:
             # An agent's step records a refusal that stands, and ends the agent with it.
-            is_step = purposes.is_step_of(context.transcript_id, question.purpose)
-            if not is_step or await _fallback(worker, context, question, model):
+            is_step = purposes.is_step_of(context.transcript_id, model_call.purpose)
+            if not is_step or await _fallback(context, model_call, model):
                 raise RefusedReply(model, reply)
-        elif flaw := _only_reasoning(reply) or question.find_flaw(request, reply):
-            raise UnusableReply(flaw, reply.usage)
+        elif defect := _only_reasoning(reply) or model_call.find_defect(request, reply):
+            raise UnusableReply(defect, reply.usage)
     except ProviderError as error:
         fallback, message = (
-            await _fallback(worker, context, question, model),
+            await _fallback(context, model_call, model),
             masker.text(error.message),
         )
         failed = FailedAttempt(
@@ -132,10 +130,10 @@ async def _ask(
             error,
             message,
             fallback,
-            question.may_wait_long,
-            question.always_asks_again,
+            model_call.may_wait_long,
+            model_call.always_retries_defect,
         )
-        raise await worker.store.write(record_failure, context, failed) from error
+        raise await context.store.write(record_failure, context, failed) from error
     masked = replace(
         reply,
         message=Message.model_validate(masker.data(reply.message.model_dump())),
@@ -143,14 +141,14 @@ async def _ask(
     )
 
     def pay_and_record(db: Session) -> T:
-        run = runs.lock(db, context.id)
+        run = runs.lock(db, context.run_id)
         paid = budget.settle(db, run, attempt.id, reply.usage, model.cost(reply.usage))
         paid.answered, paid.refused = True, reply.stop is StopReason.REFUSED
-        events.drop_drafts(db, context.id)
-        return question.record(db, run, masked)
+        events.drop_drafts(db, context.run_id)
+        return model_call.record(db, run, masked)
 
-    recorded = await worker.store.write(pay_and_record)
-    await hooks.after_model(worker, context, question.purpose, model.name, masked)
+    recorded = await context.store.write(pay_and_record)
+    await hooks.after_model(context, model_call.purpose, model.name, masked)
     return recorded
 
 
@@ -158,12 +156,8 @@ def _ignore(_text: str) -> None:
     pass
 
 
-async def _fallback(
-    worker: WorkerContext, context: RunContext, question: ModelCall[T], model: Model
-) -> str | None:
-    return (
-        None if question.model else await asyncio.to_thread(next_fallback, worker, context, model)
-    )
+async def _fallback(context: RunContext, model_call: ModelCall[T], model: Model) -> str | None:
+    return None if model_call.model else await asyncio.to_thread(next_fallback, context, model)
 
 
 def _only_reasoning(reply: ModelReply) -> ReplyDefect | None:
@@ -171,28 +165,28 @@ def _only_reasoning(reply: ModelReply) -> ReplyDefect | None:
     return ReplyDefect.ONLY_REASONING if is_silent and reply.stop is StopReason.LENGTH else None
 
 
-def _flaws(earlier: Sequence[AttemptRow]) -> list[ReplyDefect]:
+def _defects(earlier: Sequence[AttemptRow]) -> list[ReplyDefect]:
     """Oldest first."""
     in_order = sorted(earlier, key=lambda attempt: attempt.created_at)
     return [ReplyDefect[attempt.flaw] for attempt in in_order if attempt.flaw]
 
 
 async def _unless_interrupted(
-    worker: WorkerContext, model: Model, attempt: AttemptRow, work: Coroutine[Any, Any, ModelReply]
+    context: RunContext, model: Model, attempt: AttemptRow, work: Coroutine[Any, Any, ModelReply]
 ) -> ModelReply:
     """Looks at the run's row, because a cancellation from Temporal waits for a heartbeat."""
     task, began = asyncio.create_task(work), time.monotonic()
     try:
-        while not (await asyncio.wait([task], timeout=LOOK_SECONDS))[0]:
+        while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
             with suppress(StoreUnavailable):
-                lifecycle.require_open(await worker.store.read(runs.get, attempt.run_id))
+                lifecycle.require_open(await context.store.read(runs.get, attempt.run_id))
         return task.result()
     finally:
         if task.cancel():
             # Its usage is never reported, but the time that it ran bounds what it wrote.
             written = min(attempt.output_tokens, int((time.monotonic() - began) * _TOKENS_A_SECOND))
             most = TokenUsage(input_tokens=attempt.input_tokens, output_tokens=written)
-            await worker.store.write(_settle_interrupted, attempt, most, model)
+            await context.store.write(_settle_interrupted, attempt, most, model)
 
 
 def _settle_interrupted(db: Session, attempt: AttemptRow, most: TokenUsage, model: Model) -> None:
@@ -205,41 +199,46 @@ def _release(db: Session, attempt: AttemptRow) -> None:
 
 
 def _set_up(
-    worker: WorkerContext, context: RunContext, question: ModelCall[T], seated_at: str | None
+    context: RunContext, model_call: ModelCall[T], slot_at: str | None
 ) -> tuple[Model, Provider, ModelRequest, AttemptRow]:
     """Blocks. The SDK is imported before the transaction, which must not wait for that."""
-    model, capped = context.usable_model(question.model)
+    model, capped = context.usable_model(model_call.model)
     name = model.name.partition("/")[0]
     stated = context.tool_env.settings.config().providers.get(name)
-    if stated and stated.concurrency and name != seated_at:
-        raise _NeedsSeat(name, stated.concurrency)
+    if stated and stated.concurrency and name != slot_at:
+        raise _NeedsSlot(name, stated.concurrency)
     provider = provider_for(model, context.tool_env.settings)
 
     def reserve(db: Session) -> tuple[ModelRequest, AttemptRow]:
-        run = runs.lock(db, context.id)
+        run = runs.lock(db, context.run_id)
         lifecycle.require_open(run)
-        if question.model is None and context.model and model.name != context.model:
+        if model_call.model is None and context.model and model.name != context.model:
             why = f"{context.model} is not set up here. {model.name} takes over."
             model_fallbacks.record(
-                db, context.id, context.model, why
+                db, context.run_id, context.model, why
             )  # Unless its failure is on record.
-        earlier = runs.attempts(db, context.id, question.purpose)
-        flaws = _flaws(earlier)
-        request = question.request(db, model, flaws[-1] if flaws else None)
-        request = replace(request, may_repeat=flaws.count(ReplyDefect.REPETITION) > 1)
+        earlier = runs.attempts(db, context.run_id, model_call.purpose)
+        defects = _defects(earlier)
+        request = model_call.request(db, model, defects[-1] if defects else None)
+        request = replace(request, may_repeat=defects.count(ReplyDefect.REPETITION) > 1)
         most = min(request.max_output_tokens, model.max_output_tokens)
-        if ReplyDefect.ONLY_REASONING in flaws:
+        if ReplyDefect.ONLY_REASONING in defects:
             most = model.reasoning_output_tokens
-        quote = budget.CostEstimate(
-            question.purpose,
+        estimate = budget.CostEstimate(
+            model_call.purpose,
             estimate_tokens(request),
             most,
             model.worst_cost,
-            question.judges_to_come,
+            model_call.pending_judges,
         )
         attempt = budget.reserve(
-            db, run, context.contract.budget, quote, periods.limits(db, run, capped), earlier
+            db,
+            run,
+            context.contract.budget,
+            estimate,
+            budget.period_limits(db, run, capped),
+            earlier,
         )
         return replace(request, max_output_tokens=attempt.output_tokens), attempt
 
-    return model, provider, *worker.store.write_now(reserve)
+    return model, provider, *context.store.write_now(reserve)

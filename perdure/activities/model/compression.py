@@ -27,78 +27,80 @@ _UNKNOWN_ROOM = 100_000
 
 class CompressionActivities(ActivityGroup):
     @activity.defn
-    async def compress(self, order: CompressionRequest) -> None:
-        context = await self.worker.run_context_at(order.step)
-        key = context.transcript_id, order.after + 1
+    async def compress(self, requested: CompressionRequest) -> None:
+        context = await self.worker.run_context_at(requested.step)
+        key = context.transcript_id, requested.after + 1
         if await self.store.read(lambda db: db.get(CompressionRow, key)):
             return
         model, _ = await asyncio.to_thread(context.usable_model)
-        plan = await self.store.read(_plan, context, order, model)
+        plan = await self.store.read(_plan, context, requested, model)
         before, space = plan.blank.tokens_before, compression.room(model)
-        cut = plan.pruning()
-        is_enough = order.why == CompressionCause.THRESHOLD and plan.is_enough(cut)
+        candidate = plan.pruning()
+        is_enough = requested.why == CompressionCause.THRESHOLD and plan.is_enough(candidate)
         if plan.middle() and not is_enough:
-            cut = min(
-                cut,
-                await self._fold(context, order, plan, model.name),
+            candidate = min(
+                candidate,
+                await self._summarize_or_trim(context, requested, plan, model.name),
                 key=lambda each: each.tokens_after,
             )
-        if order.why == CompressionCause.OVERFLOW:
-            cut = plan.fitted(cut, plan.fixed_tokens + plan.goal)
+        if requested.why == CompressionCause.OVERFLOW:
+            candidate = plan.fitted(candidate, plan.fixed_tokens + plan.goal)
         elif space:
-            cut = plan.fitted(cut, space)
-        await self.store.write(_record, context, cut if cut.tokens_after < before else plan.blank)
+            candidate = plan.fitted(candidate, space)
+        await self.store.write(
+            _record, context, candidate if candidate.tokens_after < before else plan.blank
+        )
 
-    async def _fold(
-        self, context: RunContext, order: CompressionRequest, plan: CompressionPlan, main: str
+    async def _summarize_or_trim(
+        self, context: RunContext, requested: CompressionRequest, plan: CompressionPlan, main: str
     ) -> CompressionRow:
         facts = await self.store.read(_facts, context, plan.facts_tokens)
         config = await asyncio.to_thread(context.tool_env.settings.config)
         for name in dict.fromkeys(filter(None, [summariser(config), main])):
-            if text := await self._summary(context, order, plan, name, is_main=name == main):
-                cut = plan.folding(CompressionMethod.SUMMARY, text, facts)
-                cut.model = name
-                if cut.tokens_after < plan.blank.tokens_before:
-                    return cut
+            if text := await self._summary(context, requested, plan, name, is_main=name == main):
+                candidate = plan.folding(CompressionMethod.SUMMARY, text, facts)
+                candidate.model = name
+                if candidate.tokens_after < plan.blank.tokens_before:
+                    return candidate
         trimmed = summary.without_a_model(plan.middle(), plan.blank.summary, plan.summary_tokens)
         return plan.folding(CompressionMethod.TRIM, trimmed, facts)
 
     async def _summary(
         self,
         context: RunContext,
-        order: CompressionRequest,
+        requested: CompressionRequest,
         plan: CompressionPlan,
         name: str,
         *,
         is_main: bool,
     ) -> str | None:
         purpose = f"summary/{context.transcript_id}/{plan.blank.number}/{name}"
-        attempts = await self.store.read(runs.attempts, context.id, purpose)
+        attempts = await self.store.read(runs.attempts, context.run_id, purpose)
         if answers := [attempt.answer for attempt in attempts if attempt.answer is not None]:
             return answers[0]
         if sum(attempt.error is not None for attempt in attempts) >= _TRIES:
             return None
 
         def keep(db: Session, _run: RunRow, reply: ModelReply) -> str:
-            text = runs.attempts(db, context.id, purpose)[0].answer = reply.message.text.strip()
+            text = runs.attempts(db, context.run_id, purpose)[0].answer = reply.message.text.strip()
             return text
 
-        request = partial(_request, context, order, plan, is_main)
-        question = ModelCall(
+        request = partial(_request, context, requested, plan, is_main)
+        model_call = ModelCall(
             purpose, request, keep, 0, model=None if is_main else name, may_wait_long=False
         )
         try:
-            return await ask_model(self.worker, context, question)
+            return await ask_model(context, model_call)
         except RunFailure as failure:
-            lifecycle.require_open(await self.store.read(runs.get, context.id))
+            lifecycle.require_open(await self.store.read(runs.get, context.run_id))
             if failure.layer is Layer.PROVIDER:
                 note = f"{name} wrote no summary. {failure.message}"
-                await self.store.write(events.tell, context.id, note, ok=False)
+                await self.store.write(events.tell, context.run_id, note, ok=False)
             return None
 
 
 def _plan(
-    db: Session, context: RunContext, order: CompressionRequest, model: Model
+    db: Session, context: RunContext, requested: CompressionRequest, model: Model
 ) -> CompressionPlan:
     row, previous = (
         db.get_one(TranscriptRow, context.transcript_id),
@@ -112,35 +114,35 @@ def _plan(
     blank = CompressionRow(
         **(previous.model_dump(include=carried) if previous else {}),
         transcript_id=row.id,
-        number=order.after + 1,
-        at_step=order.step.number,
-        cause=order.why,
+        number=requested.after + 1,
+        at_step=requested.step.number,
+        cause=requested.why,
         method=CompressionMethod.NONE,
         tokens_before=fixed + size,
         tokens_after=fixed + size,
     )
     goal = compression.goal_for(
-        CompressionCause(order.why), size, space and model.threshold * space - fixed
+        CompressionCause(requested.why), size, space and model.threshold * space - fixed
     )
-    turn = None if context.depth else db.get(TurnRow, context.id)
+    turn = None if context.depth else db.get(TurnRow, context.run_id)
     return CompressionPlan(entries, blank, fixed, goal, (turn and turn.first_step) or 1)
 
 
 def _request(
     context: RunContext,
-    order: CompressionRequest,
+    requested: CompressionRequest,
     plan: CompressionPlan,
     is_main: bool,
     db: Session,
     model: Model,
-    _flaw: ReplyDefect | None,
+    _defect: ReplyDefect | None,
 ) -> ModelRequest:
     room = compression.room(model) or _UNKNOWN_ROOM
-    if order.why == CompressionCause.OVERFLOW and is_main:
+    if requested.why == CompressionCause.OVERFLOW and is_main:
         room = min(room, plan.blank.tokens_before // 2)
     focus = ""
-    if order.why == CompressionCause.BY_HAND:
-        focus = Message.model_validate(db.get_one(TurnRow, context.id).message).text
+    if requested.why == CompressionCause.BY_HAND:
+        focus = Message.model_validate(db.get_one(TurnRow, context.run_id).message).text
     # A margin, because the size of a request is only an estimate.
     return summary.request(
         plan.middle(), plan.blank.summary, focus, room=room * 4 // 5, cap=plan.summary_tokens
@@ -156,9 +158,9 @@ def _facts(db: Session, context: RunContext, tokens: int) -> str:
     return summary.facts(receipts.of_what_stands(done), todo, tokens)
 
 
-def _record(db: Session, context: RunContext, cut: CompressionRow) -> None:
-    lifecycle.require_open(runs.lock(db, context.id))
-    if db.get(CompressionRow, (cut.transcript_id, cut.number)) is None:
-        db.add(cut)
-        db.get_one(TranscriptRow, cut.transcript_id).revision += 1
-        events.note(db, context.id, compression.told(cut))
+def _record(db: Session, context: RunContext, candidate: CompressionRow) -> None:
+    lifecycle.require_open(runs.lock(db, context.run_id))
+    if db.get(CompressionRow, (candidate.transcript_id, candidate.number)) is None:
+        db.add(candidate)
+        db.get_one(TranscriptRow, candidate.transcript_id).revision += 1
+        events.note(db, context.run_id, compression.told(candidate))

@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Mapping
 from functools import partial
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 from sqlmodel import Session
 from temporalio import activity
@@ -43,22 +43,22 @@ class _TooLong(Exception):
 
 
 class ModelActivities(ActivityGroup):
-    @activity.defn
-    async def think(self, step: StepRef) -> ModelStep:
+    @activity.defn(name="think")
+    async def call_model(self, step: StepRef) -> ModelStep:
         context = await self.worker.run_context_at(step)
-        place, histories = (step.transcript_id, step.number), self.worker.histories
+        key, histories = (step.transcript_id, step.number), self.worker.histories
         # A reply that was recorded is never bought again. Reserving would find it too, so a worker
         # that has just come from the step before need not look.
-        must_look = activity.info().attempt > 1 or not histories.goes_on_to(*place)
-        if must_look and (stored := await self.store.read(histories.reply_or_load, *place)):
-            return await _thought(context, step, stored)
+        must_look = activity.info().attempt > 1 or not histories.goes_on_to(*key)
+        if must_look and (stored := await self.store.read(histories.reply_or_load, *key)):
+            return await _model_step(context, step, stored)
         try:
-            run, said = await self._get_reply(context, step)
-        except (_TooLong, ContextOverflow) as trouble:
-            return ModelStep([], False, await self.store.read(_squeeze, step, trouble))
+            run, entry = await self._get_reply(context, step)
+        except (_TooLong, ContextOverflow) as error:
+            return ModelStep([], False, await self.store.read(_compression_request, step, error))
         lifecycle.require_open(run)
-        self.worker.note_new_reply(step, said.message)
-        return await _thought(context, step, said)
+        self.worker.note_new_reply(step, entry.message)
+        return await _model_step(context, step, entry)
 
     async def _get_reply(
         self, context: RunContext, step: StepRef
@@ -66,20 +66,21 @@ class ModelActivities(ActivityGroup):
         record = partial(_record, context, step)
         if context.contract.steps:
             return await self.store.write(
-                lambda db: record(db, runs.lock(db, context.id), _fixed_reply(db, context, step))
+                lambda db: record(
+                    db, runs.lock(db, context.run_id), _fixed_reply(db, context, step)
+                )
             )
         judges = sum(isinstance(check, JudgeCheck) for check in context.contract.verifier)
         request = partial(self._request, context, await context.tools(), step)
-        purpose = f"{step.transcript_id}/{step.number}"
-        question = ModelCall(
-            purpose,
+        model_call = ModelCall(
+            _purpose(step),
             request,
             record,
             judges,
             show_draft=not context.depth,
-            find_flaw=partial(_find_flaw, context),
+            find_defect=partial(_find_defect, context),
         )
-        return await ask_model(self.worker, context, question)
+        return await ask_model(context, model_call)
 
     def _request(
         self,
@@ -88,27 +89,27 @@ class ModelActivities(ActivityGroup):
         step: StepRef,
         db: Session,
         model: Model,
-        flaw: ReplyDefect | None,
+        defect: ReplyDefect | None,
     ) -> ModelRequest:
         # Not on a retry, since the attempt before could still record a reply that never saw it.
         if context.session_id and not context.depth and activity.info().attempt == 1:
-            inbox.take_steering(db, context.session_id, context.id, step.number)
-        place, histories = (step.transcript_id, step.number), self.worker.histories
-        history = histories.for_step(db, *place)
+            inbox.take_steering(db, context.session_id, context.run_id, step.number)
+        key, histories = (step.transcript_id, step.number), self.worker.histories
+        history = histories.for_step(db, *key)
         requires_call = _requires_call(context, tools, history)
-        if flaw:
-            _correct(db, step, prompt.correction(flaw, requires_call=requires_call))
-            history = histories.for_step(db, *place)
+        if defect:
+            _correct(db, step, prompt.correction(defect, requires_call=requires_call))
+            history = histories.for_step(db, *key)
         request = ModelRequest(
             history.system,
             history.messages,
             history.tools,
             sys.maxsize,
             requires_call,
-            is_retry=flaw is not None,
+            is_retry=defect is not None,
             may_quote_call=bool(context.session_id)
             and not context.depth
-            and flaw is not ReplyDefect.CALL_AS_TEXT,
+            and defect is not ReplyDefect.CALL_AS_TEXT,
             task=""
             if context.session_id or context.depth
             else prompt.goal(context.contract, context.values),
@@ -126,7 +127,9 @@ def _requires_call(context: RunContext, tools: Mapping[str, Tool], history: Mode
     return bool(names) and not has_called(names, history.messages, since=prompt.REPAIR_WITH_TOOLS)
 
 
-def _find_flaw(context: RunContext, request: ModelRequest, reply: ModelReply) -> ReplyDefect | None:
+def _find_defect(
+    context: RunContext, request: ModelRequest, reply: ModelReply
+) -> ReplyDefect | None:
     """Why a reply is no answer."""
     if context.contract.sources and request.task and restates_task(reply.message, request):
         return ReplyDefect.RESTATED_TASK
@@ -151,18 +154,26 @@ def _find_flaw(context: RunContext, request: ModelRequest, reply: ModelReply) ->
 
 def _correct(db: Session, step: StepRef, text: str | None) -> None:
     """Tells the model what was wrong, since the same request could fail in the same way."""
-    place = step.transcript_id, step.number
-    told = sum(said.message.text in prompt.CORRECTIONS for said in transcript.of_step(db, *place))
-    if text and told < _MOST_CORRECTIONS:
-        transcript.tell(db, *place, Message.user(text), mark=transcript.ASIDE)
+    attempts = sorted(runs.attempts(db, step.run_id, _purpose(step)), key=lambda a: a.created_at)
+    retries = len([*dropwhile(lambda attempt: not attempt.flaw, attempts)])
+    if text and retries <= _MOST_CORRECTIONS:
+        transcript.tell(
+            db, step.transcript_id, step.number, Message.user(text), mark=transcript.ASIDE
+        )
 
 
-def _squeeze(db: Session, step: StepRef, trouble: _TooLong | ContextOverflow) -> CompressionRequest:
+def _purpose(step: StepRef) -> str:
+    return f"{step.transcript_id}/{step.number}"
+
+
+def _compression_request(
+    db: Session, step: StepRef, error: _TooLong | ContextOverflow
+) -> CompressionRequest:
     """Lets an overflow stand once compressing has stopped helping."""
     latest = transcript.compressions(db, step.transcript_id, limit=compression.MOST_OVERFLOWS)
     why = (
         CompressionCause.OVERFLOW
-        if isinstance(trouble, ContextOverflow)
+        if isinstance(error, ContextOverflow)
         else CompressionCause.THRESHOLD
     )
     tried = [cut.method for cut in latest if (cut.at_step, cut.cause) == (step.number, why)]
@@ -172,7 +183,7 @@ def _squeeze(db: Session, step: StepRef, trouble: _TooLong | ContextOverflow) ->
         or len(tried) == compression.MOST_OVERFLOWS
     )
     if why is CompressionCause.OVERFLOW and is_futile:
-        raise trouble
+        raise error
     return CompressionRequest(step, why, latest[0].number if latest else 0)
 
 
@@ -180,16 +191,16 @@ def _record(
     context: RunContext, step: StepRef, db: Session, run: RunRow, reply: ModelReply
 ) -> tuple[RunRow, TranscriptEntry]:
     """A reply that ends the run seals it here, so that a retry cannot take the reply and go on."""
-    place = step.transcript_id, step.number, transcript.REPLY
-    if stored := transcript.get(db, *place):
+    key = step.transcript_id, step.number, transcript.REPLY
+    if stored := transcript.get(db, *key):
         return run, stored
-    entry = transcript.add(db, *place, reply.message, reply.stop)
+    entry = transcript.add(db, *key, reply.message, reply.stop)
     calls = [call_label(call.name, call.arguments) for call in map(unwrapped, reply.message.calls)]
     # A fixed step's last "reply" is the result that was shown just before.
     text = "" if context.contract.steps or context.depth else reply.message.text
     events.add(
         db,
-        context.id,
+        context.run_id,
         events.EventKind.REPLY,
         step=step.number,
         text=text,
@@ -197,13 +208,13 @@ def _record(
         depth=context.depth,
     )
     try:
-        _go_on_from(db, run, context, step, reply)
+        _accept_reply(db, run, context, step, reply)
     except RunFailure as failure:
         context.fail(db, failure)
     return run, entry
 
 
-def _go_on_from(
+def _accept_reply(
     db: Session, run: RunRow, context: RunContext, step: StepRef, reply: ModelReply
 ) -> None:
     message = reply.message
@@ -247,7 +258,7 @@ def _rendered(context: RunContext, tool: str, arguments: JsonObject) -> JsonObje
     return rendered
 
 
-async def _thought(context: RunContext, step: StepRef, entry: TranscriptEntry) -> ModelStep:
+async def _model_step(context: RunContext, step: StepRef, entry: TranscriptEntry) -> ModelStep:
     """Reads that stand together run together, and all else in order. `finish` comes last."""
     tools = await context.tools()
 

@@ -7,10 +7,10 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities.context import ActivityGroup, RunContext
-from perdure.activities.delivery import any_left, mail_for
+from perdure.activities.delivery import deliveries_for, has_unsent
 from perdure.activities.payloads import AbortRequest, ClosingPlan, DeliveryRequest, StepRef
 from perdure.activities.run import closing_limits, worktrees
-from perdure.activities.run.verification import conclusion
+from perdure.activities.run.verification import final_answer
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId, short
 from perdure.core.labels import one_line
@@ -25,8 +25,11 @@ class EndActivities(ActivityGroup):
     @activity.defn
     async def succeed(self, last: StepRef) -> None:
         context = await self.worker.run_context(last.run_id)
-        if context.tool_env.worktree and not (await self.store.read(runs.get, context.id)).outcome:
-            await worktrees.commit(context, (await self.store.read(conclusion, last)).text)
+        if (
+            context.tool_env.worktree
+            and not (await self.store.read(runs.get, context.run_id)).outcome
+        ):
+            await worktrees.commit(context, (await self.store.read(final_answer, last)).text)
         await self.store.write(_succeed, last)
 
     @activity.defn
@@ -43,17 +46,17 @@ class EndActivities(ActivityGroup):
         )
         return await self.store.write(_plan, context)
 
-    @activity.defn
-    async def let_go(self, run_id: RunId) -> None:
+    @activity.defn(name="let_go")
+    async def release_lease(self, run_id: RunId) -> None:
         """Ends the lease. What this fails to start or to wake, the janitor finds in the rows."""
         await self._close_worktree(
             await self.worker.run_context(run_id)
         )  # If it had claims to settle.
         dispatch = self.worker.dispatch
-        for follower in await self.store.write(_let_go, run_id):
+        for follower in await self.store.write(_release_lease, run_id):
             await dispatch.start(follower)
         if waiting := await self.store.read(lease.next_in_line, run_id):
-            await dispatch.wake(await self.store.write(_nudge, waiting.id))
+            await dispatch.wake(await self.store.write(_note_decision, waiting.id))
 
     @activity.defn
     async def close(self, run_id: RunId) -> None:
@@ -64,8 +67,8 @@ class EndActivities(ActivityGroup):
         if run.roll_back:
             await self._stop_tools(context)  # And what the undo opened.
         if not run.has_let_go:
-            await self.let_go(run_id)
-        if not run.ended_at and await self.store.read(any_left, context, run.news or []):
+            await self.release_lease(run_id)
+        if not run.ended_at and await self.store.read(has_unsent, context, run.news or []):
             await self.worker.dispatch.post(
                 run, DeliveryRequest(run_id, run.news or [], was_tried=True)
             )
@@ -75,7 +78,7 @@ class EndActivities(ActivityGroup):
     async def _stop_tools(self, context: RunContext) -> None:
         seconds = closing_limits.SECONDS_FOR_TOOLS
         await closing_limits.clean_up(
-            self.store, context.id, seconds, "Stopping its tools", context.let_go()
+            self.store, context.run_id, seconds, "Stopping its tools", context.close_tools()
         )
 
     async def _close_worktree(self, context: RunContext) -> None:
@@ -83,34 +86,38 @@ class EndActivities(ActivityGroup):
 
     async def _clean_up_files(self, context: RunContext, what: str, work: Awaitable[None]) -> None:
         await closing_limits.clean_up(
-            self.store, context.id, closing_limits.SECONDS_FOR_FILES, what, work
+            self.store, context.run_id, closing_limits.SECONDS_FOR_FILES, what, work
         )
 
 
 def seal_aborted(db: Session, context: RunContext, abort: AbortRequest) -> RunRow:
     if not abort.may_roll_back:
-        return _seal_in_place(db, context, abort)
+        return _seal_without_undo(db, context, abort)
     if abort.layer is None:
-        return lifecycle.cancel(db, context.id, context.contract, abort.message)
+        return lifecycle.cancel(db, context.run_id, context.contract, abort.message)
     message = abort.message
     if abort.layer == Layer.BUDGET:
-        last = max(runs.attempts(db, context.id), key=lambda each: each.created_at, default=None)
+        last = max(
+            runs.attempts(db, context.run_id), key=lambda each: each.created_at, default=None
+        )
         if last and last.retry_delay:
             message += f" It was waiting to try the model again, after this: {last.error}"
-    return lifecycle.fail(db, context.id, context.contract, RunFailure(Layer(abort.layer), message))
+    return lifecycle.fail(
+        db, context.run_id, context.contract, RunFailure(Layer(abort.layer), message)
+    )
 
 
-def _seal_in_place(db: Session, context: RunContext, abort: AbortRequest) -> RunRow:
+def _seal_without_undo(db: Session, context: RunContext, abort: AbortRequest) -> RunRow:
     reason, layer = abort.message, Layer(abort.layer) if abort.layer else None
     if context.contract.recovery.on_failure == "compensate" and compensation.undoable(
-        db, context.id
+        db, context.run_id
     ):
-        reason += f" To undo its work: perdure compensate {short(context.id)}"
+        reason += f" To undo its work: perdure compensate {short(context.run_id)}"
     outcome = RunStatus.FAILED if layer else RunStatus.CANCELLED
-    return lifecycle.seal(db, context.id, outcome, layer=layer, reason=reason)
+    return lifecycle.seal(db, context.run_id, outcome, layer=layer, reason=reason)
 
 
-def _let_go(db: Session, run_id: RunId) -> list[RunRow]:
+def _release_lease(db: Session, run_id: RunId) -> list[RunRow]:
     run = runs.lock(db, run_id)
     if run.has_let_go:
         return []
@@ -118,14 +125,14 @@ def _let_go(db: Session, run_id: RunId) -> list[RunRow]:
     return post_run.followers(db, run)
 
 
-def _nudge(db: Session, run_id: RunId) -> RunRow:
+def _note_decision(db: Session, run_id: RunId) -> RunRow:
     run = runs.lock(db, run_id)
     lifecycle.decided(db, run)
     return run
 
 
 def _succeed(db: Session, last: StepRef) -> None:
-    ended = conclusion(db, last)
+    ended = final_answer(db, last)
     if ended.is_quiet:
         lifecycle.seal(db, last.run_id, RunStatus.NOTHING_TO_REPORT, reason=ended.text)
     else:
@@ -133,7 +140,7 @@ def _succeed(db: Session, last: StepRef) -> None:
 
 
 def _plan(db: Session, context: RunContext) -> ClosingPlan:
-    run = post_run.settle(db, context.id, context.contract)
+    run = post_run.settle(db, context.run_id, context.contract)
     closing = ClosingPlan(str(run.outcome), run.failure_layer, one_line(run.reason or "", 1000))
     if run.ended_at:
         return closing
@@ -141,5 +148,5 @@ def _plan(db: Session, context: RunContext) -> ClosingPlan:
         closing,
         needs_compensation=compensation.is_owed(db, run),
         roll_back=run.roll_back,
-        deliveries=mail_for(context, run.news or []),
+        deliveries=deliveries_for(context, run.news or []),
     )

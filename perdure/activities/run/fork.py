@@ -47,10 +47,10 @@ def last_step(db: Session, run: RunRow) -> int:
     last = transcript.last(db, transcript.transcript_of(run))
     if last is None:
         return 0
-    said = transcript.of_step(db, transcript.transcript_of(run), last.step)
-    calls = [call for each in said for call in each.message.calls]
-    is_answered = 0 < len(calls) == sum(each.slot > REPLY for each in said)
-    return last.step + (is_answered and not ends_round(said))
+    entries = transcript.of_step(db, transcript.transcript_of(run), last.step)
+    calls = [call for each in entries for call in each.message.calls]
+    is_answered = 0 < len(calls) == sum(each.slot > REPLY for each in entries)
+    return last.step + (is_answered and not ends_round(entries))
 
 
 def rounds_before(db: Session, run: RunRow, step: int) -> int:
@@ -80,17 +80,17 @@ def inherit(db: Session, fork: RunRow, origin: RunRow, step: int, own: Transcrip
         events.note(db, fork.id, f"Not in effect, and not done again: {label}", ok=False)
 
 
-def ends_round(said: list[TranscriptEntry]) -> bool:
+def ends_round(entries: list[TranscriptEntry]) -> bool:
     """Whether the verifier came after the step that these entries are of."""
-    reply = next((each for each in said if each.slot == REPLY), None)
+    reply = next((each for each in entries if each.slot == REPLY), None)
     if reply is None or not reply.message.calls:
         return reply is not None and reply.mark == StopReason.DONE
     finishes = {call.id for call in map(unwrapped, reply.message.calls) if call.name == FINISH}
-    return bool(finishes & _successes(said))
+    return bool(finishes & _successes(entries))
 
 
-def _successes(said: list[TranscriptEntry]) -> set[str]:
-    parts = (part for each in said for part in each.message.parts)
+def _successes(entries: list[TranscriptEntry]) -> set[str]:
+    parts = (part for each in entries for part in each.message.parts)
     return {part.call_id for part in parts if isinstance(part, ToolResult) and not part.is_error}
 
 
@@ -98,19 +98,19 @@ def _copy(
     db: Session, fork: RunRow, old: TranscriptRow, new: TranscriptRow, before: int
 ) -> Iterator[tuple[EffectRow, EffectId, TranscriptId]]:
     """Yields each effect of the copied steps, with its place in the fork."""
-    said = [s for s in transcript.since(db, old.id, 0) if (s.step, s.slot) < (before, REPLY)]
+    entries = [s for s in transcript.since(db, old.id, 0) if (s.step, s.slot) < (before, REPLY)]
     if any(spec["name"] == paging.READ_OUTPUT for spec in old.tools):
         paging.offer_read_output(new)
     is_same_prefix = (old.system, old.tools) == (new.system, new.tools)
-    for each in said:
+    for each in entries:
         # Signed reasoning is bound to the prefix that it followed.
         message = each.message if is_same_prefix else each.message.model_copy(update=_NO_MODEL)
         transcript.add(db, new.id, each.step, each.slot, message, each.mark)
-    new.todo = _todo(said)
-    file_reads.copy(db, old.id, new.id, min(before, said[-1].step + 1 if said else 0))
-    origins.copy(db, old.id, new.id, min(before, said[-1].step + 1 if said else 0))
-    if mark := origins.first_untrusted(db, OriginRow.transcript_id == new.id):
-        fork.untrusted = fork.untrusted or mark.untrusted
+    new.todo = _todo(entries)
+    file_reads.copy(db, old.id, new.id, min(before, entries[-1].step + 1 if entries else 0))
+    origins.copy(db, old.id, new.id, min(before, entries[-1].step + 1 if entries else 0))
+    if origin := origins.first_untrusted(db, OriginRow.transcript_id == new.id):
+        fork.untrusted = fork.untrusted or origin.untrusted
     for cut in transcript.compressions(db, old.id):
         if cut.at_step <= before:
             db.add(CompressionRow.model_validate(cut, update={"transcript_id": new.id}))
@@ -118,7 +118,7 @@ def _copy(
         kind, *numbers = output.name.split("-")
         if kind != "result" or int(numbers[0]) < before:
             db.add(OutputRow.model_validate(output, update={"transcript_id": new.id}))
-    for each in said:
+    for each in entries:
         for index in range(len(each.message.calls)):
             key, new_key = call_key(old.id, each.step, index), call_key(new.id, each.step, index)
             if effect := effects.get(db, key):
@@ -163,9 +163,11 @@ def _count(
     return True
 
 
-def _todo(said: list[TranscriptEntry]) -> list[JsonObject]:
-    worked = _successes(said)
-    calls = (unwrapped(call) for each in said for call in each.message.calls if call.id in worked)
+def _todo(entries: list[TranscriptEntry]) -> list[JsonObject]:
+    worked = _successes(entries)
+    calls = (
+        unwrapped(call) for each in entries for call in each.message.calls if call.id in worked
+    )
     schema = Todo().spec.parameters
     lists = [convert(schema, c.arguments).value.get("tasks") for c in calls if c.name == "todo"]
     latest = next((tasks for tasks in reversed(lists) if isinstance(tasks, list)), [])

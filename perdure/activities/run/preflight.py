@@ -18,7 +18,7 @@ from perdure.core.ids import EffectId, derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectState
 from perdure.effects import ledger
-from perdure.policy import grants, periods
+from perdure.policy import budget, grants
 from perdure.policy.intent import Intent
 from perdure.store.tables import RunRow
 from perdure.tools.base import EffectClass, Tool
@@ -38,19 +38,19 @@ class Preflight:
     failures: list[RunFailure] = field(default_factory=list)
     ungranted: dict[str, str] = field(default_factory=dict)
     """Why, by tool."""
-    capped: list[periods.Period] = field(default_factory=list)
+    capped: list[budget.Period] = field(default_factory=list)
 
-    async def look_around(self) -> None:
+    async def check_environment(self) -> None:
         """The part that needs no transaction."""
         context = self.context
         if not context.tool_env.workspace.is_dir():
             fix = "If it was moved, apply the contract from its new place."
             self.add(Layer.CONTRACT, f"The workspace {context.tool_env.workspace} is gone. {fix}")
-        await self.note(self._load_tools())
+        await self.collect(self._load_tools())
         await self._look_for_changes()
         if context.model:
-            await self.note(self._find_model())
-            await self.note(self._gather_context())
+            await self.collect(self._find_model())
+            await self.collect(self._gather_context())
         for name in _secrets_for_the_work(context):
             if not context.tool_env.settings.get(name):
                 fix = f"Store it with `perdure config set {name}`."
@@ -70,7 +70,7 @@ class Preflight:
                 self._record_refusal(db, run, name)
 
     def check_period_budgets(self, db: Session, run: RunRow) -> None:
-        for limit in periods.limits(db, run, self.capped):
+        for limit in budget.period_limits(db, run, self.capped):
             if limit.used >= limit.cap:
                 self.add(
                     Layer.BUDGET, f"All that {limit.name} allows is spent.{limit.unknown_note}"
@@ -79,7 +79,7 @@ class Preflight:
     def add(self, layer: Layer, message: str) -> None:
         self.failures.append(RunFailure(layer, message))
 
-    def verdict(self) -> RunFailure | None:
+    def failure(self) -> RunFailure | None:
         ordered = sorted(self.failures, key=lambda failure: list(Layer).index(failure.layer))
         if not ordered:
             return None
@@ -88,10 +88,9 @@ class Preflight:
         return RunFailure(ordered[0].layer, self.context.tool_env.masker().text("\n".join(lines)))
 
     async def _load_tools(self) -> None:
-        await self.note(self.context.check_pins())
+        await self.collect(self.context.check_pins())
         if not (self.failures and self.context.contract.python):
-            toolset = await self.context.toolset()
-            self.tools, self.specs = toolset.tools, toolset.specs
+            self.tools, self.specs = await self.context.tools(), await self.context.tool_specs()
 
     async def _look_for_changes(self) -> None:
         """A tool that cannot be asked now is asked again when it is called."""
@@ -125,7 +124,7 @@ class Preflight:
     async def _find_model(self) -> None:
         _, self.capped = await asyncio.to_thread(self.context.usable_model)
 
-    async def note(self, check: Awaitable[object]) -> None:
+    async def collect(self, check: Awaitable[object]) -> None:
         try:
             await check
         except RunFailure as failure:
@@ -145,7 +144,7 @@ class Preflight:
     def _record_refusal(self, db: Session, run: RunRow, name: str) -> None:
         context, effect_id = self.context, EffectId(derived_id(run.id, "preflight", name))
         intent = Intent(
-            effect_id, run.id, context.contract, self.tools[name], context.call(effect_id, {})
+            effect_id, run.id, context.contract, self.tools[name], context.invocation(effect_id, {})
         )
         refused = ledger.add(db, run, intent)
         refused.state, refused.reason = EffectState.DENIED, self.ungranted[name]

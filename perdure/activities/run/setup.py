@@ -54,7 +54,7 @@ class SetupActivities(ActivityGroup):
         except (PerdureError, ToolError) as error:
             problem = f"could not be started. {error}"
         await self.store.write(_record_setup, context, item, problem)
-        lifecycle.require_open(await self.store.read(runs.get, context.id))
+        lifecycle.require_open(await self.store.read(runs.get, context.run_id))
 
 
 def begin_work(context: RunContext, worktree: Worktree) -> None:
@@ -98,7 +98,7 @@ def _not_committed(worktree: Worktree, copy: Path) -> RunFailure:
 async def _run(context: RunContext, setup: SetupCommand) -> str | None:
     """What went wrong, as the end of a sentence and the end of the output."""
     tool_env = context.tool_env
-    ready = await asyncio.to_thread(prepare, setup, tool_env, context.id)
+    ready = await asyncio.to_thread(prepare, setup, tool_env, context.run_id)
     outcome = await ready.run(setup.timeout.total_seconds(), limit=OUTPUT_LIMIT)
     finished = outcome.finished
     if finished.succeeded:
@@ -121,9 +121,9 @@ def _has_run(db: Session, item: ItemRef) -> bool:
 
 
 def _record_setup(db: Session, context: RunContext, item: ItemRef, problem: str | None) -> None:
-    runs.lock(db, context.id)
+    runs.lock(db, context.run_id)
     told = {"label": f"setup {item.label}", "text": "", "ok": not problem, "setup": item.position}
-    events.add(db, context.id, events.EventKind.RESULT, **told)
+    events.add(db, context.run_id, events.EventKind.RESULT, **told)
     if problem:
         message = context.tool_env.masker().text(f"The setup command `{item.label}` {problem}")
-        lifecycle.fail(db, context.id, context.contract, RunFailure(Layer.SOURCE, message))
+        lifecycle.fail(db, context.run_id, context.contract, RunFailure(Layer.SOURCE, message))

@@ -12,7 +12,7 @@ from perdure import verifiers
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.interceptor import TryAgain, back_off
 from perdure.activities.payloads import Admission, ItemRef, Progress
-from perdure.activities.run import brief_origins, fork, setup
+from perdure.activities.run import fork, prompt_origins, setup
 from perdure.activities.run.preflight import Preflight
 from perdure.activities.tools.audit_log import recording_audit
 from perdure.agent import file_list, paging, prompt
@@ -56,7 +56,7 @@ class StartActivities(ActivityGroup):
         return Admission(
             transcript_id=context.transcript_id,
             seconds=contract.budget.time.total_seconds(),
-            thinker=context.thinker,
+            model_name=context.model_name,
             sources=[ItemRef(run_id, n, reader.label(s)) for n, s in enumerate(contract.sources)],
             checks=checks(after_release=False),
             checks_after_release=checks(after_release=True),
@@ -69,8 +69,8 @@ class StartActivities(ActivityGroup):
             ],
         )
 
-    @activity.defn
-    async def take_turn(self, run_id: RunId) -> Progress:
+    @activity.defn(name="take_turn")
+    async def acquire_lease(self, run_id: RunId) -> Progress:
         run = await self.store.write(
             lease.take, run_id, (await self.worker.run_context(run_id)).contract
         )
@@ -92,17 +92,17 @@ class StartActivities(ActivityGroup):
         try:
             if isinstance(source, CommandSource) and await context.changed_scripts():
                 raise reader.SourceError("It was not run, because a script has changed.")
-            recall = await self.store.read(carry_over.recall, context.id, source)
+            recall = await self.store.read(carry_over.recall, context.run_id, source)
             with (
                 spans.timed(
                     "read_source",
-                    context.id,
+                    context.run_id,
                     context.transcript_id,
                     {"perdure.position": item.position + 1},
                 ),
                 recording_audit(context, f"source {item.position}", f"source {item.position + 1}"),
             ):
-                read = await reader.read(source, context.tool_env, context.id, recall)
+                read = await reader.read(source, context.tool_env, context.run_id, recall)
             snapshot.skips = await asyncio.to_thread(
                 reader.should_skip, source, read.text, context.values
             )
@@ -119,17 +119,19 @@ class StartActivities(ActivityGroup):
                 raise TryAgain(snapshot.error, back_off(tries)) from error
         await self.store.write(_record_snapshot, snapshot)
 
-    @activity.defn
-    async def brief(self, run_id: RunId) -> bool:
+    @activity.defn(name="brief")
+    async def write_first_prompt(self, run_id: RunId) -> bool:
         """False if the run has been skipped, or cannot go ahead."""
         preflight = Preflight(await self.worker.run_context(run_id))
-        await preflight.look_around()
+        await preflight.check_environment()
         if worktree := preflight.context.tool_env.worktree:
-            await preflight.note(asyncio.to_thread(setup.begin_work, preflight.context, worktree))
-        return await self.store.write(_brief, preflight)
+            await preflight.collect(
+                asyncio.to_thread(setup.begin_work, preflight.context, worktree)
+            )
+        return await self.store.write(_write_first_prompt, preflight)
 
-    @activity.defn
-    async def take_over(self, workflow_id: str) -> None:
+    @activity.defn(name="take_over")
+    async def terminate_stale_child(self, workflow_id: str) -> None:
         with suppress(RPCError):  # It ended by itself.
             child = await activity.client().get_workflow_handle(workflow_id).describe()
             # A late retry of this activity must not end the child that has replaced it.
@@ -146,33 +148,36 @@ def _record_snapshot(db: Session, snapshot: SourceSnapshotRow) -> None:
         events.add(db, snapshot.run_id, events.EventKind.SOURCE, **facts)
 
 
-def _brief(db: Session, preflight: Preflight) -> bool:
+def _write_first_prompt(db: Session, preflight: Preflight) -> bool:
     context = preflight.context
-    run = runs.lock(db, context.id)
+    run = runs.lock(db, context.run_id)
     if run.outcome or db.get(TranscriptRow, context.transcript_id):
         return run.outcome is None
-    read = list(zip(context.contract.sources, runs.snapshots(db, context.id), strict=True))
+    read = list(zip(context.contract.sources, runs.snapshots(db, context.run_id), strict=True))
     for source, snapshot in read:
         if snapshot.error and source.required:
             preflight.add(Layer.SOURCE, f"{snapshot.label}: {snapshot.error}")
     preflight.check_grants(db, run)
     if not preflight.failures and (reason := _why_skip(db, run, context, read)):
-        lifecycle.seal(db, context.id, RunStatus.SKIPPED, reason=reason)
+        lifecycle.seal(db, context.run_id, RunStatus.SKIPPED, reason=reason)
         return False
     preflight.check_period_budgets(db, run)
-    if failure := preflight.verdict():
-        lifecycle.fail(db, context.id, context.contract, failure)
+    if failure := preflight.failure():
+        lifecycle.fail(db, context.run_id, context.contract, failure)
         return False
 
     if preflight.changed:
         changed = f"Changed since the contract was read: {', '.join(preflight.changed)}."
         events.note(
-            db, context.id, f"{changed} Each call will ask, until it is applied again.", ok=False
+            db,
+            context.run_id,
+            f"{changed} Each call will ask, until it is applied again.",
+            ok=False,
         )
     checks = [verifiers.describe(check, context.values) for check in context.contract.verifier]
     system = prompt.system_prompt(context.contract, context.values, checks, preflight.sections)
     own = TranscriptRow(
-        id=context.transcript_id, run_id=context.id, system=system, tools=preflight.specs
+        id=context.transcript_id, run_id=context.run_id, system=system, tools=preflight.specs
     )
     db.add(own)
     db.flush()
@@ -180,7 +185,7 @@ def _brief(db: Session, preflight: Preflight) -> bool:
         fork.inherit(db, run, runs.get(db, run.forked_from), run.from_step, own)
         return True
     data = {f"source {s.position + 1}, {s.label}": _shown(db, context, s) for _, s in read}
-    if arrival := db.get(WebhookDeliveryRow, context.id):
+    if arrival := db.get(WebhookDeliveryRow, context.run_id):
         label = "the webhook's payload" + (f", event {arrival.event}" if arrival.event else "")
         data[label] = paging.first_page(db, context.transcript_id, "payload", arrival.payload)
     earlier = carry_over.for_the_brief(db, run, context.contract)
@@ -191,7 +196,7 @@ def _brief(db: Session, preflight: Preflight) -> bool:
         _facts(context, run, preflight), run.inputs, earlier | data, preflight.notes, task
     )
     transcript.add(db, context.transcript_id, 1, transcript.PROMPT, Message.user(text))
-    brief_origins.record(db, run, context.contract, context.transcript_id, read)
+    prompt_origins.record(db, run, context.contract, context.transcript_id, read)
     return True
 
 

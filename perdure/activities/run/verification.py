@@ -1,7 +1,8 @@
 """Runs the verifier's checks, and hands their evidence back to the model for a repair."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,6 @@ from perdure import verifiers
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.model.attempt import ModelCall, ask_model
 from perdure.activities.payloads import CheckRef, StepRef, VerificationRound
-from perdure.activities.run import check_changes
 from perdure.activities.tools.audit_log import recording_audit
 from perdure.agent import prompt
 from perdure.agent.loop_tools import FINISH, report_in
@@ -21,10 +21,13 @@ from perdure.agent.tool_search import unwrapped
 from perdure.contracts.checks import UrlCheck
 from perdure.contracts.model import Check, CommandCheck, JudgeCheck
 from perdure.contracts.templates import render
+from perdure.core.clock import now
 from perdure.core.errors import Layer, RunFailure
+from perdure.core.ids import EffectId, derived_id
 from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import ledger, lifecycle, run_records
+from perdure.policy.intent import Intent
 from perdure.policy.provenance import text_origins
 from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect
 from perdure.providers.models import Model
@@ -32,7 +35,10 @@ from perdure.store import effects, events, purposes, runs, transcript
 from perdure.store.tables import AttemptRow, CheckResultRow, RunRow
 from perdure.telemetry import spans
 from perdure.tools.base import Tool, UndoKind
+from perdure.tools.contract_commands.check_tool import CheckChanges
 from perdure.tools.shell import network_use
+from perdure.tools.shell.launch import LaunchData
+from perdure.tools.workspace.globs import is_cache
 from perdure.tools.workspace.worktrees import baseline
 from perdure.verifiers import judge
 
@@ -45,13 +51,13 @@ class FinalAnswer:
     is_quiet: bool
 
 
-def conclusion(db: Session, step: StepRef) -> FinalAnswer:
-    tool_env = step.transcript_id, step.number
-    reply = transcript.message(db, *tool_env, transcript.REPLY)
+def final_answer(db: Session, step: StepRef) -> FinalAnswer:
+    key = step.transcript_id, step.number
+    reply = transcript.message(db, *key, transcript.REPLY)
     for index, call in reversed(list(enumerate(map(unwrapped, reply.calls)))):
         if call.name != FINISH:
             continue
-        [result] = transcript.message(db, *tool_env, transcript.result_slot(index)).parts
+        [result] = transcript.message(db, *key, transcript.result_slot(index)).parts
         if isinstance(result, ToolResult) and not result.is_error:
             report = report_in(call, reply.text)
             return FinalAnswer(result.text if report is None else report, is_quiet=report is None)
@@ -63,13 +69,13 @@ class VerificationActivities(ActivityGroup):
     async def check(self, ref: CheckRef) -> bool:
         """False if the check failed."""
         context = await self.worker.run_context(ref.round.step.run_id)
-        key = context.id, ref.round.number, ref.position
+        key = context.run_id, ref.round.number, ref.position
         finding = await self.store.read(lambda db: db.get(CheckResultRow, key))
         if finding is None:
             with (
                 spans.timed(
                     "verify",
-                    context.id,
+                    context.run_id,
                     context.transcript_id,
                     {"perdure.position": ref.position + 1},
                 ) as span,
@@ -78,7 +84,7 @@ class VerificationActivities(ActivityGroup):
                 verdict = await self._verdict(context, ref)
                 span.error = Layer.VERIFIER.value if verdict.passed is False else None
             finding = CheckResultRow(
-                run_id=context.id,
+                run_id=context.run_id,
                 round=ref.round.number,
                 position=ref.position,
                 label=verifiers.label(context.contract.verifier[ref.position]),
@@ -101,7 +107,7 @@ class VerificationActivities(ActivityGroup):
 
     async def _verdict(self, context: RunContext, ref: CheckRef) -> verifiers.CheckResult:
         check = context.contract.verifier[ref.position]
-        ended = await self.store.read(conclusion, ref.round.step)
+        ended = await self.store.read(final_answer, ref.round.step)
         if ended.is_quiet and not check.always:
             return verifiers.CheckResult(None, "Not checked, because there is nothing to report.")
         await context.check_pins()
@@ -120,28 +126,28 @@ class VerificationActivities(ActivityGroup):
         self, context: RunContext, ref: CheckRef, system: str, question: str
     ) -> str:
         purpose = purposes.of_judge(ref.round.number, ref.position)
-        for attempt in await self.store.read(runs.attempts, context.id, purpose):
+        for attempt in await self.store.read(runs.attempts, context.run_id, purpose):
             if attempt.answer is not None:
                 return attempt.answer
 
         def keep(db: Session, _run: RunRow, reply: ModelReply) -> str:
-            attempt: AttemptRow = runs.attempts(db, context.id, purpose)[0]
+            attempt: AttemptRow = runs.attempts(db, context.run_id, purpose)[0]
             attempt.answer = reply.message.text
             return attempt.answer
 
         asked = Message.user(context.tool_env.masker().text(question))
 
-        def request(_db: Session, model: Model, flaw: ReplyDefect | None) -> ModelRequest:
-            reminder = [Message.user(judge.REMINDER)] if flaw else []
+        def request(_db: Session, model: Model, defect: ReplyDefect | None) -> ModelRequest:
+            reminder = [Message.user(judge.REMINDER)] if defect else []
             return ModelRequest(system, [asked, *reminder], [], model.max_output_tokens)
 
         later = context.contract.verifier[ref.position + 1 :]
         judges = sum(isinstance(check, JudgeCheck) for check in later)
-        asking = ModelCall(
-            purpose, request, keep, judges, find_flaw=_no_verdict, always_asks_again=True
+        model_call = ModelCall(
+            purpose, request, keep, judges, find_defect=_no_verdict, always_retries_defect=True
         )
         try:
-            return await ask_model(self.worker, context, asking)
+            return await ask_model(context, model_call)
         except RunFailure as failure:
             if failure.layer is not Layer.PROVIDER:
                 raise
@@ -157,16 +163,16 @@ def _no_verdict(_request: ModelRequest, reply: ModelReply) -> ReplyDefect | None
 def _work(
     db: Session, context: RunContext, ref: CheckRef, report: str, ask_judge: verifiers.AskJudge
 ) -> verifiers.RunWork:
-    lifecycle.require_open(runs.get(db, context.id))
+    lifecycle.require_open(runs.get(db, context.run_id))
     rows = effects.of_run(
-        db, context.id, EffectState.DONE, EffectState.STAGED, role=EffectRole.CALL
+        db, context.run_id, EffectState.DONE, EffectState.STAGED, role=EffectRole.CALL
     )
     calls = [effect for effect in rows if not run_records.is_check(effect)]
     unrecorded = {path for e in calls if not e.prepared.get("supervised") for path in e.changes}
     return verifiers.RunWork(
         tool_env=context.tool_env,
         folder=context.folder,
-        run_id=context.id,
+        run_id=context.run_id,
         outcome=render(context.contract.outcome, context.values),
         report=report,
         written={path: text for effect in calls for path, text in effect.changes.items()},
@@ -183,12 +189,14 @@ def _work(
             for e in calls
             if not e.is_error
         ],
-        sources={f"{s.position + 1}. {s.label}": s.text for s in runs.snapshots(db, context.id)},
+        sources={
+            f"{s.position + 1}. {s.label}": s.text for s in runs.snapshots(db, context.run_id)
+        },
         dry_run=context.dry_run,
         ask_judge=ask_judge,
         recorded=frozenset(path for effect in calls for path in effect.changes) - unrecorded,
         changed_paths=partial(run_records.changed_paths, context.tool_env, rows),
-        recording=partial(check_changes.recorded, context, ref),
+        recording=partial(_record_changes, context, ref),
     )
 
 
@@ -205,8 +213,8 @@ def _record(db: Session, finding: CheckResultRow) -> CheckResultRow:
 def _failed_checks(
     db: Session, context: RunContext, verdict: VerificationRound
 ) -> list[CheckResultRow]:
-    lifecycle.require_open(runs.get(db, context.id))
-    findings = runs.findings(db, context.id)
+    lifecycle.require_open(runs.get(db, context.run_id))
+    findings = runs.findings(db, context.run_id)
     return [each for each in findings if each.round == verdict.number and each.passed is False]
 
 
@@ -232,20 +240,56 @@ def _repair_request(
 def _start_repair(
     db: Session, context: RunContext, verdict: VerificationRound, request: str
 ) -> StepRef:
-    lifecycle.require_open(runs.lock(db, context.id))
-    step = StepRef(context.id, verdict.step.transcript_id, verdict.step.number + 1)
-    tool_env = step.transcript_id, step.number, transcript.PROMPT
-    if transcript.get(db, *tool_env) is None:
-        transcript.add(db, *tool_env, Message.user(request))
+    lifecycle.require_open(runs.lock(db, context.run_id))
+    step = StepRef(context.run_id, verdict.step.transcript_id, verdict.step.number + 1)
+    key = step.transcript_id, step.number, transcript.PROMPT
+    if transcript.get(db, *key) is None:
+        transcript.add(db, *key, Message.user(request))
         if any(map(_quotes_a_server, context.contract.verifier)):
             text_origins.untrusted(
-                db, context.id, step.transcript_id, step.number, "what a check fetched"
+                db, context.run_id, step.transcript_id, step.number, "what a check fetched"
             )
         note = f"Repair {verdict.number + 1} of {_repairs_allowed(context, verdict)}."
-        events.note(db, context.id, note)
+        events.note(db, context.run_id, note)
     return step
 
 
 def _quotes_a_server(check: Check) -> bool:
     fetches = isinstance(check, CommandCheck) and network_use.fetches(check.command)
     return fetches or isinstance(check, UrlCheck)
+
+
+@asynccontextmanager
+async def _record_changes(
+    context: RunContext, ref: CheckRef, check: CommandCheck, launch_data: LaunchData | None
+) -> AsyncIterator[None]:
+    """The row comes first, since a run that is cancelled does not wait for its check."""
+    if context.tool_env.worktree or not (launch_data and launch_data["supervised"]):
+        yield
+        return
+    store, tool = context.store, CheckChanges()
+    effect_id = EffectId(derived_id(context.run_id, "check", ref.round.number, ref.position))
+    launch_data["record"] = effect_id
+    arguments = {"command": check.command, "timeout": check.timeout.total_seconds()}
+    call = context.invocation(effect_id, arguments, dict(launch_data))
+    await store.write(
+        _add_effect, intent := Intent(effect_id, context.run_id, context.contract, tool, call)
+    )
+    yield
+    records = await asyncio.to_thread(tool.records, call, None)
+    if not any(each.git or not all(is_cache(c.path) for c in each.changes) for each in records):
+        await store.write(_remove_effect, intent)
+
+
+def _add_effect(db: Session, intent: Intent) -> None:
+    lifecycle.require_open(run := runs.lock(db, intent.run_id))
+    if effects.get(db, intent.id) is None:
+        effect = ledger.add(db, run, intent)
+        effect.state, effect.prepared = EffectState.DONE, intent.call.prepared
+        effect.claimed_at = effect.settled_at = now()
+        effect.result = "What this check changed in the workspace."
+
+
+def _remove_effect(db: Session, intent: Intent) -> None:
+    if runs.lock(db, intent.run_id).outcome is None and (effect := effects.get(db, intent.id)):
+        db.delete(effect)

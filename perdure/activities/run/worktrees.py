@@ -33,7 +33,7 @@ async def commit(context: RunContext, report: str) -> None:
     """For a run that has passed its checks. Raises RunFailure."""
     if not (worktree := context.tool_env.worktree):
         return
-    await context.let_go()
+    await context.close_tools()
     try:
         protected = await asyncio.to_thread(protection.protected_globs, context.tool_env)
         if changed := await asyncio.to_thread(lifecycle.changed_protected, worktree, protected):
@@ -41,15 +41,15 @@ async def commit(context: RunContext, report: str) -> None:
         state = await asyncio.to_thread(lifecycle.finish, worktree, _message(context, report))
     except OSError as error:
         raise RunFailure(Layer.RUNTIME, f"Its changes could not be committed: {error}.") from None
-    await context.tool_env.require_store().write(_record_branch, context, worktree, state)
+    await context.store.write(_record_branch, context, worktree, state)
 
 
 async def close(context: RunContext) -> None:
     """For a sealed run, once no call is at work. Nothing that goes wrong keeps it from closing."""
     if not (worktree := context.tool_env.worktree):
         return
-    store = context.tool_env.require_store()
-    if await store.read(effects.of_run, context.id, EffectState.STARTED, role=EffectRole.CALL):
+    store = context.store
+    if await store.read(effects.of_run, context.run_id, EffectState.STARTED, role=EffectRole.CALL):
         return
     try:
         message = _message(context, "The run did not succeed.", prefix="Unfinished: ")
@@ -58,9 +58,11 @@ async def close(context: RunContext) -> None:
         state, where = WorktreeState(), str(worktree.top)
         with suppress(OSError):
             state = await asyncio.to_thread(lifecycle.abandon, worktree)
-            where = f"the trash: perdure recover {short(context.id)}"
+            where = f"the trash: perdure recover {short(context.run_id)}"
         note = f"Its worktree could not be committed: {error}. The files are in {where}"
-        await store.write(events.tell, context.id, context.tool_env.masker().text(note), ok=False)
+        await store.write(
+            events.tell, context.run_id, context.tool_env.masker().text(note), ok=False
+        )
     await store.write(_record_branch, context, worktree, state)
 
 
@@ -68,7 +70,7 @@ async def close(context: RunContext) -> None:
 async def reopened_for(context: RunContext, effect: EffectRow) -> AsyncIterator[None]:
     """Gives an undo that the author wrote a worktree to run in."""
     action = context.contract.actions.get(effect.tool)
-    is_own = effect.tool in built_ins() or effect.id == branches.effect_id(context.id)
+    is_own = effect.tool in built_ins() or effect.id == branches.effect_id(context.run_id)
     if not context.tool_env.worktree or is_own or (action and isinstance(action.undo, HttpCall)):
         yield
         return
@@ -81,7 +83,7 @@ async def reopened_for(context: RunContext, effect: EffectRow) -> AsyncIterator[
 def _message(context: RunContext, report: str, prefix: str = "") -> str:
     subject = one_line(prefix + render(context.contract.outcome, context.values), _LONGEST_SUBJECT)
     body = context.tool_env.masker().text(report)[:_LONGEST_BODY].strip()
-    parts = (context.tool_env.masker().text(subject), body, f"Perdure-Run: {context.id}")
+    parts = (context.tool_env.masker().text(subject), body, f"Perdure-Run: {context.run_id}")
     text = "\n\n".join(filter(None, parts)).replace("\0", "")
     return text.encode(errors="replace").decode() + "\n"
 
@@ -89,12 +91,16 @@ def _message(context: RunContext, report: str, prefix: str = "") -> str:
 def _record_branch(
     db: Session, context: RunContext, worktree: Worktree, state: WorktreeState
 ) -> None:
-    run, effect_id = runs.lock(db, context.id), branches.effect_id(context.id)
+    run, effect_id = runs.lock(db, context.run_id), branches.effect_id(context.run_id)
     if not state.commit or effects.get(db, effect_id):
         return
-    call = context.call(effect_id, {"name": worktree.branch})
-    effect = ledger.add(db, run, Intent(effect_id, context.id, context.contract, Branch(), call))
+    call = context.invocation(effect_id, {"name": worktree.branch})
+    effect = ledger.add(
+        db, run, Intent(effect_id, context.run_id, context.contract, Branch(), call)
+    )
     effect.state, effect.claimed_at, effect.settled_at = EffectState.DONE, now(), now()
     effect.result = f"Committed as {state.commit[:10]}, in {worktree.checkout}."
     label = call_label(effect.tool, effect.arguments)
-    events.add(db, context.id, events.EventKind.RESULT, label=label, text=effect.result, ok=True)
+    events.add(
+        db, context.run_id, events.EventKind.RESULT, label=label, text=effect.result, ok=True
+    )

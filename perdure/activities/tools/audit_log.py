@@ -47,7 +47,7 @@ class _Recorder:
     async def _add(self, kind: events.EventKind, **data: Any) -> None:
         data |= {"key": self.key, "by": self.by, "sub_agent": self.context.depth > 0}
         data["at"] = now().isoformat()
-        await self.context.tool_env.require_store().write(_add, self.context.id, kind, data)
+        await self.context.store.write(_add, self.context.run_id, kind, data)
 
 
 def _add(db: Session, run_id: RunId, kind: events.EventKind, data: dict[str, Any]) -> None:

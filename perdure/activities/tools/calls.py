@@ -1,7 +1,7 @@
 """The second half of a step: take one tool call through the gate, and record what it returned."""
 
 import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from sqlmodel import Session
 from temporalio import activity
@@ -16,10 +16,10 @@ from perdure.activities.payloads import (
     Progress,
     SubagentResults,
 )
-from perdure.activities.tools import file_requests, host_requests, subagents
+from perdure.activities.tools import subagents
 from perdure.activities.tools.audit_log import recording_audit
-from perdure.activities.tools.execution import drive
-from perdure.activities.tools.intent import intent_for
+from perdure.activities.tools.authorization import authorize, decide
+from perdure.activities.tools.execution import execute
 from perdure.agent import loop_detection, paging
 from perdure.agent.delegation import DELEGATE
 from perdure.agent.loop_tools import FINISH
@@ -27,25 +27,26 @@ from perdure.agent.tool_search import unwrapped
 from perdure.core import audit
 from perdure.core.clock import seconds_until
 from perdure.core.errors import Layer, RunFailure, did_you_mean
-from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId, short
+from perdure.core.ids import EffectId, RunId, TranscriptId, short
 from perdure.core.labels import call_label, one_line
 from perdure.core.masking import MASK
-from perdure.core.messages import Image, Message, ToolCall, ToolResult
+from perdure.core.messages import Message, ToolCall, ToolResult
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import delivery, gate, ledger, lifecycle
 from perdure.effects.executor import Pause
 from perdure.policy.authority import AuthorityLevel
-from perdure.policy.intent import Intent, OnDone, call_key
+from perdure.policy.intent import Intent, ToolOutput, call_key
 from perdure.policy.provenance import text_origins
 from perdure.schedules import notifications
 from perdure.store import effects, events, file_reads, runs, transcript
 from perdure.store.tables import EffectRow, RunRow
 from perdure.store.transcript import TranscriptEntry
-from perdure.telemetry.calls import run_tool
+from perdure.telemetry.calls import tool_span
 from perdure.tools.arguments.conversion import parse_model_arguments
 from perdure.tools.base import (
     CallAuthor,
     EffectClass,
+    Invocation,
     InvocationResult,
     Tool,
     ToolError,
@@ -56,72 +57,72 @@ from perdure.tools.base import (
 _PREVIEW = 200
 
 
-@dataclass(frozen=True)
-class _Answer:
-    """What the model is told."""
-
-    text: str
-    error: Layer | None = None
-    """Set if it is an error. A fixed step, which nobody can correct, fails in this layer."""
-    is_mistake: bool = False
-    images: tuple[Image, ...] = ()
-    seen: dict[str, str | None] = field(default_factory=dict)
-    sessions: tuple[SessionId, ...] = ()
-    is_own: bool = True
-    """Perdure wrote it, as it does a refusal. Otherwise it may hold whatever the tool was told."""
-    effect: EffectRow | None = None
-
-
 class ToolActivities(ActivityGroup):
-    @activity.defn
-    async def act(self, ref: CallRef) -> Progress:
+    @activity.defn(name="act")
+    async def call_tool(self, ref: CallRef) -> Progress:
+        """Parses, authorizes and runs one call of a stored reply, and records its result."""
         context, effect_id = await self.worker.run_context_at(ref.step), _effect_id(ref)
-        call, recorded, effect = await self._look_up(ref, effect_id)
-        if recorded is None:
-            recording = _Recording(context, ref, call)
-            on_done = None if call.name == DELEGATE else recording.on_done
-            with recording_audit(context, effect_id, call_label(call.name, call.arguments)):
-                answer = await self._answer(context, ref, call, effect, on_done)
-            if isinstance(answer, Pause):
-                return await self._pause(context, effect_id, answer)
-            if call.name == DELEGATE and not answer.error:
-                try:
-                    return Progress(
-                        errands=await subagents.hand_out(self.store, context, call, effect_id)
-                    )
-                except ToolError as error:
-                    with recording_audit(context, effect_id, ref.label):
-                        await audit.if_refusal(error)
-                    answer = _Answer(str(error), Layer.CONTRACT, is_mistake=True)
-            run, recorded = recording.made or await self.store.write(
-                _record, context, ref, call, answer
-            )
-            lifecycle.require_open(run)
-            await hooks.after_tool(self.worker, context, call, recorded.message)
-        [result] = recorded.message.parts
-        failed = isinstance(result, ToolResult) and result.is_error
-        return Progress(ends_turn=call.name == FINISH and not failed)
+        call, entry, effect = await self._look_up(ref, effect_id)
+        if entry:
+            return _progress(call, entry)
+        recorded: tuple[RunRow, TranscriptEntry] | None = None
 
-    @activity.defn
-    async def gather(self, returns: SubagentResults) -> None:
-        """Makes the result of a `delegate_task` call, once its sub-agents have ended."""
-        ref = returns.call
+        def on_done(db: Session, run: RunRow, done: EffectRow, result: InvocationResult) -> None:
+            nonlocal recorded
+            recorded = run, _add_result(db, context, ref, _with(_done(call, done), result))
+
+        tool: Tool | None = None
+        output: ToolOutput | Pause
+        with recording_audit(context, effect_id, call_label(call.name, call.arguments)):
+            try:
+                tool, invocation = await _parse(context, call, effect_id)
+                if call.name in await context.loop_tools():
+                    output = ToolOutput(call, (await tool.run(invocation)).text)
+                else:
+                    author = CallAuthor(
+                        ref.step.transcript_id, ref.step.number, await context.tools()
+                    )
+                    intent = await authorize(context, tool, invocation, author, effect)
+                    intent = replace(intent, on_done=None if call.name == DELEGATE else on_done)
+                    if effect is None and await self._is_free_read(intent):
+                        output = await _read(context, call, intent)
+                    else:
+                        output = _output(context, call, await execute(self.store, intent, effect))
+            except ToolError as error:
+                output = await _error_output(call, error, is_invalid_call=tool is None)
+            if isinstance(output, Pause):
+                return await self._pause(context, effect_id, output)
+            if call.name == DELEGATE and not output.error:
+                try:
+                    return Progress(subagents=await subagents.create(context, call, effect_id))
+                except ToolError as error:
+                    output = await _error_output(call, error, is_invalid_call=True)
+
+        run, entry = recorded or await self.store.write(_record, context, ref, output)
+        lifecycle.require_open(run)
+        await hooks.after_tool(context, call, entry.message)
+        return _progress(call, entry)
+
+    @activity.defn(name="gather")
+    async def collect_subagents(self, results: SubagentResults) -> None:
+        """Records the result of a `delegate_task` call, once its sub-agents have ended."""
+        ref = results.call
         context, effect_id = await self.worker.run_context_at(ref.step), _effect_id(ref)
-        call, gathered, _ = await self.store.read(_load, ref, effect_id)
-        text = await self.store.read(subagents.account, effect_id, returns.failures)
-        answer = _Answer(text, Layer.AGENT if all(returns.failures) else None)
+        call, entry, _ = await self.store.read(_load, ref, effect_id)
+        text = await self.store.read(subagents.summarize, effect_id, results.failures)
+        output = ToolOutput(call, text, Layer.AGENT if all(results.failures) else None)
 
         def record(db: Session) -> RunRow:
-            run, _ = _record(db, context, ref, call, answer)
-            if not gathered:
-                subagents.tell_of_ends(db, run, context, effect_id, returns.failures)
+            run, _ = _record(db, context, ref, output)
+            if not entry:
+                subagents.record_ends(db, run, context, effect_id, results.failures)
             return run
 
         lifecycle.require_open(await self.store.write(record))
 
-    @activity.defn
-    async def staged(self, run_id: RunId) -> list[EffectRef]:
-        """Also those that have been released, so that a reset finds each one and sees it out."""
+    @activity.defn(name="staged")
+    async def list_staged(self, run_id: RunId) -> list[EffectRef]:
+        """Includes calls that were released, so that a workflow that was reset waits for them."""
         calls = await self.store.read(effects.of_run, run_id, role=EffectRole.CALL)
         return [
             EffectRef(run_id, effect.id, call_label(effect.tool, effect.arguments))
@@ -131,24 +132,23 @@ class ToolActivities(ActivityGroup):
 
     @activity.defn
     async def release(self, ref: EffectRef) -> Progress:
+        """Runs a call that was staged until the verifier had passed."""
         context = await self.worker.run_context(ref.run_id)
         effect = await self.store.read(lambda db: db.get_one(EffectRow, ref.effect_id))
-        tool, agent = (
-            (await context.toolset()).tool_of(effect),
-            effect.transcript_id or context.transcript_id,
-        )
+        tool, agent = await context.tool_of(effect), effect.transcript_id or context.transcript_id
         author = CallAuthor(agent, await self.store.read(_step_of, agent, effect.id), tools=())
-        intent = await intent_for(
-            self.worker, context, effect.id, tool, effect.arguments, author, verified=True
+        intent = await decide(
+            context, tool, context.invocation(effect.id, effect.arguments), author
         )
         with recording_audit(context, effect.id, ref.label):
-            answer = _answer_for(context, await drive(self.store, intent, effect))
-        if isinstance(answer, Pause):
-            return await self._pause(context, effect.id, answer)
-        if answer.error:
-            raise RunFailure(answer.error, f"{ref.label} could not be released. {answer.text}")
+            state = await execute(self.store, replace(intent, verified=True), effect)
+        call = ToolCall(id=effect.id, name=effect.tool, arguments=effect.arguments)
+        if isinstance(output := _output(context, call, state), Pause):
+            return await self._pause(context, effect.id, output)
+        if output.error:
+            raise RunFailure(output.error, f"{ref.label} could not be released. {output.text}")
         if not effect.state.stands:
-            await self.store.write(events.tell, context.id, f"Released {ref.label}", ok=True)
+            await self.store.write(events.tell, context.run_id, f"Released {ref.label}", ok=True)
         return Progress()
 
     async def _look_up(
@@ -166,47 +166,10 @@ class ToolActivities(ActivityGroup):
     async def _pause(self, context: RunContext, effect_id: EffectId, pause: Pause) -> Progress:
         """If a person is needed, the consumer hears of it as they would of a result."""
         if pause.for_person and delivery.targets(context.contract) and not context.dry_run:
-            run = await self.store.read(runs.get, context.id)
+            run = await self.store.read(runs.get, context.run_id)
             if topic := notifications.topic_of(await self.store.read(effects.afresh, effect_id)):
-                await self.worker.dispatch.post(run, DeliveryRequest(context.id, [topic]))
+                await self.worker.dispatch.post(run, DeliveryRequest(context.run_id, [topic]))
         return Progress(pause=pause)
-
-    async def _answer(
-        self,
-        context: RunContext,
-        ref: CallRef,
-        call: ToolCall,
-        effect: EffectRow | None,
-        on_done: OnDone | None,
-    ) -> _Answer | Pause:
-        toolset, effect_id = await context.toolset(), _effect_id(ref)
-        try:
-            tool = _tool_for(toolset.tools | toolset.loop_tools, call)
-            if context.contract.steps:
-                arguments = tool.parse(call.arguments)
-            else:
-                arguments = parse_model_arguments(tool, call.arguments)
-        except ToolError as error:
-            await audit.if_refusal(error)
-            return _Answer(str(error), Layer.CONTRACT, is_mistake=True)
-        try:
-            if call.name in toolset.loop_tools:
-                return _Answer((await tool.run(context.call(effect_id, arguments))).text)
-            author = CallAuthor(context.transcript_id, ref.step.number, toolset.tools)
-            arguments = await file_requests.with_files(
-                tool, context.call(effect_id, arguments), effect
-            )
-            intent = replace(
-                await intent_for(self.worker, context, effect_id, tool, arguments, author),
-                on_done=on_done,
-            )
-            intent = await host_requests.with_hosts(self.store, intent, effect)
-            if effect is None and await self._is_free_read(intent):
-                return await _read(context, intent)
-            return _answer_for(context, await drive(self.store, intent, effect))
-        except ToolError as error:
-            await audit.if_refusal(error)
-            return _Answer(str(error), Layer.TOOL)
 
     async def _is_free_read(self, intent: Intent) -> bool:
         """A read needs a row in the ledger only if it is refused, or someone must be asked."""
@@ -231,24 +194,42 @@ def _load(
     db: Session, ref: CallRef, effect_id: EffectId
 ) -> tuple[ToolCall, TranscriptEntry | None, EffectRow | None]:
     lifecycle.require_open(runs.get(db, ref.step.run_id))
-    said = {s.slot: s for s in transcript.of_step(db, ref.step.transcript_id, ref.step.number)}
-    call = unwrapped(said[transcript.REPLY].message.calls[ref.index])
-    return call, said.get(transcript.result_slot(ref.index)), effects.get(db, effect_id)
+    entries = {s.slot: s for s in transcript.of_step(db, ref.step.transcript_id, ref.step.number)}
+    call = unwrapped(entries[transcript.REPLY].message.calls[ref.index])
+    return call, entries.get(transcript.result_slot(ref.index)), effects.get(db, effect_id)
 
 
-def _tool_for(tools: dict[str, Tool], call: ToolCall) -> Tool:
+async def _parse(
+    context: RunContext, call: ToolCall, effect_id: EffectId
+) -> tuple[Tool, Invocation]:
+    """Finds the tool and checks the arguments. Raises ToolError."""
+    tools = await context.tools() | await context.loop_tools()
     if call.problem:
         raise ToolError(call.problem)
-    if call.name not in tools:
+    if (tool := tools.get(call.name)) is None:
         hint = did_you_mean(call.name, tools) or f"The tools are: {', '.join(tools)}."
         raise ToolRefused(f"There is no tool `{one_line(call.name)}`. {hint}")
-    return tools[call.name]
+    if context.contract.steps:
+        return tool, context.invocation(effect_id, tool.parse(call.arguments))
+    return tool, context.invocation(effect_id, parse_model_arguments(tool, call.arguments))
 
 
-async def _read(context: RunContext, intent: Intent) -> _Answer:
+def _progress(call: ToolCall, entry: TranscriptEntry) -> Progress:
+    [result] = entry.message.parts
+    failed = isinstance(result, ToolResult) and result.is_error
+    return Progress(ends_turn=call.name == FINISH and not failed)
+
+
+async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutput:
+    """Runs a read-only call directly. It is safe to repeat, so it has no row in the ledger."""
+    tool, invocation = intent.tool, intent.call
     try:
-        async with asyncio.timeout(intent.tool.timeout(intent.call) + 1):
-            result = await run_tool(intent.tool, intent.call)
+        async with (
+            asyncio.timeout(tool.timeout(invocation) + 1),
+            tool_span(tool, invocation) as trace,
+        ):
+            result = await tool.run(invocation)
+            trace(result)
     except Exception as error:
         message = context.tool_env.masker().text(
             str(error) or f"It failed: {type(error).__name__}."
@@ -256,42 +237,55 @@ async def _read(context: RunContext, intent: Intent) -> _Answer:
         tries = activity.info().attempt
         if isinstance(error, ToolUnavailable) and tries <= context.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
-        return _Answer(message, Layer.TOOL, is_own=False)
-    return _with(_Answer(result.text, Layer.TOOL if result.is_error else None), result)
+        return ToolOutput(call, message, Layer.TOOL, is_from_tool=True)
+    return _with(ToolOutput(call, result.text, Layer.TOOL if result.is_error else None), result)
 
 
-def _with(answer: _Answer, result: InvocationResult) -> _Answer:
+def _with(output: ToolOutput, result: InvocationResult) -> ToolOutput:
+    """Adds the parts of a tool's result that the ledger does not keep."""
     return replace(
-        answer, images=result.images, seen=result.seen, sessions=result.sessions, is_own=False
+        output, images=result.images, seen=result.seen, sessions=result.sessions, is_from_tool=True
     )
 
 
-def _answer_for(context: RunContext, effect: EffectRow | Pause) -> _Answer | Pause:
+async def _error_output(call: ToolCall, error: ToolError, *, is_invalid_call: bool) -> ToolOutput:
+    await audit.if_refusal(error)
+    layer = Layer.CONTRACT if is_invalid_call else Layer.TOOL
+    return ToolOutput(call, str(error), layer, is_invalid_call)
+
+
+def _output(context: RunContext, call: ToolCall, effect: EffectRow | Pause) -> ToolOutput | Pause:
+    """Puts the state of the call's ledger row into words for the model."""
     if isinstance(effect, Pause):
         return effect
     reason = effect.reason or ""
     match effect.state:
         case EffectState.DONE:
-            return _done(effect)
+            return _done(call, effect)
         case EffectState.STAGED if context.dry_run:
-            return _Answer("Dry run: this was listed and not done. Go on as if it had worked.")
+            return ToolOutput(
+                call, "Dry run: this was listed and not done. Go on as if it had worked."
+            )
         case EffectState.STAGED:
-            return _Answer(f"Staged as {short(effect.id)}. It happens once the verifier passes.")
+            return ToolOutput(
+                call, f"Staged as {short(effect.id)}. It happens once the verifier passes."
+            )
         case EffectState.DISCARDED:
-            return _Answer(reason)
+            return ToolOutput(call, reason)
         case EffectState.DENIED:
-            return _Answer(reason, Layer.AUTHORITY)
+            return ToolOutput(call, reason, Layer.AUTHORITY)
         case EffectState.IN_DOUBT:
-            return _park(context, effect)
-    return _Answer(reason, Layer.TOOL, is_own=effect.claimed_at is None)
+            return _wait_for_resolution(context, effect)
+    return ToolOutput(call, reason, Layer.TOOL, is_from_tool=effect.claimed_at is not None)
 
 
-def _done(effect: EffectRow) -> _Answer:
+def _done(call: ToolCall, effect: EffectRow) -> ToolOutput:
     text = f"{effect.reason} Its result was: {effect.result}" if effect.reason else effect.result
-    return _Answer(text or "", Layer.TOOL if effect.is_error else None, is_own=False, effect=effect)
+    error = Layer.TOOL if effect.is_error else None
+    return ToolOutput(call, text or "", error, is_from_tool=True, effect=effect)
 
 
-def _park(context: RunContext, effect: EffectRow) -> Pause:
+def _wait_for_resolution(context: RunContext, effect: EffectRow) -> Pause:
     """The model is not told, since it could ask for the same thing again under a new key."""
     if effect.deadline and (seconds := seconds_until(effect.deadline)) > 0:
         return Pause(seconds, f"a ruling on {effect.tool}, which is in doubt", for_person=True)
@@ -303,42 +297,29 @@ def _park(context: RunContext, effect: EffectRow) -> Pause:
     raise RunFailure(Layer.TOOL, f"{why} It stays blocked until: {resolve}")
 
 
-@dataclass
-class _Recording:
-    """Records an effect's result for the model, in the transaction that marks it done."""
-
-    context: RunContext
-    ref: CallRef
-    call: ToolCall
-    made: tuple[RunRow, TranscriptEntry] | None = None
-
-    def on_done(
-        self, db: Session, run: RunRow, effect: EffectRow, result: InvocationResult
-    ) -> None:
-        answer = _with(_done(effect), result)
-        self.made = run, _add_result(db, self.context, self.ref, self.call, answer)
-
-
 def _record(
-    db: Session, context: RunContext, ref: CallRef, call: ToolCall, answer: _Answer
+    db: Session, context: RunContext, ref: CallRef, output: ToolOutput
 ) -> tuple[RunRow, TranscriptEntry]:
-    return runs.lock(db, context.id), _add_result(db, context, ref, call, answer)
+    return runs.lock(db, context.run_id), _add_result(db, context, ref, output)
 
 
 def _add_result(
-    db: Session, context: RunContext, ref: CallRef, call: ToolCall, answer: _Answer
+    db: Session, context: RunContext, ref: CallRef, output: ToolOutput
 ) -> TranscriptEntry:
-    step = ref.step
-    tool_env = step.transcript_id, step.number, transcript.result_slot(ref.index)
-    if stored := transcript.get(db, *tool_env):
+    """Adds the masked output to the transcript, with its event and the origin of its text."""
+    step, call = ref.step, output.call
+    key = step.transcript_id, step.number, transcript.result_slot(ref.index)
+    if stored := transcript.get(db, *key):
         return stored
-    whole = text = context.tool_env.masker().text(answer.text)
-    if not answer.error and (mask := MASK.search(str(call.arguments))):
+    whole = text = context.tool_env.masker().text(output.text)
+    if not output.error and (mask := MASK.search(str(call.arguments))):
         whole = text = f"[Your call holds {mask[0]} as text, not the value behind it.]\n{whole}"
-    mark = loop_detection.MISTAKE if answer.is_mistake else loop_detection.mark_of(call, whole)
+    fingerprint = (
+        loop_detection.MISTAKE if output.is_invalid_call else loop_detection.mark_of(call, whole)
+    )
     try:
-        if context.contract.steps and answer.error:
-            raise RunFailure(answer.error, f"Step {step.number}, {ref.label}: {whole[-2000:]}")
+        if context.contract.steps and output.error:
+            raise RunFailure(output.error, f"Step {step.number}, {ref.label}: {whole[-2000:]}")
         if not context.contract.steps:
             text = paging.first_page(
                 db,
@@ -348,36 +329,25 @@ def _add_result(
                 context.page_size,
             )
             latest = transcript.latest_marks(db, step.transcript_id, loop_detection.WINDOW)
-            if loop_detection.needs_warning([*latest, (step.number, mark)], call.name):
+            if loop_detection.needs_warning([*latest, (step.number, fingerprint)], call.name):
                 text += f"\n\n{loop_detection.WARNING}"
     except RunFailure as failure:
         context.fail(db, failure)
-    failed = answer.error is not None
     preview = one_line(whole, _PREVIEW)
     events.add(
         db,
-        context.id,
+        context.run_id,
         events.EventKind.RESULT,
         label=ref.label,
         text=preview,
-        ok=not failed,
+        ok=not output.is_error,
         depth=context.depth,
     )
-    result = Message.result(call.id, text, is_error=failed, images=answer.images)
-    file_reads.add(db, *tool_env, answer.seen)
+    result = Message.result(call.id, text, is_error=output.is_error, images=output.images)
+    file_reads.add(db, *key, output.seen)
     if call.name == DELEGATE:
         text_origins.of_sub_agents(db, step.transcript_id, step.number, _effect_id(ref))
-    elif not answer.is_own:
-        arguments = answer.effect.arguments if answer.effect else call.arguments
-        output = text_origins.ToolOutput(
-            call.name,
-            arguments,
-            whole,
-            failed,
-            context.trusts(call.name),
-            answer.seen,
-            answer.sessions,
-            answer.effect,
-        )
+    elif output.is_from_tool:
+        output = replace(output, text=whole, is_trusted=context.trusts(call.name))
         text_origins.of_result(db, context.tool_env, step.number, output)
-    return transcript.add(db, *tool_env, result, mark)
+    return transcript.add(db, *key, result, fingerprint)

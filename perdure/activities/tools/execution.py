@@ -11,32 +11,34 @@ from perdure.store import runs
 from perdure.store.database import Store, StoreUnavailable
 from perdure.store.tables import EffectRow
 
-LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 
 
-async def drive(store: Store, intent: Intent, effect: EffectRow | None) -> EffectRow | Pause:
+async def execute(store: Store, intent: Intent, effect: EffectRow | None) -> EffectRow | Pause:
     task = asyncio.create_task(Executor(store, intent).advance(effect))
     try:
         if intent.call.tool_env.session_id:  # An interrupt must not wait for a heartbeat.
-            await _see_out(store, intent, task)
+            await _wait_for_effect(store, intent, task)
         return await asyncio.shield(task)
     except asyncio.CancelledError:
         try:
-            await _see_out(store, intent, task)
+            await _wait_for_effect(store, intent, task)
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
         raise
 
 
-async def _see_out(store: Store, intent: Intent, task: asyncio.Task[EffectRow | Pause]) -> None:
+async def _wait_for_effect(
+    store: Store, intent: Intent, task: asyncio.Task[EffectRow | Pause]
+) -> None:
     """Lets the effect end and be recorded, unless the worker itself has to go.
 
     Temporal also cancels an activity whose heartbeat was late, or whose workflow was reset. Only
     the run's row says whether the work is still wanted.
     """
     while not activity.is_worker_shutdown():
-        await asyncio.wait([task], timeout=LOOK_SECONDS)
+        await asyncio.wait([task], timeout=POLL_SECONDS)
         if task.done():
             return
         with suppress(StoreUnavailable):

@@ -18,7 +18,6 @@ from perdure.core.messages import Message, ToolCall
 from perdure.effects import lifecycle
 from perdure.effects.receipts import receipt
 from perdure.store import effects, events, runs, transcript
-from perdure.store.database import Store
 from perdure.store.tables import RunRow, TranscriptRow
 from perdure.telemetry.agents import sub_agent_ended
 from perdure.tools import registry
@@ -26,11 +25,9 @@ from perdure.tools.arguments.conversion import parse_model_arguments
 from perdure.tools.base import ToolError, ToolRefused
 
 
-async def hand_out(
-    store: Store, context: RunContext, call: ToolCall, key: EffectId
-) -> list[SubagentTask]:
+async def create(context: RunContext, call: ToolCall, key: EffectId) -> list[SubagentTask]:
     """Raises ToolError if a task asks for more than its sender has."""
-    tools = (toolset := await context.toolset()).tools
+    tools = await context.tools()
     tasks = DelegateArguments.model_validate(
         parse_model_arguments(tools[DELEGATE], call.arguments)
     ).tasks
@@ -41,7 +38,7 @@ async def hand_out(
     allowed = [name for name in registry.offered(context.contract) if name in tools.keys() - barred]
     agents = []
     for position, task in enumerate(tasks):
-        names = _tools_for(task, allowed, toolset.known_tools)
+        names = _tools_for(task, allowed, await context.tool_registry())
         try:
             sections = await asyncio.to_thread(
                 project_context.sections, context.tool_env, names, project=bool(context.session_id)
@@ -50,23 +47,23 @@ async def hand_out(
             raise ToolError(str(error)) from error
         agent = TranscriptRow(
             id=agent_id(key, position),
-            run_id=context.id,
+            run_id=context.run_id,
             parent_id=context.transcript_id,
             call_key=key,
             depth=context.depth + 1,
             system=prompt.agent_prompt(sections | {"Persona": ""}),
-            tools=toolset.handed_down(names).specs,
+            tools=await context.tool_specs(for_subagent=names),
             tool_names=names,
         )
         agents.append((agent, task))
-    await store.write(_brief, context, agents)
+    await context.store.write(_store_transcripts, context, agents)
     return [
-        SubagentTask(StepRef(context.id, agent.id, 1), one_line(task.goal))
+        SubagentTask(StepRef(context.run_id, agent.id, 1), one_line(task.goal))
         for agent, task in agents
     ]
 
 
-def account(db: Session, key: EffectId, failures: Sequence[str | None]) -> str:
+def summarize(db: Session, key: EffectId, failures: Sequence[str | None]) -> str:
     """Each summary beside its receipts, since a summary is only a claim."""
     told = []
     for position, failure in enumerate(failures):
@@ -81,7 +78,7 @@ def account(db: Session, key: EffectId, failures: Sequence[str | None]) -> str:
     return "\n\n".join(told)
 
 
-def tell_of_ends(
+def record_ends(
     db: Session, run: RunRow, sender: RunContext, key: EffectId, failures: Sequence[str | None]
 ) -> None:
     for position, failure in enumerate(failures):
@@ -105,14 +102,14 @@ def _tools_for(task: DelegatedTask, allowed: list[str], known_tools: ToolRegistr
     return [name for name in allowed if name in wanted]
 
 
-def _brief(
+def _store_transcripts(
     db: Session, context: RunContext, agents: list[tuple[TranscriptRow, DelegatedTask]]
 ) -> None:
-    lifecycle.require_open(runs.lock(db, context.id))
+    lifecycle.require_open(runs.lock(db, context.run_id))
     for agent, task in agents:
         if db.get(TranscriptRow, agent.id) is None:
             db.add(agent)
             db.flush()
             text = "\n\n".join(filter(None, [task.goal, task.context]))
             transcript.tell(db, agent.id, 1, Message.user(text))
-            events.note(db, context.id, f"Sub-agent: {one_line(task.goal, 200)}")
+            events.note(db, context.run_id, f"Sub-agent: {one_line(task.goal, 200)}")

@@ -1,11 +1,8 @@
-"""The tools of one agent of a run."""
+"""Loads the tools of one agent of a run, and chooses which definitions the model is sent."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
 
 from sqlmodel import Session
 
@@ -19,93 +16,62 @@ from perdure.core.errors import Layer, RunFailure, UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
 from perdure.policy import grants
-from perdure.store.tables import EffectRow, RunRow
+from perdure.store.tables import RunRow
 from perdure.tools import registry
 from perdure.tools.actions.tool import ActionTool
 from perdure.tools.base import EffectClass, Tool, ToolEnvironment
 from perdure.tools.state import SET_STATE
 
 
-@dataclass(frozen=True)
-class AgentToolset:
-    tool_env: ToolEnvironment
-    contract: Contract
-    known_tools: ToolRegistry
-    tools: dict[str, Tool]
-    """Those of the contract that exist now. Their calls go through the gate."""
-    page_size: int
-    is_sub_agent: bool = False
+async def load(
+    tool_env: ToolEnvironment, contract: Contract, folder: Path, more: Sequence[Tool]
+) -> tuple[ToolRegistry, dict[str, Tool]]:
+    """Returns every known tool, and those of the contract. Runs the contract's Python files."""
+    names = registry.offered(contract)
+    try:
+        known = await asyncio.to_thread(
+            load_registry, tool_env.settings, tool_env.project, contract, folder, more
+        )
+        provided = await recall.provider_tools(tool_env) if "memory" in names else []
+    except UsageError as error:
+        raise RunFailure(Layer.CONTRACT, str(error)) from error
+    tools = {name: known.tools[name] for name in names if name in known.tools}
+    return known, tools | {t.spec.name: t for t in provided if not known.knows(t.spec.name)}
 
-    @classmethod
-    async def load(
-        cls,
-        tool_env: ToolEnvironment,
-        contract: Contract,
-        folder: Path,
-        page_size: int,
-        more: Sequence[Tool],
-    ) -> Self:
-        """Runs the contract's Python files."""
-        names = registry.offered(contract)
-        try:
-            known_tools = await asyncio.to_thread(
-                load_registry, tool_env.settings, tool_env.project, contract, folder, more
-            )
-            provided = await recall.provider_tools(tool_env) if "memory" in names else []
-        except UsageError as error:
-            raise RunFailure(Layer.CONTRACT, str(error)) from error
-        tools = {name: known_tools.tools[name] for name in names if name in known_tools.tools}
-        tools |= {
-            tool.spec.name: tool for tool in provided if not known_tools.knows(tool.spec.name)
-        }
-        return cls(tool_env, contract, known_tools, tools, page_size)
 
-    def require_whole(self) -> None:
-        for name in registry.offered(self.contract):
-            if name not in self.tools:
-                why = (
-                    f"The tool {name} no longer exists. {self.known_tools.trouble_with(name) or ''}"
-                )
-                raise RunFailure(Layer.CONTRACT, why.strip())
+def require_all(contract: Contract, known: ToolRegistry, tools: dict[str, Tool]) -> None:
+    for name in registry.offered(contract):
+        if name not in tools:
+            why = f"The tool {name} no longer exists. {known.trouble_with(name) or ''}"
+            raise RunFailure(Layer.CONTRACT, why.strip())
 
-    def handed_down(self, names: Collection[str]) -> Self:
-        tools = {name: self.tools[name] for name in names if name in self.tools}
-        return replace(self, tools=tools, is_sub_agent=True)
 
-    @cached_property
-    def loop_tools(self) -> dict[str, Tool]:
-        """The loop's own, which need no authority."""
-        tool_env, store = self.tool_env, self.tool_env.require_store()
-        tools: list[Tool] = [ReadOutput(self.page_size)]
-        if not (tool_env.session_id or self.is_sub_agent):
-            tools += job_tools(store, RunId(tool_env.run_id), self.contract)
-        if self._hidden:
-            tools += [
-                tool_search.FindTools(self._hidden, self.known_tools.origins),
-                tool_search.CallTool(),
-            ]
-        return {tool.spec.name: tool for tool in tools}
+def loop_tools(
+    tool_env: ToolEnvironment,
+    known: ToolRegistry,
+    tools: dict[str, Tool],
+    page_size: int,
+    *,
+    is_subagent: bool,
+) -> dict[str, Tool]:
+    """The tools that the agent loop adds to those of the contract."""
+    own: list[Tool] = [ReadOutput(page_size)]
+    if tool_env.contract and not (tool_env.session_id or is_subagent):
+        own += job_tools(tool_env.require_store(), RunId(tool_env.run_id), tool_env.contract)
+    if hidden := tool_search.held_back(tools, known.origins):
+        own += [tool_search.FindTools(hidden, known.origins), tool_search.CallTool()]
+    return {tool.spec.name: tool for tool in own}
 
-    @property
-    def specs(self) -> list[JsonObject]:
-        """What the agent is told of its tools."""
-        told = self.tools | self.loop_tools
-        # To add a tool later empties the provider's cache, so it waits only if that is unlikely.
-        if not self.tool_env.session_id and all(map(_has_short_results, self.tools.values())):
-            del told[READ_OUTPUT]
-        return [tool.spec.model_dump() for name, tool in told.items() if name not in self._hidden]
 
-    def tool_of(self, effect: EffectRow) -> Tool:
-        if effect.tool not in self.tools:
-            why = self.known_tools.trouble_with(effect.tool) or ""
-            raise RunFailure(
-                Layer.TOOL, f"The tool {effect.tool} cannot be loaded now. {why}".strip()
-            )
-        return self.tools[effect.tool]
-
-    @cached_property
-    def _hidden(self) -> dict[str, Tool]:
-        return tool_search.held_back(self.tools, self.known_tools.origins)
+def specs(
+    tool_env: ToolEnvironment, known: ToolRegistry, tools: dict[str, Tool], own: dict[str, Tool]
+) -> list[JsonObject]:
+    """The definitions that the model is sent. `own` are the agent loop's tools."""
+    offered, hidden = tools | own, tool_search.held_back(tools, known.origins)
+    # Adding a tool later empties the provider's cache, so one is left out only if rarely needed.
+    if not tool_env.session_id and all(map(_has_short_results, tools.values())):
+        del offered[READ_OUTPUT]
+    return [tool.spec.model_dump() for name, tool in offered.items() if name not in hidden]
 
 
 def _has_short_results(tool: Tool) -> bool:

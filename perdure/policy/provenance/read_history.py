@@ -26,7 +26,7 @@ class ReadHistory:
     step: int
 
     @cached_property
-    def mark(self) -> OriginRow | None:
+    def first_untrusted(self) -> OriginRow | None:
         """The first text that a stranger may have written."""
         return origins.first_untrusted(self.db, self._visible)
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 from sqlmodel import Session
 
-from perdure.contracts.model import Contract
 from perdure.contracts.templates import strings
 from perdure.core.labels import one_line
-from perdure.policy.authority import PolicyDecision, matches
+from perdure.policy.authority import matches
+from perdure.policy.intent import Intent
 from perdure.policy.provenance import allowances, commands, instructions, kinds, links, targets
 from perdure.policy.provenance.read_history import ReadHistory
 from perdure.policy.provenance.targets import CallTarget
 from perdure.tools.actions.tool import ActionTool
-from perdure.tools.base import EffectClass, Facet, Invocation, Tool
+from perdure.tools.base import EffectClass, Facet
 from perdure.tools.sensitive.commands import is_git_config, requested_instructions
 from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.shell import network_use
@@ -22,70 +22,47 @@ _STORES = "later runs would take this as an instruction"
 
 
 @dataclass(frozen=True)
-class ProposedCall:
-    """A call that a model made."""
-
-    contract: Contract
-    tool: Tool
-    call: Invocation
-    facets: list[Facet]
-    confined: bool
-    is_memory: bool = False
-    """The tool is one of an external memory provider."""
-
-    @property
-    def name(self) -> str:
-        return self.tool.spec.name
-
-    def patterns(self, argument: str, facet: Facet | None = None) -> list[str]:
-        facet = facet or self.facets[0]
-        return allowances.patterns(self.contract.authority, self.name, facet, argument)
-
-
-@dataclass(frozen=True)
 class _Concern:
     why: str
     subjects: tuple[str, ...] = ()
     """What standing approvals would have to cover. With none, it asks each time."""
 
 
-def applies_to(proposal: ProposedCall) -> bool:
+def applies_to(intent: Intent) -> bool:
     """False for most calls of ordinary work, which then cost no query. Blocks briefly."""
-    name, tool = proposal.name, proposal.tool
+    name, tool = intent.tool_name, intent.tool
     if name in kinds.FILE_EDITS:
-        path = proposal.facets[0].arguments["path"]
-        given = is_instruction_file(proposal.call.arguments["path"])
-        return given or kinds.holds_instructions(proposal.call.tool_env, path)
+        path = intent.facets[0].arguments["path"]
+        given = is_instruction_file(intent.call.arguments["path"])
+        return given or kinds.holds_instructions(intent.call.tool_env, path)
     watched = {*kinds.FETCHES, *kinds.INSTRUCTION_STORES, "send_message", "browser_type"}
     return name in watched or name not in kinds.BUILT_IN or tool.traits.runs_model_code
 
 
-def narrow(
-    db: Session, proposal: ProposedCall, decision: PolicyDecision
-) -> tuple[PolicyDecision, Invocation]:
-    """The contract's ruling, or a stricter one, and the call as it may run. Raises ToolError."""
-    call = proposal.call
+def narrow(db: Session, intent: Intent) -> Intent:
+    """Returns the intent, made stricter if the agent has read untrusted text. Raises ToolError."""
+    call, tool = intent.call, intent.tool
     assert call.author
-    known = ReadHistory(db, call.tool_env, call.author.transcript_id, call.author.step)
-    if known.mark is None:
-        return decision, call
-    if proposal.tool.traits.runs_model_code or isinstance(proposal.tool, ActionTool):
+    history = ReadHistory(db, call.tool_env, call.author.transcript_id, call.author.step)
+    if history.first_untrusted is None:
+        return intent
+    has_read = f"the agent has read {history.first_untrusted.untrusted}"
+    concern = _concern(intent, history)
+    if tool.traits.runs_model_code or isinstance(tool, ActionTool):
         # Which files a command writes is known only as it runs. It is undone then, and may ask.
         globs = instructions.globs(call.tool_env)
         call = replace(call, tool_env=replace(call.tool_env, instruction_globs=globs))
-    if proposal.tool.traits.runs_model_code and (named := requested_instructions(call)):
-        decision = decision.require_approval(
-            f"the agent has read {known.mark.untrusted}, and {_changes(named)}"
-        )
-    if (concern := _concern(proposal, known)) is None:
-        return decision, call
-    # A standing approval counts only if it was given for this very target.
-    subjects = concern.subjects if decision.subjects or not decision.level.asks else ()
-    subjects = subjects and tuple(dict.fromkeys([*decision.subjects, *subjects]))
-    stricter = decision.require_approval(
-        f"the agent has read {known.mark.untrusted}, and {concern.why}"
-    )
-    return replace(stricter, subjects=subjects), call
+        intent = replace(intent, call=call)
+    if tool.traits.runs_model_code and (named := requested_instructions(call)):
+        intent = intent.require_approval(f"{has_read}, and {_changes(named)}")
+    if concern:
+        intent = intent.require_approval(f"{has_read}, and {concern.why}", concern.subjects)
+    return intent
+
+
+def _patterns(intent: Intent, argument: str, facet: Facet | None = None) -> list[str]:
+    authority, facet = intent.contract.authority, facet or intent.facets[0]
+    return allowances.patterns(authority, intent.tool_name, facet, argument)
 
 
 def _changes(names: list[str]) -> str:
@@ -95,49 +72,49 @@ def _changes(names: list[str]) -> str:
     return ", and ".join([*parts, *["this can change where git pushes to"] * bool(configs)])
 
 
-def _concern(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
-    name, is_read = proposal.name, proposal.tool.traits.effect_class is EffectClass.READ
+def _concern(intent: Intent, history: ReadHistory) -> _Concern | None:
+    name, is_read = intent.tool_name, intent.tool.traits.effect_class is EffectClass.READ
     if name in kinds.FETCHES:
-        return _fetch(proposal, known)
-    if name in kinds.INSTRUCTION_STORES or (proposal.is_memory and not is_read):
-        return _store(proposal, known)
+        return _fetch(intent, history)
+    if name in kinds.INSTRUCTION_STORES or (intent.is_memory_tool and not is_read):
+        return _store(intent, history)
     if name in kinds.FILE_EDITS:
-        return _edit(proposal, known)
+        return _edit(intent, history)
     if name == "browser_type":
-        return _typing(proposal, known)
+        return _typing(intent, history)
     if name == "send_message":
-        return _message(proposal, known)
-    if proposal.tool.traits.runs_model_code:
-        return _command(proposal, known)
-    return (None if is_read else _outside_edit(proposal)) or _action(proposal, known)
+        return _message(intent, history)
+    if intent.tool.traits.runs_model_code:
+        return _command(intent, history)
+    return (None if is_read else _outside_edit(intent)) or _action(intent, history)
 
 
-def _fetch(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
-    url = proposal.call.arguments["url"]
-    if known.has_link(url) or _has_pattern(proposal, CallTarget("url", url, is_address=True)):
+def _fetch(intent: Intent, history: ReadHistory) -> _Concern | None:
+    url = intent.call.arguments["url"]
+    if history.has_link(url) or _has_pattern(intent, CallTarget("url", url, is_address=True)):
         return None
-    contract, site = proposal.contract, links.host_of(url)
+    contract, site = intent.contract, links.host_of(url)
     if allowances.reads_only_the_web(contract) and allowances.names_site(contract, site):
         return None  # It has nothing private to carry out.
-    HostRules.of(proposal.call.tool_env).require_possible(url)
+    HostRules.of(intent.call.tool_env).require_possible(url)
     why = "the model composed this URL, which could carry out what it has read"
     return _Concern(why, (one_line(site, 300),))
 
 
-def _action(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
-    tool, arguments = proposal.tool, proposal.call.arguments
-    found = targets.of_call(tool, proposal.contract.actions.get(proposal.name), arguments)
+def _action(intent: Intent, history: ReadHistory) -> _Concern | None:
+    tool, arguments = intent.tool, intent.call.arguments
+    found = targets.of_call(tool, intent.contract.actions.get(intent.tool_name), arguments)
     is_read = tool.traits.effect_class is EffectClass.READ
     only_fetches = is_read and not targets.has_other_text(tool, arguments, found)
 
     def is_known(target: CallTarget) -> bool:
         if not target.is_address:
-            return known.trusts(target.value)
-        if only_fetches and known.has_link(target.value):
+            return history.trusts(target.value)
+        if only_fetches and history.has_link(target.value):
             return True
-        return known.trusts_link(target.value) or known.trusts(target.value)
+        return history.trusts_link(target.value) or history.trusts(target.value)
 
-    unknown = [each for each in found if not (_has_pattern(proposal, each) or is_known(each))]
+    unknown = [each for each in found if not (_has_pattern(intent, each) or is_known(each))]
     if not unknown:
         return None
     names = ", ".join(dict.fromkeys(f"`{one_line(each.argument)}`" for each in unknown))
@@ -146,40 +123,40 @@ def _action(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
     return _Concern(_unnamed(names), subjects if is_short else ())
 
 
-def _message(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
-    to = proposal.call.arguments["to"]
-    if _has_pattern(proposal, CallTarget("to", to, is_address=False)):
+def _message(intent: Intent, history: ReadHistory) -> _Concern | None:
+    to = intent.call.arguments["to"]
+    if _has_pattern(intent, CallTarget("to", to, is_address=False)):
         return None
-    is_known = known.trusts(to) or known.trusts(to.partition(":")[2])
-    if is_known or to in proposal.contract.consumer.deliver:
+    is_known = history.trusts(to) or history.trusts(to.partition(":")[2])
+    if is_known or to in intent.contract.consumer.deliver:
         return None
     return _Concern(_unnamed("`to`"), (to,))
 
 
-def _typing(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
+def _typing(intent: Intent, history: ReadHistory) -> _Concern | None:
     """What is typed goes to the page's site."""
-    site = proposal.facets[0].subject
-    if allowances.names_site(proposal.contract, site):
+    site = intent.facets[0].subject
+    if allowances.names_site(intent.contract, site):
         return None
-    if known.trusts_site(site) or proposal.patterns("text"):
+    if history.trusts_site(site) or _patterns(intent, "text"):
         return None
     return _Concern(f"no trusted text names {one_line(site)}, which would get the text", (site,))
 
 
-def _command(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
+def _command(intent: Intent, history: ReadHistory) -> _Concern | None:
     """One that is limited to named hosts has no target of the model's choosing."""
-    network = proposal.call.tool_env.network
-    if proposal.confined and network is not True and "*" not in (network or ()):
+    network = intent.call.tool_env.network
+    if intent.confined and network is not True and "*" not in (network or ()):
         return None
-    argument = "command" if "command" in proposal.call.arguments else "code"
-    unnamed = [facet for facet in proposal.facets if not proposal.patterns(argument, facet)]
+    argument = "command" if "command" in intent.call.arguments else "code"
+    unnamed = [facet for facet in intent.facets if not _patterns(intent, argument, facet)]
 
     def sends_nothing(facet: Facet) -> bool:
         text = facet.arguments.get("command", "")
         url = network_use.only_url(text)
-        return facet.plain and (known.has_link(url) if url else network_use.cannot_connect(text))
+        return facet.plain and (history.has_link(url) if url else network_use.cannot_connect(text))
 
-    script = commands.script_of(proposal.call.arguments)
+    script = commands.script_of(intent.call.arguments)
     may_redirect = "<" in script  # Bash opens a connection for `< /dev/tcp/HOST/PORT`.
     if not (unknown := [facet for facet in unnamed if may_redirect or not sends_nothing(facet)]):
         return None
@@ -190,45 +167,45 @@ def _command(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
     return _Concern(why, tuple(sorted(f"{program} on any host" for program in programs)))
 
 
-def _store(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
-    arguments, entries = proposal.call.arguments, proposal.contract.authority
-    if any(matches(r, proposal.facets[0]) for r in allowances.unattended(entries, proposal.name)):
+def _store(intent: Intent, history: ReadHistory) -> _Concern | None:
+    arguments, entries = intent.call.arguments, intent.contract.authority
+    if any(matches(r, intent.facets[0]) for r in allowances.unattended(entries, intent.tool_name)):
         return None
-    is_new = arguments.get("action") in ("add", "create") and not proposal.is_memory
-    if is_new and any(instructions.is_dictated(arguments["content"], m) for m in known.messages):
+    is_new = arguments.get("action") in ("add", "create") and not intent.is_memory_tool
+    if is_new and any(instructions.is_dictated(arguments["content"], m) for m in history.messages):
         return None
     return _Concern(_STORES)
 
 
-def _edit(proposal: ProposedCall, known: ReadHistory) -> _Concern | None:
-    arguments, path = proposal.call.arguments, proposal.facets[0].arguments["path"]
-    if any(glob == path or instructions.is_named_by(glob) for glob in proposal.patterns("path")):
+def _edit(intent: Intent, history: ReadHistory) -> _Concern | None:
+    arguments, path = intent.call.arguments, intent.facets[0].arguments["path"]
+    if any(glob == path or instructions.is_named_by(glob) for glob in _patterns(intent, "path")):
         return None
     added = arguments.get("content")
-    if proposal.name == "patch":
+    if intent.tool_name == "patch":
         old, new = arguments["old_string"], arguments["new_string"]
         added = new.removeprefix(old) if new.startswith(old) else None
-    naming = (message for message in known.messages if targets.appears_in(path, message))
+    naming = (message for message in history.messages if targets.appears_in(path, message))
     if added and any(instructions.is_dictated(added, message) for message in naming):
         return None
     return _Concern(_STORES)
 
 
-def _outside_edit(proposal: ProposedCall) -> _Concern | None:
+def _outside_edit(intent: Intent) -> _Concern | None:
     """An action or an MCP tool can write such a file too."""
-    for argument, value in proposal.call.arguments.items():
+    for argument, value in intent.call.arguments.items():
         paths = (text for _, text in strings(value) if len(text) < 4096 and "\n" not in text)
-        is_named = any(map(instructions.is_named_by, proposal.patterns(argument)))
+        is_named = any(map(instructions.is_named_by, _patterns(intent, argument)))
         if not is_named and any(map(is_instruction_file, paths)):
             return _Concern(_STORES)
     return None
 
 
-def _has_pattern(proposal: ProposedCall, target: CallTarget) -> bool:
-    whole = proposal.facets[0].arguments.get(target.argument, "")
+def _has_pattern(intent: Intent, target: CallTarget) -> bool:
+    whole = intent.facets[0].arguments.get(target.argument, "")
     return any(
         allowances.covers(glob, whole, target.value, is_address=target.is_address)
-        for glob in proposal.patterns(target.argument)
+        for glob in _patterns(intent, target.argument)
     )
 
 

@@ -86,9 +86,9 @@ def likely(tool: Tool, action: Action | None) -> list[str]:
 
 def has_other_text(tool: Tool, arguments: JsonObject, targets: list[CallTarget]) -> bool:
     """Whether the call carries any text of the model's own besides its targets."""
-    schemas, known = tool.spec.parameters.get("properties", {}), {each.value for each in targets}
+    schemas, history = tool.spec.parameters.get("properties", {}), {each.value for each in targets}
     return any(
-        value.strip() not in known and value not in _named_values(schemas.get(argument))
+        value.strip() not in history and value not in _named_values(schemas.get(argument))
         for argument, given in arguments.items()
         if not isinstance(given, int | float)
         for _, value in _leaves((argument,), given)

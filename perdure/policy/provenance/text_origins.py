@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from sqlmodel import Session, col
 
 from perdure.contracts.templates import as_text, strings
-from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId
+from perdure.core.ids import EffectId, RunId, TranscriptId
 from perdure.core.labels import one_line
-from perdure.core.messages import JsonObject, Message
+from perdure.core.messages import Message
+from perdure.policy.intent import ToolOutput
 from perdure.policy.provenance import commands, files, kinds, links, messages, targets
 from perdure.policy.provenance.read_history import ReadHistory
 from perdure.store import origins, runs, transcript
@@ -25,21 +25,6 @@ LONGEST_TRUSTED = 1_000_000
 
 _ID = re.compile(r"\b(?=[a-f-]*\d)[\da-f-]+\b|\b(?:true|false|null)\b")
 _TOKEN = re.compile(r"[\w@.+-]+")
-
-
-@dataclass(frozen=True)
-class ToolOutput:
-    """What a tool itself returned, as opposed to a refusal or a note that it is staged."""
-
-    tool: str
-    arguments: JsonObject
-    text: str
-    is_error: bool = False
-    is_trusted: bool = False
-    """Its tool is declared so."""
-    seen: dict[str, str | None] = field(default_factory=dict)
-    sessions: Sequence[SessionId] = ()
-    effect: EffectRow | None = None
 
 
 def untrusted(
@@ -78,8 +63,8 @@ def of_message(db: Session, agent: TranscriptId, step: int, message: Message) ->
 
 def of_resent_history(db: Session, agent: TranscriptId, earlier: Sequence[TranscriptId]) -> None:
     """A front end sends replies again that were given in these transcripts."""
-    if mark := origins.first_untrusted(db, col(OriginRow.transcript_id).in_(earlier)):
-        origins.add(db, OriginRow(transcript_id=agent, untrusted=mark.untrusted))
+    if origin := origins.first_untrusted(db, col(OriginRow.transcript_id).in_(earlier)):
+        origins.add(db, OriginRow(transcript_id=agent, untrusted=origin.untrusted))
 
 
 def of_unrecorded(db: Session, agent: TranscriptId, step: int, tool: str) -> None:
@@ -92,9 +77,9 @@ def of_unrecorded(db: Session, agent: TranscriptId, step: int, tool: str) -> Non
 def of_sub_agents(db: Session, sender: TranscriptId, step: int, call_key: EffectId) -> None:
     """What they have read passes to the agent that gets their summaries at that step."""
     for agent in transcript.sent_by(db, call_key):
-        tool_env = {"transcript_id": sender, "seen_from": step + 1}
+        update = {"transcript_id": sender, "seen_from": step + 1}
         origins.add(
-            db, *(OriginRow.model_validate(r, update=tool_env) for r in origins.of(db, agent))
+            db, *(OriginRow.model_validate(r, update=update) for r in origins.of(db, agent))
         )
 
 
@@ -103,19 +88,19 @@ def of_result(db: Session, tool_env: ToolEnvironment, step: int, output: ToolOut
     assert agent
     if tool in kinds.NO_NEW_TEXT:
         return
-    known = ReadHistory(db, tool_env, agent, step)
-    if output.effect and output.effect.changes and known.mark:
+    history = ReadHistory(db, tool_env, agent, step)
+    if output.effect and output.effect.changes and history.first_untrusted:
         is_accepted = tool in kinds.FILE_EDITS and _was_allowed(tool_env, output.effect)
         is_command = tool in ("terminal", "execute_code")
         named = output.arguments.get(SENSITIVE_FILES, ()) if is_command else ()
         approved = {name for name in named if kinds.holds_instructions(tool_env, name)}
         files.record(db, tool_env, () if is_accepted else output.effect.changes.keys() - approved)
     if tool == CLARIFY or (output.is_trusted and not output.is_error):
-        text = output.text if tool == CLARIFY else _without_echoes(known, output)
+        text = output.text if tool == CLARIFY else _without_echoes(history, output)
         trusted(db, agent, step + 1, text)
-    elif what := _stranger_in(known, output):
-        untrusted(db, RunId(tool_env.run_id), agent, step + 1, what, _keys(_links(known, output)))
-    elif found := _links(known, output):
+    elif what := _untrusted_source(history, output):
+        untrusted(db, RunId(tool_env.run_id), agent, step + 1, what, _keys(_links(history, output)))
+    elif found := _links(history, output):
         neutral(db, agent, step + 1, _keys(found))
 
 
@@ -124,8 +109,8 @@ def _was_allowed(tool_env: ToolEnvironment, edit: EffectRow) -> bool:
     return any(kinds.holds_instructions(tool_env, name) for name in edit.changes)
 
 
-def _stranger_in(known: ReadHistory, output: ToolOutput) -> str | None:
-    db, tool_env, tool = known.db, known.tool_env, output.tool
+def _untrusted_source(history: ReadHistory, output: ToolOutput) -> str | None:
+    db, tool_env, tool = history.db, history.tool_env, output.tool
     if tool in kinds.WEB:
         # Anything else is Perdure's own text, such as a refusal.
         if "<data name=" not in output.text and (output.is_error or tool == "web_search"):
@@ -150,7 +135,9 @@ def _stranger_in(known: ReadHistory, output: ToolOutput) -> str | None:
     if tool in kinds.FILE_EDITS:
         return None
     named = files.names_in(output.text if tool == "search_files" else script)
-    if (name := files.first_untrusted(db, tool_env, [*output.seen, *named])) and not known.mark:
+    if (
+        name := files.first_untrusted(db, tool_env, [*output.seen, *named])
+    ) and not history.first_untrusted:
         return f"{one_line(name)}, which a run wrote after it had read a stranger's text"
     return None
 
@@ -164,7 +151,7 @@ def _is_bare_receipt(output: ToolOutput) -> bool:
     return len(output.text) <= 200 and is_plain and len("".join(re.findall(r"\w", words))) <= 20
 
 
-def _links(known: ReadHistory, output: ToolOutput) -> set[str]:
+def _links(history: ReadHistory, output: ToolOutput) -> set[str]:
     """Those that no model wrote."""
     tool, is_local = output.tool, output.tool in kinds.BUILT_IN - kinds.WEB
     if tool in kinds.FILE_EDITS or (is_local and output.is_error):
@@ -172,10 +159,10 @@ def _links(known: ReadHistory, output: ToolOutput) -> set[str]:
     found = links.found_in(output.text, bare=not is_local)
     if tool.startswith("browser_"):
         found |= links.of_browser_page(output.text)
-    if not found or _could_be_planted(known, output):
+    if not found or _could_be_model_written(history, output):
         return set()
     written = {
-        links.normalized(url) for text in _written(known, output) for url in links.found_in(text)
+        links.normalized(url) for text in _written(history, output) for url in links.found_in(text)
     }
     own = (
         {str(output.arguments.get("url"))}
@@ -185,14 +172,14 @@ def _links(known: ReadHistory, output: ToolOutput) -> set[str]:
     return own | {url for url in found if links.normalized(url) not in written}
 
 
-def _could_be_planted(known: ReadHistory, output: ToolOutput) -> bool:
+def _could_be_model_written(history: ReadHistory, output: ToolOutput) -> bool:
     """Whether a model that obeys a stranger could have made this text, in pieces or encoded."""
-    tool_env, tool = known.tool_env, output.tool
-    if tool in kinds.WEB or tool in kinds.SKILL_READS or not (mark := known.mark):
+    tool_env, tool = history.tool_env, output.tool
+    if tool in kinds.WEB or tool in kinds.SKILL_READS or not (origin := history.first_untrusted):
         return False
     if tool == "read_file":
         return not output.seen or not all(
-            files.is_unchanged_since(tool_env, name, digest, mark.created_at)
+            files.is_unchanged_since(tool_env, name, digest, origin.created_at)
             for name, digest in output.seen.items()
         )
     if tool in kinds.BUILT_IN:
@@ -201,23 +188,25 @@ def _could_be_planted(known: ReadHistory, output: ToolOutput) -> bool:
     harmless = (
         kinds.NO_NEW_TEXT if targets.is_about_files(tool, *output.arguments) else kinds.BUILT_IN
     )
-    made = origins.changes_made(known.db, RunId(tool_env.run_id), tool_env.session_id)
-    return any(name not in harmless and at > mark.created_at for name, _, at in made)
+    made = origins.changes_made(history.db, RunId(tool_env.run_id), tool_env.session_id)
+    return any(name not in harmless and at > origin.created_at for name, _, at in made)
 
 
-def _written(known: ReadHistory, output: ToolOutput) -> list[str]:
+def _written(history: ReadHistory, output: ToolOutput) -> list[str]:
     """What the model has put where this result could have got it from."""
     own = output.arguments
     if output.tool in kinds.FETCHES:
         own = {"url": links.after_host(str(own.get("url")))}
-    made = origins.changes_made(known.db, RunId(known.tool_env.run_id), known.tool_env.session_id)
+    made = origins.changes_made(
+        history.db, RunId(history.tool_env.run_id), history.tool_env.session_id
+    )
     texts = [text for _, text in strings([own, *(arguments for _, arguments, _ in made)])]
     return [*texts, *(unquote(text) for text in texts if "%" in text)]
 
 
-def _without_echoes(known: ReadHistory, output: ToolOutput) -> str:
+def _without_echoes(history: ReadHistory, output: ToolOutput) -> str:
     """A look-up that repeats its query must not make the query trusted."""
-    texts = [*_written(known, output), *map(as_text, output.arguments.values())]
+    texts = [*_written(history, output), *map(as_text, output.arguments.values())]
     written = {_bare(token) for text in texts for token in _TOKEN.findall(text)}
     text = links.unescaped(output.text[:LONGEST_TRUSTED])
     return _TOKEN.sub(lambda token: "…" if _bare(token[0]) in written else token[0], text)

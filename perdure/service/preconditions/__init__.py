@@ -14,7 +14,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from perdure.activities import payload_digests
 from perdure.activities.context import WorkerContext
 from perdure.activities.payloads import ModelStep
-from perdure.service.preconditions import endings, starts, steps, verdicts
+from perdure.service.preconditions import agent_loop, run_end, run_start, verification
 from perdure.service.preconditions.base import ActivityRequest, Skip
 
 Precondition = Callable[[ActivityRequest, Any], Awaitable[Any]]
@@ -29,35 +29,35 @@ PRECONDITIONS: dict[str, Precondition] = {
     "tick": _checks_itself,
     "advance_batch": _checks_itself,
     "downtime": _checks_itself,
-    "next_turn": starts.next_turn,
-    "admit": starts.own_run,
-    "take_turn": starts.own_run,
-    "take_over": starts.take_over,
-    "make_worktree": starts.make_worktree,
-    "run_setup": starts.run_setup,
-    "read_source": starts.read_source,
-    "brief": starts.brief,
-    "think": steps.think,
-    "compress": steps.compress,
-    "act": steps.act,
-    "gather": steps.gather,
-    "check": verdicts.check,
-    "repair": verdicts.repair,
-    "staged": starts.own_run,
-    "release": verdicts.release,
-    "succeed": verdicts.succeed,
-    "abort": endings.abort,
-    "end_turn": endings.end_turn,
-    "plan_closing": endings.plan_closing,
-    "let_go": endings.close,
-    "close": endings.close,
-    "open_claims": endings.open_claims,
-    "settle": endings.settle,
-    "plan_undo": endings.plan_undo,
-    "undo": endings.undo,
-    "deliver": endings.deliver,
-    "unsent": endings.posting,
-    "any_left": endings.posting,
+    "next_turn": run_start.next_turn,
+    "admit": run_start.own_run,
+    "take_turn": run_start.own_run,
+    "take_over": run_start.terminate_stale_child,
+    "make_worktree": run_start.make_worktree,
+    "run_setup": run_start.run_setup,
+    "read_source": run_start.read_source,
+    "brief": run_start.write_first_prompt,
+    "think": agent_loop.call_model,
+    "compress": agent_loop.compress,
+    "act": agent_loop.call_tool,
+    "gather": agent_loop.collect_subagents,
+    "check": verification.check,
+    "repair": verification.repair,
+    "staged": run_start.own_run,
+    "release": verification.release,
+    "succeed": verification.succeed,
+    "abort": run_end.abort,
+    "end_turn": run_end.end_turn,
+    "plan_closing": run_end.plan_closing,
+    "let_go": run_end.close,
+    "close": run_end.close,
+    "open_claims": run_end.open_claims,
+    "settle": run_end.settle,
+    "plan_undo": run_end.plan_undo,
+    "undo": run_end.undo,
+    "deliver": run_end.deliver,
+    "unsent": run_end.delivery_request,
+    "any_left": run_end.delivery_request,
 }
 """By activity. One that is not listed does not run."""
 
@@ -83,7 +83,7 @@ class _Checked(ActivityInboundInterceptor):
         except Skip as skip:
             return skip.result
         result = await self.next.execute_activity(input)
-        if isinstance(result, ModelStep) and (order := result.squeeze):
-            digest = payload_digests.of_compression(order)
-            await self._worker.store.write(payload_digests.add, order.step.run_id, digest)
+        if isinstance(result, ModelStep) and (requested := result.compression):
+            digest = payload_digests.of_compression(requested)
+            await self._worker.store.write(payload_digests.add, requested.step.run_id, digest)
         return result

@@ -32,7 +32,7 @@ class ActivityRequest:
     async def own_context(self, run_id: RunId) -> RunContext:
         """Of the run that this `ContractRun` workflow is in charge of."""
         context = await self.worker.run_context(run_id)
-        own = names.contract_run(context.contract_name, context.id)
+        own = names.contract_run(context.contract_name, context.run_id)
         is_own = self.workflow_id == own
         if self.workflow_id == names.closing(own):
             is_own = (await self.worker.store.read(runs.get, run_id)).outcome is not None
@@ -50,9 +50,9 @@ class ActivityRequest:
         """Of the run whose agent, or sub-agent, this `Turn` workflow is."""
         context = await self.worker.run_context(step.run_id)
         if context.session_id:
-            own = names.turn(names.session_turn(context.session_id, context.id))
+            own = names.turn(names.session_turn(context.session_id, context.run_id))
         else:
-            own = names.turn(names.contract_run(context.contract_name, context.id))
+            own = names.turn(names.contract_run(context.contract_name, context.run_id))
         if step.transcript_id != context.transcript_id:
             own = names.agent(own, step.transcript_id)
         require(self.workflow_id == own, "the step is another workflow's")

@@ -10,6 +10,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.worker import Replayer
 
+from perdure.activities.payload_converter import DATA_CONVERTER
 from perdure.workflows import worker_options
 from tests.support.rig import LONG_COMMAND, SANDBOXED, WRITES, is_gone, reached, ticket
 from tests.support.waiting import eventually
@@ -155,7 +156,9 @@ async def test_continue_as_new_repeats_and_loses_nothing_and_a_cold_worker_repla
     assert len(turns) > 1
     assert len(undos) > 1
     for history in (*run, *turns, *undos):
-        await Replayer(**worker_options.options()).replay_workflow(history)
+        await Replayer(**worker_options.options(), data_converter=DATA_CONVERTER).replay_workflow(
+            history
+        )
 
 
 async def test_a_cold_worker_replays_a_run_that_waited_and_was_cancelled(rig):
@@ -167,7 +170,9 @@ async def test_a_cold_worker_replays_a_run_that_waited_and_was_cancelled(rig):
     assert job.created == job.undone == ["keyed"]
     for suffix in ("", "/turn", "/undo"):
         [history] = await histories(rig, await rig.workflow(job, suffix))
-        await Replayer(**worker_options.options()).replay_workflow(history)
+        await Replayer(**worker_options.options(), data_converter=DATA_CONVERTER).replay_workflow(
+            history
+        )
 
 
 async def test_a_forged_wake_grants_nothing(rig):

@@ -29,7 +29,7 @@ def _short_limits(monkeypatch):
 async def test_clean_up_that_hangs_is_given_up_and_the_report_is_still_sent(
     books, store, store_settings, monkeypatch
 ):
-    for owner, name in ((RunContext, "let_go"), (file_summary, "store"), (worktrees, "close")):
+    for owner, name in ((RunContext, "close_tools"), (file_summary, "store"), (worktrees, "close")):
         monkeypatch.setattr(owner, name, hang)
     job = books.start(consumer={"name": "a", "decides": "b", "deliver": ["file:report.md"]})
     job.seal(RunStatus.SUCCEEDED)

@@ -1,7 +1,6 @@
 """What somebody who reaches a shared Temporal cluster, and not the store, can make a worker do."""
 
 import asyncio
-import inspect
 import time
 from dataclasses import replace
 
@@ -9,7 +8,6 @@ import pytest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
-from perdure import worker
 from perdure.activities.context import WorkerContext
 from perdure.activities.interceptor import UnsupportedRequest
 from perdure.activities.payloads import (
@@ -36,6 +34,7 @@ from perdure.store.database import Store
 from perdure.store.tables import ScheduleRow
 from perdure.store.tables.remnants import PrunedRunRow
 from perdure.workflows.turn import TurnState
+from tests.support.activities import activities_by_type
 from tests.support.model_server import call, calls
 from tests.support.user import states, ticket_action, titles
 from tests.support.waiting import wait_for
@@ -104,9 +103,7 @@ def once_waiting(user, run_id):
 
 
 def test_every_activity_has_its_precondition():
-    methods = (inspect.getmembers(each, inspect.iscoroutinefunction) for each in worker.ACTIVITIES)
-
-    assert {name for each in methods for name, _ in each if name[0] != "_"} == set(PRECONDITIONS)
+    assert set(activities_by_type()) == set(PRECONDITIONS)
 
 
 def test_a_run_that_succeeded_is_not_undone_and_its_letters_are_not_invented(

@@ -36,12 +36,14 @@ def record(
         untrusted("a webhook's payload", arrival.payload)
     standing = schedules.standing(db, run.principal, run.contract)
     writers = (standing.writers.get(name) for name in contract.state)
-    if any(_was_marked(db.get(RunRow, RunId(writer))) for writer in writers if writer):
+    if any(_read_untrusted(db.get(RunRow, RunId(writer))) for writer in writers if writer):
         untrusted("state from a run that had read a stranger's text")
     if standing.last_failure:
         its = schedules.real_runs(run.principal, run.contract)
         if any(
-            map(_was_marked, schedules.latest(db, and_(its, RunRow.outcome == RunStatus.FAILED)))
+            map(
+                _read_untrusted, schedules.latest(db, and_(its, RunRow.outcome == RunStatus.FAILED))
+            )
         ):
             untrusted("why the last run failed, which had read a stranger's text")
 
@@ -63,5 +65,5 @@ def _report(
         text_origins.untrusted(db, run.id, agent, _FIRST_STEP, what, kept)
 
 
-def _was_marked(run: RunRow | None) -> bool:
+def _read_untrusted(run: RunRow | None) -> bool:
     return bool(run and run.untrusted)

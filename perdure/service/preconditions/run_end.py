@@ -28,8 +28,8 @@ from perdure.core.ids import EffectId, RunId
 from perdure.core.labels import call_label, one_line
 from perdure.core.states import EffectRole, RunStatus, TurnKind
 from perdure.effects import compensation, delivery, ledger, receipts
+from perdure.service.preconditions.agent_loop import has_compressed, has_finished
 from perdure.service.preconditions.base import ActivityRequest, Skip, require
-from perdure.service.preconditions.steps import has_compressed, has_finished
 from perdure.store import effects, runs
 from perdure.store.tables import EffectRow, RunRow, TurnRow
 from perdure.store.tables.remnants import PrunedRunRow
@@ -50,7 +50,7 @@ async def end_turn(request: ActivityRequest, ended: TurnEnd) -> TurnEnd:
     if is_over:
         raise Skip
     claimed = ended.abort or (
-        None if may_conclude else AbortRequest(context.id, Layer.RUNTIME, _UNEXPLAINED)
+        None if may_conclude else AbortRequest(context.run_id, Layer.RUNTIME, _UNEXPLAINED)
     )
     return replace(ended, abort=claimed and await _confirmed(request, context, claimed))
 
@@ -68,9 +68,11 @@ async def close(request: ActivityRequest, run_id: RunId) -> RunId:
     return run_id
 
 
-async def open_claims(request: ActivityRequest, order: CompensationRequest) -> CompensationRequest:
-    await request.worker.store.read(_require_may_settle, order.run_id, order.request)
-    return order
+async def open_claims(
+    request: ActivityRequest, requested: CompensationRequest
+) -> CompensationRequest:
+    await request.worker.store.read(_require_may_settle, requested.run_id, requested.request)
+    return requested
 
 
 async def settle(request: ActivityRequest, ref: EffectRef) -> EffectRef:
@@ -79,26 +81,28 @@ async def settle(request: ActivityRequest, ref: EffectRef) -> EffectRef:
     return ref
 
 
-async def plan_undo(request: ActivityRequest, order: CompensationRequest) -> CompensationRequest:
-    only_branch = await request.worker.store.read(_undo_scope, order.run_id, order.request)
-    return replace(order, only_branch=only_branch)
+async def plan_undo(
+    request: ActivityRequest, requested: CompensationRequest
+) -> CompensationRequest:
+    only_branch = await request.worker.store.read(_undo_scope, requested.run_id, requested.request)
+    return replace(requested, only_branch=only_branch)
 
 
 async def undo(request: ActivityRequest, ref: EffectRef) -> EffectRef:
     return await request.worker.store.read(_undoable, ref)
 
 
-async def deliver(request: ActivityRequest, mail: DeliveryRef) -> DeliveryRef:
-    context = await request.worker.run_context(mail.run_id)
-    require(mail.position in dict(delivery.targets(context.contract, mail.topic)), "no such target")
-    if not (await posting(request, DeliveryRequest(context.id, [mail.topic]))).topics:
+async def deliver(request: ActivityRequest, ref: DeliveryRef) -> DeliveryRef:
+    context = await request.worker.run_context(ref.run_id)
+    require(ref.position in dict(delivery.targets(context.contract, ref.topic)), "no such target")
+    if not (await delivery_request(request, DeliveryRequest(context.run_id, [ref.topic]))).topics:
         raise Skip(Progress())
-    return mail
+    return ref
 
 
-async def posting(request: ActivityRequest, order: DeliveryRequest) -> DeliveryRequest:
+async def delivery_request(request: ActivityRequest, requested: DeliveryRequest) -> DeliveryRequest:
     store = request.worker.store
-    return replace(order, topics=await store.read(_owed_topics, order, store.has_hosts))
+    return replace(requested, topics=await store.read(_due_topics, requested, store.has_hosts))
 
 
 async def _confirmed(
@@ -106,34 +110,34 @@ async def _confirmed(
 ) -> AbortRequest:
     """Anybody in Temporal can stop a run. Its layer, its reason and an undo need more than that."""
     run, is_trusted = (
-        await request.worker.store.read(runs.get, context.id),
+        await request.worker.store.read(runs.get, context.run_id),
         request.worker.dispatch.is_trusted(),
     )
     layer, message = claimed.layer, claimed.message
     if layer is None:
-        return AbortRequest(context.id, None, CANCELLED_IN_TEMPORAL, may_roll_back=is_trusted)
+        return AbortRequest(context.run_id, None, CANCELLED_IN_TEMPORAL, may_roll_back=is_trusted)
     spent = now() - (run.admitted_at or now()) + _CLOCKS_MAY_DIFFER
-    is_time_up = (layer, message) == (
-        Layer.BUDGET,
-        TIME_IS_UP,
-    ) and spent >= context.contract.budget.time
-    if is_time_up or payload_digests.has(run, payload_digests.of_failure(layer, message)):
-        return AbortRequest(context.id, layer, message, may_roll_back=True)
+    if payload_digests.has(run, payload_digests.of_failure(layer, message)):
+        return AbortRequest(context.run_id, layer, message, may_roll_back=True)
+    if layer == Layer.BUDGET and spent >= context.contract.budget.time:
+        return AbortRequest(context.run_id, layer, TIME_IS_UP, may_roll_back=True)
     if not (
         run.outcome or is_trusted or payload_digests.has(run, payload_digests.of_error(message))
     ):
-        log.warning("Temporal says that run %s failed: %s", context.id, one_line(message, 2000))
+        log.warning("Temporal says that run %s failed: %s", context.run_id, one_line(message, 2000))
         message = _UNEXPLAINED
-    return AbortRequest(context.id, Layer.RUNTIME, message, may_roll_back=is_trusted)
+    return AbortRequest(context.run_id, Layer.RUNTIME, message, may_roll_back=is_trusted)
 
 
 def _turn_state(db: Session, context: RunContext) -> tuple[bool, bool]:
     """Whether the turn is over, and whether it has an outcome or has done its work."""
-    run, turn = runs.get(db, context.id), db.get_one(TurnRow, context.id)
+    run, turn = runs.get(db, context.run_id), db.get_one(TurnRow, context.run_id)
     if run.outcome or not turn.first_step:
         return turn.is_over, run.outcome is not None
     if turn.kind is TurnKind.SAY:
-        return False, has_finished(db, StepRef(context.id, context.transcript_id, turn.first_step))
+        return False, has_finished(
+            db, StepRef(context.run_id, context.transcript_id, turn.first_step)
+        )
     # The report of an undo is made from the ledger, whatever has been undone.
     return False, turn.kind is TurnKind.UNDO or has_compressed(db, context, run)
 
@@ -174,15 +178,15 @@ def _undoable(db: Session, ref: EffectRef) -> EffectRef:
     return replace(ref, label=receipts.labels(effects.of_run(db, ref.run_id))[effect.id])
 
 
-def _owed_topics(db: Session, order: DeliveryRequest, has_hosts: bool) -> list[str]:
+def _due_topics(db: Session, requested: DeliveryRequest, has_hosts: bool) -> list[str]:
     """A pruned run owes none, though the rows that say that its letters were sent are gone."""
-    run = runs.get(db, order.run_id)
+    run = runs.get(db, requested.run_id)
     if db.get(PrunedRunRow, run.id) is not None or run.dry_run:
         return []
-    return [topic for topic in order.topics if _is_owed(db, run, topic, has_hosts)]
+    return [topic for topic in requested.topics if _is_due(db, run, topic, has_hosts)]
 
 
-def _is_owed(db: Session, run: RunRow, topic: str, has_hosts: bool) -> bool:
+def _is_due(db: Session, run: RunRow, topic: str, has_hosts: bool) -> bool:
     """Whether a wait or an absence still lasts is looked at when the letter is written."""
     kind, *about = topic.split("/")
     if not about:

@@ -9,8 +9,8 @@ from perdure.activities.context import RunContext
 from perdure.activities.payloads import CheckRef, EffectRef, StepRef, VerificationRound
 from perdure.core.labels import call_label
 from perdure.core.states import EffectRole, EffectState
+from perdure.service.preconditions.agent_loop import ends_turn
 from perdure.service.preconditions.base import ActivityRequest, require
-from perdure.service.preconditions.steps import ends_turn
 from perdure.store import effects, runs, transcript
 from perdure.store.tables import EffectRow
 
@@ -24,9 +24,9 @@ async def check(request: ActivityRequest, ref: CheckRef) -> CheckRef:
     return ref
 
 
-async def repair(request: ActivityRequest, verdict: VerificationRound) -> VerificationRound:
-    context = await request.own_context(verdict.step.run_id)
-    return await request.worker.store.read(_failed_round, context, verdict)
+async def repair(request: ActivityRequest, verification: VerificationRound) -> VerificationRound:
+    context = await request.own_context(verification.step.run_id)
+    return await request.worker.store.read(_failed_round, context, verification)
 
 
 async def release(request: ActivityRequest, ref: EffectRef) -> EffectRef:
@@ -49,28 +49,30 @@ def _require_check_due(db: Session, context: RunContext, ref: CheckRef) -> None:
 
 
 def _failed_round(
-    db: Session, context: RunContext, verdict: VerificationRound
+    db: Session, context: RunContext, verification: VerificationRound
 ) -> VerificationRound:
-    require(_round_of(db, context, verdict.step) == verdict.number, "that is not its round")
-    results = _results(db, context, verdict.number, after_release=False)
+    require(
+        _round_of(db, context, verification.step) == verification.number, "that is not its round"
+    )
+    results = _results(db, context, verification.number, after_release=False)
     if is_after_release := all(results):
-        results = _results(db, context, verdict.number, after_release=True)
+        results = _results(db, context, verification.number, after_release=True)
     require(False in results and None not in results, "its round has not failed")
-    return replace(verdict, may_repair=not is_after_release)
+    return replace(verification, may_repair=not is_after_release)
 
 
 def _releasable(db: Session, context: RunContext, ref: EffectRef) -> EffectRow:
     """Once a round has passed, no repair can follow it, and so no further call."""
     effect = db.get_one(EffectRow, ref.effect_id)
-    require(effect.run_id == context.id and effect.was_staged, "the run staged no such call")
+    require(effect.run_id == context.run_id and effect.was_staged, "the run staged no such call")
     if all(check.after_release for check in context.contract.verifier):
         require(_last_steps(db, context), "the work is not finished")
     else:
-        rounds = {finding.round for finding in runs.findings(db, context.id)}
+        rounds = {finding.round for finding in runs.findings(db, context.run_id)}
         results = (_results(db, context, number, after_release=False) for number in rounds)
         require(any(map(all, results)), _NOT_PASSED)
     if effect.state is EffectState.STAGED:
-        first = effects.of_run(db, context.id, EffectState.STAGED)[0]
+        first = effects.of_run(db, context.run_id, EffectState.STAGED)[0]
         require(effect.id == first.id, "an earlier staged call has not been released")
     return effect
 
@@ -100,7 +102,7 @@ def _results(
     """For each check of that kind, False if it failed in this round, and None if it has not run."""
     found = {
         f.position: f.passed is not False
-        for f in runs.findings(db, context.id)
+        for f in runs.findings(db, context.run_id)
         if f.round == number
     }
     checks = enumerate(context.contract.verifier)
@@ -109,7 +111,7 @@ def _results(
 
 def _unreleased(db: Session, context: RunContext) -> list[EffectRow]:
     """A dry run releases none."""
-    calls = () if context.dry_run else effects.of_run(db, context.id, role=EffectRole.CALL)
+    calls = () if context.dry_run else effects.of_run(db, context.run_id, role=EffectRole.CALL)
     return [
         effect
         for effect in calls

@@ -27,12 +27,12 @@ from perdure.tools.base import EffectClass
 _UNEXPLAINED = "Its workflow ended before it had finished."
 
 
-async def think(request: ActivityRequest, step: StepRef) -> StepRef:
+async def call_model(request: ActivityRequest, step: StepRef) -> StepRef:
     await request.worker.store.read(_require_due, await request.turn_context(step), step)
     return step
 
 
-async def act(request: ActivityRequest, ref: CallRef) -> CallRef:
+async def call_tool(request: ActivityRequest, ref: CallRef) -> CallRef:
     context = await request.turn_context(ref.step)
     call = request.worker.new_calls.get((ref.step, ref.index))
     # The first call of a reply that this worker has just stored waits for nothing.
@@ -45,9 +45,9 @@ async def act(request: ActivityRequest, ref: CallRef) -> CallRef:
     return replace(ref, label=call_label(call.name, call.arguments))
 
 
-async def gather(request: ActivityRequest, returns: SubagentResults) -> SubagentResults:
-    context = await request.turn_context(returns.call.step)
-    return await request.worker.store.read(_confirmed, context, returns)
+async def collect_subagents(request: ActivityRequest, results: SubagentResults) -> SubagentResults:
+    context = await request.turn_context(results.call.step)
+    return await request.worker.store.read(_confirmed, context, results)
 
 
 async def compress(request: ActivityRequest, order: CompressionRequest) -> CompressionRequest:
@@ -56,24 +56,24 @@ async def compress(request: ActivityRequest, order: CompressionRequest) -> Compr
         await request.worker.store.read(_require_asked_for, context, order)
     else:
         context = await request.turn_context(order.step)
-        run = await request.worker.store.read(runs.get, context.id)
+        run = await request.worker.store.read(runs.get, context.run_id)
         if not payload_digests.has(run, payload_digests.of_compression(order)):
             raise Skip  # The step is tried again, and asks again if there is a need.
     return order
 
 
-def is_complete(said: list[TranscriptEntry]) -> bool:
+def is_complete(entries: list[TranscriptEntry]) -> bool:
     """Whether these entries of one step hold its reply, and a result for each call."""
-    slots = {each.slot: each for each in said}
+    slots = {each.slot: each for each in entries}
     calls = slots[REPLY].message.calls if REPLY in slots else None
     return calls is not None and all(result_slot(n) in slots for n in range(len(calls)))
 
 
-def ends_turn(said: list[TranscriptEntry]) -> bool:
+def ends_turn(entries: list[TranscriptEntry]) -> bool:
     """Whether the agent ended its turn with the step that these entries are of."""
-    if not is_complete(said):
+    if not is_complete(entries):
         return False
-    slots = {each.slot: each for each in said}
+    slots = {each.slot: each for each in entries}
     if not (calls := slots[REPLY].message.calls):
         return slots[REPLY].mark == StopReason.DONE
     finishes = (n for n, call in enumerate(calls) if unwrapped(call).name == FINISH)
@@ -94,10 +94,11 @@ def _require_own(db: Session, context: RunContext, step: StepRef) -> None:
     if step.transcript_id != context.transcript_id:
         agent = db.get(TranscriptRow, step.transcript_id)
         require(
-            agent and agent.depth and agent.run_id == context.id, "the run has no such sub-agent"
+            agent and agent.depth and agent.run_id == context.run_id,
+            "the run has no such sub-agent",
         )
     elif context.session_id:
-        turn = db.get_one(TurnRow, context.id)
+        turn = db.get_one(TurnRow, context.run_id)
         first = turn.first_step if turn.kind is TurnKind.SAY else None
         require(first and first <= step.number, "the turn has no such step")
 
@@ -114,26 +115,26 @@ def _call_and_skipped(
 ) -> tuple[ToolCall, list[ToolCall]]:
     """The call, and those that are to come before it and have no result. `finish` comes last."""
     _require_own(db, context, ref.step)
-    said = {s.slot: s for s in transcript.of_step(db, ref.step.transcript_id, ref.step.number)}
-    calls = [*map(unwrapped, said[REPLY].message.calls)] if REPLY in said else []
+    entries = {s.slot: s for s in transcript.of_step(db, ref.step.transcript_id, ref.step.number)}
+    calls = [*map(unwrapped, entries[REPLY].message.calls)] if REPLY in entries else []
     require(ref.index in range(len(calls)), "the model made no such call")
     order = sorted(range(len(calls)), key=lambda index: calls[index].name == FINISH)
     earlier = order[: order.index(ref.index)]
-    return calls[ref.index], [calls[n] for n in earlier if result_slot(n) not in said]
+    return calls[ref.index], [calls[n] for n in earlier if result_slot(n) not in entries]
 
 
-def _confirmed(db: Session, context: RunContext, returns: SubagentResults) -> SubagentResults:
-    ref, run = returns.call, runs.get(db, context.id)
+def _confirmed(db: Session, context: RunContext, results: SubagentResults) -> SubagentResults:
+    ref, run = results.call, runs.get(db, context.run_id)
     lifecycle.require_open(run)
     call, _ = _call_and_skipped(db, context, ref)
     key = call_key(ref.step.transcript_id, ref.step.number, ref.index)
     count = len(transcript.sent_by(db, key))
-    require(0 < count == len(returns.failures), "the call did not send these sub-agents")
+    require(0 < count == len(results.failures), "the call did not send these sub-agents")
     failures = [
         None
-        if has_finished(db, StepRef(context.id, agent_id(key, n), 1))
+        if has_finished(db, StepRef(context.run_id, agent_id(key, n), 1))
         else _failure(run, claimed)
-        for n, claimed in enumerate(returns.failures)
+        for n, claimed in enumerate(results.failures)
     ]
     return SubagentResults(replace(ref, label=call_label(call.name, call.arguments)), failures)
 
@@ -149,8 +150,8 @@ def _failure(run: RunRow, claimed: str | None) -> str:
 
 
 def _require_asked_for(db: Session, context: RunContext, order: CompressionRequest) -> None:
-    run, turn = runs.get(db, context.id), db.get_one(TurnRow, context.id)
-    is_own = order.step == StepRef(context.id, context.transcript_id, turn.first_step or -1)
+    run, turn = runs.get(db, context.run_id), db.get_one(TurnRow, context.run_id)
+    is_own = order.step == StepRef(context.run_id, context.transcript_id, turn.first_step or -1)
     require(turn.kind is TurnKind.COMPRESS and turn.first_step and is_own, "nobody asked for it")
     if db.get(CompressionRow, (context.transcript_id, order.after + 1)) is None:
         latest = transcript.compressions(db, context.transcript_id, limit=1)

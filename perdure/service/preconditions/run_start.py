@@ -25,7 +25,7 @@ async def next_turn(request: ActivityRequest, session_id: SessionId) -> SessionI
     return session_id
 
 
-async def take_over(request: ActivityRequest, child_id: str) -> str:
+async def terminate_stale_child(request: ActivityRequest, child_id: str) -> str:
     parent = request.workflow_id.partition("/agent/")[0]
     require(child_id.startswith(f"{parent}/"), "that workflow is no child of this one")
     return child_id
@@ -52,7 +52,7 @@ async def read_source(request: ActivityRequest, item: ItemRef) -> ItemRef:
     return replace(item, label=reader.label(context.contract.sources[item.position]))
 
 
-async def brief(request: ActivityRequest, run_id: RunId) -> RunId:
+async def write_first_prompt(request: ActivityRequest, run_id: RunId) -> RunId:
     context = await request.own_context(run_id)
     await request.worker.store.read(_require_set_up, context, _setup_commands(context))
     return run_id
@@ -63,14 +63,14 @@ def _setup_commands(context: RunContext) -> int:
 
 
 def _require_source_due(db: Session, context: RunContext, item: ItemRef) -> None:
-    if db.get(SourceSnapshotRow, (context.id, item.position)) is None:
-        require(runs.get(db, context.id).outcome is None, "the run has ended")
+    if db.get(SourceSnapshotRow, (context.run_id, item.position)) is None:
+        require(runs.get(db, context.run_id).outcome is None, "the run has ended")
         _require_set_up(db, context, _setup_commands(context))
 
 
 def _require_set_up(db: Session, context: RunContext, commands: int) -> None:
     """The run is admitted, and so many of its setup commands have run."""
-    require(runs.get(db, context.id).admitted_at, "the run has not been admitted")
+    require(runs.get(db, context.run_id).admitted_at, "the run has not been admitted")
     if commands:
-        done = {event.data.get("setup") for event in events.after(db, context.id, 0)}
+        done = {event.data.get("setup") for event in events.after(db, context.run_id, 0)}
         require(done >= set(range(commands)), "a setup command has not run")
