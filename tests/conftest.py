@@ -3,9 +3,6 @@
 import gc
 import os
 import re
-import shutil
-import sqlite3
-from contextlib import closing
 from itertools import count
 from uuid import uuid4
 
@@ -14,7 +11,7 @@ import pytest
 from perdure.config.settings import Settings
 from perdure.service import conda
 from perdure.service.temporal import server
-from tests.support import forking, statement_cache
+from tests.support import forking, statement_cache, store_template
 from tests.support.home import Home, temporal_server
 
 pytest_plugins = ["tests.support.user", "tests.support.talking", "tests.support.serving"]
@@ -45,8 +42,8 @@ def _clean_environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shared_statements():
-    with statement_cache.shared():
+def _quicker_stores():
+    with statement_cache.shared(), store_template.copied():
         yield
 
 
@@ -132,18 +129,8 @@ def store_settings(request, _scratch_home):
 
 
 @pytest.fixture(scope="session")
-def _migrated(_clean_environment, tmp_path_factory):
-    """An empty SQLite store. A copy of it takes a tenth of the time that the migrations take."""
-    from perdure.store.database import Store
-
-    home = tmp_path_factory.mktemp("migrated")
-    Store.open(Settings({"PERDURE_HOME": str(home)})).close()
-    return home / "store.db"
-
-
-@pytest.fixture(scope="session")
 def _migrated_postgres(postgres, tmp_path_factory):
-    """The name of an empty PostgreSQL store, to be copied likewise."""
+    """The name of an empty PostgreSQL store. A copy of it is quicker than the migrations."""
     from perdure.store.database import Store
 
     with postgres.database() as name:
@@ -153,13 +140,9 @@ def _migrated_postgres(postgres, tmp_path_factory):
 
 
 @pytest.fixture
-def store(store_settings, _migrated):
+def store(store_settings):
     from perdure.store.database import Store
 
-    file = store_settings.folder() / _migrated.name
-    if not (store_settings.get("PERDURE_DATABASE_URL") or file.exists()):
-        with closing(sqlite3.connect(shutil.copy(_migrated, file))) as copy, copy:
-            copy.execute("UPDATE identity SET uuid = ?", [str(uuid4())])
     opened = Store.open(store_settings)
     yield opened
     opened.close()

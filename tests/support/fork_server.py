@@ -13,30 +13,65 @@ import select
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
-# Not `perdure.cli`, which looks at the environment and the streams as it is imported.
 _IMPORTED = (
     *("perdure.client.facade", "perdure.client.home.doctor", "perdure.client.validation.explain"),
     *("perdure.worker", "perdure.gateway.serving", "perdure.gateway.http.app", "uvicorn"),
     *("perdure.providers.openai_client", "openai.resources.chat", "genai_prices.data"),
     *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite", "jsonschema"),
     *("typer", "rich.console", "rich.live", "rich.markdown", "rich.progress", "rich.table"),
+    *("httpcore2", "h2.connection", "socksio", "truststore", "anyio._backends._asyncio"),
 )
 
 
+_CONSOLES = []
+"""Calls that set up each Rich console again, since it reads the environment and the streams."""
+
+
 def _preload():
+    gc.disable()
+    from rich.console import Console
     from sqlalchemy.orm import configure_mappers
 
-    gc.disable()
-    for module in _IMPORTED:
-        import_module(module)
+    set_up = Console.__init__
+
+    def remember(*args, **options):
+        _CONSOLES.append(partial(set_up, *args, **options))
+        set_up(*args, **options)
+
+    with patch.object(Console, "__init__", remember):
+        for module in ("perdure.cli.main", *_IMPORTED):
+            import_module(module)
     configure_mappers()
-    import_module("perdure.config.schema").Config.model_rebuild()
-    import_module("perdure.contracts.model").Contract.model_rebuild()
+    _build_models()
+    command_cache, store_template = _sibling("command_cache"), _sibling("store_template")
+    command_cache.built_once().start()
+    command_cache.command()
+    store_template.copied().start()
+    store_template.template()
     gc.freeze()
     gc.enable()
+
+
+def _build_models():
+    """Pydantic would otherwise build each of these in every fork that uses it."""
+    from pydantic import BaseModel
+
+    models = [BaseModel]
+    for model in models:
+        models += model.__subclasses__()
+        if model.__module__.startswith(("perdure.", "openai.types.chat.chat_completion_chunk")):
+            model.model_rebuild(raise_errors=False)
+
+
+def _sibling(name):
+    """By its path, because the checkout is not on this process's import path."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name(f"{name}.py"))))
 
 
 def _fork_for_each(listener):
@@ -83,6 +118,8 @@ def _run(request):
             os._exit(1)
         with Path(os.devnull).open() as nothing:
             os.dup2(nothing.fileno(), 0)
+    for set_up in _CONSOLES:
+        set_up()
     if "-u" in request["flags"]:
         sys.stdout.reconfigure(line_buffering=True)
     if "-P" not in request["flags"]:
@@ -96,6 +133,5 @@ def _run(request):
 if __name__ == "__main__":
     _preload()
     _listener = socket.socket(fileno=int(sys.argv[1]))
-    _client = runpy.run_path(str(Path(__file__).with_name("forking.py")))
-    _client["use_for_services"](_listener.getsockname())
+    _sibling("forking").use_for_services(_listener.getsockname())
     _run(_become_the_program(_fork_for_each(_listener)))

@@ -11,14 +11,13 @@ import sys
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import cache
 from unittest import mock
 
 import pytest
-import typer.main
 
-from perdure.cli.main import app, main
+from perdure.cli.main import main
 from perdure.core.ids import random_id
+from tests.support import command_cache
 from tests.support.home import Home
 from tests.support.model_server import ModelServer
 from tests.support.receiver import Receiver
@@ -31,14 +30,6 @@ REQUIRED = {
     "verifier": {"report": {"matches": "."}},
     "consumer": {"name": "reader", "decides": "What to do next."},
 }
-
-_make_command = typer.main.get_command
-_make_once = cache(_make_command)
-
-
-def _command(wanted):
-    """Typer makes every command anew for each call, which takes longer than most of them run."""
-    return _make_once(app) if wanted is app else _make_command(wanted)
 
 
 @dataclass
@@ -69,7 +60,7 @@ class User:
             mock.patch.dict(os.environ, self.env, clear=True),
             mock.patch.object(sys, "argv", ["perdure", "--as", name or self.name, *map(str, args)]),
             mock.patch.object(sys, "stdin", io.StringIO()),
-            mock.patch.object(typer.main, "get_command", _command),
+            command_cache.built_once(),
             chdir(self.work),
             redirect_stdout(out),
             redirect_stderr(err),
