@@ -43,6 +43,7 @@ from perdure.core.errors import PerdureError
 from perdure.providers.connections import close_connections
 from perdure.service import hosts, janitor
 from perdure.service.preconditions import Preconditions
+from perdure.service.supervisor import fingerprints
 from perdure.service.temporal.dispatch import Dispatch
 from perdure.service.uptime import UptimeRecorder
 from perdure.store.database import Store
@@ -84,6 +85,8 @@ def build(
     return Worker(
         Client(**temporal.config() | {"data_converter": converter}),
         task_queue=queue,
+        # By default the SDK hashes every imported module, which takes half a second.
+        build_id=fingerprints.code(),
         max_concurrent_activities=slots,
         # Two for each run at work. One that went on at another worker stays until it is pushed out.
         max_cached_workflows=2 * max(slots, 100),
@@ -126,9 +129,6 @@ async def serve(
     # Before any work, or a dead worker's program could act after a check has found nothing.
     await janitor.reap(settings)
     gc.freeze()  # Full collections would otherwise walk every imported module, in mid-step.
-    from perdure.core import utf8_mode
-
-    utf8_mode.enter()
     gc.set_threshold(20_000)
 
     dispatch = Dispatch(settings, store, temporal)
