@@ -2,12 +2,9 @@ import asyncio
 import re
 
 import pytest
-import schemathesis
 from fastapi.routing import iter_route_contexts
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from schemathesis.checks import not_a_server_error
-from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from perdure.client.access.sign_ins import SignIns
 from perdure.gateway.http import middleware
@@ -180,6 +177,10 @@ def test_without_temporal_or_the_store_it_is_unavailable(user, home, own_server,
 
 
 def test_schemathesis_finds_no_server_error(user, served, api):
+    import schemathesis  # Here, or every pytest process would spend a second on it.
+    from schemathesis.checks import not_a_server_error
+    from schemathesis.specs.openapi.checks import response_schema_conformance
+
     user.model.respond = lambda _: say("Done.")
     user.apply()
     me = api()
