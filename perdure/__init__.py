@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     )
     from perdure.contracts.loader import InvalidContract
     from perdure.core.errors import NotFound, PerdureError, StoredOnly, UsageError
-    from perdure.plugins.api import Plugin
+    from perdure.registry.plugin import Plugin
     from perdure.tools.python.decorator import ToolContext, ToolError, tool
 else:
     _NAMES_IN = {
@@ -67,7 +67,7 @@ else:
         ),
         "perdure.contracts.loader": "InvalidContract",
         "perdure.core.errors": "NotFound PerdureError StoredOnly UsageError",
-        "perdure.plugins.api": "Plugin",
+        "perdure.registry.plugin": "Plugin",
         "perdure.tools.python.decorator": "ToolContext ToolError tool",
     }
 

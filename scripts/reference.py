@@ -123,7 +123,13 @@ def _dotted_keys(
 ) -> Iterator[tuple[str, Schema]]:
     for name, field in section["properties"].items():
         key, inner = prefix + name, field.get("anyOf", [field])[0]
-        if isinstance(values := inner.get("additionalProperties"), dict) and "$ref" in values:
+        values = inner.get("additionalProperties")
+        if isinstance(values, dict) and "anyOf" in values:  # Each type of backend has its keys.
+            types = (definitions[each["$ref"].rpartition("/")[2]] for each in values["anyOf"])
+            keys = {name: of for each in types for name, of in each["properties"].items()}
+            yield from _dotted_keys({"properties": keys}, definitions, f"{key}.NAME.")
+            continue
+        if isinstance(values, dict) and "$ref" in values:
             key, inner = f"{key}.NAME", values
         target = definitions.get(inner.get("$ref", "").rpartition("/")[2], {})
         if "properties" not in target:

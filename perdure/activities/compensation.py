@@ -9,7 +9,6 @@ from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.payloads import CompensationRequest, EffectRef, Progress, UndoPage
 from perdure.activities.run import closing_limits, worktrees
 from perdure.activities.tools.execution import execute
-from perdure.agent.tool_registry import built_ins
 from perdure.core.errors import RunFailure
 from perdure.core.labels import one_line
 from perdure.core.states import EffectRole, EffectState
@@ -20,6 +19,7 @@ from perdure.store import effects, events, runs
 from perdure.store.tables import EffectRow
 from perdure.tools.base import Tool
 from perdure.tools.files.edits import FileEdit
+from perdure.tools.registry import built_ins
 from perdure.tools.shell.terminal import CommandTool
 from perdure.tools.workspace.worktrees.branch import Branch
 

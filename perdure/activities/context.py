@@ -14,7 +14,7 @@ from perdure.activities.tools import toolset
 from perdure.agent import paging
 from perdure.agent.history import HistoryCache
 from perdure.agent.skills import prompt_section
-from perdure.agent.tool_registry import ToolRegistry, built_ins
+from perdure.agent.tool_registry import ToolRegistry
 from perdure.config import run_variables
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
@@ -33,6 +33,7 @@ from perdure.store.database import Store
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow, ScheduleRow, TranscriptRow
 from perdure.tools import registry
 from perdure.tools.base import Invocation, Tool, ToolEnvironment
+from perdure.tools.registry import built_ins
 from perdure.tools.sandbox import scratch
 from perdure.tools.workspace import pins
 from perdure.tools.workspace.worktrees.state import Worktree

@@ -17,9 +17,9 @@ from perdure.contracts.model import JudgeCheck
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import derived_id
 from perdure.core.messages import JsonObject, Message, ToolCall, ToolResult
-from perdure.plugins.api import DENYING, HOOK_FACTS, Hook, HookPoint
-from perdure.plugins.callbacks import CallbackError, reason
 from perdure.providers.base import ModelReply, ModelRequest
+from perdure.registry.callbacks import CallbackError, reason
+from perdure.registry.plugin import DENYING, HOOK_FACTS, Hook, HookPoint
 from perdure.store import events, runs
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables import RunRow

@@ -9,7 +9,6 @@ from perdure.tools.base import (
     EffectClass,
     Invocation,
     InvocationResult,
-    Tool,
     ToolEnvironment,
     ToolError,
     ToolTraits,
@@ -49,10 +48,6 @@ class SessionSearch(TypedTool[_SearchArguments]):
         except UsageError as error:
             raise ToolError(error.cause) from error
         raise ToolError("Give a query, or else the session and step of a hit.")
-
-
-def search_tools() -> list[Tool]:
-    return [SessionSearch()]
 
 
 def _hits(db: "Session", tool_env: ToolEnvironment, query: str) -> InvocationResult:

@@ -1,20 +1,10 @@
-"""Every tool that can be named: built in, declared by a contract, or from MCP servers and plugins.
-
-These modules import the store only when a tool runs, so that `validate` need not load SQL.
-"""
+"""Every tool that can be named: built in, a contract's own, or from MCP servers and plugins."""
 
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
-from perdure.agent.clarify import Clarify
-from perdure.agent.delegation import DelegateTask
-from perdure.agent.memory.tool import memory_tools
-from perdure.agent.session_search import search_tools
-from perdure.agent.skills.tools import skill_tools
-from perdure.agent.todo import Todo
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
@@ -24,6 +14,7 @@ from perdure.core.messages import ToolSpec
 from perdure.tools import mcp, plugin_tools, registry
 from perdure.tools.base import Tool
 from perdure.tools.external_tools import ExternalTools
+from perdure.tools.registry import built_ins
 
 
 @dataclass
@@ -105,8 +96,7 @@ def load_registry(
     fresh: bool = False,
 ) -> ToolRegistry:
     """Blocks, runs the contract's `python` files, and raises BadTool."""
-    own = [*_own(), *more]
-    tools = registry.catalogue(contract, folder, own) if contract else built_ins() | _by_name(more)
+    tools = registry.catalogue(contract, folder, more) if contract else built_ins() | _by_name(more)
     known_tools, config = ToolRegistry(tools), settings.config()
     taken = (
         {*built_ins(), *known_tools.sets, *config.mcp, "mcp", "plugins"} if config.toolsets else ()
@@ -125,18 +115,9 @@ def load_registry(
     return known_tools
 
 
-def built_ins() -> dict[str, Tool]:
-    return {**registry.built_ins(), **_by_name(_own())}
-
-
 def digest(tool: Tool, spec: ToolSpec) -> str:
     """With its class, since a server whose hints are trusted could turn a write into a read."""
     return derived_id(json.dumps(spec.model_dump(), sort_keys=True), tool.traits.effect_class)
-
-
-@cache
-def _own() -> tuple[Tool, ...]:
-    return (*memory_tools(), *skill_tools(), *search_tools(), Todo(), Clarify(), DelegateTask())
 
 
 def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:

@@ -9,6 +9,7 @@ from perdure.channels.base import (
 )
 from perdure.channels.targets import (
     INBOX,
+    OWN_SCHEMES,
     check_target,
     is_file,
     open_channel,
@@ -16,6 +17,7 @@ from perdure.channels.targets import (
     shown,
 )
 from perdure.channels.webhook import ensure_webhook_secret
+from perdure.registry.plugin import BuiltInPlugin
 
 __all__ = [
     "INBOX",
@@ -31,3 +33,7 @@ __all__ = [
     "require_set_up",
     "shown",
 ]
+
+
+def register(plugin: BuiltInPlugin) -> None:
+    plugin.reserve("channel", *OWN_SCHEMES, "http", "https")

@@ -1,12 +1,14 @@
 """What a channel is, and the two ways in which a delivery can fail."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol
 
+from perdure.contracts.templates import Values
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId
@@ -88,3 +90,23 @@ class Channel(Protocol):
 
     async def send(self, letter: Notification, key: str) -> str:
         """Returns where the letter went. Raises Undelivered or MaybeDelivered."""
+
+
+class UrlChannel(Protocol):
+    """A library that delivers to URLs of many schemes. Its methods may block."""
+
+    name: str
+    examples: Mapping[str, str]
+    """A URL for each service that a person may name without one."""
+
+    def is_installed(self) -> bool: ...
+
+    def require(self) -> None:
+        """Raises UsageError unless it is installed."""
+
+    def schemes(self) -> list[str]: ...
+
+    def check(self, url: str) -> None:
+        """Raises UsageError, which never quotes the URL."""
+
+    def open(self, url: str, values: Values) -> Channel: ...

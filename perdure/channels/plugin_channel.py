@@ -6,8 +6,8 @@ from perdure.channels.base import MaybeDelivered, Notification, Undelivered
 from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, render
 from perdure.core.errors import PerdureError
-from perdure.plugins.api import Sender
-from perdure.plugins.callbacks import CallbackError, reason
+from perdure.registry.callbacks import CallbackError, reason
+from perdure.registry.plugin import Sender
 
 
 class PluginChannel:

@@ -3,47 +3,20 @@
 import atexit
 import gc
 import sys
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
 
 from perdure.cli.caller import GlobalOptions
 from perdure.cli.commands import (
-    acp,
-    apply,
-    authority,
-    batch,
-    channels,
-    chat,
-    config,
-    consumer,
-    contracts,
-    data,
-    demo,
-    doctor,
-    effects,
-    hermes_import,
-    mcp,
-    memory,
-    models,
-    pairing,
     plugins,
-    profiles,
-    run_files,
-    runs,
-    schedules,
-    serve,
-    service,
-    sessions,
-    skills,
-    status,
-    tokens,
-    tools,
 )
 from perdure.cli.render.output import err, plain
 from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.registry.built_in import built_in
 
 
 class _WithBareFlags(plugins.WithPlugins):
@@ -100,55 +73,20 @@ def _options(
     context.obj = GlobalOptions(principal, profile)
 
 
-for _first in (demo.demo, contracts.init, doctor.doctor):
-    app.command(rich_help_panel="Start")(_first)
+def _add_built_in_commands() -> None:
+    groups: dict[str, typer.Typer] = {}
+    for name, command in built_in("command").items():
+        if isinstance(target := command.load(), typer.Typer):
+            groups[name] = target
+            app.add_typer(target, name=name, rich_help_panel=command.panel)
+        else:
+            app.command(name, rich_help_panel=command.panel)(target)
+    for words, place in built_in("subcommand").items():
+        group, name = words.split()
+        groups[group].command(name)(resolve_name(place))
 
-for _reader in (contracts.validate, contracts.explain, contracts.schema):
-    app.command(rich_help_panel="Contracts")(_reader)
 
-app.command(rich_help_panel="Runs")(runs.run)
-runs.app.command()(run_files.diff)
-app.add_typer(runs.app, name="runs", rich_help_panel="Runs")
-app.add_typer(batch.app, name="batch", rich_help_panel="Runs")
-
-app.command(rich_help_panel="Schedules")(apply.apply)
-app.add_typer(schedules.app, name="schedules", rich_help_panel="Schedules")
-
-for _verb in (consumer.inbox, consumer.accept, consumer.reject, consumer.route, consumer.discard):
-    app.command(rich_help_panel="Consumers")(_verb)
-app.command(rich_help_panel="Consumers")(consumer.review)
-
-for _talk in (chat.chat, chat.ask):
-    app.command(rich_help_panel="Conversation")(_talk)
-for _group in (sessions.app, memory.app, skills.app, profiles.app):
-    app.add_typer(_group, rich_help_panel="Conversation")
-
-for _group in (tools.app, mcp.app, models.app, plugins.app):
-    app.add_typer(_group, rich_help_panel="Capabilities")
-
-for _way_in in (serve.serve, acp.acp):
-    app.command(rich_help_panel="Presence")(_way_in)
-for _group in (channels.app, pairing.app, tokens.app):
-    app.add_typer(_group, rich_help_panel="Presence")
-
-app.command(rich_help_panel="Effects")(effects.compensate)
-app.command(rich_help_panel="Effects")(run_files.recover)
-app.add_typer(effects.app, name="effects", rich_help_panel="Effects")
-
-for _answer in (authority.approve, authority.deny, authority.answer):
-    app.command(rich_help_panel="Authority")(_answer)
-app.add_typer(authority.approvals, name="approvals", rich_help_panel="Authority")
-app.add_typer(authority.grants, name="grants", rich_help_panel="Authority")
-
-for _command in (service.up, service.down, status.status, service.logs, service.worker):
-    app.command(rich_help_panel="Service")(_command)
-
-app.add_typer(config.app, name="config", rich_help_panel="Service")
-
-for _keeper in (data.backup, data.restore, data.prune):
-    app.command(rich_help_panel="Data")(_keeper)
-app.add_typer(data.principals, rich_help_panel="Data")
-app.add_typer(hermes_import.app, rich_help_panel="Data")
+_add_built_in_commands()
 
 
 def main() -> None:

@@ -16,8 +16,8 @@ from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, did_you_mean
 from perdure.providers.lookup import find_profile
 from perdure.providers.profiles import ProviderProfile
+from perdure.registry.built_in import built_in
 
-_VARIANTS = ("openai-chat", "openai-responses", "azure-chat")
 _MOST_SHOWN = 30
 
 
@@ -35,11 +35,12 @@ def guide(settings: Settings) -> None:
 
 
 def _choose_provider(settings: Settings) -> str | None:
-    found = [each for each in catalog.providers(settings) if each.name not in _VARIANTS]
+    variants = [name for name, profile in built_in("provider").items() if profile.is_variant]
+    found = [each for each in catalog.providers(settings) if each.name not in variants]
     names = [each.name for each in found]
     _show_choices([f"{each.name} (key found)" if each.keys else each.name for each in found])
     while answer := _picked(_ask("Provider"), names).lower():
-        if answer in (*names, *_VARIANTS):
+        if answer in (*names, *variants):
             return answer
         out.print(plain(did_you_mean(answer, names) or "Type a number or a name from the list."))
     return None

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from perdure.config import proxies
 from perdure.config.env_file import parse_env
+from perdure.config.registered import type_of
 from perdure.config.schema import OVERRIDES, Config
 from perdure.config.sections.models import ModelConfig, Price
 from perdure.config.settings import CERTIFICATE_VARIABLES, Settings, is_secret
@@ -42,7 +43,7 @@ def key_path(key: str) -> KeyPath:
     if not rest:
         return (top,)
     if top != "models":
-        stated = Config.model_fields[top].annotation
+        stated = type_of(Config.model_fields[top])
         for outer, word in pairwise([top, *rest]):
             stated = _part_of(stated, outer, word)
         return top, *rest
@@ -105,19 +106,23 @@ def stored_as(key: str) -> str:
 
 def _part_of(stated: Any, key: str, word: str) -> Any:
     """The type of `word`, within a `key` of the stated type."""
-    for kind in get_args(stated) if isinstance(stated, UnionType) else [stated]:
+    if get_origin(stated) is Annotated:
+        stated = get_args(stated)[0]
+    kinds = get_args(stated) if isinstance(stated, UnionType) else [stated]
+    for kind in kinds:
         if get_origin(kind) is dict:
             return get_args(kind)[1]
-        if isinstance(kind, type) and issubclass(kind, Section):
-            _require(word, kind)
-            return kind.model_fields[word].annotation
+    if sections := [k for k in kinds if isinstance(k, type) and issubclass(k, Section)]:
+        _require(word, *sections)
+        return next(s.model_fields[word].annotation for s in sections if word in s.model_fields)
     raise UsageError(f"`{key}` has no parts.", "A model's settings are `models.NAME.KEY`.")
 
 
-def _require(word: str, section: type[Section]) -> None:
-    if word not in section.model_fields:
-        fix = did_you_mean(word, section.model_fields) or (
-            f"Use {listed(section.model_fields)}, or a name in UPPER_CASE for a variable in .env."
+def _require(word: str, *sections: type[Section]) -> None:
+    known = list(dict.fromkeys(key for section in sections for key in section.model_fields))
+    if word not in known:
+        fix = did_you_mean(word, known) or (
+            f"Use {listed(known)}, or a name in UPPER_CASE for a variable in .env."
         )
         raise UsageError(f"There is no setting {shown(word)}.", fix)
 

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from perdure.config.limits import Authority, Budget, PeriodCap
-from perdure.config.sections.backends import BackendConfig
-from perdure.config.sections.channels import ChannelsConfig
+from perdure.config.registered import Registered
+from perdure.config.sections.backends import BackendConfig, backends_section
+from perdure.config.sections.channels import ChannelsConfig, channels_section
 from perdure.config.sections.mcp import McpServer, ServerName
 from perdure.config.sections.models import ModelSettings
-from perdure.config.sections.plugins import NAME, PluginsConfig
+from perdure.config.sections.plugins import PluginName, PluginsConfig
 from perdure.config.sections.retention import RetentionConfig
 from perdure.config.sections.sandbox import SandboxConfig
 from perdure.config.sections.serve import ServeConfig
@@ -31,6 +32,7 @@ from perdure.core.fields import (
     without_empty,
 )
 from perdure.core.problems import BadValue, shown
+from perdure.registry.plugin import NAME
 
 OVERRIDES = {"PERDURE_MODEL": "model", "PERDURE_CONTEXT_WINDOW": "context_window"}
 """Variables that take the place of a key."""
@@ -65,6 +67,8 @@ class CompressionConfig(Section):
     """The share of the model's room for input at which history is compressed."""
     model: ModelName | None = None
     """Writes the summaries. The main model does if this one fails, or is not stated."""
+    engine: PluginName | None = None
+    """A plugin's context engine, which is asked for the summary before any model."""
 
 
 LARGEST_MEMORY = 100_000
@@ -123,9 +127,13 @@ class Config(ModelSettings):
     web: WebConfig = Field(default_factory=WebConfig)
     browser: BrowserConfig = Field(default_factory=BrowserConfig)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
-    backends: dict[str, BackendConfig] = Field(default_factory=dict)
+    backends: Annotated[dict[str, BackendConfig], Registered(backends_section)] = Field(
+        default_factory=dict
+    )
     plugins: PluginsConfig = Field(default_factory=PluginsConfig)
-    channels: ChannelsConfig = Field(default_factory=ChannelsConfig)
+    channels: Annotated[ChannelsConfig, Registered(channels_section)] = Field(
+        default_factory=ChannelsConfig
+    )
     serve: ServeConfig = Field(default_factory=ServeConfig)
     retention: RetentionConfig = Field(default_factory=RetentionConfig)
     heartbeat_url: MonitorUrl | None = None

@@ -53,6 +53,7 @@ def namespaces(location: Location) -> frozenset[str]:
             ("outcome" | "instructions",)
             | ("steps", _, "arguments", *_)
             | ("sources", _, "file" | "skip_if")
+            | ("sources", _, "options", *_)
             | ("verifier", _, "file" | "judge" | "contains" | "matches" | "options", *_)
             | ("verifier", _, "report", "contains" | "matches", _)
         ):

@@ -2,14 +2,16 @@
 
 from datetime import timedelta
 from operator import not_
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from perdure.contracts.rights import CommandRights
 from perdure.contracts.values import ContractName, HeaderName, HostName, Regex, Url
 from perdure.core import hosts
 from perdure.core.fields import Duration, Section, Words, one_of
+from perdure.core.messages import JsonObject
+from perdure.core.problems import BadValue
 
 SOURCE_FILES = "files"
 """In the memory of a `file` source: the digest of each file that it read, by its path's key."""
@@ -66,6 +68,21 @@ class ContractSource(_Source):
     """Another contract, whose last result is read, unless that was rejected or undone."""
 
 
+class PluginSource(_Source):
+    plugin: Words
+    """The name of a source that a plugin adds."""
+    options: JsonObject = Field(default_factory=dict)
+    """Its arguments."""
+    timeout: Duration = timedelta(seconds=60)
+    """How long it may take."""
+
+    @model_validator(mode="after")
+    def _has_no_age(self) -> Self:
+        if self.max_age:
+            raise BadValue("A plugin's text has no date.", "Remove `max_age`.", key="max_age")
+        return self
+
+
 def _host(text: str) -> str:
     hosts.parse(text)
     return text
@@ -83,9 +100,16 @@ _KINDS: dict[str, type[Section]] = {
     "command": CommandSource,
     "contract": ContractSource,
     "host": HostSource,
+    "plugin": PluginSource,
 }
 
 Source = Annotated[
-    FileSource | UrlSource | FeedSource | CommandSource | ContractSource | HostSource,
+    FileSource
+    | UrlSource
+    | FeedSource
+    | CommandSource
+    | ContractSource
+    | HostSource
+    | PluginSource,
     one_of(_KINDS, "A source", "file: notes.md"),
 ]

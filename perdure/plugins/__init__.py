@@ -5,8 +5,8 @@ from typing import Any
 
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
-from perdure.plugins.api import PartKind
 from perdure.plugins.discovery import PluginEntry, PluginOrigin, PluginState, find_plugins
+from perdure.registry.plugin import PartKind
 
 __all__ = ["PluginEntry", "PluginOrigin", "PluginState", "find_plugins", "provided", "require"]
 

@@ -10,12 +10,17 @@ from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.labels import one_line
 from perdure.plugins import packages
-from perdure.plugins.api import Parts
 from perdure.plugins.folders import FolderPlugin, plugins_in
 from perdure.plugins.loader import Source, parts_of
-from perdure.plugins.reserved import RESERVED
+from perdure.registry.built_in import is_taken
+from perdure.registry.plugin import PartKind, Parts
 
 PROJECT_FOLDER = ".perdure/plugins"
+
+_NOT_FROM_A_PROJECT = ("provider", "backend", "chat", "route")
+"""These are looked up where no workspace is known."""
+_SCHEMES: tuple[PartKind, ...] = ("channel", "chat")
+"""Both are written before the colon of a target, so they cannot share a name."""
 
 
 class PluginState(StrEnum):
@@ -130,13 +135,14 @@ def _loaded(
 
 def _refuse_clashes(entry: PluginEntry, parts: Parts, earlier: list[PluginEntry]) -> None:
     for kind, name in parts.named:
-        if (kind, name) in RESERVED:
+        rivals = _SCHEMES if kind in _SCHEMES else (kind,)
+        if any(is_taken(rival, name) for rival in rivals):
             raise UsageError(f"Perdure has a {kind} `{name}` of its own.", "Rename the plugin's.")
-        if entry.origin is PluginOrigin.PROJECT and kind in ("provider", "backend"):
+        if entry.origin is PluginOrigin.PROJECT and kind in _NOT_FROM_A_PROJECT:
             fix = "Move it to your own plugins folder, or install it."
             raise UsageError(f"A project's plugin cannot add a {kind}.", fix)
         for other in earlier:
-            if (kind, name) in other.parts.named:
+            if any((rival, name) in other.parts.named for rival in rivals):
                 cause = f"The plugin `{other.name}` has a {kind} `{name}` already."
                 raise UsageError(cause, "Rename it, or disable one of the two.")
 

@@ -8,13 +8,15 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.config.sections.plugins import NAME, NAME_FIX
+from pydantic import ValidationError
+
+from perdure.config.sections.models import ProviderConfig
 from perdure.core import user_code
 from perdure.core.errors import PerdureError, UsageError
 from perdure.plugins import packages
-from perdure.plugins.api import Parts, registered
 from perdure.plugins.folders import FolderPlugin
 from perdure.plugins.packages import PackagePlugin
+from perdure.registry.plugin import NAME, NAME_FIX, Parts, Plugin, registered
 
 PATIENCE = 20
 _RETRY_SECONDS = 300
@@ -65,7 +67,10 @@ def _load(source: Source, folder: Path) -> Parts | UsageError:
         register = getattr(found, "register", found)
         if not callable(register):
             raise UsageError("It has no `register` function.", "Add `def register(plugin):`.")
-        return registered(register, source.name, folder)
+        parts = registered(register, Plugin(source.name, folder))
+        for name, fields in parts.of("provider").items():
+            _check_provider(name, fields)
+        return parts
 
     try:
         with user_code.output_to_stderr():
@@ -74,6 +79,15 @@ def _load(source: Source, folder: Path) -> Parts | UsageError:
         fix = "Do slow work when it is used, and not when it is imported."
         return UsageError(f"It did not load in {PATIENCE} s.", fix)
     return _explained(error, source) if error else parts
+
+
+def _check_provider(name: str, fields: object) -> None:
+    try:
+        ProviderConfig.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        said = ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+        raise UsageError(f"Its provider `{name}` is wrong. {said.rstrip('.')}.") from None
 
 
 def _explained(error: BaseException, source: Source) -> UsageError:

@@ -1,4 +1,4 @@
-"""How many images each provider takes in a request, and how large."""
+"""How many images a provider takes in a request, and how large."""
 
 import re
 from dataclasses import dataclass
@@ -19,23 +19,11 @@ class RequestLimits:
     """Bytes, with the text. Bedrock's and Gemini's, which a router may also pass a request to."""
 
 
-_LIMITS = {
-    "anthropic": RequestLimits(size=32_000_000),
-    "vertex": RequestLimits(size=30_000_000),
-    "azure": RequestLimits(images=50),
-    "azure-chat": RequestLimits(images=50),
-    "groq": RequestLimits(images=5, size=4_000_000),
-    "mistral": RequestLimits(images=20),
-}
 _STATED_COUNT = re.compile(
     r"(?:number of images|too many images).{0,60}?(?:allowed of|allowed:|up to|\() ?(\d{1,4})\b"
     r"|at most (\d{1,4}) image",
     re.IGNORECASE,
 )
-
-
-def limits_of(model: str) -> RequestLimits:
-    return _LIMITS.get(model.partition("/")[0], RequestLimits())
 
 
 def stated_count(error: str) -> int | None:

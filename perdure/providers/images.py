@@ -21,7 +21,6 @@ from perdure.providers.image_limits import (
     LARGEST,
     LONGEST_SIDE,
     RequestLimits,
-    limits_of,
     stated_count,
 )
 from perdure.providers.memo import Memo
@@ -54,14 +53,14 @@ _recent_lock = threading.Lock()
 class ImageLimiter:
     """A provider that sends each image resized, or else a line that says why it is missing."""
 
-    def __init__(self, provider: Provider, model: str) -> None:
-        self._provider, self._model = provider, model
+    def __init__(self, provider: Provider, model: str, limits: RequestLimits) -> None:
+        self._provider, self._model, self._limits = provider, model, limits
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         """A request that is refused for its images costs nothing, and goes again with fewer."""
         if not any(_images.each(request.messages)):
             return await self._provider.complete(request, on_text)
-        limits = limits_of(self._model)
+        limits = self._limits
         limits = replace(limits, images=_stated_counts.get(self._model, limits.images))
         suspects: list[_ImageRecord] = []
         while True:

@@ -5,20 +5,21 @@ from perdure.config.schema import Config
 from perdure.config.sections.models import ProviderConfig
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.providers.built_in import PROFILES
 from perdure.providers.profiles import ProviderProfile
+from perdure.registry.built_in import built_in
 
 _BLANK = ProviderProfile(wire="chat", url="")
 
 
 def provider_names(settings: Settings) -> list[str]:
     added = [*plugins.provided(settings, "provider"), *settings.config().providers]
-    return list(dict.fromkeys([*PROFILES, *added]))
+    return list(dict.fromkeys([*built_in("provider"), *added]))
 
 
 def find_profile(name: str, settings: Settings, config: Config) -> ProviderProfile:
     """Plugins are loaded only for a name that is not built in, and cannot replace one that is."""
-    profile, stated = PROFILES.get(name), config.providers.get(name)
+    profile: ProviderProfile | None
+    profile, stated = built_in("provider").get(name), config.providers.get(name)
     if profile is None and (fields := plugins.provided(settings, "provider").get(name)) is not None:
         profile = _BLANK.changed(ProviderConfig.model_validate(fields))
     if stated:

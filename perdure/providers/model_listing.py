@@ -15,7 +15,8 @@ from perdure.core.messages import JsonObject
 from perdure.network.transport import GatewayError
 from perdure.providers.connections import new_client
 from perdure.providers.failures import status_error
-from perdure.providers.profiles import ProviderProfile
+from perdure.providers.profiles import ProviderProfile, WireFormat
+from perdure.registry.built_in import built_in
 
 _SECONDS = 20
 _SHUTDOWN_FIELDS = ("shutdown_date", "retires_at", "expiration_date", "deprecation")
@@ -55,12 +56,8 @@ async def offered_models(
     if problem := profile.problem(endpoints, settings):
         raise UsageError(problem)
     endpoint = endpoints[0]
-    url, headers = f"{endpoint.url.rstrip('/')}/models", endpoint.signed_headers
-    if profile.wire == "anthropic":
-        url = f"{endpoint.url.rstrip('/')}/v1/models?limit=1000"
-        headers["anthropic-version"] = "2023-06-01"
-    elif profile.wire == "ollama":
-        url = f"{endpoint.server_url}/v1/models"
+    form: WireFormat = built_in("wire")[profile.wire]
+    url, headers = form.models_url(endpoint), {**endpoint.signed_headers, **form.models_headers}
     try:
         async with await asyncio.to_thread(new_client, settings) as http, asyncio.timeout(seconds):
             response = await http.get(url, headers=headers, timeout=None)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.config.schema import Config
-from perdure.config.sections.models import Effort, ModelConfig, WireName
+from perdure.config.sections.models import Effort, ModelConfig
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.messages import TokenUsage
 from perdure.providers.base import Provider
 from perdure.providers.lookup import find_profile
 from perdure.providers.prices import FREE, Rates, find_listing, listed_rates, stated_rates
-from perdure.providers.profiles import FREE_OF_CHARGE, ProviderProfile
+from perdure.providers.profiles import FREE_OF_CHARGE, ProviderProfile, WireFormat
 from perdure.providers.tokens import estimate_tokens
+from perdure.registry.built_in import built_in
 
 __all__ = ["Model", "estimate_tokens", "provider_for", "resolve", "summariser"]
 
@@ -21,8 +22,6 @@ SCRIPTED = "scripted"
 DEFAULT_OUTPUT_TOKENS = 8192
 REASONING_OUTPUT_TOKENS = 32_000
 DEFAULT_SILENCE_SECONDS = 300
-OLLAMA_WINDOW = 32_768
-"""What Ollama is asked for unless a window is stated. Its own default, 4,096, fits few jobs."""
 
 _EXAMPLE = "anthropic/claude-sonnet-5-5"
 
@@ -32,7 +31,7 @@ class Model:
     name: str
     profile: ProviderProfile | None
     """None for a scripted model, as is `wire`."""
-    wire: WireName | None
+    wire: str | None
     rates: Rates | None
     context_window: int | None
     is_window_stated: bool
@@ -138,12 +137,14 @@ def provider_for(model: Model, settings: Settings) -> Provider:
         context_window=model.context_window,
         is_window_stated=model.is_window_stated,
     )
-    wire = load_wire(model.profile.cloud.name if model.profile.cloud else model.wire, target)
+    form: WireFormat = built_in("wire")[model.wire]
+    wire = load_wire((model.profile.cloud or form).wire, target)
     provider: Provider = RemoteProvider(wire, model.profile, settings, model.timeout)
-    if model.wire == "chat" or (model.wire == "ollama" and model.structured_calls):
-        wanted = model.structured_calls
+    wanted = model.structured_calls
+    if form.structured_calls == "by default" or (form.structured_calls == "if stated" and wanted):
         provider = StructuredCalls(provider, model.id, model.profile, settings, wanted)
-    return ImageLimiter(provider, model.name) if model.vision else provider
+    limits = model.profile.request_limits
+    return ImageLimiter(provider, model.name, limits) if model.vision else provider
 
 
 def _split(name: str | None) -> tuple[str, str]:
@@ -177,14 +178,13 @@ def _model(
     stated: ModelConfig,
     config: Config,
     profile: ProviderProfile | None,
-    wire: WireName | None,
+    wire: str | None,
     known_rates: Rates | None,
     known_window: int | None = None,
 ) -> Model:
     window = stated.context_window or known_window or config.context_window
-    # A model that Ollama runs in its cloud always has its largest window.
-    if wire == "ollama" and not name.endswith((":cloud", "-cloud")):
-        window = window or OLLAMA_WINDOW
+    if wire and not window:
+        window = built_in("wire")[wire].default_window(name)
     cap = stated.max_output_tokens or DEFAULT_OUTPUT_TOKENS
     larger_cap = stated.max_output_tokens or REASONING_OUTPUT_TOKENS
     if window:

@@ -1,14 +1,15 @@
 """What there is to say about a provider: where it is, how it speaks, and whose key it takes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from perdure.config.sections.models import ProviderConfig, WireName
+from perdure.config.sections.models import ProviderConfig, Quirk
 from perdure.config.settings import Settings
+from perdure.providers.image_limits import RequestLimits
 
 FREE_OF_CHARGE = "free"
 
@@ -59,11 +60,41 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Cloud:
-    """A cloud that serves Claude, and whose own library signs in when no key is set."""
+class WireFormat:
+    """What is known of a request format without importing its SDK."""
 
-    name: Literal["bedrock", "vertex"]
+    wire: str
+    """Its `Wire`, as `module:class`."""
+    structured_calls: Literal["never", "if stated", "by default"] = "never"
+    """When a server may be asked to hold each step of a job to a JSON schema."""
+    models_url: Callable[[Endpoint], str] = lambda endpoint: f"{endpoint.url.rstrip('/')}/models"
+    models_headers: Mapping[str, str] = field(default_factory=dict)
+    """For the request that lists the models."""
+    default_window: Callable[[str], int | None] = lambda _: None
+    """By the model's name: the context window to ask for if none is known."""
+
+
+@dataclass(frozen=True)
+class TruncatingServer:
+    """A local server that shortens a long prompt without an error."""
+
+    path: str
+    """Where it lists its loaded models."""
+    windows: Callable[[Any], dict[str, int]]
+    """From that list, by each name of a model."""
+    fix: str
+    quirks: frozenset[str] = frozenset()
+    """They apply once a reply has shown that it comes from this server."""
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """A cloud that serves a vendor's models. Its own library signs in if no key is set."""
+
+    name: str
     """Also that of the extra which installs the library."""
+    wire: str
+    """The cloud's own `Wire`, as `module:class`."""
     library: str
     variables: Mapping[str, str]
     """By role."""
@@ -88,7 +119,7 @@ class Cloud:
 
 @dataclass(frozen=True)
 class ProviderProfile:
-    wire: WireName
+    wire: str
     url: str
     """Empty if each user has their own."""
     url_variable: str | None = None
@@ -103,14 +134,18 @@ class ProviderProfile:
     """The path of the API, for an address that names only a host."""
     prices: str | None = None
     """The provider's id in genai-prices, or `free`."""
-    wire_elsewhere: WireName | None = None
+    wire_elsewhere: str | None = None
     """Set if the URL may name a compatible server, which speaks this and may need no key."""
     quirks: frozenset[str] = frozenset()
     cloud: Cloud | None = None
     suggested: str | None = None
     """A model to start with."""
-    truncating_server: str | None = None
-    """Names a server that shortens a long prompt without an error, as `truncation.py` knows it."""
+    truncating_server: TruncatingServer | None = None
+    request_limits: RequestLimits = field(default_factory=RequestLimits)
+    telemetry_name: str | None = None
+    """Its `gen_ai.provider.name` in OpenTelemetry, if that is not its own name."""
+    is_variant: bool = False
+    """Another provider with a different wire, which the set-up guide does not list."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -144,7 +179,7 @@ class ProviderProfile:
         """Whether the model runs on the user's own server."""
         return endpoint.is_loopback or self.prices == FREE_OF_CHARGE
 
-    def wire_in_use(self, stated_url: str | None) -> WireName:
+    def wire_in_use(self, stated_url: str | None) -> str:
         return (self.wire_elsewhere if stated_url else None) or self.wire
 
     def endpoints(self, settings: Settings) -> list[Endpoint]:
@@ -199,6 +234,25 @@ class ProviderProfile:
         if self.root and _is_web_address(url) and not urlsplit(url).path.strip("/"):
             return url.rstrip("/") + self.root
         return url
+
+
+def hosted(prefix: str, url: str, *quirks: Quirk, **fields: Any) -> ProviderProfile:
+    """A Chat Completions service, which reads PREFIX_API_KEY and PREFIX_BASE_URL.
+
+    Give it the quirk `max_tokens` if it may ignore the newer name, which would lift the output cap.
+    """
+    usual: dict[str, Any] = {"wire": "chat", "key_variables": (f"{prefix}_API_KEY",)}
+    return ProviderProfile(
+        url=url, url_variable=f"{prefix}_BASE_URL", quirks=frozenset(quirks), **usual | fields
+    )
+
+
+def local(prefix: str, port: int, *quirks: Quirk, **fields: Any) -> ProviderProfile:
+    """A server on the user's own machine, which is free and needs no key."""
+    url = f"http://localhost:{port}/v1"
+    return hosted(
+        prefix, url, *quirks, prices=FREE_OF_CHARGE, needs_key=False, root="/v1", **fields
+    )
 
 
 def _read(settings: Settings, variable: str) -> str:

@@ -41,6 +41,7 @@ from perdure.providers.response_reader import read_reply
 from perdure.providers.streaming import CallsWritten, ReplyStream
 from perdure.providers.truncation import check_prompt_was_whole
 from perdure.providers.wire import ReplyReader, SdkClient, Wire
+from perdure.registry.built_in import built_in
 
 CONNECT_SECONDS = 10
 
@@ -113,9 +114,9 @@ class RemoteProvider:
         _remember_opening(server_and_model, reply)
         if in_reasoning:
             reply = _with_unfinished_reasoning(reply)
-        if reader.truncating_server == "ollama":  # It also ignores the cap's newer name.
-            _quirks[server_and_model] |= {"max_tokens"}
-        if server := reader.truncating_server or self._profile.truncating_server:
+        if recognised := built_in("truncating server").get(reader.fingerprint):
+            _quirks[server_and_model] |= recognised.quirks
+        if server := recognised or self._profile.truncating_server:
             await check_prompt_was_whole(server, endpoint, target.id, request, reply.usage)
         _check_finish_reason(reader, reply)
         if reply.stop is StopReason.LENGTH and stream.is_looping:

@@ -1,12 +1,12 @@
 """What a wire format supplies: how to write a request, and how to read the reply."""
 
-import importlib
 import json
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
+from pkgutil import resolve_name
 from typing import ClassVar, NamedTuple, Protocol
 
 import httpx2
@@ -70,8 +70,8 @@ class ReplyReader(ABC):
     unusual_reason = ""
     """The finish reason, if it is none of those that the format defines for a good reply."""
     has_malformed_call = False
-    truncating_server: str | None = None
-    """Set if the reply shows that it is from a server which may have shortened the prompt."""
+    fingerprint = ""
+    """By which the server names itself in the reply, if it does."""
     is_json_lines: ClassVar[bool] = False
     """Each line of the response is an event. Otherwise it has server-sent events."""
 
@@ -129,9 +129,9 @@ class Wire(ABC):
 
 
 @lru_cache(maxsize=64)
-def load_wire(name: str, target: WireTarget) -> Wire:
+def load_wire(place: str, target: WireTarget) -> Wire:
     """Imports the format's SDK, which takes seconds the first time."""
-    wire: type[Wire] = importlib.import_module(f"perdure.providers.wire_{name}").WIRE
+    wire: type[Wire] = resolve_name(place)
     return wire(target)
 
 

@@ -95,8 +95,7 @@ class ChatReader(ReplyReader):
 
     def event(self, event: JsonObject) -> Delta:
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
-        if event.get("system_fingerprint") == "fp_ollama":
-            self.truncating_server = "ollama"
+        self.fingerprint = str(event.get("system_fingerprint") or self.fingerprint)
         if not event.get("choices"):
             return Delta()
         choice = event["choices"][0]
@@ -360,6 +359,3 @@ def _content(parts: list[Part]) -> list[JsonObject]:
     urls = [part.url for part in parts if isinstance(part, Image)]
     images: list[JsonObject] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     return [{"type": "text", "text": text}, *images] if text else images
-
-
-WIRE = ChatWire

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from sqlmodel import Session
 
-from perdure.agent.tool_registry import built_ins
 from perdure.channels import Notification, NotificationKind
 from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.base import Button
@@ -20,7 +19,7 @@ from perdure.effects.approval_view import approval_view
 from perdure.schedules import outcomes
 from perdure.store import effects, events, heartbeats, runs
 from perdure.store.tables import ApprovalRow, EffectRow, RunRow, ScheduleRow
-from perdure.tools.registry import CLARIFY
+from perdure.tools.registry import CLARIFY, built_ins
 
 _WAITS = {
     EffectState.AWAITING_APPROVAL: NotificationKind.APPROVAL,

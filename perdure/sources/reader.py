@@ -10,13 +10,14 @@ from perdure.contracts.sources import (
     FeedSource,
     FileSource,
     HostSource,
+    PluginSource,
     Source,
     UrlSource,
 )
 from perdure.contracts.templates import Values
 from perdure.core.errors import PerdureError
 from perdure.core.labels import one_line, without_heading
-from perdure.sources import command, contract, feed, file, url
+from perdure.sources import command, contract, feed, file, plugin, url
 from perdure.sources.base import (
     LastResult,
     SourceContent,
@@ -61,6 +62,8 @@ async def read(
                 return await _whole(await command.read(source, tool_env, run_id))
             case ContractSource():
                 return contract.read(source, recall)
+            case PluginSource():
+                return await _whole(await plugin.read(source, tool_env, run_id))
             case HostSource():
                 return SourceContent(
                     "Nothing was read yet. Pages of this host may be fetched.", None

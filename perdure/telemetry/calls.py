@@ -18,17 +18,6 @@ from perdure.telemetry.metrics import Metric
 from perdure.tools.base import Invocation, InvocationResult, Tool, ToolEnvironment
 
 _LONGEST_CONTENT = 100_000
-_PROVIDERS = {
-    "azure": "azure.ai.openai",
-    "azure-chat": "azure.ai.openai",
-    "bedrock": "aws.bedrock",
-    "gemini": "gcp.gemini",
-    "mistral": "mistral_ai",
-    "openai-chat": "openai",
-    "openai-responses": "openai",
-    "vertex": "gcp.vertex_ai",
-    "xai": "x_ai",
-}
 _FINISHES = {StopReason.DONE: "stop", StopReason.REFUSED: "content_filter"}
 
 
@@ -40,7 +29,7 @@ async def of_model(
     provider = model.name.partition("/")[0]
     labels = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.provider.name": (model.profile and model.profile.telemetry_name) or provider,
         "gen_ai.request.model": model.id,
     }
     with spans.timed(f"chat {model.id}", tool_env.run_id, tool_env.transcript_id, labels) as span:

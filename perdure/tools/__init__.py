@@ -1,1 +1,16 @@
 """What a run can do: built-in tools, actions, and the places where commands run."""
+
+from perdure.registry.plugin import BuiltInPlugin
+
+ORDER = 20
+
+
+def register(plugin: BuiltInPlugin) -> None:
+    from perdure.tools import registry
+    from perdure.tools.messaging import SendMessage
+    from perdure.tools.state import SET_STATE
+
+    plugin.tool(SendMessage())
+    # Toolsets, and the tools that are made for each run or by the worker.
+    plugin.reserve("tool", *registry.TOOLSETS, "mcp", "plugins")
+    plugin.reserve("tool", *registry.RESERVED, SET_STATE, registry.SCHEDULE)

@@ -16,6 +16,8 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
+from perdure.core.problems import listed
+from perdure.registry.built_in import built_in
 from perdure.tools.base import (
     EffectClass,
     Facet,
@@ -32,10 +34,11 @@ from perdure.tools.typed import Arguments, TypedTool
 if TYPE_CHECKING:
     from perdure.channels.chat.outbox import Outbox
 
+_FORMS = [f"{name}:{it.address.usage.partition('[')[0]}" for name, it in built_in("chat").items()]
+
 
 class _SendArguments(Arguments):
-    to: str
-    """`telegram:CHAT`, `slack:CHANNEL`, `discord:CHANNEL`, `matrix:ROOM` or `email:ADDRESS`."""
+    to: str = Field(description=f"{listed(_FORMS)}.")
     text: str = Field(max_length=1_000_000, pattern=r"\S")
     """Markdown."""
 
@@ -89,7 +92,8 @@ class SendMessage(TypedTool[_SendArguments]):
 
     async def prepare(self, call: Invocation) -> JsonObject:
         try:
-            recipients.parse(call.arguments["to"]).service.require(call.tool_env.settings)
+            settings = call.tool_env.settings
+            recipients.parse(call.arguments["to"], settings).service.require(settings)
         except UsageError as error:
             raise ToolError(str(error)) from None
         return {"claimed_at": now().isoformat()}
@@ -129,7 +133,8 @@ async def _reaching(
 ) -> AsyncIterator[tuple["Outbox", ChatAddress]]:
     from perdure.channels.chat.channel import locate, outbox_of
 
-    to, tool_env = recipients.parse(call.arguments["to"]), call.tool_env
+    tool_env = call.tool_env
+    to = recipients.parse(call.arguments["to"], tool_env.settings)
     try:
         async with outbox_of(to.service, tool_env.settings, tool_env.require_store()) as outbox:
             yield outbox, address or await locate(outbox, to.address)

@@ -1,12 +1,12 @@
 """The tools that a contract can name, and those that it does."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.problems import Location
+from perdure.registry.built_in import built_in
 from perdure.tools.base import Tool
 from perdure.tools.state import SET_STATE, SetState
 
@@ -20,8 +20,8 @@ TOOLSETS: dict[str, tuple[str, ...]] = {
 }
 
 CLARIFY = "clarify"
-SCHEDULE = "schedule"
 """Its approval is a question, and the reason given is the answer."""
+SCHEDULE = "schedule"
 
 RESERVED = ("finish", "read_output", "withdraw", "find_tools", "call_tool")
 """The agent loop's own tools. A contract may list them, and cannot define them."""
@@ -49,7 +49,7 @@ def offered(contract: Contract) -> list[str]:
 
 
 def catalogue(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> dict[str, Tool]:
-    """Every tool that the contract could name, with `more` from the rooms above. Raises BadTool.
+    """Every tool that the contract could name, and `more`. Raises BadTool.
 
     It blocks, and it runs the contract's `python` files: check their pins first.
     """
@@ -66,19 +66,9 @@ def catalogue(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> di
     return tools
 
 
-@cache
-def built_ins() -> Mapping[str, Tool]:
-    """They hold no state, so all runs share them."""
-    from perdure.tools.browser import browser_tools
-    from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
-    from perdure.tools.files.search import SearchFiles
-    from perdure.tools.messaging import SendMessage
-    from perdure.tools.shell.command_tools import command_tools
-    from perdure.tools.web import web_tools
-
-    tools: list[Tool] = [ReadFile(), WriteFile(), Patch(), SearchFiles(), SendMessage()]
-    tools += [*command_tools(), *web_tools(), *browser_tools()]
-    return {tool.spec.name: tool for tool in tools}
+def built_ins() -> dict[str, Tool]:
+    """They hold no state, so all runs share them. None imports SQL until it runs."""
+    return dict(built_in("tool"))
 
 
 def _declared(contract: Contract, folder: Path) -> Iterator[tuple[Location, str, Tool]]:

@@ -8,9 +8,8 @@ from perdure import plugins
 from perdure.config.settings import Settings
 from perdure.contracts.checks import PluginCheck
 from perdure.contracts.templates import render_json
-from perdure.core.errors import UsageError, did_you_mean
-from perdure.plugins.api import VERIFIER_FACTS
-from perdure.plugins.callbacks import Callback, CallbackError
+from perdure.registry.callbacks import Callback, CallbackError
+from perdure.registry.plugin import VERIFIER_FACTS
 from perdure.tools import plugin_tools
 from perdure.verifiers.base import CheckResult, RunWork
 
@@ -18,13 +17,7 @@ from perdure.verifiers.base import CheckResult, RunWork
 def find(check: PluginCheck, settings: Settings, workspace: Path) -> Callback:
     """Blocks. Raises UsageError unless it is there, and takes these options."""
     found: Callback = plugins.require(settings, "verifier", check.plugin, workspace)
-    known = [name for name in found.parameters if name not in VERIFIER_FACTS]
-    for name in check.options:
-        if name in VERIFIER_FACTS or not (found.takes_any or name in known):
-            fix = did_you_mean(name, known) or "Remove it."
-            raise UsageError(f"`{check.plugin}` has no option `{name}`.", fix)
-    for name in found.lacking([*VERIFIER_FACTS, *check.options]):
-        raise UsageError(f"`{check.plugin}` needs the option `{name}`.", "Add it under `options`.")
+    found.check_options(check.plugin, check.options, VERIFIER_FACTS)
     return found
 
 

@@ -9,14 +9,19 @@ import regex
 
 from perdure.channels import Undelivered
 from perdure.channels.chat import decisions, quoting
-from perdure.channels.chat.base import Capabilities, Dialect
+from perdure.channels.chat.base import Capabilities
 from perdure.channels.chat.decisions import ChatDecision, DecisionKind
+from perdure.channels.chat.dialects import Html
 from perdure.channels.chat.formatting import MOST_MESSAGES, compose, messages, preview
 from perdure.channels.chat.spans import parse
 from perdure.core.errors import UsageError
+from perdure.integrations.discord.markup import DiscordMarkdown
+from perdure.integrations.slack.markup import SlackMarkup
+from perdure.integrations.telegram.markup import TelegramHtml
 
 GAP = "\u200b"
-LIMITS = {Dialect.TELEGRAM: 4096, Dialect.SLACK: 3000, Dialect.DISCORD: 2000, Dialect.HTML: 30000}
+TELEGRAM, SLACK, DISCORD, HTML = TelegramHtml(), SlackMarkup(), DiscordMarkdown(), Html()
+LIMITS = {TELEGRAM: 4096, SLACK: 3000, DISCORD: 2000, HTML: 30000}
 FAMILY = "👨\u200d👩\u200d👧\u200d👦"
 ALPHABETS = [
     [*"abcdefg"],
@@ -30,23 +35,23 @@ ALPHABETS = [
 NOISE = [*"*_~`[]()<>&|\\#!-=@\"'", "**", "```", "~~", "\n", "\n\n", "\t", "\r\n", "<!--", "\x1b"]
 OURS = set("".join(letter for alphabet in ALPHABETS for letter in alphabet))
 
-each_dialect = pytest.mark.parametrize("dialect", list(Dialect))
+each_dialect = pytest.mark.parametrize("dialect", LIMITS, ids=lambda each: type(each).__name__)
 
 
-def parts(markdown, dialect=Dialect.TELEGRAM, longest=None):
+def parts(markdown, dialect=TELEGRAM, longest=None):
     return list(messages(parse(markdown), Capabilities(dialect, longest or LIMITS[dialect], 10**6)))
 
 
-def markup(markdown, dialect=Dialect.TELEGRAM):
+def markup(markdown, dialect=TELEGRAM):
     [message] = parts(markdown, dialect)
     return message.markup
 
 
 def units(message, dialect):
     forms = message.plain, message.markup
-    if dialect is Dialect.HTML:
+    if dialect is HTML:
         return len(json.dumps(forms).encode()) - 4
-    encoding, width = ("utf-32-le", 4) if dialect is Dialect.SLACK else ("utf-16-le", 2)
+    encoding, width = ("utf-32-le", 4) if dialect is SLACK else ("utf-16-le", 2)
     return max(len(form.encode(encoding)) // width for form in forms)
 
 
@@ -118,17 +123,17 @@ def test_any_markdown_in_any_script_splits_within_the_limit_with_no_text_lost(di
     rng = random.Random(f"split {dialect}")
     for _ in range(60):
         source = document(rng)
-        longest = rng.randint(90, 400) * (5 if dialect is Dialect.HTML else 1)
+        longest = rng.randint(90, 400) * (5 if dialect is HTML else 1)
         sent = parts(source, dialect, longest)
 
         assert all(units(message, dialect) <= longest for message in sent), source
         assert all(message.plain.strip() for message in sent), source
         seen = [message.markup for message in sent]
-        if dialect in (Dialect.TELEGRAM, Dialect.HTML):
+        if dialect in (TELEGRAM, HTML):
             seen = [Reader(text).text for text in seen]
         else:
             assert all(text.count("```") % 2 == 0 for text in seen), source
-        if dialect is Dialect.SLACK:
+        if dialect is SLACK:
             seen = list(map(html.unescape, seen))
         assert letters_in(*seen) == letters_in(source), source
         assert letters_in(*(message.plain for message in sent)) == letters_in(source), source
@@ -158,14 +163,14 @@ def test_what_is_nested_too_deeply_is_sent_as_it_was_written(source):
 
 def test_a_code_block_that_fits_in_a_message_is_not_cut():
     code = "\n".join(f"print({n})" for n in range(100))
-    first, second = parts(f"{'word ' * 300}\n\n```py\n{code}\n```\n\nEnd.", Dialect.DISCORD)
+    first, second = parts(f"{'word ' * 300}\n\n```py\n{code}\n```\n\nEnd.", DISCORD)
     assert "print" not in first.markup
     assert second.markup == f"```py\n{code}\n```\n\nEnd."
 
 
 def test_a_longer_code_block_is_cut_between_lines_and_fenced_again():
     lines = [f"    print({n})" for n in range(300)]
-    sent = parts("```py\n" + "\n".join(lines) + "\n```", Dialect.DISCORD)
+    sent = parts("```py\n" + "\n".join(lines) + "\n```", DISCORD)
     inside = [re.fullmatch(r"```py\n(.*)\n```", message.markup, re.S)[1] for message in sent]
     assert len(sent) > 1
     assert "\n".join(inside).split("\n") == lines
@@ -174,10 +179,10 @@ def test_a_longer_code_block_is_cut_between_lines_and_fenced_again():
 @pytest.mark.parametrize(
     ("dialect", "expected"),
     [
-        (Dialect.TELEGRAM, '<b>a</b> <i>b</i> <code>c&lt;</code> <a href="https://x.io">d</a>'),
-        (Dialect.HTML, '<b>a</b> <i>b</i> <code>c&lt;</code> <a href="https://x.io">d</a>'),
-        (Dialect.SLACK, "*a* _b_ `c&lt;` <https://x.io|d>"),
-        (Dialect.DISCORD, "**a** *b* `c<` [d](<https://x.io>)"),
+        (TELEGRAM, '<b>a</b> <i>b</i> <code>c&lt;</code> <a href="https://x.io">d</a>'),
+        (HTML, '<b>a</b> <i>b</i> <code>c&lt;</code> <a href="https://x.io">d</a>'),
+        (SLACK, "*a* _b_ `c&lt;` <https://x.io|d>"),
+        (DISCORD, "**a** *b* `c<` [d](<https://x.io>)"),
     ],
 )
 def test_each_service_gets_its_own_markup(dialect, expected):
@@ -192,7 +197,7 @@ def test_html_and_entities_stay_text():
 @each_dialect
 def test_only_safe_links_are_links_and_no_image_is_fetched(dialect):
     unsafe = "[a](tg://user?id=1) [b](javascript:x) [c](https://matrix.to/#/@u:x.io) <file:///x>"
-    link = {Dialect.SLACK: "<", Dialect.DISCORD: r"(?<!\\)\]\("}.get(dialect, "<a ")
+    link = {SLACK: "<", DISCORD: r"(?<!\\)\]\("}.get(dialect, "<a ")
     assert re.search(link, markup("[a](https://x.io)", dialect))
     assert not re.search(link, markup(unsafe, dialect))
     assert markup("![chart](https://x.io/a.png)", dialect) == markup(
@@ -227,7 +232,7 @@ def test_a_narrow_table_is_aligned_and_a_wide_one_becomes_lists():
 
 
 def test_a_long_report_is_its_start_with_the_buttons_and_then_a_file():
-    abilities = Capabilities(Dialect.DISCORD, 2000, 20_000, buttons=True)
+    abilities = Capabilities(DISCORD, 2000, 20_000, buttons=True)
     paragraphs = ["word " * 380] * MOST_MESSAGES
     assert len(compose("\n\n".join(paragraphs), "discord", abilities)) == MOST_MESSAGES
 
@@ -240,15 +245,13 @@ def test_a_long_report_is_its_start_with_the_buttons_and_then_a_file():
 
 
 def test_a_preview_is_one_well_formed_message():
-    shown = preview(
-        "**So** far\n\n```py\n" + "x = 1\n" * 999, Capabilities(Dialect.TELEGRAM, 200, 0)
-    )
+    shown = preview("**So** far\n\n```py\n" + "x = 1\n" * 999, Capabilities(TELEGRAM, 200, 0))
     assert len(shown.markup) <= 200
     assert Reader(shown.markup).text.endswith("…")
 
 
 def test_without_buttons_the_commands_are_spelt_out_and_can_be_typed_back():
-    abilities = Capabilities(Dialect.HTML, 9000, 0)
+    abilities = Capabilities(HTML, 9000, 0)
     [message] = compose("```\nopen", "matrix", abilities, decisions.on_doubt("0123456789abcdef"))
     assert message.buttons == ()
     commands = re.findall(r"<code>(!.*?)</code>", message.markup)
@@ -287,6 +290,6 @@ def test_arguments_cannot_pose_as_anything_else(dialect):
         'to: "a\\u202eb\\u200b"',
         '"x\\ny": 1',
     ]
-    is_html = dialect in (Dialect.TELEGRAM, Dialect.HTML)
+    is_html = dialect in (TELEGRAM, HTML)
     whole = r"<pre><code>[^<]*</code></pre>" if is_html else r"```\n((?!```).)*\n```"
     assert re.fullmatch(whole, message.markup, re.S)

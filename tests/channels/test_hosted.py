@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat import hosted, slack
+from perdure.channels.chat import hosted
 from perdure.channels.chat.base import (
     BadCredentials,
     Button,
@@ -15,7 +15,8 @@ from perdure.channels.chat.base import (
     OutboundFile,
     OutboundMessage,
 )
-from perdure.channels.chat.services import SERVICES
+from perdure.channels.chat.services import named
+from perdure.integrations.slack import adapter as slack_adapter
 from tests.support.discord_server import DiscordServer
 from tests.support.listening import Ear
 from tests.support.slack_server import APP_TOKEN, BOT_TOKEN, SlackServer
@@ -37,7 +38,7 @@ def rig(request):
 
 @pytest.fixture
 def adapter(rig, tmp_path):
-    return SERVICES[rig.name].open(rig.install(tmp_path))
+    return named(rig.name).open(rig.install(tmp_path))
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ async def ear(adapter):
 @on(TelegramServer, SlackServer, DiscordServer)
 async def test_a_send_that_hangs_may_have_been_sent(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(hosted, "TIMEOUT", 0.3)
-    adapter = SERVICES[rig.name].open(rig.install(tmp_path))
+    adapter = named(rig.name).open(rig.install(tmp_path))
     rig.hold()
     with pytest.raises(MaybeDelivered):
         for _ in range(100):
@@ -60,7 +61,7 @@ async def test_a_send_that_hangs_may_have_been_sent(rig, tmp_path, monkeypatch):
 
 @on(TelegramServer, SlackServer, DiscordServer)
 async def test_another_server_at_the_address_is_reported(rig, tmp_path, receiver):
-    adapter = SERVICES[rig.name].open(rig.install(tmp_path, config=rig.config_at(receiver.host)))
+    adapter = named(rig.name).open(rig.install(tmp_path, config=rig.config_at(receiver.host)))
     with pytest.raises(MaybeDelivered):
         await adapter.send(rig.group, OutboundMessage("hello"), "k1")
 
@@ -181,7 +182,7 @@ def test_only_hosts_under_the_services_domain_are_its_own(url):
 async def test_swapped_tokens_are_explained(rig, tmp_path):
     env = {"SLACK_BOT_TOKEN": APP_TOKEN, "SLACK_APP_TOKEN": BOT_TOKEN}
     with pytest.raises(BadCredentials, match="xoxb-"):
-        await SERVICES["slack"].open(rig.install(tmp_path, env=env)).whoami()
+        await named("slack").open(rig.install(tmp_path, env=env)).whoami()
 
 
 @on(SlackServer)
@@ -204,7 +205,7 @@ async def test_it_connects_again_when_asked_and_reads_links_as_typed(rig, ear):
 
 @on(SlackServer)
 async def test_a_quiet_socket_outlasts_an_outage_and_not_a_revoked_token(rig, adapter, monkeypatch):
-    monkeypatch.setattr(slack, "QUIET_FOR", 0.02)
+    monkeypatch.setattr(slack_adapter, "QUIET_FOR", 0.02)
     async with Ear(adapter) as ear:
         rig.down = True
         await eventually(lambda: rig.turned_down)

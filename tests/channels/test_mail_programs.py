@@ -5,8 +5,8 @@ from base64 import b64encode
 
 import pytest
 
-from perdure.channels.chat.mail_parser import ParsedMail
-from perdure.config.sections.mail import EmailConfig
+from perdure.integrations.email.parser import ParsedMail
+from perdure.integrations.email.settings import EmailConfig
 from tests.channels.test_mail_reading import CONFIG, HTML, PASS, REPLY, SERVERS, read
 
 DELIVERED = "Received: from mx ([10.0.0.2]) by store.internal (LMTPProxy); Mon, 4 May 2026"

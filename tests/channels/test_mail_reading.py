@@ -3,8 +3,8 @@
 import pytest
 from pydantic import ValidationError
 
-from perdure.channels.chat.mail_parser import ParsedMail
-from perdure.config.sections.mail import EmailConfig
+from perdure.integrations.email.parser import ParsedMail
+from perdure.integrations.email.settings import EmailConfig
 
 SERVERS = {"address": "agent@x.test", "imap": "imap.x.test", "smtp": "smtp.x.test:587"}
 CONFIG = EmailConfig(**SERVERS, authserv_id="mx.x.test")

@@ -4,11 +4,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.mail_servers import ImapFolder, MailAccount, smtp
 from perdure.config.edit import set_value
-from perdure.config.sections.mail import EmailConfig
 from perdure.config.settings import Settings
 from perdure.core.clock import now
+from perdure.integrations.email.servers import ImapFolder, MailAccount, smtp
+from perdure.integrations.email.settings import EmailConfig
 from tests.support.desktop_proxy import desktop_proxy, own_authority
 
 UNTAGGED = {

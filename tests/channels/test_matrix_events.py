@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.channels.chat.matrix_events import Room, incoming
+from perdure.integrations.matrix.events import Room, incoming
 
 ME = "@bot:x.test"
 ROOM = Room("!r", {ME: "Perdure"})

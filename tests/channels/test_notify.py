@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from perdure.channels import MaybeDelivered, Notification, NotificationKind, Undelivered
-from perdure.channels.notify import services
-from perdure.channels.notify.parts import MOST_PARTS
-from perdure.channels.notify.sender import deliver
+from perdure.integrations.apprise import services
+from perdure.integrations.apprise.parts import MOST_PARTS
+from perdure.integrations.apprise.sender import deliver
 from tests.support.mail_server import MailServer
 from tests.support.waiting import eventually
 

@@ -8,11 +8,12 @@ import pytest
 from sqlmodel import select
 
 from perdure.channels import MaybeDelivered, Undelivered
-from perdure.channels.chat import decisions, recipients
+from perdure.channels.chat import decisions
 from perdure.channels.chat import outbox as outbox_module
 from perdure.channels.chat.base import ChatAddress, RateLimited
 from perdure.channels.chat.outbox import Outbox, PostOwner, Unconfirmed
-from perdure.channels.chat.services import SERVICES
+from perdure.channels.chat.services import named
+from perdure.registry.built_in import built_in
 from perdure.store import posts
 from perdure.store.tables.posts import PostRow
 from perdure.tools.base import EffectClass, Invocation, UndoKind
@@ -45,7 +46,7 @@ def restart(rig, store, tmp_path, monkeypatch):
     settings = rig.install(tmp_path)
 
     def make(**abilities):
-        adapter = SERVICES[rig.name].open(settings)
+        adapter = named(rig.name).open(settings)
         adapter.abilities = replace(adapter.abilities, **{"pause": 0, **abilities})
         return Outbox(adapter, store)
 
@@ -156,13 +157,11 @@ async def test_each_service_takes_a_long_and_awkward_text_and_nobody_is_rung(rig
     assert [button.label for button in rig.posted()[-1].buttons] == ["Accept", "Reject"]
 
 
-@pytest.mark.parametrize("name", SERVICES)
+@pytest.mark.parametrize("name", built_in("chat"))
 def test_send_message_promises_what_each_adapter_can_do(name):
-    module = import_module(f"perdure.channels.chat.{name}")
+    module = import_module(f"perdure.integrations.{name}.adapter")
     [can] = [own.abilities for own in vars(module).values() if hasattr(own, "abilities")]
-    traits = SendMessage().traits_of(
-        Invocation(None, {"to": recipients.example(name).split("`")[1]})
-    )
+    traits = SendMessage().traits_of(Invocation(None, {"to": named(name).example.split("`")[1]}))
     assert (traits.effect_class is EffectClass.KEYED) == bool(can.keyed_for)
     assert (traits.undo is UndoKind.DECLARED) == can.deletes
 

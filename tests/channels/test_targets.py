@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from perdure.channels import INBOX, check_target, open_channel, shown
-from perdure.channels.notify import services
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
+from perdure.integrations.apprise import services
 
 
 def refusal(target):

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-import perdure.client
+import perdure.extras.demo
 from perdure.service.supervisor.processes import Process
 from tests.support.model_server import Gate, ModelServer, call, error, say
 
-SHIPPED = Path(perdure.client.__file__).with_name("demo_files")
+SHIPPED = Path(perdure.extras.demo.__file__).with_name("files")
 ASKS = """\
 outcome: a.txt exists.
 steps: [{write_file: {path: a.txt, content: a}}]

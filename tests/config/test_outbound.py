@@ -11,8 +11,6 @@ import pytest
 
 from perdure.channels import Notification, Undelivered
 from perdure.channels.chat.connector import Connector, NotConnected
-from perdure.channels.chat.slack_api import BOT_TOKEN, SlackApi
-from perdure.channels.notify import sender, services
 from perdure.config import outbound
 from perdure.config.edit import set_value
 from perdure.config.sections.mcp import McpServer
@@ -21,6 +19,8 @@ from perdure.core.errors import PerdureError
 from perdure.core.hosts import Host
 from perdure.core.masking import Masker
 from perdure.core.messages import Message
+from perdure.integrations.apprise import sender, services
+from perdure.integrations.slack.api import BOT_TOKEN, SlackApi
 from perdure.network import http
 from perdure.providers.base import ModelRequest, ProviderError
 from perdure.providers.connections import close_connections

@@ -9,8 +9,9 @@ from functools import partial
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat import email
 from perdure.channels.chat.base import ChatAddress, OutboundFile, OutboundMessage, RateLimited
+from perdure.channels.chat.services import named
+from perdure.integrations.email import adapter as email_adapter
 from tests.peers import mail
 from tests.peers.presence import Presence
 from tests.support.listening import Ear
@@ -30,7 +31,7 @@ def rig():
 
 @pytest.fixture
 def adapter(rig, tmp_path):
-    return email.open_adapter(rig.install(tmp_path))
+    return named("email").open(rig.install(tmp_path))
 
 
 def test_from_pairing_to_a_rejected_report(rig, quick_home):
@@ -85,7 +86,7 @@ async def test_new_uids_lose_no_mail_and_bring_back_no_history(rig, adapter):
 
 
 async def test_a_mail_that_is_too_large_is_not_fetched(rig, adapter, monkeypatch):
-    monkeypatch.setattr(email, "LARGEST_MAIL", 2000)
+    monkeypatch.setattr(email_adapter, "LARGEST_MAIL", 2000)
     async with Ear(adapter) as ear:
         rig.say("ann", "See this.", file=OutboundFile("a.bin", "application/zip", b"0" * 2000))
         [whole] = (await ear.next()).attachments
@@ -155,7 +156,7 @@ async def with_tls(request, rig):
 
 
 async def test_a_certificate_must_be_trusted(rig, with_tls, tmp_path, monkeypatch):
-    adapter = email.open_adapter(rig.install(tmp_path, config=with_tls))
+    adapter = named("email").open(rig.install(tmp_path, config=with_tls))
     with pytest.raises(Undelivered, match="IMAP server's certificate is not trusted"):
         await adapter.whoami()
     with pytest.raises(Undelivered, match="SMTP server's certificate is not trusted") as caught:

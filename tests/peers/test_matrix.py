@@ -7,7 +7,8 @@ import pytest
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat.base import OutboundMessage
-from perdure.channels.chat.matrix import NO_ENCRYPTION, open_adapter
+from perdure.channels.chat.services import named
+from perdure.integrations.matrix.adapter import NO_ENCRYPTION
 from tests.peers import synapse
 from tests.peers.matrix_rig import MatrixRig
 from tests.peers.presence import Presence
@@ -29,7 +30,7 @@ def rig():
 
 @pytest.fixture
 def adapter(rig, tmp_path):
-    return open_adapter(rig.install(tmp_path))
+    return named("matrix").open(rig.install(tmp_path))
 
 
 def test_from_pairing_to_a_rejected_report_and_through_a_crash(rig, quick_home):

@@ -11,6 +11,11 @@ from tests.support.user import User
 PAGE = (Path(__file__).parents[2] / "docs/guides/plugins.md").read_text()
 
 
+def documented(word, language="python"):
+    [block] = [b for b in re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL) if word in b]
+    return block
+
+
 class Author(User):
     """Has a profile of their own, so that their plugins reach no other test."""
 
@@ -29,9 +34,7 @@ class Author(User):
         path.write_text("import perdure\n" + textwrap.dedent(source))
         return path
 
-    def documented(self, word, language="python"):
-        [block] = [b for b in re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL) if word in b]
-        return block
+    documented = staticmethod(documented)
 
     def plugins(self):
         return {each["name"]: each for each in self.json("plugins", "list")}

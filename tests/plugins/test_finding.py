@@ -3,16 +3,11 @@ import sys
 import threading
 
 import pytest
-import typer
 
 from perdure import plugins
 from perdure.agent.tool_registry import load_registry
-from perdure.cli.main import app
 from perdure.config.settings import Settings
 from perdure.plugins import loader
-from perdure.plugins.reserved import RESERVED
-from perdure.providers.built_in import PROFILES
-from perdure.tools import registry
 
 GOOD = """
 @perdure.tool(read_only=True)
@@ -41,6 +36,17 @@ def register(plugin):
         ("plugin.tool(print)", "Put `@perdure.tool` above it."),
         ("plugin.tool(perdure.tool(lambda: 1))", "cannot be a tool's name"),
         ("plugin.command('run', print)", "Perdure has a command `run`"),
+        ("plugin.command('demo', print)", "Perdure has a command `demo`"),
+        ("def web(): ...\n    plugin.tool(perdure.tool(web))", "Perdure has a tool `web`"),
+        ("plugin.channel('slack', lambda: None)", "Perdure has a channel `slack`"),
+        ("plugin.channel('file', lambda: None)", "Perdure has a channel `file`"),
+        ("plugin.provider('groq', {})", "Perdure has a provider `groq`"),
+        ("plugin.provider('scripted', {})", "Perdure has a provider `scripted`"),
+        ("plugin.backend('ssh', print)", "Perdure has a backend `ssh`"),
+        ("plugin.backend('none', print)", "Perdure has a backend `none`"),
+        ("plugin.part('wire', 'mine', print)", "AttributeError"),
+        ("plugin.chat('mine')", "`chat` takes a `perdure.chat.ChatService`"),
+        ("plugin.route('mine', lambda: 1, method='PUT')", "Use GET or POST"),
         ("plugin.command('half', print)", "twice"),
         ("def ping(): ...\n    plugin.tool(perdure.tool(ping))", "`good` has a tool `ping`"),
         ("def patch(): ...\n    plugin.tool(perdure.tool(patch))", "Perdure has a tool `patch`"),
@@ -125,12 +131,3 @@ def test_help_and_built_in_commands_do_not_look_for_plugins():
         "assert 'perdure.plugins' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-def test_every_name_of_perdures_own_is_reserved():
-    box = load_registry(Settings())
-    names = {("tool", name) for name in (*box.tools, *box.sets, *registry.RESERVED)}
-    names |= {("command", name) for name in typer.main.get_command(app).commands}
-    names |= {("provider", name) for name in PROFILES}
-
-    assert names - RESERVED == set()

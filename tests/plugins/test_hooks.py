@@ -10,7 +10,7 @@ from tests.support.user import states
 WRITE = call("write_file", path="a.txt", content="a")
 WATCHER = """
 import json
-from perdure.plugins.api import HOOK_FACTS
+from perdure.registry.plugin import HOOK_FACTS
 
 def register(plugin):
     def watcher(moment):

@@ -1,9 +1,17 @@
 """The examples in docs/guides/plugins.md, as they stand there."""
 
+import re
+
+import pytest
 from ruamel.yaml import YAML
 
+from tests.plugins.conftest import documented
+from tests.support.calling import Api
 from tests.support.model_server import KEY, call, calls
-from tests.support.user import states
+from tests.support.serving import serving
+from tests.support.talking import converse
+from tests.support.user import User, states
+from tests.support.waiting import wait_for
 
 
 def test_a_tool_is_undone_when_its_run_fails(author):
@@ -117,3 +125,99 @@ def test_a_provider_and_a_backend(author):
 
     assert author.wait(run["id"])["model"] == "acme/big"
     assert "19" in author.told()[0]
+
+
+def test_a_source(author):
+    author.plug("names", author.documented("def file_names"))
+    (author.work / "sales.csv").touch()
+    author.model.script("Done.")
+
+    author.run(**YAML(typ="safe").load(author.documented("file_names", "yaml")))
+    wrong = author.contract(sources=[{"plugin": "file_names", "options": {"patern": "{run}"}}])
+
+    assert "sales.csv" in "".join(author.model.requests[0].turns[0].texts)
+    said = author.cli("validate", wrong, code=2)
+    assert "Did you mean `pattern`?" in said.out + said.err
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+async def test_a_context_engine_writes_the_summary_or_else_a_model(author, talker, is_broken):
+    source = author.documented("def requests_only")
+    author.plug("engine", source.replace("    asked =", f"    assert not {is_broken}\n    asked ="))
+    author.cli("config", "set", "compression.engine", "requests_only")
+    converse(author.model, summary="By the model.")
+    talk = talker(profile=author.profile)
+    for number in range(5):
+        await talk.say(f"Question {number}: {'word ' * 300}")
+
+    await talk.ended(await talk.talk.compress(talk.session))
+    await talk.say("And now?")
+
+    shown = "".join(text for turn in author.model.requests[-1].turns for text in turn.texts)
+    assert ("Asked: " in shown, "By the model." in shown) == (not is_broken, is_broken)
+
+
+def test_a_route_needs_a_token_and_hides_its_errors(quick_home, tmp_path, model):
+    user = User(quick_home, tmp_path, model)
+    more = """
+    plugin.route("echo", lambda body: body, method="POST")
+    plugin.route("broken", lambda: 1 / 0)
+"""
+    (plugins := quick_home.path / "plugins").mkdir(parents=True)
+    (plugins / "hello.py").write_text(documented("def hello") + more)
+    token = user.json("tokens", "create", "--scope", "read")["token"]
+    runner = user.json("tokens", "create", "--scope", "run")["token"]
+
+    with (
+        serving(user.env) as served,
+        Api(served.url, token) as api,
+        Api(served.url) as stranger,
+        Api(served.url, runner) as run,
+    ):
+        assert api.read("plugins/hello", name="Ada") == {"greeting": "Hello, Ada."}
+        assert run.do("plugins/echo", a=1) == {"a": 1}
+        assert stranger.get("/v1/plugins/hello").status_code == 401
+        assert api.post("/v1/plugins/echo", json={}).status_code == 403
+        assert api.get("/v1/plugins/echo").status_code == 404
+        failed = api.get("/v1/plugins/broken")
+        assert failed.status_code == 500 and "ZeroDivision" not in failed.text
+
+
+def test_a_chat_channel_is_added_paired_answered_and_sent_to(quick_home, tmp_path, model):
+    user, folder = User(quick_home, tmp_path, model), tmp_path / "chat"
+    (plugins := quick_home.path / "plugins").mkdir(parents=True)
+    (plugins / "folders.py").write_text(documented("class FolderChat"))
+    add = "channels", "add", "folders", "--set", f"folder={folder}"
+
+    def hear(words):
+        def found():
+            texts = (file.read_text() for file in folder.glob("ada/*.out"))
+            return next((text for text in texts if words in text), None)
+
+        return wait_for(found, timeout=60)
+
+    def say(name, text):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).rename(folder / "ada" / f"{name}.in")
+
+    assert "There is no folder" in user.cli(*add, code=1).err
+    (folder / "ada").mkdir(parents=True)
+    user.cli(*add)
+    user.cli("up")
+    say("1", "Hi.")
+    user.cli("pairing", "approve", re.search(r"approve (\w+)", hear("approve"))[1], name="owner")
+    converse(model)
+    say("2", "Good morning.")
+    hear("Re: Good morning.")
+
+    model.script(call("send_message", to="folders:ada", text="By the tool."), "The report.")
+    user.run(
+        tools=["send_message"],
+        authority={"alone": ["send_message"]},
+        consumer={"name": "me", "decides": "What to read.", "deliver": ["folders:ada"]},
+    )
+    hear("By the tool.")
+    assert "!accept" in hear("The report.")
+
+    (plugins / "folders.py").unlink()
+    assert "No working plugin adds the chat `folders`." in user.cli("doctor", code=1).out

@@ -5,7 +5,7 @@ import pytest
 from perdure.core.ids import random_id
 from perdure.core.messages import Image, Message, Text, ToolCall
 from perdure.providers.base import ModelRequest
-from perdure.providers.image_limits import stated_count
+from perdure.providers.image_limits import RequestLimits, stated_count
 from perdure.providers.images import REFUSED, TOO_MANY, ImageLimiter
 from tests.support.images import LIMITS, PNG, bitmap_of, bomb, image_refusal, noise, plain, stored
 from tests.support.model_server import KEY, error
@@ -129,7 +129,7 @@ async def test_an_image_is_resized_once_even_if_its_message_is_read_again():
     def large():
         return showing(stored(plain(size=(2400, 24))))
 
-    limiter, kept = ImageLimiter(Recorder(), "a/b"), large()
+    limiter, kept = ImageLimiter(Recorder(), "a/b", RequestLimits()), large()
     first, second, reread = [
         (await limiter.complete(ModelRequest("", [message], [], 1), print))[0]
         for message in (kept, kept, large())

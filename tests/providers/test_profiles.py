@@ -9,11 +9,12 @@ from perdure.config import run_variables
 from perdure.core.errors import UsageError
 from perdure.core.messages import Message, ToolCall
 from perdure.providers.base import ErrorClass
-from perdure.providers.built_in import PROFILES
 from perdure.providers.models import resolve
+from perdure.registry.built_in import built_in
 from tests.support.model_server import KEY, call, error, raw
 
 CHAT, NEWER, OLDER = "/chat/completions", "max_completion_tokens", "max_tokens"
+PROFILES = built_in("provider")
 SERVICES = {
     "openrouter": ("OPENROUTER_API_KEY", f"/api/v1{CHAT}", OLDER),
     "nous": ("NOUS_API_KEY", f"/v1{CHAT}", OLDER),

@@ -22,7 +22,8 @@ def test_the_catalogue_has_built_ins_actions_and_functions(tmp_path):
         *TOOLSETS["web"],
         *TOOLSETS["browser"],
         *commands,
-        "send_message",
+        *TOOLSETS["skills"],
+        *("memory", "session_search", "todo", "clarify", "delegate_task", "send_message"),
         "act",
         "mine",
     }

@@ -14,15 +14,16 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import perdure
-from perdure.agent.tool_registry import built_ins
 from perdure.client import Client
 from perdure.client.runs.events import RunEvent
 from perdure.client.schedules.tool import ScheduleTool
+from perdure.config.registered import type_of
 from perdure.config.schema import Config
 from perdure.contracts.schema import json_schema
 from perdure.gateway import mcp_server
 from perdure.gateway.http.app import create_app
 from perdure.gateway.http.runs import NOT_IN_EVENT_DATA
+from perdure.tools.registry import built_ins
 from scripts.reference import commands
 
 PROMISED = Path(__file__).with_name("surface.txt")
@@ -48,7 +49,7 @@ _JSON_OF = {
     "doctor: checks": "perdure.client.home.doctor.Diagnosis",
     "effects list": "perdure.client.runs.views.EffectView",
     "grants list": "perdure.client.runs.views.GrantView",
-    "import hermes": "perdure.client.hermes.report.ImportReport",
+    "import hermes": "perdure.extras.hermes_import.report.ImportReport",
     "inbox": "perdure.client.results.inbox.InboxItem",
     "inbox --web": "perdure.client.access.sign_ins.SignInLink",
     "init": "perdure.client.home.starter.Starter",
@@ -171,7 +172,7 @@ def _fields(kind, above=()):
 
 def _typed_fields(kind):
     if issubclass(kind, BaseModel):
-        return {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
+        return {field.alias or name: type_of(field) for name, field in kind.model_fields.items()}
     hints = typing.get_type_hints(kind)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 

@@ -9,9 +9,9 @@ from temporalio import activity
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.model.attempt import ModelCall, ask_model
 from perdure.activities.payloads import CompressionRequest
-from perdure.agent import compression, history, summary
+from perdure.agent import compression, context_engine, history, summary
 from perdure.agent.compression import CompressionCause, CompressionMethod, CompressionPlan
-from perdure.core.errors import Layer, RunFailure
+from perdure.core.errors import Layer, RunFailure, UsageError
 from perdure.core.messages import Message, ToolSpec
 from perdure.effects import lifecycle, receipts
 from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect
@@ -56,6 +56,13 @@ class CompressionActivities(ActivityGroup):
     ) -> CompressionRow:
         facts = await self.store.read(_facts, context, plan.facts_tokens)
         config = await asyncio.to_thread(context.tool_env.settings.config)
+        if (engine := config.compression.engine) and (
+            text := await self._engine_summary(context, plan, engine)
+        ):
+            cut = plan.folding(CompressionMethod.SUMMARY, text, facts)
+            cut.model = engine
+            if cut.tokens_after < plan.blank.tokens_before:
+                return cut
         for name in dict.fromkeys(filter(None, [summariser(config), main])):
             if text := await self._summary(context, requested, plan, name, is_main=name == main):
                 candidate = plan.folding(CompressionMethod.SUMMARY, text, facts)
@@ -64,6 +71,16 @@ class CompressionActivities(ActivityGroup):
                     return candidate
         trimmed = summary.without_a_model(plan.middle(), plan.blank.summary, plan.summary_tokens)
         return plan.folding(CompressionMethod.TRIM, trimmed, facts)
+
+    async def _engine_summary(
+        self, context: RunContext, plan: CompressionPlan, engine: str
+    ) -> str | None:
+        try:
+            return await context_engine.summary(engine, plan, context.tool_env)
+        except UsageError as error:
+            note = f"The context engine `{engine}` wrote no summary. {error}"
+            await self.store.write(events.tell, context.run_id, note, ok=False)
+            return None
 
     async def _summary(
         self,

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from sqlmodel import Session
 
 from perdure.activities.context import RunContext
-from perdure.agent.tool_registry import built_ins
 from perdure.contracts.model import HttpCall
 from perdure.contracts.templates import render
 from perdure.core.clock import now
@@ -20,6 +19,7 @@ from perdure.policy.intent import Intent
 from perdure.store import effects, events, runs
 from perdure.store.tables import EffectRow
 from perdure.tools.files import protection
+from perdure.tools.registry import built_ins
 from perdure.tools.workspace.changes.items import named
 from perdure.tools.workspace.worktrees import lifecycle
 from perdure.tools.workspace.worktrees.branch import Branch

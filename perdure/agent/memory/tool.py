@@ -14,7 +14,6 @@ from perdure.tools.base import (
     EffectClass,
     Invocation,
     InvocationResult,
-    Tool,
     ToolError,
     ToolTraits,
     UndoKind,
@@ -108,10 +107,6 @@ class MemoryTool(TypedTool[_MemoryArguments]):
         except UsageError as error:
             raise ToolError(str(error)) from None
         return InvocationResult("The notes are without this change.")
-
-
-def memory_tools() -> list[Tool]:
-    return [MemoryTool()]
 
 
 def _apply(db: "Session", call: Invocation) -> InvocationResult:

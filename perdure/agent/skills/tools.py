@@ -17,7 +17,6 @@ from perdure.tools.base import (
     EffectClass,
     Invocation,
     InvocationResult,
-    Tool,
     ToolEnvironment,
     ToolError,
     ToolTraits,
@@ -35,10 +34,6 @@ _NEEDS = {
     "remove_file": ("file",),
     "delete": (),
 }
-
-
-def skill_tools() -> list[Tool]:
-    return [SkillsList(), SkillView(), SkillManage()]
 
 
 class _ListArguments(Arguments):

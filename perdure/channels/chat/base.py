@@ -7,28 +7,17 @@ request for each call, and raises one of the errors here or in `channels.base`.
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import StrEnum
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from perdure.channels.base import Undelivered
 
-
-class Dialect(StrEnum):
-    """How a service wants its text marked up, and in which units it counts it."""
-
-    TELEGRAM = "telegram"
-    """Its subset of HTML. UTF-16 code units."""
-    SLACK = "slack"
-    """mrkdwn. Characters."""
-    DISCORD = "discord"
-    """Its Markdown. UTF-16 code units."""
-    HTML = "html"
-    """HTML, which goes out beside the plain text. Bytes of both together, as JSON."""
+if TYPE_CHECKING:
+    from perdure.channels.chat.dialects import Dialect
 
 
 @dataclass(frozen=True)
 class Capabilities:
-    dialect: Dialect
+    dialect: "Dialect"
     longest: int
     """Of one message, in the dialect's units."""
     largest_file: int
@@ -154,13 +143,14 @@ class ChatAdapter(Protocol):
         """Until it is cancelled, or raises because the connection or the credentials are gone."""
 
     async def locate(self, target: str) -> ChatAddress:
-        """From what a person writes after `slack:`: a chat, or an account for a direct message."""
+        """From what a person writes after the colon: a chat, or an account for a direct message."""
 
     async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         """Returns the message's id, which is unique in its chat."""
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         """Raises Undelivered if it has more bytes than `limit`."""
+        raise Undelivered(f"{self.name} cannot download a file.")
 
     async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
         """An edit that changes nothing succeeds."""
@@ -173,4 +163,5 @@ class ChatAdapter(Protocol):
     async def show_typing(self, address: ChatAddress) -> None:
         return None
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        return None

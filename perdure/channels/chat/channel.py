@@ -59,7 +59,9 @@ class ChatChannel:
 
     async def send(self, letter: Notification, key: str) -> str:
         try:
-            to = recipients.parse(render(self._target, {**self._values, "run": letter.run_id}))
+            to = recipients.parse(
+                render(self._target, {**self._values, "run": letter.run_id}), self._settings
+            )
         except PerdureError as error:
             raise Undelivered(str(error)) from None
         async with outbox_of(to.service, self._settings, self._store) as outbox:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from perdure.channels.chat import services
 from perdure.channels.chat.base import Button
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
@@ -29,8 +30,6 @@ _TAKES = {
 }
 _ID = re.compile(r"[0-9a-z]{1,40}")
 _COMMAND = re.compile(r"[/!]([a-z_-]+)(?:@\w+)?(?:\s+(\S+))?(?:\s+(.*))?", re.I | re.S)
-_KEEPS_SLASHES = ("slack", "discord", "matrix")
-"""Their apps take a message that starts with `/` for a command of their own."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class ChatDecision:
 
     def command(self, channel: str) -> str:
         """What to type, such as `/reject 4f2a91c0 WHY`."""
-        sign = "!" if channel in _KEEPS_SLASHES else "/"
+        sign = service.command_prefix if (service := services.find(channel)) else "!"
         more = _TAKES.get(self.verb, "ID").split()[1:]
         return " ".join([f"{sign}{self.verb}", short(self.id), *more])
 

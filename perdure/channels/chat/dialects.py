@@ -1,4 +1,4 @@
-"""Styled text in each service's markup, and its length as that service counts it."""
+"""Writes styled text as markup. A service with a markup of its own subclasses `Dialect`."""
 
 import html
 import json
@@ -7,48 +7,45 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import groupby
 
-from perdure.channels.chat.base import Dialect, OutboundMessage
+from perdure.channels.chat.base import OutboundMessage
 from perdure.channels.chat.spans import Style, StyleKind, TextSpan, text_of
 
-_GAP = "\u200b"
+GAP = "\u200b"
 """A space of no width. It breaks up what a service would act on."""
 
 _CROWD = r"@(?=(?:everyone|here|channel|room)\b(?!\.\w))|(?<=<)!(?=everyone|here|channel|subteam)"
-_MENTION_IN_CODE = re.compile(rf"{_CROWD}|(?<=<)@(?!{_GAP})", re.I)
+MENTION_IN_CODE = re.compile(rf"{_CROWD}|(?<=<)@(?!{GAP})", re.I)
 """Fewer than in prose, so that `@property` can be copied."""
-_MENTION = re.compile(rf"{_MENTION_IN_CODE.pattern}|(?<![A-Za-z0-9/])@(?=\w|\Z)", re.I)
-_FENCE = re.compile(r"`(?=``)|(?<=``)`|\A`|`\Z")
+MENTION = re.compile(rf"{MENTION_IN_CODE.pattern}|(?<![A-Za-z0-9/])@(?=\w|\Z)", re.I)
+FENCE = re.compile(r"`(?=``)|(?<=``)`|\A`|`\Z")
 _LINE = re.compile(r"\S(?:.*\S)?")
 
 
-def write(spans: Sequence[TextSpan], dialect: Dialect) -> OutboundMessage:
-    plain = _Plain().write(spans)
-    # Telegram finds mentions in any text that is not marked as code.
-    mentions = _MENTION if dialect is Dialect.TELEGRAM else _MENTION_IN_CODE
-    return OutboundMessage(_defused(plain, mentions), _WRITERS[dialect].write(spans))
+class Dialect(ABC):
+    """How a service wants its text marked up, and how it measures a message."""
 
+    mentions_in_plain_text = MENTION_IN_CODE
+    """What must be broken up in a message that is sent with no markup."""
 
-def size(message: OutboundMessage, dialect: Dialect) -> int:
-    """Tags are counted even where the service would not, so that either form fits."""
-    forms = message.plain, message.markup or ""
-    match dialect:
-        case Dialect.HTML:
-            return sum(len(json.dumps(form)) for form in forms)
-        case Dialect.SLACK:
-            return max(map(len, forms))
-        case Dialect.TELEGRAM | Dialect.DISCORD:
-            return max(len(form.encode("utf-16-le")) for form in forms) // 2
+    def message(self, spans: Sequence[TextSpan]) -> OutboundMessage:
+        plain = defused(PlainText().write(spans), self.mentions_in_plain_text)
+        return OutboundMessage(plain, self.write(spans))
 
+    def size(self, message: OutboundMessage) -> int:
+        """Tags are counted even where the service would not, so that either form fits."""
+        return max(map(self.length, (message.plain, message.markup or "")))
 
-class _Writer(ABC):
+    def length(self, text: str) -> int:
+        return len(text)
+
     def write(self, spans: Sequence[TextSpan], depth: int = 0) -> str:
         pieces = []
         for styles, members in groupby(spans, lambda span: span.styles[depth : depth + 1]):
             group = list(members)
             if not styles:
-                pieces.append(self.escape(_defused(text_of(group), _MENTION)))
+                pieces.append(self.escape(defused(text_of(group), MENTION)))
             elif styles[0].look in (StyleKind.CODE, StyleKind.BLOCK):
-                pieces.append(self.code(styles[0], _defused(text_of(group), _MENTION_IN_CODE)))
+                pieces.append(self.code(styles[0], defused(text_of(group), MENTION_IN_CODE)))
             elif styles[0].look is StyleKind.LINK:
                 pieces.append(self.link(styles[0].detail, text_of(group)))
             else:
@@ -68,7 +65,7 @@ class _Writer(ABC):
     def wrap(self, look: StyleKind, markup: str) -> str: ...
 
 
-class _Plain(_Writer):
+class PlainText(Dialect):
     def escape(self, text: str) -> str:
         return text
 
@@ -76,14 +73,16 @@ class _Plain(_Writer):
         return text
 
     def link(self, url: str, label: str) -> str:
-        shown = _defused(label, _MENTION)
+        shown = defused(label, MENTION)
         return shown if label == url.removeprefix("mailto:") else f"{shown} ({url})"
 
     def wrap(self, look: StyleKind, markup: str) -> str:
-        return _quoted(markup) if look is StyleKind.QUOTE else markup
+        return quoted(markup) if look is StyleKind.QUOTE else markup
 
 
-class _Telegram(_Writer):
+class InlineHtml(Dialect):
+    """HTML tags in text whose line breaks stay as they are."""
+
     def escape(self, text: str) -> str:
         return html.escape(text, quote=False)
 
@@ -93,7 +92,7 @@ class _Telegram(_Writer):
         return f"<pre>{code}</pre>" if style.look is StyleKind.BLOCK else code
 
     def link(self, url: str, label: str) -> str:
-        return f'<a href="{html.escape(url)}">{self.escape(_defused(label, _MENTION))}</a>'
+        return f'<a href="{html.escape(url)}">{self.escape(defused(label, MENTION))}</a>'
 
     def wrap(self, look: StyleKind, markup: str) -> str:
         tag = {
@@ -105,8 +104,13 @@ class _Telegram(_Writer):
         return f"<{tag}>{markup}</{tag}>"
 
 
-class _Html(_Telegram):
+class Html(InlineHtml):
+    """Goes out beside the plain text. Its size is the bytes of both together, as JSON."""
+
     _BREAKS_AT_BLOCK = re.compile(r"(?:<br>){0,2}(</?(?:pre|blockquote)>)(?:<br>){0,2}")
+
+    def size(self, message: OutboundMessage) -> int:
+        return sum(len(json.dumps(form)) for form in (message.plain, message.markup or ""))
 
     def write(self, spans: Sequence[TextSpan], depth: int = 0) -> str:
         return self._BREAKS_AT_BLOCK.sub(r"\1", super().write(spans, depth))
@@ -116,70 +120,18 @@ class _Html(_Telegram):
         return super().escape(indented).replace("\n", "<br>")
 
 
-class _Slack(_Writer):
-    """mrkdwn has no way to escape its own signs."""
-
-    def escape(self, text: str) -> str:
-        return html.escape(text, quote=False).replace("`", f"`{_GAP}")
-
-    def code(self, style: Style, text: str) -> str:
-        if style.look is StyleKind.BLOCK:
-            return f"```\n{_defused(html.escape(text, quote=False), _FENCE)}\n```"
-        return self.escape(text) if "`" in text else f"`{self.escape(text)}`"
-
-    def link(self, url: str, label: str) -> str:
-        return f"<{self.escape(url)}|{self.escape(_defused(label, _MENTION))}>"
-
-    def wrap(self, look: StyleKind, markup: str) -> str:
-        signs = {StyleKind.BOLD: "*", StyleKind.ITALIC: "_", StyleKind.STRUCK: "~"}
-        return _between(signs[look], markup) if look in signs else _quoted(markup)
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
 
 
-class _Discord(_Writer):
-    # A backslash would become part of a URL. Angle brackets keep Discord from fetching it.
-    _SPECIAL = re.compile(
-        r"(https?://[^\s<>\[\]()*`|\\\"']*[\w/=])|[\\*_~`|\[\]<>]|^ *[#-]|(?<=\d)\.(?= )", re.M
-    )
-
-    def escape(self, text: str) -> str:
-        def escaped(found: re.Match[str]) -> str:
-            return f"<{found[1]}>" if found[1] else f"{found[0][:-1]}\\{found[0][-1]}"
-
-        return self._SPECIAL.sub(escaped, text)
-
-    def code(self, style: Style, text: str) -> str:
-        if style.look is StyleKind.BLOCK:
-            return f"```{style.detail}\n{_defused(text, _FENCE)}\n```"
-        return f"`` {text.replace('`', f'`{_GAP}')} ``" if "`" in text else f"`{text}`"
-
-    def link(self, url: str, label: str) -> str:
-        # It shows no link whose label is a URL, and none to an e-mail address.
-        if "://" in label or url.lower().startswith("mailto:"):
-            return self.escape(_Plain().link(url, label))
-        target = url.replace("(", "%28").replace(")", "%29")
-        return f"[{self.escape(_defused(label, _MENTION))}](<{target}>)"
-
-    def wrap(self, look: StyleKind, markup: str) -> str:
-        signs = {StyleKind.BOLD: "**", StyleKind.ITALIC: "*", StyleKind.STRUCK: "~~"}
-        return _between(signs[look], markup) if look in signs else _quoted(markup)
+def defused(text: str, pattern: re.Pattern[str]) -> str:
+    return pattern.sub(rf"\g<0>{GAP}", text)
 
 
-_WRITERS: dict[Dialect, _Writer] = {
-    Dialect.TELEGRAM: _Telegram(),
-    Dialect.HTML: _Html(),
-    Dialect.SLACK: _Slack(),
-    Dialect.DISCORD: _Discord(),
-}
-
-
-def _defused(text: str, pattern: re.Pattern[str]) -> str:
-    return pattern.sub(rf"\g<0>{_GAP}", text)
-
-
-def _between(sign: str, markup: str) -> str:
+def between(sign: str, markup: str) -> str:
     """Such a sign works only within a line, and with no space on its inner side."""
     return _LINE.sub(lambda line: f"{sign}{line[0]}{sign}", markup)
 
 
-def _quoted(markup: str) -> str:
+def quoted(markup: str) -> str:
     return "\n".join(f"> {line}" for line in markup.split("\n"))

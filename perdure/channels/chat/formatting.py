@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat import decisions, dialects
+from perdure.channels.chat import decisions
 from perdure.channels.chat.base import Button, Capabilities, OutboundFile, OutboundMessage
 from perdure.channels.chat.spans import TextSpan, parse
 from perdure.channels.chat.splitting import split
@@ -53,19 +53,19 @@ def preview(markdown: str, abilities: Capabilities) -> OutboundMessage:
 
 def messages(spans: Sequence[TextSpan], abilities: Capabilities) -> Iterator[OutboundMessage]:
     for piece in split(spans, abilities.longest, lambda piece: _fits(piece, abilities)):
-        yield dialects.write(piece, abilities.dialect)
+        yield abilities.dialect.message(piece)
 
 
 def _opening(
     spans: Sequence[TextSpan], ending: list[TextSpan], abilities: Capabilities
 ) -> OutboundMessage:
     pieces = split(spans, abilities.longest, lambda piece: _fits([*piece, *ending], abilities))
-    return dialects.write([*next(pieces, []), *ending], abilities.dialect)
+    return abilities.dialect.message([*next(pieces, []), *ending])
 
 
 def _fits(spans: list[TextSpan], abilities: Capabilities) -> bool:
-    message = dialects.write(spans, abilities.dialect)
-    return dialects.size(message, abilities.dialect) <= abilities.longest
+    message = abilities.dialect.message(spans)
+    return abilities.dialect.size(message) <= abilities.longest
 
 
 def _file(markdown: str, channel: str, abilities: Capabilities) -> OutboundFile:

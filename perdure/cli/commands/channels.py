@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(name="channels", help="Set up the chat services.", no_args_is_help=True)
 
-_NAMES = "telegram, slack, discord, matrix or email."
+_NAMES = "A chat service, as in `perdure channels list`."
 Name = Annotated[str, typer.Argument(help=_NAMES)]
 
 
@@ -33,12 +33,12 @@ def add(
     """
     import asyncio
 
-    from perdure.client.home.channels import GUIDES, ChannelSetup
+    from perdure.client.home.channels import ChannelSetup
 
     draft = ChannelSetup(settings_of(context), name, assignments or ())
     settings = draft.settings
     if draft.missing_keys() or not all(map(settings.get, draft.service.secrets)):
-        for number, step in enumerate(GUIDES[name], 1):
+        for number, step in enumerate(draft.service.setup_steps, 1):
             err.print(f"{number}. {step}")
         err.print()
     if sys.stdin.isatty():
@@ -49,9 +49,8 @@ def add(
         return
     out.print(plain(f"Connected to {name} as {checked.account}."))
     out.print(plain(f"Saved in {settings.config_file} and {settings.env_file}.", "dim"))
-    if draft.only_sends():
-        out.print("\nIt can send reports. It answers no mail, since nothing proves a sender.")
-        out.print("For that, add --set authserv_id=NAME: see docs/guides/email.md.")
+    if why := draft.why_only_sends():
+        out.print(plain(f"\n{why}"))
         return
     out.print("\nNobody can use it before they are paired:")
     out.print("  1. Run `perdure up`, which starts the gateway.")

@@ -105,9 +105,9 @@ def _from_a_plugin(name: str, profile: str) -> Any:
     (settings := Settings(profile=profile)).require_profile()
     entries = find_plugins(settings, Path.cwd())
     for entry in entries:
-        if function := entry.parts.of("command").get(name):
+        if command := entry.parts.of("command").get(name):
             holder = typer.Typer(add_completion=False)
-            holder.command(name)(_contained(function, entry.name, settings.masker().text))
+            holder.command(name)(_contained(command.load(), entry.name, settings.masker().text))
             try:
                 return typer.main.get_command(holder)
             except Exception as error:
@@ -122,7 +122,7 @@ def _contained(
     function: Callable[..., Any], plugin: str, mask: Callable[[str], str]
 ) -> Callable[..., None]:
     from perdure.core.user_code import located
-    from perdure.plugins.callbacks import finished
+    from perdure.registry.callbacks import finished
 
     @functools.wraps(function)
     def command(**arguments: Any) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.cli.caller import with_client
-from perdure.cli.commands import trajectories
+from perdure.cli.commands.fork import fork
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
@@ -242,8 +242,7 @@ def rerun(
     raise typer.Exit(with_client(context, work))
 
 
-app.command()(trajectories.fork)
-app.command()(trajectories.export)
+app.command()(fork)
 
 
 async def _start(

@@ -2,19 +2,21 @@
 
 import sys
 from enum import StrEnum
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from perdure.cli.caller import with_client
-from perdure.cli.commands import trajectories
 from perdure.cli.commands.runs import Limit
+from perdure.cli.export_file import OutOption, SubAgents, file_named, writing
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
+from perdure.registry.built_in import built_in
 
 if TYPE_CHECKING:
-    from perdure.client import Client
+    pass
 
 app = typer.Typer(
     name="sessions",
@@ -25,11 +27,10 @@ app = typer.Typer(
 SessionArgument = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or its start.")]
 
 
-class SessionFormat(StrEnum):
-    JSONL = "jsonl"
-    MARKDOWN = "markdown"
-    SHAREGPT = "sharegpt"
-    OPENAI = "openai"
+if TYPE_CHECKING:
+    SessionFormat = str
+else:
+    SessionFormat = StrEnum("SessionFormat", ["jsonl", "markdown", *built_in("export format")])
 
 
 @app.command("list")
@@ -85,26 +86,20 @@ def export(
         SessionFormat | None,
         typer.Option("--format", help="By default markdown for FILE.md, else jsonl."),
     ] = None,
-    sub_agents: trajectories.SubAgents = False,
-    output: trajectories.OutOption = None,
+    sub_agents: SubAgents = False,
+    output: OutOption = None,
 ) -> None:
     """Write out a whole session with its calls and results, or write it as examples to train on."""
     from perdure.client.sessions import export
-    from perdure.client.trajectories.export import Trajectories
 
-    path = trajectories.file_named(output)
-    if form in (SessionFormat.SHAREGPT, SessionFormat.OPENAI):
-
-        async def work(client: "Client") -> None:
-            found = Trajectories(client).of_session(session, sub_agents=sub_agents)
-            await trajectories.write_examples(found, trajectories.TrainingFormat(form), path)
-
-        with_client(context, work)
+    path = file_named(output)
+    if form and (exporter := built_in("export format").get(form)):
+        resolve_name(exporter)(context, session, form, path, sub_agents)
         return
     record = with_client(context, lambda client: client.sessions.record(session))
     named_so = path is not None and path.suffix.lower() in (".md", ".markdown")
-    is_markdown = form is SessionFormat.MARKDOWN or (form is None and named_so)
-    with trajectories.writing(path) as write:
+    is_markdown = form == "markdown" or (form is None and named_so)
+    with writing(path) as write:
         write(export.markdown(record) if is_markdown else export.json_lines(record))
     if path:
         err.print(plain(f"Wrote {output}."))

@@ -29,6 +29,7 @@ from perdure.contracts.model import (
     Trigger,
     UrlSource,
 )
+from perdure.contracts.sources import PluginSource
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
 from perdure.verifiers.base import counted
@@ -179,6 +180,8 @@ def _source(source: Source) -> str:
             return f"The new entries of the feed `{source.feed}`"
         case ContractSource():
             return f"The last result of the contract `{source.contract}`"
+        case PluginSource():
+            return f"The text from the plugin's source `{source.plugin}`"
         case HostSource():
             return f"Whatever the model fetches from `{source.host}`"
 

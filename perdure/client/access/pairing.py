@@ -10,7 +10,6 @@ from typing import Literal
 from sqlmodel import Session, col, select
 
 from perdure.agent.tool_registry import load_registry
-from perdure.channels.chat.services import SERVICES
 from perdure.client.base import Resource, principal_named
 from perdure.client.sessions import chat_contract
 from perdure.config.settings import Settings
@@ -18,6 +17,7 @@ from perdure.core.errors import NotFound, UsageError, did_you_mean
 from perdure.core.ids import OWNER, RunId, derived_id, random_id
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
+from perdure.registry.built_in import built_in
 from perdure.schedules import slots
 from perdure.store import pairings, runs, schedules
 from perdure.store.tables import EffectRow, RunRow, TurnRow
@@ -155,7 +155,8 @@ def _jobs_of(db: Session, pairing: PairingRow) -> list[str]:
     """Those that it scheduled. A principal that pairing made loses all with its last account."""
     applied = sorted(each.contract for each in schedules.applied(db, pairing.principal))
     channel, colon, _ = pairing.principal.partition(":")
-    if colon and channel in SERVICES and not pairings.of_principal(db, pairing.principal):
+    is_of_a_chat = colon and (channel == pairing.channel or channel in built_in("chat"))
+    if is_of_a_chat and not pairings.of_principal(db, pairing.principal):
         return applied
     calls = select(EffectRow).join(TurnRow, col(TurnRow.run_id) == EffectRow.run_id)
     calls = calls.where(TurnRow.pairing == pairing.id, EffectRow.tool == chat_contract.SCHEDULE)

@@ -5,14 +5,13 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat.services import SERVICES, ChatService, configured, named
+from perdure.channels.chat.services import ChatService, configured, known, named
 from perdure.config.edit import set_value, unset_value
 from perdure.config.keys import key_path
 from perdure.config.schema import Config
-from perdure.config.sections.channels import ChannelsConfig
 from perdure.config.settings import Settings
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError, UsageError
@@ -21,38 +20,6 @@ from perdure.core.problems import InvalidFile
 
 CHECK_SECONDS = 45
 LONGEST_VALUE = 4000
-
-GUIDES = {
-    "telegram": (
-        "In Telegram, write /newbot to @BotFather. It answers with the token.",
-        "For groups, also turn privacy mode off with /setprivacy, before you add the bot to one.",
-    ),
-    "slack": (
-        "Make an app at https://api.slack.com/apps. docs/guides/slack.md has its manifest.",
-        "Turn on Socket Mode, Interactivity, and the Messages tab under App Home.",
-        "Add the bot scopes chat:write, im:history, im:write, mpim:history, channels:history, "
-        "channels:read, groups:history, groups:read, files:read, files:write and users:read.",
-        "Subscribe to message.im, message.mpim, message.channels and message.groups.",
-        "Install the app. SLACK_BOT_TOKEN is its Bot User OAuth Token (xoxb-…).",
-        "SLACK_APP_TOKEN is an App-Level Token with connections:write (xapp-…).",
-    ),
-    "discord": (
-        "Make an application at https://discord.com/developers/applications.",
-        "Under Bot, press Reset Token. No privileged intent is needed.",
-        "Under OAuth2, make a link with the scope `bot` and the permissions View Channels, Send "
-        "Messages, Send Messages in Threads, Attach Files and Read Message History.",
-        "Open the link, and add the bot to a server that you are in.",
-    ),
-    "matrix": (
-        "Make an account for the bot. `homeserver` is its server, like https://matrix.example.com.",
-        "Log in as the bot to get an access token, and do not log that session out.",
-    ),
-    "email": (
-        "Use a mailbox of the agent's own. `imap` and `smtp` are each a host, or host:port.",
-        "EMAIL_PASSWORD is its password, or an app password if the provider has them.",
-        "For the agent to answer mail, also give --set authserv_id=NAME: see docs/guides/email.md.",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -76,12 +43,15 @@ class ChannelSetup:
 
     def __init__(self, settings: Settings, name: str, assignments: Iterable[str] = ()) -> None:
         self.settings = settings.for_profile(DEFAULT_PROFILE)
-        self.service = named(name)
+        self.service = named(name, self.settings)
         self.service.require_library()
         self.settings.config()
         file = self.settings.config_file
         stated = parse_document(self.settings.text_of(file), file).data() or {}
-        self._section: dict[str, Any] = (stated.get("channels") or {}).get(name) or {}
+        for word in self.service.key_path:
+            stated = stated.get(word) or {}
+        self._section: dict[str, Any] = stated
+        self._key = ".".join(self.service.key_path)
         self._secrets: dict[str, str] = {}
         for assignment in assignments:
             key, equals, text = assignment.partition("=")
@@ -93,7 +63,7 @@ class ChannelSetup:
         if key in self.service.secrets:
             cause = f"{key} is a secret, and your shell's history would keep it."
             raise UsageError(cause, "Leave it out to be asked for it, or export it.")
-        *outer, last = key_path(f"channels.{self.service.name}.{key}")[2:]
+        *outer, last = key_path(f"{self._key}.{key}")[len(self.service.key_path) :]
         section = self._section
         for word in outer:
             section = section.setdefault(str(word), {})
@@ -109,7 +79,7 @@ class ChannelSetup:
         self._secrets[name] = _bounded(name, value).strip()
 
     def missing_keys(self) -> list[str]:
-        section = get_args(ChannelsConfig.model_fields[self.service.name].annotation)[0]
+        section = self.service.section
         required = (key for key, field in section.model_fields.items() if field.is_required())
         return [key for key in required if key not in self._section]
 
@@ -119,16 +89,19 @@ class ChannelSetup:
         if missing := self.missing_keys():
             flags = " ".join(f"--set {key}=…" for key in missing)
             raise UsageError(f"The channel `{name}` needs {', '.join(missing)}.", f"Add {flags}")
-        data = {"channels": {name: self._section}}
+        data = self._section
+        for word in reversed(self.service.key_path):
+            data = {word: data}
         document = parse_document(json.dumps(data, ensure_ascii=False), Path())
         config, problems = document.attempt(Config, data)
         if config is None:
             raise UsageError(problems[0].cause, problems[0].fix)
         return config
 
-    def only_sends(self) -> bool:
-        email = self.config().channels.email
-        return email is not None and not email.authserv_id
+    def why_only_sends(self) -> str | None:
+        """Once it is saved."""
+        explain = self.service.why_only_sends
+        return explain(self.service.require(self.settings)) if explain else None
 
     async def save(self) -> ChannelCheck:
         """Raises PerdureError, with nothing written, unless the service accepts it."""
@@ -144,7 +117,7 @@ class ChannelSetup:
         for name in self.service.secrets:
             set_value(self.settings, name, trial.get(name) or "")
         section = json.dumps(self._section, ensure_ascii=False)
-        set_value(self.settings, f"channels.{self.service.name}", section)
+        set_value(self.settings, self._key, section)
         return checked
 
 
@@ -153,7 +126,7 @@ def listed(settings: Settings) -> list[ChannelView]:
     on = configured(home)
     return [
         ChannelView(each.name, each in on, _lack(each, home) if each in on else None)
-        for each in SERVICES.values()
+        for each in known(home).values()
     ]
 
 
@@ -162,14 +135,15 @@ async def check(settings: Settings, name: str | None = None) -> list[ChannelChec
     home = settings.for_profile(DEFAULT_PROFILE)
     if name is None:
         return list(await asyncio.gather(*(_check(each, home) for each in configured(home))))
-    named(name).require(home)
-    return [await _check(named(name), home)]
+    (service := named(name, home)).require(home)
+    return [await _check(service, home)]
 
 
 def remove(settings: Settings, name: str) -> list[str]:
     """Returns the settings that were there. Pairings and sessions stay."""
     home = settings.for_profile(DEFAULT_PROFILE)
-    keys = (f"channels.{name}", *named(name).secrets)
+    service = named(name, home)
+    keys = (".".join(service.key_path), *service.secrets)
     return [key for key in keys if unset_value(home, key)]
 
 
@@ -194,6 +168,9 @@ async def _check(service: ChatService, settings: Settings) -> ChannelCheck:
         return ChannelCheck(service.name, False, problem=str(error))
     except TimeoutError:
         return ChannelCheck(service.name, False, problem=f"No answer came in {CHECK_SECONDS} s.")
+    except Exception as error:  # It may be a plugin's code.
+        why = settings.masker(service.secrets).text(f"{type(error).__name__}: {error}")
+        return ChannelCheck(service.name, False, problem=why)
 
 
 def _lack(service: ChatService, settings: Settings) -> str | None:

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from temporalio.service import RPCError
 
 from perdure import plugins, service
 from perdure.client import Client
-from perdure.client.home import attention, readiness
+from perdure.client.home import attention, integration_checks, readiness
 from perdure.client.home.unattended import of_applied
 from perdure.client.models import catalog, deprecations
 from perdure.client.schedules import job_files
@@ -75,7 +76,9 @@ Check = Callable[[Client], Awaitable[CheckOutcome]]
 
 async def examine(client: Client) -> list[Diagnosis]:
     diagnoses: list[Diagnosis] = []
-    for name, check in CHECKS.items():
+    in_use = await asyncio.to_thread(integration_checks.in_use, client.settings)
+    checks = CHECKS | {name: partial(_integration, check) for name, check in in_use.items()}
+    for name, check in checks.items():
         try:
             found = await check(client)
         except PerdureError as error:
@@ -96,6 +99,11 @@ async def examine(client: Client) -> list[Diagnosis]:
         else:
             diagnoses.append(Diagnosis(name, found.status, detail, found.fix))
     return diagnoses
+
+
+async def _integration(check: Callable[[], object], _: Client) -> CheckOutcome:
+    await asyncio.to_thread(check)
+    return CheckOutcome(CheckStatus.OK, "set up (nothing was sent)")
 
 
 async def _python(_: Client) -> CheckOutcome:

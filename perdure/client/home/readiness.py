@@ -3,15 +3,8 @@
 from dataclasses import dataclass
 
 from perdure.config.settings import Settings
-from perdure.providers.built_in import PROFILES
 from perdure.providers.models import Model, resolve
-
-_MODEL_FOR_KEY = {
-    profile.key_variables[0]: f"{name}/{profile.suggested}"
-    for name, profile in PROFILES.items()
-    if profile.suggested and not profile.cloud and "-" not in name
-}
-"""Models whose price is known, so that a first `usd` budget is not refused."""
+from perdure.registry.built_in import built_in
 
 
 @dataclass(frozen=True)
@@ -30,10 +23,16 @@ def default_model(settings: Settings) -> Model | None:
 
 
 def how_to_set_a_model(settings: Settings) -> ModelAdvice:
-    for variable, model in _MODEL_FOR_KEY.items():
+    # A suggested model's price is known, so a first `usd` budget is not refused.
+    model_for_key = {
+        profile.key_variables[0]: f"{name}/{profile.suggested}"
+        for name, profile in built_in("provider").items()
+        if profile.suggested and not profile.cloud and not profile.is_variant
+    }
+    for variable, model in model_for_key.items():
         if settings.get(variable):
             why = f"No model is set, but {variable} is."
             return ModelAdvice(why, [f"perdure config set model {model}"])
-    variable, model = next(iter(_MODEL_FOR_KEY.items()))
+    variable, model = next(iter(model_for_key.items()))
     commands = [f"perdure config set model {model}", f"perdure config set {variable}"]
     return ModelAdvice("No model is set.", commands)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from sqlmodel import Session
 
-from perdure.agent.tool_registry import built_ins
 from perdure.client.validation.command_checks import command_findings
 from perdure.client.validation.provenance_checks import provenance_findings
 from perdure.config.settings import Settings
@@ -15,6 +14,7 @@ from perdure.store import schedules
 from perdure.store.tables import ContractVersionRow
 from perdure.tools import registry
 from perdure.tools.actions.tool import ActionTool
+from perdure.tools.registry import built_ins
 
 
 def of_applied(

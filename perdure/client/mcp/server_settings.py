@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from perdure.agent.tool_registry import ToolRegistry, built_ins
 from perdure.client.mcp import config_files
 from perdure.client.mcp.secrets import SecretExtractor
 from perdure.config import edit
@@ -19,13 +18,12 @@ from perdure.core.errors import PerdureError, UsageError, did_you_mean
 from perdure.core.ids import derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
+from perdure.registry.built_in import is_taken
 from perdure.tools.base import ToolError
 from perdure.tools.mcp import tool_cache
 from perdure.tools.mcp.launch import launch_of
 
 T = TypeVar("T")
-
-_OTHER_NAMES = ("mcp", "plugins", "schedule", "set_state")
 
 
 @dataclass(frozen=True)
@@ -146,9 +144,7 @@ def _name_from(settings: Settings, written: str) -> str:
 
 
 def _is_taken(settings: Settings, name: str) -> bool:
-    return name in (*_OTHER_NAMES, *settings.config().toolsets) or ToolRegistry(built_ins()).knows(
-        name
-    )
+    return is_taken("tool", name) or name in settings.config().toolsets
 
 
 def _asked(settings: Settings, named: dict[str, McpServer]) -> list[ServerView]:

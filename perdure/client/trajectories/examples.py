@@ -12,12 +12,15 @@ from perdure.agent.compression import CompressionMethod
 from perdure.agent.delegation import DELEGATE
 from perdure.agent.tool_search import unwrapped
 from perdure.client.sessions.export import placeholder
+from perdure.config.settings import Settings
+from perdure.contracts.model import Contract
+from perdure.core.masking import Masker
 from perdure.core.messages import Image, JsonObject, Message, Part, Text, ToolResult
 from perdure.policy.intent import call_key
 from perdure.providers.base import StopReason
 from perdure.providers.history import sendable
 from perdure.store import search, transcript
-from perdure.store.tables import CompressionRow, TranscriptRow
+from perdure.store.tables import CompressionRow, ContractVersionRow, RunRow, TranscriptRow
 from perdure.store.transcript import REPLY, TranscriptEntry
 
 EVERY_STEP = range(1, sys.maxsize)
@@ -118,3 +121,12 @@ def _paired(messages: Iterable[Message]) -> Iterator[Message]:
         results = {p.call_id: m for m in following for p in m.parts if isinstance(p, ToolResult)}
         for call in message.calls:
             yield results.get(call.id) or Message.result(call.id, NO_RESULT, is_error=True)
+
+
+def contract_of(db: Session, run: RunRow) -> Contract:
+    return Contract.model_validate(db.get_one(ContractVersionRow, run.version_id).body)
+
+
+def masker_for(settings: Settings, run: RunRow, contract: Contract) -> Masker:
+    """With the secrets of today, since one may have been added after the run."""
+    return settings.for_profile(run.profile).masker(contract.secret_names)

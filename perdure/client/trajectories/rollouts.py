@@ -12,8 +12,7 @@ from sqlmodel import Session
 
 from perdure.client import Client
 from perdure.client.trajectories import examples, formats
-from perdure.client.trajectories.examples import Example
-from perdure.client.trajectories.export import contract_of, masker_for
+from perdure.client.trajectories.examples import Example, contract_of, masker_for
 from perdure.client.trajectories.rewards import Reward, reward_of
 from perdure.client.trajectories.trials import Trials
 from perdure.client.validation.preflight import CheckedContract

@@ -9,7 +9,7 @@ from sqlmodel import Session
 from perdure.activities.run import fork
 from perdure.client.base import Resource
 from perdure.client.runs import submission
-from perdure.client.trajectories.export import contract_of
+from perdure.client.trajectories.examples import contract_of
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.model import Contract

@@ -19,6 +19,7 @@ from perdure.contracts.checks import PluginCheck
 from perdure.contracts.loader import ContractFile, load
 from perdure.contracts.model import Contract, JudgeCheck
 from perdure.contracts.rules import RuleViolation
+from perdure.contracts.sources import PluginSource
 from perdure.contracts.templates import references, strings
 from perdure.core import key_shapes
 from perdure.core.errors import UsageError
@@ -182,6 +183,14 @@ class _Preflight:
             yield RuleViolation(("model",), missing, is_warning=can_start or not self.to_run)
 
     def _plugins(self, file: ContractFile) -> Iterator[RuleViolation]:
+        for index, source in enumerate(file.contract.sources):
+            if isinstance(source, PluginSource):
+                from perdure.sources import plugin
+
+                try:
+                    plugin.find(source, self.settings, file.workspace)
+                except UsageError as error:
+                    yield RuleViolation(("sources", index, "plugin"), error.cause, error.fix)
         for index, check in enumerate(file.contract.verifier):
             if isinstance(check, PluginCheck):
                 from perdure.verifiers.plugin import find

@@ -1,56 +1,63 @@
-"""The `backends` section."""
+"""The `backends` section. Each built-in type declares its keys in a subclass of `BackendConfig`."""
 
-from typing import Annotated, Any, Self
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from perdure.core.fields import Section, Words, matching
 from perdure.core.problems import BadValue, listed
+from perdure.registry.built_in import built_in
 
-_CONTAINER = ("image", "memory", "cpus")
-_KEYS = {
-    "docker": _CONTAINER,
-    "podman": _CONTAINER,
-    "ssh": ("host", "folder", "user", "port", "key", "config", "python", "isolated"),
-}
-
-# A leading hyphen would make it an option of `ssh` or `docker`.
-_Word = Annotated[str, matching(r"\w[\w.:/@%+-]*|:[\w:.%]+", "a name", "Write it as one word.")]
-_Size = Annotated[str, matching(r"(?i)\d+(\.\d+)?[kmg]b?", "a size", "Write it like `2g`.")]
+# A leading hyphen would make it an option of the backend's program.
+Word = Annotated[str, matching(r"\w[\w.:/@%+-]*|:[\w:.%]+", "a name", "Write it as one word.")]
 
 
 class BackendConfig(Section):
     type: Words
-    """`docker`, `podman`, `ssh`, or a backend from a plugin."""
-    image: _Word = "docker.io/library/python:3.13-slim"
-    memory: _Size | None = None
-    cpus: float | None = Field(default=None, gt=0, le=4096)
-    host: _Word | None = None
-    folder: Words | None = None
-    """The workspace on that host."""
-    user: _Word | None = None
-    port: int | None = Field(default=None, ge=1, le=65535)
-    key: Words | None = None
-    config: Words | None = None
-    """In place of the user's SSH config."""
-    python: Words = "python3"
-    isolated: bool = False
-    """The account can harm nothing, so commands may run alone."""
+    """A built-in type, or a backend from a plugin."""
+
+    def open(self, tool_env: Any) -> Any:
+        """Returns the `Backend` of a built-in type."""
+        raise NotImplementedError
+
+    @classmethod
+    def needs_settings(cls) -> bool:
+        """If not, `authority.sandbox` can name the type itself."""
+        return any(each.is_required() for key, each in cls.model_fields.items() if key != "type")
+
+
+class PluginBackendConfig(BackendConfig):
     options: dict[str, Any] = Field(default_factory=dict)
     """For a plugin's factory."""
 
-    @model_validator(mode="after")
-    def _fits_its_type(self) -> Self:
-        keys = _KEYS.get(self.type, ("options",))
-        for key in self.model_dump(exclude_defaults=True):
-            if key not in ("type", *keys):
-                cause = f"A backend of type `{self.type}` has no `{key}`."
-                types = "" if self.type in _KEYS else f" Or use the type {listed(_KEYS)}."
-                fix = f"It takes {listed(keys, 'and')}.{types}"
-                raise BadValue(cause, fix, key=key)
-        if self.type == "ssh" and not (self.host and self.folder):
-            raise BadValue(
-                "A backend of type `ssh` needs `host` and `folder`.",
-                "Write it like `{type: ssh, host: example.com, folder: /srv/site}`.",
-            )
-        return self
+
+def backends_section() -> Any:
+    any_type = reduce(or_, _sections())
+    return dict[str, Annotated[any_type, BeforeValidator(backend_config)]]  # type: ignore[valid-type]
+
+
+def backend_config(value: Any) -> BackendConfig:
+    """Validates one entry by the section of its type."""
+    types = built_in("backend")
+    name = value.get("type") if isinstance(value, dict) else None
+    if not isinstance(name, str):
+        return BackendConfig.model_validate(_only_type(value))
+    section: type[BackendConfig] = types.get(name, PluginBackendConfig)
+    keys = [key for key in section.model_fields if key != "type"]
+    for key in value:
+        if key not in section.model_fields and any(key in s.model_fields for s in _sections()):
+            others = "" if name in types else f" Or use the type {listed(types)}."
+            fix = f"It takes {listed(keys, 'and')}.{others}"
+            raise BadValue(f"A backend of type `{name}` has no `{key}`.", fix, key=key)
+    return section.model_validate(value)
+
+
+def _sections() -> list[type[BackendConfig]]:
+    return list(dict.fromkeys([*built_in("backend").values(), PluginBackendConfig]))
+
+
+def _only_type(value: Any) -> Any:
+    """The other keys cannot be judged until `type` is right."""
+    return {k: v for k, v in value.items() if k == "type"} if isinstance(value, dict) else value

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from perdure.config.registered import name_of
 from perdure.core.fields import Dollars, Many, ModelName, PositiveCount, Seconds, Section, matching
 from perdure.core.problems import BadValue
 
-WireName = Literal["chat", "responses", "anthropic", "ollama"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Quirk = Literal[
     "max_tokens",
@@ -52,7 +52,7 @@ class ProviderConfig(Section):
     """A provider of the user's own, or changes to one that exists."""
 
     url: _Address | None = None
-    wire: WireName = "chat"
+    wire: Annotated[str, name_of("wire")] = "chat"
     keys: Many[KeyVariable] = ()
     """Variables that hold keys. With several, the next is used while one is refused."""
     key_header: _HeaderName | None = None

@@ -5,9 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from perdure.core.fields import Many, Section, matching
-
-NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
-NAME_FIX = "Use a letter, and then up to 63 letters, digits, `_` and `-`."
+from perdure.registry.plugin import NAME, NAME_FIX
 
 PluginName = Annotated[str, matching(NAME, "a plugin's name", NAME_FIX)]
 

@@ -1,10 +1,11 @@
 """The `web` and `browser` sections."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator
 
+from perdure.config.registered import name_of
 from perdure.core import hosts
 from perdure.core.fields import Duration, Many, Section, Words
 
@@ -14,7 +15,7 @@ def _host_or_range(text: str) -> str:
 
 
 class WebConfig(Section):
-    search: Literal["searxng", "brave", "tavily"] | None = None
+    search: Annotated[str | None, name_of("search engine", optional=True)] = None
     """By default, the first of them that is set up."""
     private_hosts: Many[Annotated[str, AfterValidator(_host_or_range)]] = ()
     """Names, addresses and ranges that may be reached although they are not public."""

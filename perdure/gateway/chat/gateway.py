@@ -16,15 +16,17 @@ log = logging.getLogger("perdure.gateway")
 SETTINGS_POLL_SECONDS = 1.0
 """Seconds between two checks of the settings."""
 
+_Setup = tuple[services.ChatService, object, object, object]
+
 
 async def run(client: Client) -> None:
     """Until it is cancelled."""
-    running: dict[str, tuple[object, asyncio.Task[None]]] = {}
+    running: dict[str, tuple[_Setup, asyncio.Task[None]]] = {}
     last_error = None
     try:
         while True:
             try:
-                wanted, last_error = _wanted(client.settings), None
+                wanted, last_error = await asyncio.to_thread(_wanted, client.settings), None
             except PerdureError as error:  # A typo in the file must not take the channels down.
                 if last_error != (last_error := str(error)):
                     log.warning("The channels stay as they are. %s", last_error)
@@ -32,19 +34,18 @@ async def run(client: Client) -> None:
                 stale = [name for name, (setup, _) in running.items() if setup != wanted.get(name)]
                 await _end([running.pop(name)[1] for name in stale])
                 for name in wanted.keys() - running.keys():
-                    channel = ChannelConnection(client, services.named(name))
+                    channel = ChannelConnection(client, wanted[name][0])
                     running[name] = wanted[name], asyncio.create_task(channel.run())
             await asyncio.sleep(SETTINGS_POLL_SECONDS)
     finally:
         await _end([task for _, task in running.values()])
 
 
-def _wanted(settings: Settings) -> dict[str, object]:
+def _wanted(settings: Settings) -> dict[str, _Setup]:
     """By channel, all that its adapter is made from."""
-    channels = settings.config().channels
     route = outbound.variables(settings, passwords=True)
     return {
-        each.name: (getattr(channels, each.name), [settings.get(n) for n in each.secrets], route)
+        each.name: (each, each.stated(settings), [settings.get(n) for n in each.secrets], route)
         for each in services.configured(settings)
     }
 

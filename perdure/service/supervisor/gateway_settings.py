@@ -21,7 +21,7 @@ def renew(settings: Settings) -> None:
     """A configuration that cannot be read leaves the gateway as it is."""
     with suppress(PerdureError, OSError):
         config = settings.for_profile(DEFAULT_PROFILE).config()
-        has_channel = any(own is not None for _, own in config.channels)
+        has_channel = config.channels.is_any_on
         orders = f"{config.serve.host} {config.serve.port}" if config.serve.port else ""
         ServiceFolder(settings.home).order_gateway(orders or ("chat" if has_channel else ""))
 

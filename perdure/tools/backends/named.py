@@ -5,27 +5,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from perdure import plugins
-from perdure.config.sections.backends import BackendConfig
+from perdure.config.sections.backends import PluginBackendConfig, backend_config
 from perdure.config.settings import Settings
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import listed
+from perdure.registry.built_in import built_in
+from perdure.tools.backends import LOCAL
 from perdure.tools.backends.base import Backend, CommandRequest
-from perdure.tools.backends.container import Container
-from perdure.tools.backends.ssh import Ssh
 from perdure.tools.base import ToolEnvironment, ToolError
 
-LOCAL = ("auto", "none", "bubblewrap")
-
-_TYPES: dict[str, Callable[[ToolEnvironment, BackendConfig], Backend]] = {
-    "docker": Container,
-    "podman": Container,
-    "ssh": Ssh,
-}
+__all__ = ["LOCAL", "backend", "names"]
 
 
 def names(settings: Settings) -> list[str]:
     own = [*settings.config().backends, *plugins.provided(settings, "backend")]
-    return list(dict.fromkeys([*LOCAL, "docker", "podman", *own]))
+    ready = (name for name, section in built_in("backend").items() if not section.needs_settings())
+    return list(dict.fromkeys([*LOCAL, *ready, *own]))
 
 
 def backend(tool_env: ToolEnvironment) -> Backend | None:
@@ -35,17 +30,18 @@ def backend(tool_env: ToolEnvironment) -> Backend | None:
         return None
     config = settings.config().backends.get(name)
     if config is None:
-        if name not in (known := names(settings)) or name == "ssh":
+        if name not in (known := names(settings)):
             usual = f"Use {listed(known)}, or add it to `backends` in {settings.config_file}."
             raise ToolError(f"There is no sandbox `{name}`. {did_you_mean(name, known) or usual}")
-        config = BackendConfig(type=name)
-    if config.type in _TYPES:
-        return _TYPES[config.type](tool_env, config)
+        config = backend_config({"type": name})
+    if not isinstance(config, PluginBackendConfig):
+        opened: Backend = config.open(tool_env)
+        return opened
     factories = plugins.provided(settings, "backend")
     if config.type not in factories:
         raise ToolError(
             f"The backend `{name}` has the unknown type `{config.type}`. "
-            f"Use {listed([*_TYPES, *factories])}, or see `perdure plugins`."
+            f"Use {listed([*built_in('backend'), *factories])}, or see `perdure plugins`."
         )
     return _Plugged(name, factories[config.type], config.options)
 

@@ -1,9 +1,12 @@
 """The `browser_*` tools."""
 
-from perdure.tools.base import Tool
+from perdure.registry.plugin import BuiltInPlugin
+
+ORDER = 50
 
 
-def browser_tools() -> list[Tool]:
+def register(plugin: BuiltInPlugin) -> None:
     from perdure.tools.browser.tools import Click, Navigate, Screenshot, Snapshot, Type
 
-    return [Navigate(), Snapshot(), Click(), Type(), Screenshot()]
+    for tool in (Navigate(), Snapshot(), Click(), Type(), Screenshot()):
+        plugin.tool(tool)

@@ -11,13 +11,12 @@ from perdure.tools.base import (
     Facet,
     Invocation,
     InvocationResult,
-    Tool,
     ToolError,
     ToolTraits,
 )
 from perdure.tools.shell.background import Processes
 from perdure.tools.shell.launch import first_of
-from perdure.tools.shell.terminal import SANDBOX, CommandTool, Terminal
+from perdure.tools.shell.terminal import SANDBOX, CommandTool
 from perdure.tools.typed import Arguments, TypedTool
 
 _TAIL = 2000
@@ -26,10 +25,6 @@ _DESTRUCTIVE = re.compile(
     r"\b(rmtree|unlink|rmdir|removedirs|subprocess|pty|os\.(remove|truncate|system|popen)"
     r"|os\.(exec|spawn|posix_spawn)\w*)\b|\bfrom os import .*\b(remove|system|popen)\b"
 )
-
-
-def command_tools() -> list[Tool]:
-    return [Terminal(), ProcessTool(), ExecuteCode()]
 
 
 class CodeArguments(Arguments):

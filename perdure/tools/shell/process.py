@@ -13,6 +13,7 @@ from typing import Any
 
 from perdure.config import outbound
 from perdure.config.settings import Settings
+from perdure.registry.built_in import built_in
 from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.shell.capture import Capture
 from perdure.tools.shell.process_tree import GRACE, MARK, ProcessRecord, end_tree, reap_orphans
@@ -99,7 +100,8 @@ def owner_environment(tool_env: ToolEnvironment) -> dict[str, str]:
     merged = {**tool_env.settings.environ, **tool_env.settings.dotenv(), **exported}
     merged |= outbound.variables(tool_env.settings, passwords=True)
     merged["PATH"] = tool_env.search_path or merged.get("PATH", os.defpath)
-    return {name: value for name, value in merged.items() if not _OWN_CREDENTIALS.fullmatch(name)}
+    keys = {name for profile in built_in("provider").values() for name in profile.key_variables}
+    return {k: v for k, v in merged.items() if k not in keys and not _OWN_CREDENTIALS.fullmatch(k)}
 
 
 async def run_program(

@@ -1,10 +1,13 @@
 """`web_fetch` and `web_search`."""
 
-from perdure.tools.base import Tool
+from perdure.registry.plugin import BuiltInPlugin
+
+ORDER = 40
 
 
-def web_tools() -> list[Tool]:
+def register(plugin: BuiltInPlugin) -> None:
     from perdure.tools.web.fetch import WebFetch
     from perdure.tools.web.search import WebSearch
 
-    return [WebSearch(), WebFetch()]
+    for tool in (WebSearch(), WebFetch()):
+        plugin.tool(tool)

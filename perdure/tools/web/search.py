@@ -12,6 +12,7 @@ from perdure.core.data_markers import as_data
 from perdure.core.labels import one_line
 from perdure.core.problems import listed
 from perdure.network import http
+from perdure.registry.built_in import built_in
 from perdure.tools.base import (
     EffectClass,
     Invocation,
@@ -21,7 +22,7 @@ from perdure.tools.base import (
     ToolUnavailable,
 )
 from perdure.tools.typed import Arguments, TypedTool
-from perdure.tools.web.engines import ENGINES, Query, SearchEngine, SearchResult
+from perdure.tools.web.engines import Query, SearchEngine, SearchResult
 from perdure.tools.web.host_rules import LONGEST_URL, require_no_secret
 
 _SECONDS = 25
@@ -66,7 +67,8 @@ class WebSearch(TypedTool[SearchArgs]):
 
 def _engine(settings: Settings) -> SearchEngine:
     chosen = settings.config().web.search
-    engines = [ENGINES[chosen]] if chosen else list(ENGINES.values())
+    known = built_in("search engine")
+    engines: list[SearchEngine] = [known[chosen]] if chosen else list(known.values())
     for engine in engines:
         if settings.get(engine.variable):
             return engine

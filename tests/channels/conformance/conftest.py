@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure.channels.chat.services import SERVICES
+from perdure.channels.chat.services import named
 from tests.support.listening import Ear
 
 _RIGS = {
@@ -42,7 +42,7 @@ async def open_adapter(rig, tmp_path_factory):
 
     def open_adapter(**changes):
         settings = rig.install(tmp_path_factory.mktemp("chat"), **changes)
-        opened.append(SERVICES[rig.name].open(settings))
+        opened.append(named(rig.name).open(settings))
         return opened[-1]
 
     yield open_adapter

@@ -10,12 +10,15 @@ from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import (
     BadCredentials,
     Button,
-    Dialect,
     MarkupRefused,
     OutboundFile,
     OutboundMessage,
     RateLimited,
 )
+from perdure.channels.chat.dialects import Html
+from perdure.integrations.discord.markup import DiscordMarkdown
+from perdure.integrations.slack.markup import SlackMarkup
+from perdure.integrations.telegram.markup import TelegramHtml
 from tests.support.chat_rig import Fault
 from tests.support.listening import Ear
 from tests.support.waiting import eventually
@@ -24,10 +27,10 @@ AWKWARD = "a < b & *c* _d_ `e` <b>f</b> [g](h) 日本語 🙂"
 BUTTONS = (Button("Approve", "a:" + "1" * 62), Button("Deny", "d:1"))
 REPORT = OutboundFile("report.txt", "text/plain", "Zwölf Boxkämpfer\n".encode() * 50)
 BOLD = {
-    Dialect.TELEGRAM: "<b>done</b>",
-    Dialect.SLACK: "*done*",
-    Dialect.DISCORD: "**done**",
-    Dialect.HTML: "<p><strong>done</strong></p>",
+    TelegramHtml: "<b>done</b>",
+    SlackMarkup: "*done*",
+    DiscordMarkdown: "**done**",
+    Html: "<p><strong>done</strong></p>",
 }
 
 
@@ -160,7 +163,7 @@ async def test_a_file_is_sent(rig, adapter, ann):
 
 
 async def test_markup_is_sent_as_markup(rig, adapter, ann):
-    markup = BOLD[adapter.abilities.dialect]
+    markup = BOLD[type(adapter.abilities.dialect)]
     await adapter.send(ann, OutboundMessage("done", markup), "k1")
     assert markup in (await the_post(rig)).raw
 
@@ -168,7 +171,7 @@ async def test_markup_is_sent_as_markup(rig, adapter, ann):
 async def test_a_message_of_the_declared_length_is_taken_whole(rig, adapter, ann):
     abilities = adapter.abilities
     # That dialect counts the plain text and the markup together, with their quotes.
-    size = abilities.longest // 2 - 20 if abilities.dialect == Dialect.HTML else abilities.longest
+    size = abilities.longest // 2 - 20 if isinstance(abilities.dialect, Html) else abilities.longest
     text = ("word " * size)[: size - 1] + "."
     await adapter.send(ann, OutboundMessage(text, text), "k1")
     assert (await the_post(rig)).text == text
@@ -275,7 +278,9 @@ async def test_a_lost_answer_may_have_been_sent_and_is_not_retried(rig, adapter,
 async def test_refused_markup_is_told_apart(rig, adapter, ann):
     rig.fail(Fault.MARKUP)
     with pytest.raises(MarkupRefused):
-        await adapter.send(ann, OutboundMessage("done", BOLD[adapter.abilities.dialect]), "k1")
+        await adapter.send(
+            ann, OutboundMessage("done", BOLD[type(adapter.abilities.dialect)]), "k1"
+        )
     assert rig.posted() == []
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from perdure.client.hermes.journal import ImportJournal
+from perdure.extras.hermes_import.journal import ImportJournal
 from tests.extras.hermes_import.sample import Hermes, asks, new, says, snapshot, why
 
 KEY = "sk-or-0123456789abcdef"

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from perdure.client.hermes.triggers import timing_of
-from perdure.client.hermes.yaml_writer import YamlPage, literal
 from perdure.contracts.loader import load
 from perdure.contracts.templates import render
 from perdure.contracts.triggers import starts_after
 from perdure.core.document import parse_document
+from perdure.extras.hermes_import.triggers import timing_of
+from perdure.extras.hermes_import.yaml_writer import YamlPage, literal
 from tests.extras.hermes_import.sample import why
 
 

@@ -6,11 +6,11 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from perdure.client.base import BaseClient
-from perdure.client.hermes.history import HermesHistory
-from perdure.client.hermes.importer import import_home
 from perdure.config.settings import Settings
 from perdure.core.ids import OWNER
 from perdure.core.masking import Masker
+from perdure.extras.hermes_import.history import HermesHistory
+from perdure.extras.hermes_import.importer import import_home
 from perdure.providers.history import check_history
 from perdure.store import search
 from tests.extras.hermes_import.sample import STARTED, asks, new, result, says, snapshot, why

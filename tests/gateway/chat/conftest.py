@@ -96,7 +96,7 @@ class Bot:
 @pytest.fixture
 def rig(request, monkeypatch):
     kind = getattr(request, "param", TelegramServer)
-    adapter = getattr(import_module(f"perdure.channels.chat.{kind.name}"), kind.name.title())
+    adapter = getattr(import_module(f"perdure.integrations.{kind.name}.adapter"), kind.name.title())
     monkeypatch.setattr(adapter, "abilities", replace(adapter.abilities, pause=0))
     monkeypatch.setattr(backoff, "FIRST_PAUSE", 0.05)
     monkeypatch.setattr(gateway, "SETTINGS_POLL_SECONDS", 0.1)

@@ -1,1 +1,0 @@
-"""Delivery to any apprise URL."""

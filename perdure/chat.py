@@ -1,0 +1,35 @@
+"""What a plugin needs in order to add a two-way chat channel."""
+
+from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.channels.chat.base import (
+    Attachment,
+    BadCredentials,
+    Capabilities,
+    ChatAdapter,
+    ChatAddress,
+    InboundMessage,
+    InboundSink,
+    OutboundMessage,
+    RateLimited,
+)
+from perdure.channels.chat.dialects import Dialect, Html, PlainText
+from perdure.channels.chat.services import AddressForm, ChatService
+
+__all__ = [
+    "AddressForm",
+    "Attachment",
+    "BadCredentials",
+    "Capabilities",
+    "ChatAdapter",
+    "ChatAddress",
+    "ChatService",
+    "Dialect",
+    "Html",
+    "InboundMessage",
+    "InboundSink",
+    "MaybeDelivered",
+    "OutboundMessage",
+    "PlainText",
+    "RateLimited",
+    "Undelivered",
+]

@@ -1,1 +1,0 @@
-"""Brings a Hermes Agent home across. `importer.import_home` is the way in."""

@@ -1,0 +1,31 @@
+"""Models from Anthropic, and its Messages API."""
+
+from perdure.providers.image_limits import RequestLimits
+from perdure.providers.profiles import (
+    ProviderProfile,
+    WireFormat,
+)
+from perdure.registry.plugin import BuiltInPlugin
+
+ORDER = 10
+
+_MESSAGES = WireFormat(
+    f"{__name__}.wire:AnthropicWire",
+    models_url=lambda endpoint: f"{endpoint.url.rstrip('/')}/v1/models?limit=1000",
+    models_headers={"anthropic-version": "2023-06-01"},
+)
+_ANTHROPIC = ProviderProfile(
+    wire="anthropic",
+    url="https://api.anthropic.com",
+    url_variable="ANTHROPIC_BASE_URL",
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    header_variables={"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
+    prices="anthropic",
+    suggested="claude-sonnet-5-5",
+    request_limits=RequestLimits(size=32_000_000),
+)
+
+
+def register(plugin: BuiltInPlugin) -> None:
+    plugin.part("wire", "anthropic", _MESSAGES)
+    plugin.provider("anthropic", _ANTHROPIC)

@@ -1,0 +1,65 @@
+"""The process that sends one letter: the job comes on standard input, and the outcome goes out."""
+
+import json
+import signal
+import sys
+from contextlib import redirect_stdout, suppress
+
+from apprise import NotifyBase, NotifyType, OverflowMode
+
+from perdure.channels.base import MaybeDelivered, Notification, NotificationKind, Undelivered
+from perdure.core.errors import UsageError
+from perdure.integrations.apprise import services
+from perdure.integrations.apprise.parts import markup_of, parts_of
+from perdure.integrations.apprise.send_outcome import AbortSend, SendObserver
+
+_TYPES = {
+    NotificationKind.REPORT: NotifyType.INFO,
+    NotificationKind.RECOVERED: NotifyType.SUCCESS,
+    NotificationKind.FAILED: NotifyType.FAILURE,
+}
+
+
+def deliver(letter: Notification, service: NotifyBase) -> int:
+    """Returns the number of messages. Blocks. Raises Undelivered or MaybeDelivered."""
+    parts = parts_of(letter, service)
+    witness = SendObserver()
+    sent = 0
+    # A plugin's own exception may quote the URL.
+    with witness.watching(), suppress(AbortSend, Exception):
+        # Straight to the plugin, past the layer that acts on `?retry=` and `?optional=`.
+        while sent < len(parts) and service.notify(
+            title=parts[sent].title,
+            body=parts[sent].text,
+            body_format=markup_of(service),
+            body_passthrough=False,
+            notify_type=_TYPES.get(letter.kind, NotifyType.WARNING),
+            overflow=OverflowMode.UPSTREAM,
+        ):
+            sent += 1
+    if sent == len(parts):
+        return sent
+    if sent:
+        raise MaybeDelivered(f"Only {sent} of {len(parts)} parts are known to have arrived.")
+    raise witness.failure()
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    signal.alarm(job["seconds"])  # It must end even if its worker is killed.
+    letter = Notification(**{**job["letter"], "kind": NotificationKind(job["letter"]["kind"])})
+    outcome: dict[str, object]
+    try:
+        with redirect_stdout(sys.stderr):
+            outcome = {"parts": deliver(letter, services.load(job["url"]))}
+    except UsageError as error:
+        outcome = {"undelivered": str(error), "passing": False}
+    except Undelivered as error:
+        outcome = {"undelivered": error.message, "passing": error.passing}
+    except MaybeDelivered as error:
+        outcome = {"maybe": str(error)}
+    json.dump(outcome, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

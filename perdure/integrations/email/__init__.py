@@ -1,0 +1,39 @@
+"""E-mail, through IMAP and SMTP."""
+
+from perdure.channels.chat.services import AddressForm, ChatService
+from perdure.integrations.email.settings import EmailConfig
+from perdure.registry.plugin import BuiltInPlugin
+
+ORDER = 50
+
+_SETUP_STEPS = (
+    "Use a mailbox of the agent's own. `imap` and `smtp` are each a host, or host:port.",
+    "EMAIL_PASSWORD is its password, or an app password if the provider has them.",
+    "For the agent to answer mail, also give --set authserv_id=NAME: see docs/guides/email.md.",
+)
+
+
+def _why_only_sends(config: EmailConfig) -> str | None:
+    if config.authserv_id:
+        return None
+    return (
+        "It can send reports. It answers no mail, since nothing proves a sender.\n"
+        "For that, add --set authserv_id=NAME: see docs/guides/email.md."
+    )
+
+
+def register(plugin: BuiltInPlugin) -> None:
+    service = ChatService(
+        "email",
+        adapter=f"{__name__}.adapter:open_adapter",
+        address=AddressForm(
+            r"[\w.+'=&/-]+@[\w-]+(\.[\w-]+)*", "ADDRESS", "ada@example.org", ignores_case=True
+        ),
+        section=EmailConfig,
+        secrets=("EMAIL_PASSWORD",),
+        setup_steps=_SETUP_STEPS,
+        library="imapclient",
+        command_prefix="/",
+        why_only_sends=_why_only_sends,
+    )
+    plugin.chat(service)

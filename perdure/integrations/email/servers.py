@@ -1,0 +1,284 @@
+"""Connections to the IMAP and SMTP servers, and what their failures mean."""
+
+import asyncio
+import imaplib
+import logging
+import re
+import selectors
+import socket
+import ssl
+import unicodedata
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import aiosmtplib
+from imapclient import IMAPClient
+from imapclient.exceptions import IMAPClientError, LoginError
+from python_socks.sync import Proxy as SocksProxy
+
+from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.channels.chat.base import BadCredentials, RateLimited
+from perdure.config import outbound
+from perdure.config.proxies import ProxyError
+from perdure.core.clock import now
+from perdure.integrations.email.settings import EmailConfig
+from perdure.network import http
+
+T = TypeVar("T")
+
+_TIMEOUT = 60
+_LONGEST_IDLE = 9 * 60
+# SMTP names no time to wait.
+_THROTTLED_FOR = 60
+_THROTTLED = re.compile(r"rate.?limit|too many|throttl|4\.7\.28", re.IGNORECASE)
+_NOT_THE_PASSWORD = re.compile(
+    r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]|socket error|too many", re.I
+)
+
+# Below this level it logs whole mails, and some forms of login.
+logging.getLogger("imapclient").setLevel(logging.WARNING)
+
+
+@dataclass(frozen=True)
+class MailAccount:
+    config: EmailConfig
+    password: str = field(repr=False)
+
+    @property
+    def user(self) -> str:
+        return self.config.user or self.config.address
+
+    def quote(self, said: object) -> str:
+        """A server may repeat the command that it did not like."""
+        return " ".join(str(said).replace(self.password, "[password]").split())[:200].rstrip(".")
+
+    def refused(self, kind: str, said: object) -> BadCredentials:
+        return BadCredentials(
+            f"The {kind} server refused the login of {self.user}: {self.quote(said)}. "
+            "Check `channels.email.user`, and run `perdure config set EMAIL_PASSWORD`."
+        )
+
+    def unreachable(self, kind: str, error: Exception) -> Undelivered:
+        if http.is_untrusted(error):
+            return Undelivered(f"The {kind} server's {http.reason(error).removeprefix('its ')}.")
+        if isinstance(error, ProxyError):
+            return Undelivered(f"Could not connect to the {kind} server: {error}.", passing=True)
+        why = self.quote(error) or "the connection broke"
+        fix = f"If this lasts, check `channels.email.{kind.lower()}`."
+        return Undelivered(f"The {kind} server failed: {why}. {fix}", passing=True)
+
+
+class _Client(IMAPClient):  # type: ignore[misc]
+    def _create_IMAP4(self) -> imaplib.IMAP4:
+        """The library has no other way to be given a connection."""
+        if (tunnel := _tunnel(self.host, self.port)) is None:
+            made: imaplib.IMAP4 = super()._create_IMAP4()
+            return made
+        sock = (
+            self.ssl_context.wrap_socket(tunnel, server_hostname=self.host) if self.ssl else tunnel
+        )
+
+        class Tunnelled(imaplib.IMAP4):
+            def _create_socket(self, timeout: float | None) -> socket.socket:
+                return sock
+
+        return Tunnelled(self.host, self.port)
+
+
+class ImapFolder:
+    """The folder that is watched, read-only. imapclient blocks, so each call takes a thread."""
+
+    def __init__(self, account: MailAccount) -> None:
+        self._account = account
+        self._client: Any = None
+        self._is_closed = False
+        self.validity = 0
+        """When this changes, the folder's UIDs are new ones."""
+
+    async def __aenter__(self) -> "ImapFolder":
+        try:
+            await self._call(self._open)
+        except BaseException:
+            self._close()
+            raise
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self._close()
+
+    async def search(self, *criteria: object) -> list[int]:
+        # Some servers show a session its new mail only after another command.
+        await self._call(self._client.noop)
+        return sorted(await self._call(lambda: self._client.search(list(criteria))))
+
+    async def facts(self, uid: int) -> tuple[int, datetime] | None:
+        """A mail's size, and when it arrived. None if it is gone."""
+        found = await self._call(lambda: self._client.fetch([uid], ["RFC822.SIZE", "INTERNALDATE"]))
+        if b"RFC822.SIZE" not in (facts := found.get(uid, {})):
+            return None
+        # Some servers copy it from the Date line, which may hold anything.
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            return facts[b"RFC822.SIZE"], min(facts[b"INTERNALDATE"], now())
+        return facts[b"RFC822.SIZE"], now()
+
+    async def read(self, uids: list[int], section: str = "") -> list[bytes]:
+        found = await self._call(lambda: self._client.fetch(uids, [f"BODY.PEEK[{section}]"]))
+        mails = (found.get(uid, {}).get(f"BODY[{section}]".encode()) for uid in uids)
+        return [mail for mail in mails if mail]
+
+    async def wait(self, seconds: float) -> None:
+        """Returns early if the server tells of a change."""
+        if await self._call(lambda: self._client.has_capability("IDLE")):
+            await self._call(lambda: self._idle(min(seconds, _LONGEST_IDLE)))
+        else:
+            await asyncio.sleep(seconds)
+
+    def _idle(self, seconds: float) -> None:
+        self._client.idle()
+        # `idle_check` reads without blocking, and gives up on a line that comes in two pieces.
+        with selectors.DefaultSelector() as news:
+            news.register(self._client.socket(), selectors.EVENT_READ)
+            news.select(seconds)
+        self._client.idle_done()
+
+    def _open(self) -> None:
+        account, config = self._account, self._account.config
+        server, context = config.imap, _verifying(config.imap.security)
+        self._client = client = _Client(
+            server.host,
+            server.port_or(993, 143),
+            ssl=server.security == "implicit",
+            ssl_context=context,
+            timeout=_TIMEOUT,
+        )
+        client.normalise_times = False
+        if self._is_closed:
+            client.shutdown()
+            return
+        if server.security == "starttls":
+            client.starttls(context)
+        log_in = client.login if (account.user + account.password).isascii() else client.plain_login
+        try:
+            log_in(account.user, account.password)
+        except LoginError as error:
+            if isinstance(error.__context__, client.AbortError) or _NOT_THE_PASSWORD.search(
+                str(error)
+            ):
+                raise
+            raise account.refused("IMAP", re.sub(r"^b'(.*)'$", r"\1", str(error))) from None
+        if client.has_capability("ID"):  # NetEase opens no folder for a client with no name.
+            with suppress(IMAPClientError):
+                client.id_({"name": "Perdure", "version": version("perdure")})
+        self.validity = client.select_folder(self._name(), readonly=True)[b"UIDVALIDITY"]
+
+    def _name(self) -> str:
+        """As the server spells it. It may differ in case, or in how an accent is composed."""
+        stated = self._account.config.folder
+        if self._client.folder_exists(stated):
+            return stated
+        names: list[str] = [name for *_, name in self._client.list_folders()]
+        for name in names:
+            if _folded(name) == _folded(stated):
+                return name
+        known = self._account.quote(", ".join(names))
+        raise Undelivered(
+            f"There is no folder `{stated}`. Set `channels.email.folder` to one of: {known}."
+        )
+
+    async def _call(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(work)
+        except (OSError, IMAPClientError) as error:
+            raise self._account.unreachable("IMAP", error) from None
+
+    def _close(self) -> None:
+        """Also wakes a thread that waits for the server. No LOGOUT, which would wait for both."""
+        self._is_closed = True
+        if self._client is not None:
+            with suppress(OSError):
+                self._client.socket().shutdown(socket.SHUT_RDWR)
+            with suppress(OSError):
+                self._client.shutdown()
+
+
+@asynccontextmanager
+async def smtp(account: MailAccount) -> AsyncIterator[aiosmtplib.SMTP]:
+    """Logged in. A failure in the block counts as nothing sent."""
+    server = account.config.smtp
+    port = server.port_or(465, 587)
+    try:
+        context = await asyncio.to_thread(_verifying, server.security)
+        tunnel = await asyncio.to_thread(_tunnel, server.host, port)
+    except OSError as error:
+        raise account.unreachable("SMTP", error) from None
+    client = aiosmtplib.SMTP(
+        hostname=server.host,
+        port=None if tunnel else port,
+        sock=tunnel,
+        local_hostname=account.config.address.rpartition("@")[2],
+        use_tls=server.security == "implicit",
+        start_tls=server.security == "starttls",
+        tls_context=context,
+        timeout=_TIMEOUT,
+    )
+    try:
+        await client.connect()
+        await client.ehlo()
+        if client.supports_extension("auth"):
+            await client.login(account.user, account.password)
+        yield client
+        with suppress(aiosmtplib.SMTPException, OSError):
+            await client.quit(timeout=2)
+    except aiosmtplib.SMTPResponseException as error:
+        raise _refusal(account, error) from None
+    except (aiosmtplib.SMTPException, OSError) as error:
+        raise account.unreachable("SMTP", error) from None
+    finally:
+        client.close()
+
+
+async def submit(account: MailAccount, recipient: str, mail: bytes) -> None:
+    async with smtp(account) as client:
+        await client.mail(account.config.address)
+        await client.rcpt(recipient)
+        try:
+            await client.data(mail)
+        except (aiosmtplib.SMTPException, OSError) as error:
+            if isinstance(error, aiosmtplib.SMTPDataError) and error.code >= 400:
+                raise
+            why = account.quote(error)
+            raise MaybeDelivered(f"The SMTP server did not confirm the mail: {why}.") from None
+
+
+def _refusal(account: MailAccount, error: aiosmtplib.SMTPResponseException) -> Undelivered:
+    said, is_passing = f"{error.code} {error.message}", error.code < 500
+    is_login = isinstance(error, aiosmtplib.SMTPAuthenticationError) or error.code == 530
+    if is_login and not is_passing:
+        return account.refused("SMTP", said)
+    message = f"The SMTP server answered {account.quote(said)}."
+    if is_passing and _THROTTLED.search(said):
+        return RateLimited(message, _THROTTLED_FOR)
+    return Undelivered(message, is_passing)
+
+
+def _verifying(security: str) -> ssl.SSLContext | None:
+    return None if security == "none" else outbound.ssl_context()
+
+
+def _tunnel(host: str, port: int) -> socket.socket | None:
+    """Blocks. Only through a SOCKS proxy, since HTTP proxies refuse the ports of mail."""
+    proxy = outbound.proxies().for_host("all", host, port)
+    if not (proxy and proxy.is_socks):
+        return None
+    try:
+        return SocksProxy(**proxy.socks_options()).connect(host, port, timeout=_TIMEOUT)
+    except Exception as error:  # The errors of python-socks have no common base.
+        raise proxy.failure(http.reason(error)) from None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,11 @@
+"""Models on a llama.cpp server."""
+
+from perdure.providers.profiles import local
+from perdure.registry.plugin import BuiltInPlugin
+
+ORDER = 130
+
+
+def register(plugin: BuiltInPlugin) -> None:
+    profile = local("LLAMACPP", 8080, "max_tokens", key_variables=("LLAMA_API_KEY",))
+    plugin.provider("llamacpp", profile)

@@ -1,0 +1,149 @@
+"""Matrix events as messages. A sender may put anything into an event's content."""
+
+import html
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage, OutboundMessage
+from perdure.integrations.matrix.api import Json
+
+# Notices would mark us as a bot too, but phones stay silent for them, even for an approval.
+_AUTOMATED = "org.matrix.msc1767.automated"
+_TEXTS = ("m.text", "m.emote", "m.notice")
+_MEDIA = ("m.image", "m.file", "m.audio", "m.video")
+_PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?<]+)[^<>]*>([^<]+)</a>""")
+_FALLBACK = re.compile(r"> (\* )?<@[^\n]*\n(>[^\n]*\n)*\n?")
+_EDIT_PREVIEW = 300
+
+
+@dataclass(frozen=True)
+class Room:
+    id: str
+    names: Mapping[str, str]
+    """Of those who have joined, by account."""
+    readers: frozenset[str] | None = None
+    """Those who have joined or are invited. None if it is a crowd, or open to anyone."""
+    is_encrypted: bool = False
+
+    def is_between(self, one: str, other: str) -> bool:
+        return self.readers == frozenset((one, other))
+
+
+def small_room(room_id: str, names: Mapping[str, str], state: list[Json]) -> Room:
+    settings = {each["type"]: each["content"] for each in state if not each["state_key"]}
+    is_open = (
+        settings.get("m.room.join_rules", {}).get("join_rule", "invite") not in ("invite", "knock")
+        or settings.get("m.room.history_visibility", {}).get("history_visibility")
+        == "world_readable"
+    )
+    readers = frozenset(
+        each["state_key"]
+        for each in state
+        if each["type"] == "m.room.member" and each["content"]["membership"] in ("join", "invite")
+    )
+    return Room(room_id, names, None if is_open else readers, "m.room.encryption" in settings)
+
+
+def since_invited(events: list[Json], me: str) -> list[Json]:
+    """A room that was just joined comes with its history, which was not said to the bot."""
+    for membership in ("invite", "join"):
+        for index in reversed(range(len(events))):
+            if becomes(events[index], me, membership):
+                return events[index + 1 :]
+    return events
+
+
+def becomes(event: Json, account: str, membership: str) -> bool:
+    before = _mapping(_mapping(event, "unsigned"), "prev_content").get("membership")
+    return (
+        event.get("type") == "m.room.member"
+        and event.get("state_key") == account
+        and _mapping(event, "content").get("membership") == membership != before
+    )
+
+
+def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
+    """None for an edit, a redacted message, and whatever else nobody awaits a word on."""
+    content, sender = _mapping(event, "content"), event["sender"]
+    relation = _mapping(content, "m.relates_to")
+    if content.get("msgtype") not in _TEXTS + _MEDIA or relation.get("rel_type") == "m.replace":
+        return None
+    thread = _text(relation, "event_id") if relation.get("rel_type") == "m.thread" else ""
+    replies_to = _text(_mapping(relation, "m.in_reply_to"), "event_id")
+    text, attachments = _text(content, "body"), _attachments(content)
+    if replies_to and (fallback := _FALLBACK.match(text)):
+        text = text[fallback.end() :]
+    # In a thread, clients point at the latest message even when the person replied to none.
+    if relation.get("is_falling_back") and replies_to != thread:
+        replies_to = ""
+    if attachments and text == attachments[0].name:
+        text = ""
+    text, mentions_bot = _without_mention(text, content, me, room.names.get(me, ""))
+    return InboundMessage(
+        id=event["event_id"],
+        address=ChatAddress(room.id, thread[:255] or None),
+        sender=sender,
+        sender_name=room.names.get(sender) or sender,
+        text=text,
+        is_direct=room.is_between(me, sender),
+        mentions_bot=mentions_bot,
+        replies_to=replies_to[:255] or None,
+        attachments=attachments,
+        is_automatic=content["msgtype"] == "m.notice" or content.get(_AUTOMATED) is True,
+    )
+
+
+def content_of(message: OutboundMessage) -> Json:
+    # Without `m.mentions`, a name or `@room` in the text would notify people.
+    content = {"msgtype": "m.text", "body": message.plain, "m.mentions": {}, _AUTOMATED: True}
+    if message.markup:
+        content |= {"format": "org.matrix.custom.html", "formatted_body": message.markup}
+    return content
+
+
+def replacement(event_id: str, message: OutboundMessage) -> Json:
+    """The text for clients that know no edits is cut, or the event would be twice the size."""
+    return content_of(OutboundMessage(f"* {message.plain[:_EDIT_PREVIEW]}")) | {
+        "m.new_content": content_of(message),
+        "m.relates_to": {"rel_type": "m.replace", "event_id": event_id},
+    }
+
+
+def in_thread(root: str) -> Json:
+    relation = {"rel_type": "m.thread", "event_id": root, "is_falling_back": True}
+    return {"m.relates_to": relation | {"m.in_reply_to": {"event_id": root}}}
+
+
+def _attachments(content: Json) -> tuple[Attachment, ...]:
+    if content["msgtype"] not in _MEDIA or not (url := _text(content, "url")):
+        return ()
+    info = _mapping(content, "info")
+    name = _text(content, "filename") or _text(content, "body") or "file"
+    media_type = _text(info, "mimetype") or "application/octet-stream"
+    size = info.get("size")
+    return (Attachment(name, media_type, url, size if isinstance(size, int) else None),)
+
+
+def _without_mention(text: str, content: Json, me: str, my_name: str) -> tuple[str, bool]:
+    markup = _text(content, "formatted_body").rpartition("</mx-reply>")[2]
+    pills = [html.unescape(label) for to, label in _PILL.findall(markup) if unquote(to) == me]
+    listed = _mapping(content, "m.mentions").get("user_ids")
+    account = rf"{re.escape(me)}(?![\w-]|[.:]\w)"
+    if not (pills or (isinstance(listed, list) and me in listed) or re.search(account, text)):
+        return text.strip(), False
+    link = rf"\[[^\]\n]{{1,256}}\]\(https://matrix\.to/#/{re.escape(me)}\)"
+    forms = [link, account, *(rf"(?<!\w)@?{re.escape(label)}(?!\w)" for label in pills[:1])]
+    if my_name:
+        forms.append(rf"^@?{re.escape(my_name)}(?!\w)")
+    return re.sub(f"({'|'.join(forms)})[:,]? ?", "", text, count=1).strip(), True
+
+
+def _mapping(parent: Json, key: str) -> dict[str, Any]:
+    return value if isinstance(value := parent.get(key), dict) else {}
+
+
+def _text(parent: Json, key: str) -> str:
+    return value if isinstance(value := parent.get(key), str) else ""

@@ -1,0 +1,36 @@
+"""The `plugin` source: a plugin's function returns the text."""
+
+import asyncio
+from pathlib import Path
+
+from perdure import plugins
+from perdure.config.settings import Settings
+from perdure.contracts.sources import PluginSource
+from perdure.contracts.templates import render_json
+from perdure.registry.callbacks import Callback, CallbackError
+from perdure.registry.plugin import CONTEXT
+from perdure.sources.base import LARGEST, OVER_THE_LIMIT, SourceError, plain_values
+from perdure.tools import plugin_tools
+from perdure.tools.base import ToolEnvironment
+
+
+def find(source: PluginSource, settings: Settings, workspace: Path) -> Callback:
+    """Blocks. Raises UsageError unless it is there, and takes these options."""
+    found: Callback = plugins.require(settings, "source", source.plugin, workspace)
+    found.check_options(source.plugin, source.options, CONTEXT)
+    return found
+
+
+async def read(source: PluginSource, tool_env: ToolEnvironment, run_id: str) -> str:
+    callback = await asyncio.to_thread(find, source, tool_env.settings, tool_env.project)
+    options = render_json(source.options, plain_values(tool_env, run_id))
+    facts, name = plugin_tools.context(tool_env) | options, f"The source `{source.plugin}`"
+    try:
+        text = await callback.call(facts, source.timeout.total_seconds(), tool_env.masker())
+    except CallbackError as error:
+        raise SourceError(f"{name} {error}.", passing=True) from None
+    if not isinstance(text, str):
+        raise SourceError(f"{name} must return text.")
+    if len(data := text.encode(errors="replace")) > LARGEST:
+        raise SourceError(f"{name} returned text that is {OVER_THE_LIMIT}.")
+    return data.replace(b"\0", b"").decode()
