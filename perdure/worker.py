@@ -88,7 +88,7 @@ def build(
         # By default the SDK hashes every imported module, which takes half a second.
         build_id=fingerprints.code(),
         max_concurrent_activities=slots,
-        # Two for each run at work. One that went on at another worker stays until it is pushed out.
+        # Two for each running run. One that moved to another worker stays until it is evicted.
         max_cached_workflows=2 * max(slots, 100),
         activities=[
             method
@@ -115,7 +115,7 @@ async def serve(
 ) -> None:
     """Works until SIGTERM or SIGINT, and then lets running activities finish."""
     logs.set_up(settings)
-    # The SDK logs a traceback for each failed activity. The guard logs those that are bugs.
+    # The SDK logs a traceback for each failed activity. The interceptor logs only those of bugs.
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))

@@ -38,18 +38,18 @@ class Runner:
     async def run(self, loaded, calls, approves):
         """The model makes one call at each step. Returns the positions of those that asked."""
         run_id = await self.store.write(_create, *loaded, self._model(calls))
-        opening, thinking, acting = (
+        start, model, tools = (
             StartActivities(self.worker),
             ModelActivities(self.worker),
             ToolActivities(self.worker),
         )
-        agent = (await self.activity(opening.admit, run_id)).transcript_id
-        assert await self.activity(opening.write_first_prompt, run_id)
+        agent = (await self.activity(start.admit, run_id)).transcript_id
+        assert await self.activity(start.write_first_prompt, run_id)
         asked = []
         for position in range(len(calls)):
-            thought = await self.activity(thinking.call_model, StepRef(run_id, agent, position + 1))
-            [[call]] = thought.batches
-            while pause := (await self.activity(acting.call_tool, call)).pause:
+            reply = await self.activity(model.call_model, StepRef(run_id, agent, position + 1))
+            [[call]] = reply.batches
+            while pause := (await self.activity(tools.call_tool, call)).pause:
                 assert pause.for_person, pause.why
                 asked.append(position)
                 await self.store.write(_answer, approves(position))

@@ -1,1 +1,1 @@
-"""What workflows call. Each loads by id, calls the rooms below, and records a result."""
+"""The activities that workflows run. Each loads its data by id, works, and stores a result."""

@@ -33,7 +33,7 @@ _MOST_AT_A_STEP = 200
 class BatchActivities(ActivityGroup):
     @activity.defn
     async def advance_batch(self, batch_id: str) -> str | None:
-        """How far it is, or None once it has ended. Returns when there is more to do."""
+        """Starts rows, and waits until one ends. Returns the progress, or None at the end."""
         batch, under_way = await self.store.write(_advance, batch_id)
         if batch.status is not BatchStatus.RUNNING:
             return None
@@ -69,12 +69,12 @@ def _copy_template(workspace: Path) -> None:
         try:
             draft.rename(workspace)
         except OSError:
-            if not workspace.exists():  # Else an overtaken attempt has made it.
+            if not workspace.exists():  # Otherwise an earlier attempt has made it.
                 raise
 
 
 def _has_work(db: Session, batch_id: str, running: Container[int]) -> bool:
-    """Rows that were cancelled, and wait for a place, are no news."""
+    """Whether one of these rows has ended or lacks its run, or none of them is left."""
     found = [
         run for batch_run, run in batches.under_way(db, batch_id) if batch_run.position in running
     ]
@@ -128,7 +128,7 @@ def _advance(
 
 
 def _shortfall(batch: BatchRow, budget: Budget, at_once: int) -> str | None:
-    """Each run holds the whole of its own cap, so the total never cuts a row short."""
+    """Returns why the batch's budget cannot cover the full cap of so many runs, if it cannot."""
     unknown = unknown_spend(batch.unknown_tokens, batch.unknown_micro_usd / MICRO)
     note = f" That allows for requests of unknown cost: {unknown}." if unknown else ""
     if batch.max_micro_usd is not None and budget.usd is not None:
@@ -178,7 +178,7 @@ def _create_run(db: Session, batch_run: BatchRunRow, workspace: Path) -> RunRow 
 
 
 def _with_workspace(version: ContractVersionRow, workspace: Path) -> ContractVersionRow:
-    """The copies of its scripts are pinned, and so protected, as the originals are."""
+    """Returns the contract's version for a row's workspace, with its copied scripts pinned."""
     if version.body.get("worktree"):
         return version
     copies = {

@@ -45,8 +45,8 @@ class CompensationActivities(ActivityGroup):
                 ledger.doubt, effect, failure.message, context.contract.authority.wait
             )
             return Progress()
-        # A resend tells what became of a claim that was cut off. After one that met an error it
-        # may rather make the effect happen, which is worth it only if it will then be undone.
+        # A resend shows what became of a claim that was interrupted. After an attempt that met an
+        # error it may instead cause the effect, so it is made only if that will be undone.
         run = await self.store.read(runs.get, context.run_id)
         will_undo = bool(run.roll_back or ref.request) and compensation.obstacle(effect) is None
         call, may_resend = (
@@ -120,7 +120,7 @@ class CompensationActivities(ActivityGroup):
 
 
 async def _tool(context: RunContext, effect: EffectRow, ref: EffectRef) -> Tool:
-    """A person who asks for compensation may have mended a script. Unasked, its pin must hold."""
+    """Loads an effect's tool. Its scripts may have changed only if a person asked for the undo."""
     if tool := run_records.own_tool(effect) or built_ins().get(effect.tool):
         return tool
     if not ref.request:

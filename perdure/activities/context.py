@@ -1,4 +1,4 @@
-"""What stays the same for the whole of a run, loaded once by each worker that meets the run."""
+"""The context that activities get: one for the worker, and one for each agent of a run."""
 
 import asyncio
 from collections.abc import Sequence
@@ -72,7 +72,7 @@ def tool_environment(
 
 
 class RunContext:
-    """A run, as one of its agents sees it."""
+    """What does not change during a run, for one of its agents. Each worker loads it once."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class RunContext:
 
     @property
     def model_name(self) -> str:
-        """The model's name, for the Web UI."""
+        """The model's name, as Temporal's Web UI shows it."""
         if self.contract.steps or self.model is None:
             return "fixed step, no model"
         return "scripted model" if self.model.startswith("scripted/") else self.model
@@ -194,7 +194,7 @@ class RunContext:
             await asyncio.to_thread(scratch.remove, self.tool_env)
 
     def fail(self, db: Session, failure: RunFailure) -> None:
-        """A sub-agent that goes wrong ends alone, and the agent that sent it is told."""
+        """Fails the run, or only this sub-agent if the mistake is the agent's own."""
         if self.depth and failure.layer is Layer.AGENT:
             db.get_one(TranscriptRow, self.transcript_id).failure = failure.message
         else:
@@ -218,10 +218,10 @@ class RunContext:
     def usable_model(
         self, name: str | None = None, *, without: str | None = None
     ) -> tuple[Model, list[Period]]:
-        """The model as it is set up now, and the periods whose caps it counts against. Blocks.
+        """Returns the model, and the periods whose spending caps apply. Blocks.
 
-        With no name it is the run's, or the fallback that has taken over, or that would `without`
-        the model of that name.
+        With no `name`, it is the run's model or the fallback that has replaced it. `without` names
+        a model to treat as failed.
         """
         settings = self.tool_env.settings
         try:
@@ -270,11 +270,11 @@ class WorkerContext:
     store: Store
     dispatch: Dispatcher
     chat_tools: Sequence[Tool] = ()
-    """Those of a higher room, which only a conversation may use."""
+    """Tools that are available only in chat sessions."""
     histories: HistoryCache = field(default_factory=HistoryCache)
     concurrency: ConcurrencyLimits = field(default_factory=ConcurrencyLimits)
     new_calls: dict[tuple[StepRef, int], ToolCall] = field(default_factory=dict)
-    """From replies that this worker has just stored, by step and index."""
+    """The calls of replies that this worker has just stored, by step and index."""
     _run_contexts: dict[tuple[RunId, TranscriptId | None], RunContext] = field(default_factory=dict)
 
     def note_new_reply(self, step: StepRef, reply: Message) -> None:
@@ -307,7 +307,7 @@ class WorkerContext:
 
 
 class ActivityGroup:
-    """A group of activities."""
+    """The base of a class whose public coroutines are activities."""
 
     def __init__(self, worker: WorkerContext) -> None:
         self.worker = worker

@@ -1,4 +1,4 @@
-"""Sends a run's letters to its consumer's targets."""
+"""Sends a run's notifications to the targets in its contract's `consumer`."""
 
 import asyncio
 
@@ -40,14 +40,14 @@ class DeliveryActivities(ActivityGroup):
         )
         known = await self.store.read(effects.get, effect_id)
         if known and known.ruled_by and known.may_retry and known.settled_at:
-            # Or the outbox would hold to its own doubt, and send nothing.
+            # A person has said that it was not sent. The outbox would still treat it as in doubt.
             await self.store.write(posts.forget_doubts, context.run_id, call.key, known.settled_at)
         state = await execute(self.store, intent, known)
         return Progress(pause=state if isinstance(state, Pause) else None)
 
     @activity.defn(name="unsent")
     async def list_unsent(self, request: DeliveryRequest) -> list[DeliveryRef]:
-        """Those that were never tried, and those whose failure may have passed."""
+        """Returns the deliveries that were never tried, or failed for a temporary reason."""
         return await self.store.write(
             _reopen, await self.worker.run_context(request.run_id), request.topics
         )

@@ -32,19 +32,19 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Hooks:
     at: dict[HookPoint, list[Hook]]
-    veto: str | None
+    denial: str | None
     """Set while a required plugin is not loaded."""
 
 
 _by_run: WeakKeyDictionary[RunContext, _Hooks] = WeakKeyDictionary()
-"""Looked for once in a run, so that a step without hooks costs one look-up."""
+"""Hooks are found once for each run, so that a step without hooks costs one look-up."""
 
 
 async def before_tool(context: RunContext, tool: Tool, call: Invocation) -> str | None:
     """Why a hook refuses the call, if one does."""
     hooks = await _hooks(context)
-    if hooks.veto or "before_tool" not in hooks.at:
-        return hooks.veto
+    if hooks.denial or "before_tool" not in hooks.at:
+        return hooks.denial
     facts = {"tool": tool.spec.name, "arguments": call.arguments}
     facts["effect_class"] = tool.traits.effect_class.value
     return await _run_hooks(context, hooks.at["before_tool"], call.key, facts)
@@ -62,7 +62,7 @@ async def before_model(
 ) -> str | None:
     """Why a hook refuses the call, if one does. Its cost is reserved, and nothing is sent yet."""
     hooks = await _hooks(context)
-    why = hooks.veto
+    why = hooks.denial
     if not why and "before_model" in hooks.at and not purpose.startswith(PURPOSE):
         messages = [
             {"role": each.role, "text": each.text, "calls": [*map(_call_facts, each.calls)]}
@@ -76,8 +76,8 @@ async def before_model(
 
 async def after_model(context: RunContext, purpose: str, model: str, reply: ModelReply) -> None:
     if (hooks := await _observers(context, "after_model")) and not purpose.startswith(PURPOSE):
-        returned = {"text": reply.message.text, "calls": [*map(_call_facts, reply.message.calls)]}
-        facts = {"model": model, "usage": reply.usage.model_dump(), **returned}
+        replied = {"text": reply.message.text, "calls": [*map(_call_facts, reply.message.calls)]}
+        facts = {"model": model, "usage": reply.usage.model_dump(), **replied}
         await _run_hooks(context, hooks, purpose, facts)
 
 
@@ -91,7 +91,9 @@ async def around_session(
         await _run_hooks(context, await _observers(context, moment), "", {"text": text})
         return
     hooks = await _hooks(context)
-    if why := hooks.veto or await _run_hooks(context, hooks.at.get(moment, ()), "", {"text": text}):
+    if why := hooks.denial or await _run_hooks(
+        context, hooks.at.get(moment, ()), "", {"text": text}
+    ):
         raise RunFailure(Layer.AUTHORITY, f"This turn is refused: {why}.")
 
 
@@ -99,23 +101,25 @@ async def _hooks(context: RunContext) -> _Hooks:
     if hooks := _by_run.get(context):
         return hooks
     at: dict[HookPoint, list[Hook]] = {}
-    veto = None
+    denial = None
     for entry in await asyncio.to_thread(
         plugins.find_plugins, context.tool_env.settings, context.tool_env.project
     ):
         for hook in entry.parts.hooks:
             at.setdefault(hook.moment, []).append(hook)
         if entry.problem and entry.required:
-            veto = f"the required plugin `{entry.name}` is not loaded. {entry.problem.rstrip('.')}"
+            denial = (
+                f"the required plugin `{entry.name}` is not loaded. {entry.problem.rstrip('.')}"
+            )
         elif entry.trouble:
             await _report(context, entry.trouble)
-    return _by_run.setdefault(context, _Hooks(at, veto))
+    return _by_run.setdefault(context, _Hooks(at, denial))
 
 
 async def _observers(context: RunContext, moment: HookPoint) -> Sequence[Hook]:
     try:
         return (await _hooks(context)).at.get(moment, ())
-    except PerdureError:  # What has happened must not fail over a mistake in the settings.
+    except PerdureError:  # A mistake in the settings must not fail a call that has ended.
         return ()
 
 
@@ -125,7 +129,7 @@ async def _run_hooks(
     occasion: str,
     facts: dict[str, Any],
 ) -> str | None:
-    """The first objection, as a clause."""
+    """Runs the hooks in order. Returns the first one's reason to deny, as a clause."""
     for hook in hooks:
         masker, may_deny = context.tool_env.masker(), hook.moment in DENYING
         try:
@@ -162,12 +166,12 @@ async def _report(context: RunContext, text: str) -> None:
             events.note(db, context.run_id, text, ok=False)
 
     log.warning("%s", text)
-    with suppress(Exception):  # The store is away, or the session has just been deleted.
+    with suppress(Exception):  # The store is unreachable, or the session was deleted.
         await context.store.write(note_once)
 
 
 PURPOSE = "hook/"
-"""Opens the name of a hook's own model call, which sets off no hooks."""
+"""Starts the purpose of a model call that a hook makes. Such a call runs no hooks."""
 LONGEST_PROMPT = 1_000_000
 
 _SYSTEM = "Answer the question."
@@ -177,7 +181,7 @@ _SYSTEM = "Answer the question."
 async def model_handle(
     context: RunContext, hook: Hook, occasion: str
 ) -> AsyncIterator[Callable[..., str]]:
-    """Yields a function for the hook's own thread. One that is past its time can buy nothing."""
+    """Yields `ask`, with which a hook's thread calls the run's model until the hook ends."""
     loop, is_over = asyncio.get_running_loop(), False
     asking: set[asyncio.Task[Any]] = set()
 

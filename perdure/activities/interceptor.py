@@ -21,13 +21,13 @@ from perdure.telemetry.logs import current_run, masker_of
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
-"""Each one is a write to Temporal's database, for every activity that is running."""
+"""Each heartbeat of each running activity is a write to Temporal's database."""
 
 _LONGEST_MESSAGE = 8000
 
 
 class TryAgain(Exception):
-    """Temporal calls the activity again after the delay. Whoever raises this bounds the tries."""
+    """Makes Temporal retry the activity after the delay. The raiser must limit the retries."""
 
     def __init__(self, message: str, delay: float) -> None:
         super().__init__(message)
@@ -59,7 +59,7 @@ class _Guarded(ActivityInboundInterceptor):
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         current_run.set(run_id := _run_in(input.args[0]))
-        pulse = asyncio.create_task(_beat())
+        heartbeats = asyncio.create_task(_send_heartbeats())
         try:
             work = self.next.execute_activity(input)
             if activity.info().activity_type in closing_limits.LIMITED_ACTIVITIES:
@@ -71,7 +71,7 @@ class _Guarded(ActivityInboundInterceptor):
             # With no cause attached, because Temporal would store the cause's text unmasked.
             raise await self._recorded(run_id, error) from None
         finally:
-            pulse.cancel()
+            heartbeats.cancel()
 
     async def _recorded(self, run_id: str | None, error: Exception) -> ApplicationError:
         failure = self._for_temporal(error)
@@ -115,7 +115,7 @@ def _run_in(payload: object) -> str | None:
     return found if isinstance(found, str) and found.isalnum() else None
 
 
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
         await asyncio.sleep(HEARTBEAT_SECONDS)
         activity.heartbeat()

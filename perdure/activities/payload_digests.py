@@ -15,12 +15,12 @@ _MOST_KEPT = 200
 
 
 def of_failure(layer: str, message: str) -> str:
-    """A failure of the run's work, for which its contract says whether to undo."""
+    """Returns the digest of a failure of the run's work, after which its contract may undo it."""
     return derived_id("failure", str(layer), message)
 
 
 def of_error(message: str) -> str:
-    """A bug or a refused request. A forged argument can cause either."""
+    """Returns the digest of a bug or a refused request. A forged argument can cause either."""
     return derived_id("error", message)
 
 

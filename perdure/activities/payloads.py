@@ -13,7 +13,7 @@ TIME_IS_UP = "The budget is spent: its time is up. Raise `budget.time`, or narro
 CANCELLED_IN_TEMPORAL = "It was cancelled in Temporal."
 
 Periods = tuple[tuple[float, float], ...]
-"""Each from one POSIX time to another."""
+"""Pairs of a start and an end, as POSIX times."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Admission:
     transcript_id: TranscriptId
     seconds: float
     model_name: str
-    """The model's name, for the Web UI."""
+    """The model's name, as Temporal's Web UI shows it."""
     sources: list[ItemRef]
     checks: list[ItemRef]
     checks_after_release: list[ItemRef]
@@ -42,7 +42,7 @@ class Admission:
 
 @dataclass(frozen=True)
 class CountedTime:
-    """What has been taken off a run's time budget."""
+    """The periods that have been subtracted from a run's time budget."""
 
     run_id: RunId
     periods: Periods
@@ -69,7 +69,7 @@ class CompressionRequest:
     step: StepRef
     why: str
     after: int
-    """How many the transcript has had. A retry that finds one more is done."""
+    """The number of earlier compressions. A retry that finds one more has nothing to do."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ModelStep:
     """The calls of one batch run together, and the batches in order."""
     is_final: bool
     compression: CompressionRequest | None = None
-    """If set, nothing was thought, because the history must be compressed first."""
+    """If set, the model was not called, because the history must be compressed first."""
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,17 @@ class SubagentTask:
 @dataclass(frozen=True)
 class Progress:
     pause: Pause | None = None
-    """If set, the activity is to be called again afterwards."""
+    """If set, the workflow waits and then runs the activity again."""
     ends_turn: bool = False
     subagents: list[SubagentTask] = field(default_factory=list)
-    """If there are any, the call has no result until they have been run."""
+    """The sub-agents that must run before the call has a result."""
 
 
 @dataclass(frozen=True)
 class SubagentResults:
     call: CallRef
     failures: list[str | None]
-    """For each errand, why it ended without a summary."""
+    """For each sub-agent, why it failed, or None if it finished."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class AbortRequest:
 
 @dataclass(frozen=True)
 class SessionTask:
-    """The next turn of a session. With no work in it, it is only to be ended."""
+    """The next turn of a session. One with no step, compression or undo only needs to be ended."""
 
     run_id: RunId
     step: StepRef | None = None
@@ -156,12 +156,12 @@ class TurnEnd:
     run_id: RunId
     abort: AbortRequest | None = None
     is_settled: bool = False
-    """Compensation has seen to its open claims."""
+    """Whether compensation has settled the turn's open claims."""
 
 
 @dataclass(frozen=True)
 class DeliveryRef:
-    """One letter, to one of the consumer's targets."""
+    """One notification, for one of the consumer's targets."""
 
     run_id: RunId
     topic: str
@@ -210,7 +210,7 @@ class ScheduleRef:
     principal: PrincipalId
     contract: str
     anchor: float
-    """Names the timing that the Schedule was made from."""
+    """Identifies the version of the timetable that the Schedule was made from."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _CLOCKS_MAY_DIFFER = 600
 class ScheduleActivities(ActivityGroup):
     @activity.defn
     async def tick(self, event: ScheduleTick) -> str:
-        """Returns what came of it, for the Web UI."""
+        """Starts, skips or misses the slot. Returns which, for Temporal's Web UI."""
         # Temporal's clock can be ahead of this machine's. No run starts before its slot.
         if (early := event.slot - now().timestamp()) > _CLOCKS_MAY_DIFFER:
             return "Not a slot that is due."
@@ -55,7 +55,7 @@ class ScheduleActivities(ActivityGroup):
         return f"Started {run.contract}/{run.id}"
 
     async def _closed_if_idle(self, run_id: RunId) -> RunRow:
-        """Whatever goes wrong here is left to the run's workflow, which retries or records it."""
+        """Closes a run that has nothing to do. On an error, the run's workflow tries again."""
         current_run.set(run_id)
         try:
             contract = (await self.worker.run_context(run_id)).contract
@@ -67,7 +67,7 @@ class ScheduleActivities(ActivityGroup):
         return await self.store.read(runs.get, run_id)
 
     async def _open(self, run_id: RunId, contract: Contract) -> None:
-        """The first activities of `ContractRun`, which finds their results in the rows."""
+        """Runs the first activities of `ContractRun`, which later finds their stored results."""
         start = StartActivities(self.worker)
         admission = await start.admit(run_id)
         if admission is None or admission.is_queued or admission.has_worktree or admission.setup:

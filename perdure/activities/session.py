@@ -99,7 +99,7 @@ class SessionActivities(ActivityGroup):
 
 
 def _oldest_open_turn(db: Session, session_id: SessionId) -> tuple[TurnRow | None, bool]:
-    """And whether the session still lacks its system prompt."""
+    """Returns the turn, and whether the session still lacks its system prompt."""
     waiting = sessions.open_turns(db, session_id)
     if not waiting:
         return None, False
@@ -159,7 +159,7 @@ def _end(
 def _text_for_memory(
     db: Session, context: RunContext, turn: TurnRow, run: RunRow
 ) -> tuple[str, str]:
-    """A reply can repeat a stranger's orders, and a memory provider would tell later sessions."""
+    """Returns the message and the reply, without untrusted text that later sessions would get."""
     if origins.first_untrusted(db, OriginRow.transcript_id == context.transcript_id):
         return messages.own_words(_text(turn)), ""
     return _text(turn), run.report or ""

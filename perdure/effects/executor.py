@@ -1,4 +1,4 @@
-"""Carries an effect as far as it can go now: claim, act, record, and recover a claim left open."""
+"""Runs one effect: claims it, calls the tool, records the result, or recovers an open claim."""
 
 import asyncio
 import logging
@@ -32,13 +32,13 @@ _SLACK = 1.0
 
 @dataclass(frozen=True)
 class Pause:
-    """Nothing more can be done yet. The workflow waits, never an activity."""
+    """A wait that the workflow must make before it runs the activity again."""
 
     seconds: float
     why: str
     for_person: bool = False
     poll: bool = False
-    """It may be over sooner, and nobody will say so."""
+    """Whether the wait can end early with no signal, so that the workflow must poll."""
 
 
 class Executor:
@@ -51,7 +51,7 @@ class Executor:
 
     @property
     def masker(self) -> Masker:
-        """Not kept, since a command can come upon more secrets."""
+        """Returns a new masker each time, since a command can reveal more secrets."""
         return self.intent.call.tool_env.masker()
 
     async def advance(self, effect: EffectRow | None) -> EffectRow | Pause:
@@ -117,11 +117,11 @@ class Executor:
                 result = await self.tool.run(call)
                 trace(result)
         except ToolError as error:
-            turned_away = isinstance(error, ToolUnavailable)
+            is_unavailable = isinstance(error, ToolUnavailable)
             # A refusal now says nothing of the earlier send. An undo can simply be asked for again.
-            if resend and (turned_away or not self.intent.undoes):
+            if resend and (is_unavailable or not self.intent.undoes):
                 return await self._unknown(effect, error)
-            if turned_away:
+            if is_unavailable:
                 return self._back_off(
                     await self._did_not_happen(effect, error, failed_attempt=True)
                 )
@@ -131,7 +131,7 @@ class Executor:
         return await self._record(effect, result)
 
     async def _record(self, effect: EffectRow, result: InvocationResult) -> EffectRow:
-        """Outlasts a store that is away, because a retried activity would not have the result."""
+        """Stores the result. It waits out a store outage, since a retry would lack the result."""
         masked = await self._masked(effect, result)
         while True:
             try:
@@ -145,13 +145,13 @@ class Executor:
         traits = self.traits
         if traits.effect_class is EffectClass.READ:
             return await self._did_not_happen(effect, effect.reason or "It was cut off.")
-        # Taken first: a check's "no" counts only if nothing could act after it was asked.
+        # Read before the check, whose "no" counts only if nothing could act after it was asked.
         could_still_act = self._could_still_act(effect)
         # The last try is not spent on a receiver that may still be busy with an earlier one.
-        holds_back = could_still_act and 0 < effect.failed_attempts == self.retries
+        saves_last_try = could_still_act and 0 < effect.failed_attempts == self.retries
         if (
             self._may_resend(effect)
-            and not holds_back
+            and not saves_last_try
             and (current := await self.store.write(gate.readmit, self.intent, effect.token, token))
         ):
             return current
@@ -173,8 +173,8 @@ class Executor:
         if traits.effect_class is EffectClass.CHECKABLE and effect.failed_attempts < self.retries:
             return await self._unknown(effect, check_error)
         why = self._why_in_doubt(effect, check_error)
-        patience = self.intent.contract.authority.wait
-        return await self.store.write(ledger.doubt, effect, why, patience)
+        wait = self.intent.contract.authority.wait
+        return await self.store.write(ledger.doubt, effect, why, wait)
 
     def _may_resend(self, effect: EffectRow) -> bool:
         keyed = self.traits.effect_class is EffectClass.KEYED and self.intent.may_resend
@@ -183,12 +183,12 @@ class Executor:
         )
 
     def _key_has_expired(self, effect: EffectRow) -> bool:
-        """Or could expire while a resend is on its way."""
+        """Whether the key has expired, or could while a resend is on its way."""
         age = -seconds_until(effect.claimed_at or effect.created_at)
         return age + self.tool.timeout(self.intent.call) >= self.traits.key_lifetime
 
     def _could_still_act(self, effect: EffectRow) -> bool:
-        """A receiver can finish a request whose sender has died, so mostly the deadline decides."""
+        """Whether an earlier attempt may yet take effect, as a dead worker's request can."""
         if _time_left(effect) <= 0:
             return False
         if self.intent.role is EffectRole.DELIVERY and effect.holder is None:

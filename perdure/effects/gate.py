@@ -1,4 +1,4 @@
-"""The one gate. A single transaction checks run, contract, grant and approval, and then claims."""
+"""Checks an effect's run, decision, grant and approval, and claims it, in one transaction."""
 
 from datetime import timedelta
 
@@ -25,7 +25,7 @@ class EffectPending(Exception):
 def admit(
     db: Session, intent: Intent, token: str, prepared: JsonObject, preview: str | None
 ) -> EffectRow:
-    """Returns the effect as it now stands. It may be acted on only if it bears `token`."""
+    """Returns the effect's row. The caller may run the tool only if the row has its `token`."""
     run = runs.lock(db, intent.run_id)
     effect = effects.get(db, intent.id)
     if effect is not None and not wants_claim(effect, intent):
@@ -53,7 +53,7 @@ def wants_claim(effect: EffectRow, intent: Intent) -> bool:
 
 
 def is_granted(db: Session, intent: Intent) -> bool:
-    """For what needs no new claim: a read that runs alone, or a resend under the same key."""
+    """Checks only the grant, which is enough for a free read or a resend under the same key."""
     run = runs.get(db, intent.run_id)
     try:
         return bool(grants.require(db, run.principal, run.contract, intent.tool.spec.name))
@@ -83,7 +83,7 @@ def _allows(
     decision: PolicyDecision,
     preview: str | None,
 ) -> bool:
-    """If not, leaves the effect in the state that says why."""
+    """Whether the effect may run now. If not, its row gets the state and the reason."""
     if refusal := _refusal(db, run, effect, decision):
         effect.state, effect.reason = EffectState.DENIED, refusal
         lifecycle.drop_approval(db, run, effect)
@@ -133,10 +133,12 @@ def _refusal(db: Session, run: RunRow, effect: EffectRow, decision: PolicyDecisi
 
 def _stage(db: Session, run: RunRow, effect: EffectRow) -> None:
     staged = effects.of_run(db, run.id, EffectState.STAGED)
-    twins = (e for e in staged if (e.tool, e.arguments) == (effect.tool, effect.arguments))
-    if twin := next((twin for twin in twins if twin.id != effect.id), None):
-        effect.state, effect.repeat_of = EffectState.DISCARDED, twin.id
-        effect.reason = f"The same call is staged already, as {short(twin.id)}."
+    duplicates = (e for e in staged if (e.tool, e.arguments) == (effect.tool, effect.arguments))
+    if duplicate := next(
+        (duplicate for duplicate in duplicates if duplicate.id != effect.id), None
+    ):
+        effect.state, effect.repeat_of = EffectState.DISCARDED, duplicate.id
+        effect.reason = f"The same call is staged already, as {short(duplicate.id)}."
     else:
         effect.state, effect.was_staged = EffectState.STAGED, True
 

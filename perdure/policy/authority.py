@@ -1,4 +1,4 @@
-"""What a contract says about one call. Pure: grants and approvals are the gate's business."""
+"""What a contract's `authority` says about one call. The gate checks grants and approvals."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -36,9 +36,9 @@ class PolicyDecision:
     level: AuthorityLevel
     why: str
     staged: bool = False
-    """It waits for the verifier. A script can both wait and ask, for different commands in it."""
+    """The call waits for the verifier. A script can both wait and ask, for different commands."""
     subjects: tuple[str, ...] = ()
-    """If it asks: the kinds of call for which standing approvals would spare the question."""
+    """The kinds of call that standing approvals must cover for no person to be asked."""
     warnings: tuple[str, ...] = ()
     """The reasons given to `require_approval`. An approval counts only if it showed them all."""
 
@@ -63,7 +63,7 @@ class PolicyDecision:
 def decide_authority(
     authority: Authority, tool: Tool, facets: list[Facet], *, confined: bool
 ) -> PolicyDecision:
-    """The strictest ruling on anything that the call does."""
+    """Returns the strictest decision on any of the things that the call does."""
     floor, unconfined = [], None
     if tool.traits.runs_model_code and not confined and authority.sandbox != "none":
         unconfined = "there is no sandbox on this machine"

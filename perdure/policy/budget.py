@@ -37,19 +37,19 @@ _MOST_FOR_JUDGES = 0.25
 
 
 class AlreadyRecorded(Exception):
-    """An earlier attempt, which was given up on, has recorded this call's reply after all."""
+    """An earlier attempt, which was thought lost, has stored this call's reply after all."""
 
 
 @dataclass(frozen=True)
 class CostEstimate:
-    """What one call to a model may come to."""
+    """The most that one model call can cost."""
 
     purpose: str
     input_tokens: int
     max_output_tokens: int
     worst_cost: Callable[[int, int], int]
     pending_judges: int = 0
-    """Their share is held back, so that the work cannot spend what its verifier needs."""
+    """Model checks still to run. Their cost is held back, so that the work cannot spend it."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Limit:
     cap: int
     used: int
     in_dollars: bool
-    """Micro-dollars, or else tokens."""
+    """Whether the amounts are micro-dollars. Otherwise they are tokens."""
     unknown: int = 0
     """The part of `used` that is still reserved, or was never reported."""
 
@@ -142,7 +142,7 @@ def settle(
 def settle_unknown(
     db: Session, run: RunRow, attempt_id: str, most: TokenUsage, micro_usd: int
 ) -> None:
-    """For an attempt of unknown cost that cannot have used all that it reserved."""
+    """Charges an attempt of unknown cost with the most that it can have used."""
     _charge(run, runs.attempt(db, attempt_id), most, micro_usd, is_unknown=True)
 
 
@@ -169,7 +169,7 @@ def charge_unreported(run: RunRow, attempts: Iterable[AttemptRow]) -> None:
 
 
 def charge_tool_calls(run: RunRow, budget: Budget, count: int) -> None:
-    """For all the calls of a reply at once, since to run only some would leave half a job."""
+    """Charges all the calls of a reply at once, so that either all of them run or none does."""
     if budget.tool_calls is not None and run.tool_calls + count > budget.tool_calls:
         used = f"{run.tool_calls} of {budget.tool_calls} tool calls are used"
         raise _BudgetExceeded("`budget.tool_calls`", f"{used}, and the next step needs {count}")
@@ -230,7 +230,7 @@ def _output_cap(limits: list[Limit], estimate: CostEstimate) -> int:
             raise _BudgetExceeded(
                 limit.name, f"{has}, and the next call needs about {needs}", limit.unknown_note
             )
-    # An attempt that vanishes counts in full. If it held everything, no retry could follow.
+    # An attempt that never reports counts in full. If it reserved all, no retry could follow.
     return min(estimate.max_output_tokens, max(fits // 2, min(fits, _SHORT_REPLY)))
 
 
@@ -240,11 +240,11 @@ class Period:
     cap: PeriodCap
     since: datetime
     scope: tuple[str, ...]
-    """The columns in which runs must be alike to count against it together."""
+    """The columns in which runs must be equal to share this cap."""
 
 
 def periods(contract: Contract, settings: Settings) -> list[Period]:
-    """Calendar days and months: in the trigger's zone for a contract, and the machine's else."""
+    """Returns the capped periods. A contract's use its trigger's time zone, others the local."""
     capped: list[tuple[Budget | HomeBudget, str, tuple[str, ...]]] = [
         (contract.budget, "", ("principal", "profile", "contract"))
     ]
@@ -265,7 +265,7 @@ def periods(contract: Contract, settings: Settings) -> list[Period]:
 
 
 def period_limits(db: Session, run: RunRow, capped: list[Period]) -> Iterator[Limit]:
-    """What is used counts reservations too, so runs at once cannot pass a cap together."""
+    """Yields the periods' limits. Reservations count, so concurrent runs cannot exceed a cap."""
     if capped:
         take_turns(db, "period budgets")
     for period in capped:

@@ -1,4 +1,4 @@
-"""Which tools a principal's contracts may use at all. The newest word on a tool decides."""
+"""Which tools a principal's contracts may use at all. The newest grant or revocation decides."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -92,9 +92,9 @@ def grant_new_tools(
     tools: Iterable[str],
     sets: Mapping[str, list[str]] | None = None,
 ) -> None:
-    """What running a contract implies. It never lifts a revocation or renews an expiry.
+    """Grants the tools that were never granted. It never lifts a revocation or renews an expiry.
 
-    A tool that joins a toolset after the set was revoked, or granted for a time, shares its fate.
+    A tool that joins a toolset inherits the set's revocation or expiry.
     """
     take_turns(db, f"grants of {principal}")
     known = effects.tools_ever_granted(db, principal, contract)
@@ -108,7 +108,7 @@ def grant_new_tools(
 
 
 def in_force(db: Session, principal: PrincipalId) -> list[GrantRow]:
-    """The grants, revocations and standing approvals that no newer word has replaced."""
+    """Returns the grants, revocations and standing approvals that no newer one has replaced."""
     current: list[GrantRow] = []
     decided: set[tuple[str, str | None]] = set()
     for grant in reversed(effects.grants(db, principal)):

@@ -28,7 +28,7 @@ class Intent:
     call: Invocation
     role: EffectRole = EffectRole.CALL
     decision: PolicyDecision | None = None
-    """A call has one. An undo or a delivery was authorised with the contract itself."""
+    """Set for a call. An undo or a delivery was authorized with the contract itself."""
     verified: bool = False
     """The verifier has passed, so nothing is staged any more."""
     may_resend: bool = True
@@ -98,7 +98,7 @@ class ToolOutput:
 
 
 def call_key(transcript_id: TranscriptId, step: int, index: int) -> EffectId:
-    """From a call's place in the stored reply, which no retry and no reset can change."""
+    """Returns an effect id from the call's position in the stored reply, which never changes."""
     return EffectId(derived_id(transcript_id, step, index))
 
 

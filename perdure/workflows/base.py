@@ -32,10 +32,10 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)
-"""How long a dead worker goes unnoticed. Any shorter, and a busy one is taken for dead."""
+"""How long a dead worker goes unnoticed. With less, a busy worker would be taken for dead."""
 
-# Only a lost worker, an unreachable store or a provider's passing error is retried. Activities
-# bound the last themselves, and the run's clock bounds the rest.
+# Only a lost worker, an unreachable store or a provider's temporary error is retried. Activities
+# limit the last kind themselves, and the run's time budget limits the others.
 _RETRIES = RetryPolicy(timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
 _NO_LIMIT = timedelta(days=365)
 _LONGEST_POLL = 30
@@ -54,7 +54,7 @@ async def run_activity(activity: Callable[[Any, A], Awaitable[R]], argument: A, 
 
 
 async def gather_all(calls: list[Awaitable[R]]) -> list[R]:
-    """Lets all of them end before it raises the first error, so that none is left running."""
+    """Runs the calls at the same time. Waits for all of them before it raises the first error."""
     if len(calls) == 1:
         return [await calls[0]]
     tasks = [asyncio.ensure_future(each) for each in calls]
@@ -76,13 +76,13 @@ class WakeableWorkflow:
 
     @workflow.signal
     def wake(self) -> None:
-        """Carries nothing, so a forged one grants nothing. The activity reads the rows again."""
+        """Makes a waiting activity read the store again. It has no data that could be forged."""
         self.wakes += 1
 
     async def within_budget(self, run_id: RunId, work: Awaitable[R]) -> R:
         def downtime(periods: Periods) -> Awaitable[float]:
             return run_activity(
-                OutageActivities.downtime, CountedTime(run_id, periods), "Leave outages out"
+                OutageActivities.downtime, CountedTime(run_id, periods), "Measure outages"
             )
 
         return await self.clock.limit(work, downtime)

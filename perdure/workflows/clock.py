@@ -25,7 +25,7 @@ _MOST_PERIODS = 100
 class TimeLeft:
     seconds: float
     counted: Periods = ()
-    """The periods that were taken off, and have not been looked at for outages."""
+    """The periods that were subtracted, and have not been checked for outages yet."""
 
     def after(self, start: float, end: float) -> "TimeLeft":
         """Only the longest periods are kept, which are those that can hold an outage."""
@@ -46,7 +46,7 @@ class Clock:
         return self._left.after(self._running_since, workflow.time())
 
     def set(self, left: TimeLeft) -> None:
-        """Takes the time over from a child that kept it while this clock was stopped."""
+        """Sets the time that is left, after a child workflow has counted it."""
         self._left = left
 
     async def limit(self, work: Awaitable[T], downtime: Callable[[Periods], Awaitable[float]]) -> T:
@@ -71,7 +71,7 @@ class Clock:
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
-        """Waiting for a person is not run time."""
+        """Stops counting, for example while the run waits for a person."""
         self._stops += 1
         try:
             yield
@@ -99,7 +99,7 @@ class Clock:
         seconds = left.seconds + await downtime(left.counted)
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError  # The SDK drops one that arrives with the result.
-        if self._left is not left:  # A child has handed its own count back meanwhile.
+        if self._left is not left:  # A child workflow has set the time meanwhile.
             return True
         self._left = TimeLeft(seconds)
         return seconds > 0

@@ -53,7 +53,9 @@ class ContractRunWorkflow(WakeableWorkflow):
         try:
             if admission := await run_activity(StartActivities.admit, run_id, "Admit the run"):
                 if admission.is_queued:
-                    await self.poll_activity(StartActivities.acquire_lease, run_id, "Take its turn")
+                    await self.poll_activity(
+                        StartActivities.acquire_lease, run_id, "Wait for the lease"
+                    )
                 self.clock = Clock(TimeLeft(admission.seconds))
                 await self.within_budget(run_id, self._work(run_id, admission))
         except (Exception, asyncio.CancelledError) as error:
@@ -81,7 +83,9 @@ class ContractRunWorkflow(WakeableWorkflow):
                 for s in admission.sources
             ]
         )
-        if not await run_activity(StartActivities.write_first_prompt, run_id, "Write the brief"):
+        if not await run_activity(
+            StartActivities.write_first_prompt, run_id, "Write the first prompt"
+        ):
             return
 
         step = StepRef(run_id, admission.transcript_id, 1)
@@ -92,7 +96,7 @@ class ContractRunWorkflow(WakeableWorkflow):
             if await self._verify(verification, admission.checks):
                 break
             step = await run_activity(
-                VerificationActivities.repair, verification, "Hand the evidence back"
+                VerificationActivities.repair, verification, "Ask for a repair"
             )
 
         if admission.stages:
@@ -105,12 +109,12 @@ class ContractRunWorkflow(WakeableWorkflow):
             await run_activity(
                 VerificationActivities.repair,
                 replace(verification, may_repair=False),
-                "Weigh the evidence",
+                "Report the failed checks",
             )
         await run_activity(EndActivities.succeed, verification.step, "Record the outcome")
 
     async def _turn(self, step: StepRef, model_name: str, *, is_repair: bool) -> StepRef:
-        """The turn keeps the time while it runs, because it knows when it waits for a person."""
+        """Runs the agent loop, which counts the time itself, since it knows when it waits."""
         summary = "Repair" if is_repair else "Do the work"
         workflow.set_current_details(f"{summary}: see the child workflow.")
         with self.clock.stopped():
@@ -141,9 +145,7 @@ class ContractRunWorkflow(WakeableWorkflow):
             await run_activity(
                 EndActivities.abort, abort, "Record the failure" if abort.layer else "Cancel"
             )
-        closing = await run_activity(
-            EndActivities.plan_closing, run_id, "Look at what is left to do"
-        )
+        closing = await run_activity(EndActivities.plan_closing, run_id, "Plan the closing")
         if closing.needs_compensation:
             workflow.set_current_details("Compensating.")
             request = CompensationRequest(run_id, closing.roll_back)

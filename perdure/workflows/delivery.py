@@ -1,4 +1,4 @@
-"""Sends letters apart from their run: notices of a wait, and further tries at what failed."""
+"""Sends notifications outside a run's workflow: that it waits, and retries of failed sends."""
 
 from datetime import timedelta
 
@@ -19,7 +19,7 @@ class DeliveryWorkflow(WakeableWorkflow):
         for delay in _DELAYS if request.was_tried else (timedelta(), *_DELAYS):
             if delay:
                 await self.sleep_unless_woken(delay.total_seconds(), "Wait for the next try")
-            # After a long outage, old news would only mislead.
+            # After a long outage, the notification would be out of date.
             if workflow.now() - workflow.info().workflow_start_time > STALE_AFTER:
                 return
             for ref in await run_activity(

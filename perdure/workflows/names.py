@@ -21,13 +21,13 @@ def session(session_id: SessionId) -> str:
 
 
 def session_turn(session_id: SessionId, run_id: RunId) -> str:
-    """No workflow has this id. Those that work for one turn of a session start with it."""
+    """Returns the prefix of the ids of the workflows that work on one turn of a session."""
     return f"{session(session_id)}/{run_id}"
 
 
-def agent(sender: str, transcript_id: TranscriptId) -> str:
-    """Directly under the run's own turn, however deep the sub-agent is."""
-    return f"{sender.partition('/agent/')[0]}/agent/{transcript_id}"
+def agent(parent: str, transcript_id: TranscriptId) -> str:
+    """Returns a sub-agent's id, which is directly under the run's turn at any depth."""
+    return f"{parent.partition('/agent/')[0]}/agent/{transcript_id}"
 
 
 def turn(parent: str) -> str:

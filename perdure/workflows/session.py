@@ -1,4 +1,4 @@
-"""One conversation. Its workflow id is the lease that lets one turn run at a time."""
+"""One conversation. Temporal allows one workflow for each id, so one turn runs at a time."""
 
 import asyncio
 from dataclasses import replace
@@ -35,7 +35,7 @@ class SessionWorkflow(WakeableWorkflow):
             if task := await run_activity(
                 SessionActivities.next_turn, session_id, "Take the next message"
             ):
-                await self._take(task, names.session_turn(session_id, task.run_id))
+                await self._run_turn(task, names.session_turn(session_id, task.run_id))
                 continue
             workflow.set_current_details("Waiting for a message.")
             await self.sleep_unless_woken(_IDLE_SECONDS, "Wait for a message", seen)
@@ -43,19 +43,19 @@ class SessionWorkflow(WakeableWorkflow):
                 return
         workflow.continue_as_new(session_id)
 
-    async def _take(self, task: SessionTask, parent: str) -> None:
+    async def _run_turn(self, task: SessionTask, parent: str) -> None:
         workflow.set_current_details(f"Turn {task.run_id}")
         ended = TurnEnd(task.run_id)
         try:
-            await _work(task, parent)
+            await _run_task(task, parent)
         except (Exception, asyncio.CancelledError) as error:
             ended = replace(ended, abort=abort_request(task.run_id, error))
-        await uncancellable(_end(ended, parent))
+        await uncancellable(_end_turn(ended, parent))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
 
 
-async def _work(task: SessionTask, parent: str) -> None:
+async def _run_task(task: SessionTask, parent: str) -> None:
     if task.step:
         start = TurnState(task.step, task.seconds, task.model_name)
         await run_child(TurnWorkflow.run, start, names.turn(parent), "Answer")
@@ -68,10 +68,10 @@ async def _work(task: SessionTask, parent: str) -> None:
         )
 
 
-async def _end(ended: TurnEnd, parent: str) -> None:
+async def _end_turn(ended: TurnEnd, parent: str) -> None:
     if request := await run_activity(SessionActivities.end_turn, ended, "End the turn"):
         await run_child(
-            CompensationWorkflow.run, request, names.compensation(parent), "Settle what is open"
+            CompensationWorkflow.run, request, names.compensation(parent), "Settle open claims"
         )
         await run_activity(
             SessionActivities.end_turn, replace(ended, is_settled=True), "End the turn"

@@ -1,4 +1,4 @@
-"""What a Temporal Schedule starts. It waits for no run's work, so none can swallow a tick."""
+"""What a Temporal Schedule starts. It starts the run and ends, so the next tick is not skipped."""
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey

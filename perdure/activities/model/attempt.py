@@ -54,25 +54,25 @@ class ModelCall(Generic[T]):
     purpose: str
     """Names the call. Its retries share the name."""
     request: Callable[[Session, Model, ReplyDefect | None], ModelRequest]
-    """Runs in the transaction that reserves its cost. It gets the latest flaw of a try."""
+    """Builds the request, in the transaction that reserves its cost. Gets the latest defect."""
     record: Callable[[Session, RunRow, ModelReply], T]
     """Runs in the transaction that pays for the reply, so that neither exists alone."""
     pending_judges: int
     show_draft: bool = False
     model: str | None = None
-    """In place of the run's."""
+    """A model to use instead of the run's."""
     find_defect: Callable[[ModelRequest, ModelReply], ReplyDefect | None] = (
         lambda _request, _reply: None
     )
-    """A reply with a flaw is paid for and dropped, and the call is tried again."""
+    """A reply with a defect is paid for and dropped, and the call is tried again."""
     may_wait_long: bool = True
     """False if the caller has little time, or can go on without a reply."""
     always_retries_defect: bool = False
-    """The first reply with a flaw is asked for again even if `budget.retries` is used up."""
+    """The first reply with a defect is retried even if `budget.retries` is used up."""
 
 
 class _NeedsSlot(Exception):
-    """The provider has a limit. Nothing is reserved until the call has its place."""
+    """The provider limits concurrent calls, and this call does not hold a slot yet."""
 
     def __init__(self, provider: str, limit: int) -> None:
         self.provider, self.limit = provider, limit
@@ -113,7 +113,7 @@ async def _ask(context: RunContext, model_call: ModelCall[T], slot_at: str | Non
                 streaming = _unless_interrupted(context, model, attempt, streaming)
             reply = await streaming
         if reply.stop is StopReason.REFUSED:
-            # An agent's step records a refusal that stands, and ends the agent with it.
+            # With no fallback, an agent's step stores the refusal, which then ends the agent.
             is_step = purposes.is_step_of(context.transcript_id, model_call.purpose)
             if not is_step or await _fallback(context, model_call, model):
                 raise RefusedReply(model, reply)
@@ -166,7 +166,7 @@ def _only_reasoning(reply: ModelReply) -> ReplyDefect | None:
 
 
 def _defects(earlier: Sequence[AttemptRow]) -> list[ReplyDefect]:
-    """Oldest first."""
+    """Returns the defects of the earlier replies, oldest first."""
     in_order = sorted(earlier, key=lambda attempt: attempt.created_at)
     return [ReplyDefect[attempt.flaw] for attempt in in_order if attempt.flaw]
 
@@ -174,7 +174,7 @@ def _defects(earlier: Sequence[AttemptRow]) -> list[ReplyDefect]:
 async def _unless_interrupted(
     context: RunContext, model: Model, attempt: AttemptRow, work: Coroutine[Any, Any, ModelReply]
 ) -> ModelReply:
-    """Looks at the run's row, because a cancellation from Temporal waits for a heartbeat."""
+    """Polls the run's row, because a cancellation from Temporal waits for a heartbeat."""
     task, began = asyncio.create_task(work), time.monotonic()
     try:
         while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
@@ -201,7 +201,7 @@ def _release(db: Session, attempt: AttemptRow) -> None:
 def _set_up(
     context: RunContext, model_call: ModelCall[T], slot_at: str | None
 ) -> tuple[Model, Provider, ModelRequest, AttemptRow]:
-    """Blocks. The SDK is imported before the transaction, which must not wait for that."""
+    """Builds the request and reserves its cost. Blocks. The SDK is imported before the lock."""
     model, capped = context.usable_model(model_call.model)
     name = model.name.partition("/")[0]
     stated = context.tool_env.settings.config().providers.get(name)

@@ -1,4 +1,4 @@
-"""One compression: prune, or else sum up, or else trim. It adds a row, and changes no entry."""
+"""Compresses a history by pruning, summarizing or trimming. The transcript is not changed."""
 
 import asyncio
 from functools import partial
@@ -20,7 +20,7 @@ from perdure.store import effects, events, runs, sessions
 from perdure.store.tables import CompressionRow, RunRow, TranscriptRow, TurnRow
 
 _TRIES = 2
-"""For each summariser. There is a way on without any."""
+"""Tries for each summarizing model. If all fail, the history is trimmed instead."""
 
 _UNKNOWN_ROOM = 100_000
 

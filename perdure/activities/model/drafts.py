@@ -57,7 +57,7 @@ class DraftWriter:
             if self._is_over:
                 return
             self._wake.clear()
-            with suppress(PerdureError):  # A lost draft must not cost the reply.
+            with suppress(PerdureError):  # The reply goes on even if a draft is not stored.
                 await self._flush()
 
     async def _flush(self) -> None:

@@ -18,7 +18,7 @@ from perdure.store import events, model_fallbacks, runs
 from perdure.store.tables import AttemptRow, RunRow
 
 _SHORT_WAIT_SECONDS = 90
-"""In all, for one call. It is enough to outlast a limit on requests per minute."""
+"""The total wait for one call. It is enough to outlast a limit on requests per minute."""
 _LONGEST_RETRY_AFTER = 3600
 
 
@@ -32,7 +32,7 @@ class RetryContext:
     address_in_doubt: bool
     """A person has just started the run, and no model has answered it yet."""
     always_retries_defect: bool = False
-    """The first reply with a flaw is asked for again even if `budget.retries` is used up."""
+    """The first reply with a defect is retried even if `budget.retries` is used up."""
 
     @property
     def may_wait_for_outage(self) -> bool:
@@ -131,15 +131,15 @@ class FailedAttempt:
     model: Model
     error: ProviderError
     message: str
-    """Masked."""
+    """The error's message, with secrets masked."""
     fallback: str | None
-    """The model that is next in line."""
+    """The model that would take over from this one."""
     may_wait_long: bool
     always_retries_defect: bool
 
 
 def next_fallback(context: RunContext, model: Model) -> str | None:
-    """Blocks."""
+    """Returns the model that would take over from this one, if any. Blocks."""
     try:
         name = context.usable_model(without=model.name)[0].name
     except RunFailure:
@@ -151,7 +151,7 @@ def next_fallback(context: RunContext, model: Model) -> str | None:
 
 
 def record_failure(db: Session, context: RunContext, failed: FailedAttempt) -> Exception:
-    """Returns what to raise."""
+    """Charges the attempt, and returns the exception that retries or fails the activity."""
     run, error, message = runs.lock(db, context.run_id), failed.error, failed.message
     if isinstance(error, EarlyDisconnect) and not _was_resent(db, failed.attempt):
         # With no error on its row, it counts against the caps but not as a retry.

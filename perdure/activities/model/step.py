@@ -47,8 +47,8 @@ class ModelActivities(ActivityGroup):
     async def call_model(self, step: StepRef) -> ModelStep:
         context = await self.worker.run_context_at(step)
         key, histories = (step.transcript_id, step.number), self.worker.histories
-        # A reply that was recorded is never bought again. Reserving would find it too, so a worker
-        # that has just come from the step before need not look.
+        # A stored reply is never requested again. The reservation would find it too, so a worker
+        # that has just run the step before can skip this query.
         must_look = activity.info().attempt > 1 or not histories.goes_on_to(*key)
         if must_look and (stored := await self.store.read(histories.reply_or_load, *key)):
             return await _model_step(context, step, stored)
@@ -130,7 +130,7 @@ def _requires_call(context: RunContext, tools: Mapping[str, Tool], history: Mode
 def _find_defect(
     context: RunContext, request: ModelRequest, reply: ModelReply
 ) -> ReplyDefect | None:
-    """Why a reply is no answer."""
+    """Returns why the reply cannot be used, or None."""
     if context.contract.sources and request.task and restates_task(reply.message, request):
         return ReplyDefect.RESTATED_TASK
     if reply.stop is not StopReason.DONE or reply.message.calls:
@@ -138,7 +138,7 @@ def _find_defect(
     text = reply.message.text
     if request.tools and text_calls.has_unparsed_call(text, request):
         return ReplyDefect.CALL_AS_TEXT
-    # The rest may be meant as it is. So it is asked for again once, and then taken.
+    # The model may have meant the remaining cases, so they are retried once and then accepted.
     is_first_try = context.contract.budget.retries > 0 and not request.is_retry
     if not text.strip():  # A job's verifier can still judge the work. A chat has no answer.
         return ReplyDefect.EMPTY if context.session_id or is_first_try else None
@@ -169,7 +169,7 @@ def _purpose(step: StepRef) -> str:
 def _compression_request(
     db: Session, step: StepRef, error: _TooLong | ContextOverflow
 ) -> CompressionRequest:
-    """Lets an overflow stand once compressing has stopped helping."""
+    """Asks for a compression, or raises the overflow if compressing has stopped helping."""
     latest = transcript.compressions(db, step.transcript_id, limit=compression.MOST_OVERFLOWS)
     why = (
         CompressionCause.OVERFLOW
@@ -190,7 +190,7 @@ def _compression_request(
 def _record(
     context: RunContext, step: StepRef, db: Session, run: RunRow, reply: ModelReply
 ) -> tuple[RunRow, TranscriptEntry]:
-    """A reply that ends the run seals it here, so that a retry cannot take the reply and go on."""
+    """Stores the reply. If it fails the run, that is stored too, so that a retry cannot go on."""
     key = step.transcript_id, step.number, transcript.REPLY
     if stored := transcript.get(db, *key):
         return run, stored
@@ -259,7 +259,7 @@ def _rendered(context: RunContext, tool: str, arguments: JsonObject) -> JsonObje
 
 
 async def _model_step(context: RunContext, step: StepRef, entry: TranscriptEntry) -> ModelStep:
-    """Reads that stand together run together, and all else in order. `finish` comes last."""
+    """Groups the calls. Adjacent reads run together, others in order, and `finish` last."""
     tools = await context.tools()
 
     def batch_of(numbered: tuple[int, ToolCall]) -> int | None:

@@ -43,7 +43,7 @@ async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
 async def clean_up(
     store: Store, run_id: RunId, seconds: float, what: str, work: Awaitable[None]
 ) -> None:
-    """If it hangs, the run's story says so, and the run is still undone, reported and closed."""
+    """Notes a clean-up that hangs in the run's events, and lets the run go on closing."""
     try:
         await within(seconds, what, work)
     except TookTooLong as failure:

@@ -48,10 +48,10 @@ class EndActivities(ActivityGroup):
 
     @activity.defn(name="let_go")
     async def release_lease(self, run_id: RunId) -> None:
-        """Ends the lease. What this fails to start or to wake, the janitor finds in the rows."""
+        """Lets the next runs start. The janitor starts or wakes any that this fails to."""
         await self._close_worktree(
             await self.worker.run_context(run_id)
-        )  # If it had claims to settle.
+        )  # It is still open if the run had claims to settle.
         dispatch = self.worker.dispatch
         for follower in await self.store.write(_release_lease, run_id):
             await dispatch.start(follower)
@@ -65,7 +65,7 @@ class EndActivities(ActivityGroup):
             await self.store.read(runs.get, run_id),
         )
         if run.roll_back:
-            await self._stop_tools(context)  # And what the undo opened.
+            await self._stop_tools(context)  # The undo may have started some again.
         if not run.has_let_go:
             await self.release_lease(run_id)
         if not run.ended_at and await self.store.read(has_unsent, context, run.news or []):
@@ -132,11 +132,11 @@ def _note_decision(db: Session, run_id: RunId) -> RunRow:
 
 
 def _succeed(db: Session, last: StepRef) -> None:
-    ended = final_answer(db, last)
-    if ended.is_quiet:
-        lifecycle.seal(db, last.run_id, RunStatus.NOTHING_TO_REPORT, reason=ended.text)
+    answer = final_answer(db, last)
+    if answer.is_quiet:
+        lifecycle.seal(db, last.run_id, RunStatus.NOTHING_TO_REPORT, reason=answer.text)
     else:
-        lifecycle.seal(db, last.run_id, RunStatus.SUCCEEDED, report=ended.text)
+        lifecycle.seal(db, last.run_id, RunStatus.SUCCEEDED, report=answer.text)
 
 
 def _plan(db: Session, context: RunContext) -> ClosingPlan:

@@ -43,7 +43,7 @@ _MOST_NAMED = 50
 
 
 def last_step(db: Session, run: RunRow) -> int:
-    """The latest that a fork can start from: one that the model answered, or was about to."""
+    """Returns the last step that a fork can start from: one that has a reply or was due one."""
     last = transcript.last(db, transcript.transcript_of(run))
     if last is None:
         return 0
@@ -54,7 +54,7 @@ def last_step(db: Session, run: RunRow) -> int:
 
 
 def rounds_before(db: Session, run: RunRow, step: int) -> int:
-    """How often the verifier had sent the work back."""
+    """Returns how many repairs the verifier had asked for before this step."""
     of = transcript.transcript_of(run)
     return sum(ends_round(transcript.of_step(db, of, number)) for number in range(1, step))
 
@@ -67,7 +67,9 @@ def copy_sources(db: Session, origin: RunId, fork: RunRow) -> None:
 def inherit(db: Session, fork: RunRow, origin: RunRow, step: int, own: TranscriptRow) -> None:
     """Fills the fork's transcript, which is still empty."""
     old = db.get_one(TranscriptRow, transcript.transcript_of(origin))
-    lapsed = [effect for effect in _copy(db, fork, old, own, step) if not _count(db, fork, *effect)]
+    lapsed = [
+        effect for effect in _copy(db, fork, old, own, step) if not _copy_effect(db, fork, *effect)
+    ]
     rounds = rounds_before(db, origin, step)
     for finding in runs.findings(db, origin.id):
         if finding.round < rounds:
@@ -97,7 +99,7 @@ def _successes(entries: list[TranscriptEntry]) -> set[str]:
 def _copy(
     db: Session, fork: RunRow, old: TranscriptRow, new: TranscriptRow, before: int
 ) -> Iterator[tuple[EffectRow, EffectId, TranscriptId]]:
-    """Yields each effect of the copied steps, with its place in the fork."""
+    """Copies the steps. Yields each of their effects, with its id and transcript in the fork."""
     entries = [s for s in transcript.since(db, old.id, 0) if (s.step, s.slot) < (before, REPLY)]
     if any(spec["name"] == paging.READ_OUTPUT for spec in old.tools):
         paging.offer_read_output(new)
@@ -125,19 +127,19 @@ def _copy(
                 yield effect, new_key, new.id
             for agent_id in transcript.sent_by(db, key):
                 agent = db.get_one(TranscriptRow, agent_id)
-                place = {"id": derived_id(new_key, agent_id), "run_id": fork.id}
-                sender = {"parent_id": new.id, "call_key": new_key}
-                db.add(copy := TranscriptRow.model_validate(agent, update=place | sender))
+                identity = {"id": derived_id(new_key, agent_id), "run_id": fork.id}
+                parent = {"parent_id": new.id, "call_key": new_key}
+                db.add(copy := TranscriptRow.model_validate(agent, update=identity | parent))
                 db.flush()
                 yield from _copy(db, fork, agent, copy, sys.maxsize)
 
 
-def _count(
+def _copy_effect(
     db: Session, fork: RunRow, effect: EffectRow, key: EffectId, agent: TranscriptId
 ) -> bool:
-    """Lets the verifier count it, as a repeat that the fork can never undo.
+    """Copies an effect for the fork's verifier, as a repeat that the fork can never undo.
 
-    False if the model was told that it worked, and it is not in effect.
+    Returns False if the model was told that it worked, and it is no longer in effect.
     """
     was_staged = effect.state is EffectState.DISCARDED and effect.reason in _NEVER_RELEASED
     if not (was_staged or effect.state.stands or effect.state is EffectState.COMPENSATED):

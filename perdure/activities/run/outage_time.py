@@ -13,7 +13,7 @@ from perdure.store import outages, runs
 class OutageActivities(ActivityGroup):
     @activity.defn
     async def downtime(self, counted: CountedTime) -> float:
-        """In seconds."""
+        """Returns the seconds within these periods in which no worker could work."""
         return await self.store.read(_downtime, counted)
 
 

@@ -1,4 +1,4 @@
-"""Everything that stands in a run's way, found at once, so that one blocker hides no other."""
+"""Finds everything that would keep a run from working, so that all of it is reported at once."""
 
 import asyncio
 from collections.abc import Awaitable, Iterator, Sequence
@@ -37,11 +37,11 @@ class Preflight:
     """Tools whose schema is not the one that was pinned."""
     failures: list[RunFailure] = field(default_factory=list)
     ungranted: dict[str, str] = field(default_factory=dict)
-    """Why, by tool."""
+    """For each tool that is not granted, the reason."""
     capped: list[budget.Period] = field(default_factory=list)
 
     async def check_environment(self) -> None:
-        """The part that needs no transaction."""
+        """Checks the workspace, tools, model and secrets. It needs no transaction."""
         context = self.context
         if not context.tool_env.workspace.is_dir():
             fix = "If it was moved, apply the contract from its new place."
@@ -57,14 +57,14 @@ class Preflight:
                 self.add(Layer.AUTHORITY, f"The secret {name} is not set. {fix}")
 
     def check_grants(self, db: Session, run: RunRow) -> None:
-        """A job that can do nothing without them fails here, and buys no reply first."""
+        """Fails a job that lacks the grants that it needs, before any model call is paid for."""
         grant_provided(db, run, self.context.contract, self.tools)
         for name in self.tools:
             try:
                 grants.require(db, run.principal, run.contract, name)
             except grants.NotGranted as missing:
                 self.ungranted[name] = str(missing)
-        for name in self._indispensable():
+        for name in self._required_tools():
             if name in self.ungranted:
                 self.add(Layer.AUTHORITY, self.ungranted[name])
                 self._record_refusal(db, run, name)
@@ -104,7 +104,7 @@ class Preflight:
         self.changed = [name for name, has in zip(self.tools, found, strict=True) if has is True]
 
     async def _gather_context(self) -> None:
-        """Without the project's instructions: what a job does is pinned, and they are not."""
+        """Loads the prompt's sections, but not the project's instructions, which are not pinned."""
         tool_env, contract = self.context.tool_env, self.context.contract
         try:
             self.sections = await asyncio.to_thread(
@@ -130,7 +130,7 @@ class Preflight:
         except RunFailure as failure:
             self.failures.append(failure)
 
-    def _indispensable(self) -> Sequence[str]:
+    def _required_tools(self) -> Sequence[str]:
         contract = self.context.contract
         needed = [step.tool for step in contract.steps]
         needed += [c.effect for c in contract.verifier if isinstance(c, EffectCheck) and c.at_least]
@@ -151,7 +151,7 @@ class Preflight:
 
 
 def _secrets_for_the_work(context: RunContext) -> Iterator[str]:
-    """A delivery that lacks its secret fails alone, and the work stands."""
+    """Yields the secrets that the work needs. One that a delivery lacks fails only that."""
     texts = (text for where, text in strings(context.contract.dump()) if where[0] != "consumer")
     used = (found for text in texts for found in references(text))
     yield from sorted({found.name for found in used if found.namespace == "secret"})

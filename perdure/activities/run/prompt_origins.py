@@ -1,4 +1,4 @@
-"""Records where each part of a job's brief came from."""
+"""Records where each part of a job's first prompt came from."""
 
 from collections.abc import Sequence
 
@@ -51,7 +51,7 @@ def record(
 def _report(
     db: Session, run: RunRow, agent: TranscriptId, source: ContractSource, text: str
 ) -> None:
-    """A model wrote it, so of its links only those count that its run had read."""
+    """Records another job's report. A model wrote it, so only links that its run had read count."""
     its = schedules.real_runs(run.principal, source.contract)
     writers = schedules.latest(db, and_(its, RunRow.outcome == RunStatus.SUCCEEDED), 5)
     writer = next((each for each in writers if (each.report or "") == text), None)

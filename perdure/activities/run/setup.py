@@ -58,7 +58,7 @@ class SetupActivities(ActivityGroup):
 
 
 def begin_work(context: RunContext, worktree: Worktree) -> None:
-    """After setup and sources: what changes from now on is the run's. Blocks, raises RunFailure."""
+    """Records the worktree's state, so later changes are the run's. Blocks, raises RunFailure."""
     state = worktree.read()
     if state.has_ended or baseline.read(worktree) is not None:
         return
@@ -96,7 +96,7 @@ def _not_committed(worktree: Worktree, copy: Path) -> RunFailure:
 
 
 async def _run(context: RunContext, setup: SetupCommand) -> str | None:
-    """What went wrong, as the end of a sentence and the end of the output."""
+    """Runs the command. If it fails, returns how it ended and the end of its output."""
     tool_env = context.tool_env
     ready = await asyncio.to_thread(prepare, setup, tool_env, context.run_id)
     outcome = await ready.run(setup.timeout.total_seconds(), limit=OUTPUT_LIMIT)
@@ -110,7 +110,7 @@ async def _run(context: RunContext, setup: SetupCommand) -> str | None:
 
 
 def _has_begun(db: Session, run_id: RunId) -> bool:
-    """As after a reset of its workflow."""
+    """Whether the run has a result already, as it has after a reset of its workflow."""
     lifecycle.require_open(runs.get(db, run_id))
     return any(event.kind == events.EventKind.RESULT for event in events.after(db, run_id, 0))
 

@@ -1,4 +1,4 @@
-"""Everything before the first model call: admit the run, read its sources, write the brief."""
+"""What precedes the first model call: admit the run, read its sources, write the first prompt."""
 
 import asyncio
 from contextlib import suppress
@@ -33,7 +33,7 @@ from perdure.store.tables.arrivals import WebhookDeliveryRow
 from perdure.telemetry import spans
 
 _QUEUE_SECONDS = 300
-"""A run in the queue is woken when its turn comes. This is in case it is not."""
+"""How often a queued run checks the lease, in case the signal to wake it was lost."""
 
 
 class StartActivities(ActivityGroup):
@@ -79,7 +79,7 @@ class StartActivities(ActivityGroup):
 
     @activity.defn
     async def read_source(self, item: ItemRef) -> None:
-        """Records the text, or the error. The brief weighs them together, so none hides another."""
+        """Stores the source's text or error. All sources' errors are later reported together."""
         if await self.store.read(
             lambda db: db.get(SourceSnapshotRow, (item.run_id, item.position))
         ):
@@ -121,7 +121,7 @@ class StartActivities(ActivityGroup):
 
     @activity.defn(name="brief")
     async def write_first_prompt(self, run_id: RunId) -> bool:
-        """False if the run has been skipped, or cannot go ahead."""
+        """Returns False if the run is skipped, or cannot go ahead."""
         preflight = Preflight(await self.worker.run_context(run_id))
         await preflight.check_environment()
         if worktree := preflight.context.tool_env.worktree:

@@ -81,46 +81,46 @@ class VerificationActivities(ActivityGroup):
                 ) as span,
                 recording_audit(context, f"check {ref.position}", f"check {ref.position + 1}"),
             ):
-                verdict = await self._verdict(context, ref)
-                span.error = Layer.VERIFIER.value if verdict.passed is False else None
+                result = await self._run_check(context, ref)
+                span.error = Layer.VERIFIER.value if result.passed is False else None
             finding = CheckResultRow(
                 run_id=context.run_id,
                 round=ref.round.number,
                 position=ref.position,
                 label=verifiers.label(context.contract.verifier[ref.position]),
-                passed=verdict.passed,
-                evidence=context.tool_env.masker().text(verdict.evidence),
+                passed=result.passed,
+                evidence=context.tool_env.masker().text(result.evidence),
             )
             finding = await self.store.write(_record, finding)
         return finding.passed is not False
 
     @activity.defn
-    async def repair(self, verdict: VerificationRound) -> StepRef:
-        """The step at which the model goes on. Fails the run if no repair is left."""
-        context = await self.worker.run_context(verdict.step.run_id)
-        failed = await self.store.read(_failed_checks, context, verdict)
-        if verdict.number >= _repairs_allowed(context, verdict):
+    async def repair(self, verification: VerificationRound) -> StepRef:
+        """Returns the step at which the model goes on. Fails the run if no repair is left."""
+        context = await self.worker.run_context(verification.step.run_id)
+        failed = await self.store.read(_failed_checks, context, verification)
+        if verification.number >= _repairs_allowed(context, verification):
             evidence = "\n".join(f"{each.label}: {each.evidence}" for each in failed)
             raise RunFailure(Layer.VERIFIER, evidence)
         request = await self.store.read(_repair_request, context, failed, await context.tools())
-        return await self.store.write(_start_repair, context, verdict, request)
+        return await self.store.write(_start_repair, context, verification, request)
 
-    async def _verdict(self, context: RunContext, ref: CheckRef) -> verifiers.CheckResult:
+    async def _run_check(self, context: RunContext, ref: CheckRef) -> verifiers.CheckResult:
         check = context.contract.verifier[ref.position]
-        ended = await self.store.read(final_answer, ref.round.step)
-        if ended.is_quiet and not check.always:
+        answer = await self.store.read(final_answer, ref.round.step)
+        if answer.is_quiet and not check.always:
             return verifiers.CheckResult(None, "Not checked, because there is nothing to report.")
         await context.check_pins()
-        report = "" if ended.is_quiet else ended.text
+        report = "" if answer.is_quiet else answer.text
         work = await self.store.read(
             _work, context, ref, report, partial(self._ask_judge, context, ref)
         )
         if not (worktree := context.tool_env.worktree) or not isinstance(check, CommandCheck):
             return await verifiers.verify(check, work)
         await asyncio.to_thread(baseline.before_check, worktree)
-        verdict = await verifiers.verify(check, work)
+        result = await verifiers.verify(check, work)
         await asyncio.to_thread(baseline.after_check, worktree)
-        return verdict
+        return result
 
     async def _ask_judge(
         self, context: RunContext, ref: CheckRef, system: str, question: str
@@ -211,23 +211,25 @@ def _record(db: Session, finding: CheckResultRow) -> CheckResultRow:
 
 
 def _failed_checks(
-    db: Session, context: RunContext, verdict: VerificationRound
+    db: Session, context: RunContext, verification: VerificationRound
 ) -> list[CheckResultRow]:
     lifecycle.require_open(runs.get(db, context.run_id))
     findings = runs.findings(db, context.run_id)
-    return [each for each in findings if each.round == verdict.number and each.passed is False]
+    return [each for each in findings if each.round == verification.number and each.passed is False]
 
 
-def _repairs_allowed(context: RunContext, verdict: VerificationRound) -> int:
+def _repairs_allowed(context: RunContext, verification: VerificationRound) -> int:
     return (
-        0 if context.contract.steps or not verdict.may_repair else context.contract.recovery.repairs
+        0
+        if context.contract.steps or not verification.may_repair
+        else context.contract.recovery.repairs
     )
 
 
 def _repair_request(
     db: Session, context: RunContext, failed: Sequence[CheckResultRow], tools: Mapping[str, Tool]
 ) -> str:
-    messages = [said.message for said in transcript.since(db, context.transcript_id, 0)]
+    messages = [entry.message for entry in transcript.since(db, context.transcript_id, 0)]
     checks = [context.contract.verifier[finding.position] for finding in failed]
     names = changing_tools(tools)
     return prompt.repair_request(
@@ -238,10 +240,10 @@ def _repair_request(
 
 
 def _start_repair(
-    db: Session, context: RunContext, verdict: VerificationRound, request: str
+    db: Session, context: RunContext, verification: VerificationRound, request: str
 ) -> StepRef:
     lifecycle.require_open(runs.lock(db, context.run_id))
-    step = StepRef(context.run_id, verdict.step.transcript_id, verdict.step.number + 1)
+    step = StepRef(context.run_id, verification.step.transcript_id, verification.step.number + 1)
     key = step.transcript_id, step.number, transcript.PROMPT
     if transcript.get(db, *key) is None:
         transcript.add(db, *key, Message.user(request))
@@ -249,7 +251,7 @@ def _start_repair(
             text_origins.untrusted(
                 db, context.run_id, step.transcript_id, step.number, "what a check fetched"
             )
-        note = f"Repair {verdict.number + 1} of {_repairs_allowed(context, verdict)}."
+        note = f"Repair {verification.number + 1} of {_repairs_allowed(context, verification)}."
         events.note(db, context.run_id, note)
     return step
 
@@ -263,7 +265,7 @@ def _quotes_a_server(check: Check) -> bool:
 async def _record_changes(
     context: RunContext, ref: CheckRef, check: CommandCheck, launch_data: LaunchData | None
 ) -> AsyncIterator[None]:
-    """The row comes first, since a run that is cancelled does not wait for its check."""
+    """Puts a check's changes in the ledger for undo. The row comes first, in case of a cancel."""
     if context.tool_env.worktree or not (launch_data and launch_data["supervised"]):
         yield
         return

@@ -82,7 +82,7 @@ async def _has_changed(context: RunContext, tool: Tool) -> bool:
     try:
         return await has_changed(tool, context.schemas, context.tool_env)
     except ToolError:
-        return False  # It cannot be reached, which the call itself will tell.
+        return False  # Its server is unreachable, which the call will report.
 
 
 async def with_files(tool: Tool, call: Invocation, effect: EffectRow | None) -> JsonObject:
@@ -101,7 +101,7 @@ async def with_files(tool: Tool, call: Invocation, effect: EffectRow | None) -> 
 
 
 def _needed_files(tool_env: ToolEnvironment, script: Script) -> list[str]:
-    """In a conversation `rm` asks anyway, so one question covers the files that it would meet."""
+    """Includes files that `rm` would delete, since in a conversation it needs approval anyway."""
     removed = rollback.to_be_removed(tool_env, script) if tool_env.session_id else []
     return [*rollback.remembered(tool_env, script), *removed]
 
@@ -139,7 +139,7 @@ async def _missing_hosts(
     named, earlier = await asyncio.to_thread(
         lambda: (needs.named(tool_env, script), needs.remembered(tool_env, script))
     )
-    # A command may do without a host that it tried, so after a no it runs with no question.
+    # A command may work without a host that it tried, so a denied host is not asked for again.
     denied = await store.read(_denied_hosts, intent) if earlier else set()
     wanted = dict.fromkeys([*named, *(entry for entry in earlier if entry not in denied)])
     if not wanted:
@@ -156,9 +156,9 @@ async def _missing_hosts(
 
 
 def _is_local_address(name: str) -> bool:
-    """Loopback, or link-local as a cloud's metadata service is. Only the settings open these."""
+    """Whether it is loopback or link-local. Only the settings can allow such an address."""
     if re.fullmatch("[0-9]+|0x[0-9a-f]+", name):
-        return True  # An address in a form that nobody can read.
+        return True  # An IP address written as one number, which an approver cannot judge.
     address = hosts.address_in(name)
     return is_loopback(name) or bool(address and address.is_link_local)
 

@@ -69,7 +69,7 @@ class ToolActivities(ActivityGroup):
 
         def on_done(db: Session, run: RunRow, done: EffectRow, result: InvocationResult) -> None:
             nonlocal recorded
-            recorded = run, _add_result(db, context, ref, _with(_done(call, done), result))
+            recorded = run, _add_result(db, context, ref, _with_details(_done(call, done), result))
 
         tool: Tool | None = None
         output: ToolOutput | Pause
@@ -154,9 +154,10 @@ class ToolActivities(ActivityGroup):
     async def _look_up(
         self, ref: CallRef, effect_id: EffectId
     ) -> tuple[ToolCall, TranscriptEntry | None, EffectRow | None]:
-        """The first attempt at a call that this worker has just stored has nothing to find.
+        """Returns the call, and its result and ledger row if an earlier attempt stored them.
 
-        Should that be wrong, the gate and the transcript each return what is there already.
+        A first attempt on the worker that stored the reply skips the query. If rows exist all the
+        same, the gate and the transcript each return them.
         """
         call = self.worker.new_calls.pop((ref.step, ref.index), None)
         if call and activity.info().attempt == 1:
@@ -164,7 +165,7 @@ class ToolActivities(ActivityGroup):
         return await self.store.read(_load, ref, effect_id)
 
     async def _pause(self, context: RunContext, effect_id: EffectId, pause: Pause) -> Progress:
-        """If a person is needed, the consumer hears of it as they would of a result."""
+        """Makes the workflow wait. If it waits for a person, the consumer is notified."""
         if pause.for_person and delivery.targets(context.contract) and not context.dry_run:
             run = await self.store.read(runs.get, context.run_id)
             if topic := notifications.topic_of(await self.store.read(effects.afresh, effect_id)):
@@ -238,10 +239,12 @@ async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutp
         if isinstance(error, ToolUnavailable) and tries <= context.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
         return ToolOutput(call, message, Layer.TOOL, is_from_tool=True)
-    return _with(ToolOutput(call, result.text, Layer.TOOL if result.is_error else None), result)
+    return _with_details(
+        ToolOutput(call, result.text, Layer.TOOL if result.is_error else None), result
+    )
 
 
-def _with(output: ToolOutput, result: InvocationResult) -> ToolOutput:
+def _with_details(output: ToolOutput, result: InvocationResult) -> ToolOutput:
     """Adds the parts of a tool's result that the ledger does not keep."""
     return replace(
         output, images=result.images, seen=result.seen, sessions=result.sessions, is_from_tool=True
@@ -286,13 +289,13 @@ def _done(call: ToolCall, effect: EffectRow) -> ToolOutput:
 
 
 def _wait_for_resolution(context: RunContext, effect: EffectRow) -> Pause:
-    """The model is not told, since it could ask for the same thing again under a new key."""
+    """Waits for a person. The model is not told, since it could repeat the call under a new key."""
     if effect.deadline and (seconds := seconds_until(effect.deadline)) > 0:
         return Pause(seconds, f"a ruling on {effect.tool}, which is in doubt", for_person=True)
     why = f"{effect.tool} is in doubt, and nobody ruled in time. {effect.reason}"
     is_exact = ledger.needs_undo(effect) and not ledger.reaches_outside(effect)
     if is_exact and context.contract.recovery.on_failure == "compensate":
-        raise RunFailure(Layer.TOOL, why)  # The rollback leaves nothing to rule on.
+        raise RunFailure(Layer.TOOL, why)  # After the rollback, nothing is in doubt.
     resolve = f"perdure effects resolve {short(effect.id)} --happened (or --did-not-happen)"
     raise RunFailure(Layer.TOOL, f"{why} It stays blocked until: {resolve}")
 

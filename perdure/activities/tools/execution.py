@@ -1,4 +1,4 @@
-"""Runs the executor inside an activity, whose cancellation must not cut an effect off blindly."""
+"""Runs the executor in an activity, so that cancelling the activity does not abandon the effect."""
 
 import asyncio
 from contextlib import suppress
@@ -32,10 +32,10 @@ async def execute(store: Store, intent: Intent, effect: EffectRow | None) -> Eff
 async def _wait_for_effect(
     store: Store, intent: Intent, task: asyncio.Task[EffectRow | Pause]
 ) -> None:
-    """Lets the effect end and be recorded, unless the worker itself has to go.
+    """Waits until the effect has ended and is recorded, unless the worker is shutting down.
 
-    Temporal also cancels an activity whose heartbeat was late, or whose workflow was reset. Only
-    the run's row says whether the work is still wanted.
+    Temporal also cancels an activity whose heartbeat was late, or whose workflow was reset. So the
+    tool is interrupted only if the run's row has an outcome.
     """
     while not activity.is_worker_shutdown():
         await asyncio.wait([task], timeout=POLL_SECONDS)

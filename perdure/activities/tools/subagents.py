@@ -26,7 +26,7 @@ from perdure.tools.base import ToolError, ToolRefused
 
 
 async def create(context: RunContext, call: ToolCall, key: EffectId) -> list[SubagentTask]:
-    """Raises ToolError if a task asks for more than its sender has."""
+    """Stores a transcript for each task. Raises ToolError if one needs a tool its parent lacks."""
     tools = await context.tools()
     tasks = DelegateArguments.model_validate(
         parse_model_arguments(tools[DELEGATE], call.arguments)
@@ -64,27 +64,27 @@ async def create(context: RunContext, call: ToolCall, key: EffectId) -> list[Sub
 
 
 def summarize(db: Session, key: EffectId, failures: Sequence[str | None]) -> str:
-    """Each summary beside its receipts, since a summary is only a claim."""
-    told = []
+    """Returns each sub-agent's summary, with what the ledger shows that it really did."""
+    parts = []
     for position, failure in enumerate(failures):
         agent = agent_id(key, position)
         last = transcript.last(db, agent)
-        said = f"It failed: {failure}"
+        summary = f"It failed: {failure}"
         if last and not failure:
-            said = as_data("its own summary", last.message.text)
+            summary = as_data("its own summary", last.message.text)
         receipts = "\n".join(map(receipt, effects.of_transcripts(db, [agent])))
         ledger = f"The ledger shows:\n{receipts}" if receipts else "The ledger shows no change."
-        told.append(f"Task {position + 1}. {said}\n{ledger}")
-    return "\n\n".join(told)
+        parts.append(f"Task {position + 1}. {summary}\n{ledger}")
+    return "\n\n".join(parts)
 
 
 def record_ends(
-    db: Session, run: RunRow, sender: RunContext, key: EffectId, failures: Sequence[str | None]
+    db: Session, run: RunRow, parent: RunContext, key: EffectId, failures: Sequence[str | None]
 ) -> None:
     for position, failure in enumerate(failures):
         agent = agent_id(key, position)
         db.get_one(TranscriptRow, agent).failure = failure
-        sub_agent_ended(db, run, agent, sender.transcript_id, failed=bool(failure))
+        sub_agent_ended(db, run, agent, parent.transcript_id, failed=bool(failure))
 
 
 def agent_id(key: EffectId, position: int) -> TranscriptId:

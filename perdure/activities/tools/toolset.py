@@ -83,7 +83,7 @@ def _has_short_results(tool: Tool) -> bool:
 
 
 async def has_changed(tool: Tool, pinned: Mapping[str, str], tool_env: ToolEnvironment) -> bool:
-    """Whether its server or plugin now describes it otherwise than when it was pinned."""
+    """Whether the tool's definition has changed since the contract was read."""
     was = pinned.get(tool.spec.name)
     return was is not None and was != digest(tool, await tool.current_spec(tool_env))
 

@@ -1,5 +1,5 @@
-"""What a run has read narrows what it may do.
+"""Restricts what a run may do once it has read untrusted text.
 
-`marks` records where each text came from, `knowledge` reads those rows back, and `rule` decides.
-`links`, `targets` and `instructions` are pure, so that `validate` can use them with no store.
+`text_origins` records where each text came from, `read_history` reads those rows back, and `rule`
+decides. `links`, `targets` and `instructions` need no store, so `validate` uses them too.
 """

@@ -1,4 +1,4 @@
-"""Files that a run wrote after it had read a stranger's text. They pass the mark on. Blocks."""
+"""Tracks files that a run wrote after reading untrusted text, which are untrusted too. Blocks."""
 
 import hashlib
 from collections.abc import Iterable
@@ -49,7 +49,7 @@ def names_in(text: str) -> list[str]:
 def is_unchanged_since(
     tool_env: ToolEnvironment, name: str, digest: str | None, moment: datetime
 ) -> bool:
-    """By the time of the inode's last change, which a command cannot set back."""
+    """Compares by the time of the inode's last change, which a command cannot set back."""
     path = workspace_paths.root(tool_env) / name
     try:
         return _digest(path) == digest and path.stat().st_ctime < moment.timestamp()

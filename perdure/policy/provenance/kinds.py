@@ -11,11 +11,11 @@ WEB = frozenset({*TOOLSETS["web"], *TOOLSETS["browser"]})
 FILE_EDITS = frozenset({"write_file", "patch"})
 SKILL_READS = frozenset({"skills_list", "skill_view"})
 INSTRUCTION_STORES = frozenset({"memory", "skill_manage", "schedule"})
-"""They keep instructions for later runs."""
+"""Tools that store instructions for later runs."""
 NO_NEW_TEXT = frozenset(
     {*RESERVED, *INSTRUCTION_STORES, "todo", "set_state", "send_message", "delegate_task"}
 )
-"""Their results hold nothing that the agent has not read or written before."""
+"""Tools whose results hold nothing that the agent has not read or written before."""
 BUILT_IN = frozenset(
     {*WEB, *NO_NEW_TEXT, *SKILL_READS, *TOOLSETS["files"], CLARIFY, "session_search"}
     | {"terminal", "execute_code", "process"}
@@ -23,5 +23,5 @@ BUILT_IN = frozenset(
 
 
 def holds_instructions(tool_env: ToolEnvironment, name: str) -> bool:
-    """Of a path in the workspace. Blocks."""
+    """Whether agents load this file of the workspace as instructions. Blocks."""
     return is_instruction_file(name) or bool(Globs(instructions.globs(tool_env)).match(name))

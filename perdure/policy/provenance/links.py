@@ -1,4 +1,4 @@
-"""The URLs that stand whole in a text."""
+"""Finds the complete URLs in a text, and compares URLs."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urljoin
 from perdure.core.ids import derived_id
 
 MOST_LINKS = 20_000
-"""Of one text. To fetch a later one asks."""
+"""The most links that are taken from one text. Fetching a later one needs approval."""
 
 _REST = r"""(?:[^\s<>"`()\[\]\\]|\([^\s<>"()]*+\)|\[[^\s<>"\[\]]*+\])"""
 _FULL = rf"https?://{_REST}++"
@@ -53,7 +53,7 @@ def key(url: str) -> str:
 
 
 def keys(url: str) -> Iterator[str]:
-    """Those under which a link may be fetched. One for `https` is never sent in the clear."""
+    """Yields the keys under which a link may be fetched. An `https` link never allows `http`."""
     scheme, host, rest = _split(url)
     yield key(f"https://{host}{rest}")
     if scheme != "https":
@@ -61,13 +61,13 @@ def keys(url: str) -> Iterator[str]:
 
 
 def normalized(url: str) -> str:
-    """Equal for the spellings in which a service might hand a URL back."""
+    """Returns the same text for each spelling in which a service might return the URL."""
     _, host, rest = _split(url)
     return unquote(host + rest).casefold().rstrip(f"/{_PUNCTUATION}")
 
 
 def host_of(url: str) -> str:
-    """With its port. A browser ends the host at a backslash and other clients do not."""
+    """Returns the host and port. A browser ends the host at a backslash, unlike other clients."""
     authority = _split(url)[1]
     return authority if "\\" in authority else authority.rpartition("@")[2]
 

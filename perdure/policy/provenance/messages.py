@@ -12,7 +12,7 @@ _ATTACHED = "[Attached, in the workspace: "
 
 
 def own_words(text: str) -> str:
-    """Without what Perdure marked as data, and without all that follows a sign of forwarding."""
+    """Returns the text without quoted data, and without all that follows a sign of forwarding."""
     text = without_data(text)
     forwarded = _FORWARDED.search(text)
     return text[: forwarded.start()] if forwarded else text
@@ -23,7 +23,7 @@ def without_data(text: str) -> str:
 
 
 def untrusted_part(text: str) -> str | None:
-    """What else it holds, in words for an approver."""
+    """Describes the part that somebody else wrote, for an approver. None if there is none."""
     if _QUOTED.search(text):
         return "text that was quoted in a message"
     if _FORWARDED.search(text):

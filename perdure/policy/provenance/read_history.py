@@ -18,7 +18,7 @@ from perdure.tools.base import ToolEnvironment
 
 @dataclass
 class ReadHistory:
-    """A sub-agent holds all that the agents above it hold. Its task is a model's text."""
+    """A sub-agent counts as having read all that its parents have. Its task is a model's text."""
 
     db: Session
     tool_env: ToolEnvironment
@@ -27,7 +27,7 @@ class ReadHistory:
 
     @cached_property
     def first_untrusted(self) -> OriginRow | None:
-        """The first text that a stranger may have written."""
+        """The first untrusted text that the agent read."""
         return origins.first_untrusted(self.db, self._visible)
 
     @cached_property
@@ -44,7 +44,7 @@ class ReadHistory:
         return [messages.own_words(Message.model_validate(m).text) for m in self.db.exec(query)]
 
     def has_link(self, url: str) -> bool:
-        """Whether it stands whole in text that no model wrote."""
+        """Whether the complete URL appears in text that no model wrote."""
         key = links.key(url)
         read = select(OriginRow.number).where(self._visible, col(OriginRow.links).contains(key))
         return self.db.exec(read.limit(1)).first() is not None or self.trusts_link(url)
@@ -57,7 +57,7 @@ class ReadHistory:
         return not named.isdisjoint({site, site.removeprefix("www.")})
 
     def trusts(self, value: str) -> bool:
-        """Whether it stands whole in trusted text."""
+        """Whether the complete value appears in trusted text."""
         # The system prompt has the notes and the persona, but also many ordinary words and numbers.
         is_distinct = "@" in value or (len(value) >= 8 and any(map(str.isdigit, value)))
         texts = [*self._trusted, *([self._system] if is_distinct else [])]

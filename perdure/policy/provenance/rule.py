@@ -1,4 +1,4 @@
-"""Once an agent holds a stranger's text, a call that this text could be steering must ask."""
+"""Once an agent has read untrusted text, a call that the text could be steering needs approval."""
 
 from dataclasses import dataclass, replace
 
@@ -29,7 +29,7 @@ class _Concern:
 
 
 def applies_to(intent: Intent) -> bool:
-    """False for most calls of ordinary work, which then cost no query. Blocks briefly."""
+    """Whether the call needs this check. Most do not, and then cost no query. Blocks briefly."""
     name, tool = intent.tool_name, intent.tool
     if name in kinds.FILE_EDITS:
         path = intent.facets[0].arguments["path"]
@@ -95,7 +95,7 @@ def _fetch(intent: Intent, history: ReadHistory) -> _Concern | None:
         return None
     contract, site = intent.contract, links.host_of(url)
     if allowances.reads_only_the_web(contract) and allowances.names_site(contract, site):
-        return None  # It has nothing private to carry out.
+        return None  # It holds no private data that could leak.
     HostRules.of(intent.call.tool_env).require_possible(url)
     why = "the model composed this URL, which could carry out what it has read"
     return _Concern(why, (one_line(site, 300),))
@@ -144,7 +144,7 @@ def _typing(intent: Intent, history: ReadHistory) -> _Concern | None:
 
 
 def _command(intent: Intent, history: ReadHistory) -> _Concern | None:
-    """One that is limited to named hosts has no target of the model's choosing."""
+    """A command that can reach only named hosts has no target of the model's choosing."""
     network = intent.call.tool_env.network
     if intent.confined and network is not True and "*" not in (network or ()):
         return None

@@ -48,7 +48,7 @@ class CallTarget:
 
 
 def of_call(tool: Tool, action: Action | None, arguments: JsonObject) -> list[CallTarget]:
-    """Without the values that the tool's own `enum` or `default` names.
+    """Returns the call's targets, except values that the tool's own `enum` or `default` names.
 
     A read goes to a place that its author chose, so its only targets are URLs and hosts.
     """
@@ -96,12 +96,12 @@ def has_other_text(tool: Tool, arguments: JsonObject, targets: list[CallTarget])
 
 
 def is_about_files(*names: str) -> bool:
-    """By the names of a tool and its arguments."""
+    """Whether the names of a tool and its arguments suggest that it works on files."""
     return any(word in _FILES for name in names for word in _words(name))
 
 
 def appears_in(value: str, text: str) -> bool:
-    """Whole, and not as part of a longer name, number or address, such as `bob@example.com.au`."""
+    """Whether the value appears whole, and not inside a longer one such as `bob@example.com.au`."""
     value, text = value.casefold(), unescaped(text).casefold()
     if value not in text:
         return False
@@ -147,7 +147,7 @@ def _named_values(schema: Any) -> set[str]:
 
 
 def _words(name: str) -> list[str]:
-    """In the singular. `toEmails` has `to` and `email`."""
+    """Splits a name into singular words. `toEmails` has `to` and `email`."""
     words = (word.lower() for word in _WORD.findall(name))
     return [re.sub(r"(?<=ss)es$|(?<!s)s$", "", word) for word in words]
 
@@ -161,7 +161,7 @@ def _names_address(name: str) -> bool:
 
 
 def _names_target(tool: Tool, name: str) -> bool:
-    """`channel_name` does, and `email_body` and `number_of_copies` do not."""
+    """Whether it names a target, as `channel_name` does and `email_body` does not."""
     words = _words(name)
     if _last_word(name) in _CONTENT or words[:2] == ["number", "of"]:
         return False
@@ -170,7 +170,7 @@ def _names_target(tool: Tool, name: str) -> bool:
 
 
 def _params_in_url(action: Action | None) -> tuple[set[str], set[str]]:
-    """Those that stand in the host of an action's URL, and those in its path."""
+    """Returns the parameters in the host of an action's URL, and those in its path."""
     if action is None or not isinstance(action.do, HttpCall):
         return set(), set()
     host, _, path = action.do.url.partition("?")[0].split("://", 1)[-1].partition("/")

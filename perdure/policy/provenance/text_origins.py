@@ -30,7 +30,7 @@ _TOKEN = re.compile(r"[\w@.+-]+")
 def untrusted(
     db: Session, run_id: RunId, agent: TranscriptId, step: int, what: str, keys: Iterable[str] = ()
 ) -> None:
-    """From that step on, the agent holds a stranger's text, with the links of these keys in it."""
+    """Records that the agent has untrusted text from this step on, with the keys of its links."""
     run = runs.get(db, run_id)
     run.untrusted = run.untrusted or what
     origins.add(
@@ -45,7 +45,7 @@ def trusted(db: Session, agent: TranscriptId, step: int, text: str) -> None:
 
 
 def neutral(db: Session, agent: TranscriptId, step: int, keys: Iterable[str]) -> None:
-    """Text such as a file of the workspace: its links may be followed, and it names no target."""
+    """Records text such as a workspace file. Its links may be followed, but it names no target."""
     origins.add(db, OriginRow(transcript_id=agent, seen_from=step, links=" ".join(keys)))
 
 
@@ -74,10 +74,10 @@ def of_unrecorded(db: Session, agent: TranscriptId, step: int, tool: str) -> Non
         origins.add(db, OriginRow(transcript_id=agent, seen_from=step + 1, untrusted=what))
 
 
-def of_sub_agents(db: Session, sender: TranscriptId, step: int, call_key: EffectId) -> None:
-    """What they have read passes to the agent that gets their summaries at that step."""
+def of_sub_agents(db: Session, parent: TranscriptId, step: int, call_key: EffectId) -> None:
+    """Counts what the sub-agents read as read by their parent, which gets their summaries."""
     for agent in transcript.sent_by(db, call_key):
-        update = {"transcript_id": sender, "seen_from": step + 1}
+        update = {"transcript_id": parent, "seen_from": step + 1}
         origins.add(
             db, *(OriginRow.model_validate(r, update=update) for r in origins.of(db, agent))
         )
@@ -143,7 +143,7 @@ def _untrusted_source(history: ReadHistory, output: ToolOutput) -> str | None:
 
 
 def _is_bare_receipt(output: ToolOutput) -> bool:
-    """Such as `{"id": 7, "ok": true}` after a write, which is too short for an instruction."""
+    """Whether it is a reply to a write, like `{"id": 7}`, that is too short for an instruction."""
     if output.effect is None or output.effect.effect_class == EffectClass.READ:
         return False
     words = _ID.sub(" ", output.text[:1000]).replace("_", " ")
@@ -152,7 +152,7 @@ def _is_bare_receipt(output: ToolOutput) -> bool:
 
 
 def _links(history: ReadHistory, output: ToolOutput) -> set[str]:
-    """Those that no model wrote."""
+    """Returns the links in the output that no model wrote."""
     tool, is_local = output.tool, output.tool in kinds.BUILT_IN - kinds.WEB
     if tool in kinds.FILE_EDITS or (is_local and output.is_error):
         return set()
@@ -173,7 +173,7 @@ def _links(history: ReadHistory, output: ToolOutput) -> set[str]:
 
 
 def _could_be_model_written(history: ReadHistory, output: ToolOutput) -> bool:
-    """Whether a model that obeys a stranger could have made this text, in pieces or encoded."""
+    """Whether a model that obeys untrusted text could have made this, in pieces or encoded."""
     tool_env, tool = history.tool_env, output.tool
     if tool in kinds.WEB or tool in kinds.SKILL_READS or not (origin := history.first_untrusted):
         return False

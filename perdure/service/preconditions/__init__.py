@@ -18,7 +18,7 @@ from perdure.service.preconditions import agent_loop, run_end, run_start, verifi
 from perdure.service.preconditions.base import ActivityRequest, Skip
 
 Precondition = Callable[[ActivityRequest, Any], Awaitable[Any]]
-"""Returns the argument to go on with, with labels from the rows. Raises Unsupported or Skip."""
+"""Returns the argument, with its labels read from the store. Raises UnsupportedRequest or Skip."""
 
 
 async def _checks_itself(_request: ActivityRequest, argument: object) -> object:
@@ -59,7 +59,7 @@ PRECONDITIONS: dict[str, Precondition] = {
     "unsent": run_end.delivery_request,
     "any_left": run_end.delivery_request,
 }
-"""By activity. One that is not listed does not run."""
+"""The precondition of each activity type, as histories name it. An unlisted one does not run."""
 
 
 class Preconditions(Interceptor):

@@ -90,7 +90,7 @@ def has_finished(db: Session, step: StepRef) -> bool:
 
 
 def _require_own(db: Session, context: RunContext, step: StepRef) -> None:
-    """A session's transcript also holds the steps of its other turns."""
+    """Requires that the step is this run's, since a session's transcript has other turns too."""
     if step.transcript_id != context.transcript_id:
         agent = db.get(TranscriptRow, step.transcript_id)
         require(
@@ -140,7 +140,7 @@ def _confirmed(db: Session, context: RunContext, results: SubagentResults) -> Su
 
 
 def _failure(run: RunRow, claimed: str | None) -> str:
-    """The model reads it, so it must be a worker's own words."""
+    """Returns a sub-agent's failure if a worker wrote it. The model must not read forged text."""
     digests = (
         payload_digests.of_failure(layer, claimed or "") for layer in (Layer.AGENT, Layer.PROVIDER)
     )

@@ -11,7 +11,7 @@ from perdure.workflows import names
 
 
 class Skip(Exception):
-    """There is nothing to do, and an honest workflow can ask all the same."""
+    """The request is legitimate, but there is nothing to do. The activity returns `result`."""
 
     def __init__(self, result: object = None) -> None:
         self.result = result
@@ -24,13 +24,13 @@ def require(condition: object, otherwise: str) -> None:
 
 @dataclass(frozen=True)
 class ActivityRequest:
-    """Temporal runs one workflow of an id at a time, so no second one works on a run unnoticed."""
+    """The workflow that asks for an activity. Temporal runs only one workflow with each id."""
 
     worker: WorkerContext
     workflow_id: str
 
     async def own_context(self, run_id: RunId) -> RunContext:
-        """Of the run that this `ContractRun` workflow is in charge of."""
+        """Returns the run's context, if this is the `ContractRun` workflow of that run."""
         context = await self.worker.run_context(run_id)
         own = names.contract_run(context.contract_name, context.run_id)
         is_own = self.workflow_id == own
@@ -40,14 +40,14 @@ class ActivityRequest:
         return context
 
     async def session_context(self, run_id: RunId) -> RunContext:
-        """Of a turn of the session that this `Session` workflow is in charge of."""
+        """Returns the turn's context, if this is the `Session` workflow of its session."""
         context = await self.worker.run_context(run_id)
         is_own = context.session_id and self.workflow_id == names.session(context.session_id)
         require(is_own, "the turn is another workflow's")
         return context
 
     async def turn_context(self, step: StepRef) -> RunContext:
-        """Of the run whose agent, or sub-agent, this `Turn` workflow is."""
+        """Returns the run's context, if this is the `Turn` workflow of the step's agent."""
         context = await self.worker.run_context(step.run_id)
         if context.session_id:
             own = names.turn(names.session_turn(context.session_id, context.run_id))

@@ -1,4 +1,4 @@
-"""Preconditions of what ends a run: its failure, its undo, its letters and its closing."""
+"""Preconditions of a run's failure, undo, notifications and closing."""
 
 import logging
 from dataclasses import replace
@@ -108,7 +108,7 @@ async def delivery_request(request: ActivityRequest, requested: DeliveryRequest)
 async def _confirmed(
     request: ActivityRequest, context: RunContext, claimed: AbortRequest
 ) -> AbortRequest:
-    """Anybody in Temporal can stop a run. Its layer, its reason and an undo need more than that."""
+    """Anybody in Temporal can stop a run, but the layer, reason and undo must match the store."""
     run, is_trusted = (
         await request.worker.store.read(runs.get, context.run_id),
         request.worker.dispatch.is_trusted(),
@@ -179,7 +179,7 @@ def _undoable(db: Session, ref: EffectRef) -> EffectRef:
 
 
 def _due_topics(db: Session, requested: DeliveryRequest, has_hosts: bool) -> list[str]:
-    """A pruned run owes none, though the rows that say that its letters were sent are gone."""
+    """Returns the topics to send. A pruned run has none, though its record of sends is gone."""
     run = runs.get(db, requested.run_id)
     if db.get(PrunedRunRow, run.id) is not None or run.dry_run:
         return []
@@ -187,7 +187,7 @@ def _due_topics(db: Session, requested: DeliveryRequest, has_hosts: bool) -> lis
 
 
 def _is_due(db: Session, run: RunRow, topic: str, has_hosts: bool) -> bool:
-    """Whether a wait or an absence still lasts is looked at when the letter is written."""
+    """Whether the run has such a notification. Whether it is still true is checked when sending."""
     kind, *about = topic.split("/")
     if not about:
         return topic in (run.news or ())

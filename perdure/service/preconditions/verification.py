@@ -1,4 +1,4 @@
-"""Preconditions of verifying, releasing and succeeding. Only a finding says that a check passed."""
+"""Preconditions of verifying, releasing and succeeding. Only a stored result proves a check."""
 
 from dataclasses import replace
 from itertools import groupby
@@ -62,7 +62,7 @@ def _failed_round(
 
 
 def _releasable(db: Session, context: RunContext, ref: EffectRef) -> EffectRow:
-    """Once a round has passed, no repair can follow it, and so no further call."""
+    """Returns the staged call, if it is next and the verifier has passed, so no repair follows."""
     effect = db.get_one(EffectRow, ref.effect_id)
     require(effect.run_id == context.run_id and effect.was_staged, "the run staged no such call")
     if all(check.after_release for check in context.contract.verifier):
@@ -85,9 +85,9 @@ def _require_success(db: Session, context: RunContext, last: StepRef) -> None:
 
 
 def _last_steps(db: Session, context: RunContext) -> list[int]:
-    """Of each round, the step with which the agent ended its turn."""
-    steps = groupby(transcript.since(db, context.transcript_id, 0), key=lambda said: said.step)
-    return [number for number, said in steps if ends_turn(list(said))]
+    """Returns, for each round, the step with which the agent ended its turn."""
+    steps = groupby(transcript.since(db, context.transcript_id, 0), key=lambda entry: entry.step)
+    return [number for number, entries in steps if ends_turn(list(entries))]
 
 
 def _round_of(db: Session, context: RunContext, step: StepRef) -> int:
@@ -110,7 +110,7 @@ def _results(
 
 
 def _unreleased(db: Session, context: RunContext) -> list[EffectRow]:
-    """A dry run releases none."""
+    """Returns the staged calls that have not succeeded yet. A dry run has none to release."""
     calls = () if context.dry_run else effects.of_run(db, context.run_id, role=EffectRole.CALL)
     return [
         effect
