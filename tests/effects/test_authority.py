@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from perdure.contracts.model import Authority
-from perdure.policy.authority import AuthorityLevel, decide_authority
+from perdure.policy.authority import AuthorityLevel, PolicyDecision, decide_authority
 from perdure.tools import registry
 from tests.support.books import Send
 from tests.support.workbench import Workbench
@@ -133,3 +133,20 @@ def test_an_approver_is_warned_that_a_command_will_not_be_confined(rule, authori
     decision = rule(authority, "terminal", confined=False, command="ls")
     assert decision.warnings == ("there is no sandbox on this machine",)
     assert decision.why.count("no sandbox") == 1 and decision.subjects == ("ls",)
+
+
+@pytest.mark.parametrize(
+    ("level", "earlier", "added", "subjects"),
+    [
+        ("alone", (), ("b",), ("b",)),
+        ("ask", ("a",), ("b", "a"), ("a", "b")),
+        ("ask", (), ("b",), ()),
+        ("ask", ("a",), (), ()),
+    ],
+)
+def test_a_standing_approval_must_cover_every_reason_to_ask(level, earlier, added, subjects):
+    before = PolicyDecision(AuthorityLevel(level), "of the contract", subjects=earlier)
+
+    after = before.require_approval("of a host", added)
+
+    assert (after.level, after.subjects, after.warnings) == ("ask", subjects, ("of a host",))
