@@ -62,6 +62,9 @@ class FileChannel:
 
     def _locate(self, filled: FilledPath) -> Path:
         path = locate_output(filled, self._workspace, self._home)
+        # Making the folder again would let later runs succeed in an empty workspace.
+        if path.is_relative_to(self._workspace.resolve()) and not self._workspace.is_dir():
+            raise Undelivered(f"The workspace {self._workspace} is gone.")
         if filled.path == filled.folder or (path.exists() and not path.is_file()):
             raise Undelivered(f"{filled.path} is a folder or a special file. Name a plain file.")
         return path

@@ -37,7 +37,7 @@ def record(db: Session, run: RunRow) -> None:
     headline = INCOMPLETE + " ".join(gap.headline for gap in found)
     note = "\n".join([headline, *(line for gap in found for line in _listed(gap.failures))])
     if run.outcome is RunStatus.SKIPPED:
-        run.reason = f"{run.reason} {note}"
+        run.reason = note if has_no_source(db, run) else f"{run.reason} {note}"
     else:
         run.reason = "\n".join(filter(None, [note, run.reason]))
     if run.report is not None and not _is_for_a_program(db, run):

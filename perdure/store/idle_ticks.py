@@ -40,7 +40,7 @@ def is_idle_tick() -> sa.ColumnElement[bool]:
 
 def last_result(db: Session, principal: PrincipalId, contract: str) -> RunRow | None:
     """The contract's newest closed run, but for the slots that were skipped or missed."""
-    worked = ~is_idle_tick() | (col(RunRow.status) == RunStatus.NOTHING_TO_REPORT)
+    worked = col(RunRow.status).not_in([RunStatus.SKIPPED, RunStatus.MISSED])
     where = schedules.real_runs(principal, contract) & col(RunRow.ended_at).is_not(None) & worked
     return next(iter(schedules.latest(db, where)), None)
 

@@ -79,3 +79,10 @@ async def test_a_file_in_the_way_of_a_folder_is_a_clear_error(send):
     await send("out")
     with pytest.raises(Undelivered, match="cannot be written"):
         await send("out/a.md")
+
+
+async def test_a_workspace_that_was_moved_is_not_made_again(send, work):
+    work.rmdir()
+    with pytest.raises(Undelivered, match="is gone"):
+        await send("out/r.md", kind=NotificationKind.FAILED)
+    assert not work.exists()

@@ -104,3 +104,18 @@ def test_the_overviews_queries_run_on_both_databases(store, store_settings):
     assert (len(found.jobs), found.month_usd) == (30, 0.42)
     assert [each.who for each in found.pending] == ["ann"]
     assert [each.missed for each in found.outages] == [{"hourly": 2}]
+
+
+def test_a_missed_slot_hides_no_result_and_a_dead_feed_is_not_called_no_news(store, store_settings):
+    def add(db):
+        for name in ("edit", "watch"):
+            add_job(db, name)
+        add_run(db, "edit", 3, RunStatus.SUCCEEDED, ended_at=now())
+        add_run(db, "edit", 2, RunStatus.MISSED, admitted_at=None, in_inbox=True)
+        add_run(db, "watch", 1, RunStatus.SKIPPED, reason="Incomplete: 1 of 2 sources are down.")
+
+    store.write_now(add)
+    edit, watch = overview.of_home(store_settings, OWNER).jobs
+
+    assert (edit.last_result.status, edit.unrun_slot) == (RunStatus.SUCCEEDED, None)
+    assert not watch.found_no_news and "1 of 2 sources" in watch.unrun_slot.summary

@@ -189,3 +189,24 @@ async def test_a_file_that_is_moved_to_tmp_can_be_recovered(bench):
     assert "moved papers/tax.pdf to the sandbox's own /tmp" in said and "perdure recover" in said
     await Processes(bench.tool_env).erase()
     assert bench.recovered() == {"papers/tax.pdf": b"The only copy"}
+
+
+async def test_a_copy_that_outlives_the_real_file_does_not_take_its_place(bench):
+    bench.put("svc/.env", f"APP_KEY={SECRET}\n")
+    await bench.sh("cp -a svc /tmp/bak")
+    bench.by_hand("rm -r svc")
+    done = await bench.sh("cp -a /tmp/bak svc")
+    assert done.result.is_error and "placeholders" in done.text
+    assert not (bench.root / "svc/.env").exists()
+
+
+@pytest.mark.parametrize("command", ["git diff main prod", "git log -p prod", "git show prod:.env"])
+async def test_secrets_in_other_versions_of_a_file_are_masked(bench, command):
+    bench.by_hand(
+        """git init -qb main; echo DEBUG=true > .env; git add .; git commit -qm one
+        git checkout -qb prod; echo DB_PASSWORD=hunter2hunter2 >> .env; echo KEY=kept1234 > a.txt
+        git add .; git commit -qm two; git checkout -q main"""
+    )
+    text = (await bench.sh(command)).text
+    assert "DB_PASSWORD=[secret:DB_PASSWORD]" in text and "DEBUG=true" in text
+    assert ("kept1234" in text) == ("show" not in command)

@@ -156,3 +156,9 @@ async def test_a_huge_line_is_read_from_the_column_that_a_search_gives(bench):
     excerpt = "x" * 100 + "needle" + "y" * 194
     assert await search(bench, "needle") == f"a:2:[from column 899901] {excerpt}…\na:3:needle"
     assert (await read(bench, "a", offset=2, column=899_901)).startswith(excerpt)
+
+
+async def test_a_patch_keeps_the_bytes_of_characters_that_have_two_codes(bench):
+    path = bench.put("nec", b"\xfa\x5b\xfb\xfc\r\nver=1\r\n")
+    await patch(bench, "nec", "ver=1", "ver=二", encoding="shift_jis")
+    assert path.read_bytes() == b"\xfa\x5b\xfb\xfc\r\n" + "ver=二\r\n".encode("cp932")

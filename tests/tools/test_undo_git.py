@@ -170,3 +170,12 @@ async def test_a_file_that_no_commit_has_is_not_said_to_go_with_one(repo):
     repo.by_hand("git commit -q --allow-empty -m mine")
     assert "in (it goes with a commit" in (plan := repo.plan(done))
     assert "out (the same command made a change in git that stays)" in plan
+
+
+async def test_a_stash_stays_if_its_edits_cannot_be_put_back(repo):
+    repo.by_hand("git stash clear; echo earlier >> a")
+    done = await repo.sh("git stash -q")
+    repo.by_hand("echo later >> a")
+    with pytest.raises(ToolError, match="the stash"):
+        await done.undo()
+    assert "earlier" in repo.by_hand("git stash show -p") and "later" in repo.by_hand("cat a")

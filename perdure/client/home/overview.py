@@ -15,6 +15,7 @@ from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId, RunId, short
 from perdure.core.states import EffectState, RunStatus
+from perdure.effects.incomplete_runs import INCOMPLETE
 from perdure.policy.budget import MICRO
 from perdure.schedules import lease, outcomes
 from perdure.schedules.slots import Slots
@@ -127,7 +128,9 @@ def _job(db: Session, schedule: ScheduleRow, month_usd: float) -> JobStatus:
     status, last = status_of(it), idle_ticks.last_result(db, *key)
     is_closed = col(RunRow.ended_at).is_not(None)
     newest = next(iter(schedules.latest(db, schedules.real_runs(*key) & is_closed)), None)
-    unrun = newest if newest and not (last and last.id == newest.id) else None
+    unrun = newest
+    if newest and last and (newest.ended_at or now()) <= (last.ended_at or now()):
+        unrun = None
     blocked = lease.blocker(db, *key) if status == "active" else None
     return JobStatus(
         contract=schedule.contract,
@@ -138,7 +141,7 @@ def _job(db: Session, schedule: ScheduleRow, month_usd: float) -> JobStatus:
         is_running=any(run.status is RunStatus.RUNNING for run in schedules.open_runs(db, *key)),
         last_result=_result(db, last) if last else None,
         unrun_slot=_result(db, unrun) if unrun else None,
-        found_no_news=bool(unrun and unrun.admitted_at),
+        found_no_news=bool(unrun and unrun.admitted_at and INCOMPLETE not in (unrun.reason or "")),
         month_usd=month_usd,
     )
 

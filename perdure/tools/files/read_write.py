@@ -231,7 +231,7 @@ class Patch(FileEdit[PatchArguments]):
         if len(replacement) * (len(kept) - 1) > LARGEST_READ:
             raise ToolError(f"{args.path} would become too large.")
         try:
-            return document.encode(replacement.join(kept))
+            return document.encode_over(old, replacement.join(kept))
         except UnicodeEncodeError as error:
             raise _cannot_hold(args.path, document.encoding, error) from None
 

@@ -35,6 +35,13 @@ class TextFile:
         """`raw` saved as this file is. Raises UnicodeEncodeError."""
         return self.encoding.encode(raw)
 
+    def encode_over(self, old: bytes, raw: str) -> bytes:
+        """Like `encode`, but unchanged lines keep their bytes: a character can have two codes."""
+        if self.encode(self.raw) == old:
+            return self.encode(raw)
+        stored = dict(zip(self.raw.split("\n"), old.split(b"\n"), strict=False))
+        return b"\n".join(stored.get(line) or self.encode(line) for line in raw.split("\n"))
+
 
 def decode(data: bytes, stated: str | None = None, default: str | None = None) -> TextFile | None:
     """None if the data is binary. The encodings are those of `charsets.identify`."""

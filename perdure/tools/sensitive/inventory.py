@@ -75,10 +75,12 @@ class Inventory:
     """Without those that the contract allows or the run made."""
     allowed: tuple[Path, ...]
     created: tuple[Path, ...]
+    earlier_secrets: tuple[tuple[str, str], ...] = ()
+    """Those that the run's files held before. A command may have moved them, as to a stash."""
 
     @cached_property
     def secrets(self) -> tuple[tuple[str, str], ...]:
-        found: list[tuple[str, str]] = []
+        found = list(self.earlier_secrets)
         for file in self.files.values():
             example = _example_beside(file) if file.spans else ""
             distinctive = islice(values.distinctive(file.text, file.spans), _MOST_VALUES)
@@ -117,7 +119,8 @@ def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = F
     allowed += [disk.real(top / glob) for glob in allowed_globs(tool_env)]
     own = [top / name for name in created_names(tool_env)] if found or far else []
     files = {path: found[path] for path in found.keys() - {*allowed, *own}}
-    inventory = Inventory(files, tuple(allowed), tuple(own))
+    earlier = _latest.get((tool_env.workspace, tool_env.run_id))
+    inventory = Inventory(files, tuple(allowed), tuple(own), earlier.secrets if earlier else ())
     if tool_env.run_id:
         _remember(_latest, (tool_env.workspace, tool_env.run_id), inventory)
     return inventory

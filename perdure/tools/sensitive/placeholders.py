@@ -35,12 +35,13 @@ _CLOCK_TICK_NS = 20_000_000
 def stored(tool_env: ToolEnvironment, record: ChangeRecord) -> dict[str, list[Path]]:
     """By where it is stored, the real files that it may stand for."""
     top, access = workspace_paths.root(tool_env), tool_env.file_access
-    if not (access.masked_copies or access.approved):
-        return {}
     copies = {path: copy.read_bytes() for path, copy in access.masked_copies.items()}
     holds = {path: set(_PLACEHOLDERS.findall(data)) for path, data in copies.items()}
     search, found = _Search(), dict(_staged(tool_env, record))
     for change in _written(record):
+        # A copy in /tmp can outlive the real file, and then be put in its place.
+        if not (copies or names.kind_of(f"/{change.path}", "")):
+            continue
         if not (new := search.new_placeholders(top, record, change)):
             continue
         sources = [path for path, own in holds.items() if own & new]

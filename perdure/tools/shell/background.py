@@ -20,6 +20,7 @@ from perdure.core.labels import one_line
 from perdure.tools import shutdown
 from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError
 from perdure.tools.sandbox import scratch
+from perdure.tools.sensitive import git_output
 from perdure.tools.shell.capture import Capture
 from perdure.tools.shell.launch import OUTPUT_LIMIT, CommandLaunch
 from perdure.tools.shell.process import LiveProcess
@@ -207,7 +208,8 @@ class Processes:
         return replace(state, network=news)
 
     def _show(self, name: str, launch: CommandLaunch, output: Capture) -> None:
-        text = self._tool_env.masker().text(launch.own_output(output.text(self._tool_env.settings)))
+        text = launch.own_output(output.text(self._tool_env.settings))
+        text = self._tool_env.masker().text(git_output.masked("", text))
         with suppress(OSError):  # A full disk must not leave the command without a keeper.
             self._write(self._file(name, "log"), text, durable=False)
 

@@ -27,6 +27,7 @@ from perdure.tools.files import text, workspace_paths
 from perdure.tools.sandbox import scratch, supervision, visible_paths
 from perdure.tools.sandbox.network import needs
 from perdure.tools.sensitive import commands as sensitive
+from perdure.tools.sensitive import git_output
 from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.shell import background, launch, parser
 from perdure.tools.shell.background import Processes
@@ -114,8 +115,9 @@ class CommandTool(TypedTool[Args]):
             seen = await asyncio.to_thread(
                 freshness.shown_by_cat, call.tool_env, script, finished.output
             )
+        shown = await asyncio.to_thread(git_output.masked, self._text(call), finished.output)
         return InvocationResult(
-            _describe(finished, ready.seconds, told),
+            _describe(replace(finished, output=shown), ready.seconds, told),
             {
                 "exit_code": finished.exit_code,
                 "sandboxed": ready.backend.confined,

@@ -50,6 +50,12 @@ class GitPlan:
             if not path.endswith(".lock") or ".git/" not in path
         }
 
+    def stash_holds_any_of(self, paths: Collection[str]) -> bool:
+        """Whether the undo would drop a stash that the command made of one of these files."""
+        if self.obstacle or not self._refs.get(STASH, [None, None])[1]:
+            return False
+        return any(path.startswith(self._work_tree()) and ".git/" not in path for path in paths)
+
     def items(self) -> list[UndoEntry]:
         where = f" in {tree.rstrip('/')}" if (tree := self._work_tree()) else ""
         refs = self._change.refs if self.obstacle else self._refs

@@ -28,8 +28,7 @@ def plan(view: WorkspaceView, records: Iterable[ChangeRecord]) -> list[UndoEntry
         if (with_branch := in_worktree(view, record)) is not None:
             items += with_branch
             continue
-        repositories = _plan_git(view, record)
-        files = _plan_files(view, record)
+        repositories, files = _plan_record(view, record)
         items += _items(files, repositories)
         files.apply_to_view()
         for each in repositories:
@@ -73,8 +72,7 @@ def _undo(view: WorkspaceView, record: ChangeRecord, trash: Trash) -> list[UndoE
     kept, begun = notes / f"{record.name}.kept", notes / f"{record.name}.begun"
     kept.unlink(missing_ok=True)
     view.kept |= kept_by_later_turns(view.tool_env) | _kept_in(notes)
-    repositories = _plan_git(view, record)
-    files = _plan_files(view, record)
+    repositories, files = _plan_record(view, record)
     if any(each.obstacle for each in repositories):
         storage.write_durably(kept, json.dumps(view.kept).encode())
     if view.remote:
@@ -111,6 +109,15 @@ def kept_by_later_turns(tool_env: ToolEnvironment) -> dict[str, str]:
 def _kept_in(folder: Path) -> dict[str, str]:
     files = folder.glob("*.kept")
     return {path: why for file in files for path, why in json.loads(file.read_bytes()).items()}
+
+
+def _plan_record(view: WorkspaceView, record: ChangeRecord) -> tuple[list[GitPlan], FilePlan]:
+    repositories, files = _plan_git(view, record), _plan_files(view, record)
+    stashes = [each for each in repositories if each.stash_holds_any_of(files.left)]
+    for each in stashes:
+        each.obstacle = "it holds edits to a file that cannot be restored"
+        view.kept |= each.kept_paths(record)
+    return repositories, _plan_files(view, record) if stashes else files
 
 
 def _plan_files(view: WorkspaceView, record: ChangeRecord) -> FilePlan:
