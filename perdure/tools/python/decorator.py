@@ -1,15 +1,13 @@
 """`@perdure.tool`: what a user writes to make a Python function a tool."""
 
 import functools
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from perdure.core.durations import parse_duration
 from perdure.tools.base import Tool, ToolError
+from perdure.tools.python.declaration import ToolContext, ToolOptions
 
 __all__ = ["Function", "ToolContext", "ToolError", "ToolOptions", "tool"]
 
@@ -19,43 +17,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Span = str | float | timedelta
 """A duration: `"10m"`, a number of seconds, or a timedelta."""
-
-
-@dataclass(frozen=True)
-class ToolContext:
-    """Given to any parameter of a tool, check or undo that is annotated with this class."""
-
-    key: str = ""
-    """The same on every attempt at one effect. An undo has a key of its own."""
-    workspace: Path = field(default_factory=Path.cwd)
-    """The run's folder. It is not the working directory, which all runs of a worker share."""
-    effect_key: str = ""
-    """In an undo, the key of the effect that it reverses. Elsewhere the same as `key`."""
-    secrets: Callable[[str], str | None] = field(default=os.environ.get, repr=False)
-    """Finds a secret by its name."""
-
-    def secret(self, name: str) -> str:
-        """Its current value, which is masked in the tool's result. Raises ToolError if unset."""
-        if value := self.secrets(name):
-            return value
-        raise MissingSecret(
-            f"The secret {name} is not set. Set it with `perdure config set {name}`."
-        )
-
-
-class MissingSecret(ToolError):
-    pass
-
-
-@dataclass(frozen=True)
-class ToolOptions:
-    read_only: bool
-    idempotent: bool
-    key_lifetime: timedelta
-    once_per: str | None
-    once_for: timedelta | None
-    timeout: timedelta
-    trusted: bool = False
 
 
 class Function(Generic[P, R]):

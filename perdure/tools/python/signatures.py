@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, Field, create_model
 
 from perdure.core.errors import UsageError
-from perdure.tools.python.decorator import ToolContext
+from perdure.tools.python.declaration import ToolContext
 
 
 @dataclass(frozen=True)

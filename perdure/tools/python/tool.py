@@ -24,7 +24,7 @@ from perdure.tools.base import (
     ToolError,
     ToolUnavailable,
 )
-from perdure.tools.python.decorator import Function, MissingSecret, ToolContext
+from perdure.tools.python.declaration import DeclaredFunction, MissingSecret, ToolContext
 from perdure.tools.python.signatures import Signature
 from perdure.tools.typed import TypedTool
 
@@ -40,7 +40,7 @@ _secrets_read: set[tuple[str, str]] = set()
 
 
 class FunctionTool(TypedTool[BaseModel]):
-    def __init__(self, function: Function[..., Any]) -> None:
+    def __init__(self, function: DeclaredFunction) -> None:
         """Raises UsageError."""
         self._options = options = function.options
         self.trusted = options.trusted
