@@ -9,10 +9,10 @@ from perdure.channels.chat.base import (
     ChatAddress,
     InboundMessage,
     InboundSink,
-    OutboundMessage,
     RateLimited,
 )
 from perdure.channels.chat.dialects import Dialect, Html, PlainText
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.channels.chat.services import AddressForm, ChatService
 
 __all__ = [

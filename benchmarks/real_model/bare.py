@@ -11,13 +11,14 @@ from perdure.contracts.model import Contract
 from perdure.providers.models import resolve
 from perdure.tools import registry
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError
+from perdure.tools.catalogue import catalogue
 from perdure.verifiers import describe
 
 
 def run(fields, workspace, settings):
     """Whether the model ended by itself, its last text, and its calls and tokens."""
     contract, model = Contract.model_validate(fields), resolve(None, settings)
-    tools, tool_env = registry.catalogue(contract, workspace), ToolEnvironment(settings, workspace)
+    tools, tool_env = catalogue(contract, workspace), ToolEnvironment(settings, workspace)
     specs = [tools[name].spec.model_dump() for name in registry.offered(contract)]
     endpoint = model.profile.endpoints(settings)[0]
     url = endpoint.url + ("/v1" if model.wire == "anthropic" else "")

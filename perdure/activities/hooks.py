@@ -13,6 +13,7 @@ from sqlmodel import Session
 from perdure import plugins
 from perdure.activities.context import RunContext
 from perdure.activities.interceptor import TryAgain
+from perdure.activities.model.attempt import ModelCall, ModelHooks, ask_model
 from perdure.contracts.model import JudgeCheck
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import derived_id
@@ -25,6 +26,7 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.tables import RunRow
 from perdure.tools import plugin_tools
 from perdure.tools.base import Invocation, Tool
+from perdure.tools.sensitive.inventory import run_masker
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +83,9 @@ async def after_model(context: RunContext, purpose: str, model: str, reply: Mode
         await _run_hooks(context, hooks, purpose, facts)
 
 
+MODEL_HOOKS = ModelHooks(before_model, after_model)
+
+
 async def around_session(
     context: RunContext,
     moment: Literal["session_start", "turn_start", "turn_end"],
@@ -131,7 +136,7 @@ async def _run_hooks(
 ) -> str | None:
     """Runs the hooks in order. Returns the first one's reason to deny, as a clause."""
     for hook in hooks:
-        masker, may_deny = context.tool_env.masker(), hook.moment in DENYING
+        masker, may_deny = run_masker(context.tool_env), hook.moment in DENYING
         try:
             async with model_handle(context, hook, occasion) as ask:
                 given = plugin_tools.context(context.tool_env) | facts
@@ -189,7 +194,7 @@ async def model_handle(
         if is_over:
             raise TimeoutError("`ask` works only until its hook returns or runs out of time.")
         asking.update(filter(None, [asyncio.current_task()]))
-        mask = context.tool_env.masker().text
+        mask = run_masker(context.tool_env).text
         request = ModelRequest(mask(system), [Message.user(mask(prompt))], [], max_tokens)
         key = derived_id(hook.moment, occasion, request.system, mask(prompt), max_tokens)
         checks = () if occasion.startswith("judge/") else context.contract.verifier
@@ -211,9 +216,6 @@ async def model_handle(
 
 
 async def _answer(context: RunContext, purpose: str, request: ModelRequest, judges: int) -> str:
-    # Not at the top, because a model call runs hooks.
-    from perdure.activities.model.attempt import ModelCall, ask_model
-
     def keep(db: Session, _run: RunRow, reply: ModelReply) -> str:
         text = runs.attempts(db, context.run_id, purpose)[0].answer = reply.message.text
         return text
@@ -224,6 +226,6 @@ async def _answer(context: RunContext, purpose: str, request: ModelRequest, judg
             if attempt.answer is not None:
                 return attempt.answer
         try:
-            return await ask_model(context, model_call)
+            return await ask_model(context, model_call, MODEL_HOOKS)
         except TryAgain as failed_attempt:  # `budget.retries` bounds these.
             await asyncio.sleep(failed_attempt.delay)

@@ -11,6 +11,7 @@ from perdure.registry.callbacks import CallbackError
 from perdure.registry.plugin import ContextEngine
 from perdure.tools import plugin_tools
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 
 
 async def summary(name: str, plan: CompressionPlan, tool_env: ToolEnvironment) -> str | None:
@@ -23,7 +24,7 @@ async def summary(name: str, plan: CompressionPlan, tool_env: ToolEnvironment) -
         "summary": plan.blank.summary,
         "max_tokens": plan.summary_tokens,
     }
-    masker = tool_env.masker()
+    masker = run_masker(tool_env)
     try:
         text = await engine.callback.call(facts, engine.timeout, masker)
     except CallbackError as error:

@@ -6,6 +6,7 @@ from perdure.contracts.model import Contract
 from perdure.policy.authority import AuthorityLevel, rules_for
 from perdure.tools.backends.folders import folder_of
 from perdure.tools.base import ToolEnvironment, ToolError
+from perdure.tools.sensitive.inventory import run_masker
 
 LABEL = "files in the workspace"
 
@@ -26,7 +27,7 @@ def file_list(tool_env: ToolEnvironment, contract: Contract) -> str:
                 if len(names) + len(inside := _visible(tool_env, folder)) <= _MOST_NAMES:
                     names += inside
     more = [f"and {len(names) - _MOST_NAMES:,} more"] if len(names) > _MOST_NAMES else []
-    return tool_env.masker().text("\n".join([*sorted(names)[:_MOST_NAMES], *more]))
+    return run_masker(tool_env).text("\n".join([*sorted(names)[:_MOST_NAMES], *more]))
 
 
 def _visible(tool_env: ToolEnvironment, prefix: str) -> list[str]:

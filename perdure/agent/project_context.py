@@ -7,6 +7,7 @@ from perdure.agent.skills import prompt_section
 from perdure.core.errors import UsageError
 from perdure.core.text import decode_own
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 
 LONGEST_FILE = 20_000
 """Characters of one file that go into a prompt."""
@@ -27,7 +28,7 @@ def sections(
         found["Skills"] = prompt_section.index(tool_env, may_write="skill_manage" in tools)
     found["Skills for this job"] = prompt_section.loaded(tool_env, skills) if skills else ""
     found["The workspace"] = _about_the_workspace(tool_env)
-    return {heading: tool_env.masker().text(text) for heading, text in found.items()}
+    return {heading: run_masker(tool_env).text(text) for heading, text in found.items()}
 
 
 def _why_left_out(tool_env: ToolEnvironment, file: Path) -> str | None:

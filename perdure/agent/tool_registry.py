@@ -13,6 +13,7 @@ from perdure.core.ids import derived_id
 from perdure.core.messages import ToolSpec
 from perdure.tools import mcp, plugin_tools, registry
 from perdure.tools.base import Tool
+from perdure.tools.catalogue import catalogue
 from perdure.tools.external_tools import ExternalTools
 from perdure.tools.registry import built_ins
 
@@ -96,7 +97,7 @@ def load_registry(
     fresh: bool = False,
 ) -> ToolRegistry:
     """Blocks, runs the contract's `python` files, and raises BadTool."""
-    tools = registry.catalogue(contract, folder, more) if contract else built_ins() | _by_name(more)
+    tools = catalogue(contract, folder, more) if contract else built_ins() | _by_name(more)
     known_tools, config = ToolRegistry(tools), settings.config()
     taken = (
         {*built_ins(), *known_tools.sets, *config.mcp, "mcp", "plugins"} if config.toolsets else ()

@@ -6,15 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from perdure.channels.chat.outbound import Button
 from perdure.contracts.templates import Values
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId
-
-if TYPE_CHECKING:
-    from perdure.channels.chat.base import Button
 
 
 class NotificationKind(StrEnum):
@@ -42,7 +40,7 @@ class Notification:
     principal: PrincipalId = OWNER
     markdown: str | None = None
     """What a chat shows in place of `text`, whose commands are for a terminal."""
-    buttons: tuple["Button", ...] = ()
+    buttons: tuple[Button, ...] = ()
     changed_files: ChangedFiles | None = None
     branch: str | None = None
     """The git branch that has the changes of a run in a worktree."""

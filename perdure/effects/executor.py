@@ -23,6 +23,7 @@ from perdure.tools.base import (
     ToolUnavailable,
     UndoKind,
 )
+from perdure.tools.sensitive.inventory import run_masker
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Executor:
     @property
     def masker(self) -> Masker:
         """Returns a new masker each time, since a command can reveal more secrets."""
-        return self.intent.call.tool_env.masker()
+        return run_masker(self.intent.call.tool_env)
 
     async def advance(self, effect: EffectRow | None) -> EffectRow | Pause:
         """Starts from the effect's row, if it has one. Raises ToolError if it cannot be prepared.

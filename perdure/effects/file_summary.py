@@ -15,6 +15,7 @@ from perdure.effects import receipts, run_records
 from perdure.store import effects, events, runs, sessions
 from perdure.store.tables import EffectRow
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.background import Processes
 from perdure.tools.workspace.changes.generated import own_work_first
 from perdure.tools.workspace.changes.net_changes import net_changes
@@ -68,7 +69,7 @@ def late_warnings(tool_env: ToolEnvironment) -> list[str]:
 def _summary(
     tool_env: ToolEnvironment, rows: Sequence[EffectRow], roll_back: bool, late: Sequence[str]
 ) -> ChangedFiles | None:
-    history, mask = run_records.history(tool_env, rows), tool_env.masker().text
+    history, mask = run_records.history(tool_env, rows), run_masker(tool_env).text
     history.warnings += late
     files: dict[str, ChangedFile] = {}
     for net in net_changes(history.steps):

@@ -14,6 +14,7 @@ from perdure.tools.base import Invocation, Tool, ToolEnvironment, ToolError, Und
 from perdure.tools.contract_commands.check_tool import CheckChanges
 from perdure.tools.files.edits import FileEdit
 from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.background import Processes
 from perdure.tools.shell.terminal import CommandTool
 from perdure.tools.workspace.changes import finalize, net_changes, storage
@@ -152,4 +153,4 @@ def _without_ignored(tool_env: ToolEnvironment, found: ChangeHistory) -> ChangeH
 def warnings(tool_env: ToolEnvironment, effect: EffectRow, label: str) -> list[str]:
     name = effect.prepared.get("record")
     texts = finalize.warnings(tool_env.settings, effect.run_id, name) if name else []
-    return [tool_env.masker().text(f"`{label}`: {text}") for text in texts]
+    return [run_masker(tool_env).text(f"`{label}`: {text}") for text in texts]

@@ -13,6 +13,7 @@ from perdure.store.tables import EffectRow
 from perdure.tools.actions.declared import missing_result
 from perdure.tools.base import ToolEnvironment, UndoKind
 from perdure.tools.mcp import contract_options
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.workspace.changes import undo
 from perdure.tools.workspace.changes.items import NOTHING_LEFT, is_complete
 from perdure.tools.workspace.changes.view import WorkspaceView
@@ -63,7 +64,7 @@ class _Planner:
     def __init__(self, tool_env: ToolEnvironment, host: str | None) -> None:
         self._tool_env, self._host = tool_env, host
         self._view: WorkspaceView | None = None
-        self._mask = tool_env.masker().text
+        self._mask = run_masker(tool_env).text
 
     def plan(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
         """And whether anything of it will be undone."""

@@ -6,14 +6,13 @@ import asyncio
 import importlib
 import logging
 import re
-import socket
-import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from perdure.core import audit, charsets
+from perdure.network.failures import failure_reason, is_proxy_error, is_untrusted
 
 if TYPE_CHECKING:
     import httpx2
@@ -101,10 +100,10 @@ async def send(
     except (NotSent, NoAnswer):
         raise
     except Exception as error:
-        why = f"{timeout:g} s passed" if isinstance(error, TimeoutError) else reason(error)
+        why = f"{timeout:g} s passed" if isinstance(error, TimeoutError) else failure_reason(error)
         if isinstance(error, TimeoutError) and not exchange.sent:
             why = _blamed_on_proxy(url, why)
-        if not exchange.sent or (exchange.requests == 1 and _is_proxy_error(error)):
+        if not exchange.sent or (exchange.requests == 1 and is_proxy_error(error)):
             # A certificate that is refused now will be refused again.
             lasting = is_untrusted(error)
             message = f"Could not connect to {describe(url)}: {why}."
@@ -221,23 +220,6 @@ def _follow(client: httpx2.AsyncClient, answer: httpx2.Response) -> httpx2.Reque
     )
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()  # An error that an SDK wrapped, and that was unwrapped again, is its own cause.
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        if isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        else:
-            error = error.__cause__ or error.__context__
-
-
-def _is_proxy_error(error: BaseException) -> bool:
-    import httpx2
-
-    return isinstance(error, httpx2.ProxyError)
-
-
 def _blamed_on_proxy(url: str, why: str) -> str:
     from perdure.config import outbound
 
@@ -245,32 +227,3 @@ def _blamed_on_proxy(url: str, why: str) -> str:
         if proxy := outbound.proxies().for_url(url):
             return str(proxy.failure(why))
     return why
-
-
-def is_untrusted(error: BaseException) -> bool:
-    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error))
-
-
-def reason(error: Exception) -> str:
-    """Why a connection failed, in words."""
-    if _is_proxy_error(error):
-        return str(error).rstrip(".")
-    # A library may report a refused certificate as a broken connection.
-    for cause in sorted(_causes(error), key=lambda c: not isinstance(c, ssl.SSLError)):
-        match cause:
-            case ssl.SSLCertVerificationError():
-                return (
-                    f"its certificate is not trusted ({cause.verify_message}). For an authority "
-                    "of your own, run `perdure config set SSL_CERT_FILE FILE`"
-                )
-            case TimeoutError():
-                return "it did not answer"
-            case ssl.SSLError() if getattr(cause, "reason", None):
-                return f"TLS failed ({cause.reason})"
-            case socket.gaierror():
-                return "its name was not found"
-            case ConnectionRefusedError():
-                return "the connection was refused"
-            case ConnectionError():
-                return "the connection broke"
-    return str(error).rstrip(".")[:200] or "the connection broke"

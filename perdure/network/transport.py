@@ -10,7 +10,7 @@ from perdure.config import outbound
 from perdure.config.proxies import Proxy
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
-from perdure.network.http import reason
+from perdure.network.failures import failure_reason
 
 _Route = tuple[Proxy | None, ssl.SSLContext | None]
 
@@ -77,7 +77,7 @@ async def _through(
     except Exception as error:  # The SOCKS library's errors are not httpx's.
         if is_past_proxy:
             raise
-        raise httpx2.ProxyError(str(proxy.failure(reason(error)))) from None
+        raise httpx2.ProxyError(str(proxy.failure(failure_reason(error)))) from None
     finally:
         request.extensions = extensions
     # In a tunnel, every answer is the server's own.

@@ -13,7 +13,7 @@ from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
 from perdure.core.masking import Masker
 from perdure.core.messages import Message, Reasoning, Text, TokenUsage
-from perdure.network import http
+from perdure.network.failures import failure_reason, is_untrusted
 from perdure.network.transport import GatewayError
 from perdure.providers import key_pool
 from perdure.providers.base import (
@@ -168,8 +168,8 @@ class RemoteProvider:
         detail = _detail(error)
         if isinstance(error, ReplyTooLarge):
             return ProviderError(ErrorClass.FATAL, str(error), maybe_billed=True)
-        if isinstance(error, httpx2.ProxyError) or http.is_untrusted(error):
-            return ProviderError(ErrorClass.RETRY, f"Could not connect: {http.reason(error)}.")
+        if isinstance(error, httpx2.ProxyError) or is_untrusted(error):
+            return ProviderError(ErrorClass.RETRY, f"Could not connect: {failure_reason(error)}.")
         if isinstance(error, GatewayError):
             return broken_reply(f"No answer: {detail}.")
         if isinstance(error, _NEVER_SENT):

@@ -9,7 +9,7 @@ from sqlmodel import Session
 
 from perdure.channels import Notification, NotificationKind
 from perdure.channels.chat import decisions, quoting
-from perdure.channels.chat.base import Button
+from perdure.channels.chat.outbound import Button
 from perdure.core import choices
 from perdure.core.ids import EffectId, RunId, short
 from perdure.core.messages import JsonObject

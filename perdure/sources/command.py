@@ -10,6 +10,7 @@ from perdure.policy.provenance import instructions
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, SourceError, secret_values
 from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.contract_commands.runner import PreparedCommand
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.process import shell_argv
 
 _TAIL = 1000
@@ -47,5 +48,5 @@ def prepare(
 
 def _tail(text: str, tool_env: ToolEnvironment) -> str:
     # Masked before the cut, after which half a secret would no longer be recognised.
-    text = tool_env.masker().text(text).strip()
+    text = run_masker(tool_env).text(text).strip()
     return text if len(text) <= _TAIL else "…" + text[-_TAIL:]

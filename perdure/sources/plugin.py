@@ -12,6 +12,7 @@ from perdure.registry.plugin import CONTEXT
 from perdure.sources.base import LARGEST, OVER_THE_LIMIT, SourceError, plain_values
 from perdure.tools import plugin_tools
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 
 
 def find(source: PluginSource, settings: Settings, workspace: Path) -> Callback:
@@ -26,7 +27,7 @@ async def read(source: PluginSource, tool_env: ToolEnvironment, run_id: str) -> 
     options = render_json(source.options, plain_values(tool_env, run_id))
     facts, name = plugin_tools.context(tool_env) | options, f"The source `{source.plugin}`"
     try:
-        text = await callback.call(facts, source.timeout.total_seconds(), tool_env.masker())
+        text = await callback.call(facts, source.timeout.total_seconds(), run_masker(tool_env))
     except CallbackError as error:
         raise SourceError(f"{name} {error}.", passing=True) from None
     if not isinstance(text, str):

@@ -16,6 +16,7 @@ from perdure.providers.models import Model
 from perdure.telemetry import metrics, spans
 from perdure.telemetry.metrics import Metric
 from perdure.tools.base import Invocation, InvocationResult, Tool, ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 
 _LONGEST_CONTENT = 100_000
 _FINISHES = {StopReason.DONE: "stop", StopReason.REFUSED: "content_filter"}
@@ -52,7 +53,7 @@ async def of_model(
         if spans.wants_content():
             system = [{"type": "text", "content": request.system}]
             span.attributes |= _content(
-                tool_env.masker(),
+                run_masker(tool_env),
                 {
                     "gen_ai.system_instructions": system,
                     "gen_ai.input.messages": list(map(_message, _newest(request.messages))),
@@ -91,7 +92,7 @@ def _trace_result(span: spans.Span, call: Invocation, result: InvocationResult) 
             "gen_ai.tool.call.arguments": call.arguments,
             "gen_ai.tool.call.result": result.text,
         }
-        span.attributes |= _content(call.tool_env.masker(), content)
+        span.attributes |= _content(run_masker(call.tool_env), content)
 
 
 def _record_usage(span: spans.Span, labels: dict[str, str], usage: TokenUsage) -> None:

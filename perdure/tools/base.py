@@ -12,7 +12,6 @@ from perdure.config.settings import Settings
 from perdure.contracts.templates import as_text
 from perdure.core.audit import Refusal
 from perdure.core.ids import OWNER, EffectId, PrincipalId, SessionId, TranscriptId
-from perdure.core.masking import Masker
 from perdure.core.messages import Image, JsonObject, ToolSpec
 from perdure.tools.sensitive.names import FileAccess
 
@@ -102,11 +101,6 @@ class ToolEnvironment:
     def project(self) -> Path:
         """The workspace that the contract names, for plugins and deliveries. Never a worktree."""
         return self.worktree.source if self.worktree else self.workspace
-
-    def masker(self) -> Masker:
-        from perdure.tools.sensitive import inventory  # It imports this module.
-
-        return inventory.with_secrets(self.settings.masker(self.secret_names), self)
 
     def require_store(self) -> "Store":
         if self.store is None:

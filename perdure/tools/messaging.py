@@ -29,6 +29,7 @@ from perdure.tools.base import (
     ToolUnavailable,
     UndoKind,
 )
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class SendMessage(TypedTool[_SendArguments]):
         async with _reaching(call) as (outbox, address):
             sent = await outbox.post(
                 address,
-                tool_env.masker().text(args.text),
+                run_masker(tool_env).text(args.text),
                 _key(call),
                 about=PostOwner(tool_env.principal, run_id),
             )

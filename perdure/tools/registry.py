@@ -1,14 +1,11 @@
-"""The tools that a contract can name, and those that it does."""
-
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+"""The names of tools and toolsets, and which tools a contract offers."""
 
 from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.problems import Location
 from perdure.registry.built_in import built_in
 from perdure.tools.base import Tool
-from perdure.tools.state import SET_STATE, SetState
+from perdure.tools.state import SET_STATE
 
 TOOLSETS: dict[str, tuple[str, ...]] = {
     "files": ("read_file", "write_file", "patch", "search_files"),
@@ -48,39 +45,6 @@ def offered(contract: Contract) -> list[str]:
     return [name for name in names if name not in RESERVED]
 
 
-def catalogue(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> dict[str, Tool]:
-    """Every tool that the contract could name, and `more`. Raises BadTool.
-
-    It blocks, and it runs the contract's `python` files: check their pins first.
-    """
-    tools = {**built_ins(), **{tool.spec.name: tool for tool in more}}
-    if contract.state:
-        tools[SET_STATE] = SetState(contract.state)
-    owners = dict.fromkeys([*tools, *RESERVED, SET_STATE], "a built-in tool")
-    owners |= dict.fromkeys(TOOLSETS, "a toolset")
-    for location, owner, tool in _declared(contract, folder):
-        name = tool.spec.name
-        if name in owners:
-            raise BadTool(location, f"`{name}` is already {owners[name]}.", "Give it another name.")
-        tools[name], owners[name] = tool, owner
-    return tools
-
-
 def built_ins() -> dict[str, Tool]:
     """They hold no state, so all runs share them. None imports SQL until it runs."""
     return dict(built_in("tool"))
-
-
-def _declared(contract: Contract, folder: Path) -> Iterator[tuple[Location, str, Tool]]:
-    from perdure.tools.actions.tool import ActionTool
-    from perdure.tools.python.loader import tools_in
-
-    for name, action in contract.actions.items():
-        yield ("actions", name), "an action", ActionTool(name, action)
-    for index, file in enumerate(contract.python):
-        try:
-            tools = tools_in(folder / Path(file).expanduser())
-        except UsageError as error:
-            raise BadTool(("python", index), f"{file}: {error.cause}", error.fix) from None
-        for tool in tools:
-            yield ("python", index), f"a function in {file}", tool

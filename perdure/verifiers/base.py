@@ -11,6 +11,7 @@ from perdure.contracts.templates import Values
 from perdure.core.messages import JsonObject
 from perdure.sources.base import plain_values
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.launch import LaunchData
 
 LONGEST_EVIDENCE = 4000
@@ -94,5 +95,5 @@ def with_excerpt(
     room = min(room, 600) if verdict.passed else room
     if not text.strip() or room < 100:
         return verdict
-    excerpt = shorten(tool_env.masker().text(text).strip(), room)
+    excerpt = shorten(run_masker(tool_env).text(text).strip(), room)
     return CheckResult(verdict.passed, f"{verdict.evidence}\n\n{heading}:\n{excerpt}")

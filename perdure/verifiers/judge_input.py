@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 
 from perdure.providers.tokens import text_tokens
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.verifiers.base import CallRecord, RunWork, shorten
 
 TOKENS = 5600
@@ -16,7 +17,7 @@ _NOTHING = "(none)"
 
 def dossier(question: str, work: RunWork) -> tuple[str, str]:
     """The mark that its delimiters carry, and the text. Blocks."""
-    mask = work.tool_env.masker().text
+    mask = run_masker(work.tool_env).text
     files = [f"File {name}:\n{_content(text)}" for name, text in work.written.items()]
     parts: dict[str, tuple[int, Sequence[str]]] = {
         "question": (6, [question]),

@@ -11,6 +11,7 @@ from perdure.contracts.templates import render_json
 from perdure.registry.callbacks import Callback, CallbackError
 from perdure.registry.plugin import VERIFIER_FACTS
 from perdure.tools import plugin_tools
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.verifiers.base import CheckResult, RunWork
 
 
@@ -35,7 +36,7 @@ async def verify(check: PluginCheck, work: RunWork) -> CheckResult:
         **render_json(check.options, work.values),
     }
     try:
-        said = await callback.call(facts, check.timeout.total_seconds(), tool_env.masker())
+        said = await callback.call(facts, check.timeout.total_seconds(), run_masker(tool_env))
     except CallbackError as trouble:
         return CheckResult(False, f"{name} {trouble}.")
     if isinstance(said, bool):

@@ -16,6 +16,7 @@ from perdure.contracts.templates import TemplateError, render
 from perdure.core.errors import PerdureError
 from perdure.sources.base import SourceError
 from perdure.tools.base import ToolError
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.verifiers import command, effect, file, judge, plugin, report, url
 from perdure.verifiers.base import LONGEST_EVIDENCE, CheckResult, RunWork, shorten
 
@@ -23,7 +24,7 @@ from perdure.verifiers.base import LONGEST_EVIDENCE, CheckResult, RunWork, short
 async def verify(check: Check, work: RunWork) -> CheckResult:
     """A check that cannot be made has failed. Only what `ask_judge` raises gets through."""
     verdict = await (_ask(check, work) if isinstance(check, JudgeCheck) else _look(check, work))
-    masker = await asyncio.to_thread(work.tool_env.masker)
+    masker = await asyncio.to_thread(run_masker, work.tool_env)
     return CheckResult(verdict.passed, shorten(masker.text(verdict.evidence), LONGEST_EVIDENCE))
 
 

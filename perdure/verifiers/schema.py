@@ -12,6 +12,7 @@ from perdure.core.problems import InvalidFile
 from perdure.core.text import read_text
 from perdure.core.yaml_tree import parse_tree
 from perdure.sources.patterns import is_found
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.verifiers.base import RunWork, shorten
 
 MOST_ERRORS = 20
@@ -31,7 +32,7 @@ def violations(schema: JsonObject | str, text: str, work: RunWork, *, is_yaml: b
     except (PerdureError, ValueError) as error:
         name = f" {schema}" if isinstance(schema, str) else ""
         return [f"The schema{name} cannot be used, which only its author can mend. {error}"]
-    mask = work.tool_env.masker().text
+    mask = run_masker(work.tool_env).text
     problems = [shorten(mask(error), 300) for error in errors[:MOST_ERRORS]]
     return problems + ["It breaks the schema in more places."] * (len(errors) > MOST_ERRORS)
 

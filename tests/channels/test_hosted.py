@@ -7,14 +7,8 @@ import pytest
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import hosted
-from perdure.channels.chat.base import (
-    BadCredentials,
-    Button,
-    ChatAddress,
-    MarkupRefused,
-    OutboundFile,
-    OutboundMessage,
-)
+from perdure.channels.chat.base import BadCredentials, ChatAddress, MarkupRefused
+from perdure.channels.chat.outbound import Button, OutboundFile, OutboundMessage
 from perdure.channels.chat.services import named
 from perdure.integrations.slack import adapter as slack_adapter
 from tests.support.discord_server import DiscordServer

@@ -20,7 +20,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from perdure.channels.chat.base import ChatAddress, OutboundFile
+from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbound import OutboundFile
 from tests.peers import venvs
 from tests.support.chat_rig import Fault, Posted, Rig
 from tests.support.ports import reserved_port

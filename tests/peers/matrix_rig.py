@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from perdure.channels.chat.base import ChatAddress, OutboundFile
+from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbound import OutboundFile
 from tests.peers.synapse import Person, homeserver
 from tests.support.chat_rig import Fault, Posted, Rig
 

@@ -9,7 +9,8 @@ from functools import partial
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.base import ChatAddress, OutboundFile, OutboundMessage, RateLimited
+from perdure.channels.chat.base import ChatAddress, RateLimited
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.channels.chat.services import named
 from perdure.integrations.email import adapter as email_adapter
 from tests.peers import mail

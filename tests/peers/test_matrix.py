@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.base import OutboundMessage
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.channels.chat.services import named
 from perdure.integrations.matrix.adapter import NO_ENCRYPTION
 from tests.peers import synapse

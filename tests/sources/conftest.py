@@ -6,6 +6,7 @@ from pydantic import TypeAdapter
 
 from perdure.contracts.sources import Source
 from perdure.sources import reader
+from perdure.tools.sensitive.inventory import run_masker
 from tests.sources.fixtures import site, tool_env
 
 __all__ = ["site", "tool_env"]
@@ -17,7 +18,7 @@ def reread(tool_env):
 
     async def reread(after=None, inputs=None, run="r1", last_result=None, **source):
         parsed = TypeAdapter(Source).validate_python(source)
-        stored = json.dumps(tool_env.masker().data(after.memory) if after else {})
+        stored = json.dumps(run_masker(tool_env).data(after.memory) if after else {})
         recall = reader.SourceHistory(json.loads(stored), last_result)
         return await reader.read(parsed, replace(tool_env, inputs=inputs or {}), run, recall)
 

@@ -13,7 +13,8 @@ import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from perdure.channels.chat.base import Button, ChatAddress, OutboundFile
+from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbound import Button, OutboundFile
 from perdure.config.settings import Settings
 
 

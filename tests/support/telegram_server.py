@@ -8,7 +8,8 @@ import time
 
 from aiohttp import web
 
-from perdure.channels.chat.base import Button, ChatAddress, OutboundFile
+from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbound import Button, OutboundFile
 from tests.support.chat_rig import Fault, Posted
 from tests.support.chat_server import ChatServer, Refusal, units
 

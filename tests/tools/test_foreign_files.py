@@ -10,6 +10,7 @@ from perdure.tools.base import ToolError, ToolRefused
 from perdure.tools.files import text_stream
 from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
 from perdure.tools.files.search import SearchFiles
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.capture import Capture
 
 TOKYO = "name=東京\r\nsize=1\r\n".encode("shift_jis")
@@ -142,7 +143,7 @@ async def test_nothing_is_lost_or_revealed_where_pieces_meet(bench, monkeypatch,
     with (bench.root / "a").open("rb") as file:
         pieces = [
             *text_stream.masked(
-                bench.tool_env, bench.tool_env.masker(), file, charsets.Encoding(), None
+                bench.tool_env, run_masker(bench.tool_env), file, charsets.Encoding(), None
             )
         ]
     assert len(pieces) > 1 and "".join(pieces) == "\n".join(masked)

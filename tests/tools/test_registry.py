@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from perdure.tools.registry import TOOLSETS, BadTool, catalogue, offered
+from perdure.tools.catalogue import catalogue
+from perdure.tools.registry import TOOLSETS, BadTool, offered
 from tests.support.declaring import call_of, contract_with
 
 TOOL = "import perdure\n@perdure.tool\ndef {name}():\n    return {value!r}\n"

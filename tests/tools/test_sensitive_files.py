@@ -14,6 +14,7 @@ from perdure.tools.base import ToolError
 from perdure.tools.files.read_write import Patch, ReadFile, WriteFile
 from perdure.tools.files.search import SearchFiles
 from perdure.tools.sensitive import inventory, names, values
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.command_tools import ExecuteCode
 from perdure.tools.shell.terminal import Terminal
 from tests.support.keys import github_token, pem
@@ -277,13 +278,13 @@ async def test_with_no_sandbox_naming_a_file_asks_and_its_values_are_masked(benc
     for command in ("cat .env", "echo x >> $HOME/.bashrc", "cat ~/.ssh/id_rsa"):
         assert asks(bench, Terminal(), command=command), command
     assert not asks(bench, Terminal(), command="cp .env.example .env.new")
-    assert bench.tool_env.masker().text(ENV) == ENV.replace(SECRET, "[secret:SHOP_KEY]")
+    assert run_masker(bench.tool_env).text(ENV) == ENV.replace(SECRET, "[secret:SHOP_KEY]")
 
 
 def test_a_value_from_the_example_file_is_no_secret(bench):
     for name in (".env", ".env.example"):
         bench.put(name, "SECRET_KEY=change-me-please")
-    assert bench.tool_env.masker().text("change-me-please") == "change-me-please"
+    assert run_masker(bench.tool_env).text("change-me-please") == "change-me-please"
 
 
 @pytest.mark.parametrize(

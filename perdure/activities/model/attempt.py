@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 from sqlmodel import Session
 from temporalio import activity
 
-from perdure.activities import hooks
 from perdure.activities.context import RunContext
 from perdure.activities.interceptor import TryAgain
 from perdure.activities.model.drafts import DraftWriter
@@ -40,8 +39,9 @@ from perdure.store import events, model_fallbacks, purposes, runs
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables import AttemptRow, RunRow
 from perdure.telemetry import calls
+from perdure.tools.sensitive.inventory import run_masker
 
-__all__ = ["ContextOverflow", "ModelCall", "ask_model"]
+__all__ = ["ContextOverflow", "ModelCall", "ModelHooks", "ask_model"]
 
 T = TypeVar("T")
 
@@ -71,6 +71,15 @@ class ModelCall(Generic[T]):
     """The first reply with a defect is retried even if `budget.retries` is used up."""
 
 
+@dataclass(frozen=True)
+class ModelHooks:
+    """What runs around a call. It is passed in, because a hook can call the model too."""
+
+    before: Callable[[RunContext, str, str, ModelRequest], Awaitable[str | None]]
+    """Gets the purpose and the model's name, and returns a reason to refuse the call."""
+    after: Callable[[RunContext, str, str, ModelReply], Awaitable[None]]
+
+
 class _NeedsSlot(Exception):
     """The provider limits concurrent calls, and this call does not hold a slot yet."""
 
@@ -78,29 +87,31 @@ class _NeedsSlot(Exception):
         self.provider, self.limit = provider, limit
 
 
-async def ask_model(context: RunContext, model_call: ModelCall[T]) -> T:
+async def ask_model(context: RunContext, model_call: ModelCall[T], hooks: ModelHooks) -> T:
     try:
-        return await _ask(context, model_call, slot_at=None)
+        return await _ask(context, model_call, hooks, slot_at=None)
     except _NeedsSlot as need:
         provider, limit = need.provider, need.limit
     async with context.worker.concurrency.one(provider, limit, is_turn=bool(context.session_id)):
         if activity.is_worker_shutdown():
             raise TryAgain("Its worker is draining.", delay=0.1)
         try:
-            return await _ask(context, model_call, slot_at=provider)
+            return await _ask(context, model_call, hooks, slot_at=provider)
         except _NeedsSlot:
             raise TryAgain("Another provider has taken over.", delay=0.1) from None
 
 
-async def _ask(context: RunContext, model_call: ModelCall[T], slot_at: str | None) -> T:
+async def _ask(
+    context: RunContext, model_call: ModelCall[T], hooks: ModelHooks, slot_at: str | None
+) -> T:
     try:
         model, provider, request, attempt = await asyncio.to_thread(
             _set_up, context, model_call, slot_at
         )
     except budget.AlreadyRecorded:
         raise TryAgain("Its reply is recorded already.", delay=0.1) from None
-    masker = context.tool_env.masker()
-    if why := await hooks.before_model(context, model_call.purpose, model.name, request):
+    masker = run_masker(context.tool_env)
+    if why := await hooks.before(context, model_call.purpose, model.name, request):
         await context.store.write(_release, attempt)
         raise RunFailure(Layer.AUTHORITY, why)
     drafts = DraftWriter(context.store, attempt, masker, is_urgent=bool(context.session_id))
@@ -148,7 +159,7 @@ async def _ask(context: RunContext, model_call: ModelCall[T], slot_at: str | Non
         return model_call.record(db, run, masked)
 
     recorded = await context.store.write(pay_and_record)
-    await hooks.after_model(context, model_call.purpose, model.name, masked)
+    await hooks.after(context, model_call.purpose, model.name, masked)
     return recorded
 
 

@@ -7,6 +7,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.hooks import MODEL_HOOKS
 from perdure.activities.model.attempt import ModelCall, ask_model
 from perdure.activities.payloads import CompressionRequest
 from perdure.agent import compression, context_engine, history, summary
@@ -107,7 +108,7 @@ class CompressionActivities(ActivityGroup):
             purpose, request, keep, 0, model=None if is_main else name, may_wait_long=False
         )
         try:
-            return await ask_model(context, model_call)
+            return await ask_model(context, model_call, MODEL_HOOKS)
         except RunFailure as failure:
             lifecycle.require_open(await self.store.read(runs.get, context.run_id))
             if failure.layer is Layer.PROVIDER:

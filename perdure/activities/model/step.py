@@ -10,6 +10,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.hooks import MODEL_HOOKS
 from perdure.activities.model.attempt import ContextOverflow, ModelCall, ask_model
 from perdure.activities.payloads import CallRef, CompressionRequest, ModelStep, StepRef
 from perdure.agent import compression, prompt
@@ -80,7 +81,7 @@ class ModelActivities(ActivityGroup):
             show_draft=not context.depth,
             find_defect=partial(_find_defect, context),
         )
-        return await ask_model(context, model_call)
+        return await ask_model(context, model_call, MODEL_HOOKS)
 
     def _request(
         self,

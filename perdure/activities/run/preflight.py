@@ -22,6 +22,7 @@ from perdure.policy import budget, grants
 from perdure.policy.intent import Intent
 from perdure.store.tables import RunRow
 from perdure.tools.base import EffectClass, Tool
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.state import SET_STATE
 
 
@@ -85,7 +86,9 @@ class Preflight:
             return None
         several = ordered[0].layer is not ordered[-1].layer
         lines = (f"[{f.layer}] {f.message}" if several else f.message for f in ordered)
-        return RunFailure(ordered[0].layer, self.context.tool_env.masker().text("\n".join(lines)))
+        return RunFailure(
+            ordered[0].layer, run_masker(self.context.tool_env).text("\n".join(lines))
+        )
 
     async def _load_tools(self) -> None:
         await self.collect(self.context.check_pins())

@@ -16,6 +16,7 @@ from perdure.effects import lifecycle
 from perdure.sources.command import prepare
 from perdure.store import events, runs
 from perdure.tools.base import ToolError
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.process import OUTPUT_LIMIT, reap_orphans
 from perdure.tools.workspace import pins
 from perdure.tools.workspace.worktrees import baseline
@@ -104,7 +105,7 @@ async def _run(context: RunContext, setup: SetupCommand) -> str | None:
     if finished.succeeded:
         return None
     limit = f" of {format_duration(setup.timeout)}" if finished.timed_out else ""
-    output = (await asyncio.to_thread(tool_env.masker().text, finished.output)).strip()
+    output = (await asyncio.to_thread(run_masker(tool_env).text, finished.output)).strip()
     cut = "…" if len(output) > _TAIL else ""
     return f"{finished.ending}{limit}.\n{cut}{output[-_TAIL:]}\n{outcome.advice}".strip()
 
@@ -125,5 +126,5 @@ def _record_setup(db: Session, context: RunContext, item: ItemRef, problem: str 
     told = {"label": f"setup {item.label}", "text": "", "ok": not problem, "setup": item.position}
     events.add(db, context.run_id, events.EventKind.RESULT, **told)
     if problem:
-        message = context.tool_env.masker().text(f"The setup command `{item.label}` {problem}")
+        message = run_masker(context.tool_env).text(f"The setup command `{item.label}` {problem}")
         lifecycle.fail(db, context.run_id, context.contract, RunFailure(Layer.SOURCE, message))

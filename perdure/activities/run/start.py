@@ -31,6 +31,7 @@ from perdure.store import events, runs, transcript
 from perdure.store.tables import RunRow, SourceSnapshotRow, TranscriptRow
 from perdure.store.tables.arrivals import WebhookDeliveryRow
 from perdure.telemetry import spans
+from perdure.tools.sensitive.inventory import run_masker
 
 _QUEUE_SECONDS = 300
 """How often a queued run checks the lease, in case the signal to wake it was lost."""
@@ -85,7 +86,7 @@ class StartActivities(ActivityGroup):
         ):
             return
         context = await self.worker.run_context(item.run_id)
-        masker, source = context.tool_env.masker(), context.contract.sources[item.position]
+        masker, source = run_masker(context.tool_env), context.contract.sources[item.position]
         snapshot = SourceSnapshotRow(
             run_id=item.run_id, position=item.position, label=item.label, text=""
         )

@@ -11,6 +11,7 @@ from temporalio import activity
 
 from perdure import verifiers
 from perdure.activities.context import ActivityGroup, RunContext
+from perdure.activities.hooks import MODEL_HOOKS
 from perdure.activities.model.attempt import ModelCall, ask_model
 from perdure.activities.payloads import CheckRef, StepRef, VerificationRound
 from perdure.activities.tools.audit_log import recording_audit
@@ -36,6 +37,7 @@ from perdure.store.tables import AttemptRow, CheckResultRow, RunRow
 from perdure.telemetry import spans
 from perdure.tools.base import Tool, UndoKind
 from perdure.tools.contract_commands.check_tool import CheckChanges
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell import network_use
 from perdure.tools.shell.launch import LaunchData
 from perdure.tools.workspace.globs import is_cache
@@ -89,7 +91,7 @@ class VerificationActivities(ActivityGroup):
                 position=ref.position,
                 label=verifiers.label(context.contract.verifier[ref.position]),
                 passed=result.passed,
-                evidence=context.tool_env.masker().text(result.evidence),
+                evidence=run_masker(context.tool_env).text(result.evidence),
             )
             finding = await self.store.write(_record, finding)
         return finding.passed is not False
@@ -135,7 +137,7 @@ class VerificationActivities(ActivityGroup):
             attempt.answer = reply.message.text
             return attempt.answer
 
-        asked = Message.user(context.tool_env.masker().text(question))
+        asked = Message.user(run_masker(context.tool_env).text(question))
 
         def request(_db: Session, model: Model, defect: ReplyDefect | None) -> ModelRequest:
             reminder = [Message.user(judge.REMINDER)] if defect else []
@@ -147,7 +149,7 @@ class VerificationActivities(ActivityGroup):
             purpose, request, keep, judges, find_defect=_no_verdict, always_retries_defect=True
         )
         try:
-            return await ask_model(context, model_call)
+            return await ask_model(context, model_call, MODEL_HOOKS)
         except RunFailure as failure:
             if failure.layer is not Layer.PROVIDER:
                 raise

@@ -20,6 +20,7 @@ from perdure.store import effects, events, runs
 from perdure.store.tables import EffectRow
 from perdure.tools.files import protection
 from perdure.tools.registry import built_ins
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.workspace.changes.items import named
 from perdure.tools.workspace.worktrees import lifecycle
 from perdure.tools.workspace.worktrees.branch import Branch
@@ -61,7 +62,7 @@ async def close(context: RunContext) -> None:
             where = f"the trash: perdure recover {short(context.run_id)}"
         note = f"Its worktree could not be committed: {error}. The files are in {where}"
         await store.write(
-            events.tell, context.run_id, context.tool_env.masker().text(note), ok=False
+            events.tell, context.run_id, run_masker(context.tool_env).text(note), ok=False
         )
     await store.write(_record_branch, context, worktree, state)
 
@@ -82,8 +83,8 @@ async def reopened_for(context: RunContext, effect: EffectRow) -> AsyncIterator[
 
 def _message(context: RunContext, report: str, prefix: str = "") -> str:
     subject = one_line(prefix + render(context.contract.outcome, context.values), _LONGEST_SUBJECT)
-    body = context.tool_env.masker().text(report)[:_LONGEST_BODY].strip()
-    parts = (context.tool_env.masker().text(subject), body, f"Perdure-Run: {context.run_id}")
+    body = run_masker(context.tool_env).text(report)[:_LONGEST_BODY].strip()
+    parts = (run_masker(context.tool_env).text(subject), body, f"Perdure-Run: {context.run_id}")
     text = "\n\n".join(filter(None, parts)).replace("\0", "")
     return text.encode(errors="replace").decode() + "\n"
 

@@ -15,6 +15,7 @@ from perdure.core.ids import RunId
 from perdure.core.labels import one_line
 from perdure.store import events, runs
 from perdure.store.tables import RunRow
+from perdure.tools.sensitive.inventory import run_masker
 
 _LONGEST_ADDRESS = 8192
 _LONGEST_REASON = 1000
@@ -33,7 +34,7 @@ class _Recorder:
     by: str
 
     async def addresses(self, refused_by_address: Mapping[str, bool]) -> None:
-        mask = self.context.tool_env.masker().text
+        mask = run_masker(self.context.tool_env).text
         addresses = [
             (_USER_INFO.sub(r"\1", mask(url))[:_LONGEST_ADDRESS], refused)
             for url, refused in refused_by_address.items()
@@ -41,7 +42,7 @@ class _Recorder:
         await self._add(events.EventKind.ADDRESSES, addresses=addresses)
 
     async def refusal(self, reason: str) -> None:
-        masked = self.context.tool_env.masker().text(reason)
+        masked = run_masker(self.context.tool_env).text(reason)
         await self._add(events.EventKind.REFUSAL, reason=one_line(masked, _LONGEST_REASON))
 
     async def _add(self, kind: events.EventKind, **data: Any) -> None:

@@ -53,6 +53,7 @@ from perdure.tools.base import (
     ToolRefused,
     ToolUnavailable,
 )
+from perdure.tools.sensitive.inventory import run_masker
 
 _PREVIEW = 200
 
@@ -232,7 +233,7 @@ async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutp
             result = await tool.run(invocation)
             trace(result)
     except Exception as error:
-        message = context.tool_env.masker().text(
+        message = run_masker(context.tool_env).text(
             str(error) or f"It failed: {type(error).__name__}."
         )
         tries = activity.info().attempt
@@ -314,7 +315,7 @@ def _add_result(
     key = step.transcript_id, step.number, transcript.result_slot(ref.index)
     if stored := transcript.get(db, *key):
         return stored
-    whole = text = context.tool_env.masker().text(output.text)
+    whole = text = run_masker(context.tool_env).text(output.text)
     if not output.error and (mask := MASK.search(str(call.arguments))):
         whole = text = f"[Your call holds {mask[0]} as text, not the value behind it.]\n{whole}"
     fingerprint = (

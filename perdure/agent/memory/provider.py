@@ -13,6 +13,7 @@ from perdure.core.labels import one_line
 from perdure.core.user_code import in_daemon, is_cancelled
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.python.decorator import Function
+from perdure.tools.sensitive.inventory import run_masker
 
 
 class MemoryProvider(Protocol):
@@ -70,7 +71,7 @@ async def ask(tool_env: ToolEnvironment, method: str, *arguments: str) -> Any:
             why, fix = error.cause, error.fix or fix
         elif isinstance(error, ModuleNotFoundError):
             fix = f"Install it for the Python that runs Perdure, {sys.executable}."
-        why = one_line(tool_env.masker().text(why), 300).rstrip(".")
+        why = one_line(run_masker(tool_env).text(why), 300).rstrip(".")
         cause = f"The memory provider `{config.provider}` {doing}: {why}."
         raise MemoryProviderError(cause, fix) from None
 

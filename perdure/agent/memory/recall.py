@@ -15,6 +15,7 @@ from perdure.store import events, notes, runs
 from perdure.tools.base import Tool, ToolEnvironment
 from perdure.tools.python.decorator import Function
 from perdure.tools.python.tool import FunctionTool
+from perdure.tools.sensitive.inventory import run_masker
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ async def snapshot(tool_env: ToolEnvironment) -> str:
     for target, subject in SUBJECTS.items():
         if texts := [note.text for note in kept if note.target == target]:
             used = f"{sum(map(len, texts)):,} of {limit_of(config, target):,} characters"
-            text = tool_env.masker().text(joined(texts))
+            text = run_masker(tool_env).text(joined(texts))
             blocks.append(as_data(f"notes about {subject}, {used}", text))
     return "\n\n".join(blocks)
 
@@ -74,7 +75,7 @@ async def sync(tool_env: ToolEnvironment, message: str, reply: str) -> None:
 
 def _fit(tool_env: ToolEnvironment, text: str, longest: int) -> str:
     """Masked first, since a cut could leave the start of a secret."""
-    text = tool_env.masker().text(text)
+    text = run_masker(tool_env).text(text)
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
@@ -95,7 +96,7 @@ def _tools(found: Any) -> list[Tool]:
 
 async def _report(tool_env: ToolEnvironment, trouble: PerdureError) -> None:
     try:
-        text = tool_env.masker().text(str(trouble))
+        text = run_masker(tool_env).text(str(trouble))
         log.warning("%s", text)
         if tool_env.store:
             await tool_env.store.write(_tell_once, RunId(tool_env.run_id), text)

@@ -18,6 +18,7 @@ from perdure.tools.base import (
     ToolTraits,
     UndoKind,
 )
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class MemoryTool(TypedTool[_MemoryArguments]):
 
     async def prepare(self, call: Invocation) -> JsonObject:
         """The note that will change, as it is now."""
-        args, masker = self.args(call), call.tool_env.masker()
+        args, masker = self.args(call), run_masker(call.tool_env)
         if args.action == "add":
             return {}
         kept = await call.tool_env.require_store().read(_notebook(call).notes)
@@ -88,7 +89,7 @@ class MemoryTool(TypedTool[_MemoryArguments]):
             raise ToolError(
                 f"{full.cause} Write less, or make room first: merge notes that overlap with "
                 f"replace, and remove stale ones. "
-                f"{_listed(call.tool_env.masker().data(full.texts))}"
+                f"{_listed(run_masker(call.tool_env).data(full.texts))}"
             ) from None
         except UsageError as error:
             raise ToolError(str(error)) from None
@@ -142,7 +143,7 @@ def _seen(call: Invocation) -> "NoteRow | None":
 def _text(call: Invocation) -> str | None:
     if call.arguments["action"] == "remove":
         return None
-    return fit_to_keep(call.arguments["content"], call.tool_env.masker())
+    return fit_to_keep(call.arguments["content"], run_masker(call.tool_env))
 
 
 def _version(call: Invocation) -> str:

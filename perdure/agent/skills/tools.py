@@ -23,6 +23,7 @@ from perdure.tools.base import (
     UndoKind,
 )
 from perdure.tools.files.read_write import Patch, PatchArguments, WriteArguments, WriteFile
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Arguments, TypedTool
 
 T = TypeVar("T")
@@ -137,7 +138,7 @@ def _view(tool_env: ToolEnvironment, args: _ViewArguments) -> str:
 def _plan(history: SkillHistory, tool_env: ToolEnvironment, args: _ManageArguments) -> SkillChange:
     library, mask, file = (
         SkillLibrary.at(tool_env),
-        tool_env.masker().text,
+        run_masker(tool_env).text,
         args.file or document.FILE,
     )
 

@@ -4,12 +4,13 @@ Splitting, formatting, pacing, retries and the ledger are the outbox's. An adapt
 request for each call, and raises one of the errors here or in `channels.base`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Protocol
 
 from perdure.channels.base import Undelivered
+from perdure.channels.chat.outbound import OutboundMessage
 
 if TYPE_CHECKING:
     from perdure.channels.chat.dialects import Dialect
@@ -73,34 +74,6 @@ class InboundMessage:
     """From the bot itself, another bot, a mailing list or an auto-responder."""
     is_proven: bool = True
     """The service vouches for the sender. Of an e-mail, the From line alone does not."""
-
-
-@dataclass(frozen=True)
-class Button:
-    label: str
-    data: str
-    """At most 64 bytes of ASCII."""
-
-
-@dataclass(frozen=True)
-class OutboundFile:
-    name: str
-    media_type: str
-    content: bytes
-
-
-@dataclass(frozen=True)
-class OutboundMessage:
-    """One message, within the service's limit."""
-
-    plain: str
-    markup: str | None = None
-    """In the adapter's dialect. Without it, `plain` must reach the reader as it is."""
-    buttons: Sequence[Button] = ()
-    file: OutboundFile | None = None
-    """The text is then its caption, of at most 1,000 units."""
-    subject: str | None = None
-    """For a service whose messages have one."""
 
 
 class RateLimited(Undelivered):

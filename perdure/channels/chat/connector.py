@@ -10,7 +10,7 @@ from aiohttp_socks import ProxyConnector
 
 from perdure.config import outbound
 from perdure.config.proxies import Proxy
-from perdure.network import http
+from perdure.network.failures import failure_reason, is_untrusted
 
 
 class NotConnected(aiohttp.ClientConnectionError):
@@ -18,7 +18,7 @@ class NotConnected(aiohttp.ClientConnectionError):
 
     def __init__(self, why: str, error: Exception) -> None:
         super().__init__(why)
-        self.passing = not http.is_untrusted(error)
+        self.passing = not is_untrusted(error)
 
 
 class Connector(aiohttp.BaseConnector):
@@ -35,10 +35,8 @@ class Connector(aiohttp.BaseConnector):
                 self._routes[route] = _connector(*route)
             return await self._routes[route].connect(req, traces, timeout)
         except Exception as error:  # The errors of aiohttp-socks have no common base.
-            why = http.reason(error)
-            is_the_proxys = proxy and not (
-                isinstance(error, ssl.SSLError) or http.is_untrusted(error)
-            )
+            why = failure_reason(error)
+            is_the_proxys = proxy and not (isinstance(error, ssl.SSLError) or is_untrusted(error))
             raise NotConnected(
                 str(proxy.failure(why)) if proxy and is_the_proxys else why, error
             ) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from perdure.channels.chat import services
-from perdure.channels.chat.base import Button
+from perdure.channels.chat.outbound import Button
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import groupby
 
-from perdure.channels.chat.base import OutboundMessage
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.channels.chat.spans import Style, StyleKind, TextSpan, text_of
 
 GAP = "\u200b"

@@ -6,7 +6,8 @@ from itertools import islice
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat import decisions
-from perdure.channels.chat.base import Button, Capabilities, OutboundFile, OutboundMessage
+from perdure.channels.chat.base import Capabilities
+from perdure.channels.chat.outbound import Button, OutboundFile, OutboundMessage
 from perdure.channels.chat.spans import TextSpan, parse
 from perdure.channels.chat.splitting import split
 

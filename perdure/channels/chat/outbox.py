@@ -16,14 +16,8 @@ from weakref import WeakValueDictionary
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import formatting
-from perdure.channels.chat.base import (
-    Button,
-    ChatAdapter,
-    ChatAddress,
-    MarkupRefused,
-    OutboundMessage,
-    RateLimited,
-)
+from perdure.channels.chat.base import ChatAdapter, ChatAddress, MarkupRefused, RateLimited
+from perdure.channels.chat.outbound import Button, OutboundMessage
 from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, RunId, derived_id
 from perdure.store import posts

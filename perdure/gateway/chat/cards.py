@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from perdure.agent.clarify import CLARIFY
 from perdure.channels.chat import decisions, quoting
-from perdure.channels.chat.base import Button
 from perdure.channels.chat.decisions import ChatDecision, DecisionKind
+from perdure.channels.chat.outbound import Button
 from perdure.client.runs.views import ApprovalView, EffectView
 from perdure.client.sessions.slash.markup import code, literal
 from perdure.client.sessions.turn_views import TurnView

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Coroutine, Sequence
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat.base import BadCredentials, Button, ChatAdapter, ChatAddress
+from perdure.channels.chat.base import BadCredentials, ChatAdapter, ChatAddress
 from perdure.channels.chat.decisions import ChatDecision, DecisionKind
+from perdure.channels.chat.outbound import Button
 from perdure.channels.chat.outbox import Outbox, PostOwner, Unconfirmed
 from perdure.client import Client
 from perdure.gateway.chat import backoff

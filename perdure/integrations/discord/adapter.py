@@ -28,12 +28,11 @@ from perdure.channels.chat.base import (
     ChatAddress,
     InboundMessage,
     InboundSink,
-    OutboundFile,
-    OutboundMessage,
     RateLimited,
 )
 from perdure.channels.chat.catch_up import CatchUpCursor, ChatPosition, Seen
 from perdure.channels.chat.connector import Connector, NotConnected
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.discord import DiscordConfig
 from perdure.integrations.discord.markup import DiscordMarkdown
 

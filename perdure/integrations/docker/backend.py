@@ -4,7 +4,7 @@ import csv
 import io
 import os
 
-from perdure.integrations.docker import ContainerConfig
+from perdure.integrations.docker.settings import ContainerSettings
 from perdure.tools.backends.base import UNATTENDED, Backend, CommandRequest, find_program
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.sandbox.scratch import CACHE_VARIABLES, SHARED_MEMORY, shared_memory
@@ -22,7 +22,7 @@ _FOLDERS = {"HOME": "/nonexistent", **CACHE_VARIABLES}
 class Container(Backend):
     confined = True
 
-    def __init__(self, tool_env: ToolEnvironment, config: ContainerConfig) -> None:
+    def __init__(self, tool_env: ToolEnvironment, config: ContainerSettings) -> None:
         self.config, self._files = config, tool_env.file_access
         self._program = find_program(tool_env, config.type)
 

@@ -21,9 +21,9 @@ from perdure.channels.chat.base import (
     ChatAddress,
     InboundMessage,
     InboundSink,
-    OutboundMessage,
 )
 from perdure.channels.chat.dialects import Html
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.core.clock import now
 from perdure.integrations.email.authentication import server_of
 from perdure.integrations.email.parser import MESSAGE_ID, ParsedMail

@@ -26,7 +26,7 @@ from perdure.config import outbound
 from perdure.config.proxies import ProxyError
 from perdure.core.clock import now
 from perdure.integrations.email.settings import EmailConfig
-from perdure.network import http
+from perdure.network.failures import failure_reason, is_untrusted
 
 T = TypeVar("T")
 
@@ -63,8 +63,8 @@ class MailAccount:
         )
 
     def unreachable(self, kind: str, error: Exception) -> Undelivered:
-        if http.is_untrusted(error):
-            return Undelivered(f"The {kind} server's {http.reason(error).removeprefix('its ')}.")
+        if is_untrusted(error):
+            return Undelivered(f"The {kind} server's {failure_reason(error).removeprefix('its ')}.")
         if isinstance(error, ProxyError):
             return Undelivered(f"Could not connect to the {kind} server: {error}.", passing=True)
         why = self.quote(error) or "the connection broke"
@@ -277,7 +277,7 @@ def _tunnel(host: str, port: int) -> socket.socket | None:
     try:
         return SocksProxy(**proxy.socks_options()).connect(host, port, timeout=_TIMEOUT)
     except Exception as error:  # The errors of python-socks have no common base.
-        raise proxy.failure(http.reason(error)) from None
+        raise proxy.failure(failure_reason(error)) from None
 
 
 def _folded(name: str) -> str:

@@ -17,10 +17,10 @@ from perdure.channels.chat.base import (
     ChatAdapter,
     ChatAddress,
     InboundSink,
-    OutboundMessage,
     RateLimited,
 )
 from perdure.channels.chat.dialects import Html
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.core.ids import derived_id, random_id
 from perdure.integrations.matrix import MatrixConfig, events
 from perdure.integrations.matrix.api import (

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage, OutboundMessage
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.integrations.matrix.api import Json
 
 # Notices would mark us as a bot too, but phones stay silent for them, even for an approval.

@@ -17,11 +17,10 @@ from perdure.channels.chat.base import (
     ChatAdapter,
     ChatAddress,
     InboundSink,
-    OutboundFile,
-    OutboundMessage,
 )
 from perdure.channels.chat.catch_up import CatchUpCursor, ChatPosition, Seen
 from perdure.channels.chat.connector import Connector, NotConnected
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.slack import SlackConfig
 from perdure.integrations.slack.api import APP_TOKEN, BOT_TOKEN, Json, SlackApi, SlackNotFound
 from perdure.integrations.slack.blocks import LONGEST_SECTION, blocks_of, content_of

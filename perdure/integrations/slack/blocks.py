@@ -3,7 +3,8 @@
 import html
 import re
 
-from perdure.channels.chat.base import MarkupRefused, OutboundMessage
+from perdure.channels.chat.base import MarkupRefused
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.integrations.slack.api import Json
 
 LONGEST_SECTION = 3000

@@ -1,12 +1,8 @@
 """Runs commands on another host, over SSH."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pydantic import Field, model_validator
-
-from perdure.config.sections.backends import BackendConfig, Word
-from perdure.core.fields import Words
-from perdure.core.problems import BadValue
+from perdure.integrations.ssh.settings import SshSettings
 from perdure.registry.plugin import BuiltInPlugin
 
 if TYPE_CHECKING:
@@ -14,31 +10,7 @@ if TYPE_CHECKING:
     from perdure.tools.base import ToolEnvironment
 
 
-class SshConfig(BackendConfig):
-    host: Word
-    folder: Words
-    """The workspace on that host."""
-    user: Word | None = None
-    port: int | None = Field(default=None, ge=1, le=65535)
-    key: Words | None = None
-    config: Words | None = None
-    """In place of the user's SSH config."""
-    python: Words = "python3"
-    isolated: bool = False
-    """The account can harm nothing, so commands may run alone."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _names_a_place(cls, value: Any) -> Any:
-        # A misspelt key gets its own message, with the key that was meant.
-        is_spelt_right = isinstance(value, dict) and value.keys() <= cls.model_fields.keys()
-        if is_spelt_right and not (value.get("host") and value.get("folder")):
-            raise BadValue(
-                "A backend of type `ssh` needs `host` and `folder`.",
-                "Write it like `{type: ssh, host: example.com, folder: /srv/site}`.",
-            )
-        return value
-
+class SshConfig(SshSettings):
     def open(self, tool_env: "ToolEnvironment") -> "Backend":
         from perdure.integrations.ssh.backend import Ssh
 

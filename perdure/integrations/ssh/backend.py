@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from perdure.integrations.ssh import SshConfig
+from perdure.integrations.ssh.settings import SshSettings
 from perdure.tools.backends.base import Backend, CommandRequest, find_program
 from perdure.tools.base import ToolEnvironment
 
@@ -25,7 +25,7 @@ _OPTIONS = (
 
 
 class Ssh(Backend):
-    def __init__(self, tool_env: ToolEnvironment, config: SshConfig) -> None:
+    def __init__(self, tool_env: ToolEnvironment, config: SshSettings) -> None:
         self.config = config
         self.confined, self.folder, self.python = config.isolated, config.folder, config.python
         self._program = find_program(tool_env, "ssh")

@@ -20,9 +20,9 @@ from perdure.channels.chat.base import (
     InboundMessage,
     InboundSink,
     MarkupRefused,
-    OutboundMessage,
     RateLimited,
 )
+from perdure.channels.chat.outbound import OutboundMessage
 from perdure.integrations.telegram import TelegramConfig
 from perdure.integrations.telegram.markup import TelegramHtml
 from perdure.network.http import Response

@@ -44,6 +44,7 @@ from perdure.tools.base import (
     ToolUnavailable,
 )
 from perdure.tools.contract_commands.runner import PreparedCommand
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.process import OUTPUT_LIMIT, STOPPING_TIME, ProcessResult
 
 _LONGEST_EXCERPT = 2000
@@ -97,7 +98,7 @@ class ActionTool(Tool):
         with as_tool_error():
             await asyncio.to_thread(self._build, self._action.do, call, call.key)
         # For whoever has to find out whether it happened.
-        return {"request": call.tool_env.masker().text(await self.preview(call))}
+        return {"request": run_masker(call.tool_env).text(await self.preview(call))}
 
     async def run(self, call: Invocation) -> InvocationResult:
         refusal = _refusal(self.traits.effect_class)
@@ -301,5 +302,5 @@ def _said(finished: ProcessResult) -> str:
 
 async def _explain(what: str, said: str, call: Invocation) -> str:
     # Masked before it is cut, since half a secret would not be recognised.
-    said = await asyncio.to_thread(lambda: call.tool_env.masker().text(said).strip())
+    said = await asyncio.to_thread(lambda: run_masker(call.tool_env).text(said).strip())
     return f"{what} {said[:_LONGEST_EXCERPT]}{'…' * (len(said) > _LONGEST_EXCERPT)}".rstrip()

@@ -24,6 +24,7 @@ from perdure.tools.base import (
 )
 from perdure.tools.browser import program, sessions
 from perdure.tools.browser.sessions import LOST, BrowserSession
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Args, Arguments, TypedTool
 from perdure.tools.web.host_rules import (
     LONGEST_URL,
@@ -161,7 +162,7 @@ class _Action(_BrowserTool[OnElement]):
         """So that nobody is asked about a ref that is stale."""
         async with self._visiting(call.tool_env) as (visit, _):
             target = await visit.tab(call.tool_env).target(self.args(call).ref)
-        return {"target": call.tool_env.masker().text(target.description)}
+        return {"target": run_masker(call.tool_env).text(target.description)}
 
     async def preview(self, call: Invocation) -> str:
         async with self._visiting(call.tool_env) as (visit, _):
@@ -204,7 +205,7 @@ class Type(_Action[TypeArgs]):
 
     async def act(self, call: Invocation, tab: "Tab", target: "PageElement") -> None:
         args = self.args(call)
-        require_no_secret(call.tool_env.masker(), args.text, "The text")
+        require_no_secret(run_masker(call.tool_env), args.text, "The text")
         await tab.type(target, args.text, submit=args.submit)
 
 

@@ -29,6 +29,7 @@ from perdure.store.tables import EffectRow, RunRow, TranscriptRow
 from perdure.tools.backends.folders import digest, folder_of, remote_folder
 from perdure.tools.base import CallAuthor, ToolEnvironment, ToolError
 from perdure.tools.files import text, workspace_paths
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell import parser, path_words
 from perdure.tools.workspace.changes import storage
 from perdure.tools.workspace.changes.record import WORKER_SOCKET, FileVersion, digest_of
@@ -162,7 +163,7 @@ def shown_by_cat(tool_env: ToolEnvironment, script: str, output: str) -> dict[st
             folder = folder_of(tool_env)
             data = folder.read(name := folder.locate(path), text.LARGEST_SHOWN)
             content = text.shown(data)
-            if content and "\n".join(tool_env.masker().text(content).splitlines()) in output:
+            if content and "\n".join(run_masker(tool_env).text(content).splitlines()) in output:
                 shown[name] = digest(data)
     return shown
 

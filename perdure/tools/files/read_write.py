@@ -34,6 +34,7 @@ from perdure.tools.files.edits import (
     path_facets,
 )
 from perdure.tools.sensitive import access
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import TypedTool
 
 LARGEST_READ = 100_000_000
@@ -102,7 +103,7 @@ def _read(call: Invocation, args: ReadArguments) -> InvocationResult:
                 return InvocationResult(told, is_error=True, seen=seen)
             # Masked before it is cut into pages, or half a secret would go unrecognised.
             page = _page(
-                text_stream.masked(tool_env, tool_env.masker(), file, encoding, args.path), args
+                text_stream.masked(tool_env, run_masker(tool_env), file, encoding, args.path), args
             )
     return InvocationResult(page or "[The file is empty.]", seen=seen)
 

@@ -29,6 +29,7 @@ from perdure.tools.base import (
 from perdure.tools.files import text_stream, workspace_paths
 from perdure.tools.files.edits import EncodingName, explaining, path_facets
 from perdure.tools.sensitive import access
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Arguments, TypedTool
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes.items import named
@@ -74,7 +75,7 @@ class SearchFiles(TypedTool[SearchArguments]):
 def _search(call: Invocation, args: SearchArguments) -> str:
     tool_env, pattern = call.tool_env, _compile(unicodedata.normalize("NFC", args.pattern))
     access.require_approved(call, args.path)
-    is_candidate, masker = access.candidates(tool_env), tool_env.masker()
+    is_candidate, masker = access.candidates(tool_env), run_masker(tool_env)
     default = tool_env.settings.config().encoding
     is_approved = call.needs_approval and access.is_guarded(tool_env, args.path)
     withheld: list[str] = []

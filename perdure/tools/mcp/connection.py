@@ -12,7 +12,7 @@ from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 from perdure.core.durations import format_duration
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
-from perdure.network import http
+from perdure.network.failures import failure_reason, is_untrusted
 from perdure.network.transport import GatewayError
 from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
 from perdure.tools.mcp.entries import ToolEntry, entries_of
@@ -180,8 +180,8 @@ class Connection:
                 return f"answered {status}. Check the credentials in its `headers`"
             case httpx2.ProxyError() | GatewayError() as failure:
                 return f"cannot be reached: {failure}"
-            case httpx2.ConnectError() as failure if http.is_untrusted(failure):
-                return f"cannot be reached: {http.reason(failure)}"
+            case httpx2.ConnectError() as failure if is_untrusted(failure):
+                return f"cannot be reached: {failure_reason(failure)}"
             case httpx2.ConnectError() | httpx2.ConnectTimeout():
                 return "cannot be reached. Check its `url`, and that it is running"
             case TimeoutError():

@@ -35,6 +35,7 @@ from perdure.tools.base import (
 )
 from perdure.tools.external_tools import ExternalTools
 from perdure.tools.registry import BadTool
+from perdure.tools.sensitive.inventory import run_masker
 
 WENT_BADLY = {"perdure": "The tool reported an error."}
 """The receipt of a call that may have done all, some or none of its work."""
@@ -117,7 +118,7 @@ class ConfiguredMcpTool(Tool):
             )
         if not says_yes and (says_no or not answer.is_error):
             return None
-        said = one_line(call.tool_env.masker().text(answer.text), 500)
+        said = one_line(run_masker(call.tool_env).text(answer.text), 500)
         raise OutcomeUnknown(f"{check.tool} gave no clear yes or no: {said}")
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:

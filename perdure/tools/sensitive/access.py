@@ -10,6 +10,7 @@ from perdure.tools.backends.folders import folder_of, remote_folder
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError, ToolRefused
 from perdure.tools.files import workspace_paths
 from perdure.tools.sensitive import inventory, names, values
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.sensitive.names import SensitiveKind
 from perdure.tools.workspace.globs import Globs
 
@@ -80,7 +81,7 @@ def masked(tool_env: ToolEnvironment, given: str, text: str) -> str:
 
 def spans(tool_env: ToolEnvironment, given: str, text: str) -> list[KeyMatch]:
     """Where the secrets are in a file's text."""
-    found, name = tool_env.masker().spans(text), given
+    found, name = run_masker(tool_env).spans(text), given
     if is_guarded(tool_env, given):
         name = given if names.kind_of(f"/{given}", "") else folder_of(tool_env).locate(given)
     elif not _is_remote_config(tool_env, given):

@@ -93,8 +93,9 @@ _latest: dict[tuple[Path, str], Inventory] = {}
 _far: dict[tuple[Path, str], tuple[float, set[Path]]] = {}
 
 
-def with_secrets(masker: Masker, tool_env: ToolEnvironment) -> Masker:
-    """The masker, with the values in the workspace's credential files."""
+def run_masker(tool_env: ToolEnvironment) -> Masker:
+    """Masks the secrets in the settings, and the values in the workspace's credential files."""
+    masker = tool_env.settings.masker(tool_env.secret_names)
     with suppress(PerdureError):  # The store is away, which the caller will find out.
         if secrets := latest(tool_env).secrets:
             return _adding(masker, secrets)

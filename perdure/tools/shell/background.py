@@ -21,6 +21,7 @@ from perdure.tools import shutdown
 from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError
 from perdure.tools.sandbox import scratch
 from perdure.tools.sensitive import git_output
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.capture import Capture
 from perdure.tools.shell.launch import OUTPUT_LIMIT, CommandLaunch
 from perdure.tools.shell.process import LiveProcess
@@ -93,7 +94,7 @@ class Processes:
 
     async def start(self, name: str, command: str, launch: CommandLaunch) -> None:
         """Returns once it runs. Raises ToolError if it could not be started."""
-        label = one_line(self._tool_env.masker().text(command))
+        label = one_line(run_masker(self._tool_env).text(command))
         state = ProcessState(name, label, self._tool_env.run_id, time.time())
         try:
             lock = await asyncio.to_thread(self._admit, state)
@@ -201,7 +202,7 @@ class Processes:
     async def _with_news(self, state: ProcessState, launch: CommandLaunch) -> ProcessState:
         news = await launch.network_news()
         await launch.audit()
-        news = news and self._tool_env.masker().text(news)
+        news = news and run_masker(self._tool_env).text(news)
         if news != state.network:
             with suppress(OSError):
                 await asyncio.to_thread(self._save, replace(state, network=news))
@@ -209,7 +210,7 @@ class Processes:
 
     def _show(self, name: str, launch: CommandLaunch, output: Capture) -> None:
         text = launch.own_output(output.text(self._tool_env.settings))
-        text = self._tool_env.masker().text(git_output.masked("", text))
+        text = run_masker(self._tool_env).text(git_output.masked("", text))
         with suppress(OSError):  # A full disk must not leave the command without a keeper.
             self._write(self._file(name, "log"), text, durable=False)
 

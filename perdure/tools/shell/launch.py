@@ -22,6 +22,7 @@ from perdure.tools.sandbox import bubblewrap, protected_files, scratch, supervis
 from perdure.tools.sandbox.network import needs, notes
 from perdure.tools.sandbox.run import SandboxRun
 from perdure.tools.sensitive import inventory, names, rollback
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.process import LiveProcess, ProcessResult, run_program, shell_argv
 from perdure.tools.workspace.changes import comparison, finalize, model_files, storage
 from perdure.tools.workspace.changes.finalize import ChangeNote
@@ -231,7 +232,7 @@ class CommandLaunch:
             name, run = f"{self._record}.network", storage.run_name(tool_env)
             with suppress(OSError):
                 finalize.store_warnings(
-                    tool_env.settings, run, name, [tool_env.masker().text(warning)]
+                    tool_env.settings, run, name, [run_masker(tool_env).text(warning)]
                 )
         self._remembered = needed
 

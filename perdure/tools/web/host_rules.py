@@ -17,6 +17,7 @@ from perdure.core import hosts
 from perdure.core.hosts import Host
 from perdure.core.masking import Masker
 from perdure.tools.base import ToolEnvironment, ToolRefused
+from perdure.tools.sensitive.inventory import run_masker
 
 OPENING_TOOLS = ("web_fetch", "browser_navigate")
 """Those that are of no use without a host."""
@@ -50,7 +51,7 @@ class HostRules:
             *private_hosts(tool_env.settings),
             *(host for host in declared if host.is_private),
         )
-        return cls(declared, private, tool_env.masker(), resolve, own_ports(tool_env.settings))
+        return cls(declared, private, run_masker(tool_env), resolve, own_ports(tool_env.settings))
 
     async def addresses(self, name: str, port: int) -> list[str]:
         """Those that may be connected to. Connect to these: the name may resolve otherwise next.

@@ -21,6 +21,7 @@ from perdure.tools.base import (
     ToolTraits,
     ToolUnavailable,
 )
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Arguments, TypedTool
 from perdure.tools.web.engines import Query, SearchEngine, SearchResult
 from perdure.tools.web.host_rules import LONGEST_URL, require_no_secret
@@ -51,7 +52,7 @@ class WebSearch(TypedTool[SearchArgs]):
     async def run(self, call: Invocation) -> InvocationResult:
         args, settings = self.args(call), call.tool_env.settings
         engine = await asyncio.to_thread(_engine, settings)
-        require_no_secret(call.tool_env.masker(), args.query, "The query")
+        require_no_secret(run_masker(call.tool_env), args.query, "The query")
         response = await _ask(engine, engine.query(settings, args.query, args.count))
         try:
             hits = engine.hits(json.loads(response.text))[: args.count]

@@ -7,15 +7,9 @@ import traceback
 import pytest
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat.base import (
-    BadCredentials,
-    Button,
-    MarkupRefused,
-    OutboundFile,
-    OutboundMessage,
-    RateLimited,
-)
+from perdure.channels.chat.base import BadCredentials, MarkupRefused, RateLimited
 from perdure.channels.chat.dialects import Html
+from perdure.channels.chat.outbound import Button, OutboundFile, OutboundMessage
 from perdure.integrations.discord.markup import DiscordMarkdown
 from perdure.integrations.slack.markup import SlackMarkup
 from perdure.integrations.telegram.markup import TelegramHtml

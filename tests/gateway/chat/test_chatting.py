@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from sqlmodel import select
 
-from perdure.channels.chat.base import OutboundFile
+from perdure.channels.chat.outbound import OutboundFile
 from perdure.core.ids import short
 from perdure.gateway.chat import commands, files
 from perdure.store import received

@@ -11,6 +11,7 @@ from perdure.core import hosts
 from perdure.tools.base import ToolEnvironment, ToolRefused
 from perdure.tools.sandbox.network import mirrors, servers, upstream
 from perdure.tools.sandbox.network.streams import Streams
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.web import host_rules
 from perdure.tools.web.host_rules import HostRules
 
@@ -94,7 +95,7 @@ class Egress:
         settings = self._tool_env.settings
         private = [host for host in self.hosts if host.is_private]
         private += [*host_rules.private_hosts(settings), *mirrors.hosts_of(settings)]
-        return HostRules(self.hosts, tuple(private), self._tool_env.masker(), host_rules.look_up)
+        return HostRules(self.hosts, tuple(private), run_masker(self._tool_env), host_rules.look_up)
 
     def _require_not_perdure(self, name: str, port: int, addresses: list[str]) -> None:
         settings = self._tool_env.settings

@@ -7,7 +7,7 @@ from python_socks.async_.asyncio import Proxy as SocksProxy
 from perdure.config import outbound
 from perdure.config.proxies import Proxy
 from perdure.core import hosts
-from perdure.network import http
+from perdure.network.failures import failure_reason
 from perdure.tools.sandbox.network.streams import Streams
 
 _SECONDS = 15
@@ -25,7 +25,7 @@ async def connect(proxy: Proxy, to: tuple[str, int] | None = None) -> Streams:
             streams = await asyncio.open_connection(proxy.host, proxy.port, ssl=context)
             return await _tunnel(proxy, streams, hosts.with_port(*to)) if to else streams
     except Exception as error:  # The errors of python-socks have no common base.
-        raise proxy.failure(http.reason(error)) from None
+        raise proxy.failure(failure_reason(error)) from None
 
 
 async def _tunnel(proxy: Proxy, streams: Streams, where: str) -> Streams:

@@ -19,6 +19,7 @@ from perdure.core.labels import printable
 from perdure.core.masking import MASK
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.files import text, workspace_paths
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.workspace.changes import storage, trash
 from perdure.tools.workspace.changes.generated import generated_folders
 from perdure.tools.workspace.changes.net_changes import ChangeStep, NetChange, Step, net_changes
@@ -66,7 +67,7 @@ def diff(tool_env: ToolEnvironment, steps: Sequence[Step]) -> list[FileDiffView]
 
 class _Differ:
     def __init__(self, tool_env: ToolEnvironment) -> None:
-        self._mask, self._top = tool_env.masker().text, workspace_paths.root(tool_env)
+        self._mask, self._top = run_masker(tool_env).text, workspace_paths.root(tool_env)
         self._trash = trash.batches(tool_env.settings, storage.run_name(tool_env))
         self._encoding = tool_env.settings.config().encoding
         self._room, self._worktree = MOST_COMPARED, tool_env.worktree

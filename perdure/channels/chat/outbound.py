@@ -1,0 +1,32 @@
+"""A message as it is given to a chat service, with its buttons and its file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Button:
+    label: str
+    data: str
+    """At most 64 bytes of ASCII."""
+
+
+@dataclass(frozen=True)
+class OutboundFile:
+    name: str
+    media_type: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class OutboundMessage:
+    """One message, within the service's limit."""
+
+    plain: str
+    markup: str | None = None
+    """In the adapter's dialect. Without it, `plain` must reach the reader as it is."""
+    buttons: Sequence[Button] = ()
+    file: OutboundFile | None = None
+    """The text is then its caption, of at most 1,000 units."""
+    subject: str | None = None
+    """For a service whose messages have one."""
