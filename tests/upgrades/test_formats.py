@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from sqlmodel import SQLModel, select
+from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
@@ -71,7 +72,8 @@ def test_the_newest_format_is_todays_and_leaves_nothing_out(tmp_path):
     assert revision_of(file) == migrations.revisions()[-1], "python -m tests.upgrades.record N"
     assert filled == set(SQLModel.metadata.tables)
     assert {each.name.partition("-")[0] for each in FORMATS[-1].histories} == {
-        each.__name__ for each in worker_options.options()["workflows"]
+        workflow._Definition.must_from_class(each).name
+        for each in worker_options.options()["workflows"]
     }
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from perdure.agent.skills import document, prompt_section
-from perdure.agent.skills.tools import SkillsList, skill_tools
+from perdure.agent.skills.tools import SkillManage, SkillsList, SkillView
 from perdure.contracts.model import Contract
 from perdure.tools.base import ToolError
 from tests.agent.skills.shelf import put_skill, skill_md, tree
@@ -128,7 +128,8 @@ async def test_the_index_stays_small_and_the_rest_can_be_searched(shelf):
 
 
 def test_the_three_schemas_are_small():
-    assert len(json.dumps([tool.spec.model_dump() for tool in skill_tools()])) < 1600
+    tools = SkillsList(), SkillView(), SkillManage()
+    assert len(json.dumps([tool.spec.model_dump() for tool in tools])) < 1600
 
 
 async def test_a_command_can_read_the_runs_skills_and_nothing_else_of_the_home(shelf):

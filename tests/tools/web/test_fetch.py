@@ -9,8 +9,9 @@ from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from perdure.tools.base import ToolError, ToolUnavailable
-from perdure.tools.web import fetch, web_tools
+from perdure.tools.web import fetch
 from perdure.tools.web.fetch import WebFetch
+from perdure.tools.web.search import WebSearch
 from tests.tools.web.site import Names, Site, place_in, use
 
 SECRET = "s3cret/value+1"
@@ -43,7 +44,8 @@ def pdf(*texts):
 
 
 def test_the_schemas_are_small_enough_for_every_request():
-    assert len(json.dumps([tool.spec.model_dump() for tool in web_tools()])) < 900
+    tools = WebSearch(), fetch.WebFetch()
+    assert len(json.dumps([tool.spec.model_dump() for tool in tools])) < 900
 
 
 async def test_an_article_comes_without_its_surroundings(site, get):
