@@ -33,7 +33,5 @@ def hermes(tmp_path):
 
 
 @pytest.fixture
-def owner(tmp_path, hermes, _migrated):
-    owner = Owner(tmp_path, hermes)
-    (owner.settings.folder() / "store.db").write_bytes(_migrated.read_bytes())
-    return owner
+def owner(tmp_path, hermes):
+    return Owner(tmp_path, hermes)

@@ -99,8 +99,6 @@ def test_no_job_can_write_among_the_scripts_that_its_workspace_holds(hermes, own
 
 
 def test_a_plan_writes_nothing_and_tells_what_the_import_then_does(full, owner, tmp_path):
-    (owner.home.path / "store.db").unlink()
-    owner.home.path.rmdir()
     before = snapshot(tmp_path)
 
     plan = owner.imports("--plan", "--secrets", "--pairings")
