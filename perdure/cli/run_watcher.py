@@ -1,10 +1,8 @@
 """Follows a run live, asks the person at the terminal when it needs one, and says how it ended."""
 
 import asyncio
-import os
 import signal
 import sys
-import termios
 import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -17,6 +15,7 @@ from rich.text import Text
 from perdure.agent.clarify import CLARIFY
 from perdure.cli.render import run_log
 from perdure.cli.render.output import err, out, plain, print_json
+from perdure.cli.terminal_input import read_line
 from perdure.client import Client
 from perdure.client.runs.drafts import Draft
 from perdure.client.runs.events import DraftEvent, Pending, ReplyEvent, RunUpdate
@@ -206,18 +205,4 @@ class _Watcher:
                 return chosen
 
     async def _read_line(self, prompt: str) -> str:
-        loop, ready, terminal = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
-        # What was typed before the question appeared is no answer to it.
-        termios.tcflush(terminal, termios.TCIFLUSH)
-        self.console.print(Text(prompt, "bold"), end="")
-        loop.add_reader(terminal, ready.set)
-        try:
-            await ready.wait()
-        except asyncio.CancelledError:
-            self.console.print()
-            raise
-        finally:
-            loop.remove_reader(terminal)
-        if not (typed := os.read(terminal, 65536)):
-            raise EOFError
-        return typed.decode(sys.stdin.encoding, "replace").strip()
+        return await read_line(sys.stdin.fileno(), self.console, Text(prompt, "bold"))

@@ -38,7 +38,7 @@ class Client(BaseClient):
         return Batches(self)
 
     @property
-    def offers(self) -> AvailableContracts:
+    def contracts(self) -> AvailableContracts:
         return AvailableContracts(self)
 
     @property

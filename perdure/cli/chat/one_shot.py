@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import sys
-import termios
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from perdure.cli.chat.markdown import SafeMarkdown
 from perdure.cli.chat.questions import Questions
 from perdure.cli.render import run_log
 from perdure.cli.render.output import err, out, plain, print_json
+from perdure.cli.terminal_input import read_line
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.conversations import TurnUpdate
 from perdure.client.sessions.turn_views import TurnView
@@ -96,26 +96,17 @@ class _Waiter:
                 err.print(Group(each), soft_wrap=False)
 
     async def read(self, prompt: str) -> str:
-        loop, ready, keyboard = asyncio.get_running_loop(), asyncio.Event(), self._keyboard
-        assert keyboard is not None
+        assert self._keyboard is not None
         self._live.stop()
         self._is_reading = True
-        termios.tcflush(keyboard, termios.TCIFLUSH)
-        err.print(Text(prompt, "bold yellow"), end="")
-        loop.add_reader(keyboard, ready.set)
         try:
-            await ready.wait()
-        except asyncio.CancelledError:
-            err.print()
-            raise
-        finally:
-            loop.remove_reader(keyboard)
-            self._is_reading = False
-        if not (typed := os.read(keyboard, 65536)):
+            return await read_line(self._keyboard, err, Text(prompt, "bold yellow"))
+        except EOFError:
             self._keyboard = None  # After Ctrl-D there is nobody to ask.
             err.print()
-            raise asyncio.CancelledError
-        return typed.decode(sys.stdin.encoding, "replace").strip()
+            raise asyncio.CancelledError from None
+        finally:
+            self._is_reading = False
 
     def _apply(self, turn_update: TurnUpdate) -> bool:
         """Returns whether the wait is over."""

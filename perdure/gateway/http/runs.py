@@ -38,12 +38,12 @@ class CompensateBody(Body):
 
 @router.get("/contracts")
 async def list_contracts(caller: Reader) -> list[AvailableContract]:
-    return await caller.client.offers.all()
+    return await caller.client.contracts.all()
 
 
 @router.get("/contracts/{name}")
 async def show_contract(caller: Reader, name: str) -> AvailableContract:
-    return await caller.client.offers.get(name)
+    return await caller.client.contracts.get(name)
 
 
 @router.post("/runs", status_code=202)
@@ -51,7 +51,7 @@ async def start_run(
     caller: Runner, body: StartBody, response: Response, key: Key = None
 ) -> RunView:
     """Answers at once. The same key and body give the same run, for ever."""
-    run = await caller.client.offers.start(
+    run = await caller.client.contracts.start(
         body.contract, body.inputs, dry_run=body.dry_run, key=key
     )
     response.headers["Location"] = f"/v1/runs/{run.id}"
