@@ -18,13 +18,13 @@ from perdure.core.problems import InvalidFile, Location, Problem
 __all__ = ["ContractFile", "InvalidContract", "Problem", "load"]
 
 # These take the place of broken parts, so that the rest can still be checked. They never run.
-_SPARE_SECTIONS: JsonObject = {
+_PLACEHOLDER_SECTIONS: JsonObject = {
     "outcome": "-",
     "budget": {"model_calls": 1},
     "verifier": {"file": "-"},
     "consumer": {"name": "-", "decides": "-"},
 }
-_SPARE_ENTRIES: JsonObject = {
+_PLACEHOLDER_ENTRIES: JsonObject = {
     "inputs": "object",
     "sources": {"file": "-"},
     "tools": "-",
@@ -35,7 +35,7 @@ _SPARE_ENTRIES: JsonObject = {
 
 
 class InvalidContract(InvalidFile):
-    """Its `problems` are everything that is wrong with the contract."""
+    """The contract is invalid. `problems` lists everything that is wrong with it."""
 
     def __init__(self, problems: Iterable[Problem], warnings: Iterable[Problem] = ()) -> None:
         super().__init__(problems)
@@ -64,7 +64,7 @@ class ContractFile:
 def load(
     path: str | os.PathLike[str], check: Callable[[ContractFile], Iterable[Problem]] | None = None
 ) -> ContractFile:
-    """Raises InvalidContract, with the problems that `check` finds among its own.
+    """Loads a contract, or raises InvalidContract with its problems and those from `check`.
 
     `check` also sees a contract with mistakes, in which the broken parts are left out or replaced.
     What it says about those parts is dropped.
@@ -80,7 +80,7 @@ def load(
     locations = sorted((fault.location for fault in faults), key=lambda at: at[-1] == "[key]")
     broken = {_replace_broken(data, location) for location in locations}
     if contract is None:
-        contract, _ = document.attempt(Contract, {**_SPARE_SECTIONS, **data})
+        contract, _ = document.attempt(Contract, {**_PLACEHOLDER_SECTIONS, **data})
     if contract is None:
         raise InvalidContract(problems)
 
@@ -131,10 +131,10 @@ def _replace_broken(data: JsonObject, location: Location) -> Location:
     if location[2:] == ("[key]",) and isinstance(section, dict):
         section.pop(location[1], None)
         return location[:2]
-    if key in _SPARE_ENTRIES and len(location) > 1:
+    if key in _PLACEHOLDER_ENTRIES and len(location) > 1:
         by_index = isinstance(section, list) and isinstance(location[1], int)
         if by_index or (isinstance(section, dict) and location[1] in section):
-            data[key][location[1]] = _SPARE_ENTRIES[key]
+            data[key][location[1]] = _PLACEHOLDER_ENTRIES[key]
             return location[:2]
     data.pop(key, None)
     return location[:1]
@@ -149,10 +149,10 @@ def _workspace(folder: Path, stated: str) -> Path:
 
 def _paths(loaded: ContractFile) -> Iterator[RuleViolation]:
     fix = "Check the path, which is relative to the contract."
-    if not _holds(loaded.workspace.is_dir):
+    if not _is_true(loaded.workspace.is_dir):
         yield RuleViolation(("workspace",), f"There is no folder {loaded.workspace}.", fix)
     for location, name in _named_files(loaded.contract):
-        if not _holds((file := loaded.path.parent / name).is_file):
+        if not _is_true((file := loaded.path.parent / name).is_file):
             yield RuleViolation(location, f"There is no file {file}.", fix)
 
 
@@ -167,7 +167,7 @@ def _named_files(contract: Contract) -> Iterator[tuple[Location, str]]:
                 yield ("verifier", index, "report", "schema"), name
 
 
-def _holds(test: Callable[[], bool]) -> bool:
+def _is_true(test: Callable[[], bool]) -> bool:
     try:
         return test()
     except OSError:

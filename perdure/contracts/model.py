@@ -100,7 +100,7 @@ class Contract(Section):
     """The profile that it runs under."""
     workspace: Words = "."
     """The folder for files and commands, relative to the contract."""
-    # A dump leaves these out while they are unused, so proofs made without them still count.
+    # A dump omits these while they are unused, so that earlier proof runs still count.
     worktree: bool = Field(default=False, exclude_if=not_)
     """Each run works in a fresh git worktree, and leaves its changes on a branch."""
     setup: Many[SetupCommand] = Field(default=(), exclude_if=not_)

@@ -1,4 +1,4 @@
-"""Which placeholders may stand where in a contract."""
+"""Which placeholders are allowed in which fields of a contract."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -37,7 +37,7 @@ def misplaced_placeholders(contract: Contract) -> Iterator[RuleViolation]:
 
 
 def namespaces(location: Location) -> frozenset[str]:
-    """What the text at this place may refer to. Nothing, where text is taken as it is."""
+    """The placeholder namespaces allowed at this location. Empty where text is taken as it is."""
     match location:
         case ("actions", _, "do" | "check", *_) | ("mcp", _, "check", "arguments", *_):
             return _EVERYWHERE | {"secret", "param", "key"}

@@ -42,7 +42,7 @@ class Stop(Section):
 
 
 def _join_target(value: Any) -> Any:
-    """`file: out.md`, with a space after the colon, is a mapping to YAML."""
+    """Joins `file: out.md` into `file:out.md`. With the space, YAML reads it as a mapping."""
     if isinstance(value, dict) and len(value) == 1:
         [(kind, address)] = value.items()
         if type(address) in (str, int):

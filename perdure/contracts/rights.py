@@ -12,7 +12,7 @@ from perdure.core.problems import BadValue
 
 
 class CommandRights(Section):
-    # A dump leaves these out while they are unused, so proofs made without them still count.
+    # A dump omits these while they are unused, so that earlier proof runs still count.
     network: Network | None = Field(default=None, exclude_if=lambda value: value is None)
     """What it may reach in the sandbox. As `authority.network`, unless stated."""
     secrets: Many[VariableName] = Field(default=(), exclude_if=not_)

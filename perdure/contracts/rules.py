@@ -73,7 +73,7 @@ def _schedule(contract: Contract) -> Iterator[RuleViolation]:
 
 
 def _skips(contract: Contract) -> Iterator[RuleViolation]:
-    """One source's `skip_if` skips the whole run, which is seldom meant if others bring news."""
+    """Warns that one source's `skip_if` skips the whole run, even if others have new content."""
     news = [s for s in contract.sources if isinstance(s, FeedSource) or _skips_if_empty(s)]
     for index, source in enumerate(contract.sources):
         if len(news) > 1 and _skips_if_empty(source):

@@ -1,6 +1,6 @@
-"""A trigger's slots, and what to make of each tick of the Temporal Schedule that stands for it.
+"""A trigger's slots (its scheduled times), and how to classify each tick of its Temporal Schedule.
 
-A Schedule cannot say all that crontab can, so it fires at every slot and at a few other times.
+A Schedule cannot express all that crontab can, so it fires at every slot and at a few other times.
 """
 
 from bisect import bisect_left
@@ -57,13 +57,13 @@ class Days:
 
 @dataclass(frozen=True)
 class CronPattern:
-    """A cron line as a Schedule can say it. Only the end of February makes it wider."""
+    """A cron line as a Schedule can express it. It matches extra days only at February's end."""
 
     minutes: frozenset[int]
     hours: frozenset[int]
     days: tuple[Days, ...]
     hourly: bool
-    """Every hour is alike, so a clock change of a whole hour makes no difference."""
+    """Whether every hour is alike, so that a clock change of a whole hour makes no difference."""
 
     @classmethod
     def of(cls, cron: str) -> Self:
@@ -188,7 +188,7 @@ def _by_weekday(weekdays: set[int | tuple[int, int]]) -> Iterator[Days]:
 
 @lru_cache(maxsize=16)
 def _cycle(cron: str) -> tuple[list[int], list[int], int]:
-    """The days of one cycle that the line runs on, its seconds of the day, and the cycle's days."""
+    """The cron line's days in one 28-year cycle, its seconds of the day, and the cycle's length."""
     first, end = _CYCLE
     fields = CronSim(cron, datetime(2000, 1, 1, tzinfo=UTC))
     dates = enumerate(map(date.fromordinal, range(first.toordinal(), end.toordinal())))

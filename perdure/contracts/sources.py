@@ -14,13 +14,13 @@ from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 
 SOURCE_FILES = "files"
-"""In the memory of a `file` source: the digest of each file that it read, by its path's key."""
+"""The key, in a `file` source's memory, of the digests of the files that it read."""
 MISSING = "does not exist"
-"""In the error of a `file` source whose file is not there."""
+"""Part of the error of a `file` source whose file is not there."""
 NO_MATCH = "No file matches"
-"""In the error of a `file` source whose glob finds nothing."""
+"""Part of the error of a `file` source whose glob finds nothing."""
 NO_RESULT = "has no result yet"
-"""In the error of a `contract` source whose contract has none that stands."""
+"""Part of the error of a `contract` source whose contract has no valid result."""
 
 
 class _Source(Section):

@@ -26,7 +26,7 @@ _URL_BEFORE_PATH = re.compile(r"[^/?#]*(//[^/?#]*)?")
 
 
 class TemplateError(PerdureError):
-    """A placeholder has no value, or its value cannot stand in that place."""
+    """A placeholder has no value, or its value cannot be used in that place."""
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _matches(values: Sequence[str], globs: Sequence[str]) -> bool:
 
 
 def _found_at(value: object, path: Sequence[str]) -> Iterator[str]:
-    """A list on the way stands for each of its items."""
+    """Yields the values at a path in a payload. A list on the way is searched item by item."""
     pending = [(value, 0)]
     while pending:
         value, depth = pending.pop()
@@ -299,11 +299,11 @@ def _cron_starts(cron: str, zone: tzinfo, near: datetime) -> Iterator[datetime]:
         passed = bisect_left(times, earliest.time()) if day == earliest.date() else 0
         walls = (datetime.combine(day, each) for each in times[passed:])
         if follows:
-            starts = (start for wall in walls for start in _showings(wall, zone))
+            starts = (start for wall in walls for start in _utc_instants(wall, zone))
             in_order = len(_offsets_on(day, zone)) == 1
             yield from starts if in_order else sorted(starts)
         else:
-            yield from (_first_showing(wall, zone) for wall in walls)
+            yield from (_first_utc_instant(wall, zone) for wall in walls)
 
 
 def _offsets_on(day: date, zone: tzinfo) -> set[timedelta | None]:
@@ -316,13 +316,13 @@ def _cron_days(cron: str, first: date) -> Iterator[date]:
     return (each.date() for each in CronSim(midnights, datetime.combine(first - _DAY, time())))
 
 
-def _showings(wall: datetime, zone: tzinfo) -> list[datetime]:
+def _utc_instants(wall: datetime, zone: tzinfo) -> list[datetime]:
     """When the zone's clocks show this time: once, twice or never."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return [] if first > second else sorted({first, second})
 
 
-def _first_showing(wall: datetime, zone: tzinfo) -> datetime:
-    while not (showings := _showings(wall, zone)):
+def _first_utc_instant(wall: datetime, zone: tzinfo) -> datetime:
+    while not (instants := _utc_instants(wall, zone)):
         wall += timedelta(minutes=1)
-    return showings[0]
+    return instants[0]

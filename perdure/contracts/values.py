@@ -86,4 +86,4 @@ HostName = Annotated[
 Regex = Annotated[Words, AfterValidator(_regex)]
 Url = Annotated[str, AfterValidator(_url)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
-"""Without an offset, it is in the trigger's time zone."""
+"""A date and time. Without an offset, it is in the trigger's time zone."""

@@ -28,7 +28,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
 
 
 async def address(url: str, *, refused: bool = False) -> None:
-    """Call it before the request, so that no crash can hide one that was sent."""
+    """Records a URL. Call this before the request, so that no crash can hide one that was sent."""
     if recorder := current.get():
         await recorder.addresses({url: refused})
 

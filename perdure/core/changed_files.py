@@ -1,4 +1,4 @@
-"""The short list of changed files that ends a turn or a report. No model has a say in it."""
+"""The short list of changed files that ends a turn or a report. No model writes it."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,7 +8,7 @@ from perdure.core.messages import JsonObject
 MOST_LISTED = 10
 
 FileStatus = Literal["added", "modified", "deleted", "moved", "changed"]
-"""`changed` is any of the others."""
+"""`changed` means that the kind of change is not known."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class ChangedFile:
 
 @dataclass(frozen=True)
 class ChangedFiles:
-    """As of the end of the run's work."""
+    """The files that a run had changed when its work ended."""
 
     files: list[ChangedFile]
-    """The first few."""
+    """The first MOST_LISTED files."""
     total: int
     before_rollback: bool
     notes: list[str]

@@ -18,7 +18,7 @@ from perdure.core.errors import UsageError
 CHUNK = 128 * 1024
 """Bytes of a file that are decoded at a time."""
 
-_MARKS = {
+_BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",  # Before UTF-16, whose mark it starts with.
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -32,7 +32,10 @@ _LEGACY = (
     *("cp932", "euc_jp", "gb18030", "big5hkscs", "cp949"),
 )
 _IN_RUNS = ("cp1253", "cp1255", "cp1256", "cp874")
-"""Greek, Hebrew, Arabic and Thai. A lone byte is far likelier to be an accent or a euro sign."""
+"""The code pages of Greek, Hebrew, Arabic and Thai, tried only if non-ASCII bytes come in runs.
+
+A lone one is far likelier to be an accent or a euro sign.
+"""
 _USUAL_NAMES = {
     **{f"cp{page}": f"windows-{page}" for page in (874, *range(1250, 1259))},
     "cp932": "shift_jis",
@@ -57,14 +60,14 @@ class NotText(UnicodeError):
 
 
 class UnknownEncoding(UnicodeError):
-    """The data is text, in an encoding that cannot be told. The message completes "It …"."""
+    """The data is text, in an encoding that cannot be identified. The message completes "It …"."""
 
     def __init__(self, likely: str | None, tried: str | None = None) -> None:
         self.likely = usual_name(likely) if likely else None
-        told = "and its encoding cannot be told for sure"
+        detail = "and its encoding cannot be told for sure"
         if tried:
-            told = f"and its encoding is not {usual_name(tried)} either"
-        super().__init__(f"is not UTF-8, {told}")
+            detail = f"and its encoding is not {usual_name(tried)} either"
+        super().__init__(f"is not UTF-8, {detail}")
 
     @property
     def examples(self) -> str:
@@ -72,7 +75,7 @@ class UnknownEncoding(UnicodeError):
 
     @property
     def fix(self) -> str:
-        """For data that is read with the `encoding` setting. It has no full stop."""
+        """Advice for data that is read with the `encoding` setting. It has no full stop."""
         setting = "`perdure config set encoding NAME`"
         return f"Save it as UTF-8, or name its encoding, such as {self.examples}, with {setting}"
 
@@ -83,11 +86,11 @@ class Encoding:
     """Python's name for it."""
     mark: bytes = b""
     is_guess: bool = False
-    """Windows-1252 was assumed, from too little text to be sure."""
+    """Whether Windows-1252 was assumed, from too little text to be sure."""
 
     @classmethod
     def for_new_file(cls, codec: str) -> "Encoding":
-        marks = {name: mark for mark, name in _MARKS.items() if name != "utf-8"}
+        marks = {name: mark for mark, name in _BOMS.items() if name != "utf-8"}
         return cls(codec, marks.get(codec, b""))
 
     @property
@@ -99,7 +102,7 @@ class Encoding:
         return data.removeprefix(self.mark).decode(self.name, errors)
 
     def encode(self, text: str) -> bytes:
-        """Raises UnicodeEncodeError."""
+        """Encodes the text, with the byte order mark if there is one. Raises UnicodeEncodeError."""
         return self.mark + text.encode(self.name, self.errors)
 
     def pieces(self, file: IO[bytes], errors: str = "replace") -> Iterator[str]:
@@ -108,7 +111,7 @@ class Encoding:
 
 
 UNKNOWN = Encoding("ascii")
-"""Reads what all the candidates have in common, and writes the other bytes back unchanged."""
+"""For an unknown encoding: reads the ASCII part, and writes the other bytes back unchanged."""
 
 
 def codec_for(label: str) -> str | None:
@@ -131,7 +134,7 @@ def codec_for(label: str) -> str | None:
 
 
 def named(label: str) -> str:
-    """`codec_for` what a person or a model typed. Raises UsageError."""
+    """The codec for a label that a person or a model typed. Raises UsageError if there is none."""
     if codec := codec_for(label):
         return codec
     fix = "Write a name such as `shift_jis`, `gbk` or `windows-1251`."
@@ -168,7 +171,7 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
     )
     file.seek(0)
     head = file.read(_HEAD)
-    for mark, name in _MARKS.items():
+    for mark, name in _BOMS.items():
         if head.startswith(mark):
             return Encoding(name, mark)
     if b"\0" in head or (stated in _WIDE and _CONTROLS.search(head)):
@@ -203,7 +206,7 @@ def decode_labelled(data: bytes, label: str | None, default: str | None = None) 
     from w3lib.encoding import to_unicode
 
     codec = codec_for(label) if label else None
-    if codec is None or data.startswith(tuple(_MARKS)):
+    if codec is None or data.startswith(tuple(_BOMS)):
         return decode(data, None, default)
     text = to_unicode(data, codec)
     # Servers put their default label on everything. Other text is seldom valid UTF-8 by chance.
@@ -215,7 +218,7 @@ def decode_labelled(data: bytes, label: str | None, default: str | None = None) 
 
 
 def readable(data: bytes, label: str | None = None, default: str | None = None) -> str:
-    """`decode_labelled` for what cannot be refused. What cannot be read becomes U+FFFD."""
+    """Like `decode_labelled`, but it never fails. What cannot be read becomes U+FFFD."""
     try:
         return decode_labelled(data, label, default)
     except UnicodeError:
@@ -252,7 +255,7 @@ def _ranked(sample: bytes, candidates: tuple[str, ...]) -> list[tuple[str | None
 
 
 def _is_western(sample: bytes, ranked: list[tuple[str | None, float]]) -> bool:
-    """Western text has too few accents to make chardet confident, so a near-best score counts."""
+    """Whether it is Windows-1252. A near-best score counts, as few accents leave chardet unsure."""
     best = (name for name, score in ranked if name and score >= 0.8 * ranked[0][1])
     readings = [sample.decode(name, "replace") for name in best]
     return sample.decode(_WESTERN, "replace") in readings and not _TURKISH.search(sample)

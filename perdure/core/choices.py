@@ -7,7 +7,7 @@ _STARTS_WITH_A_NUMBER = re.compile(r"\W*\d")
 
 
 def labelled(choices: Sequence[str]) -> list[tuple[str, str]]:
-    """Each choice after its list marker."""
+    """Pairs each choice with its list marker, which is a number or a dash."""
     if _are_numbered(choices):
         return [(f"{number}.", choice) for number, choice in enumerate(choices, 1)]
     return [("-", choice) for choice in choices]
@@ -24,5 +24,5 @@ def with_number(choices: Sequence[str], typed: str) -> str | None:
 
 
 def _are_numbered(choices: Sequence[str]) -> bool:
-    """Not if they are numbers themselves: to "5, 10 or 25?" the answer 3 means three."""
+    """Whether to number the choices. Not if they are numbers: to "5, 10 or 25?", 3 means three."""
     return not any(_STARTS_WITH_A_NUMBER.match(choice) for choice in choices)

@@ -14,11 +14,14 @@ _ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PD
 
 
 class AmbiguousDate(ValueError):
-    """Such as 01/02/2030."""
+    """The order of day and month is unclear, as in 01/02/2030."""
 
 
 def parse_moment(text: str) -> datetime:
-    """With a time zone only if the text names one. Raises ValueError unless it has a whole date."""
+    """Parses a date and time, with a zone only if the text names one.
+
+    Raises ValueError unless the text has a whole date.
+    """
     text = " ".join(half_width(text).split())
     text = re.sub(r"(?<=\d[ T])(\d\d?)\.(\d\d)(?:\.(\d\d))?\b(?!\.)", _with_colons, text)
     with suppress(ValueError):
@@ -34,7 +37,8 @@ def parse_moment(text: str) -> datetime:
 
     text = re.sub(r"(?<=\d[-:]) |\(.*\)", "", text.translate(_EAST_ASIAN)).strip()
     text = text + "00" if text.endswith(":") else text
-    text = re.sub(r"\b(GMT|UTC)(?=[+-])", "", text)  # Or its sign would be read as POSIX has it.
+    # Otherwise the sign would be reversed, as in POSIX.
+    text = re.sub(r"\b(GMT|UTC)(?=[+-])", "", text)
     text = re.sub(r"^(\d{4})\. ?(\d+)\. ?(\d+)\.?", r"\1-\2-\3", text)
     is_year_first, has_dots = re.match(r"\d{4}", text), re.match(r"\d+\.\d+\.\d{4}", text)
     orders = (False, False) if is_year_first else (bool(has_dots), True)
@@ -53,5 +57,5 @@ def parse_moment(text: str) -> datetime:
 
 
 def _with_colons(time: re.Match[str]) -> str:
-    """`06.30` is half past six in Finland, and in a Mac's screenshot names."""
+    """Rewrites a time such as `06.30`, as in Finland or a Mac's screenshot names, with colons."""
     return ":".join(filter(None, time.groups()))

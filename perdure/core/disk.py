@@ -1,7 +1,7 @@
 """Reads and writes below a trusted folder, never through a symlink.
 
 Paths are checked before they get here, but a command of another run could swap a folder for a
-symlink between the check and the use. Everything here blocks and raises OSError.
+symlink between the check and the use. All functions do blocking I/O, and raise OSError.
 
 The text of this module is also run on remote hosts, so it uses only Python 3.8's own library.
 """
@@ -31,7 +31,7 @@ def real(path: Path) -> Path:
 
 
 def folded(path: str) -> str:
-    """The same for all spellings that may be taken for one path. It ends in a slash."""
+    """A key that is equal for all spellings that may name the same path. It ends in a slash."""
     spaced = path.replace("\xa0", " ").replace("\u202f", " ")
     return unicodedata.normalize("NFC", spaced).casefold() + "/"
 
@@ -75,7 +75,7 @@ def open_below(top: Path, path: Path, limit: int) -> BufferedReader:
 
 
 def listing(top: Path, path: Path) -> str:
-    """A line for each name, with a slash after a folder's."""
+    """Lists a folder, one name on each line, with a slash after the name of each subfolder."""
 
     def line(entry: os.DirEntry[str]) -> str:
         with suppress(OSError):  # A symlink may lead to itself.
@@ -114,7 +114,7 @@ def peek(path: Path, limit: int) -> bytes:
 
 
 def write(path: Path, data: bytes, *, mode: int | None = 0o600, durable: bool = True) -> None:
-    """Does as `write_in` for a path whose folders are trusted. The file is private by default."""
+    """Like `write_in`, for a path whose folders are trusted. The file is private by default."""
     write_in(None, str(path), data, mode=mode, durable=durable)
 
 
@@ -130,7 +130,7 @@ def write_in(
 ) -> os.stat_result:
     """Replaces a file in one step, keeping its owner and, unless one is given, its mode.
 
-    `last_look` runs just before the switch, and may raise to call it off. Returns the new status.
+    `last_look` runs just before the rename, and may raise to cancel it. Returns the new status.
     """
     old = status_in(folder, name)
     if mode is None and old and stat.S_ISREG(old.st_mode):
@@ -161,7 +161,7 @@ def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
 def _draft(
     folder: int | None, name: str, mode: int, durable: bool, last_look: Callable[[], None]
 ) -> Iterator[IO[bytes]]:
-    """`name` is relative to `folder`, or a path if that is None."""
+    """Opens a temporary file, and renames it to `name`, which is relative to `folder` if given."""
     draft = Path(name).parent / _draft_name()
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
@@ -198,7 +198,7 @@ def sync_folder(folder: int) -> None:
 
 
 def remove_tree(top: Path) -> None:
-    """Also where a command has taken away a folder's permissions."""
+    """Deletes a folder tree, even where a command has removed a folder's permissions."""
     for folder, inner, _ in os.walk(top):
         for path in (Path(folder, name) for name in inner):
             if not path.is_symlink():

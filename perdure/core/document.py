@@ -84,7 +84,10 @@ class YamlDocument:
         return Problem(self.file, *position, cause, fix, location)
 
     def _find(self, location: Location) -> tuple[Node, Location]:
-        """Passes over steps that the file lacks, such as the index of a lone value."""
+        """The nearest node to `location`.
+
+        It skips steps that the file lacks, like a lone value's index.
+        """
         node = self.tree.root
         path: Location = ()
         for step in location:
@@ -120,7 +123,7 @@ class YamlDocument:
         if detail["type"] == "missing":
             label = _label((*self._find(location[:-1])[1], location[-1]))
             return self.problem(location, f"{label} is required.", "Add it.")
-        complaint, fix = _complaint(detail)
+        complaint, fix = _plain_error(detail)
         return self.problem(location, f"{_label(self._find(location)[1])} {complaint}.", fix)
 
 
@@ -133,7 +136,7 @@ def _label(path: Location) -> str:
     return shown(steps.removeprefix(".")) if path else "The file"
 
 
-def _complaint(detail: ErrorDetails) -> tuple[str, str | None]:
+def _plain_error(detail: ErrorDetails) -> tuple[str, str | None]:
     """Pydantic's error in plain words, and its fix."""
     kind, value, context = detail["type"], detail["input"], detail.get("ctx", {})
     if value is None or (kind.endswith("too_short") and context["min_length"] == 1):

@@ -14,7 +14,10 @@ from perdure.core import python_source
 
 
 class Documented(BaseModel):
-    """pydantic's `use_attribute_docstrings` reads the source at import, a tenth of each command."""
+    """A model whose field docstrings are read only when its schema is asked for.
+
+    pydantic's `use_attribute_docstrings` reads them at import, which adds a tenth to each command.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -34,7 +37,7 @@ class Documented(BaseModel):
 
 @cache
 def _docstrings(module: str) -> dict[tuple[str, str], str]:
-    """By class and field."""
+    """The field docstrings of a module, by class and field."""
     found = {}
     for model in python_source.parse(inspect.getsource(sys.modules[module])).body:
         if isinstance(model, ast.ClassDef):

@@ -24,7 +24,7 @@ _PART = re.compile(rf"({_NUMBER})\s*([A-Za-z]+)\s*")
 
 
 def parse_duration(value: object) -> timedelta:
-    """Raises BadValue. A bare number is refused, since it could be seconds or minutes."""
+    """Parses a duration, or raises BadValue. A bare number is refused, as its unit is unclear."""
     if isinstance(value, timedelta):
         return value
     text = half_width(str(value)).strip()

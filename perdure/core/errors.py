@@ -23,19 +23,19 @@ class UsageError(PerdureError):
 
 
 class NotFound(UsageError):
-    """What was named does not exist, or is another principal's, which must look the same."""
+    """The thing does not exist or is another principal's. The two cases must look the same."""
 
 
 class AlreadyAnswered(UsageError):
-    """An earlier answer, verdict or ruling stands. The cause says whose it is."""
+    """An earlier answer, verdict or ruling already applies. The cause says whose it is."""
 
 
 class StoredOnly(PerdureError):
-    """What was asked for is stored, though Temporal could not be told. It goes on by itself."""
+    """The request is stored, but Temporal could not be reached. It proceeds by itself later."""
 
 
 class Layer(StrEnum):
-    """Where a run failed, and so who can mend it."""
+    """Where a run failed, and so who can fix it."""
 
     CONTRACT = "contract"
     SOURCE = "source"
@@ -49,7 +49,7 @@ class Layer(StrEnum):
 
     @property
     def phrase(self) -> str:
-        """What people are told of a failure here. It completes "The run …"."""
+        """Describes a failure in this layer, as a phrase that completes "The run …"."""
         return _PHRASES[self]
 
 

@@ -156,7 +156,7 @@ def _dollars(value: Any) -> Any:
 
 
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
-"""A list, for which a lone value may stand."""
+"""A list, which may also be written as a single value."""
 
 Words = Annotated[str, AfterValidator(_not_blank)]
 

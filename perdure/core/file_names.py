@@ -8,12 +8,12 @@ _SPACES = str.maketrans("\xa0\u202f", "  ")
 
 
 def comparable(text: str) -> str:
-    """Equal for what looks the same: a Mac writes `é` as two characters, and no-break spaces."""
+    """Normalizes a name for comparison. A Mac writes `é` as two characters, and no-break spaces."""
     return unicodedata.normalize("NFC", text).translate(_SPACES)
 
 
 def shown(name: str) -> str:
-    """With each byte that is not UTF-8 as `\\xNN`. `on_disk` finds the file by this name."""
+    """The name with each non-UTF-8 byte as `\\xNN`. `on_disk` finds the file by this name."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 

@@ -23,7 +23,7 @@ class Host:
     name: str
     """As `normal` writes it, or `*.` and a domain, or `*`, or an address range."""
     port: int | None = None
-    """None is any."""
+    """None means any port."""
 
     def __str__(self) -> str:
         return self.name if self.port is None else with_port(self.name, self.port)
@@ -39,13 +39,16 @@ class Host:
 
     @property
     def is_private(self) -> bool:
-        """It says by itself that it is private. Whoever runs a public name could aim it inwards."""
+        """Whether the name itself shows that it is private.
+
+        DNS is not asked, since whoever runs a public name could point it at a private address.
+        """
         address = address_in(self.name)
         return not is_public(address) if address else bool(_LOCAL_NAME.fullmatch(self.name))
 
 
 def parse(text: str, *, ranges: bool = False) -> Host:
-    """Raises BadValue."""
+    """Parses a declared host, which may have a port. Raises BadValue."""
     with suppress(ValueError):
         if ranges and "/" in text:
             return Host(str(ip_network(text, strict=False)))
@@ -59,7 +62,7 @@ def parse(text: str, *, ranges: bool = False) -> Host:
 
 
 def normal(name: str) -> str:
-    """One spelling for each host. Raises ValueError."""
+    """The canonical spelling of a host. Raises ValueError."""
     if address := address_in(name.removeprefix("[").removesuffix("]")):
         return str(address)
     name = name.lower().removesuffix(".")

@@ -38,5 +38,5 @@ def short(full_id: str) -> str:
 
 
 def path_key(name: str) -> str:
-    """A path can be too long for an index, and can have bytes that are no text."""
+    """Hashes a path, which can be too long for an index or hold bytes that are not text."""
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 LARGEST_IMAGE = 10 * 1024 * 1024
 MOST_PIXELS = 80_000_000
-"""A file of a few kilobytes can decode to gigabytes."""
+"""The limit on an image's pixels, since a file of a few kilobytes can decode to gigabytes."""
 
 _PNG, _JPEG, _GIF, _WEBP = "image/png", "image/jpeg", "image/gif", "image/webp"
 _SIGNATURES = {
@@ -32,7 +32,7 @@ _ORIENTATION_TAG = 0x0112
 _JPEG_QUALITY = 85
 
 _decoders = threading.BoundedSemaphore(2)
-"""Each may hold hundreds of megabytes."""
+"""Limits concurrent decoding, since each image may take hundreds of megabytes."""
 
 
 def media_type(data: bytes) -> str | None:
@@ -81,7 +81,10 @@ def _known_type(data: bytes, name: str) -> str:
 
 
 def _without_damaged_metadata(data: bytes) -> bytes:
-    """Browsers skip a PNG's optional chunk if its checksum is wrong. Pillow refuses the file."""
+    """Drops a PNG's optional chunks with bad checksums, as browsers do.
+
+    Pillow would refuse them.
+    """
     if media_type(data) != _PNG:
         return data
     kept, start = bytearray(data[:8]), 8
@@ -95,7 +98,7 @@ def _without_damaged_metadata(data: bytes) -> bytes:
 
 @contextmanager
 def _opened(data: bytes, name: str) -> Iterator["Bitmap"]:
-    """Not by `Image.open`, whose own limit on pixels is a setting of the whole process."""
+    """Opens an image without `Image.open`, whose pixel limit is a setting of the whole process."""
     from PIL import GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     readers: dict[str, Callable[[io.BytesIO], Bitmap]] = {
@@ -125,7 +128,7 @@ def _orientation(bitmap: "Bitmap") -> int:
 
 
 def _upright(bitmap: "Bitmap", orientation: int) -> "Bitmap":
-    """Models ignore metadata, so the pixels are turned."""
+    """Rotates the pixels to match the EXIF orientation, since models ignore metadata."""
     from PIL import ImageOps
 
     bitmap.info = {}
@@ -134,7 +137,7 @@ def _upright(bitmap: "Bitmap", orientation: int) -> "Bitmap":
 
 
 def _in_rgb(bitmap: "Bitmap") -> "Bitmap":
-    """With an alpha channel only if some pixel is transparent."""
+    """Converts to RGB, with an alpha channel only if some pixel is transparent."""
     if bitmap.mode.startswith("I"):  # Converting 16 bits of grey would clip them to white.
         bitmap = bitmap.point(lambda value: value / 256)
     if bitmap.has_transparency_data:
@@ -157,7 +160,10 @@ def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
 
 
 def _encoded(bitmap: "Bitmap", most_bytes: int, *, lossless: bool) -> tuple[str, bytes]:
-    """Gives up lossless encoding before it gives up pixels, and never gives up transparency."""
+    """Encodes within `most_bytes`: first by going lossy, then by shrinking.
+
+    Transparency is kept.
+    """
     is_transparent = bitmap.mode == "RGBA"
     shown = bitmap
     while True:

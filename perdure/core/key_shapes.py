@@ -81,7 +81,7 @@ _WORD = re.compile(r"[a-z]{0,12}\d{0,4}|[A-Z]{1,12}")
 
 
 def find(text: str) -> Iterator[KeyMatch]:
-    """In no order. Two spans may overlap."""
+    """Yields the keys in the text, in no order. Two matches may overlap."""
     if len(text) < _SHORTEST:
         return
     for shape in _SHAPES:

@@ -14,20 +14,20 @@ _FILE_CONTENT = ("content", "old_string", "new_string")
 
 
 def call_label(tool: str, arguments: JsonObject) -> str:
-    """The tool and its most telling argument, as in `write_file digest.md`."""
+    """The tool and its most informative argument, as in `write_file digest.md`."""
     if isinstance(command := arguments.get("command"), str):
         arguments = {**arguments, "command": without_heading(command)}
-    telling = [
+    preferred = [
         arguments.get(name) for name in ("command", "pattern", "path", "to", "outcome", "name")
     ]
     if isinstance(tasks := arguments.get("tasks"), list):
-        telling.append(f"{len(tasks)} task{'' if len(tasks) == 1 else 's'}")
-    values = (v for v in (*telling, *arguments.values()) if isinstance(v, str | int | float))
+        preferred.append(f"{len(tasks)} task{'' if len(tasks) == 1 else 's'}")
+    values = (v for v in (*preferred, *arguments.values()) if isinstance(v, str | int | float))
     return one_line(f"{tool} {next(values, '')}")
 
 
 def without_heading(script: str) -> str:
-    """Without the comments that it starts with, which would take up all of a label."""
+    """Strips a script's leading comments, which would take up all of a label."""
     return re.sub(r"\A(?:\s*+#.*+)++\s*+(?=\S)", "", script)
 
 
@@ -54,10 +54,10 @@ def distinct_labels(calls: Sequence[tuple[str, JsonObject]]) -> list[str]:
 
 
 def _duplicates(labels: list[str]) -> list[list[int]]:
-    places = defaultdict(list)
+    indexes = defaultdict(list)
     for index, label in enumerate(labels):
-        places[label].append(index)
-    return [same for same in places.values() if len(same) > 1]
+        indexes[label].append(index)
+    return [same for same in indexes.values() if len(same) > 1]
 
 
 def _detail(value: object) -> str:
@@ -76,7 +76,7 @@ def printable(text: str, keep: str = "\n\t") -> str:
 
 
 def unknown_spend(tokens: int, usd: float) -> str:
-    """Follows what was spent. Empty if every request reported its usage."""
+    """A phrase about unreported spend, to follow the known spend. Empty if there is none."""
     if not tokens:
         return ""
     if not usd:  # The model is free, or has no known price.
@@ -85,5 +85,5 @@ def unknown_spend(tokens: int, usd: float) -> str:
 
 
 def cost_cell(usd: float, unknown_usd: float) -> str:
-    """For a table."""
+    """Formats a cost for a table cell."""
     return f"${usd:.4f}" + (f" (+ up to ${max(unknown_usd, 0.0001):.4f})" if unknown_usd else "")

@@ -8,7 +8,7 @@ from perdure.core.ids import derived_id
 
 @cache
 def space(kind: str = "pid") -> str:
-    """Equal for processes that share this kind of Linux namespace. Elsewhere, for all."""
+    """An id that is equal for processes in the same Linux namespace. Off Linux it is a constant."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return derived_id(boot, str(Path("/proc/self/ns", kind).readlink()))[:8]

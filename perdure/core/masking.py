@@ -37,11 +37,13 @@ class Masker:
 
     @cached_property
     def known_only(self) -> "Masker":
-        """For text in which another's key may rightly stand, such as a link on a page."""
+        """A masker of known secrets only, for text that may rightly hold a key, such as a page's
+        link.
+        """
         return Masker(self._secrets, shapes=False)
 
     def adding(self, secrets: Iterable[tuple[str, str]]) -> "Masker":
-        """A value that this one knows keeps its name."""
+        """A masker with more secrets. A value that this one already knows keeps its name."""
         return Masker((*secrets, *self._secrets), shapes=self._shapes)
 
     def text(self, text: str) -> str:

@@ -35,13 +35,16 @@ class Reasoning(_Frozen):
     kind: Literal["reasoning"] = "reasoning"
     echo: JsonObject = Field(default_factory=dict)
     inline: str | None = None
-    """In place of `echo`, for reasoning that the model wrote into its text, with the tags."""
+    """Reasoning that the model wrote into its text, with the tags.
+
+    It is used in place of `echo`.
+    """
 
 
 class ToolCall(_Frozen):
     kind: Literal["call"] = "call"
     id: str
-    """Minted on receipt, because some servers repeat their ids or send none."""
+    """Generated on receipt, because some servers repeat their ids or send none."""
     name: str
     arguments: JsonObject = Field(default_factory=dict)
     problem: str | None = None

@@ -15,7 +15,7 @@ PREFIX = "whsec_"
 
 @dataclass(frozen=True)
 class SignedDelivery:
-    """What the headers of a request with a right signature say."""
+    """The details from the headers of a request with a valid signature."""
 
     delivery: str
     event: str | None = None
@@ -42,7 +42,10 @@ def is_claimed(headers: Mapping[str, str]) -> bool:
 
 
 def verify(secret: str, headers: Mapping[str, str], body: bytes) -> SignedDelivery | None:
-    """The headers' names are in lower case."""
+    """Checks a request's signature, and returns None if it is wrong.
+
+    Header names are lower case.
+    """
     if "webhook-signature" in headers:
         return _verify_standard(secret, headers, body)
     expected = f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}"

@@ -37,12 +37,12 @@ class EffectState(StrEnum):
 
     @property
     def stands(self) -> bool:
-        """It happened, and has not been undone."""
+        """Whether the effect happened, and has not been undone."""
         return self in (EffectState.DONE, EffectState.COMPENSATION_FAILED)
 
     @property
     def is_unsettled(self) -> bool:
-        """It may or may not have happened."""
+        """Whether it is not yet known if the effect happened."""
         return self in (EffectState.STARTED, EffectState.IN_DOUBT)
 
 
@@ -79,7 +79,7 @@ class RunCause(StrEnum):
     SCHEDULE = "schedule"
     BACKFILL = "backfill"
     TRIGGER = "trigger"
-    """A person started an applied contract out of turn."""
+    """A person started an applied contract outside its schedule."""
     AFTER = "after"
     WEBHOOK = "webhook"
     MESSAGE = "message"
@@ -89,12 +89,12 @@ class RunCause(StrEnum):
 
     @property
     def is_trial(self) -> bool:
-        """It tries a contract out, and is no part of that contract's record."""
+        """Whether the run only tries a contract out, and is no part of that contract's record."""
         return self in (RunCause.BATCH, RunCause.ROLLOUT, RunCause.FORK)
 
     @property
     def comes_in_bulk(self) -> bool:
-        """Many run at once, so none takes its contract's lease."""
+        """Whether many such runs start at once, so that none takes its contract's lease."""
         return self in (RunCause.BATCH, RunCause.ROLLOUT)
 
     @property
@@ -111,7 +111,7 @@ class TurnKind(StrEnum):
 
 
 class Verdict(StrEnum):
-    """What the consumer made of a result."""
+    """The consumer's verdict on a result."""
 
     ACCEPTED = "accepted"
     REJECTED = "rejected"

@@ -17,14 +17,14 @@ def decode(data: bytes, stated: str | None = None, default: str | None = None) -
 
 
 def tidy(text: str) -> str:
-    """With `\\n` line ends, and no byte order mark or DOS end mark. Raises NotText."""
+    """Normalizes line ends to LF, and drops a BOM or DOS end-of-file byte. Raises NotText."""
     if "\0" in text:
         raise charsets.NotText
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
 
 
 def half_width(text: str) -> str:
-    """For a number or a date that was typed with an East Asian input method."""
+    """Converts full-width characters, as typed with an East Asian input method, to ASCII."""
     return text.translate(_HALF_WIDTH)
 
 
@@ -47,7 +47,7 @@ def read_text(path: Path) -> str:
 
 
 def decode_own(data: bytes, name: str, default: str | None = None) -> str:
-    """A file that is written for Perdure, and so can be saved anew. Raises UsageError."""
+    """Decodes a file written for Perdure. If it cannot, the UsageError says to save it as UTF-8."""
     try:
         return decode(data, None, default)
     except charsets.UnknownEncoding as why:

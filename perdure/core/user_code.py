@@ -16,7 +16,7 @@ _redirecting = threading.RLock()
 
 
 def start(work: Callable[[], Any], name: str) -> Future[tuple[Any, BaseException | None]]:
-    """In a daemon of its own, so that one which hangs neither fills a pool nor blocks the exit."""
+    """Runs `work` in its own daemon thread, so a hang neither fills a pool nor blocks the exit."""
     future: Future[tuple[Any, BaseException | None]] = Future()
     future.set_running_or_notify_cancel()
 
@@ -31,7 +31,7 @@ def start(work: Callable[[], Any], name: str) -> Future[tuple[Any, BaseException
 
 
 async def in_daemon(work: Callable[[], Any], name: str) -> Any:
-    """Raises whatever `work` raises, even SystemExit."""
+    """Awaits `work` in a daemon thread, and raises whatever it raises, even SystemExit."""
     value, failure = await asyncio.wrap_future(start(work, name))
     if failure:
         raise failure
@@ -59,7 +59,10 @@ def located(error: BaseException, function: Callable[..., Any]) -> str:
 
 @contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """Standard output may be carrying `--json`. A child process writes to the descriptor."""
+    """Redirects standard output, which may be carrying `--json`, to standard error.
+
+    The descriptor is redirected too, since a child process writes to that.
+    """
     with _redirecting:
         sys.stdout.flush()
         saved = os.dup(1)

@@ -1,4 +1,4 @@
-"""Under a legacy locale, Python can neither open nor print most names. Its UTF-8 mode can."""
+"""Switches Python to UTF-8 mode, as under a legacy locale it cannot open or print most names."""
 
 import io
 import locale
@@ -23,7 +23,7 @@ def enter() -> None:
 
 
 def _as_utf8(argument: str) -> bytes:
-    """What was typed in the locale's encoding. A file's name and UTF-8 text keep their bytes."""
+    """Re-encodes an argument from the locale's encoding. File names and UTF-8 keep their bytes."""
     typed = os.fsencode(argument)
     is_utf8 = typed.decode(errors="replace").encode() == typed
     return typed if is_utf8 or os.path.lexists(typed) else argument.encode(errors="surrogateescape")

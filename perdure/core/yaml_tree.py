@@ -200,7 +200,10 @@ class _Builder:
         return Node(position, items, depth=1 + max((n.depth for n in items.values()), default=0))
 
     def after_comma(self, before: Node, key: Node, text: str) -> None:
-        """In braces, `tokens: 50,000` is to YAML the number 50 and then a key `000`."""
+        """Handles a comma in a value in braces.
+
+        YAML reads `tokens: 50,000` as 50 and a key `000`.
+        """
         head = before.spelling or before.value
         if isinstance(head, str) and re.fullmatch(r"\$?[0-9,]+,[0-9.]+", f"{head},{text}"):
             before.value, before.spelling = f"{head},{text}", None

@@ -1,1 +1,1 @@
-"""The ledger's rules, authority, approvals, budget and compensation."""
+"""The effect ledger, with approvals, delivery and compensation."""

@@ -31,18 +31,21 @@ class ApprovalView:
     preview: str | None
     """What it would do, such as a diff, or an action's whole request."""
     subjects: list[str]
-    """What approving it for a session or always would cover. Empty if that is not on offer."""
+    """What an approval for the session, or for always, would cover.
+
+    Empty if that is not offered.
+    """
     approver: str
     may_answer: bool
     state: ApprovalState
     expires_at: datetime
     description: str | None
-    """Of an action, as its contract gives it."""
+    """The action's description in the contract, if the tool is an action."""
     asked_because: str | None
     is_diff: bool
     """Whether `preview` is a unified diff."""
     denial_ends_run: bool
-    """It is a fixed step or a staged call, and the run fails without it."""
+    """Whether it is a fixed step or a staged call, without which the run fails."""
     answered_by: str | None
     answer: str | None
     """The answer to a question, or the reason for a denial."""
@@ -55,7 +58,7 @@ class ApprovalView:
 
     @property
     def other_arguments(self) -> JsonObject:
-        """Those that the preview does not stand for."""
+        """The arguments that the preview does not already show."""
         if self.tool == SCHEDULE and self.preview:
             return {}  # A drafted job's preview is the whole contract.
         hidden = (*self.at_default, *(_IN_A_DIFF if self.is_diff else ()))
@@ -73,7 +76,7 @@ class ApprovalView:
 
     @property
     def covered_calls(self) -> str:
-        """What a standing approval would cover, in words."""
+        """What an approval for the session, or for always, would cover, in words."""
         hosts = [each for each in self.subjects if each.startswith(HOST_SUBJECT)]
         others = [each for each in self.subjects if each not in hosts]
         names = quoting.visible(", ".join(each.removeprefix(HOST_SUBJECT) for each in hosts))

@@ -1,4 +1,7 @@
-"""An approval binds one effect, all that was shown of it, an approver and an expiry."""
+"""Asks for, answers and uses approvals.
+
+Each binds an effect, as shown, to an approver and expiry.
+"""
 
 import json
 from datetime import datetime
@@ -20,7 +23,7 @@ from perdure.tools.registry import CLARIFY
 
 _LONGEST_QUOTE = 300
 _APPROVED = (ApprovalState.APPROVED, ApprovalState.USED)
-_REACH: dict[ApprovalScope | None, str] = {
+_SCOPE_PHRASES: dict[ApprovalScope | None, str] = {
     ApprovalScope.ONCE: ", for that call alone",
     ApprovalScope.SESSION: ", for the whole session",
     ApprovalScope.ALWAYS: ", for all calls like it",
@@ -70,10 +73,10 @@ def use(
     decision: PolicyDecision,
     preview: str | None,
 ) -> bool:
-    """Uses the approval up, if it allows the effect now. Denies the effect if it never will.
+    """Consumes the approval if it allows the effect now, and denies the effect if it never will.
 
-    One that was used by a try that certainly did not happen serves the next try, after the same
-    checks.
+    An approval that was used by an attempt that certainly did not happen also covers the next
+    attempt, after the same checks.
     """
     approval = db.get_one(ApprovalRow, effect.approval_id)
     if approval.expires_at <= now():
@@ -93,7 +96,7 @@ def use(
 
 
 def has_expired(db: Session, effect: EffectRow) -> bool:
-    """Whether the effect rests on an approval whose time is over."""
+    """Whether the effect depends on an approval that has expired."""
     return (
         bool(effect.approval_id) and db.get_one(ApprovalRow, effect.approval_id).expires_at <= now()
     )
@@ -111,7 +114,7 @@ def _difference(
         return "The arguments are not those that were shown for approval."
     approver, _ = approver_for(contract, decision.level)
     if decision.level is AuthorityLevel.ESCALATE and approver != approval.approver:
-        # A path can come to lead somewhere else while its call waits.
+        # A path can resolve to another file by the time its call is approved.
         return f"It now needs the approval of {approver}, because {decision.why}."
     # Rows from before `asked_because` hold only the first line of an action's preview.
     is_comparable = approval.asked_because is not None or effect.tool not in contract.actions
@@ -178,7 +181,7 @@ def _require_pending(approval: ApprovalRow, effect: EffectRow, moment: datetime)
     if approval.state is ApprovalState.DENIED:
         raise AlreadyAnswered(f"{name} was denied already, by {by}{words}. That stands.")
     if approval.state in _APPROVED:
-        first = f"given already, by {by}{_REACH.get(approval.scope, '')}"
+        first = f"given already, by {by}{_SCOPE_PHRASES.get(approval.scope, '')}"
         if effect.tool == CLARIFY:
             first = f"answered already, by {by}{words}"
         raise AlreadyAnswered(f"{name} was {first}. That stands.")

@@ -1,4 +1,4 @@
-"""What undoing a run comes to. Each undo is an effect too, with a claim and a key of its own."""
+"""Works out how to undo a run. Each undo is itself an effect, with its own claim and key."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ from perdure.tools.base import (
 
 
 class UndoTool(Tool):
-    """The undo of one effect, in the shape that the executor takes."""
+    """Wraps the undo of one effect as a Tool, so that the executor can run it."""
 
     def __init__(self, tool: Tool, original: Invocation, receipt: Any) -> None:
         self.spec = tool.spec
@@ -53,14 +53,14 @@ def is_owed(db: Session, run: RunRow) -> bool:
 
 
 def request_undo(db: Session, run_id: RunId, only_branch: bool) -> str:
-    """Records that a person has asked for it. Returns the request's id."""
+    """Records a person's request to undo the run, and returns the request's id."""
     run, request = runs.lock(db, run_id), random_id()
     run.undo_requests = {**(run.undo_requests or {}), request: only_branch}
     return request
 
 
 def undoable(db: Session, run_id: RunId) -> list[EffectRow]:
-    """Newest first."""
+    """The run's effects that can be undone, newest first."""
     return [effect for effect in to_account_for(db, run_id) if obstacle(effect) is None]
 
 
@@ -91,7 +91,10 @@ def obstacle(effect: EffectRow) -> str | None:
 
 
 def undo_of(db: Session, effect_id: EffectId, request: str) -> tuple[EffectId, EffectRow | None]:
-    """One that is still open goes on. Otherwise each request for compensation gets a new try."""
+    """The id of an effect's undo, and its row if it has one.
+
+    An unsettled undo is continued. Otherwise each compensation request gets a new one.
+    """
     undo_id = EffectId(derived_id(effect_id, "undo", request))
     undo = effects.open_undo(db, effect_id) or effects.get(db, undo_id)
     return (undo.id if undo else undo_id), undo

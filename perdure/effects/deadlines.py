@@ -14,7 +14,10 @@ _WITH_A_DEADLINE = (
 
 
 def postpone(db: Session, outage: outages.Outage, *, was_suspended: bool) -> None:
-    """`was_suspended` says that workers lived through it, as they do when a machine sleeps."""
+    """Extends deadlines by the outage.
+
+    `was_suspended` means that the workers survived it, asleep.
+    """
     for run in sorted(runs.still_open(db), key=lambda run: run.id):
         if outages.affects(db, outage, run.version_id):
             runs.lock(db, run.id)
@@ -24,7 +27,7 @@ def postpone(db: Session, outage: outages.Outage, *, was_suspended: bool) -> Non
 
 
 def _postpone_approval(db: Session, effect: EffectRow, outage: outages.Outage) -> None:
-    """A yes from before the outage keeps its expiry, since the world may have changed since."""
+    """Extends an approval's expiry, unless it was given before the outage and so may be stale."""
     approval = db.get(ApprovalRow, effect.approval_id) if effect.approval_id else None
     if approval is None or approval.state not in (ApprovalState.PENDING, ApprovalState.APPROVED):
         return
@@ -33,10 +36,10 @@ def _postpone_approval(db: Session, effect: EffectRow, outage: outages.Outage) -
 
 
 def _postpone_deadline(effect: EffectRow, outage: outages.Outage, was_suspended: bool) -> None:
-    """A call that slept with its worker is still at work, and must not be made a second time."""
-    is_at_work = (
+    """Extends an effect's deadline. A suspended call is still running, and must not be repeated."""
+    is_still_running = (
         effect.state is EffectState.STARTED and was_suspended and not ledger.holder_is_gone(effect)
     )
-    is_running_down = is_at_work or effect.state is EffectState.IN_DOUBT
-    if is_running_down and effect.deadline and effect.deadline > outage.started_at:
+    has_live_deadline = is_still_running or effect.state is EffectState.IN_DOUBT
+    if has_live_deadline and effect.deadline and effect.deadline > outage.started_at:
         effect.deadline += outage.length

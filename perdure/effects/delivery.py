@@ -1,4 +1,4 @@
-"""A delivery is an effect like any other: it has a claim and retries, and it undoes nothing."""
+"""Delivers notifications as effects, with claims and retries. A failed delivery undoes nothing."""
 
 from sqlmodel import Session
 
@@ -25,7 +25,10 @@ from perdure.tools.base import (
 
 
 def targets(contract: Contract, topic: str = "") -> list[tuple[int, str]]:
-    """Besides the inbox, which is the run's own row, and files on a host that is offline."""
+    """The consumer's targets, with their positions.
+
+    It leaves out the inbox, which is the run's own row, and files on a host that is offline.
+    """
     is_offline = topic.startswith(channels.NotificationKind.HOST_OFFLINE)
     return [
         (position, target)
@@ -39,7 +42,7 @@ def effect_id(run_id: RunId, topic: str, position: int) -> EffectId:
 
 
 def topic_of_wait(kind: str, waiting: EffectRow) -> str:
-    """An effect that is tried again, and falls into doubt again, is news again."""
+    """The topic for a waiting effect. One that is in doubt again after a retry gets a new topic."""
     if kind == channels.NotificationKind.IN_DOUBT and waiting.claimed_at:
         return f"{kind}/{waiting.id}/{waiting.claimed_at.timestamp():.3f}"
     return f"{kind}/{waiting.id}"
@@ -56,7 +59,7 @@ def topic_of(db: Session, send: EffectRow) -> str | None:
 
 
 def deserves_another_try(send: EffectRow | None) -> bool:
-    """It was turned away, or has no answer from a receiver that would know it again by its key."""
+    """Whether to resend: it was rejected, or is in doubt and the receiver drops duplicates."""
     if send is None:
         return True
     if send.state is EffectState.IN_DOUBT:
@@ -65,7 +68,7 @@ def deserves_another_try(send: EffectRow | None) -> bool:
 
 
 def reopen(db: Session, send_id: EffectId, contract: Contract) -> bool:
-    """Allows one more try if it deserves one, and says whether there is anything to do."""
+    """Allows one more attempt if that is safe, and returns whether there is anything to do."""
     send = effects.get(db, send_id)
     if send is None or send.state is EffectState.STARTED:
         return True
@@ -80,14 +83,14 @@ def reopen(db: Session, send_id: EffectId, contract: Contract) -> bool:
 
 
 class DeliveryTool(Tool):
-    """A channel, in the shape that the executor takes."""
+    """Wraps a channel as a Tool, so that the executor can run it."""
 
     spec = ToolSpec(name="deliver", description="", parameters={})
 
     def __init__(
-        self, target: str, letter: channels.Notification, tool_env: ToolEnvironment
+        self, target: str, notification: channels.Notification, tool_env: ToolEnvironment
     ) -> None:
-        self._letter = letter
+        self._notification = notification
         self._channel: channels.Channel | PerdureError
         secrets = {
             name: found for name in tool_env.secret_names if (found := tool_env.settings.get(name))
@@ -112,7 +115,7 @@ class DeliveryTool(Tool):
         if isinstance(self._channel, PerdureError):
             raise ToolError(str(self._channel))
         try:
-            return InvocationResult(await self._channel.send(self._letter, call.key))
+            return InvocationResult(await self._channel.send(self._notification, call.key))
         except channels.Undelivered as error:
             raise (ToolUnavailable if error.passing else ToolError)(error.message) from error
         except channels.MaybeDelivered as error:

@@ -31,7 +31,7 @@ def has_file_calls(db: Session, run_id: RunId) -> bool:
 
 
 async def store(tool_env: ToolEnvironment, late: Sequence[str] = ()) -> None:
-    """On the run's host, once it is sealed. Nothing that goes wrong with a file may hold it up."""
+    """Stores a sealed run's changed files, on its host. An unreadable file does not fail it."""
     database, run_id = tool_env.require_store(), RunId(tool_env.run_id)
     rows = await database.read(effects.of_run, run_id, role=EffectRole.CALL)
     if not (late or any(map(run_records.has_records, rows))):
@@ -46,9 +46,12 @@ async def store(tool_env: ToolEnvironment, late: Sequence[str] = ()) -> None:
 
 
 def late_warnings(tool_env: ToolEnvironment) -> list[str]:
-    """About background commands of a session's earlier turns, that no turn has shown. Blocks."""
+    """Warnings about earlier turns' background commands that no turn has shown yet.
 
-    def untold(db: Session, run_id: RunId) -> list[str]:
+    This does blocking I/O.
+    """
+
+    def unshown(db: Session, run_id: RunId) -> list[str]:
         rows = effects.of_run(db, run_id, role=EffectRole.CALL)
         labels = receipts.labels(rows)
         commands = (effect for effect in rows if "process" in effect.prepared)
@@ -62,7 +65,9 @@ def late_warnings(tool_env: ToolEnvironment) -> list[str]:
 
     with suppress(OSError, ValueError):
         earlier = sorted({each.run_id for each in Processes(tool_env).all()} - {tool_env.run_id})
-        return [t for run in earlier for t in tool_env.require_store().read_now(untold, RunId(run))]
+        return [
+            t for run in earlier for t in tool_env.require_store().read_now(unshown, RunId(run))
+        ]
     return []
 
 

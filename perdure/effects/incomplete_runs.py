@@ -1,4 +1,4 @@
-"""What a run that did not fail went without: sources that were down, and sub-agents that failed.
+"""Notes the unreadable sources and failed sub-agents of a run that did not fail.
 
 They are taken from the rows, since a model may leave them out of its report.
 """
@@ -31,7 +31,7 @@ class _Gap(NamedTuple):
 
 
 def record(db: Session, run: RunRow) -> None:
-    """Adds them to the reason of a run that is being sealed, and to a report that people read."""
+    """Adds the gaps to the reason of a run being sealed, and to its report if people read that."""
     if not (found := [gap for gap in (_sub_agents(db, run), _sources(db, run)) if gap]):
         return
     headline = INCOMPLETE + " ".join(gap.headline for gap in found)
@@ -47,7 +47,7 @@ def record(db: Session, run: RunRow) -> None:
 
 
 def beside_report(run: RunRow) -> str:
-    """The note of a run that succeeded, if its report could not take it."""
+    """The note about a successful run's gaps, if it could not be added to the report."""
     return "" if run.report is None or (run.reason or "") in run.report else run.reason or ""
 
 
@@ -86,7 +86,7 @@ def _sources(db: Session, run: RunRow) -> _Gap | None:
 
 
 def _is_absent(label: str, error: str) -> bool:
-    """An optional file or result that is not there yet is no fault."""
+    """Whether the error only says that an optional file or result does not exist yet."""
     return any(words in error for words in _ABSENT.get(label.partition(":")[0], ()))
 
 

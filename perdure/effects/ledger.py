@@ -1,7 +1,7 @@
-"""How a claimed effect moves between states. Each change is safe to make twice, and to make late.
+"""The state transitions of a claimed effect. Each is safe to repeat, and to apply late.
 
-A token names one claim. Whoever presents an old one was overtaken: it may still bring good news,
-and nothing else that it says counts.
+A token identifies one claim. A worker with an outdated token may still report success, but anything
+else that it reports is ignored.
 """
 
 import os
@@ -56,13 +56,13 @@ def next_position(run: RunRow) -> int:
 
 
 def is_own_change(effect: EffectRow) -> bool:
-    """A call that changes something, and that is not another run's `once_per` effect again."""
+    """Whether the call changes something, and does not repeat an earlier `once_per` effect."""
     changes = effect.role is EffectRole.CALL and effect.effect_class != EffectClass.READ
     return changes and effect.repeat_of is None
 
 
 def needs_undo(effect: EffectRow) -> bool:
-    """It happened and is not undone, or it is a supervised command that was cut off.
+    """Whether the effect happened and is not undone, or is an interrupted supervised command.
 
     The journal of such a command is exact, whatever is known or ruled about the rest of it.
     """
@@ -79,13 +79,13 @@ def needs_undo(effect: EffectRow) -> bool:
 
 
 def is_undone(effect: EffectRow) -> bool:
-    """A command that could reach outside the workspace stays in doubt after its undo."""
+    """Whether the effect is undone. A command with outside reach stays in doubt after its undo."""
     is_in_doubt = effect.state is EffectState.IN_DOUBT
     return effect.state is EffectState.COMPENSATED or (is_in_doubt and effect.receipt == _UNDONE)
 
 
 def reaches_outside(effect: EffectRow) -> bool:
-    """It is a command that was started with the network, or with no sandbox."""
+    """Whether it is a command that was started with network access, or with no sandbox."""
     was_started = (
         effect.role is EffectRole.CALL and effect.undo == UndoKind.WORKSPACE and effect.prepared
     )
@@ -99,7 +99,7 @@ def claim(effect: EffectRow, intent: Intent, token: str) -> None:
 
 
 def _here() -> str:
-    """Two containers may share a host name, and still not see each other's processes."""
+    """Identifies this machine or container. A host name alone can be shared by two containers."""
     return f"{socket.gethostname()}/{machine.space()}"
 
 
@@ -121,12 +121,12 @@ def done(
     changes: dict[str, str | None],
     then: OnDone | None = None,
 ) -> EffectRow:
-    """The holder of `seen.token` did it."""
+    """Records that the holder of `seen.token` carried the effect out."""
     run, effect = _lock(db, seen)
-    overtaken = effect.token != seen.token and effect.effect_class != EffectClass.KEYED
-    if overtaken:
+    is_superseded = effect.token != seen.token and effect.effect_class != EffectClass.KEYED
+    if is_superseded:
         _note_duplicate(db, effect)
-    _take_good_news(db, run, effect, seen, result, changes)
+    _record_success(db, run, effect, seen, result, changes)
     if then and effect.state is EffectState.DONE:
         then(db, run, effect, result)
     return effect
@@ -135,9 +135,9 @@ def done(
 def found_done(
     db: Session, seen: EffectRow, result: InvocationResult, changes: dict[str, str | None]
 ) -> EffectRow:
-    """A check found that it happened."""
+    """Records that a check found the effect to have happened."""
     run, effect = _lock(db, seen)
-    _take_good_news(db, run, effect, seen, result, changes)
+    _record_success(db, run, effect, seen, result, changes)
     return effect
 
 
@@ -149,7 +149,7 @@ def failed(
     may_retry: bool = False,
     failed_attempt: bool = False,
 ) -> EffectRow:
-    """It certainly did not happen."""
+    """Records that the effect certainly did not happen."""
     run, effect = _lock(db, seen)
     if _still_open(effect, seen):
         effect.failed_attempts += failed_attempt
@@ -158,7 +158,7 @@ def failed(
 
 
 def unknown(db: Session, seen: EffectRow, reason: str) -> EffectRow:
-    """A try ended and nobody knows how. The claim stays open, and nobody holds it."""
+    """Records an attempt with an unknown outcome. The claim stays open, with no holder."""
     _, effect = _lock(db, seen)
     if _still_open(effect, seen) and effect.failed_attempts == seen.failed_attempts:
         effect.failed_attempts += 1
@@ -166,12 +166,12 @@ def unknown(db: Session, seen: EffectRow, reason: str) -> EffectRow:
     return effect
 
 
-def doubt(db: Session, seen: EffectRow, reason: str, patience: timedelta) -> EffectRow:
+def doubt(db: Session, seen: EffectRow, reason: str, wait: timedelta) -> EffectRow:
     run, effect = _lock(db, seen)
     if _still_open(effect, seen):
         effect.state, effect.reason = EffectState.IN_DOUBT, reason
-        effect.deadline = now() + patience
-        _tell_original(db, effect)
+        effect.deadline = now() + wait
+        _update_original(db, effect)
         lifecycle.refresh_status(db, run)
     return effect
 
@@ -188,10 +188,10 @@ def rule(
     happened: bool,
     as_of: datetime | None = None,
 ) -> EffectRow:
-    """A person's word on an effect in doubt. One that did not happen is then done after all.
+    """Records a person's ruling on an effect in doubt. One that did not happen is then retried.
 
-    With `as_of` it holds only if no try has begun since. Otherwise a "did not happen" that is
-    given twice could repeat the try that the first one led to.
+    With `as_of` it holds only if no try has begun since. Otherwise a "did not happen" that is given
+    twice could repeat the try that the first one led to.
     """
     run, effect = _lock(db, effects.find(db, principal, prefix))
     if as_of and effect.claimed_at and effect.claimed_at > as_of:
@@ -234,7 +234,7 @@ def last_ruling(effect: EffectRow) -> str:
 
 
 def abandon(db: Session, seen: EffectRow, reason: str) -> EffectRow:
-    """It was waiting for a claim, and can no longer be done: its file has changed, say."""
+    """Fails an unclaimed effect that can no longer be done, as when its file has changed."""
     run, effect = _lock(db, seen)
     if effect.state in (EffectState.STAGED, EffectState.AWAITING_APPROVAL) or effect.may_retry:
         _mark_failed(db, run, effect, reason, may_retry=False)
@@ -257,7 +257,7 @@ def _still_open(effect: EffectRow, seen: EffectRow) -> bool:
     return effect.state is EffectState.STARTED and effect.token == seen.token
 
 
-def _take_good_news(
+def _record_success(
     db: Session,
     run: RunRow,
     effect: EffectRow,
@@ -265,7 +265,7 @@ def _take_good_news(
     result: InvocationResult,
     changes: dict[str, str | None],
 ) -> None:
-    """However late it comes, or the effect would be tried again, or be left out of an undo."""
+    """Records a success however late it is, or the effect would be retried or missed by an undo."""
     ruled_out = effect.token is None or (
         effect.ruled_happened is False and effect.claimed_at != seen.claimed_at
     )
@@ -278,7 +278,7 @@ def _take_good_news(
 
 
 def _key_was_taken_over(db: Session, effect: EffectRow) -> bool:
-    """An effect that is thought to have failed gives its `once_per` key up."""
+    """Whether a later effect took the `once_per` key while this one was thought to have failed."""
     if effect.once_key is None:
         return False
     take_turns(db, effect.once_key)
@@ -297,7 +297,7 @@ def _mark_done(
     effect.state, effect.settled_at = EffectState.DONE, now()
     effect.result, effect.is_error, effect.receipt = result.text, result.is_error, result.receipt
     effect.changes, effect.reason, effect.may_retry = changes, None, False
-    _tell_original(db, effect)
+    _update_original(db, effect)
     lifecycle.drop_approval(db, run, effect)
     if was_in_doubt:
         lifecycle.decided(db, run)
@@ -309,17 +309,17 @@ def _mark_failed(
     effect.state, effect.settled_at = EffectState.FAILED, now()
     effect.reason = reason
     effect.may_retry = may_retry and (run.outcome is None or effect.role is not EffectRole.CALL)
-    _tell_original(db, effect)
+    _update_original(db, effect)
 
 
-def _tell_original(db: Session, undo: EffectRow) -> None:
-    """An effect's state follows that of its undo, in the same transaction."""
+def _update_original(db: Session, undo: EffectRow) -> None:
+    """Updates an effect's state to follow that of its undo, in the same transaction."""
     if undo.undoes is None or undo.may_retry:
         return
     original = db.get_one(EffectRow, undo.undoes)
     if original.once_key:
-        # Or the gate could read the original before this commits and the undo after it, and so
-        # take an effect that was undone for one that stands.
+        # Without this lock, the gate could read the original before this commits and the undo after
+        # it, and so take an effect that was undone for one that is still in place.
         take_turns(db, original.once_key)
     if original.state is EffectState.IN_DOUBT and reaches_outside(original):
         original.reason = undo.result or undo.reason

@@ -49,7 +49,7 @@ def fail(db: Session, run_id: RunId, contract: Contract, failure: RunFailure) ->
     layer, reason = failure.layer, failure.message
     runs.lock(db, run_id)
     if layer in (Layer.VERIFIER, Layer.AGENT):
-        # A run that was not allowed to do its job did not fail for want of skill.
+        # A run that was denied what it needed is reported as a failure of authority.
         denied = effects.of_run(db, run_id, EffectState.DENIED)
         if cause := next((effect for effect in denied if effect.lacked_authority), None):
             layer, reason = Layer.AUTHORITY, f"{cause.reason}\n{reason}"
@@ -87,7 +87,7 @@ def drop_approval(db: Session, run: RunRow, effect: EffectRow) -> None:
     approval = db.get_one(ApprovalRow, effect.approval_id) if effect.approval_id else None
     if approval and approval.state in (ApprovalState.PENDING, ApprovalState.APPROVED):
         approval.state = ApprovalState.CLOSED
-        # This may be an overtaken attempt's doing, while the workflow sleeps on the approval.
+        # A superseded attempt may get here while the workflow still waits for the approval.
         decided(db, run)
 
 
@@ -103,16 +103,16 @@ def close(db: Session, run_id: RunId) -> RunRow:
 
 
 def refresh_status(db: Session, run: RunRow) -> None:
-    """An open run is `waiting` while a person owes it an answer or a ruling."""
+    """Sets an open run to `waiting` if it needs an approval or a ruling, else `running`."""
     if run.outcome is None:
-        owed = effects.approvals(db, run.principal, run_id=run.id) or effects.of_run(
+        pending = effects.approvals(db, run.principal, run_id=run.id) or effects.of_run(
             db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL
         )
-        run.status = RunStatus.WAITING if owed else RunStatus.RUNNING
+        run.status = RunStatus.WAITING if pending else RunStatus.RUNNING
 
 
 def decided(db: Session, run: RunRow) -> None:
-    """Notes that the run has something new to look at. The janitor makes sure that it hears."""
+    """Records that the run's workflow must wake up. The janitor makes sure that it is signalled."""
     run.decisions += 1
     refresh_status(db, run)
 

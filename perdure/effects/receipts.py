@@ -1,4 +1,4 @@
-"""What the ledger says was done, in lines for a model or a person. No model has a say in them."""
+"""Describes what the ledger says was done, for a model or a person. No model writes this text."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,7 @@ from perdure.store.tables import EffectRow
 
 
 def labels(of_run: Sequence[EffectRow]) -> dict[EffectId, str]:
-    """No two calls get the same one."""
+    """A label for each effect. No two calls get the same one."""
     calls = [effect for effect in of_run if effect.role is EffectRole.CALL]
     distinct = distinct_labels([(effect.tool, effect.arguments) for effect in calls])
     others = {
@@ -20,7 +20,7 @@ def labels(of_run: Sequence[EffectRow]) -> dict[EffectId, str]:
 
 
 def of_what_stands(effects: Iterable[EffectRow]) -> list[str]:
-    """What has happened, may have, or is staged to."""
+    """A line for each effect that has happened, may have happened or is staged."""
     named = labels(listed := list(effects))
     return [
         receipt(effect, named[effect.id])

@@ -1,4 +1,4 @@
-"""Reads what a run's calls changed in its workspace, in any process. Everything blocks."""
+"""Reads what a run's calls changed in its workspace, in any process. This does blocking I/O."""
 
 import os
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class ChangeHistory:
     steps: list[net_changes.Step] = field(default_factory=list)
     """Oldest first."""
     notes: list[str] = field(default_factory=list)
-    """What the steps may lack."""
+    """Notes on what may be missing from `steps`."""
     warnings: list[str] = field(default_factory=list)
     """Protected files that a command was refused, or that changed while one ran."""
 
@@ -98,7 +98,7 @@ def read(tool_env: ToolEnvironment, effect: EffectRow) -> CallRecords:
 
 
 def history(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> ChangeHistory:
-    """Of all the run's calls that happened, whether or not they were undone since."""
+    """The changes of all the run's calls that happened, whether or not they were undone since."""
     found, labels = ChangeHistory(), receipts.labels(rows)
     for effect in filter(has_records, rows):
         happened = ledger.needs_undo(effect) or ledger.is_undone(effect)
@@ -131,7 +131,7 @@ def _was_approved_later(effect: EffectRow, rows: Sequence[EffectRow]) -> bool:
 
 
 def _without_ignored(tool_env: ToolEnvironment, found: ChangeHistory) -> ChangeHistory:
-    """What a worktree's run leaves is its branch, which lacks the files that git ignores."""
+    """Drops the changes that git ignores from a worktree run, since its branch lacks them."""
     if not (worktree := tool_env.worktree):
         return found
     ignored = {

@@ -26,12 +26,12 @@ class UndoPlanView:
     run: RunId
     is_open: bool
     undo: list[UndoItem]
-    """Newest first. Of one that is undone in part, `steps` says what is left."""
+    """The effects to undo, newest first. For a partial undo, `steps` says what is left."""
     cannot_undo: list[UndoItem]
     outside: list[UndoItem] = field(default_factory=list)
-    """Commands that could reach outside the workspace, where no undo follows them."""
+    """Commands that could act outside the workspace, where nothing can be undone."""
     attempts: int = 0
-    """The effects whose undo would be tried, also those that are expected to stay."""
+    """How many effects an undo would try, including those that it is expected to leave."""
 
     @property
     def left_in_part(self) -> list[UndoItem]:
@@ -46,7 +46,7 @@ def plan(
     is_open: bool,
     host: str | None,
 ) -> UndoPlanView:
-    """Blocks. `host` names where the run's files are, if they are not on this one."""
+    """Plans the undo, with blocking I/O. `host` is set if the run's files are on another host."""
     by_id = {str(effect.id): effect for effect in rows}
     planner, will, will_not = _Planner(tool_env, host), list[UndoItem](), list[UndoItem]()
     for item in now.failed:
@@ -59,7 +59,7 @@ def plan(
 
 
 class _Planner:
-    """Takes a run's effects newest first, so that each sees the later ones as undone."""
+    """Plans a run's effects newest first, so that each sees the later ones as undone."""
 
     def __init__(self, tool_env: ToolEnvironment, host: str | None) -> None:
         self._tool_env, self._host = tool_env, host
@@ -67,7 +67,7 @@ class _Planner:
         self._mask = run_masker(tool_env).text
 
     def plan(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
-        """And whether anything of it will be undone."""
+        """Returns the item with its plan, and whether any of it will be undone."""
         if not (run_records.has_records(effect) or run_records.is_branch(effect)):
             if why := _why_no_undo(self._tool_env.contract, effect):
                 return replace(item, note=why), False
@@ -106,7 +106,7 @@ class _Planner:
 
 
 def _why_no_undo(contract: Contract | None, effect: EffectRow) -> str | None:
-    """An undo that needs the call's result, when that is lost and no check could return it."""
+    """Why there can be no undo, if it needs a result that is lost and that no check can return."""
     if contract is None or effect.state is EffectState.STARTED:
         return None
     missing = (

@@ -33,7 +33,7 @@ class UndoItem:
     state: EffectState
     note: str | None
     steps: list[UndoStepView] = field(default_factory=list)
-    """Only in a plan."""
+    """The planned steps. They are empty except in a plan."""
 
     @classmethod
     def of(cls, effect: EffectRow, label: str, note: str | None) -> "UndoItem":
@@ -50,7 +50,7 @@ class UndoItem:
 
 @dataclass(frozen=True)
 class UndoReport:
-    """Each list is newest first."""
+    """What is undone of a run, and what is not. Each list is newest first."""
 
     run: RunId
     undone: list[UndoItem]
@@ -58,11 +58,11 @@ class UndoReport:
     """Not undone, or only in part. Compensating again tries these again."""
     cannot_undo: list[UndoItem]
     outside: list[UndoItem]
-    """Commands that could reach outside the workspace, where no undo follows them."""
+    """Commands that could act outside the workspace, where nothing can be undone."""
 
 
 def status(db: Session, run_id: RunId) -> UndoReport:
-    """Of all undos of the run so far."""
+    """Reports the combined result of all undos of the run so far."""
     rows = effects.of_run(db, run_id)[::-1]
     labels, remaining = receipts.labels(rows[::-1]), compensation.to_account_for(db, run_id)
     obstacles = {effect.id: compensation.obstacle(effect) for effect in remaining}
@@ -87,7 +87,7 @@ def status(db: Session, run_id: RunId) -> UndoReport:
 
 
 def lines(title: str, items: list[UndoItem]) -> list[str]:
-    """For a message. Empty if there are no items."""
+    """Formats the items as a titled list for a message. It is empty if there are none."""
     listed = [f"- {i.label}: {i.note}" if i.note else f"- {i.label}" for i in items[:_MOST_LISTED]]
     more = [f"- and {len(items) - _MOST_LISTED:,} more"] * (len(items) > _MOST_LISTED)
     return ["", f"{title}:", *listed, *more] if items else []

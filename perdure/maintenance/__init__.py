@@ -1,1 +1,1 @@
-"""A home's data as a whole: backing it up, restoring it, pruning it, and one principal's share."""
+"""Maintenance of a home's data: backup, restore, pruning, and exporting or erasing a principal."""

@@ -22,9 +22,12 @@ from perdure.core.errors import PerdureError, UsageError
 MANIFEST = "perdure.json"
 FORMAT = 1
 _LONGEST_NOTE = 65_536
-"""Bytes of a manifest, or of a link's target."""
+"""The limit in bytes on a manifest, or on a symlink's target."""
 _MODIFIED = re.compile(rb"mtime_ns=(-?\d{1,19})")
-"""A member's comment. Undo knows a run's files by this time, and ZIP's own counts in 2 s steps."""
+"""A member's comment, with its exact mtime.
+
+Undo needs that, and ZIP's own is only precise to 2 s.
+"""
 
 
 class Manifest(BaseModel):
@@ -37,7 +40,7 @@ class Manifest(BaseModel):
 
 @contextmanager
 def writing(file: Path, manifest: Manifest) -> Iterator[ZipFile]:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Opens a new archive. The file appears whole or not at all, and only its owner can read it."""
     if os.path.lexists(file):
         raise UsageError(f"{file} exists already.", "Name a new file.")
     try:
@@ -60,7 +63,10 @@ def writing(file: Path, manifest: Manifest) -> Iterator[ZipFile]:
 def add_tree(
     archive: ZipFile, top: Path, path: Path, wanted: Callable[[Path], bool] = lambda _: True
 ) -> None:
-    """Links stay links. What vanishes meanwhile, and sockets and pipes, are passed over."""
+    """Adds a file or folder.
+
+    Symlinks are stored as such. Sockets, pipes and vanished files are skipped.
+    """
     if not wanted(path):
         return
     name = os.fsencode(f"home/{path.relative_to(top)}").decode(errors="backslashreplace")
@@ -82,7 +88,7 @@ def add_tree(
 
 
 def unpack(file: Path, into: Path) -> Manifest:
-    """Checks every member as it goes. `into` is an empty folder, and nothing lands outside it."""
+    """Extracts a backup into the empty folder `into`. No member can land outside it."""
     try:
         with ZipFile(file) as archive:
             manifest = _manifest(file, archive)
@@ -92,7 +98,7 @@ def unpack(file: Path, into: Path) -> Manifest:
             # Links come last, so that no file is written through one.
             for member in sorted(members, key=_is_link):
                 _extract(archive, member, into)
-            # Folders after what they hold, since one may be read-only.
+            # Folders come after their contents, since one may be read-only.
             for member in sorted(members, key=lambda each: each.filename, reverse=True):
                 _set_status(member, into)
             return manifest
@@ -153,7 +159,10 @@ def _extract(archive: ZipFile, member: ZipInfo, into: Path) -> None:
 
 
 def _set_status(member: ZipInfo, into: Path) -> None:
-    """Only where the backup has the exact time. The home's own entries stay the owner's alone."""
+    """Restores a member's mode and mtime, if the backup has the exact time.
+
+    The home's top-level entries are left private to the owner.
+    """
     path, found = into / member.filename, _MODIFIED.fullmatch(member.comment)
     if found and not path.is_symlink() and path.parent != into / "home":
         os.utime(path, ns=(int(found[1]), int(found[1])))

@@ -27,12 +27,12 @@ class Backup:
 
 
 def travels(name: str) -> bool:
-    """Whether a backup carries this entry of the home's own folder as files."""
+    """Whether this top-level entry of the home is copied into a backup as it is."""
     return not any(map(Path(name).match, _OF_THIS_MACHINE))
 
 
 def write(settings: Settings, store: Store, file: Path, *, secrets: bool) -> Backup:
-    """Blocks."""
+    """Writes a backup of the home to `file`. This does blocking I/O."""
     home, file, made_at = settings.home, file.parent.resolve() / file.name, now()
     if file.is_relative_to(home):
         raise UsageError("A backup in the home would be lost with it.", "Name a file elsewhere.")

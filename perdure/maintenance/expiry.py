@@ -1,4 +1,4 @@
-"""What expires with no setting: the rows of idle ticks, and the undo data of old runs."""
+"""Data that expires by default: the rows of idle ticks, and the undo data of old runs."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
@@ -26,12 +26,12 @@ from perdure.store.tables.remnants import PrunedRunRow
 from perdure.tools.base import EffectClass
 
 NEWEST_RUNS_KEPT = 100
-"""Of each job, so that one that runs seldom keeps its recent record."""
+"""How many of each job's runs never expire, so that a job that runs seldom keeps its record."""
 
-FAILED_UNDO_FACTOR = 3
-"""After a failed undo the saved files may be the only copies, so they stay so many times longer."""
+FAILED_UNDO_RETENTION_MULTIPLIER = 3
+"""Undo data is kept this many times longer after a failed undo, as it may hold the only copies."""
 
-_AT_ONCE = 500
+_BATCH_SIZE = 500
 _UNSETTLED = (EffectState.STARTED, EffectState.IN_DOUBT)
 _LONG_AGO = timedelta(days=36_500)
 
@@ -41,13 +41,19 @@ def starts_at(db: Session) -> datetime | None:
 
 
 def cutoff(db: Session, age: timedelta) -> datetime:
-    """What is from before then has expired. What predates the upgrade ages from the upgrade."""
+    """The time before which data of this maximum age has expired.
+
+    In a store from a release without expiry, nothing expires until `age` after the upgrade.
+    """
     moment, start = now() - min(age, _LONG_AGO), starts_at(db)
     return now() - _LONG_AGO if start and moment < start else moment
 
 
 async def remove_idle_ticks(store: Store, age: timedelta) -> int:
-    """Deletes them. One that a budget or a stop rule counts is pruned, and keeps its row."""
+    """Deletes old idle ticks.
+
+    One that a budget or a stop rule counts is pruned, and keeps its row.
+    """
     before, removed = await store.read(cutoff, age), 0
     for schedule in await store.read(lambda db: db.exec(select(ScheduleRow)).all()):
         while due := await store.read(_due_ticks, schedule, before):
@@ -58,8 +64,11 @@ async def remove_idle_ticks(store: Store, age: timedelta) -> int:
 
 
 def _due_ticks(db: Session, schedule: ScheduleRow, before: datetime) -> Sequence[RunId]:
-    its = col(RunRow.principal) == schedule.principal, col(RunRow.contract) == schedule.contract
-    newest = select(RunRow.created_at).where(*its).order_by(col(RunRow.created_at).desc())
+    of_contract = (
+        col(RunRow.principal) == schedule.principal,
+        col(RunRow.contract) == schedule.contract,
+    )
+    newest = select(RunRow.created_at).where(*of_contract).order_by(col(RunRow.created_at).desc())
     if (oldest_kept := db.exec(newest.offset(NEWEST_RUNS_KEPT - 1).limit(1)).first()) is None:
         return []
     did_something = sa.exists().where(
@@ -70,14 +79,14 @@ def _due_ticks(db: Session, schedule: ScheduleRow, before: datetime) -> Sequence
     )
     is_pruned = sa.exists().where(col(PrunedRunRow.run_id) == RunRow.id)
     query = select(RunRow.id).where(
-        *its,
+        *of_contract,
         col(RunRow.created_at) < min(before, oldest_kept),
         col(RunRow.ended_at) < before,
         is_idle_tick(),
         ~did_something,
         ~(is_pruned & _is_counted(db, schedule)),
     )
-    return [RunId(each) for each in db.exec(query.limit(_AT_ONCE))]
+    return [RunId(each) for each in db.exec(query.limit(_BATCH_SIZE))]
 
 
 def _is_counted(db: Session, schedule: ScheduleRow) -> sa.ColumnElement[bool]:
@@ -105,8 +114,8 @@ def _remove_ticks(
 
 
 def with_expired_undo(db: Session, runs: Collection[str], age: timedelta) -> set[str]:
-    """Of these runs. Each attempt to undo one starts its time afresh."""
-    before, long_before = cutoff(db, age), cutoff(db, FAILED_UNDO_FACTOR * age)
+    """Those of `runs` whose undo data has expired. Each attempt to undo a run resets its age."""
+    before, long_before = cutoff(db, age), cutoff(db, FAILED_UNDO_RETENTION_MULTIPLIER * age)
 
     def has_effect(*where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
         return sa.exists().where(col(EffectRow.run_id) == RunRow.id, *where)

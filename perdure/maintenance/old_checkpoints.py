@@ -26,10 +26,13 @@ class NeededCheckpoints:
     commands: defaultdict[Path, set[checkpoints.Span]] = field(
         default_factory=lambda: defaultdict(set)
     )
-    """By workspace."""
+    """The checkpoints before and after each command, by workspace."""
 
     def trim(self, settings: Settings, name: str, file: Path) -> bool:
-        """`file` is the one of that name, or a copy of it. False if none of it is needed."""
+        """Trims `file`, which is the database `name` or a copy of it.
+
+        False if none of it is needed.
+        """
         for workspace, spans in self.commands.items():
             if checkpoints.file_name(workspace) == name:
                 checkpoints.trim(file, ToolEnvironment(settings, workspace), spans)
@@ -62,7 +65,10 @@ def needs(db: Session, settings: Settings) -> NeededCheckpoints:
 
 
 def trim(settings: Settings, store: Store) -> int:
-    """Returns the bytes freed. Blocks, and raises OSError or sqlite3.Error."""
+    """Deletes unneeded checkpoints, and returns the bytes freed.
+
+    This does blocking I/O, and raises OSError or sqlite3.Error.
+    """
     folder, freed = settings.home / "checkpoints", 0
     needed = store.read_now(needs, settings)
     for copy in folder.glob("files/*"):
@@ -83,7 +89,10 @@ def trim(settings: Settings, store: Store) -> int:
 
 
 def belong_to(db: Session, settings: Settings) -> bool:
-    """False if the store is younger than they are, as when the home was given another database."""
+    """Whether the checkpoints are this store's.
+
+    They are not if the store is newer than they are.
+    """
     written = [file.stat().st_mtime for file in settings.home.glob("checkpoints/**/*")]
     if not written:
         return False

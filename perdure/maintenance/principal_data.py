@@ -1,4 +1,4 @@
-"""All that is one principal's, in every table and folder."""
+"""Finds, exports and erases one principal's data, in every table and folder."""
 
 import shutil
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ from perdure.core.ids import OWNER, PrincipalId, derived_id
 from perdure.store import batches, search
 from perdure.store.tables import ContractVersionRow, RunRow, SessionRow, TranscriptRow
 
-NOBODYS = frozenset({"identity", "knocks", "listeners", "heartbeats", "uptimes"})
+SHARED_TABLES = frozenset({"identity", "knocks", "listeners", "heartbeats", "uptimes"})
 """The tables that hold nothing of any principal."""
 
 _CREDENTIALS = frozenset({"tokens.digest", "sign_ins.link_hash", "sign_ins.cookie_hash"})
 
 
 def owned(table: sa.Table, principal: PrincipalId) -> sa.ColumnElement[bool]:
-    """A row is theirs if it says so, or if it hangs on a row of theirs."""
+    """Matches the rows that name the principal, or that refer to a row which is theirs."""
     if "principal" in table.c:
         return table.c.principal == principal
     if table.name == ContractVersionRow.__tablename__:
@@ -59,13 +59,14 @@ def count(db: Session, principal: PrincipalId) -> dict[str, int]:
 
 
 def erase(db: Session, principal: PrincipalId) -> None:
-    """Their runs must be over."""
+    """Deletes all of the principal's rows. Their runs must be over."""
     # A late activity locks its run before it writes, and will then find that the run is gone.
     db.exec(select(RunRow.id).where(RunRow.principal == principal).with_for_update()).all()
     sessions = db.exec(select(SessionRow).where(SessionRow.principal == principal)).all()
     for session in sessions:
         search.forget(db, session)
-    # Only the rows that are about to go say that these are theirs.
+    # Collect these first, since only the rows that are about to be deleted link them to the
+    # principal.
     transcripts = [session.transcript_id for session in sessions]
     versions = db.exec(
         select(ContractVersionRow.id).where(owned(_table(ContractVersionRow), principal))
@@ -85,7 +86,7 @@ def erase(db: Session, principal: PrincipalId) -> None:
 
 
 def folders(db: Session, settings: Settings, principal: PrincipalId) -> list[Path]:
-    """Those in the home."""
+    """The folders in the home that hold the principal's data."""
     query = select(RunRow.profile, sa.func.coalesce(RunRow.session_id, RunRow.id))
     own = db.exec(query.where(RunRow.principal == principal))
     jobs = {(profile, str(job)) for profile, job in own}
@@ -100,7 +101,7 @@ def run_ids(db: Session, principal: PrincipalId) -> set[str]:
 
 
 def remove(folder: Path) -> None:
-    """Also if a tool left parts of it read-only."""
+    """Deletes a folder, even if a tool left parts of it read-only."""
     if folder.is_symlink():
         folder.unlink()
         return
@@ -125,7 +126,7 @@ def _folders(settings: Settings, principal: str, of: set[tuple[str, str]]) -> It
 
 
 def _tables() -> list[sa.Table]:
-    return [table for table in SQLModel.metadata.sorted_tables if table.name not in NOBODYS]
+    return [table for table in SQLModel.metadata.sorted_tables if table.name not in SHARED_TABLES]
 
 
 def _table(model: type[SQLModel]) -> sa.Table:
@@ -137,6 +138,6 @@ def _of(column: sa.Column[str], principal: PrincipalId) -> sa.Select[str]:
 
 
 def _version_columns() -> list[sa.Column[str]]:
-    """Two principals who run the same file share its version."""
+    """The columns that refer to a contract version. Principals who run the same file share one."""
     keys = (key for table in _tables() for key in table.foreign_keys)
     return [key.parent for key in keys if key.references(_table(ContractVersionRow))]

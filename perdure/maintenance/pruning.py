@@ -1,4 +1,7 @@
-"""Removes what old runs said and read. Their rows stay, and whatever later runs depend on."""
+"""Removes old runs' transcripts, inputs and ledgers.
+
+Their rows stay, as does what later runs need.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -38,15 +41,15 @@ from perdure.store.tables.sign_ins import SignInRow
 from perdure.store.tables.tokens import TokenRow
 
 _LONGEST_PERIOD = timedelta(days=32)
-_AT_ONCE = 500
+_BATCH_SIZE = 500
 _UNFINISHED = (EffectState.STARTED, EffectState.IN_DOUBT, EffectState.COMPENSATION_FAILED)
 _PRUNED = select(PrunedRunRow.run_id)
 
 
 def require_whole(db: Session, run_id: RunId, fix: str) -> None:
-    if remnant := db.get(PrunedRunRow, run_id):
+    if pruned := db.get(PrunedRunRow, run_id):
         raise UsageError(
-            f"Run {short(run_id)} was pruned on {remnant.pruned_at.astimezone():%Y-%m-%d}, "
+            f"Run {short(run_id)} was pruned on {pruned.pruned_at.astimezone():%Y-%m-%d}, "
             "with its inputs, its ledger and its undo data.",
             fix,
         )
@@ -90,7 +93,10 @@ def _is_due(before: datetime) -> sa.ColumnElement[bool]:
 
 
 def hollow(db: Session, run_id: RunId, before: datetime) -> bool:
-    """False if the run is no longer due."""
+    """Deletes a run's details and keeps its row.
+
+    Returns False if it is no longer due for pruning.
+    """
     db.exec(select(RunRow.id).where(RunRow.id == run_id).with_for_update()).all()
     if not db.exec(select(RunRow.id).where(RunRow.id == run_id, _is_due(before))).first():
         return False
@@ -100,10 +106,10 @@ def hollow(db: Session, run_id: RunId, before: datetime) -> bool:
         db.exec(delete(part).where(col(part.transcript_id).in_(transcripts)))
     for table in (TranscriptRow, EventRow, CheckResultRow, SourceSnapshotRow):
         db.exec(delete(table).where(col(table.run_id) == run_id))
-    its_own = col(EffectRow.run_id) == run_id
+    of_run = col(EffectRow.run_id) == run_id
     db.exec(
         delete(ApprovalRow).where(
-            col(ApprovalRow.effect_id).in_(select(EffectRow.id).where(its_own))
+            col(ApprovalRow.effect_id).in_(select(EffectRow.id).where(of_run))
         )
     )
     holds_a_key = sa.and_(
@@ -111,9 +117,9 @@ def hollow(db: Session, run_id: RunId, before: datetime) -> bool:
         col(EffectRow.repeat_of).is_(None),
         col(EffectRow.state) == EffectState.DONE,
     )
-    db.exec(delete(EffectRow).where(its_own, ~holds_a_key))
+    db.exec(delete(EffectRow).where(of_run, ~holds_a_key))
     db.exec(
-        update(EffectRow).where(its_own).values(approval_id=None, transcript_id=None, prepared={})
+        update(EffectRow).where(of_run).values(approval_id=None, transcript_id=None, prepared={})
     )
     db.exec(
         update(AttemptRow).where(col(AttemptRow.run_id) == run_id).values(answer=None, error=None)
@@ -136,7 +142,7 @@ def has_pruned_runs(db: Session, batch_id: str) -> bool:
 
 
 def spent_batches(db: Session, before: datetime, host: str | None) -> Sequence[str]:
-    """Those that have finished, and whose runs have all been pruned. Their folders are `host`'s."""
+    """The finished batches whose runs have all been pruned. With `host`, only that host's."""
     is_its_run = (col(BatchRunRow.batch_id) == BatchRow.id) & col(BatchRunRow.run_id).is_not(None)
     query = select(BatchRow.id).where(
         BatchRow.status == BatchStatus.FINISHED, BatchRow.created_at < before
@@ -159,7 +165,7 @@ def hollow_batch(db: Session, batch_id: str) -> None:
 
 
 def expired(before: datetime) -> list[tuple[Any, sa.ColumnElement[bool]]]:
-    """The rows that go whole, by table."""
+    """For each table whose old rows are deleted outright, the condition that matches them."""
     # Period budgets add up attempts, and a gateway that was down asks `posts` what it has sent.
     long_ago = min(before, now() - _LONGEST_PERIOD)
     is_over = sa.or_(
@@ -183,5 +189,5 @@ def count(db: Session, table: Any, where: sa.ColumnElement[bool]) -> int:
 
 def remove_some(db: Session, table: Any, where: sa.ColumnElement[bool]) -> int:
     key = list(table.__table__.primary_key)
-    some = sa.select(*key).where(where).limit(_AT_ONCE).correlate(None)
+    some = sa.select(*key).where(where).limit(_BATCH_SIZE).correlate(None)
     return db.connection().execute(sa.delete(table).where(sa.tuple_(*key).in_(some))).rowcount

@@ -1,4 +1,4 @@
-"""A restored ledger may be behind the world. So nothing in it goes on until a person says so."""
+"""Stops all work in a restored store until a person resumes it, as its ledger may be stale."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ _WAS_OPEN = (
     "It was open when the backup was made, and may have done more than its ledger shows. "
     "Nothing was undone. Check the outside world before you run it again."
 )
-_RAN_ON = "It was restored from a backup. Rows that ran since then would run again."
+_BATCH_STOP_REASON = "It was restored from a backup. Rows that ran since then would run again."
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ def halt(db: Session, *, keep_access: bool) -> Quarantined:
         if not (schedule.deleted or schedule.paused):
             slots.pause(schedule, "It was restored from a backup, which may lack later effects.")
             paused.append(schedule.contract)
-        schedule.revision += 1  # Temporal may be a new one, which has heard of nothing.
+        schedule.revision += 1  # Temporal's database may be new, so every schedule is sent again.
     started = db.exec(select(EffectRow).where(EffectRow.state == EffectState.STARTED)).all()
     for effect in started:
         effect.state, effect.deadline = EffectState.IN_DOUBT, now()
         effect.reason = "It was under way when the backup was made."
-    held = batches.stop_all(db, _RAN_ON)
+    held = batches.stop_all(db, _BATCH_STOP_REASON)
     stopped = [_stop(db, run) for run in runs.still_open(db)]
     db.exec(update(InboundMessageRow).values(is_handled=True, body={}))
     for table in (SignInRow, PairingRequestRow, PendingReplyRow, ChannelLeaseRow, HeartbeatRow):
@@ -68,7 +68,9 @@ def halt(db: Session, *, keep_access: bool) -> Quarantined:
 
 
 def _stop(db: Session, run: RunRow) -> RunId:
-    """Neither undone nor delivered, since either may have happened since."""
+    """Fails an open run without undoing or delivering it, as either may have happened after the
+    backup.
+    """
     run = lifecycle.seal(db, run.id, RunStatus.FAILED, layer=Layer.RUNTIME, reason=_WAS_OPEN)
     run.roll_back = False
     db.flush()

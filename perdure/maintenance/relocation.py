@@ -1,4 +1,4 @@
-"""Rows name files by their whole path. Those in a home must follow it to another place."""
+"""Updates the absolute paths in rows when a home is restored to another folder."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from perdure.tools.workspace.changes.record import JOURNAL_LOG
 
 
 def follow(db: Session, old: Path, new: Path, *, staged: Path) -> None:
-    """`staged` holds the files of the home that was at `old`, and will be at `new`."""
+    """Rewrites the paths under `old` to `new`. The home's files are in `staged` for now."""
 
     def moved(path: str) -> str:
         return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
@@ -43,7 +43,10 @@ def follow(db: Session, old: Path, new: Path, *, staged: Path) -> None:
 
 
 def _move_journal(log: Path, old: Path, new: Path) -> None:
-    """Of a command that was under way. The log's time says when it was last seen running."""
+    """Rewrites the paths in a running command's journal.
+
+    It keeps the mtime, which says when it last ran.
+    """
     status = log.stat()
     was, will_be = (json.dumps(f"{home}/")[:-1].encode() for home in (old, new))
     log.write_bytes(log.read_bytes().replace(was, will_be))

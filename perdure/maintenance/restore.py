@@ -1,4 +1,4 @@
-"""Puts a backup in place. All is unpacked and checked first, and what was there is set aside."""
+"""Restores a backup. It is unpacked and checked first, and the existing data is set aside."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from perdure.store import snapshot
 from perdure.store.database import Store
 
 _OF_THE_OLD_SERVICE = re.compile(r"TEMPORAL_.*|PERDURE_(DATABASE_URL|TEMPORAL_BIN|CACHE)")
-"""With these, a restored home would take up the database that the original still uses."""
+"""These variables are not restored, or the home would use the original's database and server."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Restored(quarantine.Quarantined):
 
 
 def restore(settings: Settings, file: Path, *, replace: bool, keep_access: bool) -> Restored:
-    """Blocks. The service must be down."""
+    """Restores the backup into the home. This does blocking I/O, and the service must be down."""
     home = settings.folder()
     try:
         with TemporaryDirectory(prefix=".restore-", dir=home) as name:
@@ -90,7 +90,10 @@ def _is_replaced(path: Path) -> bool:
 
 
 def _merge_secrets(settings: Settings, staged: Path) -> None:
-    """A value that this home has is newer than the backup's, and wins."""
+    """Merges the backup's `.env` files into the home's.
+
+    A value that the home has is newer, and wins.
+    """
     for profile in settings.profiles()[1:]:
         own, folder = settings.for_profile(profile).env_file, staged / "profiles" / profile
         if own.is_file() and folder.is_dir() and folder.resolve() == folder:

@@ -25,9 +25,9 @@ class Pruned:
     before: datetime
     runs: int
     rows: dict[str, int]
-    """Those that went whole, by table."""
+    """How many rows were deleted outright, by table."""
     checkpoint_bytes: int | None
-    """Of all undo data. None in a plan."""
+    """The bytes of undo data that were freed. None in a plan."""
 
 
 async def prune(
@@ -55,18 +55,18 @@ async def prune(
 
 async def keep_pruning(settings: Settings, store: Store) -> None:
     while True:
-        with _tried_again_later():
+        with _logging_errors():
             await asyncio.to_thread(undo_data.maintain, settings, store)
-        with _tried_again_later():
+        with _logging_errors():
             await expiry.remove_idle_ticks(store, settings.config().retention.idle_ticks)
-        with _tried_again_later():
+        with _logging_errors():
             if older_than := settings.config().retention.older_than:
                 log.info("Pruned %d runs.", (await prune(settings, store, older_than)).runs)
         await asyncio.sleep(_SECONDS_BETWEEN)
 
 
 @contextmanager
-def _tried_again_later() -> Iterator[None]:
+def _logging_errors() -> Iterator[None]:
     try:
         yield
     except PerdureError as error:

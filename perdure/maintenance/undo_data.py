@@ -1,4 +1,4 @@
-"""Removes the undo data that no run needs any more. Everything blocks."""
+"""Removes the undo data that no run needs any more. All functions do blocking I/O."""
 
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -18,21 +18,21 @@ from perdure.store.tables.remnants import PrunedRunRow
 from perdure.tools.sandbox import scratch
 from perdure.tools.workspace.changes import finalize, storage, trash
 
-_AT_ONCE = 500
+_BATCH_SIZE = 500
 
 
 def collect(settings: Settings, store: Store, before: datetime) -> int:
-    """Of pruned or expired runs, and of deleted ones from before then. Returns the bytes freed.
+    """Removes the undo data of pruned and expired runs, and returns the bytes freed.
 
-    The trash stays for its own time.
+    That of deleted runs is removed if it is older than `before`. The trash has its own expiry.
     """
-    with _explained(settings):
+    with _explaining_errors(settings):
         return _remove_unneeded(settings, store, before) + old_checkpoints.trim(settings, store)
 
 
 def erase(settings: Settings, runs: Collection[str]) -> None:
-    """All that these runs displaced, their trash included."""
-    with _explained(settings):
+    """Removes all undo data of these runs, including their trash."""
+    with _explaining_errors(settings):
         for run, paths in _by_run(settings).items():
             if run in runs:
                 _remove(paths)
@@ -40,12 +40,15 @@ def erase(settings: Settings, runs: Collection[str]) -> None:
 
 
 def trim_old_checkpoints(settings: Settings, store: Store) -> None:
-    with _explained(settings):
+    with _explaining_errors(settings):
         old_checkpoints.trim(settings, store)
 
 
 def maintain(settings: Settings, store: Store) -> None:
-    """What every home needs, whatever `retention.older_than` says. One failure stops no other."""
+    """Runs the cleanup that does not depend on `retention.older_than`.
+
+    A failure stops no other task.
+    """
 
     def trim_own_checkpoints() -> None:
         if store.read_now(old_checkpoints.belong_to, settings):
@@ -61,7 +64,7 @@ def maintain(settings: Settings, store: Store) -> None:
         trim_own_checkpoints,
     ):
         try:
-            with _explained(settings):
+            with _explaining_errors(settings):
                 task()
         except PerdureError as error:
             failures.append(error)
@@ -70,14 +73,14 @@ def maintain(settings: Settings, store: Store) -> None:
 
 
 def _remove_unneeded(settings: Settings, store: Store, before: datetime | None) -> int:
-    """A run that the store does not know keeps its data for long, since the store may be wrong."""
+    """Removes expired undo data. That of an unknown run stays longer, as the store may be wrong."""
     found, freed, age = _by_run(settings), 0, settings.config().retention.undo
     names, before = (
         list(found),
-        before or store.read_now(expiry.cutoff, age * expiry.FAILED_UNDO_FACTOR),
+        before or store.read_now(expiry.cutoff, age * expiry.FAILED_UNDO_RETENTION_MULTIPLIER),
     )
-    for start in range(0, len(names), _AT_ONCE):
-        some = names[start : start + _AT_ONCE]
+    for start in range(0, len(names), _BATCH_SIZE):
+        some = names[start : start + _BATCH_SIZE]
         known, pruned = store.read_now(_known_and_pruned, some)
         unneeded = pruned | store.read_now(expiry.with_expired_undo, some, age)
         for run in some:
@@ -113,7 +116,7 @@ def _remove(paths: list[Path]) -> int:
             if path.is_dir() and not path.is_symlink():
                 freed += sum(each.lstat().st_size for each in path.iterdir())
                 disk.remove_tree(path)
-                path.rmdir()  # Only to raise if something could not be removed.
+                path.rmdir()  # This raises an error if something could not be removed.
             else:
                 freed += path.lstat().st_size
                 path.unlink()
@@ -121,7 +124,7 @@ def _remove(paths: list[Path]) -> int:
 
 
 @contextmanager
-def _explained(settings: Settings) -> Iterator[None]:
+def _explaining_errors(settings: Settings) -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.Error) as error:

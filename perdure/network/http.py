@@ -27,10 +27,10 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 class Response:
     status: int
     headers: Mapping[str, str]
-    """With names in lower case."""
+    """The headers, with names in lower case."""
     body: bytes
     truncated: bool = False
-    """There was more than `body` holds."""
+    """Whether the response had more data than `body` holds."""
     url: str = ""
     """Where it came from, after any redirects. It may hold secrets: show `describe(url)`."""
 
@@ -45,7 +45,7 @@ class Response:
 
     @property
     def text(self) -> str:
-        """What cannot be decoded becomes U+FFFD."""
+        """The decoded body. What cannot be decoded becomes U+FFFD."""
         return charsets.readable(self.body, self.label)
 
 
@@ -55,7 +55,7 @@ class NotSent(Exception):
     def __init__(self, message: str, *, passing: bool = False) -> None:
         super().__init__(message)
         self.passing = passing
-        """Another try may get through."""
+        """Whether the failure is temporary, so that a retry may succeed."""
 
 
 class NoAnswer(Exception):
@@ -116,7 +116,7 @@ async def send(
 
 
 class _Exchange:
-    """How far a request got, kept where a time-out cannot take it away."""
+    """Tracks how far a request got, in an object that survives a timeout."""
 
     def __init__(self, limit: int) -> None:
         self.sent = False

@@ -67,7 +67,8 @@ async def _through(
         if event.endswith("send_request_headers.started"):
             is_past_proxy = details["request"].method != b"CONNECT"
         elif event.endswith("start_tls.started"):
-            is_past_proxy = not event.startswith("connection.")  # That one is with the proxy.
+            # A `connection.` event is TLS with the proxy itself.
+            is_past_proxy = not event.startswith("connection.")
         if outer := extensions.get("trace"):
             await outer(event, details)
 

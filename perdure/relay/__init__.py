@@ -8,7 +8,7 @@ and starts with every server, so it imports nothing else of Perdure's.
 LOOPBACK = "127.0.0.1"
 
 EXPOSED_FILE = "server-exposed"
-"""In the server's folder: why it has no network namespace. Empty if it has one."""
+"""A file in the server's folder that says why it has no network namespace. Empty if it has one."""
 
 UI_ADDRESS_FILE = "ui-address"
-"""In the server's folder: a secret address, for a browser that the relay cannot identify."""
+"""A file in the server's folder with a secret URL, for a browser that the relay cannot identify."""

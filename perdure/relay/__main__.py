@@ -89,7 +89,7 @@ class Relay:
 
 
 def _join(client: socket.socket, upstream: socket.socket) -> None:
-    """Copies both ways, until the server has no more to say."""
+    """Copies data both ways, until the server closes its side."""
     for each in (client, upstream):
         each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sending = _in_background(_copy, client, upstream)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
-_LOOKS = 3
-"""The kernel's table can skip a row when another connection opens or closes meanwhile."""
+_TABLE_READS = 3
+"""How often to read the kernel's socket table, which can skip a row while connections change."""
 
 _OPEN = ("01", "04", "05")
 """The states of a socket that can still receive: ESTABLISHED, FIN_WAIT1 and FIN_WAIT2."""
@@ -27,14 +27,15 @@ class PeerKind(Enum):
 
 
 def identify(connection: socket.socket) -> PeerKind:
-    """A sandboxed command has the owner's uid, so the owner must be seen holding the socket.
+    """Finds out who opened the connection.
 
-    A command can hide that it holds one. It cannot leave its pid and user namespaces.
+    A sandboxed command has the owner's uid, so an unsandboxed process must be seen to hold the
+    socket. A command can hide that it holds one, but it cannot leave its pid and user namespaces.
     """
     theirs, ours = connection.getpeername(), connection.getsockname()
     if sys.platform != "linux":
         return PeerKind.OWNER if is_owners_by_psutil(theirs, ours) else PeerKind.UNCONFIRMED
-    rows = (row for _ in range(_LOOKS) for row in _sockets(theirs, ours))
+    rows = (row for _ in range(_TABLE_READS) for row in _sockets(theirs, ours))
     uid, inode = next(rows, (None, ""))
     if uid == os.geteuid() and _is_held_outside_sandboxes(f"socket:[{inode}]"):
         return PeerKind.OWNER
@@ -43,7 +44,7 @@ def identify(connection: socket.socket) -> PeerKind:
 
 
 def is_owners_by_psutil(theirs: tuple[str, int], ours: tuple[str, int]) -> bool:
-    """For systems with no /proc, and so with no sandbox either."""
+    """Whether the owner holds the socket, on systems with no /proc and so with no sandbox."""
     import psutil
 
     for pid in reversed(psutil.pids()):
@@ -60,14 +61,14 @@ def is_owners_by_psutil(theirs: tuple[str, int], ours: tuple[str, int]) -> bool:
 def _sockets(local: tuple[str, int], remote: tuple[str, int]) -> Iterator[tuple[int, str]]:
     """The uid and the inode of the socket with these ends. Java and gRPC's C core use IPv6 ones."""
     for table, prefix in (("tcp", b""), ("tcp6", _IPV4_IN_IPV6)):
-        ends = f" {_written(prefix, local)} {_written(prefix, remote)} "
+        ends = f" {_proc_address(prefix, local)} {_proc_address(prefix, remote)} "
         with suppress(FileNotFoundError), Path("/proc/net", table).open() as lines:
             for line in lines:
                 if ends in line and (row := line.split())[3] in _OPEN:
                     yield int(row[7]), row[9]
 
 
-def _written(prefix: bytes, address: tuple[str, int]) -> str:
+def _proc_address(prefix: bytes, address: tuple[str, int]) -> str:
     words = memoryview(prefix + socket.inet_aton(address[0])).cast("I")
     return "".join(f"{word:08X}" for word in words) + f":{address[1]:04X}"
 
@@ -83,7 +84,10 @@ def _is_held_outside_sandboxes(link: str) -> bool:
 
 
 def _identity(pid: str) -> tuple[int, list[str]]:
-    """A contract's command that runs with root's rights differs only in its UTS namespace."""
+    """The uid and namespaces of a process.
+
+    A contract's command that runs with root's rights differs only in its UTS namespace.
+    """
     namespaces = [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in ("user", "pid", "uts")]
     return os.stat(f"/proc/{pid}/").st_uid, namespaces
 

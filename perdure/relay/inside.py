@@ -26,7 +26,7 @@ def _bring_loopback_up() -> None:
 
 
 def _make_sockets(channel: socket.socket, server: int) -> None:
-    """One for each byte that the relay sends. When the relay is gone, the server goes too."""
+    """Makes a socket for each byte that the relay sends. Kills the server if the relay exits."""
     with suppress(OSError):
         channel.sendall(struct.pack("i", server))
         while channel.recv(1):

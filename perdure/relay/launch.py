@@ -22,7 +22,7 @@ _NAMESPACE_MAKERS = (
     ("unshare", "--map-root-user", "--net", "--"),
 )
 _REFUSED_BY_BROWSERS = (10080, 6697, 6669, 6668, 6667, 6666, 6665, 6566, 4045, 3659)
-"""From the Fetch standard's list of bad ports."""
+"""These are from the Fetch standard's list of bad ports."""
 
 
 class NotStarted(Exception):
@@ -43,12 +43,12 @@ class Server:
             words = [*prefix, *_INSIDE, str(theirs.fileno()), *command, *listening]
             # It inherits the lock on its database as well.
             self.process = subprocess.Popen(words, close_fds=False)
-        if not (told := self._channel.recv(4)):
+        if not (packed_pid := self._channel.recv(4)):
             raise NotStarted(f"{(prefix or _INSIDE)[0]} exited with status {self.process.wait()}")
-        self._pid: int = struct.unpack("i", told)[0]
+        self._pid: int = struct.unpack("i", packed_pid)[0]
 
     def connect(self, address: Address) -> socket.socket:
-        """Raises OSError."""
+        """Connects to an address in the server's network. Raises OSError on failure."""
         with self._lock:
             try:
                 self._channel.sendall(b".")
@@ -68,14 +68,17 @@ class Server:
         return connection
 
     def send(self, signal: int) -> None:
-        """To the server itself, since bubblewrap passes no signal on."""
+        """Sends a signal to the server process itself, since bubblewrap forwards none."""
         if self.process.returncode is None:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal)
 
 
 def start(command: list[str], grpc_port: int, ui_port: int) -> tuple[Server, str]:
-    """The server, and why it is on the machine's network. That is empty if it is not."""
+    """Starts the server.
+
+    Returns it with the reason why it is not isolated, which is empty if it is.
+    """
     if sys.platform != "linux":
         return _start_exposed(command), "this is not Linux"
     failures = []
@@ -92,7 +95,10 @@ def start(command: list[str], grpc_port: int, ui_port: int) -> tuple[Server, str
 
 
 def _start_exposed(command: list[str]) -> Server:
-    """Other users can find its ports. Web pages are still kept from its Web UI and its HTTP API."""
+    """Starts the server on the machine's network, where other users can find its ports.
+
+    Web pages still cannot reach its Web UI or its HTTP API.
+    """
     # All of 127.0.0.0/8 is loopback on Linux, so there each home can have the same port.
     own = "127.{}.{}.{}".format(*random.choices(range(1, 255), k=3))
     host = own if sys.platform == "linux" else LOOPBACK

@@ -35,7 +35,7 @@ def read_head(connection: socket.socket) -> tuple[list[bytes], bytes]:
 
 
 def check(head: list[bytes], caller: PeerKind, secret_host: str) -> None:
-    """Raises Refused."""
+    """Raises RefusedRequest unless the request may reach the Web UI."""
     pairs = (line.decode("latin-1").lower().partition(":") for line in head[1:])
     headers = {name: value.strip() for name, _, value in pairs}
     host = headers.get("host", "")
@@ -58,6 +58,6 @@ def check(head: list[bytes], caller: PeerKind, secret_host: str) -> None:
 
 
 def as_last_request(head: list[bytes]) -> bytes:
-    """The server closes the connection after it, so that no later request goes unchecked."""
+    """Adds `Connection: close`, so that no later request on the connection goes unchecked."""
     kept = [line for line in head if not line.lower().startswith(_ABOUT_THE_CONNECTION)]
     return b"\r\n".join([*kept, b"Connection: close", b"", b""])

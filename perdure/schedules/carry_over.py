@@ -21,8 +21,8 @@ _SPARE_SOURCES = 20
 _SPARE_INPUTS = 20
 
 
-def state_of(standing: ContractStateRow, contract: Contract) -> JsonObject:
-    return {name: standing.state.get(name, start) for name, start in contract.state.items()}
+def state_of(stored: ContractStateRow, contract: Contract) -> JsonObject:
+    return {name: stored.state.get(name, start) for name, start in contract.state.items()}
 
 
 def recall(db: Session, run_id: RunId, source: Source) -> SourceHistory:
@@ -37,54 +37,56 @@ def recall(db: Session, run_id: RunId, source: Source) -> SourceHistory:
 def nothing_changed(
     db: Session, run: RunRow, read: Sequence[tuple[Source, SourceSnapshotRow]]
 ) -> bool:
-    """Since the last successful run with these inputs, of whichever version of the contract.
+    """Whether the sources are unchanged since the last successful run with these inputs.
 
-    A run by hand of an edited contract goes ahead all the same, since it is the edit's proof.
+    That run may be of any version of the contract. But a manual run of an edited contract always
+    goes ahead, since it is the proof run for the edit.
     """
-    standing = schedules.standing(db, run.principal, run.contract)
+    stored = schedules.standing(db, run.principal, run.contract)
     job = _job(db, run)
 
     def is_same(source: Source, snapshot: SourceSnapshotRow) -> bool:
-        known = standing.sources.get(_key(run, source))
+        known = stored.sources.get(_key(run, source))
         if known is None or (run.cause is RunCause.MANUAL and known.get("job") != job):
             return False
         seen = known.get("by_inputs", {}).get(_inputs(run), known.get("fingerprint"))
         return snapshot.fingerprint in (None, seen)
 
-    return not standing.redo and all(is_same(*pair) for pair in read)
+    return not stored.redo and all(is_same(*pair) for pair in read)
 
 
 def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str]:
-    """Texts by label: the state, the last run's failure, and the reader's latest verdicts."""
-    standing = schedules.standing(db, run.principal, run.contract)
-    told = {}
+    """Labelled texts for a run's brief: the state, the last failure and the latest verdicts."""
+    stored = schedules.standing(db, run.principal, run.contract)
+    texts = {}
     if contract.state:
-        told["state, from the last successful run"] = json.dumps(
-            state_of(standing, contract), ensure_ascii=False
+        texts["state, from the last successful run"] = json.dumps(
+            state_of(stored, contract), ensure_ascii=False
         )
-    if standing.last_failure:
-        told["why the last run failed"] = standing.last_failure
+    if stored.last_failure:
+        texts["why the last run failed"] = stored.last_failure
     judged = and_(
         schedules.real_runs(run.principal, run.contract),
         col(RunRow.verdict).in_([Verdict.ACCEPTED, Verdict.REJECTED]),
     )
     if verdicts := schedules.latest_verdicts(db, judged, _VERDICTS_SHOWN):
-        told["the reader's latest verdicts, newest first"] = "\n".join(
+        texts["the reader's latest verdicts, newest first"] = "\n".join(
             f"The result of {each.created_at:%Y-%m-%d} was {each.verdict}"
             + (f": {each.verdict_why}" if each.verdict_why else ".")
             for each in verdicts
         )
-    return told
+    return texts
 
 
-def commit(db: Session, run: RunRow, contract: Contract, standing: ContractStateRow) -> None:
-    """Only for a run that succeeded, after its staged effects are out."""
+def commit(db: Session, run: RunRow, contract: Contract, stored: ContractStateRow) -> None:
+    """Saves a successful run's state and source fingerprints, after its staged effects are done."""
     calls = effects.of_run(db, run.id, EffectState.DONE, role=EffectRole.CALL)
     values = {e.arguments["name"]: e.arguments["value"] for e in calls if e.tool == SET_STATE}
-    standing.state = standing.state | values
-    standing.writers = standing.writers | dict.fromkeys(values, run.id)
-    # Added to, because a run by hand with other inputs must not cost the schedule its memory.
-    sources, job = dict(standing.sources), _job(db, run)
+    stored.state = stored.state | values
+    stored.writers = stored.writers | dict.fromkeys(values, run.id)
+    # Earlier entries are kept, so that a manual run with other inputs does not erase what the
+    # scheduled runs remember.
+    sources, job = dict(stored.sources), _job(db, run)
     for source, snapshot in zip(contract.sources, runs.snapshots(db, run.id), strict=True):
         earlier = sources.pop(key := _key(run, source), {})
         others = [each for each in earlier.get("by_inputs", {}).items() if each[0] != _inputs(run)]
@@ -95,8 +97,8 @@ def commit(db: Session, run: RunRow, contract: Contract, standing: ContractState
             "memory": snapshot.memory,
         }
         sources[key] = (earlier if snapshot.error else read) | {"job": job}
-    standing.sources = dict(list(sources.items())[-len(contract.sources) - _SPARE_SOURCES :])
-    standing.redo = False
+    stored.sources = dict(list(sources.items())[-len(contract.sources) - _SPARE_SOURCES :])
+    stored.redo = False
 
 
 def _job(db: Session, run: RunRow) -> str:
@@ -109,7 +111,7 @@ def _inputs(run: RunRow) -> str:
 
 
 def _key(run: RunRow, source: Source) -> str:
-    """Holds while the source names the same place, wherever it stands in the list."""
+    """Identifies a source by its address, so that its position in the list does not matter."""
     kind = type(source).__name__.removesuffix("Source").lower()
     address = getattr(source, kind)
     inputs = [run.inputs.get(r.name) for r in references(address) if r.namespace == "input"]

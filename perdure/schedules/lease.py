@@ -1,4 +1,4 @@
-"""One run of a contract at a time, however it was started."""
+"""The lease that lets one run of a contract proceed at a time, however it was started."""
 
 from sqlmodel import Session
 
@@ -24,7 +24,7 @@ def take(db: Session, run_id: RunId, contract: Contract) -> RunRow:
         return run
     if reason := _why_unwanted(db, run):
         return lifecycle.seal(db, run.id, RunStatus.SKIPPED, reason=reason)
-    ahead = _ahead_of(db, run) if _takes_turns(run, contract) else []
+    ahead = _ahead_of(db, run) if _needs_lease(run, contract) else []
     queues = contract.trigger.overlap == "queue" and len(ahead) <= LONGEST_QUEUE
     if not ahead:
         run.admitted_at = now()
@@ -55,7 +55,7 @@ def next_in_line(db: Session, after: RunId) -> RunRow | None:
 
 
 def _why_unwanted(db: Session, run: RunRow) -> str | None:
-    """A run can wait in the queue for longer than its schedule lasts."""
+    """Why a queued run must not start: its schedule was deleted or paused while it waited."""
     if run.cause in (RunCause.MANUAL, RunCause.FORK):
         return None
     schedule = schedules.lock(db, run.principal, run.contract)
@@ -66,15 +66,15 @@ def _why_unwanted(db: Session, run: RunRow) -> str | None:
     return None
 
 
-def _takes_turns(run: RunRow, contract: Contract) -> bool:
-    """Runs that nothing schedules and that carry nothing over cannot get in each other's way."""
+def _needs_lease(run: RunRow, contract: Contract) -> bool:
+    """Whether the run needs the lease. Manual runs that carry nothing over cannot conflict."""
     return not run.dry_run and (contract.trigger.kind != "manual" or contract.carries_over)
 
 
 def _ahead_of(db: Session, run: RunRow) -> list[RunRow]:
-    """Whoever holds the lease, and those that have waited for it longer."""
+    """The runs that hold the lease, and those that have waited for it longer than this one."""
     schedules.lock(db, run.principal, run.contract)
     others = schedules.open_runs(db, run.principal, run.contract)
-    place = [other.id for other in others].index(run.id)
+    position = [other.id for other in others].index(run.id)
     holders = [other for other in others if other.admitted_at and not other.has_let_go]
-    return holders + [o for o in others[:place] if not (o.admitted_at or o.outcome)]
+    return holders + [o for o in others[:position] if not (o.admitted_at or o.outcome)]

@@ -1,4 +1,4 @@
-"""What the consumer is told. A topic is a kind of letter, and for a wait also which one."""
+"""Writes notifications for consumers. A topic names the kind, and for a wait also which wait."""
 
 import json
 import shlex
@@ -40,7 +40,7 @@ def topic_of_absence(host: heartbeats.HostStatus) -> str:
 
 
 def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> Notification | None:
-    """None if it is about a wait that is over."""
+    """Builds the notification for a topic. Returns None if it is about a wait that is over."""
     run = runs.get(db, run_id)
     name, *about = topic.split("/")
     kind = NotificationKind(name)
@@ -165,6 +165,6 @@ def _as_json(arguments: JsonObject) -> str:
 
 
 def _whole(parts: Iterable[str | None], command: str) -> str:
-    """All of a call or none of it, so that nobody answers on the strength of a part."""
+    """Formats a whole call. If it is too long it names `command`, so nobody judges a part."""
     text = quoting.visible("\n\n".join(part.rstrip("\n") for part in parts if part))
     return text if len(text) <= _LONGEST_CALL else f"The call is too long to send. See: {command}"

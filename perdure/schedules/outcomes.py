@@ -24,7 +24,7 @@ _PHRASES = {
 
 
 def summary(db: Session, run: RunRow) -> str:
-    """Such as "digest failed its check: digest.md was not written." It is always one line."""
+    """Describes a run in one line, as in `digest failed its check: digest.md was not written.`"""
     return f"{run.contract} {predicate(db, run)}"
 
 

@@ -1,4 +1,4 @@
-"""What follows from a run's outcome: its state commits, its reader hears, a stop rule may bite."""
+"""Acts on a run's outcome: commits its state, chooses notifications and applies stop rules."""
 
 from sqlmodel import Session, and_, col
 
@@ -18,24 +18,24 @@ _LONGEST_FAILURE = 2000
 
 
 def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
-    """Once for each sealed run, while it still holds the lease."""
+    """Acts on the outcome, once for each sealed run, while the run still holds the lease."""
     run = runs.lock(db, run_id)
     if run.news is not None:
         return run
     news: list[NotificationKind] = []
     if _counts(run) and run.outcome is not RunStatus.CANCELLED:
         schedule = schedules.lock(db, run.principal, run.contract)
-        standing = schedules.standing(db, run.principal, run.contract)
-        db.add(standing)
+        stored = schedules.standing(db, run.principal, run.contract)
+        db.add(stored)
         if run.outcome in (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT):
-            carry_over.commit(db, run, contract, standing)
+            carry_over.commit(db, run, contract, stored)
         if run.outcome is RunStatus.FAILED:
-            news = _failure(run, standing)
+            news = _failure(run, stored)
         elif run.outcome is not RunStatus.SUCCEEDED and incomplete_runs.has_no_source(db, run):
-            news = _sources_down(run, standing)
+            news = _sources_down(run, stored)
         else:
-            news = _success(run, standing)
-        if schedule and (why := _stop_rule(db, run, contract, schedule, standing)):
+            news = _success(run, stored)
+        if schedule and (why := _stop_rule(db, run, contract, schedule, stored)):
             slots.pause(schedule, why)
             news.append(NotificationKind.PAUSED)
     run.in_inbox = bool(news)
@@ -44,9 +44,10 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
     run.news = list(map(str, news))
     run.reader = contract.consumer.name
     for snapshot in runs.snapshots(db, run.id):
-        snapshot.memory = {}  # Committed or dropped by now, and a feed's can be large.
+        snapshot.memory = {}  # It is committed or dropped by now, and a feed's memory can be large.
         if run.outcome is RunStatus.SKIPPED:
-            db.delete(snapshot)  # No brief holds it, and a watcher would store it every minute.
+            # No brief refers to it, and a frequent schedule would store one every minute.
+            db.delete(snapshot)
     return run
 
 
@@ -68,37 +69,43 @@ def _counts(run: RunRow) -> bool:
     return not (run.dry_run or run.cause.is_trial)
 
 
-def _failure(run: RunRow, standing: ContractStateRow) -> list[NotificationKind]:
-    """One alert for each incident. A failure in another layer is another incident."""
-    standing.last_failure = f"{run.failure_layer}: {run.reason}"[:_LONGEST_FAILURE]
+def _failure(run: RunRow, stored: ContractStateRow) -> list[NotificationKind]:
+    """Records a failure, and alerts once for each incident.
+
+    Another layer means another incident.
+    """
+    stored.last_failure = f"{run.failure_layer}: {run.reason}"[:_LONGEST_FAILURE]
     if run.cause is RunCause.MANUAL:
         return [NotificationKind.FAILED]
-    is_new = standing.incident != run.failure_layer
-    standing.incident, standing.failed_at = run.failure_layer, run.slot or run.created_at
-    standing.failures += 1
+    is_new = stored.incident != run.failure_layer
+    stored.incident, stored.failed_at = run.failure_layer, run.slot or run.created_at
+    stored.failures += 1
     return [NotificationKind.FAILED] if is_new else []
 
 
-def _sources_down(run: RunRow, standing: ContractStateRow) -> list[NotificationKind]:
-    """Its silence would pass for "no news". The sources are optional, so no stop rule counts it."""
-    if run.cause is RunCause.MANUAL or standing.incident is Layer.SOURCE:
+def _sources_down(run: RunRow, stored: ContractStateRow) -> list[NotificationKind]:
+    """Alerts that no source could be read, since silence would look like having nothing to report.
+
+    The sources are optional, so no stop rule counts this as a failure.
+    """
+    if run.cause is RunCause.MANUAL or stored.incident is Layer.SOURCE:
         return []
-    standing.incident, standing.failed_at = Layer.SOURCE, run.slot or run.created_at
+    stored.incident, stored.failed_at = Layer.SOURCE, run.slot or run.created_at
     return [NotificationKind.FAILED]
 
 
-def _success(run: RunRow, standing: ContractStateRow) -> list[NotificationKind]:
+def _success(run: RunRow, stored: ContractStateRow) -> list[NotificationKind]:
     # A run that was skipped after reading its sources shows only that they can be read.
     is_skip = run.outcome is RunStatus.SKIPPED
-    if is_skip and not (run.admitted_at and standing.incident is Layer.SOURCE):
+    if is_skip and not (run.admitted_at and stored.incident is Layer.SOURCE):
         return []
-    news = [NotificationKind.RECOVERED] if standing.incident else []
-    standing.incident, standing.last_failure, standing.failures = None, None, 0
+    news = [NotificationKind.RECOVERED] if stored.incident else []
+    stored.incident, stored.last_failure, stored.failures = None, None, 0
     return [*news, NotificationKind.REPORT] if run.outcome is RunStatus.SUCCEEDED else news
 
 
 def _stop_rule(
-    db: Session, run: RunRow, contract: Contract, schedule: ScheduleRow, standing: ContractStateRow
+    db: Session, run: RunRow, contract: Contract, schedule: ScheduleRow, stored: ContractStateRow
 ) -> str | None:
     stop, unattended = contract.stop, [cause for cause in RunCause if cause.is_unattended]
     if schedule.paused or schedule.deleted or run.cause not in unattended:
@@ -109,8 +116,8 @@ def _stop_rule(
         >= max(schedule.applied_at, schedule.resumed_at or schedule.applied_at),
         col(RunRow.cause).in_(unattended),
     )
-    if stop.failures and standing.failures >= stop.failures:
-        return f"It failed {standing.failures} times in a row (`stop.failures`)."
+    if stop.failures and stored.failures >= stop.failures:
+        return f"It failed {stored.failures} times in a row (`stop.failures`)."
     ran = and_(counted, RunRow.outcome != RunStatus.SKIPPED, col(RunRow.admitted_at).is_not(None))
     if stop.runs and schedules.count(db, ran) >= stop.runs:
         return f"It has run {stop.runs} times (`stop.runs`)."

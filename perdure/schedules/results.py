@@ -1,4 +1,4 @@
-"""A contract's results as the source of another: which of them stand, and who has read one."""
+"""A contract's results as the source of another: which are valid, and which runs have read one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class UsedBy:
 
 
 def latest(db: Session, principal: PrincipalId, contract: str) -> LastResult | None:
-    """The newest that was not rejected, undone or pruned."""
+    """The contract's newest result that was not rejected, undone or pruned."""
     query = select(RunRow.id, RunRow.undo_requests).where(
         schedules.real_runs(principal, contract),
         RunRow.outcome == RunStatus.SUCCEEDED,
@@ -68,7 +68,7 @@ def used_by(db: Session, run: RunRow) -> list[UsedBy]:
 
 
 def in_words(users: list[UsedBy]) -> str:
-    """Empty if there is none."""
+    """A warning that names the runs which used the report. It is empty if there are none."""
     named = ", ".join(f"{short(each.run)} ({each.contract})" for each in users[:_MOST_READERS])
     more = " and later ones" if users[_MOST_READERS:] else ""
     return named and f"These runs have already used its report: {named}{more}. Check their work."

@@ -1,4 +1,4 @@
-"""What a tick of a Temporal Schedule comes to. Temporal lets every tick start; the rows decide."""
+"""Decides what each tick of a Temporal Schedule does: start a run, skip it or record a miss."""
 
 from collections import deque
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ from perdure.store import runs, schedules
 from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow
 
 GRACE = timedelta(seconds=30)
-"""How late a tick may be before anything is made of it."""
+"""How late a tick may be before it counts as late."""
 
 _INSTANT = timedelta(microseconds=1)
 _MOST_MISSED = 1000
@@ -62,7 +62,10 @@ class Slots:
         return run
 
     def is_stopped(self, moment: datetime) -> bool:
-        """Pauses the schedule if `stop.at` has come. Whoever resumes it after that overrules it."""
+        """Whether the schedule is paused.
+
+        It is paused here at `stop.at`, unless resumed since then.
+        """
         if self.contract.stop.at:
             stop_at = self.contract.trigger.localize(self.contract.stop.at)
             resumed = self.schedule.resumed_at
@@ -71,16 +74,20 @@ class Slots:
         return self.schedule.paused is not None
 
     def backfill(self, slot: datetime) -> RunRow:
-        """A slot that has had its run keeps it. One that was missed or skipped gets one, once."""
+        """Returns the slot's run.
+
+        A slot that was missed or skipped gets a new run, but only once.
+        """
         known = self.known(slot.timestamp())
         if known and (known.admitted_at or known.outcome is None):
             return known
-        # With no record in the way it takes the slot's own id, so that a late tick finds it.
+        # If the slot has no run, the backfill takes the slot's own id, so that a late tick finds
+        # it.
         key = f"{slot.timestamp()}/backfill" if known else slot.timestamp()
         return self.run_for(key, RunCause.BACKFILL, f"backfilled for {self._local(slot)}", slot)
 
     def record_missed(self, before: datetime) -> None:
-        """Accounts for the slots that no tick will come for, as after an outage."""
+        """Records the slots that no tick will come for as missed, as after an outage."""
         first = self.schedule.next_slot
         if first is None or first >= before:
             return
@@ -99,7 +106,10 @@ class Slots:
         return is_late and not self.schedule.paused
 
     def on_no_tick(self) -> None:
-        """A slot is overdue. A one-shot runs however late, and others wait out their window."""
+        """Handles an overdue slot.
+
+        A one-shot runs however late, and others are missed after `catch_up`.
+        """
         if self.schedule.paused or self.schedule.next_slot is None:
             return
         if self.contract.trigger.at:
@@ -123,7 +133,7 @@ class Slots:
         *,
         inputs: JsonObject | None = None,
     ) -> RunRow:
-        """The one run of this contract that has this key."""
+        """Returns the contract's run with this key, and creates it if there is none."""
         schedule = self.schedule
         run = self.known(key) or RunRow(
             id=self._id(key),
@@ -157,15 +167,15 @@ class Slots:
         return None
 
     def _why_held_back(self, slot: datetime) -> str | None:
-        standing = schedules.standing(self.db, self.schedule.principal, self.schedule.contract)
-        doublings = standing.failures - _FAILURES_BEFORE_BACK_OFF
-        if doublings < 0 or standing.failed_at is None:
+        stored = schedules.standing(self.db, self.schedule.principal, self.schedule.contract)
+        doublings = stored.failures - _FAILURES_BEFORE_BACK_OFF
+        if doublings < 0 or stored.failed_at is None:
             return None
-        rest = min(_FIRST_BACK_OFF * 2 ** min(doublings, 10), _LONGEST_BACK_OFF)
-        if slot >= standing.failed_at + rest:
+        back_off = min(_FIRST_BACK_OFF * 2 ** min(doublings, 10), _LONGEST_BACK_OFF)
+        if slot >= stored.failed_at + back_off:
             return None
-        until = self._local(standing.failed_at + rest)
-        return f"After {standing.failures} failures in a row, it backs off until {until}."
+        until = self._local(stored.failed_at + back_off)
+        return f"After {stored.failures} failures in a row, it backs off until {until}."
 
     def _id(self, key: object) -> RunId:
         return runs.id_for(self.db, self.schedule.principal, self.schedule.contract, key)
@@ -181,7 +191,10 @@ def pause(schedule: ScheduleRow, why: str) -> None:
 
 
 def resume(db: Session, schedule: ScheduleRow) -> None:
-    """Slots during the pause are not missed, and the stop rules count afresh."""
+    """Resumes a schedule.
+
+    Slots during the pause do not count as missed, and stop rules start over.
+    """
     if schedule.paused is not None:
         schedule.paused, schedule.resumed_at = None, now()
         schedule.revision += 1
@@ -190,14 +203,17 @@ def resume(db: Session, schedule: ScheduleRow) -> None:
 
 
 def delete(schedule: ScheduleRow) -> ScheduleRow:
-    """The row stays, so that the janitor can tell Temporal if nobody else gets to."""
+    """Flags the schedule as deleted.
+
+    The row stays, so that the janitor can still update Temporal.
+    """
     schedule.deleted, schedule.next_slot = True, None
     schedule.revision += 1
     return schedule
 
 
 def forget_failures(db: Session, schedule: ScheduleRow) -> None:
-    """Ends the back-off. The incident stays open, so that its recovery is still told."""
+    """Ends the back-off. The incident stays open, so that its recovery is still reported."""
     schedules.standing(db, schedule.principal, schedule.contract).failures = 0
 
 

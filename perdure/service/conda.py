@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from perdure.config.settings import Settings
 
 OnProgress = Callable[[str, int, int | None], None]
-"""Takes a description, the bytes done, and the bytes in all once that is known."""
+"""A progress callback. It takes a description, the bytes done, and the total if that is known."""
 
 _INDEX_TIMEOUT = 180
 _DOWNLOAD_TIMEOUT = 1800
@@ -39,7 +39,7 @@ def prefix_of(spec: str, cache: Path) -> Path:
 async def install(
     spec: str, cache: Path, on_progress: OnProgress | None = None, *, channel: str = "conda-forge"
 ) -> Path:
-    """The folder that holds a package such as `bubblewrap`, with its programs in `bin`."""
+    """Installs a package such as `bubblewrap` if needed. Its programs are in the result's `bin`."""
     prefix = prefix_of(spec, cache)
     if _installed(prefix):
         return prefix

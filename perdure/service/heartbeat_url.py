@@ -17,7 +17,7 @@ from perdure.store.database import Store
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REQUESTS = 60
-_SECONDS_BETWEEN_LOOKS = 5
+_POLL_SECONDS = 5
 _TIMEOUT = 10
 
 
@@ -39,7 +39,7 @@ class HeartbeatSender:
                 self._note(error.cause)
             except Exception:
                 log.exception("No heartbeat was sent.")
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def send_if_due(self) -> None:
         url = (await asyncio.to_thread(self._settings.config)).heartbeat_url
@@ -54,7 +54,10 @@ class HeartbeatSender:
             self._note(await _request(url))
 
     def _overdue(self, db: Session) -> list[str]:
-        """A worker that is awake may still get no work done, as when all its slots are taken."""
+        """The contracts with an overdue slot.
+
+        A live worker may be stuck, as when it is at capacity.
+        """
         return [
             schedule.contract
             for schedule in schedules.timed(db)
@@ -69,7 +72,10 @@ class HeartbeatSender:
 
 
 async def _request(url: str) -> str | None:
-    """What went wrong, without the URL, since anybody who has it can silence the monitor."""
+    """Requests the URL, and returns the problem if there is one.
+
+    The text leaves the URL out, since anybody who has it can silence the monitor.
+    """
     try:
         answer = await http.send(
             "GET", url, headers={}, timeout=_TIMEOUT, limit=1000, follow_redirects=True

@@ -1,4 +1,4 @@
-"""A worker says that its host is there, and tells the consumers of any host that is not."""
+"""Sends this host's heartbeats, and notifies consumers when another host is offline."""
 
 import asyncio
 import logging
@@ -68,7 +68,7 @@ async def _keep_beating(dispatch: Dispatch, own: HeartbeatRow) -> None:
 
 async def tell_of_absences(dispatch: Dispatch, own_host: str) -> None:
     try:
-        for run, topic in await dispatch.store.read(_untold):
+        for run, topic in await dispatch.store.read(_unsent_notices):
             await dispatch.post(run, DeliveryRequest(run.id, [topic]), host=own_host)
     except (RPCError, PerdureError) as error:
         log.warning("Consumers will be told of offline hosts later: %s", error)
@@ -76,8 +76,11 @@ async def tell_of_absences(dispatch: Dispatch, own_host: str) -> None:
         log.exception("Consumers will be told of offline hosts later.")
 
 
-def _untold(db: Session) -> list[tuple[RunRow, str]]:
-    """For each contract and absence, the first run that it held up or made miss its slot."""
+def _unsent_notices(db: Session) -> list[tuple[RunRow, str]]:
+    """The notifications about offline hosts that are still to be sent.
+
+    There is one for each contract and absence, attached to the first run that waited or was missed.
+    """
     first: dict[tuple[str, PrincipalId, str], tuple[RunRow, ContractVersionRow, str]] = {}
     for host in heartbeats.hosts(db):
         if host.workers or (host.last_seen and now() - host.last_seen < _TIME_FOR_A_RESTART):
@@ -98,10 +101,10 @@ def _untold(db: Session) -> list[tuple[RunRow, str]]:
     return [
         (run, topic)
         for run, version, topic in first.values()
-        if _is_untold(db, run, version, topic)
+        if _is_unsent(db, run, version, topic)
     ]
 
 
-def _is_untold(db: Session, run: RunRow, version: ContractVersionRow, topic: str) -> bool:
+def _is_unsent(db: Session, run: RunRow, version: ContractVersionRow, topic: str) -> bool:
     targets = delivery.targets(Contract.model_validate(version.body), topic)
     return any(effects.get(db, delivery.effect_id(run.id, topic, at)) is None for at, _ in targets)

@@ -1,4 +1,7 @@
-"""Mends what a crash can leave between the store and Temporal. Every worker runs one."""
+"""Repairs what a crash can leave inconsistent between the store and Temporal.
+
+Each worker runs it.
+"""
 
 import asyncio
 import logging
@@ -41,7 +44,10 @@ _SECONDS_BETWEEN_COMPARISONS = 300
 _ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _JUST_SENT = timedelta(seconds=3)
 _JUST_RULED = timedelta(minutes=1)
-"""Whoever ruled may be starting the service, to hand it a secret that the letter needs."""
+"""The wait before a resend.
+
+Whoever ruled may be starting the service, to pass it a needed secret.
+"""
 _TERMINATED = WorkflowExecutionStatus.TERMINATED
 
 
@@ -57,17 +63,20 @@ async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -
 
 async def _sweeps(dispatch: Dispatch, host: str) -> None:
     while True:
-        with _left_for_the_next_sweep():
+        with _logging_errors():
             await sweep(dispatch)
             await outage_notices.send(dispatch, host)
         await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
 
 
 async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:
-    """Temporal may come back from an outage or a restart with no database, or an older one."""
+    """Compares the store with Temporal, periodically and after each outage or restart.
+
+    Temporal may come back with no database, or with an older one.
+    """
     folder, compared, due = ServiceFolder(dispatch.settings.home), None, 0.0
     while True:
-        with _left_for_the_next_sweep():
+        with _logging_errors():
             server = folder.read_state().server.process
             current = uptime.since, server
             if current != compared or time.monotonic() >= due:
@@ -81,7 +90,7 @@ async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:
 
 
 async def repeat_signals(dispatch: Dispatch) -> None:
-    """An older database has not heard of the answers, messages and cancellations since."""
+    """Signals open runs again, as an older Temporal database lacks the latest signals."""
     for run in await dispatch.store.read(runs.still_open):
         was_signalled = run.decisions or run.session_id or run.outcome is RunStatus.CANCELLED
         if was_signalled and await dispatch.status_of(workflow_id(run)) in _ALIVE:
@@ -90,7 +99,7 @@ async def repeat_signals(dispatch: Dispatch) -> None:
 
 async def compare_schedules(dispatch: Dispatch) -> None:
     for schedule in await dispatch.store.read(schedules.timed):
-        with _left_for_the_next_sweep():
+        with _logging_errors():
             await dispatch.reconcile(schedule)
     await temporal_schedules.remove_unwanted(dispatch.temporal, dispatch.store)
 
@@ -99,34 +108,35 @@ async def sweep(dispatch: Dispatch) -> None:
     await reap(dispatch.settings)
     await asyncio.to_thread(gateway_settings.renew, dispatch.settings)
     for run in await dispatch.store.read(runs.still_open):
-        with _left_for_the_next_sweep():
-            await _mend(dispatch, run)
+        with _logging_errors():
+            await _repair_run(dispatch, run)
     ruled = now() - STALE_AFTER, now() - _JUST_RULED
     for send in await dispatch.store.read(effects.ruled_unsent, *ruled):
-        with _left_for_the_next_sweep():
+        with _logging_errors():
             await dispatch.send_again(send)
     for batch in await dispatch.store.read(batches.running):
-        with _left_for_the_next_sweep():
-            await _mend_batch(dispatch, batch)
+        with _logging_errors():
+            await _repair_batch(dispatch, batch)
     for schedule in await dispatch.store.read(schedules.to_look_at, now() - slots.GRACE):
-        with _left_for_the_next_sweep():
+        with _logging_errors():
             await dispatch.store.write(_record_missed, await dispatch.reconcile(schedule))
 
 
 async def reap(settings: Settings) -> None:
-    with _left_for_the_next_sweep():
+    with _logging_errors():
         await asyncio.to_thread(reap_orphans, settings)
 
 
-async def _mend(dispatch: Dispatch, run: RunRow) -> None:
+async def _repair_run(dispatch: Dispatch, run: RunRow) -> None:
     status = await dispatch.status_of(workflow_id(run))
     if run.session_id and status not in _ALIVE:
         if status and status is not WorkflowExecutionStatus.COMPLETED:
             await dispatch.store.write(_fail_turn, run, status)
         await dispatch.signal_with_start(run)
     elif status is None:
-        # Its starter died after the row was written, or Temporal's database was lost.
-        if not await _is_with_its_tick(dispatch, run):
+        # The process that was starting it died after the row was written, or Temporal's database
+        # was lost.
+        if not await _is_handled_by_slot_workflow(dispatch, run):
             await dispatch.start(run)
     elif status not in _ALIVE:
         await _close_abandoned(dispatch, run, status)
@@ -134,8 +144,11 @@ async def _mend(dispatch: Dispatch, run: RunRow) -> None:
         await dispatch.wake(run)
 
 
-async def _is_with_its_tick(dispatch: Dispatch, run: RunRow) -> bool:
-    """A tick reads the sources itself, and may close the run with no workflow."""
+async def _is_handled_by_slot_workflow(dispatch: Dispatch, run: RunRow) -> bool:
+    """Whether the slot's workflow is still handling the run, or has closed it.
+
+    That workflow reads the sources itself, and may close the run without starting the run's own.
+    """
     if run.cause is not RunCause.SCHEDULE or run.outcome is RunStatus.CANCELLED:
         return False
     if await dispatch.status_of(temporal_schedules.slot_workflow_id(dispatch.store, run)) in _ALIVE:
@@ -143,7 +156,7 @@ async def _is_with_its_tick(dispatch: Dispatch, run: RunRow) -> bool:
     return not (await dispatch.store.read(runs.get, run.id)).status.is_open
 
 
-async def _mend_batch(dispatch: Dispatch, batch: BatchRow) -> None:
+async def _repair_batch(dispatch: Dispatch, batch: BatchRow) -> None:
     status = await dispatch.status_of(names.batch(batch.id, batch.resumes))
     if status is None:
         await dispatch.start_batch(batch)
@@ -155,7 +168,10 @@ async def _mend_batch(dispatch: Dispatch, batch: BatchRow) -> None:
 async def _close_abandoned(
     dispatch: Dispatch, run: RunRow, status: WorkflowExecutionStatus
 ) -> None:
-    """Whoever terminates a workflow wants it to stop, so nothing is undone unasked."""
+    """Fails and closes a run whose workflow has ended.
+
+    Nothing is undone, since whoever terminates a workflow wants it to stop.
+    """
     if await dispatch.status_of(names.turn(workflow_id(run))) is _TERMINATED:
         status = _TERMINATED
     ended = status.name.lower().replace("_", " ")
@@ -173,7 +189,10 @@ async def _close_abandoned(
 
 
 def _fail_turn(db: Session, run: RunRow, status: WorkflowExecutionStatus) -> None:
-    """The one that was under way. After a bug, all: starting again would meet the bug again."""
+    """Fails a turn that was running when its session's workflow ended.
+
+    If the workflow failed on a bug, queued turns fail too, since they would meet the same bug.
+    """
     is_bug = status is WorkflowExecutionStatus.FAILED
     reason = f"Its session's workflow ended as {status.name.lower().replace('_', ' ')}."
     if not run.admitted_at and now() - run.created_at < _JUST_SENT:
@@ -185,15 +204,15 @@ def _fail_turn(db: Session, run: RunRow, status: WorkflowExecutionStatus) -> Non
 
 
 def _record_missed(db: Session, seen: ScheduleRow) -> None:
-    """After a long outage no tick comes, and each slot is to leave a record all the same."""
+    """Records a schedule's missed slots. After a long outage, Temporal sends no tick for them."""
     schedule = schedules.lock(db, seen.principal, seen.contract)
     if schedule and not schedule.deleted:
         slots.Slots(db, schedule).on_no_tick()
 
 
 @contextmanager
-def _left_for_the_next_sweep() -> Iterator[None]:
-    """One thing that cannot be mended must not hold up the others."""
+def _logging_errors() -> Iterator[None]:
+    """Logs and suppresses an error, so that one failed repair does not delay the others."""
     try:
         yield
     except (RPCError, PerdureError) as error:

@@ -34,7 +34,7 @@ _FIXES = {
 
 
 def starts_by_itself(settings: Settings) -> bool:
-    """False where an operator runs the workers, so that only `perdure up` starts a service."""
+    """Whether commands start the service. False where an operator runs the workers."""
     return (settings.get("PERDURE_AUTOSTART") or "").lower() not in ("false", "no", "off", "0")
 
 
@@ -51,7 +51,7 @@ async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> N
         await cluster.has_search_attributes(settings, await cluster.connect(settings))
     else:
         temporal = await server.program(settings, on_progress)
-    async with _in_charge(folder):
+    async with _start_stop_lock(folder):
         if (state := folder.read_state()).stopping:
             await _stop(folder)
         _refuse_other_backends(settings, state)
@@ -59,7 +59,8 @@ async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> N
         try:
             await _start(settings, folder, temporal)
         except PerdureError:
-            # What ran before goes on retrying, but a first start leaves nothing behind.
+            # A service that was already running goes on retrying, but a failed first start is
+            # stopped.
             if was_down:
                 await _stop(folder)
             raise
@@ -69,13 +70,13 @@ async def stop(settings: Settings) -> None:
     """Lets the background worker drain, then ends the server. Open runs resume at next start."""
     folder = ServiceFolder(settings.home)
     if folder.path.is_dir():
-        async with _in_charge(folder):
+        async with _start_stop_lock(folder):
             await _stop(folder)
 
 
 @asynccontextmanager
-async def _in_charge(folder: ServiceFolder) -> AsyncIterator[None]:
-    """One command at a time starts or stops the service."""
+async def _start_stop_lock(folder: ServiceFolder) -> AsyncIterator[None]:
+    """Holds the lock that lets one command at a time start or stop the service."""
     async with AsyncExitStack() as stack:
         try:
             folder.create()
@@ -89,7 +90,10 @@ async def _in_charge(folder: ServiceFolder) -> AsyncIterator[None]:
 
 
 def _refuse_other_backends(settings: Settings, state: ServiceState) -> None:
-    """Moving the worker to another cluster or store would strand the runs in the first."""
+    """Raises an error if the running service uses another cluster or store than the settings name.
+
+    Moving the worker would leave the open runs behind in the first one.
+    """
     wanted = fingerprints.backends(settings)
     if state.backends != wanted and not state.stopping and state.anything_alive():
         names = sorted({name for name, _ in state.backends.items() ^ wanted.items()})
@@ -115,12 +119,14 @@ async def _start(settings: Settings, folder: ServiceFolder, temporal: Path | Non
 
     def failure(name: str, what: str = "could not start") -> PerdureError:
         lines = logs.tail_since(folder.log(name), offsets[name], _LINES_OF_LOG)
-        said = settings.masker().text("".join(f"\n  {line[:500]}" for line in lines))
-        cause = f"The {name} {what}. " + (f"Its log ends:{said}" if said else "It logged nothing.")
+        log_tail = settings.masker().text("".join(f"\n  {line[:500]}" for line in lines))
+        cause = f"The {name} {what}. " + (
+            f"Its log ends:{log_tail}" if log_tail else "It logged nothing."
+        )
         return PerdureError(cause, _FIXES[name])
 
     state, code = folder.read_state(), fingerprints.code()
-    # A new supervisor tries at once, with this command's environment, which may hold the cure.
+    # A new supervisor tries at once, with this command's environment, which may fix the failure.
     failing = state.server.failed_starts or state.worker.failed_starts
     if state.supervisor and (failing or state.code != code):
         await state.supervisor.kill()
@@ -155,7 +161,7 @@ async def _launch(
     settings: Settings, folder: ServiceFolder, temporal: Path | None, code: str
 ) -> bool:
     """Starts a supervisor, and says whether it has taken over."""
-    orders = {
+    arguments = {
         "temporal": str(temporal or ""),
         "code": code,
         "backends": fingerprints.backends(settings),
@@ -170,7 +176,7 @@ async def _launch(
         launched = await asyncio.to_thread(
             subprocess.run,
             [sys.executable, "-P", "-m", "perdure.service.supervisor.main"],
-            input=json.dumps(orders).encode(),
+            input=json.dumps(arguments).encode(),
             stdout=output,
             stderr=output,
             env={**settings.environ, **paths, "PERDURE_HOME": str(folder.home)},

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from perdure.config.settings import Settings
 
 _COMMAND = (sys.executable, "-P", "-m", "perdure.service.watchdog")
-_CARRIED = ("PATH", "PYTHONPATH", "LANG")
+_LOGIN_VARIABLES = ("PATH", "PYTHONPATH", "LANG")
 _STOP_TIMEOUT = int(WORKER_GRACE + SERVER_GRACE) + 20
 _RESTART_PAUSE = 10
 
 
 class _Refused(Exception):
-    """The service manager is missing, or would not do it."""
+    """The service manager is missing, or its command failed."""
 
 
 class Systemd:
@@ -50,7 +50,10 @@ class Systemd:
             "",
             "[Service]",
             f"ExecStart=/usr/bin/env {command}",
-            *(f"Environment={_quoted(f'{k}={v}')}" for k, v in _carried(self._settings).items()),
+            *(
+                f"Environment={_quoted(f'{k}={v}')}"
+                for k, v in _login_variables(self._settings).items()
+            ),
             "Restart=on-failure",
             f"RestartSec={_RESTART_PAUSE}",
             # By default the server would get SIGTERM too, before the worker has drained.
@@ -97,7 +100,7 @@ class Launchd:
             {
                 "Label": self._label,
                 "ProgramArguments": _COMMAND,
-                "EnvironmentVariables": _carried(self._settings),
+                "EnvironmentVariables": _login_variables(self._settings),
                 "RunAtLoad": True,
                 "KeepAlive": {"SuccessfulExit": False},
                 "ThrottleInterval": _RESTART_PAUSE,
@@ -134,7 +137,10 @@ def starts_at_login(settings: Settings) -> bool:
 
 
 def install(settings: Settings, manager: Manager) -> None:
-    """Safe to repeat. A first try that fails leaves no file behind."""
+    """Makes the service start at login.
+
+    It is safe to repeat, and a failed first try leaves no file.
+    """
     _refuse_exported_backends(settings)
     is_new = not manager.file.exists()
     try:
@@ -153,7 +159,7 @@ def install(settings: Settings, manager: Manager) -> None:
 
 
 def uninstall(manager: Manager) -> bool:
-    """Says whether there was anything to remove."""
+    """Stops the service from starting at login. Returns whether there was anything to remove."""
     if not manager.file.exists():
         return False
     try:
@@ -164,9 +170,9 @@ def uninstall(manager: Manager) -> bool:
     return True
 
 
-def _carried(settings: Settings) -> dict[str, str]:
+def _login_variables(settings: Settings) -> dict[str, str]:
     """The variables that the service gets at login. Named one by one, so that none is a secret."""
-    variables = {name: value for name in _CARRIED if (value := settings.environ.get(name))}
+    variables = {name: value for name in _LOGIN_VARIABLES if (value := settings.environ.get(name))}
     if program := settings.environ.get("PERDURE_TEMPORAL_BIN"):
         found = shutil.which(Path(program).expanduser()) or shutil.which(program) or program
         variables["PERDURE_TEMPORAL_BIN"] = str(Path(found).absolute())
@@ -175,10 +181,13 @@ def _carried(settings: Settings) -> dict[str, str]:
 
 
 def _refuse_exported_backends(settings: Settings) -> None:
-    """At login the service would come up on another cluster or store, without its runs."""
+    """Raises an error if the cluster or store is set only in this shell's environment.
+
+    At login the service would start on another one, without its runs.
+    """
     from perdure.config.settings import Settings
 
-    at_login = fingerprints.backends(Settings(_carried(settings)))
+    at_login = fingerprints.backends(Settings(_login_variables(settings)))
     differing = at_login.items() ^ fingerprints.backends(settings).items()
     if names := " and ".join(sorted({name for name, _ in differing})):
         raise PerdureError(
@@ -188,12 +197,14 @@ def _refuse_exported_backends(settings: Settings) -> None:
 
 
 def _reboot_line(settings: Settings) -> str:
-    variables = [f"{name}={shlex.quote(value)}" for name, value in _carried(settings).items()]
+    variables = [
+        f"{name}={shlex.quote(value)}" for name, value in _login_variables(settings).items()
+    ]
     return " ".join(["@reboot", *variables, shlex.join(_COMMAND)]).replace("%", r"\%")
 
 
 def _quoted(text: str) -> str:
-    """One word of a unit file, in which `%` would begin a specifier."""
+    """Quotes one word for a unit file, in which `%` would begin a specifier."""
     escapes = {"\\": "\\\\", '"': '\\"', "%": "%%", "\n": "\\n", "\r": "\\r"}
     return f'"{text.translate(str.maketrans(escapes))}"'
 
@@ -218,5 +229,5 @@ def _run(settings: Settings, *command: str) -> None:
     except subprocess.TimeoutExpired:
         raise _Refused(f"`{shlex.join(command)}` did not answer.") from None
     if done.returncode:
-        said = (done.stderr or done.stdout).strip()[:500]
-        raise _Refused(f"`{shlex.join(command)}` failed. {said}".strip())
+        output = (done.stderr or done.stdout).strip()[:500]
+        raise _Refused(f"`{shlex.join(command)}` failed. {output}".strip())

@@ -23,11 +23,14 @@ _MOST_RECORDED = 1000
 class _Missed:
     contract: Contract
     runs: list[RunRow]
-    """Oldest first."""
+    """The missed runs, oldest first."""
 
 
 async def send(dispatch: Dispatch, host: str) -> None:
-    """Each step is safe to repeat, so the outage is marked last."""
+    """Sends the notices of new outages.
+
+    Each step is safe to repeat, and `is_announced` is set last.
+    """
     store = dispatch.store
     for outage in await store.read(outages.unannounced, host):
         if not await store.read(_has_caught_up, outage):
@@ -47,7 +50,7 @@ def _has_caught_up(db: Session, outage: outages.Outage) -> bool:
 
 
 def _write_notices(db: Session, outage: outages.Outage) -> list[RunRow]:
-    """A notice belongs to the newest run that its consumer missed. Returns those runs."""
+    """Stores each consumer's notice on the newest run that they missed, and returns those runs."""
     of_consumer: dict[object, list[_Missed]] = defaultdict(list)
     for principal in sorted({schedule.principal for schedule in schedules.timed(db)}):
         of_contract: dict[str, list[RunRow]] = defaultdict(list)
@@ -56,7 +59,8 @@ def _write_notices(db: Session, outage: outages.Outage) -> list[RunRow]:
         for _, missed in sorted(of_contract.items()):
             version = db.get_one(ContractVersionRow, missed[-1].version_id)
             contract = Contract.model_validate(version.body)
-            # Within `catch_up`, only a newer slot has taken an older one's place.
+            # A slot that was recorded within `catch_up` was only replaced by a newer one, which
+            # needs no notice.
             if missed[0].created_at - _slot(missed[0]) > contract.trigger.catch_up:
                 key = _consumer_key(missed[-1], contract, version)
                 of_consumer[key].append(_Missed(contract, missed))
@@ -64,7 +68,7 @@ def _write_notices(db: Session, outage: outages.Outage) -> list[RunRow]:
 
 
 def _consumer_key(run: RunRow, contract: Contract, version: ContractVersionRow) -> object:
-    """Equal for jobs whose notices would reach the same reader in the same places."""
+    """A key that is equal for jobs whose notices go to the same consumer and the same targets."""
     targets = tuple(contract.consumer.deliver)
     folder = any(map(channels.is_file, targets)) and PurePath(version.path).parent
     return run.principal, run.profile, contract.consumer.name, targets, folder

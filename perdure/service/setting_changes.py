@@ -1,4 +1,4 @@
-"""Brings a changed setting to the running service, or says why it has not got there."""
+"""Applies a changed setting to the running service, or explains why it has no effect yet."""
 
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ _RESTART = "Run `perdure down` and `perdure up`"
 
 
 def apply(settings: Settings, key: str) -> str | None:
-    """A warning, if the change does not hold everywhere now."""
+    """Applies the setting. Returns a warning if it is not yet in effect everywhere."""
     if winner := keys.overridden_by(settings, key):
         return f"{winner}, and that wins."
     state = ServiceFolder(settings.home).read_state()

@@ -12,7 +12,10 @@ from perdure.tools.sandbox.network import streams, upstream
 
 @asynccontextmanager
 async def bridged(proxy: Proxy, failures: list[ProxyError]) -> AsyncIterator[Proxy]:
-    """The bridge has a password, so that other users of this machine cannot use the owner's."""
+    """Runs the bridge.
+
+    It has a password, so that other local users cannot use the owner's proxy.
+    """
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
@@ -21,13 +24,13 @@ async def bridged(proxy: Proxy, failures: list[ProxyError]) -> AsyncIterator[Pro
                 return
             to = urlsplit(f"//{head.split()[1]}")
             try:
-                far = await upstream.connect(proxy, (to.hostname or "", to.port or 443))
+                remote = await upstream.connect(proxy, (to.hostname or "", to.port or 443))
             except ProxyError as error:
                 failures.append(error)
                 return
-            with closing(far[1]):
+            with closing(remote[1]):
                 writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                await streams.join((reader, writer), far)
+                await streams.join((reader, writer), remote)
 
     with closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as server:
         port = server.sockets[0].getsockname()[1]

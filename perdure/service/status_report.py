@@ -1,4 +1,4 @@
-"""What is running for a home. Looking starts nothing and changes nothing."""
+"""Reports what is running for a home, without starting or changing anything."""
 
 from __future__ import annotations
 
@@ -37,17 +37,17 @@ class GatewayStatus:
 @dataclass(frozen=True)
 class ServiceStatus:
     running: bool
-    """A worker is ready, and the embedded server, if one is used, is alive."""
+    """Whether a worker is ready, and the embedded server, if one is used, is alive."""
     home: str
     supervisor_pid: int | None
     temporal: TemporalStatus
     workers: list[WorkerStatus]
-    """Those that are ready, the background worker first."""
+    """The workers that are ready, the background worker first."""
     gateways: list[GatewayStatus]
 
     @property
     def is_attended(self) -> bool:
-        """It runs, or its supervisor is about to mend it."""
+        """Whether the service is running, or has a supervisor that is about to restart it."""
         return self.running or self.supervisor_pid is not None
 
 

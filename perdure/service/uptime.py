@@ -28,20 +28,22 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKS = 2
 _SHORTEST_OUTAGE = timedelta(seconds=15)
-"""Longer than a slow check, or a busy machine's time would not count against any budget."""
+"""This is longer than a slow check, or a busy machine's time would not count against any budget."""
 _BETWEEN_IDLE_WRITES = timedelta(seconds=30)
-"""While no run is at work, nothing depends on the second at which an outage begins."""
+"""How often uptime is written while no run is running, when an outage's exact start does not
+matter.
+"""
 
 
 class UptimeRecorder(Interceptor):
-    """As an interceptor, it holds activities back until the outage before them is on record."""
+    """Records uptime. As an interceptor, it delays activities until the last outage is recorded."""
 
     def __init__(self, dispatch: Dispatch, host: str) -> None:
         self._dispatch = dispatch
         self._store = dispatch.store
         self._host = host
         self.since: datetime | None = None
-        """When its last outage ended."""
+        """When the worker's last outage ended."""
         self._seen = self._written = now()
         self._recording: asyncio.Task[None] | None = None
 
@@ -62,7 +64,7 @@ class UptimeRecorder(Interceptor):
         return self.since is not None and timedelta() <= now() - self._seen <= _SHORTEST_OUTAGE
 
     async def record(self) -> None:
-        """Notes that it can work at this moment. Callers that come together share one write."""
+        """Records that the worker can work at this moment. Concurrent callers share one write."""
         if self._recording is None or self._recording.done():
             self._recording = asyncio.create_task(self._record(), context=Context())
         await asyncio.shield(self._recording)
@@ -116,7 +118,10 @@ def _has_running_run(db: Session) -> bool:
 def _resume(
     db: Session, host: str, earlier: tuple[datetime, datetime] | None, moment: datetime
 ) -> outages.Outage | None:
-    """`earlier` is this process's last period, if it has lived through the outage."""
+    """Starts a new period of uptime, and postpones deadlines by the outage before it.
+
+    `earlier` is this process's previous period, if the process survived the outage.
+    """
     if earlier:
         outages.record_uptime(db, host, *earlier)
     if outage := outages.record_uptime(db, host, moment, moment):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from perdure.config.settings import Settings
 
 LARGEST_VARIABLE = 100_000
-"""In bytes. Linux starts no process with a variable over 128 KiB, and so no further worker."""
+"""The limit in bytes. With a variable over 128 KiB, Linux could not start another worker."""
 
 _TIMEOUT = 60
 

@@ -19,13 +19,19 @@ _PAUSE_AFTER_FAILURE = 30.0
 
 
 def leave_down(folder: ServiceFolder) -> None:
-    """Notes that this supervisor is meant to end. The next one is watched again."""
+    """Records that the current supervisor is being stopped on purpose.
+
+    The next is watched again.
+    """
     with suppress(OSError):  # a full disk must not keep anyone from stopping the service
         _note(folder).write_text(repr(folder.read_state().supervisor))
 
 
 def watch(folder: ServiceFolder) -> None:
-    """Returns when the home is gone, which it must not bring back."""
+    """Restarts the service whenever it dies.
+
+    Returns once the home is deleted, so as not to recreate it.
+    """
     _note(folder).unlink(missing_ok=True)
     while folder.home.is_dir():
         failed = _is_wanted(folder) and not _perdure("up", folder)
@@ -47,7 +53,7 @@ def _note(folder: ServiceFolder) -> Path:
 
 
 def _perdure(command: str, folder: ServiceFolder) -> bool:
-    """In a new process, so that it runs the code that is installed now."""
+    """Runs a `perdure` command in a new process, so that it uses the code that is installed now."""
     folder.create()
     logs.rotate(folder.log("supervisor"))
     with folder.log("supervisor").open("ab") as log:

@@ -1,4 +1,4 @@
-"""A branch is a copy, so that it lasts when its origin is deleted."""
+"""Branches a session. A branch is a copy, so that it survives the deletion of its origin."""
 
 from sqlmodel import Session, col, select
 
@@ -22,7 +22,7 @@ _OF_A_RUN = {
 
 
 def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> SessionRow:
-    """Of the turns that are over."""
+    """Creates a session that is a copy of the origin's finished turns."""
     origin = sessions.lock(db, origin_id)
     if made := db.get(SessionRow, new_id):
         return made
@@ -39,26 +39,29 @@ def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> SessionRow:
         branched_from=origin_id,
     )
     db.add(session)
-    said = [each for each in transcript.since(db, old, 0) if each.step < origin.next_step]
-    for each in said:
+    entries = [each for each in transcript.since(db, old, 0) if each.step < origin.next_step]
+    for each in entries:
         transcript.add(db, new, *each)
     file_reads.copy(db, old, new, origin.next_step)
     origins.copy(db, old, new, origin.next_step - 1)
-    for cut in transcript.compressions(db, old):
-        copy = CompressionRow.model_validate(cut, update={"transcript_id": new})
-        copy.is_void |= cut.at_step > origin.next_step
+    for compression in transcript.compressions(db, old):
+        copy = CompressionRow.model_validate(compression, update={"transcript_id": new})
+        copy.is_void |= compression.at_step > origin.next_step
         db.add(copy)
     for output in db.exec(select(OutputRow).where(col(OutputRow.transcript_id) == old)).all():
         db.add(OutputRow.model_validate(output, update={"transcript_id": new}))
     db.flush()
     for turn in sessions.latest_said(db, origin_id, _TURNS_COPIED):
         _copy_turn(db, turn, session)
-    search.index(db, session, said)
+    search.index(db, session, entries)
     return session
 
 
 def _copy_turn(db: Session, turn: TurnRow, session: SessionRow) -> None:
-    """So that it can be shown and taken back here. Its spend and effects stay where they are."""
+    """Copies a turn, so the branch can show and undo it.
+
+    Spend and effects stay with the original.
+    """
     session.turn_count += 1
     run_id = RunId(derived_id(session.id, turn.run_id))
     copied = runs.get(db, turn.run_id).model_dump(include=_OF_A_RUN)

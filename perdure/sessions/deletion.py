@@ -1,6 +1,7 @@
-"""Deleting a session's rows, in steps that can each be cut off and made again.
+"""Deletes a session's rows, in steps that are each safe to interrupt and repeat.
 
-Its own row goes last, so that a deletion which was cut off can still be found and finished.
+The session's own row is deleted last, so that an interrupted deletion can still be found and
+finished.
 """
 
 from collections import defaultdict
@@ -39,7 +40,10 @@ _NO_SESSION = SessionId("deleted")
 
 
 def begin(db: Session, session_id: SessionId) -> list[RunRow]:
-    """From now on it takes no message and no search finds it. Returns the runs to wake."""
+    """Closes the session to messages and searches, and stops its turns.
+
+    Returns the runs to wake.
+    """
     if (session := _lock(db, session_id)) is None:
         return []
     session.is_deleted = True
@@ -60,7 +64,7 @@ def agents(db: Session, session_id: SessionId) -> dict[RunId, list[TranscriptId]
 
 
 def empty(db: Session, session_id: SessionId) -> None:
-    """Removes all that was said and done. Its turns must be over."""
+    """Deletes the session's messages, runs and effects. Its turns must be over."""
     if (session := _lock(db, session_id)) is None:
         return
     runs = select(RunRow.id).where(RunRow.session_id == session_id)
@@ -103,7 +107,7 @@ def finish(db: Session, session_id: SessionId) -> None:
 
 
 def _keep_spend(db: Session, session_id: SessionId) -> None:
-    """A sum for each day goes to a run that stands for deleted turns, so period caps still hold."""
+    """Moves the session's daily spend to a placeholder run, so period budgets still count it."""
     recent = select(AttemptRow).join(RunRow).where(RunRow.session_id == session_id)
     by_day: dict[tuple[date, bool], list[AttemptRow]] = defaultdict(list)
     for attempt in db.exec(recent.where(AttemptRow.created_at >= now() - _LONGEST_PERIOD)):
@@ -111,7 +115,7 @@ def _keep_spend(db: Session, session_id: SessionId) -> None:
     for attempts in by_day.values():
         total = AttemptRow(
             id=random_id(),
-            run_id=_stand_in(db, db.get_one(RunRow, attempts[0].run_id)),
+            run_id=_placeholder_run(db, db.get_one(RunRow, attempts[0].run_id)),
             purpose="deleted",
             input_tokens=sum(each.input_tokens for each in attempts),
             output_tokens=sum(each.output_tokens for each in attempts),
@@ -124,7 +128,7 @@ def _keep_spend(db: Session, session_id: SessionId) -> None:
     db.flush()
 
 
-def _stand_in(db: Session, like: RunRow) -> RunId:
+def _placeholder_run(db: Session, like: RunRow) -> RunId:
     run_id = RunId(derived_id(_NO_SESSION, like.principal, like.profile))
     take_turns(db, run_id)
     if db.get(RunRow, run_id) is None:
@@ -144,7 +148,7 @@ def _stand_in(db: Session, like: RunRow) -> RunId:
 
 
 def _lock(db: Session, session_id: SessionId) -> SessionRow | None:
-    """None if another deletion got there first."""
+    """Locks the session. Returns None if another deletion has already removed it."""
     return db.get(SessionRow, session_id, with_for_update=True, populate_existing=True)
 
 

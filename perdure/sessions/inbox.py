@@ -38,7 +38,7 @@ def to_undo(db: Session, session_id: SessionId) -> list[TurnRequest]:
 
 
 def to_retry(db: Session, session_id: SessionId) -> list[TurnRequest]:
-    """The turn's own message, and those that steered it, go again as one."""
+    """The requests to undo the last turn and resend its message, with any steering messages."""
     last = _last_turn(db, session_id)
     said = [Message.model_validate(t.message) for t in (last, *sessions.taken_in_by(db, last))]
     images = (part for message in said for part in message.parts if isinstance(part, Image))
@@ -47,7 +47,10 @@ def to_retry(db: Session, session_id: SessionId) -> list[TurnRequest]:
 
 
 def _last_turn(db: Session, session_id: SessionId) -> TurnRow:
-    """Chosen when the person asks, since by the time of the undo another may be the last."""
+    """The turn to undo.
+
+    It is chosen at once, as another may be the last by the time the undo runs.
+    """
     sessions.lock(db, session_id)
     ahead = [
         t
@@ -63,7 +66,7 @@ def _last_turn(db: Session, session_id: SessionId) -> TurnRow:
 
 
 def open_session(db: Session, session: SessionRow) -> None:
-    """Its first turn writes the system prompt."""
+    """Creates the session and its transcript if needed. The first turn writes the system prompt."""
     if db.get(SessionRow, session.id):
         return
     db.add(TranscriptRow(id=session.transcript_id, system="", tools=[]))
@@ -75,7 +78,10 @@ def open_session(db: Session, session: SessionRow) -> None:
 def accept(
     db: Session, turn: TurnRow, run: RunRow, version: ContractVersionRow, busy: BusyMode
 ) -> list[RunRow]:
-    """Returns the runs to wake. A run's id is the sender's, so a message counts only once."""
+    """Queues a message, and returns the runs to wake.
+
+    The sender picks the id, so a repeat is ignored.
+    """
     session = sessions.lock(db, turn.session_id)
     if session.is_deleted:
         raise UsageError(f"Session {short(session.id)} is being deleted.", "Start a new one.")
@@ -85,7 +91,7 @@ def accept(
     if len(ahead) >= MOST_WAITING:
         cause = f"{MOST_WAITING} messages are waiting in this session."
         raise UsageError(cause, "Wait for it, or end them with /stop.")
-    # A turn that has not begun has nothing to interrupt, and takes the message in instead.
+    # A turn that has not begun has nothing to interrupt, so the message steers it instead.
     is_under_way = bool(ahead and ahead[0].first_step)
     turn.steers = turn.kind is TurnKind.SAY and (
         busy is BusyMode.STEER or (busy is BusyMode.INTERRUPT and not is_under_way)
@@ -96,7 +102,7 @@ def accept(
     session.updated_at = now()
     if turn.kind is TurnKind.SAY and not session.title:
         session.title = one_line(Message.model_validate(turn.message).text)
-    run.decisions = 1  # So that the janitor wakes the session, should the sender die now.
+    run.decisions = 1  # This makes the janitor wake the session if the sender dies now.
     runs.keep_version(db, version)
     db.add(run)
     db.flush()
@@ -105,7 +111,7 @@ def accept(
 
 
 def stop(db: Session, session_id: SessionId) -> list[RunRow]:
-    """Ends the turn that is under way, and drops those that wait. An undo is seen through."""
+    """Cancels the running turn and the queued ones. An undo that has begun is left to finish."""
     sessions.lock(db, session_id)
     return [
         _cancel(db, turn, "It was stopped.")
@@ -115,7 +121,7 @@ def stop(db: Session, session_id: SessionId) -> list[RunRow]:
 
 
 def take_steering(db: Session, session_id: SessionId, run_id: RunId, step: int) -> None:
-    """Puts the messages that steer before the model. The caller holds the run's lock."""
+    """Adds queued steering messages to the running turn. The caller holds the run's lock."""
     for turn in sessions.open_turns(db, session_id)[1:]:
         if turn.kind is not TurnKind.SAY:
             return  # What was sent after an undo belongs after it.

@@ -1,4 +1,4 @@
-"""What the model is told of a resent history: its messages, its instructions, what it dropped."""
+"""Adds a resent history to a transcript: its messages, its instructions and dropped tool calls."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -42,7 +42,10 @@ def seed(db: Session, session: SessionRow, earlier: Sequence[Message]) -> Thread
 
 
 def recall(db: Session, thread: ThreadRow, earlier: Sequence[ThreadRow]) -> None:
-    """A front end drops the answer that it regenerates, and the model would redo its effects."""
+    """Tells the model which calls were made for an answer that is being regenerated.
+
+    A front end drops that answer, and the model would otherwise repeat its effects.
+    """
     sources = [transcript.id_for(each.session_id) for each in earlier]
     text_origins.of_resent_history(db, transcript.id_for(thread.session_id), sources)
     lines = [
@@ -60,13 +63,16 @@ def recall(db: Session, thread: ThreadRow, earlier: Sequence[ThreadRow]) -> None
 
 
 def instruct(db: Session, thread: ThreadRow, instructions: str) -> bool:
-    """Tells the model when they change, and after a compression, which may have dropped them.
+    """Gives the model the instructions when they change, or a compression may have dropped them.
 
-    False if that is due and cannot be done, because a turn is under way.
+    Returns False if that is due and cannot be done, because a turn is under way.
     """
     session = sessions.lock(db, thread.session_id)
-    cuts = [cut.number for cut in transcript.compressions(db, session.transcript_id, limit=1)]
-    digest = instructions and digest_of(instructions, cuts)
+    compressions = [
+        compression.number
+        for compression in transcript.compressions(db, session.transcript_id, limit=1)
+    ]
+    digest = instructions and digest_of(instructions, compressions)
     if digest != thread.instructions and not sessions.open_turns(db, session.id):
         text = Message.user(f"{_GIVEN}\n{instructions}" if instructions else _WITHDRAWN)
         transcript.tell(db, session.transcript_id, session.next_step, text, transcript.ASIDE)

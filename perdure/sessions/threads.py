@@ -20,10 +20,10 @@ from perdure.store.tables import SessionRow, TurnRow
 from perdure.store.tables.tokens import ThreadRow
 
 KEPT_FOR_RETRY = timedelta(hours=1)
-"""After that, the same words are a new question, and an old answer would mislead."""
+"""How long a repeated request counts as a retry. Later, an old answer would mislead."""
 
 NO_ANSWER = Message(role="assistant", parts=())
-"""Stands between two messages of the user."""
+"""A placeholder between two consecutive messages of the user."""
 
 _MOST_MATCHES = 20
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d{1,9})?)?(\s?[AaPp][Mm]\b)?")
@@ -32,9 +32,9 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d{1,9})?)?(\s?[AaPp][Mm]\b)?")
 @dataclass(frozen=True)
 class ResentHistory:
     messages: Sequence[Message]
-    """Users and the assistant take turns, and a user has the last."""
+    """User and assistant messages alternate, and the last one is a user's."""
     instructions: str = ""
-    """No part of the history, since front ends change them within a chat. They break ties."""
+    """These only break ties between histories, since front ends change them within a chat."""
     speaker: str = ""
     """The caller's own name for the person, which keeps their histories apart."""
 
@@ -53,7 +53,10 @@ class ResentHistory:
 
     @property
     def has_answer(self) -> bool:
-        """A history with none may as well open a new chat, as a script's does every day."""
+        """Whether the history has any answer.
+
+        One with none may be a new chat, as from a daily script.
+        """
         return any(reply.parts for reply in self.messages[-2::-2])
 
     @cached_property
@@ -63,15 +66,18 @@ class ResentHistory:
 
     @cached_property
     def request(self) -> str:
-        """It begins with the history's digest and ends with the gist, and is found by either."""
+        """The request's key.
+
+        It starts with the history's digest and ends with `gist`, to match either.
+        """
         return f"{self.histories[-1]}/{digest_of(self.instructions)}/{self.gist}"
 
     def alike(self, threads: Sequence[ThreadRow]) -> list[ThreadRow]:
-        """Those whose latest request came with these instructions."""
+        """The threads whose latest request came with these instructions."""
         return [each for each in threads if each.request.endswith(self.gist)]
 
     def last(self, count: int) -> Message:
-        """So many of the user's last messages, as one."""
+        """The user's last `count` messages, joined into one."""
         return joined(*self.messages[1 - 2 * count :: 2])
 
     def answered_with(self, text: str) -> str:
@@ -81,7 +87,7 @@ class ResentHistory:
 def repeated(
     db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory
 ) -> ThreadRow | None:
-    """Of the same request, if its answer never got through."""
+    """The thread of an identical request whose answer was never delivered."""
     same = col(ThreadRow.history) == asked.histories[-1]
     for thread, session in _matching(db, owner, asked, same, is_answered=False):
         if thread.request == asked.request and _is_fresh(db, session):
@@ -92,7 +98,7 @@ def repeated(
 def answered(
     db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory
 ) -> list[ThreadRow]:
-    """Those whose last answer was to these very messages: this request regenerates it."""
+    """The threads whose last answer was to these same messages, which this request regenerates."""
     same = col(ThreadRow.request).startswith(f"{asked.histories[-1]}/")
     matching = _matching(db, owner, asked, same, is_answered=True)
     found = [thread for thread, session in matching if _may_belong(db, asked, session)]
@@ -102,7 +108,7 @@ def answered(
 def continued(
     db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory
 ) -> tuple[ThreadRow, int] | None:
-    """The one that has most of this history, and how many messages the user has sent since."""
+    """The thread that has most of this history, and how many messages the user has sent since."""
     for new in range(1, asked.unanswered + 1):
         if not (known := len(asked.messages) - 2 * new + 1):
             break
@@ -131,7 +137,7 @@ def forget(db: Session, session_id: SessionId) -> None:
 def _ending_at(
     db: Session, owner: tuple[PrincipalId, ProfileId], asked: ResentHistory, known: int
 ) -> Iterator[list[ThreadRow]]:
-    """Those that hold the first `known` messages and no more, the best kind of match first.
+    """Yields the threads that hold exactly the first `known` messages, the best match first.
 
     The last answer may be whole, or cut short, or dropped by the front end after an error.
     """

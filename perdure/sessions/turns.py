@@ -22,7 +22,7 @@ _LONGEST_LATE_RESULT = 2000
 def begin(
     db: Session, run_id: RunId, system: str, tools: list[JsonObject], recalled: str
 ) -> TurnRow:
-    """Gives the turn its place. It gets none if its run is sealed already."""
+    """Admits the turn and gives it its first step, unless its run is sealed already."""
     session, run, turn = _lock(db, run_id)
     if run.outcome or turn.first_step:
         return turn
@@ -34,7 +34,7 @@ def begin(
         row.system, row.tools, row.revision = row.system or system, tools, row.revision + 1
     if turn.kind is TurnKind.SAY:
         said, turn.todo_before = Message.model_validate(turn.message), row.todo
-        for text in filter(None, [_left_standing(db, row, turn), recalled]):
+        for text in filter(None, [_remaining_effects(db, row, turn), recalled]):
             transcript.tell(
                 db, row.id, session.next_step, Message.user(text), mark=transcript.ASIDE
             )
@@ -44,12 +44,12 @@ def begin(
 
 
 def conclude(db: Session, run_id: RunId) -> RunRow:
-    """Seals a turn whose work went through."""
+    """Seals a turn as succeeded, with its report."""
     session, run, turn = _lock(db, run_id)
     if run.outcome:
         return run
     if turn.undoes:
-        report = _take_back(db, session, db.get_one(TurnRow, turn.undoes))
+        report = _record_undone(db, session, db.get_one(TurnRow, turn.undoes))
     elif turn.kind is TurnKind.COMPRESS:
         report = compression.told(transcript.compressions(db, session.transcript_id, limit=1)[0])
     else:
@@ -59,12 +59,12 @@ def conclude(db: Session, run_id: RunId) -> RunRow:
 
 
 def end(db: Session, run_id: RunId) -> RunRow:
-    """Closes a sealed turn, and gives the floor to the next."""
+    """Closes a sealed turn, so that the next can start."""
     session, run, turn = _lock(db, run_id)
     if turn.is_over:
         return run
     if turn.kind is TurnKind.SAY and turn.first_step:
-        turn.last_step = _round_off(db, session.transcript_id, run)
+        turn.last_step = _complete_transcript(db, session.transcript_id, run)
         session.next_step = turn.last_step + 1
         if _failed_after_refusal(db, session, run):
             _hide_from_model(db, session, turn)
@@ -79,10 +79,10 @@ def _lock(db: Session, run_id: RunId) -> tuple[SessionRow, RunRow, TurnRow]:
     return session, runs.lock(db, run_id), db.get_one(TurnRow, run_id, populate_existing=True)
 
 
-def _round_off(db: Session, transcript_id: TranscriptId, run: RunRow) -> int:
+def _complete_transcript(db: Session, transcript_id: TranscriptId, run: RunRow) -> int:
     """Gives each call a result and the turn a last reply, and returns that reply's step.
 
-    This also fills the places in which an attempt that was cut off could still write.
+    This also fills the positions in which an interrupted attempt could still write.
     """
     last = transcript.last(db, transcript_id)
     assert last is not None
@@ -110,7 +110,7 @@ def _close_calls(
             key = call_key(transcript_id, reply.step, index)
             effect = effects.get(db, key)
             below = effects.of_transcripts(db, transcript.sent_by(db, key))
-            text = "\n".join([_fate(effect), *receipts.of_what_stands(below)])
+            text = "\n".join([_late_result(effect), *receipts.of_what_stands(below)])
             failed = not (effect and effect.state is EffectState.DONE and not effect.is_error)
             result = Message.result(call.id, text, is_error=failed)
             transcript.add(db, transcript_id, reply.step, slot, result)
@@ -119,7 +119,7 @@ def _close_calls(
                 text_origins.of_unrecorded(db, transcript_id, reply.step, effect.tool)
 
 
-def _fate(effect: EffectRow | None) -> str:
+def _late_result(effect: EffectRow | None) -> str:
     if effect and effect.state is EffectState.DONE:
         return (effect.result or "")[:_LONGEST_LATE_RESULT]
     if effect and (effect.state.is_unsettled or effect.state.stands):
@@ -130,7 +130,10 @@ def _fate(effect: EffectRow | None) -> str:
 
 
 def _failed_after_refusal(db: Session, session: SessionRow, run: RunRow) -> bool:
-    """A provider goes on refusing a conversation for as long as the refused turn is in it."""
+    """Whether the turn failed on a refusal.
+
+    A provider keeps refusing while that turn is in context.
+    """
     return run.outcome is RunStatus.FAILED and any(
         attempt.refused and purposes.is_step_of(session.transcript_id, attempt.purpose)
         for attempt in runs.attempts(db, run.id)
@@ -138,7 +141,7 @@ def _failed_after_refusal(db: Session, session: SessionRow, run: RunRow) -> bool
 
 
 def _hide_from_model(db: Session, session: SessionRow, turn: TurnRow) -> None:
-    """Its entries stay in the transcript."""
+    """Removes a turn from the model's view. Its entries stay in the transcript."""
     assert turn.first_step and turn.last_step
     row = db.get_one(TranscriptRow, session.transcript_id)
     if (steps := [turn.first_step, turn.last_step]) not in row.taken_back:
@@ -148,8 +151,8 @@ def _hide_from_model(db: Session, session: SessionRow, turn: TurnRow) -> None:
         cut.is_void = cut.at_step > turn.first_step
 
 
-def _take_back(db: Session, session: SessionRow, turn: TurnRow) -> str:
-    """After its compensation."""
+def _record_undone(db: Session, session: SessionRow, turn: TurnRow) -> str:
+    """Records a turn as undone once its compensation has run, and returns the report."""
     turn.is_undone = True
     _hide_from_model(db, session, turn)
     now = undo_status.status(db, turn.copy_of or turn.run_id)
@@ -169,15 +172,15 @@ def _take_back(db: Session, session: SessionRow, turn: TurnRow) -> str:
     )
 
 
-def _left_standing(db: Session, row: TranscriptRow, turn: TurnRow) -> str:
-    """What the turns that were just undone or refused have left, which must not be done again."""
-    standing = [
+def _remaining_effects(db: Session, row: TranscriptRow, turn: TurnRow) -> str:
+    """Lists the effects left by turns just undone or refused, so that none is repeated."""
+    remaining = [
         line
         for hidden in sessions.hidden_just_before(db, row, turn)
         for line in receipts.of_what_stands(_changes(db, hidden))
     ]
     preface = "[A turn was taken back, but these of its effects still stand.]"
-    return "\n".join([preface, *standing]) if standing else ""
+    return "\n".join([preface, *remaining]) if remaining else ""
 
 
 def _changes(db: Session, turn: TurnRow) -> Sequence[EffectRow]:

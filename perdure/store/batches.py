@@ -15,7 +15,7 @@ from perdure.store.tables.batches import BatchRow, BatchRunRow, BatchStatus
 
 
 class Coordinates(NamedTuple):
-    """Each counts from 0."""
+    """A run's position in a batch. Each index counts from 0."""
 
     row: int
     model: int
@@ -28,12 +28,12 @@ def coordinates(batch: BatchRow, position: int) -> Coordinates:
 
 
 def folder_of(settings: Settings, batch_id: str) -> Path:
-    """Holds the template of its workspaces, and a copy for each run."""
+    """The folder that holds a batch's workspace template, and a copy of it for each run."""
     return settings.folder("batches").resolve() / batch_id
 
 
 def lock(db: Session, batch_id: str) -> BatchRow:
-    """Before any run is locked."""
+    """Locks the batch's row. Call this before locking any run."""
     return db.get_one(BatchRow, batch_id, with_for_update=True, populate_existing=True)
 
 
@@ -54,7 +54,10 @@ def of(db: Session, principal: PrincipalId) -> Sequence[BatchRow]:
 
 
 def running(db: Session) -> Sequence[BatchRow]:
-    """Of every principal: for the janitor alone."""
+    """The running batches of all principals.
+
+    This is for maintenance, and not for a user's query.
+    """
     return db.exec(select(BatchRow).where(BatchRow.status == BatchStatus.RUNNING)).all()
 
 
@@ -66,7 +69,7 @@ def stop_all(db: Session, reason: str, of: PrincipalId | None = None) -> list[st
 
 
 def stop(db: Session, batch_id: str, resumes: int, reason: str) -> None:
-    """Unless it has ended or been resumed since."""
+    """Stops the batch, unless it has ended or has been resumed since the caller read `resumes`."""
     batch = lock(db, batch_id)
     if batch.status is BatchStatus.RUNNING and batch.resumes == resumes:
         batch.status, batch.reason = BatchStatus.STOPPED, reason
@@ -88,7 +91,7 @@ def trials(
 
 
 def run_ids(db: Session, principal: PrincipalId, prefix: str) -> Sequence[RunId]:
-    """In row order."""
+    """The ids of a batch's runs, in row order."""
     query = select(RunRow.id).join(BatchRunRow, col(RunRow.id) == BatchRunRow.run_id)
     query = query.where(BatchRunRow.batch_id == find(db, principal, prefix).id)
     return [RunId(each) for each in db.exec(query.order_by(col(BatchRunRow.position)))]

@@ -23,15 +23,15 @@ T = TypeVar("T")
 _CHECK_URL = "Check PERDURE_DATABASE_URL, and that the server is up and has room."
 _CHECK_RIGHTS = "PERDURE_DATABASE_URL must name a database for Perdure alone, and its owner."
 _LOCKED = "database is locked"
-_END_ITS_HOLDER = "Another process holds it. If a worker is suspended, resume or end it."
+_LOCKED_FIX = "Another process holds it. If a worker is suspended, resume or end it."
 
 
 class StoreUnavailable(PerdureError):
-    """The database is locked, full or out of reach. Work stops, and can go on later."""
+    """The database is locked, full or unreachable. Work stops, and can continue later."""
 
 
 class Store:
-    """A query is a plain function whose first argument is a session."""
+    """Runs queries in transactions. A query is a function whose first argument is a session."""
 
     def __init__(self, engine: sa.Engine) -> None:
         self.engine = engine
@@ -40,14 +40,14 @@ class Store:
 
     @classmethod
     def open(cls, settings: Settings) -> "Store":
-        """Creates or upgrades the schema if need be. Blocks."""
+        """Opens the store, and creates or upgrades its schema. This does blocking I/O."""
         url = settings.get("PERDURE_DATABASE_URL")
         home = settings.folder()
         engine = engines.postgres(url) if url else engines.sqlite(home / "store.db")
         # SQLite refuses, rather than waits, when two processes switch a new file to WAL at once.
         lock = FileLock(home / "store.lock", mode=0o600)
         try:
-            with _explained(engine, opening=True), lock:
+            with _explaining_errors(engine, opening=True), lock:
                 if not url:
                     held = one_machine.claim(home)
                     weakref.finalize(engine, os.close, held)
@@ -59,15 +59,24 @@ class Store:
 
     @property
     def has_hosts(self) -> bool:
-        """SQLite serves one, whatever its rows say: they may come from a backup of several."""
+        """Whether several hosts can share the store.
+
+        SQLite serves one host, even if its rows were restored from a backup of several.
+        """
         return self.engine.dialect.name != "sqlite"
 
     def task_queue(self, host: str) -> str:
-        """Contains the UUID, so that a worker on another database takes no work."""
+        """The host's task queue.
+
+        Its name has the store's UUID, so other stores' workers ignore it.
+        """
         return f"perdure-{self.uuid}" + (f"@{host}" if self.has_hosts else "")
 
     def chat_queue(self, host: str) -> str:
-        """Has slots of its own in each worker, which no batch can fill."""
+        """The task queue for chat.
+
+        It has its own slots in each worker, so batches cannot fill it.
+        """
         return f"{self.task_queue(host)}/chat"
 
     async def read(
@@ -84,7 +93,7 @@ class Store:
     def read_now(
         self, query: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        with _explained(self.engine), Session(self.engine) as db:
+        with _explaining_errors(self.engine), Session(self.engine) as db:
             engines.begin(db.connection(), writes=False)
             return query(db, *args, **kwargs)
 
@@ -92,8 +101,8 @@ class Store:
         self, change: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         with (
-            self._in_line(),
-            _explained(self.engine),
+            self._write_queue(),
+            _explaining_errors(self.engine),
             Session(self.engine, expire_on_commit=False) as db,
         ):
             engines.begin(db.connection(), writes=True)
@@ -102,13 +111,13 @@ class Store:
             return result
 
     @contextmanager
-    def _in_line(self) -> Iterator[None]:
-        """SQLite's writers poll for its lock, and sleep on while it is free. These queue."""
+    def _write_queue(self) -> Iterator[None]:
+        """Queues this process's SQLite writers, which would otherwise poll for the lock."""
         if self.has_hosts:
             yield
             return
         if not self._writing.acquire(timeout=engines.LOCK_WAIT_SECONDS):
-            raise StoreUnavailable(_cause(self.engine, _LOCKED), _END_ITS_HOLDER)
+            raise StoreUnavailable(_cause(self.engine, _LOCKED), _LOCKED_FIX)
         try:
             yield
         finally:
@@ -119,11 +128,11 @@ class Store:
 
 
 def take_turns(db: Session, name: str, *, shared: bool = False) -> None:
-    """Makes transactions that give the same name wait for each other. SQLite's always do.
+    """Takes a named lock until the transaction ends. SQLite needs none, as it has one writer.
 
-    Those that say `shared` wait only for those that do not. To rule out a deadlock, lock in this
-    order: a run, contracts by name, a principal's grants, and then a version, a `once_per`
-    key or the period budgets.
+    A `shared` lock waits only for exclusive ones. To rule out a deadlock, lock in this order: a
+    run, contracts by name, a principal's grants, and then a version, a `once_per` key or the period
+    budgets.
     """
     if db.get_bind().dialect.name == "postgresql":
         lock = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
@@ -131,8 +140,11 @@ def take_turns(db: Session, name: str, *, shared: bool = False) -> None:
 
 
 @contextmanager
-def _explained(engine: sa.Engine, *, opening: bool = False) -> Iterator[None]:
-    """Once the store is open, a statement that is refused is a bug, and is left as one."""
+def _explaining_errors(engine: sa.Engine, *, opening: bool = False) -> Iterator[None]:
+    """Turns database failures into errors that give a cause and a fix.
+
+    Once the store is open, a rejected statement is a bug, so its error is raised unchanged.
+    """
     try:
         yield
     except sa.exc.TimeoutError as error:
@@ -142,7 +154,7 @@ def _explained(engine: sa.Engine, *, opening: bool = False) -> Iterator[None]:
         is_sqlite = engine.dialect.name == "sqlite"
         if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated:
             fix = "Check its permissions, and that the disk has room." if is_sqlite else _CHECK_URL
-            fix = _END_ITS_HOLDER if _LOCKED in cause else fix
+            fix = _LOCKED_FIX if _LOCKED in cause else fix
             raise StoreUnavailable(cause, fix) from error
         if is_sqlite and type(error) is sa.exc.DatabaseError:
             raise PerdureError(cause, "Restore it from a backup, or move it away.") from error

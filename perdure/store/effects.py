@@ -22,9 +22,9 @@ from perdure.store.paging import Cursor, newest_first
 from perdure.store.runs import in_reach, only, starts_with
 from perdure.store.tables import ApprovalRow, EffectRow, GrantRow, RunRow, TranscriptRow
 
-# The queries of every step are built once. The gate's two only look, so they go round the ORM.
+# Queries that run at every step are built once. The gate's two only read, so they skip the ORM.
 _BY_ID = select(EffectRow).where(EffectRow.id == bindparam("id"))
-_AFRESH = _BY_ID.execution_options(populate_existing=True)
+_BY_ID_RELOADED = _BY_ID.execution_options(populate_existing=True)
 _IN_DOUBT = select(EffectRow.id).where(
     EffectRow.state == EffectState.IN_DOUBT,
     EffectRow.principal == bindparam("principal"),
@@ -47,7 +47,7 @@ _LATEST_GRANT = (
 
 
 class GrantDecision(NamedTuple):
-    """The grant or revocation that decides."""
+    """The newest grant or revocation that applies to a tool."""
 
     id: GrantId
     revoked: bool
@@ -60,14 +60,14 @@ def get(db: Session, effect_id: EffectId) -> EffectRow | None:
 
 
 def afresh(db: Session, effect_id: EffectId) -> EffectRow:
-    """As it is now, even if this session read it before it took the run's lock."""
-    return db.exec(_AFRESH, params={"id": effect_id}).one()
+    """Reloads the effect, which this session may have cached before it took the run's lock."""
+    return db.exec(_BY_ID_RELOADED, params={"id": effect_id}).one()
 
 
 def of_run(
     db: Session, run_id: RunId, *states: EffectState, role: EffectRole | None = None
 ) -> Sequence[EffectRow]:
-    """Oldest first."""
+    """The run's effects, oldest first."""
     query = select(EffectRow).where(EffectRow.run_id == run_id)
     if states:
         query = query.where(col(EffectRow.state).in_(states))
@@ -101,7 +101,7 @@ def newest(
     limit: int,
     after: Cursor | None = None,
 ) -> Sequence[EffectRow]:
-    """Calls, and whatever else is in doubt."""
+    """A page of effects, newest first: tool calls, and effects of any role that are in doubt."""
     query = (
         select(EffectRow).join(RunRow).where(EffectRow.principal == principal, in_reach(profile))
     )
@@ -121,7 +121,7 @@ def find(db: Session, principal: PrincipalId, prefix: str) -> EffectRow:
 
 
 def in_doubt_like(db: Session, effect: EffectRow, session_id: SessionId | None) -> EffectId | None:
-    """A call of the same tool, in the same contract or session, that nobody has ruled on."""
+    """Finds an in-doubt call of the same tool, in the same contract or session."""
     like = {"principal": effect.principal, "contract": effect.contract, "tool": effect.tool}
     query = _IN_DOUBT_IN_SESSION if session_id else _IN_DOUBT
     found = db.connection().execute(query, like | {"session": session_id}).scalar()
@@ -129,7 +129,7 @@ def in_doubt_like(db: Session, effect: EffectRow, session_id: SessionId | None) 
 
 
 def ruled_unsent(db: Session, since: datetime, until: datetime) -> Sequence[EffectRow]:
-    """Letters that were ruled not delivered between these times, and not tried again since."""
+    """Notifications that a person ruled undelivered in this period, and that await a retry."""
     query = select(EffectRow).where(
         EffectRow.state == EffectState.FAILED,
         EffectRow.role == EffectRole.DELIVERY,
@@ -163,7 +163,10 @@ def open_undo(db: Session, effect_id: EffectId) -> EffectRow | None:
 def approvals(
     db: Session, principal: PrincipalId, *, prefix: str | None = None, run_id: RunId | None = None
 ) -> Sequence[tuple[ApprovalRow, EffectRow]]:
-    """Those that the principal asked for or may answer: the pending ones, or those with an id."""
+    """The approvals that the principal asked for or may answer.
+
+    With `prefix`, it returns those whose id matches. Without, it returns the pending ones.
+    """
     query = (
         select(ApprovalRow, EffectRow)
         .join(EffectRow, col(EffectRow.id) == ApprovalRow.effect_id)
@@ -187,12 +190,12 @@ def latest_grant(
 
 
 def tools_ever_granted(db: Session, principal: PrincipalId, contract: str) -> set[str]:
-    """Or revoked."""
+    """The tools that have ever been granted or revoked for this contract."""
     applies = or_(GrantRow.contract == contract, col(GrantRow.contract).is_(None))
     return set(db.exec(select(GrantRow.tool).where(GrantRow.principal == principal, applies)))
 
 
 def grants(db: Session, principal: PrincipalId) -> Sequence[GrantRow]:
-    """Oldest first."""
+    """The principal's grants and revocations, oldest first."""
     query = select(GrantRow).where(GrantRow.principal == principal)
     return db.exec(query.order_by(col(GrantRow.serial))).all()

@@ -1,4 +1,4 @@
-"""Connects to SQLite or PostgreSQL, set up so that both keep the same promises."""
+"""Connects to SQLite or PostgreSQL, set up so that both give the same guarantees."""
 
 import json
 import sqlite3
@@ -14,7 +14,8 @@ LOCK_WAIT_SECONDS = 30
 _POSTGRES_LIMITS = {
     # A worker that freezes inside a transaction must not hold its locks for ever.
     "idle_in_transaction_session_timeout": "30s",
-    # Shorter, or each of its sessions that waited for the same lock would then hold it in turn.
+    # This is the shorter limit, or each waiting connection of a frozen worker would get the lock in
+    # turn and hold it for another 30 s.
     "lock_timeout": "20s",
 }
 _EXAMPLE = "Write it as postgresql://USER:PASSWORD@HOST/DATABASE."
@@ -44,7 +45,8 @@ def postgres(url: str) -> sa.Engine:
             _parse(url).set(drivername="postgresql+psycopg"),
             connect_args={"connect_timeout": 10},
             pool_pre_ping=True,
-            # Whatever the server's default: a writer must see what was done while it waited.
+            # This overrides the server's default: a writer must see what was committed while it
+            # waited for a lock.
             isolation_level="READ COMMITTED",
         )
     except (sa.exc.ArgumentError, ValueError):
@@ -65,7 +67,7 @@ def postgres(url: str) -> sa.Engine:
 
 
 def begin(connection: sa.Connection, *, writes: bool) -> None:
-    """Starts a transaction. All the queries of one that only reads see one moment."""
+    """Starts a transaction. All the queries of a read-only one see the same snapshot."""
     if connection.dialect.name == "sqlite":
         # A transaction that starts as a reader fails at once, without waiting, if it later writes.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
@@ -74,7 +76,10 @@ def begin(connection: sa.Connection, *, writes: bool) -> None:
 
 
 def address(engine: sa.Engine) -> str:
-    """Fit to show. A password can also be in the URL's query, so that is left out."""
+    """The database's address, safe to show.
+
+    The URL's query is left out, as it can hold a password.
+    """
     if engine.dialect.name == "sqlite":
         return str(engine.url.database)
     return str(engine.url.set(drivername="postgresql", query={}))
@@ -93,10 +98,14 @@ def _parse(url: str) -> sa.URL:
 
 
 def _create(url: sa.URL, **options: Any) -> sa.Engine:
-    """A value that a database would refuse must not cost the record of an effect that happened."""
+    """Creates an engine that cleans up values which the database would reject.
+
+    Otherwise such a value could lose the record of an effect that has happened.
+    """
     engine = sa.create_engine(url, json_serializer=_strict_json, **options)
 
-    # These two are the dialect's own. A listener on the connection would slow every call down.
+    # These two events belong to the dialect. A listener on the connection would slow every call
+    # down.
     @sa.event.listens_for(engine, "do_execute")
     def execute(cursor: Any, statement: str, parameters: Any, _context: Any) -> bool:
         cursor.execute(statement, _storable(parameters))
@@ -121,7 +130,7 @@ def _storable(value: Any) -> Any:
 
 
 def _strict_json(value: Any) -> str:
-    """Python writes NaN and Infinity, which are not JSON. They become text."""
+    """Serializes to JSON, with NaN and Infinity as strings, since JSON has no such numbers."""
     try:
         return json.dumps(value, allow_nan=False)
     except ValueError:

@@ -19,17 +19,17 @@ class EventKind(StrEnum):
     DRAFT = "draft"
     """Streamed text, tagged by attempt. A new attempt replaces it, and so does the reply.
 
-    One with no text withdraws the draft before it, which has turned out to be reasoning.
+    A draft with no text withdraws the previous one, which has turned out to be reasoning.
     """
     REPLY = "reply"
     RESULT = "result"
     FINDING = "finding"
     NOTE = "note"
     CHANGED_FILES = "changed_files"
-    """A summary for the run's end, and not shown to those who follow the run."""
+    """A summary of changed files for the run's result. It is not streamed to watchers."""
     ADDRESSES = "addresses"
     REFUSAL = "refusal"
-    """These two are for the run's record, and are not shown to its followers either."""
+    """ADDRESSES and REFUSAL are for the run's audit log, and are not streamed to watchers."""
 
 
 _AUDIT = (EventKind.ADDRESSES.value, EventKind.REFUSAL.value)
@@ -48,7 +48,7 @@ def note(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> No
 
 
 def tell(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> None:
-    """A note in a transaction of its own."""
+    """Locks the run and adds a note, for a caller that does not hold the lock."""
     runs.lock(db, run_id)
     note(db, run_id, text, ok=ok)
 
@@ -95,7 +95,7 @@ def set_changed_files(db: Session, run_id: RunId, changed: ChangedFiles | None) 
 
 
 def changed_files(db: Session, run_id: RunId) -> ChangedFiles | None:
-    """None if the run is still at work, changed no file, or was pruned."""
+    """The run's changed files. None if it is still running, changed no file, or was pruned."""
     found = db.exec(select(EventRow).where(*_is_summary(run_id))).first()
     return ChangedFiles.load(found.data) if found else None
 

@@ -26,13 +26,13 @@ def add(
     db: Session, of: TranscriptId, step: int, slot: int, digests: Mapping[str, str | None]
 ) -> None:
     if digests:
-        place = {"transcript_id": of, "step": step, "slot": slot, "created_at": now()}
-        rows = [place | {"path_key": path_key(n), "digest": d} for n, d in digests.items()]
+        position = {"transcript_id": of, "step": step, "slot": slot, "created_at": now()}
+        rows = [position | {"path_key": path_key(n), "digest": d} for n, d in digests.items()]
         db.connection().execute(_ADD, rows)
 
 
 def latest(db: Session, agent: TranscriptRow, name: str, before: int) -> FileReadRow | None:
-    """From a step before that one, and not from a turn that was taken back."""
+    """The agent's latest read of a file before step `before`, leaving out undone turns."""
     asked = {"of": agent.id, "key": path_key(name), "before": before}
     with db.exec(_NEWEST_FIRST, params=asked) as rows:
         for row in rows:

@@ -13,16 +13,16 @@ from perdure.store.tables.hosts import HeartbeatRow
 
 SECONDS_BETWEEN_BEATS = 10
 
-_LONGEST_SILENCE = timedelta(seconds=45)
+_STALE_AFTER = timedelta(seconds=45)
 
 
 @dataclass(frozen=True)
 class HostStatus:
     name: str
     workers: list[str]
-    """Those that are alive, each as its machine's name and its pid."""
+    """The live workers, each as its machine's name and its pid."""
     last_seen: datetime | None
-    """None if no worker of it has ever reached this store."""
+    """None if no worker of this host has ever connected to the store."""
 
     @property
     def absence(self) -> str | None:
@@ -35,7 +35,7 @@ class HostStatus:
 
 def beat(db: Session, own: HeartbeatRow, *, has_stopped: bool = False) -> None:
     take_turns(db, f"host {own.host}")
-    is_stale = col(HeartbeatRow.seen_at) < now() - _LONGEST_SILENCE
+    is_stale = col(HeartbeatRow.seen_at) < now() - _STALE_AFTER
     db.exec(delete(HeartbeatRow).where(col(HeartbeatRow.host) == own.host, is_stale))
     row = db.merge(own)
     row.seen_at, row.has_stopped = now(), has_stopped
@@ -44,13 +44,13 @@ def beat(db: Session, own: HeartbeatRow, *, has_stopped: bool = False) -> None:
 def host(db: Session, name: str) -> HostStatus:
     query = select(HeartbeatRow).where(HeartbeatRow.host == name)
     rows = db.exec(query.order_by(col(HeartbeatRow.machine), col(HeartbeatRow.pid))).all()
-    alive = (row for row in rows if not row.has_stopped and now() - row.seen_at < _LONGEST_SILENCE)
+    alive = (row for row in rows if not row.has_stopped and now() - row.seen_at < _STALE_AFTER)
     last_seen = max((row.seen_at for row in rows), default=None)
     return HostStatus(name, [f"{row.machine}:{row.pid}" for row in alive], last_seen)
 
 
 def hosts(db: Session) -> list[HostStatus]:
-    """Those that have a worker, and those that an open run or an applied contract needs."""
+    """The hosts that have a worker, or that an open run or an applied contract needs."""
     of_runs = select(ContractVersionRow.host).join(RunRow).where(col(RunRow.status).in_(OPEN))
     of_schedules = (
         select(ContractVersionRow.host).join(ScheduleRow).where(~col(ScheduleRow.deleted))

@@ -1,4 +1,7 @@
-"""Queries about idle ticks: scheduled runs that had nothing to do and told nobody anything."""
+"""Queries about idle ticks: scheduled runs that were skipped, missed or had nothing to report.
+
+A run that put something in the inbox, or that has a verdict, is not an idle tick.
+"""
 
 import heapq
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ _IDLE = (RunStatus.SKIPPED, RunStatus.MISSED, RunStatus.NOTHING_TO_REPORT)
 
 @dataclass(frozen=True)
 class IdleTickGroup:
-    """A run, or the newest of a contract's consecutive idle ticks that ended alike."""
+    """One run, or consecutive idle ticks with the same result, of which `run` is the newest."""
 
     run: RunRow
     count: int
@@ -39,7 +42,7 @@ def is_idle_tick() -> sa.ColumnElement[bool]:
 
 
 def last_result(db: Session, principal: PrincipalId, contract: str) -> RunRow | None:
-    """The contract's newest closed run, but for the slots that were skipped or missed."""
+    """The contract's newest closed run, leaving out slots that were skipped or missed."""
     worked = col(RunRow.status).not_in([RunStatus.SKIPPED, RunStatus.MISSED])
     where = schedules.real_runs(principal, contract) & col(RunRow.ended_at).is_not(None) & worked
     return next(iter(schedules.latest(db, where)), None)
@@ -50,22 +53,24 @@ def newest_folded(
 ) -> list[IdleTickGroup]:
     names = select(RunRow.contract).where(RunRow.principal == principal).distinct()
     each = [folds(db, principal, name) for name in ([contract] if contract else db.exec(names))]
-    merged = heapq.merge(*each, key=lambda fold: (fold.run.created_at, fold.run.id), reverse=True)
+    merged = heapq.merge(
+        *each, key=lambda group: (group.run.created_at, group.run.id), reverse=True
+    )
     return list(islice(merged, limit))
 
 
 def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[IdleTickGroup]:
-    """Newest first, each queried when it is asked for."""
-    its = (
+    """Yields the contract's runs, newest first, with idle ticks grouped. It queries lazily."""
+    of_contract = (
         RunRow.principal == principal,
         RunRow.contract == contract,
         col(RunRow.session_id).is_(None),
     )
-    query = select(RunRow).where(*its)
+    query = select(RunRow).where(*of_contract)
 
     def before(run: RunRow | None, *where: sa.ColumnElement[bool]) -> RunRow | None:
         cursor = Cursor(run.created_at, run.id) if run else None
-        # The plain bound lets the index start at the cursor.
+        # This redundant bound lets the index scan start at the cursor.
         start = [col(RunRow.created_at) <= run.created_at] if run else []
         return db.exec(
             newest_first(query.where(*where, *start), RunRow.created_at, RunRow.id, cursor, 1)
@@ -77,7 +82,8 @@ def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[IdleTi
             yield IdleTickGroup(run, 1, run.created_at, run.micro_usd, run.unknown_micro_usd)
             earlier = before(run)
             continue
-        # A slot that another run blocked was never admitted, unlike one that found no news.
+        # A slot that another run blocked was never admitted, unlike one whose sources were
+        # unchanged.
         admitted = col(RunRow.admitted_at)
         is_alike = sa.and_(
             is_idle_tick(),
@@ -92,5 +98,5 @@ def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[IdleTi
         totals = select(
             func.count(), func.min(func.coalesce(RunRow.slot, RunRow.created_at)), *spend
         )
-        count, since, known, unknown = db.exec(totals.where(*its, is_alike, *between)).one()
+        count, since, known, unknown = db.exec(totals.where(*of_contract, is_alike, *between)).one()
         yield IdleTickGroup(run, count, since, int(known), int(unknown))

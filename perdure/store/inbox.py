@@ -1,4 +1,4 @@
-"""Queries about what consumers are sent, and what they made of it."""
+"""Queries about the results that consumers are sent, and their verdicts on them."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,7 +16,7 @@ from perdure.store.tables import RunRow
 def items(
     db: Session, principal: PrincipalId, *, answered: bool, limit: int, after: Cursor | None = None
 ) -> Sequence[RunRow]:
-    """Newest first: what is addressed to the principal, and their own runs unless routed away."""
+    """The runs addressed to the principal, and their own unless routed away, newest first."""
     own = and_(RunRow.principal == principal, col(RunRow.routed_by).is_(None))
     listed = col(RunRow.in_inbox).is_(True)
     query = select(RunRow).where(
@@ -34,7 +34,7 @@ def find(db: Session, principal: PrincipalId, prefix: str) -> RunRow:
 
 
 def tally(db: Session, principal: PrincipalId, since: datetime, half: datetime) -> Sequence[Any]:
-    """Runs and spend, by contract, by half of the period, and by how they ended and were taken."""
+    """Counts runs and spend, grouped by contract, half of the period, status and verdict."""
     keys = [
         col(RunRow.contract),
         (col(RunRow.created_at) >= half).label("is_recent"),

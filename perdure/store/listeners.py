@@ -1,4 +1,4 @@
-"""The lease on a chat channel. Only its holder listens, and only its word on the channel counts."""
+"""The lease on a chat channel. Only its holder listens, and updates the channel's state."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -41,7 +41,7 @@ def release(db: Session, channel: str, holder: str) -> None:
 
 
 def begin(db: Session, channel: str, holder: str, bot: str) -> str | None:
-    """Returns the cursor. That of another bot would skip this one's messages."""
+    """Returns the saved cursor. If the bot has changed it is reset, as it would skip messages."""
     row = _own(db, channel, holder)
     if row and row.bot != bot:
         row.bot, row.cursor = bot, None
@@ -54,7 +54,7 @@ def advance(db: Session, channel: str, holder: str, cursor: str) -> None:
 
 
 def report(db: Session, channel: str, holder: str, problem: str | None) -> None:
-    """With no problem, it is connected."""
+    """Records the channel's connection state. A `problem` of None means that it is connected."""
     if row := _own(db, channel, holder):
         if row.is_connected != (problem is None):
             row.since = now()

@@ -1,4 +1,4 @@
-"""The models that a run has given up on. Each is a note in its story, with the facts beside it."""
+"""The models that a run has given up on. Each is stored as a note among the run's events."""
 
 from sqlmodel import Session, select
 
@@ -9,7 +9,7 @@ from perdure.store.tables import AttemptRow, EventRow
 
 
 def record(db: Session, run_id: RunId, model: str, text: str) -> None:
-    """The caller holds the run's lock."""
+    """Records that the run has given up on a model. The caller holds the run's lock."""
     if model not in given_up(db, run_id):
         spent = [attempt.id for attempt in runs.attempts(db, run_id) if not attempt.answered]
         events.add(
@@ -26,7 +26,7 @@ def notes(db: Session, run_id: RunId) -> list[str]:
 
 
 def failures(db: Session, run_id: RunId, purpose: str) -> list[AttemptRow]:
-    """The failed attempts at a call since the last takeover: each model has its own retries."""
+    """A call's failed attempts since the last fallback, as each model has its own retries."""
     earlier = {attempt for each in _recorded(db, run_id) for attempt in each["spent"]}
     attempts = runs.attempts(db, run_id, purpose)
     return [each for each in attempts if each.error is not None and each.id not in earlier]

@@ -1,4 +1,4 @@
-"""Queries about the notes of memory."""
+"""Queries about memory notes."""
 
 from collections.abc import Sequence
 
@@ -11,14 +11,14 @@ from perdure.store.tables.memory import NoteRow, NoteVersionRow
 
 
 def lock(db: Session, principal: PrincipalId, profile: ProfileId) -> None:
-    """Held until the transaction ends, so that two writers cannot pass a limit together."""
+    """Locks a profile's notes for the transaction, so that two writers cannot exceed a limit."""
     take_turns(db, f"notes in {profile} of {principal}")
 
 
 def of(
     db: Session, principal: PrincipalId, profile: ProfileId, target: str | None = None
 ) -> Sequence[NoteRow]:
-    """By target, and then oldest first."""
+    """A principal's notes in a profile, sorted by target and then oldest first."""
     query = select(NoteRow).where(NoteRow.principal == principal, NoteRow.profile == profile)
     if target:
         query = query.where(NoteRow.target == target)
@@ -47,6 +47,6 @@ def version(
 
 
 def forget_profile(db: Session, profile: ProfileId) -> None:
-    """Of every principal: for deleting the profile."""
+    """Deletes the notes of all principals in a profile that is being deleted."""
     db.exec(delete(NoteRow).where(col(NoteRow.profile) == profile))
     db.exec(delete(NoteVersionRow).where(col(NoteVersionRow.profile) == profile))

@@ -1,4 +1,4 @@
-"""SQLite's locks rest on shared memory, so a second machine would damage the store."""
+"""Keeps a SQLite store to one machine. Its locks use shared memory, so a second would damage it."""
 
 import fcntl
 import os
@@ -10,14 +10,18 @@ from perdure.core.errors import PerdureError
 
 
 def claim(folder: Path) -> int:
-    """A descriptor that keeps other machines out until it is closed. Hold the store's lock."""
-    # Not named by the host name, since a machine may be renamed while its worker runs.
+    """Returns a descriptor that keeps other machines out until it is closed.
+
+    The caller holds the store's file lock.
+    """
+    # The file is not named after the host name, since a machine may be renamed while its worker
+    # runs.
     own, name = folder / f"machine-{machine.space('uts')}.lock", socket.gethostname()
-    for mark in set(folder.glob("machine-*.lock")) - {own}:
-        with mark.open("r+") as file:
+    for lock_file in set(folder.glob("machine-*.lock")) - {own}:
+        with lock_file.open("r+") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                mark.unlink()
+                lock_file.unlink()
             except BlockingIOError:
                 if (other := file.read().strip()) != name:
                     raise PerdureError(

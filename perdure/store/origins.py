@@ -13,8 +13,10 @@ from perdure.store.tables import EffectRow, OriginRow, RunRow, TranscriptRow, Un
 def add(db: Session, *rows: OriginRow) -> None:
     for row in rows:
         if row.untrusted or row.links or row.trusted_text:
-            its = OriginRow.transcript_id == row.transcript_id
-            row.number = (db.exec(select(func.max(OriginRow.number)).where(its)).one() or 0) + 1
+            of_transcript = OriginRow.transcript_id == row.transcript_id
+            row.number = (
+                db.exec(select(func.max(OriginRow.number)).where(of_transcript)).one() or 0
+            ) + 1
             db.add(row)
             db.flush()
 
@@ -32,7 +34,7 @@ def copy(db: Session, old: TranscriptId, new: TranscriptId, up_to_step: int) -> 
 
 
 def lineage(db: Session, transcript_id: TranscriptId) -> list[TranscriptId]:
-    """An agent, then the one that sent it, and so on up."""
+    """The transcript ids of an agent, its parent, and so on up to the run's own agent."""
     line = [transcript_id]
     while parent := db.scalar(select(TranscriptRow.parent_id).where(TranscriptRow.id == line[-1])):
         line.append(TranscriptId(parent))

@@ -98,14 +98,14 @@ def mark_announced(db: Session, outage: Outage) -> None:
 
 
 def missed_in(db: Session, outage: Outage, principal: PrincipalId) -> Sequence[RunRow]:
-    """The records of the slots that it cost, oldest first."""
+    """The runs that record the slots missed in the outage, oldest first."""
     return db.exec(_missed(db, outage, principal).order_by(col(RunRow.slot))).all()
 
 
 def recent(
     db: Session, principal: PrincipalId, since: datetime, most: int = 3
 ) -> list[CostlyOutage]:
-    """For `status`: those that ended after `since` and cost the principal a slot, newest first."""
+    """The outages that ended after `since` and made the principal miss a slot, newest first."""
     hosts = db.exec(select(Uptime.host).distinct()).all()
     found = [outage for host in hosts for outage in _ended_after(db, host, since)]
     costly = []

@@ -10,14 +10,14 @@ Q = TypeVar("Q", bound=Select[Any])
 
 
 class Cursor(NamedTuple):
-    """The last row of the page before. It holds even if that row has been deleted since."""
+    """The last row of the previous page. It stays valid even if that row is deleted."""
 
     at: datetime
     id: str
 
 
 def newest_first(query: Q, at: datetime, row_id: str, after: Cursor | None, limit: int) -> Q:
-    """`at` and `row_id` are columns."""
+    """Limits a query to one page, newest first. `at` and `row_id` are the columns to sort by."""
     if after:
         is_tied = and_(col(at) == after.at, col(row_id) < after.id)
         query = query.where(or_(col(at) < after.at, is_tied))

@@ -18,11 +18,11 @@ from perdure.store.tables.pairings import (
 )
 
 CODE_LASTS = timedelta(hours=1)
-TOLD_EVERY = timedelta(minutes=10)
-MOST_KNOCKS = 20
-"""Live codes on one channel."""
+RESEND_CODE_AFTER = timedelta(minutes=10)
+MOST_REQUESTS = 20
+"""The most unexpired pairing requests that one channel can have."""
 
-_LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
+_CODE_ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 _CODE_LENGTH = 8
 
 
@@ -41,7 +41,7 @@ def everyone(db: Session) -> Sequence[PairingRow]:
 
 
 def hold(db: Session, pairing_id: str) -> None:
-    """Keeps the pairing until the transaction ends, so that no turn follows a revocation."""
+    """Locks the pairing until the transaction ends, so that no turn starts after it is revoked."""
     take_turns(db, f"pairing {pairing_id}", shared=True)
     if db.get(PairingRow, pairing_id) is None:
         raise UsageError("This account is no longer paired.")
@@ -62,18 +62,18 @@ def pairing_requests(db: Session) -> Sequence[PairingRequestRow]:
 def pairing_request(
     db: Session, channel: str, account: str, name: str, chat: str, key: str
 ) -> str | None:
-    """The code with which to answer the message of this key. None if it gets no answer."""
+    """The pairing code to send in reply to the message `key`, or None if no reply is due."""
     take_turns(db, "knocks")
     db.exec(delete(PairingRequestRow).where(col(PairingRequestRow.expires_at) <= now()))
     if of_account(db, channel, account):
         return None
     if known := db.get(PairingRequestRow, (channel, account)):
-        if known.told_at + TOLD_EVERY <= now():
+        if known.told_at + RESEND_CODE_AFTER <= now():
             known.told_at, known.told_for = now(), key
         return known.code if known.told_for == key else None
-    if sum(each.channel == channel for each in pairing_requests(db)) >= MOST_KNOCKS:
+    if sum(each.channel == channel for each in pairing_requests(db)) >= MOST_REQUESTS:
         return None
-    code = "".join(secrets.choice(_LETTERS) for _ in range(_CODE_LENGTH))
+    code = "".join(secrets.choice(_CODE_ALPHABET) for _ in range(_CODE_LENGTH))
     db.add(
         PairingRequestRow(
             channel=channel,
@@ -90,7 +90,10 @@ def pairing_request(
 
 
 def take_pairing_request(db: Session, typed: str) -> PairingRequestRow | None:
-    """Uses the code up. It may be typed in lower case, and with spaces or hyphens."""
+    """Finds a request by its code, and deletes it.
+
+    The code's case, spaces and hyphens are ignored.
+    """
     take_turns(db, "knocks")
     code = "".join(typed.replace("-", " ").upper().split())
     if found := next((each for each in pairing_requests(db) if each.code == code), None):

@@ -14,9 +14,9 @@ from perdure.store.tables.posts import PostRow, PostState
 class PostClaim(Enum):
     FIRST = auto()
     AGAIN = auto()
-    """It may have been sent, and the service would know it by its key."""
+    """The message may have been sent, but the service drops a duplicate by its key."""
     SPENT = auto()
-    """It was sent, or may have been."""
+    """The message was sent, or may have been, and must not be sent again."""
 
 
 def id_of(channel: str, chat: str, key: str) -> str:
@@ -39,7 +39,7 @@ def claim(db: Session, wanted: PostRow, keyed_for: timedelta | None) -> tuple[Po
 
 
 def release(db: Session, post_id: str, part: int) -> None:
-    """The service turned it away."""
+    """Records a part as unsent, after the service has rejected it."""
     take_turns(db, f"post {post_id}")
     row = db.get_one(PostRow, (post_id, part))
     if row.state is PostState.CLAIMED:
@@ -47,7 +47,7 @@ def release(db: Session, post_id: str, part: int) -> None:
 
 
 def forget_doubts(db: Session, run_id: RunId, key: str, before: datetime) -> None:
-    """For when a person has ruled that what may have been sent under this key was not."""
+    """Records unconfirmed parts as unsent, after a person has ruled that they did not arrive."""
     chats = select(PostRow.channel, PostRow.chat).where(PostRow.run_id == run_id).distinct()
     for channel, chat in db.exec(chats).all():
         take_turns(db, f"post {(post_id := id_of(channel, chat, key))}")

@@ -1,4 +1,4 @@
-"""Writes and reads `Attempt.purpose`, the name that the attempts at one model call share."""
+"""Writes and reads `AttemptRow.purpose`, the name that all attempts at a call share."""
 
 from perdure.core.ids import TranscriptId
 from perdure.store.tables import AttemptRow

@@ -1,4 +1,4 @@
-"""Queries about messages from chat services, and the answers that they are owed."""
+"""Queries about messages from chat services, and the replies that are still to be sent."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -47,7 +47,10 @@ def rewrite(db: Session, key: str, body: JsonObject) -> None:
 
 
 def finish(db: Session, key: str, binding: ChatBindingRow | None = None) -> None:
-    """With the spot, so that a message which is handled again starts from the same session."""
+    """Records the message as handled, and saves the chat's binding in the same transaction.
+
+    A message that is handled again after a crash thus starts from the same session.
+    """
     db.exec(
         update(InboundMessageRow)
         .where(col(InboundMessageRow.key) == key)

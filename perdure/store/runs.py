@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _LONGEST_ID = 80
 
-# The queries of every step are built once. To build one costs more than to run it.
+# Queries that run at every step are built once, since building costs more than running.
 _BY_ID = select(RunRow).where(RunRow.id == bindparam("id"))
 _LOCKED = _BY_ID.with_for_update().execution_options(populate_existing=True)
 _ATTEMPT = select(AttemptRow).where(AttemptRow.id == bindparam("id"))
@@ -42,18 +42,24 @@ class Amount(NamedTuple):
 
 
 def is_real(run: type[RunRow] = RunRow) -> ColumnElement[bool]:
-    """Neither a dry run nor a trial. `run` may be an alias of the table."""
+    """Matches runs that are neither dry runs nor trials. `run` may be an alias of the table."""
     trials = [cause for cause in RunCause if cause.is_trial]
     return and_(~col(run.dry_run), col(run.cause).not_in(trials))
 
 
 def is_idle() -> ColumnElement[bool]:
-    """It read its sources and found nothing to do. A slot that was blocked was never admitted."""
+    """Matches runs that were skipped because their sources showed nothing to do.
+
+    A slot that another run blocked is skipped too, but it was never admitted.
+    """
     return and_(RunRow.status == RunStatus.SKIPPED, col(RunRow.admitted_at).is_not(None))
 
 
 def id_for(db: Session, *key: object) -> RunId:
-    """Its workflow is named after it, and two stores may share a namespace."""
+    """Derives a run's id from a key and the store's UUID.
+
+    The run's workflow is named after the id, and two stores may share a Temporal namespace.
+    """
     return RunId(derived_id(db.exec(select(StoreIdentityRow.uuid)).one(), *key))
 
 
@@ -72,7 +78,7 @@ def keep_version(db: Session, version: ContractVersionRow) -> None:
 
 
 def mark_opened(db: Session, run_id: RunId) -> RunRow:
-    """Someone has seen its result, if it has one yet."""
+    """Records that someone has seen the run's result, if it has one yet."""
     run = lock(db, run_id)
     if run.outcome and not run.opened_at:
         run.opened_at = now()
@@ -84,7 +90,7 @@ def get(db: Session, run_id: RunId) -> RunRow:
 
 
 def lock(db: Session, run_id: RunId) -> RunRow:
-    """The run, held until the transaction ends. Every change to a run's rows starts here."""
+    """Locks the run until the transaction ends. Every change to a run's rows starts here."""
     return db.exec(_LOCKED, params={"id": run_id}).one()
 
 
@@ -107,7 +113,7 @@ def find(
 
 
 def in_reach(profile: ProfileId | None) -> ColumnElement[bool]:
-    """A contract's run under any profile, or a turn under this one. None reaches every turn."""
+    """Matches all contract runs, and the turns of this profile. None matches all turns."""
     return or_(col(RunRow.session_id).is_(None), RunRow.profile == profile) if profile else true()
 
 
@@ -134,7 +140,7 @@ def newest(
     limit: int,
     after: Cursor | None = None,
 ) -> Sequence[RunRow]:
-    """Of contracts. The turns of a conversation are listed with their session."""
+    """A page of contract runs, newest first. Turns are listed with their session instead."""
     query = select(RunRow).where(RunRow.principal == principal, col(RunRow.session_id).is_(None))
     if contract:
         query = query.where(RunRow.contract == contract)
@@ -144,7 +150,7 @@ def newest(
 
 
 def still_open(db: Session) -> Sequence[RunRow]:
-    """Of every principal: for the janitor alone."""
+    """The open runs of all principals. This is for maintenance, and not for a user's query."""
     return db.exec(select(RunRow).where(col(RunRow.status).in_(OPEN))).all()
 
 
@@ -179,9 +185,9 @@ def calls_with_spend(db: Session, run_id: RunId, *, in_tokens: bool) -> int:
 def spent_since(
     db: Session, since: datetime, like: RunRow, columns: Sequence[str]
 ) -> tuple[Amount, Amount]:
-    """Of the runs that are alike in these columns: all that counts, and the part that is not known.
+    """The total spend of the runs that match `like` in `columns`, and the unknown part of it.
 
-    That part is what is still reserved, or was never reported.
+    The unknown part is what is still reserved, or was never reported.
     """
     amounts = AttemptRow.input_tokens + AttemptRow.output_tokens, AttemptRow.micro_usd
     is_unknown = or_(col(AttemptRow.usage_unknown), ~col(AttemptRow.charged))

@@ -15,7 +15,7 @@ from perdure.store.tables import ContractStateRow, ContractVersionRow, RunRow, S
 
 
 def lock(db: Session, principal: PrincipalId, contract: str) -> ScheduleRow | None:
-    """Makes changes to one contract take turns, and returns its schedule if it was ever applied."""
+    """Locks a contract for the transaction, and returns its schedule if it was ever applied."""
     take_turns(db, f"contract {contract} of {principal}")
     return db.get(ScheduleRow, (principal, contract), populate_existing=True)
 
@@ -37,7 +37,7 @@ def find(db: Session, principal: PrincipalId, profile: ProfileId, name: str) -> 
 
 
 def to_look_at(db: Session, due_before: datetime) -> Sequence[ScheduleRow]:
-    """Of every principal, for the janitor: those that Temporal may lag behind, or is late with."""
+    """The schedules of all principals that are overdue, or have a change to send to Temporal."""
     is_on = and_(~col(ScheduleRow.deleted), col(ScheduleRow.paused).is_(None))
     is_late = and_(is_on, col(ScheduleRow.next_slot) < due_before)
     return db.exec(
@@ -46,7 +46,7 @@ def to_look_at(db: Session, due_before: datetime) -> Sequence[ScheduleRow]:
 
 
 def timed(db: Session) -> Sequence[ScheduleRow]:
-    """Of every principal: those with a slot to come, paused or not."""
+    """The schedules of all principals that have a next slot, paused or not."""
     return db.exec(select(ScheduleRow).where(col(ScheduleRow.next_slot).is_not(None))).all()
 
 
@@ -56,7 +56,7 @@ def untold(db: Session, principal: PrincipalId) -> Sequence[ScheduleRow]:
 
 
 def standing(db: Session, principal: PrincipalId, contract: str) -> ContractStateRow:
-    """A blank one, which is not in the session, if the contract has no row yet."""
+    """The contract's stored state. If it has none, a blank row that is not added to the session."""
     found = db.get(ContractStateRow, (principal, contract), populate_existing=True)
     return found or ContractStateRow(principal=principal, contract=contract)
 
@@ -66,9 +66,10 @@ def real_runs(principal: PrincipalId, contract: str) -> ColumnElement[bool]:
 
 
 def open_runs(db: Session, principal: PrincipalId, contract: str) -> list[RunRow]:
-    """In the order in which they are to go."""
+    """The contract's open runs, in the order in which they get the lease."""
     is_open = col(RunRow.status).in_([RunStatus.RUNNING, RunStatus.WAITING])
-    # Filtered here, so that the query walks the few open runs and not the contract's many.
+    # The filter is in Python, so that the query scans the few open runs and not the contract's many
+    # closed ones.
     found = [
         run
         for run in db.exec(select(RunRow).where(is_open).execution_options(populate_existing=True))
@@ -96,7 +97,7 @@ def count(db: Session, where: ColumnElement[bool]) -> int:
 def proofs(
     db: Session, schedule: ScheduleRow, *, dry_runs_count: bool
 ) -> list[tuple[ContractVersionRow, str | None, int]]:
-    """How many runs by hand of its contract have succeeded, for each version and model."""
+    """How many manual runs of the contract have succeeded, for each version and model."""
     query = select(RunRow.version_id, RunRow.model, func.count()).where(
         RunRow.principal == schedule.principal,
         RunRow.contract == schedule.contract,

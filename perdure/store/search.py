@@ -22,7 +22,7 @@ RANKED = 1000
 """How many of the newest matches are ranked."""
 
 _LONGEST_MESSAGE = 64_000
-"""Characters that are indexed. Many more could pass the 1 MB that a `tsvector` holds."""
+"""How many characters of a message are indexed. A `tsvector` holds only 1 MB."""
 _LONGEST_TOOL_TEXT = 8_000
 _TOOL_WEIGHT = 0.5
 _OWN_TOOL = "session_search"
@@ -53,8 +53,8 @@ class SessionMatch:
 
 
 def index(db: Session, session: SessionRow, said: Iterable[TranscriptEntry]) -> None:
-    """Called once for each entry, in the transaction that ends its turn or copies it."""
-    if session.is_deleted or not (texts := dict(_worth_finding(said))):
+    """Adds entries to the index, in the transaction that ends their turn or copies them."""
+    if session.is_deleted or not (texts := dict(_indexable(said))):
         return
     first, _ = min(texts)
     known = _times(db, session.id, first)
@@ -81,10 +81,10 @@ def index(db: Session, session: SessionRow, said: Iterable[TranscriptEntry]) -> 
 
 def forget(db: Session, session: SessionRow) -> None:
     """Takes the session out of the index."""
-    its_own = col(SearchTextRow.session_id) == session.id
-    ids = sa.select(col(SearchTextRow.id)).where(its_own)
+    of_session = col(SearchTextRow.session_id) == session.id
+    ids = sa.select(col(SearchTextRow.id)).where(of_session)
     db.connection().execute(sa.delete(_INDEX).where(_INDEX.c.rowid.in_(ids)))
-    if db.connection().execute(sa.delete(SearchTextRow).where(its_own)).rowcount and (
+    if db.connection().execute(sa.delete(SearchTextRow).where(of_session)).rowcount and (
         _dialect(db) == "sqlite"
     ):
         # FTS5 only notes a deletion. The words stay in its segments until those are merged.
@@ -139,17 +139,20 @@ def was_undone(whole: TranscriptRow, step: int) -> bool:
 def text_of(message: Message) -> str:
     """As much of a message and its calls as is indexed."""
     if message.role == "tool":
-        return _ends(message.text, _LONGEST_TOOL_TEXT)
+        return _head_and_tail(message.text, _LONGEST_TOOL_TEXT)
     calls = (
-        _ends(" ".join([call.name, *_values(call.arguments)]), _LONGEST_TOOL_TEXT)
+        _head_and_tail(" ".join([call.name, *_values(call.arguments)]), _LONGEST_TOOL_TEXT)
         for call in message.calls
         if call.name != _OWN_TOOL
     )
-    return _ends("\n".join([message.text, *calls]).strip(), _LONGEST_MESSAGE)
+    return _head_and_tail("\n".join([message.text, *calls]).strip(), _LONGEST_MESSAGE)
 
 
-def _worth_finding(entries: Iterable[TranscriptEntry]) -> Iterator[tuple[tuple[int, int], str]]:
-    """Not the results of a search, or each search would find the ones before it."""
+def _indexable(entries: Iterable[TranscriptEntry]) -> Iterator[tuple[tuple[int, int], str]]:
+    """Yields the entries to index.
+
+    Search results are left out, or searches would find each other.
+    """
     searches = set()
     for step, slot, message, mark in entries:
         searches |= {
@@ -190,7 +193,7 @@ def _times(db: Session, of: SessionId | None, since: int) -> dict[tuple[int, int
 
 
 def _values(value: object) -> Iterator[str]:
-    """As they were written. In JSON, quotes and line ends would be escaped, and so not found."""
+    """Yields the raw values in a JSON structure. Escaped quotes and newlines would not be found."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _values(item)
@@ -198,7 +201,7 @@ def _values(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _ends(text: str, longest: int) -> str:
+def _head_and_tail(text: str, longest: int) -> str:
     tail = longest // 4
     return text if len(text) <= longest else f"{text[: longest - tail]}\n{text[-tail:]}"
 

@@ -15,13 +15,14 @@ import regex
 
 _LONGEST_TOKEN = 40
 _MOST_TOKENS = 32
-"""Of a query. More would narrow it down no further."""
+"""How many of a query's tokens are used. More would not narrow the search further."""
 _EXCERPT = 240
 
 _SPACED = r"[[\p{Latin}\p{Greek}\p{Cyrillic}0-9]&&[\p{L}\p{N}]]"
-# Other scripts have no spaces, or join articles to their words, so they go by pairs of letters.
+# Other scripts have no spaces, or join articles to their words, so they are indexed by pairs of
+# letters.
 _PIECE = regex.compile(rf"(?V1)({_SPACED}+)|([[\p{{L}}\p{{M}}\p{{N}}]--{_SPACED}]+)|(\S)")
-_HUMP = regex.compile(r"(?<=[\p{Ll}0-9])\p{Lu}[\p{L}0-9]*")
+_CAMEL_CASE_PART = regex.compile(r"(?<=[\p{Ll}0-9])\p{Lu}[\p{L}0-9]*")
 _ACCENT = regex.compile(
     r"[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0640\u064b-\u065f\u0670"
     r"\p{Default_Ignorable_Code_Point}\p{Cc}\p{Cs}]"
@@ -37,33 +38,35 @@ class SearchTerm(NamedTuple):
 
 
 def fold(text: str) -> str:
-    """Without case, accents or differences of width and spacing."""
+    """Normalizes text by removing case, accents, and differences of width and spacing."""
     tidy = _tidy(text)
     return tidy.lower() if tidy.isascii() and tidy.isprintable() else "".join(map(_folded, tidy))
 
 
 def tokens(text: str) -> list[str]:
-    """What the index holds for a text. None has a character that a query language would read."""
+    """The tokens to index for a text. None contains a character that is special in a query."""
     found: set[str] = set()
-    for word, letters, sign in set(_PIECE.findall(fold(" ".join([text, *_HUMP.findall(text)])))):
+    for word, letters, sign in set(
+        _PIECE.findall(fold(" ".join([text, *_CAMEL_CASE_PART.findall(text)])))
+    ):
         found.update([*letters, *_pairs(letters)] if letters else [_token(word, sign)])
     return sorted(found)
 
 
 def terms(query: str) -> list[str]:
-    """Its words, and its phrases in double quotes. Nothing else in it has a meaning."""
+    """Splits a query into words and double-quoted phrases. It has no other syntax."""
     found = (phrase.strip() or word for phrase, word in _TERM.findall(fold(query)))
     return list(dict.fromkeys(found))
 
 
 def needed(wanted: Sequence[str]) -> list[SearchTerm]:
-    """Tokens that a text must have to hold these terms, the most telling first."""
+    """Tokens that a text must have to hold these terms, the longest first."""
     found = {token for term in wanted for token in _needed(term)}
     return sorted(found, key=lambda token: (-len(token.text), token))[:_MOST_TOKENS]
 
 
 def score(folded: str, wanted: Sequence[str]) -> float:
-    """BM25 with no weight for rarity, which would let one person's words sway another's results."""
+    """Scores by BM25 without term rarity, by which one user's text would affect another's."""
     damping = 1.2 * (0.25 + 0.75 * len(folded) / 400)
     total = float(len(wanted) > 1 and " ".join(wanted) in folded)
     for term in wanted:
@@ -80,8 +83,8 @@ def excerpt(text: str, wanted: Sequence[str]) -> str:
     folded = "".join(pieces)
     choices = [" ".join(wanted), *sorted(wanted, key=len, reverse=True)]
     whole = (found.start() for term in choices if (found := _as_word(term).search(folded)))
-    place = next(whole, max(0, *map(folded.find, choices)))
-    hit = bisect_right(list(accumulate(map(len, pieces))), place)
+    offset = next(whole, max(0, *map(folded.find, choices)))
+    hit = bisect_right(list(accumulate(map(len, pieces))), offset)
     start = max(0, min(hit - _EXCERPT // 4, len(tidy) - _EXCERPT))
     end = start + _EXCERPT
     return f"{'…' * (start > 0)}{tidy[start:end].strip()}{'…' * (end < len(tidy))}"
@@ -113,7 +116,7 @@ def _tidy(text: str) -> str:
 def _folded(character: str) -> str:
     plain = unicodedata.normalize("NFKC", character)
     if unicodedata.category(character)[0] in "PS":
-        # Taken apart, a lone accent would be a space, and "not equal" would be "equal".
+        # If decomposed, a lone accent would be a space, and "not equal" would be "equal".
         return character if " " in plain else plain.casefold().translate(_ALIKE)
     bare = _ACCENT.sub("", unicodedata.normalize("NFD", plain.casefold()))
     return unicodedata.normalize("NFC", bare).translate(_ALIKE)

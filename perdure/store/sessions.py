@@ -28,12 +28,12 @@ _MOST_UNDONE = 20
 
 
 def lock(db: Session, session_id: SessionId) -> SessionRow:
-    """Held until the transaction ends. It is locked before any of its runs."""
+    """Locks the session until the transaction ends. Call this before locking any of its runs."""
     return db.exec(_LOCKED, params={"id": session_id}).one()
 
 
 def find(db: Session, principal: PrincipalId, profile: ProfileId | None, prefix: str) -> SessionRow:
-    """With no profile, in any."""
+    """Finds a session by a prefix of its id. If `profile` is None, it looks in all profiles."""
     matches = select(SessionRow).where(
         SessionRow.principal == principal,
         SessionRow.profile == profile if profile else true(),
@@ -45,7 +45,7 @@ def find(db: Session, principal: PrincipalId, profile: ProfileId | None, prefix:
 def newest(
     db: Session, principal: PrincipalId, profile: ProfileId, limit: int
 ) -> Sequence[SessionRow]:
-    """Those that can be resumed, and have something in them."""
+    """The most recently updated sessions that are neither deleted nor empty."""
     query = select(SessionRow).where(
         SessionRow.principal == principal,
         SessionRow.profile == profile,
@@ -56,7 +56,7 @@ def newest(
 
 
 def open_turns(db: Session, session_id: SessionId) -> Sequence[TurnRow]:
-    """The one that has the floor, and then those that wait."""
+    """The turn that is running, followed by those that are queued."""
     return db.exec(_OPEN, params={"session": session_id}).all()
 
 
@@ -75,7 +75,7 @@ def last_said(db: Session, session_id: SessionId, besides: Sequence[RunId]) -> T
 
 
 def latest_said(db: Session, session_id: SessionId, count: int) -> list[TurnRow]:
-    """Of those that are over, oldest first."""
+    """The latest `count` finished turns that began with a user's message, oldest first."""
     query = _SAID.where(col(TurnRow.is_over)).limit(count)
     return list(db.exec(query, params={"session": session_id}))[::-1]
 
@@ -86,7 +86,10 @@ def taken_in_by(db: Session, turn: TurnRow) -> Sequence[TurnRow]:
 
 
 def hidden_just_before(db: Session, row: TranscriptRow, turn: TurnRow) -> list[TurnRow]:
-    """The turns that the model no longer sees, because they were undone or refused."""
+    """The undone or refused turns that come directly before this one.
+
+    The model does not see them.
+    """
     hidden = {first for first, _ in row.taken_back}
     earlier = _SAID.where(TurnRow.serial < turn.serial).limit(_MOST_UNDONE)
     found = db.exec(earlier, params={"session": turn.session_id}).all()
@@ -94,7 +97,7 @@ def hidden_just_before(db: Session, row: TranscriptRow, turn: TurnRow) -> list[T
 
 
 def effects_behind(db: Session, session_id: SessionId) -> list[EffectRow]:
-    """Its own, after those that the sessions it branched from had made by then."""
+    """A session's effects, preceded by those that its ancestors had made before it branched."""
     session = db.get_one(SessionRow, session_id)
     found = list(effects.of_transcripts(db, [session.transcript_id]))
     while origin := session.branched_from and db.get(SessionRow, session.branched_from):

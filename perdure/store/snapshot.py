@@ -1,4 +1,4 @@
-"""Copies a whole store. A SQLite file is the form in which either kind travels."""
+"""Copies a whole store. The copy is a SQLite file, whether the store is SQLite or PostgreSQL."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from perdure.store.tables import StoreIdentityRow
 from perdure.store.tables.hosts import HeartbeatRow, Uptime
 from perdure.store.tables.search import TOKENS
 
-_AT_ONCE = 200
+_BATCH_SIZE = 200
 _READ_TOKENS = {
     "sqlite": f"SELECT rowid, tokens FROM {TOKENS}",
     "postgresql": f"SELECT rowid, array_to_string(tsvector_to_array(tokens), ' ') FROM {TOKENS}",
@@ -27,7 +27,7 @@ _ADD_TOKENS = {
 
 
 def snapshot(store: Store, file: Path) -> None:
-    """Writes the store as it is at one moment, and holds up no writer. Blocks."""
+    """Writes a consistent copy of the store without delaying writers. This does blocking I/O."""
     if source := sqlite_file(store):
         copy_database(source, file)
         return
@@ -41,13 +41,16 @@ def sqlite_file(store: Store) -> Path | None:
 
 
 def copy_database(source: Path, file: Path) -> None:
-    """Of any SQLite file that is in use. Free pages, which hold deleted text, are left out."""
+    """Copies a SQLite file that may be in use.
+
+    Free pages, which hold deleted text, are left out.
+    """
     with closing(sqlite3.connect(source, timeout=30)) as db:
         db.execute("VACUUM INTO ?", [str(file)])
 
 
 def open_file(file: Path) -> Store:
-    """Brings it up to this release's schema."""
+    """Opens a SQLite file as a store, and migrates it to this release's schema."""
     engine = engines.sqlite(file)
     try:
         migrations.upgrade(engine)
@@ -58,17 +61,17 @@ def open_file(file: Path) -> Store:
 
 
 def replace_rows(source: Store, target: Store) -> None:
-    """In one transaction, so a copy that is cut off changes nothing."""
+    """Replaces all rows of `target` in one transaction, so an interrupted copy changes nothing."""
     source.read_now(lambda reader: target.write_now(_replace, reader.connection()))
 
 
 def has_data(db: Session) -> bool:
-    made_unasked = (
+    bookkeeping = (
         StoreIdentityRow.__tablename__,
         HeartbeatRow.__tablename__,
         Uptime.__tablename__,
     )
-    tables = (t for t in SQLModel.metadata.sorted_tables if t.name not in made_unasked)
+    tables = (t for t in SQLModel.metadata.sorted_tables if t.name not in bookkeeping)
     return any(db.connection().execute(table.select().limit(1)).first() for table in tables)
 
 
@@ -93,4 +96,4 @@ def _replace(db: Session, reader: sa.Connection) -> None:
 
 def _in_parts(reader: sa.Connection, query: sa.Executable) -> Iterator[Any]:
     found = reader.execute(query, execution_options={"stream_results": True})
-    yield from found.partitions(_AT_ONCE)
+    yield from found.partitions(_BATCH_SIZE)

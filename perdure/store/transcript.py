@@ -1,6 +1,6 @@
-"""The append-only transcript. A message's place is its key, so a retry cannot add it twice.
+"""The append-only transcript. A message's position is its key, so a retry cannot add it twice.
 
-Entries never change, so they go round the ORM, whose bookkeeping would cost more than the queries.
+Entries never change, so they skip the ORM, whose bookkeeping would cost more than the queries.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ PROMPT = 0
 REPLY = 100
 
 ASIDE = "aside"
-"""The mark of a prompt that Perdure put beside a person's message."""
+"""The `mark` of a prompt that Perdure added next to a person's message."""
 
 _STEP, _SLOT = col(EntryRow.step), col(EntryRow.slot)
 _OF_ONE = col(EntryRow.transcript_id) == bindparam("of")
@@ -34,7 +34,7 @@ _MARKS = (
     .order_by(_STEP.desc(), _SLOT.desc())
     .limit(bindparam("count"))
 )
-_STANDING = select(col(TranscriptRow.revision), col(TranscriptRow.failure)).where(
+_REVISION_AND_FAILURE = select(col(TranscriptRow.revision), col(TranscriptRow.failure)).where(
     col(TranscriptRow.id) == bindparam("of")
 )
 
@@ -56,7 +56,7 @@ def get(db: Session, transcript_id: TranscriptId, step: int, slot: int) -> Trans
 
 
 def message(db: Session, transcript_id: TranscriptId, step: int, slot: int) -> Message:
-    """One that must be there."""
+    """Returns the message at this position, and raises an error if there is none."""
     row = db.connection().execute(_AT, {"of": transcript_id, "step": step, "slot": slot}).one()
     return Message.model_validate(row.message)
 
@@ -69,7 +69,7 @@ def add(
     message: Message,
     mark: str | None = None,
 ) -> TranscriptEntry:
-    """The caller holds the run's lock, and has seen that the place is free."""
+    """Adds an entry. The caller holds the run's lock, and has checked that the position is free."""
     body = message.model_dump(mode="json", exclude_none=True)
     row = {
         "transcript_id": transcript_id,
@@ -90,20 +90,20 @@ def tell(
 
 
 def standing(db: Session, transcript_id: TranscriptId) -> tuple[int, str | None]:
-    """Its revision, and its failure."""
-    revision, failure = db.connection().execute(_STANDING, {"of": transcript_id}).one()
+    """The transcript's `revision` and `failure` columns."""
+    revision, failure = db.connection().execute(_REVISION_AND_FAILURE, {"of": transcript_id}).one()
     return revision, failure
 
 
 def last(db: Session, transcript_id: TranscriptId) -> TranscriptEntry | None:
     newest = _ALL.order_by(_STEP.desc(), _SLOT.desc()).limit(1)
-    return next(iter(_said(db.connection().execute(newest, {"of": transcript_id}))), None)
+    return next(iter(_entries(db.connection().execute(newest, {"of": transcript_id}))), None)
 
 
 def compressions(
     db: Session, transcript_id: TranscriptId, *, limit: int | None = None, void: bool = True
 ) -> Sequence[CompressionRow]:
-    """Newest first."""
+    """The transcript's compressions, newest first."""
     query = select(CompressionRow).where(col(CompressionRow.transcript_id) == transcript_id)
     if not void:
         query = query.where(~col(CompressionRow.is_void))
@@ -124,7 +124,7 @@ def sent_by(db: Session, call_key: EffectId) -> Sequence[TranscriptId]:
 
 
 def of_step(db: Session, transcript_id: TranscriptId, step: int) -> list[TranscriptEntry]:
-    return _said(db.connection().execute(_OF_STEP, {"of": transcript_id, "step": step}))
+    return _entries(db.connection().execute(_OF_STEP, {"of": transcript_id, "step": step}))
 
 
 def result_places(db: Session, transcript_id: TranscriptId) -> list[tuple[int, int]]:
@@ -135,26 +135,28 @@ def result_places(db: Session, transcript_id: TranscriptId) -> list[tuple[int, i
 
 
 def since(db: Session, transcript_id: TranscriptId, step: int) -> list[TranscriptEntry]:
-    return _said(db.connection().execute(_SINCE, {"of": transcript_id, "step": step}))
+    return _entries(db.connection().execute(_SINCE, {"of": transcript_id, "step": step}))
 
 
 def latest_marks(db: Session, transcript_id: TranscriptId, count: int) -> list[tuple[int, str]]:
-    """The step and mark of the latest results since the model was last spoken to, oldest first."""
+    """The step and `mark` of the latest tool results since the last prompt, oldest first."""
     rows = db.connection().execute(_MARKS, {"of": transcript_id, "count": count}).all()
     results = takewhile(lambda row: row.slot > REPLY, rows)
     return [(step, mark or "") for step, _, mark in results][::-1]
 
 
 def of_run(db: Session, run: RunRow) -> list[Message]:
-    """The messages of its own agent, and then those of each sub-agent."""
+    """The messages of the run's own agent, and then those of each sub-agent."""
     turn = db.get(TurnRow, run.id)
     own = since(db, transcript_of(run), (turn and turn.first_step) or 0)
     if turn:
         own = [
-            said for said in own if turn.first_step and said.step <= (turn.last_step or said.step)
+            entry
+            for entry in own
+            if turn.first_step and entry.step <= (turn.last_step or entry.step)
         ]
-    below = (said for agent in sub_agents(db, run.id) for said in since(db, agent, 0))
-    return [said.message for said in (*own, *below)]
+    below = (entry for agent in sub_agents(db, run.id) for entry in since(db, agent, 0))
+    return [entry.message for entry in (*own, *below)]
 
 
 def transcript_of(run: RunRow) -> TranscriptId:
@@ -165,7 +167,7 @@ def id_for(owner: RunId | SessionId) -> TranscriptId:
     return TranscriptId(derived_id(owner, "transcript"))
 
 
-def _said(rows: Iterable[Any]) -> list[TranscriptEntry]:
+def _entries(rows: Iterable[Any]) -> list[TranscriptEntry]:
     return [
         TranscriptEntry(step, slot, Message.model_validate(body), mark)
         for step, slot, body, mark in rows

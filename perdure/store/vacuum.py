@@ -1,4 +1,4 @@
-"""Rids a SQLite file of the bytes of rows that were deleted."""
+"""Erases the bytes of deleted rows from a SQLite file."""
 
 import sqlite3
 from contextlib import closing
@@ -11,7 +11,7 @@ _FIX = "Close other programs that have it open, see that the disk has room, and 
 
 
 def scrub(path: Path) -> None:
-    """Blocks, and holds up other writers for as long as it takes to copy the file."""
+    """Rewrites the file. This does blocking I/O, and other writers wait until it is done."""
     try:
         with closing(sqlite3.connect(path, _LOCK_WAIT_SECONDS, isolation_level=None)) as db:
             # `secure_delete` misses the copies that a row leaves when it moves between pages.

@@ -1,4 +1,4 @@
-"""Tells of a run or a sub-agent that ends, once its transaction has committed."""
+"""Emits telemetry for a run or a sub-agent that ends, once its transaction has committed."""
 
 import logging
 from collections.abc import Callable
@@ -19,7 +19,7 @@ log = logging.getLogger("perdure.runs")
 
 
 def run_closed(db: Session, run: RunRow) -> None:
-    _on_commit(db, lambda: _tell_of(run))
+    _on_commit(db, lambda: _emit_run_end(run))
 
 
 def sub_agent_ended(
@@ -35,7 +35,7 @@ def sub_agent_ended(
     _on_commit(db, lambda: spans.end(span))
 
 
-def _tell_of(run: RunRow) -> None:
+def _emit_run_end(run: RunRow) -> None:
     labels = {
         "perdure.contract": run.contract,
         "perdure.run.status": run.status.value,
@@ -69,5 +69,5 @@ def _about_agent(name: str, agent: TranscriptId, run: RunRow) -> dict[str, objec
     }
 
 
-def _on_commit(db: Session, tell: Callable[[], None]) -> None:
-    event.listen(db, "after_commit", lambda _: tell(), once=True)
+def _on_commit(db: Session, emit: Callable[[], None]) -> None:
+    event.listen(db, "after_commit", lambda _: emit(), once=True)

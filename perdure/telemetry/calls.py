@@ -113,7 +113,10 @@ def _finish_of(reply: ModelReply) -> str:
 
 
 def _newest(messages: Iterable[Message]) -> list[Message]:
-    """Since the last reply. The rest is in earlier spans, and would grow with each step."""
+    """The messages since the last reply.
+
+    Earlier spans have the rest, which grows with each step.
+    """
     newest: list[Message] = []
     for message in messages:
         newest = [] if message.role == "assistant" else [*newest, message]

@@ -47,7 +47,7 @@ def wanted(settings: Settings) -> dict[str, str]:
 
 @contextmanager
 def running(settings: Settings, store: Store) -> Iterator[None]:
-    """For the life of a worker or a gateway. What is buffered is sent on the way out."""
+    """Exports telemetry for the life of a worker or a gateway, and flushes it on exit."""
     with ExitStack() as stack:
         if packages := wanted(settings):
             stored = {k: v for k, v in settings.dotenv().items() if k.startswith("OTEL_")}

@@ -23,7 +23,7 @@ def set_up(settings: Settings) -> None:
 
 
 def masker_of(settings: Settings) -> Masker:
-    """For the text of an error."""
+    """The masker for an error's text, or a basic one if the settings cannot be read."""
     try:
         return settings.masker()
     except PerdureError:

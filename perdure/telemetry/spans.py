@@ -31,7 +31,7 @@ class Span:
     error: str | None = None
     """A kind of error, and never its text, which may quote content."""
     agent: str | None = None
-    """The transcript of the agent that it stands for."""
+    """For an agent's own span, its transcript id."""
     is_client: bool = False
     began: datetime = field(default_factory=now)
 

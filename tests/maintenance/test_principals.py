@@ -28,7 +28,7 @@ def prompt_home(make_home, tmp_path):
 
 def test_every_table_says_whose_its_rows_are():
     for name, table in SQLModel.metadata.tables.items():
-        if name in principal_data.NOBODYS:
+        if name in principal_data.SHARED_TABLES:
             assert "principal" not in table.c
         else:
             assert "principal" in str(principal_data.owned(table, "ann"))

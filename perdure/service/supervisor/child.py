@@ -32,7 +32,7 @@ _GATE = ("/bin/sh", "-c", 'read -r go && exec "$@" </dev/null', "perdure")
 
 
 def pause_after(failed_starts: int, short_lives: int) -> float:
-    """No pause for a mishap, and a growing one for a crash loop."""
+    """The seconds to wait before a restart: none after a single crash, and more in a crash loop."""
     excess = max(failed_starts - 1, short_lives - 3)
     return min(_LONGEST_PAUSE, 0.25 * 2.0 ** min(excess, 10)) if excess > 0 else 0.0
 
@@ -55,7 +55,7 @@ class ChildMonitor:
         self._is_ready = is_ready
         self._sign_of_life = sign_of_life
         self._last_sign: object = None
-        self._silence, self._looked_at = 0.0, time.monotonic()
+        self._silence, self._checked_at = 0.0, time.monotonic()
         self._save = save
         self._spawned: subprocess.Popen[bytes] | None = None  # None for an inherited child
         self._started_at = self._next_start = 0.0
@@ -64,7 +64,7 @@ class ChildMonitor:
         self._short_lives = 0
 
     def needs_start(self, build: str) -> bool:
-        """Looks after the running child, and says whether it is time to start another."""
+        """Checks the running child, and returns whether it is time to start another."""
         if process := self._child.process:
             if process.alive():
                 self._watch(process, build)
@@ -111,7 +111,7 @@ class ChildMonitor:
             await process.end(self._grace_for(process))
 
     def _grace_for(self, process: Process) -> float:
-        """One that is still starting has no work to finish, and may not heed SIGTERM yet."""
+        """The wait after SIGTERM. A child that is starting has no work, and may ignore it."""
         return self._grace if self._was_ready or self._is_ready(process) else _GRACE_WHILE_STARTING
 
     def _watch(self, process: Process, build: str) -> None:
@@ -132,11 +132,14 @@ class ChildMonitor:
         process.ask_to_end()
 
     def _is_frozen(self, process: Process) -> bool:
-        """Only time in which the supervisor was looking counts, so a machine's sleep does not."""
+        """Whether the child has stopped responding.
+
+        Time in which the machine slept does not count.
+        """
         moment, sign = time.monotonic(), self._sign_of_life(process)
-        watched = min(moment - self._looked_at, _LONGEST_TICK)
+        watched = min(moment - self._checked_at, _LONGEST_TICK)
         self._silence = self._silence + watched if sign == self._last_sign else 0.0
-        self._last_sign, self._looked_at = sign, moment
+        self._last_sign, self._checked_at = sign, moment
         return self._silence > (LONGEST_SILENCE if self._was_ready else _LONGEST_START)
 
     def _note_exit(self, process: Process) -> None:

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 def code() -> str:
-    """Changes when Perdure is upgraded or edited, or runs from another environment."""
+    """A hash that changes when Perdure is upgraded, edited or run from another environment."""
     return derived_id(sys.prefix, *sorted(_sources(str(Path(__file__).resolve().parents[2]))))
 
 
 def backends(settings: Settings) -> dict[str, str]:
-    """What a command and the service must agree on. Hashed, since some of it is secret."""
+    """The settings that a command and the service must agree on, hashed since some are secret."""
     names = ["PERDURE_DATABASE_URL", "PERDURE_PAYLOAD_KEY"]
     if is_external(settings):
         names += [*CLUSTER_VARIABLES, "TEMPORAL_NAMESPACE"]

@@ -18,7 +18,7 @@ _START_TIMEOUT = 60
 
 
 def renew(settings: Settings) -> None:
-    """A configuration that cannot be read leaves the gateway as it is."""
+    """Writes the gateway's settings for the supervisor. An unreadable configuration is ignored."""
     with suppress(PerdureError, OSError):
         config = settings.for_profile(DEFAULT_PROFILE).config()
         has_channel = config.channels.is_any_on
@@ -27,7 +27,7 @@ def renew(settings: Settings) -> None:
 
 
 async def wait_until_followed(settings: Settings) -> None:
-    """Raises PerdureError if a gateway is wanted, and does not come up."""
+    """Waits until the gateway matches its settings. Raises PerdureError if it does not start."""
     folder = ServiceFolder(settings.home)
     with suppress(TimeoutError):
         async with asyncio.timeout(_START_TIMEOUT):

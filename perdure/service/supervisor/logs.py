@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 LARGEST_LOG = 5_000_000
-"""Bytes at which a log is rotated. One older part is kept."""
+"""The size in bytes at which a log is rotated. One older part is kept."""
 
 
 def size(log: Path) -> int:
@@ -17,7 +17,7 @@ def size(log: Path) -> int:
 
 
 def rotate(log: Path) -> None:
-    """Copies and truncates, because the writer would follow a file that was renamed."""
+    """Rotates a large log by copying and truncating it, as its writer would follow a rename."""
     if (length := size(log)) > LARGEST_LOG:
         newest = _read(log, length - LARGEST_LOG)
         os.truncate(log, 0)
@@ -34,7 +34,7 @@ def tail_since(log: Path, offset: int, count: int) -> list[str]:
 
 
 def follow(offsets: Mapping[Path, int]) -> Iterator[tuple[Path, str]]:
-    """Each whole line that the logs gain past these offsets, for ever."""
+    """Yields each whole line that is added to the logs after these offsets. It never returns."""
     seen = dict(offsets)
     while True:
         for log in seen:

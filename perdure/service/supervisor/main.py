@@ -112,7 +112,7 @@ class Supervisor:
         # The server inherits this lock, because Temporal would let a second one open its file.
         lock = try_lock(self._folder.lock("server"))
         if lock is None:
-            # A server that was killed a moment ago may not have let go yet.
+            # A server that was killed a moment ago may not have released the lock yet.
             self._locked_out_since = self._locked_out_since or time.monotonic()
             if time.monotonic() - self._locked_out_since > _LOCK_RELEASE:
                 self._server.note_failed_start(
@@ -138,15 +138,18 @@ class Supervisor:
         self._folder.write_state(self._state)
 
 
-def _start_module(keeper: ChildMonitor, module: str, build: str) -> None:
+def _start_module(monitor: ChildMonitor, module: str, build: str) -> None:
     try:
-        keeper.start([sys.executable, "-P", "-u", "-m", module], build, os.environ, Path("/"))
+        monitor.start([sys.executable, "-P", "-u", "-m", module], build, os.environ, Path("/"))
     except OSError as error:
-        keeper.note_failed_start(str(error))
+        monitor.note_failed_start(str(error))
 
 
 def _still_there(lock: BinaryIO) -> bool:
-    """False once the home is deleted, even if a new one has taken its place."""
+    """Whether the lock file still exists.
+
+    False once the home is deleted, even if it is made again.
+    """
     try:
         return os.path.samestat(os.fstat(lock.fileno()), Path(lock.name).stat())
     except (FileNotFoundError, NotADirectoryError):
@@ -155,15 +158,15 @@ def _still_there(lock: BinaryIO) -> bool:
 
 def _detach() -> Callable[[], object]:
     """Forks. The parent exits when the child calls the result, or with 1 if the child dies."""
-    heard, tell = os.pipe()
+    read_end, write_end = os.pipe()
     if os.fork():
-        os.close(tell)
-        os._exit(0 if os.read(heard, 1) else 1)
-    return lambda: os.write(tell, b"!")
+        os.close(write_end)
+        os._exit(0 if os.read(read_end, 1) else 1)
+    return lambda: os.write(write_end, b"!")
 
 
-async def _serve(orders: str, announce: Callable[[], object]) -> None:
-    given = json.loads(orders)
+async def _serve(arguments: str, announce: Callable[[], object]) -> None:
+    given = json.loads(arguments)
     folder = ServiceFolder(Path(os.environ["PERDURE_HOME"]))
     temporal = Path(given["temporal"]) if given["temporal"] else None
     async with (

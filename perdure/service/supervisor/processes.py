@@ -1,4 +1,4 @@
-"""Processes known by pid and start time, because a pid alone is soon another program's."""
+"""Identifies processes by pid and start time, because pids are reused."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 POLL = 0.02
-"""Seconds between two looks at something that is about to happen."""
+"""The polling interval, in seconds, for something that is about to happen."""
 
 _PROCESS_GONE = 10.0
 
@@ -35,7 +35,7 @@ class Process:
                     os.kill(self.pid, number)
 
     def ask_to_end(self) -> None:
-        # A frozen process acts on SIGTERM only once it thaws.
+        # A suspended process acts on SIGTERM only once it is resumed.
         self.send(signal.SIGTERM, signal.SIGCONT)
 
     async def end(self, grace: float) -> None:

@@ -28,7 +28,10 @@ _STDERR = 2
 async def worker_presence(
     settings: Settings, *copies: MutableMapping[str, str]
 ) -> AsyncIterator[None]:
-    """Inside, this process is a ready worker. Shared variables reach it, and `copies` too."""
+    """Registers this process as a ready worker for the duration of the block.
+
+    Variables that a command shares are set in its environment, and in each of `copies`.
+    """
     folder = ServiceFolder(settings.home)
     folder.create()
     folder.remove_leftovers()
@@ -46,8 +49,8 @@ async def worker_presence(
 
 
 @contextmanager
-def _renewing(settings: Settings, mark: Path, restore: Callable[[], None]) -> Iterator[None]:
-    """From the event loop, so that the mark grows old when the loop is blocked."""
+def _renewing(settings: Settings, ready_file: Path, restore: Callable[[], None]) -> Iterator[None]:
+    """Touches a readiness file from the event loop, so it goes stale if the loop is blocked."""
     # Docker and systemd restart a process that has ended, and leave one that hangs.
     ends_itself = not starts_by_itself(settings)
 
@@ -57,7 +60,9 @@ def _renewing(settings: Settings, mark: Path, restore: Callable[[], None]) -> It
                 faulthandler.dump_traceback_later(LONGEST_SILENCE, exit=True, file=_STDERR)
             await asyncio.sleep(_RENEWAL)
             with suppress(OSError):
-                os.utime(mark) if mark.exists() else restore()  # The first works on a full disk.
+                os.utime(
+                    ready_file
+                ) if ready_file.exists() else restore()  # `utime` works even on a full disk.
 
     renewing = asyncio.create_task(renew())
     try:
@@ -68,15 +73,18 @@ def _renewing(settings: Settings, mark: Path, restore: Callable[[], None]) -> It
             faulthandler.cancel_dump_traceback_later()
 
 
-def renewed_at(mark: Path) -> float:
+def renewed_at(ready_file: Path) -> float:
     try:
-        return mark.stat().st_mtime
+        return ready_file.stat().st_mtime
     except FileNotFoundError:
         return 0.0
 
 
 def has_lively_worker(settings: Settings) -> bool:
-    """In this container. It asks neither Temporal nor the store, which a restart cannot mend."""
+    """Whether a worker in this container responds.
+
+    It checks neither Temporal nor the store, since restarting the worker would not fix them.
+    """
     folder = ServiceFolder(settings.home)
     return any(
         worker.alive() and time.time() - renewed_at(folder.worker_mark(worker)) < LONGEST_SILENCE
@@ -86,7 +94,7 @@ def has_lively_worker(settings: Settings) -> bool:
 
 @contextmanager
 def gateway_presence(settings: Settings) -> Iterator[Callable[[str | None], None]]:
-    """Gives the way to say that this gateway is ready, and at which URL."""
+    """Yields a function that registers this gateway as ready, at a URL."""
     folder = ServiceFolder(settings.home)
     folder.create()
     for other in folder.marked_gateways():
@@ -100,6 +108,6 @@ def gateway_presence(settings: Settings) -> Iterator[Callable[[str | None], None
 
 
 def gateway_renewal(settings: Settings) -> AbstractContextManager[None]:
-    """Inside, the supervisor can tell that this gateway responds."""
-    mark = ServiceFolder(settings.home).gateway_mark(Process.of(os.getpid()))
-    return _renewing(settings, mark, restore=lambda: None)
+    """Keeps touching the gateway's readiness file, so the supervisor can tell that it responds."""
+    ready_file = ServiceFolder(settings.home).gateway_mark(Process.of(os.getpid()))
+    return _renewing(settings, ready_file, restore=lambda: None)

@@ -41,7 +41,10 @@ class ChildState:
 
     process: Process | None = None
     build: str = ""
-    """Stands for all that it was started with. When that changes, it is replaced."""
+    """A fingerprint of what the child was started with.
+
+    When that changes, the child is replaced.
+    """
     failed_starts: int = 0
     """How often in a row it has exited before it was ready."""
 
@@ -51,7 +54,7 @@ class ChildState:
 
 @dataclass
 class ServiceState:
-    """Written only by the supervisor, which holds a lock."""
+    """The contents of `state.json`. Only the supervisor writes it, under a lock."""
 
     supervisor: Process | None = None
     stopping: bool = False
@@ -69,11 +72,11 @@ class ServiceState:
         return self.supervised() or any(c.live() for c in (self.server, self.worker, self.gateway))
 
     def worker_build(self) -> str:
-        """A worker is out of date when the code has changed or the server has moved."""
+        """The worker's fingerprint, which changes with the code and with the server's address."""
         return f"{self.code} {self.ports.address if self.ports else ''}"
 
     def gateway_build(self, orders: str) -> str:
-        """Empty if none is wanted."""
+        """The gateway's fingerprint. It is empty if no gateway is wanted."""
         return orders and f"{self.worker_build()} {orders}"
 
 
@@ -102,7 +105,7 @@ class ServiceFolder:
         return self.logs / f"{name}.log"
 
     def worker_socket(self, worker: Process) -> Path:
-        return self.workers / _own(worker.pid, "sock")
+        return self.workers / _process_file(worker.pid, "sock")
 
     def read_state(self) -> ServiceState:
         try:
@@ -149,9 +152,11 @@ class ServiceFolder:
         self.worker_socket(worker).unlink(missing_ok=True)
 
     def marked_workers(self) -> list[Process]:
-        """Every worker that has said it is present. One that was killed is still among them."""
-        marks = (self._read(path) for path in sorted(self.workers.glob(_own("*", "json"))))
-        return [Process(**mark) for mark in marks if mark]
+        """Every worker that has a readiness file, including any that was killed."""
+        records = (
+            self._read(path) for path in sorted(self.workers.glob(_process_file("*", "json")))
+        )
+        return [Process(**record) for record in records if record]
 
     def gateway_orders(self) -> str:
         try:
@@ -162,7 +167,7 @@ class ServiceFolder:
     def order_gateway(self, orders: str) -> None:
         if orders != self.gateway_orders():
             self.create()
-            draft = self._orders.with_suffix("." + _own(os.getpid(), "tmp"))
+            draft = self._orders.with_suffix("." + _process_file(os.getpid(), "tmp"))
             draft.write_text(orders)
             draft.replace(self._orders)
 
@@ -176,22 +181,28 @@ class ServiceFolder:
         self.gateway_mark(process).unlink(missing_ok=True)
 
     def marked_gateways(self) -> list[GatewayState]:
-        marks = (self._read(path) for path in sorted(self.gateways.glob(_own("*", "json"))))
-        return [GatewayState(Process(**mark["process"]), mark["url"]) for mark in marks if mark]
+        records = (
+            self._read(path) for path in sorted(self.gateways.glob(_process_file("*", "json")))
+        )
+        return [
+            GatewayState(Process(**record["process"]), record["url"])
+            for record in records
+            if record
+        ]
 
     def worker_mark(self, worker: Process) -> Path:
-        return self.workers / _own(worker.pid, "json")
+        return self.workers / _process_file(worker.pid, "json")
 
     def gateway_mark(self, gateway: Process) -> Path:
-        return self.gateways / _own(gateway.pid, "json")
+        return self.gateways / _process_file(gateway.pid, "json")
 
     def remove_leftovers(self) -> None:
-        """Marks, sockets and drafts of processes from before a reboot, or of other containers."""
+        """Removes old readiness, socket and temporary files of other boots or containers."""
         for path in (*self.workers.iterdir(), *self.gateways.iterdir(), *self.path.glob("*.tmp")):
             with suppress(FileNotFoundError):
-                # A socket's time never changes, so its worker's mark speaks for it.
-                mark = path.with_suffix(".json")
-                age = time.time() - (mark if mark.exists() else path).stat().st_mtime
+                # A socket's mtime never changes, so that of its worker's readiness file is used.
+                record = path.with_suffix(".json")
+                age = time.time() - (record if record.exists() else path).stat().st_mtime
                 if age > _LEFTOVER_AFTER and f"-{machine.space()}." not in path.name:
                     path.unlink()
 
@@ -210,8 +221,11 @@ class ServiceFolder:
         draft.replace(path)
 
 
-def _own(pid: int | str, kind: str) -> str:
-    """A file's name. Containers that share a home use the same pids."""
+def _process_file(pid: int | str, kind: str) -> str:
+    """The name of a process's file.
+
+    It includes the container, as containers reuse the same pids.
+    """
     return f"{pid}-{machine.space()}.{kind}"
 
 

@@ -27,7 +27,10 @@ async def send(path: Path, values: Mapping[str, str | None]) -> None:
 
 @asynccontextmanager
 async def receiving(path: Path, *copies: MutableMapping[str, str]) -> AsyncIterator[None]:
-    """Only this user can send, because the socket lies in a folder that nobody else can enter."""
+    """Receives variables on a socket.
+
+    Only this user can send, as the socket's folder is private.
+    """
     path.unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         with _short(path) as address:

@@ -1,4 +1,4 @@
-"""A timetable as the spec of a Temporal Schedule, which fires at every slot and seldom otherwise.
+"""Converts a timetable to a Temporal Schedule spec that fires at every slot, and seldom otherwise.
 
 The server's calendars go wrong when the clocks change. They drop a time that is skipped. East of
 Greenwich they drop the first pass of an hour that is repeated. They take a day without a midnight
@@ -27,7 +27,10 @@ _LONGEST_COMMENT = 200
 
 
 def spec_for(timetable: Timetable) -> ScheduleSpec:
-    """With no time to come, as for a webhook or an `at` before the anchor, it never fires."""
+    """Builds the spec.
+
+    It never fires if there is no future slot, as for a webhook or a past `at`.
+    """
     trigger = timetable.trigger
     first = next(timetable.after(timetable.anchor), None)
     if first is None:
@@ -99,7 +102,7 @@ def _entries_at(
 
 
 def _instant(moment: datetime) -> ScheduleIntervalSpec:
-    """Names a moment without the wall clock. Intervals count from 1970, so the next is far off."""
+    """An interval that fires at this moment in any time zone. Its next firing is decades away."""
     return ScheduleIntervalSpec(moment - _EPOCH)
 
 
@@ -116,7 +119,7 @@ def _dated(wall: datetime, comment: str | None = None) -> ScheduleCalendarSpec:
 
 
 def _ranges(values: Iterable[int]) -> list[ScheduleRange]:
-    """One range with a step if that says it all, or else one for each unbroken run."""
+    """Expresses the values as one range with a step if possible, or else as consecutive ranges."""
     ordered = sorted(values)
     steps = {later - earlier for earlier, later in pairwise(ordered)}
     if len(steps) == 1 and len(ordered) > 2:

@@ -1,4 +1,4 @@
-"""Reaching Temporal: this home's own server, or the cluster that the SDK's variables name."""
+"""Connects to this home's embedded Temporal server, or to the cluster in the SDK's variables."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def is_trusted(settings: Settings) -> bool:
 
 
 def variables(settings: Settings) -> dict[str, str]:
-    """The SDK's variables, with paths that hold in any working directory."""
+    """The Temporal SDK's variables, with paths made absolute."""
     return {
         name: str(Path(value).absolute()) if name.endswith(("_PATH", "_FILE")) else value
         for source in (settings.dotenv(), settings.environ)
@@ -176,7 +176,10 @@ def _external_config(settings: Settings) -> ClientConnectConfig:
 
 
 def _proxy_for(settings: Settings, config: ClientConnectConfig) -> Proxy | None:
-    """A cluster without TLS, or with a private name, is nearby. The SDK takes only HTTP proxies."""
+    """The proxy for reaching the cluster, if any. The SDK supports only HTTP proxies.
+
+    A cluster without TLS, or with a private name, is taken to be local and gets no proxy.
+    """
     from perdure.config import outbound
     from perdure.core import hosts
 

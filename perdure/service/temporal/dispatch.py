@@ -1,4 +1,4 @@
-"""Tells Temporal what the rows already say. Each call is safe to make twice."""
+"""Starts and signals workflows to match what is in the store. Each call is safe to repeat."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -41,7 +41,7 @@ _PROBE_TIMEOUT = timedelta(seconds=5)
 
 
 def workflow_id(run: RunRow) -> str:
-    """Of the workflow that is in charge of the run."""
+    """The id of the workflow that is in charge of the run."""
     return names.session(run.session_id) if run.session_id else _parent(run)
 
 
@@ -104,7 +104,7 @@ class Dispatch:
         )
 
     async def wake(self, run: RunRow) -> None:
-        """Has the run look at its rows again: after an answer, a ruling or a cancellation."""
+        """Signals the run to reread its rows, after an answer, a ruling or a cancellation."""
         turn = names.turn(_parent(run))
         if run.outcome is None:
             if run.admitted_at:
@@ -145,21 +145,23 @@ class Dispatch:
         await unless_gone(self._handle("perdure-probe").describe(rpc_timeout=_PROBE_TIMEOUT))
 
     async def post(
-        self, run: RunRow, posting: DeliveryRequest, *, occasion: str = "", host: str | None = None
+        self, run: RunRow, request: DeliveryRequest, *, occasion: str = "", host: str | None = None
     ) -> None:
-        """Once for each occasion, from the run's own host unless another is named."""
+        """Starts a delivery workflow, once for each `occasion`, on `host` or else on the run's
+        host.
+        """
         with suppress(WorkflowAlreadyStartedError):
             await self.temporal.start_workflow(
                 DeliveryWorkflow.run,
-                posting,
-                id=names.delivery(workflow_id(run), posting.topics) + occasion,
+                request,
+                id=names.delivery(workflow_id(run), request.topics) + occasion,
                 task_queue=self.store.task_queue(host or await self._host(run)),
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 search_attributes=await self._attributes(run),
             )
 
     async def send_again(self, send: EffectRow) -> None:
-        """A letter that a person has ruled was not delivered. Once for each ruling."""
+        """Resends a notification that a person has ruled undelivered, once for each ruling."""
         run = await self.store.read(runs.get, send.run_id)
         if topic := await self.store.read(delivery.topic_of, send):
             await self.post(
@@ -167,7 +169,7 @@ class Dispatch:
             )
 
     async def reconcile(self, schedule: ScheduleRow) -> ScheduleRow:
-        """Sends Temporal a change that it has not heard, or else notes one that was made there."""
+        """Sends a schedule's pending change to Temporal, or records one that was made there."""
         tags = await self._attributes(schedule)
         return await schedules.reconcile(
             self.temporal, self.store, schedule, tags, may_resume=self.is_trusted()

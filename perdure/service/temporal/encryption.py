@@ -20,17 +20,17 @@ _NONCE_BYTES = 12
 
 
 def applied_to(client: Client, settings: Settings) -> Client:
-    """The client itself, unless this home has a key or has had one."""
+    """Returns a client with the encryption codec, if this home has a key or has ever had one."""
     keys = [key.strip() for key in (settings.get(VARIABLE) or "").split(",") if key.strip()]
     if any(len(key) < _SHORTEST_KEY for key in keys):
         cause = f"A key in {VARIABLE} needs at least {_SHORTEST_KEY} random characters."
         raise UsageError(cause, "`openssl rand -base64 32` makes one.")
     # Without a codec, a workflow would fail on a payload that it cannot read, and not wait.
-    mark = settings.home / "service" / "payloads-were-encrypted"
-    if not mark.exists():
+    flag_file = settings.home / "service" / "payloads-were-encrypted"
+    if not flag_file.exists():
         if not keys:
             return client
-        (settings.folder("service") / mark.name).touch()
+        (settings.folder("service") / flag_file.name).touch()
     converter = replace(
         client.data_converter,
         payload_codec=_Codec(keys),
@@ -40,7 +40,7 @@ def applied_to(client: Client, settings: Settings) -> Client:
 
 
 class _Codec(PayloadCodec):
-    """AES-256-GCM. The first key encrypts, and the others still decrypt."""
+    """Encrypts payloads with AES-256-GCM. The first key encrypts, and all of them decrypt."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -49,21 +49,23 @@ class _Codec(PayloadCodec):
         self._ciphers = {hashlib.sha256(key).hexdigest()[:16].encode(): AESGCM(key) for key in raw}
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [self._sealed(payload) if self._ciphers else payload for payload in payloads]
+        return [self._encrypted(payload) if self._ciphers else payload for payload in payloads]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [self._opened(p) if p.metadata.get("encoding") == _ENCODING else p for p in payloads]
+        return [
+            self._decrypted(p) if p.metadata.get("encoding") == _ENCODING else p for p in payloads
+        ]
 
-    def _sealed(self, payload: Payload) -> Payload:
+    def _encrypted(self, payload: Payload) -> Payload:
         (key_id, cipher), nonce = next(iter(self._ciphers.items())), os.urandom(_NONCE_BYTES)
         return Payload(
             metadata={"encoding": _ENCODING, "encryption-key-id": key_id},
             data=nonce + cipher.encrypt(nonce, payload.SerializeToString(), None),
         )
 
-    def _opened(self, payload: Payload) -> Payload:
+    def _decrypted(self, payload: Payload) -> Payload:
         if not (cipher := self._ciphers.get(payload.metadata["encryption-key-id"])):
             cause = f"A payload was encrypted with a key that {VARIABLE} does not hold."
             raise PerdureError(cause, "Add that key, after a comma, and restart the service.")
-        nonce, sealed = payload.data[:_NONCE_BYTES], payload.data[_NONCE_BYTES:]
-        return Payload.FromString(cipher.decrypt(nonce, sealed, None))
+        nonce, ciphertext = payload.data[:_NONCE_BYTES], payload.data[_NONCE_BYTES:]
+        return Payload.FromString(cipher.decrypt(nonce, ciphertext, None))

@@ -1,4 +1,4 @@
-"""Deletes histories: a session's, which hold labels of calls and errors, and idle ticks'."""
+"""Deletes the histories of idle ticks, and of sessions, which hold call labels and errors."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,25 +18,25 @@ from perdure.workflows import names
 
 T = TypeVar("T")
 
-_AT_ONCE = 16
+_CONCURRENCY = 16
 _POLL_SECONDS = 0.2
 
 
 class _Execution(NamedTuple):
     workflow: str
     run: str | None = None
-    """None is the latest."""
+    """None means the workflow's latest run."""
 
 
 async def delete(
     temporal: Client, session_id: SessionId, agents: Mapping[RunId, Sequence[TranscriptId]]
 ) -> None:
-    """Ends those that still run, and returns once all are gone. The caller bounds the wait."""
+    """Ends and deletes a session's workflows, and waits until they are gone. It has no timeout."""
     await delete_family(temporal, names.session(session_id), _workflow_ids(session_id, agents))
 
 
 async def delete_family(temporal: Client, first: str, known: Iterable[str]) -> None:
-    """The same, for all workflows whose ids start with `first`."""
+    """Ends and deletes all workflows whose ids start with `first`, and waits for that."""
     named = {_Execution(workflow) for workflow in known}
     query = f"WorkflowId STARTS_WITH '{first}'"
 
@@ -47,8 +47,9 @@ async def delete_family(temporal: Client, first: str, known: Iterable[str]) -> N
         handle = temporal.get_workflow_handle(each.workflow, run_id=each.run)
         return await unless_gone(handle.describe()) is not None
 
-    # The list lags, so the rows name the latest runs, and each run names those that led to it.
-    while found := await _with_forebears(temporal, named | await listed()):
+    # Temporal's list lags behind. So start from the ids in the store too, and follow each execution
+    # back to its parent and its earlier runs.
+    while found := await _with_ancestors(temporal, named | await listed()):
         await _for_each(partial(_remove, temporal), found)
         for each in found:
             while await exists(each):
@@ -59,9 +60,10 @@ async def delete_family(temporal: Client, first: str, known: Iterable[str]) -> N
 async def delete_idle(
     temporal: Client, queue: str, since: datetime | None, before: datetime, *, by_outcome: bool
 ) -> None:
-    """Of slots and skipped runs that ended in this time. Their rows say all that they do.
+    """Deletes the histories of slots and skipped runs that ended in this period.
 
-    Without `by_outcome` it is only the slots, for a namespace that lacks our search attributes.
+    The store has all that they record. Without `by_outcome` it deletes only those of slots, for a
+    namespace that lacks our search attributes.
     """
     kind = "WorkflowType = 'Slot'"
     if by_outcome:
@@ -92,11 +94,11 @@ def _workflow_ids(
         yield from (names.agent(names.turn(parent), agent) for agent in below)
 
 
-async def _with_forebears(temporal: Client, start: set[_Execution]) -> set[_Execution]:
-    """Those that exist, with their parents and the runs that they continued."""
+async def _with_ancestors(temporal: Client, start: set[_Execution]) -> set[_Execution]:
+    """The given executions that exist, with their parents and the runs that they continued."""
     found: set[_Execution] = set()
 
-    async def forebears(each: _Execution) -> list[_Execution]:
+    async def ancestors(each: _Execution) -> list[_Execution]:
         handle = temporal.get_workflow_handle(each.workflow, run_id=each.run)
         if (about := await unless_gone(handle.describe())) is None:
             return []
@@ -112,17 +114,17 @@ async def _with_forebears(temporal: Client, start: set[_Execution]) -> set[_Exec
     asked: set[_Execution] = set()
     while start := start - asked - found:
         asked |= start
-        start = {each for some in await _for_each(forebears, start) for each in some}
+        start = {each for some in await _for_each(ancestors, start) for each in some}
     return found
 
 
 async def _for_each(
     work: Callable[[_Execution], Awaitable[T]], executions: Iterable[_Execution]
 ) -> list[T]:
-    room = asyncio.Semaphore(_AT_ONCE)
+    semaphore = asyncio.Semaphore(_CONCURRENCY)
 
     async def one(each: _Execution) -> T:
-        async with room:
+        async with semaphore:
             return await work(each)
 
     return await asyncio.gather(*map(one, executions))

@@ -31,7 +31,10 @@ async def keep_expiring(dispatch: Dispatch) -> None:
 
 
 async def expire(dispatch: Dispatch, kept: timedelta = IDLE_HISTORIES_KEPT) -> None:
-    """Another cluster's retention is its operator's. Histories from before an upgrade are left."""
+    """Sets the embedded server's retention, and deletes the histories of idle ticks.
+
+    An external cluster's retention is left to its operator. Histories from before an upgrade stay.
+    """
     settings, store, temporal = dispatch.settings, dispatch.store, dispatch.temporal
     if not cluster.is_external(settings):
         wanted = settings.config().retention.histories

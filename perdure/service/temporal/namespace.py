@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from temporalio.client import Client
 
 RETENTION = timedelta(days=7)
-"""Until a worker sets it to `retention.histories`, which has the same default."""
+"""The retention until a worker sets it to `retention.histories`, which has the same default."""
 
 _CALL_TIMEOUT = timedelta(seconds=10)
 
@@ -34,7 +34,7 @@ async def retention(client: Client) -> timedelta:
 
 
 async def set_retention(client: Client, age: timedelta) -> None:
-    """For the workflows that end from now on. The server fixes a history's expiry at its end."""
+    """Sets the retention for workflows that end from now on. Closed ones keep their expiry."""
     from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 
     update = UpdateNamespaceRequest(namespace=client.namespace)
@@ -72,7 +72,10 @@ async def register_attributes(client: Client) -> None:
 
 
 async def attributes_usable(client: Client) -> bool:
-    """Asks with a query, since a cluster may keep its operator API from ordinary users."""
+    """Whether the search attributes exist.
+
+    It tries a query, as the operator API may be restricted.
+    """
     from temporalio.service import RPCError
 
     query = " AND ".join(f"{name} = 'none'" for name in SEARCH_ATTRIBUTES)

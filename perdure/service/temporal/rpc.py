@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 async def unless_gone(call: Awaitable[T]) -> T | None:
-    """None if the workflow or the schedule does not exist, or has ended."""
+    """Awaits the call. Returns None if the workflow or schedule does not exist, or has ended."""
     try:
         return await call
     except RPCError as error:

@@ -29,12 +29,12 @@ _REVISION = "revision "
 
 
 def schedule_id(store: Store, schedule: ScheduleRow | RunRow) -> str:
-    """Several homes and principals can share a namespace."""
+    """The id of a contract's Schedule. It is unique among homes and principals in one namespace."""
     return f"{schedule.contract}-{short(derived_id(store.uuid, schedule.principal))}"
 
 
 def slot_workflow_id(store: Store, run: RunRow) -> str:
-    """Temporal adds the slot's time to the id that the Schedule names."""
+    """The id of the slot's workflow. Temporal appends the slot's time to the id in the Schedule."""
     slot = (run.slot or run.created_at).astimezone(UTC)
     return f"{schedule_id(store, run)}/slot-{slot:%Y-%m-%dT%H:%M:%SZ}"
 
@@ -55,23 +55,27 @@ async def reconcile(
             wanted = await asyncio.to_thread(_definition, store, schedule, timetable, tags)
             await _create_or_update(temporal, handle, wanted)
             await _fire_due_slots(handle, schedule, timetable)
-            return await store.write(_told, schedule, _digest(await handle.describe()))
+            return await store.write(_record_synced, schedule, _digest(await handle.describe()))
         await unless_gone(handle.delete())
-        return await store.write(_told, schedule, None)
+        return await store.write(_record_synced, schedule, None)
     if not is_timed:
         return schedule
     found = await unless_gone(handle.describe())
     if found is None and schedule.next_slot is None:
         return schedule  # Temporal deletes a schedule that has no slot left.
-    made_from = found and _revision_of(found)
+    temporal_revision = found and _revision_of(found)
     state = found.schedule.state if found else None
-    is_current = found and made_from == schedule.told and _digest(found) == schedule.spec_digest
+    is_current = (
+        found and temporal_revision == schedule.told and _digest(found) == schedule.spec_digest
+    )
     if is_current and state and state.paused == bool(schedule.paused):
         return schedule
     # The state of another revision is from an older database, and is not a person's doing.
-    is_pause = state and state.paused and made_from in (schedule.told, None)
-    is_resume = may_resume and made_from == schedule.told
-    changed = await store.write(_revise, schedule, state if is_pause or is_resume else None)
+    adopts_pause = state and state.paused and temporal_revision in (schedule.told, None)
+    adopts_any_state = may_resume and temporal_revision == schedule.told
+    changed = await store.write(
+        _revise, schedule, state if adopts_pause or adopts_any_state else None
+    )
     if changed.told == changed.revision:
         return changed
     return await reconcile(temporal, store, changed, tags, may_resume=may_resume)
@@ -101,7 +105,10 @@ def _with_a_schedule(db: Session) -> list[ScheduleRow]:
 async def _fire_due_slots(
     handle: client.ScheduleHandle, schedule: ScheduleRow, timetable: Timetable
 ) -> None:
-    """Temporal catches up only on slots that it knew of. A slot that fires twice runs once."""
+    """Backfills the slots that are already due, since Temporal catches up only on those it knew.
+
+    A slot that fires twice still runs once.
+    """
     due = schedule.next_slot
     if due and due < now() and not (schedule.paused or timetable.trigger.at):
         start = max(due, now() - timetable.catch_up_window) - timedelta(seconds=1)
@@ -128,7 +135,8 @@ def _definition(
             SlotWorkflow.run,
             ScheduleRef(schedule.principal, schedule.contract, schedule.anchor.timestamp()),
             id=f"{schedule_id(store, schedule)}/slot",
-            # In the key, since a value is a payload, which may be encrypted.
+            # The revision goes in the memo's key, since a value is a payload, which may be
+            # encrypted.
             memo={f"{_REVISION}{schedule.revision}": None},
             task_queue=store.task_queue(store.read_now(runs.host_of, schedule.version_id)),
             typed_search_attributes=tags or TypedSearchAttributes.empty,
@@ -152,15 +160,20 @@ async def _create_or_update(
         await handle.update(lambda _: client.ScheduleUpdate(wanted))
 
 
-def _told(db: Session, sent: ScheduleRow, spec_digest: str | None) -> ScheduleRow:
-    """Whoever sent an older revision last lowers `told`, so that the newer is sent again."""
+def _record_synced(db: Session, sent: ScheduleRow, spec_digest: str | None) -> ScheduleRow:
+    """Records which revision Temporal has.
+
+    If an older one was sent last, the newer is sent again.
+    """
     schedule = schedules.lock(db, sent.principal, sent.contract) or sent
     schedule.told, schedule.spec_digest = sent.revision, spec_digest
     return schedule
 
 
 def _revise(db: Session, seen: ScheduleRow, state: client.ScheduleState | None) -> ScheduleRow:
-    """Takes over the state, if one is given, and makes a revision for Temporal to be sent."""
+    """Copies Temporal's paused state to the row, if one is given, and starts a new revision to
+    send.
+    """
     schedule = schedules.lock(db, seen.principal, seen.contract) or seen
     if (schedule.revision, schedule.told) != (seen.revision, seen.told):
         return schedule

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from perdure.config.settings import Settings
 
 PACKAGE = "temporalio-cli ==1.7.0"
-"""Pinned, because a database file may not open under another version."""
+"""The version is pinned, because a database file may not open under another one."""
 
 _TUNING = (
     "--sqlite-pragma=journal_mode=WAL",
@@ -40,14 +40,14 @@ _TUNING = (
 )
 
 _RELAY = "relay 1"
-"""Count up when a change to `perdure.relay` is to replace the servers that are running."""
+"""Increase this when a change to `perdure.relay` must replace the servers that are running."""
 
 BUILD = " ".join((PACKAGE, _RELAY, *_TUNING))
 
 _PASSED_ON = re.compile(r"PATH|HOME|TMPDIR|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)")
 
-# Below the ports that the system lends to outgoing connections, which would take ours while the
-# server is down.
+# These are below the ephemeral ports, so that no outgoing connection takes ours while the server is
+# down.
 _PORTS = range(20_000, 32_000)
 
 # How an HTTP/2 connection begins: the preface, and a SETTINGS frame with nothing in it.
@@ -72,7 +72,10 @@ async def program(settings: Settings, on_progress: conda.OnProgress | None = Non
 
 
 def command(temporal: Path, folder: ServiceFolder, ports: Ports) -> list[str]:
-    """To be run in `folder.path`: the file's name lands in a URL, which `?` or `#` would break."""
+    """The server's command line, to be run in `folder.path`.
+
+    The database's path is relative, because it ends up in a URL, which `?` or `#` would break.
+    """
     return [
         *(sys.executable, "-P", "-m", "perdure.relay", str(ports.grpc), str(ports.ui)),
         *(str(temporal), "server", "start-dev"),
@@ -83,13 +86,13 @@ def command(temporal: Path, folder: ServiceFolder, ports: Ports) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    """No keys, and none of the user's proxy, tracing or Temporal settings."""
+    """The server's environment, without keys or the user's proxy, tracing and Temporal settings."""
     kept = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
     return {**kept, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 
 
 async def answers(ports: Ports, timeout: float) -> bool:
-    """The system accepts connections for a frozen server too, so this waits for its first byte."""
+    """Whether the server sends a first byte. Connecting alone succeeds even if it is frozen."""
     try:
         async with asyncio.timeout(timeout):
             reader, writer = await asyncio.open_connection(LOOPBACK, ports.grpc)
@@ -108,7 +111,10 @@ def choose_ports(remembered: Ports | None = None) -> Ports:
 
 
 def discard_unusable_database(folder: ServiceFolder) -> None:
-    """The server creates its tables only if there is no file, and never finishes a first try."""
+    """Deletes a database that is empty or only half created.
+
+    The server creates its tables only if there is no file, and never finishes an interrupted try.
+    """
     empty = not folder.database.exists() or folder.database.stat().st_size == 0
     if empty or folder.unfinished_database.exists():
         folder.unfinished_database.touch()

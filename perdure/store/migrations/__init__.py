@@ -24,7 +24,8 @@ def upgrade(engine: sa.Engine) -> None:
     with engine.begin() as connection:
         engines.begin(connection, writes=True)
         if engine.dialect.name == "postgresql":
-            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another may be migrating.
+            # Another process may be migrating.
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
         if not _is_current(connection):
             config = Config(attributes={"connection": connection})
@@ -33,7 +34,7 @@ def upgrade(engine: sa.Engine) -> None:
 
 
 def revisions() -> list[str]:
-    """Oldest first. A migration's file name starts with its revision."""
+    """The known revisions, oldest first. A migration's file name starts with its revision."""
     return sorted(file.name.partition("_")[0] for file in FOLDER.glob("versions/[0-9]*.py"))
 
 

@@ -1,4 +1,4 @@
-"""What a webhook brought."""
+"""The table of incoming webhook deliveries."""
 
 from sqlmodel import SQLModel
 
@@ -7,12 +7,12 @@ from perdure.store.tables.columns import id_column
 
 
 class WebhookDeliveryRow(SQLModel, table=True):
-    """A run's trigger."""
+    """The webhook delivery that triggered a run."""
 
     __tablename__ = "arrivals"
 
     run_id: RunId = id_column(primary_key=True, foreign_key="runs.id")
     delivery: str | None = None
-    """The sender's id for it. None for a payload that was given by hand."""
+    """The sender's id for the delivery. None for a payload that was given by hand."""
     event: str | None = None
     payload: str

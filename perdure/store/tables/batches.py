@@ -16,12 +16,12 @@ class BatchStatus(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
     STOPPED = "stopped"
-    """By its budget, or from Temporal's side."""
+    """The batch was stopped by its budget, or its workflow was ended in Temporal."""
     CANCELLED = "cancelled"
 
 
 class BatchRow(SQLModel, table=True):
-    """Its counters let a step cost the same at the last row as at the first."""
+    """A batch. It keeps running totals, so that a step costs the same however far the batch is."""
 
     __tablename__ = "batches"
 
@@ -64,7 +64,10 @@ class BatchInputRow(SQLModel, table=True):
 
 
 class BatchRunRow(SQLModel, table=True):
-    """One row, on one model, one time. It is added when its turn comes."""
+    """One run of a batch: an input row, a model and a repeat.
+
+    It is added when it is due to start.
+    """
 
     __tablename__ = "batch_trials"
     __table_args__ = (sa.Index("ix_batch_trials_open", "batch_id", "is_over", "position"),)
@@ -73,5 +76,5 @@ class BatchRunRow(SQLModel, table=True):
     position: int = Field(primary_key=True)
     principal: PrincipalId = id_column()
     run_id: RunId | None = id_column(default=None)
-    """None for a bad row."""
+    """None if the input row is invalid."""
     is_over: bool = False

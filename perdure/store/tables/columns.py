@@ -8,7 +8,7 @@ from sqlmodel import Field, SQLModel
 
 
 class BusyRow(SQLModel):
-    """For the tables that each step writes.
+    """The base class of the tables that every step writes, with faster attribute assignment.
 
     SQLModel sets a field twice, for SQLAlchemy and for pydantic. A table needs only the first.
     """
@@ -29,7 +29,7 @@ def count_column() -> Any:
 
 
 def enum_column(members: type[StrEnum], **options: Any) -> Any:
-    """Plain text in the database, so that a new member needs no migration."""
+    """An enum column that is stored as plain text, so that a new member needs no migration."""
     text: Any = sa.Enum(
         members, native_enum=False, length=32, values_callable=lambda e: [m.value for m in e]
     )

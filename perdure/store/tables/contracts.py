@@ -23,7 +23,7 @@ from perdure.store.tables.columns import (
 
 
 class ContractVersionRow(SQLModel, table=True):
-    """A contract as it stood when it was run. Never changed."""
+    """A contract as it was when it was run or applied. The row is never changed."""
 
     __tablename__ = "versions"
 
@@ -31,16 +31,19 @@ class ContractVersionRow(SQLModel, table=True):
     path: str
     workspace: str
     host: str = ""
-    """Whose disk these paths are on. Its runs, schedule and batches go to that host's workers."""
+    """The host that has these paths. Its workers get the version's runs, schedule and batches."""
     body: JsonObject = json_column()
     pins: dict[str, str] = json_column()
     """The hash of each script that the contract names."""
     schemas: dict[str, str] = json_column(default_factory=dict)
     """The hash of each tool that comes from an MCP server or a plugin."""
     behaviour: str = ""
-    """Equal for versions that differ only in when they run. A proof holds for all of them."""
+    """A digest that is equal for versions that differ only in timing.
+
+    They share their proof runs.
+    """
     retries_stated: bool = False
-    """`budget.retries` was written out with its default value, which the body cannot show."""
+    """Whether `budget.retries` was written out with its default value, which `body` cannot show."""
 
     @property
     def limits_retries(self) -> bool:
@@ -66,24 +69,24 @@ class ScheduleRow(SQLModel, table=True):
     after: str | None = None
     """The contract after whose success it runs."""
     proven: bool = False
-    """It has had its proof runs, or they were waived."""
+    """Whether the contract has had its proof runs, or they were waived."""
     applied_at: datetime = Field(default_factory=now)
     """When its behaviour last changed. The stop rules count from here, or from `resumed_at`."""
     anchor: datetime
     """When its timing last changed, in whole seconds."""
     next_slot: datetime | None = None
-    """The first that has no record yet."""
+    """The first slot that has no run yet."""
     paused: str | None = None
-    """Why."""
+    """Why the schedule is paused. None if it is not."""
     resumed_at: datetime | None = None
     deleted: bool = False
     missing: bool = False
     """Unused: a Schedule that Temporal lacks is made again."""
     revision: int = 1
-    """Counts the changes that Temporal must hear of."""
+    """Counts the changes that must be sent to Temporal."""
     told: int = 0
     spec_digest: str | None = None
-    """Of its Schedule's times as Temporal last had them from here, to notice an edit there."""
+    """A digest of the Schedule's times as last sent to Temporal, used to notice an edit there."""
 
 
 class ContractStateRow(SQLModel, table=True):
@@ -97,11 +100,11 @@ class ContractStateRow(SQLModel, table=True):
     writers: dict[str, str | None] = json_column(default_factory=dict)
     """Which run committed each value of the state."""
     sources: dict[str, JsonObject] = json_column(default_factory=dict)
-    """For each source, what the last successful run that read it left."""
+    """For each source, its fingerprint and memory from the last successful run that read it."""
     redo: bool = False
     """A result was rejected, so the next run goes ahead even if no source has changed."""
     last_failure: str | None = None
     incident: Layer | None = enum_column(Layer, default=None)
-    """The layer of the failure that the consumer was last told of, until a run works again."""
+    """The layer of the failure that was last reported to the consumer. A success clears it."""
     failures: int = 0
     failed_at: datetime | None = None

@@ -39,7 +39,7 @@ class EffectRow(BusyRow, table=True):
     id: EffectId = id_column(primary_key=True)
     run_id: RunId = id_column(foreign_key="runs.id")
     transcript_id: TranscriptId | None = id_column(default=None, index=True)
-    """Of the agent that asked for it."""
+    """The transcript of the agent that made the call."""
     principal: PrincipalId = id_column()
     contract: str
     position: int = 0
@@ -48,7 +48,7 @@ class EffectRow(BusyRow, table=True):
     arguments: JsonObject = json_column()
     effect_class: str
     undo: str
-    """How far it can be undone, as its tool said when it was asked for."""
+    """How far the effect can be undone, as its tool declared at the time of the call."""
     state: EffectState = enum_column(EffectState)
     reason: str | None = None
     """Why it was refused, failed, is in doubt or could not be undone."""
@@ -58,20 +58,20 @@ class EffectRow(BusyRow, table=True):
     grant_id: GrantId | None = id_column(default=None)
     approval_id: ApprovalId | None = id_column(default=None)
     lacked_authority: bool = False
-    """It was denied for want of a grant, an answer or a ruling, and not by anyone's choice."""
+    """Whether it was denied for lack of a grant, an answer or a ruling, and not by a person."""
 
     token: str | None = None
     holder: str | None = None
     """The process that holds the claim."""
     claimed_at: datetime | None = None
-    """The first claim that may have reached the outside world."""
+    """When the first attempt that may have reached the outside world was claimed."""
     deadline: datetime | None = None
     """While started, the end of the claim. While in doubt, the end of the wait for a ruling."""
     prepared: JsonObject = json_column(default_factory=dict)
     failed_attempts: int = Field(default=0, sa_column_kwargs={"name": "setbacks"})
-    """Tries that were answered with an error or not at all. A worker's death is not one."""
+    """Counts attempts that got an error or no answer. A worker's crash does not count."""
     may_retry: bool = False
-    """It did not happen, and is still wanted."""
+    """Whether the effect did not happen and should be tried again."""
 
     settled_at: datetime | None = None
     result: str | None = None
@@ -85,7 +85,7 @@ class EffectRow(BusyRow, table=True):
 
     once_key: str | None = Field(default=None, index=True)
     repeat_of: EffectId | None = id_column(default=None)
-    """An earlier effect held the `once_per` key, so this one did nothing."""
+    """The earlier effect that held the `once_per` key, because of which this one did nothing."""
     undoes: EffectId | None = id_column(default=None, index=True)
 
 
@@ -98,10 +98,10 @@ class ApprovalRow(SQLModel, table=True):
     preview: str | None = None
     asked_because: str | None = None
     subjects: list[str] = json_column(default_factory=list)
-    """What a standing approval would cover. Empty if each call must be asked about."""
+    """What a lasting approval would cover. Empty if each call needs its own approval."""
     approver: PrincipalId = id_column()
     deputy: PrincipalId | None = id_column(default=None)
-    """May answer too: whoever started the run, when the contract names no approver."""
+    """Who else may answer: whoever started the run, if the contract names no approver."""
     state: ApprovalState = enum_column(ApprovalState, default=ApprovalState.PENDING, index=True)
     expires_at: datetime
     answered_by: PrincipalId | None = id_column(default=None)
@@ -120,12 +120,13 @@ class GrantRow(SQLModel, table=True):
     id: GrantId = id_column()
     principal: PrincipalId = id_column()
     contract: str | None = None
-    """None is every contract of the principal."""
+    """None means every contract of the principal."""
     tool: str
     revoked: bool = False
     covers: str | None = None
-    """Makes it a standing approval for such calls, until the tool is next granted or revoked."""
+    """If set, the row approves calls with this subject until the tool is next granted or revoked.
+    """
     session_id: SessionId | None = id_column(default=None)
-    """The only conversation in which a standing approval holds."""
+    """If set, the approval holds only in this session."""
     created_at: datetime = Field(default_factory=now)
     expires_at: datetime | None = None

@@ -8,7 +8,10 @@ from perdure.core.clock import now
 
 
 class HeartbeatRow(SQLModel, table=True):
-    """One worker's. A host's last row stays after its worker has gone, to say since when."""
+    """One worker's heartbeat.
+
+    A host's last row outlives its worker, to show when it was last seen.
+    """
 
     __tablename__ = "heartbeats"
 
@@ -26,8 +29,8 @@ class Uptime(SQLModel, table=True):
     __tablename__ = "uptimes"
 
     host: str = Field(primary_key=True)
-    """Empty with SQLite, which serves one."""
+    """Empty with SQLite, which serves one host."""
     started_at: datetime = Field(primary_key=True)
     seen_at: datetime
     is_announced: bool = False
-    """Consumers have been told of the slots that were missed in the outage before it."""
+    """Whether consumers were notified of the slots missed in the outage before this period."""

@@ -14,7 +14,7 @@ from perdure.store.tables.columns import id_column
 
 
 class NoteRow(SQLModel, table=True):
-    """Only its present text. What an undo puts back is in the ledger."""
+    """A memory note with its current text. The text that an undo restores is in the ledger."""
 
     __tablename__ = "notes"
     __table_args__ = (sa.Index("ix_notes_of_profile", "principal", "profile"),)
@@ -25,7 +25,7 @@ class NoteRow(SQLModel, table=True):
     target: str
     text: str
     version: str = id_column()
-    """The write that gave it this text."""
+    """The id of the write that gave the note this text."""
     run_id: RunId | None = id_column(default=None)
     """None if a person wrote it."""
     session_id: SessionId | None = id_column(default=None)
@@ -35,7 +35,7 @@ class NoteRow(SQLModel, table=True):
 
 
 class NoteVersionRow(SQLModel, table=True):
-    """Marks an effect's write as made, so that a retry cannot bring a deleted note back."""
+    """Records that an effect's write was made, so that a retry cannot restore a deleted note."""
 
     __tablename__ = "note_versions"
 

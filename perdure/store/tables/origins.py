@@ -19,20 +19,20 @@ class OriginRow(SQLModel, table=True):
     seen_from: int = 0
     """The first step whose reply can depend on it."""
     untrusted: str | None = None
-    """Set if a stranger may have written it: what it was, in words for an approver."""
+    """If the text is untrusted, a description of where it came from, to show to an approver."""
     links: str = ""
     """The keys of the URLs in it that no model wrote, with spaces between them."""
     trusted_text: str = ""
-    """Of a source or a result that is the owner's own."""
+    """The text itself, if it is a source or a tool result that the owner controls."""
     created_at: datetime = Field(default_factory=now)
 
 
 class UntrustedFileRow(SQLModel, table=True):
-    """The content that a run left in a file after it had read a stranger's text."""
+    """The content that a run left in a file after it had read untrusted text."""
 
     __tablename__ = "untrusted_files"
 
     principal: PrincipalId = id_column(primary_key=True)
     path_key: str = Field(primary_key=True)
-    """Of the absolute path."""
+    """The key of the file's absolute path."""
     digest: str

@@ -12,7 +12,7 @@ from perdure.store.tables.columns import id_column, json_column, serial_column
 
 
 class PairingRow(SQLModel, table=True):
-    """An account that acts as a principal. To revoke it deletes the row."""
+    """A chat account that acts as a principal. Revoking the pairing deletes the row."""
 
     __tablename__ = "pairings"
     __table_args__ = (sa.Index("ix_pairings_of_account", "channel", "account", unique=True),)
@@ -22,12 +22,12 @@ class PairingRow(SQLModel, table=True):
     account: str
     name: str
     chat: str
-    """The direct chat in which it asked."""
+    """The direct chat in which the account asked to be paired."""
     principal: PrincipalId = id_column()
     profile: ProfileId = id_column()
     workspace: str
     tools: list[str] | None = json_column(default=None)
-    """The most that it may use of the profile's. None is all of them."""
+    """Which of the profile's tools the account may use. None means all of them."""
     created_at: datetime = Field(default_factory=now)
 
 
@@ -57,7 +57,7 @@ class InboundMessageRow(SQLModel, table=True):
     key: str = Field(index=True, unique=True)
     channel: str
     pairing: str | None = None
-    """The sender's when it arrived."""
+    """The id of the sender's pairing when the message arrived."""
     principal: PrincipalId | None = id_column(default=None)
     body: JsonObject = json_column()
     is_handled: bool = False
@@ -65,7 +65,7 @@ class InboundMessageRow(SQLModel, table=True):
 
 
 class ChatBindingRow(SQLModel, table=True):
-    """Where one person stands in one chat or thread."""
+    """One person's current session and settings in one chat or thread."""
 
     __tablename__ = "spots"
 
@@ -78,12 +78,12 @@ class ChatBindingRow(SQLModel, table=True):
     about: RunId | None = id_column(default=None)
     """The run whose report opened the session."""
     rejects: RunId | None = id_column(default=None)
-    """The next message says why this run's result is rejected."""
+    """If set, the person's next message is the reason for rejecting this run's result."""
     updated_at: datetime = Field(default_factory=now)
 
 
 class PendingReplyRow(SQLModel, table=True):
-    """A turn whose end has yet to be told in the chat that it came from."""
+    """A turn whose reply has not yet been sent to the chat that it came from."""
 
     __tablename__ = "owed"
 
@@ -98,7 +98,7 @@ class PendingReplyRow(SQLModel, table=True):
 
 
 class ChannelLeaseRow(SQLModel, table=True):
-    """Which gateway listens on a channel, and how that is going."""
+    """Which gateway listens on a channel, and the state of its connection."""
 
     __tablename__ = "listeners"
 

@@ -10,19 +10,19 @@ from perdure.core.ids import PrincipalId, RunId
 from perdure.store.tables.columns import enum_column, id_column
 
 DRAFT = 0
-"""The number of the message that is edited while an answer streams. Parts count from 1."""
+"""The part number of the message that is edited while a reply streams. Real parts start at 1."""
 
 
 class PostState(StrEnum):
     CLAIMED = "claimed"
-    """It may have been sent."""
+    """The message may have been sent."""
     UNSENT = "unsent"
     SENT = "sent"
     DELETED = "deleted"
 
 
 class PostRow(SQLModel, table=True):
-    """One message. Its text is not kept."""
+    """One outgoing chat message. Its text is not stored."""
 
     __tablename__ = "posts"
     __table_args__ = (sa.Index("ix_posts_by_message", "channel", "chat", "message_id"),)
@@ -36,5 +36,5 @@ class PostRow(SQLModel, table=True):
     run_id: RunId | None = id_column(default=None)
     state: PostState = enum_column(PostState)
     claimed_at: datetime
-    """The first claim that may have reached the service."""
+    """When the first attempt that may have reached the service was claimed."""
     message_id: str | None = None

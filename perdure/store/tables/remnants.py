@@ -1,4 +1,4 @@
-"""What outlasts pruning."""
+"""The table that records which runs were pruned."""
 
 from datetime import datetime
 
@@ -10,7 +10,10 @@ from perdure.store.tables.columns import id_column
 
 
 class PrunedRunRow(SQLModel, table=True):
-    """Marks a run as pruned. Its row stays, since its id is what makes a trigger run only once."""
+    """Records that a run was pruned.
+
+    The run's row stays, as its id makes a trigger run only once.
+    """
 
     __tablename__ = "remnants"
 

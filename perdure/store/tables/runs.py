@@ -1,4 +1,4 @@
-"""A run, what it read, spent and proved, and its story."""
+"""Runs, with their source snapshots, model attempts, check results and events."""
 
 from datetime import datetime
 
@@ -28,13 +28,13 @@ from perdure.store.tables.columns import (
 
 
 class StoreIdentityRow(SQLModel, table=True):
-    """One row. Task queues and outgoing keys contain its UUID."""
+    """The store's identity, in a single row. Task queues and outgoing keys contain its UUID."""
 
     __tablename__ = "identity"
 
     uuid: str = Field(primary_key=True)
     expiry_starts_at: datetime | None = None
-    """When it was upgraded from a release in which nothing expired. Ages count from then."""
+    """When the store was upgraded from a release in which nothing expired. Ages count from then."""
 
 
 class RunRow(BusyRow, table=True):
@@ -55,7 +55,7 @@ class RunRow(BusyRow, table=True):
     version_id: VersionId = id_column(foreign_key="versions.id")
     model: str | None = None
     model_was_chosen: bool = False
-    """By `--model`, and not by the contract or the settings."""
+    """Whether the model was chosen with `--model`, and not by the contract or the settings."""
     variables: dict[str, str | None] = json_column(default_factory=dict)
     """Exported variables, as `core.handover` pins them. Never a key or a secret."""
     inputs: JsonObject = json_column(default_factory=dict)
@@ -66,14 +66,17 @@ class RunRow(BusyRow, table=True):
     slot: datetime | None = None
     forked_from: RunId | None = id_column(default=None)
     from_step: int | None = None
-    """Of a fork: its first own step. Those before are copies."""
+    """For a fork, its first own step. Earlier steps are copies."""
     instruction: str | None = None
-    """What a fork is told before that step."""
+    """For a fork, the instruction that is added before that step."""
     untrusted: str | None = None
-    """The first stranger's text that it read. Its report and state pass that mark on."""
+    """Describes the first untrusted text that the run read.
+
+    Its report and state are untrusted too.
+    """
     created_at: datetime = Field(default_factory=now)
     admitted_at: datetime | None = None
-    """From then until it lets go, it holds its contract's lease."""
+    """When the run took its contract's lease. It holds the lease until `has_let_go` is set."""
     has_let_go: bool = False
     ended_at: datetime | None = None
 
@@ -85,17 +88,17 @@ class RunRow(BusyRow, table=True):
     reason: str | None = None
     """Why it failed, was cancelled or skipped, or had nothing to report."""
     roll_back: bool = False
-    """Its effects are to be undone before it closes."""
+    """Whether the run's effects must be undone before it closes."""
     undo_requests: dict[str, bool] | None = json_column(default=None)
-    """Each request to undo it by hand, and whether that is only for its branch."""
+    """The ids of manual undo requests, each with whether it is only for the run's git branch."""
     issued: list[str] | None = json_column(default=None)
-    """See `activities.issued`."""
+    """See `activities.payload_digests`."""
     decisions: int = 0
     """Counts the answers and rulings that its workflow must wake up for."""
     decisions_signalled: int = 0
 
     news: list[str] | None = json_column(default=None)
-    """The kinds of letter that its outcome calls for. None until that is decided."""
+    """The kinds of notification that the run's outcome calls for. None until that is decided."""
     in_inbox: bool = False
     reader: str | None = None
     """The consumer's name, or whoever it was routed to."""
@@ -118,7 +121,7 @@ class RunRow(BusyRow, table=True):
     tool_calls: int = 0
     usage_estimated: bool = False
     effect_count: int = 0
-    """Counts up to give its effects their order."""
+    """A counter that gives each effect its position."""
 
 
 class SourceSnapshotRow(SQLModel, table=True):
@@ -132,10 +135,10 @@ class SourceSnapshotRow(SQLModel, table=True):
     text: str
     error: str | None = None
     skips: bool = False
-    """Its `skip_if` matched."""
+    """Whether the source's `skip_if` matched."""
     fingerprint: str | None = None
     memory: JsonObject = json_column(default_factory=dict)
-    """What the source wants to be told next time, if this run succeeds."""
+    """The state that the source gets back on the next run, if this run succeeds."""
 
 
 class AttemptRow(BusyRow, table=True):
@@ -154,12 +157,12 @@ class AttemptRow(BusyRow, table=True):
     created_at: datetime = Field(default_factory=now, index=True)
     charged: bool = False
     usage_unknown: bool = False
-    """It ended with no reported usage, so its figures are an upper bound."""
+    """Whether the attempt ended with no reported usage, so that its figures are an upper bound."""
     answered: bool = False
     refused: bool = False
     error: str | None = None
     flaw: str | None = None
-    """The name of the `Flaw` for which its reply was dropped."""
+    """The name of the `ReplyDefect` for which its reply was dropped."""
     retry_delay: float | None = None
     """The seconds between its failure and the next attempt."""
     answer: str | None = None
@@ -181,7 +184,7 @@ class CheckResultRow(SQLModel, table=True):
 
 
 class EventRow(SQLModel, table=True):
-    """A line of a run's story, for whoever is watching."""
+    """One event in a run's log, for clients that watch the run."""
 
     __tablename__ = "events"
     # Drafts are deleted, and SQLite would otherwise hand their ids out again.

@@ -1,4 +1,4 @@
-"""What a search of sessions looks through."""
+"""The tables for full-text search of sessions."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from perdure.core.ids import SessionId
 from perdure.store.tables.columns import id_column, serial_column
 
 TOKENS = "passage_tokens"
-"""The index of passages, by `rowid`. Each database has its own kind, so no class declares it."""
+"""The name of the token index. Each database has its own kind, so no class declares it."""
 
 
 class SearchTextRow(SQLModel, table=True):

@@ -25,7 +25,7 @@ from perdure.store.tables.columns import (
 
 
 class SessionRow(SQLModel, table=True):
-    """A session. The class has this name because a database connection is a `Session` too."""
+    """A chat session. It is unrelated to SQLAlchemy's `Session`, which is a database connection."""
 
     __tablename__ = "sessions"
     __table_args__ = (sa.Index("ix_sessions_newest", "principal", "profile", "updated_at"),)
@@ -37,18 +37,21 @@ class SessionRow(SQLModel, table=True):
     title: str = ""
     workspace: str
     host: str = ""
-    """Whose disk the workspace is on. Each turn goes there, wherever its message was sent."""
+    """The host that has the workspace. Each turn runs there, wherever its message was sent."""
     model: str | None = None
-    """Chosen for this session, in place of the profile's."""
+    """The model that was chosen for this session, in place of the profile's."""
     tools_off: list[str] = json_column(default_factory=list)
     branched_from: SessionId | None = id_column(default=None)
     shared_in: str | None = None
-    """The chat in which others read it, as `CHANNEL:CHAT`. It then loads nothing private."""
+    """The group chat that can read the session, as `CHANNEL:CHAT`.
+
+    If set, nothing private is loaded.
+    """
     next_step: int = 1
     turn_count: int = 0
-    """Counts up to give its turns their order."""
+    """A counter that gives each turn its serial number."""
     is_deleted: bool = False
-    """It takes no more messages, and its rows are about to go."""
+    """Whether deletion has begun. The session then accepts no more messages."""
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now)
 
@@ -68,14 +71,14 @@ class TurnRow(SQLModel, table=True):
     kind: TurnKind = enum_column(TurnKind)
     message: JsonObject = json_column()
     steers: bool = False
-    """The turn before it may take it in, between two steps."""
+    """Whether the running turn may add this message to its own context, between two steps."""
     steered: RunId | None = id_column(default=None)
-    """The turn that took it in, and so answers it."""
+    """The turn that added this message to its context, and so answers it."""
     undoes: RunId | None = id_column(default=None)
     copy_of: RunId | None = id_column(default=None)
-    """In a branch: the turn of another session, which keeps the effects."""
+    """In a branch, the original turn in another session. The effects stay with the original."""
     pairing: str | None = None
-    """That of the account in a chat service which sent it."""
+    """The pairing of the chat account that sent the message."""
     todo_before: list[JsonObject] = json_column(default_factory=list)
     first_step: int | None = None
     last_step: int | None = None

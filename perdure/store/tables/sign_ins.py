@@ -1,4 +1,4 @@
-"""What lets a person into the web inbox."""
+"""The table of sign-ins to the web inbox."""
 
 from datetime import datetime
 
@@ -10,7 +10,7 @@ from perdure.store.tables.columns import id_column
 
 
 class SignInRow(SQLModel, table=True):
-    """A link, and once it is used, a browser. Only the hashes of their secrets are kept."""
+    """A sign-in link, and the browser cookie that replaces it once used. Only hashes are stored."""
 
     __tablename__ = "sign_ins"
 
@@ -19,4 +19,4 @@ class SignInRow(SQLModel, table=True):
     cookie_hash: str | None = Field(default=None, index=True)
     created_at: datetime = Field(default_factory=now)
     expires_at: datetime
-    """Of the link until it is used, and then of the cookie."""
+    """When the link expires, or once it is used, the cookie."""

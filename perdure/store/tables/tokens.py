@@ -15,7 +15,7 @@ class TokenRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     principal: PrincipalId = id_column(index=True)
     digest: str = Field(index=True, unique=True)
-    """The token itself is stored nowhere."""
+    """The token's hash. The token itself is not stored."""
     name: str
     scopes: list[str] = json_column()
     profile: ProfileId | None = id_column(default=None)
@@ -36,21 +36,21 @@ class StartKeyRow(SQLModel, table=True):
 
 
 class ThreadRow(SQLModel, table=True):
-    """Where a session stands for a caller who resends the history. It holds digests, no text."""
+    """Tracks the session of an API caller that resends the whole history. It holds only digests."""
 
     __tablename__ = "threads"
 
     session_id: SessionId = id_column(primary_key=True)
     principal: PrincipalId = id_column()
     request: str = Field(default="", index=True)
-    """The latest request, with its instructions."""
+    """A digest of the latest request, with its instructions."""
     history: str = Field(default="", index=True)
-    """The messages of that request, and its answer once that was handed over."""
+    """A digest of that request's messages, and of its answer once that was delivered."""
     is_answered: bool = False
     instructions: str = ""
-    """Those that the model was given last."""
+    """A digest of the instructions that the model was last given."""
     key: str | None = None
-    """Of the request's message. None if it only answered a turn that waited."""
+    """The key of the request's message. None if the request only answered a waiting turn."""
     new_messages: int = 1
     """How many of the request's last messages were joined into that one."""
     since_serial: int = 1
@@ -66,5 +66,5 @@ class ThreadRow(SQLModel, table=True):
 
     @property
     def was_left_waiting(self) -> bool:
-        """Its last answer ended with what a turn waits for."""
+        """Whether the last answer ended while a turn was waiting for a person."""
         return self.is_answered and self.first_serial <= self.last_serial

@@ -1,4 +1,4 @@
-"""What was said, and the views of it that a model is shown."""
+"""Transcripts, their messages, and the compressed views of them that a model is shown."""
 
 from datetime import datetime
 
@@ -18,22 +18,26 @@ from perdure.store.tables.columns import (
 
 
 class TranscriptRow(SQLModel, table=True):
-    """Of a run, a session or a sub-agent. It holds what stays byte-identical, for caches."""
+    """The transcript of a run, a session or a sub-agent.
+
+    The system prompt and the tools are stored here, so they stay byte-identical for prompt caches.
+    """
 
     __tablename__ = "transcripts"
 
     id: TranscriptId = id_column(primary_key=True)
     run_id: RunId | None = id_column(default=None, foreign_key="runs.id", index=True)
-    """None for a session's, which each of its turns adds to."""
+    """None for a session's transcript, which all of its turns share."""
     system: str
     tools: list[JsonObject] = json_column()
     depth: int = 0
-    """How many agents stand above this one."""
+    """The sub-agent's nesting depth. It is 0 for the main agent."""
     parent_id: TranscriptId | None = id_column(default=None, index=True)
     call_key: EffectId | None = id_column(default=None, index=True)
-    """Of the parent's call that sent this sub-agent."""
+    """The key of the parent's tool call that started this sub-agent."""
     tool_names: list[str] = json_column(default_factory=list)
-    """Of a sub-agent: all that it was handed, also those whose schemas are not in `tools`."""
+    """All the tools that a sub-agent was given, including those whose schemas are not in `tools`.
+    """
     failure: str | None = None
     """Why a sub-agent was stopped. That ends the sub-agent, and not the run."""
     todo: list[JsonObject] = json_column(default_factory=list)
@@ -53,7 +57,7 @@ class EntryRow(SQLModel, table=True):
     slot: int = Field(primary_key=True)
     message: JsonObject = json_column()
     mark: str | None = None
-    """Of a reply, why the model stopped. Of a result, what the repeat breaker compares."""
+    """For a reply, why the model stopped. For a result, the value used to detect repeated calls."""
 
 
 class FileReadRow(SQLModel, table=True):
@@ -88,14 +92,14 @@ class CompressionRow(SQLModel, table=True):
     transcript_id: TranscriptId = id_column(primary_key=True, foreign_key="transcripts.id")
     number: int = Field(primary_key=True)
     at_step: int
-    """The step that was about to be thought."""
+    """The step before whose model call the compression was made."""
     cause: str
     """`threshold`, `overflow` or `by_hand`."""
     method: str
     """`prune`, `summary` or `trim`. It is `none` if nothing could be freed."""
     model: str | None = None
     tail_from: int = 0
-    """The summary stands for the steps before this one."""
+    """The summary replaces the steps before this one."""
     pruned_before: int = 0
     """Long tool output of the steps before this one is left out."""
     kept: list[int] = json_column(default_factory=list)
@@ -106,5 +110,5 @@ class CompressionRow(SQLModel, table=True):
     tokens_before: int
     tokens_after: int
     is_void: bool = False
-    """It summed up a turn that was then undone."""
+    """Whether the compression is invalid because it covered a turn that was later undone."""
     created_at: datetime = Field(default_factory=now)

@@ -61,9 +61,9 @@ def test_codes_are_limited_for_each_sender_and_overall_and_expire(store):
 
     code = pairing_request("ann", "1")
     assert (pairing_request("ann", "1"), pairing_request("ann", "2")) == (code, None)
-    age("told_at", pairings.TOLD_EVERY)
+    age("told_at", pairings.RESEND_CODE_AFTER)
     assert pairing_request("ann", "3") == code
-    others = [pairing_request(f"other-{n}", "1") for n in range(pairings.MOST_KNOCKS)]
+    others = [pairing_request(f"other-{n}", "1") for n in range(pairings.MOST_REQUESTS)]
     assert all(others[:-1]) and others[-1] is None
 
     age("expires_at", timedelta(hours=1))
