@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Literal
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from pydantic import BaseModel
 
+from perdure.core import disk
 from perdure.core.errors import PerdureError, UsageError
 
 MANIFEST = "perdure.json"
@@ -46,15 +46,12 @@ def writing(file: Path, manifest: Manifest) -> Iterator[ZipFile]:
     try:
         if not file.parent.is_dir():
             raise UsageError(f"There is no folder {file.parent}.", "Make it, or name another file.")
-        with TemporaryDirectory(prefix=".perdure-", dir=file.parent) as scratch:
-            (draft := Path(scratch, "draft")).touch(0o600)
-            with draft.open("wb") as raw:
-                with ZipFile(raw, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
-                    archive.writestr(MANIFEST, manifest.model_dump_json())
-                    yield archive
-                raw.flush()
-                os.fsync(raw.fileno())
-            draft.replace(file)
+        with (
+            disk.replacing(file) as raw,
+            ZipFile(raw, "w", ZIP_DEFLATED, strict_timestamps=False) as archive,
+        ):
+            archive.writestr(MANIFEST, manifest.model_dump_json())
+            yield archive
     except (OSError, sqlite3.Error) as error:
         fix = "Check that its folder exists and has room, and that the home can be read."
         raise PerdureError(f"{file} was not written: {error}.", fix) from None

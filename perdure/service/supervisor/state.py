@@ -1,14 +1,13 @@
 """What the service keeps in a home's `service` folder, so that any command can find it."""
 
 import json
-import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from perdure.core import machine
+from perdure.core import disk, machine
 from perdure.relay import EXPOSED_FILE, LOOPBACK
 from perdure.service.supervisor.processes import Process
 
@@ -167,9 +166,7 @@ class ServiceFolder:
     def order_gateway(self, orders: str) -> None:
         if orders != self.gateway_orders():
             self.create()
-            draft = self._orders.with_suffix("." + _process_file(os.getpid(), "tmp"))
-            draft.write_text(orders)
-            draft.replace(self._orders)
+            disk.write(self._orders, orders.encode(), mode=None, durable=False)
 
     def has_gateway(self, process: Process) -> bool:
         return any(gateway.process == process for gateway in self.marked_gateways())
@@ -216,9 +213,8 @@ class ServiceFolder:
         return dict(saved) if ours else {}
 
     def _write(self, path: Path, value: ServiceState | Process | GatewayState) -> None:
-        draft = path.with_suffix(f".{os.getpid()}.tmp")
-        draft.write_text(json.dumps({"home": str(self.home), **asdict(value)}))
-        draft.replace(path)
+        text = json.dumps({"home": str(self.home), **asdict(value)})
+        disk.write(path, text.encode(), mode=None, durable=False)
 
 
 def _process_file(pid: int | str, kind: str) -> str:
