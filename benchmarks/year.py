@@ -85,12 +85,12 @@ def run_ticks(owner, store, files, names, ticks, deadline):
         goal = ticks * (len(marks) + 1) / ROUNDS
         while True:
             active = keep_busy(owner, store, names, active)
-            if count(store, runs.is_idle()) >= goal or time.monotonic() > deadline:
+            if count(store, runs.is_skipped_by_sources()) >= goal or time.monotonic() > deadline:
                 break
         asyncio.run(delete_idle_histories(owner.home.settings, store))
         slots, (size, in_use) = count(store, RunRow.cause == "schedule"), used(files["temporal"])
         marks.append((slots, in_use))
-        idle, rows = count(store, runs.is_idle()), used(files["store"])[0]
+        idle, rows = count(store, runs.is_skipped_by_sources()), used(files["store"])[0]
         print(f"{idle:10,}{size / 1e6:13.1f}{in_use / 1e6:9.1f}{rows / 1e6:10.1f}", flush=True)
     per_tick = (in_use - marks[0][1]) / max(1, slots - marks[0][0])
     print(f"{idle:,} of {slots:,} slots were idle ticks, by up to {len(names)} watchers.")
@@ -193,7 +193,7 @@ def main(ticks=5000, minutes=120):
         names = [f"watcher-{number}" for number in range(WATCHERS)]
         owner.apply(names[0], **watching)
         with closing(Store.open(home.settings)) as store:
-            wait_until(lambda: count(store, runs.is_idle()))
+            wait_until(lambda: count(store, runs.is_skipped_by_sources()))
             (first_day := home.work / "first-day").mkdir()
             with closing(sqlite3.connect(files["store"])) as db:
                 db.execute("VACUUM INTO ?", [str(first_day / "store.db")])
@@ -210,7 +210,7 @@ def main(ticks=5000, minutes=120):
             tick, news = (
                 store.read_now(lambda db, it=it: db.exec(select(RunRow.id).where(*it)).first())
                 for it in (
-                    [runs.is_idle()],
+                    [runs.is_skipped_by_sources()],
                     [RunRow.contract == names[0], RunRow.status == "succeeded"],
                 )
             )

@@ -143,7 +143,7 @@ async def serve(
             uptime.running(),
             jobs,
             chat,
-            hosts.attending(dispatch, host),
+            hosts.sending_heartbeats(dispatch, host),
             service.worker_presence(settings, environ),
         ):
             log.info("The worker is ready, on task queue %s.", jobs.task_queue)

@@ -24,7 +24,7 @@ class DeliveryActivities(ActivityGroup):
     async def deliver(self, ref: DeliveryRef) -> Progress:
         context = await self.worker.run_context(ref.run_id)
         link = self.worker.dispatch.link(await self.store.read(runs.get, context.run_id))
-        notification = await self.store.read(notifications.letter, context.run_id, ref.topic, link)
+        notification = await self.store.read(notifications.build, context.run_id, ref.topic, link)
         if notification is None:
             return Progress()
         effect_id = _id(ref)
@@ -41,7 +41,9 @@ class DeliveryActivities(ActivityGroup):
         known = await self.store.read(effects.get, effect_id)
         if known and known.ruled_by and known.may_retry and known.settled_at:
             # A person has said that it was not sent. The outbox would still treat it as in doubt.
-            await self.store.write(posts.forget_doubts, context.run_id, call.key, known.settled_at)
+            await self.store.write(
+                posts.reset_unconfirmed, context.run_id, call.key, known.settled_at
+            )
         state = await execute(self.store, intent, known)
         return Progress(pause=state if isinstance(state, Pause) else None)
 
@@ -61,7 +63,7 @@ class DeliveryActivities(ActivityGroup):
 
 def has_unsent(db: Session, context: RunContext, topics: list[str]) -> bool:
     sends = (effects.get(db, _id(ref)) for ref in _current_deliveries(db, context, topics))
-    return any(map(delivery.deserves_another_try, sends))
+    return any(map(delivery.may_resend, sends))
 
 
 def deliveries_for(context: RunContext, topics: list[str]) -> list[DeliveryRef]:
@@ -83,7 +85,7 @@ def _reopen(db: Session, context: RunContext, topics: list[str]) -> list[Deliver
 
 def _current_deliveries(db: Session, context: RunContext, topics: list[str]) -> list[DeliveryRef]:
     return deliveries_for(
-        context, [topic for topic in topics if notifications.letter(db, context.run_id, topic)]
+        context, [topic for topic in topics if notifications.build(db, context.run_id, topic)]
     )
 
 

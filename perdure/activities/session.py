@@ -149,7 +149,7 @@ def _end(
         if ended.abort
         else turns.conclude(db, context.run_id)
     )
-    if not (ended.is_settled or turn.is_over) and compensation.is_owed(db, run):
+    if not (ended.is_settled or turn.is_over) and compensation.is_needed(db, run):
         return run, turn, CompensationRequest(run.id, run.roll_back)
     if not turn.is_over and (has_warnings or file_summary.has_file_calls(db, run.id)):
         return run, turn, None  # It ends once its files are listed.

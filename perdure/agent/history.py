@@ -74,7 +74,7 @@ class HistoryCache:
 
     def for_step(self, db: Session, transcript_id: TranscriptId, step: int) -> ModelHistory:
         """All that the model is shown at a step."""
-        revision, failure = transcript.standing(db, transcript_id)
+        revision, failure = transcript.revision_and_failure(db, transcript_id)
         if failure:
             raise RunFailure(Layer.AGENT, failure)
         known = self._known.pop(transcript_id, None)

@@ -46,7 +46,7 @@ class UndoTool(Tool):
         raise OutcomeUnknown("its check still finds the original, which an undo may well leave.")
 
 
-def is_owed(db: Session, run: RunRow) -> bool:
+def is_needed(db: Session, run: RunRow) -> bool:
     """Whether a sealed run has claims to settle, or effects to undo, before it can close."""
     open_claims = effects.of_run(db, run.id, EffectState.STARTED, role=EffectRole.CALL)
     return bool(open_claims or (run.roll_back and undoable(db, run.id)))

@@ -58,7 +58,7 @@ def topic_of(db: Session, send: EffectRow) -> str | None:
     return None
 
 
-def deserves_another_try(send: EffectRow | None) -> bool:
+def may_resend(send: EffectRow | None) -> bool:
     """Whether to resend: it was rejected, or is in doubt and the receiver drops duplicates."""
     if send is None:
         return True
@@ -72,7 +72,7 @@ def reopen(db: Session, send_id: EffectId, contract: Contract) -> bool:
     send = effects.get(db, send_id)
     if send is None or send.state is EffectState.STARTED:
         return True
-    if not deserves_another_try(send):
+    if not may_resend(send):
         return False
     send.failed_attempts = contract.budget.retries
     if send.state is EffectState.IN_DOUBT:

@@ -250,7 +250,7 @@ def withdraw(db: Session, seen: EffectRow) -> None:
 
 def _lock(db: Session, seen: EffectRow) -> tuple[RunRow, EffectRow]:
     run = runs.lock(db, seen.run_id)
-    return run, effects.afresh(db, seen.id)
+    return run, effects.reload(db, seen.id)
 
 
 def _still_open(effect: EffectRow, seen: EffectRow) -> bool:

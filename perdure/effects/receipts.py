@@ -19,7 +19,7 @@ def labels(of_run: Sequence[EffectRow]) -> dict[EffectId, str]:
     return others | {effect.id: label for effect, label in zip(calls, distinct, strict=True)}
 
 
-def of_what_stands(effects: Iterable[EffectRow]) -> list[str]:
+def of_remaining_effects(effects: Iterable[EffectRow]) -> list[str]:
     """A line for each effect that has happened, may have happened or is staged."""
     named = labels(listed := list(effects))
     return [

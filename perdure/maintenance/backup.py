@@ -26,7 +26,7 @@ class Backup:
     has_secrets: bool
 
 
-def travels(name: str) -> bool:
+def is_copied(name: str) -> bool:
     """Whether this top-level entry of the home is copied into a backup as it is."""
     return not any(map(Path(name).match, _OF_THIS_MACHINE))
 
@@ -61,6 +61,6 @@ def write(settings: Settings, store: Store, file: Path, *, secrets: bool) -> Bac
             if needed.trim(settings, vault.name, copy):
                 zipped.write(copy, f"home/checkpoints/{vault.name}")
         for path in sorted(home.iterdir()):
-            if travels(path.name):
+            if is_copied(path.name):
                 archive.add_tree(zipped, home, path, wanted)
     return Backup(file, made_at, file.stat().st_size, secrets)

@@ -22,7 +22,7 @@ from perdure.store.tables import (
     SourceSnapshotRow,
     StoreIdentityRow,
 )
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 from perdure.tools.base import EffectClass
 
 NEWEST_RUNS_KEPT = 100
@@ -40,7 +40,7 @@ def starts_at(db: Session) -> datetime | None:
     return db.exec(select(StoreIdentityRow.expiry_starts_at)).one()
 
 
-def cutoff(db: Session, age: timedelta) -> datetime:
+def expired_before(db: Session, age: timedelta) -> datetime:
     """The time before which data of this maximum age has expired.
 
     In a store from a release without expiry, nothing expires until `age` after the upgrade.
@@ -54,7 +54,7 @@ async def remove_idle_ticks(store: Store, age: timedelta) -> int:
 
     One that a budget or a stop rule counts is pruned, and keeps its row.
     """
-    before, removed = await store.read(cutoff, age), 0
+    before, removed = await store.read(expired_before, age), 0
     for schedule in await store.read(lambda db: db.exec(select(ScheduleRow)).all()):
         while due := await store.read(_due_ticks, schedule, before):
             if not (count := await store.write(_remove_ticks, schedule, due, before)):
@@ -103,7 +103,7 @@ def _remove_ticks(
 ) -> int:
     still_due = col(RunRow.id).in_(due), is_idle_tick()
     worked = select(RunRow.id).where(*still_due, RunRow.status == RunStatus.NOTHING_TO_REPORT)
-    pruned = {each for each in db.exec(worked).all() if pruning.hollow(db, RunId(each), before)}
+    pruned = {each for each in db.exec(worked).all() if pruning.prune_run(db, RunId(each), before)}
     has_ledger = sa.exists().where(col(EffectRow.run_id) == RunRow.id)
     uncounted = select(RunRow.id).where(*still_due, ~_is_counted(db, schedule), ~has_ledger)
     gone = db.exec(uncounted.with_for_update()).all()
@@ -115,7 +115,10 @@ def _remove_ticks(
 
 def with_expired_undo(db: Session, runs: Collection[str], age: timedelta) -> set[str]:
     """Those of `runs` whose undo data has expired. Each attempt to undo a run resets its age."""
-    before, long_before = cutoff(db, age), cutoff(db, FAILED_UNDO_RETENTION_MULTIPLIER * age)
+    before, long_before = (
+        expired_before(db, age),
+        expired_before(db, FAILED_UNDO_RETENTION_MULTIPLIER * age),
+    )
 
     def has_effect(*where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
         return sa.exists().where(col(EffectRow.run_id) == RunRow.id, *where)

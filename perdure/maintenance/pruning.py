@@ -36,7 +36,7 @@ from perdure.store.tables.arrivals import WebhookDeliveryRow
 from perdure.store.tables.batches import BatchInputRow, BatchRow, BatchRunRow, BatchStatus
 from perdure.store.tables.pairings import PairingRequestRow
 from perdure.store.tables.posts import PostRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 from perdure.store.tables.sign_ins import SignInRow
 from perdure.store.tables.tokens import TokenRow
 
@@ -46,7 +46,7 @@ _UNFINISHED = (EffectState.STARTED, EffectState.IN_DOUBT, EffectState.COMPENSATI
 _PRUNED = select(PrunedRunRow.run_id)
 
 
-def require_whole(db: Session, run_id: RunId, fix: str) -> None:
+def require_unpruned(db: Session, run_id: RunId, fix: str) -> None:
     if pruned := db.get(PrunedRunRow, run_id):
         raise UsageError(
             f"Run {short(run_id)} was pruned on {pruned.pruned_at.astimezone():%Y-%m-%d}, "
@@ -92,7 +92,7 @@ def _is_due(before: datetime) -> sa.ColumnElement[bool]:
     )
 
 
-def hollow(db: Session, run_id: RunId, before: datetime) -> bool:
+def prune_run(db: Session, run_id: RunId, before: datetime) -> bool:
     """Deletes a run's details and keeps its row.
 
     Returns False if it is no longer due for pruning.
@@ -155,7 +155,7 @@ def spent_batches(db: Session, before: datetime, host: str | None) -> Sequence[s
     return db.exec(query.where(col(BatchRow.reason).is_(None), ~has_whole_run)).all()
 
 
-def hollow_batch(db: Session, batch_id: str) -> None:
+def prune_batch(db: Session, batch_id: str) -> None:
     db.get_one(BatchRow, batch_id).reason = "Its rows and reports were pruned."
     db.exec(
         update(BatchInputRow)

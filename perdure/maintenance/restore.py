@@ -86,7 +86,7 @@ def _is_used(settings: Settings) -> bool:
 
 
 def _is_replaced(path: Path) -> bool:
-    return backup.travels(path.name) and path.name != ".env"
+    return backup.is_copied(path.name) and path.name != ".env"
 
 
 def _merge_secrets(settings: Settings, staged: Path) -> None:

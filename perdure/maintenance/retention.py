@@ -39,12 +39,12 @@ async def prune(
         for table, where in pruning.expired(before):
             rows[table.__tablename__] = await store.read(pruning.count, table, where)
         return Pruned(before, len(due), rows, None)
-    runs = sum([await store.write(pruning.hollow, run_id, before) for run_id in due])
+    runs = sum([await store.write(pruning.prune_run, run_id, before) for run_id in due])
     host = host_name.own(settings) if store.has_hosts else None
     for batch_id in await store.read(pruning.spent_batches, before, host):
         if (folder := batches.folder_of(settings, batch_id)).exists():
             await asyncio.to_thread(principal_data.remove, folder)
-        await store.write(pruning.hollow_batch, batch_id)
+        await store.write(pruning.prune_batch, batch_id)
     for table, where in pruning.expired(before):
         rows[table.__tablename__] = 0
         while removed := await store.write(pruning.remove_some, table, where):

@@ -14,7 +14,7 @@ from perdure.core.errors import PerdureError
 from perdure.maintenance import expiry, old_checkpoints
 from perdure.store.database import Store
 from perdure.store.tables import RunRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 from perdure.tools.sandbox import scratch
 from perdure.tools.workspace.changes import finalize, storage, trash
 
@@ -77,7 +77,8 @@ def _remove_unneeded(settings: Settings, store: Store, before: datetime | None) 
     found, freed, age = _by_run(settings), 0, settings.config().retention.undo
     names, before = (
         list(found),
-        before or store.read_now(expiry.cutoff, age * expiry.FAILED_UNDO_RETENTION_MULTIPLIER),
+        before
+        or store.read_now(expiry.expired_before, age * expiry.FAILED_UNDO_RETENTION_MULTIPLIER),
     )
     for start in range(0, len(names), _BATCH_SIZE):
         some = names[start : start + _BATCH_SIZE]

@@ -27,7 +27,9 @@ def state_of(stored: ContractStateRow, contract: Contract) -> JsonObject:
 
 def recall(db: Session, run_id: RunId, source: Source) -> SourceHistory:
     run = runs.get(db, run_id)
-    known = schedules.standing(db, run.principal, run.contract).sources.get(_key(run, source), {})
+    known = schedules.contract_state(db, run.principal, run.contract).sources.get(
+        _key(run, source), {}
+    )
     result = None
     if isinstance(source, ContractSource):
         result = results.latest(db, run.principal, source.contract)
@@ -42,7 +44,7 @@ def nothing_changed(
     That run may be of any version of the contract. But a manual run of an edited contract always
     goes ahead, since it is the proof run for the edit.
     """
-    stored = schedules.standing(db, run.principal, run.contract)
+    stored = schedules.contract_state(db, run.principal, run.contract)
     job = _job(db, run)
 
     def is_same(source: Source, snapshot: SourceSnapshotRow) -> bool:
@@ -57,7 +59,7 @@ def nothing_changed(
 
 def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str]:
     """Labelled texts for a run's brief: the state, the last failure and the latest verdicts."""
-    stored = schedules.standing(db, run.principal, run.contract)
+    stored = schedules.contract_state(db, run.principal, run.contract)
     texts = {}
     if contract.state:
         texts["state, from the last successful run"] = json.dumps(

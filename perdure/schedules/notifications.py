@@ -39,7 +39,7 @@ def topic_of_absence(host: heartbeats.HostStatus) -> str:
     )
 
 
-def letter(db: Session, run_id: RunId, topic: str, link: str | None = None) -> Notification | None:
+def build(db: Session, run_id: RunId, topic: str, link: str | None = None) -> Notification | None:
     """Builds the notification for a topic. Returns None if it is about a wait that is over."""
     run = runs.get(db, run_id)
     name, *about = topic.split("/")
@@ -136,7 +136,7 @@ def _about_the_end(db: Session, run: RunRow, kind: NotificationKind) -> tuple[st
         "\n".join(lines) + "\n" * min(len(lines), 2) if now.undone or left or now.outside else ""
     )
     subject = outcomes.summary(db, run).removesuffix(".")
-    details = "" if outcomes.says_it_all(subject, run.reason) else f"{run.reason}\n\n"
+    details = "" if outcomes.repeats_summary(subject, run.reason) else f"{run.reason}\n\n"
     return subject, f"{details}{ledger}{more}"
 
 

@@ -40,7 +40,7 @@ def predicate(db: Session, run: RunRow) -> str:
     return f"{phrase}: {cause}" + "." * (not cause.endswith((".", "!", "?", "…")))
 
 
-def says_it_all(sentence: str, reason: str | None) -> bool:
+def repeats_summary(sentence: str, reason: str | None) -> bool:
     """Whether the run's reason would only repeat its summary."""
     return (reason or "").removeprefix(BUDGET_IS_SPENT).strip(". \n") in sentence
 

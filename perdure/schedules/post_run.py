@@ -25,7 +25,7 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
     news: list[NotificationKind] = []
     if _counts(run) and run.outcome is not RunStatus.CANCELLED:
         schedule = schedules.lock(db, run.principal, run.contract)
-        stored = schedules.standing(db, run.principal, run.contract)
+        stored = schedules.contract_state(db, run.principal, run.contract)
         db.add(stored)
         if run.outcome in (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT):
             carry_over.commit(db, run, contract, stored)

@@ -13,7 +13,7 @@ from perdure.sources import reader
 from perdure.sources.base import LastResult, digest
 from perdure.store import runs, schedules
 from perdure.store.tables import RunRow, SourceSnapshotRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 
 _MOST_READERS = 20
 

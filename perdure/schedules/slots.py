@@ -167,7 +167,7 @@ class Slots:
         return None
 
     def _why_held_back(self, slot: datetime) -> str | None:
-        stored = schedules.standing(self.db, self.schedule.principal, self.schedule.contract)
+        stored = schedules.contract_state(self.db, self.schedule.principal, self.schedule.contract)
         doublings = stored.failures - _FAILURES_BEFORE_BACK_OFF
         if doublings < 0 or stored.failed_at is None:
             return None
@@ -214,7 +214,7 @@ def delete(schedule: ScheduleRow) -> ScheduleRow:
 
 def forget_failures(db: Session, schedule: ScheduleRow) -> None:
     """Ends the back-off. The incident stays open, so that its recovery is still reported."""
-    schedules.standing(db, schedule.principal, schedule.contract).failures = 0
+    schedules.contract_state(db, schedule.principal, schedule.contract).failures = 0
 
 
 def _close_unrun(run: RunRow, status: RunStatus, why: str) -> None:

@@ -30,7 +30,7 @@ _TIME_FOR_A_RESTART = timedelta(minutes=2)
 
 
 @asynccontextmanager
-async def attending(dispatch: Dispatch, host: str) -> AsyncIterator[None]:
+async def sending_heartbeats(dispatch: Dispatch, host: str) -> AsyncIterator[None]:
     if not dispatch.store.has_hosts:
         yield
         return
@@ -63,10 +63,10 @@ async def _keep_beating(dispatch: Dispatch, own: HeartbeatRow) -> None:
         last_beat = now()
         # Just after an outage of the database, every other host looks as if it were gone.
         if now() - unbroken_since > _TIME_FOR_A_RESTART / 2:
-            await tell_of_absences(dispatch, own.host)
+            await notify_of_offline_hosts(dispatch, own.host)
 
 
-async def tell_of_absences(dispatch: Dispatch, own_host: str) -> None:
+async def notify_of_offline_hosts(dispatch: Dispatch, own_host: str) -> None:
     try:
         for run, topic in await dispatch.store.read(_unsent_notices):
             await dispatch.post(run, DeliveryRequest(run.id, [topic]), host=own_host)

@@ -117,7 +117,7 @@ async def sweep(dispatch: Dispatch) -> None:
     for batch in await dispatch.store.read(batches.running):
         with _logging_errors():
             await _repair_batch(dispatch, batch)
-    for schedule in await dispatch.store.read(schedules.to_look_at, now() - slots.GRACE):
+    for schedule in await dispatch.store.read(schedules.overdue_or_unsynced, now() - slots.GRACE):
         with _logging_errors():
             await dispatch.store.write(_record_missed, await dispatch.reconcile(schedule))
 

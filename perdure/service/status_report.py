@@ -46,7 +46,7 @@ class ServiceStatus:
     gateways: list[GatewayStatus]
 
     @property
-    def is_attended(self) -> bool:
+    def is_running_or_supervised(self) -> bool:
         """Whether the service is running, or has a supervisor that is about to restart it."""
         return self.running or self.supervisor_pid is not None
 
@@ -57,7 +57,7 @@ def status(settings: Settings) -> ServiceStatus:
     server = state.server.live()
     workers = [
         WorkerStatus(worker.pid, background=worker == state.worker.process)
-        for worker in folder.marked_workers()
+        for worker in folder.registered_workers()
         if worker.alive()
     ]
     if server and state.ports:
@@ -75,7 +75,7 @@ def status(settings: Settings) -> ServiceStatus:
         workers=sorted(workers, key=lambda worker: not worker.background),
         gateways=[
             GatewayStatus(each.process.pid, each.process == state.gateway.process, each.url)
-            for each in folder.marked_gateways()
+            for each in folder.registered_gateways()
             if each.process.alive()
         ],
     )

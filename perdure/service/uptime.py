@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKS = 2
 _SHORTEST_OUTAGE = timedelta(seconds=15)
 """This is longer than a slow check, or a busy machine's time would not count against any budget."""
-_BETWEEN_IDLE_WRITES = timedelta(seconds=30)
+_WRITE_INTERVAL_WITHOUT_RUNS = timedelta(seconds=30)
 """How often uptime is written while no run is running, when an outage's exact start does not
 matter.
 """
@@ -93,7 +93,9 @@ class UptimeRecorder(Interceptor):
             if outage := await store.write(_resume, self._host, earlier, moment):
                 log.info("No work could be done for %d s.", outage.length.total_seconds())
             self.since = self._written = moment
-        elif moment - self._written > _BETWEEN_IDLE_WRITES or await store.read(_has_running_run):
+        elif moment - self._written > _WRITE_INTERVAL_WITHOUT_RUNS or await store.read(
+            _has_running_run
+        ):
             await store.write(outages.record_uptime, self._host, self.since, moment)
             self._written = moment
         self._seen = moment

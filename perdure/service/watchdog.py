@@ -18,7 +18,7 @@ _TICK = 1.0
 _PAUSE_AFTER_FAILURE = 30.0
 
 
-def leave_down(folder: ServiceFolder) -> None:
+def record_intended_stop(folder: ServiceFolder) -> None:
     """Records that the current supervisor is being stopped on purpose.
 
     The next is watched again.

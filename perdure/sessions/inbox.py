@@ -127,7 +127,7 @@ def take_steering(db: Session, session_id: SessionId, run_id: RunId, step: int) 
             return  # What was sent after an undo belongs after it.
         if turn.steers and (run := runs.lock(db, turn.run_id)).outcome is None:
             message = Message.model_validate(turn.message)
-            transcript.tell(db, transcript.transcript_of(run), step, message)
+            transcript.add_prompt(db, transcript.transcript_of(run), step, message)
             text_origins.of_message(db, transcript.transcript_of(run), step, message)
             turn.steered, turn.is_over = run_id, True
             reason = f"Turn {short(run_id)} took it in."

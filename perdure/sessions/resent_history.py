@@ -30,7 +30,7 @@ def seed(db: Session, session: SessionRow, earlier: Sequence[Message]) -> Thread
     inbox.open_session(db, session)
     of = session.transcript_id
     if earlier and earlier[0].role == "assistant":  # Some providers want a user to speak first.
-        transcript.tell(db, of, 1, Message.user(_OPENING), transcript.ASIDE)
+        transcript.add_prompt(db, of, 1, Message.user(_OPENING), transcript.ASIDE)
     for role, run in groupby((each for each in earlier if each.parts), lambda each: each.role):
         message = joined(*run)
         slot = transcript.REPLY if role == "assistant" else transcript.PROMPT
@@ -59,7 +59,7 @@ def recall(db: Session, thread: ThreadRow, earlier: Sequence[ThreadRow]) -> None
     if lines:
         session = sessions.lock(db, thread.session_id)
         text = Message.user("\n".join([_DONE_BEFORE, *lines[-_MOST_RECALLED:]]))
-        transcript.tell(db, session.transcript_id, session.next_step, text, transcript.ASIDE)
+        transcript.add_prompt(db, session.transcript_id, session.next_step, text, transcript.ASIDE)
 
 
 def instruct(db: Session, thread: ThreadRow, instructions: str) -> bool:
@@ -75,6 +75,6 @@ def instruct(db: Session, thread: ThreadRow, instructions: str) -> bool:
     digest = instructions and digest_of(instructions, compressions)
     if digest != thread.instructions and not sessions.open_turns(db, session.id):
         text = Message.user(f"{_GIVEN}\n{instructions}" if instructions else _WITHDRAWN)
-        transcript.tell(db, session.transcript_id, session.next_step, text, transcript.ASIDE)
+        transcript.add_prompt(db, session.transcript_id, session.next_step, text, transcript.ASIDE)
         thread.instructions = digest
     return digest == thread.instructions

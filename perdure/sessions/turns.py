@@ -35,10 +35,10 @@ def begin(
     if turn.kind is TurnKind.SAY:
         said, turn.todo_before = Message.model_validate(turn.message), row.todo
         for text in filter(None, [_remaining_effects(db, row, turn), recalled]):
-            transcript.tell(
+            transcript.add_prompt(
                 db, row.id, session.next_step, Message.user(text), mark=transcript.ASIDE
             )
-        transcript.tell(db, row.id, session.next_step, said)
+        transcript.add_prompt(db, row.id, session.next_step, said)
         text_origins.of_message(db, row.id, session.next_step, said)
     return turn
 
@@ -110,7 +110,7 @@ def _close_calls(
             key = call_key(transcript_id, reply.step, index)
             effect = effects.get(db, key)
             below = effects.of_transcripts(db, transcript.sent_by(db, key))
-            text = "\n".join([_late_result(effect), *receipts.of_what_stands(below)])
+            text = "\n".join([_late_result(effect), *receipts.of_remaining_effects(below)])
             failed = not (effect and effect.state is EffectState.DONE and not effect.is_error)
             result = Message.result(call.id, text, is_error=failed)
             transcript.add(db, transcript_id, reply.step, slot, result)
@@ -177,7 +177,7 @@ def _remaining_effects(db: Session, row: TranscriptRow, turn: TurnRow) -> str:
     remaining = [
         line
         for hidden in sessions.hidden_just_before(db, row, turn)
-        for line in receipts.of_what_stands(_changes(db, hidden))
+        for line in receipts.of_remaining_effects(_changes(db, hidden))
     ]
     preface = "[A turn was taken back, but these of its effects still stand.]"
     return "\n".join([preface, *remaining]) if remaining else ""

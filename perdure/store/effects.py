@@ -59,7 +59,7 @@ def get(db: Session, effect_id: EffectId) -> EffectRow | None:
     return db.exec(_BY_ID, params={"id": effect_id}).first()
 
 
-def afresh(db: Session, effect_id: EffectId) -> EffectRow:
+def reload(db: Session, effect_id: EffectId) -> EffectRow:
     """Reloads the effect, which this session may have cached before it took the run's lock."""
     return db.exec(_BY_ID_RELOADED, params={"id": effect_id}).one()
 

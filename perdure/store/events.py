@@ -47,7 +47,7 @@ def note(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> No
     add(db, run_id, EventKind.NOTE, text=text, ok=ok)
 
 
-def tell(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> None:
+def lock_and_note(db: Session, run_id: RunId, text: str, *, ok: bool | None = None) -> None:
     """Locks the run and adds a note, for a caller that does not hold the lock."""
     runs.lock(db, run_id)
     note(db, run_id, text, ok=ok)

@@ -46,7 +46,7 @@ def release(db: Session, post_id: str, part: int) -> None:
         row.state = PostState.UNSENT
 
 
-def forget_doubts(db: Session, run_id: RunId, key: str, before: datetime) -> None:
+def reset_unconfirmed(db: Session, run_id: RunId, key: str, before: datetime) -> None:
     """Records unconfirmed parts as unsent, after a person has ruled that they did not arrive."""
     chats = select(PostRow.channel, PostRow.chat).where(PostRow.run_id == run_id).distinct()
     for channel, chat in db.exec(chats).all():

@@ -67,14 +67,14 @@ def prune(db: Session) -> None:
     db.exec(delete(PairingRequestRow).where(col(PairingRequestRow.expires_at) <= now()))
 
 
-def sessions_owed(db: Session, channel: str) -> Sequence[SessionId]:
+def sessions_awaiting_reply(db: Session, channel: str) -> Sequence[SessionId]:
     query = (
         select(col(PendingReplyRow.session_id)).where(PendingReplyRow.channel == channel).distinct()
     )
     return db.connection().scalars(query).all()
 
 
-def first_owed(db: Session, channel: str, session_id: SessionId) -> PendingReplyRow | None:
+def first_pending_reply(db: Session, channel: str, session_id: SessionId) -> PendingReplyRow | None:
     query = select(PendingReplyRow).where(
         PendingReplyRow.channel == channel, PendingReplyRow.session_id == session_id
     )

@@ -47,7 +47,7 @@ def is_real(run: type[RunRow] = RunRow) -> ColumnElement[bool]:
     return and_(~col(run.dry_run), col(run.cause).not_in(trials))
 
 
-def is_idle() -> ColumnElement[bool]:
+def is_skipped_by_sources() -> ColumnElement[bool]:
     """Matches runs that were skipped because their sources showed nothing to do.
 
     A slot that another run blocked is skipped too, but it was never admitted.

@@ -36,7 +36,7 @@ def find(db: Session, principal: PrincipalId, profile: ProfileId, name: str) -> 
     return known[name]
 
 
-def to_look_at(db: Session, due_before: datetime) -> Sequence[ScheduleRow]:
+def overdue_or_unsynced(db: Session, due_before: datetime) -> Sequence[ScheduleRow]:
     """The schedules of all principals that are overdue, or have a change to send to Temporal."""
     is_on = and_(~col(ScheduleRow.deleted), col(ScheduleRow.paused).is_(None))
     is_late = and_(is_on, col(ScheduleRow.next_slot) < due_before)
@@ -50,12 +50,12 @@ def timed(db: Session) -> Sequence[ScheduleRow]:
     return db.exec(select(ScheduleRow).where(col(ScheduleRow.next_slot).is_not(None))).all()
 
 
-def untold(db: Session, principal: PrincipalId) -> Sequence[ScheduleRow]:
+def unsynced(db: Session, principal: PrincipalId) -> Sequence[ScheduleRow]:
     behind = and_(ScheduleRow.principal == principal, ScheduleRow.told != ScheduleRow.revision)
     return db.exec(select(ScheduleRow).where(behind)).all()
 
 
-def standing(db: Session, principal: PrincipalId, contract: str) -> ContractStateRow:
+def contract_state(db: Session, principal: PrincipalId, contract: str) -> ContractStateRow:
     """The contract's stored state. If it has none, a blank row that is not added to the session."""
     found = db.get(ContractStateRow, (principal, contract), populate_existing=True)
     return found or ContractStateRow(principal=principal, contract=contract)

@@ -10,7 +10,7 @@ from perdure.store import runs, schedules
 def before(db: Session, run_id: str, name: str) -> JsonObject:
     """The committed value and its writer. Empty if no run has set it."""
     run = runs.get(db, RunId(run_id))
-    stored = schedules.standing(db, run.principal, run.contract)
+    stored = schedules.contract_state(db, run.principal, run.contract)
     if name not in stored.state:
         return {}
     return {"value": stored.state[name], "writer": stored.writers.get(name)}
@@ -20,7 +20,7 @@ def take_back(db: Session, run_id: str, name: str, earlier: JsonObject) -> bool:
     """Restores the earlier value, if this run committed the current one. Returns whether it did."""
     run = runs.lock(db, RunId(run_id))
     schedules.lock(db, run.principal, run.contract)
-    stored = schedules.standing(db, run.principal, run.contract)
+    stored = schedules.contract_state(db, run.principal, run.contract)
     if stored.writers.get(name) != run.id:
         return False
     others = {key: value for key, value in stored.state.items() if key != name}

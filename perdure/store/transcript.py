@@ -82,14 +82,14 @@ def add(
     return TranscriptEntry(step, slot, message, mark)
 
 
-def tell(
+def add_prompt(
     db: Session, transcript_id: TranscriptId, step: int, message: Message, mark: str | None = None
 ) -> None:
     """Adds a prompt after those that the step has. The caller holds the run's lock."""
     add(db, transcript_id, step, len(of_step(db, transcript_id, step)), message, mark)
 
 
-def standing(db: Session, transcript_id: TranscriptId) -> tuple[int, str | None]:
+def revision_and_failure(db: Session, transcript_id: TranscriptId) -> tuple[int, str | None]:
     """The transcript's `revision` and `failure` columns."""
     revision, failure = db.connection().execute(_REVISION_AND_FAILURE, {"of": transcript_id}).one()
     return revision, failure

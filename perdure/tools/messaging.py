@@ -107,7 +107,9 @@ class SendMessage(TypedTool[_SendArguments]):
         args, tool_env, run_id = self.args(call), call.tool_env, RunId(call.tool_env.run_id)
         # The ledger claims a call anew only once it is known, or ruled, not to have happened.
         claimed_at = datetime.fromisoformat(call.prepared["claimed_at"])
-        await tool_env.require_store().write(posts.forget_doubts, run_id, _key(call), claimed_at)
+        await tool_env.require_store().write(
+            posts.reset_unconfirmed, run_id, _key(call), claimed_at
+        )
         async with _reaching(call) as (outbox, address):
             sent = await outbox.post(
                 address,

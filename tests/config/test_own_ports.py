@@ -17,7 +17,7 @@ def test_they_are_those_of_the_server_its_web_ui_and_every_gateway(tmp_path):
     folder = ServiceFolder(settings.home)
     folder.create()
     folder.write_state(ServiceState(me, ports=Ports(20001, 20002)))
-    folder.mark_gateway(GatewayState(me, "http://127.0.0.1:20003"))
+    folder.register_gateway(GatewayState(me, "http://127.0.0.1:20003"))
     settings.config_file.write_text("serve: {port: 20004}")
 
     assert own_ports(settings) == {20001, 20002, 20003, 20004}

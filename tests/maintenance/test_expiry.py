@@ -20,7 +20,7 @@ from perdure.store.tables import (
     ScheduleRow,
     StoreIdentityRow,
 )
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 from tests.maintenance.test_undo_data import put
 
 WEEK = timedelta(days=7)

@@ -12,7 +12,7 @@ from perdure.maintenance import pruning, retention
 from perdure.schedules import results
 from perdure.store.database import Store
 from perdure.store.tables import AttemptRow, RunRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 from perdure.store.tables.tokens import TokenRow
 from tests.support.model_server import call
 from tests.support.user import titles
@@ -154,7 +154,7 @@ def test_a_report_that_another_job_falls_back_to_is_not_pruned(books):
         books.write(finish, run_id, f"report {number}")
     books.write(reject, ids[2])
     for run_id in ids:
-        books.write(pruning.hollow, run_id, now())
+        books.write(pruning.prune_run, run_id, now())
 
     assert books.read(results.latest, OWNER, "job").text == "report 1"
     books.write(reject, ids[1])

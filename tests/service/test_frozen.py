@@ -71,7 +71,7 @@ async def test_a_server_counts_as_alive_only_if_it_answers(temporal_address):
 async def test_a_gateway_renews_its_mark(monkeypatch):
     monkeypatch.setattr(readiness, "_RENEWAL", 0.01)
     settings = Settings()
-    mark = ServiceFolder(settings.home).gateway_mark(Process.of(os.getpid()))
+    mark = ServiceFolder(settings.home).gateway_ready_file(Process.of(os.getpid()))
     with readiness.gateway_presence(settings) as announce, readiness.gateway_renewal(settings):
         announce(None)
         first = readiness.renewed_at(mark)

@@ -114,7 +114,7 @@ def test_a_watcher_misses_no_event_when_drafts_are_dropped(books):
     books.write(events.add, job.id, events.EventKind.DRAFT, text="Hal")
     [draft] = books.read(events.after, job.id, 0)
     books.twice(events.drop_drafts, job.id)
-    books.write(events.tell, job.id, "Half done.")
+    books.write(events.lock_and_note, job.id, "Half done.")
     assert [event.data["text"] for event in books.read(events.after, job.id, draft.id)] == [
         "Half done."
     ]

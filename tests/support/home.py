@@ -110,7 +110,7 @@ class Home:
         _kill_tree(folder.read_state().supervisor)
         state = folder.read_state()
         children = (state.gateway.process, state.worker.process, state.server.process)
-        for process in (*children, *folder.marked_workers()):
+        for process in (*children, *folder.registered_workers()):
             if process and process.pid != os.getpid():
                 _kill_tree(process)
 

@@ -80,7 +80,7 @@ class CompressionActivities(ActivityGroup):
             return await context_engine.summary(engine, plan, context.tool_env)
         except UsageError as error:
             note = f"The context engine `{engine}` wrote no summary. {error}"
-            await self.store.write(events.tell, context.run_id, note, ok=False)
+            await self.store.write(events.lock_and_note, context.run_id, note, ok=False)
             return None
 
     async def _summary(
@@ -113,7 +113,7 @@ class CompressionActivities(ActivityGroup):
             lifecycle.require_open(await self.store.read(runs.get, context.run_id))
             if failure.layer is Layer.PROVIDER:
                 note = f"{name} wrote no summary. {failure.message}"
-                await self.store.write(events.tell, context.run_id, note, ok=False)
+                await self.store.write(events.lock_and_note, context.run_id, note, ok=False)
             return None
 
 
@@ -173,7 +173,7 @@ def _facts(db: Session, context: RunContext, tokens: int) -> str:
     else:
         done = list(effects.of_transcripts(db, [context.transcript_id]))
     todo = db.get_one(TranscriptRow, context.transcript_id).todo
-    return summary.facts(receipts.of_what_stands(done), todo, tokens)
+    return summary.facts(receipts.of_remaining_effects(done), todo, tokens)
 
 
 def _record(db: Session, context: RunContext, candidate: CompressionRow) -> None:

@@ -158,7 +158,7 @@ def _correct(db: Session, step: StepRef, text: str | None) -> None:
     attempts = sorted(runs.attempts(db, step.run_id, _purpose(step)), key=lambda a: a.created_at)
     retries = len([*dropwhile(lambda attempt: not attempt.flaw, attempts)])
     if text and retries <= _MOST_CORRECTIONS:
-        transcript.tell(
+        transcript.add_prompt(
             db, step.transcript_id, step.number, Message.user(text), mark=transcript.ASIDE
         )
 

@@ -47,4 +47,4 @@ async def clean_up(
     try:
         await within(seconds, what, work)
     except TookTooLong as failure:
-        await store.write(events.tell, run_id, failure.message, ok=False)
+        await store.write(events.lock_and_note, run_id, failure.message, ok=False)

@@ -146,7 +146,7 @@ def _plan(db: Session, context: RunContext) -> ClosingPlan:
         return closing
     return replace(
         closing,
-        needs_compensation=compensation.is_owed(db, run),
+        needs_compensation=compensation.is_needed(db, run),
         roll_back=run.roll_back,
         deliveries=deliveries_for(context, run.news or []),
     )

@@ -76,7 +76,7 @@ def inherit(db: Session, fork: RunRow, origin: RunRow, step: int, own: Transcrip
             db.add(CheckResultRow.model_validate(finding, update={"run_id": fork.id}))
     labels = [call_label(effect.tool, effect.arguments) for effect, *_ in lapsed]
     for text in filter(None, [_what_differs(fork, origin, labels), fork.instruction]):
-        transcript.tell(db, own.id, step, Message.user(text))
+        transcript.add_prompt(db, own.id, step, Message.user(text))
     events.note(db, fork.id, f"Goes on from step {step} of run {short(origin.id)}.")
     for label in labels[:_MOST_NAMED]:
         events.note(db, fork.id, f"Not in effect, and not done again: {label}", ok=False)

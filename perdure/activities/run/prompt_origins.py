@@ -34,7 +34,7 @@ def record(
             untrusted(f"the source `{snapshot.label}`", snapshot.text)
     if arrival := db.get(WebhookDeliveryRow, run.id):
         untrusted("a webhook's payload", arrival.payload)
-    standing = schedules.standing(db, run.principal, run.contract)
+    standing = schedules.contract_state(db, run.principal, run.contract)
     writers = (standing.writers.get(name) for name in contract.state)
     if any(_read_untrusted(db.get(RunRow, RunId(writer))) for writer in writers if writer):
         untrusted("state from a run that had read a stranger's text")

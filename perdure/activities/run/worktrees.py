@@ -62,7 +62,7 @@ async def close(context: RunContext) -> None:
             where = f"the trash: perdure recover {short(context.run_id)}"
         note = f"Its worktree could not be committed: {error}. The files are in {where}"
         await store.write(
-            events.tell, context.run_id, run_masker(context.tool_env).text(note), ok=False
+            events.lock_and_note, context.run_id, run_masker(context.tool_env).text(note), ok=False
         )
     await store.write(_record_branch, context, worktree, state)
 

@@ -149,7 +149,9 @@ class ToolActivities(ActivityGroup):
         if output.error:
             raise RunFailure(output.error, f"{ref.label} could not be released. {output.text}")
         if not effect.state.stands:
-            await self.store.write(events.tell, context.run_id, f"Released {ref.label}", ok=True)
+            await self.store.write(
+                events.lock_and_note, context.run_id, f"Released {ref.label}", ok=True
+            )
         return Progress()
 
     async def _look_up(
@@ -169,7 +171,7 @@ class ToolActivities(ActivityGroup):
         """Makes the workflow wait. If it waits for a person, the consumer is notified."""
         if pause.for_person and delivery.targets(context.contract) and not context.dry_run:
             run = await self.store.read(runs.get, context.run_id)
-            if topic := notifications.topic_of(await self.store.read(effects.afresh, effect_id)):
+            if topic := notifications.topic_of(await self.store.read(effects.reload, effect_id)):
                 await self.worker.dispatch.post(run, DeliveryRequest(context.run_id, [topic]))
         return Progress(pause=pause)
 

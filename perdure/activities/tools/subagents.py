@@ -111,5 +111,5 @@ def _store_transcripts(
             db.add(agent)
             db.flush()
             text = "\n\n".join(filter(None, [task.goal, task.context]))
-            transcript.tell(db, agent.id, 1, Message.user(text))
+            transcript.add_prompt(db, agent.id, 1, Message.user(text))
             events.note(db, context.run_id, f"Sub-agent: {one_line(task.goal, 200)}")

@@ -107,4 +107,4 @@ async def _report(tool_env: ToolEnvironment, trouble: PerdureError) -> None:
 def _tell_once(db: Session, run_id: RunId, text: str) -> None:
     runs.lock(db, run_id)
     if all(event.data.get("text") != text for event in events.after(db, run_id, 0)):
-        events.tell(db, run_id, text, ok=False)
+        events.lock_and_note(db, run_id, text, ok=False)

@@ -284,7 +284,7 @@ class Chat:
 
     def _check_service(self) -> None:
         found = service.status(settings := self.client.settings)
-        self._is_up = found.is_attended or not service.starts_by_itself(settings)
+        self._is_up = found.is_running_or_supervised or not service.starts_by_itself(settings)
 
     async def _watch_workers(self) -> None:
         while True:

@@ -36,7 +36,7 @@ def up(
 
     settings = _settings()
     _ensure(settings)
-    asyncio.run(gateway_settings.wait_until_followed(settings))
+    asyncio.run(gateway_settings.wait_until_applied(settings))
     if at_login:
         install_at_login(settings, err if as_json else out)
     _report(as_json)
@@ -69,10 +69,10 @@ def down(
     from perdure.service.supervisor.state import ServiceFolder
 
     settings = _settings()
-    watchdog.leave_down(ServiceFolder(settings.home))
+    watchdog.record_intended_stop(ServiceFolder(settings.home))
     asyncio.run(service.stop(settings))
     # Again, because stopping waits for a start that is under way, which has a new supervisor.
-    watchdog.leave_down(ServiceFolder(settings.home))
+    watchdog.record_intended_stop(ServiceFolder(settings.home))
     manager, notes = login.manager_for(settings), err if as_json else out
     if at_login:
         removed = login.uninstall(manager)
@@ -167,11 +167,11 @@ def worker(
     import asyncio
 
     from perdure import service
-    from perdure.service.supervisor.readiness import has_lively_worker
+    from perdure.service.supervisor.readiness import has_responsive_worker
 
     settings = _settings()
     if check:
-        if not has_lively_worker(settings):
+        if not has_responsive_worker(settings):
             raise PerdureError("No worker is alive here.", "Start one with `perdure worker`.")
         return
 

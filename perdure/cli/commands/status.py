@@ -48,13 +48,17 @@ def status(context: typer.Context, as_json: JsonFlag = False) -> None:
         print_json(vars(found) | vars(needs) | vars(seen))
         return
     # Workers in other containers show only in the store.
-    is_shown = found.is_attended or not (needs.hosts and not service.starts_by_itself(settings))
+    is_shown = found.is_running_or_supervised or not (
+        needs.hosts and not service.starts_by_itself(settings)
+    )
     if is_shown:
         out.print(service_commands.headline(found))
     _show_hosts_and_channels(needs)
     _show_outages(seen)
     if is_known:
-        is_stopped = not (found.is_attended or any(host.workers for host in needs.hosts))
+        is_stopped = not (
+            found.is_running_or_supervised or any(host.workers for host in needs.hosts)
+        )
         _show_jobs(seen, needs, is_stopped=is_stopped)
     for index, each in enumerate(seen.pending[:_MOST_PENDING]):
         _row("" if index else "Waiting", f"{each.what} See `{each.command}`.", "yellow")

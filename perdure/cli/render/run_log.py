@@ -28,7 +28,7 @@ from perdure.core.ids import short
 from perdure.core.labels import unknown_spend
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import EffectState, RunStatus
-from perdure.schedules.outcomes import says_it_all
+from perdure.schedules.outcomes import repeats_summary
 
 SCRIPTED = "scripted: replies are played from a file, and no model is called"
 OUTSIDE = "What these did outside the workspace, as over the network, is not undone"
@@ -144,7 +144,7 @@ def ending(run: RunView) -> Iterator[Text]:
     outcome = state(run.status)
     outcome.stylize("bold")
     yield Text.assemble("\n", outcome, (f"  {spend(run.usage, run.budget)}", "dim"))
-    is_said = says_it_all(run.summary if run.failure else run.report or "", run.reason)
+    is_said = repeats_summary(run.summary if run.failure else run.report or "", run.reason)
     if run.reason and not is_said:
         yield plain(indented(run.reason, 2))
     if run.branch:

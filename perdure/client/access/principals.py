@@ -111,7 +111,7 @@ class Principals(Resource):
 
     async def _stop(self, dispatch: Dispatch, who: PrincipalId) -> None:
         await self.store.write(_shut_out, who)
-        for schedule in await self.store.read(schedules.untold, who):
+        for schedule in await self.store.read(schedules.unsynced, who):
             await dispatch.reconcile(schedule)
         for session in await self.store.read(_sessions, who):
             for run in await self.store.write(deletion.begin, session.id):

@@ -100,7 +100,7 @@ def _needed(db: Session, principal: PrincipalId, channels: list[str], has_hosts:
         failing=[
             FailingContract(schedule.contract, failures)
             for schedule in schedules.applied(db, principal)
-            if (failures := schedules.standing(db, principal, schedule.contract).failures)
+            if (failures := schedules.contract_state(db, principal, schedule.contract).failures)
         ],
         waiting=[
             WaitingRun(run.id, run.contract)

@@ -167,7 +167,7 @@ class Inbox(Resource):
             if verdict is Verdict.REJECTED and not run.cause.is_trial:
                 # Or `when: changed` would skip the run that is to do better.
                 schedules.lock(db, run.principal, run.contract)
-                schedules.standing(db, run.principal, run.contract).redo = True
+                schedules.contract_state(db, run.principal, run.contract).redo = True
             return _item(db, run, earlier)
 
         item = await self.store.write(change)
@@ -268,7 +268,7 @@ def _with_users(db: Session, item: InboxItem) -> InboxItem:
 def _item(db: Session, run: RunRow, replaced: str | None = None) -> InboxItem:
     kinds, branch = run.news or [], branches.effect_of(db, run.id)
     notices = (
-        notifications.letter(db, run.id, kind) for kind in kinds if kind != NotificationKind.REPORT
+        notifications.build(db, run.id, kind) for kind in kinds if kind != NotificationKind.REPORT
     )
     texts = [letter.text for letter in notices if letter]
     return InboxItem(

@@ -90,7 +90,7 @@ class Effects(Resource):
         """What is undone so far and what is not, by the ledger alone."""
         run = await self.store.read(self.find_run, prefix)
         fix = "Undo its work by hand, or from an earlier backup restored into another home."
-        await self.store.read(pruning.require_whole, run.id, fix)
+        await self.store.read(pruning.require_unpruned, run.id, fix)
         return await self.store.read(undo_status.status, run.id)
 
     async def compensate(self, prefix: str) -> UndoReport:

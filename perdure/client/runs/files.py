@@ -45,7 +45,7 @@ class RunFiles(Resource):
     async def diff(self, prefix: str) -> RunDiff:
         run = await self.store.read(self.find_run, prefix)
         fix = "Read it from an earlier backup, restored into another home."
-        await self.store.read(pruning.require_whole, run.id, fix)
+        await self.store.read(pruning.require_unpruned, run.id, fix)
         rows = await self.store.read(effects.of_run, run.id)
 
         def compare() -> RunDiff:

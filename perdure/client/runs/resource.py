@@ -108,7 +108,9 @@ class Runs(Resource):
         run = await self.store.read(self.find_run, prefix)
         if run.session_id:
             raise UsageError("This run is a turn of a conversation.", "In `chat`, type /retry.")
-        await self.store.read(pruning.require_whole, run.id, "Use `perdure run`, with its inputs.")
+        await self.store.read(
+            pruning.require_unpruned, run.id, "Use `perdure run`, with its inputs."
+        )
         _, version = await self.store.read(runs.with_version, run.id)
         return Path(version.path), run.model if run.model_was_chosen else None
 
@@ -131,7 +133,7 @@ class Runs(Resource):
 
     async def no_worker_notice(self, run_id: RunId) -> str | None:
         """What to tell a person who waits for this run, if no worker is there to take it."""
-        is_up = service.status(self.settings).is_attended
+        is_up = service.status(self.settings).is_running_or_supervised
         if not self.store.has_hosts:
             return None if is_up else _SERVICE_STOPPED
         host = await self.store.read(

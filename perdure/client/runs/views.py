@@ -30,7 +30,7 @@ from perdure.schedules import outcomes
 from perdure.service.temporal.dispatch import workflow_id
 from perdure.store import effects, events, model_fallbacks, runs
 from perdure.store.tables import ApprovalRow, ContractVersionRow, EffectRow, GrantRow, RunRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 
 DeliveryState = Literal["delivered", "pending", "failed", "may_have_been_sent"]
 

@@ -69,7 +69,7 @@ class ContractApplier(Resource):
         applied = await self._carry_out(paths, prune, unproven, for_real=True)
         # The rows are the decision. Should this be cut off, the janitor tells Temporal.
         dispatch = await self.client.dispatch()
-        for schedule in await self.store.read(schedules.untold, self.principal):
+        for schedule in await self.store.read(schedules.unsynced, self.principal):
             await dispatch.reconcile(schedule)
         return applied
 

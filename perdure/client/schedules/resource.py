@@ -131,7 +131,7 @@ class Schedules(Resource):
         it = slots.Slots(db, schedule)
         trigger, status = it.contract.trigger, status_of(it)
         starts = islice(it.timetable.after(now()), _STARTS_SHOWN if status == "active" else 0)
-        standing = schedules.standing(db, schedule.principal, schedule.contract)
+        standing = schedules.contract_state(db, schedule.principal, schedule.contract)
         last = schedules.latest(db, schedules.real_runs(schedule.principal, schedule.contract))
         result = idle_ticks.last_result(db, schedule.principal, schedule.contract)
         in_temporal = schedule_id(self.store, schedule) if trigger.is_timed else None

@@ -91,7 +91,7 @@ class Trials(Resource):
         name = f"Run {short(run.id)}"
         if run.session_id:
             raise UsageError(f"{name} is a turn of a conversation.", "In `chat`, type /branch.")
-        pruning.require_whole(db, run.id, "Fork a later run.")
+        pruning.require_unpruned(db, run.id, "Fork a later run.")
         again = f"To start it afresh: perdure runs rerun {short(run.id)}"
         if contract_of(db, run).steps:
             raise UsageError(f"{name} has fixed steps, and no model to try again.", again)

@@ -145,18 +145,20 @@ class Demo:
             return
         kill.left_out = await self._why_to_spare(run_id)
         if kill.left_out:
-            await store.write(events.tell, run_id, f"The worker is not killed: {kill.left_out}.")
+            await store.write(
+                events.lock_and_note, run_id, f"The worker is not killed: {kill.left_out}."
+            )
             return
         await worker.kill()
         if not (await store.read(runs.get, run_id)).status.is_open:
             return
         kill.pid, kill.claims = worker.pid, {effect.id: effect.token for effect in done}
         killed = f"The demo killed the worker, pid {worker.pid}, with SIGKILL."
-        await store.write(events.tell, run_id, killed, ok=False)
+        await store.write(events.lock_and_note, run_id, killed, ok=False)
         await service.ensure(settings)  # The supervisor starts it. This waits, or says why not.
         kill.new_pid = service.status(settings).workers[0].pid
         restarted = f"The service started a new worker, pid {kill.new_pid}."
-        await store.write(events.tell, run_id, restarted, ok=True)
+        await store.write(events.lock_and_note, run_id, restarted, ok=True)
 
     async def _first_effects(self, run_id: RunId) -> Sequence[EffectRow]:
         """Waits until the run has changed something. Empty if it ends first."""

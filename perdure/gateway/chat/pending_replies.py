@@ -38,7 +38,7 @@ class PendingReplies:
 
     async def refresh(self) -> None:
         """Call this after handling a message, which may have started or resumed a turn."""
-        for session in await self.store.read(received.sessions_owed, self.sender.name):
+        for session in await self.store.read(received.sessions_awaiting_reply, self.sender.name):
             if session not in self._wakeups:
                 self._wakeups[session] = asyncio.Event()
                 self._tasks.create_task(self._follow(session))
@@ -49,7 +49,9 @@ class PendingReplies:
         while True:
             message_sent.clear()
             try:
-                if pending := await self.store.read(received.first_owed, self.sender.name, session):
+                if pending := await self.store.read(
+                    received.first_pending_reply, self.sender.name, session
+                ):
                     await _ReplyStream(self.store, self.sender, pending, message_sent).run()
                     await self.store.write(received.settle, pending.run_id)
                 elif not message_sent.is_set():

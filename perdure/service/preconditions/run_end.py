@@ -32,7 +32,7 @@ from perdure.service.preconditions.agent_loop import has_compressed, has_finishe
 from perdure.service.preconditions.base import ActivityRequest, Skip, require
 from perdure.store import effects, runs
 from perdure.store.tables import EffectRow, RunRow, TurnRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 
 log = logging.getLogger(__name__)
 

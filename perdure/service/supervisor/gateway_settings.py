@@ -22,18 +22,18 @@ def renew(settings: Settings) -> None:
     with suppress(PerdureError, OSError):
         config = settings.for_profile(DEFAULT_PROFILE).config()
         has_channel = config.channels.is_any_on
-        orders = f"{config.serve.host} {config.serve.port}" if config.serve.port else ""
-        ServiceFolder(settings.home).order_gateway(orders or ("chat" if has_channel else ""))
+        wanted = f"{config.serve.host} {config.serve.port}" if config.serve.port else ""
+        ServiceFolder(settings.home).set_wanted_gateway(wanted or ("chat" if has_channel else ""))
 
 
-async def wait_until_followed(settings: Settings) -> None:
+async def wait_until_applied(settings: Settings) -> None:
     """Waits until the gateway matches its settings. Raises PerdureError if it does not start."""
     folder = ServiceFolder(settings.home)
     with suppress(TimeoutError):
         async with asyncio.timeout(_START_TIMEOUT):
             while True:
                 state = folder.read_state()
-                gateway, wanted = state.gateway.live(), state.gateway_build(folder.gateway_orders())
+                gateway, wanted = state.gateway.live(), state.gateway_build(folder.wanted_gateway())
                 if not (wanted or gateway):
                     return
                 if gateway and state.gateway.build == wanted and folder.has_gateway(gateway):

@@ -53,7 +53,7 @@ class Supervisor:
             folder.log("worker"),
             WORKER_GRACE,
             folder.is_present,
-            lambda process: readiness.renewed_at(folder.worker_mark(process)),
+            lambda process: readiness.renewed_at(folder.worker_ready_file(process)),
             self._save,
         )
         self._gateway = ChildMonitor(
@@ -61,7 +61,7 @@ class Supervisor:
             folder.log("gateway"),
             GATEWAY_GRACE,
             folder.has_gateway,
-            lambda process: readiness.renewed_at(folder.gateway_mark(process)),
+            lambda process: readiness.renewed_at(folder.gateway_ready_file(process)),
             self._save,
         )
         self._locked_out_since: float | None = None
@@ -102,7 +102,7 @@ class Supervisor:
         build = self._state.worker_build()
         if self._worker.needs_start(build):
             _start_module(self._worker, "perdure.worker", build)
-        build = self._state.gateway_build(self._folder.gateway_orders())
+        build = self._state.gateway_build(self._folder.wanted_gateway())
         if self._gateway.needs_start(build) and build:
             _start_module(self._gateway, "perdure.gateway.serving", build)
         for name in ("gateway", "worker", "server", "supervisor"):

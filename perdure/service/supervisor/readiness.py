@@ -35,14 +35,14 @@ async def worker_presence(
     folder = ServiceFolder(settings.home)
     folder.create()
     folder.remove_leftovers()
-    for worker in folder.marked_workers():
+    for worker in folder.registered_workers():
         if not worker.alive():
             folder.mark_absent(worker)
     me = Process.of(os.getpid())
     async with variable_socket.receiving(folder.worker_socket(me), *copies):
         folder.mark_present(me)
         try:
-            with _renewing(settings, folder.worker_mark(me), lambda: folder.mark_present(me)):
+            with _renewing(settings, folder.worker_ready_file(me), lambda: folder.mark_present(me)):
                 yield
         finally:
             folder.mark_absent(me)
@@ -80,15 +80,16 @@ def renewed_at(ready_file: Path) -> float:
         return 0.0
 
 
-def has_lively_worker(settings: Settings) -> bool:
+def has_responsive_worker(settings: Settings) -> bool:
     """Whether a worker in this container responds.
 
     It checks neither Temporal nor the store, since restarting the worker would not fix them.
     """
     folder = ServiceFolder(settings.home)
     return any(
-        worker.alive() and time.time() - renewed_at(folder.worker_mark(worker)) < LONGEST_SILENCE
-        for worker in folder.marked_workers()
+        worker.alive()
+        and time.time() - renewed_at(folder.worker_ready_file(worker)) < LONGEST_SILENCE
+        for worker in folder.registered_workers()
     )
 
 
@@ -97,17 +98,17 @@ def gateway_presence(settings: Settings) -> Iterator[Callable[[str | None], None
     """Yields a function that registers this gateway as ready, at a URL."""
     folder = ServiceFolder(settings.home)
     folder.create()
-    for other in folder.marked_gateways():
+    for other in folder.registered_gateways():
         if not other.process.alive():
-            folder.unmark_gateway(other.process)
+            folder.unregister_gateway(other.process)
     me = Process.of(os.getpid())
     try:
-        yield lambda url: folder.mark_gateway(GatewayState(me, url))
+        yield lambda url: folder.register_gateway(GatewayState(me, url))
     finally:
-        folder.unmark_gateway(me)
+        folder.unregister_gateway(me)
 
 
 def gateway_renewal(settings: Settings) -> AbstractContextManager[None]:
     """Keeps touching the gateway's readiness file, so the supervisor can tell that it responds."""
-    ready_file = ServiceFolder(settings.home).gateway_mark(Process.of(os.getpid()))
+    ready_file = ServiceFolder(settings.home).gateway_ready_file(Process.of(os.getpid()))
     return _renewing(settings, ready_file, restore=lambda: None)

@@ -74,9 +74,9 @@ class ServiceState:
         """The worker's fingerprint, which changes with the code and with the server's address."""
         return f"{self.code} {self.ports.address if self.ports else ''}"
 
-    def gateway_build(self, orders: str) -> str:
+    def gateway_build(self, wanted: str) -> str:
         """The gateway's fingerprint. It is empty if no gateway is wanted."""
-        return orders and f"{self.worker_build()} {orders}"
+        return wanted and f"{self.worker_build()} {wanted}"
 
 
 class ServiceFolder:
@@ -89,7 +89,7 @@ class ServiceFolder:
         self.database = self.path / "temporal.db"
         self.unfinished_database = self.path / "temporal.db-unfinished"
         self.supervisor_socket = self.path / "supervisor.sock"
-        self._orders = self.path / "gateway-orders"
+        self._wanted_gateway = self.path / "gateway-orders"
         self._state = self.path / "state.json"
         self._prepared = self.path / "prepared.json"
 
@@ -141,43 +141,43 @@ class ServiceFolder:
             return "an older version of Perdure started it"
 
     def is_present(self, worker: Process) -> bool:
-        return self._read(self.worker_mark(worker)) == asdict(worker)
+        return self._read(self.worker_ready_file(worker)) == asdict(worker)
 
     def mark_present(self, worker: Process) -> None:
-        self._write(self.worker_mark(worker), worker)
+        self._write(self.worker_ready_file(worker), worker)
 
     def mark_absent(self, worker: Process) -> None:
-        self.worker_mark(worker).unlink(missing_ok=True)
+        self.worker_ready_file(worker).unlink(missing_ok=True)
         self.worker_socket(worker).unlink(missing_ok=True)
 
-    def marked_workers(self) -> list[Process]:
+    def registered_workers(self) -> list[Process]:
         """Every worker that has a readiness file, including any that was killed."""
         records = (
             self._read(path) for path in sorted(self.workers.glob(_process_file("*", "json")))
         )
         return [Process(**record) for record in records if record]
 
-    def gateway_orders(self) -> str:
+    def wanted_gateway(self) -> str:
         try:
-            return self._orders.read_text()
+            return self._wanted_gateway.read_text()
         except FileNotFoundError:
             return ""
 
-    def order_gateway(self, orders: str) -> None:
-        if orders != self.gateway_orders():
+    def set_wanted_gateway(self, wanted: str) -> None:
+        if wanted != self.wanted_gateway():
             self.create()
-            disk.write(self._orders, orders.encode(), mode=None, durable=False)
+            disk.write(self._wanted_gateway, wanted.encode(), mode=None, durable=False)
 
     def has_gateway(self, process: Process) -> bool:
-        return any(gateway.process == process for gateway in self.marked_gateways())
+        return any(gateway.process == process for gateway in self.registered_gateways())
 
-    def mark_gateway(self, gateway: GatewayState) -> None:
-        self._write(self.gateway_mark(gateway.process), gateway)
+    def register_gateway(self, gateway: GatewayState) -> None:
+        self._write(self.gateway_ready_file(gateway.process), gateway)
 
-    def unmark_gateway(self, process: Process) -> None:
-        self.gateway_mark(process).unlink(missing_ok=True)
+    def unregister_gateway(self, process: Process) -> None:
+        self.gateway_ready_file(process).unlink(missing_ok=True)
 
-    def marked_gateways(self) -> list[GatewayState]:
+    def registered_gateways(self) -> list[GatewayState]:
         records = (
             self._read(path) for path in sorted(self.gateways.glob(_process_file("*", "json")))
         )
@@ -187,10 +187,10 @@ class ServiceFolder:
             if record
         ]
 
-    def worker_mark(self, worker: Process) -> Path:
+    def worker_ready_file(self, worker: Process) -> Path:
         return self.workers / _process_file(worker.pid, "json")
 
-    def gateway_mark(self, gateway: Process) -> Path:
+    def gateway_ready_file(self, gateway: Process) -> Path:
         return self.gateways / _process_file(gateway.pid, "json")
 
     def remove_leftovers(self) -> None:

@@ -16,7 +16,7 @@ from perdure.service.temporal.dispatch import Dispatch
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN = 60
-IDLE_HISTORIES_KEPT = timedelta(minutes=5)
+IDLE_TICK_HISTORIES_KEPT = timedelta(minutes=5)
 
 
 async def keep_expiring(dispatch: Dispatch) -> None:
@@ -30,7 +30,7 @@ async def keep_expiring(dispatch: Dispatch) -> None:
         await asyncio.sleep(_SECONDS_BETWEEN)
 
 
-async def expire(dispatch: Dispatch, kept: timedelta = IDLE_HISTORIES_KEPT) -> None:
+async def expire(dispatch: Dispatch, kept: timedelta = IDLE_TICK_HISTORIES_KEPT) -> None:
     """Sets the embedded server's retention, and deletes the histories of idle ticks.
 
     An external cluster's retention is left to its operator. Histories from before an upgrade stay.

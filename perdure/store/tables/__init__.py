@@ -10,7 +10,7 @@ from perdure.store.tables import (
     memory,
     pairings,
     posts,
-    remnants,
+    pruned_runs,
     sign_ins,
     tokens,
 )
@@ -64,7 +64,7 @@ __all__ = [
     "memory",
     "pairings",
     "posts",
-    "remnants",
+    "pruned_runs",
     "sign_ins",
     "tokens",
 ]

@@ -85,6 +85,7 @@ class ScheduleRow(SQLModel, table=True):
     revision: int = 1
     """Counts the changes that must be sent to Temporal."""
     told: int = 0
+    """The revision that was last sent to Temporal. A change is pending while the two differ."""
     spec_digest: str | None = None
     """A digest of the Schedule's times as last sent to Temporal, used to notice an edit there."""
 

@@ -78,6 +78,7 @@ class RunRow(BusyRow, table=True):
     admitted_at: datetime | None = None
     """When the run took its contract's lease. It holds the lease until `has_let_go` is set."""
     has_let_go: bool = False
+    """Whether the run has released its contract's lease."""
     ended_at: datetime | None = None
 
     status: RunStatus = enum_column(RunStatus, default=RunStatus.RUNNING, index=True)

@@ -38,7 +38,7 @@ def test_a_letter_shows_the_whole_request(books):
     job = books.start(authority={"ask": ["send"]}, actions={"send": action})
     effect = books.write(gate.admit, job.intent(), "early", {}, 'POST http://a/\n\n{"amount": 9}')
 
-    letter = books.read(notifications.letter, job.id, notifications.topic_of(effect))
+    letter = books.read(notifications.build, job.id, notifications.topic_of(effect))
 
     for text in (letter.text, letter.markdown):
         assert "Refund a customer." in text and '{"amount": 9}' in text

@@ -32,7 +32,7 @@ from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import transcript
 from perdure.store.database import Store
 from perdure.store.tables import ScheduleRow
-from perdure.store.tables.remnants import PrunedRunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 from perdure.workflows.turn import TurnState
 from tests.support.activities import activities_by_type
 from tests.support.model_server import call, calls

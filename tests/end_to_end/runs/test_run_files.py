@@ -160,7 +160,7 @@ def test_recover_gets_back_files_and_commits_even_after_pruning(user):
     user.cli("reject", run, "--why", "No.", "--compensate")
     user.run(steps=[command("true")], authority=ALONE)
     client = Client(Settings(user.env), user.name)
-    assert client.store.write_now(pruning.hollow, run, now() + timedelta(days=1))
+    assert client.store.write_now(pruning.prune_run, run, now() + timedelta(days=1))
     client.store.close()
 
     assert "There is no run" in user.cli("recover", run, name="reader", code=2).err

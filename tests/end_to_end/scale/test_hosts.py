@@ -61,7 +61,7 @@ def an_hour_passes_for(host, settings):
 
 async def look_for_absences(user):
     dispatch = await Client(user.home.settings).dispatch()
-    await hosts.tell_of_absences(dispatch, host_name.own(user.home.settings))
+    await hosts.notify_of_offline_hosts(dispatch, host_name.own(user.home.settings))
     dispatch.store.close()
 
 
@@ -123,7 +123,7 @@ async def test_no_host_is_called_absent_just_after_the_database_stalled(monkeypa
         told.append(seconds[-1])
 
     monkeypatch.setattr(hosts, "now", lambda: began + timedelta(seconds=seconds[-1]))
-    monkeypatch.setattr(hosts, "tell_of_absences", tell)
+    monkeypatch.setattr(hosts, "notify_of_offline_hosts", tell)
     monkeypatch.setattr(hosts.heartbeats, "SECONDS_BETWEEN_BEATS", 0)
     own = HeartbeatRow(id="1", host="a", machine="a", pid=1)
     with pytest.raises(asyncio.CancelledError):

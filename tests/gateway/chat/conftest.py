@@ -87,7 +87,9 @@ class Bot:
 
     async def idle(self):
         await self.handled()
-        await eventually(lambda: not self.store.read_now(received.sessions_owed, self.rig.name))
+        await eventually(
+            lambda: not self.store.read_now(received.sessions_awaiting_reply, self.rig.name)
+        )
 
     def texts(self):
         return [posted.text for posted in self.rig.posted()]
