@@ -1,4 +1,4 @@
-"""What the model is shown."""
+"""The agent's context and own tools: prompts, history, compression, memory and skills."""
 
 from perdure.registry.plugin import BuiltInPlugin
 

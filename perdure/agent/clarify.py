@@ -1,4 +1,7 @@
-"""`clarify`: a question. It waits as an approval does, and the answer is that approval's reason."""
+"""The `clarify` tool, which asks a question.
+
+It waits as an approval, whose reason is the answer.
+"""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,7 +36,7 @@ class Clarify(TypedTool[_ClarifyArguments]):
         answer = await call.tool_env.require_store().read(_answer, call)
         if answer is None:
             return InvocationResult("The user approved, and gave no answer in words.")
-        # The words go on as given: a number may be meant as itself.
+        # The answer is passed on as given, since a number may be meant literally.
         if choice := choices.with_number(self.args(call).choices, answer):
             answer += f"\nIf that is the number of a choice, it means: {choice}"
         return InvocationResult(f"The answer: {answer}")

@@ -12,9 +12,9 @@ from perdure.store.tables import CompressionRow
 from perdure.store.transcript import REPLY, TranscriptEntry
 
 MOST_OVERFLOWS = 3
-"""Compressions at one step, each to half of the last, before an overflow fails the run."""
+"""The most compressions at one step, each halving the size, before an overflow fails the run."""
 
-# Shares of the goal, which is what the messages may come to after a compression.
+# These are fractions of the goal, which is the target size of the messages after a compression.
 _TAIL = 0.5
 _HEAD = 0.1
 _SUMMARY = 0.25
@@ -38,12 +38,12 @@ class CompressionMethod(StrEnum):
 
 
 def room(model: Model) -> int | None:
-    """The tokens that a request's input may have."""
+    """The most tokens that a request's input may have."""
     return model.context_window and model.context_window - model.max_output_tokens
 
 
 def is_due(tokens: int, model: Model, cut: CompressionRow | None, step: int) -> bool:
-    """After a compression that freed little, the history must grow before the next is tried."""
+    """Whether to compress now. After a compression that freed little, history must grow first."""
     space = room(model)
     was_tried = cut is not None and cut.at_step == step and cut.cause != CompressionCause.BY_HAND
     if space is None or tokens <= model.threshold * space or step == 1 or was_tried:
@@ -53,16 +53,16 @@ def is_due(tokens: int, model: Model, cut: CompressionRow | None, step: int) -> 
 
 @dataclass(frozen=True)
 class CompressionPlan:
-    """The ways to shorten one history, from the mildest on."""
+    """The ways to shorten one history, from the mildest to the strongest."""
 
     entries: Sequence[TranscriptEntry]
     blank: CompressionRow
     """The new row, as it would be if nothing were freed."""
     fixed_tokens: int
-    """Of the system prompt and the tools."""
+    """The tokens of the system prompt and the tools."""
     goal: int
     first_step: int
-    """Of the work in hand, whose request must stay in view."""
+    """The first step of the current task, whose request must stay in view."""
 
     @property
     def summary_tokens(self) -> int:
@@ -77,13 +77,13 @@ class CompressionPlan:
         return self._like(self.blank, CompressionMethod.PRUNE, pruned_before=self._tail_from())
 
     def is_enough(self, cut: CompressionRow) -> bool:
-        """Pruning is free, so it need not reach the goal."""
+        """Whether a pruning freed enough. It costs nothing, so it need not reach the goal."""
         return cut.tokens_after <= self.fixed_tokens + 1.5 * self.goal
 
     def middle(self) -> list[TranscriptEntry]:
-        """What a summary would stand for, besides the summary before it."""
+        """The entries that a new summary would replace, besides the previous summary."""
         steps = range(self.blank.tail_from, self._tail_from())
-        return [said for said in self.entries if said.step in steps]
+        return [entry for entry in self.entries if entry.step in steps]
 
     def folding(self, method: CompressionMethod, summary: str | None, facts: str) -> CompressionRow:
         """Puts a summary in place of the middle."""
@@ -98,16 +98,16 @@ class CompressionPlan:
         )
 
     def fitted(self, cut: CompressionRow, most: int) -> CompressionRow:
-        """The tail is pruned too only if it would not fit otherwise."""
+        """Also prunes the tail, if the history would otherwise exceed `most` tokens."""
         if cut.tokens_after <= most:
             return cut
         return self._like(cut, CompressionMethod(cut.method), pruned_before=cut.at_step)
 
     def _tail_from(self) -> int:
-        """The last whole step is always in the tail, and so are the prompts that follow it."""
+        """The tail's first step. The tail always has the last whole step and later prompts."""
         sizes = [
-            (step, sum(message_tokens(said.message) for said in group))
-            for step, group in groupby(self.entries, lambda said: said.step)
+            (step, sum(message_tokens(entry.message) for entry in group))
+            for step, group in groupby(self.entries, lambda entry: entry.step)
             if step >= self.blank.tail_from
         ]
         start, left, has_whole_step = self.blank.at_step, self.goal * _TAIL, False
@@ -119,11 +119,11 @@ class CompressionPlan:
         return start
 
     def _kept(self, tail_from: int) -> list[int]:
-        prompts = [said for said in self.entries if said.slot < REPLY and said.step < tail_from]
-        in_hand = sorted({said.step for said in prompts if said.step >= self.first_step})
-        head = [message_tokens(said.message) for said in prompts if said.step == 1]
+        prompts = [entry for entry in self.entries if entry.slot < REPLY and entry.step < tail_from]
+        current = sorted({entry.step for entry in prompts if entry.step >= self.first_step})
+        head = [message_tokens(entry.message) for entry in prompts if entry.step == 1]
         opening = [1] if head and sum(head) <= self.goal * _HEAD else []
-        return sorted({*opening, *in_hand[:1], *in_hand[-_LATEST_PROMPTS:]})
+        return sorted({*opening, *current[:1], *current[-_LATEST_PROMPTS:]})
 
     def _like(
         self, cut: CompressionRow, method: CompressionMethod, **changes: object
@@ -150,7 +150,7 @@ def size_of(entries: Sequence[TranscriptEntry], cut: CompressionRow | None) -> i
 
 
 def goal_for(why: CompressionCause, tokens: int, limit: float | None) -> int:
-    """`tokens` is the size of the messages, and `limit` what the threshold leaves for them."""
+    """The size to compress to. `tokens` is the messages' size, and `limit` their threshold."""
     share = {
         CompressionCause.THRESHOLD: 1,
         CompressionCause.OVERFLOW: 0.5,

@@ -15,7 +15,7 @@ from perdure.tools.sensitive.inventory import run_masker
 
 
 async def summary(name: str, plan: CompressionPlan, tool_env: ToolEnvironment) -> str | None:
-    """None if the engine leaves it to the models. Raises UsageError if it is missing or fails."""
+    """The engine's summary, or None if it declines. Raises UsageError if it is missing or fails."""
     engine: ContextEngine = await asyncio.to_thread(
         plugins.require, tool_env.settings, "context engine", name, tool_env.project
     )

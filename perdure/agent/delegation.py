@@ -1,4 +1,4 @@
-"""`delegate_task`. It only checks the request. The loop starts a child `Turn` for each task."""
+"""The `delegate_task` tool. It only checks the request: the workflow starts the sub-agents."""
 
 from pydantic import Field
 
@@ -8,7 +8,10 @@ from perdure.tools.typed import Arguments, TypedTool
 DELEGATE = "delegate_task"
 
 NOT_HANDED_DOWN = frozenset({"clarify", "memory", "skill_manage", "schedule", "set_state"})
-"""They reach a person or outlast the run, and a sub-agent knows too little for either."""
+"""Sub-agents never get these tools.
+
+They reach a person or outlast the run, and a sub-agent knows too little for either.
+"""
 
 
 class DelegatedTask(Arguments):

@@ -1,4 +1,4 @@
-"""The names at the top of a workspace, for a job's first message. It spares a call, or a guess."""
+"""Lists a workspace's top-level files for a job's first message, to save a call or a guess."""
 
 from contextlib import suppress
 
@@ -14,7 +14,7 @@ _MOST_NAMES = 40
 
 
 def file_list(tool_env: ToolEnvironment, contract: Contract) -> str:
-    """Blocks. Empty unless `read_file` could list all of it without asking."""
+    """The list, read with blocking I/O. Empty unless `read_file` needs no approval for any path."""
     if any(
         level is not AuthorityLevel.ALONE for level, _ in rules_for(contract.authority, "read_file")
     ):

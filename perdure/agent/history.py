@@ -26,13 +26,13 @@ class ModelHistory:
 
 
 def entries(db: Session, row: TranscriptRow, cut: CompressionRow | None) -> list[TranscriptEntry]:
-    """Those that the model still sees, as they were written."""
+    """The entries that the model still sees, as they were written."""
     kept = (s for step in (cut.kept if cut else ()) for s in transcript.of_step(db, row.id, step))
     tail = transcript.since(db, row.id, cut.tail_from if cut else 0)
     return [
-        said
-        for said in (*sorted(said for said in kept if said.slot < REPLY), *tail)
-        if not any(first <= said.step <= last for first, last in row.taken_back)
+        entry
+        for entry in (*sorted(entry for entry in kept if entry.slot < REPLY), *tail)
+        if not any(first <= entry.step <= last for first, last in row.taken_back)
     ]
 
 
@@ -42,7 +42,7 @@ def latest_cut(db: Session, transcript_id: TranscriptId) -> CompressionRow | Non
 
 def load(db: Session, transcript_id: TranscriptId, before_step: int) -> ModelHistory:
     row, cut = db.get_one(TranscriptRow, transcript_id), latest_cut(db, transcript_id)
-    earlier = (said for said in entries(db, row, cut) if said.step < before_step)
+    earlier = (entry for entry in entries(db, row, cut) if entry.step < before_step)
     tools = tuple(map(ToolSpec.model_validate, row.tools))
     # A copy, because it is kept for longer than the database session that read it.
     cut = cut and CompressionRow.model_validate(cut)
@@ -51,9 +51,10 @@ def load(db: Session, transcript_id: TranscriptId, before_step: int) -> ModelHis
 
 
 class HistoryCache:
-    """A cache that cannot go stale.
+    """Caches the history of recent transcripts.
 
-    A step's rows are complete before the next is thought, and any other change counts a revision.
+    It cannot go stale: a step's rows are complete before the next model call, and any other change
+    increases the transcript's revision.
     """
 
     def __init__(self) -> None:
@@ -66,7 +67,7 @@ class HistoryCache:
     def reply_or_load(
         self, db: Session, transcript_id: TranscriptId, step: int
     ) -> TranscriptEntry | None:
-        """The step's reply, if it has one. If not, a long history is read now and holds no lock."""
+        """The step's reply, if it has one. If not, it loads the history now, outside any lock."""
         reply = transcript.get(db, transcript_id, step, REPLY)
         if reply is None:
             self.for_step(db, transcript_id, step)
@@ -81,10 +82,10 @@ class HistoryCache:
         if known is None or known.before_step > step or known.revision != revision:
             known = load(db, transcript_id, step)
         new = transcript.since(db, transcript_id, known.before_step)
-        earlier = tuple(said.message for said in new if said.step < step)
+        earlier = tuple(entry.message for entry in new if entry.step < step)
         known = replace(known, messages=known.messages + earlier, before_step=step)
         self._known[transcript_id] = known
         for stale in list(self._known)[:-_TRANSCRIPTS_KEPT]:
             self._known.pop(stale, None)
-        prompts = (said.message for said in new if said.step == step and said.slot < REPLY)
+        prompts = (entry.message for entry in new if entry.step == step and entry.slot < REPLY)
         return replace(known, messages=(*known.messages, *prompts))

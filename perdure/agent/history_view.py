@@ -17,17 +17,20 @@ _PREFACE = (
 
 
 def shown(entries: Iterable[TranscriptEntry], cut: CompressionRow | None) -> Iterator[Message]:
-    """The entries must start at the beginning, or else hold the kept prompts and the tail."""
+    """Yields the messages that the model sees.
+
+    The entries must start at the beginning, or else hold the kept prompts and the tail.
+    """
     if cut is None:
-        yield from (said.message for said in entries)
+        yield from (entry.message for entry in entries)
         return
     record = _record(cut)
-    for said in entries:
-        if record and said.step > 1:
+    for entry in entries:
+        if record and entry.step > 1:
             yield record
             record = None
-        if said.step >= cut.tail_from or (said.step in cut.kept and said.slot < REPLY):
-            yield _aged(said, cut)
+        if entry.step >= cut.tail_from or (entry.step in cut.kept and entry.slot < REPLY):
+            yield _as_compressed(entry, cut)
     if record:
         yield record
 
@@ -36,12 +39,12 @@ def pruned(message: Message) -> Message:
     return message.model_copy(update={"parts": tuple(map(_pruned, message.parts))})
 
 
-def _aged(said: TranscriptEntry, cut: CompressionRow) -> Message:
-    message = said.message
-    if said.step < cut.at_step and message.model:
+def _as_compressed(entry: TranscriptEntry, cut: CompressionRow) -> Message:
+    message = entry.message
+    if entry.step < cut.at_step and message.model:
         # Signed reasoning is bound to the prefix that it followed, and that has changed.
         message = message.model_copy(update={"model": None})
-    return pruned(message) if said.step < cut.pruned_before else message
+    return pruned(message) if entry.step < cut.pruned_before else message
 
 
 def _pruned(part: Part) -> Part:

@@ -1,4 +1,4 @@
-"""Stops a model that is going round in circles, long before the budget would."""
+"""Stops a model that keeps repeating itself, long before the budget would."""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ WINDOW = 40
 """How many of the latest results are compared."""
 
 MISTAKE = "mistake"
-"""The mark of a call that names no tool, or does not fit its tool."""
+"""The fingerprint of a call that names no tool, or whose arguments are invalid."""
 
 _WARN_AT = 3
 _STOP_AT = 5
@@ -27,9 +27,10 @@ def mark_of(call: ToolCall, result: str) -> str:
 
 
 def needs_warning(marks: Sequence[tuple[int, str]], tool: str) -> bool:
-    """Judges the last of `marks`, each a step and a result's mark. Raises when it is time to stop.
+    """Whether to warn the model of its latest result. Raises RunFailure when it is time to stop.
 
-    Steps are counted and not calls, since the model hears of a mistake only after a whole reply.
+    Each of `marks` is a step and a result's fingerprint. Steps are counted and not calls, since the
+    model learns of a mistake only after a whole reply.
     """
     latest = marks[-1][1]
     steps = len({step for step, mark in _since_progress(marks) if mark == latest})
@@ -42,7 +43,7 @@ def needs_warning(marks: Sequence[tuple[int, str]], tool: str) -> bool:
 
 
 def _since_progress(marks: Sequence[tuple[int, str]]) -> Sequence[tuple[int, str]]:
-    """From the latest result that was new. To test again after each edit is not a loop."""
+    """The results since the latest new one. Testing again after each edit is not a loop."""
     seen = {MISTAKE}
     start = 0
     for index, (_, mark) in enumerate(marks):

@@ -30,7 +30,7 @@ FINISH = "finish"
 
 
 def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
-    """For the agent that carries out a contract. A chat and a sub-agent have only `ReadOutput`."""
+    """The loop's tools for a contract's agent. A chat and a sub-agent have only `ReadOutput`."""
     finish = Finish(store, run_id, contract)
     return [finish, Withdraw(store, run_id)] if contract.authority.after_verify else [finish]
 
@@ -42,8 +42,11 @@ class _FinishArguments(Arguments):
 
 
 class Finish(TypedTool[_FinishArguments]):
-    """`done` is the same as a reply without a call. Without it, a small model that has done its
-    work picks `give_up`, and a model that must call a tool has no way to report."""
+    """The tool that ends a job. `done` is the same as a reply without a call.
+
+    Without that outcome, a small model that has done its work picks `give_up`, and a model that
+    must call a tool has no way to report.
+    """
 
     traits = ToolTraits(EffectClass.READ)
 
@@ -59,7 +62,7 @@ class Finish(TypedTool[_FinishArguments]):
         self._store, self._run_id, self._contract = store, run_id, contract
 
     def parse(self, arguments: JsonObject) -> JsonObject:
-        """Models also call the report a reason."""
+        """Accepts `reason` in place of `report`, since models use both names."""
         rest = {name: value for name, value in arguments.items() if name != "reason"}
         return super().parse(rest | {"report": _report(arguments)})
 
@@ -70,11 +73,11 @@ class Finish(TypedTool[_FinishArguments]):
             raise RunFailure(Layer.AGENT, f"The agent gave up: {why}")
         if args.outcome == "done":
             return InvocationResult("The report goes to the verifier.")
-        if objection := await self._store.read(self._objection_to_silence):
+        if objection := await self._store.read(self._why_report_is_needed):
             raise ToolError(f"{objection} Do the work that is left, then reply with a report.")
         return InvocationResult(args.report or "There was nothing to report.")
 
-    def _objection_to_silence(self, db: Session) -> str | None:
+    def _why_report_is_needed(self, db: Session) -> str | None:
         if not self._contract.consumer.quiet:
             return "The reader wants a report from every run."
         if any(snapshot.error for snapshot in runs.snapshots(db, self._run_id)):

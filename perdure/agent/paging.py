@@ -11,7 +11,7 @@ from perdure.tools.typed import Arguments, TypedTool
 READ_OUTPUT = "read_output"
 
 PAGE = 30_000
-"""In characters."""
+"""The size of a page, in characters."""
 
 _SMALLEST_PAGE = 1_000
 
@@ -43,7 +43,7 @@ class ReadOutput(TypedTool[_ReadOutputArguments]):
 
 
 def page_size(window: int | None) -> int:
-    """About a sixth of a small window, so that one result cannot crowd all else out."""
+    """The page size: about a sixth of a small context window, so one result cannot fill it."""
     return max(_SMALLEST_PAGE, min(PAGE, window // 2)) if window else PAGE
 
 
@@ -53,7 +53,7 @@ def first_page(db: Session, of: TranscriptId, name: str, text: str, size: int = 
         return text
     db.merge(OutputRow(transcript_id=of, name=name, text=text))
     offer_read_output(db.get_one(TranscriptRow, of))
-    # A command's verdict is usually at its end.
+    # A command's conclusion is usually at the end of its output.
     head, tail = size * 4 // 5, size // 5
     return f"{text[:head]}\n{_how_to_go_on(name, head, len(text) - head - tail)}\n{text[-tail:]}"
 

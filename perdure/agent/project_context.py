@@ -10,7 +10,7 @@ from perdure.tools.base import ToolEnvironment
 from perdure.tools.sensitive.inventory import run_masker
 
 LONGEST_FILE = 20_000
-"""Characters of one file that go into a prompt."""
+"""The most characters of one file that go into a prompt."""
 
 _PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
 
@@ -18,7 +18,7 @@ _PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
 def sections(
     tool_env: ToolEnvironment, tools: Collection[str], skills: Sequence[str] = (), *, project: bool
 ) -> dict[str, str]:
-    """By heading. Blocks, and raises UsageError."""
+    """The context sections, by heading. This does blocking I/O, and raises UsageError."""
     found = {"Persona": _text_of(tool_env, tool_env.settings.profile_folder / "SOUL.md")}
     if project and (file := project_file(tool_env.workspace)):
         found[f"The project's {file.name}"] = _why_left_out(tool_env, file) or _text_of(
@@ -59,12 +59,12 @@ def _about_the_workspace(tool_env: ToolEnvironment) -> str:
 
 
 def project_file(workspace: Path) -> Path | None:
-    """The nearest one, from the workspace up to the top of its git repository."""
+    """The nearest instructions file, from the workspace up to the top of its git repository."""
     folders = [workspace, *workspace.parents]
     top = next((folder for folder in folders if (folder / ".git").exists()), workspace)
     for folder in folders[: folders.index(top) + 1]:
         for file in (folder / name for name in _PROJECT_FILES):
-            # A cloned link must not carry a file from elsewhere to the provider.
+            # A symlink in a cloned repository must not send a file from elsewhere to the provider.
             if file.is_file() and file.resolve().is_relative_to(top.resolve()):
                 return file
     return None

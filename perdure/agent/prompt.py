@@ -122,19 +122,19 @@ def brief(
     notes: str,
     task: str,
 ) -> str:
-    """`data` is what the run has read, by label. The `notes` of memory are marked already."""
+    """A run's first message. `data` is what it has read, by label. `notes` has its tags already."""
     blocks = {"inputs": json.dumps(inputs, ensure_ascii=False)} if inputs else {}
     marked = [as_data(label, text) for label, text in {**blocks, **data}.items()]
     return "\n\n".join([" ".join(facts), *filter(None, [notes]), *marked, task])
 
 
 def goal(contract: Contract, values: Values) -> str:
-    """An outcome is worded as a fact, so on its own it can be taken for work done."""
+    """States the outcome as a task. Worded as a fact, it could be taken for work already done."""
     return f"Your task is to make this true: {render(contract.outcome, values).strip()}"
 
 
 def task(contract: Contract, values: Values, tools: Collection[str], *, has_data: bool) -> str:
-    """Ends the brief, because a small model does what it read last."""
+    """The task, which ends the brief because a small model does what it read last."""
     lines = [goal(contract, values)]
     if contract.instructions:
         lines.append("Follow the instructions above.")
@@ -165,7 +165,11 @@ def time_of(moment: datetime) -> str:
 
 
 def repair_request(failures: Mapping[str, str], *, needs_call: bool, made_none: bool) -> str:
-    """`needs_call`: a check of what the tools did has failed. `made_none`: they did nothing."""
+    """Asks the model to fix what the verifier found.
+
+    `needs_call` means that a check of the tools' work failed, and `made_none` that the model has
+    called no tool that changes anything.
+    """
     evidence = [as_data(label, text) for label, text in failures.items()]
     ask = (
         REPAIR_WITH_TOOLS if needs_call else "Fix what is wrong, then give the whole report again."

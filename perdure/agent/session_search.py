@@ -80,11 +80,11 @@ def _around(db: "Session", tool_env: ToolEnvironment, prefix: str, step: int) ->
     blocks = []
     for near in range(max(1, step - _STEPS_AROUND), min(step + _STEPS_AROUND + 1, end)):
         entries = [] if search.was_undone(whole, near) else transcript.of_step(db, whole.id, near)
-        for said in sorted(entries, key=lambda said: said.slot):
-            text = search.text_of(said.message)
+        for entry in sorted(entries, key=lambda entry: entry.slot):
+            text = search.text_of(entry.message)
             if near != step and len(text) > _LONGEST_NEIGHBOUR:
                 text = f"{text[:_LONGEST_NEIGHBOUR]} [Ask for step {near} to read on.]"
-            if text and said.mark != transcript.ASIDE:
-                blocks.append(as_data(f"step {near}, {said.message.role}", text))
+            if text and entry.mark != transcript.ASIDE:
+                blocks.append(as_data(f"step {near}, {entry.message.role}", text))
     text = "\n".join(blocks) or f"There is nothing at step {step} of that session."
     return InvocationResult(text, sessions=(session.id,))

@@ -11,7 +11,7 @@ _STEM = re.compile(r"\b(\w{4,5})\w*")
 
 
 def restates_task(reply: Message, request: ModelRequest) -> bool:
-    """A text made of the task's words may be meant. Once asked again, only a plain copy counts."""
+    """Whether the reply writes the task into a file. On a retry, only an exact copy counts."""
     task = request.task.partition(": ")[2]
     for call in reply.calls:
         content = call.arguments.get("content")

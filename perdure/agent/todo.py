@@ -11,7 +11,7 @@ from perdure.tools.typed import Arguments, TypedTool
 if TYPE_CHECKING:
     from sqlmodel import Session
 
-_MARKS = {"pending": " ", "doing": ">", "done": "x"}
+_CHECKBOXES = {"pending": " ", "doing": ">", "done": "x"}
 
 
 class _Task(Arguments):
@@ -32,15 +32,15 @@ class Todo(TypedTool[_TodoArguments]):
 
     async def run(self, call: Invocation) -> InvocationResult:
         return InvocationResult(
-            shown(await call.tool_env.require_store().write(_keep, call)) or "No tasks."
+            shown(await call.tool_env.require_store().write(_save, call)) or "No tasks."
         )
 
 
 def shown(tasks: list[JsonObject]) -> str:
-    return "\n".join(f"[{_MARKS[task['status']]}] {task['text']}" for task in tasks)
+    return "\n".join(f"[{_CHECKBOXES[task['status']]}] {task['text']}" for task in tasks)
 
 
-def _keep(db: "Session", call: Invocation) -> list[JsonObject]:
+def _save(db: "Session", call: Invocation) -> list[JsonObject]:
     from perdure.store.tables import TranscriptRow
 
     transcript = db.get_one(TranscriptRow, call.tool_env.transcript_id)

@@ -34,7 +34,7 @@ class ToolRegistry:
         return self.trouble.get(name) or self.trouble.get(name.partition("__")[0])
 
     def expand(self, *names: str) -> list[str]:
-        """Toolsets become their tools, and so do the toolsets in them."""
+        """Replaces each toolset by its tools, including nested toolsets."""
         seen: dict[str, None] = {}
         pending = list(reversed(names))
         while pending:
@@ -44,13 +44,13 @@ class ToolRegistry:
         return [name for name in seen if name not in self.sets]
 
     def sets_with(self, tools: Iterable[str], *, fixed_too: bool = False) -> dict[str, list[str]]:
-        """For each of the tools, those of its toolsets that can change."""
+        """For each of the tools, its toolsets whose members can change."""
         sets = (name for name in self.sets if fixed_too or name not in registry.TOOLSETS)
         members = {name: {*self.expand(name)} for name in sets}
         return {tool: [name for name, its in members.items() if tool in its] for tool in tools}
 
     def spelt_out(self, contract: Contract) -> Contract:
-        """With the toolsets that can change replaced by the tools that they have now.
+        """The contract, with each toolset that can change replaced by its current tools.
 
         So a tool that a server adds later is not allowed until someone applies the contract again.
         """
@@ -71,7 +71,7 @@ class ToolRegistry:
         return contract.model_copy(update={"tools": tools, "authority": authority})
 
     def add(self, kind: str, shelf: ExternalTools) -> None:
-        """What is there already keeps its name, so that installing something breaks no contract."""
+        """Adds external tools. Existing names win, so an install cannot break a contract."""
         self.trouble |= shelf.trouble
         added: list[str] = []
         for origin, tools in shelf.tools.items():
@@ -96,7 +96,10 @@ def load_registry(
     *,
     fresh: bool = False,
 ) -> ToolRegistry:
-    """Blocks, runs the contract's `python` files, and raises BadTool."""
+    """Loads all tools, and runs the contract's `python` files.
+
+    It does blocking I/O. Raises BadTool.
+    """
     tools = catalogue(contract, folder, more) if contract else built_ins() | _by_name(more)
     known_tools, config = ToolRegistry(tools), settings.config()
     taken = (
@@ -106,7 +109,7 @@ def load_registry(
         if name in taken:
             cause = f"The toolset `{name}` in {settings.config_file} has a name that is taken."
             raise UsageError(cause, "Give it another.")
-    # Named first, or a plugin could take the name of a toolset that `refuse` relies on.
+    # These are named first, or a plugin could take the name of a toolset that `refuse` relies on.
     own_sets = {
         name: members for name, members in config.toolsets.items() if not known_tools.knows(name)
     }
@@ -117,7 +120,7 @@ def load_registry(
 
 
 def digest(tool: Tool, spec: ToolSpec) -> str:
-    """With its class, since a server whose hints are trusted could turn a write into a read."""
+    """Hashes a tool's spec and effect class, as a server's hints could turn a write into a read."""
     return derived_id(json.dumps(spec.model_dump(), sort_keys=True), tool.traits.effect_class)
 
 

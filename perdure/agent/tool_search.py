@@ -25,7 +25,7 @@ from perdure.tools.typed import Arguments, TypedTool
 CALL_TOOL = "call_tool"
 
 _MOST_SHOWN = 12_000
-"""Characters of the schemas of MCP servers and plugins that go into every request."""
+"""The most characters of MCP and plugin schemas that go into every request."""
 _LONGEST_INDEX = 3_000
 _SCHEMAS = 5
 _NAMES = 40
@@ -38,7 +38,7 @@ def held_back(tools: Mapping[str, Tool], foreign: Collection[str]) -> dict[str, 
 
 
 def unwrapped(call: ToolCall) -> ToolCall:
-    """The call that a `call_tool` stands for. The gate and the ledger see only that one."""
+    """The call that a `call_tool` wraps. The gate and the ledger see only that one."""
     if call.name != CALL_TOOL:
         return call
     outer = convert(CallTool().spec.parameters, call.arguments).value
@@ -82,7 +82,7 @@ class _CallArguments(Arguments):
 
 
 class CallTool(TypedTool[_CallArguments]):
-    """Only a schema. A call that fits it has become another before it could get here."""
+    """This tool is only a schema. A valid call is unwrapped before it could get here."""
 
     traits = ToolTraits(EffectClass.READ)
 

@@ -21,13 +21,19 @@ class CertificateFileError(OSError):
 
 
 def context(settings: Settings) -> ssl.SSLContext:
-    """Blocks, and raises CertificateFileError. The same object while the files stay the same."""
+    """The SSL context, cached while the files stay the same.
+
+    This does blocking I/O, and raises CertificateFileError.
+    """
     exported = (os.environ.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
     return _context(_added(settings), *exported)
 
 
 def variables(settings: Settings) -> dict[str, str]:
-    """For another program. Most trust only the file that they are given, so it has them all."""
+    """Certificate variables for a child process.
+
+    They name a full bundle, as most trust no other.
+    """
     if not (added := _added(settings)):
         return {}
     import certifi
@@ -72,7 +78,7 @@ def _certificates(file: Path, *_version: int) -> str:
 
 
 def _valid(data: bytes) -> Iterator[str]:
-    """Windows and macOS export one certificate as DER."""
+    """Yields the valid certificates as PEM. DER is accepted too, as Windows and macOS export it."""
     blocks = [f"{block.decode()}\n" for block in _PEM.findall(data)]
     for block in blocks or [ssl.DER_cert_to_PEM_cert(data)]:
         try:

@@ -45,7 +45,7 @@ def needs_restart(name: str) -> bool:
 
 
 def variable_value(settings: Settings, name: str, text: str) -> str:
-    """What to store. Raises UsageError if it would have no effect."""
+    """The value to store for a variable. Raises UsageError if it would have no effect."""
     if _ONLY_EXPORTED.fullmatch(name):
         raise UsageError(
             f"{name} would have no effect: it is read before Perdure's settings are.",
@@ -75,7 +75,10 @@ def variable_value(settings: Settings, name: str, text: str) -> str:
 
 
 def key_value(settings: Settings, path: KeyPath, value: Any) -> Any:
-    """The same for a key of `config.yaml`."""
+    """The value to store for a key of `config.yaml`.
+
+    Raises UsageError if it would have no effect.
+    """
     if path[0] in ("channels", "serve") or path == ("retention", "older_than"):
         _require_home(settings, f"`{path[0]}`")
     return _with_full_paths(".".join(path), value)

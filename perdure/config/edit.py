@@ -25,7 +25,7 @@ _TWO_PRICES = re.compile(r"\s*(\$?[0-9.]+)\s*,\s*(\$?[0-9.]+)\s*")
 
 
 def set_value(settings: Settings, key: str, text: str) -> Path:
-    """Returns the file that holds the setting. Raises UsageError, and then nothing was changed."""
+    """Sets a value, and returns the file that holds it. After a UsageError nothing has changed."""
     if not text.strip():
         raise UsageError("The value is empty.", f"To remove it: `perdure config unset {key}`.")
     if re.search("[\0\ud800-\udfff]", text):
@@ -103,7 +103,7 @@ def _with_key(file: Path, path: KeyPath, value: Any, old: str) -> str:
         cause = f"An anchor in {file} shares this value with another setting."
         raise UsageError(cause, "Edit the file by hand.")
 
-    # Mistakes that were there before do not count, or the command could not mend one of two.
+    # Mistakes that were there before do not count, or the command could not fix one of two.
     known = {problem.cause for problem in document.attempt(Config, before)[1]}
     for problem in result.attempt(Config, wanted)[1]:
         if problem.cause not in known:
@@ -127,7 +127,7 @@ def _put(mapping: Any, path: KeyPath, value: Any) -> Any:
 
 
 def _with_comments_of(old: str, new: str) -> str:
-    """ruamel.yaml drops the comment lines below a removed key, and those of a file with no keys."""
+    """Restores comments that ruamel.yaml drops: below a removed key, or in a file with no keys."""
     before, after = old.splitlines(), new.splitlines()
     lines = []
     for _, i, j, k, m in difflib.SequenceMatcher(None, before, after).get_opcodes():

@@ -62,6 +62,6 @@ def _fault(binding: Binding) -> tuple[str, str] | None:
 
 
 def _line(binding: Binding) -> int:
-    """The parser counts the blank lines above an entry as its start."""
+    """The entry's line number. The parser's own counts the blank lines above it as its start."""
     text = binding.original.string
     return binding.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))

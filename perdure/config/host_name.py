@@ -1,4 +1,4 @@
-"""A host is a disk, with one home and its workspaces. Containers that share them are one host."""
+"""Names this host: a disk with one home and its workspaces, which containers may share."""
 
 import re
 import socket

@@ -27,7 +27,7 @@ _READ_BY_PERDURE = ("PERDURE_", "OPENAI_", "ANTHROPIC_", "TEMPORAL_", "OTEL_")
 class SettingEntry:
     key: str
     value: Any
-    """With secrets masked."""
+    """The value, with secrets masked."""
     source: str
     """`environment`, `.env`, `config.yaml` or `default`."""
 
@@ -82,7 +82,7 @@ def entry(settings: Settings, key: str) -> SettingEntry:
 
 
 def overridden_by(settings: Settings, key: str) -> str | None:
-    """What hides the value that a file gives this key, in words."""
+    """Describes what overrides the value that a file gives this key, if anything does."""
     name = next((name for name, field in OVERRIDES.items() if field == key), key)
     if exported := exported_over(settings.environ, key):
         return f"{exported} is set in the environment"
@@ -91,7 +91,10 @@ def overridden_by(settings: Settings, key: str) -> str | None:
 
 
 def exported_over(environ: Mapping[str, str], key: str) -> str | None:
-    """The exported variable that wins over this key. Authorities and exceptions add up instead."""
+    """The exported variable that overrides this key.
+
+    Certificates and NO_PROXY are merged instead.
+    """
     if key in (*CERTIFICATE_VARIABLES, "NO_PROXY"):
         return None
     name = next((name for name, field in OVERRIDES.items() if field == key), key)
@@ -100,7 +103,7 @@ def exported_over(environ: Mapping[str, str], key: str) -> str | None:
 
 
 def stored_as(key: str) -> str:
-    """People know the proxy variables in lower case too."""
+    """The name to store a key under. Proxy variables are accepted in lower case too."""
     return key.upper() if proxies.VARIABLE.fullmatch(key) else key
 
 

@@ -21,12 +21,16 @@ from perdure.core.problems import BadValue, listed
 
 Level = Literal["alone", "after_verify", "ask", "escalate", "refuse"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-"""From the most lenient to the strictest."""
+"""The authority levels, from the most lenient to the strictest."""
 
 DEFAULT_TIME = timedelta(days=1)
-"""Long enough that a stated cap comes first. It ends a run that hangs."""
+"""The default time budget.
+
+It ends a run that hangs, and is long enough for other caps to come first.
+"""
 MOST_UNMEASURED_CALLS = 50
-"""Calls that count against no stated cap, such as those to a free model under `usd` alone."""
+"""The most model calls that count against no stated cap, such as to a free model under `usd` alone.
+"""
 DEFAULT_RETRIES = 3
 OUTAGE_WAIT_MINUTES = 10
 """How long a model call waits for a provider that is down or busy, unless `retries` is stated."""
@@ -123,12 +127,12 @@ class Budget(Section):
 
     @property
     def states_default_retries(self) -> bool:
-        """A dump has every default filled in, so it cannot show this."""
+        """Whether `retries` was written out with its default, which a dump cannot show."""
         return "retries" in self.model_fields_set and self.retries == DEFAULT_RETRIES
 
     @property
     def caps_only_spend(self) -> bool:
-        """Only `usd` or `tokens` is stated, so nothing bounds calls that cost nothing."""
+        """Whether only `usd` or `tokens` is stated, so that nothing bounds free calls."""
         counts = self.model_calls, self.tool_calls
         return counts == (None, None) and "time" not in self.model_fields_set
 

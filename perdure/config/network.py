@@ -9,7 +9,7 @@ from perdure.core.problems import BadValue, shown
 
 MOST_HOSTS = 200
 HOST_SUBJECT = "host "
-"""Before a host, it makes the subject of a standing approval that lets commands reach it."""
+"""The prefix of an approval's subject that lets commands reach a host."""
 
 _BOOLEAN = TypeAdapter(bool)
 _FORMS = 'Write `true`, `false` or a list of hosts, like `[example.com, "localhost:5432"]`.'
@@ -50,7 +50,7 @@ Network = Annotated[bool | tuple[str, ...], BeforeValidator(_parse, bool | str |
 
 
 def describe(network: Network) -> str:
-    """Completes "It runs …"."""
+    """Describes the network, as a phrase that completes "It runs …"."""
     if isinstance(network, tuple):
         return f"with a network that reaches only {', '.join(network)}"
     return "with the network" if network else "with no network"

@@ -1,6 +1,6 @@
 """The home's proxies and certificates, for this process's connections and for other programs.
 
-They are read at each use, so that `perdure config set` holds at once.
+They are read at each use, so that `perdure config set` takes effect at once.
 """
 
 import os
@@ -34,12 +34,15 @@ def proxies(settings: Settings | None = None) -> Proxies:
 
 
 def ssl_context(settings: Settings | None = None) -> ssl.SSLContext:
-    """Blocks at first, and raises OSError."""
+    """The home's SSL context. The first call does blocking I/O. Raises OSError."""
     return certificates.context(settings or Settings())
 
 
 def variables(settings: Settings, *, passwords: bool = False) -> dict[str, str]:
-    """For another program. Without `passwords`, a proxy that has one is left out."""
+    """Proxy and certificate variables for a child process.
+
+    Without `passwords`, a proxy that has one is left out.
+    """
     found = proxies(settings).variables()
     with suppress(OSError):  # A program that makes no connection must still start.
         found |= certificates.variables(settings)
@@ -54,7 +57,7 @@ def variables(settings: Settings, *, passwords: bool = False) -> dict[str, str]:
 def exported_for_libraries(
     settings: Settings | None = None, overrides: Mapping[str, str] = {}
 ) -> Iterator[None]:
-    """For a library that reads only `os.environ`. Blocks may overlap."""
+    """Exports the variables for a library that reads only `os.environ`. Uses may overlap."""
     with _Exported.lock:
         if not _Exported.users:
             settings = settings or Settings()

@@ -9,13 +9,13 @@ from perdure.config.settings import Settings
 
 
 def own_ports(settings: Settings) -> frozenset[int]:
-    """Of this home's Temporal server, its Web UI and its gateways. Reads a few small files.
+    """The ports of this home's Temporal server, Web UI and gateways, read from a few files.
 
     They can change while a worker runs, so ask for each connection.
     """
     service = settings.home / "service"
     ports = [*(_read(service / "state.json").get("ports") or {}).values()]
-    addresses = [_read(mark).get("url") for mark in service.glob("gateways/*.json")]
+    addresses = [_read(file).get("url") for file in service.glob("gateways/*.json")]
     addresses += [settings.get("TEMPORAL_ADDRESS"), settings.get("PERDURE_UI_URL")]
     ports += [_port_of(address) for address in addresses if address]
     return frozenset(filter(None, [*ports, settings.config().serve.port]))

@@ -40,7 +40,7 @@ class Proxy:
 
     @classmethod
     def parse(cls, variable: str, text: str) -> "Proxy":
-        """Raises ProxyError. People leave out the scheme, and do not escape their passwords."""
+        """Parses a proxy URL, even with no scheme or an unescaped password. Raises ProxyError."""
         stated = re.fullmatch(r"(?:(\w+)://)?(?:(.*)@)?(.*)", text.strip(), re.DOTALL)
         assert stated is not None
         scheme = (stated[1] or "http").lower()
@@ -69,7 +69,7 @@ class Proxy:
 
     @property
     def url(self) -> str:
-        """With the password."""
+        """The proxy's URL, including its password."""
         login = f"{quote(self.user, safe='')}:{quote(self.password, safe='')}@"
         return f"{self.scheme}://{login if self.user else ''}{self.address}"
 
@@ -103,7 +103,7 @@ class Proxy:
 
 class Proxies:
     def __init__(self, *sources: Mapping[str, str]) -> None:
-        """The first source that has a variable wins, but the exceptions of them all count."""
+        """The first source that has a variable wins, but NO_PROXY is merged from all."""
         self._stated: dict[str, tuple[str, str]] = {}
         self._exceptions: list[str] = []
         for source in sources:
@@ -116,13 +116,13 @@ class Proxies:
                         self._stated.setdefault(kind, (name, value))
 
     def for_url(self, url: str) -> Proxy | None:
-        """None if it is reached directly. Raises ProxyError if the variable cannot be used."""
+        """The URL's proxy, or None for a direct connection. Raises ProxyError if it is invalid."""
         parts = urlsplit(url)
         scheme = "https" if parts.scheme in ("https", "wss") else "http"
         return self.for_host(scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS[scheme])
 
     def for_host(self, kind: str, name: str, port: int) -> Proxy | None:
-        """`kind` is `http`, `https`, or `all` for any other protocol."""
+        """The host's proxy. `kind` is `http`, `https`, or `all` for any other protocol."""
         with suppress(ValueError):
             name = hosts.normal(name)
         if is_loopback(name) or _OTHER_LOOPBACK_NAMES.fullmatch(name):
@@ -135,7 +135,7 @@ class Proxies:
         return Proxy.parse(*stated) if stated else None
 
     def variables(self) -> dict[str, str]:
-        """The same for another program, in both cases and in the forms that most can read."""
+        """The proxy variables for a child process, in upper and lower case and in common forms."""
         found = {}
         for kind, (name, value) in self._stated.items():
             found[f"{kind}_proxy"] = value

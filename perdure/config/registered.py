@@ -37,7 +37,7 @@ class Registered:
 
 
 def name_of(kind: PartKind, *, optional: bool = False) -> Registered:
-    """Takes the name of a built-in part of this kind."""
+    """A field type that accepts the name of a built-in part of this kind."""
 
     def make() -> Any:
         names: Any = Literal.__getitem__(tuple(built_in(kind)))

@@ -15,7 +15,7 @@ Pinned = Mapping[str, str | None]
 
 _SECRET = "secret."
 _HINT_LENGTH = 6
-"""Enough of a hash to tell two values apart, and too little to recover a token from."""
+"""The length of a secret's hash: enough to tell two values apart, and too little to recover one."""
 
 
 def pin(
@@ -29,8 +29,8 @@ def pin(
 
 
 def to_share(pinned: Pinned, settings: Settings) -> dict[str, str]:
-    """The keys and secrets as this command has them, by the names that the worker files them as."""
-    return {filed: settings.environ.get(name, "") for name, filed in _filing(pinned).items()}
+    """This command's keys and secrets, by the aliases under which the worker keeps them."""
+    return {alias: settings.environ.get(name, "") for name, alias in _aliases(pinned).items()}
 
 
 def as_handed_over(pinned: Pinned, worker: Settings) -> Settings:
@@ -43,7 +43,7 @@ class _HandedOver(Mapping[str, str]):
     def __init__(self, pinned: Pinned, worker: Settings) -> None:
         self._pinned = pinned
         self._worker = worker
-        self._filed = _filing(pinned)
+        self._alias_of = _aliases(pinned)
         self._plain = {
             k: v for k, v in pinned.items() if v is not None and not k.startswith(_SECRET)
         }
@@ -52,11 +52,11 @@ class _HandedOver(Mapping[str, str]):
         if name in self._plain:
             return self._plain[name]
         own = self._worker.environ
-        if name not in self._filed:
+        if name not in self._alias_of:
             return own[name]
-        if handed := own.get(self._filed[name]):
+        if handed := own.get(self._alias_of[name]):
             return handed
-        return own.get(name, "") if self._own_will_do(name) else ""
+        return own.get(name, "") if self._may_use_own(name) else ""
 
     def __iter__(self) -> Iterator[str]:
         return (name for name, _ in self.items())
@@ -66,33 +66,39 @@ class _HandedOver(Mapping[str, str]):
 
     def items(self) -> ItemsView[str, str]:
         merged = dict(self._worker.environ)
-        for name in (*self._plain, *self._filed):
-            merged.pop(name, None)  # Last, so that a mask bears this name and not the filed one.
+        for name in (*self._plain, *self._alias_of):
+            # It goes last, so that a mask shows this name and not the alias.
+            merged.pop(name, None)
             if value := self[name]:
                 merged[name] = value
         return merged.items()
 
-    def _own_will_do(self, name: str) -> bool:
-        """For a worker that was handed nothing: a foreground one, or one that has restarted."""
+    def _may_use_own(self, name: str) -> bool:
+        """Whether the worker's own value may be used, as in a foreground or restarted worker."""
         own = self._worker.environ
         if hint := self._pinned.get(_SECRET + name):
             return hint == _hint(own.get(name, ""))
-        if self._filed[name] in own or name in self._worker.dotenv():
+        if self._alias_of[name] in own or name in self._worker.dotenv():
             return False
         addresses = [each for each in self._plain if _is_address(each)] if hint is None else []
         return all(own.get(each, "") == self._plain[each] for each in addresses)
 
 
-def _filing(pinned: Pinned) -> dict[str, str]:
-    """A key is filed under its provider's address, and a secret under a hint of its value."""
+def _aliases(pinned: Pinned) -> dict[str, str]:
+    """Each variable's alias.
+
+    A key's comes from its provider's address, a secret's from its hash.
+    """
     provider = sorted(item for item in pinned.items() if not item[0].startswith(_SECRET))
-    filed = {}
+    aliases = {}
     for name, value in pinned.items():
         if value is None:
-            filed[name] = f"PERDURE_{derived_id(*provider)[:8].upper()}_{name}"
+            aliases[name] = f"PERDURE_{derived_id(*provider)[:8].upper()}_{name}"
         elif name.startswith(_SECRET):
-            filed[name.removeprefix(_SECRET)] = f"PERDURE_{derived_id(name, value).upper()}_SECRET"
-    return filed
+            aliases[name.removeprefix(_SECRET)] = (
+                f"PERDURE_{derived_id(name, value).upper()}_SECRET"
+            )
+    return aliases
 
 
 def _hint(value: str) -> str:

@@ -72,7 +72,7 @@ class CompressionConfig(Section):
 
 
 LARGEST_MEMORY = 100_000
-"""Characters. All the notes are in every request."""
+"""The most characters that a memory limit may allow. All the notes are in every request."""
 
 
 def _names_a_factory(name: str) -> str:
@@ -145,7 +145,7 @@ class Config(ModelSettings):
         return without_empty(value, cls.model_fields)
 
     def overlaid(self, own: "Config") -> "Config":
-        """This configuration, but for what a profile's own file states."""
+        """This configuration, overridden by what a profile's own file states."""
         below, above = (each.model_dump(mode="json", exclude_unset=True) for each in (self, own))
         # A server is replaced whole, or one's credentials would be sent to the other.
         for name in own.mcp:

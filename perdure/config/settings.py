@@ -43,7 +43,7 @@ _Layer = tuple[str, Path, Variables]
 
 
 class Settings:
-    """Reads afresh on each call, so that a changed or removed credential holds at once.
+    """A home's settings, reread on each call so that a changed credential applies at once.
 
     Parsing is cached by the files' text. Their size and time would miss a key that is replaced
     within one tick of the clock.
@@ -96,7 +96,7 @@ class Settings:
         return self.home / name
 
     def config(self) -> Config:
-        """The profile's over the home's, with the variables of `OVERRIDES` laid over both."""
+        """The profile's configuration over the home's, with `OVERRIDES` applied on top."""
         layers = [*([self._home._layer()] if self._home else []), self._layer()]
         return _config(tuple(layers), _overrides(self.environ))
 
@@ -134,7 +134,7 @@ class Settings:
         return read_located(file)
 
     def _stored(self) -> Variables:
-        """The home's, and then the profile's. The service's own are the same for every profile."""
+        """The home's `.env` variables, then the profile's, which cannot set the service's own."""
         own = _variables(self.text_of(self.env_file), self.env_file)
         if self._home is None:
             return own
@@ -204,7 +204,7 @@ def _make_private(path: Path, status: os.stat_result) -> None:
     # A sticky folder, such as /tmp, is shared on purpose: closing it would break other programs.
     shared = status.st_mode & stat.S_ISVTX or status.st_uid != os.geteuid()
     if status.st_mode & 0o077 and not shared:
-        with suppress(OSError):  # A read-only mount, as for a container's secrets.
+        with suppress(OSError):  # This fails on a read-only mount, as for a container's secrets.
             path.chmod(status.st_mode & (0o700 if stat.S_ISDIR(status.st_mode) else 0o600))
 
 

@@ -16,7 +16,7 @@ from perdure.store.tables.memory import NoteRow, NoteVersionRow
 
 @dataclass(frozen=True)
 class NoteChange:
-    """One change, and where it comes from. A person's has no run."""
+    """One change to the notes, and where it comes from. A person's change has no run."""
 
     version: str
     run_id: RunId | None = None
@@ -55,11 +55,11 @@ class NoteSet:
         return sum(len(note.text) for note in self.notes(db))
 
     def add(self, db: Session, text: str, write: NoteChange) -> NoteRow:
-        """Returns the note that has this text already, if one has."""
+        """Adds a note. If one with this text exists, it returns that one instead."""
         self._lock(db)
         if same := self._with_text(db, text):
             return same
-        self._require_room(db, len(text))
+        self._require_capacity(db, len(text))
         note = NoteRow(
             id=_id_of_added(write.version),
             principal=self.principal,
@@ -73,7 +73,7 @@ class NoteSet:
 
     def replace(self, db: Session, seen: NoteRow, text: str, write: NoteChange) -> NoteRow:
         note = self._as_seen(db, seen)
-        self._require_room(db, len(text) - len(note.text))
+        self._require_capacity(db, len(text) - len(note.text))
         return note.sqlmodel_update({"text": text, "updated_at": now(), **asdict(write)})
 
     def remove(self, db: Session, seen: NoteRow) -> None:
@@ -108,12 +108,12 @@ class NoteSet:
             if note:
                 db.delete(note)
         elif note:
-            self._require_room(db, len(seen.text) - len(note.text))
+            self._require_capacity(db, len(seen.text) - len(note.text))
             note.sqlmodel_update(seen.model_dump())
         elif text:
             raise UsageError("The note was deleted after this run wrote it, and stays deleted.")
         elif not self._with_text(db, seen.text):
-            self._require_room(db, len(seen.text))
+            self._require_capacity(db, len(seen.text))
             db.add(NoteRow.model_validate(seen.model_dump()))
         made.is_undone = True
 
@@ -133,8 +133,8 @@ class NoteSet:
             raise UsageError("Someone else has just changed that note.", "Try again.")
         return note
 
-    def _require_room(self, db: Session, growth: int) -> None:
-        """Notes may always shrink, or a limit that was lowered could not be met."""
+    def _require_capacity(self, db: Session, growth: int) -> None:
+        """Refuses growth past the limit. Shrinking is always allowed, in case it was lowered."""
         if growth > 0 and (excess := self.used(db) + growth - self.limit) > 0:
             raise MemoryFull(self.target, self.limit, excess, self.notes(db))
 

@@ -20,17 +20,17 @@ class MemoryProvider(Protocol):
     """One principal's memory under one profile. Any method may be `async`, or left out."""
 
     def prefetch(self, message: str) -> str | Awaitable[str | None] | None:
-        """What is worth recalling for this message."""
+        """Returns what is worth recalling for this message."""
 
     def sync(self, message: str, reply: str) -> Awaitable[None] | None:
-        """Hears of a turn that has been answered."""
+        """Receives a turn that has been answered."""
 
     def tools(self) -> Iterable[Function[..., Any]] | Awaitable[Iterable[Function[..., Any]]]:
-        """Its `@perdure.tool` functions."""
+        """Returns the provider's `@perdure.tool` functions."""
 
 
 class MemoryProviderFactory(Protocol):
-    """What `memory.provider` names. It is called for each use, so that a changed key holds."""
+    """What `memory.provider` names. It is called for each use, so a changed key takes effect."""
 
     def __call__(
         self, *, principal: str, profile: str, secret: Callable[[str], str | None]
@@ -42,7 +42,7 @@ class MemoryProviderError(PerdureError):
 
 
 async def ask(tool_env: ToolEnvironment, method: str, *arguments: str) -> Any:
-    """None if there is no provider, or it lacks the method. Raises PerdureError."""
+    """Calls a method of the provider. None if there is no such method. Raises PerdureError."""
     config = tool_env.settings.config().memory
     if config.provider is None:
         return None

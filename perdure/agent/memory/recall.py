@@ -1,4 +1,4 @@
-"""What the loop asks of memory. A provider's trouble is told and logged, and ends no turn."""
+"""The agent loop's calls to memory. A provider's error is noted and logged, and ends no turn."""
 
 import logging
 from typing import Any
@@ -20,15 +20,15 @@ from perdure.tools.sensitive.inventory import run_masker
 log = logging.getLogger(__name__)
 
 LONGEST_RECALL = 4000
-"""Characters that a provider adds to one turn."""
+"""The most characters that a provider adds to one turn."""
 LONGEST_SENT = 100_000
-"""Characters of a message, or of a reply, that a provider is given."""
+"""The most characters of a message, or of a reply, that a provider is given."""
 LARGEST_TOOLS = 16_000
-"""Characters of all the names, descriptions and schemas of a provider's tools."""
+"""The most characters in all the names, descriptions and schemas of a provider's tools."""
 
 
 async def snapshot(tool_env: ToolEnvironment) -> str:
-    """The notes as they stand, marked as data. Empty if there are none."""
+    """The current notes, in `<data>` tags. Empty if there are none."""
     kept = await tool_env.require_store().read(
         notes.of, tool_env.principal, tool_env.settings.profile
     )
@@ -42,23 +42,23 @@ async def snapshot(tool_env: ToolEnvironment) -> str:
 
 
 async def provider_tools(tool_env: ToolEnvironment) -> list[Tool]:
-    """Those of the external provider, which come with the `memory` tool."""
+    """The external provider's tools, which come with the `memory` tool."""
     try:
         return _tools(await provider.ask(tool_env, "tools") or [])
-    except PerdureError as trouble:
-        await _report(tool_env, trouble)
+    except PerdureError as failure:
+        await _report(tool_env, failure)
         return []
 
 
 async def prefetch(tool_env: ToolEnvironment, message: str) -> str:
-    """What the external provider recalls for a message, marked as data. Never raises."""
+    """What the external provider recalls for a message, in `<data>` tags. Never raises."""
     try:
         found = await provider.ask(tool_env, "prefetch", _fit(tool_env, message, LONGEST_SENT))
         if not isinstance(found, str | None):
             raise MemoryProviderError("The memory provider's prefetch must return text, or None.")
         text = _fit(tool_env, found or "", LONGEST_RECALL).strip()
-    except PerdureError as trouble:
-        await _report(tool_env, trouble)
+    except PerdureError as failure:
+        await _report(tool_env, failure)
         return ""
     return text and as_data("recalled from memory", text)
 
@@ -69,12 +69,12 @@ async def sync(tool_env: ToolEnvironment, message: str, reply: str) -> None:
         await provider.ask(
             tool_env, "sync", *(_fit(tool_env, t, LONGEST_SENT) for t in (message, reply))
         )
-    except PerdureError as trouble:
-        await _report(tool_env, trouble)
+    except PerdureError as failure:
+        await _report(tool_env, failure)
 
 
 def _fit(tool_env: ToolEnvironment, text: str, longest: int) -> str:
-    """Masked first, since a cut could leave the start of a secret."""
+    """Masks the text and then truncates it. The other order could leave part of a secret."""
     text = run_masker(tool_env).text(text)
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
@@ -94,17 +94,17 @@ def _tools(found: Any) -> list[Tool]:
     return tools
 
 
-async def _report(tool_env: ToolEnvironment, trouble: PerdureError) -> None:
+async def _report(tool_env: ToolEnvironment, failure: PerdureError) -> None:
     try:
-        text = run_masker(tool_env).text(str(trouble))
+        text = run_masker(tool_env).text(str(failure))
         log.warning("%s", text)
         if tool_env.store:
-            await tool_env.store.write(_tell_once, RunId(tool_env.run_id), text)
-    except Exception as error:  # The store is away, or the session has just been deleted.
+            await tool_env.store.write(_note_once, RunId(tool_env.run_id), text)
+    except Exception as error:  # The store is unavailable, or the session has just been deleted.
         log.warning("The memory provider's trouble was not told: %s", type(error).__name__)
 
 
-def _tell_once(db: Session, run_id: RunId, text: str) -> None:
+def _note_once(db: Session, run_id: RunId, text: str) -> None:
     runs.lock(db, run_id)
     if all(event.data.get("text") != text for event in events.after(db, run_id, 0)):
         events.lock_and_note(db, run_id, text, ok=False)

@@ -24,7 +24,7 @@ def joined(texts: Iterable[str]) -> str:
 
 
 def fit_to_keep(text: str, masker: Masker) -> str:
-    """Raises UsageError."""
+    """Normalizes and masks a note's text. Raises UsageError if it cannot be stored."""
     text = re.sub(r"\r\n?", "\n", masker.text(text)).strip()
     if not text:
         raise UsageError("The note is empty.", "Give its text.")

@@ -34,7 +34,7 @@ _DESCRIPTION = (
 )
 _DONE = {"add": "Noted.", "replace": "Replaced the whole note.", "remove": "Removed the note."}
 _LONGEST_LIST = 3400
-"""Characters. The ledger keeps 4,000 of an error."""
+"""The limit in characters on notes listed in an error, of which the ledger keeps 4,000."""
 
 
 class _MemoryArguments(Arguments):
@@ -66,7 +66,7 @@ class MemoryTool(TypedTool[_MemoryArguments]):
         args, masker = self.args(call), run_masker(call.tool_env)
         if args.action == "add":
             return {}
-        kept = await call.tool_env.require_store().read(_notebook(call).notes)
+        kept = await call.tool_env.require_store().read(_note_set(call).notes)
         part = masker.text(args.old_text or "").strip()
         shown = [(masker.text(note.text), note) for note in kept]
         found = [n for text, n in shown if text == part][:1] or [n for t, n in shown if part in t]
@@ -96,14 +96,14 @@ class MemoryTool(TypedTool[_MemoryArguments]):
 
     async def check(self, call: Invocation) -> InvocationResult | None:
         def look(db: "Session") -> InvocationResult | None:
-            return _result(db, call) if _notebook(call).has_made(db, _version(call)) else None
+            return _result(db, call) if _note_set(call).has_made(db, _version(call)) else None
 
         return await call.tool_env.require_store().read(look)
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         try:
             await call.tool_env.require_store().write(
-                _notebook(call).take_back, _seen(call), _text(call), _version(call)
+                _note_set(call).take_back, _seen(call), _text(call), _version(call)
             )
         except UsageError as error:
             raise ToolError(str(error)) from None
@@ -118,17 +118,17 @@ def _apply(db: "Session", call: Invocation) -> InvocationResult:
     write = NoteChange(
         _version(call), run.id, run.session_id, None if run.session_id else run.contract
     )
-    _notebook(call).apply(db, _seen(call), _text(call), write)
+    _note_set(call).apply(db, _seen(call), _text(call), write)
     return _result(db, call)
 
 
 def _result(db: "Session", call: Invocation) -> InvocationResult:
-    book = _notebook(call)
-    used = f"{book.used(db):,} of {book.limit:,} characters are used."
+    note_set = _note_set(call)
+    used = f"{note_set.used(db):,} of {note_set.limit:,} characters are used."
     return InvocationResult(f"{_DONE[call.arguments['action']]} {used}")
 
 
-def _notebook(call: Invocation) -> "NoteSet":
+def _note_set(call: Invocation) -> "NoteSet":
     from perdure.agent.memory.notes import NoteSet
 
     return NoteSet.of(call.tool_env.settings, call.tool_env.principal, call.arguments["target"])

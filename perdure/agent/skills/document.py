@@ -14,7 +14,7 @@ from perdure.core.text import decode_own
 
 FILE = "SKILL.md"
 LARGEST = 200_000
-"""Bytes of a SKILL.md."""
+"""The most bytes that a SKILL.md may have."""
 LONGEST_NAME = 64
 LONGEST_DESCRIPTION = 1024
 
@@ -26,13 +26,13 @@ _START = "Start it with the lines `---`, `name: …`, `description: …` and `--
 @dataclass(frozen=True)
 class SkillDocument:
     name: str
-    """Empty if it states none."""
+    """Empty if the front matter has no name."""
     description: str
     instructions: str
 
 
 def parse(data: bytes) -> SkillDocument:
-    """Raises UsageError."""
+    """Parses a SKILL.md. Raises UsageError if it is invalid."""
     if len(data) > LARGEST:
         raise UsageError(
             f"{FILE} is over the limit of {LARGEST:,} bytes.", "Move details to other files."
@@ -57,7 +57,7 @@ def as_name(text: str) -> str:
 
 
 def _field(front: str, key: str) -> str:
-    """Read on its own, so that a mistake in a key that means nothing here cannot break a skill."""
+    """Reads one key of the front matter alone, so a mistake in another cannot break the skill."""
     pattern = rf"""^["']?{key}["']?[^\S\n]*:(.*(?:\n(?:[^\S\n].*|$))*)"""
     found = re.search(pattern, front, re.M | re.I)
     return " ".join(_scalar(found[1][:_LONGEST_FIELD]).split()) if found else ""

@@ -1,4 +1,4 @@
-"""Works out the change that a request comes to, and refuses one that would leave a broken skill.
+"""Turns a request into a change, and refuses one that would leave a broken skill.
 
 Each function needs the history's lock, changes no skill, and raises UsageError or ToolError.
 """
@@ -45,7 +45,7 @@ def edit(
     file: str,
     rewrite: Rewrite | None,
 ) -> SkillChange:
-    """Without `rewrite`, the file is removed."""
+    """The change that rewrites one file of a skill, or removes it if `rewrite` is None."""
     skill, folder = own(library, name)
     file = _inside(skill, file)
     path, is_main = f"{folder}/{file}", file == main_file(skill.folder)

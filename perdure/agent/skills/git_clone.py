@@ -1,4 +1,4 @@
-"""Fetches a git repository that nobody has vouched for. It blocks, and raises UsageError."""
+"""Clones an untrusted git repository. This does blocking I/O, and raises UsageError."""
 
 import os
 import re
@@ -17,8 +17,8 @@ from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 
 LARGEST_CLONE = 500_000_000
-PATIENCE = 300
-"""In seconds."""
+TIMEOUT_SECONDS = 300
+"""How long a clone may take."""
 
 _URL = re.compile(r"((https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:)[^\s-]\S*")
 _USER = re.compile(r"(?<=://)[^/\s]*@")
@@ -44,12 +44,12 @@ def without_credentials(text: str) -> str:
 
 @contextmanager
 def cloned(settings: Settings, url: str) -> Iterator[Path]:
-    """The default branch, in a folder named after the repository."""
+    """Clones the default branch into a temporary folder that is named after the repository."""
     name = document.as_name(re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git"))
     with tempfile.TemporaryDirectory(prefix="perdure-skills-") as scratch:
         folder = Path(scratch).resolve() / (name or "skill")
-        if trouble := _clone(settings, url, folder):
-            cause = without_credentials(f"{url} cannot be cloned: {trouble}")
+        if problem := _clone(settings, url, folder):
+            cause = without_credentials(f"{url} cannot be cloned: {problem}")
             raise UsageError(
                 settings.masker().text(cause),
                 "Give the URL that `git clone` takes, or clone it yourself and install the folder.",
@@ -58,34 +58,34 @@ def cloned(settings: Settings, url: str) -> Iterator[Path]:
 
 
 def _clone(settings: Settings, url: str, folder: Path) -> str | None:
-    """What went wrong, if anything."""
+    """Runs the clone, and returns what went wrong, if anything."""
     passed = {k: v for k, v in settings.environ.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(k)}
-    with tempfile.TemporaryFile() as said:
+    with tempfile.TemporaryFile() as output:
         try:
             process = subprocess.Popen(
                 [*_CLONE, "--template=", "--no-recurse-submodules", "--", url, folder],
                 env=passed | outbound.variables(settings, passwords=True) | _UNATTENDED,
                 stdin=subprocess.DEVNULL,
-                stdout=said,
-                stderr=said,
+                stdout=output,
+                stderr=output,
                 start_new_session=True,  # Without a terminal, ssh cannot ask for a password.
             )
         except OSError as error:
             return f"git cannot be started ({error.strerror})."
         try:
-            trouble = _watch(process, folder)
+            problem = _watch(process, folder)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        if trouble or not process.returncode:
-            return trouble
-        said.seek(0)
-        return said.read(1000).decode(errors="replace").strip() or "git failed."
+        if problem or not process.returncode:
+            return problem
+        output.seek(0)
+        return output.read(1000).decode(errors="replace").strip() or "git failed."
 
 
 def _watch(process: subprocess.Popen[bytes], folder: Path) -> str | None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
             process.wait(0.25)
@@ -93,7 +93,7 @@ def _watch(process: subprocess.Popen[bytes], folder: Path) -> str | None:
             return f"it is over the limit of {LARGEST_CLONE // 10**6} MB."
         if process.returncode is not None:
             return None
-    return f"it took more than {PATIENCE} seconds."
+    return f"it took more than {TIMEOUT_SECONDS} seconds."
 
 
 def _size(folder: Path) -> int:

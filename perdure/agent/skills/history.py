@@ -2,7 +2,7 @@
 
 A change names what each path held before and holds after. It is saved as `pending.json`, carried
 out, and then renamed into the history. Whoever next takes the lock rolls back one that is still
-pending. Everything here blocks and raises UsageError.
+pending. All functions do blocking I/O, and raise UsageError.
 """
 
 import asyncio
@@ -37,7 +37,7 @@ Entry = str | None
 FOLDER = "folder"
 LINK = "link "
 
-_PATIENCE = 10
+_LOCK_WAIT_SECONDS = 10
 """Seconds to wait for the lock."""
 
 
@@ -46,9 +46,9 @@ class SkillChange(BaseModel):
     at: datetime = Field(default_factory=now)
     action: str
     skills: dict[str, str]
-    """The folder of each, by name. Paths are relative to the principal's skills folder."""
+    """Each skill's folder, by name. Paths are relative to the principal's skills folder."""
     paths: dict[str, tuple[Entry, Entry]]
-    """Before and after."""
+    """What each path holds before and after the change."""
     run: str | None = None
     """The run whose agent made it, if no person did."""
     origin: str | None = None
@@ -66,14 +66,14 @@ class SkillHistory:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Every other method needs it."""
+        """Holds the history's lock, which every other method needs."""
         from filelock import FileLock, Timeout
 
         try:
             self._settings.folder()
             for folder in (self.top, self._folder / "files"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self._folder / "lock", timeout=_PATIENCE):
+            with FileLock(self._folder / "lock", timeout=_LOCK_WAIT_SECONDS):
                 self._roll_back()
                 yield
         except Timeout:
@@ -87,7 +87,7 @@ class SkillHistory:
         return await asyncio.to_thread(self.locked()(work), self)
 
     def changes(self) -> list[SkillChange]:
-        """Newest first."""
+        """All recorded changes, newest first."""
         return [_read(file) for file in sorted(self._folder.glob("*-*.json"), reverse=True)]
 
     def get(self, change_id: str) -> SkillChange | None:
@@ -139,10 +139,10 @@ class SkillHistory:
         return dict.fromkeys(str(path.relative_to(self.top)) for path in (top, *inside))
 
     def make(self, change: SkillChange) -> SkillChange:
-        """Safe to call twice. Refused if it would overwrite what it does not expect."""
+        """Applies a change, unless a path differs from what it expects. It is safe to repeat."""
         if made := self.get(change.id):
             return made
-        if path := self._in_the_way(change):
+        if path := self._conflict(change):
             raise UsageError(f"{path} has changed since, so nothing was touched.")
         number = max((int(f.name[:8]) for f in self._folder.glob("[0-9]*-*.json")), default=0) + 1
         disk.write(self._pending, change.model_dump_json(indent=1).encode())
@@ -156,7 +156,7 @@ class SkillHistory:
         return change
 
     def undo(self, change: SkillChange, undo_id: str, run: str | None = None) -> SkillChange | None:
-        """None if it has been undone already."""
+        """Reverses a change. Returns None if it has been undone already."""
         if made := self.get(undo_id):
             return made
         if change.id in undone(self.changes()):
@@ -173,7 +173,7 @@ class SkillHistory:
             )
         )
 
-    def _in_the_way(self, change: SkillChange) -> str | None:
+    def _conflict(self, change: SkillChange) -> str | None:
         for path, (before, after) in change.paths.items():
             # Skills share the folder of their category, so another may have made or removed it.
             expected = (None, FOLDER) if {before, after} == {None, FOLDER} else (before,)
@@ -184,7 +184,7 @@ class SkillHistory:
             if not mains and not holds_skill(self.top / folder):
                 return folder
             if mains and not any(after for _, after in mains):
-                # The skill goes, and a file that was added later would be lost from sight.
+                # The change removes the skill, which would orphan a file that was added later.
                 later = (path for path in self.without(folder) if path not in change.paths)
                 if added := next((path for path in later if self.entry(path) != FOLDER), None):
                     return added
@@ -197,7 +197,7 @@ class SkillHistory:
             self._pending.unlink()
 
     def _put(self, entries: Mapping[str, Entry]) -> None:
-        # SKILL.md is the first to go and the last to come, so that nobody finds half a skill.
+        # SKILL.md is removed first and written last, so that nobody finds half a skill.
         order = sorted(entries, key=lambda path: (_is_main(path), path))
         for path in reversed(order):
             held, wanted = self.entry(path), entries[path]

@@ -1,4 +1,4 @@
-"""Copies skills from a folder, a SKILL.md or a git URL. It blocks, and raises UsageError."""
+"""Installs skills from a folder, a SKILL.md or a git URL, with blocking I/O. Raises UsageError."""
 
 import errno
 import os
@@ -45,7 +45,7 @@ class _File:
 
 
 _Files = dict[str, _File | str]
-"""By path in the skill. A link or a folder is given as its entry."""
+"""A skill's files, by path. A link or a folder is given as its `Entry`."""
 
 
 def install(
@@ -88,7 +88,7 @@ def _folder_for(library: SkillLibrary, name: str, *, force: bool) -> str:
 
 
 def _gathered(settings: Settings, source: str, only: Sequence[str]) -> dict[str, _Files]:
-    """Every file is read and checked before the first is written."""
+    """Reads and checks every file to install, before any is written."""
     with _opened(settings, source) as top:
         if top.is_file():
             return _from_file(top, only)
@@ -99,13 +99,13 @@ def _gathered(settings: Settings, source: str, only: Sequence[str]) -> dict[str,
                 "Name a skill's folder, or a folder of skills.",
             )
         found: dict[str, _Files] = {}
-        room = LARGEST_INSTALL
+        bytes_left = LARGEST_INSTALL
         for skill in skills:
             if skill.problem:
                 where = skill.folder.relative_to(top.parent)
                 raise UsageError(f"{where}: {skill.problem}", _OR_CHOOSE)
-            files = _files_of(skill, room)
-            room -= sum(len(file.data) for file in files.values() if isinstance(file, _File))
+            files = _files_of(skill, bytes_left)
+            bytes_left -= sum(len(file.data) for file in files.values() if isinstance(file, _File))
             if found.setdefault(skill.name, files) != files:
                 raise UsageError(f"Two different skills are named `{skill.name}`.", _OR_CHOOSE)
         return found
@@ -126,7 +126,10 @@ def _opened(settings: Settings, source: str) -> Iterator[Path]:
 
 
 def _from_file(file: Path, only: Sequence[str]) -> dict[str, _Files]:
-    """Its neighbours come too only from the skill's own folder, and not from one of downloads."""
+    """Reads a lone SKILL.md.
+
+    Files beside it are included only if the folder has the skill's name.
+    """
     data = Skill(file.name, "", "external", file.parent).read(file.name)
     parsed = document.parse(data)
     if not parsed.name:
@@ -154,7 +157,7 @@ def _chosen(skills: list[Skill], only: Sequence[str]) -> list[Skill]:
     return [skill for skill in skills if skill.name in wanted or not wanted]
 
 
-def _files_of(skill: Skill, room: int) -> _Files:
+def _files_of(skill: Skill, bytes_left: int) -> _Files:
     files: _Files = {}
     for path in contents(skill.folder, CLUTTER):
         name = path.relative_to(skill.folder).as_posix()
@@ -162,10 +165,10 @@ def _files_of(skill: Skill, room: int) -> _Files:
             files[name] = file = _file_at(skill.folder, path)
         except OSError as error:
             raise UsageError(f"{skill.name}/{name}: {error.strerror}.", _OR_CHOOSE) from None
-        room -= len(file.data) if isinstance(file, _File) else 0
+        bytes_left -= len(file.data) if isinstance(file, _File) else 0
         if len(files) > MOST_FILES:
             raise UsageError(f"`{skill.name}` has over {MOST_FILES:,} files.", _OR_CHOOSE)
-        if room < 0:
+        if bytes_left < 0:
             raise UsageError(
                 f"This is over the limit of {LARGEST_INSTALL // 10**6} MB.", _OR_CHOOSE
             )

@@ -1,4 +1,4 @@
-"""Finds the skills that one principal can see, and reads their files. Everything here blocks."""
+"""Finds the skills that one principal can see, and reads their files, with blocking I/O."""
 
 # Path's own tests raise where access is denied.
 # ruff: noqa: PTH112, PTH113
@@ -28,7 +28,7 @@ Source = Literal["profile", "project", "external"]
 PROJECT_FOLDERS = (".agents/skills", ".claude/skills")
 CLUTTER = (".git", "node_modules", "__pycache__", ".DS_Store")
 MOST_FILES = 2000
-"""Of one skill."""
+"""The most files that one skill may have."""
 
 _DEEPEST = 5
 _MOST_FOLDERS = 5000
@@ -40,7 +40,7 @@ class Skill:
     description: str
     source: Source
     folder: Path
-    """With its symlinks followed."""
+    """The skill's folder, with symlinks resolved."""
     problem: str | None = None
     """Why it cannot be used."""
 
@@ -51,7 +51,7 @@ class Skill:
         return decode_own(self.read(file), file)
 
     def read(self, file: str) -> bytes:
-        """Raises UsageError."""
+        """Reads one of the skill's files. Raises UsageError if it cannot."""
         try:
             path = real(self.folder / file)
             if not path.is_relative_to(self.folder):
@@ -66,14 +66,14 @@ class Skill:
             raise UsageError(f"{file!r} has a character that no path may have.") from None
 
     def files(self) -> list[str]:
-        """Besides SKILL.md."""
+        """The skill's files, other than SKILL.md."""
         main, paths = self.folder / main_file(self.folder), contents(self.folder, CLUTTER)
         found = (path for path in islice(paths, MOST_FILES) if os.path.isfile(path))
         return [path.relative_to(self.folder).as_posix() for path in found if path != main]
 
 
 class SkillLibrary:
-    """What is on disk when it is first asked. Make a new one to look again."""
+    """The skills that are on disk when it is first used. Make a new one to scan again."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class SkillLibrary:
 
     @cached_property
     def skills(self) -> list[Skill]:
-        """In order of precedence, with those that are broken or hidden by an earlier one."""
+        """All skills in order of precedence, including broken and shadowed ones."""
         found: dict[Path, Skill] = {}
         first: dict[str, Skill] = {}
         for skill in self._found():
@@ -110,7 +110,7 @@ class SkillLibrary:
         return [skill for skill in self.skills if skill.name == document.as_name(name)]
 
     def find(self, name: str) -> Skill:
-        """A broken one only if no other has the name. Raises UsageError."""
+        """Finds a skill by name, and prefers one that is not broken. Raises UsageError."""
         if found := self.named(name):
             return min(found, key=lambda skill: bool(skill.problem))
         hint = did_you_mean(name, (skill.name for skill in self.skills))
@@ -119,13 +119,13 @@ class SkillLibrary:
         )
 
     def get(self, name: str) -> Skill:
-        """Raises UsageError if it cannot be used."""
+        """Returns a usable skill. Raises UsageError if it is missing or broken."""
         if (skill := self.find(name)).problem:
             raise UsageError(f"The skill in {skill.folder} is broken. {skill.problem}")
         return skill
 
     def owns(self, skill: Skill) -> bool:
-        """Not if it is only linked from the principal's folder."""
+        """Whether the skill is in the principal's folder, and not merely linked from there."""
         return self.own in skill.folder.parents
 
     def _found(self) -> Iterator[Skill]:
@@ -151,7 +151,7 @@ class SkillLibrary:
             if problem := self._why_barred(path, folder, is_skill):
                 yield Skill(document.as_name(path.name), "", source, path, problem)
             elif is_skill:
-                yield self._unless_planted(load(folder, source))
+                yield self._unless_untrusted(load(folder, source))
             elif len(path.parts) - len(top.parts) < _DEEPEST:
                 try:
                     inner = sorted(path.iterdir())
@@ -161,7 +161,7 @@ class SkillLibrary:
                 else:
                     queue += (p for p in inner if p.name[0] != "." and p.name not in CLUTTER)
 
-    def _unless_planted(self, skill: Skill) -> Skill:
+    def _unless_untrusted(self, skill: Skill) -> Skill:
         tool_env = self._tool_env
         if skill.problem or skill.source == "profile" or not (tool_env and tool_env.store):
             return skill
@@ -190,7 +190,7 @@ class SkillLibrary:
 
 
 def private_folder(settings: Settings, principal: str) -> Path:
-    """Holds one principal's `skills` and their history, in one profile."""
+    """The folder that holds one principal's `skills` and their history, in one profile."""
     if principal == OWNER:
         return settings.profile_folder
     return settings.profile_folder / "principals" / derived_id(principal)

@@ -1,4 +1,4 @@
-"""What a prompt says about skills. Each function blocks."""
+"""What a prompt says about skills. Each function does blocking I/O."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -14,7 +14,7 @@ from perdure.tools import registry
 from perdure.tools.base import ToolEnvironment
 
 LARGEST_INDEX = 4000
-"""Bytes of names and descriptions in a prompt."""
+"""The most bytes of names and descriptions in a prompt."""
 
 _MOST_FILES_NAMED = 100
 _LOAD = (
@@ -22,14 +22,14 @@ _LOAD = (
     "A skill permits nothing."
 )
 _SAVE = "After a hard task whose method will be needed again, save the method with skill_manage."
-_MEND = "If a skill proves wrong or incomplete, patch it."
+_PATCH = "If a skill proves wrong or incomplete, patch it."
 
 
 def index(tool_env: ToolEnvironment, *, may_write: bool) -> str:
     """The skills by name and description, and when to load or to write one."""
     if not (skills := SkillLibrary.at(tool_env).usable()):
         return _SAVE if may_write else ""
-    return "\n".join([_LOAD, *_fitted(skills), *([f"{_SAVE} {_MEND}"] if may_write else [])])
+    return "\n".join([_LOAD, *_fitted(skills), *([f"{_SAVE} {_PATCH}"] if may_write else [])])
 
 
 def loaded(tool_env: ToolEnvironment, names: Sequence[str]) -> str:
@@ -48,7 +48,7 @@ def problem(settings: Settings, principal: str, workspace: Path, name: str) -> s
 
 
 def folders(contract: Contract, tool_env: ToolEnvironment) -> list[Path]:
-    """Those of the skills that a run is told of, whose scripts its commands may need."""
+    """The folders of the skills that a run is offered, whose scripts its commands may need."""
     library = SkillLibrary.at(tool_env)
     try:
         if "skill_view" in registry.offered(contract):
@@ -60,7 +60,7 @@ def folders(contract: Contract, tool_env: ToolEnvironment) -> list[Path]:
 
 
 def whole(skill: Skill) -> str:
-    """Its instructions, after what is needed to find the files that they name."""
+    """A skill's instructions, preceded by its folder and a list of its files."""
     files = skill.files()
     if (more := len(files) - _MOST_FILES_NAMED) > 0:
         files[_MOST_FILES_NAMED:] = [f"and {more} more"]
@@ -74,7 +74,7 @@ def lines(skills: Iterable[Skill], longest: int = LONGEST_DESCRIPTION) -> list[s
 
 
 def _fitted(skills: list[Skill]) -> list[str]:
-    """Descriptions are shortened before any skill is left out."""
+    """Lists skills within LARGEST_INDEX. Descriptions are shortened before any is left out."""
     for longest in (LONGEST_DESCRIPTION, 300, 150, 60):
         listed = lines(skills, longest)
         sizes = accumulate(len(line.encode(errors="replace")) + 1 for line in listed)

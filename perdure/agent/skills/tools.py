@@ -49,7 +49,7 @@ class SkillsList(TypedTool[_ListArguments]):
         super().__init__("skills_list", "List skills, with their descriptions.", _ListArguments)
 
     async def run(self, call: Invocation) -> InvocationResult:
-        skills = await _off_the_loop(lambda: SkillLibrary.at(call.tool_env).usable())
+        skills = await _in_thread(lambda: SkillLibrary.at(call.tool_env).usable())
         words = set((self.args(call).query or "").casefold().split())
         hits = {s: sum(w in f"{s.name} {s.description}".casefold() for w in words) for s in skills}
         found = sorted((s for s in skills if hits[s] or not words), key=lambda s: -hits[s])
@@ -70,7 +70,7 @@ class SkillView(TypedTool[_ViewArguments]):
         super().__init__("skill_view", "Load a skill.", _ViewArguments)
 
     async def run(self, call: Invocation) -> InvocationResult:
-        return InvocationResult(await _off_the_loop(lambda: _view(call.tool_env, self.args(call))))
+        return InvocationResult(await _in_thread(lambda: _view(call.tool_env, self.args(call))))
 
 
 class _ManageArguments(Arguments):
@@ -98,7 +98,7 @@ then the steps."""
 
 
 class SkillManage(TypedTool[_ManageArguments]):
-    """The history is its receiver: a change happened if it is there under the call's key."""
+    """The tool that edits skills. A call happened if the history has a change under its key."""
 
     traits = ToolTraits(EffectClass.CHECKABLE, UndoKind.EXACT)
 
@@ -130,7 +130,7 @@ def _view(tool_env: ToolEnvironment, args: _ViewArguments) -> str:
     library = SkillLibrary.at(tool_env)
     if not args.file:
         return prompt_section.whole(library.get(args.name))
-    # The agent may read a broken skill of its own, to mend it.
+    # The agent may read a broken skill of its own, to fix it.
     skill = library.find(args.name)
     return (skill if library.owns(skill) else library.get(args.name)).text_of(args.file)
 
@@ -173,17 +173,17 @@ def _made(change: SkillChange) -> InvocationResult:
 
 
 async def _locked(call: Invocation, work: Callable[[SkillHistory], T]) -> T:
-    with _telling_the_model():
+    with _as_tool_error():
         return await SkillHistory(call.tool_env.settings, call.tool_env.principal).in_thread(work)
 
 
-async def _off_the_loop(work: Callable[[], T]) -> T:
-    with _telling_the_model():
+async def _in_thread(work: Callable[[], T]) -> T:
+    with _as_tool_error():
         return await asyncio.to_thread(work)
 
 
 @contextmanager
-def _telling_the_model() -> Iterator[None]:
+def _as_tool_error() -> Iterator[None]:
     try:
         yield
     except UsageError as error:

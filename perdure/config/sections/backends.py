@@ -24,7 +24,7 @@ class BackendConfig(Section):
 
     @classmethod
     def needs_settings(cls) -> bool:
-        """If not, `authority.sandbox` can name the type itself."""
+        """Whether the type has required keys. If not, `authority.sandbox` can name it directly."""
         return any(each.is_required() for key, each in cls.model_fields.items() if key != "type")
 
 
@@ -59,5 +59,5 @@ def _sections() -> list[type[BackendConfig]]:
 
 
 def _only_type(value: Any) -> Any:
-    """The other keys cannot be judged until `type` is right."""
+    """Keeps only `type`, since the other keys cannot be validated until it is right."""
     return {k: v for k, v in value.items() if k == "type"} if isinstance(value, dict) else value

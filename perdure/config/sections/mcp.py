@@ -10,7 +10,10 @@ from perdure.core.fields import Duration, Many, Section, Words, matching
 from perdure.core.problems import BadValue
 
 SECRET = re.compile(r"\{secret\.(\w+)(?::-([^{}]*))?\}")
-"""With an optional default. The only placeholder here, so that other braces need no escaping."""
+"""Matches `{secret.NAME}`, with an optional default.
+
+It is the only placeholder here, so other braces need no escaping.
+"""
 
 ServerName = Annotated[
     str,

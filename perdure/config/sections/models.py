@@ -31,7 +31,7 @@ ProviderName = Annotated[
 
 
 def _names_a_key(name: str) -> str:
-    """Such a name gets an exported key masked. The error omits it, since it may be a key."""
+    """Requires a name that gets an exported key masked. The error omits it, as it may be a key."""
     if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,100}(KEY|TOKEN)", name):
         raise BadValue(
             "This is not the name of a variable that ends in KEY or TOKEN.",
