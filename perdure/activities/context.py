@@ -155,7 +155,7 @@ class RunContext:
         else:
             known, tools = await self._load_once()
         if effect.tool not in tools:
-            why = known.trouble_with(effect.tool) or ""
+            why = known.problem_with(effect.tool) or ""
             raise RunFailure(
                 Layer.TOOL, f"The tool {effect.tool} cannot be loaded now. {why}".strip()
             )

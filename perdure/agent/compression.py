@@ -37,14 +37,14 @@ class CompressionMethod(StrEnum):
     NONE = "none"
 
 
-def room(model: Model) -> int | None:
+def input_limit(model: Model) -> int | None:
     """The most tokens that a request's input may have."""
     return model.context_window and model.context_window - model.max_output_tokens
 
 
 def is_due(tokens: int, model: Model, cut: CompressionRow | None, step: int) -> bool:
     """Whether to compress now. After a compression that freed little, history must grow first."""
-    space = room(model)
+    space = input_limit(model)
     was_tried = cut is not None and cut.at_step == step and cut.cause != CompressionCause.BY_HAND
     if space is None or tokens <= model.threshold * space or step == 1 or was_tried:
         return False
@@ -134,7 +134,7 @@ class CompressionPlan:
         return made
 
 
-def told(cut: CompressionRow) -> str:
+def describe(cut: CompressionRow) -> str:
     how = {
         CompressionMethod.PRUNE: "by leaving out old tool output",
         CompressionMethod.SUMMARY: f"with a summary by {cut.model}",

@@ -36,12 +36,12 @@ def entries(db: Session, row: TranscriptRow, cut: CompressionRow | None) -> list
     ]
 
 
-def latest_cut(db: Session, transcript_id: TranscriptId) -> CompressionRow | None:
+def latest_compression(db: Session, transcript_id: TranscriptId) -> CompressionRow | None:
     return next(iter(transcript.compressions(db, transcript_id, limit=1, void=False)), None)
 
 
 def load(db: Session, transcript_id: TranscriptId, before_step: int) -> ModelHistory:
-    row, cut = db.get_one(TranscriptRow, transcript_id), latest_cut(db, transcript_id)
+    row, cut = db.get_one(TranscriptRow, transcript_id), latest_compression(db, transcript_id)
     earlier = (entry for entry in entries(db, row, cut) if entry.step < before_step)
     tools = tuple(map(ToolSpec.model_validate, row.tools))
     # A copy, because it is kept for longer than the database session that read it.

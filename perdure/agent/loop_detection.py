@@ -22,7 +22,7 @@ WARNING = (
 )
 
 
-def mark_of(call: ToolCall, result: str) -> str:
+def fingerprint(call: ToolCall, result: str) -> str:
     return derived_id(call.name, json.dumps(call.arguments, sort_keys=True), result)
 
 

@@ -30,13 +30,18 @@ _ROLES = {"user": "User", "assistant": "Agent", "tool": "Result"}
 
 
 def request(
-    middle: Sequence[TranscriptEntry], earlier: str | None, focus: str, *, room: int, cap: int
+    middle: Sequence[TranscriptEntry],
+    earlier: str | None,
+    focus: str,
+    *,
+    input_tokens: int,
+    cap: int,
 ) -> ModelRequest:
     before = [as_data("earlier summary", earlier)] if earlier else []
     ask = f"Write the summary, in at most {cap // 2} words."
     if focus:
         ask += f" Keep most about: {focus}"
-    left = room - text_tokens("\n".join([_SYSTEM, *before, ask])) - 50
+    left = input_tokens - text_tokens("\n".join([_SYSTEM, *before, ask])) - 50
     for length in _LENGTHS:
         lines = list(_lines(middle, length))
         if text_tokens("\n".join(lines)) <= left:

@@ -24,14 +24,14 @@ class ToolRegistry:
     sets: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(registry.TOOLSETS))
     origins: dict[str, str] = field(default_factory=dict)
     """The server or plugin of each tool that comes from one."""
-    trouble: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
     """Why a server or a plugin has no tools now."""
 
     def knows(self, name: str) -> bool:
         return name in self.tools or name in self.sets or name in registry.RESERVED
 
-    def trouble_with(self, name: str) -> str | None:
-        return self.trouble.get(name) or self.trouble.get(name.partition("__")[0])
+    def problem_with(self, name: str) -> str | None:
+        return self.problems.get(name) or self.problems.get(name.partition("__")[0])
 
     def expand(self, *names: str) -> list[str]:
         """Replaces each toolset by its tools, including nested toolsets."""
@@ -70,11 +70,11 @@ class ToolRegistry:
         authority = contract.authority.model_copy(update=rules)
         return contract.model_copy(update={"tools": tools, "authority": authority})
 
-    def add(self, kind: str, shelf: ExternalTools) -> None:
+    def add(self, kind: str, external: ExternalTools) -> None:
         """Adds external tools. Existing names win, so an install cannot break a contract."""
-        self.trouble |= shelf.trouble
+        self.problems |= external.trouble
         added: list[str] = []
-        for origin, tools in shelf.tools.items():
+        for origin, tools in external.tools.items():
             new = {tool.spec.name: tool for tool in tools if not self.knows(tool.spec.name)}
             self.tools |= new
             self.origins |= dict.fromkeys(new, origin)

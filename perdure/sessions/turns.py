@@ -51,7 +51,9 @@ def conclude(db: Session, run_id: RunId) -> RunRow:
     if turn.undoes:
         report = _record_undone(db, session, db.get_one(TurnRow, turn.undoes))
     elif turn.kind is TurnKind.COMPRESS:
-        report = compression.told(transcript.compressions(db, session.transcript_id, limit=1)[0])
+        report = compression.describe(
+            transcript.compressions(db, session.transcript_id, limit=1)[0]
+        )
     else:
         last = transcript.last(db, session.transcript_id)
         report = last.message.text.strip() if last else ""

@@ -35,7 +35,7 @@ class CompressionActivities(ActivityGroup):
             return
         model, _ = await asyncio.to_thread(context.usable_model)
         plan = await self.store.read(_plan, context, requested, model)
-        before, space = plan.blank.tokens_before, compression.room(model)
+        before, space = plan.blank.tokens_before, compression.input_limit(model)
         candidate = plan.pruning()
         is_enough = requested.why == CompressionCause.THRESHOLD and plan.is_enough(candidate)
         if plan.middle() and not is_enough:
@@ -122,12 +122,12 @@ def _plan(
 ) -> CompressionPlan:
     row, previous = (
         db.get_one(TranscriptRow, context.transcript_id),
-        history.latest_cut(db, context.transcript_id),
+        history.latest_compression(db, context.transcript_id),
     )
     entries = history.entries(db, row, previous)
     tools = [ToolSpec.model_validate(spec) for spec in row.tools]
     fixed = estimate_tokens(ModelRequest(row.system, [], tools, 0))
-    size, space = compression.size_of(entries, previous), compression.room(model)
+    size, space = compression.size_of(entries, previous), compression.input_limit(model)
     carried = {"tail_from", "pruned_before", "kept", "summary", "facts"}
     blank = CompressionRow(
         **(previous.model_dump(include=carried) if previous else {}),
@@ -155,7 +155,7 @@ def _request(
     model: Model,
     _defect: ReplyDefect | None,
 ) -> ModelRequest:
-    room = compression.room(model) or _UNKNOWN_ROOM
+    room = compression.input_limit(model) or _UNKNOWN_ROOM
     if requested.why == CompressionCause.OVERFLOW and is_main:
         room = min(room, plan.blank.tokens_before // 2)
     focus = ""
@@ -163,7 +163,11 @@ def _request(
         focus = Message.model_validate(db.get_one(TurnRow, context.run_id).message).text
     # A margin, because the size of a request is only an estimate.
     return summary.request(
-        plan.middle(), plan.blank.summary, focus, room=room * 4 // 5, cap=plan.summary_tokens
+        plan.middle(),
+        plan.blank.summary,
+        focus,
+        input_tokens=room * 4 // 5,
+        cap=plan.summary_tokens,
     )
 
 
@@ -181,4 +185,4 @@ def _record(db: Session, context: RunContext, candidate: CompressionRow) -> None
     if db.get(CompressionRow, (candidate.transcript_id, candidate.number)) is None:
         db.add(candidate)
         db.get_one(TranscriptRow, candidate.transcript_id).revision += 1
-        events.note(db, context.run_id, compression.told(candidate))
+        events.note(db, context.run_id, compression.describe(candidate))

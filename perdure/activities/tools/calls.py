@@ -321,7 +321,9 @@ def _add_result(
     if not output.error and (mask := MASK.search(str(call.arguments))):
         whole = text = f"[Your call holds {mask[0]} as text, not the value behind it.]\n{whole}"
     fingerprint = (
-        loop_detection.MISTAKE if output.is_invalid_call else loop_detection.mark_of(call, whole)
+        loop_detection.MISTAKE
+        if output.is_invalid_call
+        else loop_detection.fingerprint(call, whole)
     )
     try:
         if context.contract.steps and output.error:

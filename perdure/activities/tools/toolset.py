@@ -42,7 +42,7 @@ async def load(
 def require_all(contract: Contract, known: ToolRegistry, tools: dict[str, Tool]) -> None:
     for name in registry.offered(contract):
         if name not in tools:
-            why = f"The tool {name} no longer exists. {known.trouble_with(name) or ''}"
+            why = f"The tool {name} no longer exists. {known.problem_with(name) or ''}"
             raise RunFailure(Layer.CONTRACT, why.strip())
 
 

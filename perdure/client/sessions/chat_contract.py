@@ -32,7 +32,7 @@ def _tools_in(known_tools: ToolRegistry, settings: Settings) -> list[str]:
     chat = settings.config().chat
     rules = (rule.tool for level in LEVELS for rule in getattr(chat.authority, level))
     for name in known_tools.expand(*chat.tools, *rules):
-        if not (name == SCHEDULE or known_tools.knows(name) or known_tools.trouble_with(name)):
+        if not (name == SCHEDULE or known_tools.knows(name) or known_tools.problem_with(name)):
             fix = (
                 did_you_mean(name, [*known_tools.tools, *known_tools.sets])
                 or "See `perdure tools list`."

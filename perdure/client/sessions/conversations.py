@@ -365,7 +365,7 @@ def _pending_reply(turn: TurnRow, remote: RemoteUser) -> PendingReplyRow:
 
 
 def _require_fits_context(message: Message, model: Model) -> None:
-    if (room := compression.room(model)) and (tokens := message_tokens(message)) > room:
+    if (room := compression.input_limit(model)) and (tokens := message_tokens(message)) > room:
         raise UsageError(
             f"This message has about {tokens:,} tokens, and {model.name} has room for {room:,}.",
             "Save it in the workspace and name the file, or choose another model.",

@@ -27,7 +27,7 @@ def tool_findings(
         if name in ("mcp", "plugins"):
             yield from (
                 RuleViolation(("tools", index), t, is_warning=True)
-                for t in known_tools.trouble.values()
+                for t in known_tools.problems.values()
             )
         whys = [tool.unavailable(settings) for tool in tools]
         for why in dict.fromkeys(filter(None, whys)):
@@ -49,7 +49,7 @@ def tool_findings(
 
 def _unknown(location: Location, name: str, known_tools: ToolRegistry) -> Iterator[RuleViolation]:
     names = [*known_tools.tools, *known_tools.sets, *registry.RESERVED]
-    if name not in names and (trouble := known_tools.trouble_with(name)):
+    if name not in names and (trouble := known_tools.problem_with(name)):
         yield RuleViolation(location, trouble)
     elif lacking := [
         each

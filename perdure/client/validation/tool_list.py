@@ -39,4 +39,4 @@ def tool_list(settings: Settings, workspace: Path) -> tuple[list[ToolView], list
         )
         for name, tool in known_tools.tools.items()
     ]
-    return views, list(known_tools.trouble.values())
+    return views, list(known_tools.problems.values())
