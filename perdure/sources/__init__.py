@@ -1,1 +1,1 @@
-"""What a run reads before it starts."""
+"""Sources: the files, pages, feeds and commands that a run reads before it starts."""

@@ -1,4 +1,4 @@
-"""What every kind of source shares."""
+"""The types and helpers that every kind of source shares."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from perdure.core.messages import JsonObject
 from perdure.tools.base import ToolEnvironment
 
 LARGEST = 10 * 1024 * 1024
-"""Bytes in one source."""
+"""The largest size of one source, in bytes."""
 OVER_THE_LIMIT = "over the limit of 10 MB"
 
 
@@ -26,7 +26,10 @@ class SourceHistory:
     """What earlier runs left for a source."""
 
     memory: JsonObject = field(default_factory=dict)
-    """From the last successful run, which may have had other inputs or another source here."""
+    """The last successful run's memory.
+
+    That run may have had other inputs, or another source at this position.
+    """
     last_result: LastResult | None = None
     """For a `contract` source, that contract's last report."""
 
@@ -34,15 +37,21 @@ class SourceHistory:
 @dataclass(frozen=True)
 class SourceContent:
     text: str
-    """Whole, with secrets not yet masked."""
+    """The whole text, with secrets not yet masked."""
     fingerprint: str | None
     """What `when: changed` compares with the last successful run's. None means nothing new."""
     memory: JsonObject = field(default_factory=dict)
-    """For the next `Recall`, if this run succeeds. It may hold secrets, as `text` may."""
+    """Becomes the next run's `SourceHistory.memory` if this run succeeds.
+
+    It may hold secrets, as `text` may.
+    """
 
 
 class SourceError(Exception):
-    """The source cannot be read. `passing` says that another try may help."""
+    """The source cannot be read.
+
+    `passing` is true if the failure is transient, so a retry may help.
+    """
 
     def __init__(self, message: str, passing: bool = False) -> None:
         super().__init__(message)
@@ -51,12 +60,15 @@ class SourceError(Exception):
 
 
 def plain_values(tool_env: ToolEnvironment, run_id: str) -> Values:
-    """For text that is stored or shown, where no secret may stand."""
+    """Returns the placeholder values without secrets, for text that is stored or shown."""
     return {"input": tool_env.inputs, "run": run_id}
 
 
 def secret_values(tool_env: ToolEnvironment, run_id: str) -> Values:
-    """For URLs, headers and commands. Blocks, since it reads `.env`."""
+    """Returns the placeholder values with secrets, for URLs, headers and commands.
+
+    This does blocking I/O. It reads `.env`.
+    """
     secrets = {
         name: value for name in tool_env.secret_names if (value := tool_env.settings.get(name))
     }
@@ -64,7 +76,7 @@ def secret_values(tool_env: ToolEnvironment, run_id: str) -> Values:
 
 
 def staleness(changed: datetime, max_age: timedelta | None) -> str | None:
-    """Completes "It …" if something that last changed then is too old."""
+    """Returns a clause that completes "It …" if `changed` is older than `max_age`, or else None."""
     if max_age is None or now() - changed <= max_age:
         return None
     return (

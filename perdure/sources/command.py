@@ -39,7 +39,10 @@ async def read(source: CommandSource, tool_env: ToolEnvironment, run_id: str) ->
 def prepare(
     command: CommandSource | CommandCheck | SetupCommand, tool_env: ToolEnvironment, run_id: str
 ) -> PreparedCommand:
-    """Blocks, and raises ToolError."""
+    """Fills in a command's placeholders and prepares it to run.
+
+    This does blocking I/O. Raises ToolError.
+    """
     script, variables = render_shell(command.command, secret_values(tool_env, run_id))
     return PreparedCommand(
         command, tool_env, shell_argv(script), variables, instructions.globs(tool_env)
@@ -47,6 +50,6 @@ def prepare(
 
 
 def _tail(text: str, tool_env: ToolEnvironment) -> str:
-    # Masked before the cut, after which half a secret would no longer be recognised.
+    # Masking comes first, because a secret that was cut in half would not be recognised.
     text = run_masker(tool_env).text(text).strip()
     return text if len(text) <= _TAIL else "…" + text[-_TAIL:]

@@ -1,4 +1,4 @@
-"""The entries of an RSS, Atom or JSON feed. Everything here blocks."""
+"""Parses the entries of an RSS, Atom or JSON feed. Call it in a thread, since parsing blocks."""
 
 import io
 import json
@@ -25,9 +25,9 @@ class FeedEntry:
     id: str
     """Empty if the feed gives none."""
     title: str
-    """HTML, as `summary` is."""
+    """The title as HTML. `summary` is HTML too."""
     link: str
-    """As it was written, so perhaps relative."""
+    """The link as the feed wrote it, which may be relative."""
     summary: str
     published: datetime | None
     updated: datetime | None
@@ -38,7 +38,7 @@ class FeedEntry:
 
 
 def parse(response: http.Response, default_encoding: str | None = None) -> list[FeedEntry]:
-    """In the feed's own order. Raises SourceError."""
+    """Returns the entries in the feed's own order. Raises SourceError."""
     if response.truncated:
         raise SourceError(f"The feed is {OVER_THE_LIMIT}.")
     try:
@@ -57,7 +57,7 @@ def _from_xml(text: str, response: http.Response) -> list[FeedEntry] | None:
     import feedparser
 
     try:
-        # A stream, since it takes anything else for a URL or a file name, and opens it.
+        # feedparser needs a stream. It takes anything else for a URL or a file name, and opens it.
         feed = feedparser.parse(
             io.BytesIO(_CHARACTER.sub(_if_real, text.encode(errors="replace"))),
             response_headers={"content-type": "application/xml; charset=utf-8"},
@@ -75,13 +75,16 @@ def _from_xml(text: str, response: http.Response) -> list[FeedEntry] | None:
 
 
 def _if_real(reference: re.Match[bytes]) -> bytes:
-    """feedparser gives up on the whole feed at half an emoji, such as `&#55357;`."""
+    """Replaces a reference to an invalid character, such as the lone surrogate `&#55357;`.
+
+    feedparser would otherwise give up on the whole feed.
+    """
     code = int(reference[1], 16) if reference[1] else int(reference[2])
     return b"&#xFFFD;" if 0xD800 <= code <= 0xDFFF or code > sys.maxunicode else reference[0]
 
 
 def _xml_entry(entry: Any) -> FeedEntry:
-    stated = dict(entry)  # Asked for `updated`, feedparser's own mapping warns and guesses.
+    stated = dict(entry)  # feedparser's own mapping warns and guesses when asked for `updated`.
     enclosures = (enclosure.get("href", "") for enclosure in entry.get("enclosures", ()))
     summaries = [entry.get("summary_detail"), *entry.get("content", ())]
     return FeedEntry(

@@ -23,26 +23,26 @@ from perdure.tools.base import ToolEnvironment
 MOST_SHOWN = 50
 MOST_READ = 2000
 MOST_SEEN = 2 * MOST_READ
-"""Above `MOST_READ`, so that an entry is never forgotten while it is in the feed."""
+"""This is above `MOST_READ`, so that an entry is never forgotten while it is in the feed."""
 LONGEST_SUMMARY = 2000
 
 _UNDATED = datetime.max.replace(tzinfo=UTC)
 
 
 class _Mark(NamedTuple):
-    """How an entry is known again."""
+    """The hashes by which a later run recognises an entry."""
 
     name: str
-    """From its id. It outlasts an edit."""
+    """A hash of the entry's id, which stays the same when the entry is edited."""
     detail: str
-    """From its content. It tells apart the entries of a feed that repeats an id."""
+    """A hash of the entry's content, which tells entries apart in a feed that repeats an id."""
 
 
 async def read(
     source: FeedSource, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
 ) -> SourceContent:
     request = await prepare(source, tool_env, run_id)
-    # Without the run's id, or `?fresh={run}` would make it another feed each time.
+    # The run's id is left out, or a URL with `?fresh={run}` would be a new feed each time.
     address = digest((await prepare(source, tool_env, "run")).url)
     memory = recall.memory if recall.memory.get("feed") == address else {}
     response = await request.send_if_changed(memory)
@@ -82,7 +82,7 @@ def _news(
         "feed": address,
         "seen": [":".join(mark) for mark in kept],
         "newest": max(dates).isoformat() if dates else None,
-        # A 304 would hide the entries that wait.
+        # With validators, a 304 would hide the entries that are left for later runs.
         **({} if waiting else request.validators(response)),
     }
     return SourceContent("\n\n".join(sections), digest(repr(shown)) if shown else None, memory)
@@ -102,9 +102,9 @@ def _unseen(present: list[_Mark], seen: list[_Mark]) -> list[_Mark]:
 
 
 def _to_remember(present: list[_Mark], seen: list[_Mark]) -> list[_Mark]:
-    """Those that left the feed longest ago are forgotten first."""
+    """Returns the entries to remember. Those that left the feed longest ago are forgotten first."""
     now, before = Counter(mark.name for mark in present), Counter(mark.name for mark in seen)
-    # Kept beside its edited self, an entry would look like a repeated id.
+    # If both versions of an edited entry were kept, they would look like a repeated id.
     earlier = [mark for mark in seen if not now[mark.name] == before[mark.name] == 1]
     return list(dict.fromkeys([*present, *earlier]))[:MOST_SEEN]
 

@@ -31,15 +31,15 @@ MOST_FILES = 1000
 _SAMPLE = 8192
 
 Digests = dict[str, str | None]
-"""Of the files in the workspace that were read, by the keys of their paths."""
+"""The digest of each workspace file that was read, by the key of its path."""
 
 
 class Unreadable(Exception):
-    """Why a file gives no text. The message completes "It …"."""
+    """A file has no text to give. The message completes "It …"."""
 
 
 class Unusable(Unreadable):
-    """It is text, so a glob must not pass over it."""
+    """A file is text but cannot be used, so a glob must fail instead of skipping it."""
 
 
 async def read(source: FileSource, tool_env: ToolEnvironment, run_id: str) -> tuple[str, Digests]:
@@ -48,7 +48,7 @@ async def read(source: FileSource, tool_env: ToolEnvironment, run_id: str) -> tu
 
 
 def status_of(path: Path) -> os.stat_result:
-    """The status of a regular file. Raises Unreadable for anything else."""
+    """Returns the status of a regular file. Raises Unreadable for anything else."""
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -64,7 +64,7 @@ def status_of(path: Path) -> os.stat_result:
 
 
 def text_of(resolved: Path, tool_env: ToolEnvironment) -> str:
-    """Raises Unreadable."""
+    """Returns a file's decoded text. Raises Unreadable."""
     return _content(resolved, tool_env, None)[0]
 
 
@@ -91,7 +91,7 @@ def _content(
             data = file.read(LARGEST + 1)
         if len(data) <= LARGEST:
             return decode(data, None, tool_env.settings.config().encoding), data
-        # A video among the notes is passed over like any binary file, whatever its size.
+        # A binary file that a glob matches, such as a video, is skipped whatever its size.
         if b"\0" in data[:_SAMPLE]:
             charsets.identify(io.BytesIO(data[:_SAMPLE]))
     except OSError as error:
@@ -107,7 +107,7 @@ def _read(source: FileSource, tool_env: ToolEnvironment, run_id: str, digests: D
     values = plain_values(tool_env, run_id)
     filled = fill_path(source.file, values)
     has_wildcards = any(globs.is_glob(p) for p in split(source.file) if isinstance(p, str))
-    # Nobody names a file `*.md`, except a run that wants to hide the others.
+    # `*` is always a wildcard, or a run could hide the other files by creating `*.md`.
     is_literal = "*" not in source.file and os.path.lexists(tool_env.workspace / filled.path)
     if has_wildcards and not is_literal:
         pattern = fill_path(source.file.replace("\\", "/"), values, glob.escape)
@@ -159,7 +159,10 @@ def _matches(pattern: Path, tool_env: ToolEnvironment) -> list[Path]:
 
 
 def _follow(match: Path, pattern: FilledPath, tool_env: ToolEnvironment) -> Path:
-    """A symlink that only a wildcard names may be an earlier run's, so it cannot lead far."""
+    """Resolves a glob's match, and refuses a symlink that leads outside the allowed folders.
+
+    An earlier run could have created that symlink.
+    """
     found = real(tool_env.workspace / match)
     if in_home(found, tool_env.workspace, tool_env.settings.home):
         raise Unreadable("is Perdure's own data")

@@ -1,4 +1,4 @@
-"""HTML as the text that a visitor sees. Everything here blocks."""
+"""Converts HTML to the text that a visitor sees. Call it in a thread, since parsing blocks."""
 
 import re
 from typing import Any
@@ -30,7 +30,7 @@ Element = Any
 
 
 def readable(markup: str, url: str) -> str:
-    """The title and all visible text, with links as `[text](URL)`. Raises SourceError."""
+    """Returns the title and all visible text, with links as `[text](URL)`. Raises SourceError."""
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.html_engine import Inscriptis
     from inscriptis.model.config import ParserConfig
@@ -44,19 +44,19 @@ def readable(markup: str, url: str) -> str:
     config = ParserConfig(css=CSS_PROFILES["strict"], display_links=True, display_images=True)
     try:
         text = Inscriptis(page, config).get_text()
-    except RecursionError:  # Tags that are never closed nest ever deeper.
+    except RecursionError:  # Tags that are never closed can nest too deeply.
         text = "\n".join(piece.strip() for piece in page.itertext())
     lines = (line.rstrip().removesuffix(" |") for line in f"{title}\n\n{text}".splitlines())
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
 
 
 def without_noise(text: str) -> str:
-    """Readable text without its layout, and without the ends of links, where sessions hide."""
+    """Strips layout, and the queries and fragments of links, which often hold session ids."""
     return " ".join(_LINK_TAIL.sub(r"\1", text).split())
 
 
 def feed_link(markup: str, url: str) -> str | None:
-    """The feed that a page announces."""
+    """Returns the URL of the feed that a page announces."""
     page = _parse(markup)
     for link in () if page is None else page.iterfind(".//link[@href]"):
         if re.search(r"(rss|atom)\+xml|feed\+json", link.get("type", ""), re.I):
@@ -65,7 +65,10 @@ def feed_link(markup: str, url: str) -> str | None:
 
 
 def absolute(link: str, base: str) -> str:
-    """Empty for a link that leads nowhere. It takes no password or query from `base`."""
+    """Resolves a link against `base`, without taking a password or query from it.
+
+    Returns the empty string for a link that leads nowhere.
+    """
     link = link.strip()
     if not link or link.lower().startswith(("#", "javascript:", "data:")):
         return ""
@@ -118,5 +121,5 @@ def _simplify(element: Element, base: str) -> None:
 
 
 def _clean(text: str) -> str:
-    """lxml parses `&#1;`, and then refuses to store it."""
+    """Removes control characters. lxml parses `&#1;`, and then refuses to store it."""
     return _NOT_IN_XML.sub(" ", text)

@@ -1,4 +1,4 @@
-"""The request behind a page or a feed, made conditional where an earlier answer allows it."""
+"""The HTTP request for a page or a feed, made conditional where an earlier response allows it."""
 
 import asyncio
 import json
@@ -22,10 +22,10 @@ class SourceRequest:
     headers: Mapping[str, str]
     timeout: float
     key: str
-    """The same only for a request that would get the same answer."""
+    """A digest that is equal only for requests that would get the same response."""
 
     async def send(self, conditions: Mapping[str, str] | None = None) -> http.Response:
-        """The answer, whatever its status. Raises SourceError."""
+        """Returns the response, whatever its status. Raises SourceError."""
         try:
             return await http.send(
                 "GET",
@@ -41,7 +41,10 @@ class SourceRequest:
             raise SourceError(str(error), passing=True) from None
 
     async def send_if_changed(self, memory: JsonObject) -> http.Response | None:
-        """None if the answer that `memory` is about still holds. Raises SourceError."""
+        """Returns the response, or None if the one in `memory` is still current.
+
+        Raises SourceError.
+        """
         known = memory if memory.get("request") == self.key else {}
         conditions = {header: known[name] for name, header in _CONDITIONS.items() if name in known}
         response = await self.send(conditions)
@@ -53,7 +56,7 @@ class SourceRequest:
         return response
 
     def validators(self, response: http.Response) -> JsonObject:
-        """What `send_if_changed` needs in its memory. Empty if the server offers nothing."""
+        """Returns the ETag and Last-Modified values, if any, that `send_if_changed` needs."""
         found = {name: value for name in _CONDITIONS if (value := response.headers.get(name))}
         return {"request": self.key, **found} if found else {}
 
@@ -61,7 +64,7 @@ class SourceRequest:
 async def prepare(
     source: UrlSource | FeedSource | UrlCheck, tool_env: ToolEnvironment, run_id: str
 ) -> SourceRequest:
-    """Raises TemplateError."""
+    """Builds the request, with its placeholders filled in. Raises TemplateError."""
     values = await asyncio.to_thread(secret_values, tool_env, run_id)
     url = render_url(source.feed if isinstance(source, FeedSource) else source.url, values)
     headers = {name: render(value, values) for name, value in source.headers.items()}

@@ -1,4 +1,4 @@
-"""A contract's regular expressions, which must not hang on any text."""
+"""Runs a contract's regular expressions with a time limit, so that no text can hang them."""
 
 import regex
 
@@ -11,12 +11,15 @@ SECONDS = 2
 
 
 def fill_pattern(template: str, values: Values) -> str:
-    """A value stands for itself, whatever characters it has."""
+    """Fills in a pattern's placeholders, escaping each value so that it matches literally."""
     return render(template, values, regex.escape)
 
 
 def is_found(pattern: str, text: str, *, multiline: bool = False) -> bool:
-    """Blocks for up to `SECONDS`. Raises PerdureError if there is no answer."""
+    """Whether the pattern occurs in the text.
+
+    This blocks for up to `SECONDS`. Raises PerdureError on a time-out or an invalid pattern.
+    """
     flags = regex.MULTILINE if multiline else 0
     try:
         forms = dict.fromkeys([(pattern, text), (comparable(pattern), comparable(text))])

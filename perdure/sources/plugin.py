@@ -16,7 +16,10 @@ from perdure.tools.sensitive.inventory import run_masker
 
 
 def find(source: PluginSource, settings: Settings, workspace: Path) -> Callback:
-    """Blocks. Raises UsageError unless it is there, and takes these options."""
+    """Returns the plugin's source.
+
+    This does blocking I/O. Raises UsageError if it is missing, or does not take these options.
+    """
     found: Callback = plugins.require(settings, "source", source.plugin, workspace)
     found.check_options(source.plugin, source.options, CONTEXT)
     return found

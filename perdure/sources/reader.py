@@ -40,7 +40,7 @@ __all__ = [
 
 
 def label(source: Source) -> str:
-    """One short line. Placeholders stay as they were written, so it holds no secret."""
+    """Describes a source in one short line. Placeholders stay as written, so it holds no secret."""
     kind = _kind(source)
     return one_line(f"{kind}: {without_heading(getattr(source, kind))}")
 
@@ -48,7 +48,7 @@ def label(source: Source) -> str:
 async def read(
     source: Source, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
 ) -> SourceContent:
-    """Raises SourceError."""
+    """Returns the source's content. Raises SourceError."""
     try:
         match source:
             case FileSource():
@@ -73,11 +73,11 @@ async def read(
 
 
 def should_skip(source: Source, text: str, values: Values | None = None) -> bool:
-    """Whether `skip_if` is found. Blocks for up to two seconds. Raises SourceError."""
+    """Whether `skip_if` matches the text. This blocks for up to two seconds. Raises SourceError."""
     if source.skip_if is None:
         return False
     try:
-        # Not multi-line: `^$` would then skip every run whose text ends with a line break.
+        # In multi-line mode, `^$` would skip every run whose text ends with a line break.
         return is_found(fill_pattern(source.skip_if, values or {}), text)
     except PerdureError as error:
         raise SourceError(f"`skip_if` cannot be decided. {error}") from None

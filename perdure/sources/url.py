@@ -23,7 +23,10 @@ from perdure.sources.http_request import prepare
 from perdure.tools.base import ToolEnvironment
 
 LONGEST_REMEMBERED = 500_000
-"""Characters. Memory is stored with every run, so a longer page is fetched whole each time."""
+"""The most characters of a page that are remembered.
+
+Memory is stored with every run, so a longer page is fetched whole each time.
+"""
 
 _BINARY_TYPE = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|g?zip)\b)", re.I)
 
@@ -36,7 +39,7 @@ async def read(
     response = await request.send_if_changed(memory)
     if response is None:
         _check_age(memory.get("last-modified", ""), source.max_age)
-        # The text was masked on its way to the store, so its fingerprint cannot be made again.
+        # The stored text is masked, so the fingerprint cannot be computed from it again.
         return SourceContent(memory["text"], memory["fingerprint"], memory)
     _check_age(response.headers.get("last-modified", ""), source.max_age)
     text, fingerprint = await asyncio.to_thread(_readable, response, tool_env)
@@ -49,12 +52,12 @@ async def read(
 
 
 async def fetch(page: UrlCheck, tool_env: ToolEnvironment, run_id: str) -> http.Response:
-    """The answer, whatever its status. Raises SourceError or TemplateError."""
+    """Returns the response, whatever its status. Raises SourceError or TemplateError."""
     return await (await prepare(page, tool_env, run_id)).send()
 
 
 def text_of(response: http.Response, tool_env: ToolEnvironment) -> str:
-    """Decoded, with any markup left in. Raises SourceError."""
+    """Returns the decoded body, with any markup left in. Raises SourceError."""
     if response.truncated:
         raise SourceError(f"The page is {OVER_THE_LIMIT}.")
     kind = response.headers.get("content-type", "")

@@ -1,4 +1,4 @@
-"""What a tool is, and what the ledger needs to know about it."""
+"""The `Tool` base class, and the types that describe a call and its result to the effect ledger."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -26,23 +26,23 @@ class EffectClass(StrEnum):
     """What a retry may do when it finds that an earlier attempt never reported back."""
 
     READ = "read"
-    """Run again."""
+    """The call changes nothing, so it is run again."""
     KEYED = "keyed"
-    """Send again under the same key."""
+    """The call is sent again under the same idempotency key."""
     CHECKABLE = "checkable"
-    """Ask whether it happened."""
+    """The tool's check is asked whether the call happened."""
     OPAQUE = "opaque"
-    """Nothing: it is in doubt."""
+    """Nothing can be retried safely, so the effect is in doubt."""
 
 
 class UndoKind(StrEnum):
     NONE = "none"
     EXACT = "exact"
-    """A local change that is put back as it was. Such a tool runs alone by default."""
+    """The call makes a local change that undo reverses exactly. By default it needs no approval."""
     WORKSPACE = "workspace"
-    """Its changes to the workspace are put back, and nothing else is."""
+    """Undo reverses the call's changes to the workspace, and nothing else."""
     DECLARED = "declared"
-    """The tool's author says how."""
+    """The tool's author supplies the undo."""
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,20 @@ class ToolTraits:
     once_for: float | None = None
     """Seconds for which a `once_per` key holds. None is for ever."""
     runs_model_code: bool = False
-    """The model writes what runs, so it belongs in the sandbox."""
+    """Whether the tool runs code that the model wrote, which belongs in the sandbox."""
     always_asks: bool = False
-    """Each call is put to a person, whatever `authority` or an earlier answer says."""
+    """Whether every call needs a person's approval, whatever `authority` or a grant says."""
     on_crash: str | None = None
     on_undo: str | None = None
-    """What `explain` says, of a tool whose class or undo depends on the call."""
+    """The texts that `explain` shows for a tool whose effect class or undo depends on the call."""
 
 
 @dataclass(frozen=True)
 class ToolEnvironment:
-    """Where a run's tools work. The same for every call of one agent."""
+    """The workspace, settings and limits that tools work with.
+
+    It is the same for every call of one agent.
+    """
 
     settings: Settings
     workspace: Path
@@ -74,7 +77,7 @@ class ToolEnvironment:
     """Files that the model may read and never change: the contract and the scripts it names."""
     sandbox: str = "auto"
     network: bool | tuple[str, ...] = False
-    """Nothing, the whole network, or these hosts."""
+    """False allows no network, True allows all of it, and a tuple allows only those hosts."""
     search_path: str | None = None
     """The PATH of whoever started the run."""
     inputs: JsonObject = field(default_factory=dict)
@@ -84,18 +87,21 @@ class ToolEnvironment:
     session_id: SessionId | None = None
     run_id: str = ""
     transcript_id: TranscriptId | None = None
-    """Of the agent that makes the call: the run's own, or a sub-agent."""
+    """The transcript of the agent that makes the call: the run's main agent or a sub-agent."""
     store: "Store | None" = None
     skill_folders: Callable[["ToolEnvironment"], list[Path]] = lambda _: []
     """Finds the resolved folders that a sandboxed command may read, even in Perdure's home."""
     protect: tuple[str, ...] = ()
-    """The contract's globs."""
+    """The globs under the contract's `protect`."""
     instruction_globs: tuple[str, ...] = ()
-    """Set for a command that a stranger's text could be steering. It may not change these."""
+    """Globs of instruction files that a command may not change.
+
+    They are set when untrusted text could have influenced the command.
+    """
     worktree: "Worktree | None" = None
-    """The run's own, if it has one. `workspace` is then inside it."""
+    """The run's git worktree, if it has one. `workspace` is then inside it."""
     file_access: FileAccess = field(default_factory=FileAccess)
-    """Set for each command, just before it starts."""
+    """What a command may do with sensitive files. It is set just before each command starts."""
 
     @property
     def project(self) -> Path:
@@ -121,36 +127,36 @@ class CallAuthor:
 class Invocation:
     tool_env: ToolEnvironment
     arguments: JsonObject
-    """As `Tool.parse` returned them."""
+    """The arguments as `Tool.parse` returned them."""
     key: str = ""
-    """The same on every attempt. An undo has a key of its own."""
+    """The idempotency key, which is the same on every attempt. An undo has its own key."""
     prepared: JsonObject = field(default_factory=dict)
     """What `Tool.prepare` returned. It is stored with the claim, before anything is done."""
     interrupt: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the run is cancelled. A tool that can stop at a known point should."""
     effect_id: EffectId | None = None
     author: CallAuthor | None = None
-    """None for a fixed step, an undo and a delivery."""
+    """The agent that made the call. None for a fixed step, an undo and a delivery."""
     needs_approval: bool = False
-    """It runs only once a person has seen its warnings and approved this very call."""
+    """Whether the call runs only after a person has seen its warnings and approved it."""
 
 
 @dataclass(frozen=True)
 class InvocationResult:
     text: str
-    """For the model."""
+    """The text that the model receives."""
     receipt: Any = None
     """JSON for the ledger: what an undo needs to know."""
     is_error: bool = False
-    """It happened and went badly, like a command that exits with 1."""
+    """Whether the call ran and reported a failure, like a command that exits with 1."""
     changes: dict[str, str | None] | None = None
-    """What `Tool.changes` would return, if the tool has it at hand."""
+    """What `Tool.changes` would return, if the tool already knows it."""
     images: tuple[Image, ...] = ()
-    """For the model. They are not in the ledger, so a result that is recovered has none."""
+    """Images for the model. The ledger does not store them, so a recovered result has none."""
     seen: dict[str, str | None] = field(default_factory=dict)
     """The files whose content the model now knows, each with its SHA-256. None if it is missing."""
     sessions: tuple[SessionId, ...] = ()
-    """The conversations that it quotes."""
+    """The conversations that the result quotes."""
 
 
 @dataclass(frozen=True)
@@ -163,12 +169,15 @@ class Facet:
 
     arguments: dict[str, str]
     plain: bool = True
-    """False if it can do more than its text shows, so that no pattern may vouch for it."""
+    """False if the call can do more than its text shows, so that no pattern may allow it."""
     subject: str = "*"
-    """The kind of call that a standing approval would cover, such as the program `rm`."""
+    """The kind of call that a lasting approval would cover, such as the program `rm`."""
     destructive: bool = False
     warnings: tuple[str, ...] = ()
-    """Why a person must approve it, whatever `authority` says. Each follows "because"."""
+    """Why a person must approve the call, whatever `authority` says.
+
+    Each is a clause that follows "because".
+    """
 
 
 class ToolError(Exception):
@@ -176,11 +185,11 @@ class ToolError(Exception):
 
 
 class ToolRefused(ToolError, Refusal):
-    """A rule forbids the call. The run's record lists it."""
+    """A rule forbids the call. The refusal is listed in the run's audit log."""
 
 
 class ToolUnavailable(ToolError):
-    """This try was turned away, as by a refused connection or a 429. Another may get through."""
+    """This attempt was rejected, as by a refused connection or a 429. A retry may succeed."""
 
 
 class OutcomeUnknown(Exception):
@@ -188,35 +197,44 @@ class OutcomeUnknown(Exception):
 
 
 class Tool(ABC):
-    """Subclasses define `parse` and `run`, and the rest where their traits promise it."""
+    """Something that a run can call.
+
+    Subclasses define `parse` and `run`, and the other methods where their traits promise them.
+    """
 
     spec: ToolSpec
     traits: ToolTraits
     trusted = False
-    """Its author declares that its results are the owner's own text, and no stranger's."""
+    """Whether the tool's author declares its results to be the owner's own, trusted text."""
 
     @abstractmethod
     def parse(self, arguments: JsonObject) -> JsonObject:
-        """The arguments checked and with defaults filled in. Raises ToolError."""
+        """Returns the validated arguments with defaults filled in. Raises ToolError."""
 
     @abstractmethod
     async def run(self, call: Invocation) -> InvocationResult:
-        """Acts, within `timeout`. Any exception but ToolError leaves the outcome unknown."""
+        """Performs the call within `timeout`.
+
+        Any exception but ToolError leaves the outcome unknown.
+        """
 
     def unavailable(self, settings: Settings) -> str | None:
-        """Why it cannot work on this machine, and the fix. Blocks briefly."""
+        """Returns why the tool cannot work on this machine, and the fix.
+
+        This does brief blocking I/O.
+        """
         return None
 
     async def current_spec(self, tool_env: ToolEnvironment) -> ToolSpec:
-        """For a tool that someone else can change: as it is now. Raises ToolError."""
+        """Returns the up-to-date spec of a tool that someone else can change. Raises ToolError."""
         return self.spec
 
     async def let_go(self, tool_env: ToolEnvironment) -> None:
-        """Ends what it keeps open for a contract's run, before that is undone or closed."""
+        """Closes what the tool keeps open for a run, before the run is undone or ended."""
         return
 
     def traits_of(self, call: Invocation) -> ToolTraits:
-        """For a tool that can promise more of some calls than `traits` does of all."""
+        """Returns one call's traits, which may promise more than `traits` does for all calls."""
         return self.traits
 
     def timeout(self, call: Invocation) -> float:
@@ -226,11 +244,11 @@ class Tool(ABC):
         return [Facet({name: as_text(value) for name, value in call.arguments.items()})]
 
     def once_per(self, call: Invocation) -> str | None:
-        """The business key under which this call happens once, across runs."""
+        """Returns the business key under which this call happens once, across runs."""
         return None
 
     async def preview(self, call: Invocation) -> str | None:
-        """What an approver should see beside the arguments, such as a diff."""
+        """Returns what an approver should see beside the arguments, such as a diff."""
         return None
 
     async def prepare(self, call: Invocation) -> JsonObject:
@@ -238,15 +256,21 @@ class Tool(ABC):
         return {}
 
     async def check(self, call: Invocation) -> InvocationResult | None:
-        """The result if the call happened, None if it did not. Raises OutcomeUnknown."""
+        """Returns the result if the call happened, and None if it did not.
+
+        Raises OutcomeUnknown.
+        """
         raise OutcomeUnknown(f"{self.spec.name} has no check.")
 
     async def changes(self, call: Invocation, receipt: Any) -> dict[str, str | None]:
-        """The files that the call changed, each with the text it left, if that can be shown."""
+        """Returns the files that the call changed, each with its new text if that can be shown."""
         return {}
 
     def records(self, call: Invocation, receipt: Any) -> "list[ChangeRecord]":
-        """What it changed in the workspace, newest first. Blocks, and raises ToolError."""
+        """Returns the records of the call's changes to the workspace, newest first.
+
+        This does blocking I/O. Raises ToolError.
+        """
         return []
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:

@@ -12,9 +12,9 @@ from perdure.tools.state import SET_STATE, SetState
 
 
 def catalogue(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> dict[str, Tool]:
-    """Every tool that the contract could name, and `more`. Raises BadTool.
+    """Returns every tool that the contract could name, and `more`. Raises BadTool.
 
-    It blocks, and it runs the contract's `python` files: check their pins first.
+    This does blocking I/O, and runs the contract's `python` files, so check their pins first.
     """
     tools = {**built_ins(), **{tool.spec.name: tool for tool in more}}
     if contract.state:

@@ -8,6 +8,6 @@ from perdure.tools.base import Tool
 @dataclass(frozen=True)
 class ExternalTools:
     tools: dict[str, list[Tool]] = field(default_factory=dict)
-    """By the server or plugin that they come from, whose name stands for them all."""
+    """The tools by server or plugin, whose name also selects all of its tools."""
     trouble: dict[str, str] = field(default_factory=dict)
     """Why a server or a plugin has no tools now, and the fix."""

@@ -88,7 +88,7 @@ class SendMessage(TypedTool[_SendArguments]):
         return 120
 
     def facets(self, call: Invocation) -> list[Facet]:
-        """A standing approval covers one recipient."""
+        """Makes the recipient the subject, so that a lasting approval covers one recipient."""
         return [replace(facet, subject=call.arguments["to"]) for facet in super().facets(call)]
 
     async def prepare(self, call: Invocation) -> JsonObject:
@@ -105,7 +105,8 @@ class SendMessage(TypedTool[_SendArguments]):
         from perdure.store import posts
 
         args, tool_env, run_id = self.args(call), call.tool_env, RunId(call.tool_env.run_id)
-        # The ledger claims a call anew only once it is known, or ruled, not to have happened.
+        # The ledger claims a call again only after a check or a person has found that it did not
+        # happen.
         claimed_at = datetime.fromisoformat(call.prepared["claimed_at"])
         await tool_env.require_store().write(
             posts.reset_unconfirmed, run_id, _key(call), claimed_at

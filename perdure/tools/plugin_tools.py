@@ -1,4 +1,4 @@
-"""Tools from plugins, and what a plugin is told of the place that it works in."""
+"""Tools from plugins, and the context that a plugin's functions receive."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from perdure.tools.external_tools import ExternalTools
 
 
 def shelf(settings: Settings, workspace: Path | None) -> ExternalTools:
-    """Blocks, and never raises."""
+    """Returns the tools of the plugins. This does blocking I/O. It never raises."""
     try:
         entries = plugins.find_plugins(settings, workspace)
     except PerdureError:

@@ -17,7 +17,7 @@ TOOLSETS: dict[str, tuple[str, ...]] = {
 }
 
 CLARIFY = "clarify"
-"""Its approval is a question, and the reason given is the answer."""
+"""A call of `clarify` asks its question as an approval, whose reason is the answer."""
 SCHEDULE = "schedule"
 
 RESERVED = ("finish", "read_output", "withdraw", "find_tools", "call_tool")
@@ -33,12 +33,12 @@ class BadTool(UsageError):
 
 
 def expand(name: str) -> tuple[str, ...]:
-    """The tools of a toolset, or else the one tool of this name."""
+    """Returns the tools of a toolset, or else the one tool of this name."""
     return TOOLSETS.get(name, (name,))
 
 
 def offered(contract: Contract) -> list[str]:
-    """The tools that a run may call, in the order in which the contract first names them."""
+    """Returns the tools that a run may call, in the order in which the contract names them."""
     listed = [tool for name in contract.tools for tool in expand(name)]
     implied = [*(step.tool for step in contract.steps), *([SET_STATE] if contract.state else [])]
     names = dict.fromkeys([*listed, *implied])
@@ -46,5 +46,8 @@ def offered(contract: Contract) -> list[str]:
 
 
 def built_ins() -> dict[str, Tool]:
-    """They hold no state, so all runs share them. None imports SQL until it runs."""
+    """Returns the built-in tools by name.
+
+    They hold no state, so all runs share them. None imports SQL until it runs.
+    """
     return dict(built_in("tool"))

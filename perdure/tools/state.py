@@ -19,7 +19,7 @@ from perdure.tools.base import (
 
 SET_STATE = "set_state"
 LARGEST_VALUE = 100_000
-"""Characters of JSON. The whole state is in every brief."""
+"""The most characters of JSON in one value. The whole state is in every run's prompt."""
 
 
 class SetState(Tool):
@@ -74,7 +74,10 @@ class SetState(Tool):
 
 
 def _like(start: Any, value: Any) -> Any:
-    """The schema allows any value, so the starting value tells whether text stands for another."""
+    """Converts text to the value that it stands for, unless the starting value is text or null.
+
+    The schema allows any value, so it cannot decide that.
+    """
     if isinstance(value, str) and start is not None and not isinstance(start, str):
         with suppress(ValueError):
             read = value_of(value)

@@ -58,7 +58,7 @@ class TypedTool(Tool, Generic[Args]):
 
 @lru_cache(maxsize=256)
 def _schema_of(model: type[BaseModel]) -> JsonObject:
-    """Worked out once, because each turn of a conversation makes its tools anew."""
+    """Returns the model's JSON Schema. It is cached, since each turn creates its tools again."""
     schema = _compact(model.model_json_schema())
     schema.pop("description", None)
     return schema | {"additionalProperties": False}
@@ -73,7 +73,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def _compact(schema: JsonObject) -> JsonObject:
-    """Without titles and optional nulls, which cost tokens in every request and say nothing."""
+    """Removes titles and optional nulls, which cost tokens in every request and say nothing."""
     compact = {key: value for key, value in schema.items() if key != "title"}
     for key in ("properties", "$defs"):
         if key in compact:

@@ -17,10 +17,10 @@ from perdure.tools.shell.launch import LaunchData
 LONGEST_EVIDENCE = 4000
 
 AskJudge = Callable[[str, str], Awaitable[str]]
-"""From a system prompt and a user's text to the reply."""
+"""A function from a system prompt and a user message to the judge's reply."""
 
 Recording = Callable[[CommandCheck, LaunchData | None], AbstractAsyncContextManager[None]]
-"""Around a check's command, given its `launch_data`, so that its changes can be undone."""
+"""Records a check's command, given its `launch_data`, so that its changes can be undone."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class RunWork:
 
     tool_env: ToolEnvironment
     folder: Path
-    """The contract's. The path of a schema is relative to it."""
+    """The contract's folder. The path of a schema is relative to it."""
     run_id: str
     outcome: str
-    """With its placeholders filled in."""
+    """The contract's outcome, with its placeholders filled in."""
     report: str
     written: dict[str, str | None]
-    """The paths in the workspace that the ledger knows this run changed, with the text left."""
+    """The workspace paths that the ledger knows this run changed, each with its new text."""
     windows: list[tuple[datetime, datetime]]
-    """When effects were running that may write files without the ledger knowing which."""
+    """The periods in which effects ran that may write files without the ledger knowing which."""
     calls: list[CallRecord]
     """The effects that happened without error, or are staged."""
     sources: dict[str, str]
@@ -53,9 +53,9 @@ class RunWork:
     dry_run: bool
     ask_judge: AskJudge
     recorded: frozenset[str] = frozenset()
-    """Those of `written` that only supervised commands changed, whose records tell exactly how."""
+    """The paths in `written` that only supervised commands changed, whose records are exact."""
     changed_paths: Callable[[], list[str]] = list
-    """Every path that the run has changed, deleted or moved. It blocks."""
+    """Returns every path that the run has changed, deleted or moved. This does blocking I/O."""
     recording: Recording = lambda *_: nullcontext()
 
     @property
@@ -90,7 +90,7 @@ def shorten(text: str, longest: int) -> str:
 def with_excerpt(
     verdict: CheckResult, heading: str, text: str, tool_env: ToolEnvironment
 ) -> CheckResult:
-    """Adds as much of the text as the evidence has room for. Blocks."""
+    """Adds as much of the text as fits in the evidence. This does blocking I/O."""
     room = LONGEST_EVIDENCE - len(verdict.evidence) - len(heading) - 4
     room = min(room, 600) if verdict.passed else room
     if not text.strip() or room < 100:

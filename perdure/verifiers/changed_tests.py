@@ -25,6 +25,9 @@ _MODULE = re.compile(r"(?:src/|lib/|scripts/)?(\w+)(?:/__init__)?\.py")
 
 
 def is_test_file(path: str) -> bool:
-    """Or installed packages, or a file that could take the place of one of Python's modules."""
+    """Whether a path is a test, a test's configuration or an installed package.
+
+    A file that could shadow one of Python's modules counts too.
+    """
     module = _MODULE.fullmatch(path)
     return bool(_TEST_FILE.search(path) or (module and module[1] in sys.stdlib_module_names))

@@ -30,14 +30,14 @@ async def verify(check: CommandCheck, work: RunWork) -> CheckResult:
         async with work.recording(check, ready.launch_data):
             report = work.report.encode(errors="replace")
             outcome = await ready.run(check.timeout.total_seconds(), stdin=report, limit=LARGEST)
-    except ToolError as error:  # No repair could mend that.
+    except ToolError as error:  # No repair by the model could fix this.
         cause = f"The check `{one_line(without_heading(check.command))}` could not be run. {error}"
         raise RunFailure(Layer.CONTRACT, cause) from None
     return await asyncio.to_thread(_verdict, check, outcome, changed_tests, work)
 
 
 def _changed_tests(ready: PreparedCommand, work: RunWork) -> str:
-    """A sentence. A pass says less if the run has changed what decides it."""
+    """Returns a sentence that names the tests which the run changed, since that weakens a pass."""
     top = real(work.tool_env.project)
     imported = {os.path.relpath(module, top) for module in ready.how.findings.modules}
     paths = [path for path in work.changed_paths() if is_test_file(path) or path in imported]

@@ -21,7 +21,7 @@ from perdure.verifiers.effect import how_often
 
 
 def label(check: Check) -> str:
-    """One short line. Placeholders stay as they were written, so it holds no secret."""
+    """Describes a check in one short line. Placeholders stay as written, so it holds no secret."""
     kind = type(check).__name__.removesuffix("Check").lower()
     if isinstance(check, CommandCheck):
         return one_line(f"{kind}: {without_heading(check.command)}")
@@ -29,7 +29,10 @@ def label(check: Check) -> str:
 
 
 def describe(check: Check, values: Values | None = None) -> str:
-    """One sentence. With `values`, inputs and `{run}` are filled in. Secrets never are."""
+    """Describes a check in one sentence.
+
+    With `values`, inputs and `{run}` are filled in, but secrets never are.
+    """
     match check:
         case FileCheck():
             demand = f"This run must write the file {_quoted(check.file, values)}"

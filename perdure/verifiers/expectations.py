@@ -1,4 +1,4 @@
-"""`contains` and `matches`. Everything here blocks."""
+"""Checks text against `contains` and `matches`. Call it in a thread, since matching blocks."""
 
 from perdure.contracts.checks import Expectation, TextMatch
 from perdure.contracts.templates import render
@@ -14,12 +14,12 @@ def count(expected: TextMatch) -> int:
 
 
 def all_met(expected: TextMatch) -> str:
-    """A sentence to follow the summary of a pass, if anything was expected."""
+    """Returns a sentence to follow the summary of a pass, if anything was expected."""
     return f" It meets {counted(count(expected), 'expectation')}." if count(expected) else ""
 
 
 def unmet(expected: TextMatch, text: str, work: RunWork, subject: str = "It") -> list[str]:
-    """A sentence for each `contains` and `matches` that the text does not meet."""
+    """Returns a sentence for each `contains` and `matches` that the text does not meet."""
     problems = []
     for needle in (render(each, work.values) for each in expected.contains):
         if needle not in text and comparable(needle) not in comparable(text):

@@ -21,7 +21,7 @@ from perdure.verifiers.base import CheckResult, RunWork, counted, failed
 _TICK = 0.05
 """Seconds by which a file's time may lag, since the kernel stamps it from a coarse clock."""
 _WHOLE_SECONDS = 2
-"""The same, on a file system that keeps no fractions."""
+"""The same lag on a file system that keeps no fractions of a second."""
 
 
 def verify(check: FileCheck, work: RunWork) -> CheckResult:
@@ -109,7 +109,7 @@ def _was_written(path: Path, status: os.stat_result, work: RunWork) -> bool:
 def _is_in_records(name: str, work: RunWork) -> bool:
     """Whether a supervised command wrote the file, and no later one removed it."""
     settings = work.tool_env.settings
-    # Journals first: one that is sealed meanwhile is then among the records.
+    # Journals are read first, so that one which is finalized meanwhile is among the records.
     unsealed = finalize.changes_so_far(settings, work.run_id)
     records = storage.read_records(settings, work.run_id, "*")
     records.sort(key=lambda record: int(record.name.rpartition(".")[2]))
@@ -120,7 +120,10 @@ def _is_in_records(name: str, work: RunWork) -> bool:
 
 
 def _windows(work: RunWork) -> list[tuple[float, float]]:
-    """Of what leaves no exact record. A background command goes on writing after its call."""
+    """Returns the periods in which commands ran that leave no exact record.
+
+    A background command goes on writing after its call.
+    """
     started = Processes(work.tool_env).all()
     if started and supervision.is_supervised(work.tool_env):
         started = []

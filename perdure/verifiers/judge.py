@@ -21,7 +21,7 @@ FAIL. Then give your reason in a few sentences. After FAIL, say exactly what mus
 _DRY_RUN = "\n\nThis was a dry run, so its calls were only listed. Judge them as if they were made."
 
 REMINDER = "Start your reply with a line that says only PASS or FAIL. Keep the rest short."
-"""Ends the question when it is asked again."""
+"""The text that is added to the question when it is asked again."""
 
 _MARKUP = re.compile(r"[*_`#>\"'\[\]]")
 _RULING = re.compile(r"(?:verdict *: *)?(PASS|FAIL)(?:[.!]?$|(?:[.!:,]| +[-\u2013\u2014]) +)", re.I)
@@ -46,7 +46,7 @@ def _verdict(reply: str) -> CheckResult:
 
 
 def _ruling(reply: str) -> tuple[str, str] | None:
-    """PASS or FAIL, and the reason."""
+    """Returns PASS or FAIL with the reason, or None if the reply starts with neither."""
     first, _, rest = reply.strip().partition("\n")
     line = _MARKUP.sub("", first).strip()
     ruling = _RULING.match(line)

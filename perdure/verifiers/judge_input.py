@@ -9,14 +9,17 @@ from perdure.tools.sensitive.inventory import run_masker
 from perdure.verifiers.base import CallRecord, RunWork, shorten
 
 TOKENS = 5600
-"""Leaves room, within 6,000, for the system prompt and the delimiters."""
+"""The tokens for the work, which leaves the rest of 6,000 for the system prompt and delimiters."""
 
 _MOST_ITEMS = 25
 _NOTHING = "(none)"
 
 
 def dossier(question: str, work: RunWork) -> tuple[str, str]:
-    """The mark that its delimiters carry, and the text. Blocks."""
+    """Returns the suffix that the delimiters carry, and the text for the judge.
+
+    This does blocking I/O.
+    """
     mask = run_masker(work.tool_env).text
     files = [f"File {name}:\n{_content(text)}" for name, text in work.written.items()]
     parts: dict[str, tuple[int, Sequence[str]]] = {
@@ -58,7 +61,7 @@ def _cost(text: str) -> int:
 
 
 def _share(room: int, needs: Sequence[int], weights: Sequence[int]) -> list[int]:
-    """Divides the room by weight. What one does not need goes to the others."""
+    """Divides the budget by weight. What one part does not need goes to the others."""
     shares = [0] * len(needs)
     weight_left = sum(weights)
     for index in sorted(range(len(needs)), key=lambda each: needs[each] / weights[each]):

@@ -16,7 +16,10 @@ from perdure.verifiers.base import CheckResult, RunWork
 
 
 def find(check: PluginCheck, settings: Settings, workspace: Path) -> Callback:
-    """Blocks. Raises UsageError unless it is there, and takes these options."""
+    """Returns the plugin's verifier.
+
+    This does blocking I/O. Raises UsageError if it is missing, or does not take these options.
+    """
     found: Callback = plugins.require(settings, "verifier", check.plugin, workspace)
     found.check_options(check.plugin, check.options, VERIFIER_FACTS)
     return found

@@ -22,6 +22,6 @@ def verify(check: ReportCheck, work: RunWork) -> CheckResult:
 
 
 def _json_in(report: str) -> str:
-    """The first block that is marked as JSON, or else the first unmarked one, or else it all."""
+    """Returns the first fenced JSON block, or the first unlabelled one, or the whole report."""
     blocks = {language.lower(): body for language, body in reversed(_FENCED.findall(report))}
     return str(blocks.get("json", blocks.get("", report)))

@@ -22,7 +22,11 @@ from perdure.verifiers.base import LONGEST_EVIDENCE, CheckResult, RunWork, short
 
 
 async def verify(check: Check, work: RunWork) -> CheckResult:
-    """A check that cannot be made has failed. Only what `ask_judge` raises gets through."""
+    """Runs a check, which fails if it cannot be made.
+
+    Errors from `ask_judge` are raised, and so is the RunFailure of a command that cannot be
+    started.
+    """
     verdict = await (_ask(check, work) if isinstance(check, JudgeCheck) else _look(check, work))
     masker = await asyncio.to_thread(run_masker, work.tool_env)
     return CheckResult(verdict.passed, shorten(masker.text(verdict.evidence), LONGEST_EVIDENCE))

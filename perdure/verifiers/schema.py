@@ -1,4 +1,4 @@
-"""Checks JSON or YAML against a JSON Schema. Everything here blocks."""
+"""Checks JSON or YAML against a JSON Schema. The functions here do blocking I/O."""
 
 import json
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def _load(path: Path) -> Any:
 
 
 def _parse(text: str, is_yaml: bool) -> Any:
-    """Raises ValueError."""
+    """Parses JSON or YAML. Raises ValueError."""
     if not is_yaml:
         try:
             return json.loads(text, parse_constant=_refuse_constant)
@@ -63,7 +63,10 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def _validate(data: Any, schema: Any) -> list[str]:
-    """Raises ValueError or PerdureError if the schema gives no answer."""
+    """Returns the data's violations.
+
+    Raises ValueError or PerdureError if the schema cannot be used.
+    """
     from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable

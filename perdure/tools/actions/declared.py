@@ -10,7 +10,7 @@ from perdure.contracts.templates import TemplateError, references, render, strin
 from perdure.tools.base import EffectClass, Invocation, ToolError, ToolTraits, UndoKind
 
 LARGEST_RECEIPT = 256_000
-"""Characters of JSON that the ledger keeps for an undo."""
+"""The most characters of JSON that the ledger keeps for an undo."""
 
 
 def declared_traits(
@@ -36,7 +36,7 @@ def declared_traits(
 
 
 def public_values(call: Invocation) -> dict[str, Any]:
-    """What placeholders may refer to, but for secrets and the result."""
+    """Returns the values that placeholders may refer to, except for secrets and the result."""
     tool_env = call.tool_env
     return {
         "param": call.arguments,
@@ -47,13 +47,16 @@ def public_values(call: Invocation) -> dict[str, Any]:
 
 
 def business_key(template: str | None, call: Invocation) -> str | None:
-    """None if it comes out empty, or all calls that lack a value would count as one."""
+    """Renders a `once_per` template.
+
+    An empty key becomes None, or all calls that lack a value would count as the same call.
+    """
     with as_tool_error():
         return render(template or "", public_values(call)) or None
 
 
 def missing_result(undo: Any, receipt: Any) -> str | None:
-    """A `{result…}` placeholder in these templates for which the receipt has no value."""
+    """Returns a `{result…}` placeholder of the undo for which the receipt has no value."""
     for _, text in strings(undo):
         for reference in (each for each in references(text) if each.namespace == "result"):
             try:

@@ -1,4 +1,4 @@
-"""An action's HTTP call: the request that its templates make, and what the answer proves."""
+"""An action's HTTP call: builds the request from its templates, and classifies the response."""
 
 import html
 import json
@@ -30,7 +30,10 @@ _KEY_HEADER = "Idempotency-Key"
 _SECRET_BASE = "https://host/path"
 _TURNED_AWAY = (401, 403, 408, 425, 429)
 _MOVED = (301, 307, 308)
-"""Not 302, with which many servers answer a write that they have carried out."""
+"""Redirects that mean a write was not carried out.
+
+Many servers send 302 after a successful write, so it is left out.
+"""
 _KEY_REUSED = re.compile(r"idempoten|\bkey\b.{0,60}\b(re-?used|already used|been used)", re.I)
 
 
@@ -57,7 +60,7 @@ class ActionRequest:
 
 
 def build_request(call: HttpCall, do: ActionCall, values: Values, key: str) -> ActionRequest:
-    """Raises TemplateError."""
+    """Builds the request from the call's templates. Raises TemplateError."""
     url = render_url(call.url, values)
     templates = {**_credentials(do, url, values), **call.headers}
     by_name = {
@@ -75,10 +78,10 @@ def build_request(call: HttpCall, do: ActionCall, values: Values, key: str) -> A
 
 
 def show_request(call: HttpCall, values: Values, key: str) -> str:
-    """The request that `build_request` makes, with JSON indented. Raises TemplateError."""
+    """Formats the request that `build_request` makes, with JSON indented. Raises TemplateError."""
     first = split(call.url)[0]
     base = str(first) if isinstance(first, Reference) and first.namespace == "secret" else ""
-    if base:  # What follows it is taken for the path or the query.
+    if base:  # What follows a secret base URL is treated as the path or the query.
         call = call.model_copy(update={"url": _SECRET_BASE + call.url.removeprefix(base)})
     request = build_request(call, call, values, key)
     url = base + request.url.removeprefix(_SECRET_BASE) if base else request.url
@@ -94,7 +97,7 @@ def show_request(call: HttpCall, values: Values, key: str) -> str:
 def verdict(
     answer: http.Response, *, read: bool, honours_keys: bool
 ) -> type[ToolError | OutcomeUnknown] | None:
-    """The error that this answer amounts to. None if the call was carried out."""
+    """Returns the type of error that this response means, or None if the call was carried out."""
     status = answer.status
     if answer.ok or (status == 303 and not read):
         return None
@@ -108,9 +111,10 @@ def verdict(
 
 
 def _credentials(do: ActionCall, url: str, values: Values) -> dict[str, str]:
-    """The headers of `do` that hold a secret, if `url` has the same origin.
+    """Returns the headers of `do` that hold a secret, if `url` has the same origin.
 
-    Many services answer a stranger with 404, which a check would read as "did not happen".
+    Many services answer an unauthenticated request with 404, which a check would read as "did not
+    happen".
     """
     if not isinstance(do, HttpCall) or _origin(render_url(do.url, values)) != _origin(url):
         return {}
@@ -156,7 +160,7 @@ def _without_absent(template: Any, values: Values) -> Any:
 
 
 def _body(call: HttpCall, values: Values, content_type: str) -> tuple[str, str] | None:
-    """The body's usual type, and its text."""
+    """Returns the body's default content type, and its text."""
     if call.json is not None:
         document = render_json(_without_absent(call.json, values), values)
         return "application/json", json.dumps(document, ensure_ascii=False)
@@ -182,7 +186,10 @@ def _raw_body(template: str, values: Values, content_type: str) -> str:
 
 
 def _json_text(template: str, values: Values) -> str:
-    """Between quotes a value is part of that string. Elsewhere it is one JSON value."""
+    """Renders a JSON template.
+
+    Between quotes a value becomes part of that string, and elsewhere it becomes one JSON value.
+    """
     text, in_string = "", False
     for part in split(template):
         if isinstance(part, str):

@@ -1,4 +1,4 @@
-"""An action's `run` call: arguments in which a value is always data, never code or an option."""
+"""Builds the arguments of an action's `run` call, so that a value is never code or an option."""
 
 import shlex
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class ActionProgram:
 
 
 def build_program(call: RunCall, values: Values, key: str) -> ActionProgram:
-    """Raises TemplateError."""
+    """Builds the argument list and the environment from the templates. Raises TemplateError."""
     argv = [render(word, values) for word in call.run]
     env = {name: render(template, values) for name, template in call.env.items()}
     if found := _shell_script(call.run):
@@ -48,7 +48,10 @@ def build_program(call: RunCall, values: Values, key: str) -> ActionProgram:
 
 
 def show_program(call: RunCall, values: Values) -> str:
-    """The command line that `build_program` makes, then its variables. Raises TemplateError."""
+    """Formats the command line and the variables that `build_program` makes.
+
+    Raises TemplateError.
+    """
     program = build_program(call, values, "")
     added = (f"{n}={shlex.quote(v)}" for n, v in program.env.items() if n != _KEY_VARIABLE)
     return "\n".join([shlex.join(program.argv), *added])
@@ -73,7 +76,7 @@ def refuse_options(call: RunCall, params: Mapping[str, Param], values: Values) -
 
 
 def _shell_script(words: list[str]) -> tuple[int, int] | None:
-    """Where the shell and its script are, if this is `sh -c SCRIPT` or ends in it."""
+    """Returns the indexes of the shell and its script, if the command ends in `sh -c SCRIPT`."""
     for start, word in enumerate(words):
         if word.rpartition("/")[2] in _SHELLS and (scripts := unwrap(words[start:]).scripts):
             return start, words.index(scripts[0], start + 1)

@@ -49,7 +49,7 @@ from perdure.tools.shell.process import OUTPUT_LIMIT, STOPPING_TIME, ProcessResu
 
 _LONGEST_EXCERPT = 2000
 _SANDBOX_TIME = 10
-"""Seconds for setting it up, and for recording what the program changed."""
+"""Seconds for setting up the sandbox, and for recording what the program changed."""
 
 
 class ActionTool(Tool):
@@ -94,10 +94,10 @@ class ActionTool(Tool):
             return await asyncio.to_thread(self._show, call)
 
     async def prepare(self, call: Invocation) -> JsonObject:
-        """A call that cannot be made is refused here, before anyone is asked to approve it."""
+        """Refuses a call that cannot be made, before anyone is asked to approve it."""
         with as_tool_error():
             await asyncio.to_thread(self._build, self._action.do, call, call.key)
-        # For whoever has to find out whether it happened.
+        # The request is stored for a person who has to find out whether the call happened.
         return {"request": run_masker(call.tool_env).text(await self.preview(call))}
 
     async def run(self, call: Invocation) -> InvocationResult:
@@ -158,9 +158,9 @@ class ActionTool(Tool):
         return build_program(template, values, key)
 
     def _show(self, call: Invocation) -> str:
-        """All that `do` sends or runs, with each secret's placeholder in place of its value."""
+        """Formats what `do` sends or runs, with placeholders in place of secrets."""
         do = self._action.do
-        # Digits, which no kind of escaping changes and a shell's arithmetic takes.
+        # The markers are digits, which no escaping changes and a shell's arithmetic accepts.
         markers = {found.name: str(10**30 + uuid4().int % 10**30) for found in _used(do, "secret")}
         values = {**public_values(call), "secret": markers}
         if isinstance(do, HttpCall):
@@ -204,7 +204,7 @@ class ActionTool(Tool):
         except http.NotSent as error:
             raise (ToolUnavailable if error.passing else refusal)(str(error)) from None
         except http.NoAnswer as error:
-            if error.partial and not read:  # The status says what became of a write.
+            if error.partial and not read:  # The status alone shows the outcome of a write.
                 return error.partial
             raise (ToolUnavailable if read else OutcomeUnknown)(str(error)) from None
 
@@ -219,7 +219,7 @@ class ActionTool(Tool):
     async def _execute(
         self, program: ActionProgram, call: Invocation, seconds: float, refusal: type[ToolError]
     ) -> ProcessResult:
-        """Returns only if the program reached an exit code."""
+        """Runs the program. Raises unless it exits by itself with an exit code."""
         read = self._action.read_only
         try:
             ready = await asyncio.to_thread(
@@ -257,7 +257,7 @@ class ActionTool(Tool):
         )
 
     def _receipt(self, text: str) -> Any:
-        """The JSON in `text`. Of one that is too large, only what the undo refers to."""
+        """Parses the JSON in `text`. If it is too large, only what the undo refers to is kept."""
         try:
             whole = json.loads(text)
         except (ValueError, RecursionError):
@@ -285,7 +285,10 @@ def _used(template: ActionCall | None, namespace: str) -> list[Reference]:
 
 
 def _refusal(effect_class: EffectClass) -> type[ToolError]:
-    """A keyed call may be a resend, and failing to make it says nothing about the first send."""
+    """Returns the error type for a call that could not be made.
+
+    A keyed call may be a resend, and failing to make it says nothing about the first send.
+    """
     return ToolUnavailable if effect_class is EffectClass.KEYED else ToolError
 
 
@@ -301,6 +304,6 @@ def _said(finished: ProcessResult) -> str:
 
 
 async def _explain(what: str, said: str, call: Invocation) -> str:
-    # Masked before it is cut, since half a secret would not be recognised.
+    # Masking comes first, because a secret that was cut in half would not be recognised.
     said = await asyncio.to_thread(lambda: run_masker(call.tool_env).text(said).strip())
     return f"{what} {said[:_LONGEST_EXCERPT]}{'…' * (len(said) > _LONGEST_EXCERPT)}".rstrip()

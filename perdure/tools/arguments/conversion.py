@@ -30,12 +30,15 @@ Location = tuple[str | int, ...]
 @dataclass(frozen=True)
 class Converted:
     value: Any
-    """The very object that was given, if nothing had to change."""
+    """The converted value. It is the same object that was given, if nothing had to change."""
     problems: tuple[str, ...] = ()
 
 
 def parse_model_arguments(tool: Tool, arguments: JsonObject) -> JsonObject:
-    """`Tool.parse` for what a model wrote. Raises ToolError."""
+    """Converts the arguments that a model wrote, and passes them to `Tool.parse`.
+
+    Raises ToolError.
+    """
     converted = convert(tool.spec.parameters, arguments)
     if converted.problems:
         raise ToolError(" ".join([*converted.problems[:_MOST_PROBLEMS], usage(tool.spec)]))
@@ -43,7 +46,10 @@ def parse_model_arguments(tool: Tool, arguments: JsonObject) -> JsonObject:
 
 
 def convert(schema: JsonObject, arguments: JsonObject) -> Converted:
-    """Arguments that are too much work stay as they are, for the tool's own check."""
+    """Converts arguments to a schema's types.
+
+    If that takes too many steps, they stay as they are for the tool's own validation.
+    """
     try:
         return _Converter(schema).arguments(arguments)
     except (TooComplex, RecursionError):
@@ -61,7 +67,10 @@ class _Converter:
         return self._read(self._top, given, ())
 
     def _as_only_argument(self, top: Shape, given: JsonObject) -> JsonObject:
-        """The fields of a tool's one argument, or of one item of it, were given in its place."""
+        """Wraps the fields that a model gave at the top level into the tool's only argument.
+
+        They may be the fields of that argument, or of one item of it.
+        """
         if len(top.names) != 1 or top.required != top.names or top.names[0] in given or not given:
             return given
         inner = self._shapes.of(top.of_property(top.names[0]))
@@ -70,7 +79,10 @@ class _Converter:
         return {top.names[0]: given} if is_inner else given
 
     def _with_json_file(self, top: Shape, given: JsonObject) -> JsonObject:
-        """Only for a JSON file: a list could also be the lines of a text, or a command's words."""
+        """Serialises structured content that a model gave for a JSON or YAML file.
+
+        For any other file, a list could also mean the lines of a text or a command's words.
+        """
         if not any(_JSON_FILE.search(str(given.get(name))) for name in _FILE_NAMES):
             return given
         for name in _FILE_CONTENTS:
@@ -84,7 +96,7 @@ class _Converter:
         return given
 
     def _read(self, shapes: list[Shape], value: Any, at: Location) -> Converted:
-        """Takes the first kind of reading that fits, if all of that kind agree."""
+        """Converts a value by the first kind of interpretation that fits, if it is unambiguous."""
         if len(at) > _DEEPEST:
             return Converted(value)
         nearest = None
@@ -105,7 +117,7 @@ class _Converter:
         return Converted(value, (f"{_named(at)}: expected {wanted}, got {shown}.",))
 
     def _readings(self, shapes: list[Shape], value: Any, at: Location) -> Iterator[list[Converted]]:
-        """As it is, then as another type, then as the only item of a list."""
+        """Yields a value's interpretations: as it is, as another type, and as a list of one."""
         self._shapes.spend(len(shapes))
         yield [self._inside(shape, value, at) for shape in shapes if shape.allows(value)]
         others = _other_types(value)
@@ -155,7 +167,10 @@ class _Converter:
 
 
 def _other_types(value: Any) -> list[Any]:
-    """A fraction is not made text, since `3.10` has become `3.1` by now."""
+    """Returns the value in the other types that it could stand for.
+
+    A float is not turned into text, since `3.10` has become `3.1` by now.
+    """
     if isinstance(value, str):
         try:
             read = value_of(value)
@@ -178,7 +193,7 @@ def _same_but_for_case(shape: Shape, value: Any) -> list[str]:
 
 
 def _may_be_item(value: Any, others: list[Any]) -> bool:
-    """Not what stands for no item at all, nor a list that is broken."""
+    """Whether a value could be a list's only item. An empty value or a malformed list cannot."""
     if isinstance(value, list) or _is_null(value) or {} in (value, *others):
         return False
     return not isinstance(value, str) or value.strip()[:1] not in ("", "[", '"')

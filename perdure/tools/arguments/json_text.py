@@ -9,7 +9,7 @@ from typing import Any
 from perdure.core import python_source
 
 NULLS = ("null", "NULL", "None")
-"""Not `none`, which is more often a choice of its own."""
+"""The spellings of null. `none` is left out, since it is more often a real choice."""
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
@@ -18,7 +18,10 @@ _LONGEST_PYTHON = 20_000
 
 
 def value_of(text: str) -> Any:
-    """Raises ValueError, as for `1,234`, `007` and `NaN`."""
+    """Returns the value that the text stands for.
+
+    Raises ValueError, as for `1,234`, `007` and `NaN`.
+    """
     text = text.strip()
     if text in NULLS:
         return None
@@ -33,7 +36,10 @@ def value_of(text: str) -> Any:
 
 
 def _printed_by_python(text: str) -> Any:
-    """Some chat templates show earlier calls as `['a', True]`, and the model follows them."""
+    """Parses a Python literal such as `['a', True]`.
+
+    Some chat templates show earlier calls that way, and the model imitates them.
+    """
     if text.startswith(("[", "{")) and len(text) <= _LONGEST_PYTHON and "\\" not in text:
         try:
             match python_source.parse(text).body:

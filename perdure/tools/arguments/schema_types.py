@@ -38,7 +38,10 @@ class Shape:
         )
 
     def allows(self, value: Any) -> bool:
-        """What a list or an object holds is not looked at, unless there is an `enum`."""
+        """Whether the value's type fits.
+
+        The contents of a list or an object count only for an `enum`.
+        """
         is_whole = isinstance(value, float) and value.is_integer()
         return self.has_type("integer" if is_whole else _TYPES.get(type(value), "")) and all(
             any(value == each and (type(value) is bool) == (type(each) is bool) for each in enum)
@@ -89,14 +92,14 @@ class Shapes:
             raise TooComplex
 
     def of(self, schemas: Sequence[Any], refs: tuple[str, ...] = ()) -> list[Shape]:
-        """The alternatives under which all of the schemas hold."""
+        """Returns the alternatives under which all of the schemas hold."""
         shapes = [Shape()]
         for schema in schemas:
             shapes = self._both(shapes, self._of_one(schema, refs))
         return shapes
 
     def describe(self, shapes: list[Shape], depth: int = 3) -> str:
-        """In few words, such as `list of {text: string, done?: boolean}`."""
+        """Describes the shapes briefly, as in `list of {text: string, done?: boolean}`."""
         words = dict.fromkeys(self._describe(shape, depth) for shape in shapes)
         return one_line(" or ".join(filter(None, words)), _LONGEST_DESCRIPTION)
 
@@ -147,7 +150,7 @@ class Shapes:
 
 
 def usage(spec: ToolSpec) -> str:
-    """The last sentence of an error: each argument with its type."""
+    """Returns a sentence that lists each argument with its type, to end an error message."""
     shapes, required = Shapes(spec.parameters), spec.parameters.get("required", ())
     arguments = []
     for name, schema in spec.parameters.get("properties", {}).items():
@@ -160,7 +163,7 @@ def usage(spec: ToolSpec) -> str:
 
 
 def target(ref: str, root: JsonObject) -> Any:
-    """What a `$ref` points to. None unless that is in this schema."""
+    """Returns what a `$ref` points to, or None if that is not in this schema."""
     start, *steps = unquote(ref).split("/")
     node: Any = root if start == "#" else None
     for step in steps:

@@ -1,4 +1,4 @@
-"""What a backend is: a way to turn a command into a program of this machine."""
+"""The `Backend` protocol, which turns a command into a command line to run on this machine."""
 
 import os
 import shutil
@@ -36,23 +36,29 @@ class CommandRequest:
 
 
 class Backend(Protocol):
-    """Every method may block briefly."""
+    """A place where commands run, such as a container or another host.
+
+    Every method may block briefly.
+    """
 
     confined: bool = False
-    """Whether `authority` may let a command run alone."""
+    """Whether commands are isolated, so that `authority` may let one run without approval."""
     folder: str | None = None
     """The workspace, if it is on another machine."""
     python: str = "python3"
-    """On that machine."""
+    """The Python interpreter on that machine."""
 
     def command(self, request: CommandRequest) -> list[str]: ...
 
     def clean_up(self, request: CommandRequest) -> list[str]:
-        """A program that removes what ending the command's own would leave behind."""
+        """Returns a command line that removes what killing the command would leave behind."""
         return []
 
     def unavailable(self) -> str | None:
-        """The cause and the fix. It asks no other machine."""
+        """Returns the cause and the fix if the backend cannot work.
+
+        It contacts no other machine.
+        """
         return None
 
 
@@ -62,12 +68,15 @@ def find_program(tool_env: ToolEnvironment, name: str) -> str | None:
 
 
 def client_environment(tool_env: ToolEnvironment) -> dict[str, str]:
-    """For a backend's own program, which runs unconfined and starts helpers from PATH."""
+    """Returns the variables for a backend's client program.
+
+    It runs unconfined, and starts helpers from PATH.
+    """
     return owner_environment(tool_env) | {"PATH": _trusted_path(tool_env)}
 
 
 def _trusted_path(tool_env: ToolEnvironment) -> str:
-    """Without the folders in the workspace, where the model could have put a program."""
+    """Returns PATH without the workspace's folders, where the model could put a program."""
     top, own = root(tool_env), tool_env.settings.environ.get("PATH") or os.defpath
     folders = map(Path, f"{tool_env.search_path or ''}{os.pathsep}{own}".split(os.pathsep))
     kept = [str(f) for f in folders if f.is_absolute() and not real(f).is_relative_to(top)]

@@ -1,4 +1,7 @@
-"""The workspace as the file tools see it, on this machine or on another. Everything blocks."""
+"""The workspace as the file tools see it, on this machine or on another.
+
+The functions here do blocking I/O.
+"""
 
 import base64
 import errno
@@ -31,7 +34,7 @@ _FETCHING = threading.Semaphore(4)
 class FileStatus(NamedTuple):
     mode: int
     modified: int
-    """In nanoseconds, by the clock of the file's own machine."""
+    """The modification time in nanoseconds, by the clock of the file's own machine."""
 
     @classmethod
     def of(cls, status: os.stat_result) -> "FileStatus":
@@ -46,30 +49,33 @@ class WriteTarget:
     writable: bool
     new_folders: int
     status: FileStatus | None = None
-    """Of the old file."""
+    """The status of the old file."""
 
 
 class WorkspaceFolder(Protocol):
-    """A `name` is one that `locate` gave. Trouble with a file is an OSError."""
+    """Reads and writes workspace files. A `name` comes from `locate`. File errors raise OSError."""
 
     written: FileStatus | None = None
-    """Of the file that `replace` last wrote."""
+    """The status of the file that `replace` last wrote."""
 
     def locate(self, given: str) -> str:
-        """Relative to the workspace. Raises ToolError if it leads outside."""
+        """Returns the path relative to the workspace. Raises ToolError if it leads outside."""
 
     def read(self, name: str, limit: int) -> bytes: ...
 
     def open(self, name: str, limit: int) -> IO[bytes]:
-        """For reading it without holding it in memory."""
+        """Opens a file, so that it can be read without holding it in memory."""
 
     def listing(self, name: str) -> str: ...
 
     def target(self, given: str, name: str) -> WriteTarget:
-        """Raises ToolError if the model may not write it."""
+        """Examines a file that is about to be written.
+
+        Raises ToolError if the model may not write it.
+        """
 
     def replace(self, name: str, expected: str | None, data: bytes) -> bool:
-        """False if the file's digest is not as expected."""
+        """Writes the file, or returns False if its current digest is not as expected."""
 
 
 def folder_of(tool_env: ToolEnvironment) -> WorkspaceFolder:
@@ -146,7 +152,7 @@ class RemoteFolder(WorkspaceFolder):
         self._top = PurePosixPath(str(backend.folder))
 
     def locate(self, given: str) -> str:
-        """By the text alone, since the other side follows no symlink."""
+        """Resolves a path by its text alone, since the remote host follows no symlink."""
         if "\0" in given or any("\ud800" <= char <= "\udfff" for char in given):
             raise ToolError(f"{given!r} has a character that no path may have.")
         if len(given.encode()) > workspace_paths.LONGEST_PATH:
@@ -164,7 +170,7 @@ class RemoteFolder(WorkspaceFolder):
         return self.read_with_times(name, limit)[0]
 
     def open(self, name: str, limit: int) -> IO[bytes]:
-        """A temporary copy, as long as the file was when the first part was fetched."""
+        """Returns a temporary copy, up to the size that the file had at the first fetch."""
         with ExitStack() as on_error:
             copy, size = on_error.enter_context(tempfile.TemporaryFile()), None
             while size is None or copy.tell() < size:
@@ -178,7 +184,7 @@ class RemoteFolder(WorkspaceFolder):
         return copy
 
     def read_with_times(self, name: str, limit: int) -> tuple[bytes, list[tuple[float, float]]]:
-        """With the spans, on this machine's clock, in which its two change times lie."""
+        """Returns the content, and the local time ranges in which its mtime and ctime lie."""
         asked = time.time()
         found = remote.ask(*self._way, "read", name=name, limit=limit)
         spans = [(asked - age, time.time() - age) for age in found["ages"]]
@@ -188,7 +194,7 @@ class RemoteFolder(WorkspaceFolder):
         return str(remote.ask(*self._way, "list", name=name))
 
     def texts(self, name: str, limit: int) -> tuple[dict[str, bytes], list[str]]:
-        """The text files at or below `name`, and those that were left out, each with why."""
+        """Returns the text files at or below `name`, and the skipped ones with the reasons."""
         found = remote.ask(*self._way, "gather", name=name, limit=limit)
         return {n: base64.b64decode(data) for n, data in found["files"].items()}, found["unread"]
 
@@ -207,7 +213,10 @@ class RemoteFolder(WorkspaceFolder):
     def replace(
         self, name: str, expected: str | None, data: bytes | None, modified: int | None = None
     ) -> bool:
-        """With no data, it removes the file. `modified` is the time to give the new one."""
+        """Writes the file, or removes it if `data` is None.
+
+        `modified` is the time to give the new one.
+        """
         sent = None if data is None else base64.b64encode(data).decode()
         change = {"name": name, "expected": expected, "data": sent, "limit": LARGEST_EDIT}
         done = remote.tell(*self._way, "replace", **change, modified=modified)

@@ -1,4 +1,4 @@
-"""This machine, with bubblewrap or without."""
+"""The backends that run commands on this machine, with bubblewrap or without."""
 
 from perdure.tools.backends import named
 from perdure.tools.backends.base import Backend, CommandRequest
@@ -22,7 +22,10 @@ class Bubblewrap(Local):
 
 
 def backend_for(tool_env: ToolEnvironment) -> Backend:
-    """Whichever the place names. Blocks, and raises ToolError if it cannot work here."""
+    """Returns the backend that `sandbox` names.
+
+    This does blocking I/O. Raises ToolError if it cannot work here.
+    """
     bubblewrap.require(tool_env)
     return named.backend(tool_env) or (
         Bubblewrap(tool_env) if bubblewrap.is_sandboxed(tool_env) else Local()

@@ -1,4 +1,7 @@
-"""Finds the backend that `authority.sandbox` names, if it is not this machine itself. Blocks."""
+"""Finds the backend that `authority.sandbox` names, if it is not this machine itself.
+
+The functions here do blocking I/O.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +27,10 @@ def names(settings: Settings) -> list[str]:
 
 
 def backend(tool_env: ToolEnvironment) -> Backend | None:
-    """None for this machine. Raises ToolError, so that a lost name never comes to mean that."""
+    """Returns the named backend, or None for this machine.
+
+    An unknown name raises ToolError, so that it never falls back to this machine.
+    """
     name, settings = tool_env.sandbox, tool_env.settings
     if name in LOCAL:
         return None
@@ -47,7 +53,10 @@ def backend(tool_env: ToolEnvironment) -> Backend | None:
 
 
 class _Plugged(Backend):
-    """Fills in what a plugin's object leaves out. Its errors come before anything has run."""
+    """Adapts a plugin's backend, with defaults for what it leaves out.
+
+    Its errors become ToolError, since they come before anything has run.
+    """
 
     def __init__(self, name: str, factory: Callable[..., Any], options: dict[str, Any]) -> None:
         self._name = name

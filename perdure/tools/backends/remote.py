@@ -16,7 +16,7 @@ from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError, ToolU
 from perdure.tools.files import workspace_paths
 
 SECONDS = 25
-"""For one operation on files."""
+"""The time limit for one operation on files."""
 
 _BOOT = (
     "import json,sys;r=json.loads(sys.stdin.buffer.readline());g={};"
@@ -25,7 +25,10 @@ _BOOT = (
 
 
 class RemoteOperation:
-    """All that varies goes to standard input, so no shell on the way can read anything into it."""
+    """One request to another host.
+
+    All that varies goes to standard input, so no shell on the way can interpret it.
+    """
 
     def __init__(
         self, tool_env: ToolEnvironment, backend: Backend, operation: str, **arguments: Any
@@ -44,7 +47,10 @@ class RemoteOperation:
         return output.partition(f"\n{self._mark}")[0]
 
     def answer(self, output: str, errors: str) -> Any:
-        """Raises the OSError that it met, or OutcomeUnknown if no whole answer came."""
+        """Returns the operation's result.
+
+        Raises the OSError that it met, or OutcomeUnknown if no whole answer came.
+        """
         name = self._tool_env.sandbox
         try:
             answer = json.loads(output.partition(self._mark)[2].partition("\n")[0])
@@ -59,7 +65,10 @@ class RemoteOperation:
 
 
 def tell(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any) -> Any:
-    """For an operation that changes something. Blocks, and raises as `Errand.answer` does."""
+    """Runs an operation that changes something.
+
+    This does blocking I/O. Raises as `RemoteOperation.answer` does.
+    """
     errand = RemoteOperation(tool_env, backend, operation, **arguments)
     options: dict[str, Any] = {"env": client_environment(tool_env), "capture_output": True}
     options |= {"cwd": workspace_paths.root(tool_env), "start_new_session": True}
@@ -77,7 +86,7 @@ def tell(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **argum
 
 
 def ask(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any) -> Any:
-    """For one that only reads, so that silence leaves nothing in doubt."""
+    """Runs an operation that only reads, so that a missing answer leaves nothing in doubt."""
     try:
         return tell(tool_env, backend, operation, **arguments)
     except OutcomeUnknown as error:

@@ -18,7 +18,11 @@ from perdure.core.disk import listing, open_below, parent_of, read, status_in, s
 
 
 def serve(request: Any) -> None:
-    """The answer follows the request's mark, so that a login script's chatter is no part of it."""
+    """Runs one operation.
+
+    The answer is prefixed with the request's `mark`, a random delimiter, which separates it from a
+    login script's output.
+    """
     operation = globals()["do_" + request["operation"]]
     top = Path(request["folder"]).expanduser().resolve()
     answer: Any
@@ -66,7 +70,10 @@ def do_list(top: Path, name: str) -> str:
 
 
 def do_replace(top: Path, name: str, expected: Any, data: Any, limit: int, modified: Any) -> Any:
-    """With no data it removes the file. None if the file holds something unexpected."""
+    """Writes the file, or removes it if `data` is None.
+
+    Returns None if its content is unexpected.
+    """
     path, new = _plain(top, name), None if data is None else base64.b64decode(data)
     status = None
 
@@ -97,7 +104,7 @@ def do_prune(top: Path, name: str, count: int) -> None:
 
 
 def do_gather(top: Path, name: str, limit: int) -> Any:
-    """The text files at or below `name`, up to `limit` bytes in all, and those left out."""
+    """Returns the text files at or below `name`, up to `limit` bytes in all, and those left out."""
     start, files, unread = _plain(top, name), {}, []
     start.stat()
     for path in _walk(start) if start.is_dir() else [start]:
@@ -114,7 +121,7 @@ def do_gather(top: Path, name: str, limit: int) -> Any:
 
 
 def do_run(top: Path, argv: Any, variables: Any, seconds: float, mark: str) -> int:
-    """Standard input ends when the caller gives up or dies, and then the command must too."""
+    """Runs a command, and ends it when standard input closes, as when the caller dies."""
     env = {**os.environ, **variables, "PWD": str(top), "PERDURE_PROCESS": mark}
     command = subprocess.Popen(
         argv, cwd=top, env=env, stdin=subprocess.DEVNULL, stderr=1, start_new_session=True
@@ -162,7 +169,7 @@ def _walk(start: Path) -> Any:
 
 
 def _plain(top: Path, name: str) -> Path:
-    """Authority has ruled on the name as written, so it must lead nowhere else."""
+    """Refuses a path through a symlink, since the policy checked only the name as written."""
     path = top / name
     if os.path.realpath(path) != str(path):
         raise OSError(errno.ELOOP, "It leads through a symlink, which is not followed on this host")

@@ -14,7 +14,8 @@ from perdure.tools.shell.process_tree import MARK, ProcessRecord, end_tree
 from perdure.tools.shutdown import Closer
 from perdure.tools.web.host_rules import HostRules, require_no_secret
 
-# The first would tell Google of each form. The rest are Playwright's, whose list this replaces.
+# The first feature reports each form to Google. The others are Playwright's defaults, which this
+# list replaces.
 _FEATURES_OFF = (
     *("AutofillServerCommunication", "OptimizationHints", "NetworkTimeServiceQuerying"),
     *("PreconnectToSearch", "AimEnabled", "LensOverlay", "MediaRouter", "PaintHolding"),
@@ -25,10 +26,11 @@ _FLAGS = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--no-pings"),
     f"--disable-features={','.join(_FEATURES_OFF)}",
-    # Nobody scrolls, so a lazy frame would stay empty. The rest makes it a desktop, with a mouse.
+    # Nobody scrolls, so a lazily loaded frame would stay empty. The other settings make pages see a
+    # desktop with a mouse.
     "--blink-settings=lazyLoadEnabled=false,primaryHoverType=2,availableHoverTypes=2,"
     "primaryPointerType=4,availablePointerTypes=4",
-    # What does not go through the proxy can find no host.
+    # A request that bypasses the proxy cannot resolve any host.
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
@@ -50,7 +52,10 @@ class Chromium:
         return self._browser.is_connected()
 
     async def start(self, tool_env: ToolEnvironment) -> None:
-        """Raises ToolError. Call `close` even then."""
+        """Starts the proxy and the browser.
+
+        Raises ToolError, after which `close` is still needed.
+        """
         settings = tool_env.settings
         path = await asyncio.to_thread(program.find, settings, tool_env.search_path)
         sandbox = settings.config().browser.sandbox and os.geteuid() != 0
@@ -96,14 +101,21 @@ class Chromium:
         self.proxy.requests.request(request.url, is_page=request.is_navigation_request())
 
     async def _note_pid(self) -> None:
-        """Chromium writes its title over its environment, where the mark would be looked for."""
+        """Records Chromium's process id.
+
+        Chromium overwrites its environment with its title, so the tracking variable cannot identify
+        it.
+        """
         session = await self._browser.new_browser_cdp_session()
         processes = (await session.send("SystemInfo.getProcessInfo"))["processInfo"]
         self._pid = next(int(each["id"]) for each in processes if each["type"] == "browser")
         self._record.note(self._pid)
 
     async def _screen(self, route: Route) -> None:
-        """The proxy sees only the host of a request."""
+        """Aborts a request whose URL holds a secret.
+
+        The proxy cannot, since it sees only the host.
+        """
         with suppress(Error):
             try:
                 require_no_secret(self.proxy.reach.masker, route.request.url)
@@ -120,7 +132,7 @@ class Chromium:
 
 
 async def _briefly(close: Closer) -> None:
-    """A browser that hangs is killed next."""
+    """Calls `close` with a short time limit. A browser that hangs is killed afterwards."""
     with suppress(Exception):
         async with asyncio.timeout(_CLOSE_SECONDS):
             await close()

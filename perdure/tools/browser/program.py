@@ -15,7 +15,7 @@ NAMES = (
 
 
 def find(settings: Settings, search_path: str | None = None) -> str:
-    """Raises ToolError, with what to install."""
+    """Returns the path of Chromium. Raises ToolError, which says what to install."""
     if find_spec("playwright") is None:
         fix = "Run `pip install '.[browser]'` in Perdure's checkout."
         raise ToolError(f"The browser needs Playwright. {fix}")

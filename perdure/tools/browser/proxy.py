@@ -1,6 +1,6 @@
-"""Chromium's only way out: a SOCKS5 proxy that puts each connection to the run's host rules.
+"""A SOCKS5 proxy that checks each of Chromium's connections against the run's host rules.
 
-Playwright's own routing misses redirects and workers, and would let Chromium resolve a name anew.
+Playwright's own routing misses redirects and workers, and would let Chromium resolve a name again.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class BrowserProxy:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> str:
-        """Its URL."""
+        """Starts listening, and returns the proxy's URL."""
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
@@ -45,7 +45,7 @@ class BrowserProxy:
             self._troubles[trouble] = None
 
     def take_troubles(self) -> list[str]:
-        """Why connections were not made, since this was last asked."""
+        """Returns why connections have failed or been refused since the last call."""
         troubles, self._troubles = self._troubles, {}
         return list(troubles)
 

@@ -9,7 +9,7 @@ from itertools import count
 
 from perdure.core.ids import random_id
 
-# What follows a ref is Playwright's attributes, and then perhaps the page's text after a colon.
+# A ref is followed by Playwright's attributes, and perhaps by a colon and the page's text.
 _LINE = re.compile(
     r"""^(?P<lead>\ *-\ '?)(?P<what>\w+(?:\ "(?:[^"\\\n]|\\.)*"|\ /.*?/)?)
     (?P<state>(?:\ \[[^\]\n]*\])*?)\ \[ref=(?P<ref>\w+)\]""",
@@ -21,19 +21,22 @@ _LINE = re.compile(
 class Element:
     document: str
     own_ref: str
-    """Playwright's."""
+    """Playwright's own ref for the element."""
     what: str
-    """Its role and name, as in `button "Buy"`."""
+    """The element's role and name, as in `button "Buy"`."""
 
 
 class Refs:
     def __init__(self) -> None:
-        # Random, so that a ref from before a restart names nothing.
+        # The prefix is random, so that a ref from before a restart matches nothing.
         self._prefix, self._numbers = f"{random_id()[:4]}-", count(1)
         self._known: dict[Element, str] = {}
 
     def renew(self, tree: str, document: str) -> str:
-        """The tree with these refs in it. Those of elements that it lacks are stale from now on."""
+        """Returns the tree with Playwright's refs replaced.
+
+        The refs of elements that are no longer in it become stale.
+        """
         before, self._known = self._known, {}
 
         def rename(line: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""What a browser has requested, kept until it is written to the record of a run."""
+"""Collects a browser's requests until they are written to the run's audit log."""
 
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -7,14 +7,17 @@ from perdure.core import audit, hosts
 from perdure.core.errors import PerdureError
 
 MOST_URLS = 1000
-"""For one call. Beyond that, only pages and the hosts of other requests are listed."""
+"""The most URLs listed for one call.
+
+Beyond that, only pages and other requests' hosts are listed.
+"""
 
 
 class RequestLog:
     def __init__(self) -> None:
         self._urls: dict[str, str | None] = {}
         self._connections: dict[str, str | None] = {}
-        """Each with the reason, if it was refused."""
+        """Each connection, with the reason if it was refused."""
         self._pages: set[str] = set()
         self._recorder: audit.Recorder | None = None
 
@@ -30,7 +33,11 @@ class RequestLog:
             self._connections[hosts.with_port(name, port)] = refusal
 
     async def flush(self, recorder: audit.Recorder | None = None) -> None:
-        """A page makes requests between calls too. With no recorder, they go to the last call's."""
+        """Writes the collected requests to the recorder.
+
+        A page makes requests between calls too, so with no recorder they go to that of the last
+        call.
+        """
         self._recorder = recorder = recorder or self._recorder
         urls, connections, pages = self._urls, self._connections, self._pages
         self._urls, self._connections, self._pages = {}, {}, set()
@@ -38,7 +45,7 @@ class RequestLog:
         listed = set(map(_host_of, urls))
         found |= {host: why for host, why in connections.items() if host not in listed}
         if recorder and found:
-            with suppress(PerdureError):  # What a click did must be recorded, whatever else fails.
+            with suppress(PerdureError):  # A failure here must not lose the result of a click.
                 await recorder.addresses({url: why is not None for url, why in found.items()})
                 for why in dict.fromkeys(filter(None, map(found.get, pages))):
                     await recorder.refusal(why)

@@ -29,7 +29,7 @@ _REMEMBERED_SECONDS = 30 * 24 * 3600
 
 
 class BrowserSession:
-    """Calls take turns at it. Each agent has a tab, so that sub-agents do not meet."""
+    """One browser, which serves one call at a time. Each agent has its own tab."""
 
     def __init__(self, trace: Path) -> None:
         self.chromium: Chromium | None = None
@@ -37,7 +37,7 @@ class BrowserSession:
         self.lock = asyncio.Lock()
         self.users = 0
         self.keep_for = 0.0
-        """Seconds that it may sit idle after this call."""
+        """Seconds that the browser may stay idle after this call."""
         self._trace = trace
         self._closer: asyncio.Task[None] | None = None
 
@@ -45,14 +45,14 @@ class BrowserSession:
         return self.chromium.proxy.take_troubles() if self.chromium else []
 
     def tab(self, tool_env: ToolEnvironment) -> "Tab":
-        """Raises ToolError if there is none."""
+        """Returns the agent's open tab. Raises ToolError if there is none."""
         if tab := self._living_tab(tool_env):
             return tab
         why = LOST if self._trace.exists() else "No page is open."
         raise ToolError(f"{why} Call browser_navigate.")
 
     async def open_tab(self, tool_env: ToolEnvironment, reach: HostRules) -> tuple["Tab", bool]:
-        """The agent's tab, and whether it takes the place of one that was lost."""
+        """Returns the agent's tab, and whether it replaces one that was lost."""
         if tab := self._living_tab(tool_env):
             return tab, False
         if old := self.tabs.pop(tool_env.transcript_id, None):
@@ -107,7 +107,7 @@ class BrowserSession:
         return tab if tab and self.chromium and self.chromium.is_alive and not tab.is_lost else None
 
     def _leave_trace(self, tool_env: ToolEnvironment) -> None:
-        """An empty file, from which the next worker learns that there was a page."""
+        """Creates an empty file, from which the next worker learns that a page was open."""
         for old in tool_env.settings.folder(self._trace.parent.name).iterdir():
             with suppress(FileNotFoundError):
                 if time.time() - old.stat().st_mtime > _REMEMBERED_SECONDS:
@@ -122,7 +122,7 @@ _visits: dict[Path, BrowserSession] = {}
 async def visiting(
     tool_env: ToolEnvironment, resolve: Resolver
 ) -> AsyncIterator[tuple[BrowserSession, HostRules]]:
-    """The visit, for this call alone, under the rules as they are now."""
+    """Yields the browser session, locked for this call, and the current host rules."""
     reach = await asyncio.to_thread(HostRules.of, tool_env, resolve)
     trace = _trace_of(tool_env)
     visit = _visits.setdefault(trace, BrowserSession(trace))

@@ -13,7 +13,7 @@ from perdure.tools.base import OutcomeUnknown, ToolError
 from perdure.tools.browser.refs import Refs
 
 LONGEST = 1_000_000
-"""Characters of a snapshot."""
+"""The most characters in a snapshot."""
 
 _LOAD_SECONDS = 30
 _READ_SECONDS = 10
@@ -32,7 +32,7 @@ _DESCRIBE = """e => ({
 _OPTIONS = "e => [...e.options].filter(o => !o.matches(':disabled')).map(o => o.label)"
 _HIDE = "e => e.animate({display: ['none', 'none']}, {fill: 'both', id: 'unloaded'})"
 _SHOW = "e => e.getAnimations().find(each => each.id === 'unloaded')?.cancel()"
-# Tried on a copy first, because a refusal in mid-action would leave the call in doubt.
+# The text is tried on a copy first, because a refusal in mid-action would leave the call in doubt.
 _REJECTS = """(e, text) => {
     if (e.localName !== "input") return "";
     if (/^(checkbox|radio|button|submit|reset|image|file)$/.test(e.type))
@@ -48,7 +48,7 @@ _REJECTS = """(e, text) => {
 class PageElement:
     locator: Locator
     description: str
-    """What it is, on which page, and where it leads."""
+    """Says what the element is, on which page it is, and where it leads."""
     is_select: bool
 
 
@@ -82,22 +82,23 @@ class Tab:
                 await page.close()
 
     async def navigate(self, url: str) -> int | None:
-        """The status of the answer."""
+        """Opens the URL, and returns the HTTP status."""
         self._pending.clear()
         try:
             response = await self.page.goto(
                 url, wait_until="domcontentloaded", timeout=_LOAD_SECONDS * 1000
             )
         finally:
-            # After a failure too, or Chromium's error page would interrupt the next navigation.
+            # This waits after a failure too, or Chromium's error page would interrupt the next
+            # navigation.
             await self._settle()
         return response.status if response else None
 
     async def read(self) -> str:
-        """The title and the accessibility tree."""
+        """Returns the title and the accessibility tree."""
         try:
             return await self._read()
-        except Error:  # It may have navigated in the middle.
+        except Error:  # The page may have navigated while it was read.
             await self._settle()
             return await self._read()
 
@@ -105,7 +106,10 @@ class Tab:
         return await self.page.screenshot(type="jpeg", quality=80, timeout=_READ_SECONDS * 1000)
 
     async def target(self, ref: str) -> PageElement:
-        """Looks at the page afresh, since a button may have become another one."""
+        """Finds the element for a ref.
+
+        It reads the page again, since the element may have changed.
+        """
         await self.read()
         if (element := self._refs.find(ref)) is None:
             raise ToolError(
@@ -217,7 +221,10 @@ class Tab:
 
 @asynccontextmanager
 async def _without_unloaded_frames(page: Page) -> AsyncIterator[None]:
-    """A snapshot would wait for ever for a frame that was blocked, or whose server is silent."""
+    """Hides frames that have not loaded.
+
+    A snapshot would wait for ever for a frame that was blocked, or whose server does not respond.
+    """
     hidden = []
     for frame in page.frames:
         if not frame.url:
@@ -233,7 +240,7 @@ async def _without_unloaded_frames(page: Page) -> AsyncIterator[None]:
 
 
 def reason(error: Exception) -> str:
-    """Without the name of Playwright's method, and without its log."""
+    """Returns a Playwright error's message, without the method's name and the call log."""
     first = str(error).partition("\n")[0]
     return one_line(first.partition(": ")[2] or first, 300).rstrip(".") + "."
 

@@ -1,4 +1,4 @@
-"""What the model can do in a browser. Looking is a read. A click or a keystroke may do anything."""
+"""The browser tools. Viewing a page is a read, and a click or a keystroke is an opaque effect."""
 
 import base64
 from abc import abstractmethod
@@ -91,7 +91,10 @@ class _BrowserTool(TypedTool[Args]):
     async def _visiting(
         self, tool_env: ToolEnvironment
     ) -> AsyncIterator[tuple[BrowserSession, HostRules]]:
-        """Whatever Playwright raises in here means that nothing was done."""
+        """Yields the browser session.
+
+        Playwright's errors become ToolError, since they mean that nothing was done.
+        """
         async with sessions.visiting(tool_env, self._resolve) as (visit, reach):
             try:
                 yield visit, reach
@@ -153,13 +156,13 @@ class _Action(_BrowserTool[OnElement]):
     async def act(self, call: Invocation, tab: "Tab", target: "PageElement") -> None: ...
 
     def facets(self, call: Invocation) -> list[Facet]:
-        """A standing approval covers one site."""
+        """Makes the site the subject, so that a lasting approval covers one site."""
         [facet] = super().facets(call)
         site = urlsplit(sessions.current_url(call.tool_env)).netloc.rpartition("@")[2]
         return [Facet(facet.arguments, subject=site or "no site")]
 
     async def prepare(self, call: Invocation) -> JsonObject:
-        """So that nobody is asked about a ref that is stale."""
+        """Looks up the element first, so that nobody is asked to approve a stale ref."""
         async with self._visiting(call.tool_env) as (visit, _):
             target = await visit.tab(call.tool_env).target(self.args(call).ref)
         return {"target": run_masker(call.tool_env).text(target.description)}
@@ -167,7 +170,7 @@ class _Action(_BrowserTool[OnElement]):
     async def preview(self, call: Invocation) -> str:
         async with self._visiting(call.tool_env) as (visit, _):
             target = await visit.tab(call.tool_env).target(self.args(call).ref)
-            if contract := call.tool_env.contract:  # The page must outlast the approver's lunch.
+            if contract := call.tool_env.contract:  # The page must stay open until approval.
                 visit.keep_for = max(visit.keep_for, contract.authority.wait.total_seconds())
         return f"{self.verb} {target.description}"
 

@@ -5,7 +5,7 @@ from perdure.tools.shell.terminal import CommandTool, TerminalArguments
 
 
 class CheckChanges(CommandTool[TerminalArguments]):
-    """The verifier runs the command itself, so this is only ever undone."""
+    """The tool of those effects. The verifier runs the command itself, so this only undoes it."""
 
     def __init__(self) -> None:
         super().__init__("verifier command", "", TerminalArguments)

@@ -1,4 +1,7 @@
-"""Decides whether a contract's command runs in the sandbox or with its owner's rights. Blocks."""
+"""Decides whether a contract's command runs in the sandbox or with its owner's rights.
+
+The functions here do blocking I/O.
+"""
 
 import os
 import sys
@@ -24,7 +27,7 @@ _FOUND_UPWARDS = (
     *("package.json", "node_modules", ".npmrc", ".yarnrc.yml", "uv.toml", ".venv", "Gemfile"),
     *("Cargo.toml", ".cargo/config.toml", "go.mod", "go.work", "justfile", "Rakefile"),
 )
-"""What tools look for in each folder above the one that they start in."""
+"""The files that build and test tools look for in each folder above their working folder."""
 _MODULE_ENDINGS = (".py", ".pyc", "/__init__.py")
 
 
@@ -32,10 +35,10 @@ _MODULE_ENDINGS = (".py", ".pyc", "/__init__.py")
 class Confinement:
     findings: inspection.Inspection
     model_folders: set[Path]
-    """Those of its folders in which a model can write, or has."""
+    """The command's folders in which a model can write, or has written."""
     is_sandboxed: bool
     network: Network
-    """In the sandbox."""
+    """The network that the command has if it runs in the sandbox."""
 
     @property
     def can_load_model_code(self) -> bool:
@@ -51,7 +54,8 @@ def words_of(command: ContractCommand) -> str | Sequence[str]:
 
 
 def decide(command: ContractCommand, tool_env: ToolEnvironment) -> Confinement:
-    # A worktree's scripts are copies of the checkout's, and it is there that other runs write.
+    # The checkout is inspected, because a worktree's scripts are copies of its scripts, and other
+    # runs write there.
     settings, workspace = tool_env.settings, real(tool_env.project)
     search_path = tool_env.search_path or settings.environ.get("PATH") or os.defpath
     finalize.note_model_files(settings)
@@ -78,7 +82,7 @@ def _model_folders(found: inspection.Inspection, workspace: Path, settings: Sett
 
 
 def shadowing_files(how: Confinement, tool_env: ToolEnvironment) -> list[Path]:
-    """Where the guard in Python is off: those that take the place of one of Python's modules."""
+    """Returns the files that would shadow a standard module, if the Python import guard is off."""
     if not (how.model_folders and how.findings.drops_python_guard):
         return []
     folders = {
@@ -96,7 +100,7 @@ def sandbox_of(command: CommandRights, tool_env: ToolEnvironment) -> str:
 
 
 def _follows_own_model(command: ContractCommand, tool_env: ToolEnvironment) -> bool:
-    """Whether the contract's own model may have written there, in this run or an earlier one."""
+    """Whether the contract's model may have written in the workspace, in any of its runs."""
     contract = tool_env.contract
     if contract is None or contract.steps or _WRITING_TOOLS.isdisjoint(registry.offered(contract)):
         return False

@@ -1,4 +1,4 @@
-"""The variables that a command of the contract gets. Blocks."""
+"""The environment variables that a contract's command gets. The functions here do blocking I/O."""
 
 import os
 import re
@@ -27,13 +27,13 @@ _PREFIXES = {
     **dict.fromkeys(("boto3", "botocore"), ("AWS_",)),
     **dict.fromkeys(("psql", "psycopg", "psycopg2"), ("PG",)),
 }
-"""Of the variables that a program or library reads by itself, where that is not its own name."""
+"""The prefixes of the variables that a program or library reads, if not its own name."""
 
 
 def variables(
     command: CommandRights, tool_env: ToolEnvironment, how: Confinement
 ) -> dict[str, str]:
-    """Raises ToolError if a secret that it names is not set."""
+    """Returns the command's environment. Raises ToolError if a secret that it names is not set."""
     passed = _without_secrets(tool_env, how) | _python_guard(tool_env, how)
     for name in command.secrets:
         if not (value := tool_env.settings.get(name)):
@@ -45,7 +45,7 @@ def variables(
 
 
 def with_python_guard(argv: Sequence[str]) -> list[str]:
-    """A command that sets PYTHONPATH itself would take the guard away."""
+    """Renames PYTHONPATH in a command that sets it, so that the import guard stays on."""
     words, program = list(argv), argv[0].rpartition("/")[2]
     for index, word in enumerate(words[1:], 1):
         if program == "env" and word.startswith("PYTHONPATH="):
@@ -57,7 +57,7 @@ def with_python_guard(argv: Sequence[str]) -> list[str]:
 
 
 def withheld(command: CommandRights, tool_env: ToolEnvironment, how: Confinement) -> list[str]:
-    """The variables that are set, that it seems to read, and that it does not get."""
+    """Returns the variables that are set, and that the command seems to read but does not get."""
     lacking = owner_environment(tool_env).keys() - {
         *_without_secrets(tool_env, how),
         *command.secrets,
@@ -91,7 +91,7 @@ def _without_secrets(tool_env: ToolEnvironment, how: Confinement) -> dict[str, s
 
 
 def _python_guard(tool_env: ToolEnvironment, how: Confinement) -> dict[str, str]:
-    """The variables that make Python load `python_start/sitecustomize.py`, and set it up."""
+    """Returns the variables that load and configure `python_start/sitecustomize.py`."""
     if not how.model_folders:
         return {}
 

@@ -1,4 +1,7 @@
-"""Runs a command with its owner's rights, but out of reach of Perdure's home. Blocks."""
+"""Runs a command with its owner's rights, but with Perdure's home hidden.
+
+The functions here do blocking I/O.
+"""
 
 import os
 from collections.abc import Sequence
@@ -13,14 +16,18 @@ from perdure.tools.workspace import git
 from perdure.tools.workspace.changes import comparison
 
 _CAP_PERFMON = "38"
-"""It lets root read the worker's environment. An older libcap lacks its name."""
+"""CAP_PERFMON lets root read the worker's environment. An older libcap lacks its name."""
 _WAYS_AROUND_A_MOUNT = ("CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH", _CAP_PERFMON)
 _SSH_INCLUDES = Path("/etc/ssh/ssh_config.d")
-"""In a user namespace root's files seem to be nobody's, and ssh then refuses to start."""
+"""In a user namespace, root's files appear to belong to `nobody`, and ssh then refuses to start."""
 
 
 def argv_for(tool_env: ToolEnvironment, argv: Sequence[str], *, protects: bool) -> list[str]:
-    """With `protects`, it cannot change the protected files either, or git's hooks and config."""
+    """Returns the bubblewrap command line.
+
+    With `protects`, the command cannot change the protected files either, or git's hooks and
+    config.
+    """
     plan = {Path("/"): MountAccess.WRITE, tool_env.settings.folder(): MountAccess.NONE}
     if os.geteuid() and _SSH_INCLUDES.is_dir():
         plan[_SSH_INCLUDES] = MountAccess.NONE
@@ -36,7 +43,8 @@ def argv_for(tool_env: ToolEnvironment, argv: Sequence[str], *, protects: bool) 
     if protects:
         _protect(tool_env, plan)
     drops = [word for name in _WAYS_AROUND_A_MOUNT for word in ("--cap-drop", name)]
-    # By this namespace, the relay before Temporal tells it from its owner's other programs.
+    # The relay in front of Temporal uses the UTS namespace to tell this command from its owner's
+    # other programs.
     return [
         bubblewrap.program(tool_env.settings),
         "--unshare-uts",

@@ -1,7 +1,8 @@
-"""Finds out whether a command can run code from a file that its author did not write. Blocks.
+"""Finds out whether a command can run code from a file that its author did not write.
 
-It reads the command, and the shell and Python scripts that this names. Whatever it does not know
-counts as able to. It looks for what an author writes by habit, and not for what one hides.
+It reads the command, and the shell and Python scripts that this names, with blocking I/O. Any
+unknown program counts as able to. It recognises what authors usually write, and not code that is
+hidden on purpose.
 """
 
 import os
@@ -28,7 +29,7 @@ _FUNCTION = re.compile(r"^\s*(?:function\s+([\w-]+)|([\w-]+)\s*\(\))", re.MULTIL
 _CHANGES_WHAT_RUNS = re.compile(r"\b(PATH|PYTHON(PATH|HOME)|BASH_ENV|ENV|LD_\w+|HOME|GIT_DIR)=")
 _SUBSTITUTION = re.compile(r"\$\((?!\()|`|\bread\b")
 _ARITHMETIC = re.compile(r"\(\([^)]*[a-zA-Z]|\[\[[^]]* -(eq|ne|lt|le|gt|ge) |\blet\b")
-"""Bash runs a command that stands in a variable's text, as in `a[$(command)]`."""
+"""In arithmetic, bash runs a command that is in a variable's text, as in `a[$(command)]`."""
 _PLACEHOLDER = re.compile(r"\{\w+(\.[\w-]+)+\}")
 _SETS_ANY_VARIABLE = re.compile(r"""\b(export|declare|typeset|env)\s+(-\w+\s+)*["']?[$`]""")
 _CLEARS_VARIABLES = re.compile(
@@ -42,30 +43,30 @@ _SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s*)?)?(\S+)(.*)")
 @dataclass
 class Inspection:
     loads_code_because: str | None = None
-    """Why it can run other code, as a clause. None if it cannot."""
+    """Why the command can run other code, as a clause. None if it cannot."""
     programs: set[str] = field(default_factory=set)
     scripts: set[Path] = field(default_factory=set)
-    """Those that it runs."""
+    """The scripts that the command runs."""
     modules: set[Path] = field(default_factory=set)
     """The files beside its Python scripts that those import."""
     own_modules: set[Path] = field(default_factory=set)
-    """Those of them that no model created."""
+    """Those of `modules` that no model created."""
     libraries: set[str] = field(default_factory=set)
-    """The other modules that they import."""
+    """The other modules that the scripts import."""
     drops_python_guard: bool = False
-    """It starts Python in a way that ignores or replaces PYTHONPATH."""
+    """Whether the command starts Python in a way that ignores or replaces PYTHONPATH."""
     arguments: set[Path] = field(default_factory=set)
-    """The existing paths that it gives to programs which can load code."""
+    """The existing paths that the command passes to programs which can load code."""
     folders: set[Path] = field(default_factory=set)
-    """Where it could find code: the workspace, and the folders that it names."""
+    """Where the command could find code: the workspace, and the folders that it names."""
     texts: list[str] = field(default_factory=list)
-    """The command, and its scripts."""
+    """The text of the command and of its scripts."""
 
 
 def inspect(
     command: str | Sequence[str], workspace: Path, search_path: str, settings: Settings
 ) -> Inspection:
-    """`command` is a shell script or an argument list."""
+    """Inspects a command, which is a shell script or an argument list."""
     inspector = _Inspector(workspace, search_path, settings)
     if isinstance(command, str):
         inspector.shell_script(command, 0)
@@ -76,7 +77,7 @@ def inspect(
 
 
 def path_outside(search_path: str, workspace: Path) -> str:
-    """Without the entries at which a file in the workspace could be found."""
+    """Returns PATH without the entries that could lead to a file in the workspace."""
     entries = map(Path, search_path.split(os.pathsep))
     kept = (each for each in entries if each.is_absolute() and not _is_inside(each, workspace))
     return os.pathsep.join(map(str, kept))
@@ -90,7 +91,7 @@ class _Inspector:
     def __init__(self, workspace: Path, search_path: str, settings: Settings) -> None:
         self._workspace, self._search_path, self._settings = workspace, search_path, settings
         self._current = [workspace]
-        """Whether a `cd` still holds depends on subshells and branches, so each counts."""
+        """Every folder that a `cd` enters, since subshells and branches hide which one applies."""
         self._functions: set[str] = set()
         self._runs_python = False
         self.found = Inspection(folders={workspace})
@@ -100,7 +101,8 @@ class _Inspector:
         if self._runs_python and any(map(_CLEARS_VARIABLES.search, found.texts)):
             self._note_python_options(["-E"])
         if found.loads_code_because:
-            # As in `sys.path.insert(0, "../lib")`, or `PYTHONPATH=~/lib`.
+            # Folders can also be named in the text, as in `sys.path.insert(0, "../lib")` or
+            # `PYTHONPATH=~/lib`.
             words = (word.lstrip("-+@") for word in path_words.plain("\n".join(found.texts)))
             paths = [*filter(_LEAVES_FOLDER.match, words)][:_MOST_PATHS]
             named = found.arguments | self._existing(paths)
@@ -109,7 +111,11 @@ class _Inspector:
         return found
 
     def _is_wide(self, folder: Path) -> bool:
-        """It is there to be backed up or measured. A model has always written somewhere in it."""
+        """Whether a folder holds the user's home, or is the temporary folder.
+
+        A command names such a folder to back it up or measure it, and a model has always written
+        somewhere in it.
+        """
         home = disk.real(git.user_home(self._settings.environ))
         return home.is_relative_to(disk.real(folder)) or folder == Path(tempfile.gettempdir())
 
@@ -170,7 +176,7 @@ class _Inspector:
 
     def _loads_no_code(self, name: str, arguments: list[str]) -> bool:
         uses_git = name in ("git", "gh", "glab")
-        # Git takes any folder with such a file for a repository, and obeys the config beside it.
+        # Git treats any folder with a HEAD file as a repository, and obeys the config beside it.
         if uses_git and any((folder / "HEAD").is_file() for folder in self._current):
             return False
         has_hooks = uses_git and any(map(self._has_git_hooks, self._current))
@@ -220,7 +226,7 @@ class _Inspector:
                 each / form for each in beside for form in (f"{name}.py", f"{name}/__init__.py")
             )
             files = set() if name in sys.stdlib_module_names else set(filter(Path.is_file, forms))
-            # What a model has put beside the author's module, or a library, is not meant.
+            # A file that a model created is not the module or library that the author meant.
             own = {each for each in files if not model_files.has_created(self._settings, each)}
             self.found.own_modules |= own
             if not (own or programs.is_harmless_module(name)):
@@ -236,7 +242,10 @@ class _Inspector:
         return None
 
     def _script(self, word: str, read: Callable[[str, int], None] | None, depth: int) -> None:
-        """With no `read`, its first line says what kind it is."""
+        """Inspects a script file with `read`.
+
+        If that is None, its #! line decides how it is read.
+        """
         paths = (scripts.path_of(word, folder) for folder in self._current)
         files = [path for path in paths if os.path.isfile(path)] if read or "/" in word else []  # noqa: PTH113
         if not files:

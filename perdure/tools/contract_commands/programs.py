@@ -40,7 +40,7 @@ _TAKE_CODE_BY_OPTION = {
     "sqlite3": r"--?init|\.(read|load) .*",
     "ssh": r"-F.*",
 }
-"""With the arguments that make each one do so."""
+"""Programs that load code only when given certain arguments, each with a pattern for those."""
 
 RUN_THEIR_INPUT = frozenset({"psql", "mysql", "sqlite3", "ssh"})
 
@@ -56,7 +56,7 @@ _GIT_OPTION = re.compile(r"(-[Cc] \S+ |-\S+ )*")
 _STARTS_GIT = re.compile(r"(pr (create|checkout|merge)|mr (create|checkout)|repo|issue develop)\b")
 
 NEED_PRIVILEGES = frozenset({"sudo", "doas", "su", "pkexec", "crontab", "at"})
-"""They are set-user-ID or set-group-ID, which has no effect in any sandbox."""
+"""Programs that are set-user-ID or set-group-ID, which has no effect in any sandbox."""
 
 _MODULES_THAT_RUN_CODE = frozenset(
     """bdb cProfile code codeop ctypes doctest imp importlib marshal pdb pickle pkgutil profile pty
@@ -66,7 +66,7 @@ _LIBRARIES = frozenset(
     """aiohttp boto3 botocore bs4 dateutil feedparser httpx jsonschema lxml psycopg psycopg2
     pydantic pytz requests slack_sdk stripe urllib3 yaml""".split()  # noqa: SIM905
 )
-"""Those that read no code from the current folder."""
+"""Libraries that are known to load no code from the current folder."""
 _RUNS_CODE = re.compile(
     r"exec[lv]?p?e?|eval|__import__|system|popen|(posix_)?spawn[lvpe]*|(create_)?subprocess_\w+"
     r"|fileConfig|unsafe_load|(Unsafe)?Loader|load_extension"
@@ -74,7 +74,10 @@ _RUNS_CODE = re.compile(
 
 
 def loads_no_code(name: str, arguments: list[str], *, has_git_hooks: bool) -> bool:
-    """A git hook is the owner's, but it usually runs the project's code."""
+    """Whether a program is known to load no code when given these arguments.
+
+    A git hook counts as loading code: it is the owner's, but it usually runs the project's code.
+    """
     if name in _TAKE_CODE_BY_OPTION:
         return not any(re.fullmatch(_TAKE_CODE_BY_OPTION[name], each, re.S) for each in arguments)
     if name == "git":
@@ -86,7 +89,7 @@ def loads_no_code(name: str, arguments: list[str], *, has_git_hooks: bool) -> bo
 
 
 def imports(tree: ast.Module) -> set[str]:
-    """The top-level names."""
+    """Returns the top-level names of the modules that the code imports."""
     names = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -102,7 +105,7 @@ def is_harmless_module(name: str) -> bool:
 
 
 def way_to_run_code(tree: ast.Module) -> str | None:
-    """The first name by which it could."""
+    """Returns the first name in the code through which it could run other code."""
     for node in ast.walk(tree):
         match node:
             case ast.Attribute(value=ast.Name(id="sys"), attr="path"):

@@ -35,11 +35,14 @@ _BUBBLEWRAP_FAILED = re.compile(r"bwrap: (.*)\n?")
 class CommandOutcome:
     finished: ProcessResult
     advice: str
-    """If it failed: what it was kept from, and the line that would grant that."""
+    """After a failure: what the command was denied, and the contract line that would grant it."""
 
 
 class PreparedCommand:
-    """Making one blocks, and raises ToolError."""
+    """A contract's command that is ready to run.
+
+    The constructor does blocking I/O and raises ToolError.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class PreparedCommand:
     ) -> None:
         """`argv` and `variables` are the command's, with their placeholders filled in.
 
-        It cannot change what `instruction_globs` match, if it can load a model's code.
+        A command that can load a model's code cannot change what `instruction_globs` match.
         """
         self._command, self._tool_env = command, tool_env
         self.how = how = confinement.decide(command, tool_env)
@@ -81,7 +84,10 @@ class PreparedCommand:
     async def run(
         self, seconds: float, interrupt: asyncio.Event | None = None, **streams: Any
     ) -> CommandOutcome:
-        """`streams` are options of `run_program`. Raises ToolError only if it was not started."""
+        """Runs the command, passing `streams` to `run_program`.
+
+        Raises ToolError only if it was not started.
+        """
         interrupt = interrupt or asyncio.Event()
         if self.launch_data:
             finished, notes = await self._in_sandbox(self.launch_data, seconds, interrupt, streams)
@@ -132,7 +138,7 @@ class PreparedCommand:
         return self._without_bubblewrap(finished) if hides else finished
 
     def _without_bubblewrap(self, finished: ProcessResult) -> ProcessResult:
-        """It turns its own failure, and a signal that ends the program, into exit codes."""
+        """Decodes the exit codes by which bubblewrap reports its own failure, or a fatal signal."""
         said = _BUBBLEWRAP_FAILED.fullmatch(finished.output + finished.errors)
         if said and finished.exit_code == 1:
             raise ToolError(f"`{self._argv[0]}` could not be started: {said[1]}.")
@@ -144,7 +150,7 @@ class PreparedCommand:
 
     def _advice(self, finished: ProcessResult) -> list[str]:
         advice = []
-        # A test that fails is the model's to mend, and it should not blame the sandbox.
+        # The model must fix a failing test, and should not blame the sandbox for it.
         may_be_why = not isinstance(self._command, CommandCheck) or _DENIED.search(finished.output)
         if self.how.is_sandboxed and may_be_why:
             advice.append(" ".join(describe_sandbox(self.how, "ran")))
@@ -156,7 +162,7 @@ class PreparedCommand:
 def why_cannot_run(
     command: ContractCommand, tool_env: ToolEnvironment, how: confinement.Confinement
 ) -> tuple[str, str] | None:
-    """The cause and the fix."""
+    """Returns the cause and the fix if the command cannot run here."""
     missing = bubblewrap.why_unavailable(tool_env.settings)
     if how.is_sandboxed and missing:
         cause = f"It needs the sandbox{_because(how)}. {missing}"
@@ -176,7 +182,7 @@ def why_cannot_run(
 
 
 def describe_sandbox(how: confinement.Confinement, verb: str = "runs") -> tuple[str, str]:
-    """The fact, and what to add if that is too little."""
+    """Returns a sentence on the command's sandbox, and one on how to allow it more."""
     reach = f"{network.describe(how.network)} and only the variables under `secrets`"
     fact = f"It {verb} in the sandbox, {reach}{_because(how)}."
     hosts = "" if how.network is True else "`network: [HOST]` or `network: true`, or "
@@ -195,7 +201,10 @@ def _because(how: confinement.Confinement) -> str:
 
 
 def _require_program(program: str, tool_env: ToolEnvironment, env: dict[str, str]) -> None:
-    """Bubblewrap would report a missing one as an exit code, as if it had run."""
+    """Raises ToolError if the program cannot be run.
+
+    Bubblewrap would report that as an exit code, as if the program had run.
+    """
     path = tool_env.workspace / program if "/" in program else program
     folders = (str(tool_env.workspace / entry) for entry in env.get("PATH", "").split(":"))
     if not (tool_env.workspace.is_dir() and shutil.which(path, path=":".join(folders))):

@@ -1,4 +1,4 @@
-"""The ledger's side of a tool that rewrites one file: prepare, run, check and undo."""
+"""The base of the tools that rewrite one file, with their prepare, run, check and undo."""
 
 import asyncio
 import difflib
@@ -43,7 +43,7 @@ from perdure.tools.workspace.changes import model_files, storage, undo
 from perdure.tools.workspace.changes.record import ChangeRecord, FileChange, FileVersion
 
 _LONGEST_DIFF = 2000
-"""Changed lines that are compared one by one. Beyond that, difflib can take minutes."""
+"""The most changed lines that are compared one by one. Beyond that, difflib can take minutes."""
 
 
 def _known(label: str | None) -> str | None:
@@ -100,17 +100,23 @@ class _Edit:
     new_folders: int
     status: FileStatus | None
     encoding: str | None
-    """Of both sides, unless they are Unicode. The new one may be too short to identify."""
+    """The encoding of both versions, unless it is Unicode.
+
+    The new one may be too short to identify.
+    """
 
 
 class FileEdit(TypedTool[Args]):
     traits = ToolTraits(EffectClass.CHECKABLE, UndoKind.EXACT)
     replaces_all = False
-    """Whether the new content is the model's alone, so that it must have seen the old."""
+    """Whether the model replaces the whole content, so that it must have seen the old content."""
 
     @abstractmethod
     def rewrite(self, tool_env: ToolEnvironment, args: Args, old: bytes | None) -> bytes:
-        """The file's new content. `old` is None if there is no such file. Raises ToolError."""
+        """Returns the file's new content.
+
+        `old` is None if there is no such file. Raises ToolError.
+        """
 
     def timeout(self, call: Invocation) -> float:
         with suppress(ToolError):
@@ -148,7 +154,10 @@ class FileEdit(TypedTool[Args]):
         return {call.prepared["path"]: await asyncio.to_thread(self._text_left, call)}
 
     def records(self, call: Invocation, receipt: Any) -> list[ChangeRecord]:
-        """Times and modes are missing in store format 1, and after a crash."""
+        """Returns the edit's record.
+
+        Times and modes are missing in store format 1 and after a crash.
+        """
         prepared, receipt = call.prepared, receipt or {}
         name, old = prepared["path"], prepared["before"]
         before = FileVersion(stat.S_IFREG, 0, prepared.get("modified"), old) if old else None
@@ -201,9 +210,8 @@ class FileEdit(TypedTool[Args]):
             now = FileVersion(
                 stat.S_IFREG, len(edit.old or b""), edit.status.modified, digest(edit.old)
             )
-            from perdure.tools.files import (
-                freshness,
-            )  # It needs the store, and `validate` does not.
+            # Imported late, since `validate` must not load the store.
+            from perdure.tools.files import freshness
 
             freshness.require_seen(call.tool_env, call.author, edit.name, now)
         return {
@@ -268,7 +276,7 @@ def _diff(tool_env: ToolEnvironment, edit: _Edit) -> str:
         sides = (edit.old or b"", edit.new)
         told = (f"{len(side):,} bytes (SHA-256 {str(digest(side))[:16]})" for side in sides)
         return f"{edit.name}: binary content, {' → '.join(told)}"
-    # Masked here, since the diff's own prefixes would hide a secret of several lines.
+    # Masking comes first, since the diff's prefixes would hide a secret of several lines.
     masked = (access.masked(tool_env, edit.name, side.text) for side in (old, new))
     before, after = (side.splitlines(keepends=True) for side in masked)
     names = "/dev/null" if edit.old is None else f"a/{edit.name}", f"b/{edit.name}"

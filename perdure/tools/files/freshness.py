@@ -1,7 +1,8 @@
-"""Keeps a model from overwriting an edit that it has not seen. Functions block.
+"""Keeps a model from overwriting an edit that it has not seen.
 
 An agent knows a file from its last read or write, or else from a `file` source. It also knows what
-its own calls have made of that content since. Any other content is somebody else's work.
+its own calls have made of that content since. Any other content is somebody else's work. The
+synchronous functions here do blocking I/O.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ from perdure.tools.workspace.changes.record import WORKER_SOCKET, FileVersion, d
 
 _MOST_SHOWN = 10
 _LARGEST_HASHED = 200_000_000
-"""Bytes, and more than any tool reads."""
+"""The largest file that is hashed, in bytes. It is more than any tool reads."""
 _HAPPENED = (EffectState.DONE, EffectState.COMPENSATION_FAILED, EffectState.COMPENSATED)
 _RECORD = col(EffectRow.prepared)["record"].as_string()
 _PATH = col(EffectRow.prepared)["path"].as_string()
@@ -54,7 +55,7 @@ class _OwnChange:
     before: FileVersion | None
     after: FileVersion | None
     needs_no_read: bool
-    """Nothing in the file afterwards came from its earlier content."""
+    """Whether nothing in the new content came from the earlier content."""
     is_undone: bool
 
 
@@ -89,9 +90,9 @@ async def answering(
 
 
 def _known_files(tool_env: ToolEnvironment, author: CallAuthor, script: str) -> list[str]:
-    """The keys of those that the agent has read, and of those that its script names.
+    """Returns the path keys of the files that the agent has read, or that its script names.
 
-    A file that only an earlier command wrote counts if it is named. Otherwise a build would be
+    A file that only an earlier command wrote counts only if it is named. Otherwise a build would be
     stopped at each product that the owner has built again.
     """
 
@@ -149,7 +150,7 @@ def _unseen(
 
 
 def shown_by_cat(tool_env: ToolEnvironment, script: str, output: str) -> dict[str, str | None]:
-    """The files that the script names after `cat` and whose whole text is in its output."""
+    """Returns the files that the script names after `cat` and whose whole text is in its output."""
     if "cat" not in script:
         return {}
     commands = (command.text for command in parser.commands(script))
@@ -169,7 +170,7 @@ def shown_by_cat(tool_env: ToolEnvironment, script: str, output: str) -> dict[st
 
 
 def _advice(author: CallAuthor, name: str) -> str:
-    if not author.tools:  # A staged write, which the model can no longer correct.
+    if not author.tools:  # This is a staged write, which the model can no longer correct.
         return "Run it again, to work from the file as it is now."
     keep = "and keep those changes in what you write."
     if "read_file" in author.tools:
@@ -183,7 +184,10 @@ def _advice(author: CallAuthor, name: str) -> str:
 def _history(
     db: Session, tool_env: ToolEnvironment, author: CallAuthor, name: str, now: FileVersion
 ) -> tuple[_Read | None, Sequence[EffectRow]]:
-    """With the agent's calls that may have changed the file, oldest first."""
+    """Returns the agent's last read of the file, and its calls that may have changed it.
+
+    The calls are oldest first.
+    """
     agent, before = db.get_one(TranscriptRow, author.transcript_id), author.step
     agents = [agent.id]
     # A sub-agent that has not read the file works from what its parent told it.
@@ -203,14 +207,20 @@ def _history(
 
 
 def _fork_origins(db: Session, tool_env: ToolEnvironment) -> Iterator[TranscriptId]:
-    """A fork is another try at the same work, and may replace what the earlier try wrote."""
+    """Yields the transcripts of the runs that this one was forked from.
+
+    A fork is another try at the same work, and may replace what the earlier try wrote.
+    """
     run = db.get(RunRow, tool_env.run_id)
     while run and run.forked_from and (run := db.get(RunRow, run.forked_from)):
         yield transcript.transcript_of(run)
 
 
 def _in_sources(db: Session, tool_env: ToolEnvironment, name: str) -> _Read | None:
-    """Sources are read on this machine, also when the file tools work on another."""
+    """Returns the read of this file by a `file` source, if there was one.
+
+    Sources are read on this machine, so they do not count when the file tools work on another.
+    """
     if not (tool_env.contract and tool_env.contract.sources) or remote_folder(tool_env):
         return None
     snapshots, key = runs.snapshots(db, RunId(tool_env.run_id)), path_key(name)

@@ -13,7 +13,7 @@ from perdure.tools.workspace.globs import Globs, fixed_part
 
 
 def require_writable(tool_env: ToolEnvironment, given: str, path: Path) -> None:
-    """Raises Refused if the resolved `path` is one of the contract's, git's or Perdure's files."""
+    """Raises ToolRefused if the resolved `path` belongs to the contract, git or Perdure."""
     if _is_among(path, [tool_env.workspace / file for file in tool_env.protected]):
         raise ToolRefused(f"{given} belongs to this run's contract, so it is read-only.")
     if _is_among(path, installation.paths_in(workspace_paths.root(tool_env))):
@@ -37,7 +37,10 @@ def protected_globs(tool_env: ToolEnvironment) -> Globs:
 
 
 def resolved_globs(tool_env: ToolEnvironment) -> list[str]:
-    """The contract's `protect`. A glob that starts with a symlink also covers where that leads."""
+    """Returns the contract's `protect` globs.
+
+    One that starts with a symlink also covers its target.
+    """
     top, found = workspace_paths.root(tool_env), list(tool_env.protect)
     for parts in (PurePosixPath(glob).parts for glob in tool_env.protect):
         named = top.joinpath(*(fixed := fixed_part(parts)))

@@ -1,4 +1,4 @@
-"""`read_file`, `write_file` and `patch`."""
+"""The `read_file`, `write_file` and `patch` tools."""
 
 import asyncio
 import hashlib
@@ -39,12 +39,15 @@ from perdure.tools.typed import TypedTool
 
 LARGEST_READ = 100_000_000
 PAGE = 29_000
-"""Characters. With its note, a page stays under the size at which results are paged again."""
+"""Characters in a page. With its note, it stays under the size at which results are paged again."""
 _MOST_NAMES = 20
 
 
 def _without_numbers(schema: JsonObject) -> None:
-    """A small model copies them into its call, and then reads a single line."""
+    """Removes the default and the minimum.
+
+    A small model would copy them into its call, and then read a single line.
+    """
     del schema["default"], schema["minimum"]
 
 
@@ -101,7 +104,8 @@ def _read(call: Invocation, args: ReadArguments) -> InvocationResult:
             except charsets.NotText:
                 told = f"{args.path} is a binary file of {size:,} bytes, not text."
                 return InvocationResult(told, is_error=True, seen=seen)
-            # Masked before it is cut into pages, or half a secret would go unrecognised.
+            # Masking comes before paging, because a secret that was cut in half would not be
+            # recognised.
             page = _page(
                 text_stream.masked(tool_env, run_masker(tool_env), file, encoding, args.path), args
             )
@@ -202,7 +206,8 @@ class Patch(FileEdit[PatchArguments]):
         try:
             return self._patched(tool_env, args, old)
         except ToolError:
-            # Nobody is asked about a patch that fails, so its error must tell nothing of the file.
+            # Nobody is asked to approve a failing patch, so its error must reveal nothing of the
+            # file.
             if not access.is_guarded(tool_env, args.path):
                 raise
         raise ToolError(
@@ -245,7 +250,7 @@ def _cannot_hold(path: str, encoding: charsets.Encoding, error: UnicodeEncodeErr
 
 
 def _patterns(wanted: str, document: text.TextFile) -> Iterator[str]:
-    """For the text as it was typed, and then for what looks the same on a screen."""
+    """Yields a pattern for the exact text, and then one for text that looks the same."""
 
     def alike(line: str) -> str:
         forms = ({c, unicodedata.normalize("NFD", c)} for c in file_names.comparable(line))
@@ -263,7 +268,7 @@ def _patterns(wanted: str, document: text.TextFile) -> Iterator[str]:
 
 
 def _split_outside(pattern: str, content: str, hidden: list[KeyMatch]) -> list[str]:
-    """Like `re.split`, but no match touches a secret: a patch could spell one out, or break it."""
+    """Splits like `re.split`, but skips secrets, which a patch could reveal or break."""
     pieces, start, position, search = [], 0, 0, re.compile(pattern).finditer
     for first, last, _ in [*sorted(hidden), (len(content), len(content), "")]:
         for found in search(content, position, first):

@@ -1,4 +1,4 @@
-"""`search_files`."""
+"""The `search_files` tool."""
 
 import asyncio
 import io
@@ -43,7 +43,7 @@ _LONGEST_LINE = 300
 _LONGEST_RESULT = 25_000
 _MOST_REPEATS = 100_000
 _LONGEST_MATCH = 50_000
-"""Characters. A large file is searched in pieces, which overlap by this much."""
+"""A large file is searched in pieces, which overlap by this many characters."""
 
 
 class SearchArguments(Arguments):
@@ -102,7 +102,7 @@ def _search(call: Invocation, args: SearchArguments) -> str:
                 encoding = charsets.identify(file, args.encoding, default)
             except charsets.UnknownEncoding as why:
                 encoding, in_doubt[name] = charsets.UNKNOWN, why
-            # Searches the masked text, or a pattern could spell out a secret letter by letter.
+            # The masked text is searched, or patterns could reveal a secret character by character.
             pieces = text_stream.masked(
                 tool_env, masker, file, encoding, name if is_candidate(path) else None
             )
@@ -142,7 +142,10 @@ def _no_matches(args: SearchArguments) -> str:
 def _contents(
     tool_env: ToolEnvironment, given: str, may_search: Callable[[str], bool]
 ) -> tuple[Iterable[tuple[str, IO[bytes]]], list[str]]:
-    """The files by name, and a list of the unreadable ones that fills as they are gone through."""
+    """Returns the open files with their names, and a list of the unreadable ones.
+
+    The list fills as the files are iterated.
+    """
     if far := remote_folder(tool_env):
         files, left_out = far.texts(far.locate(given), LARGEST_SEARCHED)
         return [(name, io.BytesIO(files[name])) for name in files if may_search(name)], left_out
@@ -181,10 +184,10 @@ def _compile(pattern: str) -> regex.Pattern[str]:
 
 
 def _matches(pattern: regex.Pattern[str], pieces: Iterable[str], deadline: float) -> Iterator[str]:
-    """Each line in which a match starts, after its number."""
+    """Yields each line in which a match starts, prefixed with its number."""
     text, position, number = "", 0, 1
-    dropped = 0  # Characters of the first line in `text` that came before it.
-    is_reported = False  # The line at `position`.
+    dropped = 0  # How many characters of the first line were cut from the start of `text`.
+    is_reported = False  # Whether the line at `position` has been yielded.
     for piece in chain(pieces, [None]):
         text += unicodedata.normalize("NFC", piece or "")
         if piece is not None and len(text) < text_stream.PIECE:
@@ -211,7 +214,7 @@ def _matches(pattern: regex.Pattern[str], pieces: Iterable[str], deadline: float
 
 
 def _line_at(text: str, at: int, dropped: int) -> str:
-    """The line, or if it is long, the part of it around `at`."""
+    """Returns the line, or if it is long, the part of it around `at`."""
     start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
     start, end = start or -dropped, len(text) if end < 0 else end
     if end - start <= _LONGEST_LINE:
@@ -223,7 +226,10 @@ def _line_at(text: str, at: int, dropped: int) -> str:
 def _files(
     tool_env: ToolEnvironment, start: Path, may_search: Callable[[Path], bool]
 ) -> Iterator[Path]:
-    """The files to search. Symlinks are passed over: their targets are found by their own names."""
+    """Yields the files to search.
+
+    Symlinks are skipped: their targets are found by their own names.
+    """
     if not start.is_dir():
         yield from filter(may_search, [start])
         return

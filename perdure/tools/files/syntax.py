@@ -20,18 +20,18 @@ _COMMENTS_ALLOWED = re.compile(r"(^|/)([tj]sconfig[^/]*|\.vscode/[^/]*|\.?devcon
 _PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 
 Problem = tuple[int, int, str]
-"""Line, column and message."""
+"""A syntax error's line, column and message."""
 
 
 def note(name: str, old: bytes | None, new: bytes) -> str:
-    """A line to add to the result. Empty unless this write brought the error in."""
+    """Returns a line to add to the result, which is empty unless this write introduced an error."""
     language, find = _LANGUAGES.get(name.rpartition(".")[2].lower(), ("", None))
     if find is None or "." not in name or _COMMENTS_ALLOWED.search(name):
         return ""
     if not (problem := _problem(find, new)):
         return ""
     line, column, message = problem
-    # A model that writes the same broken text again has failed to mend it, and must hear so.
+    # A model that writes the same broken text again has not fixed it, so it is warned again.
     earlier = _problem(find, old) if old and old != new else None
     if old and earlier and _gist(earlier, old) == _gist(problem, new):
         return ""
@@ -45,12 +45,12 @@ def _problem(find: Callable[[str], Problem | None], data: bytes) -> Problem | No
         return None
     try:
         return find(document.text) if document.text.strip() else None
-    except Exception:  # Such as nesting too deep for the parser. The write has happened.
+    except Exception:  # The write has happened, so a failure of the parser is ignored.
         return None
 
 
 def _gist(problem: Problem, data: bytes) -> tuple[str, str]:
-    """What stays the same when an error only moves."""
+    """Returns an error's message and line, which stay the same when the error only moves."""
     document = text.decode(data)
     lines = document.text.split("\n") if document else []
     return re.sub(r"\d+", "", problem[2]), "".join(lines[problem[0] - 1 : problem[0]]).strip()
@@ -96,7 +96,7 @@ def _yaml(source: str) -> Problem | None:
 
     deadline = time.monotonic() + _YAML_SECONDS
     try:
-        # Events only: no tag needs to be known, and no alias is expanded.
+        # Only events are parsed, so no tag needs to be known and no alias is expanded.
         for _ in YAML(typ="safe", pure=True).parse(source):
             if time.monotonic() > deadline:
                 break

@@ -7,16 +7,19 @@ from perdure.core import charsets
 from perdure.core.charsets import UNKNOWN, Encoding, NotText, UnknownEncoding
 
 LARGEST_SHOWN = 200_000
-"""Bytes of a changed file that are kept with the run's record."""
+"""The largest changed file, in bytes, whose text is kept with the run's record."""
 
 
 @dataclass(frozen=True)
 class TextFile:
     raw: str
-    """With the line ends that the file has."""
+    """The text with the file's own line ends."""
     encoding: Encoding
     doubt: UnknownEncoding | None = None
-    """If set, only the ASCII in `raw` is text. The other bytes stand there as surrogates."""
+    """Set if the encoding is unknown.
+
+    Only the ASCII in `raw` is then text, and the other bytes are surrogates.
+    """
 
     @property
     def newline(self) -> str:
@@ -27,12 +30,12 @@ class TextFile:
 
     @property
     def text(self) -> str:
-        """With `\\n` line ends, and with `\\xNN` for each byte that is in doubt."""
+        r"""The text with `\n` line ends, and with `\xNN` for each byte of an unknown encoding."""
         raw = UNKNOWN.decode(self.encode(self.raw), "backslashreplace") if self.doubt else self.raw
         return raw.replace("\r\n" if "\n" in raw else "\r", "\n")
 
     def encode(self, raw: str) -> bytes:
-        """`raw` saved as this file is. Raises UnicodeEncodeError."""
+        """Encodes `raw` in this file's encoding. Raises UnicodeEncodeError."""
         return self.encoding.encode(raw)
 
     def encode_over(self, old: bytes, raw: str) -> bytes:
@@ -44,7 +47,10 @@ class TextFile:
 
 
 def decode(data: bytes, stated: str | None = None, default: str | None = None) -> TextFile | None:
-    """None if the data is binary. The encodings are those of `charsets.identify`."""
+    """Decodes a file, or returns None if it is binary.
+
+    `stated` and `default` are encodings, as for `charsets.identify`.
+    """
     doubt = None
     try:
         encoding = charsets.identify(io.BytesIO(data), stated, default)
@@ -54,11 +60,11 @@ def decode(data: bytes, stated: str | None = None, default: str | None = None) -
         return None
     try:
         return TextFile(encoding.decode(data, encoding.errors), encoding, doubt)
-    except UnicodeDecodeError:  # Half a unit of UTF-16.
+    except UnicodeDecodeError:  # For example, UTF-16 that ends in half a code unit.
         return None
 
 
 def shown(data: bytes, stated: str | None = None) -> str | None:
-    """The text for a run's record, unless it is binary or too large."""
+    """Returns the text for a run's record, unless it is binary or too large."""
     document = decode(data, stated) if len(data) <= LARGEST_SHOWN else None
     return document.text if document else None

@@ -12,9 +12,9 @@ from perdure.tools.base import ToolEnvironment
 from perdure.tools.sensitive import access, values
 
 PIECE = 256 * 1024
-"""Characters."""
+"""The characters in one piece."""
 _AHEAD = 64 * 1024
-"""Read beyond each cut, so that a secret which lies across it is still recognised."""
+"""Characters that are read beyond each cut, so that a secret across it is still recognised."""
 _AROUND = 512
 """Characters on either side of a key that tell whether it is one, and where it ends."""
 
@@ -22,11 +22,14 @@ _AROUND = 512
 def masked(
     tool_env: ToolEnvironment, masker: Masker, file: IO[bytes], encoding: Encoding, name: str | None
 ) -> Iterator[str]:
-    """With `\\n` line ends. `name` is the file's, unless it is known to hold no credentials."""
+    r"""Yields the file's text in pieces, with secrets masked and with `\n` line ends.
+
+    `name` is the file's name, or None if it is known to hold no credentials.
+    """
     errors = "backslashreplace" if encoding == UNKNOWN else "replace"
     text, done, size = "", 0, PIECE
     if name and (remote_folder(tool_env) or access.is_guarded(tool_env, name)):
-        size = values.LARGEST  # A credential file is parsed, and that needs its start in one piece.
+        size = values.LARGEST  # A credential file is parsed, which needs its start in one piece.
     for piece in chain(_with_plain_line_ends(encoding.pieces(file, errors)), [None]):
         text += piece or ""
         if piece is not None and len(text) < size + _AHEAD:
@@ -37,7 +40,7 @@ def masked(
             if start < cut and end > done:
                 spans.append(KeyMatch(max(start - done, 0), end - done, kind))
                 cut = max(cut, end)
-        if piece is not None and cut > len(text) - _AROUND:  # A secret that may go on.
+        if piece is not None and cut > len(text) - _AROUND:  # A secret may continue past the cut.
             size *= 2
             continue
         yield storable(replace_spans(text[done:cut], spans))
@@ -45,7 +48,10 @@ def masked(
 
 
 def _with_plain_line_ends(pieces: Iterable[str]) -> Iterator[str]:
-    """A lone CR ends a line only in a file that starts with no other line ends."""
+    r"""Converts line ends to `\n`.
+
+    A lone CR ends a line only in a file that starts with no other line ends.
+    """
     held, has_cr_ends = "", None
     for piece in pieces:
         piece, held = (held + piece).removesuffix("\r"), "\r" * piece.endswith("\r")

@@ -12,12 +12,12 @@ LONGEST_PATH = 4096
 
 
 def root(tool_env: ToolEnvironment) -> Path:
-    """The workspace with its symlinks followed."""
+    """Returns the workspace with its symlinks followed."""
     return real(tool_env.workspace)
 
 
 def resolve(tool_env: ToolEnvironment, path: str | Path) -> Path:
-    """Where `path` leads, with every symlink followed. It need not exist.
+    """Returns where `path` leads, with every symlink followed. It need not exist.
 
     Raises ToolError if that is outside the workspace or inside Perdure's home.
     """
@@ -37,19 +37,19 @@ def resolve(tool_env: ToolEnvironment, path: str | Path) -> Path:
 
 
 def resolve_typed(tool_env: ToolEnvironment, given: str) -> Path:
-    """`resolve` for a file tool, whose caller cannot see how a name is spelt on the disk."""
+    """Resolves a path for a file tool, whose caller cannot see how a name is spelt on the disk."""
     if not os.path.lexists(root(tool_env) / given):
-        resolve(tool_env, given)  # Refuses what is no path, in the words that were given.
+        resolve(tool_env, given)  # An error then quotes the path as it was given.
     return resolve(tool_env, file_names.on_disk(root(tool_env), given))
 
 
 def relative(tool_env: ToolEnvironment, resolved: Path) -> str:
-    """How a resolved path is shown, stored and matched."""
+    """Returns the relative form in which a resolved path is shown, stored and matched."""
     return resolved.relative_to(root(tool_env)).as_posix()
 
 
 def identity(path: Path) -> tuple[int, int] | None:
-    """Equal for all names of one file: hard links, and spellings that differ in case."""
+    """Returns the device and inode, which hard links and spellings in another case share."""
     try:
         status = path.stat()
     except OSError:

@@ -14,9 +14,10 @@ from perdure.tools.mcp.tool import McpTool
 
 
 def shelf(settings: Settings, contract: Contract | None, *, fresh: bool) -> ExternalTools:
-    """Every server's tools, as they were last listed. Blocks, and raises only BadTool.
+    """Returns every server's tools, as they were last listed.
 
-    If `fresh`, the servers that the contract names are asked again first.
+    If `fresh`, the servers that the contract names are asked again first. This does blocking I/O.
+    Raises only BadTool.
     """
     config = settings.config()
     wanted = set(config.mcp if contract is None else _named(contract, config))
@@ -33,7 +34,7 @@ def shelf(settings: Settings, contract: Contract | None, *, fresh: bool) -> Exte
 
 
 def _named(contract: Contract, config: Config) -> Iterator[str]:
-    """So that a server which hangs holds up no contract that has no use for it."""
+    """Yields the servers that a contract uses, so that no other server can delay it."""
     names = {*contract.tools, *contract.mcp, *(step.tool for step in contract.steps)}
     names |= {use.tool for terms in contract.mcp.values() for use in terms.uses.values()}
     names |= {rule.tool for level in LEVELS for rule in getattr(contract.authority, level)}

@@ -1,4 +1,4 @@
-"""One connection to a server. Whatever goes wrong becomes "not sent" or "unknown" here."""
+"""One connection to an MCP server. Every failure is classified here as not sent or unknown."""
 
 import asyncio
 import logging
@@ -22,17 +22,17 @@ from perdure.tools.mcp.transports import ServerProcess, ServerRejected, over_htt
 _MOST_TOOLS = 2_000
 _LONGEST_EXCERPT = 600
 _GOODBYE = 1.0
-"""Seconds that a server gets to end by itself."""
+"""Seconds that a server is given to exit by itself."""
 _WE = Implementation(name="perdure", version=version("perdure"))
 
-# These log URLs and servers' output whole, with any secret in them.
+# These loggers print whole URLs and servers' output, with any secret in them.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
 for _logger in ("mcp", "client"):
     logging.getLogger(_logger).setLevel(logging.CRITICAL)
 
 
 class Connection:
-    """It starts to connect when it is made. Once it has failed it stays closed."""
+    """A connection that starts to connect when it is created, and stays closed after a failure."""
 
     def __init__(self, launch: ServerLaunch) -> None:
         self.launch = launch
@@ -46,7 +46,10 @@ class Connection:
         self._listing = asyncio.create_task(self._list())
 
     async def tools(self) -> list[ToolEntry]:
-        """As they are now. Those who ask at the same time share one request. Raises ToolError."""
+        """Returns the server's current tools.
+
+        Concurrent callers share one request. Raises ToolError.
+        """
         if self._listing.done() and self.is_open:
             self._listing = asyncio.create_task(self._list())
         return await self.last_tools()
@@ -58,7 +61,10 @@ class Connection:
         return found
 
     async def is_alive(self) -> bool:
-        """Asks the server. A call that found it gone would be left in doubt."""
+        """Checks that the server still responds.
+
+        A call that found it gone would be left in doubt.
+        """
         try:
             await (await self._ready()).list_tools()
         except Exception:
@@ -66,7 +72,7 @@ class Connection:
         return self.is_open
 
     async def call(self, tool: str, arguments: JsonObject, seconds: float) -> JsonObject:
-        """The server's result. Raises ToolError only if the tool certainly did not run."""
+        """Returns the server's result. Raises ToolError only if the tool certainly did not run."""
         if not self.is_open:
             raise ToolUnavailable(self._tell("was being restarted"))
         try:
@@ -74,7 +80,7 @@ class Connection:
                 result = await (await self._ready()).session.call_tool(tool, arguments)
         except Exception as error:
             code = error.code if isinstance(error, MCPError) else None
-            if code == INVALID_PARAMS:  # Some servers say this of their own output too.
+            if code == INVALID_PARAMS:  # Some servers also send this for their own invalid output.
                 return {"isError": True, "content": [{"type": "text", "text": str(error)}]}
             if code == METHOD_NOT_FOUND:
                 raise ToolError(self._tell(self._what(error))) from None
@@ -86,7 +92,7 @@ class Connection:
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     def give_up(self) -> None:
-        """Ends a server that may be stuck, which must not act after its call was written off."""
+        """Kills a server that may be stuck, so that it cannot act after its call was abandoned."""
         self._shut(0)
 
     async def close(self) -> None:
@@ -115,7 +121,7 @@ class Connection:
     async def _keep(self) -> None:
         transport = over_http(self.launch) if self.launch.url else self._program.over_stdio()
         try:
-            # A result that breaks its own schema still tells that the call happened.
+            # A result that breaks its own schema still shows that the call happened.
             async with Client(
                 transport, client_info=_WE, cache=None, validate_tool_results=False
             ) as client:
@@ -172,7 +178,7 @@ class Connection:
         return (ToolError if lasting else ToolUnavailable)(self._tell(self._what(error)))
 
     def _what(self, error: Exception) -> str:
-        """Completes "The server …"."""
+        """Describes an error in a clause that completes "The server …"."""
         match _root(error):
             case ServerRejected(status=429):
                 return "answered 429: too many requests"
@@ -194,7 +200,7 @@ class Connection:
                 return f"failed: {type(other).__name__}: {self._excerpt(str(other))}"
 
     def _tell(self, what: str) -> str:
-        # Masked before it is cut, since half a secret would not be recognised.
+        # Masking comes first, because a secret that was cut in half would not be recognised.
         said = self.launch.masker.text(self._program.said).strip()[-_LONGEST_EXCERPT:]
         last = f" Its last output: {one_line(said, _LONGEST_EXCERPT)}" if said else ""
         return f"The MCP server `{self.launch.name}` {what}.{last}"
@@ -216,5 +222,5 @@ def _was_not_sent(error: Exception) -> bool:
     if isinstance(
         root, ServerRejected | httpx2.ProxyError | httpx2.ConnectError | httpx2.ConnectTimeout
     ):
-        return root.request.method == "POST"  # A GET resumes the answer to a call that was sent.
+        return root.request.method == "POST"  # A GET only resumes the response to a sent call.
     return isinstance(root, SessionNotFoundError)

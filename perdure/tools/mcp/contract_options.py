@@ -77,7 +77,7 @@ class ConfiguredMcpTool(Tool):
         await self._tool.let_go(tool_env)
 
     def timeout(self, call: Invocation) -> float:
-        """The call or its undo may each be followed or preceded by the check."""
+        """Returns the time limit of the call or its undo, plus that of the check."""
         seconds = {
             key: self._helpers[use.tool].timeout(call) for key, use in self._terms.uses.items()
         }
@@ -142,7 +142,7 @@ class ConfiguredMcpTool(Tool):
             with as_tool_error():
                 result = await self._helpers[undo.tool].run(self._call_of(undo, call, key, receipt))
         except ToolError as error:
-            if self.traits.undo_class is EffectClass.KEYED:  # It says nothing of an earlier send.
+            if self.traits.undo_class is EffectClass.KEYED:  # An earlier send may have succeeded.
                 raise ToolUnavailable(str(error)) from None
             raise
         if result.is_error:
@@ -154,7 +154,8 @@ class ConfiguredMcpTool(Tool):
         try:
             return await helper.run(call)
         except ToolError as error:
-            # That is how an action tells of a 404. From a server's tool it means "not asked".
+            # An action reports a 404 as ToolError. From an MCP tool, it means the call was not
+            # made.
             if isinstance(helper, ActionTool) and not isinstance(error, ToolUnavailable):
                 return InvocationResult(str(error), is_error=True)
             raise
@@ -178,7 +179,7 @@ class ConfiguredMcpTool(Tool):
 
 
 def with_terms(shelf: ExternalTools, contract: Contract) -> ExternalTools:
-    """Raises BadTool."""
+    """Wraps the tools that the contract configures under `mcp`. Raises BadTool."""
     served = {tool.spec.name: tool for tools in shelf.tools.values() for tool in tools}
     helpers = served | {name: ActionTool(name, each) for name, each in contract.actions.items()}
     bound: dict[str, Tool] = {}

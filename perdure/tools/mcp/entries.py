@@ -18,18 +18,18 @@ _LARGEST_SCHEMA = 100_000
 
 class ToolEntry(BaseModel):
     own_name: str
-    """What the server calls it."""
+    """The server's own name for the tool."""
     spec: ToolSpec
     renamed: dict[str, str]
     """What the server calls the arguments that have another name in `spec`."""
     says_read_only: bool
     says_idempotent: bool
     obstacle: str | None
-    """Why it cannot be called."""
+    """Why the tool cannot be called, if it cannot."""
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        """What the server's settings may call it."""
+        """The names by which the server's settings may refer to the tool."""
         return self.own_name, self.spec.name, self.spec.name.partition("__")[2]
 
 

@@ -18,7 +18,7 @@ _PASSED_ON = re.compile(
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
 )
 _ROUTE = re.compile(r"npm_config_registry|(pip|uv)_index_url|uv_default_index", re.IGNORECASE)
-"""What `npx` and `uvx` need to fetch a server. Passed on unless it holds a password."""
+"""Variables that `npx` and `uvx` need to fetch a server. One that holds a password is left out."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,10 @@ class ServerLaunch:
 def launch_of(
     name: str, server: McpServer, settings: Settings, search_path: str | None
 ) -> ServerLaunch:
-    """Blocks briefly, and raises ToolError."""
+    """Fills in a server's settings and finds its program.
+
+    This does brief blocking I/O. Raises ToolError.
+    """
 
     def secret(found: re.Match[str]) -> str:
         if value := settings.get(found[1]):
@@ -67,7 +70,7 @@ def launch_of(
 
     path = search_path or settings.environ.get("PATH", os.defpath)
     env = _inherited(settings) | {"PATH": path} | filled(server.env)
-    # Not the workspace, where `npx` or `python -m` would pick up code that the model wrote.
+    # The default is not the workspace, where `npx` or `python -m` would load a model's code.
     cwd = Path(_expanded(server.cwd or "~"))
     if not cwd.is_dir():
         raise ToolError(

@@ -41,7 +41,10 @@ _asking: dict[tuple[_Owner, str], asyncio.Task[list[ToolEntry] | ToolError]] = {
 
 
 async def tools(tool_env: ToolEnvironment, server: str) -> list[ToolEntry]:
-    """As the server lists them now. A run asks for each of its tools, and they share a request."""
+    """Returns the server's current tools.
+
+    A run asks once for each tool, so callers share a request.
+    """
     key = _owner(tool_env), server
     if key not in _asking:
         _asking[key] = asyncio.create_task(_tools(tool_env, server))
@@ -61,13 +64,13 @@ async def call(
     *,
     is_read: bool,
 ) -> JsonObject:
-    """Raises ToolError or OutcomeUnknown, within `seconds`."""
+    """Calls a tool within `seconds`. Raises ToolError or OutcomeUnknown."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     while True:
         async with _using(tool_env, server) as held:
             try:
-                # The call gets at least half, or a slow start would leave it in doubt.
+                # The call gets at least half of the time, or a slow start would leave it in doubt.
                 async with asyncio.timeout_at(deadline - seconds / 2):
                     if not await _is_ready(held, probe=not is_read):
                         continue
@@ -90,7 +93,10 @@ async def close_all() -> None:
 
 
 async def _is_ready(held: _Held, *, probe: bool) -> bool:
-    """False if a connection that once worked has closed, so that a new one is worth a try."""
+    """Waits for the connection.
+
+    Returns False if it once worked and has closed, so that a new one is worth a try.
+    """
     if not held.has_worked:
         await _remember(held, await held.connection.last_tools())
     elif probe:
@@ -114,7 +120,7 @@ async def _tools(
 
 
 async def _remember(held: _Held, found: list[ToolEntry]) -> None:
-    """So that a conversation's next turn sees what the server has now."""
+    """Caches the tools, so that a conversation's next turn sees what the server has now."""
     held.has_worked, launch = True, held.connection.launch
     await asyncio.to_thread(tool_cache.keep, launch.settings, launch.name, launch.server, found)
 
@@ -137,7 +143,7 @@ async def _using(tool_env: ToolEnvironment, server: str) -> AsyncIterator[_Held]
 
 
 def _launch(tool_env: ToolEnvironment, name: str) -> ServerLaunch:
-    """Read for each use, so that a server or a secret that was removed stops working at once."""
+    """Reads the settings on each use, so that a removed server or secret stops working at once."""
     try:
         server = tool_env.settings.config().mcp.get(name)
         if server is None:
@@ -145,7 +151,7 @@ def _launch(tool_env: ToolEnvironment, name: str) -> ServerLaunch:
         launch = launch_of(name, server, tool_env.settings, tool_env.search_path)
     except PerdureError as error:
         raise ToolError(str(error)) from None
-    import_module("perdure.tools.mcp.connection")  # On the event loop, it would stop heartbeats.
+    import_module("perdure.tools.mcp.connection")  # A slow import must stay off the event loop.
     return launch
 
 

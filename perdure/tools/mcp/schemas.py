@@ -26,9 +26,10 @@ _MOST_PROBLEMS = 5
 
 
 def portable(schema: JsonObject) -> JsonObject:
-    """An object at the top, with no choice there, and only well-formed keywords of draft 2020-12.
+    """Returns an object schema that has only well-formed keywords of draft 2020-12.
 
-    What is left out only loosens it. The server still checks the rest.
+    It has no `anyOf`, `oneOf` or `allOf` at the top. What is left out only loosens it, and the
+    server still checks the rest.
     """
     top = _cleaned(schema, schema)
     kept = {key: top[key] for key in _DEFINITIONS if key in top}
@@ -47,7 +48,10 @@ def portable(schema: JsonObject) -> JsonObject:
 
 
 def with_plain_names(schema: JsonObject) -> tuple[JsonObject, dict[str, str]]:
-    """Renames arguments such as `$filter`, which Anthropic refuses. Also gives the way back."""
+    """Renames arguments such as `$filter`, which Anthropic refuses.
+
+    Also returns the reverse mapping.
+    """
     names: dict[str, str] = {}
     for name in schema["properties"]:
         plain = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:64] or "_"
@@ -86,7 +90,7 @@ def problems(schema: JsonObject, arguments: JsonObject) -> list[str]:
 def _parts(
     node: JsonObject, root: JsonObject, seen: set[str], *, holds: bool
 ) -> Iterator[tuple[JsonObject, bool]]:
-    """The schemas that describe this one object, each with whether it must hold."""
+    """Yields the schemas that describe this one object, each with whether it must hold."""
     yield node, holds
     if (ref := node.get("$ref")) and ref not in seen:
         seen.add(ref)
@@ -130,7 +134,10 @@ def _cleaned(node: Any, root: JsonObject) -> JsonObject:
 
 
 def _items(node: JsonObject, root: JsonObject) -> JsonObject:
-    """OpenAI refuses an array that has no `items`, or a list of them."""
+    """Returns one schema for an array's items.
+
+    OpenAI refuses an array that has no `items`, or a list of them.
+    """
     items = node.get("items")
     places = items if isinstance(items, list) else node.get("prefixItems")
     if not (isinstance(places, list) and places):

@@ -71,7 +71,10 @@ class McpTool(Tool):
         return self._seconds
 
     def facets(self, call: Invocation) -> list[Facet]:
-        """Only the server knows where a path leads, so no pattern vouches for one with `..`."""
+        """A call with `..` in an argument matches no pattern.
+
+        Only the server knows where a path leads.
+        """
         [facet] = super().facets(call)
         climbs = any(
             re.search(r"""(^|[/\\"])\.\.($|[/\\"])""", v) for v in facet.arguments.values()
@@ -83,7 +86,7 @@ class McpTool(Tool):
         if entry.obstacle:
             raise ToolError(entry.obstacle)
         arguments = {entry.renamed.get(name, name): each for name, each in call.arguments.items()}
-        # What the server fetches cannot be seen, so the address that it is given stands for that.
+        # What the server fetches cannot be seen, so the URLs that it is given are audited instead.
         given = (call.arguments.get(name) for name in ("url", "uri"))
         for url in (self._url, *given):
             if isinstance(url, str) and "://" in url:
@@ -155,7 +158,7 @@ def _parts(content: list[JsonObject]) -> Iterator[str | Image]:
 
 
 def _image(data: str) -> Image | str:
-    """Goes by the bytes, since a provider refuses an image whose stated type is wrong."""
+    """Detects an image's type from its bytes, since a provider refuses a wrong stated type."""
     try:
         return image_of(base64.b64decode(data), "It")
     except UsageError as error:
@@ -165,7 +168,10 @@ def _image(data: str) -> Image | str:
 
 
 def _repeats(texts: list[str], structured: Any) -> bool:
-    """Most servers send the same thing both ways, some of them wrapped in an object."""
+    """Whether the text blocks already hold the structured content.
+
+    Most servers send the same thing both ways, some of them wrapped in an object.
+    """
     shown = [*texts, *map(_json_in, texts)]
     wrapped = list(structured.values()) if isinstance(structured, dict) else []
     return structured in shown or (len(wrapped) == 1 and wrapped[0] in (*shown, texts))

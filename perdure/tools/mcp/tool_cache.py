@@ -22,7 +22,7 @@ Answer = list[ToolEntry] | str
 """A server's tools, or why it has none."""
 
 _REST = 300
-"""Seconds for which a server that has never answered is left alone, or it would slow each turn."""
+"""Seconds before a server that has never responded is tried again, to keep turns fast."""
 _AT_ONCE = 16
 
 
@@ -42,12 +42,15 @@ def recall(settings: Settings, name: str, server: McpServer) -> Answer | None:
 
 
 def keep(settings: Settings, name: str, server: McpServer, answer: Answer) -> None:
-    """A failure does not replace a list, so a server that is down for a while keeps its tools."""
+    """Caches a server's tools or its failure.
+
+    A failure does not replace a list, so a server that is down for a while keeps its tools.
+    """
     known = recall(settings, name, server)
     if answer == known or (isinstance(answer, str) and isinstance(known, list)):
         return
     kept = _Kept(source=_source(server), answer=answer, at=time.time())
-    with suppress(OSError):  # It is asked for again.
+    with suppress(OSError):  # Without a cache, the server is asked again.
         settings.folder()
         (file := _file(settings, name)).parent.mkdir(mode=0o700, exist_ok=True)
         write_text(file, kept.model_dump_json())
@@ -58,13 +61,16 @@ def forget(settings: Settings, name: str) -> None:
 
 
 def refresh(settings: Settings, servers: Mapping[str, McpServer]) -> dict[str, Answer]:
-    """Asks them side by side, and keeps what they say. Blocks."""
+    """Asks the servers for their tools in parallel, and caches the answers.
+
+    This does blocking I/O.
+    """
 
     def one(name: str) -> Answer:
         try:
             launch = launch_of(name, servers[name], settings, None)
         except ToolError as error:
-            return str(error)  # Quick to find again, and over as soon as it is mended.
+            return str(error)  # This is not cached, so a fix takes effect at once.
         keep(settings, name, servers[name], answer := ask(launch))
         return answer
 
@@ -73,7 +79,7 @@ def refresh(settings: Settings, servers: Mapping[str, McpServer]) -> dict[str, A
 
 
 def ask(launch: ServerLaunch) -> Answer:
-    """Connects, lists and closes. Blocks, in a thread that has no event loop."""
+    """Connects, lists the tools and closes. Call it in a thread that has no event loop."""
     from perdure.tools.mcp.connection import Connection
 
     async def once() -> Answer:

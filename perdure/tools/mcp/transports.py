@@ -20,7 +20,10 @@ _KEPT_OF_STDERR = 16_384
 
 
 class ServerRejected(httpx2.RequestError):
-    """A refusal before the server looks at the request. The SDK would hide its status."""
+    """An HTTP 401, 403 or 429, sent before the request was handled.
+
+    The SDK would hide the status.
+    """
 
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"HTTP {response.status_code}", request=response.request)
@@ -66,7 +69,7 @@ class ServerProcess:
     @asynccontextmanager
     async def over_stdio(self) -> AsyncIterator[Any]:
         launch, loop = self._launch, asyncio.get_running_loop()
-        # A dead worker's server could still act after a check has said that it did not.
+        # The server of a dead worker could still act after a check has found that it did not.
         await asyncio.to_thread(reap_orphans, launch.settings)
         self._record = record = ProcessRecord(launch.settings)
         parameters = StdioServerParameters(
@@ -89,12 +92,12 @@ class ServerProcess:
             os.close(reader)
 
     def kill(self) -> None:
-        """Blocks."""
+        """Ends the server and its descendants. This does blocking I/O."""
         if self._record:
             end_tree(self._pid, self._record.mark)
 
     def clean_up(self) -> None:
-        """Blocks."""
+        """Kills the server and removes its process record. This does blocking I/O."""
         self.kill()
         if record := self._record:
             self._record = None
@@ -105,7 +108,7 @@ class ServerProcess:
 
 
 def _child_marked(mark: str) -> int | None:
-    """The SDK does not tell which process it started."""
+    """Finds the child process by its tracking id, since the SDK does not expose its pid."""
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if child.environ().get(MARK) == mark:

@@ -15,7 +15,7 @@ class ToolContext:
     """Given to any parameter of a tool, check or undo that is annotated with this class."""
 
     key: str = ""
-    """The same on every attempt at one effect. An undo has a key of its own."""
+    """The idempotency key, which is the same on every attempt. An undo has its own key."""
     workspace: Path = field(default_factory=Path.cwd)
     """The run's folder. It is not the working directory, which all runs of a worker share."""
     effect_key: str = ""
@@ -24,7 +24,7 @@ class ToolContext:
     """Finds a secret by its name."""
 
     def secret(self, name: str) -> str:
-        """Its current value, which is masked in the tool's result. Raises ToolError if unset."""
+        """Returns a secret's value, which is masked in the result. Raises ToolError if unset."""
         if value := self.secrets(name):
             return value
         raise MissingSecret(

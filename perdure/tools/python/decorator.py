@@ -33,7 +33,7 @@ class Function(Generic[P, R]):
         return self.function(*args, **kwargs)
 
     def as_tool(self) -> Tool:
-        """Raises UsageError."""
+        """Returns the `Tool` that runs this function. Raises UsageError."""
         from perdure.tools.python.tool import FunctionTool
 
         return FunctionTool(self)

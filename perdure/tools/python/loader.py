@@ -17,7 +17,7 @@ _loading = threading.RLock()
 
 
 def tools_in(path: Path) -> list[FunctionTool]:
-    """The file's `@perdure.tool` functions, imported ones too. Raises UsageError."""
+    """Returns the file's `@perdure.tool` functions, imported ones too. Raises UsageError."""
     found = vars(_load(path.resolve())).values()
     functions = dict.fromkeys(value for value in found if isinstance(value, Function))
     if not functions:
@@ -26,14 +26,17 @@ def tools_in(path: Path) -> list[FunctionTool]:
 
 
 def _load(path: Path) -> ModuleType:
-    """Runs each version of a file once. Equal names in two folders are two modules."""
+    """Imports a file, once for each version.
+
+    Files of the same name in two folders are two modules.
+    """
     source = read_text(path)
     digest = hashlib.sha256(os.fsencode(path) + b"\0" + source.encode()).hexdigest()
     name = f"perdure_tools_{digest[:16]}"
     with _loading:
         if name in sys.modules:
             return sys.modules[name]
-        # Dataclasses and pydantic look for their module there while it is being run.
+        # Dataclasses and pydantic look for the module in `sys.modules` while it is being run.
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:

@@ -16,12 +16,12 @@ from perdure.tools.python.declaration import ToolContext
 class Signature:
     function: Callable[..., Any]
     parameters: dict[str, inspect.Parameter]
-    """All but those that take the context, with their annotations evaluated."""
+    """The parameters other than those that take the context, with their annotations evaluated."""
     contexts: list[str]
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Signature":
-        """Raises UsageError."""
+        """Reads a function's signature. Raises UsageError."""
         name = function.__name__
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError(f"`{name}` is a generator.", "Return a value in place of `yield`.")
@@ -39,7 +39,10 @@ class Signature:
         return cls(function, parameters, contexts)
 
     def model(self) -> type[BaseModel]:
-        """Fields go by their aliases, because pydantic keeps names such as `json` for itself."""
+        """Builds the pydantic model of the arguments.
+
+        The fields use aliases, because pydantic reserves names such as `json`.
+        """
         fields: dict[str, Any] = {}
         for index, (name, parameter) in enumerate(self.parameters.items()):
             hint, default = parameter.annotation, parameter.default
@@ -58,7 +61,10 @@ class Signature:
 
 
 def _evaluated(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One at a time, since the return type may be imported for type checkers only."""
+    """Evaluates one parameter's annotation.
+
+    They are not evaluated together, since the return type may be imported for type checkers only.
+    """
     if parameter.annotation is parameter.empty:
         return parameter.empty
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})

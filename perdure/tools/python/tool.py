@@ -33,15 +33,22 @@ LONGEST_RESULT = 5_000_000
 Part = Literal["do", "check", "undo"]
 
 _working: list[tuple[Part, str]] = []
-"""What threads are doing for which effect. They cannot be stopped, so they outlast a time-out."""
+"""The part and the effect key of each running thread.
+
+A thread cannot be stopped, so it outlasts a time-out.
+"""
 
 _secrets_read: set[tuple[str, str]] = set()
-"""For as long as the process lives, since a function may keep a secret for its next call."""
+"""The secrets that functions have read.
+
+They are masked for as long as the process lives, since a function may keep a secret for its next
+call.
+"""
 
 
 class FunctionTool(TypedTool[BaseModel]):
     def __init__(self, function: DeclaredFunction) -> None:
-        """Raises UsageError."""
+        """Raises UsageError if the function cannot be a tool."""
         self._options = options = function.options
         self.trusted = options.trusted
         parts: dict[Part, Callable[..., Any] | None]
@@ -72,7 +79,7 @@ class FunctionTool(TypedTool[BaseModel]):
         return business_key(self._options.once_per, call)
 
     async def prepare(self, call: Invocation) -> JsonObject:
-        """So that a plan can tell, without loading the function, when its undo cannot work."""
+        """Records whether the undo needs the result, so that a plan need not load the function."""
         wanted = self._parts["undo"].parameters.get("result") if "undo" in self._parts else None
         is_needed = wanted and wanted.default is wanted.empty and "check" not in self._parts
         return {"undo_needs_result": True} if is_needed else {}
@@ -119,7 +126,8 @@ class FunctionTool(TypedTool[BaseModel]):
         return await asyncio.to_thread(_result, value)
 
     async def _look_up(self, call: Invocation, seconds: float) -> InvocationResult | None:
-        # Taken first: a thread that ends while the check runs may have acted after it looked.
+        # This is read first, since a thread that ends during the check may act after the check
+        # looked.
         could_still_act = ("do", call.key) in _working
         try:
             found = await self._invoke("check", call, call.key, seconds)
@@ -139,7 +147,10 @@ class FunctionTool(TypedTool[BaseModel]):
         seconds: float,
         extra: dict[str, Any] | None = None,
     ) -> Any:
-        """Raises only ToolError or OutcomeUnknown, with secrets masked."""
+        """Calls the function, its check or its undo.
+
+        Raises only ToolError or OutcomeUnknown, with secrets masked.
+        """
         signature = self._parts[part]
         function = signature.function
         typed = (value for _, value in self.args(call))
@@ -163,7 +174,7 @@ class FunctionTool(TypedTool[BaseModel]):
             mask = Masker(_secrets_read.copy()).text
             if not isinstance(error, ToolError):
                 raise OutcomeUnknown(mask(f"{name} raised {located(error, function)}")) from None
-            # A keyed call may be a resend, and a secret that is gone says nothing about the first.
+            # A keyed call may be a resend, and a missing secret says nothing about the first send.
             keyed = self.traits.effect_class is EffectClass.KEYED
             turned_away = keyed and isinstance(error, MissingSecret)
             raise (ToolUnavailable if turned_away else ToolError)(mask(str(error))) from None
@@ -182,7 +193,7 @@ class FunctionTool(TypedTool[BaseModel]):
             example = 'Write it like `once_per="{param.title}"`.'
             if not isinstance(options.once_per, str):
                 raise UsageError(f"`once_per` of `{name}` must be text.", example)
-            # Taken as it is, `{title}` would make every call after the first a duplicate.
+            # `{title}` would be literal text, and make every call after the first a duplicate.
             slips = [f"{{{each}}}" for each in known if f"{{{each}}}" in options.once_per] + [
                 str(found)
                 for found in references(options.once_per)
@@ -218,7 +229,7 @@ def _secret(call: Invocation, name: str) -> str | None:
 
 
 def _result(value: Any) -> InvocationResult:
-    """Never raises: the call has happened, whatever it returned."""
+    """Converts a return value to a result. It never raises, because the call has happened."""
     try:
         data = to_jsonable_python(value, fallback=repr, inf_nan_mode="null")
         data = Masker(_secrets_read.copy()).data(data)

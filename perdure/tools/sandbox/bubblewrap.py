@@ -1,6 +1,6 @@
-"""Confines the commands that a model wrote, with bubblewrap. Everything here blocks briefly."""
+"""Confines the commands that a model wrote, with bubblewrap. The functions here do blocking I/O."""
 
-# Path's own tests raise where access is denied.
+# os.path is used, because the tests of pathlib raise where access is denied.
 # ruff: noqa: PTH110
 
 import os
@@ -51,7 +51,7 @@ _working: set[str] = set()
 
 
 def why_unavailable(settings: Settings) -> str | None:
-    """None if bubblewrap works here. Otherwise a sentence with the cause, and one with the fix."""
+    """Returns None if bubblewrap works here, or else the cause and the fix."""
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run Perdure in a Linux container or virtual machine."
     bwrap = program(settings)
@@ -94,7 +94,7 @@ def require(tool_env: ToolEnvironment) -> None:
 
 
 def why_no_host_filter(tool_env: ToolEnvironment) -> str | None:
-    """If `network` lists hosts that this backend cannot hold a command to: the cause and fix."""
+    """Returns the cause and the fix if this backend cannot enforce the hosts in `network`."""
     if not isinstance(tool_env.network, tuple) or uses_bubblewrap(tool_env):
         return None
     cause = "`network` lists hosts, and only the bubblewrap sandbox can keep a command to them."
@@ -105,7 +105,7 @@ def why_no_host_filter(tool_env: ToolEnvironment) -> str | None:
 
 
 def uses_bubblewrap(tool_env: ToolEnvironment) -> bool:
-    """For the model's commands."""
+    """Whether the model's commands run in bubblewrap."""
     return tool_env.sandbox in named.LOCAL and _has_bubblewrap(tool_env)
 
 
@@ -114,7 +114,10 @@ def _has_bubblewrap(tool_env: ToolEnvironment) -> bool:
 
 
 def environment(tool_env: ToolEnvironment) -> dict[str, str]:
-    """What a model's command gets, with a sandbox or without: a fixed list, and no credential."""
+    """Returns a model's command's variables, sandboxed or not.
+
+    They come from a fixed list, which has no credential.
+    """
     settings = tool_env.settings
     passed = {n: value for n, value in settings.variables().items() if _PASSED_ON.fullmatch(n)}
     passed |= outbound.variables(settings) | mirrors.variables(settings)
@@ -131,7 +134,7 @@ def environment(tool_env: ToolEnvironment) -> dict[str, str]:
 
 
 def writable_folders(tool_env: ToolEnvironment) -> list[Path]:
-    """The workspace first."""
+    """Returns the folders that a command may write in, the workspace first."""
     return [
         root(tool_env),
         *([tool_env.worktree.git_dir] if tool_env.worktree else _linked_git_dir(tool_env)),
@@ -141,11 +144,11 @@ def writable_folders(tool_env: ToolEnvironment) -> list[Path]:
 def confine(
     tool_env: ToolEnvironment, argv: Sequence[str], read_only: Iterable[Path] | None
 ) -> tuple[list[str], set[Path]]:
-    """`argv` in the sandbox, and the paths in the workspace that it hides or protects.
+    """Returns the sandboxed command line, and the workspace paths that it hides or protects.
 
-    `read_only` holds resolved paths that it must not change. With None it can change nothing in the
-    workspace by itself, and needs the supervisor. Run it with `SandboxRun`, which adds the listed
-    hosts and the limits.
+    `read_only` holds resolved paths that the command must not change. With None it can change
+    nothing in the workspace by itself, and needs the supervisor. Run it with `SandboxRun`, which
+    adds the listed hosts and the limits.
     """
     top, home, writable = root(tool_env), tool_env.settings.folder(), writable_folders(tool_env)
     private = visible_paths.private_folders(tool_env)
@@ -180,7 +183,7 @@ def confine(
             links.append((path, target))
         secrets.discard(target)
     if bundle := outbound.variables(tool_env.settings).get("SSL_CERT_FILE"):
-        plan[Path(bundle)] = MountAccess.READ  # It lies in the home, and holds only certificates.
+        plan[Path(bundle)] = MountAccess.READ  # This file in the home holds only certificates.
     for path in visible_paths.readable(tool_env):
         is_perdures = path.is_relative_to(home) or path in temporary
         if access_at(plan, path) not in VISIBLE and not is_perdures:
@@ -189,9 +192,8 @@ def confine(
         is_hidden = os.path.exists(folder) and access_at(plan, folder) not in VISIBLE
         if is_hidden and not any(other.is_relative_to(folder) for other in private):
             plan.setdefault(folder, MountAccess.READ)
-    _hide(
-        plan, {*secrets, *visible_paths.sockets(tool_env)}
-    )  # One may lie in what has just been shown.
+    # A secret may lie in a folder that has just been made visible.
+    _hide(plan, {*secrets, *visible_paths.sockets(tool_env)})
 
     for path in sorted(read_only or ()):
         if access_at(plan, path) is MountAccess.WRITE and (
@@ -226,7 +228,7 @@ def _hide(plan: Plan, secrets: set[Path]) -> None:
 
 
 def _context(tool_env: ToolEnvironment) -> list[Path]:
-    """What lies outside the workspace and belongs to the job."""
+    """Returns the paths outside the workspace that the job needs, such as its repository."""
     found = [tool_env.workspace, *(tool_env.workspace / file for file in tool_env.protected)]
     repository = _repository(tool_env)
     if repository and repository != root(tool_env):
@@ -239,7 +241,7 @@ def _context(tool_env: ToolEnvironment) -> list[Path]:
 
 
 def _repository(tool_env: ToolEnvironment) -> Path | None:
-    """The one that the workspace lies in, unless that is the user's whole home."""
+    """Returns the repository that the workspace lies in, unless that is the user's whole home."""
     top, private = root(tool_env), visible_paths.private_folders(tool_env)
     return next(
         (tree for tree in git.work_trees(top)[:1] if tree == top or tree not in private), None
@@ -247,7 +249,7 @@ def _repository(tool_env: ToolEnvironment) -> Path | None:
 
 
 def _linked_git_dir(tool_env: ToolEnvironment) -> list[Path]:
-    """A linked worktree commits into a repository elsewhere.
+    """Returns the repository that the workspace commits into, if it is a linked worktree.
 
     The model could have written the `.git` file, so the repository must point back at it.
     """
@@ -263,10 +265,10 @@ def _search_path(tool_env: ToolEnvironment) -> str:
 
 
 def program(settings: Settings) -> str:
-    """Empty if bubblewrap is not installed."""
+    """Returns the path of `bwrap`, or the empty string if it is not installed."""
     return shutil.which("bwrap", path=settings.environ.get("PATH", os.defpath)) or ""
 
 
 def bare_argv(bwrap: str, argv: Sequence[str]) -> list[str]:
-    """`argv` in a sandbox that shows the whole machine read-only."""
+    """Returns the command line for `argv` in a sandbox that shows the whole machine read-only."""
     return [bwrap, *_ISOLATION, *_SYSTEM, *argv]

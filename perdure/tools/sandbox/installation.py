@@ -1,4 +1,7 @@
-"""Perdure's own program. A model that could change it would have its owner's rights."""
+"""Finds Perdure's own installed files.
+
+A model that could change them would have its owner's rights.
+"""
 
 import site
 import sys
@@ -11,7 +14,10 @@ _RUN_AT_START = ("sitecustomize", "usercustomize")
 
 
 def paths_in(workspace: Path) -> list[Path]:
-    """Resolved. A clone with its `.venv` is a likely place for a first chat."""
+    """Returns the resolved paths of the installation that lie in the workspace.
+
+    This is common, since a clone of Perdure with its `.venv` is a likely place for a first chat.
+    """
     return [path for path in _paths() if path.is_relative_to(workspace)]
 
 

@@ -25,7 +25,7 @@ from perdure.tools.workspace.changes.record import inode_of
 
 _TICK = 0.1
 _SHARE = 0.8
-"""Of the machine's memory, and of the room on the home's disk, that one command may take."""
+"""The share of the machine's memory, and of the home's disk space, that a command may take."""
 _RECOUNT_SECONDS = 2
 _QUICK_COUNT = 0.005
 _FIELD = re.compile(rb"^(\w+):\s+([0-9]+)", re.MULTILINE)
@@ -38,18 +38,21 @@ _counts: dict[Path, tuple[int, float]] = {}
 
 
 class Watchdog:
-    """Watches one sandbox by its first process, whose end is the end of all. Blocks briefly."""
+    """Watches one sandbox, and enforces its limits by killing its first process.
+
+    That ends all the others. The methods do brief blocking I/O.
+    """
 
     def __init__(self, tool_env: ToolEnvironment, pid: int) -> None:
-        """Call it before the command starts. Raises OSError."""
+        """Starts watching. Call it before the command starts. Raises OSError."""
         config = tool_env.settings.config().sandbox
         self.exceeded = ""
-        """Completes "It was ended because it …"."""
+        """The limit that was passed, as a clause that completes "It was ended because it …"."""
         self._memory = config.memory or int(psutil.virtual_memory().total * _SHARE)
         self._processes = config.processes
         self._proc = f"/proc/{pid}/root/proc"
         self._scratch = _Scratch(tool_env, config.scratch, self._unnamed_files)
-        with suppress(PermissionError):  # Where bubblewrap is setuid.
+        with suppress(PermissionError):  # This is denied where bubblewrap is setuid.
             _limit_in_kernel(pid, self._processes)
         self._handle, self._ended = kernel.open_process(pid), threading.Event()
         self._threads = [
@@ -60,7 +63,10 @@ class Watchdog:
             thread.start()
 
     def finish(self) -> None:
-        """After the command has ended."""
+        """Stops watching and checks the scratch folders once more.
+
+        Call it after the command has ended.
+        """
         self._ended.set()
         for thread in self._threads:
             thread.join()
@@ -77,9 +83,9 @@ class Watchdog:
                     return
 
     def _members(self) -> list[str]:
-        """Their folders in the sandbox's own /proc."""
+        """Returns the folder of each process in the sandbox's own /proc."""
         with suppress(OSError):
-            if Path(self._proc).stat().st_dev != Path("/proc").stat().st_dev:  # It is mounted.
+            if Path(self._proc).stat().st_dev != Path("/proc").stat().st_dev:
                 names = (path.name for path in Path(self._proc).iterdir())
                 return [f"{self._proc}/{name}" for name in names if name.isdigit()]
         return []
@@ -93,7 +99,8 @@ class Watchdog:
         held = self._memory_without_a_process(members)
         sizes = {folder: _bytes(status, _RESIDENT) for folder, status in statuses.items()}
         if held + sum(sizes.values()) > self._memory:
-            # That counts a page again for each process that shares it. This is exact, and slower.
+            # Resident sizes count a shared page once for each process. Proportional sizes are
+            # exact, but slower to read.
             shares = {folder: _fields(f"{folder}/smaps_rollup") for folder in sizes}
             exact = [
                 _bytes(share, _PROPORTIONAL) if b"Pss_Anon" in share else sizes[folder]
@@ -105,12 +112,15 @@ class Watchdog:
         return ""
 
     def _memory_without_a_process(self, members: list[str]) -> int:
-        """Files from `memfd_create`, which count for a process only while it has them mapped."""
+        """Returns the size of the files from `memfd_create`.
+
+        They count for a process only while it has them mapped.
+        """
         files = (found for link, found in _open_files(members) if link.startswith("/memfd:"))
         return sum({inode_of(found): found.st_blocks * 512 for found in files}.values())
 
     def _unnamed_files(self) -> Iterator[os.stat_result]:
-        """Those in the scratch folders that are deleted and still open."""
+        """Yields the files in the scratch folders that are deleted but still open."""
         tops = (f"{scratch.MOUNT_POINT}/", f"{scratch.SHARED_MEMORY}/")
         return (found for link, found in _open_files(self._members()) if link.startswith(tops))
 
@@ -172,7 +182,7 @@ class _Scratch:
         files = [*(found for _, found in self._files()), *self._unnamed()]
         # An empty file takes an inode, and a disk can run out of those too.
         self._size = sum({inode_of(f): max(f.st_blocks, 1) * 512 for f in files}.values())
-        if self._is_partly_hidden:  # Then all that the disk has lost counts.
+        if self._is_partly_hidden:  # Then all space that the disk has lost is counted.
             self._size = max(self._size, self._total - self._free)
         self._cost, self._counted_at = time.thread_time() - begun, time.monotonic()
         if len(_counts) > _MOST_COUNTS_KEPT:
@@ -190,10 +200,13 @@ class _Scratch:
 
 
 def _limit_in_kernel(pid: int, processes: int) -> None:
-    """For what happens between two looks. The kernel does not limit the processes of root."""
+    """Sets kernel limits, which apply between two polls.
+
+    The kernel does not limit root's processes.
+    """
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
-    # Before 5.14 the count is of all the user's processes, and not of the sandbox's.
+    # Before Linux 5.14, the limit counts all the user's processes, and not only the sandbox's.
     if tuple(map(int, re.findall("[0-9]+", os.uname().release)[:2])) >= (5, 14):
         most, inherited = 2 * processes, resource.getrlimit(resource.RLIMIT_NPROC)[0]
         if inherited == resource.RLIM_INFINITY or most < inherited:
@@ -201,7 +214,10 @@ def _limit_in_kernel(pid: int, processes: int) -> None:
 
 
 def _status(folder: str) -> tuple[str, dict[bytes, int]]:
-    """With the folder of a thread that lives. A process whose first has ended shows no memory."""
+    """Returns the /proc folder and the status of a live thread of the process.
+
+    A process whose first thread has ended shows no memory.
+    """
     status = _fields(f"{folder}/status")
     if b"RssAnon" not in status and status.get(b"Threads", 0) > 1:
         with suppress(OSError):
@@ -211,7 +227,7 @@ def _status(folder: str) -> tuple[str, dict[bytes, int]]:
 
 
 def _open_files(members: list[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """Those that have no name."""
+    """Yields the files that the processes have open and that have been deleted."""
     for folder in members:
         with suppress(OSError), os.scandir(f"{folder}/fd") as entries:
             for entry in entries:

@@ -1,4 +1,4 @@
-"""Turns a plan of who may touch what into bubblewrap's mount options."""
+"""Turns a map of paths and their access levels into bubblewrap's mount options."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ class MountAccess(Enum):
 VISIBLE = (MountAccess.READ, MountAccess.WRITE)
 
 Plan = dict[Path, MountAccess]
-"""By resolved path. The deepest rule wins, and what has none can be read."""
+"""The access to each resolved path. The deepest rule wins, and a path with no rule can be read."""
 
 
 def access_at(plan: Plan, path: Path) -> MountAccess:
@@ -26,9 +26,10 @@ def access_at(plan: Plan, path: Path) -> MountAccess:
 
 
 def seal_ways_through(top: Path, plan: Plan, links: Iterable[tuple[Path, Path]]) -> set[str]:
-    """A write beside a workspace that lies in a temporary folder must fail like any other.
+    """Hides the folders that lead from a temporary folder to a mount inside it.
 
-    Returns the names in that folder at which something is mounted or linked.
+    A write beside a workspace that lies in a temporary folder must fail like any other. Returns the
+    names in the temporary folder at which something is mounted or linked.
     """
     names = set()
     for path in [*plan, *(link for link, _ in links)] if plan[top] is MountAccess.TEMPORARY else ():
@@ -42,8 +43,9 @@ def seal_ways_through(top: Path, plan: Plan, links: Iterable[tuple[Path, Path]])
 def options(
     plan: Plan, links: Iterable[tuple[Path, Path]] = (), temporary: Mapping[Path, Path] = {}
 ) -> list[str]:
-    """`links` are symlinks with their targets, made again where the plan hides them.
+    """Returns bubblewrap's options for the plan.
 
+    `links` are symlinks with their targets, which are created again where the plan hides them.
     `temporary` has the real folder for each temporary one.
     """
     words: list[str | Path] = []

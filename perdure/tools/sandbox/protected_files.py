@@ -1,6 +1,6 @@
 """Lists the files that a command must not change: its contract's, and git's hooks and config."""
 
-# Path's own tests raise where access is denied.
+# os.path is used, because the tests of pathlib raise where access is denied.
 # ruff: noqa: PTH112, PTH114
 
 import os
@@ -20,7 +20,10 @@ from perdure.tools.workspace.globs import Globs, is_cache
 
 
 def known_paths(tool_env: ToolEnvironment) -> set[Path]:
-    """Resolved, and found without a walk. The supervisor recognises the rest as it meets them."""
+    """Returns the resolved protected paths that can be found without walking the workspace.
+
+    The supervisor recognises the rest as it meets them.
+    """
     top = workspace_paths.root(tool_env)
     named = [
         *(tool_env.workspace / file for file in tool_env.protected),
@@ -31,7 +34,10 @@ def known_paths(tool_env: ToolEnvironment) -> set[Path]:
 
 
 def all_paths(tool_env: ToolEnvironment, listing: Listing) -> set[Path]:
-    """Resolved. With no supervisor, a backend mounts those that exist read-only."""
+    """Returns all resolved protected paths.
+
+    With no supervisor, a backend mounts those that exist read-only.
+    """
     top = workspace_paths.root(tool_env)
     folders: dict[str, list[Path]] = {name: [] for name in (".git", "HEAD")}
     for path in listing:
@@ -51,7 +57,7 @@ def all_paths(tool_env: ToolEnvironment, listing: Listing) -> set[Path]:
 
 
 def matching_protect(tool_env: ToolEnvironment, listing: Listing) -> set[Path]:
-    """Resolved. The outermost of the paths that exist and match `protect` or the instructions."""
+    """Returns the outermost real paths that match `protect` or the instruction globs."""
     top = workspace_paths.root(tool_env)
     globs = Globs([*protection.resolved_globs(tool_env), *tool_env.instruction_globs])
     if globs.match("."):
@@ -92,12 +98,12 @@ def _contracts(tool_env: ToolEnvironment, listing: Listing) -> Iterator[Path]:
 
 @lru_cache(maxsize=20_000)
 def _was_contract(path: Path, version: FileVersion) -> bool:
-    """Spares reading every YAML file again before every command."""
+    """Caches the answer for each version, so that YAML files are not read before every command."""
     return contract_files.holds_contract(path)
 
 
 def _links_to(path: Path, depth: int = 0) -> Iterator[Path]:
-    """The symlinks on the way to `path`."""
+    """Yields the symlinks on the way to `path`."""
     for step in (path, *path.parents):
         if depth < 10 and os.path.islink(step):
             yield (link := real(step.parent) / step.name)

@@ -1,6 +1,6 @@
-"""Runs what `sandbox.confine` returns, with the place's network and within the sandbox's limits.
+"""Runs a command line from `bubblewrap.confine`, with the run's network and the sandbox's limits.
 
-Bubblewrap reports its first process and then waits, so both are in place before the command starts.
+Bubblewrap reports its first process and then waits, so both are set up before the command starts.
 """
 
 import asyncio
@@ -32,7 +32,10 @@ _HOSTS_FILE = Path("/etc/hosts")
 
 
 class SandboxRun:
-    """For one command. Only a background command's servers can be reached from outside it."""
+    """The sandbox of one command.
+
+    Only a background command's servers can be reached from outside.
+    """
 
     def __init__(self, tool_env: ToolEnvironment, *, is_background: bool = False) -> None:
         self.traffic = Traffic()
@@ -46,7 +49,7 @@ class SandboxRun:
         self._failure = ""
 
     async def run(self, argv: Sequence[str], **options: Any) -> ProcessResult:
-        """`argv` ends in the sandbox's command line. `options` are those of `run_program`."""
+        """Runs `argv`, which ends in the sandbox's command line. `options` go to `run_program`."""
         end = argv.index("--", argv.index(bubblewrap.program(self._tool_env.settings)))
         async with AsyncExitStack() as stack:
             mine, theirs = map(stack.enter_context, socket.socketpair())
@@ -72,7 +75,7 @@ class SandboxRun:
         return replace(finished, exceeded=self._watchdog.exceeded if self._watchdog else "")
 
     async def published(self) -> dict[int, int]:
-        """For each port on which it listens now, the one on the host's loopback."""
+        """Maps each port on which the command listens now to its port on the host's loopback."""
         if (servers := self._servers) is None:
             return {}
         with suppress(OSError):
@@ -127,7 +130,7 @@ class SandboxRun:
 
 
 async def _uninterrupted(work: Awaitable[None]) -> None:
-    """A cancellation waits for it, so that what it starts is always finished too."""
+    """Finishes `work` even if cancelled, so that whatever it starts can be cleaned up."""
     task = asyncio.ensure_future(work)
     try:
         await asyncio.shield(task)

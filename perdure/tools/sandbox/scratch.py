@@ -31,7 +31,7 @@ CACHE_VARIABLES = {
     "CARGO_HOME": "/tmp/.cargo",
     "GOPATH": "/tmp/.go",
 }
-"""For a command whose home folder cannot be written."""
+"""Variables that move tools' caches to /tmp, for a command whose home folder is read-only."""
 
 _OWNERS_DOWNLOADS = {"CARGO_HOME": (".cargo", "registry"), "GOPATH": ("go", "pkg")}
 """By variable: its default under the user's home, and the folder in it that the sandbox shows."""
@@ -39,7 +39,11 @@ _MAY_HOLD_ORIGINALS = "unsupervised"
 
 
 def folder(tool_env: ToolEnvironment, *, is_supervised: bool) -> Path:
-    """A command with no supervisor can move a file there without a copy being saved."""
+    """Creates and returns the folder to show as `/tmp`.
+
+    An unsupervised command can move a file there without a copy being saved, so its use of the
+    folder is noted.
+    """
     tool_env.settings.folder("tmp")
     (path := own_folder(tool_env) / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
     shared_memory(path).mkdir(mode=0o700, exist_ok=True)
@@ -50,12 +54,12 @@ def folder(tool_env: ToolEnvironment, *, is_supervised: bool) -> Path:
 
 
 def shared_memory(scratch: Path) -> Path:
-    """The folder to show as `/dev/shm`, beside the one that `folder` returns."""
+    """Returns the folder to show as `/dev/shm`, beside the one that `folder` returns."""
     return scratch.with_name("shm")
 
 
 def owners_downloads(tool_env: ToolEnvironment) -> dict[str, Path]:
-    """The packages that Cargo and Go have fetched for the user, by the tool's variable."""
+    """Returns the packages that Cargo and Go have fetched for the user, by the tool's variable."""
     environ = tool_env.settings.environ
     home = git.user_home(environ)
     return {
@@ -65,7 +69,10 @@ def owners_downloads(tool_env: ToolEnvironment) -> dict[str, Path]:
 
 
 def cache_variables(tool_env: ToolEnvironment, scratch: Path) -> dict[str, str]:
-    """Cargo and Go build from the user's own downloads, until a command can fetch others."""
+    """Returns the cache variables.
+
+    Cargo and Go build from the user's own downloads, until a command can fetch others.
+    """
     variables = dict(CACHE_VARIABLES)
     for name, downloads in owners_downloads(tool_env).items():
         has_fetched = os.path.lexists(scratch / Path(variables[name]).name)
@@ -75,7 +82,7 @@ def cache_variables(tool_env: ToolEnvironment, scratch: Path) -> dict[str, str]:
 
 
 def clear_mount_points(scratch: Path, names: Iterable[str]) -> None:
-    """A symlink that an earlier command left would lead a mount elsewhere."""
+    """Removes symlinks that earlier commands left at these names, which would redirect mounts."""
     for name in names:
         if (scratch / name).is_symlink():
             (scratch / name).unlink()
@@ -88,9 +95,10 @@ def may_hold_originals(tool_env: ToolEnvironment) -> bool:
 def contents(
     tool_env: ToolEnvironment, on_error: Callable[[], None], besides: Iterable[str] = ()
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Of both folders. `on_error` is called for each folder in them that cannot be read.
+    """Yields every entry in the scratch folders for `/tmp` and `/dev/shm`.
 
-    `besides` are folders to pass over, as a command names them.
+    `on_error` is called for each folder that cannot be read. `besides` are folders to skip, as a
+    command names them.
     """
     tmp = own_folder(tool_env) / "tmp"
     skipped = {f"{tmp.parent}{each}" for each in besides}
@@ -110,7 +118,7 @@ def contents(
 
 
 def keep_moved_files(tool_env: ToolEnvironment, record: ChangeRecord) -> list[str]:
-    """Those that a command moved here from the workspace. They are linked into the trash."""
+    """Links into the trash, and returns, the workspace files that a command moved here."""
     generated = generated_folders(change.path for change in record.changes)
     gone: defaultdict[tuple[int, int | None], list[str]] = defaultdict(list)
     for c in record.changes:
@@ -125,7 +133,7 @@ def keep_moved_files(tool_env: ToolEnvironment, record: ChangeRecord) -> list[st
     if all(map(left.issuperset, gone.values())):
         return []
     for path, status in contents(tool_env, lambda: None, besides=CACHE_VARIABLES.values()):
-        # A move keeps the time. Files that were unpacked together can have the same one.
+        # A move keeps the modification time. Files that were unpacked together can share one.
         names = [n for n in gone.get((status.st_size, status.st_mtime_ns), ()) if n not in left]
         if names and stat.S_ISREG(status.st_mode):
             name = max(names, key=lambda name: Path(name).name == Path(path).name)
@@ -148,7 +156,7 @@ def remove(tool_env: ToolEnvironment) -> None:
 
 
 def remove_unused(settings: Settings) -> None:
-    """Those of every run and conversation that has run no command for a long time."""
+    """Removes the scratch folders that no command has used for `KEPT_DAYS` days."""
     for own in (settings.home / "tmp").glob("*"):
         with suppress(FileNotFoundError):
             if time.time() - own.stat().st_mtime > KEPT_DAYS * 24 * 3600:
@@ -164,6 +172,9 @@ def _remove(settings: Settings, own: Path) -> None:
 
 
 def own_folder(tool_env: ToolEnvironment) -> Path:
-    """It holds both folders, and what else lasts as long. No command sees it."""
+    """Returns the private folder of the run or conversation.
+
+    It holds both scratch folders and other data of the same lifetime. No command sees it.
+    """
     owner = derived_id(tool_env.principal, tool_env.session_id or tool_env.run_id)
     return tool_env.settings.home / "tmp" / owner

@@ -1,4 +1,7 @@
-"""Starts a sandboxed command under the supervisor, where this machine allows that. Blocks."""
+"""Starts a sandboxed command under the supervisor, where this machine allows that.
+
+The functions here do blocking I/O.
+"""
 
 import json
 import os
@@ -31,9 +34,9 @@ def is_supervised(tool_env: ToolEnvironment) -> bool:
 
 
 def why_no_undo(tool_env: ToolEnvironment) -> tuple[str, str] | None:
-    """If its commands cannot be undone: the cause and the fix. Raises ToolError."""
+    """Returns the cause and the fix if the run's commands cannot be undone. Raises ToolError."""
     if tool_env.contract and tool_env.contract.worktree:
-        return None  # Their changes go with the run's branch.
+        return None  # The changes are undone by deleting the run's branch.
     if tool_env.sandbox not in named.LOCAL:
         backend = named.backend(tool_env)
         where = "on the host of" if backend and backend.folder is not None else "through"
@@ -54,7 +57,7 @@ def why_no_undo(tool_env: ToolEnvironment) -> tuple[str, str] | None:
 
 @cache
 def why_unavailable(bwrap: str) -> str | None:
-    """None if a command in this bubblewrap can write a file through the supervisor."""
+    """Returns why a command in this bubblewrap cannot write through the supervisor, or None."""
     with TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         (folder / JOURNAL_LOG).touch()
@@ -77,9 +80,10 @@ def supervised_argv(
     *,
     has_model: bool,
 ) -> list[str]:
-    """`confined` is the sandbox's command line, with the workspace mounted read-only.
+    """Returns the command line that runs `confined` under the supervisor.
 
-    With `has_model`, the worker must answer its questions: see `freshness.answering`.
+    `confined` is the sandbox's command line, with the workspace mounted read-only. With
+    `has_model`, the worker must answer the supervisor's questions: see `freshness.answering`.
     """
     directories = [git.git_dir(tree) for tree in git.work_trees(root(tool_env))[:1]]
     own = {str(each) for one in directories for each in (one, git.common_dir(one))}
@@ -115,6 +119,6 @@ def _argv(
 ) -> list[str]:
     settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
     settings |= {"rules": rules, "has_model": has_model, "parent": os.getpid()}
-    # Isolated, so that it imports nothing from the workspace, which is its current folder.
+    # Python runs isolated, so that it imports nothing from the workspace, its current folder.
     python = [sys.executable, "-I", "-Xutf8", str(_START)]
     return [*python, json.dumps(settings), *confined]

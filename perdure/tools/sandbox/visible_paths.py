@@ -1,6 +1,6 @@
 """Which parts of the machine a sandboxed command must not see, and which it needs all the same."""
 
-# Path's own tests raise where access is denied.
+# os.path is used, because the tests of pathlib raise where access is denied.
 # ruff: noqa: PTH110, PTH112
 
 import os
@@ -21,7 +21,7 @@ from perdure.tools.workspace import git
 
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/root")
 _SYSTEM_FOLDER = re.compile(r"usr|s?bin|lib(x?32|64)?|etc|opt|nix|gnu|snap|sys|proc|dev")
-"""At the top of the file system. Everything else there is hidden."""
+"""The system folders at the top of the file system. Everything else there is hidden."""
 _SYSTEM_DATA = (
     *("/var/lib/dpkg", "/var/lib/rpm", "/var/lib/alternatives", "/var/lib/ca-certificates"),
     *(
@@ -34,7 +34,7 @@ _SYSTEM_DATA = (
     *("/var/lib/aspell", "/var/lib/dictionaries-common", "/var/lib/libreoffice"),
     *("/var/cache/fontconfig", "/var/cache/man", "/ms-playwright"),
 )
-"""What installed programs read."""
+"""Data folders that installed programs read."""
 _VARIABLES_THAT_NAME_TOOLS = (
     *("JAVA_HOME", "GOROOT", "CONDA_PREFIX", "PYENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "VOLTA_HOME"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -59,7 +59,7 @@ _TOOLCHAINS = (
     ".local/pipx",
     *(f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "mise", "fnm")),
 )
-"""Under the user's home. A launcher on PATH leads into one of these."""
+"""Toolchains under the user's home. A launcher on PATH leads into one of these."""
 
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _MARKS_OF_A_PREFIX = ("conda-meta", "Cellar", "pyvenv.cfg", "pkg/tool")
@@ -67,13 +67,16 @@ _NAME_SERVICE = ("/etc/resolv.conf", "/run/systemd/resolve", "/run/nscd")
 
 
 def private_folders(tool_env: ToolEnvironment) -> list[Path]:
-    """Each is replaced by an empty folder."""
+    """Returns the home and temporary folders, which the sandbox replaces with empty ones."""
     folders = map(real, (git.user_home(tool_env.settings.environ), *map(Path, _PRIVATE_FOLDERS)))
     return [f for f in dict.fromkeys(folders) if f != f.parent and os.path.isdir(f)]
 
 
 def other_data() -> list[Path]:
-    """All at the top of the file system that is not the system. It is hidden too."""
+    """Returns the entries at the top of the file system that are not the system's.
+
+    They are hidden.
+    """
     with os.scandir("/") as entries:
         names = [
             e.name for e in entries if not (e.is_symlink() or _SYSTEM_FOLDER.fullmatch(e.name))
@@ -82,7 +85,7 @@ def other_data() -> list[Path]:
 
 
 def hidden_folder_in(tool_env: ToolEnvironment, output: str) -> Path | None:
-    """One of those, if a command's output says that a file in it is missing."""
+    """Returns a folder of `other_data` if a command's output says that a file in it is missing."""
     hidden = {*other_data()} - {real(scratch.MOUNT_POINT), *root(tool_env).parents, root(tool_env)}
     lines = [line[:500] for line in output[-4000:].splitlines()]
     named = (Path(found[1] or found[2]) for found in map(_MISSING.search, lines) if found)
@@ -90,7 +93,10 @@ def hidden_folder_in(tool_env: ToolEnvironment, output: str) -> Path | None:
 
 
 def sockets(tool_env: ToolEnvironment) -> list[Path]:
-    """Those that programs outside have bound. A read-only mount would not stop a connection."""
+    """Returns the Unix sockets of outside programs.
+
+    A read-only mount would not stop a connection.
+    """
     lines = Path("/proc/net/unix").read_bytes().splitlines()
     names = {os.fsdecode(b"/" + line.partition(b" /")[2]) for line in lines if b" /" in line}
     found = [real(Path(name)) for name in names if not name.startswith("/run/")]
@@ -107,7 +113,10 @@ def _is_socket(path: Path) -> bool:
 
 @lru_cache(maxsize=1)
 def _restricted_settings(_period: float) -> list[Path]:
-    """What this user can read in /etc, and others cannot. Under root, that is every key there."""
+    """Returns what this user can read in /etc, and others cannot.
+
+    Under root, that is every key there.
+    """
     found, folders = [], ["/etc"]
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
@@ -121,14 +130,14 @@ def _restricted_settings(_period: float) -> list[Path]:
 
 
 def readable(tool_env: ToolEnvironment) -> list[Path]:
-    """What the user has chosen to show."""
+    """Returns the paths that the user has chosen to show with `sandbox.readable`."""
     environ = tool_env.settings.environ
     paths = (git.expand(environ, path) for path in tool_env.settings.config().sandbox.readable)
     return [real(path) for path in paths if os.path.exists(path) and not in_reach(tool_env, path)]
 
 
 def secrets(tool_env: ToolEnvironment) -> list[Path]:
-    """Hidden wherever they are, in the workspace too."""
+    """Returns the secret files that are hidden wherever they are, in the workspace too."""
     settings = tool_env.settings
     found = [settings.home / ".env", *map(Path, _SYSTEM_SECRETS)]
     found += _restricted_settings(time.monotonic() // _RESCAN_SECONDS)
@@ -143,7 +152,10 @@ def secrets(tool_env: ToolEnvironment) -> list[Path]:
 
 
 def needed(tool_env: ToolEnvironment, search_path: str) -> list[Path]:
-    """Shown read-only, if they lie in something hidden."""
+    """Returns the paths that programs need.
+
+    They are shown read-only if they lie in a hidden folder.
+    """
     home, private = git.user_home(tool_env.settings.environ), private_folders(tool_env)
     found = [home / name for name in _TOOLCHAINS]
     found += map(Path, _SYSTEM_DATA)
@@ -171,13 +183,13 @@ def in_reach(tool_env: ToolEnvironment, path: Path) -> bool:
     if top == real(git.user_home(tool_env.settings.environ)) and path.is_relative_to(top):
         first = "".join(path.relative_to(top).parts[:1])
         if first.startswith(".") and real(path).is_relative_to(top / first):
-            return False  # It stays within one dot folder, which is hidden or read-only.
+            return False  # The path stays within one dot folder, which is hidden or read-only.
     return any(real(folder).is_relative_to(top) for folder in path.parents)
 
 
 @lru_cache(maxsize=8)
 def _linked_from_system(hidden: tuple[str, ...], _period: float) -> list[Path]:
-    """A program in /usr/local/bin is often a link to where it was unpacked."""
+    """Returns the hidden installations that symlinks in /usr/local/bin lead to."""
     programs = _links_in(Path("/usr/local/bin"))
     return [*_installations_of({each for each in programs if str(each).startswith(hidden)})]
 
@@ -189,7 +201,7 @@ def _installations_of(programs: set[Path]) -> Iterator[Path]:
 
 
 def _installation(folder: Path) -> Iterator[Path]:
-    # Not simply the parent: beside ~/.cargo/bin lies a token, and above ~/bin lies everything.
+    # The parent is not always shown: ~/.cargo holds a token, and the parent of ~/bin is the home.
     yield folder
     if folder.name == "shims" and os.path.isdir(folder.parent / "versions"):
         yield folder.parent

@@ -1,4 +1,7 @@
-"""Whether a file tool needs approval for a file, and what it may show of one. Blocks briefly."""
+"""Decides whether a file tool needs approval for a file, and what it may show of one.
+
+The functions here do blocking I/O.
+"""
 
 import posixpath
 from collections.abc import Callable, Iterable
@@ -20,12 +23,15 @@ _IN_HOME = "is in the home folder, where programs keep credentials and what they
 
 
 def is_exempt(tool_env: ToolEnvironment) -> bool:
-    """The author of a contract wrote its fixed steps, and so has named their files."""
+    """Whether the contract has fixed steps.
+
+    Its author has then named every file, so none needs approval.
+    """
     return bool(tool_env.contract and tool_env.contract.steps)
 
 
 def reason(tool_env: ToolEnvironment, given: str, *, to_write: bool = False) -> str:
-    """Why using this path needs approval, to follow "because". Empty if it does not.
+    """Returns why using this path needs approval, as a clause to follow "because", or else "".
 
     Raises ToolError if the path may not be used at all.
     """
@@ -47,19 +53,22 @@ def reason(tool_env: ToolEnvironment, given: str, *, to_write: bool = False) -> 
 
 
 def require_approved(call: Invocation, given: str, *, to_write: bool = False) -> None:
-    """A link can be changed, or a file appear, after the call was ruled on. Raises ToolError."""
+    """Raises ToolError if the path needs an approval that the call lacks.
+
+    A link can be changed, or a file appear, after the policy allowed the call.
+    """
     if not call.needs_approval and (why := reason(call.tool_env, given, to_write=to_write)):
         raise ToolRefused(f"This needs approval, because {why}. Make the same call again to ask.")
 
 
 def describe(tool_env: ToolEnvironment, name: str) -> str:
-    """What makes the file of this name sensitive, whoever may use it. Empty if nothing does."""
+    """Returns what makes this file sensitive, whoever may use it, or the empty string."""
     far, top = remote_folder(tool_env), str(workspace_paths.root(tool_env))
     path = f"/{name}" if far else posixpath.normpath(f"{top}/{name}")
     kind = names.kind_of(path, "" if far else top)
     if names.takes_effect_when_new(path, kind):
         return _STARTUP if kind is SensitiveKind.STARTUP else _CREDENTIAL
-    if far:  # Its content is not at hand. `masked` hides what secrets a CONFIG file has.
+    if far:  # The content is on another host. `masked` hides the secrets in a CONFIG file.
         return _CREDENTIAL if kind in (SensitiveKind.ENV, SensitiveKind.KEY) else ""
     if kind and (file := inventory.file_at(Path(path), top)) and file.is_sensitive:
         return _CREDENTIAL
@@ -67,7 +76,7 @@ def describe(tool_env: ToolEnvironment, name: str) -> str:
 
 
 def is_guarded(tool_env: ToolEnvironment, given: str) -> bool:
-    """Whether reading it needs approval. False for a path that is not the workspace's."""
+    """Whether reading the path needs approval. False for a path outside the workspace."""
     try:
         return bool(reason(tool_env, given))
     except ToolError:
@@ -75,12 +84,12 @@ def is_guarded(tool_env: ToolEnvironment, given: str) -> bool:
 
 
 def masked(tool_env: ToolEnvironment, given: str, text: str) -> str:
-    """A file's text as a model or the store may have it, with approval or without."""
+    """Returns a file's text with its secrets masked, which applies even after an approval."""
     return storable(replace_spans(text, spans(tool_env, given, text)))
 
 
 def spans(tool_env: ToolEnvironment, given: str, text: str) -> list[KeyMatch]:
-    """Where the secrets are in a file's text."""
+    """Returns where the secrets are in a file's text."""
     found, name = run_masker(tool_env).spans(text), given
     if is_guarded(tool_env, given):
         name = given if names.kind_of(f"/{given}", "") else folder_of(tool_env).locate(given)
@@ -93,7 +102,10 @@ def spans(tool_env: ToolEnvironment, given: str, text: str) -> list[KeyMatch]:
 
 
 def candidates(tool_env: ToolEnvironment) -> Callable[[str], bool]:
-    """A quick test of a resolved name, for a search. What fails it needs no approval."""
+    """Returns a quick filter of resolved names for a search.
+
+    A name that fails needs no approval.
+    """
     top, home = str(workspace_paths.root(tool_env)), str(inventory.user_home(tool_env))
     files = inventory.take(tool_env).files
     inodes = {
@@ -126,7 +138,7 @@ def _takes_effect(tool_env: ToolEnvironment, spellings: Iterable[str]) -> bool:
 
 
 def _describe_other_name(tool_env: ToolEnvironment, name: str) -> str:
-    """For a file that a sensitive name is a link to, symbolic or hard."""
+    """Describes a file that is the target of a symlink or hard link with a sensitive name."""
     if remote_folder(tool_env):
         return ""
     path, files = workspace_paths.root(tool_env) / name, inventory.latest(tool_env).files

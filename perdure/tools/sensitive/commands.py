@@ -1,7 +1,8 @@
-"""What a command may do with sensitive files. Everything blocks.
+"""Decides what a command may do with sensitive files.
 
-It reads a copy in which the secrets are replaced, so a test suite can load `.env`, and no encoding
-of its output gives a secret away. To read or change the real file, the call names it, and asks.
+A command reads a copy in which the secrets are replaced, so a test suite can load `.env`, and no
+encoding of its output gives a secret away. To read or change the real file, the call must name it
+and be approved. The functions here do blocking I/O.
 """
 
 import hashlib
@@ -39,7 +40,10 @@ _WHOLE = f"{PLACEHOLDER}file\n".encode()
 
 
 def reasons(call: Invocation, script: str) -> list[str]:
-    """Why the command needs approval. Raises ToolError for a file that no command may use."""
+    """Returns why the command needs approval.
+
+    Raises ToolError for a file that no command may use.
+    """
     tool_env = call.tool_env
     if access.is_exempt(tool_env):
         return []
@@ -50,7 +54,10 @@ def reasons(call: Invocation, script: str) -> list[str]:
 
 
 def file_access(call: Invocation, script: str) -> FileAccess:
-    """`script` is empty for a command of the contract. Raises ToolError."""
+    """Works out a command's access to sensitive files.
+
+    `script` is empty for a command of the contract. Raises ToolError.
+    """
     tool_env = call.tool_env
     if access.is_exempt(tool_env):
         return FileAccess(allowed_globs=("**",))
@@ -92,7 +99,7 @@ def file_access(call: Invocation, script: str) -> FileAccess:
 
 
 def requested_instructions(call: Invocation) -> list[str]:
-    """The files of instructions and the git configs that it names, if it may not change those."""
+    """Returns the protected instruction files and git configs that a call asks for."""
     globs, top = Globs(call.tool_env.instruction_globs), workspace_paths.root(call.tool_env)
     given = call.arguments.get(ARGUMENT, ()) if call.tool_env.instruction_globs else ()
     return [
@@ -110,8 +117,8 @@ def is_git_config(name: str) -> bool:
 
 
 def _is_main_agent(tool_env: ToolEnvironment) -> bool:
-    """Its calls run one after another, while sub-agents work side by side."""
-    from perdure.store import transcript  # `validate` does not need the store.
+    """Whether this is the main agent, whose calls run one at a time, unlike those of sub-agents."""
+    from perdure.store import transcript  # `validate` must not load the store.
 
     return tool_env.transcript_id in (
         None,
@@ -146,7 +153,7 @@ def note(tool_env: ToolEnvironment, script: str, finished: ProcessResult) -> str
         notes += [f"The command saw {', '.join(hidden[:5])} as empty."] if hidden else []
     if notes:
         notes.append(f"To ask a person for the real file, call `terminal` with it in `{ARGUMENT}`.")
-    # The supervisor does not let git store one.
+    # Without a supervisor, nothing stops git from storing a masked copy.
     for path, copy in copies.items() if "git" in script and not is_supervised else ():
         if git.has_staged(tool_env.settings.environ, path, disk.peek(copy, 2 * values.LARGEST)):
             name = os.path.relpath(path, top)
@@ -162,7 +169,7 @@ def _requested(call: Invocation) -> Iterator[tuple[Path, str]]:
         if top == inventory.user_home(tool_env):
             given = given.removeprefix("~/")
         if is_git_config(given):
-            continue  # That of a linked worktree lies outside the workspace.
+            continue  # The config of a linked worktree lies outside the workspace.
         if why := access.reason(tool_env, given, to_write=True):
             # Approval is for the file that was shown, so the path must not depend on a link.
             if why.startswith(f"{given} leads to") and not access.describe(tool_env, given):
@@ -176,13 +183,19 @@ def _requested(call: Invocation) -> Iterator[tuple[Path, str]]:
 
 
 def _unit(tool_env: ToolEnvironment, path: Path) -> Path:
-    """The sandbox hides or shows a dot folder of the home as a whole."""
+    """Returns what an approval of this path covers.
+
+    The sandbox hides or shows a dot folder of the home as a whole.
+    """
     name, top = posixpath.normpath(path), str(workspace_paths.root(tool_env))
     return Path(names.home_entry(name, top, str(inventory.user_home(tool_env))) or name)
 
 
 def _dot_entries(tool_env: ToolEnvironment) -> list[Path]:
-    """Those of the home that a container must hide. Bubblewrap hides them by itself."""
+    """Returns the home's dot files and folders that a container must hide.
+
+    Bubblewrap hides them by itself.
+    """
     top, is_container = workspace_paths.root(tool_env), tool_env.sandbox not in LOCAL
     if not (
         is_container and top == inventory.user_home(tool_env) and bubblewrap.is_sandboxed(tool_env)
@@ -198,7 +211,10 @@ def _is_dot(path: Path, home: Path) -> bool:
 
 
 def _named_and_unguarded(tool_env: ToolEnvironment, script: str) -> Iterator[str]:
-    """With no supervisor, the text of a command is all that there is to go by."""
+    """Yields a reason for each sensitive file that a script names.
+
+    With no supervisor, its text is all that there is to go by.
+    """
     is_confined = bubblewrap.is_sandboxed(tool_env)
     for word in path_words.plain(script):
         path = f"/{word}"
@@ -207,7 +223,7 @@ def _named_and_unguarded(tool_env: ToolEnvironment, script: str) -> Iterator[str
             continue
         try:
             yield from filter(None, [access.reason(tool_env, word, to_write=True)])
-        except ToolError:  # It lies outside the workspace.
+        except ToolError:  # The file lies outside the workspace.
             if not is_confined and kind is not SensitiveKind.CONFIG:
                 yield f"it names {word}, a credential or start-up file"
 
@@ -239,7 +255,7 @@ def _keep_secrets(
 
 
 def masked_files(tool_env: ToolEnvironment) -> list[Path]:
-    """The files near the top of the workspace that a command would see masked."""
+    """Returns the files near the top of the workspace that a command would see masked."""
     return sorted(file.path for file in _to_mask(tool_env, inventory.take(tool_env).files.values()))
 
 
@@ -260,7 +276,10 @@ def _masked_copy(file: SensitiveFile) -> bytes:
 
 
 def _store(tool_env: ToolEnvironment, files: Iterable[SensitiveFile]) -> dict[Path, Path]:
-    """Each copy is named for its content, and is removed a day after its last use."""
+    """Writes the masked copies, and returns each one's path by its original.
+
+    A copy is named for its content, and is removed a day after its last use.
+    """
     copies = {}
     for file in files:
         data, folder = _masked_copy(file), tool_env.settings.folder("masked")
@@ -277,12 +296,15 @@ def _store(tool_env: ToolEnvironment, files: Iterable[SensitiveFile]) -> dict[Pa
 
 
 def _is_committed(tool_env: ToolEnvironment, file: SensitiveFile) -> bool:
-    """Git would give such content to a command anyway, and would take a masked copy for an edit."""
+    """Whether git's index has this content, so that the file need not be masked.
+
+    Git would give the content to a command anyway, and would take a masked copy for an edit.
+    """
     environ = tuple(git.environment(tool_env.settings.environ).items())
     return bool(file.data) and _was_staged(environ, tool_env.run_id, file.path, file.data)
 
 
 @lru_cache(maxsize=_MOST_COPIES)
 def _was_staged(environ: tuple[tuple[str, str], ...], run_id: str, path: Path, data: bytes) -> bool:
-    """Git is asked once in a run, since it reads its whole index to answer."""
+    """Caches git's answer for the run, since git reads its whole index to give it."""
     return git.has_staged(dict(environ), path, data)

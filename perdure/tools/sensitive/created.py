@@ -1,4 +1,4 @@
-"""Which sensitive files a run or a conversation made itself. Those are no secret from it."""
+"""Finds the sensitive files that a run or a conversation created. They hold no secret from it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -26,16 +26,19 @@ class _Write(NamedTuple):
 
 
 _of_commands: dict[tuple[Path, str, str], list[_Write]] = {}
-"""A command that has ended has a record that never changes, and that can be large."""
+"""The writes of ended commands. They are cached, since their records are large and never change."""
 
 
 def names(tool_env: ToolEnvironment) -> set[str]:
-    """Blocks. A file that holds anything but what the run last left there is not among them."""
+    """Returns the sensitive files that the run created, and that still hold what it last wrote.
+
+    This does blocking I/O.
+    """
     if tool_env.store is None:
         return set()
     left: dict[str, FileVersion] = {}
     real: set[str] = set()
-    """Such a file is not the run's own even if it comes back as new, as from `git stash pop`."""
+    """Files that may hold real secrets, even if they come back as new, as from `git stash pop`."""
     for run_id, arguments, prepared in tool_env.store.read_now(_calls, tool_env):
         # A command that was given real secrets may have copied them to a new file.
         has_secrets = bool(arguments.get("sensitive_files"))
@@ -87,7 +90,11 @@ def _recorded(tool_env: ToolEnvironment, run_id: str, record_name: str) -> Itera
 
 
 def _continues(left: FileVersion, prepared: _Json) -> bool:
-    """A command can change only a file that was still the run's own when it started."""
+    """Whether a call changed the version that the run left.
+
+    A command always did, since it can change only a file that was still the run's own when it
+    started.
+    """
     return "record" in prepared or prepared["before"] == left.content
 
 

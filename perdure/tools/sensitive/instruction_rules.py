@@ -1,4 +1,4 @@
-"""What a command may not change after a stranger's text. It runs in the supervisor."""
+"""The supervisor's rules for a command whose agent has read untrusted text."""
 
 import os
 import stat
@@ -12,7 +12,7 @@ from perdure.tools.workspace.globs import Globs
 
 
 def settings(top: Path, globs: Iterable[str], access: FileAccess) -> dict[str, Any]:
-    """The arguments of `InstructionRules`, as JSON."""
+    """Returns the arguments of `InstructionRules`, as JSON."""
     return {
         "top": str(top),
         "globs": [*globs],
@@ -22,7 +22,10 @@ def settings(top: Path, globs: Iterable[str], access: FileAccess) -> dict[str, A
 
 
 class InstructionRules:
-    """Paths are absolute and resolved. With no `globs`, nothing is refused."""
+    """Protects instruction files.
+
+    Paths are absolute and resolved. With no `globs`, it refuses nothing.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,8 @@ class InstructionRules:
     ) -> None:
         """With `may_install`, a package or a clone may bring instructions of its own.
 
-        A model's call marks those as a stranger's when it returns, which keeps them out of prompts.
+        They are recorded as untrusted when the model's call returns, which keeps them out of
+        prompts.
         """
         self._top, self._may_install = f"{top}/", may_install
         self._globs, self._is_on = Globs(globs), bool(globs)
@@ -51,14 +55,14 @@ class InstructionRules:
             self._new_folders.add(path)
 
     def guards(self, path: str, mode: int) -> bool:
-        """Whether a run in this workspace would load it. It may not be removed either."""
+        """Whether a run in this workspace would load the path, which may then not be changed."""
         name = path.removeprefix(self._top)
         is_redirection = stat.S_ISLNK(mode) and self._globs.lead_through(name)
         is_loaded = name != path and (is_redirection or bool(self._globs.match(name)))
         return is_loaded and not self._is_approved(path)
 
     def refuses_write(self, path: str, mode: int) -> bool:
-        """Whether a run that starts in a subfolder would load it."""
+        """Whether a write is refused because a run in a subfolder would load the file."""
         name = path.removeprefix(self._top)
         if not self._is_on or name == path or stat.S_ISDIR(mode):
             return False

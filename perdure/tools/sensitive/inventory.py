@@ -1,4 +1,7 @@
-"""The sensitive files of a workspace on this machine, and the secrets in them. Blocks."""
+"""Lists the sensitive files of a workspace on this machine, and the secrets in them.
+
+The functions here do blocking I/O.
+"""
 
 import os
 import time
@@ -26,34 +29,34 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 NEAR = 1_000
-"""Names that are looked at before each command, from the top down."""
+"""How many directory entries are scanned before each command, from the top down."""
 FAR = 200_000
-"""In a larger workspace, names that are looked at before the first one."""
+"""How many entries of a larger workspace are scanned before the first command."""
 PLACEHOLDER = "perdure-masked-"
-"""With its name, what a command reads in place of a secret. It is valid inside a URL."""
+"""A command reads this prefix and the secret's name in place of a secret. It is valid in a URL."""
 
 _FAR_SECONDS = 600
 _FILE_TOOLS = ("files", "read_file", "write_file", "patch")
 _MOST_CACHED = 256
 _MOST_VALUES = 500
-"""Of one file, that are looked for in every text."""
+"""The most secret values from one file that are masked in every text."""
 _LINKED_FROM_HOME = (
     *(".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".zprofile"),
     *(".gitconfig", ".vimrc", ".tmux.conf", ".config/fish/config.fish", ".netrc", ".npmrc"),
     *(".ssh/config", ".ssh/authorized_keys", ".aws/credentials"),
 )
-"""These are often links into a repository of dot files."""
+"""Files in the home that are often symlinks into a repository of dot files."""
 
 
 @dataclass(frozen=True)
 class SensitiveFile:
     path: Path
-    """Resolved."""
+    """The resolved path."""
     name: str
     """The file name that makes it sensitive, which may be that of a link to it."""
     kind: SensitiveKind
     data: bytes
-    """Empty if it is too large, or cannot be read."""
+    """The content, which is empty if the file is too large or cannot be read."""
 
     @cached_property
     def text(self) -> str:
@@ -72,11 +75,11 @@ class SensitiveFile:
 @dataclass(frozen=True)
 class Inventory:
     files: dict[Path, SensitiveFile]
-    """Without those that the contract allows or the run made."""
+    """The sensitive files, without those that the contract allows or the run created."""
     allowed: tuple[Path, ...]
     created: tuple[Path, ...]
     earlier_secrets: tuple[tuple[str, str], ...] = ()
-    """Those that the run's files held before. A command may have moved them, as to a stash."""
+    """Secrets that the run's files held before. A command may have moved them, as to a stash."""
 
     @cached_property
     def secrets(self) -> tuple[tuple[str, str], ...]:
@@ -94,21 +97,24 @@ _far: dict[tuple[Path, str], tuple[float, set[Path]]] = {}
 
 
 def run_masker(tool_env: ToolEnvironment) -> Masker:
-    """Masks the secrets in the settings, and the values in the workspace's credential files."""
+    """Returns a masker for the secrets in the settings and the workspace's credential files."""
     masker = tool_env.settings.masker(tool_env.secret_names)
-    with suppress(PerdureError):  # The store is away, which the caller will find out.
+    with suppress(PerdureError):  # The store is unavailable, which the caller will find out.
         if secrets := latest(tool_env).secrets:
             return _adding(masker, secrets)
     return masker
 
 
 def latest(tool_env: ToolEnvironment) -> Inventory:
-    """Taken once for a run, and again by each of its commands."""
+    """Returns the run's latest inventory. It is taken once for a run, and again by each command."""
     return _latest.get((tool_env.workspace, tool_env.run_id)) or take(tool_env)
 
 
 def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = False) -> Inventory:
-    """`named` are looked at wherever they lie. With `far`, so is the rest of a large workspace."""
+    """Scans the workspace for sensitive files.
+
+    `named` paths are examined wherever they lie. With `deep`, so is the rest of a large workspace.
+    """
     top, globs = workspace_paths.root(tool_env), Globs(allowed_globs(tool_env))
     found = {
         file.path: file
@@ -128,7 +134,7 @@ def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = F
 
 
 def follow(tool_env: ToolEnvironment, paths: Iterable[Path]) -> None:
-    """Files that a command has moved stay known, however deep they now lie."""
+    """Adds the files that a command has moved, so that they stay known at any depth."""
     if (key := (workspace_paths.root(tool_env), tool_env.session_id or tool_env.run_id)) in _far:
         _far[key][1].update(paths)
 
@@ -142,13 +148,13 @@ def file_at(path: Path, top: str) -> SensitiveFile | None:
 def created_names(tool_env: ToolEnvironment) -> set[str]:
     if tool_env.store is None:
         return set()
-    from perdure.tools.sensitive import created  # It needs the store, and `validate` does not.
+    from perdure.tools.sensitive import created  # `validate` must not load the store.
 
     return created.names(tool_env)
 
 
 def allowed_globs(tool_env: ToolEnvironment) -> list[str]:
-    """`authority.sensitive_files`, and each file that a rule lets run by its exact `path`."""
+    """Returns `authority.sensitive_files`, and each file that a rule allows by its exact `path`."""
     if (contract := tool_env.contract) is None:
         return []
     authority = contract.authority
@@ -171,7 +177,7 @@ def _candidates(tool_env: ToolEnvironment, *, far: bool) -> set[Path]:
     at, earlier = _far.get(key, (0.0, set()))
     if far and (above or not is_whole) and not (at and time.monotonic() < at + _FAR_SECONDS):
         at, earlier = time.monotonic(), earlier | _walk(tool_env, [top, *above], FAR)[0]
-    # What was found once stays known, however many files the run then puts before it.
+    # A file that was found once stays known, even if new files push it past the scan's limit.
     found |= earlier
     if key[1]:
         _remember(_far, key, (at, found))
@@ -180,7 +186,7 @@ def _candidates(tool_env: ToolEnvironment, *, far: bool) -> set[Path]:
 
 
 def _walk(tool_env: ToolEnvironment, tops: list[Path], most: int) -> tuple[set[Path], bool]:
-    """Paths with a sensitive name, and whether that is all of them."""
+    """Returns the paths with a sensitive name, and whether the scan was complete."""
     top, home = str(tops[0]), str(user_home(tool_env))
     skipped = {str(tool_env.settings.home), *map(str, tops)}
     found: set[Path] = set()
@@ -208,7 +214,10 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _example_beside(file: SensitiveFile) -> str:
-    """A value that was copied from `.env.example` is no secret."""
+    """Returns the text of the `.env.example` beside a file.
+
+    A value copied from there is no secret.
+    """
     examples = (file.path.parent / f".env.{end}" for end in ("example", "sample", "template"))
     plain = (path for path in examples if file.kind is SensitiveKind.ENV and not path.is_symlink())
     return "\n".join(disk.peek(path, values.LARGEST).decode(errors="replace") for path in plain)

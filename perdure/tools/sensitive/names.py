@@ -1,4 +1,4 @@
-"""Tells sensitive files by their paths. The supervisor imports this, so it imports little."""
+"""Recognises sensitive files by their paths. The supervisor imports this, so it imports little."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ from perdure.tools.workspace.changes.record import CACHES
 
 class SensitiveKind(Enum):
     ENV = auto()
-    """Variables, of which some are secret."""
+    """A file of environment variables, of which some are secret."""
     KEY = auto()
     """A key, or a store of passwords."""
     CONFIG = auto()
@@ -26,21 +26,24 @@ class FileAccess:
     """What one command may do with sensitive files. Paths are resolved."""
 
     guarded: tuple[Path, ...] = ()
-    """The files that were found, and that it may not change."""
+    """The sensitive files that were found, and that the command may not change."""
     masked_copies: Mapping[Path, Path] = field(default_factory=dict)
-    """For a file that holds secrets: what it reads in its place."""
+    """For each file that holds secrets, the masked copy that the command reads in its place."""
     hidden_folders: tuple[Path, ...] = ()
     """For a container whose workspace is the user's home: the dot folders there."""
     approved: tuple[Path, ...] = ()
-    """By a person for this command, or by the contract."""
+    """The files that a person has approved for this command, or that the contract allows."""
     created: tuple[Path, ...] = ()
-    """By the run itself."""
+    """The files that the run itself created."""
     allowed_globs: tuple[str, ...] = ()
     approved_instructions: tuple[Path, ...] = ()
-    """Files of instructions, and git configs, that a person has approved for this command."""
+    """Instruction files and git configs that a person has approved for this command."""
     is_background: bool = False
     may_move: bool = False
-    """No other command of the run can start meanwhile, and miss a file that this one is moving."""
+    """Whether the command may move a sensitive file with its folder.
+
+    That is safe only if no other command of the run can start meanwhile and miss the file.
+    """
 
 
 INSTALLED = frozenset({"node_modules", "site-packages", ".venv", "venv", ".tox", ".git", *CACHES})
@@ -82,7 +85,7 @@ _ORDINARY_IN_HOME = INSTALLED | {".gitignore"}
 
 
 def kind_of(path: str, top: str) -> SensitiveKind | None:
-    """Of a file, by its absolute path. `top` is the workspace."""
+    """Classifies a file by its absolute path. `top` is the workspace."""
     *folders, name = path.removeprefix(top).casefold().split("/")
     if not INSTALLED.isdisjoint(folders):
         return None
@@ -97,28 +100,32 @@ def kind_of(path: str, top: str) -> SensitiveKind | None:
 
 
 def is_instruction_file(path: str) -> bool:
-    """By its name alone, in whichever folder."""
+    """Whether agents load a file of this name as instructions, in whichever folder it is."""
     folded = disk.folded("/" + posixpath.normpath(path.replace("\\", "/")))
     return any(f"/{name.casefold()}/" in folded for name in INSTRUCTIONS)
 
 
 def leads_to_instructions(path: str) -> bool:
-    """Whether it is a folder such as `.claude`, so that a symlink there would bring some in."""
+    """Whether the path is a folder such as `.claude`, where a symlink could add instructions."""
     folder = f"{path.rpartition('/')[2].casefold()}/"
     return any(name.startswith(folder) for name in INSTRUCTIONS)
 
 
 def takes_effect_when_new(path: str, kind: SensitiveKind | None) -> bool:
-    """A new `.env` holds nobody's secret, but a new `.ssh/authorized_keys` lets somebody in."""
+    """Whether creating this file has an effect by itself.
+
+    A new `.env` holds nobody's secret, but a new `.ssh/authorized_keys` lets somebody in.
+    """
     return kind is SensitiveKind.STARTUP or (
         kind is SensitiveKind.KEY and bool(_PATHS.search(path.casefold()))
     )
 
 
 def home_entry(path: str, top: str, home: str) -> str | None:
-    """If the workspace holds the user's home: the dot file or folder there that `path` is in.
+    """Returns the dot file or folder of the user's home that `path` is in.
 
-    No list of credential and start-up files is complete, so there they all count.
+    This applies only if the workspace holds the home. No list of credential and start-up files is
+    complete, so there they all count.
     """
     if not (f"{home}/".startswith(f"{top.rstrip('/')}/") and path.startswith(f"{home}/")):
         return None

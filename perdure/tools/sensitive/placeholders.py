@@ -1,4 +1,7 @@
-"""Finds where a command has stored a masked copy as if it were the real file. Blocks."""
+"""Finds where a command has stored a masked copy as if it were the real file.
+
+The functions here do blocking I/O.
+"""
 
 import bz2
 import gzip
@@ -23,17 +26,17 @@ from perdure.tools.workspace.changes.generated import generated_folders
 from perdure.tools.workspace.changes.record import ChangeRecord, FileChange, is_users_file
 
 MOST_SEARCHED = 200_000_000
-"""Bytes of what one command wrote, unpacked."""
+"""The most bytes of one command's files that are searched, after unpacking."""
 
 _BLOCK = 1 << 20
 _PLACEHOLDERS = re.compile(rf"{PLACEHOLDER}\w{{1,100}}".encode())
 _DISPOSABLE = names.INSTALLED | {"cache", ".cache"}
 _CLOCK_TICK_NS = 20_000_000
-"""By which a file's time can lag behind the clock."""
+"""How far a file's time can lag behind the clock."""
 
 
 def stored(tool_env: ToolEnvironment, record: ChangeRecord) -> dict[str, list[Path]]:
-    """By where it is stored, the real files that it may stand for."""
+    """Maps each place where a masked copy was stored to the real files that it may stand for."""
     top, access = workspace_paths.root(tool_env), tool_env.file_access
     copies = {path: copy.read_bytes() for path, copy in access.masked_copies.items()}
     holds = {path: set(_PLACEHOLDERS.findall(data)) for path, data in copies.items()}
@@ -54,7 +57,7 @@ def stored(tool_env: ToolEnvironment, record: ChangeRecord) -> dict[str, list[Pa
 
 
 def _written(record: ChangeRecord) -> list[FileChange]:
-    """Those with a sensitive name first, and then the smallest."""
+    """Returns the files to search: those with a sensitive name first, and then the smallest."""
     moved = {c.moved_to for c in record.changes if c.moved_to != c.path}
     generated = generated_folders(change.path for change in record.changes)
     sizes = [
@@ -68,7 +71,10 @@ def _written(record: ChangeRecord) -> list[FileChange]:
 
 
 def _staged(tool_env: ToolEnvironment, record: ChangeRecord) -> Iterator[tuple[str, list[Path]]]:
-    """The supervisor knows a copy by its id, which a filter such as git-crypt changes."""
+    """Yields the masked files that the command added to git.
+
+    The supervisor misses those whose object id a filter such as git-crypt has changed.
+    """
     for change in record.git:
         git_dir = workspace_paths.root(tool_env) / change.git_dir
         tree = (git.pointed_at(git_dir / "gitdir") or git_dir).parent
@@ -86,12 +92,12 @@ class _Search:
         self._left = MOST_SEARCHED
 
     def new_placeholders(self, top: Path, record: ChangeRecord, change: FileChange) -> set[bytes]:
-        """Those that the file did not hold before."""
+        """Returns the placeholders that the file did not hold before."""
         found: set[bytes] = set()
         path = top / change.path
         with suppress(OSError, EOFError, BadZipFile, zlib.error, lzma.LZMAError, RuntimeError):
             with disk.parent_of(top, path) as folder, disk.open_in(folder, path.name) as file:
-                if change.moved_to == change.path and change.before:  # It was only added to.
+                if change.moved_to == change.path and change.before:  # It was appended to.
                     file.seek(change.before.size)
                 for part in _unpacked(file):
                     found |= self._in(part)

@@ -1,6 +1,6 @@
-"""Undoes a command that needed a file which it was not given, so that none is left half done.
+"""Undoes a command that was refused a file which it needed, so that it is not left half done.
 
-The next call of the same command asks for those files. Everything blocks.
+The next call of the same command asks for those files. The functions here do blocking I/O.
 """
 
 import json
@@ -28,9 +28,9 @@ _FILE = "needed-files.json"
 class RollbackCause:
     text: str
     needed: list[str]
-    """Relative to the workspace. With approval for these, the command could do all of its work."""
+    """The files, relative to the workspace, for which the command needs approval to finish."""
     copies: list[str]
-    """The files in which it stored placeholders."""
+    """The files in which the command stored placeholders."""
 
 
 def cause(
@@ -39,13 +39,14 @@ def cause(
     record: ChangeRecord | None,
     notes: Sequence[ChangeNote],
 ) -> RollbackCause | None:
-    """Why what the command did must not stay."""
+    """Returns why the command's changes must be rolled back, if they must."""
     top = workspace_paths.root(tool_env)
     refused = [note.needs for note in notes if note.needs]
     copies = placeholders.stored(tool_env, record) if record else {}
     covered = []
     for paths in copies.values():
-        # Of files that look the same once masked, those in a folder that the command names.
+        # Among files that look the same once masked, prefer those in a folder that the command
+        # names.
         alike = [os.path.relpath(path, top) for path in paths]
         covered += [name for name in alike if name.partition("/")[0] in _text(script)] or alike
     sentences = [f"It needs approval for {named(dict.fromkeys(refused))}."] if refused else []
@@ -61,7 +62,10 @@ def cause(
 
 
 def take_back(tool_env: ToolEnvironment, record: ChangeRecord | None) -> str:
-    """Says how that went. The record of a command that is wholly undone is emptied."""
+    """Undoes the command, and returns a sentence on the outcome.
+
+    The record of a command that is wholly undone is emptied.
+    """
     if record is None:
         return "It changed nothing in the workspace."
     try:
@@ -75,7 +79,10 @@ def take_back(tool_env: ToolEnvironment, record: ChangeRecord | None) -> str:
 def remove_copies(
     tool_env: ToolEnvironment, record: ChangeRecord | None, found: RollbackCause
 ) -> str:
-    """For a background command that was stopped. Later ones may have built on its other changes."""
+    """Undoes only the files with placeholders, for a background command that was stopped.
+
+    Later commands may have built on its other changes.
+    """
     changes = [c for c in record.changes if c.path in found.copies] if record else []
     try:
         done = undo.undo(tool_env, [replace(record, changes=changes, git=[])]) if record else None
@@ -85,7 +92,10 @@ def remove_copies(
 
 
 def remember(tool_env: ToolEnvironment, script: Script, needed: Sequence[str]) -> None:
-    """Only of the latest command, since any other may have taken the need away."""
+    """Stores the files that the latest command needed.
+
+    Earlier entries are dropped, since any command may have removed their need.
+    """
     file = scratch.own_folder(tool_env) / _FILE
     with suppress(OSError):
         file.unlink(missing_ok=True)
@@ -101,7 +111,7 @@ def remembered(tool_env: ToolEnvironment, script: Script) -> list[str]:
 
 
 def to_be_removed(tool_env: ToolEnvironment, script: Script) -> list[str]:
-    """The sensitive files in the folders that a plain `rm` names."""
+    """Returns the sensitive files in the folders that a plain `rm` names."""
     lines = (
         [each.text.split() for each in parser.commands(script)] if isinstance(script, str) else []
     )

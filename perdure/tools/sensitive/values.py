@@ -9,7 +9,7 @@ from perdure.core.key_shapes import KeyMatch
 from perdure.tools.sensitive.names import SensitiveKind
 
 LARGEST = 1_000_000
-"""Bytes of a file that is searched for secrets."""
+"""The most bytes of a file that are searched for secrets."""
 
 _SECRET_NAME = (
     r"(?i:(?:[a-z_.-]key|token|secret|pass(?:word|wd|phrase)?|pwd|_pw|auth|credentials?|salt|_pin)"
@@ -33,7 +33,7 @@ _SECRET_SETTING = re.compile(
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}+:(?!\$)([^\s/]{1,500})@")
 _LONE_WORD = re.compile(r"(?m)^(?![#\[-])([^\s=]{8,}+(?:(?<=[^=]{40})={1,2})?)\r?$")
 _LOGIN = re.compile(r"(?m)\bpassword[ \t]++(\S++)|^(?:[^:\s]*+:){4}(\S++)")
-"""As in `.netrc`, and in `.pgpass`."""
+"""Matches a password as `.netrc` or `.pgpass` writes it."""
 
 _NO_VALUE = re.compile(r"(?i:true|false|yes|no|on|off|null|none),?$|\$[{(]|\$[A-Z_]+\b|\{\{|$")
 _PLAIN_VALUE = re.compile(
@@ -43,7 +43,10 @@ _PLAIN_VALUE = re.compile(
 _IDENTIFIER = re.compile(
     r"-\d{1,9}|--[a-z][\w=. -]*|[a-z]{1,6}\d|[a-z]{1,15}([_,/.-][a-z]{1,15}){1,2}"
 )
-"""Such as `shop_orders`, `s3` or `data/uploads`. It is plain unless something hints otherwise."""
+"""Matches values such as `shop_orders`, `s3` or `data/uploads`.
+
+They are secret only if `_HINT` matches too.
+"""
 _HINT = re.compile(r"(?i)secret|token|key|pass|private|auth|cred|live|sign")
 _URL = re.compile(r"[\w+:]{1,40}://([^\s/:@]*:[^\s/]*@)?[^\s@?]*(\?(\w++=\w{1,12}+&?){1,10})?")
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
@@ -52,7 +55,10 @@ _LONGEST_PLAIN = 300
 
 @lru_cache(maxsize=256)
 def secret_spans(name: str, kind: SensitiveKind | None, text: str) -> tuple[KeyMatch, ...]:
-    """`name` is the file's own. In a file that is meant for secrets, a value in doubt is one."""
+    """Returns where the secrets are in the text of the file called `name`.
+
+    In a file that is meant for secrets, a doubtful value counts as one.
+    """
     label, spans = _label(name), list(key_shapes.find(text))
     settings = _SETTING if "secret" in name.casefold() else _SECRET_SETTING
     spans[:0] = _assigned(_VARIABLE if kind is SensitiveKind.ENV else settings, text)
@@ -66,7 +72,10 @@ def secret_spans(name: str, kind: SensitiveKind | None, text: str) -> tuple[KeyM
 
 
 def distinctive(text: str, spans: tuple[KeyMatch, ...]) -> Iterator[tuple[str, str]]:
-    """Names and values to mask in any text. A password such as `postgres` is also a word."""
+    """Yields the names and values that are distinctive enough to mask in any text.
+
+    A password such as `postgres` is not, since it is also a word.
+    """
     for start, end, name in spans:
         lines = re.split(r"\s*\n\s*|\\n", text[start:end])
         for value in lines if len(lines) > 1 else [text[start:end]]:
@@ -90,7 +99,7 @@ def _is_secret(name: str, value: str) -> bool:
         return True
     if _RANDOM.search(_URL_PASSWORD.sub("", value)):
         return True
-    if "://" in value:  # Its password is masked by itself, so that the rest stays a URL.
+    if "://" in value:  # A URL's password is masked separately, so that the rest stays a URL.
         return not _URL.fullmatch(value)
     if _IDENTIFIER.fullmatch(value) and not _HINT.search(f"{name} {value}"):
         return False

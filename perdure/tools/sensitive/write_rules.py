@@ -1,4 +1,4 @@
-"""Which sensitive files a command may not change. It runs in the supervisor."""
+"""The supervisor's rules on which sensitive files a command may not change."""
 
 import stat
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ _LISTS = ("guarded", "approved", "created", "allowed_globs")
 
 
 def settings(top: Path, home: Path, access: FileAccess) -> dict[str, Any]:
-    """The arguments of `WriteRules`, as JSON."""
+    """Returns the arguments of `WriteRules`, as JSON."""
     lists = {name: [*map(str, getattr(access, name))] for name in _LISTS}
     blobs = {
         blob: str(path)
@@ -25,7 +25,10 @@ def settings(top: Path, home: Path, access: FileAccess) -> dict[str, Any]:
 
 
 class WriteRules:
-    """Paths are absolute and resolved. The lists are those of `FileAccess`."""
+    """Protects sensitive files.
+
+    Paths are absolute and resolved. The lists are those of `FileAccess`.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,10 @@ class WriteRules:
         self._removed_folders: set[str] = set()
 
     def refuses_new(self, path: str, mode: int) -> bool:
-        """Takes note of what it lets pass."""
+        """Whether creating this path is refused.
+
+        An allowed one is remembered as the command's own.
+        """
         if self._is_refused(path, mode, is_new=True):
             return True
         if stat.S_ISDIR(mode) and path not in self._removed_folders:
@@ -65,7 +71,10 @@ class WriteRules:
         return path not in self._created and self._is_refused(path, mode, is_new=False)
 
     def moves_along(self, old: str, new: str, folders: tuple[str, str]) -> bool:
-        """Whether a file stays as guarded as it is when its folder moves. Takes note if so."""
+        """Whether a file stays equally guarded when its folder moves.
+
+        If so, its new path is guarded.
+        """
         kind = names.kind_of(old, self._top)
         if not (self._may_move and kind and new.startswith(f"{self._top}/")):
             return False
@@ -81,12 +90,15 @@ class WriteRules:
         return True
 
     def masked_file_in(self, path: str) -> str | None:
-        """If git would store a masked copy at this path: the file that the copy covers."""
+        """If this path is a masked copy's git object, returns the file that it stands for."""
         _, is_object, name = path.rpartition("/objects/")
         return self._blobs.get(name.replace("/", "")) if is_object else None
 
     def is_known(self, path: str) -> bool:
-        """False for the other dot files of a home, which many programs try and do without."""
+        """Whether the path is a known sensitive file.
+
+        The other dot files of a home are not, and many programs try them and do without.
+        """
         return path in self._guarded or names.kind_of(path, self._top) is not None
 
     def is_in_home(self, path: str) -> bool:
@@ -116,7 +128,10 @@ class WriteRules:
         )
 
     def _is_in_new_folder(self, path: str) -> bool:
-        """A clone or a new project may bring its own start-up files. Nobody works there yet."""
+        """Whether the path is in a folder that the command created.
+
+        A clone or a new project may bring its own start-up files, since nobody works there yet.
+        """
         if path.startswith(f"{self._home}/."):
             return False
         project = self._top + path[len(self._top) :].partition("/.")[0] + "/"

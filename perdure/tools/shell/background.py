@@ -1,4 +1,4 @@
-"""Commands that go on after their call.
+"""Background commands, which keep running after their call has returned.
 
 The worker that started one holds a lock and keeps its files up to date. All others, and later
 workers, go by those files. So a command with no ending and no lock was lost with its worker.
@@ -45,7 +45,7 @@ class ProcessState:
     started: float
     ended: float | None = None
     ending: str | None = None
-    """Completes "It …". None while it runs."""
+    """How the command ended, as a clause that completes "It …". None while it runs."""
     failed: bool = False
     after: str | None = None
     """In store format 1, the checkpoint at its end."""
@@ -59,7 +59,10 @@ class ProcessState:
 
 
 class Processes:
-    """Those of one session, or else of one run. What is not async blocks briefly."""
+    """The background commands of one session, or else of one run.
+
+    The synchronous methods do brief blocking I/O.
+    """
 
     def __init__(self, tool_env: ToolEnvironment) -> None:
         self._tool_env = tool_env
@@ -73,7 +76,7 @@ class Processes:
     def get(self, name: str) -> ProcessState | None:
         if not name.isalnum():
             return None
-        # Asked first: a keeper writes the ending, and only then lets go.
+        # The lock is tested first, because the monitor writes the ending before it releases it.
         is_kept = self._is_kept(name)
         try:
             state = ProcessState(**json.loads(disk.peek(self._file(name, "json"), OUTPUT_LIMIT)))
@@ -85,7 +88,7 @@ class Processes:
         return disk.peek(self._file(name, "log"), 10 * OUTPUT_LIMIT).decode(errors="replace")
 
     def news(self) -> str:
-        """Each loss, once."""
+        """Reports the commands that were lost with their worker, each only once."""
         lost = [s for s in self.all() if s.ending == LOST and not self._file(s.id, "told").exists()]
         for state in lost:
             with suppress(OSError):
@@ -93,7 +96,10 @@ class Processes:
         return " ".join(map(str, lost))
 
     async def start(self, name: str, command: str, launch: CommandLaunch) -> None:
-        """Returns once it runs. Raises ToolError if it could not be started."""
+        """Starts a command, and returns once it runs.
+
+        Raises ToolError if it could not be started.
+        """
         label = one_line(run_masker(self._tool_env).text(command))
         state = ProcessState(name, label, self._tool_env.run_id, time.time())
         try:
@@ -113,7 +119,7 @@ class Processes:
     async def wait(
         self, name: str, seconds: float, interrupt: asyncio.Event | None = None
     ) -> ProcessState:
-        """Until it ends, or for that long."""
+        """Waits until the command ends, for at most `seconds`."""
         deadline = time.monotonic() + seconds
         while state := await asyncio.to_thread(self.get, name):
             if state.ending or time.monotonic() >= deadline or (interrupt and interrupt.is_set()):
@@ -171,7 +177,8 @@ class Processes:
                 exposed = exposed or await asyncio.to_thread(launch.exposed)
                 if exposed or self._file(state.id, "stop").exists():
                     stop.set()
-                # Taken first, so that whoever reads "listening" there also finds the address.
+                # The output is copied first, so that a reader who sees "listening" in it also finds
+                # the address.
                 output = watch.output.copy() if shown != watch.output.size else None
                 state = await self._with_news(state, launch)
                 if output is not None:
@@ -211,7 +218,7 @@ class Processes:
     def _show(self, name: str, launch: CommandLaunch, output: Capture) -> None:
         text = launch.own_output(output.text(self._tool_env.settings))
         text = run_masker(self._tool_env).text(git_output.masked("", text))
-        with suppress(OSError):  # A full disk must not leave the command without a keeper.
+        with suppress(OSError):  # A full disk must not end the command's monitor.
             self._write(self._file(name, "log"), text, durable=False)
 
     def _save(self, state: ProcessState) -> None:

@@ -8,7 +8,7 @@ from perdure.config.settings import Settings
 from perdure.core import charsets
 
 _MARGIN = 8192
-"""Kept beyond each cut, so that a secret which lies across the cut is still recognised."""
+"""Bytes that are kept beyond each cut, so that a secret across the cut is still recognised."""
 
 _HIGH = bytes(range(128, 256))
 _ESCAPES = re.compile(
@@ -39,7 +39,7 @@ class Capture:
         return self._tail[-1000:].rstrip().rpartition(b"\n")[2].decode(errors="replace")
 
     def copy(self) -> "Capture":
-        """For another thread to read, while this one grows."""
+        """Returns a copy for another thread to read while this one grows."""
         return copy.deepcopy(self)
 
     def add(self, data: bytes) -> None:
@@ -68,7 +68,7 @@ class Capture:
         return f"{_plain(head)}\n{note}\n{_plain(tail)}{doubt}"
 
     def _encoding(self, settings: Settings) -> tuple[charsets.Encoding, str]:
-        """With a note to follow the text, if the encoding is unknown."""
+        """Returns the output's encoding, and a note to append if that is unknown."""
         kept = self._tail
         if self.truncated:  # Either cut may lie inside a character.
             kept = self._head.rstrip(_HIGH) + self._tail[-self._room :].lstrip(_HIGH)
@@ -89,7 +89,7 @@ def _is_binary(data: bytearray) -> bool:
 
 
 def _plain(text: str) -> str:
-    """What a terminal would leave on the screen: no colours, and a progress bar's last state."""
+    """Returns the text as a terminal leaves it: no colours, and a progress bar's last state."""
     text = _ESCAPES.sub("", text)
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))

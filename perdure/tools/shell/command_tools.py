@@ -20,7 +20,7 @@ from perdure.tools.shell.terminal import SANDBOX, CommandTool
 from perdure.tools.typed import Arguments, TypedTool
 
 _TAIL = 2000
-# A courtesy, like `destructive.py`. Starting a program counts, since that could be `rm`.
+# This is a heuristic, like `destructive.py`. Starting any program counts, since it could be `rm`.
 _DESTRUCTIVE = re.compile(
     r"\b(rmtree|unlink|rmdir|removedirs|subprocess|pty|os\.(remove|truncate|system|popen)"
     r"|os\.(exec|spawn|posix_spawn)\w*)\b|\bfrom os import .*\b(remove|system|popen)\b"

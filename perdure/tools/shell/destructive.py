@@ -1,6 +1,7 @@
-"""Tells the commands that delete or overwrite on purpose.
+"""Recognises the commands that delete or overwrite on purpose.
 
-It is a courtesy and no boundary: any program can delete. The sandbox is the boundary.
+It is a heuristic and no security boundary, since any program can delete. The sandbox is the
+boundary.
 """
 
 import re
@@ -28,7 +29,7 @@ def program_of(command: str) -> str:
 
 
 def subject_of(command: str) -> str:
-    """What a standing approval covers: the program, or the subcommand of a destructive `git`."""
+    """Returns what a lasting approval covers: the program, or a destructive git subcommand."""
     program, arguments = program_of(command), command.partition(" ")[2]
     if program == "git" and is_destructive(command):
         return f"git {re.sub(_GIT_OPTIONS, '', arguments).partition(' ')[0]}"
@@ -40,7 +41,7 @@ def is_git_subcommand(subject: str) -> bool:
 
 
 def is_destructive(command: str) -> bool:
-    """For one simple command, as `shell.commands` spells it."""
+    """Whether one simple command from `parser.commands` deletes or overwrites on purpose."""
     program, arguments = program_of(command), command.partition(" ")[2]
     if _ALWAYS.fullmatch(program) or re.search(r"[$`*?]", program):
         return True

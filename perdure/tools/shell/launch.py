@@ -34,7 +34,7 @@ from perdure.tools.workspace.globs import is_cache
 OUTPUT_LIMIT = 100_000
 
 _LATE = 5
-"""Seconds past the time limit at which another host ends a command unasked."""
+"""Seconds past the time limit after which another host ends a command by itself."""
 _ASK_AGAIN = (
     " Leave those files out, or call the same command again now: a person will be asked to allow "
     "it. Another `terminal` command asks with `sensitive_files: {}`."
@@ -42,7 +42,7 @@ _ASK_AGAIN = (
 
 
 class LaunchData(TypedDict):
-    """What is settled before a command starts. It is stored as its effect's `prepared`."""
+    """What is decided before a command starts. It is stored as its effect's `prepared`."""
 
     record: str | None
     """The name of its undo data. A command on another host has none."""
@@ -55,11 +55,12 @@ class LaunchData(TypedDict):
 
 
 def prepare(call: Invocation) -> LaunchData:
-    """Checks that the command can start. Blocks, and raises ToolError."""
+    """Checks that the command can start. This does blocking I/O. Raises ToolError."""
     tool_env = call.tool_env
     backend = backend_for(tool_env)
     if backend.folder is not None:
-        # Silence now means that nothing ran. Later it could mean anything.
+        # The host is tried first. No answer now means that nothing ran, but later it would leave
+        # the command in doubt.
         try:
             remote.ask(tool_env, backend, "nothing")
         except OSError as error:
@@ -80,7 +81,11 @@ def prepare(call: Invocation) -> LaunchData:
 
 
 class CommandLaunch:
-    """Making one blocks, and raises ToolError. `script` is a shell's, or an argument list."""
+    """One command that is ready to run on its backend.
+
+    `script` is a shell script or an argument list. The constructor does blocking I/O and raises
+    ToolError.
+    """
 
     def __init__(self, call: Invocation, script: str | Sequence[str], seconds: float) -> None:
         self._script = script
@@ -140,9 +145,8 @@ class CommandLaunch:
             tool_env, self._journal, confined, read_only, has_model=author is not None
         )
         if author:
-            from perdure.tools.files import (
-                freshness,
-            )  # It needs the store, and `validate` does not.
+            # Imported late, since `validate` must not load the store.
+            from perdure.tools.files import freshness
 
             self._answering = freshness.answering(tool_env, author, script[-1], self._journal)
 
@@ -163,7 +167,10 @@ class CommandLaunch:
     async def run(
         self, interrupt: asyncio.Event, watch: LiveProcess | None = None, **streams: Any
     ) -> ProcessResult:
-        """`streams` are options of `run_program`. Raises OutcomeUnknown if a host falls silent."""
+        """Runs the command, passing `streams` to `run_program`.
+
+        Raises OutcomeUnknown if a remote host stops responding.
+        """
         errand = self._errand
         streams = {
             "limit": OUTPUT_LIMIT,
@@ -193,14 +200,17 @@ class CommandLaunch:
         return replace(finished, exit_code=code, output=self.own_output(finished.output))
 
     def traffic(self) -> JsonObject:
-        """For the receipt. Empty where the hosts are not known."""
+        """Returns the reached and refused hosts for the receipt, if they are known."""
         if self._sandbox is None or self.tool_env.network is True:
             return {}
         traffic = self._sandbox.traffic
         return {"hosts": [*traffic.hosts], "refused_hosts": [*traffic.refused_hosts]}
 
     async def audit(self, refusals: Sequence[ChangeNote] = ()) -> None:
-        """Adds to the run's record. A background command's receipt is written too early for it."""
+        """Writes hosts and refusals to the run's audit log.
+
+        A background command's receipt is written too early to hold them.
+        """
         traffic = self.traffic()
         hosts = dict.fromkeys(traffic.get("refused_hosts", ()), True)
         hosts |= dict.fromkeys(traffic.get("hosts", ()), False)
@@ -212,7 +222,7 @@ class CommandLaunch:
                 await audit.refusal(note.text)
 
     async def network_news(self) -> str:
-        """For the model, while a background command runs: its servers, and what it was refused."""
+        """Describes a running background command's servers and refused hosts, for the model."""
         if self._sandbox is None:
             return ""
         servers = notes.about_servers(await self._sandbox.published())
@@ -237,18 +247,21 @@ class CommandLaunch:
         self._remembered = needed
 
     def exposed(self) -> str:
-        """A protected file that was replaced from outside, which takes its read-only mount away."""
+        """Returns a protected file that was replaced from outside, and so lost its mount."""
         for path, inode in self._mounted.items():
             if workspace_paths.identity(path) != inode:
                 return workspace_paths.relative(self.tool_env, path)
         return ""
 
     def own_output(self, output: str) -> str:
-        """Without what the other host adds."""
+        """Returns the output without the answer that a remote host appends."""
         return self._errand.before_answer(output) if self._errand else output
 
     def settle(self) -> list[ChangeNote]:
-        """Stores the record of its changes, and returns what else the model must hear. Blocks."""
+        """Stores the record of the command's changes, and returns the notes for the model.
+
+        This does blocking I/O.
+        """
         self._record_refusals()
         told = notes.for_model(self.tool_env, self._sandbox.traffic) if self._sandbox else ""
         found = self.store_changes()
@@ -260,7 +273,7 @@ class CommandLaunch:
         return [*found, *([ChangeNote(told, False)] if told else [])]
 
     def _review(self, name: str, found: list[ChangeNote]) -> list[ChangeNote]:
-        """Undoes it if it lacked a file, and keeps track of the files that it moved."""
+        """Rolls the command back if it was refused a file, and tracks the files that it moved."""
         tool_env, run = self.tool_env, storage.run_name(self.tool_env)
         records = storage.read_records(tool_env.settings, run, self._record)
         record = next((each for each in records if each.name == name), None)
@@ -339,6 +352,6 @@ class CommandLaunch:
 
 
 def first_of(programs: Sequence[str], *arguments: str) -> list[str]:
-    """Runs the first of these programs that there is, where the command ends up."""
+    """Returns a command line that runs the first of these programs that the target machine has."""
     found = " || ".join(f"command -v {program}" for program in programs)
     return ["/bin/sh", "-c", f'exec "$({found} || echo {programs[0]})" "$@"', "sh", *arguments]

@@ -22,7 +22,7 @@ _DOWNLOADERS = {
     "curl": re.compile(r"-[sSLfiIv]+|--(silent|show-error|location|fail|compressed)"),
     "wget": re.compile(r"-q|-q?O-|--quiet"),
 }
-"""Each with the options that add nothing to what it sends."""
+"""Download programs, each with the options that add nothing to what it sends."""
 _CLIENTS = (
     *_DOWNLOADERS,
     "gh",

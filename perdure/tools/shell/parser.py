@@ -15,7 +15,7 @@ from perdure.tools.shell.wrappers import unwrap
 _BASH = Language(tree_sitter_bash.language())
 _DEEPEST = 8
 _MOST_TEXT = 400_000
-"""Characters of commands. Each level of nesting repeats the text within it."""
+"""The most characters of commands that are listed. Each level of nesting repeats its inner text."""
 
 _COMMANDS = {"command", "declaration_command", "unset_command", "test_command"}
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
@@ -44,7 +44,7 @@ _BACKTICKS = re.compile(r"`((?:\\.|[^\\`])*)`", re.S)
 @dataclass(frozen=True)
 class ShellCommand:
     text: str
-    """Its words without their quotes, joined by single spaces."""
+    """The command's words without their quotes, joined by single spaces."""
     plain: bool
 
 
@@ -56,7 +56,7 @@ class _Word:
 
 
 def commands(script: str, depth: int = 0) -> list[ShellCommand]:
-    """Every simple command that the script may run. Never empty."""
+    """Returns every simple command that the script may run. The list is never empty."""
     whole = ShellCommand(" ".join(script.split()), plain=False)
     if depth > _DEEPEST:
         return [whole]
@@ -84,7 +84,7 @@ def commands(script: str, depth: int = 0) -> list[ShellCommand]:
 
 
 def _walk(root: Node) -> Iterator[tuple[Node, list[Node]]]:
-    """Each node in order, with the redirections that follow it."""
+    """Yields each node in order, with the redirections that follow it."""
     pending: list[tuple[Node, list[Node]]] = [(root, [])]
     while pending:
         node, redirects = pending.pop()
@@ -118,7 +118,10 @@ def _is_transparent(node: Node) -> bool:
 
 
 def _is_ordinary_heredoc(node: Node) -> bool:
-    """The grammar misses some expansions in a body, and may end it at another line than bash."""
+    """Whether the grammar's reading of a heredoc can be trusted.
+
+    It misses some expansions in a body, and may end it at another line than bash.
+    """
     start = next((_text(child) for child in node.children if child.type == "heredoc_start"), "")
     if not (delimiter := re.fullmatch(r"""(['"]?)(\w+)\1""", start)):
         return False
@@ -154,7 +157,10 @@ def _splits_as_bash_does(leaves: list[Node], source: bytes) -> bool:
 
 
 def _unparsed_scripts(node: Node) -> list[str]:
-    """Backticks that the grammar leaves as text: nested ones, and those in a heredoc or `${…}`."""
+    """Returns the scripts in backticks that the grammar leaves as text.
+
+    These are nested ones, and those in a heredoc or `${…}`.
+    """
     text = ""
     if node.type == "command_substitution" and re.match(r"\s*`.*\\", _text(node), re.S):
         text = _text(node)
@@ -222,7 +228,7 @@ def _decode_escape(escape: re.Match[str]) -> str:
 
 
 def _spell_out(words: list[_Word], depth: int) -> list[ShellCommand]:
-    """The command, and each one that it runs in turn."""
+    """Returns the command, and each one that it runs in turn."""
     if not words:
         return []
     texts = [word.text for word in words]

@@ -38,7 +38,7 @@ _DRAIN = 0.5
 _UNTETHERING = 10
 
 STOPPING_TIME = 2 * (GRACE + _DRAIN)
-"""Seconds by which `run_program` may outlast its `timeout`, with no tether or clean-up."""
+"""Seconds by which `run_program` may outlast its `timeout`, without `tethered` or `clean_up`."""
 
 _OWN_CREDENTIALS = re.compile(
     r"(OPENAI|AZURE_OPENAI|ANTHROPIC|OPENROUTER|OLLAMA|GEMINI|GROQ|MISTRAL|DEEPSEEK|XAI|TOGETHER"
@@ -59,9 +59,9 @@ class ProcessResult:
     timed_out: bool
     interrupted: bool
     last_line: str = ""
-    """Of the output, as it came, even if the rest is binary."""
+    """The last line of the raw output, even if the rest is binary."""
     exceeded: str = ""
-    """If it passed a limit of the sandbox: what it did. Completes "It …"."""
+    """The limit of the sandbox that the program passed, as a clause that completes "It …"."""
 
     @property
     def succeeded(self) -> bool:
@@ -69,7 +69,7 @@ class ProcessResult:
 
     @property
     def ending(self) -> str:
-        """Completes "The command …"."""
+        """How the program ended, as a clause that completes "The command …"."""
         if self.exceeded:
             return f"was ended because it {self.exceeded}"
         if self.timed_out:
@@ -95,7 +95,7 @@ def shell_argv(script: str) -> list[str]:
 
 
 def owner_environment(tool_env: ToolEnvironment) -> dict[str, str]:
-    """The owner's variables, and those of `.env`, less Perdure's own credentials."""
+    """Returns the owner's variables, and those of `.env`, less Perdure's own credentials."""
     exported = {name: value for name, value in tool_env.settings.environ.items() if value}
     merged = {**tool_env.settings.environ, **tool_env.settings.dotenv(), **exported}
     merged |= outbound.variables(tool_env.settings, passwords=True)

@@ -16,7 +16,7 @@ from perdure.core import machine
 from perdure.core.ids import random_id
 
 MARK = "PERDURE_PROCESS"
-"""Descendants inherit this variable, which gives away those that left the session."""
+"""The tracking variable. Descendants inherit it, which identifies those that left the session."""
 
 GRACE = 2.0
 """Seconds between SIGTERM and SIGKILL."""
@@ -40,7 +40,7 @@ class ProcessRecord:
         self._path = settings.folder(_FOLDER) / self.mark
         self._file = self._path.open("xb", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        if clean_up:  # Before the program starts, since its worker may die at any point after.
+        if clean_up:  # This is written before the program starts, since its worker may then die.
             self._write({"pid": None})
 
     def note(self, pid: int) -> None:
@@ -50,7 +50,7 @@ class ProcessRecord:
         _run(self._clean_up, self._env)
 
     def _write(self, entry: Mapping[str, object]) -> None:
-        with suppress(OSError):  # On a full disk the mark still identifies the program.
+        with suppress(OSError):  # On a full disk, the tracking id still identifies the program.
             self._file.seek(0)
             whole = {**entry, "clean_up": self._clean_up, "space": machine.space()}
             self._file.write(json.dumps(whole).encode())
@@ -61,7 +61,10 @@ class ProcessRecord:
 
 
 def reap_orphans(settings: Settings) -> int:
-    """Ends the programs whose owner is dead, and says how many there were. Blocks."""
+    """Ends the programs whose owner is dead, and returns how many there were.
+
+    This does blocking I/O.
+    """
     return sum(_reap(path, settings) for path in settings.folder(_FOLDER).iterdir())
 
 
@@ -98,7 +101,10 @@ def _run(argv: Sequence[str], env: Mapping[str, str]) -> None:
 
 
 def end_tree(session: int | None, mark: str | None) -> bool:
-    """Ends a session, the processes that bear `mark`, and the descendants of both. Blocks."""
+    """Ends a session, the processes with this tracking id, and the descendants of both.
+
+    This blocks until they have ended.
+    """
     members = _members(session, mark, set())
     if not members:
         return False
@@ -107,7 +113,7 @@ def end_tree(session: int | None, mark: str | None) -> bool:
             process.terminate()
     _wait(members, GRACE)
     deadline = time.monotonic() + GRACE
-    # Looks again each time, since a process may fork while it is being ended.
+    # The members are listed again each time, since a process may fork while it is being ended.
     while (members := _members(session, mark, members)) and time.monotonic() < deadline:
         for process in members:
             with suppress(psutil.Error):

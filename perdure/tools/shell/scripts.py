@@ -17,7 +17,7 @@ _BASH = Language(tree_sitter_bash.language())
 _DEEPEST = 8
 
 _INTERPRETERS = {
-    # Its name: (options that take a value, options with which there is no script file)
+    # By name: the options that take a value, and those with which there is no script file.
     r"(ba|da|z|k|a)?sh": ("-o -O --rcfile --init-file", "-c -s"),
     r"source|\.": ("", ""),
     r"(python|pypy)[\d.]*": ("-W -X", "-c -m"),
@@ -39,7 +39,7 @@ _PYTEST_OPTIONS = "--ignore --ignore-glob --deselect --cov -k -m -p"
 
 
 def in_script(script: str, cwd: Path, depth: int = 0) -> Iterator[Path]:
-    """The paths that a shell script would run, if they exist."""
+    """Yields the paths that a shell script would run, if they exist."""
     if depth > _DEEPEST:
         return
     # Whether a `cd` still holds depends on subshells and branches, so every folder is tried.
@@ -53,7 +53,7 @@ def in_script(script: str, cwd: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def in_command(words: list[str], cwd: Path, depth: int = 0) -> Iterator[Path]:
-    """The paths that a program with these arguments would run, if they exist."""
+    """Yields the paths that a program with these arguments would run, if they exist."""
     if not words or depth > _DEEPEST:
         return
     if "/" in words[0]:
@@ -83,7 +83,7 @@ def in_command(words: list[str], cwd: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def _run_by(name: str, arguments: list[str]) -> list[str]:
-    """The command that `uv run` or its like starts."""
+    """Returns the command that `uv run` or its like starts."""
     _, rest = split_options(arguments, _RUNNER_OPTIONS)
     if name in ("uvx", "npx"):
         return rest
@@ -105,7 +105,7 @@ def _interpreted(
 
 
 def split_options(arguments: list[str], valued: str) -> tuple[set[str], list[str]]:
-    """The leading options, with `-eu` as `-e` and `-u`, and what follows them."""
+    """Returns the leading options, with `-eu` as `-e` and `-u`, and what follows them."""
     options: set[str] = set()
     rest = list(arguments)
     while rest and rest[0].startswith("-") and rest[0] != "-":
@@ -122,7 +122,7 @@ def split_options(arguments: list[str], valued: str) -> tuple[set[str], list[str
 
 
 def simple_commands(script: str) -> Iterator[list[str]]:
-    """The words of each simple command, without their quotes, in the order of the text."""
+    """Yields the words of each simple command, without their quotes, in the order of the text."""
     pending = [Parser(_BASH).parse(script.encode(errors="replace")).root_node]
     while pending:
         node = pending.pop()

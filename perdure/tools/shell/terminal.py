@@ -45,7 +45,7 @@ from perdure.tools.workspace.changes.record import (
 )
 
 MOST_CHANGES = 200
-"""Files that are listed with the run's record. An undo covers all of them."""
+"""The most changed files that are listed with the run's record. An undo covers all of them."""
 LONGEST = 3600
 SANDBOX = "In a sandbox, only the workspace and /tmp can be written."
 OTHER_EFFECTS = "Whatever it did outside the workspace, as over the network, is not undone."
@@ -64,7 +64,7 @@ class CommandTool(TypedTool[Args]):
 
     @abstractmethod
     def script(self, call: Invocation) -> str | list[str]:
-        """For a shell, or an argument list."""
+        """Returns what to run: a shell script, or an argument list."""
 
     def warnings(self, call: Invocation) -> tuple[str, ...]:
         return tuple(sensitive.reasons(call, self._text(call)))
@@ -108,9 +108,8 @@ class CommandTool(TypedTool[Args]):
         count = await asyncio.to_thread(self._count_records, call)
         script, seen = self.script(call), {}
         if isinstance(script, str):
-            from perdure.tools.files import (
-                freshness,
-            )  # It needs the store, and `validate` does not.
+            # Imported late, since `validate` must not load the store.
+            from perdure.tools.files import freshness
 
             seen = await asyncio.to_thread(
                 freshness.shown_by_cat, call.tool_env, script, finished.output
@@ -270,7 +269,11 @@ class Terminal(CommandTool[TerminalArguments]):
 
 
 def _checkpoint_after(call: Invocation, receipt: JsonObject) -> str | None:
-    """Of a command in store format 1. A person works beside a conversation's background command."""
+    """Returns the checkpoint at a command's end, in store format 1.
+
+    That of a conversation's background command is not used, since a person may have worked
+    meanwhile.
+    """
     tool_env, name = call.tool_env, call.prepared.get("process")
     state = Processes(tool_env).get(name) if name and not tool_env.session_id else None
     return receipt.get("after") or (state.after if state else None)
@@ -325,7 +328,8 @@ def _changes(tool_env: ToolEnvironment, records: list[ChangeRecord]) -> dict[str
         data = _content_left(tool_env, changes[path], min(room, text.LARGEST_SHOWN))
         shown[path] = None if data is None else text.shown(data)
         room -= len(data or b"")
-    # Each of these is marked if a stranger's text may have steered the command.
+    # Instruction files are always listed, so that they can be recorded as untrusted if untrusted
+    # text may have influenced the command.
     instructions = filter(is_instruction_file, changes) if tool_env.instruction_globs else ()
     return dict.fromkeys(instructions) | shown
 

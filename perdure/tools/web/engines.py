@@ -11,12 +11,12 @@ class Query:
     url: str
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
-    """It is posted, if there is one."""
+    """The body of a POST. Without one, the request is a GET."""
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """The title and the snippet may hold HTML."""
+    """One search result. The title and the snippet may hold HTML."""
 
     url: str
     title: str
@@ -27,9 +27,9 @@ class SearchResult:
 class SearchEngine(Protocol):
     title: str
     variable: str
-    """It is set up once this is set."""
+    """The variable that must be set for the engine to be used."""
     fixes: dict[int, str]
-    """What a status means."""
+    """Advice for the user, by HTTP status."""
 
     def query(self, settings: Settings, text: str, count: int) -> Query: ...
 

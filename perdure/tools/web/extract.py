@@ -1,7 +1,7 @@
 """A program that turns HTML or a PDF into text: `extract.py KIND URL`, from stdin to JSON.
 
-It is a process of its own, because a parser that is stuck in a stranger's file cannot be stopped
-in a thread. It imports nothing of Perdure, so that it starts quickly.
+It is a process of its own, because a parser that is stuck in an untrusted file cannot be stopped in
+a thread. It imports nothing of Perdure, so that it starts quickly.
 """
 
 import io
@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 
 LONGEST = 2_000_000
-"""Characters."""
+"""The most characters of text that are extracted."""
 
 _MEMORY = 2 * 2**30
 _TOO_LITTLE = 500
@@ -53,7 +53,7 @@ def from_pdf(data: bytes) -> str:
 
 
 def main(kind: str, url: str) -> None:
-    with suppress(ValueError, OSError):  # macOS does not allow it.
+    with suppress(ValueError, OSError):  # macOS does not allow this limit.
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
     data = sys.stdin.buffer.read()
     try:

@@ -35,7 +35,7 @@ from perdure.tools.web.host_rules import (
 )
 
 LARGEST = 20 * 2**20
-"""Bytes, after decompression."""
+"""The most bytes that are fetched, after decompression."""
 FETCH_SECONDS = 30.0
 EXTRACT_SECONDS = 60.0
 

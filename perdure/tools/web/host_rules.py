@@ -20,12 +20,12 @@ from perdure.tools.base import ToolEnvironment, ToolRefused
 from perdure.tools.sensitive.inventory import run_masker
 
 OPENING_TOOLS = ("web_fetch", "browser_navigate")
-"""Those that are of no use without a host."""
+"""The tools that are of no use without an allowed host."""
 
 LONGEST_URL = 8192
 
 Resolver = Callable[[str], Awaitable[list[str]]]
-"""From a name to its addresses. Raises OSError."""
+"""A function from a host name to its addresses. Raises OSError."""
 
 
 async def look_up(name: str) -> list[str]:
@@ -37,15 +37,18 @@ async def look_up(name: str) -> list[str]:
 class HostRules:
     hosts: tuple[Host, ...]
     private: tuple[Host, ...]
-    """Which of them need not be public."""
+    """The hosts that may have a private address."""
     masker: Masker
     resolve: Resolver = look_up
     own_ports: frozenset[int] = frozenset()
-    """Perdure's. The worker connects as the owner, so Temporal's relay would let it in."""
+    """Perdure's own ports.
+
+    The worker connects as the owner, so Temporal's relay would let it in.
+    """
 
     @classmethod
     def of(cls, tool_env: ToolEnvironment, resolve: Resolver = look_up) -> "HostRules":
-        """Blocks, since it reads the settings."""
+        """Builds the rules for a run. This does blocking I/O. It reads the settings."""
         declared = (Host("*"),) if tool_env.session_id else tuple(_declared(tool_env))
         private = (
             *private_hosts(tool_env.settings),
@@ -54,20 +57,23 @@ class HostRules:
         return cls(declared, private, run_masker(tool_env), resolve, own_ports(tool_env.settings))
 
     async def addresses(self, name: str, port: int) -> list[str]:
-        """Those that may be connected to. Connect to these: the name may resolve otherwise next.
+        """Returns the host's allowed addresses.
 
-        Raises Refused, or OSError if the name is not found.
+        Connect to these and not to the name, which may resolve differently the next time. Raises
+        ToolRefused, or OSError if the name is not found.
         """
-        # Before the look-up, which would itself carry a name that the model chose to a stranger.
+        # The name is checked first, since a DNS look-up would send the model's text to a third
+        # party.
         name = self._declared_name(name, port)
         found = [name] if hosts.address_in(name) else await self.resolve(name)
         return self._allowed(name, port, found)
 
     async def route(self, name: str, port: int) -> Proxy | list[str]:
-        """The owner's proxy, or else what `addresses` gives. Raises as that does, or ProxyError.
+        """Returns the owner's proxy, or else what `addresses` gives.
 
         A proxy looks the name up again, and may find a private address. So it gets only port 443,
-        where the server needs a certificate for the name.
+        where the server needs a certificate for the name. Raises as `addresses` does, or
+        ProxyError.
         """
         is_public = port == 443 and not Host(self._declared_name(name, port)).is_private
         proxy = outbound.proxies().for_host("https", name, port) if is_public else None
@@ -81,7 +87,7 @@ class HostRules:
         return proxy if proxy and is_public else addresses
 
     def require_possible(self, url: str) -> None:
-        """Raises Refused if that is certain with no look-up, so that nobody is asked in vain."""
+        """Raises ToolRefused if that is certain without a look-up, before a person is asked."""
         parts = urlsplit(web_address(url))
         require_no_secret(self.masker, url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -126,7 +132,10 @@ def private_hosts(settings: Settings) -> list[Host]:
 
 
 def web_address(url: str) -> str:
-    """With `https://` if it has no scheme. Raises Refused if it has one that is not the web's."""
+    """Returns the URL, with `https://` if it has no scheme.
+
+    Raises ToolRefused if it is not HTTP(S).
+    """
     url = url.strip()
     with suppress(ValueError):
         if "://" not in url:

@@ -36,7 +36,8 @@ class CheckedTransport(httpx2.AsyncBaseTransport):
             self._opened.append(through := Transport())
             return await through.handle_async_request(request)
         *first, last = route
-        # A pool of its own, or a connection whose certificate is another name's could be reused.
+        # Each request has its own pool, or it could reuse a connection that was verified for
+        # another name.
         pool = httpx2.AsyncHTTPTransport(verify=await asyncio.to_thread(outbound.ssl_context))
         self._opened.append(pool)
         for address in first:
@@ -52,7 +53,10 @@ class CheckedTransport(httpx2.AsyncBaseTransport):
 
 
 def _to(address: str, name: str, request: httpx2.Request) -> httpx2.Request:
-    """The `Host` header and the certificate still go by the name."""
+    """Redirects a request to an IP address.
+
+    The `Host` header and the certificate still use the name.
+    """
     more = {"sni_hostname": name, "timeout": {"connect": _CONNECT_SECONDS}}
     return httpx2.Request(
         request.method,

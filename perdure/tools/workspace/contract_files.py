@@ -7,7 +7,7 @@ from perdure.core import disk
 from perdure.tools.files import text
 
 LARGEST_CONTRACT = 2_000_000
-"""Above what the contract loader accepts."""
+"""A size in bytes that is above what the contract loader accepts."""
 
 _LARGEST_PARSED = 50_000
 _KEY = r"""{start}["']?({names})["']?\s*:"""
@@ -36,7 +36,7 @@ def is_contract(data: bytes) -> bool:
             from ruamel.yaml import YAML  # Importing it takes longer than most commands do.
 
             keys = YAML(typ="safe").load(source)
-        except Exception:  # The parser raises many kinds. The contract loader forgives more.
+        except Exception:  # The parser raises many types, and the contract loader is more lenient.
             return _has_keys(source, start=r"\b")
         return (
             isinstance(keys, dict)

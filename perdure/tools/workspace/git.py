@@ -59,7 +59,7 @@ def is_dot_git(name: str) -> bool:
 
 
 def is_git_dir(folder: Path) -> bool:
-    """True for a bare repository as well."""
+    """Whether a folder is a git dir, which includes a bare repository."""
     return os.path.lexists(folder / "HEAD") and (
         all(os.path.lexists(folder / name) for name in ("objects", "refs"))
         or os.path.lexists(folder / "commondir")
@@ -67,17 +67,20 @@ def is_git_dir(folder: Path) -> bool:
 
 
 def is_hooks_folder(path: Path) -> bool:
-    """Whether it exists or not."""
+    """Whether the path is a git dir's hooks folder, even if it does not exist."""
     return path.name == "hooks" and os.path.lexists(path.parent / "objects")
 
 
 def work_trees(folder: Path) -> list[Path]:
-    """The repositories that `folder` lies in, innermost first."""
+    """Returns the repositories that `folder` lies in, innermost first."""
     return [tree for tree in (folder, *folder.parents) if os.path.lexists(tree / ".git")]
 
 
 def git_dir(tree: Path) -> Path:
-    """Where `.git` leads. In a linked worktree or a submodule it is a file that points there."""
+    """Returns where `.git` leads.
+
+    In a linked worktree or a submodule it is a file that points there.
+    """
     return pointed_at(tree / ".git") or real(tree / ".git")
 
 
@@ -91,7 +94,7 @@ def pointed_at(pointer: Path) -> Path | None:
 
 
 def controls(directory: Path, *, nested: bool = True) -> list[Path]:
-    """What makes git run programs. `nested` adds the git dirs of submodules and worktrees."""
+    """Returns the paths that make git run programs. `nested` adds submodules and worktrees."""
     found = [directory / name for name in _CONTROLS]
     for nest in ("modules", "worktrees") if nested else ():
         if os.path.islink(directory / nest):  # noqa: PTH114 (Path's raises if access is denied)
@@ -106,7 +109,7 @@ def controls(directory: Path, *, nested: bool = True) -> list[Path]:
 
 
 def configured_controls(environ: Mapping[str, str], tree: Path) -> list[Path]:
-    """The config files that apply in `tree`, and the hooks that they lead to."""
+    """Returns the config files that apply in `tree`, and the hooks that they lead to."""
     config = configuration(environ, tree)
     hooks = [common_dir(git_dir(tree)) / "hooks"]
     if stated := config.values.get("core.hookspath"):
@@ -123,7 +126,10 @@ def configured_controls(environ: Mapping[str, str], tree: Path) -> list[Path]:
 
 
 def configuration(environ: Mapping[str, str], tree: Path) -> GitConfig:
-    """What git would use in `tree`. Asked again only when one of its files has changed."""
+    """Returns the config that git would use in `tree`.
+
+    It is cached until one of its files changes.
+    """
     directory = git_dir(tree)
     key = (directory, *map(environ.get, _VARIABLES))
     if key in _known:
@@ -149,7 +155,7 @@ def configuration(environ: Mapping[str, str], tree: Path) -> GitConfig:
 def unsafe_change(
     environ: Mapping[str, str], old: bytes, new: bytes, is_inside: Callable[[str], bool]
 ) -> str | None:
-    """A setting that differs between two configs, and is not known to make git run no program."""
+    """Returns a setting that differs between two configs, and that might make git run a program."""
     before, after = (_unsafe_settings(environ, config, is_inside) for config in (old, new))
     # Deleting a branch or a remote takes all of its settings along.
     removed = (each for each in before - after if not each[0].startswith(("branch.", "remote.")))
@@ -216,7 +222,7 @@ def expand(environ: Mapping[str, str], path: str) -> Path:
 
 
 def ignored(environ: Mapping[str, str], tree: Path, folder: Path) -> set[Path]:
-    """The files and whole folders below `folder` that git ignores."""
+    """Returns the files and whole folders below `folder` that git ignores."""
     options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
     names = _ask(environ, tree, "ls-files", *options, "--", str(folder))
     return {tree / name for name in names if name}
@@ -231,7 +237,7 @@ def has_staged(environ: Mapping[str, str], path: Path, content: bytes) -> bool:
 
 
 def blob_ids(content: bytes) -> set[str]:
-    """With either kind of line end, and either hash."""
+    """Returns git's possible object ids for this content, with either line end and either hash."""
     versions = (content, content.replace(b"\r\n", b"\n"))
     blobs = [b"blob %d\0%s" % (len(each), each) for each in versions]
     return {hashlib.new(kind, blob).hexdigest() for blob in blobs for kind in ("sha1", "sha256")}
@@ -270,7 +276,7 @@ def run(
 
 
 def _ask(environ: Mapping[str, str], tree: Path, *arguments: str) -> list[str]:
-    """Git's NUL-separated answer. Empty where there is no git, or it cannot answer."""
+    """Returns git's NUL-separated output, which is empty if git is missing or fails."""
     variables = environment(environ) | {"GIT_LITERAL_PATHSPECS": "1"}
     try:
         answer = run(variables, git_dir(tree), *arguments, tree=tree, seconds=_TIMEOUT)

@@ -15,13 +15,13 @@ from perdure.tools.workspace.changes.record import CACHES
 
 
 class Globs:
-    """Globs and paths are relative to the workspace. What is in a match is a match too."""
+    """A set of globs relative to the workspace. Everything inside a matching folder matches too."""
 
     def __init__(self, globs: Iterable[str]) -> None:
         self._globs = {glob: _parts(glob) for glob in globs}
 
     def match(self, path: str) -> str | None:
-        """The first glob that covers the path."""
+        """Returns the first glob that covers the path."""
         names = _parts(path) if self._globs else []
         return next((glob for glob, parts in self._globs.items() if _covers(parts, names)), None)
 
@@ -50,7 +50,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _covers(parts: list[str], names: list[str]) -> bool:
-    used = {0}  # How many of the names the parts so far can stand for.
+    used = {0}  # The numbers of leading names that the parts so far can match.
     for part in parts:
         if part == "**":
             used = set(range(min(used), len(names) + 1))

@@ -1,4 +1,4 @@
-"""Hashes of the scripts that a contract names, so that a run cannot write tomorrow's authority."""
+"""Hashes the scripts that a contract names, so that a run cannot change what later runs execute."""
 
 import hashlib
 import os
@@ -17,11 +17,14 @@ from perdure.contracts.model import (
 from perdure.tools.shell.scripts import in_command, in_script
 
 _SETTLED_NS = 2_000_000_000
-"""File times are coarse: within this, a second write may leave them as the first did."""
+"""File times are coarse: a second write within this many nanoseconds may leave them unchanged."""
 
 
 def pins_for(contract: Contract, folder: Path, workspace: Path) -> dict[str, str]:
-    """The SHA-256 of each script that exists now, by absolute path. It blocks."""
+    """Returns the SHA-256 of each script that exists now, by absolute path.
+
+    This does blocking I/O.
+    """
     folder, workspace = folder.resolve(), workspace.resolve()
     named = [Path(os.path.normpath(folder / Path(f).expanduser())) for f in _files(contract)]
     # A program elsewhere is beyond the model's reach, and changes with every system update.
@@ -35,7 +38,7 @@ def pins_for(contract: Contract, folder: Path, workspace: Path) -> dict[str, str
 
 
 def changed(pins: Mapping[str, str]) -> list[str]:
-    """The pinned files that differ or are gone. One that was left alone costs a `stat`."""
+    """Returns the pinned files that differ or are gone. An unchanged one costs only a `stat`."""
     return [path for path, digest in pins.items() if _digest(Path(path)) != digest]
 
 
@@ -49,7 +52,7 @@ def _files(contract: Contract) -> Iterator[str]:
 
 
 def run_by_commands(contract: Contract, workspace: Path) -> Iterator[Path]:
-    """Whether they exist or not."""
+    """Yields the scripts that the contract's commands would run, whether they exist or not."""
     for _, command in contract.commands():
         if isinstance(command, RunCall):
             yield from in_command(command.run, workspace)
@@ -58,14 +61,14 @@ def run_by_commands(contract: Contract, workspace: Path) -> Iterator[Path]:
 
 
 def _digest(path: Path) -> str | None:
-    """None for anything but a regular file that can be read."""
+    """Returns a file's SHA-256, or None for anything but a regular file that can be read."""
     try:
         seen = path.stat()
         if not stat.S_ISREG(seen.st_mode):
             return None
         if time.time_ns() - seen.st_ctime_ns < _SETTLED_NS:
             return _hash(path)
-        # Unlike the time of modification, that of the last change cannot be set back.
+        # The cache key has the ctime, because unlike the mtime it cannot be set back.
         return _remembered(path, (seen.st_dev, seen.st_ino, seen.st_size, seen.st_ctime_ns))
     except (OSError, ValueError):
         return None

@@ -22,9 +22,12 @@ def _paths(variable: str) -> "list[str]":
 _FOLDERS = tuple(os.path.join(each, "") for each in _paths("PERDURE_MODEL_FOLDERS"))
 _SCRIPTS = _paths("PERDURE_SCRIPTS")
 _MODULES = _paths("PERDURE_MODULES")
-"""The author's own, which the scripts import."""
+"""The author's own modules, which the scripts import."""
 _ONLY_MODULES = "PERDURE_ONLY_MODULES" in os.environ
-"""A command with its owner's rights may import nothing else from those folders."""
+"""Whether only those modules may be imported from a model's folders.
+
+This is set for a command that has its owner's rights.
+"""
 _INSTALLED = {os.path.realpath(each) for each in sys.path}
 _PYTHONS_OWN = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 
@@ -37,7 +40,7 @@ def _is_models(path: str) -> bool:
 
 class _SourceLoader(machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Never from `__pycache__`, where anybody could have put other code."""
+        """Compiles the source, and never uses `__pycache__`, which could hold other code."""
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
@@ -68,7 +71,8 @@ class _Finder(machinery.FileFinder):
             return machinery.PathFinder.find_spec(name, elsewhere) is None
         if not file.startswith("<") and _is_models(file):
             return True
-        # A library's own `import`, maybe of something optional. A test runner calls a function.
+        # An `import` statement in a library may be for an optional dependency, and must not find
+        # the project's file. A test runner imports by calling a function.
         is_statement = importer.f_code.co_code[importer.f_lasti] == opmap["IMPORT_NAME"]
         is_installed = os.path.realpath(self.path) in _INSTALLED
         is_frozen = file.startswith("<frozen")
@@ -102,7 +106,7 @@ _HERE = os.path.realpath(os.path.dirname(__file__))
 _given = (*_paths("PERDURE_PYTHONPATH"), *sys.path)
 sys.path[:] = [each for each in _given if os.path.realpath(each) != _HERE]
 
-# This file hides the one that the installation may have.
+# This file shadows any `sitecustomize` of the installation, so that one is imported too.
 _this = sys.modules.pop(__name__)
 try:
     import_module(__name__)

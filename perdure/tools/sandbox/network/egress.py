@@ -1,4 +1,4 @@
-"""Decides where a command may connect, connects for it, and remembers both."""
+"""Decides where a command may connect, connects for it, and records the outcome."""
 
 import asyncio
 import socket
@@ -28,9 +28,9 @@ class Traffic:
     hosts: list[str] = field(default_factory=list)
     refused_hosts: list[str] = field(default_factory=list)
     unlisted: list[str] = field(default_factory=list)
-    """Those that were refused only because `network` lacks them."""
+    """The hosts that were refused only because `network` does not list them."""
     problems: list[str] = field(default_factory=list)
-    """Sentences on why others were refused, or could not be reached."""
+    """Sentences on why other hosts were refused, or could not be reached."""
 
     def add_problem(self, problem: str) -> None:
         _add(self.problems, problem, _MOST_PROBLEMS)
@@ -48,7 +48,11 @@ class Egress:
     async def connect(
         self, name: str, port: int, *, is_plain_http: bool = False
     ) -> tuple[Streams, Proxy | None]:
-        """With the owner's proxy, if the streams end there. Raises Refused or OSError."""
+        """Connects to an allowed host.
+
+        Returns the streams, and the owner's proxy if they lead to it instead of the host. Raises
+        ToolRefused or OSError.
+        """
         where, traffic = hosts.with_port(name, port), self._traffic
         if not self.allows(name, port):
             _add(traffic.refused_hosts, where)

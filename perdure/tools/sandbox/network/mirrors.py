@@ -28,13 +28,16 @@ _IN_FILES = {
     "npm_config_registry": ("registry", ("{home}/.npmrc",)),
     "GOPROXY": ("GOPROXY", ("{config}/go/env",)),
 }
-"""By variable: the key that says the same in a file, and those files."""
+"""For each variable, the matching key in a config file, and the files to look in."""
 _LARGEST_FILE = 100_000
 _URL = re.compile(r"https?://[^\s,|'\"<>()]+")
 
 
 def variables(settings: Settings) -> dict[str, str]:
-    """Without those that may hold a password or a token. Blocks briefly."""
+    """Returns the mirror variables, except those that may hold a password or a token.
+
+    This does brief blocking I/O.
+    """
     environ, home = settings.variables(), git.user_home(settings.environ)
     found = {name: environ.get(name) for names in VARIABLES.values() for name in names}
     folders = {"home": home, "config": environ.get("XDG_CONFIG_HOME") or home / ".config"}
@@ -58,7 +61,7 @@ def hosts_of(settings: Settings, *tools: str) -> list[Host]:
 
 
 def hosts_in(text: str) -> Iterator[Host]:
-    """Of each URL in it."""
+    """Yields the host of each URL in the text."""
     for url in _URL.findall(text):
         with suppress(ValueError, BadValue):
             parts = urlsplit(url)

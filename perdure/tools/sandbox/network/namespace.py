@@ -1,4 +1,7 @@
-"""The network namespace of a running sandbox, from outside. Everything here raises OSError."""
+"""Reaches into a running sandbox's network namespace from outside.
+
+Everything here raises OSError.
+"""
 
 import asyncio
 import os
@@ -34,7 +37,7 @@ class SocketAddress(NamedTuple):
 @dataclass(frozen=True)
 class Namespace:
     pid: int
-    """Of the sandbox's first process."""
+    """The id of the sandbox's first process."""
     inode: int
 
     @classmethod
@@ -47,7 +50,10 @@ class Namespace:
         return False
 
     def servers(self) -> dict[int, SocketAddress]:
-        """By port, where something in it listens. Blocks briefly."""
+        """Returns the addresses on which something in the namespace listens, by port.
+
+        This does brief blocking I/O.
+        """
         return {
             port: SocketAddress(_WILDCARDS.get(address, address), port)
             for address, port in _listening(self.pid)
@@ -56,7 +62,7 @@ class Namespace:
     async def listen(
         self, endpoints: Sequence[SocketAddress]
     ) -> dict[SocketAddress, socket.socket]:
-        """Without those that are in use."""
+        """Opens a listening socket in the namespace for each endpoint that is not in use."""
         made = await asyncio.to_thread(self._sockets, [each.family for each in endpoints])
         listeners = {}
         for endpoint, listener in zip(endpoints, made, strict=True):
@@ -102,7 +108,7 @@ class Namespace:
 
 
 def _listening(pid: int) -> Iterator[SocketAddress]:
-    """In the namespace of that process. Those of IPv4 come last."""
+    """Yields the listening addresses in that process's namespace, with those of IPv4 last."""
     for table in ("tcp6", "tcp"):
         with suppress(FileNotFoundError, ProcessLookupError):
             for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:

@@ -18,7 +18,7 @@ from perdure.tools.shell import network_use
 from perdure.tools.workspace import git
 
 ARGUMENT = "hosts"
-"""Of a call, the hosts that a person is asked about. Perdure adds it, and a model cannot."""
+"""The argument of a call that lists the hosts to ask a person about. Only Perdure can add it."""
 MOST_ASKED = 10
 
 _FILE = "needed-hosts.json"
@@ -27,11 +27,14 @@ _GIT_REMOTE = re.compile(r"git (fetch|pull|push|ls-remote)( -\S+)*( (?P<name>[\w
 _OPTION_WITH_TEXT = re.compile(r" (-H|--header|-d|--data\S*|--json|-e|--referer|-A) (\S+: )?\S+")
 
 Script = str | Sequence[str]
-"""For a shell, or an argument list that ends in Python code."""
+"""A shell script, or an argument list that ends in Python code."""
 
 
 def named(tool_env: ToolEnvironment, script: Script) -> list[str]:
-    """In the command's text, or in the settings of the program that it runs. Blocks briefly."""
+    """Returns the hosts in the command's text, or in the settings of the program that it runs.
+
+    This does brief blocking I/O.
+    """
     if not isinstance(script, str):
         fetches = network_use.fetches_in_python(script[-1])
         return _entries(_remote(mirrors.hosts_in(script[-1])) if fetches else ())
@@ -50,14 +53,20 @@ def named(tool_env: ToolEnvironment, script: Script) -> list[str]:
 
 
 def remembered(tool_env: ToolEnvironment, script: Script) -> list[str]:
-    """What the same command needed earlier in this conversation. Blocks briefly."""
+    """Returns the hosts that the same command needed earlier in this conversation.
+
+    This does brief blocking I/O.
+    """
     known = _read(tool_env)
     keys = _keys(script) if known else []
     return list(dict.fromkeys(entry for key in keys for entry in known.get(key, ())))
 
 
 def remember(tool_env: ToolEnvironment, script: Script, needed: Collection[str]) -> None:
-    """`needed` are the `name:port` that it reached or lacked. Blocks briefly."""
+    """Stores the hosts, each as `name:port`, that the command reached or was refused.
+
+    This does brief blocking I/O.
+    """
     known, entries = _read(tool_env), _entries(map(hosts.parse, needed))
     if not (known or entries):
         return
@@ -73,7 +82,7 @@ def remember(tool_env: ToolEnvironment, script: Script, needed: Collection[str])
 
 
 def as_entry(host: Host) -> str:
-    """As `network` would list it: with a port only if that is unusual, or the host is private."""
+    """Formats a host for `network`, with a port only if that is unusual or the host is private."""
     return host.name if host.port in (80, 443) and not host.is_private else str(host)
 
 
@@ -82,18 +91,21 @@ def _entries(found: Iterable[Host]) -> list[str]:
 
 
 def _remote(found: Iterable[Host]) -> Iterator[Host]:
-    """A loopback address in a command means the sandbox's own."""
+    """Leaves out loopback addresses, which in a command mean the sandbox itself."""
     return (host for host in found if not is_loopback(host.name))
 
 
 def _keys(script: Script) -> list[str]:
-    """A model seldom repeats a command to the letter, so each program in it counts by itself."""
+    """Returns the keys under which a command's hosts are stored.
+
+    A model seldom repeats a script exactly, so each command in it has its own key.
+    """
     if not isinstance(script, str):
         return [derived_id(script[-1])]
     texts = [*filterfalse(network_use.is_usually_local, network_use.commands(script))]
     if installers := [*filter(None, map(network_use.installer, texts))]:
         return [derived_id(script), *installers]
-    # `python3` or `bash` alone reads its program from the input, which may be any.
+    # `python3` or `bash` alone reads its program from standard input, so it gets no key.
     return [derived_id(text) for text in (script, *(text for text in texts if " " in text))]
 
 

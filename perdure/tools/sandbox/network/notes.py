@@ -1,4 +1,4 @@
-"""What the model and the owner are told about a command's network."""
+"""Messages to the model and the owner about a command's use of the network."""
 
 import json
 
@@ -23,7 +23,10 @@ def for_model(tool_env: ToolEnvironment, traffic: Traffic) -> str:
 
 
 def for_owner(tool_env: ToolEnvironment, traffic: Traffic) -> str:
-    """Empty in a conversation, where the owner is asked instead."""
+    """Says how to allow the refused hosts.
+
+    It is empty in a conversation, where the owner is asked.
+    """
     if tool_env.session_id or not traffic.unlisted:
         return ""
     return (

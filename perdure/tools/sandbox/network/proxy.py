@@ -20,7 +20,7 @@ from perdure.tools.sandbox.network.namespace import Namespace, SocketAddress
 from perdure.tools.sandbox.network.streams import Listeners, Streams
 
 ADDRESS = SocketAddress("127.0.0.1", 61080)
-"""Above the ports that the kernel hands out."""
+"""The proxy's address in the sandbox. Its port is above the kernel's ephemeral range."""
 
 _OWN = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
 _MOST_DIRECT = 50
@@ -42,12 +42,12 @@ class SandboxProxy:
             f"-D{scheme}.proxyHost={ADDRESS.address} -D{scheme}.proxyPort={ADDRESS.port}"
             for scheme in ("http", "https")
         )
-        # A refusal is final, and a look for updates is no reason to ask a person.
+        # A refusal is final, so pip need not retry. An update check is no reason to ask a person.
         found |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "npm_config_update_notifier": "false"}
         return found if self._egress.hosts else found | {"PIP_RETRIES": "0"}
 
     def host_lines(self) -> str:
-        """For /etc/hosts, so that a program which knows no proxy finds the listed hosts."""
+        """Returns /etc/hosts lines for the listed hosts, for programs that ignore proxies."""
         named = {(at.address, name) for at, name in self._direct.items() if not is_loopback(name)}
         return "".join(f"{address} {name}\n" for address, name in sorted(named))
 
@@ -75,7 +75,7 @@ class SandboxProxy:
             name, port = _destination(request)
             is_tunnel = request.method == b"CONNECT"
             if is_loopback(name) and not self._egress.allows(name, port):
-                # The command's own server, from a client that ignores NO_PROXY.
+                # This is for the command's own server, from a client that ignores NO_PROXY.
                 own = SocketAddress(name if hosts.address_in(name) else "127.0.0.1", port)
                 far, upstream = await namespace.connect(own), None
             else:
@@ -100,7 +100,10 @@ class SandboxProxy:
 
 
 def _direct_ports(listed: Iterable[Host]) -> dict[SocketAddress, str]:
-    """Where the command finds each host that is named in full. Each name has its own address."""
+    """Maps a loopback address and port to each listed host that has no wildcard.
+
+    Each name has its own address.
+    """
     found: dict[SocketAddress, str] = {}
     numbers: dict[str, int] = {}
     for host in [host for host in listed if "*" not in host.name][:_MOST_DIRECT]:
@@ -124,7 +127,7 @@ async def _next_event(parser: h11.Connection, reader: asyncio.StreamReader) -> o
 
 
 def _destination(request: h11.Request) -> tuple[str, int]:
-    """Raises ValueError or BadValue."""
+    """Returns the request's host and port. Raises ValueError or BadValue."""
     target, is_tunnel = request.target.decode("ascii"), request.method == b"CONNECT"
     parts = urlsplit(f"//{target}" if is_tunnel else target)
     name = hosts.parse(parts.hostname or "*").name
@@ -154,7 +157,7 @@ async def _send_one_request(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
-    """A second one could name another host to the owner's proxy."""
+    """Forwards one request only, since a second could name another host to the owner's proxy."""
     sender = h11.Connection(h11.CLIENT)
     try:
         writer.write(sender.send(head))

@@ -16,7 +16,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def is_supported() -> bool:
-    """It needs Landlock, in Linux 6.12 or later."""
+    """Whether the kernel's Landlock can scope abstract sockets, which needs Linux 6.12 or later."""
     version: int = _LIBC.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_FOR_VERSION)
     return version >= _FIRST_VERSION
 

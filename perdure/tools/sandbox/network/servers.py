@@ -27,13 +27,16 @@ from perdure.tools.sandbox.network.namespace import Namespace, SocketAddress
 from perdure.tools.sandbox.network.streams import Listeners, Streams
 
 MOST_PORTS = 16
-"""Of one command."""
+"""The most ports that one command can publish."""
 
 _FOLDER, _ON_HOST = "servers", ".on-host"
 _LOOPBACK = "127.0.0.1"
 _SERVICE_PORTS = {1234, 1433, 2375, 2376, 3128, 3306, 5432, 5672, 6379, 6443, 7233, 8200, 8233}
 _SERVICE_PORTS |= {9200, 9222, 11211, 11434, 27017}
-"""Of databases, model servers and the like. While one is down, its clients would send passwords."""
+"""The usual ports of databases, model servers and the like, which are never taken on the host.
+
+While such a service is down, its clients would send their passwords to the command.
+"""
 _LOCAL_ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):([0-9]{1,5})\b")
 
 _used_before: set[int] = set()
@@ -43,7 +46,7 @@ _used_before: set[int] = set()
 class _Entry:
     namespace: Namespace
     relayed: set[int]
-    """Ports in it on which the worker listens, and not the command."""
+    """The ports in the namespace on which the worker listens, and not the command."""
     published: dict[int, int] = field(default_factory=dict)
     """For each of the command's ports, the one on the host."""
 
@@ -53,7 +56,7 @@ class _Entry:
 
 
 class Servers:
-    """For one running command."""
+    """Connects one running command to its run's other servers, and publishes its own servers."""
 
     def __init__(
         self,
@@ -78,7 +81,7 @@ class Servers:
         return self._entry.published
 
     async def refresh(self) -> None:
-        """Follows the servers that have started and stopped. Raises OSError."""
+        """Updates the relays for servers that have started or stopped. Raises OSError."""
         async with self._turn:
             if self._is_closed:
                 return
@@ -151,7 +154,10 @@ class Servers:
 
 @contextmanager
 def on_host_network(tool_env: ToolEnvironment) -> Iterator[None]:
-    """Around a command with `network: true`, which could connect to another run's server."""
+    """Holds a lock file while a command with `network: true` runs.
+
+    Such a command could connect to another run's server.
+    """
     (folder := scratch.own_folder(tool_env) / _FOLDER).mkdir(parents=True, exist_ok=True)
     with (path := folder / f"{random_id()}{_ON_HOST}").open("wb") as mark:
         fcntl.flock(mark, fcntl.LOCK_EX)
@@ -162,7 +168,11 @@ def on_host_network(tool_env: ToolEnvironment) -> Iterator[None]:
 
 
 def _may_be_owner(tool_env: ToolEnvironment, connection: socket.socket) -> bool:
-    """A browser in Flatpak, or outside WSL, cannot be told from a sandboxed command."""
+    """Whether a connection may be the owner's.
+
+    A browser in Flatpak, or outside WSL, cannot be told from a sandboxed command, so it is accepted
+    only while no other run has the host's network.
+    """
     caller = identify(connection)
     if caller is PeerKind.UNCONFIRMED:
         return not any(map(_is_locked, _files_of_others(tool_env, _ON_HOST)))
@@ -184,7 +194,7 @@ def _files_of_others(tool_env: ToolEnvironment, suffix: str) -> Iterator[Path]:
 
 
 def ports_of_others(tool_env: ToolEnvironment) -> set[int]:
-    """On the host, those that lead to servers of other runs and conversations."""
+    """Returns the host's ports that lead to servers of other runs and conversations."""
     entries = _entries(_files_of_others(tool_env, ".json"))
     return {port for entry in entries for port in entry.published.values()}
 
@@ -202,7 +212,7 @@ async def _forward(namespace: Namespace, endpoint: SocketAddress, near: Streams)
 
 
 def _host_listener(settings: Settings, port: int) -> socket.socket:
-    """On the same port if nobody has a use for it, and otherwise on any."""
+    """Listens on the host, on the same port if that is free and not reserved, or else on any."""
     settings_text = " ".join(
         [
             settings.config().model_dump_json(),
@@ -224,7 +234,7 @@ def _host_listener(settings: Settings, port: int) -> socket.socket:
 def _listen(port: int) -> socket.socket:
     listener = socket.socket()
     try:
-        # Only the closed connections of our own earlier server may be passed over.
+        # Only a port that this worker used before may be reused while closed connections linger.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, port in _used_before)
         listener.bind((_LOOPBACK, port))
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -237,7 +247,7 @@ def _listen(port: int) -> socket.socket:
 
 
 def _is_used_over_ipv6(port: int) -> bool:
-    """`localhost` would then lead to either server."""
+    """Whether the port is in use on `::1`, so that `localhost` could lead to either server."""
     try:
         with socket.socket(socket.AF_INET6) as probe:
             probe.bind(("::1", port))

@@ -11,11 +11,11 @@ Handler = Callable[[Streams], Awaitable[None]]
 
 CHUNK = 2**16
 MOST_CONNECTIONS = 200
-"""At once, for one command. Each takes two of the worker's file descriptors."""
+"""The most connections at once for one command. Each takes two of the worker's file descriptors."""
 
 
 class Listeners:
-    """Those of one command, with their connections."""
+    """The listening sockets of one command, with their connections."""
 
     def __init__(self) -> None:
         self._servers: list[asyncio.Server] = []
@@ -57,7 +57,7 @@ async def join(near: Streams, far: Streams) -> None:
 
 
 async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Passes on the end of the input too, since an answer may still come the other way."""
+    """Copies one way, and then half-closes, since a response may still come the other way."""
     with suppress(OSError):
         while chunk := await reader.read(CHUNK):
             writer.write(chunk)

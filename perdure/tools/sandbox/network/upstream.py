@@ -14,7 +14,7 @@ _SECONDS = 15
 
 
 async def connect(proxy: Proxy, to: tuple[str, int] | None = None) -> Streams:
-    """A tunnel to a host and port, or else a connection to the proxy itself. Raises ProxyError."""
+    """Opens a tunnel to `to`, or else a connection to the proxy itself. Raises ProxyError."""
     try:
         async with asyncio.timeout(_SECONDS):
             if proxy.is_socks and to:

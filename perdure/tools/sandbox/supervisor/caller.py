@@ -23,7 +23,7 @@ class PassOn(Exception):
 
 class ResolvedPath(NamedTuple):
     path: str
-    """Absolute, with no symlink among its folders."""
+    """The absolute path, with no symlink among its folders."""
     folder: int
     """A descriptor of the folder that holds it, through which it can be changed."""
     name: str
@@ -71,7 +71,10 @@ class CallingThread:
         return int(self._status_fields()[b"Tgid"])
 
     def entry(self, folder: int, path: str) -> ResolvedPath:
-        """A name that is to be made, removed or renamed."""
+        """Resolves a name that is to be created, removed or renamed.
+
+        Its symlink is not followed.
+        """
         if path.rstrip("/").rpartition("/")[2] in ("", ".", ".."):
             raise PassOn
         return self._find(self._absolute(folder, path), follow=False)
@@ -101,7 +104,7 @@ class CallingThread:
             # The sandbox's /proc has no `self` for a process that is outside it.
             if own := _OWN_LINK.match(path):
                 path = os.readlink(f"/proc/{self._thread}/{own[1] or own[2]}") + path[own.end() :]
-            if not path.startswith("/"):  # A pipe or a socket.
+            if not path.startswith("/"):  # It is a pipe or a socket.
                 raise PassOn
             parent, _, name = path.rstrip("/").rpartition("/")
             if name in (".", ".."):
@@ -118,7 +121,10 @@ class CallingThread:
         return folder, os.readlink(f"/proc/self/fd/{folder}").rstrip("/")
 
     def _outside(self, path: str, inside: int, status: os.stat_result | None) -> ResolvedPath:
-        """Where a mount covers the path in the sandbox, the two differ, and it is not ours."""
+        """Finds the same path outside the sandbox.
+
+        Raises PassOn if a mount covers it in the sandbox, so that the two differ.
+        """
         if path in self._roots:
             return ResolvedPath(path, self._roots[path], ".", status)
         root = next((root for root in self._roots if path.startswith(f"{root}/")), None)
@@ -142,6 +148,6 @@ class CallingThread:
     def _status_fields(self) -> dict[bytes, bytes]:
         fd = self._keep(os.open(f"/proc/{self._thread}/status", os.O_RDONLY))
         fields = dict(_STATUS_FIELD.findall(os.read(fd, 512)))
-        if b"Umask" not in fields:  # It has just been killed.
+        if b"Umask" not in fields:  # The thread has just been killed.
             raise PassOn
         return fields

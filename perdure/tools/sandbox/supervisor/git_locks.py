@@ -24,7 +24,7 @@ class GitLocks:
     def __init__(self, journal: Journal, repositories: Repositories) -> None:
         self._journal, self._repositories = journal, repositories
         self._held: dict[str, tuple[str, str, str | None]] = {}
-        """By lock: the git dir, the name of what it locks, and a ref's value when it was taken."""
+        """For each lock: the git dir, the locked name, and a ref's value at that time."""
         self._indexes: dict[str, tuple[FileVersion, int]] = {}
         """By git dir: the index that the command last wrote, and the number of its copies."""
         self._packed: dict[str, dict[str, str]] = {}
@@ -47,7 +47,10 @@ class GitLocks:
             self._packed[git_dir] = _packed_refs(git_dir)
 
     def releasing(self, path: str, content: str | None) -> None:
-        """`content` is the file that takes the place of what is locked, if one does."""
+        """Records the change that a lock covered, just before the lock is released.
+
+        `content` is the file that replaces the locked one, if any does.
+        """
         if path not in self._held:
             return
         git_dir, name, old = self._held[path]
@@ -63,21 +66,24 @@ class GitLocks:
             self._journal.add("reftable", git_dir)
 
     def released(self, path: str) -> None:
-        """Told of every name that is gone."""
+        """Notes that a path is gone. Call it after every removal or rename."""
         if path.endswith("/HEAD"):
             self._replaced.add(path.removesuffix("/HEAD"))
         if self._held.pop(path, None):
             self._journal.unrecorded.discard(path.removesuffix(".lock"))
 
     def _record_deletions(self, git_dir: str, packed: dict[str, str]) -> None:
-        """`git branch -D` takes a ref out of the packed ones before it locks the ref itself."""
+        """Records the refs that were removed from `packed-refs`.
+
+        `git branch -D` does that before it locks the ref itself.
+        """
         for name, old in self._packed.pop(git_dir).items():
             path = f"{git_dir}/{name}"
             if not (name in packed or os.path.lexists(path) or f"{path}.lock" in self._held):
                 self._journal.add("ref", git_dir, name, old, None)
 
     def _copy_index(self, git_dir: str, new: str) -> None:
-        """Writes that follow each other share one pair of copies."""
+        """Saves the index before and after a write. Consecutive writes share one pair of copies."""
         old, folder = f"{git_dir}/index", self._journal.folder
         now = FileVersion.of(old, os.lstat(old)) if os.path.lexists(old) else None
         last, number = self._indexes.get(git_dir, (None, 0))
@@ -108,7 +114,7 @@ def _packed_refs(git_dir: str, file: str | None = None) -> dict[str, str]:
 
 @lru_cache(maxsize=2)
 def _parsed(packed_refs: Path, _version: FileVersion) -> dict[str, str]:
-    """Kept, since `git fetch` and `git gc` lock every ref in turn."""
+    """Parses `packed-refs`. It is cached, since `git fetch` and `git gc` lock every ref in turn."""
     lines = os.fsdecode(disk.peek(packed_refs, _LARGEST_PACKED_REFS)).splitlines()
     pairs = (line.partition(" ") for line in lines if not line.startswith(("#", "^")))
     return {name: value for value, _, name in pairs}

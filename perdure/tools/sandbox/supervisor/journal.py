@@ -1,7 +1,7 @@
-"""Writes down each change before it is made, and saves the content that it displaces.
+"""Logs each change before it is made, and saves the content that it displaces.
 
-The journal is a folder. Its `log` has a line of JSON for each entry, and of the lines about one
-change the last holds. Saved content is in a file named after the change's number.
+The journal is a folder. Its `log` has a line of JSON for each entry, and the last line about a
+change is the valid one. Saved content is in a file named after the change's number.
 """
 
 import errno
@@ -35,14 +35,20 @@ Outcome = dict[str, os.stat_result | None]
 
 _MOST_NOTES = 10
 _HASHED_CLOSES, _ALWAYS_HASHED = 3, 65_536
-"""A loop that appends to a large file would otherwise have all of it read each time."""
+"""A large file is hashed only at its first few closes.
+
+Otherwise a loop that appends to it would read all of it each time.
+"""
 _SYNCED_SINGLY = 100
-"""Files. Beyond them the log is synced once a second, or deleting a tree could take minutes."""
+"""The log is synced after each of this many saved files, and from then on once a second.
+
+Otherwise deleting a tree could take minutes.
+"""
 
 
 class Journal:
     def __init__(self, folder: Path, workspace: str, room: int) -> None:
-        """`room` is how many bytes may be saved."""
+        """`capacity` is how many bytes may be saved."""
         self.folder, self._workspace, self._room = folder, workspace, room
         self._log = os.open(folder / JOURNAL_LOG, os.O_WRONLY | os.O_APPEND)
         fcntl.flock(self._log, fcntl.LOCK_EX)
@@ -53,7 +59,7 @@ class Journal:
         """The changes whose earlier content is still in the workspace, in that inode."""
         self._paths: defaultdict[Inode, set[str]] = defaultdict(set)
         self._digests: dict[Inode, str | None] = {}
-        """Of the files that the command has written."""
+        """The digests of the files that the command has written."""
         self._closes: Counter[Inode] = Counter()
         self._notes: set[str] = set()
         self.open_files: set[Inode] = set()
@@ -64,7 +70,10 @@ class Journal:
     def changing(
         self, target: ResolvedPath, *, saves: bool = False, removes: bool = False
     ) -> Iterator[Outcome]:
-        """Around a call that changes one path. `saves` if it destroys what the file holds."""
+        """Records the enclosed call, which changes one path.
+
+        Set `saves` if it destroys the content.
+        """
         outcome: Outcome = {}
         changes = (
             [] if target.path in self.unrecorded else [self._begin(target.path, target.status)]
@@ -76,7 +85,7 @@ class Journal:
     def moving(
         self, moved: Sequence[tuple[str, os.stat_result]], source: str, target: ResolvedPath
     ) -> Iterator[None]:
-        """Around a rename. `moved` has `source` first, and then all that it holds."""
+        """Records the enclosed rename. `moved` lists `source` first, and then all that it holds."""
         outcome: Outcome = {}
         changes = []
         for old, status in moved:
@@ -111,7 +120,7 @@ class Journal:
                 with suppress(OSError), open(change.path, "rb") as file:
                     self._digests[inode] = digest_of(file)
             change.after = FileVersion.of(change.path, status, self._digests.get(inode))
-        with suppress(OSError):  # On a full disk, it stays marked as open.
+        with suppress(OSError):  # On a full disk, the log still shows the file as open.
             self._write(changes)
 
     def written_by_another(self, inode: Inode) -> None:
@@ -133,7 +142,7 @@ class Journal:
         return list(self._digests)
 
     def paths_of(self, inode: Inode) -> list[str]:
-        """Those at which the command put this file, and where it still is."""
+        """Returns the paths at which the command put this file, and where it still is."""
         found = []
         for path in sorted(self._paths[inode]):
             with suppress(OSError):
@@ -142,7 +151,7 @@ class Journal:
         return found
 
     def put_back(self, target: ResolvedPath) -> None:
-        """Gives a path that is free the file which it held before the command, if that is saved."""
+        """Restores the file that a vacant path held before the command, if that was saved."""
         change = self._latest[target.path]
         if change.before and change.is_saved:
             with self.changing(target) as outcome, open(self._saved(change), "rb") as content:
@@ -154,7 +163,7 @@ class Journal:
         os.write(self._log, f"{json.dumps([kind, *fields])}\n".encode())
 
     def note(self, text: str, *, is_error: bool = False, needs: str | None = None) -> None:
-        """For the model. `needs` is as in `sealing.Note`."""
+        """Adds a note for the model. `needs` is as in `finalize.ChangeNote`."""
         most = _MOST_NOTES + (MOST_NEEDED if needs else 0)
         if text not in self._notes and (is_error or len(self._notes) < most):
             self._notes.add(text)
@@ -165,7 +174,10 @@ class Journal:
         return path.removeprefix(f"{self._workspace}/")
 
     def mark_alive(self) -> None:
-        """After a kill, the log's time tells until when the command could have written."""
+        """Touches the log.
+
+        After a kill, its time shows until when the command could have written.
+        """
         os.utime(self._log)
 
     def sync(self) -> None:
@@ -184,7 +196,7 @@ class Journal:
         raise OSError(errno.ENOSPC, why)
 
     def _begin(self, path: str, status: os.stat_result | None) -> FileChange:
-        """The change that goes on at this path, or a new one if somebody else has been there."""
+        """Returns the path's current change, or a new one if somebody else has changed it."""
         now = status and FileVersion.of(path, status)
         if change := self._latest.get(path):
             if _is_as_left(change, now):
@@ -227,7 +239,7 @@ class Journal:
                 if change.path in outcome:
                     self._set_after(change, outcome[change.path])
                 change.is_pending = bool(change.after and change.after.inode in self.open_files)
-            with suppress(OSError):  # The line before the call stands, and is enough to undo it.
+            with suppress(OSError):  # The line from before the call is enough to undo it.
                 self._write([*saved, *changes])
 
     def _set_after(self, change: FileChange, status: os.stat_result | None) -> None:
@@ -246,7 +258,7 @@ class Journal:
     def _save(self, target: ResolvedPath, *, removes: bool) -> list[FileChange]:
         status = target.status
         if status and stat.S_ISDIR(status.st_mode):
-            # A new folder may get its number, and would then look like this one, moved.
+            # A new folder may reuse the inode number, and would then look like this one, moved.
             forgotten = self._unsaved.pop(inode_of(status), [])
             for change in forgotten:
                 change.before = change.before and change.before._replace(inode=(0, 0))
@@ -263,14 +275,18 @@ class Journal:
         except OSError:
             self._unsave(changes)
             raise
-        if is_last_name:  # Its number may be given to another file.
+        if is_last_name:  # The inode number may be reused for another file.
             self._digests.pop(inode, None)
             self._closes.pop(inode, None)
             self.open_files.discard(inode)
         return changes
 
     def _save_one(self, change: FileChange, target: ResolvedPath, *, may_link: bool) -> None:
-        """A hard link keeps a file that is about to be removed, at any size and at no cost."""
+        """Saves one file's content.
+
+        A file that is about to be removed is hard-linked, which is free at any size, and any other
+        is copied.
+        """
         size, saved = target.existing().st_size, self._saved(change)
         self.require_room(target.path, size, is_copy=False)
         if may_link:
@@ -288,7 +304,10 @@ class Journal:
         self._saved_count += 1
 
     def _unsave(self, changes: list[FileChange]) -> None:
-        """The call failed, so the content is still in use, and a link to it could change."""
+        """Discards the saved content of a failed call.
+
+        The file is still in use, so a hard link to it could change.
+        """
         for change in changes:
             self._saved(change).unlink(missing_ok=True)
             if change.before:

@@ -34,7 +34,7 @@ _CAPABILITY_VERSION = 0x20080522
 _SET_MODE_FILTER = 1
 _NEW_LISTENER = 1 << 3
 _WAIT_KILLABLE_RECV = 1 << 5
-"""Linux 5.19. Without it, a signal could restart a call that has been carried out already."""
+"""This flag needs Linux 5.19. Without it, a signal could restart a call that was already made."""
 _RECEIVE, _SEND, _ID_VALID = 0xC0502100, 0xC0182101, 0x40082102
 _ADD_FD, _SET_FLAGS = 0x40182103, 0x40082104
 _CONTINUE, _ADD_FD_AND_SEND, _SYNC_WAKE_UP = 1, 2, 1
@@ -60,7 +60,7 @@ class SeccompListener:
         header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
         flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
         self.fd = _syscall(seccomp_number, _SET_MODE_FILTER, flags, header)
-        with suppress(OSError):  # It only saves time, and needs Linux 6.6.
+        with suppress(OSError):  # This flag only saves time, and needs Linux 6.6.
             fcntl.ioctl(self.fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self) -> SyscallNotification:
@@ -69,7 +69,7 @@ class SeccompListener:
         return SyscallNotification(call_id, thread, number, arguments)
 
     def require_waiting(self, call_id: int) -> None:
-        """If the caller has died, its process id may be another's by now."""
+        """Raises OSError if the caller has died, since its process id may have been reused."""
         fcntl.ioctl(self.fd, _ID_VALID, struct.pack("=Q", call_id))
 
     def pass_on(self, call_id: int) -> None:
@@ -91,10 +91,10 @@ class Inotify:
         return _checked(_LIBC.inotify_add_watch(self.fd, b"/proc/self/fd/%d" % fd, mask))
 
     def unwatch(self, watch: int) -> None:
-        _LIBC.inotify_rm_watch(self.fd, watch)  # It fails if the file is gone, and its watch too.
+        _LIBC.inotify_rm_watch(self.fd, watch)  # A failure means that the watch is already gone.
 
     def events(self) -> Iterator[tuple[int, int]]:
-        """The watch and the mask of each one that is waiting."""
+        """Yields the watch and the mask of each pending event."""
         with suppress(BlockingIOError):
             while True:
                 for watch, mask, _, _ in _EVENT.iter_unpack(os.read(self.fd, 4096)):
@@ -102,7 +102,10 @@ class Inotify:
 
 
 def is_open_for_writing(path: str) -> bool:
-    """By any process. The kernel gives a read lease only if it is not, and only to the owner."""
+    """Whether any process has the file open for writing.
+
+    The kernel grants a read lease only if none has, and only to the file's owner.
+    """
     fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         fcntl.fcntl(
@@ -117,7 +120,7 @@ def is_open_for_writing(path: str) -> bool:
 
 
 def read_memory(thread: int, address: int, size: int) -> bytes:
-    """Shorter than `size` if the memory ends sooner."""
+    """Reads a thread's memory. The result is shorter than `size` if the mapping ends sooner."""
     buffer = ctypes.create_string_buffer(size)
     local, remote = (struct.pack("PN", at, size) for at in (ctypes.addressof(buffer), address))
     one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
@@ -131,12 +134,12 @@ def open_folder(top: int, path: str, resolve: int) -> int:
 
 
 def set_times(folder: int, name: str, times: bytes | None) -> None:
-    """`times` are as `utimensat` takes them, since `os.utime` cannot leave one as it is."""
+    """Sets a file's times with `utimensat`, since `os.utime` cannot leave one of them as it is."""
     _checked(_LIBC.utimensat(folder, os.fsencode(name), times, AT_SYMLINK_NOFOLLOW))
 
 
 def open_process(pid: int) -> int:
-    """A descriptor that goes on meaning this process, even if its id is used again."""
+    """Returns a pidfd, which still refers to this process even if its id is reused."""
     return _syscall(_PIDFD_OPEN, pid, 0)
 
 
@@ -162,7 +165,7 @@ def bind_socket(process: int, fd: int, address: bytes) -> None:
 
 
 def drop_capabilities() -> None:
-    """Of the calling thread, so that root gets only what the files' permissions give."""
+    """Drops this thread's capabilities, so that root gets only what file permissions give."""
     _checked(_LIBC.capset(struct.pack("=Ii", _CAPABILITY_VERSION, 0), bytes(24)))
 
 

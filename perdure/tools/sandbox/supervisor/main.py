@@ -24,7 +24,10 @@ _CLOSING_SECONDS = 1
 
 
 class Sandbox(threading.Thread):
-    """A filter holds for one thread. So this one takes it on, starts the sandbox and waits."""
+    """The thread that installs the seccomp filter, starts the sandbox and waits for it.
+
+    A filter applies only to the thread that installs it, and to its children.
+    """
 
     def __init__(self, argv: list[str]) -> None:
         super().__init__(daemon=True)
@@ -73,7 +76,7 @@ class CommandSupervisor:
         self._roots = {root: os.open(root, os.O_PATH | os.O_DIRECTORY) for root in rules.roots}
 
     def serve(self, until: int) -> None:
-        """Until that descriptor can be read."""
+        """Answers system calls until the descriptor `until` becomes readable."""
         events, next_tick = select.poll(), 0.0
         for fd in (self._listener.fd, until):
             events.register(fd, select.POLLIN)
@@ -122,14 +125,17 @@ class CommandSupervisor:
             return listener.answer(call.id)
         try:
             return listener.answer_with_file(call.id, *opened)
-        except OSError as error:  # It has too many files open.
+        except OSError as error:  # The caller has too many files open.
             return listener.answer(call.id, error.errno or 1)
         finally:
             os.close(opened.fd)
 
 
 def main() -> None:
-    """The arguments are the settings as JSON, and then the sandbox's command line."""
+    """Runs the supervisor.
+
+    Its arguments are the settings as JSON, then the sandbox's command line.
+    """
     settings, sandbox = json.loads(sys.argv[1]), Sandbox(sys.argv[2:])
     journal = Journal(Path(settings["journal"]), settings["roots"][0], settings["room"])
     rules = Rules(journal, settings["roots"], **settings["rules"])

@@ -138,9 +138,8 @@ class Operations:
             raise _error(errno.EOPNOTSUPP)
         if mode == stat.S_IMODE(status.st_mode):
             return
-        if (
-            target.name == "."
-        ):  # An error would fail `tar` and `cp -a`, which set it as they fill it.
+        # An error would fail `tar` and `cp -a`, which set the mode of their target folder.
+        if target.name == ".":
             self._journal.note("The workspace's own folder keeps its permissions.")
             return
         if stat.S_ISREG(status.st_mode):
@@ -162,7 +161,10 @@ class Operations:
             kernel.set_times(target.folder, target.name, times)
 
     def set_owner(self, target: ResolvedPath, user: int, group: int) -> None:
-        """The sandbox knows one user and one group, so there is no other to give a file to."""
+        """Accepts or refuses a `chown` without changing anything.
+
+        The sandbox has only one user and one group.
+        """
         status = target.existing()
         if user in (-1, status.st_uid) and group in (-1, status.st_gid):
             return
@@ -172,7 +174,7 @@ class Operations:
         self._journal.note("No file's owner or group was changed: the sandbox does not do that.")
 
     def set_attribute(self, target: ResolvedPath) -> None:
-        """Programs that copy extended attributes go on without them after this answer."""
+        """Refuses extended attributes with EOPNOTSUPP, after which programs go on without them."""
         target.existing()
         raise _error(errno.EOPNOTSUPP)
 
@@ -189,7 +191,7 @@ class Operations:
                     self._take_back(path, why)
 
     def check_open_files(self) -> None:
-        """A person's own git would read its config at any time, and not only once it is closed."""
+        """Checks git's config files while they are open, since the user's git may read them."""
         for inode in list(self._journal.open_files):
             if any(map(self._rules.is_read_by_git, self._journal.paths_of(inode))):
                 self.check_content(inode)
@@ -209,7 +211,7 @@ class Operations:
             os.close(folder)
 
     def _unshared(self, target: ResolvedPath) -> ResolvedPath:
-        """A file with other names gets its own copy, since they may be outside or protected."""
+        """Gives a hard-linked file its own copy, since another name may be outside or protected."""
         status = target.existing()
         if status.st_nlink == 1 or self._journal.has_written(inode_of(status)):
             return target
@@ -239,7 +241,7 @@ class Operations:
 
 
 def _walk(top: str) -> list[tuple[str, os.stat_result]]:
-    """All that a folder holds, parents first."""
+    """Returns all that a folder holds, parents first."""
     found, folders = [], [top]
     for folder in folders:
         with os.scandir(folder) as entries:

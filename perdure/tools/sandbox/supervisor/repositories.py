@@ -26,7 +26,7 @@ class Repositories:
         self._work_trees: dict[str, tuple[str, ...]] = {}
 
     def git_dir_of(self, path: str) -> str | None:
-        """The innermost one that `path` lies in."""
+        """Returns the innermost git dir that `path` lies in."""
         folder = path.rpartition("/")[0]
         if path in self._roots or not folder:
             return None
@@ -36,7 +36,7 @@ class Repositories:
         return self._git_dirs[folder]
 
     def work_trees_of(self, path: str) -> tuple[str, ...]:
-        """Those below the workspace's top that `path` lies in."""
+        """Returns the work trees below the workspace's top that `path` lies in."""
         folder = path.rpartition("/")[0]
         if folder in self._roots or not folder:
             return ()
@@ -46,7 +46,10 @@ class Repositories:
         return self._work_trees[folder]
 
     def changed(self, *paths: str, is_folder: bool = False) -> None:
-        """Told of names that come or go. With `is_folder`, all that they hold does too."""
+        """Clears the caches if adding or removing these paths could affect a repository.
+
+        With `is_folder`, all that they hold is added or removed too.
+        """
         if is_folder or any(path.rpartition("/")[2] in MARKS for path in paths):
             self._git_dirs.clear()
             self._work_trees.clear()
@@ -81,7 +84,10 @@ class SharedRepository:
         return path.removeprefix(self._top) in self._branch_files
 
     def is_optional(self, path: str) -> bool:
-        """Git goes on if it cannot touch an object, start maintenance, or tidy a folder away."""
+        """Whether git carries on if it cannot change this path.
+
+        That is so when it touches an object, starts maintenance, or removes an empty folder.
+        """
         name = path.removeprefix(self._top)
         return name.startswith("objects/") or any(
             file.startswith(f"{name}/") for file in self._branch_files

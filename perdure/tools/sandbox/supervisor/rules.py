@@ -17,7 +17,7 @@ from perdure.tools.workspace import contract_files, git
 from perdure.tools.workspace.globs import Globs, is_cache
 
 _SYMLINK_TRIAL = re.compile(r"t[a-z0-9]{6}")
-"""How `git init` finds out whether the file system has symlinks."""
+"""The name of the symlink with which `git init` tests whether the file system has symlinks."""
 
 _PROTECTED = "{} is protected, so it is read-only."
 _CONTRACT = "{} is or would be a Perdure contract, which only a person may write."
@@ -49,8 +49,9 @@ class Rules:
         sensitive: Mapping[str, Any] | None = None,
         instructions: Mapping[str, Any] | None = None,
     ) -> None:
-        """The config of `own_git_dirs` cannot be removed, as that of a nested repository can.
+        """Sets up the rules for one command.
 
+        The config of `own_git_dirs` cannot be removed, while that of a nested repository can.
         `protect` is relative to the first root. `shared` is given for a run in its own worktree.
         """
         self._globs, self._sensitive = Globs(protect), WriteRules(**sensitive or {})
@@ -79,7 +80,8 @@ class Rules:
             self._refuse_sensitive(path)
         self._instructions.created(path, mode)
         folder, _, name = path.rpartition("/")
-        if name == ".git":  # Its config may name hooks that are about to be checked out.
+        # The new repository's config may name hooks that are about to be checked out.
+        if name == ".git":
             self._configured.setdefault(folder, ())
         elif name in MARKS and _completes_git_dir(folder, name):
             self._check_new_git_dir(folder)
@@ -145,7 +147,7 @@ class Rules:
         return self._is_config(path) or self._is_pointer(path)
 
     def content_problem(self, path: str) -> str | None:
-        """Of a file that the command has written itself."""
+        """Returns why the content of a file that the command wrote is not allowed, or None."""
         return self._why_not(path, path, self._installed.get(path, b""))
 
     def _check_content(self, path: str, source: str) -> None:
@@ -158,7 +160,7 @@ class Rules:
             self._installed[path] = disk.peek(Path(source), git.LARGEST_CONFIG)
 
     def _why_not(self, path: str, source: str, old: bytes) -> str | None:
-        """Why what `source` holds may not stand at `path`, in place of `old`."""
+        """Returns why the content of `source` may not replace `old` at `path`, if it may not."""
         shown = self._journal.shown(path)
         if contract_files.is_yaml(path) and contract_files.holds_contract(Path(source)):
             return _CONTRACT.format(shown)
@@ -220,7 +222,7 @@ class Rules:
             self._refuse(_CONTROL, path)
 
     def _check_new_git_dir(self, git_dir: str) -> None:
-        """Its hooks and config may have been written while it was an ordinary folder."""
+        """Checks a new git dir's hooks and config, which may be older than the git dir."""
         for folder, inner, files in os.walk(git_dir):
             for path in (f"{folder}/{name}" for name in (*inner, *files)):
                 name = path[len(git_dir) + 1 :]
@@ -269,7 +271,7 @@ class Rules:
         return self._is_inside(Path(path).parent)(target)
 
     def _is_inside(self, folder: Path) -> Callable[[str], bool]:
-        """Tells whether a path, taken from `folder`, leads to where the command may write."""
+        """Returns a test of whether a path relative to `folder` leads into a writable root."""
         return lambda path: (
             "\0" not in path and any(map(disk.real(folder / path).is_relative_to, self.roots))
         )

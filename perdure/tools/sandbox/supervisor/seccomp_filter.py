@@ -5,7 +5,7 @@ import os
 import struct
 
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-"""Its column in the table below, and its AUDIT_ARCH value."""
+"""For each architecture, its column in the table below and its AUDIT_ARCH value."""
 
 _NUMBERS: dict[str, tuple[int, int | None]] = {
     "openat": (257, 56),
@@ -61,9 +61,12 @@ _ONLY_WITH_FLAGS = {
     "faccessat": (2, os.W_OK),
     "faccessat2": (2, os.W_OK),
 }
-"""The position of an argument, and its bits of which one must be set."""
+"""Calls that are intercepted only with certain flags: the argument's position, and its bits."""
 _HIDDEN = ("openat2", "io_uring_setup")
-"""They hold their flags where a filter cannot look. Programs fall back to the older calls."""
+"""Calls that fail with ENOSYS, since a filter cannot see their flags.
+
+Programs fall back to the older calls.
+"""
 
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_SET, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
@@ -71,7 +74,10 @@ _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 
 
 def numbers() -> dict[str, int]:
-    """By name, on this machine. Raises OSError if its architecture is not known."""
+    """Returns this machine's system call numbers by name.
+
+    Raises OSError on an unknown architecture.
+    """
     if (machine := os.uname().machine) not in _MACHINES:
         raise OSError(errno.ENOSYS, f"The architecture {machine} is not supported")
     column, _ = _MACHINES[machine]

@@ -1,4 +1,7 @@
-"""Run as a script, so that the supervisor is of this very package and imports nothing beside it."""
+"""Starts the supervisor.
+
+It is run as a script, so that it loads this copy of the package and nothing that lies beside it.
+"""
 
 import os
 import sys
@@ -7,7 +10,7 @@ from types import ModuleType
 if __name__ == "__main__":
     folder = os.path.realpath(f"{__file__}/../../../..")
     parent = os.path.dirname(folder)
-    if not parent.endswith("-packages"):  # An editable install, whose clone may be the workspace.
+    if not parent.endswith("-packages"):  # An editable install's clone may be the workspace.
         sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != parent]
     package = sys.modules["perdure"] = ModuleType("perdure")
     package.__path__ = [folder]

@@ -18,7 +18,10 @@ _LONGEST_ADDRESS = 110
 
 
 def decode(name: str, arguments: Sequence[int], caller: CallingThread, do: Operations) -> Operation:
-    """Changes nothing. Raises PassOn, or OSError if the caller or its path cannot be read."""
+    """Returns the operation for a system call, without performing it.
+
+    Raises PassOn, or OSError if the caller or its path cannot be read.
+    """
     name, arguments = _general_form(name, arguments)
     a, b, c, d, e, *_ = arguments
 
@@ -72,7 +75,10 @@ def decode(name: str, arguments: Sequence[int], caller: CallingThread, do: Opera
 
 
 def _general_form(name: str, arguments: Sequence[int]) -> tuple[str, Sequence[int]]:
-    """Each older call is a special case of a newer one. A null path means the descriptor itself."""
+    """Rewrites an older call as the newer one that includes it.
+
+    A null path means the descriptor.
+    """
     a, b, c, d, *_ = arguments
     forms = {
         "open": ("openat", _HERE, a, b, c),
@@ -107,7 +113,7 @@ def _general_form(name: str, arguments: Sequence[int]) -> tuple[str, Sequence[in
 
 
 def _times(name: str, caller: CallingThread, address: int) -> bytes | None:
-    """As `utimensat` takes them. None means now."""
+    """Reads a call's times in the form that `utimensat` takes. None means now."""
     if not address:
         return None
     if name == "utime":
@@ -120,7 +126,7 @@ def _times(name: str, caller: CallingThread, address: int) -> bytes | None:
 
 
 def _bind(process: int, fd: int, target: ResolvedPath) -> None:
-    """By the whole path if that fits, since programs pass on the name that they are bound to."""
+    """Binds a socket, by its whole path if that fits, since programs pass on their address."""
     address = _AF_UNIX + os.fsencode(target.path)
     if len(address) >= _LONGEST_ADDRESS:
         os.fchdir(target.folder)

@@ -22,7 +22,11 @@ class UnseenEdits:
         self._reasons: dict[str, str | None] = {}
 
     def check(self, target: ResolvedPath, *, overwrites: bool) -> None:
-        """Before any change to a file, since the worker knows it only as it was until then."""
+        """Raises OSError if a call would overwrite an edit that the model has not seen.
+
+        Call it before any change to a file, since the worker can recognise only the unchanged
+        content.
+        """
         path, status = target.path, target.status
         if not (self._has_model and status and stat.S_ISREG(status.st_mode)):
             return
@@ -33,7 +37,7 @@ class UnseenEdits:
             raise OSError(errno.ESTALE, why)
 
     def _why_not_overwrite(self, name: str) -> str | None:
-        key = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]  # As `core.ids.path_key`.
+        key = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]  # This is `core.ids.path_key`.
         try:
             return self._ask(name) if key in self._known else None
         except OSError as error:

@@ -14,7 +14,7 @@ from perdure.tools.workspace.changes.record import Inode, inode_of
 
 _WATCHED_AFTER_CLOSING = 256
 _RELEASE_SECONDS = 0.5
-"""The kernel reports a close before it has finished it."""
+"""Seconds to wait for a file to be released, since the kernel reports a close before it is done."""
 # An open between two closes keeps the kernel from merging them into one event.
 _EVENTS = kernel.IN_CLOSE_WRITE | kernel.IN_OPEN
 
@@ -24,9 +24,12 @@ class Writers:
         self._journal, self._on_closed = journal, on_closed
         self._inodes: dict[int, Inode] = {}
         self._open: dict[int, int] = {}
-        """By watch, how often the command has the file open."""
+        """For each watch, how many times the command has the file open."""
         self._closed: dict[int, None] = {}
-        """The latest watches, oldest first. A close that comes to one is somebody else's."""
+        """The watches of recently closed files, oldest first.
+
+        A further close is somebody else's.
+        """
         self._maybe_shared: set[int] = set()
         """Watches of files that were still open for writing when the command had closed them."""
         self._unwatched: set[Inode] = set()
@@ -54,7 +57,7 @@ class Writers:
         self._maybe_shared.discard(watch)
 
     def finish(self) -> None:
-        """Once the command has ended."""
+        """Records the files that are still open. Call it once the command has ended."""
         shared = {self._inodes[watch] for watch in self._maybe_shared}
         deadline = time.monotonic() + _RELEASE_SECONDS
         while (shared := set(filter(self._has_writer, shared))) and time.monotonic() < deadline:

@@ -37,7 +37,7 @@ def file_name(workspace: Path) -> str:
 
 
 class Checkpoints:
-    """Blocks, and raises OSError."""
+    """Reads one workspace's checkpoint file. The methods do blocking I/O and raise OSError."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -55,14 +55,14 @@ class Checkpoints:
             self._db = None
 
     def listing(self, checkpoint: str, besides: str | None = None, prefix: str = "") -> Listing:
-        """Without the folders that are the same in the checkpoint `besides`."""
+        """Lists a checkpoint, without the folders that are the same in the checkpoint `besides`."""
         found: Listing = {}
         other = json.loads(self._blob(besides)) if besides else {}
         for name, (mode, size, modified, _, inode, content) in json.loads(
             self._blob(checkpoint)
         ).items():
             is_folder, twin = stat.S_ISDIR(mode), other.get(name)
-            # The content decides, as it did when this was stored. Without one, the time does.
+            # Files are compared by digest, as when this was stored, or by time if they have none.
             time = modified if stat.S_ISREG(mode) and not content else None
             found[prefix + name] = FileVersion(
                 mode, size, time, None if is_folder else content, (0, inode)
@@ -78,7 +78,7 @@ class Checkpoints:
         return found
 
     def listings_of(self, *checkpoints: str) -> set[str]:
-        """The digests of all their folders."""
+        """Returns the digests of all the folders in these checkpoints."""
         found: set[str] = set()
         pending = list(checkpoints)
         for digest in pending:
@@ -102,7 +102,10 @@ class Checkpoints:
 
 
 def record(tool_env: ToolEnvironment, before: str, after: str | None) -> ChangeRecord:
-    """With no `after`, nobody saw the command end, and any difference could be a person's."""
+    """Builds a record from two checkpoints.
+
+    With no `after`, nobody saw the command end, and any difference could be a person's.
+    """
     file = tool_env.settings.home / "checkpoints" / file_name(workspace_paths.root(tool_env))
     with closing(Checkpoints(file)) as stored:
         old = stored.listing(before, after)
@@ -136,7 +139,7 @@ def _match_repositories(top: Path, changes: list[FileChange]) -> list[FileChange
                 change.is_certain &= _git_stamp(top / change.path) == stamp
                 new.append(change)
     for change in new:
-        change.is_certain &= not gone  # Or it may be one that was moved, and then changed.
+        change.is_certain &= not gone  # It may instead be one that was moved and then changed.
     return [change for change, _ in were if not change.moved_to]
 
 

@@ -23,13 +23,19 @@ _OF_GIT = (
     "modules",
     "worktrees",
 )
-"""The rest of a git dir changes with every `git status`, or is too large to list."""
+"""The entries of a git dir that are scanned.
+
+The rest change with every `git status`, or are too large to list.
+"""
 
 Listing = dict[str, FileVersion]
 
 
 def scan(tool_env: ToolEnvironment) -> Listing:
-    """Opens no file. Blocks, and raises OSError if the workspace cannot be read."""
+    """Lists the status of the workspace's entries, without opening any file.
+
+    This does blocking I/O. Raises OSError if the workspace cannot be read.
+    """
     top, home = workspace_paths.root(tool_env), workspace_paths.identity(tool_env.settings.folder())
     found: Listing = {}
     pending = deque([""])

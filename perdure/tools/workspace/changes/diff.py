@@ -27,13 +27,13 @@ from perdure.tools.workspace.changes.record import FileVersion
 from perdure.tools.workspace.worktrees.plumbing import committed_file
 
 LARGEST_COMPARED = 1_000_000
-"""Bytes of one side."""
+"""The largest version of a file that is compared, in bytes."""
 MOST_COMPARED = 50_000_000
-"""Bytes of one run."""
+"""The most bytes that are compared for one run."""
 UNKNOWN_AUTHOR = "Who made this change is not known."
 
 _MOST_ALIGNED = 2000
-"""Changed lines that are compared one by one. Beyond that, difflib can take minutes."""
+"""The most changed lines that are compared one by one. Beyond that, difflib can take minutes."""
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -51,7 +51,10 @@ class FileDiffView:
 
 
 def diff(tool_env: ToolEnvironment, steps: Sequence[Step]) -> list[FileDiffView]:
-    """Blocks. Secrets are masked, and control characters are spelt out."""
+    """Returns each file's diff, with secrets masked and control characters escaped.
+
+    This does blocking I/O.
+    """
     differ, changes = _Differ(tool_env), net_changes(steps)
     generated = generated_folders(net.path for net in changes)
     by_folder = defaultdict(list)
@@ -109,7 +112,7 @@ class _Differ:
         return replace(found, note=" ".join(filter(None, notes)) or None)
 
     def _sides(self, net: NetChange) -> tuple[str, str] | str:
-        """The text before and after, or else why there is none to compare."""
+        """Returns the text before and after, or else why there is none to compare."""
         sizes = [end.size for end in (net.before, net.after) if end]
         if max(sizes) > LARGEST_COMPARED:
             return f"It is too large to compare: {max(sizes):,} bytes."
@@ -135,12 +138,16 @@ class _Differ:
         return self._mask(document.text) if document else None
 
     def _before(self, links: list[ChangeStep], index: int) -> bytes | str | None:
-        """As text if only the ledger has it, which masks secrets and changes line ends."""
+        """Returns the file's content before the change at `index`.
+
+        It is text if only the ledger has it, which masks secrets and changes line ends.
+        """
         for position in range(index, len(links)):
             link, version = links[position], links[index].before
             if version is None or not version.is_file:
                 return _without_content(version)
-            # A file that was moved or added to still starts with it, so a later call may have it.
+            # A moved or appended file still starts with the old content, so a later call may have
+            # it.
             limit = version.size if position > index else LARGEST_COMPARED + 1
             if link.source.is_saved:
                 with (
@@ -203,7 +210,7 @@ class _Differ:
 
 
 def _without_content(version: FileVersion | None) -> bytes | None:
-    """Nothing for a missing file, and its target for a symlink."""
+    """Returns empty content for a missing file, and the target for a symlink."""
     if version is None:
         return b""
     return os.fsencode(version.content) if stat.S_ISLNK(version.mode) and version.content else None
@@ -214,7 +221,7 @@ def _has_digest(data: bytes, version: FileVersion) -> bool:
 
 
 def _unified(old: str, new: str) -> list[str]:
-    """The hunks, without the two lines of names."""
+    """Returns the hunks of a unified diff, without the two header lines."""
     before, after = _LINE.findall(old), _LINE.findall(new)
     if len(set(before) ^ set(after)) <= _MOST_ALIGNED:
         lines = list(difflib.unified_diff(before, after))[2:]

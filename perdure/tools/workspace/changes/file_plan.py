@@ -23,17 +23,21 @@ _GIT_SCRATCH = re.compile(r"(^|/)(logs|info|hooks)/|^[A-Z]+_[A-Z_]+$|^gc\.")
 
 
 class FilePlan:
-    """Making one blocks, and changes nothing. `begun` are the paths of an undo that was cut off."""
+    """The plan for undoing one record's changes to files.
+
+    The constructor does blocking I/O and changes nothing. `begun` are the paths of an undo that was
+    interrupted.
+    """
 
     def __init__(
         self, view: WorkspaceView, record: ChangeRecord, begun: Collection[str] = ()
     ) -> None:
         self._view, self._record, self._begun = view, record, begun
         self.changes = {change.path: change for change in record.changes}
-        """The last at each path."""
+        """The last change at each path."""
         self.to_undo: dict[str, FileChange] = {}
         self.left: dict[str, str] = {}
-        """With the reason."""
+        """The paths that are not undone, each with the reason."""
         self.found: dict[str, FileVersion | None] = {}
         self._is_available = record.saved.is_available()
         for change in self.changes.values():
@@ -61,7 +65,10 @@ class FilePlan:
             self._view.planned[path] = before
 
     def items(self) -> list[UndoEntry]:
-        """A folder that comes or goes as a whole stands for what it holds."""
+        """Lists the plan's entries.
+
+        A folder that is restored or removed whole stands for its contents.
+        """
         sources = {c.moved_to for path, c in self.to_undo.items() if c.moved_to != path}
         shown = {p: c for p, c in self.to_undo.items() if self._shows(c, is_source=p in sources)}
         tops = {path for path, change in shown.items() if _is_folder_coming_or_going(change)}
@@ -88,7 +95,7 @@ class FilePlan:
         ]
 
     def _is_git_scratch(self, path: str) -> bool:
-        """Whether the repository is whole without it."""
+        """Whether the path is one of git's files that the repository does not need."""
         name = f"/{path}".rpartition("/.git/")[2]
         return _is_folder(self.changes[path]) or bool(_GIT_SCRATCH.search(name))
 
@@ -110,7 +117,7 @@ class FilePlan:
         if not is_ours and self._is_as_before(path, now, change.before):
             return
         if not is_ours and path in self._begun and now and change.before and now.is_folder:
-            is_ours = change.before.is_folder  # It was made, and has not been given its mode.
+            is_ours = change.before.is_folder  # The folder was created but not yet given its mode.
         if not change.is_certain:
             self.left[path] = self._record.why_uncertain
         elif not is_ours and change.after is None:
@@ -150,7 +157,10 @@ class FilePlan:
         return self._is_alike(path, now, before)
 
     def _is_alike(self, path: str, now: FileVersion, known: FileVersion) -> bool:
-        """In kind, permissions and content. Permissions of 0 are not known."""
+        """Whether two versions have the same type, permissions and content.
+
+        Permissions of 0 are unknown.
+        """
         has_modes = stat.S_IMODE(now.mode) and stat.S_IMODE(known.mode)
         if stat.S_IFMT(now.mode) != stat.S_IFMT(known.mode) or (
             has_modes and now.mode != known.mode
@@ -159,7 +169,7 @@ class FilePlan:
         if not known.is_file:
             return now.content == known.content
         if known.content and (digest := self._view.digest(path, now)):
-            return digest[:32] == known.content[:32]  # Format 1 has only the first half.
+            return digest[:32] == known.content[:32]  # Store format 1 has only the first half.
         return (now.size, now.modified) == (known.size, known.modified)
 
     def _fingerprint(self, git_dir: str) -> str:
@@ -169,7 +179,7 @@ class FilePlan:
         )
 
     def _keep_work_trees(self) -> None:
-        """A new repository that stays keeps its files."""
+        """Leaves the files of a new repository that cannot be removed."""
         trees = tuple(
             path.removesuffix(".git")
             for path in self.left
@@ -179,7 +189,7 @@ class FilePlan:
             self.leave(path, "it belongs to a repository that stays")
 
     def _settle(self) -> None:
-        """Leaves whatever depends on something that is left, until nothing more does."""
+        """Leaves out of the undo whatever depends on something that is left, transitively."""
         self._origins = {
             c.moved_to: p for p, c in self.changes.items() if c.moved_to not in (None, p)
         }
@@ -257,7 +267,7 @@ def _is_folder_coming_or_going(change: FileChange) -> bool:
 
 
 def _top(path: str, tops: Collection[str]) -> str | None:
-    """The outermost of `tops` that `path` lies in."""
+    """Returns the outermost of `tops` that `path` lies in."""
     found = None
     while path := _parent(path):
         found = path if path in tops else found
@@ -273,6 +283,6 @@ def _is_disposable(path: str) -> bool:
 
 
 def _is_gits_own(path: str) -> bool:
-    """What git notes for itself, such as the last commit message."""
+    """Whether the path is one of git's internal files, such as the last commit message."""
     *folders, name = path.split("/")
     return any(map(git.is_dot_git, folders)) and name != "config"

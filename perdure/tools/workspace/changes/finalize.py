@@ -28,12 +28,18 @@ from perdure.tools.workspace.changes.record import (
 
 _LARGEST_COMPRESSED = 64_000_000
 _MOST_COMPRESSED = 500_000_000
-"""Bytes of one command. The rest is kept as it is, so that a call ends in a bounded time."""
+"""The most bytes that are compressed for one command, so that a call ends in a bounded time.
+
+The rest is kept as it is.
+"""
 _DEATH_NS = 250_000_000
-"""How long after its last mark in the log a killed supervisor's command may have written."""
+"""How long a killed supervisor's command may have kept writing after the log was last touched."""
 _BLOCK = 1 << 20
 _ABANDONED_SECONDS = 600
-"""A journal has no lock for a moment before its command starts, and again after it ends."""
+"""The age at which an unlocked journal counts as abandoned.
+
+A journal has no lock for a moment before its command starts, and again after it ends.
+"""
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,10 @@ class ChangeNote:
     text: str
     is_error: bool
     needs: str | None = None
-    """Of a refusal: the file to ask a person for. Empty for a protected file, which nobody can."""
+    """For a refusal, the file that a person could approve.
+
+    Empty for a protected file, which nobody can approve.
+    """
 
 
 @dataclass
@@ -62,7 +71,7 @@ def new_journal(
 
 
 def note_model_files(settings: Settings) -> None:
-    """What the commands that are still running, or were cut off, have written so far."""
+    """Records the files that running or interrupted commands have written so far as a model's."""
     for file in (settings.home / "undo" / "journals").glob(f"*/{JOURNAL_LOG}"):
         with suppress(FileNotFoundError):
             _note_model_files(settings, _read(file.read_bytes()))
@@ -74,14 +83,17 @@ def _note_model_files(settings: Settings, log: _Log) -> None:
 
 
 def seal_all(settings: Settings, run: str, call: str) -> None:
-    """Those of a call that nobody saw end. One that is still running is passed over."""
+    """Finalizes the journals of a call that nobody saw end, except any that are still running."""
     for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
         with suppress(BlockingIOError):
             seal(settings, journal, wait=False)
 
 
 def seal_abandoned(settings: Settings) -> None:
-    """Those of killed workers. Until then, what they saved is neither compressed nor counted."""
+    """Finalizes the journals of killed workers.
+
+    Until then, what they saved is neither compressed nor counted.
+    """
     for journal in (settings.home / "undo" / "journals").glob("*"):
         with suppress(BlockingIOError, FileNotFoundError):
             log = journal / JOURNAL_LOG
@@ -92,7 +104,10 @@ def seal_abandoned(settings: Settings) -> None:
 
 
 def unfinished(settings: Settings, run: str, call: str) -> list[ChangeRecord]:
-    """What a command that still runs has changed so far, git's files aside. Only for showing."""
+    """Returns what a running command has changed so far, except git's files.
+
+    It is only for display.
+    """
     records = []
     for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
         with suppress(FileNotFoundError):
@@ -120,7 +135,7 @@ class _SavedInJournal:
 
 
 def warnings(settings: Settings, run: str, call: str) -> list[str]:
-    """What the owner must hear of a command, also of one that still runs."""
+    """Returns the warnings for the owner about a command, even one that is still running."""
     found = []
     for file in sorted(storage.records_folder(settings, run).glob(f"{call}.*.warnings")):
         found += json.loads(file.read_bytes())
@@ -139,18 +154,21 @@ def store_warnings(settings: Settings, run: str, name: str, texts: list[str]) ->
 
 
 def wait_for_end(settings: Settings, run: str, call: str) -> None:
-    """A supervisor whose worker was killed needs a moment to finish its journal."""
+    """Waits for the call's supervisors. One whose worker was killed needs a moment to finish."""
     for journal in (settings.home / "undo" / "journals").glob(f"{run}.{call}.*"):
         with suppress(OSError), (journal / JOURNAL_LOG).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[ChangeNote]:
-    """Returns what the supervisor had to tell the model. Raises OSError."""
+    """Turns a journal into a record, and returns the supervisor's notes for the model.
+
+    Raises OSError.
+    """
     run, _, name = journal.name.partition(".")
     try:
         file = (journal / JOURNAL_LOG).open("rb")
-    except FileNotFoundError:  # Another process has sealed it.
+    except FileNotFoundError:  # Another process has finalized it.
         return []
     with file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -167,7 +185,7 @@ def seal(settings: Settings, journal: Path, *, wait: bool = True) -> list[Change
 
 
 def changes_so_far(settings: Settings, run: str) -> list[FileChange]:
-    """Of the run's commands that are still running, or whose journals are not sealed yet."""
+    """Returns the changes of the run's commands whose journals have not been finalized yet."""
     changes = []
     for file in (settings.home / "undo" / "journals").glob(f"{run}.*/{JOURNAL_LOG}"):
         with suppress(FileNotFoundError):
@@ -182,7 +200,7 @@ def changes_so_far(settings: Settings, run: str) -> list[FileChange]:
 def _read(data: bytes) -> _Log:
     log = _Log()
     for line in data.splitlines():
-        with suppress(ValueError):  # A line that a kill or a full disk cut short.
+        with suppress(ValueError):  # A kill or a full disk can cut a line short.
             kind, *fields = json.loads(line)
             if kind == "change":
                 change = FileChange.load(fields)
@@ -230,7 +248,7 @@ def _write_record(settings: Settings, journal: Path, log: _Log, alive_at: int) -
 
 
 def _take_as_it_is(change: FileChange, alive_at: int) -> None:
-    """The supervisor was killed during this change."""
+    """Completes a change during which the supervisor was killed, from what is on the disk now."""
     change.is_pending, change.after = False, None
     with suppress(FileNotFoundError, NotADirectoryError):
         status = os.lstat(change.path)
@@ -240,7 +258,7 @@ def _take_as_it_is(change: FileChange, alive_at: int) -> None:
 
 
 def _keep_folders_of_others(changes: list[FileChange]) -> None:
-    """A folder that the command made and then removed must come back if a person had used it."""
+    """Makes undo restore a folder that the command created and removed, if a person had used it."""
     passing = {c.path: c for c in changes if c.before is None and c.after is None}
     for change in [each for each in changes if each.before]:
         folder = change.path
@@ -262,7 +280,10 @@ def _is_change(change: FileChange, journal: Path) -> bool:
 
 
 def _find_moves(changes: list[FileChange]) -> None:
-    """Content that was never saved is still in its inode, wherever that now is."""
+    """Sets `moved_to` on moved files.
+
+    Content that was never saved is still in its inode, wherever that now is.
+    """
     places = {c.after.inode: c for c in changes if c.after and c.after.is_file}
     by_path = {change.path: change for change in changes}
     for change in changes:
@@ -278,7 +299,7 @@ def _find_moves(changes: list[FileChange]) -> None:
 
 
 def _examine_saved(change: FileChange, saved: Path) -> None:
-    """A file that was only added to, or written again as it was, needs no copy."""
+    """Hashes the saved content, and drops it if the file still starts with all of it."""
     before, after = change.before, change.after
     saved.chmod(0o600)
     if before is None:
@@ -286,7 +307,8 @@ def _examine_saved(change: FileChange, saved: Path) -> None:
     if before.size <= LARGEST_HASHED:
         with saved.open("rb") as file:
             change.before = before._replace(content=digest_of(file))
-    # Another file that was moved here goes back to its own place, and cannot stand in for the copy.
+    # A different file that was moved here goes back to its own place, so it cannot replace the
+    # copy.
     is_same_file = after is not None and after.is_file and after.inode == before.inode
     if change.is_certain and after and is_same_file and 0 < before.size <= after.size:
         with suppress(OSError):

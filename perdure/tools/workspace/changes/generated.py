@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 _MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
-"""Of a virtual environment, and of a folder such as Cargo's `target`."""
+"""The files that identify a virtual environment, or a folder such as Cargo's `target`."""
 
 
 def generated_folders(paths: Iterable[str]) -> dict[str, str]:
-    """For each of these paths that lies in such a folder, the outermost one."""
+    """Maps each of these paths that lies in a generated folder to the outermost such folder."""
     parts = {path: path.split("/") for path in paths}
     marked = {"/".join(names[:-1]) for names in parts.values() if names[-1] in _MARKS}
     found = {}
@@ -21,6 +21,6 @@ def generated_folders(paths: Iterable[str]) -> dict[str, str]:
 
 
 def own_work_first(paths: Iterable[str]) -> list[str]:
-    """The order for a list that is cut short: a report comes before ten thousand build products."""
+    """Sorts generated files last, so that a truncated list shows a report before build products."""
     generated = generated_folders(paths := list(paths))
     return sorted(paths, key=lambda path: (path in generated, path.count("/"), path))

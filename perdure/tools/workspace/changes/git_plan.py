@@ -17,12 +17,15 @@ _SAME_COMMAND = "the same command made a change in git that stays"
 
 
 class GitPlan:
-    """Making one blocks, and changes nothing."""
+    """The plan for undoing one repository's changes.
+
+    The constructor does blocking I/O and changes nothing.
+    """
 
     def __init__(
         self, view: WorkspaceView, change: GitChange, own_files: Collection[str] = ()
     ) -> None:
-        """`own_files` are those that the same command changed."""
+        """`own_files` are the files that the same command changed."""
         self._view, self._change, self._own_files = view, change, own_files
         self._repository = view.repository(change.git_dir)
         self._refs: dict[str, list[str | None]] = {}
@@ -36,7 +39,10 @@ class GitPlan:
             self.obstacle = self.obstacle or str(error)
 
     def kept_paths(self, record: ChangeRecord) -> dict[str, str]:
-        """If the commits stay, so must their files, or the work tree would show them reversed."""
+        """Returns the files that must stay because their commits do, each with the reason.
+
+        Otherwise the work tree would show those commits reversed.
+        """
         if not (self.obstacle and self._change.refs):
             return {}
         tree = self._work_tree()
@@ -79,7 +85,7 @@ class GitPlan:
             self._repository.index |= {path: entries} if entries else {}
 
     def save_commits(self, bundle: Path) -> None:
-        """As a bundle, since git forgets a commit that no ref leads to."""
+        """Saves the commits as a bundle, since git forgets a commit that no ref leads to."""
         tips = [name for name, (_, new) in self._refs.items() if new in self._change.commits]
         if tips:
             bundle.parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +93,7 @@ class GitPlan:
             self._repository.run("bundle", "create", str(bundle), "--stdin", lines=[*tips, *base])
 
     def apply(self) -> None:
-        """Raises OSError. Each step can be repeated."""
+        """Restores the index and the refs. Each step can be repeated. Raises OSError."""
         if self._entries:
             self._repository.set_entries(self._entries)
         # Deletions first, since a branch `a/b` is in the way of `a`.
@@ -115,7 +121,10 @@ class GitPlan:
         }
 
     def _why_locked(self) -> str | None:
-        """Found first, or the files would go back and the commit would stay."""
+        """Returns why a git lock prevents the undo, if one does.
+
+        This is checked first, or the files would be restored while the commit stayed.
+        """
         git_dir, top = self._repository.git_dir, self._view.top
         locks = [git_dir / "index.lock"] * bool(self._entries)
         locks += [
@@ -152,7 +161,7 @@ class GitPlan:
         return f"{_name(name) if name in refs else 'another work tree'} is built on it"
 
     def _foreign(self, heads: dict[str, str]) -> list[str]:
-        """Without the work trees that this same undo removes."""
+        """Returns the heads of other work trees, except those that this same undo removes."""
         going = {str(self._view.top / path) for path in self._view.going}
         return [head for git_dir, head in heads.items() if git_dir not in going]
 
@@ -173,7 +182,7 @@ class GitPlan:
         return listed.splitlines() + [f"{more:,} earlier commits"] * (more > 0)
 
     def _work_tree(self) -> str:
-        """As a prefix of paths."""
+        """Returns the repository's work tree as a prefix of workspace paths."""
         git_dir = self._view.top / self._change.git_dir
         tree = (git.pointed_at(git_dir / "gitdir") or git_dir).parent
         is_below = self._view.top in tree.parents

@@ -57,7 +57,7 @@ def _is_left_out(change: FileChange, repositories: Repositories) -> bool:
 def _with_whole_folders(
     environ: Mapping[str, str], changes: list[FileChange]
 ) -> tuple[list[FileChange], set[str]]:
-    """One change stands for each new cache or git dir, and one more for where it was moved from."""
+    """Collapses each new cache or git dir into one change, plus one for where it was moved from."""
     removed = {
         c.before.inode: c for c in changes if c.before and c.before.is_folder and not c.after
     }
@@ -121,7 +121,10 @@ def _make_whole(
 def _git_changes(
     environ: Mapping[str, str], journal: Path, entries: Entries, whole: set[str]
 ) -> list[GitChange]:
-    """One for each repository. A linked work tree's also has the branches that it shares."""
+    """Returns one change for each repository.
+
+    That of a linked work tree includes shared branches.
+    """
     named = {fields[0] for kind in ("ref", "index", "reftable") for fields in entries[kind]}
     kept = sorted(d for d in named - whole if not _top_of(d, dict.fromkeys(whole)))
     owners = {d: d for d in kept if git.is_git_dir(Path(d))}
@@ -138,7 +141,7 @@ def _git_changes(
         if git_dir not in owners:
             continue
         change = found[owners[git_dir]]
-        # What a remote has is a fact, which stays true after an undo.
+        # A remote-tracking branch shows what the remote has, which an undo does not change.
         if not (name.startswith("refs/remotes/") and new):
             _add_ref(change, name, old, new)
         elif any(new == local for _, local in change.refs.values()):
@@ -169,7 +172,10 @@ def _complete(
     indexes: list[int],
     pushed: Mapping[str, str | None],
 ) -> None:
-    """`pushed` has the earlier values of the remote branches that the command pushed to."""
+    """Fills in a change's index entries, head and commits.
+
+    `pushed` has the earlier values of the remote branches that the command pushed to.
+    """
     for number in indexes:
         old, new = (repository.read_index(journal / f"index-{number}-{x}") for x in ("old", "new"))
         for path in old.keys() | new.keys():

@@ -21,9 +21,9 @@ class UndoEntry:
     """A path, or words such as "branch fix"."""
     action: UndoAction
     detail: str = ""
-    """Why it is left, or what else there is to know."""
+    """Why the thing is left as it is, or another remark about it."""
     is_minor: bool = False
-    """It is left, and the undo counts as complete all the same, as with a cache."""
+    """Whether the undo counts as complete even though this is left, as with a cache."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.detail})" if self.detail else self.name
@@ -34,7 +34,7 @@ def is_complete(items: Iterable[UndoEntry]) -> bool:
 
 
 def describe(items: list[UndoEntry]) -> str:
-    """In the past tense."""
+    """Describes what an undo did, in the past tense."""
     verbs = {UndoAction.RESTORE: "Restored", UndoAction.REMOVE: "Removed", UndoAction.LEAVE: "Left"}
     groups = (
         (verbs[action], [str(i) for i in items if i.action is action]) for action in UndoAction

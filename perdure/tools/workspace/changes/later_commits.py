@@ -11,10 +11,14 @@ COMMITTED = "somebody else has committed it since"
 
 
 def committed_since(view: WorkspaceView, record: ChangeRecord) -> dict[str, str]:
-    """Blocks. Undoing these would show as an uncommitted change that reverses the commit."""
+    """Returns the record's paths that a person has committed since.
+
+    Undoing these would show as an uncommitted change that reverses the commit. This does blocking
+    I/O.
+    """
     trees = [] if view.remote else git.work_trees(view.top)
     changes = [c for c in record.changes if is_users_file(c)] if trees else []
-    # In seconds, as git counts. A file that was moved or deleted has only the command's time.
+    # Times are in seconds, as in git. A moved or deleted file has only the command's time.
     times = {
         c.path: max(record.began, (c.after and c.after.modified) or 0) // 10**9 for c in changes
     }

@@ -16,7 +16,7 @@ _FOLDER = "model-files"
 
 
 def note(settings: Settings, changes: Iterable[FileChange], workspace: Path) -> None:
-    """Blocks, and raises OSError."""
+    """Records that a model made these changes. This does blocking I/O. Raises OSError."""
     if workspace.is_relative_to(settings.home / "worktrees"):
         return  # Its files reach a checkout only when their owner merges them.
     made = (c for c in changes if c.is_pending or (c.after and not c.after.is_folder))
@@ -35,7 +35,7 @@ def has_created(settings: Settings, file: Path) -> bool:
 
 
 def has_written(settings: Settings, file: Path) -> bool:
-    """The file, or a symlink on the way to it."""
+    """Whether a model has written the file, or a symlink on the way to it."""
     steps = {step for path in (file, disk.real(file)) for step in (path, *path.parents)}
     places = (disk.real(step.parent) / step.name for step in steps)
     return any((settings.home / _FOLDER / _marker(place)).exists() for place in places)

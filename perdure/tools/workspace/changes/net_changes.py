@@ -18,7 +18,7 @@ Step = tuple[ChangeRecord, Mapping[str, str | None]]
 """A record, and the text that the ledger has of the files as its call left them."""
 
 UNKNOWN = FileVersion(stat.S_IFREG, size=-1)
-"""Not even whether there was a file."""
+"""A version of which nothing is known, not even whether there was a file."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ChangeStep:
 
     @property
     def keeps_start(self) -> bool:
-        """What the file held before is the start of what it holds afterwards, or all of it."""
+        """Whether the file's old content is the start of its new content, or all of it."""
         return self.source.moved_to == self.target.path and self.after is not None
 
 
@@ -89,13 +89,16 @@ class NetChange:
 
     @property
     def modes(self) -> tuple[int, int] | None:
-        """If they are known to differ."""
+        """The old and the new mode, if they are known to differ."""
         old, new = (end.mode if end else 0 for end in (self.before, self.after))
         return (old, new) if stat.S_IMODE(old) and stat.S_IMODE(new) and old != new else None
 
 
 def net_changes(steps: Sequence[Step]) -> list[NetChange]:
-    """By path. `steps` are oldest first. A file that ends as it began is left out."""
+    """Returns each file's net change, sorted by path.
+
+    `steps` are oldest first. A file that ends as it began is left out.
+    """
     found: list[NetChange] = []
     latest: dict[str, NetChange] = {}
     for step in steps:
@@ -117,7 +120,7 @@ def net_changes(steps: Sequence[Step]) -> list[NetChange]:
 
 
 def names_only(paths: Iterable[str]) -> ChangeRecord:
-    """For a call whose record is not at hand."""
+    """Builds a record of paths alone, for a call whose real record is not available."""
     return ChangeRecord("", [FileChange(path, UNKNOWN, UNKNOWN) for path in paths], _NothingSaved())
 
 
@@ -151,7 +154,7 @@ def _links(step: Step) -> list[ChangeStep]:
 
 
 def _join_replacements(found: list[NetChange]) -> list[NetChange]:
-    """A file that was deleted, and a new one that ends up in its place, are one modified file."""
+    """Joins a deleted file and a new one that ends up in its place into one modified file."""
     deleted = {net.old_path: net for net in found if net.before and not net.after}
     joined = []
     for net in found:
@@ -163,7 +166,10 @@ def _join_replacements(found: list[NetChange]) -> list[NetChange]:
 
 
 def _continues(left: FileVersion | None, met: FileVersion | None) -> bool:
-    """False only if somebody is known to have changed the file in between."""
+    """Whether one change follows on from another.
+
+    False only if somebody is known to have changed the file in between.
+    """
     if left is None or met is None:
         return left is met
     if left.content and met.content:

@@ -8,17 +8,17 @@ from io import BufferedIOBase
 from typing import IO, Any, NamedTuple, Protocol
 
 Inode = tuple[int, int]
-"""With its device."""
+"""A device and an inode number."""
 
 JOURNAL_LOG = "log"
 WORKER_SOCKET = "/proc/self/fd/{folder}/worker"
-"""In a journal's folder, whose own path may be too long for a socket's address."""
+"""The worker's socket in a journal's folder, whose own path may be too long for an address."""
 LARGEST_HASHED = 20_000_000
-"""Bytes. A larger file is recognised by its size and its time alone."""
+"""The largest file that is hashed, in bytes. A larger one is recognised by size and time alone."""
 FREE_SPACE_KEPT = 20_000_000
 """Bytes that saving for undo leaves free on the disk of Perdure's home."""
 MOST_NEEDED = 50
-"""Sensitive files that one command can be approved for."""
+"""The most sensitive files that one command can be approved for."""
 WHOLE_FOLDER = 0o160000
 """The mode of a git dir or a cache that was created or moved. It is undone whole, or not at all."""
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
@@ -39,7 +39,10 @@ class FileVersion(NamedTuple):
     mode: int
     size: int = 0
     modified: int | None = None
-    """In nanoseconds. It tells apart two writes of the same content. None if it is not known."""
+    """The modification time in nanoseconds, if known.
+
+    It tells apart two writes of the same content.
+    """
     content: str | None = None
     """A file's SHA-256, a symlink's target, or a repository's fingerprint. None if not known."""
     inode: Inode = (0, 0)
@@ -77,16 +80,19 @@ class FileVersion(NamedTuple):
 @dataclass
 class FileChange:
     path: str
-    """Relative to the workspace. Absolute in a journal, and in a repository outside it."""
+    """The path relative to the workspace.
+
+    It is absolute in a journal, and in an outside repository.
+    """
     before: FileVersion | None
     after: FileVersion | None
     number: int = 0
     is_saved: bool = False
-    """The earlier content is in the undo data."""
+    """Whether the earlier content is in the undo data."""
     is_certain: bool = True
     """False if somebody else changed the path too, or could have."""
     is_pending: bool = False
-    """In a journal: the call was about to be made, or the file was still open."""
+    """In a journal, whether the call was about to be made or the file was still open."""
     moved_to: str | None = None
     """The path that has the earlier content, or starts with it. It may be this same path."""
 
@@ -100,7 +106,10 @@ class FileChange:
 
 
 def is_users_file(change: FileChange) -> bool:
-    """Whether it belongs in a list of changed files: no folder, cache or file of git's own."""
+    """Whether a change belongs in a list of changed files.
+
+    Folders, caches and git's files do not.
+    """
     *folders, _ = change.path.split("/")
     ends = [end for end in (change.before, change.after) if end]
     is_file = any(not end.is_folder and end.mode != WHOLE_FOLDER for end in ends)
@@ -114,22 +123,22 @@ class GitChange:
 
     git_dir: str
     refs: dict[str, list[str | None]] = field(default_factory=dict)
-    """By name, the value before and after. That of `HEAD` may be `ref: ` and a branch."""
+    """Each ref's value before and after. That of `HEAD` may be `ref: ` and a branch."""
     index: dict[str, list[list[str]]] = field(default_factory=dict)
     """By path, the entries before and after, each as mode, object and stage."""
     commits: list[str] = field(default_factory=list)
-    """Those that no other ref had, newest first."""
+    """The new commits that no other ref had, newest first."""
     head: str | None = None
     """The commit that was checked out afterwards."""
     obstacle: str | None = None
-    """Why it cannot be undone, if that was known at once."""
+    """Why the change cannot be undone, if that was known when it was recorded."""
 
 
 class SavedContent(Protocol):
     def is_available(self) -> bool: ...
 
     def open(self, change: FileChange) -> IO[bytes]:
-        """What the path held before. Raises OSError."""
+        """Opens what the path held before. Raises OSError."""
 
     def close(self) -> None: ...
 
@@ -137,15 +146,18 @@ class SavedContent(Protocol):
 @dataclass
 class ChangeRecord:
     name: str
-    """Unique within its run."""
+    """A name that is unique within the run."""
     changes: list[FileChange]
     saved: SavedContent
     git: list[GitChange] = field(default_factory=list)
     why_uncertain: str = "somebody else changed it while the command ran"
-    """For the changes that are not certain."""
+    """The reason to show for changes whose `is_certain` is false."""
 
     @property
     def began(self) -> int:
-        """A command's name ends in its time, in nanoseconds. 0 for any other record."""
+        """When the command began, in nanoseconds.
+
+        It is read from the end of the name, and is 0 for any other record.
+        """
         _, dot, time = self.name.rpartition(".")
         return int(time) if dot and time.isdigit() else 0

@@ -21,14 +21,17 @@ Index = dict[str, list[str]]
 
 
 class Repository:
-    """What it has read is kept, and a plan may change that. Each method raises OSError."""
+    """A repository whose refs and index are cached, so that a plan can change the cached values.
+
+    Each method raises OSError.
+    """
 
     def __init__(self, environ: Mapping[str, str], git_dir: Path) -> None:
         self._environ, self.git_dir = environ, git_dir
 
     @cached_property
     def refs(self) -> dict[str, str]:
-        """With `HEAD`."""
+        """The value of each ref, including `HEAD`."""
         listed = self.run("for-each-ref", "--format=%(refname) %(objectname)%(symref)")
         pairs = (line.split(" ", 1) for line in listed.splitlines())
         refs = {name: value for name, value in pairs if "/" not in value}
@@ -48,7 +51,7 @@ class Repository:
         return value
 
     def other_heads(self) -> dict[str, str]:
-        """What the repository's other work trees have checked out, by their git dir."""
+        """Returns what the repository's other work trees have checked out, by their git dir."""
         common = git.common_dir(self.git_dir)
         others = (each for each in (common, *common.glob("worktrees/*")) if each != self.git_dir)
         return {str(each): head for each in others if (head := _head_in(each))}
@@ -61,14 +64,14 @@ class Repository:
         return dict(index)
 
     def fingerprint(self, config: str | None) -> str:
-        """Changes when somebody commits, stages or sets something, and not with `git status`."""
+        """Returns a hash of the refs, index and config, which `git status` does not change."""
         is_linked = git.common_dir(self.git_dir) != self.git_dir
         refs = {"HEAD": self.refs["HEAD"], "commit": self.head} if is_linked else self.refs
         state = [refs, self.index, config]
         return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
 
     def commits(self, tips: Iterable[str | None], excluded: Iterable[str | None]) -> list[str]:
-        """Those that lead to `tips`, and to none of `excluded`. Newest first."""
+        """Returns the commits reachable from `tips` and from none of `excluded`, newest first."""
         lines = [*filter(None, tips), *(f"^{each}" for each in excluded if each)]
         return self.run("rev-list", "--ignore-missing", "--stdin", lines=lines).split()
 
@@ -81,7 +84,11 @@ class Repository:
         return set(self.run("diff-tree", *options, "--stdin", lines=commits).split("\0")[:-1])
 
     def set_ref(self, name: str, value: str | None, *, expected: str | None) -> None:
-        """The stash's reflog is its list of stashes. That is restored as a file, and stays so."""
+        """Sets or deletes a ref.
+
+        The stash's reflog is its list of stashes, which undo restores as a file, so it is kept
+        unchanged here.
+        """
         log = git.common_dir(self.git_dir) / "logs" / name
         stashes = disk.peek(log, _LARGEST_LOG) if name == STASH and value else b""
         self._update(name, value, expected)

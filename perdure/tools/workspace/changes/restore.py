@@ -38,7 +38,7 @@ class Restorer:
         self._sources = {c.moved_to: c for c in plan.to_undo.values() if _is_moved(c)}
 
     def run(self) -> None:
-        """What cannot be done moves to the plan's `left`."""
+        """Applies the plan. What cannot be done is moved to the plan's `left`."""
         inwards = sorted(self._plan.to_undo.values(), key=lambda change: change.path)
         outwards = inwards[::-1]
         self._each(self._unlock, (c for c in inwards if c.after and c.after.is_folder))
@@ -72,13 +72,16 @@ class Restorer:
                     )
 
     def _unlock(self, folder: int, name: str, change: FileChange) -> None:
-        """A folder that the command made read-only could not be emptied or filled."""
+        """Makes a folder writable, since a read-only one could not be emptied or filled."""
         mode = os.lstat(name, dir_fd=folder).st_mode
         if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
             os.chmod(name, stat.S_IMODE(mode) | stat.S_IRWXU, dir_fd=folder)
 
     def _move_aside(self, folder: int, name: str, change: FileChange) -> None:
-        """Out of the way first, since its old place may be taken, or be where its folder is."""
+        """Renames a moved file to a temporary name.
+
+        Its old path may be taken, or be that of its current folder.
+        """
         if self._require_as_found(folder, name, change):
             temporary = _temporary_path(self._sources[change.path])
             with self._view.parent_of(temporary) as to:
@@ -143,7 +146,10 @@ class Restorer:
                 os.chown(name, *before.owner, dir_fd=folder, follow_symlinks=False)
 
     def _shorten(self, folder: int, name: str, change: FileChange, before: FileVersion) -> None:
-        """The file starts with what it held before. It keeps its inode, as a log should."""
+        """Truncates a file that starts with its old content.
+
+        It keeps its inode, as a log should.
+        """
         if not self._require_as_found(folder, name, change):
             raise _Changed
         if change.after and change.after.size != before.size:
@@ -162,7 +168,7 @@ class Restorer:
             os.chmod(name, stat.S_IMODE(change.before.mode), dir_fd=folder)
 
     def _keep_stranded(self, change: FileChange) -> None:
-        """If its old place was taken meanwhile, a file that is aside gets a name beside it."""
+        """Renames a temporary file that could not go back to its old path to `NAME.restored`."""
         temporary = _temporary_path(change)
         name, kept = posixpath.basename(temporary), f"{posixpath.basename(change.path)}.restored"
         with suppress(OSError), self._view.parent_of(temporary) as folder:
@@ -173,7 +179,10 @@ class Restorer:
                 self._plan.leave(change.path, f"its earlier content is in {where}")
 
     def _require_as_found(self, folder: int, name: str, change: FileChange) -> bool:
-        """Whether there is something at the path."""
+        """Returns whether something is at the path.
+
+        Raises _Changed if it is not what the plan found.
+        """
         status, found = disk.status_in(folder, name), self._plan.found[change.path]
         if status is None:
             return False
@@ -197,7 +206,10 @@ def _is_replaced(change: FileChange) -> bool:
 
 
 def _temporary_path(change: FileChange) -> str:
-    """In the folder that holds both places, which was a folder before the move and is one now."""
+    """Returns a temporary path in the folder that holds both the old and the new path.
+
+    That was a folder before the move, and is one now.
+    """
     ends = [posixpath.dirname(path) for path in (change.path, str(change.moved_to))]
     is_mixed = ends[0].startswith("/") != ends[1].startswith("/")
     number = zlib.crc32(os.fsencode(change.path))

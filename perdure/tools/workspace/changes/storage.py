@@ -31,7 +31,7 @@ from perdure.tools.workspace.changes.record import (
 )
 
 ALWAYS_KEPT_DAYS = 7
-"""Saved content this young is never removed to make room."""
+"""Saved content that is newer than this is never removed to free space."""
 
 _RECOUNT_SECONDS = 60
 
@@ -41,10 +41,13 @@ class _Usage:
     counted_at: float
     total: int
     recent: int
-    """What may not be removed yet: recent copies, and the trash."""
+    """The bytes that may not be removed yet: recent copies, and the trash."""
     in_trash: int
     is_full: bool
-    """Another process may have made room since."""
+    """Whether the limit was reached.
+
+    If so it is counted again, as another process may free space.
+    """
 
 
 _usage: dict[Path, _Usage] = {}
@@ -69,7 +72,10 @@ def missing(settings: Settings) -> str:
 
 
 def room(settings: Settings) -> int:
-    """The bytes that a call may save. Raises ToolError if there is too little room for any."""
+    """Returns the bytes that a call may save.
+
+    Raises ToolError if there is too little space for any.
+    """
     saved = folder(settings, "saved")
     if (free := shutil.disk_usage(saved).free) < FREE_SPACE_KEPT:
         raise ToolError(
@@ -91,7 +97,7 @@ def room(settings: Settings) -> int:
 
 
 def count_again() -> None:
-    """After the trash has grown."""
+    """Drops the cached usage. Call it after the trash has grown."""
     _usage.clear()
 
 
@@ -215,7 +221,7 @@ def write_record(settings: Settings, run: str, record: ChangeRecord) -> None:
 
 
 def empty_record(settings: Settings, run: str, record: ChangeRecord) -> None:
-    """It stays, since a receipt counts a call's records."""
+    """Empties a record. The file stays, since a receipt counts a call's records."""
     nothing = SavedArchive(settings, run, record.name, [], is_zipped=False)
     write_record(settings, run, ChangeRecord(record.name, [], nothing))
     for file in cast(SavedArchive, record.saved).files():
@@ -223,7 +229,7 @@ def empty_record(settings: Settings, run: str, record: ChangeRecord) -> None:
 
 
 def read_records(settings: Settings, run: str, call: str) -> list[ChangeRecord]:
-    """Newest first. A call has several if a person had it tried again."""
+    """Returns a call's records, newest first. It has several if a person had it tried again."""
     records = []
     for path in sorted(records_folder(settings, run).glob(f"{call}.*.json.gz"), reverse=True):
         name, stored = (

@@ -1,4 +1,7 @@
-"""Keeps what an undo displaces, so that `perdure recover` can give it back. Everything blocks."""
+"""Keeps what an undo displaces, so that `perdure recover` can give it back.
+
+The functions here do blocking I/O.
+"""
 
 import errno
 import os
@@ -23,7 +26,10 @@ _FILLING_TIME = timedelta(hours=1)
 
 
 class Trash:
-    """For one undo of one call. Each method raises OSError, having removed nothing."""
+    """The trash batch of one undo of one call.
+
+    A method that fails raises OSError and removes nothing.
+    """
 
     def __init__(self, settings: Settings, run: str) -> None:
         self._top = settings.folder("trash")
@@ -34,7 +40,11 @@ class Trash:
         return self.folder.exists()
 
     def take(self, folder: int, name: str, path: str, *, leave_in_place: bool = False) -> None:
-        """With `leave_in_place`, the caller is about to rename another file over it."""
+        """Moves a file or folder to the trash.
+
+        With `leave_in_place` it is linked instead, as when the caller is about to rename another
+        file over it.
+        """
         status, kept = os.lstat(name, dir_fd=folder), self.folder / path.lstrip("/")
         is_kept = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
         with disk.parent_of(self._top, kept, create=True, durable=False) as to:
@@ -61,7 +71,7 @@ class Trash:
 
 
 def _copy(folder: int, name: str, status: os.stat_result, kept: Path) -> None:
-    """To another file system."""
+    """Copies a file, symlink or folder to the trash, for when that is on another file system."""
     if stat.S_ISLNK(status.st_mode):
         kept.symlink_to(os.readlink(name, dir_fd=folder))
     elif stat.S_ISDIR(status.st_mode):
@@ -82,12 +92,18 @@ def _copy(folder: int, name: str, status: os.stat_result, kept: Path) -> None:
 
 
 def batches(settings: Settings, run: str) -> list[Path]:
-    """Oldest first, which for one path is from the run's last version to its first."""
+    """Returns a run's batches, oldest first.
+
+    For one path, that is from the run's last version to its first.
+    """
     return sorted((settings.home / "trash" / run).glob("[0-9]*"))
 
 
 def copy_out(settings: Settings, run: str, destination: Path) -> list[Path]:
-    """Returns the files that it made. Further versions of a path get a number: `a.txt.~1~`."""
+    """Copies a run's trash to `destination`, and returns the new files.
+
+    Further versions of a path get a number: `a.txt.~1~`.
+    """
     made: list[Path] = []
 
     def merge(source: Path, target: Path) -> None:
@@ -108,10 +124,13 @@ def copy_out(settings: Settings, run: str, destination: Path) -> list[Path]:
 
 
 def size(settings: Settings, older_than: timedelta = timedelta(0)) -> int:
-    """In bytes. The size of a batch that is no longer being filled is noted beside it."""
+    """Returns the trash's size in bytes.
+
+    The size of a finished batch is cached in a file beside it.
+    """
     total = 0
     for batch in _batches_older_than(settings, older_than):
-        with suppress(OSError, ValueError):  # It may be expiring.
+        with suppress(OSError, ValueError):  # The batch may be expiring.
             if (noted := _size_file(batch)).exists():
                 total += int(noted.read_text())
                 continue

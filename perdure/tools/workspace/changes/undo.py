@@ -22,7 +22,10 @@ from perdure.tools.workspace.worktrees.undo_items import in_worktree
 
 
 def plan(view: WorkspaceView, records: Iterable[ChangeRecord]) -> list[UndoEntry]:
-    """Changes only the view. Give one view the records of a run's calls, newest first. Blocks."""
+    """Returns what an undo would do, and changes only the view.
+
+    Give one view the records of a run's calls, newest first. This does blocking I/O.
+    """
     items = []
     for record in records:
         if (with_branch := in_worktree(view, record)) is not None:
@@ -39,7 +42,11 @@ def plan(view: WorkspaceView, records: Iterable[ChangeRecord]) -> list[UndoEntry
 def undo(
     tool_env: ToolEnvironment, records: Iterable[ChangeRecord], caveat: str = ""
 ) -> InvocationResult:
-    """Blocks. Raises ToolError, having done the rest, if a change of the call's stays."""
+    """Undoes a call's records.
+
+    This does blocking I/O. If a change cannot be undone, it undoes the rest and then raises
+    ToolError.
+    """
     items, has_trash = [], False
     for record in records:
         trash = Trash(tool_env.settings, storage.run_name(tool_env))
@@ -61,10 +68,11 @@ def undo(
 
 
 def _undo(view: WorkspaceView, record: ChangeRecord, trash: Trash) -> list[UndoEntry]:
-    """Two files beside the run's records carry over from one undo to the next.
+    """Undoes one record.
 
-    `.kept` has the paths that the run's earlier calls must leave too. `.begun` has those of an undo
-    that was cut off, where a missing file is the undo's own doing.
+    Two files beside the run's records carry over from one undo to the next. `.kept` has the paths
+    that the undo of the run's earlier calls must leave too. `.begun` has those of an undo that was
+    interrupted, where a missing file is the undo's own doing.
     """
     if (with_branch := in_worktree(view, record)) is not None:
         return with_branch
@@ -84,7 +92,7 @@ def _undo(view: WorkspaceView, record: ChangeRecord, trash: Trash) -> list[UndoE
     for number, each in enumerate(undoable):
         each.save_commits(trash.folder / f"commits{number or ''}.bundle")
     Restorer(view, record, files, trash).run()
-    for each in undoable:  # After the files, among which may be a lock that a kill left behind.
+    for each in undoable:  # Git comes after the files, which may include a lock that a kill left.
         try:
             each.apply()
         except OSError as error:
@@ -95,7 +103,7 @@ def _undo(view: WorkspaceView, record: ChangeRecord, trash: Trash) -> list[UndoE
 
 
 def kept_by_later_turns(tool_env: ToolEnvironment) -> dict[str, str]:
-    """The files of a commit that stayed when a later turn of the conversation was undone."""
+    """Returns the files of a commit that stayed when a later turn was undone."""
     if not (tool_env.session_id and tool_env.store):
         return {}
     from perdure.store import sessions
@@ -142,12 +150,12 @@ def _items(files: FilePlan, repositories: list[GitPlan]) -> list[UndoEntry]:
 def _restore_remote(
     view: WorkspaceView, record: ChangeRecord, files: FilePlan, trash: Trash
 ) -> None:
-    """Only the file tools are undone on another host, so there is one file."""
+    """Undoes a change on another host. Only file tools are undone there, so there is one file."""
     for path, change in list(files.to_undo.items()):
         if not (view.remote and change.after and change.after.is_file):
             continue
         now = view.remote.read(path, change.after.size)
-        if change.moved_to:  # It was written again as it was, so only its time goes back.
+        if change.moved_to:  # The content was unchanged, so only the time is restored.
             old: bytes | None = now
         else:
             old = record.saved.open(change).read() if change.before else None

@@ -13,7 +13,10 @@ from perdure.tools.workspace.changes.repository import Repository
 
 
 class WorkspaceView:
-    """Blocks. Paths are as in a `Change`."""
+    """Reads the workspace with blocking I/O, as planned undos will leave it.
+
+    Paths are as in a `FileChange`.
+    """
 
     def __init__(self, tool_env: ToolEnvironment) -> None:
         self.tool_env, self.top = tool_env, workspace_paths.root(tool_env)
@@ -27,7 +30,10 @@ class WorkspaceView:
         self.repositories: dict[str, Repository] = {}
 
     def version(self, path: str) -> FileVersion | None:
-        """Raises OSError if it cannot be looked at."""
+        """Returns what the path holds, or None if nothing.
+
+        Raises OSError if it cannot be examined.
+        """
         if path in self.planned:
             return self.planned[path]
         if self.remote:
@@ -43,7 +49,7 @@ class WorkspaceView:
         return None
 
     def digest(self, path: str, version: FileVersion) -> str | None:
-        """None if it is not known, as for a large file."""
+        """Returns the file's SHA-256, or None if that is not known, as for a large file."""
         if version.content or path in self.planned or version.size > LARGEST_HASHED:
             return version.content
         with (
@@ -55,7 +61,7 @@ class WorkspaceView:
         return None
 
     def names_in(self, path: str) -> list[str]:
-        """Those that are there now, some of which may be planned away."""
+        """Returns the names that are in a folder now, including any that a planned undo removes."""
         with suppress(FileNotFoundError, NotADirectoryError), self.parent_of(f"{path}/_") as folder:
             return os.listdir(folder)
         return []

@@ -1,1 +1,4 @@
-"""A git worktree for each run, and the branch that it leaves. Everything here blocks."""
+"""A git worktree for each run, and the branch that it leaves.
+
+The functions here do blocking I/O.
+"""

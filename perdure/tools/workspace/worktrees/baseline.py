@@ -27,7 +27,7 @@ def scan(worktree: Worktree) -> Listing:
 
 
 def read(worktree: Worktree) -> Listing | None:
-    """None until the run's own work begins."""
+    """Returns the baseline, or None if the run's own work has not begun."""
     try:
         listing: Listing = json.loads(_file(worktree, "baseline").read_bytes())
     except FileNotFoundError:

@@ -20,7 +20,10 @@ from perdure.tools.workspace.worktrees import undo_items
 
 
 class Branch(Tool):
-    """Perdure makes the branch itself when the run ends, so this is only ever undone."""
+    """The tool of that effect.
+
+    Perdure creates the branch when the run ends, so this only undoes it.
+    """
 
     spec = ToolSpec(name=undo_items.BRANCH, description="", parameters={})
     traits = ToolTraits(EffectClass.KEYED, UndoKind.EXACT)

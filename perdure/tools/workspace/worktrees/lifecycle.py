@@ -19,7 +19,7 @@ from perdure.tools.workspace.worktrees.state import Worktree, WorktreeState
 
 
 def create(worktree: Worktree) -> None:
-    """Raises UsageError if the repository is not fit for it."""
+    """Creates the run's branch and worktree. Raises UsageError if the repository is unsuitable."""
     with locked(worktree) as lock:
         state = worktree.read()
         if state.is_checked_out or state.has_ended:
@@ -38,7 +38,7 @@ def create(worktree: Worktree) -> None:
 
 
 def changed_protected(worktree: Worktree, protected: Globs) -> list[str]:
-    """Relative to the workspace."""
+    """Returns the protected files that the run has changed, relative to the workspace."""
     with locked(worktree):
         if worktree.read().has_ended or (before := baseline.read(worktree)) is None:
             return []
@@ -62,7 +62,7 @@ def finish(worktree: Worktree, message: str) -> WorktreeState:
 
 
 def abandon(worktree: Worktree) -> WorktreeState:
-    """For a worktree that cannot be committed. It goes to the trash whole."""
+    """Moves a worktree that cannot be committed to the trash, whole."""
     with locked(worktree) as lock:
         state = worktree.read()
         if not state.has_ended:
@@ -80,7 +80,10 @@ def abandon(worktree: Worktree) -> WorktreeState:
 
 
 def reopen(worktree: Worktree) -> None:
-    """For an author's undo, which must not run in the owner's checkout. `finish` removes it."""
+    """Checks the worktree out again, so that a declared undo does not run in the checkout.
+
+    `finish` removes it.
+    """
     with locked(worktree) as lock:
         state = worktree.read()
         git = Git(worktree.settings.environ, Path(state.git_dir), lock)
@@ -101,7 +104,7 @@ def _check_out(worktree: Worktree, git: Git, lock: int, *what: str) -> None:
 def _commit(
     worktree: Worktree, git: Git, state: WorktreeState, before: baseline.Listing, message: str
 ) -> None:
-    """The tree comes from the files, whatever a command has done to the worktree's index."""
+    """Commits the run's changes from the files, whatever a command has done to the index."""
     now, index = baseline.scan(worktree), worktree.top.with_suffix(".index")
     changed = {path for path in baseline.differing(before, now) if not is_cache(path)}
     tip = git.commit_of(worktree.ref) or state.base
@@ -135,7 +138,8 @@ def _commit(
 
     is_changed = tree != tree_of(state.base)
     is_descendant = git.find("merge-base", "--is-ancestor", state.base, tip) is not None
-    # `git add -A` takes in what setup has made. Such commits give way to a single one.
+    # The model's `git add -A` includes what setup created. Such commits are replaced by a single
+    # one.
     takes_in_others = bool(committed & (before.keys() | now.keys()) - changed)
     parent = tip if is_changed and is_descendant and not takes_in_others else state.base
     if earlier and parent != tip:
@@ -184,7 +188,7 @@ def _end(worktree: Worktree, state: WorktreeState) -> WorktreeState:
 
 
 def _remove(worktree: Worktree) -> None:
-    """Not with `git worktree prune`, which would also remove the owner's stale entries."""
+    """Removes the worktree. `git worktree prune` would also remove the owner's stale entries."""
     if worktree.read().git_dir:
         disk.remove_tree(worktree.own_git_dir)
         with suppress(OSError):

@@ -25,7 +25,7 @@ _NO_FILTER = {"clean": "", "smudge": "", "process": "", "required": "false"}
 
 
 class Git:
-    """Names the repository itself, and so follows no `.git` file that a command could write."""
+    """Runs git with an explicit git dir, so it follows no `.git` file that a command wrote."""
 
     def __init__(self, environ: Mapping[str, str], git_dir: Path, lock: int | None = None) -> None:
         identity = {name: value for name, value in environ.items() if _IDENTITY.fullmatch(name)}
@@ -39,7 +39,7 @@ class Git:
         tree: Path | None = None,
         index: Path | None = None,
     ) -> str:
-        """As `output`, without its last line end."""
+        """Returns `output` as text, without its last line end."""
         said = self.output(*arguments, given=given, tree=tree, index=index)
         return os.fsdecode(said).removesuffix("\n")
 
@@ -50,7 +50,10 @@ class Git:
         tree: Path | None = None,
         index: Path | None = None,
     ) -> bytes:
-        """Raises OSError. What touches the files of `tree` needs an `index` too."""
+        """Runs git, and returns its output.
+
+        A command that touches the files of `tree` needs an `index` too. Raises OSError.
+        """
         settings = _SETTINGS | (self._no_filters if tree else {})
         environment = self._environment | {"GIT_CONFIG_COUNT": str(len(settings))}
         for number, (key, value) in enumerate(settings.items()):
@@ -64,12 +67,12 @@ class Git:
             given=os.fsencode("".join(given)),
             tree=tree,
             seconds=_SECONDS,
-            # A git that outlives a killed worker keeps the next one waiting until it ends.
+            # Git inherits the lock, so if it outlives a killed worker, the next one waits for it.
             pass_fds=() if self._lock is None else (self._lock,),
         )
 
     def find(self, *arguments: str) -> str | None:
-        """None where git answers with an error."""
+        """Returns git's output, or None if it fails."""
         try:
             return self.run(*arguments)
         except OSError:
@@ -87,7 +90,10 @@ class Git:
 
 @contextmanager
 def locked(worktree: Worktree) -> Iterator[int]:
-    """Git cannot add or remove two worktrees at once, and an activity may overlap its own retry."""
+    """Holds the lock on all worktrees.
+
+    Git cannot add or remove two worktrees at once, and an activity may overlap its own retry.
+    """
     lock = os.open(worktree.settings.folder(FOLDER), os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -97,7 +103,7 @@ def locked(worktree: Worktree) -> Iterator[int]:
 
 
 def starting_point(worktree: Worktree) -> tuple[Path, str]:
-    """The repository's common git dir, and the commit that is checked out. Raises UsageError."""
+    """Returns the repository's common git dir, and the checked-out commit. Raises UsageError."""
     checkout, source = worktree.checkout, worktree.source
     if not git.work_trees(source):
         raise UsageError(
@@ -133,7 +139,10 @@ def starting_point(worktree: Worktree) -> tuple[Path, str]:
 
 
 def committed_file(worktree: Worktree, path: str) -> bytes | None:
-    """As the run's last commit has it, for as long as git keeps that. `path` is the workspace's."""
+    """Returns a file's content in the run's last commit, for as long as git keeps that.
+
+    `path` is relative to the workspace.
+    """
     if (state := worktree.read()).commit:
         name = (worktree.workspace / path).relative_to(worktree.top).as_posix()
         with suppress(OSError):

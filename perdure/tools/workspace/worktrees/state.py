@@ -14,10 +14,10 @@ FOLDER = "worktrees"
 
 @dataclass
 class WorktreeState:
-    """Kept with the run's undo records, so it outlasts the worktree."""
+    """A worktree's state. It is kept with the run's undo records, so it outlasts the worktree."""
 
     git_dir: str = ""
-    """The repository's common one. Empty until the worktree is begun."""
+    """The repository's common git dir. It is empty until the worktree's creation begins."""
     base: str = ""
     """The commit that the run started from."""
     is_checked_out: bool = False
@@ -25,11 +25,11 @@ class WorktreeState:
     """The hashes of the worktree's copies of the contract's scripts."""
     has_ended: bool = False
     commit: str | None = None
-    """The tip of the branch that it left."""
+    """The tip of the branch that the run left."""
     commits: list[str] = field(default_factory=list)
-    """Those that no other ref had, newest first."""
+    """The run's commits that no other ref had, newest first."""
     ignored: list[str] = field(default_factory=list)
-    """The files and generated folders that the run wrote and git ignores, so the branch lacks."""
+    """The files and generated folders that the run wrote, but that git ignores."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Worktree:
 
     @property
     def top(self) -> Path:
-        """Git names the worktree's entry in the repository after this folder."""
+        """The worktree's top folder. Git names the worktree's entry in the repository after it."""
         return disk.real(self.settings.home) / FOLDER / f"perdure-{self.run_id}"
 
     @property
@@ -69,7 +69,7 @@ class Worktree:
         return self.git_dir / "worktrees" / self.top.name
 
     def copies(self, paths: Iterable[str | Path]) -> list[Path]:
-        """Where those of the paths that are in the owner's checkout are in the worktree."""
+        """Maps the paths that are in the owner's checkout to their copies in the worktree."""
         inside = (path for path in map(Path, paths) if path.is_relative_to(self.checkout))
         return [self.top / path.relative_to(self.checkout) for path in inside]
 

@@ -15,7 +15,10 @@ _MOST_IN_A_FOLDER = 5
 
 
 def in_worktree(view: WorkspaceView, record: ChangeRecord) -> list[UndoEntry] | None:
-    """None for a record that is undone by itself. The branch's undo comes first."""
+    """Returns the undo entries of a record whose changes are undone with the run's branch.
+
+    The branch's undo comes first. Returns None for a record that is undone by itself.
+    """
     if (worktree := view.tool_env.worktree) is None or record.name == BRANCH:
         return None
     names = _names(record)
@@ -29,7 +32,10 @@ def in_worktree(view: WorkspaceView, record: ChangeRecord) -> list[UndoEntry] | 
 
 
 def _names(record: ChangeRecord) -> list[str]:
-    """A folder with many changes, such as a virtual environment, stands for them."""
+    """Describes a record's changes.
+
+    Many in one folder, such as a virtual environment, get one entry.
+    """
     paths = [change.path for change in record.changes if is_users_file(change)]
     counts = Counter(path.partition("/")[0] for path in paths)
     crowded = {top: count for top, count in counts.items() if count > _MOST_IN_A_FOLDER}
