@@ -188,7 +188,7 @@ class RunContext:
         tools = self._loaded[1] if self._loaded else built_ins()
         offered = (tools[name] for name in registry.offered(self.contract) if name in tools)
         await asyncio.gather(
-            *(tool.let_go(self.tool_env) for tool in offered), return_exceptions=True
+            *(tool.close_resources(self.tool_env) for tool in offered), return_exceptions=True
         )
         if not self.session_id and any(self.contract.commands()):
             await asyncio.to_thread(scratch.remove, self.tool_env)

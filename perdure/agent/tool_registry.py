@@ -72,7 +72,7 @@ class ToolRegistry:
 
     def add(self, kind: str, external: ExternalTools) -> None:
         """Adds external tools. Existing names win, so an install cannot break a contract."""
-        self.problems |= external.trouble
+        self.problems |= external.problems
         added: list[str] = []
         for origin, tools in external.tools.items():
             new = {tool.spec.name: tool for tool in tools if not self.knows(tool.spec.name)}
@@ -114,8 +114,8 @@ def load_registry(
         name: members for name, members in config.toolsets.items() if not known_tools.knows(name)
     }
     known_tools.sets |= own_sets
-    known_tools.add("mcp", mcp.shelf(settings, contract, fresh=fresh))
-    known_tools.add("plugins", plugin_tools.shelf(settings, workspace))
+    known_tools.add("mcp", mcp.load_tools(settings, contract, fresh=fresh))
+    known_tools.add("plugins", plugin_tools.load_tools(settings, workspace))
     return known_tools
 
 

@@ -26,8 +26,10 @@ async def read(source: CommandSource, tool_env: ToolEnvironment, run_id: str) ->
     finished = outcome.finished
     if not finished.succeeded:
         limit = f" of {format_duration(source.timeout)}" if finished.timed_out else ""
-        said = await asyncio.to_thread(_tail, finished.errors.strip() or finished.output, tool_env)
-        lines = (f"The command {finished.ending}{limit}.", said, outcome.advice)
+        last_output = await asyncio.to_thread(
+            _tail, finished.errors.strip() or finished.output, tool_env
+        )
+        lines = (f"The command {finished.ending}{limit}.", last_output, outcome.advice)
         raise SourceError("\n".join(filter(None, lines)), passing=finished.timed_out)
     if finished.truncated:
         raise SourceError(f"The command's output is {OVER_THE_LIMIT}. Filter it, as with `tail`.")

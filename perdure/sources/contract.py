@@ -4,8 +4,8 @@ from perdure.contracts.sources import NO_RESULT, ContractSource
 from perdure.sources.base import SourceContent, SourceError, SourceHistory, digest, staleness
 
 
-def read(source: ContractSource, recall: SourceHistory) -> SourceContent:
-    result = recall.last_result
+def read(source: ContractSource, history: SourceHistory) -> SourceContent:
+    result = history.last_result
     if result is None:
         cause = f"The contract {source.contract} {NO_RESULT}, or only rejected or undone ones."
         raise SourceError(f"{cause} Run it first.")

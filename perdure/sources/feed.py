@@ -29,7 +29,7 @@ LONGEST_SUMMARY = 2000
 _UNDATED = datetime.max.replace(tzinfo=UTC)
 
 
-class _Mark(NamedTuple):
+class _EntryKey(NamedTuple):
     """The hashes by which a later run recognises an entry."""
 
     name: str
@@ -39,73 +39,73 @@ class _Mark(NamedTuple):
 
 
 async def read(
-    source: FeedSource, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
+    source: FeedSource, tool_env: ToolEnvironment, run_id: str, history: SourceHistory
 ) -> SourceContent:
     request = await prepare(source, tool_env, run_id)
     # The run's id is left out, or a URL with `?fresh={run}` would be a new feed each time.
     address = digest((await prepare(source, tool_env, "run")).url)
-    memory = recall.memory if recall.memory.get("feed") == address else {}
+    memory = history.memory if history.memory.get("feed") == address else {}
     response = await request.send_if_changed(memory)
     if response is None:
-        reading = SourceContent("", None, memory)
+        content = SourceContent("", None, memory)
     else:
-        seen = [_Mark(*mark.split(":")) for mark in memory.get("seen", ())]
-        reading = await asyncio.to_thread(_news, request, response, address, seen, tool_env)
-    _check_age(reading.memory["newest"], source.max_age)
-    return reading
+        seen = [_EntryKey(*key.split(":")) for key in memory.get("seen", ())]
+        content = await asyncio.to_thread(_new_entries, request, response, address, seen, tool_env)
+    _check_age(content.memory["newest"], source.max_age)
+    return content
 
 
-def _news(
+def _new_entries(
     request: SourceRequest,
     response: http.Response,
     address: str,
-    seen: list[_Mark],
+    seen: list[_EntryKey],
     tool_env: ToolEnvironment,
 ) -> SourceContent:
     entries = parse(response, tool_env.settings.config().encoding)
     entries.sort(key=lambda entry: entry.date or _UNDATED, reverse=True)
-    present: dict[_Mark, FeedEntry] = {}
+    present: dict[_EntryKey, FeedEntry] = {}
     for entry in entries[:MOST_READ]:
-        present.setdefault(_mark(entry), entry)
+        present.setdefault(_entry_key(entry), entry)
     new = _unseen(list(present), seen)
-    shown, waiting = new[:MOST_SHOWN], set(new[MOST_SHOWN:])
+    shown, deferred = new[:MOST_SHOWN], set(new[MOST_SHOWN:])
 
-    sections = [_section(present[mark], response.url) for mark in shown]
-    if waiting:
-        sections.append(f"[Older new entries left for later runs: {len(waiting):,}.]")
+    sections = [_section(present[key], response.url) for key in shown]
+    if deferred:
+        sections.append(f"[Older new entries left for later runs: {len(deferred):,}.]")
     if shown and len(entries) > MOST_READ:
         sections.append(f"[Only the newest {MOST_READ:,} of {len(entries):,} entries are read.]")
 
-    kept = _to_remember([mark for mark in present if mark not in waiting], seen)
+    kept = _to_remember([key for key in present if key not in deferred], seen)
     dates = [date for entry in entries for date in (entry.published, entry.updated) if date]
     memory = {
         "feed": address,
-        "seen": [":".join(mark) for mark in kept],
+        "seen": [":".join(key) for key in kept],
         "newest": max(dates).isoformat() if dates else None,
         # With validators, a 304 would hide the entries that are left for later runs.
-        **({} if waiting else request.validators(response)),
+        **({} if deferred else request.validators(response)),
     }
     return SourceContent("\n\n".join(sections), digest(repr(shown)) if shown else None, memory)
 
 
-def _mark(entry: FeedEntry) -> _Mark:
+def _entry_key(entry: FeedEntry) -> _EntryKey:
     heading = f"{entry.link}\n{entry.title}"
     name = entry.id or heading.strip() or entry.summary
-    return _Mark(digest(name)[:12], digest(f"{heading}\n{entry.date or entry.summary}")[:8])
+    return _EntryKey(digest(name)[:12], digest(f"{heading}\n{entry.date or entry.summary}")[:8])
 
 
-def _unseen(present: list[_Mark], seen: list[_Mark]) -> list[_Mark]:
+def _unseen(present: list[_EntryKey], seen: list[_EntryKey]) -> list[_EntryKey]:
     known = set(seen)
-    now, before = Counter(mark.name for mark in present), Counter(mark.name for mark in seen)
+    now, before = Counter(key.name for key in present), Counter(key.name for key in seen)
     edited = {name for name in now if now[name] == before[name] == 1}
-    return [mark for mark in present if mark not in known and mark.name not in edited]
+    return [key for key in present if key not in known and key.name not in edited]
 
 
-def _to_remember(present: list[_Mark], seen: list[_Mark]) -> list[_Mark]:
+def _to_remember(present: list[_EntryKey], seen: list[_EntryKey]) -> list[_EntryKey]:
     """Returns the entries to remember. Those that left the feed longest ago are forgotten first."""
-    now, before = Counter(mark.name for mark in present), Counter(mark.name for mark in seen)
+    now, before = Counter(key.name for key in present), Counter(key.name for key in seen)
     # If both versions of an edited entry were kept, they would look like a repeated id.
-    earlier = [mark for mark in seen if not now[mark.name] == before[mark.name] == 1]
+    earlier = [key for key in seen if not now[key.name] == before[key.name] == 1]
     return list(dict.fromkeys([*present, *earlier]))[:MOST_SEEN]
 
 

@@ -68,7 +68,7 @@ def text_of(resolved: Path, tool_env: ToolEnvironment) -> str:
     return _content(resolved, tool_env, None)[0]
 
 
-def _noted_text(
+def _text_with_digest(
     resolved: Path, tool_env: ToolEnvironment, max_age: timedelta | None, digests: Digests
 ) -> str:
     text, data = _content(resolved, tool_env, max_age)
@@ -114,7 +114,7 @@ def _read(source: FileSource, tool_env: ToolEnvironment, run_id: str, digests: D
         return _read_all(pattern, tool_env, source.max_age, digests)
     try:
         resolved = locate(filled, tool_env.workspace, tool_env.settings.home)
-        return _noted_text(resolved, tool_env, source.max_age, digests)
+        return _text_with_digest(resolved, tool_env, source.max_age, digests)
     except Unreadable as why:
         where = "" if filled.path.is_absolute() else f" The workspace is {tool_env.workspace}."
         raise SourceError(f"{filled.path} {why}.{where}") from None
@@ -129,7 +129,7 @@ def _read_all(
     for match in _matches(pattern.path, tool_env):
         name = one_line(file_names.shown(str(match)), longest=1000)
         try:
-            text = _noted_text(_follow(match, pattern, tool_env), tool_env, max_age, digests)
+            text = _text_with_digest(_follow(match, pattern, tool_env), tool_env, max_age, digests)
         except Unusable as why:
             raise SourceError(f"{name} {why}.") from None
         except Unreadable as why:

@@ -46,7 +46,7 @@ def label(source: Source) -> str:
 
 
 async def read(
-    source: Source, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
+    source: Source, tool_env: ToolEnvironment, run_id: str, history: SourceHistory
 ) -> SourceContent:
     """Returns the source's content. Raises SourceError."""
     try:
@@ -55,13 +55,13 @@ async def read(
                 text, digests = await file.read(source, tool_env, run_id)
                 return replace(await _whole(text), memory={SOURCE_FILES: digests})
             case UrlSource():
-                return await url.read(source, tool_env, run_id, recall)
+                return await url.read(source, tool_env, run_id, history)
             case FeedSource():
-                return await feed.read(source, tool_env, run_id, recall)
+                return await feed.read(source, tool_env, run_id, history)
             case CommandSource():
                 return await _whole(await command.read(source, tool_env, run_id))
             case ContractSource():
-                return contract.read(source, recall)
+                return contract.read(source, history)
             case PluginSource():
                 return await _whole(await plugin.read(source, tool_env, run_id))
             case HostSource():

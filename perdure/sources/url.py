@@ -32,10 +32,10 @@ _BINARY_TYPE = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|
 
 
 async def read(
-    source: UrlSource, tool_env: ToolEnvironment, run_id: str, recall: SourceHistory
+    source: UrlSource, tool_env: ToolEnvironment, run_id: str, history: SourceHistory
 ) -> SourceContent:
     request = await prepare(source, tool_env, run_id)
-    memory = recall.memory
+    memory = history.memory
     response = await request.send_if_changed(memory)
     if response is None:
         _check_age(memory.get("last-modified", ""), source.max_age)

@@ -229,7 +229,7 @@ class Tool(ABC):
         """Returns the up-to-date spec of a tool that someone else can change. Raises ToolError."""
         return self.spec
 
-    async def let_go(self, tool_env: ToolEnvironment) -> None:
+    async def close_resources(self, tool_env: ToolEnvironment) -> None:
         """Closes what the tool keeps open for a run, before the run is undone or ended."""
         return
 

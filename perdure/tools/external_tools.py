@@ -9,5 +9,5 @@ from perdure.tools.base import Tool
 class ExternalTools:
     tools: dict[str, list[Tool]] = field(default_factory=dict)
     """The tools by server or plugin, whose name also selects all of its tools."""
-    trouble: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
     """Why a server or a plugin has no tools now, and the fix."""

@@ -45,7 +45,7 @@ class _SendArguments(Arguments):
 
     @field_validator("to")
     @classmethod
-    def _as_patterns_see_it(cls, to: str) -> str:
+    def _normalize_recipient(cls, to: str) -> str:
         try:
             return str(recipients.parse(to))
         except UsageError as error:
@@ -111,7 +111,7 @@ class SendMessage(TypedTool[_SendArguments]):
         await tool_env.require_store().write(
             posts.reset_unconfirmed, run_id, _key(call), claimed_at
         )
-        async with _reaching(call) as (outbox, address):
+        async with _open_outbox(call) as (outbox, address):
             sent = await outbox.post(
                 address,
                 run_masker(tool_env).text(args.text),
@@ -121,7 +121,10 @@ class SendMessage(TypedTool[_SendArguments]):
         return InvocationResult(f"Sent to {counted(args.to, len(sent))}.", {"chat": address.chat})
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
-        async with _reaching(call, receipt and ChatAddress(receipt["chat"])) as (outbox, address):
+        async with _open_outbox(call, receipt and ChatAddress(receipt["chat"])) as (
+            outbox,
+            address,
+        ):
             if not await outbox.retract(address, _key(call)):
                 raise ToolError("No such message is on record, so none was deleted.")
         return InvocationResult("Deleted. It may have been read before.")
@@ -132,7 +135,7 @@ def _key(call: Invocation) -> str:
 
 
 @asynccontextmanager
-async def _reaching(
+async def _open_outbox(
     call: Invocation, address: ChatAddress | None = None
 ) -> AsyncIterator[tuple["Outbox", ChatAddress]]:
     from perdure.channels.chat.channel import locate, outbox_of

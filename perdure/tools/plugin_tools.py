@@ -10,7 +10,7 @@ from perdure.tools.base import ToolEnvironment
 from perdure.tools.external_tools import ExternalTools
 
 
-def shelf(settings: Settings, workspace: Path | None) -> ExternalTools:
+def load_tools(settings: Settings, workspace: Path | None) -> ExternalTools:
     """Returns the tools of the plugins. This does blocking I/O. It never raises."""
     try:
         entries = plugins.find_plugins(settings, workspace)

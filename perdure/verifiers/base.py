@@ -91,9 +91,9 @@ def with_excerpt(
     verdict: CheckResult, heading: str, text: str, tool_env: ToolEnvironment
 ) -> CheckResult:
     """Adds as much of the text as fits in the evidence. This does blocking I/O."""
-    room = LONGEST_EVIDENCE - len(verdict.evidence) - len(heading) - 4
-    room = min(room, 600) if verdict.passed else room
-    if not text.strip() or room < 100:
+    space = LONGEST_EVIDENCE - len(verdict.evidence) - len(heading) - 4
+    space = min(space, 600) if verdict.passed else space
+    if not text.strip() or space < 100:
         return verdict
-    excerpt = shorten(run_masker(tool_env).text(text).strip(), room)
+    excerpt = shorten(run_masker(tool_env).text(text).strip(), space)
     return CheckResult(verdict.passed, f"{verdict.evidence}\n\n{heading}:\n{excerpt}")

@@ -5,7 +5,7 @@ import re
 
 from perdure.providers.base import JUDGE_MARK
 from perdure.verifiers.base import CheckResult, RunWork
-from perdure.verifiers.judge_input import dossier
+from perdure.verifiers.judge_input import build_input
 
 _SYSTEM = """\
 {opening} Someone else did the job. Answer the question about it from the evidence alone.
@@ -24,32 +24,34 @@ REMINDER = "Start your reply with a line that says only PASS or FAIL. Keep the r
 """The text that is added to the question when it is asked again."""
 
 _MARKUP = re.compile(r"[*_`#>\"'\[\]]")
-_RULING = re.compile(r"(?:verdict *: *)?(PASS|FAIL)(?:[.!]?$|(?:[.!:,]| +[-\u2013\u2014]) +)", re.I)
+_VERDICT_LINE = re.compile(
+    r"(?:verdict *: *)?(PASS|FAIL)(?:[.!]?$|(?:[.!:,]| +[-\u2013\u2014]) +)", re.I
+)
 
 
 async def verify(question: str, work: RunWork) -> CheckResult:
-    mark, text = await asyncio.to_thread(dossier, question, work)
+    mark, text = await asyncio.to_thread(build_input, question, work)
     system = _SYSTEM.format(opening=JUDGE_MARK, mark=mark) + (_DRY_RUN if work.dry_run else "")
     return _verdict(await work.ask_judge(system, text))
 
 
 def has_verdict(reply: str) -> bool:
-    return _ruling(reply) is not None
+    return _parse_verdict(reply) is not None
 
 
 def _verdict(reply: str) -> CheckResult:
-    if (ruling := _ruling(reply)) is None:
+    if (parsed := _parse_verdict(reply)) is None:
         summary = "The judge's reply does not start with PASS or FAIL, which counts as a failure."
         return CheckResult(False, f"{summary}\n{reply.strip()}".strip())
-    word, reason = ruling
+    word, reason = parsed
     return CheckResult(word == "PASS", f"The judge says {word}.\n{reason}".strip())
 
 
-def _ruling(reply: str) -> tuple[str, str] | None:
+def _parse_verdict(reply: str) -> tuple[str, str] | None:
     """Returns PASS or FAIL with the reason, or None if the reply starts with neither."""
     first, _, rest = reply.strip().partition("\n")
     line = _MARKUP.sub("", first).strip()
-    ruling = _RULING.match(line)
-    if ruling is None or (ruling[1].upper() == "PASS" and re.search(r"\bFAIL\b", line)):
+    parsed = _VERDICT_LINE.match(line)
+    if parsed is None or (parsed[1].upper() == "PASS" and re.search(r"\bFAIL\b", line)):
         return None
-    return ruling[1].upper(), f"{line[ruling.end() :]}\n{rest}".strip()
+    return parsed[1].upper(), f"{line[parsed.end() :]}\n{rest}".strip()

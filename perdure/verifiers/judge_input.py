@@ -15,7 +15,7 @@ _MOST_ITEMS = 25
 _NOTHING = "(none)"
 
 
-def dossier(question: str, work: RunWork) -> tuple[str, str]:
+def build_input(question: str, work: RunWork) -> tuple[str, str]:
     """Returns the suffix that the delimiters carry, and the text for the judge.
 
     This does blocking I/O.
@@ -32,12 +32,14 @@ def dossier(question: str, work: RunWork) -> tuple[str, str]:
     }
     items = [_first_and_last(texts, mask) for _, texts in parts.values()]
     needs = [sum(map(_cost, texts)) for texts in items]
-    rooms = _share(TOKENS, needs, [weight for weight, _ in parts.values()])
-    bodies = [_fit_all(texts, room) for texts, room in zip(items, rooms, strict=True)]
+    budgets = _share(TOKENS, needs, [weight for weight, _ in parts.values()])
+    bodies = [_fit_all(texts, budget) for texts, budget in zip(items, budgets, strict=True)]
     # No text can hold its own hash, so no text can close its block.
-    mark = hashlib.sha256("".join(bodies).encode()).hexdigest()[:16]
+    suffix = hashlib.sha256("".join(bodies).encode()).hexdigest()[:16]
     blocks = zip(parts, bodies, strict=True)
-    return mark, "\n\n".join(f"<{name}-{mark}>\n{body}\n</{name}-{mark}>" for name, body in blocks)
+    return suffix, "\n\n".join(
+        f"<{name}-{suffix}>\n{body}\n</{name}-{suffix}>" for name, body in blocks
+    )
 
 
 def _content(text: str | None) -> str:
@@ -60,25 +62,25 @@ def _cost(text: str) -> int:
     return text_tokens(text + "\n\n")
 
 
-def _share(room: int, needs: Sequence[int], weights: Sequence[int]) -> list[int]:
+def _share(budget: int, needs: Sequence[int], weights: Sequence[int]) -> list[int]:
     """Divides the budget by weight. What one part does not need goes to the others."""
     shares = [0] * len(needs)
     weight_left = sum(weights)
     for index in sorted(range(len(needs)), key=lambda each: needs[each] / weights[each]):
-        shares[index] = min(needs[index], room * weights[index] // weight_left)
-        room -= shares[index]
+        shares[index] = min(needs[index], budget * weights[index] // weight_left)
+        budget -= shares[index]
         weight_left -= weights[index]
     return shares
 
 
-def _fit_all(texts: Sequence[str], room: int) -> str:
-    rooms = _share(room, [_cost(text) for text in texts], [1] * len(texts))
-    return "\n\n".join(map(_fit, texts, rooms))
+def _fit_all(texts: Sequence[str], budget: int) -> str:
+    budgets = _share(budget, [_cost(text) for text in texts], [1] * len(texts))
+    return "\n\n".join(map(_fit, texts, budgets))
 
 
-def _fit(text: str, room: int) -> str:
+def _fit(text: str, budget: int) -> str:
     fitted, length = text, len(text)
-    while length and (cost := _cost(fitted)) > room:
-        length = length * room // cost
+    while length and (cost := _cost(fitted)) > budget:
+        length = length * budget // cost
         fitted = shorten(text, length)
     return fitted

@@ -39,11 +39,11 @@ async def verify(check: PluginCheck, work: RunWork) -> CheckResult:
         **render_json(check.options, work.values),
     }
     try:
-        said = await callback.call(facts, check.timeout.total_seconds(), run_masker(tool_env))
-    except CallbackError as trouble:
-        return CheckResult(False, f"{name} {trouble}.")
-    if isinstance(said, bool):
-        return CheckResult(said, f"{name} {'passed' if said else 'failed'}.")
-    if isinstance(said, str):
-        return CheckResult(False, said.strip() or f"{name} failed.")
+        returned = await callback.call(facts, check.timeout.total_seconds(), run_masker(tool_env))
+    except CallbackError as error:
+        return CheckResult(False, f"{name} {error}.")
+    if isinstance(returned, bool):
+        return CheckResult(returned, f"{name} {'passed' if returned else 'failed'}.")
+    if isinstance(returned, str):
+        return CheckResult(False, returned.strip() or f"{name} failed.")
     return CheckResult(False, f"{name} must return True, False or a reason.")

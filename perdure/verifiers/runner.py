@@ -27,12 +27,14 @@ async def verify(check: Check, work: RunWork) -> CheckResult:
     Errors from `ask_judge` are raised, and so is the RunFailure of a command that cannot be
     started.
     """
-    verdict = await (_ask(check, work) if isinstance(check, JudgeCheck) else _look(check, work))
+    verdict = await (
+        _ask_judge(check, work) if isinstance(check, JudgeCheck) else _run_check(check, work)
+    )
     masker = await asyncio.to_thread(run_masker, work.tool_env)
     return CheckResult(verdict.passed, shorten(masker.text(verdict.evidence), LONGEST_EVIDENCE))
 
 
-async def _ask(check: JudgeCheck, work: RunWork) -> CheckResult:
+async def _ask_judge(check: JudgeCheck, work: RunWork) -> CheckResult:
     try:
         question = render(check.judge, work.values)
     except TemplateError as error:
@@ -40,7 +42,7 @@ async def _ask(check: JudgeCheck, work: RunWork) -> CheckResult:
     return await judge.verify(question, work)
 
 
-async def _look(
+async def _run_check(
     check: FileCheck | ReportCheck | CommandCheck | UrlCheck | EffectCheck | PluginCheck,
     work: RunWork,
 ) -> CheckResult:

@@ -91,7 +91,7 @@ async def test_the_everything_servers_tools_list_run_and_convert_for_each_wire(m
     settings = Settings()
     config = {"mcp": {"all": {"command": mcp_servers.command("everything", "stdio")}}}
     (settings.folder() / "config.yaml").write_text(json.dumps(config))
-    tools = {t.spec.name: t for t in mcp.shelf(settings, None, fresh=True).tools["all"]}
+    tools = {t.spec.name: t for t in mcp.load_tools(settings, None, fresh=True).tools["all"]}
     specs, tool_env = [tool.spec for tool in tools.values()], ToolEnvironment(settings, tmp_path)
     assert len(specs) == 13
     try:

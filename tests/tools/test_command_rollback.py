@@ -123,7 +123,7 @@ async def test_a_checkout_that_would_change_a_contract_is_undone(bench):
 
 
 async def test_a_folder_moves_with_its_credential_file_which_stays_masked(repo, monkeypatch):
-    monkeypatch.setattr(inventory, "NEAR", 1)
+    monkeypatch.setattr(inventory, "QUICK_SCAN", 1)
     repo.change(run_id="run")
     moved = await repo.sh("git mv svc service; grep -c planted service/.env; ls")
     assert not moved.result.is_error and "0" in moved.text.splitlines()

@@ -116,7 +116,7 @@ async def test_without_a_supervisor_the_sandbox_protects_what_exists(bench, monk
     assert (bench.root / "job.yaml").exists()
     with pytest.raises(ToolError, match=r"tax\.pdf.* not known"):
         await done.undo()
-    await done.tool.let_go(bench.tool_env)
+    await done.tool.close_resources(bench.tool_env)
     assert bench.recovered() == {"tmp/tax.pdf": b"tax", "shm/will.pdf": b"will"}
 
 

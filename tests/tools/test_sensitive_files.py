@@ -259,7 +259,7 @@ async def test_in_the_home_a_command_needs_approval_for_any_dot_file(bench):
 
 
 async def test_a_large_workspace_is_walked_once_and_the_repository_above_too(bench, monkeypatch):
-    monkeypatch.setattr(inventory, "NEAR", 1)
+    monkeypatch.setattr(inventory, "QUICK_SCAN", 1)
     bench.put(".env", ENV)
     bench.put("app/a/b/c/.env", ENV)
     bench.by_hand("git init -q")
@@ -269,7 +269,7 @@ async def test_a_large_workspace_is_walked_once_and_the_repository_above_too(ben
     for _ in range(2):
         said = (await bench.sh("grep -rh SHOP ..")).text
         assert said.count("SHOP_KEY=") == 2 and SECRET not in said
-    assert walks.count(inventory.FAR) == 1
+    assert walks.count(inventory.DEEP_SCAN) == 1
 
 
 async def test_with_no_sandbox_naming_a_file_asks_and_its_values_are_masked(bench):

@@ -107,7 +107,7 @@ async def test_a_write_outside_the_workspace_fails_and_the_model_is_told_why(pro
 async def test_tmp_lasts_for_the_run_and_a_file_moved_there_can_be_undone(project):
     done = await project.sh("mv src/a /tmp/kept")
     assert (await project.sh("cat /tmp/kept")).text == "one"
-    await Terminal().let_go(project.tool_env)
+    await Terminal().close_resources(project.tool_env)
     assert (await project.sh("cat /tmp/kept")).result.is_error
     await done.undo()
     assert (project.root / "src/a").read_text() == "one\n"

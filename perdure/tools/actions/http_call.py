@@ -28,7 +28,7 @@ GONE = (404, 410)
 
 _KEY_HEADER = "Idempotency-Key"
 _SECRET_BASE = "https://host/path"
-_TURNED_AWAY = (401, 403, 408, 425, 429)
+_RETRYABLE_REJECTIONS = (401, 403, 408, 425, 429)
 _MOVED = (301, 307, 308)
 """Redirects that mean a write was not carried out.
 
@@ -101,7 +101,7 @@ def verdict(
     status = answer.status
     if answer.ok or (status == 303 and not read):
         return None
-    if status in _TURNED_AWAY:
+    if status in _RETRYABLE_REJECTIONS:
         return ToolUnavailable
     if read:
         return ToolUnavailable if status >= 500 else ToolError

@@ -106,7 +106,7 @@ class ActionTool(Tool):
             target = await asyncio.to_thread(self._build, self._action.do, call, call.key)
         if isinstance(target, ActionRequest):
             answer = await self._send(target, self._seconds, refusal)
-            return await self._judge(target, answer, call)
+            return await self._result_or_error(target, answer, call)
         finished = await self._execute(target, call, self._seconds, refusal)
         return await asyncio.to_thread(self._program_result, target, finished)
 
@@ -140,10 +140,12 @@ class ActionTool(Tool):
             answer = await self._send(target, seconds, refusal)
             if target.method == "DELETE" and answer.status in GONE:
                 return InvocationResult("It was already gone.")
-            return await self._judge(target, answer, call)
+            return await self._result_or_error(target, answer, call)
         finished = await self._execute(target, call, seconds, refusal)
         if finished.exit_code:
-            raise ToolError(await _explain(f"{target} {finished.ending}.", _said(finished), call))
+            raise ToolError(
+                await _explain(f"{target} {finished.ending}.", _output_of(finished), call)
+            )
         return await asyncio.to_thread(self._program_result, target, finished)
 
     def _build(
@@ -183,17 +185,17 @@ class ActionTool(Tool):
                     return await asyncio.to_thread(self._http_result, answer)
                 if answer.status in GONE:
                     return None
-                what, said = _answered(target, answer), answer.text
+                what, output = _describe_status(target, answer), answer.text
             else:
                 finished = await self._execute(target, call, seconds, ToolError)
                 if finished.exit_code == 0:
                     return await asyncio.to_thread(self._program_result, target, finished)
                 if finished.exit_code == 1:
                     return None
-                what, said = f"{target} {finished.ending}.", _said(finished)
+                what, output = f"{target} {finished.ending}.", _output_of(finished)
         except (TemplateError, ToolError) as error:
             raise OutcomeUnknown(str(error)) from None
-        raise OutcomeUnknown(await _explain(what, said, call))
+        raise OutcomeUnknown(await _explain(what, output, call))
 
     async def _send(
         self, request: ActionRequest, seconds: float, refusal: type[ToolError]
@@ -208,12 +210,12 @@ class ActionTool(Tool):
                 return error.partial
             raise (ToolUnavailable if read else OutcomeUnknown)(str(error)) from None
 
-    async def _judge(
+    async def _result_or_error(
         self, request: ActionRequest, answer: http.Response, call: Invocation
     ) -> InvocationResult:
         action = self._action
         if error := verdict(answer, read=action.read_only, honours_keys=action.idempotent):
-            raise error(await _explain(_answered(request, answer), answer.text, call))
+            raise error(await _explain(_describe_status(request, answer), answer.text, call))
         return await asyncio.to_thread(self._http_result, answer)
 
     async def _execute(
@@ -233,7 +235,7 @@ class ActionTool(Tool):
         errors = "\n".join(filter(None, (outcome.finished.errors.rstrip(), outcome.advice)))
         finished = replace(outcome.finished, errors=errors)
         if finished.timed_out or finished.interrupted or finished.exit_code < 0:
-            why = await _explain(f"{program} {finished.ending}.", _said(finished), call)
+            why = await _explain(f"{program} {finished.ending}.", _output_of(finished), call)
             raise ToolError(why) if read else OutcomeUnknown(why)
         return finished
 
@@ -249,7 +251,7 @@ class ActionTool(Tool):
         return InvocationResult(text if text.strip() else head, self._receipt(text))
 
     def _program_result(self, program: ActionProgram, finished: ProcessResult) -> InvocationResult:
-        text = _said(finished)
+        text = _output_of(finished)
         if finished.exit_code or not text:
             text = f"{text}\n{program} {finished.ending}.".lstrip()
         return InvocationResult(
@@ -292,18 +294,18 @@ def _refusal(effect_class: EffectClass) -> type[ToolError]:
     return ToolUnavailable if effect_class is EffectClass.KEYED else ToolError
 
 
-def _answered(request: ActionRequest, answer: http.Response) -> str:
+def _describe_status(request: ActionRequest, answer: http.Response) -> str:
     what = f"{request} answered {answer.status}"
     if 300 <= answer.status < 400 and (location := answer.headers.get("location")):
         return f"{what}, a redirect to {http.describe(location)} that was not followed."
     return f"{what}."
 
 
-def _said(finished: ProcessResult) -> str:
+def _output_of(finished: ProcessResult) -> str:
     return "\n".join(filter(None, (finished.output.rstrip(), finished.errors.rstrip())))
 
 
-async def _explain(what: str, said: str, call: Invocation) -> str:
+async def _explain(what: str, output: str, call: Invocation) -> str:
     # Masking comes first, because a secret that was cut in half would not be recognised.
-    said = await asyncio.to_thread(lambda: run_masker(call.tool_env).text(said).strip())
-    return f"{what} {said[:_LONGEST_EXCERPT]}{'…' * (len(said) > _LONGEST_EXCERPT)}".rstrip()
+    output = await asyncio.to_thread(lambda: run_masker(call.tool_env).text(output).strip())
+    return f"{what} {output[:_LONGEST_EXCERPT]}{'…' * (len(output) > _LONGEST_EXCERPT)}".rstrip()

@@ -148,7 +148,7 @@ class LocalFolder(WorkspaceFolder):
 
 class RemoteFolder(WorkspaceFolder):
     def __init__(self, tool_env: ToolEnvironment, backend: Backend) -> None:
-        self._way, self._protected = (tool_env, backend), Globs(tool_env.protect)
+        self._connection, self._protected = (tool_env, backend), Globs(tool_env.protect)
         self._top = PurePosixPath(str(backend.folder))
 
     def locate(self, given: str) -> str:
@@ -176,7 +176,7 @@ class RemoteFolder(WorkspaceFolder):
             while size is None or copy.tell() < size:
                 with _FETCHING:
                     part = {"name": name, "limit": limit, "start": copy.tell(), "count": _PART}
-                    found = remote.ask(*self._way, "read_part", **part)
+                    found = remote.ask(*self._connection, "read_part", **part)
                     size = found["size"] if size is None else size
                     if not copy.write(base64.b64decode(found.pop("data"))) and size:
                         raise OSError(errno.EAGAIN, "It was shortened while it was read")
@@ -186,16 +186,16 @@ class RemoteFolder(WorkspaceFolder):
     def read_with_times(self, name: str, limit: int) -> tuple[bytes, list[tuple[float, float]]]:
         """Returns the content, and the local time ranges in which its mtime and ctime lie."""
         asked = time.time()
-        found = remote.ask(*self._way, "read", name=name, limit=limit)
+        found = remote.ask(*self._connection, "read", name=name, limit=limit)
         spans = [(asked - age, time.time() - age) for age in found["ages"]]
         return base64.b64decode(found["data"]), spans
 
     def listing(self, name: str) -> str:
-        return str(remote.ask(*self._way, "list", name=name))
+        return str(remote.ask(*self._connection, "list", name=name))
 
     def texts(self, name: str, limit: int) -> tuple[dict[str, bytes], list[str]]:
         """Returns the text files at or below `name`, and the skipped ones with the reasons."""
-        found = remote.ask(*self._way, "gather", name=name, limit=limit)
+        found = remote.ask(*self._connection, "gather", name=name, limit=limit)
         return {n: base64.b64decode(data) for n, data in found["files"].items()}, found["unread"]
 
     def target(self, given: str, name: str) -> WriteTarget:
@@ -205,7 +205,7 @@ class RemoteFolder(WorkspaceFolder):
         return self.look(name)
 
     def look(self, name: str) -> WriteTarget:
-        found = remote.ask(*self._way, "look", name=name, limit=LARGEST_EDIT)
+        found = remote.ask(*self._connection, "look", name=name, limit=LARGEST_EDIT)
         old = None if found["data"] is None else base64.b64decode(found["data"])
         status = found["status"] and FileStatus(*found["status"])
         return WriteTarget(old, found["writable"], found["new_folders"], status)
@@ -219,11 +219,11 @@ class RemoteFolder(WorkspaceFolder):
         """
         sent = None if data is None else base64.b64encode(data).decode()
         change = {"name": name, "expected": expected, "data": sent, "limit": LARGEST_EDIT}
-        done = remote.tell(*self._way, "replace", **change, modified=modified)
+        done = remote.perform(*self._connection, "replace", **change, modified=modified)
         self.written = FileStatus(*done["status"]) if done and done["status"] else None
         return done is not None
 
     def prune(self, name: str, count: int) -> None:
         """Removes that many folders above the file, as far as they are empty."""
         if count:
-            remote.tell(*self._way, "prune", name=name, count=count)
+            remote.perform(*self._connection, "prune", name=name, count=count)

@@ -49,10 +49,10 @@ def backend(tool_env: ToolEnvironment) -> Backend | None:
             f"The backend `{name}` has the unknown type `{config.type}`. "
             f"Use {listed([*built_in('backend'), *factories])}, or see `perdure plugins`."
         )
-    return _Plugged(name, factories[config.type], config.options)
+    return _PluginBackend(name, factories[config.type], config.options)
 
 
-class _Plugged(Backend):
+class _PluginBackend(Backend):
     """Adapts a plugin's backend, with defaults for what it leaves out.
 
     Its errors become ToolError, since they come before anything has run.
@@ -60,28 +60,28 @@ class _Plugged(Backend):
 
     def __init__(self, name: str, factory: Callable[..., Any], options: dict[str, Any]) -> None:
         self._name = name
-        with self._blamed():
+        with self._as_tool_error():
             self._own = factory(dict(options))
             self.confined = getattr(self._own, "confined", False) is True
             folder = getattr(self._own, "folder", None)
             self.folder = None if folder is None else str(folder)
 
     def command(self, request: CommandRequest) -> list[str]:
-        with self._blamed():
+        with self._as_tool_error():
             return _words(self._own.command(request))
 
     def clean_up(self, request: CommandRequest) -> list[str]:
-        with self._blamed():
+        with self._as_tool_error():
             argv = hasattr(self._own, "clean_up") and self._own.clean_up(request)
             return _words(argv) if argv else []
 
     def unavailable(self) -> str | None:
-        with self._blamed():
+        with self._as_tool_error():
             why = hasattr(self._own, "unavailable") and self._own.unavailable()
             return str(why) if why else None
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _as_tool_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -33,18 +33,18 @@ class RemoteOperation:
     def __init__(
         self, tool_env: ToolEnvironment, backend: Backend, operation: str, **arguments: Any
     ) -> None:
-        self._tool_env, self._mark = tool_env, f"perdure-{random_id()}:"
+        self._tool_env, self._delimiter = tool_env, f"perdure-{random_id()}:"
         argv = [backend.python, "-I", "-c", _BOOT]
         request = CommandRequest(
             argv, workspace_paths.root(tool_env), network=tool_env.network is True
         )
         self.argv, self.clean_up = backend.command(request), backend.clean_up(request)
-        message = {"source": _source(), "mark": self._mark, "folder": backend.folder}
+        message = {"source": _source(), "mark": self._delimiter, "folder": backend.folder}
         task = {"operation": operation, "arguments": arguments}
         self.stdin = json.dumps(message | task).encode() + b"\n"
 
     def before_answer(self, output: str) -> str:
-        return output.partition(f"\n{self._mark}")[0]
+        return output.partition(f"\n{self._delimiter}")[0]
 
     def answer(self, output: str, errors: str) -> Any:
         """Returns the operation's result.
@@ -53,10 +53,10 @@ class RemoteOperation:
         """
         name = self._tool_env.sandbox
         try:
-            answer = json.loads(output.partition(self._mark)[2].partition("\n")[0])
+            answer = json.loads(output.partition(self._delimiter)[2].partition("\n")[0])
         except ValueError:
-            said = " ".join(errors[-500:].split()) or "The connection ended."
-            raise OutcomeUnknown(f"The backend `{name}` gave no answer: {said}") from None
+            detail = " ".join(errors[-500:].split()) or "The connection ended."
+            raise OutcomeUnknown(f"The backend `{name}` gave no answer: {detail}") from None
         if "refused" in answer:
             raise ToolError(f"The backend `{name}` cannot be used: {answer['refused']}")
         if "errno" in answer:
@@ -64,31 +64,31 @@ class RemoteOperation:
         return answer["value"]
 
 
-def tell(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any) -> Any:
+def perform(
+    tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any
+) -> Any:
     """Runs an operation that changes something.
 
     This does blocking I/O. Raises as `RemoteOperation.answer` does.
     """
-    errand = RemoteOperation(tool_env, backend, operation, **arguments)
+    task = RemoteOperation(tool_env, backend, operation, **arguments)
     options: dict[str, Any] = {"env": client_environment(tool_env), "capture_output": True}
     options |= {"cwd": workspace_paths.root(tool_env), "start_new_session": True}
     try:
-        done = subprocess.run(
-            errand.argv, input=errand.stdin, timeout=SECONDS, check=False, **options
-        )
+        done = subprocess.run(task.argv, input=task.stdin, timeout=SECONDS, check=False, **options)
     except subprocess.TimeoutExpired:
-        return errand.answer("", f"It took more than {SECONDS} s.")
+        return task.answer("", f"It took more than {SECONDS} s.")
     finally:
-        if errand.clean_up:
+        if task.clean_up:
             with suppress(OSError, subprocess.TimeoutExpired):
-                subprocess.run(errand.clean_up, input=b"", timeout=5, check=False, **options)
-    return errand.answer(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+                subprocess.run(task.clean_up, input=b"", timeout=5, check=False, **options)
+    return task.answer(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 
 
 def ask(tool_env: ToolEnvironment, backend: Backend, operation: str, /, **arguments: Any) -> Any:
     """Runs an operation that only reads, so that a missing answer leaves nothing in doubt."""
     try:
-        return tell(tool_env, backend, operation, **arguments)
+        return perform(tool_env, backend, operation, **arguments)
     except OutcomeUnknown as error:
         if "Host key verification failed" in str(error):
             fix = "Check the host's key, and connect once by hand to accept it."

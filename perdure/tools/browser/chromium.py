@@ -10,7 +10,7 @@ from perdure.tools.base import ToolEnvironment, ToolError, ToolRefused
 from perdure.tools.browser import program
 from perdure.tools.browser.proxy import BrowserProxy
 from perdure.tools.browser.tab import Tab, reason
-from perdure.tools.shell.process_tree import MARK, ProcessRecord, end_tree
+from perdure.tools.shell.process_tree import TRACKING_VARIABLE, ProcessRecord, end_tree
 from perdure.tools.shutdown import Closer
 from perdure.tools.web.host_rules import HostRules, require_no_secret
 
@@ -42,8 +42,8 @@ _ACTION_SECONDS = 10
 
 
 class Chromium:
-    def __init__(self, reach: HostRules) -> None:
-        self.proxy = BrowserProxy(reach)
+    def __init__(self, rules: HostRules) -> None:
+        self.proxy = BrowserProxy(rules)
         self._pid: int | None = None
         self._stack = AsyncExitStack()
 
@@ -64,20 +64,20 @@ class Chromium:
         address = await self.proxy.start()
         self._stack.push_async_callback(self.proxy.close)
         playwright = await async_playwright().start()
-        self._stack.push_async_callback(_briefly, playwright.stop)
+        self._stack.push_async_callback(_close_with_timeout, playwright.stop)
         env = {name: value for name in _INHERITED if (value := settings.environ.get(name))}
         try:
             self._browser = await playwright.chromium.launch(
                 executable_path=path,
                 args=_FLAGS,
-                env={**env, MARK: self._record.mark},
+                env={**env, TRACKING_VARIABLE: self._record.tracking_id},
                 chromium_sandbox=sandbox,
                 timeout=_START_SECONDS * 1000,
             )
         except Error as error:
             hint = " If its sandbox cannot work here, set `browser.sandbox` to false."
             raise ToolError(f"{path} did not start: {reason(error)}{hint * sandbox}") from None
-        self._stack.push_async_callback(_briefly, self._browser.close)
+        self._stack.push_async_callback(_close_with_timeout, self._browser.close)
         await self._note_pid()
         self._context = await self._browser.new_context(
             # Chromium would otherwise go past the proxy to loopback and link-local addresses.
@@ -88,7 +88,7 @@ class Chromium:
         )
         self._context.set_default_timeout(_ACTION_SECONDS * 1000)
         self._context.on("request", self._note_request)
-        await self._context.route("**/*", self._screen)
+        await self._context.route("**/*", self._filter_request)
 
     async def new_tab(self) -> Tab:
         return Tab(await self._context.new_page())
@@ -111,14 +111,14 @@ class Chromium:
         self._pid = next(int(each["id"]) for each in processes if each["type"] == "browser")
         self._record.note(self._pid)
 
-    async def _screen(self, route: Route) -> None:
+    async def _filter_request(self, route: Route) -> None:
         """Aborts a request whose URL holds a secret.
 
         The proxy cannot, since it sees only the host.
         """
         with suppress(Error):
             try:
-                require_no_secret(self.proxy.reach.masker, route.request.url)
+                require_no_secret(self.proxy.rules.masker, route.request.url)
             except ToolRefused as error:
                 self.proxy.note(str(error))
                 self.proxy.requests.request(route.request.url, refusal=str(error))
@@ -127,11 +127,11 @@ class Chromium:
                 await route.continue_()
 
     async def _reap(self) -> None:
-        await asyncio.to_thread(end_tree, self._pid, self._record.mark)
+        await asyncio.to_thread(end_tree, self._pid, self._record.tracking_id)
         self._record.close()
 
 
-async def _briefly(close: Closer) -> None:
+async def _close_with_timeout(close: Closer) -> None:
     """Calls `close` with a short time limit. A browser that hangs is killed afterwards."""
     with suppress(Exception):
         async with asyncio.timeout(_CLOSE_SECONDS):

@@ -19,14 +19,14 @@ _NO_LOGIN = b"\x05\x00"
 _GRANTED, _FAILED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
 _CONNECT, _IPV4, _NAME = 1, 1, 3
 _CONNECT_SECONDS = 10
-_MOST_TROUBLES = 10
+_MOST_PROBLEMS = 10
 
 
 class BrowserProxy:
-    def __init__(self, reach: HostRules) -> None:
-        self.reach = reach
+    def __init__(self, rules: HostRules) -> None:
+        self.rules = rules
         self.requests = RequestLog()
-        self._troubles: dict[str, None] = {}
+        self._problems: dict[str, None] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> str:
@@ -40,35 +40,35 @@ class BrowserProxy:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def note(self, trouble: str) -> None:
-        if len(self._troubles) < _MOST_TROUBLES:
-            self._troubles[trouble] = None
+    def note(self, problem: str) -> None:
+        if len(self._problems) < _MOST_PROBLEMS:
+            self._problems[problem] = None
 
-    def take_troubles(self) -> list[str]:
+    def take_problems(self) -> list[str]:
         """Returns why connections have failed or been refused since the last call."""
-        troubles, self._troubles = self._troubles, {}
-        return list(troubles)
+        problems, self._problems = self._problems, {}
+        return list(problems)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._tasks.add(task := asyncio.create_task(self._serve(reader, writer)))
         task.add_done_callback(self._tasks.discard)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        far = None
+        remote = None
         try:
             with suppress(OSError, EOFError, ValueError):
-                far = await self._connect(*await _destination(reader, writer))
-                writer.write(_GRANTED if far else _FAILED)
-                if far:
-                    await join((reader, writer), far)
+                remote = await self._connect(*await _destination(reader, writer))
+                writer.write(_GRANTED if remote else _FAILED)
+                if remote:
+                    await join((reader, writer), remote)
         finally:
             writer.close()
-            if far:
-                far[1].close()
+            if remote:
+                remote[1].close()
 
     async def _connect(self, name: str, port: int) -> Streams | None:
         try:
-            route = await self.reach.route(name, port)
+            route = await self.rules.route(name, port)
             self.requests.connection(name, port)
             if isinstance(route, proxies.Proxy):
                 return await upstream.connect(route, (name, port))

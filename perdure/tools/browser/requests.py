@@ -22,8 +22,8 @@ class RequestLog:
         self._recorder: audit.Recorder | None = None
 
     def request(self, url: str, *, is_page: bool = False, refusal: str | None = None) -> None:
-        has_room = len(self._urls) < (2 * MOST_URLS if is_page else MOST_URLS)
-        if url.startswith(("http://", "https://")) and has_room:
+        is_under_limit = len(self._urls) < (2 * MOST_URLS if is_page else MOST_URLS)
+        if url.startswith(("http://", "https://")) and is_under_limit:
             self._urls[url] = refusal or self._urls.get(url)
             if is_page:
                 self._pages.add(url)

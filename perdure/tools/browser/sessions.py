@@ -31,40 +31,40 @@ _REMEMBERED_SECONDS = 30 * 24 * 3600
 class BrowserSession:
     """One browser, which serves one call at a time. Each agent has its own tab."""
 
-    def __init__(self, trace: Path) -> None:
+    def __init__(self, marker_file: Path) -> None:
         self.chromium: Chromium | None = None
         self.tabs: dict[str | None, Tab] = {}
         self.lock = asyncio.Lock()
         self.users = 0
         self.keep_for = 0.0
         """Seconds that the browser may stay idle after this call."""
-        self._trace = trace
+        self._marker_file = marker_file
         self._closer: asyncio.Task[None] | None = None
 
-    def troubles(self) -> list[str]:
-        return self.chromium.proxy.take_troubles() if self.chromium else []
+    def problems(self) -> list[str]:
+        return self.chromium.proxy.take_problems() if self.chromium else []
 
     def tab(self, tool_env: ToolEnvironment) -> "Tab":
         """Returns the agent's open tab. Raises ToolError if there is none."""
-        if tab := self._living_tab(tool_env):
+        if tab := self._live_tab(tool_env):
             return tab
-        why = LOST if self._trace.exists() else "No page is open."
+        why = LOST if self._marker_file.exists() else "No page is open."
         raise ToolError(f"{why} Call browser_navigate.")
 
-    async def open_tab(self, tool_env: ToolEnvironment, reach: HostRules) -> tuple["Tab", bool]:
+    async def open_tab(self, tool_env: ToolEnvironment, rules: HostRules) -> tuple["Tab", bool]:
         """Returns the agent's tab, and whether it replaces one that was lost."""
-        if tab := self._living_tab(tool_env):
+        if tab := self._live_tab(tool_env):
             return tab, False
         if old := self.tabs.pop(tool_env.transcript_id, None):
             await old.close()
         lost = old is not None
         if not (self.chromium and self.chromium.is_alive):
-            lost = self._trace.exists()
+            lost = self._marker_file.exists()
             await self.close()
-            await self._start(tool_env, reach)
+            await self._start(tool_env, rules)
         assert self.chromium is not None
         tab = self.tabs[tool_env.transcript_id] = await self.chromium.new_tab()
-        await asyncio.to_thread(self._leave_trace, tool_env)
+        await asyncio.to_thread(self._write_marker_file, tool_env)
         return tab, lost
 
     async def close(self) -> None:
@@ -72,102 +72,102 @@ class BrowserSession:
         if chromium:
             await asyncio.shield(chromium.close())
 
-    def stay(self) -> None:
+    def cancel_idle_close(self) -> None:
         if self._closer:
             self._closer.cancel()
 
-    def leave(self) -> None:
+    def schedule_idle_close(self) -> None:
         if self.chromium:
             self._closer = asyncio.create_task(self._close_when_idle())
-        elif _visits.get(self._trace) is self:
-            del _visits[self._trace]
+        elif _sessions.get(self._marker_file) is self:
+            del _sessions[self._marker_file]
 
     async def _close_when_idle(self) -> None:
         await asyncio.sleep(self.keep_for)
         await self.close()
-        self.leave()
+        self.schedule_idle_close()
 
-    async def _start(self, tool_env: ToolEnvironment, reach: HostRules) -> None:
+    async def _start(self, tool_env: ToolEnvironment, rules: HostRules) -> None:
         await asyncio.to_thread(program.find, tool_env.settings, tool_env.search_path)
         # Playwright is slow to import, and would stall every other run meanwhile.
         await asyncio.to_thread(importlib.import_module, "playwright.async_api")
         from perdure.tools.browser.chromium import Chromium
 
-        if sum(visit.chromium is not None for visit in _visits.values()) >= MOST_OPEN:
+        if sum(browser.chromium is not None for browser in _sessions.values()) >= MOST_OPEN:
             raise ToolUnavailable(f"{MOST_OPEN} browsers are open already, which is the limit.")
-        self.chromium = Chromium(reach)
+        self.chromium = Chromium(rules)
         try:
             await self.chromium.start(tool_env)
         except BaseException:
             await self.close()
             raise
 
-    def _living_tab(self, tool_env: ToolEnvironment) -> "Tab | None":
+    def _live_tab(self, tool_env: ToolEnvironment) -> "Tab | None":
         tab = self.tabs.get(tool_env.transcript_id)
         return tab if tab and self.chromium and self.chromium.is_alive and not tab.is_lost else None
 
-    def _leave_trace(self, tool_env: ToolEnvironment) -> None:
+    def _write_marker_file(self, tool_env: ToolEnvironment) -> None:
         """Creates an empty file, from which the next worker learns that a page was open."""
-        for old in tool_env.settings.folder(self._trace.parent.name).iterdir():
+        for old in tool_env.settings.folder(self._marker_file.parent.name).iterdir():
             with suppress(FileNotFoundError):
                 if time.time() - old.stat().st_mtime > _REMEMBERED_SECONDS:
                     old.unlink()
-        self._trace.touch()
+        self._marker_file.touch()
 
 
-_visits: dict[Path, BrowserSession] = {}
+_sessions: dict[Path, BrowserSession] = {}
 
 
 @asynccontextmanager
-async def visiting(
+async def using(
     tool_env: ToolEnvironment, resolve: Resolver
 ) -> AsyncIterator[tuple[BrowserSession, HostRules]]:
     """Yields the browser session, locked for this call, and the current host rules."""
-    reach = await asyncio.to_thread(HostRules.of, tool_env, resolve)
-    trace = _trace_of(tool_env)
-    visit = _visits.setdefault(trace, BrowserSession(trace))
-    visit.stay()
-    visit.users += 1
+    rules = await asyncio.to_thread(HostRules.of, tool_env, resolve)
+    marker_file = _marker_file_of(tool_env)
+    browser = _sessions.setdefault(marker_file, BrowserSession(marker_file))
+    browser.cancel_idle_close()
+    browser.users += 1
     try:
-        async with visit.lock:
-            visit.keep_for = tool_env.settings.config().browser.idle.total_seconds()
-            if visit.chromium:
-                visit.chromium.proxy.reach = reach
+        async with browser.lock:
+            browser.keep_for = tool_env.settings.config().browser.idle.total_seconds()
+            if browser.chromium:
+                browser.chromium.proxy.rules = rules
             try:
-                yield visit, reach
+                yield browser, rules
             finally:
-                if visit.chromium:
-                    await visit.chromium.proxy.requests.flush(audit.current.get())
+                if browser.chromium:
+                    await browser.chromium.proxy.requests.flush(audit.current.get())
     finally:
-        visit.users -= 1
-        if not visit.users:
-            visit.leave()
+        browser.users -= 1
+        if not browser.users:
+            browser.schedule_idle_close()
 
 
 def current_url(tool_env: ToolEnvironment) -> str:
-    visit = _visits.get(_trace_of(tool_env))
-    tab = visit.tabs.get(tool_env.transcript_id) if visit else None
+    browser = _sessions.get(_marker_file_of(tool_env))
+    tab = browser.tabs.get(tool_env.transcript_id) if browser else None
     return tab.page.url if tab else ""
 
 
 async def end(tool_env: ToolEnvironment) -> None:
-    trace = _trace_of(tool_env)
-    trace.unlink(missing_ok=True)
-    await _end(trace)
+    marker_file = _marker_file_of(tool_env)
+    marker_file.unlink(missing_ok=True)
+    await _end(marker_file)
 
 
 @shutdown.at_shutdown
 async def end_all() -> None:
-    await asyncio.gather(*map(_end, list(_visits)))
+    await asyncio.gather(*map(_end, list(_sessions)))
 
 
-async def _end(trace: Path) -> None:
-    if visit := _visits.pop(trace, None):
-        visit.stay()
-        await visit.close()
+async def _end(marker_file: Path) -> None:
+    if browser := _sessions.pop(marker_file, None):
+        browser.cancel_idle_close()
+        await browser.close()
 
 
-def _trace_of(tool_env: ToolEnvironment) -> Path:
+def _marker_file_of(tool_env: ToolEnvironment) -> Path:
     owner = derived_id(
         tool_env.principal, tool_env.settings.profile, tool_env.session_id or tool_env.run_id
     )

@@ -60,7 +60,7 @@ class Tab:
         self._refs = Refs()
         self._notes: list[str] = []
         self._pending: set[Request] = set()
-        self._stirred = 0.0
+        self._last_activity = 0.0
         self._watch(page)
 
     @property
@@ -91,7 +91,7 @@ class Tab:
         finally:
             # This waits after a failure too, or Chromium's error page would interrupt the next
             # navigation.
-            await self._settle()
+            await self._wait_until_idle()
         return response.status if response else None
 
     async def read(self) -> str:
@@ -99,7 +99,7 @@ class Tab:
         try:
             return await self._read()
         except Error:  # The page may have navigated while it was read.
-            await self._settle()
+            await self._wait_until_idle()
             return await self._read()
 
     async def screenshot(self) -> bytes:
@@ -161,23 +161,23 @@ class Tab:
             # A window that closes itself at a click is gone before it can confirm the click.
             if self.is_lost or not page.is_closed():
                 raise OutcomeUnknown(f"It may have been done: {reason(error)}") from None
-        await self._settle()
+        await self._wait_until_idle()
 
     async def _read(self) -> str:
         page = self.page
         async with asyncio.timeout(_READ_SECONDS):
-            born, title = await page.evaluate("[performance.timeOrigin, document.title]")
+            time_origin, title = await page.evaluate("[performance.timeOrigin, document.title]")
             async with _without_unloaded_frames(page):
                 tree = await page.aria_snapshot(mode="ai")
         if len(tree) > LONGEST:
             tree = f"{tree[:LONGEST]}\n[The snapshot is cut at {LONGEST:,} characters.]"
-        tree = self._refs.renew(tree, f"{id(page)} {born}")
+        tree = self._refs.renew(tree, f"{id(page)} {time_origin}")
         return f"Title: {one_line(str(title), 200)}\n{tree}"
 
-    async def _settle(self) -> None:
+    async def _wait_until_idle(self) -> None:
         """Waits until requests have stopped, but not for a page that never stops."""
-        started = self._stirred = time.monotonic()
-        while not self.is_lost and (self._pending or _since(self._stirred) < _QUIET_SECONDS):
+        started = self._last_activity = time.monotonic()
+        while not self.is_lost and (self._pending or _since(self._last_activity) < _QUIET_SECONDS):
             loading = any(request.is_navigation_request() for request in self._pending)
             if _since(started) > (_LOAD_SECONDS if loading else _SETTLE_SECONDS):
                 break
@@ -201,10 +201,10 @@ class Tab:
 
     def _ended(self, request: Request) -> None:
         self._pending.discard(request)
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
 
     async def _opened(self, page: Page) -> None:
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
         self._watch(page)
         self._note("A new window opened, and is the page now.")
         if len(self._pages) > _MOST_WINDOWS:

@@ -83,25 +83,25 @@ class _BrowserTool(TypedTool[Args]):
     def timeout(self, call: Invocation) -> float:
         return 150
 
-    async def let_go(self, tool_env: ToolEnvironment) -> None:
+    async def close_resources(self, tool_env: ToolEnvironment) -> None:
         if not tool_env.session_id:
             await sessions.end(tool_env)
 
     @asynccontextmanager
-    async def _visiting(
+    async def _using(
         self, tool_env: ToolEnvironment
     ) -> AsyncIterator[tuple[BrowserSession, HostRules]]:
         """Yields the browser session.
 
         Playwright's errors become ToolError, since they mean that nothing was done.
         """
-        async with sessions.visiting(tool_env, self._resolve) as (visit, reach):
+        async with sessions.using(tool_env, self._resolve) as (browser, rules):
             try:
-                yield visit, reach
+                yield browser, rules
             except (ToolError, OutcomeUnknown):
                 raise
             except Exception as error:
-                raise ToolError(await _explain(error, visit, tool_env)) from error
+                raise ToolError(await _explain(error, browser, tool_env)) from error
 
 
 class Navigate(_BrowserTool[NavigateArgs]):
@@ -111,18 +111,18 @@ class Navigate(_BrowserTool[NavigateArgs]):
 
     async def run(self, call: Invocation) -> InvocationResult:
         url = web_address(self.args(call).url)
-        async with self._visiting(call.tool_env) as (visit, reach):
-            require_no_secret(reach.masker, url)
-            tab, lost = await visit.open_tab(call.tool_env, reach)
-            told = [LOST] if lost else []
+        async with self._using(call.tool_env) as (browser, rules):
+            require_no_secret(rules.masker, url)
+            tab, lost = await browser.open_tab(call.tool_env, rules)
+            notices = [LOST] if lost else []
             try:
                 status = await tab.navigate(url)
             except Exception as error:
-                why = await _explain(error, visit, call.tool_env)
-                raise ToolError(" ".join([*told, f"The page did not open. {why}"])) from error
+                why = await _explain(error, browser, call.tool_env)
+                raise ToolError(" ".join([*notices, f"The page did not open. {why}"])) from error
             if status and status >= 400:
-                told.append(f"The server answered with {status}.")
-            return InvocationResult("\n".join([*told, await _snapshot(visit, tab)]))
+                notices.append(f"The server answered with {status}.")
+            return InvocationResult("\n".join([*notices, await _snapshot(browser, tab)]))
 
 
 class Snapshot(_BrowserTool[NoArgs]):
@@ -131,8 +131,8 @@ class Snapshot(_BrowserTool[NoArgs]):
         super().__init__("snapshot", description, NoArgs, resolve)
 
     async def run(self, call: Invocation) -> InvocationResult:
-        async with self._visiting(call.tool_env) as (visit, _):
-            return InvocationResult(await _snapshot(visit, visit.tab(call.tool_env)))
+        async with self._using(call.tool_env) as (browser, _):
+            return InvocationResult(await _snapshot(browser, browser.tab(call.tool_env)))
 
 
 class Screenshot(_BrowserTool[NoArgs]):
@@ -140,8 +140,8 @@ class Screenshot(_BrowserTool[NoArgs]):
         super().__init__("screenshot", "See the open page as an image.", NoArgs, resolve)
 
     async def run(self, call: Invocation) -> InvocationResult:
-        async with self._visiting(call.tool_env) as (visit, _):
-            tab = visit.tab(call.tool_env)
+        async with self._using(call.tool_env) as (browser, _):
+            tab = browser.tab(call.tool_env)
             data = base64.b64encode(await tab.screenshot()).decode()
             image = Image(media_type="image/jpeg", data=data)
             return InvocationResult(f"A screenshot of {tab.page.url[:500]}", images=(image,))
@@ -163,29 +163,29 @@ class _Action(_BrowserTool[OnElement]):
 
     async def prepare(self, call: Invocation) -> JsonObject:
         """Looks up the element first, so that nobody is asked to approve a stale ref."""
-        async with self._visiting(call.tool_env) as (visit, _):
-            target = await visit.tab(call.tool_env).target(self.args(call).ref)
+        async with self._using(call.tool_env) as (browser, _):
+            target = await browser.tab(call.tool_env).target(self.args(call).ref)
         return {"target": run_masker(call.tool_env).text(target.description)}
 
     async def preview(self, call: Invocation) -> str:
-        async with self._visiting(call.tool_env) as (visit, _):
-            target = await visit.tab(call.tool_env).target(self.args(call).ref)
+        async with self._using(call.tool_env) as (browser, _):
+            target = await browser.tab(call.tool_env).target(self.args(call).ref)
             if contract := call.tool_env.contract:  # The page must stay open until approval.
-                visit.keep_for = max(visit.keep_for, contract.authority.wait.total_seconds())
+                browser.keep_for = max(browser.keep_for, contract.authority.wait.total_seconds())
         return f"{self.verb} {target.description}"
 
     async def run(self, call: Invocation) -> InvocationResult:
-        async with self._visiting(call.tool_env) as (visit, reach):
-            tab = visit.tab(call.tool_env)
+        async with self._using(call.tool_env) as (browser, rules):
+            tab = browser.tab(call.tool_env)
             target = await tab.target(self.args(call).ref)
-            described = reach.masker.text(target.description)
+            described = rules.masker.text(target.description)
             if described != call.prepared.get("target"):
                 raise ToolError("The element has just changed, so nothing was done. Look again.")
             await self.act(call, tab, target)
             try:
-                after = await _snapshot(visit, tab)
+                after = await _snapshot(browser, tab)
             except Exception as error:
-                after = await _explain(error, visit, call.tool_env)
+                after = await _explain(error, browser, call.tool_env)
             return InvocationResult(f"{self.past}.\n{after}", receipt={"target": described})
 
 
@@ -212,27 +212,27 @@ class Type(_Action[TypeArgs]):
         await tab.type(target, args.text, submit=args.submit)
 
 
-async def _snapshot(visit: BrowserSession, tab: "Tab") -> str:
+async def _snapshot(browser: BrowserSession, tab: "Tab") -> str:
     tree = await tab.read()
-    notes = [*tab.take_notes(), *(f"Not loaded: {why}" for why in visit.troubles())]
+    notes = [*tab.take_notes(), *(f"Not loaded: {why}" for why in browser.problems())]
     return as_data(tab.page.url[:500], "\n".join([*(f"[{note}]" for note in notes), tree]))
 
 
-async def _explain(error: Exception, visit: BrowserSession, tool_env: ToolEnvironment) -> str:
+async def _explain(error: Exception, browser: BrowserSession, tool_env: ToolEnvironment) -> str:
     from playwright.async_api import Error
 
     from perdure.tools.browser.tab import reason
 
     if isinstance(error, TimeoutError):  # A script that never ends would block every later call.
-        await visit.close()
+        await browser.close()
         return f"The page stopped answering, so the browser was closed. {LOST}"
     if not isinstance(error, Error):
         return f"{type(error).__name__}: {error}"
     try:
-        visit.tab(tool_env)
+        browser.tab(tool_env)
     except ToolError as lost:
         return str(lost)
     if "Download is starting" in error.message:
         return "It is a download, and the browser takes none. web_fetch reads text and PDFs."
-    troubles = visit.troubles() if "net::" in error.message else []
-    return " ".join(troubles) or reason(error)
+    problems = browser.problems() if "net::" in error.message else []
+    return " ".join(problems) or reason(error)

@@ -106,11 +106,13 @@ class _Inspector:
             words = (word.lstrip("-+@") for word in path_words.plain("\n".join(found.texts)))
             paths = [*filter(_LEAVES_FOLDER.match, words)][:_MOST_PATHS]
             named = found.arguments | self._existing(paths)
-            found.folders |= {path for path in named if path.is_dir() and not self._is_wide(path)}
+            found.folders |= {
+                path for path in named if path.is_dir() and not self._is_too_broad(path)
+            }
             found.folders |= {path.parent for path in named if self._is_models(path)}
         return found
 
-    def _is_wide(self, folder: Path) -> bool:
+    def _is_too_broad(self, folder: Path) -> bool:
         """Whether a folder holds the user's home, or is the temporary folder.
 
         A command names such a folder to back it up or measure it, and a model has always written

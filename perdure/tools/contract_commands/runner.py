@@ -113,10 +113,10 @@ class PreparedCommand:
             finished = await ready.run(interrupt, **streams)
         finally:
             notes = await asyncio.shield(asyncio.to_thread(ready.store_changes))
-        told = [note.text for note in notes]
+        messages = [note.text for note in notes]
         if refused := ready.traffic().get("refused_hosts"):
-            told.append(f"It was not let through to {', '.join(refused[:5])}.")
-        return self._without_bubblewrap(finished), told
+            messages.append(f"It was not let through to {', '.join(refused[:5])}.")
+        return self._without_bubblewrap(finished), messages
 
     async def _as_owner(
         self, seconds: float, interrupt: asyncio.Event, streams: dict[str, Any]
@@ -139,9 +139,9 @@ class PreparedCommand:
 
     def _without_bubblewrap(self, finished: ProcessResult) -> ProcessResult:
         """Decodes the exit codes by which bubblewrap reports its own failure, or a fatal signal."""
-        said = _BUBBLEWRAP_FAILED.fullmatch(finished.output + finished.errors)
-        if said and finished.exit_code == 1:
-            raise ToolError(f"`{self._argv[0]}` could not be started: {said[1]}.")
+        failure = _BUBBLEWRAP_FAILED.fullmatch(finished.output + finished.errors)
+        if failure and finished.exit_code == 1:
+            raise ToolError(f"`{self._argv[0]}` could not be started: {failure[1]}.")
         if 0 < finished.exit_code - _SIGNALLED <= signal.SIGSYS and isinstance(
             self._command, RunCall
         ):

@@ -246,9 +246,9 @@ class FileEdit(TypedTool[Args]):
         if shown and edit.old and call.needs_approval:
             shown = access.masked(call.tool_env, edit.name, shown)
         written = _written(call, edit.folder.written)
-        told = written.text + syntax.note(edit.name, edit.old, edit.new)
+        summary = written.text + syntax.note(edit.name, edit.old, edit.new)
         seen = {edit.name: prepared["after"]} if self.replaces_all else {}
-        return replace(written, text=told, changes={edit.name: shown}, seen=seen)
+        return replace(written, text=summary, changes={edit.name: shown}, seen=seen)
 
     def _text_left(self, call: Invocation) -> str | None:
         prepared = call.prepared
@@ -274,8 +274,8 @@ def _diff(tool_env: ToolEnvironment, edit: _Edit) -> str:
     if old is None or new is None:
         # An approval is bound to this text, so it must differ if the content does.
         sides = (edit.old or b"", edit.new)
-        told = (f"{len(side):,} bytes (SHA-256 {str(digest(side))[:16]})" for side in sides)
-        return f"{edit.name}: binary content, {' → '.join(told)}"
+        summary = (f"{len(side):,} bytes (SHA-256 {str(digest(side))[:16]})" for side in sides)
+        return f"{edit.name}: binary content, {' → '.join(summary)}"
     # Masking comes first, since the diff's prefixes would hide a secret of several lines.
     masked = (access.masked(tool_env, edit.name, side.text) for side in (old, new))
     before, after = (side.splitlines(keepends=True) for side in masked)

@@ -133,11 +133,11 @@ def _unseen(
     store = tool_env.require_store()
     read, calls = store.read_now(_history, tool_env, author, name, now)
     changes = [change for call in calls for change in _changes_by(tool_env, call, name, read)]
-    standing = [change for change in changes if not change.is_undone]
-    if not (read or standing):
+    in_effect = [change for change in changes if not change.is_undone]
+    if not (read or in_effect):
         return None
-    known = [_file(read.digest) if read else standing[0].before]
-    for change in standing:
+    known = [_file(read.digest) if read else in_effect[0].before]
+    for change in in_effect:
         if change.needs_no_read or _is_among(change.before, known):
             known.append(change.after)
     for change in reversed(changes):
@@ -145,7 +145,7 @@ def _unseen(
             known.append(change.before)
     if _is_among(now, known):
         return None
-    is_new = read is not None and read.digest is None and not standing
+    is_new = read is not None and read.digest is None and not in_effect
     return "was created after you looked for it" if is_new else "has changed since you saw it"
 
 

@@ -102,8 +102,8 @@ def _read(call: Invocation, args: ReadArguments) -> InvocationResult:
             except charsets.UnknownEncoding as why:
                 raise ask_for_encoding(args.path, why) from None
             except charsets.NotText:
-                told = f"{args.path} is a binary file of {size:,} bytes, not text."
-                return InvocationResult(told, is_error=True, seen=seen)
+                message = f"{args.path} is a binary file of {size:,} bytes, not text."
+                return InvocationResult(message, is_error=True, seen=seen)
             # Masking comes before paging, because a secret that was cut in half would not be
             # recognised.
             page = _page(

@@ -94,7 +94,7 @@ def _search(call: Invocation, args: SearchArguments) -> str:
         files, unread = _contents(tool_env, args.path, may_search)
     deadline = time.monotonic() + _SECONDS
     found: list[str] = []
-    room, stopped = _LONGEST_RESULT, ""
+    space_left, stopped = _LONGEST_RESULT, ""
     for path, file in files:
         name = file_names.shown(path)
         try:
@@ -107,8 +107,8 @@ def _search(call: Invocation, args: SearchArguments) -> str:
                 tool_env, masker, file, encoding, name if is_candidate(path) else None
             )
             for line in _matches(pattern, pieces, deadline):
-                room -= len(name) + len(line) + 2
-                if len(found) == MOST_MATCHES or room < 0:
+                space_left -= len(name) + len(line) + 2
+                if len(found) == MOST_MATCHES or space_left < 0:
                     stopped = "There are more matches. Narrow the pattern or the path."
                     break
                 found.append(f"{name}:{line}")
@@ -146,8 +146,8 @@ def _contents(
 
     The list fills as the files are iterated.
     """
-    if far := remote_folder(tool_env):
-        files, left_out = far.texts(far.locate(given), LARGEST_SEARCHED)
+    if remote := remote_folder(tool_env):
+        files, left_out = remote.texts(remote.locate(given), LARGEST_SEARCHED)
         return [(name, io.BytesIO(files[name])) for name in files if may_search(name)], left_out
     top, start = workspace_paths.root(tool_env), workspace_paths.resolve_typed(tool_env, given)
     start.stat()

@@ -33,7 +33,7 @@ def note(name: str, old: bytes | None, new: bytes) -> str:
     line, column, message = problem
     # A model that writes the same broken text again has not fixed it, so it is warned again.
     earlier = _problem(find, old) if old and old != new else None
-    if old and earlier and _gist(earlier, old) == _gist(problem, new):
+    if old and earlier and _error_identity(earlier, old) == _error_identity(problem, new):
         return ""
     where = f"line {line}, column {column}"
     return f"\n[It is saved, but is not valid {language}: {where}: {message[:200].rstrip('.')}.]"
@@ -49,7 +49,7 @@ def _problem(find: Callable[[str], Problem | None], data: bytes) -> Problem | No
         return None
 
 
-def _gist(problem: Problem, data: bytes) -> tuple[str, str]:
+def _error_identity(problem: Problem, data: bytes) -> tuple[str, str]:
     """Returns an error's message and line, which stay the same when the error only moves."""
     document = text.decode(data)
     lines = document.text.split("\n") if document else []

@@ -13,7 +13,7 @@ from perdure.tools.mcp.contract_options import with_terms
 from perdure.tools.mcp.tool import McpTool
 
 
-def shelf(settings: Settings, contract: Contract | None, *, fresh: bool) -> ExternalTools:
+def load_tools(settings: Settings, contract: Contract | None, *, fresh: bool) -> ExternalTools:
     """Returns every server's tools, as they were last listed.
 
     If `fresh`, the servers that the contract names are asked again first. This does blocking I/O.

@@ -21,9 +21,9 @@ from perdure.tools.mcp.transports import ServerProcess, ServerRejected, over_htt
 
 _MOST_TOOLS = 2_000
 _LONGEST_EXCERPT = 600
-_GOODBYE = 1.0
+_EXIT_SECONDS = 1.0
 """Seconds that a server is given to exit by itself."""
-_WE = Implementation(name="perdure", version=version("perdure"))
+_CLIENT_INFO = Implementation(name="perdure", version=version("perdure"))
 
 # These loggers print whole URLs and servers' output, with any secret in them.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
@@ -41,7 +41,7 @@ class Connection:
         self._client: asyncio.Future[Client | Exception] = asyncio.Future()
         self._done = asyncio.Event()
         # The SDK must be entered and left by one task, and each call comes from another.
-        self._keeper = asyncio.create_task(self._keep())
+        self._owner_task = asyncio.create_task(self._hold_open())
         self._closing: asyncio.Task[None] | None = None
         self._listing = asyncio.create_task(self._list())
 
@@ -68,13 +68,13 @@ class Connection:
         try:
             await (await self._ready()).list_tools()
         except Exception:
-            self.give_up()
+            self.abort()
         return self.is_open
 
     async def call(self, tool: str, arguments: JsonObject, seconds: float) -> JsonObject:
         """Returns the server's result. Raises ToolError only if the tool certainly did not run."""
         if not self.is_open:
-            raise ToolUnavailable(self._tell("was being restarted"))
+            raise ToolUnavailable(self._message("was being restarted"))
         try:
             async with asyncio.timeout(seconds):
                 result = await (await self._ready()).session.call_tool(tool, arguments)
@@ -83,47 +83,47 @@ class Connection:
             if code == INVALID_PARAMS:  # Some servers also send this for their own invalid output.
                 return {"isError": True, "content": [{"type": "text", "text": str(error)}]}
             if code == METHOD_NOT_FOUND:
-                raise ToolError(self._tell(self._what(error))) from None
+                raise ToolError(self._message(self._describe(error))) from None
             if code is None or isinstance(error, ConnectionClosedError | SessionNotFoundError):
-                self.give_up()
+                self.abort()
             if _was_not_sent(error):
                 raise self._refusal(error) from None
-            raise OutcomeUnknown(self._tell(self._what(error))) from None
+            raise OutcomeUnknown(self._message(self._describe(error))) from None
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def give_up(self) -> None:
+    def abort(self) -> None:
         """Kills a server that may be stuck, so that it cannot act after its call was abandoned."""
         self._shut(0)
 
     async def close(self) -> None:
-        await asyncio.shield(self._shut(_GOODBYE))
+        await asyncio.shield(self._shut(_EXIT_SECONDS))
 
-    def _shut(self, patience: float) -> asyncio.Task[None]:
+    def _shut(self, grace: float) -> asyncio.Task[None]:
         self.is_open = False
-        self._closing = self._closing or asyncio.create_task(self._end(patience))
+        self._closing = self._closing or asyncio.create_task(self._end(grace))
         return self._closing
 
-    async def _end(self, patience: float) -> None:
+    async def _end(self, grace: float) -> None:
         self._done.set()
         if not self._client.done():
-            self._client.set_result(ToolUnavailable(self._tell("was closed while it started")))
-            self._keeper.cancel()
+            self._client.set_result(ToolUnavailable(self._message("was closed while it started")))
+            self._owner_task.cancel()
         try:
-            await asyncio.wait([self._keeper], timeout=patience)
-            if not self._keeper.done():
+            await asyncio.wait([self._owner_task], timeout=grace)
+            if not self._owner_task.done():
                 await asyncio.to_thread(self._program.kill)
-                await asyncio.wait([self._keeper], timeout=_GOODBYE)
-                self._keeper.cancel()
-                await asyncio.wait([self._keeper], timeout=_GOODBYE)
+                await asyncio.wait([self._owner_task], timeout=_EXIT_SECONDS)
+                self._owner_task.cancel()
+                await asyncio.wait([self._owner_task], timeout=_EXIT_SECONDS)
         finally:
             await asyncio.to_thread(self._program.clean_up)
 
-    async def _keep(self) -> None:
+    async def _hold_open(self) -> None:
         transport = over_http(self.launch) if self.launch.url else self._program.over_stdio()
         try:
             # A result that breaks its own schema still shows that the call happened.
             async with Client(
-                transport, client_info=_WE, cache=None, validate_tool_results=False
+                transport, client_info=_CLIENT_INFO, cache=None, validate_tool_results=False
             ) as client:
                 self._client.set_result(client)
                 await self._done.wait()
@@ -147,12 +147,12 @@ class Connection:
                 lambda: entries_of(launch.name, launch.masker.data(listed))
             )
         except TimeoutError:
-            self.give_up()
+            self.abort()
             limit = format_duration(launch.server.start_timeout)
             fix = f"If it is only slow, raise `mcp.{launch.name}.start_timeout`"
-            return ToolUnavailable(self._tell(f"did not list its tools within {limit}. {fix}"))
+            return ToolUnavailable(self._message(f"did not list its tools within {limit}. {fix}"))
         except Exception as error:
-            self.give_up()
+            self.abort()
             return self._refusal(error)
 
     async def _pages(self, client: Client) -> list[JsonObject]:
@@ -164,7 +164,9 @@ class Connection:
                 t.model_dump(mode="json", by_alias=True, exclude_none=True) for t in page.tools
             )
             if len(listed) > _MOST_TOOLS:
-                raise ToolError(self._tell(f"has over {_MOST_TOOLS:,} tools, which is the limit"))
+                raise ToolError(
+                    self._message(f"has over {_MOST_TOOLS:,} tools, which is the limit")
+                )
             if not page.next_cursor or page.next_cursor in cursors:
                 break
             cursors.append(page.next_cursor)
@@ -175,9 +177,9 @@ class Connection:
         if isinstance(root, ToolError):
             return root
         lasting = isinstance(root, ServerRejected) and root.status != 429
-        return (ToolError if lasting else ToolUnavailable)(self._tell(self._what(error)))
+        return (ToolError if lasting else ToolUnavailable)(self._message(self._describe(error)))
 
-    def _what(self, error: Exception) -> str:
+    def _describe(self, error: Exception) -> str:
         """Describes an error in a clause that completes "The server …"."""
         match _root(error):
             case ServerRejected(status=429):
@@ -199,10 +201,10 @@ class Connection:
             case other:
                 return f"failed: {type(other).__name__}: {self._excerpt(str(other))}"
 
-    def _tell(self, what: str) -> str:
+    def _message(self, what: str) -> str:
         # Masking comes first, because a secret that was cut in half would not be recognised.
-        said = self.launch.masker.text(self._program.said).strip()[-_LONGEST_EXCERPT:]
-        last = f" Its last output: {one_line(said, _LONGEST_EXCERPT)}" if said else ""
+        stderr = self.launch.masker.text(self._program.stderr).strip()[-_LONGEST_EXCERPT:]
+        last = f" Its last output: {one_line(stderr, _LONGEST_EXCERPT)}" if stderr else ""
         return f"The MCP server `{self.launch.name}` {what}.{last}"
 
     def _excerpt(self, text: str) -> str:

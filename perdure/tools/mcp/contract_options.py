@@ -73,8 +73,8 @@ class ConfiguredMcpTool(Tool):
     async def current_spec(self, tool_env: ToolEnvironment) -> ToolSpec:
         return await self._tool.current_spec(tool_env)
 
-    async def let_go(self, tool_env: ToolEnvironment) -> None:
-        await self._tool.let_go(tool_env)
+    async def close_resources(self, tool_env: ToolEnvironment) -> None:
+        await self._tool.close_resources(tool_env)
 
     def timeout(self, call: Invocation) -> float:
         """Returns the time limit of the call or its undo, plus that of the check."""
@@ -118,8 +118,8 @@ class ConfiguredMcpTool(Tool):
             )
         if not says_yes and (says_no or not answer.is_error):
             return None
-        said = one_line(run_masker(call.tool_env).text(answer.text), 500)
-        raise OutcomeUnknown(f"{check.tool} gave no clear yes or no: {said}")
+        excerpt = one_line(run_masker(call.tool_env).text(answer.text), 500)
+        raise OutcomeUnknown(f"{check.tool} gave no clear yes or no: {excerpt}")
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         undo = self._terms.undo
@@ -178,13 +178,13 @@ class ConfiguredMcpTool(Tool):
         return replace(call, arguments=defaults | call.arguments)
 
 
-def with_terms(shelf: ExternalTools, contract: Contract) -> ExternalTools:
+def with_terms(external: ExternalTools, contract: Contract) -> ExternalTools:
     """Wraps the tools that the contract configures under `mcp`. Raises BadTool."""
-    served = {tool.spec.name: tool for tools in shelf.tools.values() for tool in tools}
+    served = {tool.spec.name: tool for tools in external.tools.values() for tool in tools}
     helpers = served | {name: ActionTool(name, each) for name, each in contract.actions.items()}
     bound: dict[str, Tool] = {}
     for name, terms in contract.mcp.items():
-        tool = _find(("mcp", name), name, served, shelf, "No MCP server has a tool")
+        tool = _find(("mcp", name), name, served, external, "No MCP server has a tool")
         is_only_trust = terms.trusted and not (terms.uses or terms.once_per)
         if tool.traits.effect_class is EffectClass.READ and not is_only_trust:
             cause = f"`{name}` is a read, so none of this would ever be used."
@@ -192,25 +192,25 @@ def with_terms(shelf: ExternalTools, contract: Contract) -> ExternalTools:
         for key, use in terms.uses.items():
             where = ("mcp", name, key)
             helper = _find(
-                (*where, "tool"), use.tool, helpers, shelf, "There is no MCP tool or action"
+                (*where, "tool"), use.tool, helpers, external, "There is no MCP tool or action"
             )
             _check_arguments(where, use, helper)
         _check_params(("mcp", name), terms, tool)
         bound[name] = ConfiguredMcpTool(tool, terms, helpers)
     tools = {
         server: [bound.get(tool.spec.name, tool) for tool in each]
-        for server, each in shelf.tools.items()
+        for server, each in external.tools.items()
     }
-    return replace(shelf, tools=tools)
+    return replace(external, tools=tools)
 
 
 def _find(
-    where: Location, name: str, tools: Mapping[str, Tool], shelf: ExternalTools, none: str
+    where: Location, name: str, tools: Mapping[str, Tool], external: ExternalTools, none: str
 ) -> Tool:
     if name in tools:
         return tools[name]
-    if trouble := shelf.trouble.get(name.partition("__")[0]):
-        raise BadTool(where, trouble)
+    if problem := external.problems.get(name.partition("__")[0]):
+        raise BadTool(where, problem)
     raise BadTool(
         where, f"{none} `{name}`.", did_you_mean(name, tools) or "See `perdure tools list`."
     )

@@ -42,8 +42,8 @@ def entries_of(server: str, listed: list[JsonObject]) -> list[ToolEntry]:
         name = plain[own]
         if len(name) <= _LONGEST_NAME and (users[name] == 1 or name == f"{server}__{own}"):
             return name
-        mark = short(derived_id(ascii(own)))
-        return f"{name[: _LONGEST_NAME - len(mark) - 1]}_{mark}"
+        suffix = short(derived_id(ascii(own)))
+        return f"{name[: _LONGEST_NAME - len(suffix) - 1]}_{suffix}"
 
     return [_entry(name_of(own), tool) for own, tool in tools.items()]
 

@@ -27,7 +27,7 @@ _Owner = tuple[str, ...]
 
 
 @dataclass(eq=False)
-class _Held:
+class _PoolEntry:
     owner: _Owner
     connection: "Connection"
     users: int = 0
@@ -36,7 +36,7 @@ class _Held:
     watcher: asyncio.Task[None] = field(init=False)
 
 
-_held: list[_Held] = []
+_pool: list[_PoolEntry] = []
 _asking: dict[tuple[_Owner, str], asyncio.Task[list[ToolEntry] | ToolError]] = {}
 
 
@@ -68,39 +68,39 @@ async def call(
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     while True:
-        async with _using(tool_env, server) as held:
+        async with _using(tool_env, server) as entry:
             try:
                 # The call gets at least half of the time, or a slow start would leave it in doubt.
                 async with asyncio.timeout_at(deadline - seconds / 2):
-                    if not await _is_ready(held, probe=not is_read):
+                    if not await _is_ready(entry, probe=not is_read):
                         continue
             except TimeoutError:
-                if held.has_worked:
-                    held.connection.give_up()
+                if entry.has_worked:
+                    entry.connection.abort()
                 raise ToolUnavailable(f"The MCP server `{server}` was not ready in time.") from None
-            result = await held.connection.call(tool, arguments, deadline - clock())
-            return await asyncio.to_thread(held.connection.launch.masker.data, result)
+            result = await entry.connection.call(tool, arguments, deadline - clock())
+            return await asyncio.to_thread(entry.connection.launch.masker.data, result)
 
 
-async def let_go(tool_env: ToolEnvironment) -> None:
+async def close_resources(tool_env: ToolEnvironment) -> None:
     owner = _owner(tool_env)
-    await asyncio.gather(*(_close(held) for held in _held if held.owner == owner))
+    await asyncio.gather(*(_close(entry) for entry in _pool if entry.owner == owner))
 
 
 @shutdown.at_shutdown
 async def close_all() -> None:
-    await asyncio.gather(*map(_close, _held))
+    await asyncio.gather(*map(_close, _pool))
 
 
-async def _is_ready(held: _Held, *, probe: bool) -> bool:
+async def _is_ready(entry: _PoolEntry, *, probe: bool) -> bool:
     """Waits for the connection.
 
     Returns False if it once worked and has closed, so that a new one is worth a try.
     """
-    if not held.has_worked:
-        await _remember(held, await held.connection.last_tools())
+    if not entry.has_worked:
+        await _remember(entry, await entry.connection.last_tools())
     elif probe:
-        return await held.connection.is_alive()
+        return await entry.connection.is_alive()
     return True
 
 
@@ -109,9 +109,9 @@ async def _tools(
 ) -> list[ToolEntry] | ToolError:
     has_worked = False
     try:
-        async with _using(tool_env, server) as held:
-            has_worked = held.has_worked
-            await _remember(held, found := await held.connection.tools())
+        async with _using(tool_env, server) as entry:
+            has_worked = entry.has_worked
+            await _remember(entry, found := await entry.connection.tools())
             return found
     except ToolError as error:
         return (
@@ -119,27 +119,27 @@ async def _tools(
         )
 
 
-async def _remember(held: _Held, found: list[ToolEntry]) -> None:
+async def _remember(entry: _PoolEntry, found: list[ToolEntry]) -> None:
     """Caches the tools, so that a conversation's next turn sees what the server has now."""
-    held.has_worked, launch = True, held.connection.launch
+    entry.has_worked, launch = True, entry.connection.launch
     await asyncio.to_thread(tool_cache.keep, launch.settings, launch.name, launch.server, found)
 
 
 @asynccontextmanager
-async def _using(tool_env: ToolEnvironment, server: str) -> AsyncIterator[_Held]:
+async def _using(tool_env: ToolEnvironment, server: str) -> AsyncIterator[_PoolEntry]:
     launch, owner = await asyncio.to_thread(_launch, tool_env, server), _owner(tool_env)
-    held = next((each for each in _held if _serves(each, owner, launch)), None)
-    if held is None:
+    entry = next((each for each in _pool if _serves(each, owner, launch)), None)
+    if entry is None:
         from perdure.tools.mcp.connection import Connection
 
-        _held.append(held := _Held(owner, Connection(launch)))
-        held.watcher = asyncio.create_task(_close_when_idle(held))
-    held.users += 1
+        _pool.append(entry := _PoolEntry(owner, Connection(launch)))
+        entry.watcher = asyncio.create_task(_close_when_idle(entry))
+    entry.users += 1
     try:
-        yield held
+        yield entry
     finally:
-        held.users -= 1
-        held.last_used = asyncio.get_running_loop().time()
+        entry.users -= 1
+        entry.last_used = asyncio.get_running_loop().time()
 
 
 def _launch(tool_env: ToolEnvironment, name: str) -> ServerLaunch:
@@ -155,10 +155,10 @@ def _launch(tool_env: ToolEnvironment, name: str) -> ServerLaunch:
     return launch
 
 
-def _serves(held: _Held, owner: _Owner, launch: ServerLaunch) -> bool:
-    own = held.connection.launch
-    same = held.owner == owner and own.name == launch.name and own.digest == launch.digest
-    return same and held.connection.is_open
+def _serves(entry: _PoolEntry, owner: _Owner, launch: ServerLaunch) -> bool:
+    own = entry.connection.launch
+    same = entry.owner == owner and own.name == launch.name and own.digest == launch.digest
+    return same and entry.connection.is_open
 
 
 def _owner(tool_env: ToolEnvironment) -> _Owner:
@@ -171,16 +171,16 @@ def _owner(tool_env: ToolEnvironment) -> _Owner:
     )
 
 
-async def _close_when_idle(held: _Held) -> None:
+async def _close_when_idle(entry: _PoolEntry) -> None:
     clock = asyncio.get_running_loop().time
     while True:
         await asyncio.sleep(IDLE_SECONDS / 10)
-        if not held.users and clock() - held.last_used >= IDLE_SECONDS:
-            return await _close(held)
+        if not entry.users and clock() - entry.last_used >= IDLE_SECONDS:
+            return await _close(entry)
 
 
-async def _close(held: _Held) -> None:
-    await held.connection.close()
+async def _close(entry: _PoolEntry) -> None:
+    await entry.connection.close()
     with suppress(ValueError):
-        _held.remove(held)
-    held.watcher.cancel()
+        _pool.remove(entry)
+    entry.watcher.cancel()

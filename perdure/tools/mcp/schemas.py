@@ -139,10 +139,10 @@ def _items(node: JsonObject, root: JsonObject) -> JsonObject:
     OpenAI refuses an array that has no `items`, or a list of them.
     """
     items = node.get("items")
-    places = items if isinstance(items, list) else node.get("prefixItems")
-    if not (isinstance(places, list) and places):
+    item_schemas = items if isinstance(items, list) else node.get("prefixItems")
+    if not (isinstance(item_schemas, list) and item_schemas):
         return _cleaned(items, root)
     return {
-        "anyOf": [_cleaned(each, root) for each in (*places, items) if isinstance(each, dict)]
+        "anyOf": [_cleaned(each, root) for each in (*item_schemas, items) if isinstance(each, dict)]
         or [{}]
     }

@@ -64,8 +64,8 @@ class McpTool(Tool):
                 return entry.spec
         raise ToolError(f"The MCP server `{self._server}` no longer has {self.spec.name}.")
 
-    async def let_go(self, tool_env: ToolEnvironment) -> None:
-        await pool.let_go(tool_env)
+    async def close_resources(self, tool_env: ToolEnvironment) -> None:
+        await pool.close_resources(tool_env)
 
     def timeout(self, call: Invocation) -> float:
         return self._seconds

@@ -21,12 +21,12 @@ from perdure.tools.mcp.launch import ServerLaunch, launch_of
 Answer = list[ToolEntry] | str
 """A server's tools, or why it has none."""
 
-_REST = 300
+_RETRY_SECONDS = 300
 """Seconds before a server that has never responded is tried again, to keep turns fast."""
 _AT_ONCE = 16
 
 
-class _Kept(BaseModel):
+class _CacheEntry(BaseModel):
     source: str
     answer: Answer
     at: float
@@ -37,7 +37,7 @@ def recall(settings: Settings, name: str, server: McpServer) -> Answer | None:
         kept = _parsed(_file(settings, name).read_bytes())
     except (OSError, ValueError):
         return None
-    is_stale = isinstance(kept.answer, str) and time.time() - kept.at > _REST
+    is_stale = isinstance(kept.answer, str) and time.time() - kept.at > _RETRY_SECONDS
     return None if is_stale or kept.source != _source(server) else kept.answer
 
 
@@ -49,7 +49,7 @@ def keep(settings: Settings, name: str, server: McpServer, answer: Answer) -> No
     known = recall(settings, name, server)
     if answer == known or (isinstance(answer, str) and isinstance(known, list)):
         return
-    kept = _Kept(source=_source(server), answer=answer, at=time.time())
+    kept = _CacheEntry(source=_source(server), answer=answer, at=time.time())
     with suppress(OSError):  # Without a cache, the server is asked again.
         settings.folder()
         (file := _file(settings, name)).parent.mkdir(mode=0o700, exist_ok=True)
@@ -95,8 +95,8 @@ def ask(launch: ServerLaunch) -> Answer:
 
 
 @lru_cache(maxsize=32)
-def _parsed(data: bytes) -> _Kept:
-    return _Kept.model_validate_json(data)
+def _parsed(data: bytes) -> _CacheEntry:
+    return _CacheEntry.model_validate_json(data)
 
 
 def _source(server: McpServer) -> str:

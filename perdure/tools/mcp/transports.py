@@ -13,7 +13,12 @@ from mcp.client.streamable_http import streamable_http_client
 
 from perdure.network.transport import Transport
 from perdure.tools.mcp.launch import ServerLaunch
-from perdure.tools.shell.process_tree import MARK, ProcessRecord, end_tree, reap_orphans
+from perdure.tools.shell.process_tree import (
+    TRACKING_VARIABLE,
+    ProcessRecord,
+    end_tree,
+    reap_orphans,
+)
 
 _LARGEST_EVENT = 64 * 1024 * 1024
 _KEPT_OF_STDERR = 16_384
@@ -32,7 +37,7 @@ class ServerRejected(httpx2.RequestError):
 
 @asynccontextmanager
 async def over_http(launch: ServerLaunch) -> AsyncIterator[Any]:
-    async def look(response: httpx2.Response) -> None:
+    async def raise_if_rejected(response: httpx2.Response) -> None:
         if response.request.method == "POST" and response.status_code in (401, 403, 429):
             raise ServerRejected(response)
 
@@ -41,7 +46,7 @@ async def over_http(launch: ServerLaunch) -> AsyncIterator[Any]:
         transport=Transport(launch.settings),
         headers={name.encode(): value.strip().encode() for name, value in launch.headers.items()},
         timeout=httpx2.Timeout(None, connect=10),
-        event_hooks={"response": [look]},
+        event_hooks={"response": [raise_if_rejected]},
     )
     transport = streamable_http_client(
         launch.url or "",
@@ -60,11 +65,11 @@ class ServerProcess:
         self._launch = launch
         self._record: ProcessRecord | None = None
         self._pid: int | None = None
-        self._said = b""
+        self._stderr = b""
 
     @property
-    def said(self) -> str:
-        return self._said.decode(errors="replace")
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace")
 
     @asynccontextmanager
     async def over_stdio(self) -> AsyncIterator[Any]:
@@ -75,7 +80,7 @@ class ServerProcess:
         parameters = StdioServerParameters(
             command=launch.argv[0],
             args=launch.argv[1:],
-            env=launch.env | {MARK: record.mark},
+            env=launch.env | {TRACKING_VARIABLE: record.tracking_id},
             cwd=launch.cwd,
         )
         reader, writer = os.pipe()
@@ -83,7 +88,7 @@ class ServerProcess:
         try:
             with os.fdopen(writer, "w") as errors:
                 async with stdio_client(parameters, errors) as streams:
-                    if pid := await asyncio.to_thread(_child_marked, record.mark):
+                    if pid := await asyncio.to_thread(_find_child, record.tracking_id):
                         self._pid = pid
                         record.note(pid)
                     yield streams
@@ -94,7 +99,7 @@ class ServerProcess:
     def kill(self) -> None:
         """Ends the server and its descendants. This does blocking I/O."""
         if self._record:
-            end_tree(self._pid, self._record.mark)
+            end_tree(self._pid, self._record.tracking_id)
 
     def clean_up(self) -> None:
         """Kills the server and removes its process record. This does blocking I/O."""
@@ -104,13 +109,13 @@ class ServerProcess:
             record.close()
 
     def _listen(self, pipe: int) -> None:
-        self._said = (self._said + os.read(pipe, 65_536))[-_KEPT_OF_STDERR:]
+        self._stderr = (self._stderr + os.read(pipe, 65_536))[-_KEPT_OF_STDERR:]
 
 
-def _child_marked(mark: str) -> int | None:
+def _find_child(tracking_id: str) -> int | None:
     """Finds the child process by its tracking id, since the SDK does not expose its pid."""
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            if child.environ().get(MARK) == mark:
+            if child.environ().get(TRACKING_VARIABLE) == tracking_id:
                 return child.pid
     return None

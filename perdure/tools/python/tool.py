@@ -32,7 +32,7 @@ LONGEST_RESULT = 5_000_000
 
 Part = Literal["do", "check", "undo"]
 
-_working: list[tuple[Part, str]] = []
+_running: list[tuple[Part, str]] = []
 """The part and the effect key of each running thread.
 
 A thread cannot be stopped, so it outlasts a time-out.
@@ -101,7 +101,7 @@ class FunctionTool(TypedTool[BaseModel]):
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         if "undo" not in self._parts:
             return await super().undo(call, receipt, key)
-        if ("do", call.key) in _working:
+        if ("do", call.key) in _running:
             raise ToolUnavailable(f"{self.spec.name} is still running, so it cannot be undone yet.")
         seconds = self.timeout(call)
         if receipt is None and (wanted := self._parts["undo"].parameters.get("result")):
@@ -128,7 +128,7 @@ class FunctionTool(TypedTool[BaseModel]):
     async def _look_up(self, call: Invocation, seconds: float) -> InvocationResult | None:
         # This is read first, since a thread that ends during the check may act after the check
         # looked.
-        could_still_act = ("do", call.key) in _working
+        could_still_act = ("do", call.key) in _running
         try:
             found = await self._invoke("check", call, call.key, seconds)
         except ToolError as error:
@@ -176,8 +176,8 @@ class FunctionTool(TypedTool[BaseModel]):
                 raise OutcomeUnknown(mask(f"{name} raised {located(error, function)}")) from None
             # A keyed call may be a resend, and a missing secret says nothing about the first send.
             keyed = self.traits.effect_class is EffectClass.KEYED
-            turned_away = keyed and isinstance(error, MissingSecret)
-            raise (ToolUnavailable if turned_away else ToolError)(mask(str(error))) from None
+            may_retry = keyed and isinstance(error, MissingSecret)
+            raise (ToolUnavailable if may_retry else ToolError)(mask(str(error))) from None
 
     def _refuse_contradictions(self, name: str) -> None:
         options, known = self._options, self._parts["do"].parameters
@@ -194,14 +194,14 @@ class FunctionTool(TypedTool[BaseModel]):
             if not isinstance(options.once_per, str):
                 raise UsageError(f"`once_per` of `{name}` must be text.", example)
             # `{title}` would be literal text, and make every call after the first a duplicate.
-            slips = [f"{{{each}}}" for each in known if f"{{{each}}}" in options.once_per] + [
+            unknown = [f"{{{each}}}" for each in known if f"{{{each}}}" in options.once_per] + [
                 str(found)
                 for found in references(options.once_per)
                 if found.namespace not in ("input", "run")
                 and not (found.namespace == "param" and found.name in known)
             ]
-            if slips:
-                raise UsageError(f"`{slips[0]}` has no value in `once_per` of `{name}`.", example)
+            if unknown:
+                raise UsageError(f"`{unknown[0]}` has no value in `once_per` of `{name}`.", example)
         for part, signature in self._parts.items():
             given = [*known, "result"] if part == "undo" else list(known)
             for wanted, parameter in signature.parameters.items():
@@ -216,9 +216,9 @@ async def _in_thread(part: Part, key: str, work: Callable[[], Any]) -> Any:
         try:
             return work()
         finally:
-            _working.remove((part, key))
+            _running.remove((part, key))
 
-    _working.append((part, key))
+    _running.append((part, key))
     return await in_daemon(noted, f"tool {part} {key}")
 
 

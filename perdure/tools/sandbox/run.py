@@ -66,7 +66,9 @@ class SandboxRun:
                     fds.append(file)
             else:
                 stack.enter_context(on_host_network(self._tool_env))
-            stack.push_async_callback(self._finish, asyncio.create_task(self._attend(mine)))
+            stack.push_async_callback(
+                self._finish, asyncio.create_task(self._set_up_and_poll(mine))
+            )
             finished = await run_program(
                 [*argv[:end], *words, *argv[end:]], pass_fds=fds, **options
             )
@@ -82,7 +84,7 @@ class SandboxRun:
             await servers.refresh()
         return dict(servers.published)
 
-    async def _attend(self, bubblewrap: socket.socket) -> None:
+    async def _set_up_and_poll(self, bubblewrap: socket.socket) -> None:
         loop, info = asyncio.get_running_loop(), b""
         bubblewrap.setblocking(False)
         while b"}" not in info:
@@ -118,9 +120,9 @@ class SandboxRun:
         )
         await self._servers.refresh()
 
-    async def _finish(self, attending: asyncio.Task[None]) -> None:
-        attending.cancel()
-        await asyncio.gather(attending, return_exceptions=True)
+    async def _finish(self, polling: asyncio.Task[None]) -> None:
+        polling.cancel()
+        await asyncio.gather(polling, return_exceptions=True)
         if servers := self._servers:
             self._servers = None
             await servers.close()

@@ -165,9 +165,9 @@ def remove_unused(settings: Settings) -> None:
 
 def _remove(settings: Settings, own: Path) -> None:
     for path in (own / "tmp", shared_memory(own / "tmp")):
-        if (mark := own / _MAY_HOLD_ORIGINALS).exists() and any(path.glob("*")):
+        if (marker_file := own / _MAY_HOLD_ORIGINALS).exists() and any(path.glob("*")):
             with disk.parent_of(own, path) as parent:
-                Trash(settings, mark.read_text()).take(parent, path.name, path.name)
+                Trash(settings, marker_file.read_text()).take(parent, path.name, path.name)
     disk.remove_tree(own)
 
 

@@ -68,8 +68,8 @@ def why_unavailable(bwrap: str) -> str | None:
             tried = subprocess.run(command, capture_output=True, timeout=60, check=False)
         except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
-        said = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return (said or "it failed") if tried.returncode else None
+        last_error = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return (last_error or "it failed") if tried.returncode else None
 
 
 def supervised_argv(
@@ -104,20 +104,20 @@ def supervised_argv(
         rules["shared"] = [str(worktree.git_dir), str(worktree.own_git_dir), worktree.ref]
     roots = bubblewrap.writable_folders(tool_env)
     return _argv(
-        journal, roots, storage.room(tool_env.settings), rules, confined, has_model=has_model
+        journal, roots, storage.capacity(tool_env.settings), rules, confined, has_model=has_model
     )
 
 
 def _argv(
     journal: Path,
     roots: Iterable[Path],
-    room: int,
+    capacity: int,
     rules: object,
     confined: Sequence[str],
     *,
     has_model: bool = False,
 ) -> list[str]:
-    settings = {"journal": str(journal), "roots": [*map(str, roots)], "room": room}
+    settings = {"journal": str(journal), "roots": [*map(str, roots)], "capacity": capacity}
     settings |= {"rules": rules, "has_model": has_model, "parent": os.getpid()}
     # Python runs isolated, so that it imports nothing from the workspace, its current folder.
     python = [sys.executable, "-I", "-Xutf8", str(_START)]

@@ -62,7 +62,7 @@ _TOOLCHAINS = (
 """Toolchains under the user's home. A launcher on PATH leads into one of these."""
 
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
-_MARKS_OF_A_PREFIX = ("conda-meta", "Cellar", "pyvenv.cfg", "pkg/tool")
+_PREFIX_ENTRIES = ("conda-meta", "Cellar", "pyvenv.cfg", "pkg/tool")
 _NAME_SERVICE = ("/etc/resolv.conf", "/run/systemd/resolve", "/run/nscd")
 
 
@@ -207,7 +207,7 @@ def _installation(folder: Path) -> Iterator[Path]:
         yield folder.parent
     if folder.name == "bin":
         yield from (folder.parent / name for name in _BESIDE_BIN)
-        if any(os.path.exists(folder.parent / mark) for mark in _MARKS_OF_A_PREFIX):
+        if any(os.path.exists(folder.parent / entry_name) for entry_name in _PREFIX_ENTRIES):
             yield folder.parent
 
 

@@ -63,12 +63,12 @@ def require_approved(call: Invocation, given: str, *, to_write: bool = False) ->
 
 def describe(tool_env: ToolEnvironment, name: str) -> str:
     """Returns what makes this file sensitive, whoever may use it, or the empty string."""
-    far, top = remote_folder(tool_env), str(workspace_paths.root(tool_env))
-    path = f"/{name}" if far else posixpath.normpath(f"{top}/{name}")
-    kind = names.kind_of(path, "" if far else top)
+    remote, top = remote_folder(tool_env), str(workspace_paths.root(tool_env))
+    path = f"/{name}" if remote else posixpath.normpath(f"{top}/{name}")
+    kind = names.kind_of(path, "" if remote else top)
     if names.takes_effect_when_new(path, kind):
         return _STARTUP if kind is SensitiveKind.STARTUP else _CREDENTIAL
-    if far:  # The content is on another host. `masked` hides the secrets in a CONFIG file.
+    if remote:  # The content is on another host. `masked` hides the secrets in a CONFIG file.
         return _CREDENTIAL if kind in (SensitiveKind.ENV, SensitiveKind.KEY) else ""
     if kind and (file := inventory.file_at(Path(path), top)) and file.is_sensitive:
         return _CREDENTIAL

@@ -64,11 +64,11 @@ def file_access(call: Invocation, script: str) -> FileAccess:
     if remote_folder(tool_env):
         return FileAccess()
     top, named = workspace_paths.root(tool_env), [*_existing(tool_env, script)]
-    found = inventory.take(tool_env, named, far=True)
+    found = inventory.take(tool_env, named, deep=True)
     requested = [path for path, _ in _requested(call)] if call.needs_approval else []
     _keep_secrets(tool_env, script, named, is_approved=bool(requested))
     globs = inventory.allowed_globs(tool_env)
-    allowed = (_unit(tool_env, top / glob) for glob in globs)
+    allowed = (_approval_scope(tool_env, top / glob) for glob in globs)
     approved = (*requested, *map(disk.real, requested), *found.allowed, *allowed)
     files = [f for f in found.files.values() if not any(map(f.path.is_relative_to, approved))]
     hiding = _to_mask(tool_env, files) if bubblewrap.is_sandboxed(tool_env) else []
@@ -131,13 +131,13 @@ def note(tool_env: ToolEnvironment, script: str, finished: ProcessResult) -> str
     top, home = workspace_paths.root(tool_env), inventory.user_home(tool_env)
     output, has_failed = finished.output, not finished.succeeded
     copies, is_supervised = tool_env.file_access.masked_copies, supervision.is_supervised(tool_env)
-    said = (
+    mentioned = (
         {word.rpartition("/")[2] for word in path_words.plain(f"{script}\n{output}")}
         if copies
         else ()
     )
     is_cause = PLACEHOLDER in output or (has_failed and bool(tool_env.network))
-    touched = [os.path.relpath(p, top) for p in sorted(copies) if is_cause or p.name in said]
+    touched = [os.path.relpath(p, top) for p in sorted(copies) if is_cause or p.name in mentioned]
     notes = []
     if touched:
         notes.append(
@@ -145,7 +145,8 @@ def note(tool_env: ToolEnvironment, script: str, finished: ProcessResult) -> str
         )
     if has_failed and top == home and bubblewrap.uses_bubblewrap(tool_env):
         entries = {
-            _unit(tool_env, top / word.removeprefix("~/")) for word in path_words.plain(script)
+            _approval_scope(tool_env, top / word.removeprefix("~/"))
+            for word in path_words.plain(script)
         }
         hidden = sorted(
             p.name for p in entries - {*tool_env.file_access.approved} if _is_dot(p, top)
@@ -174,7 +175,7 @@ def _requested(call: Invocation) -> Iterator[tuple[Path, str]]:
             # Approval is for the file that was shown, so the path must not depend on a link.
             if why.startswith(f"{given} leads to") and not access.describe(tool_env, given):
                 raise ToolError(f"{why}. Give that path in `{ARGUMENT}`.")
-            path = _unit(tool_env, top / given)
+            path = _approval_scope(tool_env, top / given)
             is_wider = path != Path(posixpath.normpath(top / given))
             yield (
                 path,
@@ -182,7 +183,7 @@ def _requested(call: Invocation) -> Iterator[tuple[Path, str]]:
             )
 
 
-def _unit(tool_env: ToolEnvironment, path: Path) -> Path:
+def _approval_scope(tool_env: ToolEnvironment, path: Path) -> Path:
     """Returns what an approval of this path covers.
 
     The sandbox hides or shows a dot folder of the home as a whole.

@@ -28,14 +28,14 @@ from perdure.tools.workspace.globs import Globs, fixed_part
 K = TypeVar("K")
 V = TypeVar("V")
 
-NEAR = 1_000
+QUICK_SCAN = 1_000
 """How many directory entries are scanned before each command, from the top down."""
-FAR = 200_000
+DEEP_SCAN = 200_000
 """How many entries of a larger workspace are scanned before the first command."""
 PLACEHOLDER = "perdure-masked-"
 """A command reads this prefix and the secret's name in place of a secret. It is valid in a URL."""
 
-_FAR_SECONDS = 600
+_DEEP_SCAN_SECONDS = 600
 _FILE_TOOLS = ("files", "read_file", "write_file", "patch")
 _MOST_CACHED = 256
 _MOST_VALUES = 500
@@ -93,7 +93,7 @@ class Inventory:
 
 
 _latest: dict[tuple[Path, str], Inventory] = {}
-_far: dict[tuple[Path, str], tuple[float, set[Path]]] = {}
+_deep_scans: dict[tuple[Path, str], tuple[float, set[Path]]] = {}
 
 
 def run_masker(tool_env: ToolEnvironment) -> Masker:
@@ -110,7 +110,7 @@ def latest(tool_env: ToolEnvironment) -> Inventory:
     return _latest.get((tool_env.workspace, tool_env.run_id)) or take(tool_env)
 
 
-def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = False) -> Inventory:
+def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, deep: bool = False) -> Inventory:
     """Scans the workspace for sensitive files.
 
     `named` paths are examined wherever they lie. With `deep`, so is the rest of a large workspace.
@@ -118,13 +118,13 @@ def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = F
     top, globs = workspace_paths.root(tool_env), Globs(allowed_globs(tool_env))
     found = {
         file.path: file
-        for path in sorted({*_candidates(tool_env, far=far), *named})
+        for path in sorted({*_candidates(tool_env, deep=deep), *named})
         if (file := file_at(path, str(top))) and file.is_sensitive
     }
     inside = {p: p.relative_to(top).as_posix() for p in found if p.is_relative_to(top)}
     allowed = [path for path, name in inside.items() if globs.match(name)]
     allowed += [disk.real(top / glob) for glob in allowed_globs(tool_env)]
-    own = [top / name for name in created_names(tool_env)] if found or far else []
+    own = [top / name for name in created_names(tool_env)] if found or deep else []
     files = {path: found[path] for path in found.keys() - {*allowed, *own}}
     earlier = _latest.get((tool_env.workspace, tool_env.run_id))
     inventory = Inventory(files, tuple(allowed), tuple(own), earlier.secrets if earlier else ())
@@ -135,8 +135,10 @@ def take(tool_env: ToolEnvironment, named: Iterable[Path] = (), *, far: bool = F
 
 def follow(tool_env: ToolEnvironment, paths: Iterable[Path]) -> None:
     """Adds the files that a command has moved, so that they stay known at any depth."""
-    if (key := (workspace_paths.root(tool_env), tool_env.session_id or tool_env.run_id)) in _far:
-        _far[key][1].update(paths)
+    if (
+        key := (workspace_paths.root(tool_env), tool_env.session_id or tool_env.run_id)
+    ) in _deep_scans:
+        _deep_scans[key][1].update(paths)
 
 
 def file_at(path: Path, top: str) -> SensitiveFile | None:
@@ -168,19 +170,19 @@ def user_home(tool_env: ToolEnvironment) -> Path:
     return disk.real(git.user_home(tool_env.settings.environ))
 
 
-def _candidates(tool_env: ToolEnvironment, *, far: bool) -> set[Path]:
+def _candidates(tool_env: ToolEnvironment, *, deep: bool) -> set[Path]:
     top, home = workspace_paths.root(tool_env), user_home(tool_env)
-    found, is_whole = _walk(tool_env, [top], NEAR)
+    found, is_whole = _walk(tool_env, [top], QUICK_SCAN)
     # A command can read the repository that its workspace is a subfolder of.
     above = [tree for tree in git.work_trees(top)[:1] if tree not in (top, home, Path("/"))]
     key = top, tool_env.session_id or tool_env.run_id
-    at, earlier = _far.get(key, (0.0, set()))
-    if far and (above or not is_whole) and not (at and time.monotonic() < at + _FAR_SECONDS):
-        at, earlier = time.monotonic(), earlier | _walk(tool_env, [top, *above], FAR)[0]
+    at, earlier = _deep_scans.get(key, (0.0, set()))
+    if deep and (above or not is_whole) and not (at and time.monotonic() < at + _DEEP_SCAN_SECONDS):
+        at, earlier = time.monotonic(), earlier | _walk(tool_env, [top, *above], DEEP_SCAN)[0]
     # A file that was found once stays known, even if new files push it past the scan's limit.
     found |= earlier
     if key[1]:
-        _remember(_far, key, (at, found))
+        _remember(_deep_scans, key, (at, found))
     links = (home / name for name in _LINKED_FROM_HOME)
     return found | {p for p in links if (to := disk.real(p)) != p and to.is_relative_to(top)}
 

@@ -34,7 +34,7 @@ _TICK = 0.2
 _STOPPING = 45
 _OUTPUT_KEPT = 24 * 3600
 
-_keepers: dict[asyncio.Task[None], asyncio.Event] = {}
+_monitors: dict[asyncio.Task[None], asyncio.Event] = {}
 
 
 @dataclass(frozen=True)
@@ -77,17 +77,17 @@ class Processes:
         if not name.isalnum():
             return None
         # The lock is tested first, because the monitor writes the ending before it releases it.
-        is_kept = self._is_kept(name)
+        is_monitored = self._is_monitored(name)
         try:
             state = ProcessState(**json.loads(disk.peek(self._file(name, "json"), OUTPUT_LIMIT)))
         except ValueError:
             return None
-        return state if state.ending or is_kept else replace(state, ending=LOST, failed=True)
+        return state if state.ending or is_monitored else replace(state, ending=LOST, failed=True)
 
     def output(self, name: str) -> str:
         return disk.peek(self._file(name, "log"), 10 * OUTPUT_LIMIT).decode(errors="replace")
 
-    def news(self) -> str:
+    def report_losses(self) -> str:
         """Reports the commands that were lost with their worker, each only once."""
         lost = [s for s in self.all() if s.ending == LOST and not self._file(s.id, "told").exists()]
         for state in lost:
@@ -107,14 +107,14 @@ class Processes:
         except OSError as error:
             raise ToolError(f"{self._folder} cannot be written: {error.strerror}.") from None
         watch, stop = LiveProcess(Capture(OUTPUT_LIMIT)), asyncio.Event()
-        keeper = asyncio.create_task(self._keep(state, lock, launch, watch, stop))
-        _keepers[keeper] = stop
-        keeper.add_done_callback(_keepers.pop)
+        monitor = asyncio.create_task(self._monitor(state, lock, launch, watch, stop))
+        _monitors[monitor] = stop
+        monitor.add_done_callback(_monitors.pop)
         started = asyncio.ensure_future(watch.started.wait())
-        await asyncio.wait([keeper, started], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([monitor, started], return_when=asyncio.FIRST_COMPLETED)
         started.cancel()
-        if keeper.done():
-            keeper.result()
+        if monitor.done():
+            monitor.result()
 
     async def wait(
         self, name: str, seconds: float, interrupt: asyncio.Event | None = None
@@ -147,8 +147,8 @@ class Processes:
     def _admit(self, state: ProcessState) -> BinaryIO:
         top = self._tool_env.settings.folder("background")
         self._folder.mkdir(exist_ok=True)
-        with (top / "lock").open("wb") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with (top / "lock").open("wb") as admission_lock:
+            fcntl.flock(admission_lock, fcntl.LOCK_EX)
             if sum(not other.ending for other in self.all()) >= MOST_RUNNING:
                 raise ToolError(
                     f"{MOST_RUNNING} background commands are running, which is the limit. "
@@ -162,7 +162,7 @@ class Processes:
             self._save(state)
         return lock
 
-    async def _keep(
+    async def _monitor(
         self,
         state: ProcessState,
         lock: BinaryIO,
@@ -180,7 +180,7 @@ class Processes:
                 # The output is copied first, so that a reader who sees "listening" in it also finds
                 # the address.
                 output = watch.output.copy() if shown != watch.output.size else None
-                state = await self._with_news(state, launch)
+                state = await self._with_network_status(state, launch)
                 if output is not None:
                     shown = output.size
                     await asyncio.to_thread(self._show, state.id, launch, output)
@@ -206,14 +206,16 @@ class Processes:
             with suppress(OSError):
                 await asyncio.to_thread(self._save, ended)
 
-    async def _with_news(self, state: ProcessState, launch: CommandLaunch) -> ProcessState:
-        news = await launch.network_news()
+    async def _with_network_status(
+        self, state: ProcessState, launch: CommandLaunch
+    ) -> ProcessState:
+        status = await launch.network_status()
         await launch.audit()
-        news = news and run_masker(self._tool_env).text(news)
-        if news != state.network:
+        status = status and run_masker(self._tool_env).text(status)
+        if status != state.network:
             with suppress(OSError):
-                await asyncio.to_thread(self._save, replace(state, network=news))
-        return replace(state, network=news)
+                await asyncio.to_thread(self._save, replace(state, network=status))
+        return replace(state, network=status)
 
     def _show(self, name: str, launch: CommandLaunch, output: Capture) -> None:
         text = launch.own_output(output.text(self._tool_env.settings))
@@ -229,7 +231,7 @@ class Processes:
             data = text.encode(errors="replace")
             disk.write_in(folder, path.name, data, mode=0o600, durable=durable)
 
-    def _is_kept(self, name: str) -> bool:
+    def _is_monitored(self, name: str) -> bool:
         try:
             with self._file(name, "lock").open("rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -246,7 +248,7 @@ def new_name() -> str:
 
 
 @shutdown.at_shutdown
-async def _stop_keeping() -> None:
-    for stop in _keepers.values():
+async def _stop_monitors() -> None:
+    for stop in _monitors.values():
         stop.set()
-    await asyncio.gather(*_keepers, return_exceptions=True)
+    await asyncio.gather(*_monitors, return_exceptions=True)

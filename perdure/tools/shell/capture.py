@@ -22,7 +22,7 @@ class Capture:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._room = limit // 2 + _MARGIN
+        self._capacity = limit // 2 + _MARGIN
         self._head = bytearray()
         self._tail = bytearray()
         self._size = 0
@@ -44,9 +44,9 @@ class Capture:
 
     def add(self, data: bytes) -> None:
         self._size += len(data)
-        self._head += data[: self._room - len(self._head)]
+        self._head += data[: self._capacity - len(self._head)]
         self._tail += data
-        del self._tail[: -2 * self._room]
+        del self._tail[: -2 * self._capacity]
 
     def text(self, settings: Settings) -> str:
         encoding, doubt = self._encoding(settings)
@@ -56,8 +56,8 @@ class Capture:
             return _plain(encoding.decode(bytes(self._tail))) + doubt
         mask, half = settings.masker().text, self._limit // 2
         head = mask(encoding.decode(bytes(self._head)))
-        tail = mask(encoding.decode(bytes(self._tail[-self._room :])))
-        if self._size > self._room:
+        tail = mask(encoding.decode(bytes(self._tail[-self._capacity :])))
+        if self._size > self._capacity:
             head, tail = head[:-_MARGIN], tail[_MARGIN:]
         head, tail = head[:half], tail[-half:]
         if (end := head.rfind("\n")) > len(head) // 2:
@@ -71,7 +71,7 @@ class Capture:
         """Returns the output's encoding, and a note to append if that is unknown."""
         kept = self._tail
         if self.truncated:  # Either cut may lie inside a character.
-            kept = self._head.rstrip(_HIGH) + self._tail[-self._room :].lstrip(_HIGH)
+            kept = self._head.rstrip(_HIGH) + self._tail[-self._capacity :].lstrip(_HIGH)
         try:
             default = None if kept.isascii() else settings.config().encoding
             return charsets.identify(io.BytesIO(kept), None, default), ""

@@ -72,7 +72,7 @@ def prepare(call: Invocation) -> LaunchData:
         raise ToolError(
             f"The workspace {tool_env.workspace} cannot be used. Check that the folder exists."
         )
-    storage.room(tool_env.settings)
+    storage.capacity(tool_env.settings)
     return {
         "record": call.effect_id or random_id(),
         "supervised": supervision.is_supervised(tool_env),
@@ -109,7 +109,7 @@ class CommandLaunch:
                 shell_argv(script) if is_local else first_of(("bash", "sh"), "-c", "--", script)
             )
         self.env = bubblewrap.environment(tool_env) if is_local else client_environment(tool_env)
-        self._errand: remote.RemoteOperation | None = None
+        self._operation: remote.RemoteOperation | None = None
         self._journal: Path | None = None
         self._mounted: dict[Path, tuple[int, int]] = {}
         self._audited: dict[str, bool] = {}
@@ -128,10 +128,10 @@ class CommandLaunch:
     def _on_another_host(self, script: Sequence[str]) -> None:
         task = {"argv": script, "variables": UNATTENDED, "mark": random_id()}
         seconds = self.seconds + _LATE
-        self._errand = remote.RemoteOperation(
+        self._operation = remote.RemoteOperation(
             self.tool_env, self.backend, "run", seconds=seconds, **task
         )
-        self._argv, self._clean_up = self._errand.argv, self._errand.clean_up
+        self._argv, self._clean_up = self._operation.argv, self._operation.clean_up
 
     def _with_supervisor(self, script: Sequence[str], author: CallAuthor | None) -> None:
         tool_env = self.tool_env
@@ -171,11 +171,11 @@ class CommandLaunch:
 
         Raises OutcomeUnknown if a remote host stops responding.
         """
-        errand = self._errand
+        operation = self._operation
         streams = {
             "limit": OUTPUT_LIMIT,
-            "stdin": errand.stdin if errand else None,
-            "merge_stderr": errand is None,
+            "stdin": operation.stdin if operation else None,
+            "merge_stderr": operation is None,
         } | streams
         async with self._answering:
             finished = await (self._sandbox.run if self._sandbox else run_program)(
@@ -185,16 +185,16 @@ class CommandLaunch:
                 timeout=self.seconds,
                 interrupt=interrupt,
                 settings=self.tool_env.settings,
-                tethered=errand is not None,
+                tethered=operation is not None,
                 clean_up=self._clean_up,
                 watch=watch,
                 **streams,
             )
         self._was_stopped = finished.interrupted or finished.timed_out
-        if errand is None:
+        if operation is None:
             return finished
         try:
-            code = errand.answer(finished.last_line, finished.errors)
+            code = operation.answer(finished.last_line, finished.errors)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error.strerror}.") from None
         return replace(finished, exit_code=code, output=self.own_output(finished.output))
@@ -221,7 +221,7 @@ class CommandLaunch:
             for note in refusals if self._journal else ():
                 await audit.refusal(note.text)
 
-    async def network_news(self) -> str:
+    async def network_status(self) -> str:
         """Describes a running background command's servers and refused hosts, for the model."""
         if self._sandbox is None:
             return ""
@@ -255,7 +255,7 @@ class CommandLaunch:
 
     def own_output(self, output: str) -> str:
         """Returns the output without the answer that a remote host appends."""
-        return self._errand.before_answer(output) if self._errand else output
+        return self._operation.before_answer(output) if self._operation else output
 
     def settle(self) -> list[ChangeNote]:
         """Stores the record of the command's changes, and returns the notes for the model.
@@ -263,14 +263,16 @@ class CommandLaunch:
         This does blocking I/O.
         """
         self._record_refusals()
-        told = notes.for_model(self.tool_env, self._sandbox.traffic) if self._sandbox else ""
+        network_note = (
+            notes.for_model(self.tool_env, self._sandbox.traffic) if self._sandbox else ""
+        )
         found = self.store_changes()
         if self._journal:
             try:
                 found = self._review(self._journal.name.partition(".")[2], found)
             except (OSError, ValueError, EOFError) as error:
                 found.append(ChangeNote(f"Its changes could not be checked: {error}.", True))
-        return [*found, *([ChangeNote(told, False)] if told else [])]
+        return [*found, *([ChangeNote(network_note, False)] if network_note else [])]
 
     def _review(self, name: str, found: list[ChangeNote]) -> list[ChangeNote]:
         """Rolls the command back if it was refused a file, and tracks the files that it moved."""
@@ -318,7 +320,7 @@ class CommandLaunch:
         try:
             if self._journal:
                 return finalize.seal(self.tool_env.settings, self._journal)
-            return [] if self._errand else self._list_differences()
+            return [] if self._operation else self._list_differences()
         except OSError as error:
             # The command has run. Raising would lose its result, or claim that it did nothing.
             return [ChangeNote(f"The record of its changes could not be stored: {error}.", True)]

@@ -64,14 +64,14 @@ def commands(script: str, depth: int = 0) -> list[ShellCommand]:
     root = Parser(_BASH).parse(source).root_node
     plain = not root.has_error and not re.search(r"[\x00-\x08\x0b-\x1f\x7f]", script)
     found = [whole] if root.has_error else []
-    leaves, room = [], _MOST_TEXT
+    leaves, space_left = [], _MOST_TEXT
     for node, redirects in _walk(root):
-        if room < 0:
+        if space_left < 0:
             plain = False
             break
         plain = plain and _is_transparent(node)
         if node.type in _COMMANDS:
-            room -= node.end_byte - node.start_byte
+            space_left -= node.end_byte - node.start_byte
             found += _spell_out(_words(node, redirects, source), depth)
         for hidden in _unparsed_scripts(node):
             plain = False
@@ -91,14 +91,12 @@ def _walk(root: Node) -> Iterator[tuple[Node, list[Node]]]:
         yield node, redirects
         children = node.children
         # The grammar hangs the redirection in `a && b >x` on the list, though it is b's.
-        fallback_model = (
-            children[-1] if node.type in ("list", "pipeline", "negated_command") else None
-        )
+        redirected = children[-1] if node.type in ("list", "pipeline", "negated_command") else None
         if node.type == "redirected_statement":
-            fallback_model = node.child_by_field_name("body")
+            redirected = node.child_by_field_name("body")
             redirects = [*(child for child in children if child.type in _REDIRECTS), *redirects]
         pending += [
-            (child, redirects if child == fallback_model else []) for child in reversed(children)
+            (child, redirects if child == redirected else []) for child in reversed(children)
         ]
 
 

@@ -16,7 +16,13 @@ from perdure.config.settings import Settings
 from perdure.registry.built_in import built_in
 from perdure.tools.base import ToolEnvironment, ToolError
 from perdure.tools.shell.capture import Capture
-from perdure.tools.shell.process_tree import GRACE, MARK, ProcessRecord, end_tree, reap_orphans
+from perdure.tools.shell.process_tree import (
+    GRACE,
+    TRACKING_VARIABLE,
+    ProcessRecord,
+    end_tree,
+    reap_orphans,
+)
 
 __all__ = [
     "OUTPUT_LIMIT",
@@ -137,7 +143,7 @@ async def run_program(
             lambda: listener,
             *argv,
             cwd=cwd,
-            env={**env, "PWD": str(cwd), MARK: record.mark},
+            env={**env, "PWD": str(cwd), TRACKING_VARIABLE: record.tracking_id},
             stdin=DEVNULL if stdin is None else PIPE,
             stdout=PIPE,
             stderr=STDOUT if merge_stderr else PIPE,
@@ -225,7 +231,7 @@ async def _finish(
 
 def _clean_up(pid: int | None, record: ProcessRecord, *, whole_tree: bool) -> None:
     if whole_tree:
-        end_tree(pid, record.mark)
+        end_tree(pid, record.tracking_id)
     elif pid and _group_exists(pid):
         end_tree(pid, None)
     record.clean_up()

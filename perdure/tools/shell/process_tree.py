@@ -15,7 +15,7 @@ from perdure.config.settings import Settings
 from perdure.core import machine
 from perdure.core.ids import random_id
 
-MARK = "PERDURE_PROCESS"
+TRACKING_VARIABLE = "PERDURE_PROCESS"
 """The tracking variable. Descendants inherit it, which identifies those that left the session."""
 
 GRACE = 2.0
@@ -35,9 +35,9 @@ class ProcessRecord:
     def __init__(
         self, settings: Settings, clean_up: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> None:
-        self.mark = random_id()
+        self.tracking_id = random_id()
         self._clean_up, self._env = list(clean_up), env or {}
-        self._path = settings.folder(_FOLDER) / self.mark
+        self._path = settings.folder(_FOLDER) / self.tracking_id
         self._file = self._path.open("xb", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         if clean_up:  # This is written before the program starts, since its worker may then die.
@@ -100,12 +100,12 @@ def _run(argv: Sequence[str], env: Mapping[str, str]) -> None:
             )
 
 
-def end_tree(session: int | None, mark: str | None) -> bool:
+def end_tree(session: int | None, tracking_id: str | None) -> bool:
     """Ends a session, the processes with this tracking id, and the descendants of both.
 
     This blocks until they have ended.
     """
-    members = _members(session, mark, set())
+    members = _members(session, tracking_id, set())
     if not members:
         return False
     for process in members:
@@ -114,7 +114,7 @@ def end_tree(session: int | None, mark: str | None) -> bool:
     _wait(members, GRACE)
     deadline = time.monotonic() + GRACE
     # The members are listed again each time, since a process may fork while it is being ended.
-    while (members := _members(session, mark, members)) and time.monotonic() < deadline:
+    while (members := _members(session, tracking_id, members)) and time.monotonic() < deadline:
         for process in members:
             with suppress(psutil.Error):
                 process.kill()
@@ -123,7 +123,7 @@ def end_tree(session: int | None, mark: str | None) -> bool:
 
 
 def _members(
-    session: int | None, mark: str | None, known: set[psutil.Process]
+    session: int | None, tracking_id: str | None, known: set[psutil.Process]
 ) -> set[psutil.Process]:
     children: dict[int, list[psutil.Process]] = {}
     pending = []
@@ -134,7 +134,7 @@ def _members(
             if (
                 process in known
                 or os.getsid(pid) == session
-                or (mark and process.environ().get(MARK) == mark)
+                or (tracking_id and process.environ().get(TRACKING_VARIABLE) == tracking_id)
             ):
                 pending.append(process)
     members = set()

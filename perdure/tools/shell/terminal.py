@@ -52,7 +52,7 @@ OTHER_EFFECTS = "Whatever it did outside the workspace, as over the network, is 
 
 _MOST_TEXT = 2_000_000
 _RECORDING_TIME = 60
-_FIRST_LOOK = 0.5
+_STARTUP_SECONDS = 0.5
 """Seconds for which a background command is watched, so that a mistyped one shows at once."""
 _NO_NETWORK = re.compile(r"(?i)network is unreachable|resolve host|name resolution|EAI_AGAIN")
 
@@ -97,14 +97,14 @@ class CommandTool(TypedTool[Args]):
             raise
         notes = await asyncio.to_thread(ready.settle)
         await ready.audit(notes)
-        news = await asyncio.to_thread(Processes(call.tool_env).news)
+        losses = await asyncio.to_thread(Processes(call.tool_env).report_losses)
         hint = masked = ""
         if not ready.is_rolled_back:
             hint = _about_the_sandbox(call.tool_env, finished) if ready.backend.confined else ""
             masked = await asyncio.to_thread(
                 sensitive.note, ready.tool_env, self._text(call), finished
             )
-        told = " ".join(filter(None, [*(note.text for note in notes), masked, hint, news]))
+        remarks = " ".join(filter(None, [*(note.text for note in notes), masked, hint, losses]))
         count = await asyncio.to_thread(self._count_records, call)
         script, seen = self.script(call), {}
         if isinstance(script, str):
@@ -116,7 +116,7 @@ class CommandTool(TypedTool[Args]):
             )
         shown = await asyncio.to_thread(git_output.masked, self._text(call), finished.output)
         return InvocationResult(
-            _describe(replace(finished, output=shown), ready.seconds, told),
+            _describe(replace(finished, output=shown), ready.seconds, remarks),
             {
                 "exit_code": finished.exit_code,
                 "sandboxed": ready.backend.confined,
@@ -164,7 +164,7 @@ class CommandTool(TypedTool[Args]):
         records = await asyncio.to_thread(self.records, call, receipt)
         return await asyncio.to_thread(undo.undo, call.tool_env, records, caveat)
 
-    async def let_go(self, tool_env: ToolEnvironment) -> None:
+    async def close_resources(self, tool_env: ToolEnvironment) -> None:
         if not tool_env.session_id:
             await Processes(tool_env).stop_all()
             await asyncio.to_thread(scratch.remove, tool_env)
@@ -239,15 +239,17 @@ class Terminal(CommandTool[TerminalArguments]):
         if call.interrupt.is_set():
             raise ToolError("The run was cancelled before the command started.")
         await processes.start(name, self.script(call), ready)
-        state = await processes.wait(name, _FIRST_LOOK)
-        news, output = await asyncio.to_thread(lambda: (processes.news(), processes.output(name)))
+        state = await processes.wait(name, _STARTUP_SECONDS)
+        losses, output = await asyncio.to_thread(
+            lambda: (processes.report_losses(), processes.output(name))
+        )
         status = str(state)
         if not state.ending:
-            network = await ready.network_news() or _about_later_servers(ready)
+            network = await ready.network_status() or _about_later_servers(ready)
             status = f"Process {name} runs in the background. {network}"
         count = await asyncio.to_thread(self._count_records, call)
         return InvocationResult(
-            f"[{f'{news} {status}'.strip()}]\n{output}".rstrip("\n"),
+            f"[{f'{losses} {status}'.strip()}]\n{output}".rstrip("\n"),
             {
                 "process": name,
                 "sandboxed": ready.backend.confined,
@@ -323,11 +325,11 @@ def _describe(finished: ProcessResult, seconds: float, note: str) -> str:
 def _changes(tool_env: ToolEnvironment, records: list[ChangeRecord]) -> dict[str, str | None]:
     changes = {c.path: c for record in records[::-1] for c in record.changes if is_users_file(c)}
     shown: dict[str, str | None] = {}
-    room = _MOST_TEXT
+    space_left = _MOST_TEXT
     for path in own_work_first(changes)[:MOST_CHANGES]:
-        data = _content_left(tool_env, changes[path], min(room, text.LARGEST_SHOWN))
+        data = _content_left(tool_env, changes[path], min(space_left, text.LARGEST_SHOWN))
         shown[path] = None if data is None else text.shown(data)
-        room -= len(data or b"")
+        space_left -= len(data or b"")
     # Instruction files are always listed, so that they can be recorded as untrusted if untrusted
     # text may have influenced the command.
     instructions = filter(is_instruction_file, changes) if tool_env.instruction_globs else ()

@@ -41,7 +41,7 @@ EXTRACT_SECONDS = 60.0
 
 _ACCEPT = "text/html,text/markdown,application/pdf,application/json,text/*;q=0.9,*/*;q=0.5"
 _BINARY_TYPE = re.compile(r"image/(?!svg)|audio/|video/|font/|application/g?zip\b", re.I)
-_OF_AN_ERROR = 2000
+_LONGEST_ERROR_TEXT = 2000
 
 
 class FetchArgs(Arguments):
@@ -61,11 +61,13 @@ class WebFetch(TypedTool[FetchArgs]):
     async def run(self, call: Invocation) -> InvocationResult:
         response = await self._get(call, web_address(self.args(call).url))
         if not response.ok:
-            said = ""
+            excerpt = ""
             with suppress(ToolError):
-                said = "\n" + as_data(response.url, (await _text(call, response))[:_OF_AN_ERROR])
+                excerpt = "\n" + as_data(
+                    response.url, (await _text(call, response))[:_LONGEST_ERROR_TEXT]
+                )
             return InvocationResult(
-                f"The server answered with {response.status}.{said}", is_error=True
+                f"The server answered with {response.status}.{excerpt}", is_error=True
             )
         text, notes = await _text(call, response), []
         if response.truncated:
@@ -79,8 +81,8 @@ class WebFetch(TypedTool[FetchArgs]):
     async def _get(self, call: Invocation, url: str) -> http.Response:
         from perdure.tools.web.transport import CheckedTransport
 
-        reach = await asyncio.to_thread(HostRules.of, call.tool_env, self._resolve)
-        require_no_secret(reach.masker, url)
+        rules = await asyncio.to_thread(HostRules.of, call.tool_env, self._resolve)
+        require_no_secret(rules.masker, url)
         try:
             response = await http.send(
                 "GET",
@@ -89,7 +91,7 @@ class WebFetch(TypedTool[FetchArgs]):
                 timeout=FETCH_SECONDS,
                 limit=LARGEST,
                 follow_redirects=True,
-                transport=CheckedTransport(reach),
+                transport=CheckedTransport(rules),
             )
         except (http.NotSent, http.NoAnswer) as error:
             raise ToolError(str(error)) from None

@@ -94,8 +94,8 @@ async def _ask(engine: SearchEngine, query: Query) -> http.Response:
         raise ToolUnavailable(str(error)) from None
     if not response.ok:
         status = response.status
-        said = f"{engine.title} answered with {status}. {engine.fixes.get(status, '')}".strip()
-        raise (ToolUnavailable if status == 429 or status >= 500 else ToolError)(said)
+        message = f"{engine.title} answered with {status}. {engine.fixes.get(status, '')}".strip()
+        raise (ToolUnavailable if status == 429 or status >= 500 else ToolError)(message)
     return response
 
 

@@ -16,22 +16,22 @@ _CONNECT_SECONDS = 10
 
 
 class CheckedTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, reach: HostRules) -> None:
-        self._reach = reach
+    def __init__(self, rules: HostRules) -> None:
+        self._rules = rules
         self._opened: list[httpx2.AsyncBaseTransport] = []
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, name = request.url, request.url.raw_host.decode()
         try:
-            require_no_secret(self._reach.masker, str(url))
+            require_no_secret(self._rules.masker, str(url))
             port = url.port or (443 if url.scheme == "https" else 80)
-            find = self._reach.route if url.scheme == "https" else self._reach.addresses
+            find = self._rules.route if url.scheme == "https" else self._rules.addresses
             route = await find(name, port)
         except ToolRefused as error:
             before = f"It redirects to {http.describe(str(url))}. " if self._opened else ""
             await audit.address(str(url), refused=True)
             await audit.refusal(f"{before}{error}")
-            raise http.NotSent(self._reach.masker.text(f"{before}{error}")) from None
+            raise http.NotSent(self._rules.masker.text(f"{before}{error}")) from None
         if isinstance(route, Proxy):
             self._opened.append(through := Transport())
             return await through.handle_async_request(request)

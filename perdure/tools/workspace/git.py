@@ -270,8 +270,8 @@ def run(
     except subprocess.TimeoutExpired:
         raise OSError(f"`git {arguments[0]}` took more than {seconds} s") from None
     if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").split())
-        raise OSError(f"`git {arguments[0]}` says: {said[-500:].rstrip('.')}")
+        errors = " ".join(done.stderr.decode(errors="replace").split())
+        raise OSError(f"`git {arguments[0]}` says: {errors[-500:].rstrip('.')}")
     return done.stdout
 
 

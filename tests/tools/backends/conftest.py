@@ -9,4 +9,4 @@ async def bench(tmp_path):
     bench = Workbench(tmp_path.resolve())
     bench.change(run_id="run")
     yield bench
-    await Terminal().let_go(bench.tool_env)
+    await Terminal().close_resources(bench.tool_env)

@@ -42,13 +42,13 @@ async def test_it_belongs_to_its_run_and_ends_with_it(bench):
     _, name = await start(bench, "sleep 600")
     for other in ({"run_id": "other"}, {"run_id": "run", "principal": "eve"}):
         bench.change(**other)
-        await Terminal().let_go(bench.tool_env)
+        await Terminal().close_resources(bench.tool_env)
         with pytest.raises(ToolError, match="no process"):
             await process(bench, "kill", name)
     await until(lambda: sleepers(bench.root))
 
     bench.change(principal="owner")
-    await Terminal().let_go(bench.tool_env)
+    await Terminal().close_resources(bench.tool_env)
     assert "was killed" in await process(bench, "list") and not sleepers(bench.root)
 
 
@@ -75,7 +75,7 @@ async def test_an_undo_ends_it_and_restores_what_it_wrote(bench):
 async def test_in_a_session_it_outlives_the_turn_and_an_undo_spares_a_persons_edits(bench):
     bench.change(session_id="session")
     done, _ = await start(bench, "sleep 600")
-    await Terminal().let_go(bench.tool_env)
+    await Terminal().close_resources(bench.tool_env)
     bench.change(run_id="next turn")
     assert "has been running" in await process(bench, "list")
     bench.put("mine", "by hand")

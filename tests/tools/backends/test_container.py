@@ -90,7 +90,7 @@ async def test_tmp_is_the_same_for_a_run_and_goes_to_the_trash_with_it(bench, ca
     [source] = {mounts(words)[0][1] for words in calls() if words[0] == "run"}
     (scratch := Path(source.removeprefix("source="))).joinpath("moved").write_text("only copy")
 
-    await Terminal().let_go(bench.tool_env)
+    await Terminal().close_resources(bench.tool_env)
 
     assert not scratch.exists()
     assert [each.read_text() for each in bench.home.glob("trash/run/*/tmp/*")] == ["only copy"]

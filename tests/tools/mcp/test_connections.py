@@ -36,8 +36,8 @@ async def tool_env(tmp_path):
 
 
 async def run(tool_env, name, **arguments):
-    shelf = await asyncio.to_thread(mcp.shelf, tool_env.settings, None, fresh=False)
-    [tool] = (tool for tool in shelf.tools["s"] if tool.spec.name == f"s__{name}")
+    external = await asyncio.to_thread(mcp.load_tools, tool_env.settings, None, fresh=False)
+    [tool] = (tool for tool in external.tools["s"] if tool.spec.name == f"s__{name}")
     return await tool.run(Invocation(tool_env, tool.parse(arguments)))
 
 
@@ -74,22 +74,22 @@ def test_a_server_that_is_missing_or_hangs_holds_up_no_other_and_is_reaped(serve
         s=served.config,
     )
 
-    shelf = mcp.shelf(settings, None, fresh=False)
+    external = mcp.load_tools(settings, None, fresh=False)
 
-    assert list(shelf.tools) == ["s"]
-    assert "within 1s" in shelf.trouble["hangs"] and "not found" in shelf.trouble["gone"]
-    assert mcp.shelf(settings, None, fresh=False).trouble == shelf.trouble
+    assert list(external.tools) == ["s"]
+    assert "within 1s" in external.problems["hangs"] and "not found" in external.problems["gone"]
+    assert mcp.load_tools(settings, None, fresh=False).problems == external.problems
     pids = (tmp_path / "pids").read_text().split()
     assert len(pids) == 2 and all(is_gone(int(pid)) for pid in pids)
 
 
 def test_a_kept_list_needs_neither_the_server_nor_the_sdk(served):
-    mcp.shelf(configure(s=served.config), None, fresh=False)
+    mcp.load_tools(configure(s=served.config), None, fresh=False)
     (served.folder / "token").write_text("another")
-    assert "401" in mcp.shelf(Settings(), None, fresh=True).trouble["s"]
+    assert "401" in mcp.load_tools(Settings(), None, fresh=True).problems["s"]
     script = (
         "import sys; from perdure.tools import mcp; from perdure.config.settings import Settings;"
-        "assert mcp.shelf(Settings(), None, fresh=False).tools['s'];"
+        "assert mcp.load_tools(Settings(), None, fresh=False).tools['s'];"
         "assert 'mcp' not in sys.modules"
     )
 
@@ -147,14 +147,14 @@ async def test_each_principal_has_a_connection_and_it_closes_when_idle(
     configure(s=served.config)
     for each in (tool_env, tool_env, other := replace(tool_env, principal="other")):
         await run(each, "find", title="a")
-    assert len(pool._held) == 2
+    assert len(pool._pool) == 2
 
-    await pool.let_go(other)
-    await pool.let_go(tool_env)
+    await pool.close_resources(other)
+    await pool.close_resources(tool_env)
     monkeypatch.setattr(pool, "IDLE_SECONDS", 0.05)
     await run(tool_env, "find", title="a")
 
-    await eventually(lambda: not pool._held)
+    await eventually(lambda: not pool._pool)
 
 
 async def test_odd_names_reach_the_server_as_it_wrote_them(tool_env, served):

@@ -62,14 +62,14 @@ class SandboxProxy:
             else:
                 await listeners.serve(listener, partial(self._serve, namespace))
 
-    async def _forward(self, name: str, port: int, near: Streams) -> None:
+    async def _forward(self, name: str, port: int, client: Streams) -> None:
         with suppress(ToolRefused):
-            await streams.join(near, (await self._egress.connect(name, port))[0])
+            await streams.join(client, (await self._egress.connect(name, port))[0])
 
-    async def _serve(self, namespace: Namespace, near: Streams) -> None:
-        parser, writer = h11.Connection(h11.SERVER), near[1]
+    async def _serve(self, namespace: Namespace, client: Streams) -> None:
+        parser, writer = h11.Connection(h11.SERVER), client[1]
         try:
-            request = await _next_event(parser, near[0])
+            request = await _next_event(parser, client[0])
             if not isinstance(request, h11.Request):
                 return None
             name, port = _destination(request)
@@ -77,9 +77,11 @@ class SandboxProxy:
             if is_loopback(name) and not self._egress.allows(name, port):
                 # This is for the command's own server, from a client that ignores NO_PROXY.
                 own = SocketAddress(name if hosts.address_in(name) else "127.0.0.1", port)
-                far, upstream = await namespace.connect(own), None
+                remote, upstream = await namespace.connect(own), None
             else:
-                far, upstream = await self._egress.connect(name, port, is_plain_http=not is_tunnel)
+                remote, upstream = await self._egress.connect(
+                    name, port, is_plain_http=not is_tunnel
+                )
         except (h11.ProtocolError, ValueError, BadValue):
             return _decline(writer, "400 Bad Request", "This proxy serves CONNECT and http://.")
         except ToolRefused as error:
@@ -88,13 +90,13 @@ class SandboxProxy:
             return _decline(writer, "502 Bad Gateway", str(error))
         if is_tunnel:
             writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            far[1].write(parser.trailing_data[0])
-            return await streams.join(near, far)
-        with closing(far[1]):
+            remote[1].write(parser.trailing_data[0])
+            return await streams.join(client, remote)
+        with closing(remote[1]):
             head = _rewritten(request, name, port, upstream)
-            sending = asyncio.create_task(_send_one_request(head, parser, near[0], far[1]))
+            sending = asyncio.create_task(_send_one_request(head, parser, client[0], remote[1]))
             try:
-                await streams.copy(far[0], writer)
+                await streams.copy(remote[0], writer)
             finally:
                 sending.cancel()
 

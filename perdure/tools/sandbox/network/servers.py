@@ -73,7 +73,7 @@ class Servers:
         self._file = self._folder / f"{namespace.pid}.json"
         self._inside: dict[tuple[Namespace, SocketAddress], list[asyncio.Server]] = {}
         self._outside: dict[SocketAddress, asyncio.Server] = {}
-        self._turn, self._is_closed = asyncio.Lock(), False
+        self._lock, self._is_closed = asyncio.Lock(), False
         self._save()
 
     @property
@@ -82,16 +82,16 @@ class Servers:
 
     async def refresh(self) -> None:
         """Updates the relays for servers that have started or stopped. Raises OSError."""
-        async with self._turn:
+        async with self._lock:
             if self._is_closed:
                 return
             if self._inside or any(self._folder.glob("*.json")):
-                await self._bring_in(await asyncio.to_thread(self._servers_of_others))
+                await self._relay_other_servers(await asyncio.to_thread(self._servers_of_others))
             if self._is_background:
                 await self._publish(await asyncio.to_thread(self._entry.servers))
 
     async def close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             self._is_closed = True
             self._file.unlink(missing_ok=True)
 
@@ -106,7 +106,9 @@ class Servers:
             return {port: at for port, at in found.items() if port not in again.get(at[0], {port})}
         return found
 
-    async def _bring_in(self, wanted: dict[int, tuple[Namespace, SocketAddress]]) -> None:
+    async def _relay_other_servers(
+        self, wanted: dict[int, tuple[Namespace, SocketAddress]]
+    ) -> None:
         entry = self._entry
         for gone in self._inside.keys() - wanted.values():
             for server in self._inside.pop(gone):
@@ -139,9 +141,11 @@ class Servers:
             forward = partial(self._forward_for_owner, endpoint)
             self._outside[endpoint] = await self._listeners.serve(listener, forward)
 
-    async def _forward_for_owner(self, endpoint: SocketAddress, near: Streams) -> None:
-        if await asyncio.to_thread(_may_be_owner, self._tool_env, near[1].get_extra_info("socket")):
-            await _forward(self._entry.namespace, endpoint, near)
+    async def _forward_for_owner(self, endpoint: SocketAddress, client: Streams) -> None:
+        if await asyncio.to_thread(
+            _may_be_owner, self._tool_env, client[1].get_extra_info("socket")
+        ):
+            await _forward(self._entry.namespace, endpoint, client)
 
     def _save(self) -> None:
         if self._is_background:
@@ -159,8 +163,8 @@ def on_host_network(tool_env: ToolEnvironment) -> Iterator[None]:
     Such a command could connect to another run's server.
     """
     (folder := scratch.own_folder(tool_env) / _FOLDER).mkdir(parents=True, exist_ok=True)
-    with (path := folder / f"{random_id()}{_ON_HOST}").open("wb") as mark:
-        fcntl.flock(mark, fcntl.LOCK_EX)
+    with (path := folder / f"{random_id()}{_ON_HOST}").open("wb") as lock_file:
+        fcntl.flock(lock_file, fcntl.LOCK_EX)
         try:
             yield
         finally:
@@ -181,8 +185,8 @@ def _may_be_owner(tool_env: ToolEnvironment, connection: socket.socket) -> bool:
 
 def _is_locked(file: Path) -> bool:
     try:
-        with file.open("rb") as mark:
-            fcntl.flock(mark, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with file.open("rb") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
@@ -207,8 +211,8 @@ def _entries(files: Iterable[Path]) -> Iterator[_Entry]:
                 yield _Entry(namespace, set(relayed), dict(published))
 
 
-async def _forward(namespace: Namespace, endpoint: SocketAddress, near: Streams) -> None:
-    await streams.join(near, await namespace.connect(endpoint))
+async def _forward(namespace: Namespace, endpoint: SocketAddress, client: Streams) -> None:
+    await streams.join(client, await namespace.connect(endpoint))
 
 
 def _host_listener(settings: Settings, port: int) -> socket.socket:

@@ -50,10 +50,10 @@ class Listeners:
         return task.add_done_callback(lambda _: writer.close())
 
 
-async def join(near: Streams, far: Streams) -> None:
-    """Copies both ways until both have ended, and closes `far`."""
-    with closing(far[1]):
-        await asyncio.gather(copy(near[0], far[1]), copy(far[0], near[1]))
+async def join(client: Streams, remote: Streams) -> None:
+    """Copies both ways until both have ended, and closes `remote`."""
+    with closing(remote[1]):
+        await asyncio.gather(copy(client[0], remote[1]), copy(remote[0], client[1]))
 
 
 async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -47,9 +47,9 @@ Otherwise deleting a tree could take minutes.
 
 
 class Journal:
-    def __init__(self, folder: Path, workspace: str, room: int) -> None:
+    def __init__(self, folder: Path, workspace: str, capacity: int) -> None:
         """`capacity` is how many bytes may be saved."""
-        self.folder, self._workspace, self._room = folder, workspace, room
+        self.folder, self._workspace, self._capacity = folder, workspace, capacity
         self._log = os.open(folder / JOURNAL_LOG, os.O_WRONLY | os.O_APPEND)
         fcntl.flock(self._log, fcntl.LOCK_EX)
         self._latest: dict[str, FileChange] = {}
@@ -173,7 +173,7 @@ class Journal:
     def shown(self, path: str) -> str:
         return path.removeprefix(f"{self._workspace}/")
 
-    def mark_alive(self) -> None:
+    def touch_log(self) -> None:
         """Touches the log.
 
         After a kill, its time shows until when the command could have written.
@@ -185,8 +185,8 @@ class Journal:
             os.fdatasync(self._log)
             self._synced_at = time.monotonic()
 
-    def require_room(self, path: str, size: int, *, is_copy: bool) -> None:
-        if size > self._room:
+    def require_space(self, path: str, size: int, *, is_copy: bool) -> None:
+        if size > self._capacity:
             why = "the undo data would pass its limit, `retention.undo_size`"
         elif is_copy and shutil.disk_usage(self.folder).free - size < FREE_SPACE_KEPT:
             why = "the disk of Perdure's home is too full"
@@ -288,19 +288,19 @@ class Journal:
         is copied.
         """
         size, saved = target.existing().st_size, self._saved(change)
-        self.require_room(target.path, size, is_copy=False)
+        self.require_space(target.path, size, is_copy=False)
         if may_link:
             with suppress(OSError):  # On another file system, it is copied.
                 os.link(target.name, saved, src_dir_fd=target.folder, follow_symlinks=False)
         if not saved.exists():
-            self.require_room(target.path, size, is_copy=True)
+            self.require_space(target.path, size, is_copy=True)
             with disk.open_in(target.folder, target.name) as content, open(saved, "wb") as copy:
                 shutil.copyfileobj(content, copy)
                 if self._saved_count < _SYNCED_SINGLY:
                     copy.flush()
                     os.fdatasync(copy)
         change.is_saved = True
-        self._room -= size
+        self._capacity -= size
         self._saved_count += 1
 
     def _unsave(self, changes: list[FileChange]) -> None:
@@ -311,7 +311,7 @@ class Journal:
         for change in changes:
             self._saved(change).unlink(missing_ok=True)
             if change.before:
-                self._room += change.before.size * change.is_saved
+                self._capacity += change.before.size * change.is_saved
                 self._unsaved[change.before.inode].append(change)
             change.is_saved = False
 

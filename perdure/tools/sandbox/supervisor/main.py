@@ -92,7 +92,7 @@ class CommandSupervisor:
                 return
             if self._journal.open_files and time.monotonic() > next_tick:
                 next_tick = time.monotonic() + _TICK_MS / 1000
-                self._journal.mark_alive()
+                self._journal.touch_log()
                 self._operations.check_open_files()
 
     def finish(self) -> None:
@@ -137,7 +137,7 @@ def main() -> None:
     Its arguments are the settings as JSON, then the sandbox's command line.
     """
     settings, sandbox = json.loads(sys.argv[1]), Sandbox(sys.argv[2:])
-    journal = Journal(Path(settings["journal"]), settings["roots"][0], settings["room"])
+    journal = Journal(Path(settings["journal"]), settings["roots"][0], settings["capacity"])
     rules = Rules(journal, settings["roots"], **settings["rules"])
     # Until there is a handler, this signal ends the process, and the sandbox dies with it.
     kernel.signal_when_parent_dies(signal.SIGTERM)

@@ -188,7 +188,7 @@ class Operations:
         for path in self._journal.paths_of(inode):
             if why := self._rules.content_problem(path):
                 with suppress(OSError):
-                    self._take_back(path, why)
+                    self._set_aside(path, why)
 
     def check_open_files(self) -> None:
         """Checks git's config files while they are open, since the user's git may read them."""
@@ -196,7 +196,7 @@ class Operations:
             if any(map(self._rules.is_read_by_git, self._journal.paths_of(inode))):
                 self.check_content(inode)
 
-    def _take_back(self, path: str, why: str) -> None:
+    def _set_aside(self, path: str, why: str) -> None:
         parent, _, name = path.rpartition("/")
         folder = os.open(parent, os.O_PATH | os.O_DIRECTORY)
         try:
@@ -215,7 +215,7 @@ class Operations:
         status = target.existing()
         if status.st_nlink == 1 or self._journal.has_written(inode_of(status)):
             return target
-        self._journal.require_room(target.path, status.st_size, is_copy=True)
+        self._journal.require_space(target.path, status.st_size, is_copy=True)
         with self._journal.changing(target, saves=True) as outcome:
             with disk.open_in(target.folder, target.name) as content:
                 disk.write_in(target.folder, target.name, content, durable=False)

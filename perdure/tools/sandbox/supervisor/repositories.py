@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perdure.tools.workspace import git
 
-MARKS = (".git", "HEAD", "objects", "refs", "commondir")
+REPOSITORY_ENTRIES = (".git", "HEAD", "objects", "refs", "commondir")
 """The names that make a folder a work tree or a git dir."""
 
 _NEW_OBJECT = re.compile(
@@ -50,7 +50,7 @@ class Repositories:
 
         With `is_folder`, all that they hold is added or removed too.
         """
-        if is_folder or any(path.rpartition("/")[2] in MARKS for path in paths):
+        if is_folder or any(path.rpartition("/")[2] in REPOSITORY_ENTRIES for path in paths):
             self._git_dirs.clear()
             self._work_trees.clear()
 

@@ -10,7 +10,11 @@ from typing import Any, NoReturn
 
 from perdure.core import disk
 from perdure.tools.sandbox.supervisor.journal import Journal
-from perdure.tools.sandbox.supervisor.repositories import MARKS, Repositories, SharedRepository
+from perdure.tools.sandbox.supervisor.repositories import (
+    REPOSITORY_ENTRIES,
+    Repositories,
+    SharedRepository,
+)
 from perdure.tools.sensitive.instruction_rules import InstructionRules
 from perdure.tools.sensitive.write_rules import WriteRules
 from perdure.tools.workspace import contract_files, git
@@ -83,7 +87,7 @@ class Rules:
         # The new repository's config may name hooks that are about to be checked out.
         if name == ".git":
             self._configured.setdefault(folder, ())
-        elif name in MARKS and _completes_git_dir(folder, name):
+        elif name in REPOSITORY_ENTRIES and _completes_git_dir(folder, name):
             self._check_new_git_dir(folder)
         self.repositories.changed(path)
 

@@ -146,9 +146,9 @@ def _match_repositories(top: Path, changes: list[FileChange]) -> list[FileChange
 def trim(file: Path, tool_env: ToolEnvironment, spans: Collection[Span]) -> None:
     """Keeps the listings of these commands, and the content of only the files that they changed."""
     # The file notes what it was last trimmed to, so that this costs nothing the next time.
-    mark = zlib.crc32(repr(sorted(spans, key=str)).encode()) >> 1 or 1
+    trim_id = zlib.crc32(repr(sorted(spans, key=str)).encode()) >> 1 or 1
     with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=30)) as db:
-        if db.execute("PRAGMA user_version").fetchone() == (mark,):
+        if db.execute("PRAGMA user_version").fetchone() == (trim_id,):
             return
         present = {digest for (digest,) in db.execute("SELECT digest FROM blobs")}
         needed: set[str] = set()
@@ -162,7 +162,7 @@ def trim(file: Path, tool_env: ToolEnvironment, spans: Collection[Span]) -> None
             for table in ("blobs", "taken", "latest"):
                 db.executemany(f"DELETE FROM {table} WHERE digest = ?", zip(present - needed))
         db.execute("VACUUM")
-        db.execute(f"PRAGMA user_version = {mark}")
+        db.execute(f"PRAGMA user_version = {trim_id}")
 
 
 def _content_needed(

@@ -73,7 +73,7 @@ class _Differ:
         self._mask, self._top = run_masker(tool_env).text, workspace_paths.root(tool_env)
         self._trash = trash.batches(tool_env.settings, storage.run_name(tool_env))
         self._encoding = tool_env.settings.config().encoding
-        self._room, self._worktree = MOST_COMPARED, tool_env.worktree
+        self._bytes_left, self._worktree = MOST_COMPARED, tool_env.worktree
 
     def summarise(self, folder: str, changes: list[NetChange]) -> FileDiffView:
         [status, *others] = {net.status for net in changes}
@@ -116,11 +116,11 @@ class _Differ:
         sizes = [end.size for end in (net.before, net.after) if end]
         if max(sizes) > LARGEST_COMPARED:
             return f"It is too large to compare: {max(sizes):,} bytes."
-        if self._room < 0:
+        if self._bytes_left < 0:
             return f"It was not compared, as the diff has reached {MOST_COMPARED:,} bytes."
         old, new = self._before(net.links, 0), self._after(net.links, len(net.links) - 1)
         size = max(len(old or ""), len(new or ""))
-        self._room -= size
+        self._bytes_left -= size
         if size > LARGEST_COMPARED:
             return f"It is too large to compare: over {LARGEST_COMPARED:,} bytes."
         if old is None or new is None:

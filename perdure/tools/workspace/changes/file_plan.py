@@ -48,7 +48,7 @@ class FilePlan:
             except OSError as error:
                 self.left[change.path] = error.strerror or str(error)
         self._keep_work_trees()
-        self._settle()
+        self._leave_dependents()
 
     def leave(self, path: str, why: str) -> None:
         self.to_undo.pop(path, None)
@@ -188,7 +188,7 @@ class FilePlan:
         for path in [path for path in self.to_undo if f"{path}/".startswith(trees)]:
             self.leave(path, "it belongs to a repository that stays")
 
-    def _settle(self) -> None:
+    def _leave_dependents(self) -> None:
         """Leaves out of the undo whatever depends on something that is left, transitively."""
         self._origins = {
             c.moved_to: p for p, c in self.changes.items() if c.moved_to not in (None, p)

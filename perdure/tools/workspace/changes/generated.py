@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from itertools import accumulate
 
-_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_IDENTIFYING_FILES = ("pyvenv.cfg", "CACHEDIR.TAG")
 """The files that identify a virtual environment, or a folder such as Cargo's `target`."""
 
 
 def generated_folders(paths: Iterable[str]) -> dict[str, str]:
     """Maps each of these paths that lies in a generated folder to the outermost such folder."""
     parts = {path: path.split("/") for path in paths}
-    marked = {"/".join(names[:-1]) for names in parts.values() if names[-1] in _MARKS}
+    marked = {"/".join(names[:-1]) for names in parts.values() if names[-1] in _IDENTIFYING_FILES}
     found = {}
     for path, names in parts.items():
         for folder in accumulate(names[:-1], "{}/{}".format):

@@ -102,7 +102,7 @@ class Restorer:
         if before is None:
             return
 
-        def make_room() -> None:
+        def clear_path() -> None:
             if self._require_as_found(folder, name, change):
                 self._trash.take(folder, name, change.path)
 
@@ -112,7 +112,7 @@ class Restorer:
         elif _is_moved(change):
             with self._view.parent_of(temporary := _temporary_path(change)) as source:
                 os.lstat(temporary := posixpath.basename(temporary), dir_fd=source)
-                make_room()
+                clear_path()
                 os.rename(temporary, name, src_dir_fd=source, dst_dir_fd=folder)
             _set_status(folder, name, before)
         elif change.moved_to:
@@ -120,10 +120,10 @@ class Restorer:
         elif before.is_file:
             self._write_saved(folder, name, change, before)
         elif before.content:
-            make_room()
+            clear_path()
             os.symlink(before.content, name, dir_fd=folder)
         else:
-            make_room()
+            clear_path()
             os.mkfifo(name, stat.S_IMODE(before.mode), dir_fd=folder)
 
     def _write_saved(self, folder: int, name: str, change: FileChange, before: FileVersion) -> None:

@@ -71,7 +71,7 @@ def missing(settings: Settings) -> str:
     return f"Its undo data is missing from {folder}, where it stays for `retention.undo`."
 
 
-def room(settings: Settings) -> int:
+def capacity(settings: Settings) -> int:
     """Returns the bytes that a call may save.
 
     Raises ToolError if there is too little space for any.
@@ -150,7 +150,7 @@ class SavedFile:
     def write(self, data: bytes) -> None:
         packed = gzip.compress(data, compresslevel=3)
         free = shutil.disk_usage(self._settings.folder()).free - FREE_SPACE_KEPT
-        if len(packed) > min(room(self._settings), free):
+        if len(packed) > min(capacity(self._settings), free):
             raise ToolError(
                 "Nothing was written, because there is no room to save the file for undo. The "
                 f"owner must free the disk of {self._settings.home}, or raise the setting "

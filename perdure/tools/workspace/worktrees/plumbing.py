@@ -40,8 +40,8 @@ class Git:
         index: Path | None = None,
     ) -> str:
         """Returns `output` as text, without its last line end."""
-        said = self.output(*arguments, given=given, tree=tree, index=index)
-        return os.fsdecode(said).removesuffix("\n")
+        printed = self.output(*arguments, given=given, tree=tree, index=index)
+        return os.fsdecode(printed).removesuffix("\n")
 
     def output(
         self,
