@@ -7,7 +7,9 @@ import ast
 import inspect
 import json
 import re
+import sys
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
@@ -21,17 +23,37 @@ import perdure
 from perdure.agent.tool_registry import load_registry
 from perdure.cli.main import app
 from perdure.client import Client
+from perdure.client.home.attention import Attention
+from perdure.client.home.overview import Overview
+from perdure.client.home.profiles import ProfileView
+from perdure.client.memory import NoteView
+from perdure.client.runs.resource import IdleTickSummary
 from perdure.client.sessions import slash
+from perdure.client.validation.tool_list import ToolView
 from perdure.config.schema import Config
 from perdure.config.settings import Settings
 from perdure.contracts.schema import json_schema
 from perdure.core.durations import format_duration
+from perdure.extras.hermes_import.report import ImportReport
 from perdure.gateway.http.app import create_app
+from perdure.service.status_report import ServiceStatus
+from perdure.store.search import SessionMatch
 
 ROOT = Path(__file__).resolve().parents[1]
 Schema = dict[str, Any]
 
 _FIELD_COLUMNS = ("Field", "Value", "Default", "Meaning")
+_PRINTED = {
+    "`status` prints one object with the fields of": (ServiceStatus, Overview, Attention),
+    "`up` and `down` print": (ServiceStatus,),
+    "`import hermes` prints": (ImportReport,),
+    "`memory list` prints a list of": (NoteView,),
+    "`profiles show` prints": (ProfileView,),
+    "`runs list --fold` adds to each run `folded`, which is null or": (IdleTickSummary,),
+    "`sessions search` prints a list of": (SessionMatch,),
+    "`tools list` prints a list of": (ToolView,),
+}
+"""What commands print with `--json`, where no HTTP route gives the same."""
 
 
 def files() -> dict[str, str]:
@@ -71,6 +93,13 @@ def _cli() -> Iterator[str]:
         yield from _table(("Argument", "Meaning"), [(f"`{name}`", text) for name, text in rows])
     yield _section("##", "Slash commands", "Type these in a [conversation](../guides/chat.md).")
     yield "".join(f"- `{each.usage}`: {each.help}.\n" for each in slash.COMMANDS)
+    yield _section("##", "JSON output", "[HTTP routes](http.md#objects) has the other objects.")
+    yield "".join(
+        f"- {what} {', '.join(_kind({'$ref': each.__name__}) for each in kinds)}.\n"
+        for what, kinds in _PRINTED.items()
+    )
+    printed = tuple(each for kinds in _PRINTED.values() for each in kinds)
+    yield from _objects(TypeAdapter(tuple[printed]).json_schema()["$defs"])
 
 
 def _is_json(option: Any) -> bool:
@@ -194,7 +223,19 @@ def _http(settings: Settings) -> Iterator[str]:
             rows.append((f"`{method.upper()} {path}`", ", ".join(takes), ", ".join(gives), notes))
     yield from _table(("Route", "Takes", "Gives", "Notes"), rows)
     yield "## Objects\n"
-    yield from _definitions("###", document["components"]["schemas"])
+    yield from _objects(document["components"]["schemas"])
+
+
+def _objects(definitions: Schema) -> Iterator[str]:
+    """Adds the docstrings of dataclasses' fields, which pydantic leaves out of a schema."""
+    modules = [each for name, each in sys.modules.items() if name.startswith("perdure.")]
+    for name, definition in definitions.items():
+        fields = definition.get("properties", {})
+        for kind in {vars(module).get(name) for module in modules}:
+            if is_dataclass(kind) and fields.keys() == kind.__dataclass_fields__.keys():
+                for key, _, text in _attributes(kind):
+                    fields.get(key.strip("`"), {}).setdefault("description", text)
+    yield from _definitions("###", definitions)
 
 
 def _bodies(message: Schema) -> list[str]:

@@ -55,6 +55,7 @@ class ChatConfig(Section):
         *("todo", "clarify", "delegate_task", "schedule"),
         *("process", "execute_code", "web", "mcp", "plugins"),
     )
+    """The tools and toolsets of a conversation. Those that do not work here are left out."""
     authority: Authority = Field(default_factory=Authority)
     budget: Budget = Field(default_factory=lambda: Budget(model_calls=100, time=timedelta(hours=1)))
     """For each turn."""
@@ -88,6 +89,8 @@ class MemoryConfig(Section):
     work_limit: Annotated[PositiveCount, Field(le=LARGEST_MEMORY)] = 2200
     """Characters of all the notes about the work."""
     user_limit: Annotated[PositiveCount, Field(le=LARGEST_MEMORY)] = 1400
+    """Characters of all the notes about the person. If you lower either limit, the notes stay, and
+    can only shrink until they fit."""
     provider: Annotated[str, AfterValidator(_names_a_factory)] | None = None
     """An external provider: a plugin's by its name, or `module:factory`."""
     timeout: Seconds = 5

@@ -23,6 +23,10 @@ class RunStatus(StrEnum):
 
 
 class EffectState(StrEnum):
+    """`staged` waits for the verifier, and `discarded` was staged or waiting and is no longer
+    wanted. `started` is claimed. `done` happened, `failed` certainly did not, and `in_doubt` may
+    have. `compensated` was undone."""
+
     STAGED = "staged"
     DISCARDED = "discarded"
     AWAITING_APPROVAL = "awaiting_approval"

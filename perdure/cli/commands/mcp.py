@@ -96,7 +96,18 @@ def import_servers(
     file: Annotated[Path, typer.Argument(help="JSON from Claude Desktop, Cursor or VS Code.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Add the servers in an `mcpServers` file, and start each once. Secrets go to .env."""
+    """Add the servers in an `mcpServers` file, and start each once. Secrets go to .env.
+
+    The servers may stand at the top, or under `mcpServers`, `servers`, `context_servers` or `mcp`.
+    Comments and trailing commas are allowed. A server that does not answer is kept. One that is
+    disabled, uses SSE or a websocket, or is there already is skipped. A name that is taken gets
+    `-mcp` after it, and a secret is stored as MCP_SERVER_NAME.
+
+    `${X}`, `${env:X}`, `{env:X}`, `${input:x}` and `${user_config.x}` become `{secret.X}`, and
+    `${X:-default}` becomes `{secret.X:-default}`. `${workspaceFolder}`, `${extensionPath}` and
+    `${CLAUDE_PLUGIN_ROOT}` become the file's folder, or the one above `.vscode`, `.claude-plugin`
+    and the like. `${CLAUDE_PLUGIN_DATA}` becomes `mcp-data/NAME` in the profile's folder.
+    """
     from perdure.client.mcp import server_settings
 
     imported = server_settings.import_file(settings_of(context), file)

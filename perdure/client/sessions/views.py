@@ -62,7 +62,10 @@ class CompressionView:
     number: int
     at_step: int
     cause: str
+    """`threshold`, `overflow` (the provider refused the request), or `by_hand`."""
     method: str
+    """`prune` (old tool output was cut), `summary`, `trim` (only the earlier summary and the ends
+    of the requests were kept), or `none`."""
     model: str | None
     steps: tuple[int, int] | None
     """The first and the last step that it replaces."""

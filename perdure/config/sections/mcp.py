@@ -33,19 +33,24 @@ class McpServer(Section):
     command: Many[str] = ()
     """The program and its arguments, for a server that speaks over stdio."""
     env: dict[_Variable, str] = Field(default_factory=dict)
+    """The command's variables. It also gets `PATH`, the user's name, shell, locale and folders,
+    certificates, and proxies and package indexes that have no password."""
     cwd: Words | None = None
     """Where the command starts. The user's home folder, unless stated."""
     url: Words | None = None
     """For a server that speaks streamable HTTP."""
     headers: dict[_Header, str] = Field(default_factory=dict)
+    """For `url`. Here and in `command`, `env` and `url`, `{secret.NAME}` is read at each use. A
+    header that `{secret.NAME:-}` leaves empty is not sent."""
     timeout: Duration = timedelta(seconds=60)
     """For each call."""
     start_timeout: Duration = timedelta(seconds=60)
     """For connecting, and listing the tools."""
     trust_hints: bool = False
-    """Believe the server when it says that a tool only reads, or is safe to repeat."""
+    """Takes a tool with the server's `readOnlyHint` as `read`, and one with `idempotentHint` as
+    `keyed`."""
     classes: dict[str, Literal["read", "keyed", "opaque"]] = Field(default_factory=dict)
-    """By the tool's name, with or without the server's before it."""
+    """By the tool's name, with or without the server's before it. It wins over a hint."""
 
     @property
     def secret_names(self) -> list[str]:

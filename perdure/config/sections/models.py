@@ -52,26 +52,38 @@ class ProviderConfig(Section):
     """A provider of the user's own, or changes to one that exists."""
 
     url: _Address | None = None
+    """The address, as the wire format's SDK takes it. A new provider needs one. For a built-in
+    provider, its address variable wins over this."""
     wire: Annotated[str, name_of("wire")] = "chat"
+    """The API that it speaks: Chat Completions, Anthropic's Messages, Responses or Ollama's."""
     keys: Many[KeyVariable] = ()
-    """Variables that hold keys. With several, the next is used while one is refused."""
+    """Variables that hold keys, each with a name that ends in `KEY` or `TOKEN`. With several, the
+    next is used while one is refused, which does not count as a retry. With none, no key is
+    sent."""
     key_header: _HeaderName | None = None
     """Carries the key, in place of `Authorization: Bearer`."""
     headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict)
+    """Further request headers. They are not masked, so put no secret here."""
     prices: str | None = None
-    """The provider's id in genai-prices, or `free`."""
+    """The provider's id in genai-prices, or `free`. By default it is found by the address."""
     quirks: Many[Quirk] = ()
+    """Ways in which a Chat Completions server differs from OpenAI's."""
     concurrency: PositiveCount | None = None
-    """The most calls that each worker has open at once. One chat turn may come on top."""
+    """The most calls that each worker has open at once. One chat turn may come on top. A call that
+    waits reserves no budget, but its run's time goes on."""
 
 
 class Price(Section):
     """US dollars for a million tokens. Cached tokens cost the same as input unless stated."""
 
     input: Dollars
+    """For input that is not cached. `config set` takes a whole price as `INPUT,OUTPUT`."""
     output: Dollars
+    """For output, reasoning included."""
     cache_read: Dollars | None = None
+    """For input that is read from the provider's cache."""
     cache_write: Dollars | None = None
+    """For input that is written to the provider's cache."""
 
 
 class ModelConfig(Section):
@@ -79,15 +91,29 @@ class ModelConfig(Section):
 
     price: Price | None = None
     context_window: PositiveCount | None = None
+    """Tokens that the model can take. By default from genai-prices, or else the top-level
+    `context_window`, or else 32,768 for Ollama."""
     max_output_tokens: PositiveCount | None = None
+    """The cap on one reply, at most half of the window. By default 8,192, or a quarter of the
+    window if that is less. A budget may lower it."""
     thinking: bool = False
+    """Asks an Anthropic model to think. With `false`, the model's own default holds."""
     reasoning_effort: Effort | None = None
+    """By default, the model's own. A level that the model refuses fails the call. Chat Completions
+    gets it as `reasoning_effort`, and Responses and OpenRouter as `reasoning.effort`. For DeepSeek,
+    `none` turns `thinking` off. Ollama gets `think`, with `false` for `none`, `low` for `minimal`
+    and `high` for `xhigh`. Claude gets `output_config.effort` with adaptive thinking and `low` for
+    `minimal`, and for `none` the least thinking that it accepts: `disabled`, else `between_tools`,
+    else `low`. Claude 4.5 and older get a share of the output cap, if that is at least 2,048
+    tokens: an eighth for `minimal`, a quarter for `low`, half for `medium`, and otherwise three
+    quarters."""
     vision: bool = True
-    """Without it, a line of text is sent in place of each image."""
+    """With `false`, a line of text is sent in place of each image."""
     structured_calls: bool | None = None
-    """The server holds each step of a job to a JSON schema. By default, for small models only."""
+    """The server holds each step of a job to a JSON schema, over Chat Completions or Ollama. It is
+    on by default if llama.cpp lists the model with under 4 billion parameters."""
     timeout: Seconds | None = None
-    """Seconds that the model may stay silent."""
+    """How long the model may stay silent, in seconds or as a duration. By default 5 minutes."""
     fallbacks: Many[ModelName] | None = None
     """In place of the top-level list."""
 
@@ -96,12 +122,14 @@ class ModelSettings(Section):
     """The top-level keys of `config.yaml` that are about models."""
 
     model: ModelName | None = None
+    """The default model, as `provider/model`. A contract's `model` or `--model` overrides it."""
     fallbacks: Many[ModelName] = ()
-    """Each takes over a run when the one before it has failed."""
+    """Each takes over a run when the one before it has failed. A fallback's own list is not
+    followed, and a scripted model does not use this list."""
     auxiliary_model: ModelName | None = None
-    """For side work, such as summaries."""
+    """For side work, such as summaries. The main model does that work if this one fails."""
     context_window: PositiveCount | None = None
-    """For a model whose window is not known."""
+    """Tokens, for a model whose window is not known."""
     models: dict[ModelName, ModelConfig] = Field(default_factory=dict)
     """By `provider/model`."""
     providers: dict[ProviderName, ProviderConfig] = Field(default_factory=dict)

@@ -14,7 +14,9 @@ class Pin(Section):
     """The opt-in to one plugin of one project. `perdure plugins enable` writes it."""
 
     sha256: str
+    """The hash of the plugin's files when it was enabled."""
     enabled: bool = True
+    """With `false`, the plugin is not imported."""
     required: bool = False
     """It had a hook that can deny, which a model must not get rid of by editing it."""
 

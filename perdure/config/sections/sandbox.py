@@ -16,6 +16,7 @@ class SandboxConfig(Section):
     processes: Annotated[PositiveCount, Field(ge=8, le=10**6)] = 4096
     """Processes and threads of one command, at once."""
     scratch: Size = 2 * 10**10
-    """What `/tmp` and `/dev/shm` of one run or conversation may hold."""
+    """What `/tmp` and `/dev/shm` of one run or conversation may hold, but never more than four
+    fifths of the room on the home's disk."""
     readable: Many[_Path] = ()
     """Further files and folders that commands may read, such as `/data/models`."""

@@ -10,11 +10,14 @@ from perdure.core.fields import Many, PositiveCount, Section, Words
 
 class ServeConfig(Section):
     port: Annotated[PositiveCount, Field(le=65535)] | None = None
-    """Once it is stated, the background service answers HTTP too."""
+    """Once it is stated, the background service answers HTTP too, and waits for the port if it is
+    taken. Otherwise `perdure serve` uses 8420, or any free port if that is taken."""
     host: Words = "127.0.0.1"
+    """The address to listen on. There is no TLS, so put a proxy in front of any but loopback."""
     public_url: Url | None = None
     """Under which a proxy offers it. Links use it, and requests may name its host."""
     contracts: Many[Words] = ()
-    """Folders whose contracts may be started from outside, besides those that are applied."""
+    """Folders whose contracts every principal may start over HTTP or MCP, besides those that they
+    have applied."""
     requests_per_minute: PositiveCount = 600
     """For each token."""

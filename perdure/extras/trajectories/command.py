@@ -45,7 +45,10 @@ def export(
     out: OutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write runs out as examples to train on, or one run as a script that replays it."""
+    """Write runs out as examples to train on, or one run as a script that replays it.
+
+    With --out, --json prints `file`, `rewards`, `examples` and `left_out`.
+    """
     from perdure.extras.trajectories.export import Trajectories
     from perdure.extras.trajectories.scripts import Scripts
 

@@ -50,7 +50,20 @@ async def show_model(caller: ChatCaller, model: str) -> ModelObject:
 
 @router.post("/chat/completions", responses={200: {"content": {EVENT_STREAM: {}}}})
 async def complete(caller: ChatCaller, body: ChatRequest, request: Request) -> Response:
-    """Continues the session whose history matches, or else starts one with this history."""
+    """Continues the session whose history matches, or else starts one with this history.
+
+    Of several sessions with that history, the newest with the same system messages goes on. A time
+    of day in them is not compared. If none has them and theirs differ, a new session starts.
+    Otherwise system messages may change within a chat, so only `user` keeps people apart. A history
+    with no answer in it may be a new chat, so it finds a session for only an hour. A regenerated
+    answer starts a new session, whose model is told which calls still stand, unless that answer
+    ended in a wait: it then joins that turn.
+
+    A stream has all that the agent says, and otherwise the answer is the final reply. With
+    `stream_options.include_usage`, a last chunk counts every model call of the turn. A single
+    unstreamed message that starts with `### Task:`, as Open WebUI sends for titles, runs with no
+    tools.
+    """
     client, may_decide = _client_for(caller, body.model), caller.may(TokenScope.DECIDE)
     try:
         asked = await asyncio.to_thread(body.asked)

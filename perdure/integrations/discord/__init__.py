@@ -18,6 +18,7 @@ _SETUP_STEPS = (
 
 class DiscordConfig(Section):
     base_url: Url = "https://discord.com/api/v10"
+    """The address of Discord's API."""
 
 
 def register(plugin: BuiltInPlugin) -> None:

@@ -12,5 +12,9 @@ _Size = Annotated[str, matching(r"(?i)\d+(\.\d+)?[kmg]b?", "a size", "Write it l
 
 class ContainerSettings(BackendConfig):
     image: Word = "docker.io/library/python:3.13-slim"
+    """For `docker` and `podman`. It needs `sh`, and Python for `execute_code`. The engine pulls it
+    on first use, within the command's time limit."""
     memory: _Size | None = None
+    """A container's memory limit, such as `2g`."""
     cpus: float | None = Field(default=None, gt=0, le=4096)
+    """A container's limit in processors, such as `1.5`."""

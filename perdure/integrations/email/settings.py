@@ -20,9 +20,12 @@ class MailServer(Section):
     """Or just `host` or `host:port`."""
 
     host: Annotated[str, matching(r"[\w.:-]+", "a host", "Write it like `mail.example.com`.")]
+    """The server's name or address."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """By default 993 for IMAP and 465 for SMTP, with implicit TLS."""
     tls: Tls | None = None
-    """Unless stated, `starttls` on the ports 25, 143 and 587, and `implicit` on any other."""
+    """Unless stated, `starttls` on the ports 25, 143 and 587, and `implicit` on any other. `none`
+    is allowed only on loopback."""
 
     @property
     def security(self) -> Tls:
@@ -54,13 +57,18 @@ class MailServer(Section):
 
 class EmailConfig(Section):
     address: Annotated[str, matching(ADDRESS, "an address", "Write it like `agent@example.com`.")]
+    """The agent's own address."""
     imap: MailServer
     smtp: MailServer
     user: Words | None = None
     """The login at both servers, if it is not the address."""
     authserv_id: Many[Words] = ()
     """How the receiving server names itself in `Authentication-Results`, or `*.` and a domain.
-    Without it, no sender is proven, and the channel only sends."""
+    Without it, no sender is proven, and the channel only sends. The topmost header with that name
+    is read, and those directly under it that the sender cannot have written: those above the
+    `Received` line of the mail's arrival, or, if the server starts with other checks as Fastmail
+    does, those up to the first result of DMARC, DKIM or SPF."""
     folder: Words = "INBOX"
+    """The one folder that is read."""
     poll: Duration = timedelta(seconds=30)
     """The longest time between two looks. A server with IDLE tells of mail at once."""

@@ -15,6 +15,7 @@ _SETUP_STEPS = (
 
 class MatrixConfig(Section):
     homeserver: Url
+    """The address of the client API. `.well-known` is not read."""
 
 
 def register(plugin: BuiltInPlugin) -> None:

@@ -20,6 +20,7 @@ _SETUP_STEPS = (
 
 class SlackConfig(Section):
     base_url: Url = "https://slack.com/api"
+    """The address of Slack's Web API."""
 
 
 def register(plugin: BuiltInPlugin) -> None:

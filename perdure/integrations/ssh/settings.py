@@ -11,14 +11,19 @@ from perdure.core.problems import BadValue
 
 class SshSettings(BackendConfig):
     host: Word
+    """For `ssh`: a name, an address, or an alias from your SSH config."""
     folder: Words
-    """The workspace on that host."""
+    """The workspace on that host. It must exist. A relative path starts in the account's home."""
     user: Word | None = None
+    """As `ssh -l`. By default, that of your SSH config."""
     port: int | None = Field(default=None, ge=1, le=65535)
+    """As `ssh -p`."""
     key: Words | None = None
+    """A private key's file, as `ssh -i`."""
     config: Words | None = None
     """In place of the user's SSH config."""
     python: Words = "python3"
+    """Python 3.8 or later on that host."""
     isolated: bool = False
     """The account can harm nothing, so commands may run alone."""
 

@@ -2,6 +2,11 @@
 
 Models quote numbers and lists, and a call that was written as XML has only text. A value that the
 schema allows as it is never changes.
+
+Text becomes a number, a boolean, a list or an object if it spells one, so `"10"`, `"yes"` and
+`"['a']"` are converted, and `"1,234"`, `"007"` and `"a, b"` are refused. 0 and 1 become booleans, a
+whole number or a boolean becomes text, and one item becomes a list. An enum ignores case, and null
+leaves an optional argument out. A list or an object becomes the text of a JSON or YAML file.
 """
 
 import json
