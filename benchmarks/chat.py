@@ -15,8 +15,8 @@ from benchmarks.rig import rig
 from benchmarks.steps import floor_steps
 from perdure.client import Client
 from perdure.store import transcript
+from tests.support.conversations import is_summary
 from tests.support.model_server import Gate, say
-from tests.support.talking import is_summary
 
 TURNS = 1010
 WINDOW = 12_000

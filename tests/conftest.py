@@ -14,7 +14,12 @@ from perdure.service.temporal import server
 from tests.support import forking, statement_cache, store_template
 from tests.support.home import Home, temporal_server
 
-pytest_plugins = ["tests.support.user", "tests.support.talking", "tests.support.serving"]
+pytest_plugins = [
+    "tests.support.user",
+    "tests.support.conversations",
+    "tests.support.http_server",
+    "tests.support.notifications",
+]
 
 _OUTSIDE = re.compile(
     r"(TEMPORAL|PERDURE|OPENAI|ANTHROPIC|OLLAMA|AZURE_OPENAI|OTEL)_.*"

@@ -8,8 +8,8 @@ from perdure.client import Client
 from perdure.client.runs.available_contracts import AvailableContracts
 from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError
+from tests.support.conversations import make_profile
 from tests.support.model_server import say
-from tests.support.talking import make_profile
 
 
 def offers_of(user, profile="default"):

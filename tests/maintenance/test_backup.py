@@ -15,8 +15,8 @@ from perdure.core.states import RunStatus
 from perdure.maintenance import backup, restore
 from perdure.store import runs, snapshot
 from perdure.store.database import Store
+from tests.support.conversations import Talker, converse
 from tests.support.model_server import call
-from tests.support.talking import Talker, converse
 from tests.support.user import states, titles
 
 ADD_TOKENS = "INSERT INTO passage_tokens (rowid, tokens) VALUES (7, 'word')"

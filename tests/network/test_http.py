@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from perdure.network import http
-from tests.support.declaring import refusing_url
+from tests.support.declared_tools import refusing_url
 from tests.support.ticket_service import TicketService
 
 

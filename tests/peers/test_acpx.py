@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from tests.peers import acpx
+from tests.support.conversations import converse, make_profile
 from tests.support.home import PERDURE
 from tests.support.model_server import call
-from tests.support.talking import converse, make_profile
 
 pytestmark = pytest.mark.peers
 

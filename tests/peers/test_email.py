@@ -14,8 +14,8 @@ from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.channels.chat.services import named
 from perdure.integrations.email import adapter as email_adapter
 from tests.peers import mail
-from tests.peers.presence import Presence
-from tests.support.listening import Ear
+from tests.peers.chat_scenario import Presence
+from tests.support.inbound_listener import Ear
 from tests.support.model_server import ModelServer
 
 pytestmark = mail.MARKS

@@ -10,11 +10,11 @@ from perdure.channels.chat.outbound import OutboundMessage
 from perdure.channels.chat.services import named
 from perdure.integrations.matrix.adapter import NO_ENCRYPTION
 from tests.peers import synapse
+from tests.peers.chat_scenario import Presence
 from tests.peers.matrix_rig import MatrixRig
-from tests.peers.presence import Presence
-from tests.support.listening import Ear
+from tests.support.conversations import converse
+from tests.support.inbound_listener import Ear
 from tests.support.model_server import Gate, ModelServer, attempts, say
-from tests.support.talking import converse
 from tests.support.waiting import eventually, wait_for
 
 pytestmark = synapse.MARKS

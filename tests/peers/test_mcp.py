@@ -22,7 +22,7 @@ from tests.support.model_replies import call
 from tests.support.model_server import WIRES
 from tests.support.user import User, states
 from tests.support.waiting import wait_for
-from tests.tools.mcp.serving import is_gone
+from tests.tools.mcp.server_process import is_gone
 
 pytestmark = pytest.mark.peers
 

@@ -11,9 +11,9 @@ from perdure.tools.files.search import SearchFiles
 from perdure.tools.shell.command_tools import ExecuteCode
 from perdure.tools.shell.terminal import Terminal
 from tests.support.commands import killed_worker, process, sleepers, use_backend
+from tests.support.conversations import make_profile
 from tests.support.model_server import call
 from tests.support.sshd import ssh_server
-from tests.support.talking import make_profile
 from tests.support.user import states
 from tests.support.waiting import wait_for
 from tests.support.workbench import CONTRACT, Workbench

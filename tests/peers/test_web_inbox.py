@@ -7,8 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from perdure import service
 from perdure.tools.browser import program
+from tests.support.http_server import serving
 from tests.support.model_server import call, say
-from tests.support.serving import serving
 from tests.support.user import ticket_action, titles
 
 pytestmark = pytest.mark.peers

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from perdure.config.settings import Settings
-from tests.support.talking import make_profile
+from tests.support.conversations import make_profile
 from tests.support.user import User
 
 PAGE = (Path(__file__).parents[2] / "docs/guides/plugins.md").read_text()

@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.conversations import converse
 from tests.support.model_server import call
-from tests.support.talking import converse
 from tests.support.user import User, states
 
 ROOT = Path(__file__).parents[2]

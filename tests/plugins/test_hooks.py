@@ -3,8 +3,8 @@ import json
 import pytest
 
 from perdure.core.states import RunStatus
+from tests.support.conversations import converse
 from tests.support.model_server import attempts, call, error, say
-from tests.support.talking import converse
 from tests.support.user import states
 
 WRITE = call("write_file", path="a.txt", content="a")

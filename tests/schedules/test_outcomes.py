@@ -3,8 +3,8 @@
 import pytest
 
 from perdure.core.errors import Layer
+from tests.support.conversations import is_sub_agent
 from tests.support.model_server import call, error, say
-from tests.support.talking import is_sub_agent
 
 
 def test_a_failure_is_told_in_plain_words_in_the_terminal_the_notice_and_the_list(user):

@@ -5,8 +5,8 @@ import pytest
 from perdure.core.errors import UsageError
 from perdure.core.states import ApprovalScope
 from perdure.sessions.inbox import BusyMode
+from tests.support.conversations import converse
 from tests.support.model_server import call
-from tests.support.talking import converse
 
 REMOVE = {"Remove.": [call("terminal", command="touch x && rm x"), "Removed."]}
 

@@ -13,8 +13,8 @@ from perdure.service.temporal.dispatch import Dispatch
 from perdure.sessions.inbox import BusyMode
 from perdure.store import transcript
 from perdure.workflows import names, worker_options
+from tests.support.conversations import Talker, converse, is_summary, latest_message, reached
 from tests.support.model_server import Gate, attempts, call, say
-from tests.support.talking import Talker, converse, is_summary, latest_message, reached
 from tests.support.user import User
 from tests.support.waiting import eventually
 

@@ -3,9 +3,9 @@
 import pytest
 
 from perdure.core.states import ApprovalScope
+from tests.support.conversations import converse
 from tests.support.model_server import call
 from tests.support.origin import origin
-from tests.support.talking import converse
 
 FETCH = call("terminal", command="echo >> runs; python fetch.py")
 

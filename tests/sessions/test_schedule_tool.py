@@ -8,8 +8,8 @@ import pytest
 from perdure.client.schedules import tool
 from perdure.contracts.loader import load
 from perdure.tools.base import ToolEnvironment
+from tests.support.conversations import converse
 from tests.support.model_server import call
-from tests.support.talking import converse
 
 JOB = {
     "name": "tidy",

@@ -1,9 +1,9 @@
 """A chat's use of credential and start-up files, from the model's call to the store."""
 
 from perdure.core.states import ApprovalScope
+from tests.support.conversations import converse
 from tests.support.keys import github_token
 from tests.support.model_server import call
-from tests.support.talking import converse
 
 SECRET = "in-the-project-3d9e"
 

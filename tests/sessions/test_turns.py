@@ -7,8 +7,8 @@ import pytest
 
 from perdure.core.errors import UsageError
 from perdure.sessions.inbox import BusyMode
+from tests.support.conversations import converse, latest_message, reached
 from tests.support.model_server import WIRES, Gate, call, calls, error, say
-from tests.support.talking import converse, latest_message, reached
 from tests.support.waiting import eventually
 
 

@@ -20,7 +20,6 @@ import time
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
-from tests.support.accepting import Accepting
 from tests.support.model_local import LocalServer
 from tests.support.model_replies import (
     Answer,
@@ -41,6 +40,7 @@ from tests.support.model_replies import (
 )
 from tests.support.model_requests import Invalid, ModelRequest
 from tests.support.model_wires import MIDDLE, error_document, error_event, frame, render
+from tests.support.socket_server import Accepting
 
 __all__ = [
     "KEY",

@@ -16,8 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.accepting import Accepting
 from tests.support.model_replies import Gate
+from tests.support.socket_server import Accepting
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from tests.support.accepting import Accepting
 from tests.support.model_replies import Gate
+from tests.support.socket_server import Accepting
 
 _POLL_SECONDS = 0.02
 

@@ -16,10 +16,10 @@ from perdure.core.errors import UsageError
 from perdure.store import effects
 from perdure.store.database import Store
 from perdure.telemetry import export
+from tests.support.conversations import is_sub_agent
 from tests.support.model_replies import attempts
 from tests.support.model_server import call, error, say
 from tests.support.receiver import Receiver
-from tests.support.talking import is_sub_agent
 from tests.support.user import User, ticket_action
 from tests.support.waiting import wait_for
 

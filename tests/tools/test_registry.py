@@ -4,7 +4,7 @@ import pytest
 
 from perdure.tools.catalogue import catalogue
 from perdure.tools.registry import TOOLSETS, BadTool, offered
-from tests.support.declaring import call_of, contract_with
+from tests.support.declared_tools import call_of, contract_with
 
 TOOL = "import perdure\n@perdure.tool\ndef {name}():\n    return {value!r}\n"
 

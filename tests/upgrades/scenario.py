@@ -12,9 +12,9 @@ from standardwebhooks import Webhook
 from perdure.store import heartbeats
 from perdure.store.database import Store
 from perdure.store.tables.hosts import HeartbeatRow
+from tests.support.conversations import Talker, is_sub_agent, is_summary, latest_message
+from tests.support.http_server import serving
 from tests.support.model_server import call
-from tests.support.serving import serving
-from tests.support.talking import Talker, is_sub_agent, is_summary, latest_message
 from tests.support.user import ticket_action
 from tests.support.waiting import wait_for
 

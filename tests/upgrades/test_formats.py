@@ -23,7 +23,7 @@ from perdure.store.database import Store
 from perdure.tools.workspace.changes import trash
 from perdure.workflows import worker_options
 from tests.support.activities import activities_by_type
-from tests.support.serving import serving
+from tests.support.http_server import serving
 from tests.support.telegram_server import TelegramServer
 from tests.support.user import User, titles
 from tests.support.waiting import wait_for

@@ -6,8 +6,8 @@ import pytest
 
 from perdure.agent.memory import recall
 from perdure.store import events
+from tests.support.conversations import converse
 from tests.support.model_server import KEY, call
-from tests.support.talking import converse
 
 MODULE = "tests.support.memory_provider"
 

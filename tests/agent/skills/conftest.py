@@ -1,6 +1,6 @@
 import pytest
 
-from tests.agent.skills.shelf import Shelf
+from tests.agent.skills.skill_files import Shelf
 
 
 @pytest.fixture

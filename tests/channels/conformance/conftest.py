@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from perdure.channels.chat.services import named
-from tests.support.listening import Ear
+from tests.support.inbound_listener import Ear
 
 _RIGS = {
     path.stem: import_module(f"tests.channels.conformance.rigs.{path.stem}")

@@ -14,7 +14,7 @@ from perdure.integrations.discord.markup import DiscordMarkdown
 from perdure.integrations.slack.markup import SlackMarkup
 from perdure.integrations.telegram.markup import TelegramHtml
 from tests.support.chat_rig import Fault
-from tests.support.listening import Ear
+from tests.support.inbound_listener import Ear
 from tests.support.waiting import eventually
 
 AWKWARD = "a < b & *c* _d_ `e` <b>f</b> [g](h) 日本語 🙂"

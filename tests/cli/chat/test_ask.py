@@ -6,9 +6,9 @@ import pytest
 
 from perdure.cli.chat import stdin
 from perdure.core.errors import UsageError
+from tests.support.conversations import converse
 from tests.support.images import LIMITS, PNG, image_refusal, noise, plain
 from tests.support.model_server import call, error
-from tests.support.talking import converse
 
 
 def test_the_reply_stands_alone_and_a_session_goes_on(user, model):

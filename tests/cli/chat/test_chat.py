@@ -4,9 +4,9 @@ import re
 from perdure import service
 from perdure.core.states import ApprovalState, EffectState
 from perdure.store.tables import ApprovalRow, EffectRow
+from tests.support.conversations import converse, reached
 from tests.support.images import PNG, plain
 from tests.support.model_server import KEY, Gate, attempts, call, say
-from tests.support.talking import converse, reached
 from tests.support.waiting import eventually
 
 REMOVE = call("terminal", command="touch x && rm x")

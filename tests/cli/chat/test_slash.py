@@ -6,8 +6,8 @@ from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.slash import COMMANDS, SlashCommands
 from perdure.core.errors import UsageError
 from perdure.sessions.inbox import BusyMode
+from tests.support.conversations import converse, latest_message, reached
 from tests.support.model_server import Gate, call, say
-from tests.support.talking import converse, latest_message, reached
 
 SLASH = SlashCommands(COMMANDS)
 FIELDS = {"name": "Daily Digest", "outcome": "It is fresh.", "instructions": "Use {input.x}."}

@@ -6,9 +6,9 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from tests.support.conversations import converse
 from tests.support.home import PERDURE
 from tests.support.model_server import Gate, call, say
-from tests.support.talking import converse
 from tests.support.waiting import wait_for
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.support.conversations import converse, is_summary, make_profile
 from tests.support.home import Home
 from tests.support.model_server import (
     KEY,
@@ -15,7 +16,6 @@ from tests.support.model_server import (
     error,
     say,
 )
-from tests.support.talking import converse, is_summary, make_profile
 from tests.support.user import User, states, ticket_action, titles
 
 CLAUDE = "anthropic/claude-sonnet-4-6"

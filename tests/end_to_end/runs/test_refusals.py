@@ -3,9 +3,9 @@
 from perdure.providers.base import JUDGE_MARK
 from perdure.store import transcript
 from tests.end_to_end.runs.test_fallbacks import CLAUDE, spare
+from tests.support.conversations import converse, make_profile
 from tests.support.model_server import call, error, say
 from tests.support.model_wires import REFUSAL
-from tests.support.talking import converse, make_profile
 
 __all__ = ["spare"]
 

@@ -12,9 +12,9 @@ from perdure.core.clock import now
 from perdure.gateway.chat import cards
 from perdure.maintenance import pruning
 from tests.end_to_end.runs.test_undo_plans import ALONE, COMMIT, command, sh, steps_of, write
-from tests.gateway.web.visiting import Visitor, words
+from tests.gateway.web.visitor import Visitor, words
+from tests.support.conversations import converse
 from tests.support.model_server import call
-from tests.support.talking import converse
 from tests.support.waiting import eventually
 
 

@@ -8,9 +8,9 @@ from perdure import Perdure
 from perdure.config import host_name
 from perdure.core.labels import distinct_labels
 from perdure.store.database import Store
-from tests.gateway.web.visiting import Visitor, words
+from tests.gateway.web.visitor import Visitor, words
+from tests.support.conversations import converse
 from tests.support.model_server import call
-from tests.support.talking import converse
 from tests.support.user import ticket_action
 from tests.support.waiting import wait_for
 

@@ -6,8 +6,8 @@ from perdure import service
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
 from perdure.store.database import Store
+from tests.support.conversations import latest_message
 from tests.support.model_server import Gate, say
-from tests.support.talking import latest_message
 from tests.support.user import User
 from tests.support.waiting import wait_for
 

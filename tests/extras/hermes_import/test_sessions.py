@@ -14,7 +14,7 @@ from perdure.extras.hermes_import.importer import import_home
 from perdure.providers.history import check_history
 from perdure.store import search
 from tests.extras.hermes_import.sample import STARTED, asks, new, result, says, snapshot, why
-from tests.support.talking import converse
+from tests.support.conversations import converse
 
 
 def test_a_session_resumes_with_valid_history(hermes, user):

@@ -6,8 +6,8 @@ import pytest
 
 from perdure.client.trajectories.examples import NO_RESULT
 from perdure.extras.trajectories import export
+from tests.support.conversations import converse, is_sub_agent
 from tests.support.model_server import call, calls, error, raw_call, say
-from tests.support.talking import converse, is_sub_agent
 
 READ = call("read_file", path="notes.txt")
 PROMISED = "run session contract model status layer dry_run sub_agent part reward verified verdict"

@@ -1,7 +1,7 @@
 import json
 
+from tests.support.conversations import is_sub_agent
 from tests.support.model_server import call, error
-from tests.support.talking import is_sub_agent
 from tests.support.user import REQUIRED, states, ticket_action, titles
 
 

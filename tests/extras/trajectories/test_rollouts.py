@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 
 import perdure
+from tests.support.conversations import reached
 from tests.support.model_server import Gate, call, error, say
-from tests.support.talking import reached
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import random
 
 from perdure.core.yaml_writer import dump_yaml
 from perdure.providers.script import read_script
+from tests.support.conversations import is_sub_agent
 from tests.support.model_server import call, calls, raw_call, say
-from tests.support.talking import is_sub_agent
 
 
 def test_a_recorded_run_replays_for_nothing_until_the_contract_breaks(user, model):

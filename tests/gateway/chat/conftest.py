@@ -23,7 +23,7 @@ from perdure.store.tables.pairings import (
     PendingReplyRow,
 )
 from perdure.store.tables.posts import PostRow
-from tests.support.talking import converse, make_profile
+from tests.support.conversations import converse, make_profile
 from tests.support.telegram_server import TelegramServer
 from tests.support.waiting import eventually
 

@@ -12,8 +12,8 @@ from perdure.gateway.chat import gateway
 from perdure.service import lease_holders
 from perdure.store import listeners
 from perdure.store.tables.pairings import ChannelLeaseRow
+from tests.support.conversations import reached
 from tests.support.model_server import Gate
-from tests.support.talking import reached
 from tests.support.waiting import eventually
 
 

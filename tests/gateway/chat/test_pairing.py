@@ -10,8 +10,8 @@ from perdure.core.ids import short
 from perdure.gateway.chat.inbound_queue import InboundQueue
 from perdure.store import pairings, received
 from perdure.store.tables.pairings import PairingRequestRow
+from tests.support.conversations import converse, reached
 from tests.support.model_server import Gate, call
-from tests.support.talking import converse, reached
 from tests.support.waiting import eventually
 
 JOB = {"name": "tidy", "outcome": "It is tidy.", "instructions": "Tidy.", "cron": "0 9 1 1 *"}

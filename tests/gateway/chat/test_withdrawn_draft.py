@@ -1,7 +1,7 @@
 """A draft that turns out to be reasoning is taken out of the chat before the reply ends."""
 
+from tests.support.conversations import converse
 from tests.support.model_server import Gate, say
-from tests.support.talking import converse
 from tests.support.waiting import eventually
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.calling import Api
+from tests.support.api_client import Api
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.support.calling import PNG, Api, answer, refusal
+from tests.support.api_client import PNG, Api, answer, refusal
+from tests.support.conversations import converse, make_profile
+from tests.support.http_server import serving
 from tests.support.model_server import Gate, call, error, say
-from tests.support.serving import serving
-from tests.support.talking import converse, make_profile
 from tests.support.tls_proxy import tls_proxy
 from tests.support.user import states, ticket_action, titles
 from tests.support.waiting import wait_for

@@ -3,10 +3,10 @@ import pytest
 
 from perdure.client.runs.events import DraftEvent, ReplyEvent
 from perdure.gateway.http.reply_stream import CUT_OFF, CompletionText
-from tests.support.calling import PNG
+from tests.support.api_client import PNG
+from tests.support.conversations import converse, make_profile
 from tests.support.front_end import FrontEnd
 from tests.support.model_server import attempts, call, error, say
-from tests.support.talking import converse, make_profile
 
 WRITE = call("write_file", path="note.txt", content="milk")
 

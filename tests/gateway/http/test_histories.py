@@ -8,9 +8,9 @@ from perdure.client.sessions.conversations import Conversations
 from perdure.core.errors import PerdureError
 from perdure.gateway.http.reply_stream import CUT_OFF
 from perdure.sessions import threads
+from tests.support.conversations import converse, make_profile
 from tests.support.front_end import FrontEnd
 from tests.support.model_server import KEY, Gate, attempts, call, say
-from tests.support.talking import converse, make_profile
 
 WRITE = call("write_file", path="note.txt", content="milk")
 

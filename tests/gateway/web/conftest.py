@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.serving import served, serving
+from tests.support.http_server import served, serving
 
 __all__ = ["served"]
 

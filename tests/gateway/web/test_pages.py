@@ -9,7 +9,7 @@ from perdure.core.states import RunStatus, Verdict
 from perdure.effects import lifecycle
 from perdure.schedules import post_run
 from perdure.store import events, runs
-from tests.gateway.web.visiting import Visitor, buttons, words
+from tests.gateway.web.visitor import Visitor, buttons, words
 
 
 def finish(job, report="All is well.", **columns):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.tools.mcp.serving import TOKEN, calls_in, command
+from tests.tools.mcp.server_process import TOKEN, calls_in, command
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ import pytest
 from perdure.client.sessions.chat_contract import tools_of
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
+from tests.support.conversations import converse, make_profile
 from tests.support.model_replies import call
-from tests.support.talking import converse, make_profile
 from tests.support.user import states
 
 POST = [{"s__post": {"title": "a"}}]

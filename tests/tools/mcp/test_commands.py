@@ -7,7 +7,7 @@ import pytest
 from perdure.client.mcp.secrets import SecretExtractor
 from perdure.config.settings import Settings
 from tests.support.user import User
-from tests.tools.mcp.serving import TOKEN
+from tests.tools.mcp.server_process import TOKEN
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from perdure.tools.base import (
 )
 from perdure.tools.mcp import pool
 from tests.support.waiting import eventually
-from tests.tools.mcp.serving import calls_in, command, is_gone
+from tests.tools.mcp.server_process import calls_in, command, is_gone
 
 
 def configure(**servers):

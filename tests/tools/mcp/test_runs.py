@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.policy.provenance.person import asked_in_run
+from tests.support.conversations import converse, make_profile
 from tests.support.model_replies import call
-from tests.support.talking import converse, make_profile
 from tests.support.user import states, ticket_action
 from tests.support.waiting import wait_for
 

@@ -6,8 +6,8 @@ from perdure.client.sessions import export
 from perdure.core import audit
 from perdure.store import effects, runs
 from perdure.tools.browser.requests import RequestLog
+from tests.support.conversations import converse, is_sub_agent
 from tests.support.model_server import call
-from tests.support.talking import converse, is_sub_agent
 from tests.tools.web.site import Site
 
 

@@ -5,8 +5,8 @@ import pytest
 from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings, contract_from
 from perdure.tools.base import ToolError
 from perdure.tools.browser.tools import Navigate
+from tests.support.conversations import converse
 from tests.support.model_server import call
-from tests.support.talking import converse
 from tests.tools.web.site import Site, place_in
 
 
