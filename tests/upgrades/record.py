@@ -15,7 +15,7 @@ from pathlib import Path
 
 from perdure import service
 from perdure.core import machine
-from perdure.maintenance.backup import travels
+from perdure.maintenance.backup import is_copied
 from tests.support.home import Home
 from tests.support.model_server import ModelServer
 from tests.support.telegram_server import TelegramServer
@@ -81,7 +81,7 @@ async def _histories(home):
 
 
 def _files(home):
-    tops = [home.work, *(each for each in home.path.iterdir() if travels(each.name))]
+    tops = [home.work, *(each for each in home.path.iterdir() if is_copied(each.name))]
     found = [each for top in tops for each in (top, *top.rglob("*")) if each.is_file()]
     passing = (".lock", ".db-journal")
     return [home.path / "store.db", *(each for each in found if each.suffix not in passing)]

@@ -75,7 +75,7 @@ async def test_a_sessions_record_has_them_too(user, talker, site):
     assert [(each.address, each.run) for each in record.addresses] == [(url, turn.id)]
     for text in ("\n".join(map(str, session_log.whole(record))), export.markdown(record)):
         addresses, _, refused = text.partition("Addresses")[2].partition("Refused")
-        assert url in addresses and ".bashrc is a credential or start-up file" in refused
+        assert url in addresses and "It needs approval for .bashrc" in refused
 
 
 async def test_a_browsers_requests_take_the_fate_of_their_connections():
