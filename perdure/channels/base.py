@@ -36,7 +36,7 @@ class Notification:
     link: str | None = None
     """The run's page in the Web UI."""
     at: datetime = field(default_factory=now)
-    """When it happened. Given, it keeps a webhook's body the same on every attempt."""
+    """When the event happened. Setting it keeps a webhook's body the same on every attempt."""
     principal: PrincipalId = OWNER
     markdown: str | None = None
     """What a chat shows in place of `text`, whose commands are for a terminal."""
@@ -45,7 +45,7 @@ class Notification:
     branch: str | None = None
     """The git branch that has the changes of a run in a worktree."""
     incomplete: str = ""
-    """What its run went without, if `text` is for a program and so does not say."""
+    """A note on what the run had to do without, if `text` is for a program and so omits it."""
 
     @property
     def about_branch(self) -> str:
@@ -53,7 +53,7 @@ class Notification:
 
     @property
     def text_with_files(self) -> str:
-        """For a person. A report in JSON is for a program, and stays as it is."""
+        """The text with the notes and changed files, for a person. A JSON report stays as it is."""
         if is_json(self.text):
             return self.text
         files = self.changed_files.text() if self.changed_files else ""
@@ -68,7 +68,7 @@ def is_json(report: str) -> bool:
 
 
 class Undelivered(Exception):
-    """The letter was certainly not sent. `passing` says that another try may help."""
+    """The notification was certainly not sent. `passing` is true if a retry may help."""
 
     def __init__(self, message: str, passing: bool = False) -> None:
         super().__init__(message)
@@ -77,7 +77,7 @@ class Undelivered(Exception):
 
 
 class MaybeDelivered(Exception):
-    """The letter may have arrived: a time-out, say, or a 5xx after sending."""
+    """The notification may have arrived, as after a time-out or a 5xx response."""
 
 
 class Channel(Protocol):
@@ -86,8 +86,8 @@ class Channel(Protocol):
     timeout: float
     """Seconds that the caller should allow `send`."""
 
-    async def send(self, letter: Notification, key: str) -> str:
-        """Returns where the letter went. Raises Undelivered or MaybeDelivered."""
+    async def send(self, notification: Notification, key: str) -> str:
+        """Returns where the notification went. Raises Undelivered or MaybeDelivered."""
 
 
 class UrlChannel(Protocol):
@@ -105,6 +105,6 @@ class UrlChannel(Protocol):
     def schemes(self) -> list[str]: ...
 
     def check(self, url: str) -> None:
-        """Raises UsageError, which never quotes the URL."""
+        """Raises UsageError if the URL cannot be used. The error never quotes the URL."""
 
     def open(self, url: str, values: Values) -> Channel: ...

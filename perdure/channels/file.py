@@ -2,9 +2,6 @@
 
 import asyncio
 import errno
-import os
-import secrets
-import stat
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +10,20 @@ from perdure.channels.base import Notification, NotificationKind, Undelivered
 from perdure.channels.paths import FilledPath, fill_path, locate_output
 from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, references
+from perdure.core import disk
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.problems import shown
 
 _PROSE = (".md", ".markdown", ".txt")
-"""In any other file, such as a CSV, a list of changed files would break the format."""
-_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE}
+"""Only these get the list of changed files, which would break a format such as CSV."""
+_TRANSIENT_ERRORS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.ESTALE,
+    errno.EMFILE,
+    errno.ENFILE,
+}
 
 
 def check_address(path: str) -> None:
@@ -41,22 +46,22 @@ class FileChannel:
         self._values = values
         self._home = settings.home
 
-    async def send(self, letter: Notification, key: str) -> str:
+    async def send(self, notification: Notification, key: str) -> str:
         try:
-            return str(await asyncio.to_thread(self._write, letter))
+            return str(await asyncio.to_thread(self._write, notification))
         except PerdureError as error:
             raise Undelivered(str(error)) from None
         except OSError as error:
             message = f"{self._template} cannot be written: {error.strerror}."
-            raise Undelivered(message, passing=error.errno in _PASSING) from None
+            raise Undelivered(message, passing=error.errno in _TRANSIENT_ERRORS) from None
 
-    def _write(self, letter: Notification) -> Path:
-        filled = fill_path(self._template, {**self._values, "run": letter.run_id})
+    def _write(self, notification: Notification) -> Path:
+        filled = fill_path(self._template, {**self._values, "run": notification.run_id})
         path = self._locate(filled)
-        if letter.kind is not NotificationKind.REPORT:
-            beside = filled.path.with_stem(f"{filled.path.stem}.{letter.kind}")
+        if notification.kind is not NotificationKind.REPORT:
+            beside = filled.path.with_stem(f"{filled.path.stem}.{notification.kind}")
             path = self._locate(replace(filled, path=beside))
-        text = letter.text_with_files if path.suffix.lower() in _PROSE else letter.text
+        text = notification.text_with_files if path.suffix.lower() in _PROSE else notification.text
         _replace(path, (text.removesuffix("\n") + "\n").encode(errors="replace"))
         return path
 
@@ -71,29 +76,14 @@ class FileChannel:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, even after a power cut."""
+    """Replaces the file atomically.
+
+    A reader sees the old or the new one, even after a power cut.
+    """
     missing = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".perdure-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            with suppress(FileNotFoundError):
-                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    for entry in (path, *missing):
-        _sync(entry.parent)
-
-
-def _sync(folder: Path) -> None:
-    # Some file systems refuse, and the file is in place: it must not be reported as undelivered.
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    disk.write(path, data, mode=None)
+    for folder in missing:
+        # The file is in place, so a failed sync must not be reported as undelivered.
+        with suppress(OSError), disk.parent_of(folder.parent, folder) as parent:
+            disk.sync_folder(parent)

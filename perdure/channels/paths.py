@@ -1,7 +1,7 @@
 """File paths that a contract's author wrote, with inputs filled in.
 
-The author may name any place but Perdure's home. Inputs and symlinks may come from someone else,
-so they are held to the place that the author named. Everything here blocks.
+The author may name any place but Perdure's home. Inputs and symlinks may come from someone else, so
+they are held to the place that the author named. These functions do blocking I/O.
 """
 
 import os
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.contracts.templates import Values, as_text, split
+from perdure.core.disk import real
 from perdure.core.errors import PerdureError
 from perdure.core.file_names import on_disk
 from perdure.core.problems import shown
@@ -84,11 +85,6 @@ def in_home(resolved: Path, workspace: Path, home: Path) -> bool:
         return linked and any(_same(resolved, own) for own in home.iterdir())
     except OSError:
         return False
-
-
-def real(path: Path) -> Path:
-    # At a symlink loop, realpath only tidies the rest, so `loop/../link` needs a second pass.
-    return Path(os.path.realpath(os.path.realpath(path)))
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -22,30 +22,30 @@ class PluginChannel:
         self.repeatable = sender.idempotent
         self.timeout = sender.timeout + 5
 
-    async def send(self, letter: Notification, key: str) -> str:
+    async def send(self, notification: Notification, key: str) -> str:
         masker = self._settings.masker(self._values.get("secret", ()))
         try:
-            address = render(self._address, {**self._values, "run": letter.run_id})
+            address = render(self._address, {**self._values, "run": notification.run_id})
         except PerdureError as error:
             raise Undelivered(str(error)) from None
         facts = {
-            "subject": letter.subject,
-            "text": letter.text_with_files,
-            "kind": letter.kind.value,
+            "subject": notification.subject,
+            "text": notification.text_with_files,
+            "kind": notification.kind.value,
             "key": key,
             "profile": self._settings.profile,
-            "run": letter.run_id,
-            "contract": letter.contract,
+            "run": notification.run_id,
+            "contract": notification.contract,
             "workspace": self._workspace,
             "secret": self._settings.get,
         }
         try:
-            said = await self._sender.callback.call(
+            result = await self._sender.callback.call(
                 facts, self._sender.timeout, masker, address=address
             )
-        except CallbackError as trouble:
-            raise MaybeDelivered(f"The channel `{self._scheme}` {trouble}.") from None
-        if isinstance(said, str) or said is False:
-            why = reason(said or "it gave no reason", masker)
+        except CallbackError as error:
+            raise MaybeDelivered(f"The channel `{self._scheme}` {error}.") from None
+        if isinstance(result, str) or result is False:
+            why = reason(result or "it gave no reason", masker)
             raise Undelivered(f"The channel `{self._scheme}` did not send it: {why}.")
         return self._scheme

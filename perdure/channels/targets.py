@@ -30,7 +30,7 @@ _NAME = re.compile(r"[a-z][a-z0-9+.-]{0,19}")
 def check_target(
     target: str, settings: Settings | None = None, workspace: Path | None = None
 ) -> None:
-    """Raises UsageError unless results can be delivered there. Blocks."""
+    """Raises UsageError unless results can be delivered there. This does blocking I/O."""
     senders = _senders(target, settings, workspace) if settings else {}
     if _parts(target)[0] in senders:
         return
@@ -55,7 +55,10 @@ def require_set_up(target: str, settings: Settings) -> None:
 def open_channel(
     target: str, workspace: Path, values: Values, settings: Settings, store: "Store | None" = None
 ) -> Channel:
-    """Blocks, and raises UsageError. An address that cannot be used is reported by `send`."""
+    """Makes a target's channel, or raises UsageError.
+
+    This does blocking I/O. An address that cannot be used is reported by `send`.
+    """
     senders = _senders(target, settings, workspace)
     if sender := senders.get(_parts(target)[0]):
         return PluginChannel(sender, target, workspace, values, settings)
@@ -114,7 +117,7 @@ def _urls() -> UrlChannel:
     return channels[0]
 
 
-def _check_form(target: str, plugged: Iterable[str], settings: Settings | None) -> None:
+def _check_form(target: str, from_plugins: Iterable[str], settings: Settings | None) -> None:
     kind, address = _parts(target)
     if kind == "file":
         file.check_address(address)
@@ -125,7 +128,7 @@ def _check_form(target: str, plugged: Iterable[str], settings: Settings | None) 
             recipients.parse(target, settings)
     elif target != INBOX and not _is_url(target):
         chats = plugins.provided(settings, "chat") if settings else {}
-        raise _mistake(target, kind, [*plugged, *chats])
+        raise _mistake(target, kind, [*from_plugins, *chats])
 
 
 def _is_url(target: str) -> bool:
@@ -136,7 +139,7 @@ def _is_url(target: str) -> bool:
     )
 
 
-def _mistake(target: str, kind: str, plugged: Iterable[str]) -> UsageError:
+def _mistake(target: str, kind: str, from_plugins: Iterable[str]) -> UsageError:
     name, urls, chats = kind.lower(), _urls(), built_in("chat")
     if kind == INBOX:
         return UsageError("`inbox` takes no address.", "Write just `inbox`.")
@@ -158,7 +161,7 @@ def _mistake(target: str, kind: str, plugged: Iterable[str]) -> UsageError:
         return UsageError("A path alone names no channel.", f"Did you mean `file:{target}`?")
     if urls.is_installed() and name in urls.schemes():
         return UsageError(f"`{name}` is an {urls.name} service.", f"Write its URL: `{name}://…`.")
-    return _unknown(name, [*OWN_SCHEMES, *_examples(), *plugged])
+    return _unknown(name, [*OWN_SCHEMES, *_examples(), *from_plugins])
 
 
 def _unknown(name: str, known: list[str]) -> UsageError:

@@ -30,7 +30,10 @@ def check_address(url: str) -> None:
 
 
 def ensure_webhook_secret(settings: Settings, name: str = SECRET) -> str:
-    """A signing secret, made and stored if there is none. Blocks. Raises PerdureError."""
+    """The signing secret, which is made and stored if there is none.
+
+    This does blocking I/O, and raises PerdureError.
+    """
     if secret := settings.get(name):
         return secret
     from filelock import FileLock
@@ -53,13 +56,13 @@ class WebhookChannel:
         self._settings = settings
         self._where = public_part(url)
 
-    async def send(self, letter: Notification, key: str) -> str:
+    async def send(self, notification: Notification, key: str) -> str:
         try:
-            url = render_url(self._template, {**self._values, "run": letter.run_id})
+            url = render_url(self._template, {**self._values, "run": notification.run_id})
             signing_key = _key_of(await asyncio.to_thread(ensure_webhook_secret, self._settings))
         except PerdureError as error:
             raise Undelivered(str(error)) from None
-        body = _payload(letter)
+        body = _payload(notification)
         status = await self._post(url, _headers(key, body, signing_key), body)
         answer = f"{self._where} answered with {status}."
         if 200 <= status < 300:
@@ -94,19 +97,23 @@ class WebhookChannel:
         return response.status
 
 
-def _payload(letter: Notification) -> bytes:
+def _payload(notification: Notification) -> bytes:
     event = {
-        "type": f"perdure.{letter.kind}",
-        "timestamp": letter.at.isoformat(),
+        "type": f"perdure.{notification.kind}",
+        "timestamp": notification.at.isoformat(),
         "data": {
-            "run": letter.run_id,
-            "contract": letter.contract,
-            "subject": letter.subject,
-            "text": letter.text,
-            "link": letter.link,
-            **({"changed_files": asdict(letter.changed_files)} if letter.changed_files else {}),
-            **({"incomplete": letter.incomplete} if letter.incomplete else {}),
-            **({"branch": letter.branch} if letter.branch else {}),
+            "run": notification.run_id,
+            "contract": notification.contract,
+            "subject": notification.subject,
+            "text": notification.text,
+            "link": notification.link,
+            **(
+                {"changed_files": asdict(notification.changed_files)}
+                if notification.changed_files
+                else {}
+            ),
+            **({"incomplete": notification.incomplete} if notification.incomplete else {}),
+            **({"branch": notification.branch} if notification.branch else {}),
         },
     }
     return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

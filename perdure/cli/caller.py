@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class GlobalOptions:
-    """What stands before the command."""
+    """The options that come before the command's name."""
 
     principal: str
     profile: str

@@ -21,7 +21,7 @@ SubAgents = Annotated[
 
 
 def file_named(out: Path | None) -> Path | None:
-    """None is standard output."""
+    """The file that `--out` names, or None for standard output."""
     if out is None or out == Path("-"):
         return None
     try:
@@ -35,7 +35,7 @@ def file_named(out: Path | None) -> Path | None:
 
 @contextmanager
 def writing(path: Path | None) -> Iterator[Callable[[str], object]]:
-    """The file is replaced in one step, once all has gone well, and only this user can read it."""
+    """Writes to a private file, replaced atomically on success, or to standard output."""
     if path is None:
         yield lambda text: sys.stdout.write(plain(text).plain if sys.stdout.isatty() else text)
         return

@@ -20,7 +20,7 @@ from perdure.registry.built_in import built_in
 
 
 class _WithBareFlags(plugins.WithPlugins):
-    """Typer's help puts `<bool>` after a flag, as if it took a value."""
+    """Removes the `<bool>` that Typer's help puts after a flag, as if it took a value."""
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if found := super().get_command(ctx, cmd_name):
@@ -81,9 +81,9 @@ def _add_built_in_commands() -> None:
             app.add_typer(target, name=name, rich_help_panel=command.panel)
         else:
             app.command(name, rich_help_panel=command.panel)(target)
-    for words, place in built_in("subcommand").items():
+    for words, import_path in built_in("subcommand").items():
         group, name = words.split()
-        groups[group].command(name)(resolve_name(place))
+        groups[group].command(name)(resolve_name(import_path))
 
 
 _add_built_in_commands()
@@ -91,7 +91,7 @@ _add_built_in_commands()
 
 def main() -> None:
     utf8_mode.enter()
-    # Collecting what the imports make, as they go and again at exit, is a quarter of a command.
+    # Garbage collection during imports and at exit would take a quarter of a command's time.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     try:

@@ -66,7 +66,7 @@ def _set_up(provider: str, settings: Settings) -> bool:
 
 
 def _ask_for_variables(profile: ProviderProfile, settings: Settings) -> dict[str, str]:
-    """An exported variable would hide a saved one, so none of those is asked for."""
+    """Asks for the provider's variables, but not exported ones, which hide saved values."""
     entered = {}
     if profile.cloud:
         for role in profile.cloud.required:
@@ -91,7 +91,10 @@ def _ask_for_variables(profile: ProviderProfile, settings: Settings) -> dict[str
 def _usable_models(
     provider: str, profile: ProviderProfile, settings: Settings, entered: dict[str, str]
 ) -> list[catalog.ModelView]:
-    """Asks for any id that the provider wants beside the key, and adds it to `entered`."""
+    """Lists the usable models.
+
+    Asks for any id that the provider wants beside the key, and adds it to `entered`.
+    """
     while not profile.cloud:
         trying = Settings({**settings.environ, **entered}, settings.profile)
         try:

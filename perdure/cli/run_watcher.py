@@ -76,7 +76,7 @@ class _Watcher:
         run_log.show(lines, self.console)
 
     async def follow(self) -> bool:
-        """Until the run closes or waits for someone who is not here. True if left by Ctrl-C."""
+        """Follows the run until it closes or waits for someone absent. True if left by Ctrl-C."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._ctrl_c.set)
         try:

@@ -68,7 +68,7 @@ class BaseClient:
 
     @classmethod
     def in_worker(cls, dispatch: Dispatch, settings: Settings, principal: str) -> Self:
-        """For a tool that acts as a person would. It uses the worker's own connections."""
+        """A client for a tool that acts as a person would. It uses the worker's own connections."""
         client = cls(settings, principal)
         client._connections = _Connections(
             False, dispatch.store, dispatch, service.status(settings).temporal.pid
@@ -77,7 +77,7 @@ class BaseClient:
 
     @classmethod
     def in_service(cls, settings: Settings) -> Self:
-        """For a process that lives as long as the service, and must not undo `perdure down`."""
+        """A client that never starts the service, so that it cannot undo `perdure down`."""
         client = cls(settings)
         client._connections.starts_service = False
         return client
@@ -104,7 +104,7 @@ class BaseClient:
             and (found.running or not may_start)
         ):
             return connections.dispatch
-        # First, so that a store which is refused starts no service.
+        # The store is opened first, so that one which is refused starts no service.
         store = await asyncio.to_thread(lambda: self.store)
         if may_start:
             await service.ensure(self.settings, self._on_progress)

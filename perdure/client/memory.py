@@ -53,21 +53,21 @@ class Memory(Resource):
 
     async def add(self, text: str, target: Target = "memory") -> NoteView:
         text = fit_to_keep(text, self.settings.masker())
-        book = NoteSet.of(self.settings, self.principal, target)
-        return self._view(await self.store.write(book.add, text, NoteChange(random_id())))
+        note_set = NoteSet.of(self.settings, self.principal, target)
+        return self._view(await self.store.write(note_set.add, text, NoteChange(random_id())))
 
     async def edit(self, prefix: str, text: str) -> NoteView:
         text = fit_to_keep(text, self.settings.masker())
 
         def change(db: Session) -> NoteRow:
             note = self._hold(db, prefix)
-            book = NoteSet.of(self.settings, self.principal, cast(Target, note.target))
-            return book.replace(db, note, text, NoteChange(random_id()))
+            note_set = NoteSet.of(self.settings, self.principal, cast(Target, note.target))
+            return note_set.replace(db, note, text, NoteChange(random_id()))
 
         return self._view(await self.store.write(change))
 
     async def delete(self, *prefixes: str) -> list[NoteView]:
-        """All of them, or none if one is not found."""
+        """Deletes all of the notes, or none if one is not found."""
 
         def change(db: Session) -> list[NoteView]:
             found = {note.id: note for note in (self._hold(db, prefix) for prefix in prefixes)}

@@ -18,7 +18,7 @@ from perdure.core.problems import shown
 
 T = TypeVar("T")
 
-_LOOK = "`perdure skills history` shows the changes."
+_SEE_HISTORY = "`perdure skills history` shows the changes."
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Skills(Resource):
     async def install(
         self, source: str, *, only: Sequence[str] = (), force: bool = False
     ) -> ChangeView:
-        """Every skill of a folder, a SKILL.md or a git URL, or none of them."""
+        """Installs every skill of a folder, a SKILL.md or a git URL, or none of them."""
         change = await asyncio.to_thread(
             install.install, self.settings, self.principal, source, only, force=force
         )
@@ -89,12 +89,12 @@ class Skills(Resource):
         return [_view(change, is_undone=change.id in gone) for change in wanted]
 
     async def undo(self, target: str) -> ChangeView:
-        """Undoes a change by its id, or the latest that stands by the name of its skill."""
+        """Undoes a change by its id, or by a skill's name its latest change that is not undone."""
 
         def undo(history: SkillHistory) -> SkillChange:
             change = _meant(history.changes(), target)
             if (made := history.undo(change, random_id())) is None:
-                raise UsageError(f"{short(change.id)} is already undone.", _LOOK)
+                raise UsageError(f"{short(change.id)} is already undone.", _SEE_HISTORY)
             return made
 
         return _view(await self._locked(undo))
@@ -109,14 +109,16 @@ class Skills(Resource):
 def _meant(changes: list[SkillChange], target: str) -> SkillChange:
     if of_skill := [change for change in changes if document.as_name(target) in change.skills]:
         gone = undone(changes)
-        if standing := [c for c in of_skill if not c.undoes and c.id not in gone]:
-            return standing[0]
-        raise UsageError(f"Every change to {shown(target)} is already undone.", _LOOK)
+        if in_effect := [c for c in of_skill if not c.undoes and c.id not in gone]:
+            return in_effect[0]
+        raise UsageError(f"Every change to {shown(target)} is already undone.", _SEE_HISTORY)
     found = [change for change in changes if target and change.id.startswith(target)]
     if len(found) > 1:
         raise UsageError(f"Several changes start with {shown(target)}.", "Give more of the id.")
     if not found:
-        raise UsageError(f"There is no change, and no changed skill, {shown(target)}.", _LOOK)
+        raise UsageError(
+            f"There is no change, and no changed skill, {shown(target)}.", _SEE_HISTORY
+        )
     return found[0]
 
 

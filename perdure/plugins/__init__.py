@@ -12,16 +12,19 @@ __all__ = ["PluginEntry", "PluginOrigin", "PluginState", "find_plugins", "provid
 
 
 def provided(settings: Settings, kind: PartKind, workspace: Path | None = None) -> dict[str, Any]:
-    """What working plugins have added, by name. Blocks, never raises, and is quick after once."""
+    """What working plugins have added, by name.
+
+    This does blocking I/O, never raises, and is quick after the first call.
+    """
     try:
         entries = find_plugins(settings, workspace)
-    except PerdureError:  # The settings cannot be read, which whoever needs them next will say.
+    except PerdureError:  # The next code that needs the unreadable settings reports it.
         return {}
     return {name: part for entry in entries for name, part in entry.parts.of(kind).items()}
 
 
 def require(settings: Settings, kind: PartKind, name: str, workspace: Path | None) -> Any:
-    """Blocks. Raises UsageError unless a working plugin has added it."""
+    """The named part, or UsageError if no working plugin adds it. This does blocking I/O."""
     known = provided(settings, kind, workspace)
     if name not in known:
         fix = did_you_mean(name, known) or "See `perdure plugins list`."

@@ -18,7 +18,7 @@ from perdure.registry.plugin import PartKind, Parts
 PROJECT_FOLDER = ".perdure/plugins"
 
 _NOT_FROM_A_PROJECT = ("provider", "backend", "chat", "route")
-"""These are looked up where no workspace is known."""
+"""A project's plugin cannot add these, since they are looked up where no workspace is known."""
 _SCHEMES: tuple[PartKind, ...] = ("channel", "chat")
 """Both are written before the colon of a target, so they cannot share a name."""
 
@@ -39,7 +39,7 @@ class PluginOrigin(StrEnum):
 class PluginEntry:
     name: str
     origin: PluginOrigin | None
-    """None if it is required and is nowhere."""
+    """None for a required plugin that was not found."""
     source: Source | None
     state: PluginState
     required: bool = False
@@ -53,7 +53,10 @@ class PluginEntry:
 
 
 def find_plugins(settings: Settings, workspace: Path | None) -> list[PluginEntry]:
-    """Blocks. Raises PerdureError only if the settings cannot be read."""
+    """Finds and loads plugins, with blocking I/O.
+
+    Raises PerdureError only for unreadable settings.
+    """
     config, entries = settings.config().plugins, list[PluginEntry]()
     for origin, source in _the_users(settings):
         entry = PluginEntry(

@@ -34,15 +34,18 @@ class FolderPlugin:
 
     @cached_property
     def files(self) -> dict[Path, bytes]:
-        """Raises UsageError."""
+        """The content of each of its files.
+
+        Raises UsageError if they are unreadable or too large.
+        """
         files: dict[Path, bytes] = {}
-        room = MOST_BYTES
+        bytes_left = MOST_BYTES
         try:
             for path in _files_of(self.path):
                 with path.open("rb") as file:
-                    files[path] = file.read(min(room, path.stat().st_size) + 1)
-                room -= len(files[path])
-                if room < 0 or len(files) > MOST_FILES:
+                    files[path] = file.read(min(bytes_left, path.stat().st_size) + 1)
+                bytes_left -= len(files[path])
+                if bytes_left < 0 or len(files) > MOST_FILES:
                     cause = f"It has over {MOST_FILES} files or {MOST_BYTES // 10**6} MB."
                     raise UsageError(cause, "Install it as a package.")
         except OSError as error:
@@ -93,7 +96,10 @@ def _files_of(plugin: Path) -> Iterator[Path]:
 
 
 class _Importer:
-    """Its packages have no search path, so a file that is added later cannot be imported."""
+    """Imports plugins from their hashed bytes.
+
+    Its packages have no search path, so a file that is added later cannot be imported.
+    """
 
     def __init__(self) -> None:
         self.sources: dict[str, tuple[Path, bytes]] = {}

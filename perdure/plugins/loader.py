@@ -25,37 +25,39 @@ Source = PackagePlugin | FolderPlugin
 
 
 @dataclass(frozen=True)
-class _Try:
+class _LoadAttempt:
     outcome: Parts | UsageError
     version: object
     environment: packages.Stamp
     at: float
 
-    def stands_for(self, source: Source) -> bool:
+    def is_current_for(self, source: Source) -> bool:
         if self.version != source.version():
             return False
-        # What it lacked may have been installed since, or come back.
+        # A failed load is tried again, since what it lacked may have been installed or restored.
         return isinstance(self.outcome, Parts) or (
             self.environment == packages.environment()
             and time.monotonic() - self.at < _RETRY_SECONDS
         )
 
 
-_tries: dict[tuple[str, str, Path], _Try] = {}
+_attempts: dict[tuple[str, str, Path], _LoadAttempt] = {}
 _loading = threading.Lock()
 
 
 def parts_of(source: Source, profile_folder: Path) -> Parts:
-    """Blocks. Raises UsageError."""
+    """The plugin's parts, loaded if necessary. This does blocking I/O, and raises UsageError."""
     if not re.fullmatch(NAME, source.name):
         raise UsageError("That cannot be a plugin's name.", NAME_FIX)
     key = source.name, source.where, profile_folder
-    if not ((last := _tries.get(key)) and last.stands_for(source)):
+    if not ((last := _attempts.get(key)) and last.is_current_for(source)):
         with _loading:
-            if not ((last := _tries.get(key)) and last.stands_for(source)):
+            if not ((last := _attempts.get(key)) and last.is_current_for(source)):
                 outcome = _load(source, profile_folder / "plugin-data" / source.name)
-                last = _Try(outcome, source.version(), packages.environment(), time.monotonic())
-                _tries[key] = last
+                last = _LoadAttempt(
+                    outcome, source.version(), packages.environment(), time.monotonic()
+                )
+                _attempts[key] = last
     if isinstance(last.outcome, UsageError):
         raise UsageError(last.outcome.cause, last.outcome.fix)
     return last.outcome

@@ -14,7 +14,7 @@ from typing import Any
 GROUP = "perdure.plugins"
 
 _SETTLED_NS = 60 * 10**9
-"""pip makes a package's folder before it writes the files in it."""
+"""A folder that changed more recently is not cached: pip makes folders before their files."""
 
 Stamp = tuple[tuple[str, int], ...]
 
@@ -35,7 +35,7 @@ class PackagePlugin:
         return self.target.partition(":")[0].partition(".")[0]
 
     def version(self) -> object:
-        """Changes with an upgrade, or an edit to a module that has been imported."""
+        """A value that changes with an upgrade, or an edit to a module that has been imported."""
         _, files = _imported.get(self.target, ("", ()))
         return self.where, _stamp(path for path, _ in files)
 
@@ -57,7 +57,7 @@ class PackagePlugin:
 
 
 def environment() -> Stamp:
-    """Changes when anything is installed or removed."""
+    """A value that changes when any package is installed or removed."""
     # `python -m` puts the working directory first, and a model may have written there.
     return _stamp(sys.path[1:] if sys.path and _is_here(sys.path[0]) else sys.path)
 
@@ -77,7 +77,10 @@ def _remembered(folder: str, _changed: int) -> tuple[PackagePlugin, ...]:
 
 
 def _scan(folder: str) -> Iterator[PackagePlugin]:
-    """`entry_points()` would parse every package's metadata, and slow each run's start."""
+    """Finds the plugins in a folder.
+
+    `entry_points()` would parse every package's metadata, and slow each run's start.
+    """
     with suppress(OSError), os.scandir(folder) as entries:
         for path in sorted(e.path for e in entries if e.name.endswith((".dist-info", ".egg-info"))):
             with suppress(OSError, ValueError, TypeError, KeyError):

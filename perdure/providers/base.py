@@ -25,7 +25,7 @@ class ModelRequest:
     may_repeat: bool = False
     """Two earlier tries were cut off as loops. This one may repeat itself for longer."""
     is_retry: bool = False
-    """An earlier reply to it was dropped, and the model has been told why."""
+    """An earlier reply to this request was dropped, and the request now tells the model why."""
     may_quote_call: bool = False
     """A person may have asked for an example, so JSON with no tags around it is no call yet."""
     task: str = ""
@@ -100,7 +100,7 @@ class ReplyDefect(StrEnum):
 
 
 class UnusableReply(ProviderError):
-    """The provider worked, and is paid. The reply is dropped, and the model is asked again."""
+    """A billed reply that cannot be used. It is dropped, and the model is asked again."""
 
     def __init__(self, flaw: ReplyDefect, usage: TokenUsage, detail: str = "") -> None:
         message = f"{detail} {flaw}".lstrip()

@@ -14,7 +14,10 @@ class ConcurrencyLimits:
 
     @asynccontextmanager
     async def one(self, provider: str, limit: int, *, is_turn: bool) -> AsyncIterator[None]:
-        """One chat turn may go beyond the limit, so that jobs cannot keep a person waiting."""
+        """Holds one of the provider's call slots.
+
+        One chat turn may go beyond the limit, so that jobs cannot keep a person waiting.
+        """
         while self._taken[provider] >= limit and (self._by_turns[provider] or not is_turn):
             await self._freed.wait()
         self._taken[provider] += 1

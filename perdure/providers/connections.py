@@ -15,7 +15,7 @@ from perdure.providers.profiles import Endpoint
 from perdure.providers.wire import SdkClient
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
-"""As sent. A stream spends some 300 bytes on each token, so this is about 200,000 of them."""
+"""The limit on bytes as sent. At some 300 bytes a streamed token, it is about 200,000 tokens."""
 MAX_ERROR_BYTES = 1024 * 1024
 
 
@@ -43,7 +43,7 @@ class _Limited(httpx2.AsyncByteStream):
 
 
 async def _limit(response: httpx2.Response) -> None:
-    """A hook, because the SDKs read an error's body whole before they hand it over."""
+    """Limits the body's size. It is a hook, because the SDKs read an error's whole body first."""
     assert isinstance(response.stream, httpx2.AsyncByteStream)
     response.stream = _Limited(response.stream, is_error=response.is_error)
 
@@ -73,13 +73,13 @@ def trace_connection() -> Iterator[ConnectionTrace]:
 
 
 async def _attach_trace(request: httpx2.Request) -> None:
-    """A hook, because the SDKs build the request themselves."""
+    """Adds the current trace to a request. It is a hook, because the SDKs build the request."""
     if trace := _trace.get():
         request.extensions["trace"] = trace.on_event
 
 
 def new_client(settings: Settings | None = None) -> httpx2.AsyncClient:
-    """Blocks, while it imports. The caller closes it."""
+    """Makes an HTTP client, which the caller closes. Its imports block."""
     importlib.import_module("httpcore2")
     return httpx2.AsyncClient(
         # Long enough to outlast a usual tool call, so that a step needs no new handshake.
@@ -108,7 +108,7 @@ async def _pool() -> _Pool:
 
 
 async def plain_client() -> httpx2.AsyncClient:
-    """For a request that needs no SDK."""
+    """The shared HTTP client, for a request that needs no SDK."""
     return (await _pool()).http
 
 
@@ -123,6 +123,6 @@ async def client_for(kind: type[SdkClient], endpoint: Endpoint) -> SdkClient:
 
 
 async def close_connections() -> None:
-    """For when this event loop will call no more models."""
+    """Closes the pool of this event loop, once the loop will call no more models."""
     if pool := _pools.pop(asyncio.get_running_loop(), None):
         await pool.http.aclose()

@@ -63,7 +63,7 @@ class _Error(NamedTuple):
     """Its other fields, as JSON."""
 
     @property
-    def said(self) -> str:
+    def error_text(self) -> str:
         return f"{self.codes} {self.message} {self.details}"
 
 
@@ -104,35 +104,35 @@ def page_text(body: str) -> str:
 def _provider_error(
     read: _Error, message: str, status: int | None, headers: Mapping[str, str], maybe_billed: bool
 ) -> ProviderError:
-    is_refusal = status in (None, 400, 403) and _CONTENT_REFUSED.search(read.said)
+    is_refusal = status in (None, 400, 403) and _CONTENT_REFUSED.search(read.error_text)
     return (ContentRefused if is_refusal else ProviderError)(
-        ErrorClass.FATAL if is_refusal else _classify(status, read.said),
+        ErrorClass.FATAL if is_refusal else _classify(status, read.error_text),
         message,
-        retry_after=retry_after(headers, read.said),
+        retry_after=retry_after(headers, read.error_text),
         maybe_billed=maybe_billed,
         status=status,
     )
 
 
-def _classify(status: int | None, said: str) -> ErrorClass:
-    if status == 402 or _NO_CREDIT.search(said):
+def _classify(status: int | None, error_text: str) -> ErrorClass:
+    if status == 402 or _NO_CREDIT.search(error_text):
         return ErrorClass.QUOTA
     # Before overflow, since a limit on tokens per minute can be worded like one.
-    if status == 429 or "rate_limit" in said:
-        lasts = _LASTING_LIMIT.search(said) and not _BOTH_LIMITS.search(said)
+    if status == 429 or "rate_limit" in error_text:
+        lasts = _LASTING_LIMIT.search(error_text) and not _BOTH_LIMITS.search(error_text)
         return ErrorClass.QUOTA if lasts else ErrorClass.RETRY
-    if status == 413 or _OVERFLOW.search(said):
+    if status == 413 or _OVERFLOW.search(error_text):
         return ErrorClass.OVERFLOW
-    if status == 410 or (status in (None, 400, 403, 404, 422) and _MODEL_GONE.search(said)):
+    if status == 410 or (status in (None, 400, 403, 404, 422) and _MODEL_GONE.search(error_text)):
         return ErrorClass.MODEL_GONE
-    if status in (401, 403) or _BAD_KEY.search(said):
+    if status in (401, 403) or _BAD_KEY.search(error_text):
         return ErrorClass.CREDENTIALS
-    if "tool_use_failed" in said:  # Groq's word for a call that the model wrote badly.
+    if "tool_use_failed" in error_text:  # Groq's word for a call that the model wrote badly.
         return ErrorClass.RETRY
     if status is None:
-        return ErrorClass.FATAL if _REFUSED_REQUEST.search(said) else ErrorClass.RETRY
-    passing = status in (408, 409, 425, 499) or (status >= 500 and status != 501)
-    return ErrorClass.RETRY if passing else ErrorClass.FATAL
+        return ErrorClass.FATAL if _REFUSED_REQUEST.search(error_text) else ErrorClass.RETRY
+    is_transient = status in (408, 409, 425, 499) or (status >= 500 and status != 501)
+    return ErrorClass.RETRY if is_transient else ErrorClass.FATAL
 
 
 def _read_text(body: str) -> _Error:

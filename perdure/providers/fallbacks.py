@@ -12,13 +12,13 @@ from perdure.providers.models import Model, resolve
 class Fallback:
     name: str
     model: Model | None
-    """None if the name leads nowhere."""
+    """None if the name cannot be resolved."""
     problem: str | None
     """Why it is passed over, and the fix."""
 
 
 def fallbacks_of(first: Model, settings: Settings, *, needs_price: bool) -> Iterator[Fallback]:
-    """In order. A fallback's own fallbacks are not followed."""
+    """The model's fallbacks, in order. A fallback's own fallbacks are not followed."""
     for name in first.fallbacks:
         try:
             model = resolve(name, settings, settings.profile_folder)

@@ -1,4 +1,4 @@
-"""What must hold of a transcript before any provider will take it."""
+"""Checks and adjusts a transcript so that every provider accepts it."""
 
 import re
 from collections.abc import Callable, Sequence

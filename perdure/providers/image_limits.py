@@ -4,19 +4,20 @@ import re
 from dataclasses import dataclass
 
 LONGEST_SIDE = 2000
-"""Pixels. Claude's limit once a request has over 20 images, and within every other provider's."""
+"""In pixels: Claude's limit for a request of over 20 images, and within every other provider's."""
 LARGEST = 5_000_000
 """Characters of base64. Claude's limit on Bedrock and Vertex, and within every other provider's."""
 COMPACT = 800_000
-"""What each image gets in a request that is too large otherwise. Twenty fit into 20 MB."""
+"""The size limit of each image in a request that is otherwise too large. Twenty fit in 20 MB."""
 
 
 @dataclass(frozen=True)
 class RequestLimits:
     images: int = 100
-    """Claude's, for a model with a window of 200,000 tokens."""
+    """The default is Claude's limit for a model with a window of 200,000 tokens."""
     size: int = 20_000_000
-    """Bytes, with the text. Bedrock's and Gemini's, which a router may also pass a request to."""
+    """In bytes, text included. The default is Bedrock's and Gemini's, which a router may also use.
+    """
 
 
 _STATED_COUNT = re.compile(

@@ -44,9 +44,9 @@ class _ImageRecord:
 
 
 _stated_counts: dict[str, int] = {}
-"""By model, from its provider's refusals."""
+"""The most images that each model takes, as its provider's errors have stated."""
 _recent: dict[bytes, _ImageRecord] = {}
-"""By digest, because the newest messages are read from the store again, as new objects."""
+"""Keyed by digest, because the newest messages are read from the store again, as new objects."""
 _recent_lock = threading.Lock()
 
 
@@ -84,11 +84,13 @@ class ImageLimiter:
             return reply
 
     def _is_about_an_image(self, error: ProviderError) -> bool:
-        """llama.cpp answers with a 500 if its model cannot see."""
-        said = error.message.replace(self._model, "")
-        is_final = error.kind is ErrorClass.FATAL or (error.status == 500 and "support" in said)
+        """Whether an image caused the error. llama.cpp answers 500 if its model has no vision."""
+        error_text = error.message.replace(self._model, "")
+        is_final = error.kind is ErrorClass.FATAL or (
+            error.status == 500 and "support" in error_text
+        )
         is_free = error.status is not None and not error.maybe_billed
-        return is_final and is_free and bool(re.search("(?i)image|multi-?modal", said))
+        return is_final and is_free and bool(re.search("(?i)image|multi-?modal", error_text))
 
     def _suspects(self, sent: list[list[_ImageRecord]]) -> list[_ImageRecord]:
         """Images that the model has not taken before. Those of the latest message go last."""
@@ -112,15 +114,17 @@ class ImageLimiter:
             return max(least, min(least + -least % step, latest))
 
         first = first_kept(max(0, len(images) - limits.images))
-        room = int(limits.size * _SHARE_OF_REQUEST) - _size_of_text(request)
-        fits_at_largest = sum(min(len(image.data), LARGEST) for image in images[first:]) <= room
+        bytes_left = int(limits.size * _SHARE_OF_REQUEST) - _size_of_text(request)
+        fits_at_largest = (
+            sum(min(len(image.data), LARGEST) for image in images[first:]) <= bytes_left
+        )
         shown: list[Image | str] = [TOO_MANY] * len(images)
         for index in reversed(range(first, len(images))):
             version = self._version(
                 images[index], LARGEST if fits_at_largest else COMPACT, suspects
             )
-            room -= len(version.data) if isinstance(version, Image) else 0
-            if room < 0:
+            bytes_left -= len(version.data) if isinstance(version, Image) else 0
+            if bytes_left < 0:
                 first = first_kept(index + 1)
                 shown[:first] = [TOO_MANY] * first
                 break
@@ -162,7 +166,7 @@ def _look_up(image: Image) -> _ImageRecord:
 
 
 def _rewritten(message: Message, versions: Sequence[Image | str]) -> Message:
-    """The same object at each step, so that the wire format encodes it once."""
+    """The message with its images replaced. It is cached, so the wire format encodes it once."""
     [latest] = _rewrites.each([message])
     if not latest or latest[0][0] != versions:
         remaining = iter(versions)

@@ -19,7 +19,7 @@ _TAGS = {
 }
 _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})", re.IGNORECASE)
 _MENTION = re.compile(r",| +(\(|(is|was|tags?|blocks?|and|or|marks|opens|starts|means|holds)\b)")
-"""How a sentence goes on that starts with a tag: "<think> marks reasoning"."""
+"""Matches the rest of a sentence that only mentions a tag, as in "<think> marks reasoning"."""
 _BETWEEN_MENTIONS = re.compile(r" +(and|or) +")
 _UNOPENED_END = re.compile(rf"(?:^|(?<=[.!?\u3002])){CLOSING_TAG}", re.MULTILINE)
 """Some chat templates put the opening tag into the prompt, so the reply has only this one."""

@@ -1,4 +1,4 @@
-"""Which of a provider's keys to use. What a worker learns of them stays in its memory."""
+"""Chooses among a provider's API keys. Each worker keeps their cooldowns in its own memory."""
 
 import time
 
@@ -6,35 +6,41 @@ from perdure.providers.base import ErrorClass, ProviderError
 from perdure.providers.profiles import Endpoint
 
 RATE_LIMIT_SECONDS = 60
-"""Unless the provider says how long."""
+"""How long a rate-limited key cools down, unless the provider says how long."""
 REFUSAL_SECONDS = 900
 
-_resting_until: dict[int, float] = {}
+_cooldown_until: dict[int, float] = {}
 
 
-def in_turn(endpoints: list[Endpoint]) -> list[Endpoint]:
-    """In the stated order, which keeps the provider's cache warm. Those that rest come last."""
+def in_order_of_use(endpoints: list[Endpoint]) -> list[Endpoint]:
+    """The keys in their stated order, which keeps the cache warm. Those cooling down come last."""
     if len(endpoints) == 1:
         return endpoints
     now = time.monotonic()
-    return sorted(endpoints, key=lambda each: max(now, _resting_until.get(_mark(each), now)))
+    return sorted(endpoints, key=lambda each: max(now, _cooldown_until.get(_identity(each), now)))
 
 
 def is_about_the_key(error: ProviderError) -> bool:
-    """Such a refusal is free, so the next key needs no reservation of its own."""
+    """Whether another key may work.
+
+    Such a refusal is free, so that try needs no new reservation.
+    """
     refused = error.status == 429 or error.kind in (ErrorClass.CREDENTIALS, ErrorClass.QUOTA)
     return refused and not error.maybe_billed
 
 
-def rest(endpoint: Endpoint, error: ProviderError) -> None:
+def cool_down(endpoint: Endpoint, error: ProviderError) -> None:
     usual = RATE_LIMIT_SECONDS if error.kind is ErrorClass.RETRY else REFUSAL_SECONDS
-    _resting_until[_mark(endpoint)] = time.monotonic() + (error.retry_after or usual)
+    _cooldown_until[_identity(endpoint)] = time.monotonic() + (error.retry_after or usual)
 
 
-def most_hopeful(errors: list[ProviderError]) -> ProviderError:
-    """One revoked key must not end a run that another key can serve in a moment."""
+def soonest_to_retry(errors: list[ProviderError]) -> ProviderError:
+    """The error that allows the earliest retry.
+
+    One revoked key must not end a run that another key can serve in a moment.
+    """
     return min(errors, key=lambda e: (e.kind is not ErrorClass.RETRY, e.retry_after or 0))
 
 
-def _mark(endpoint: Endpoint) -> int:
+def _identity(endpoint: Endpoint) -> int:
     return hash((endpoint.url, endpoint.key))

@@ -1,4 +1,4 @@
-"""Finds a provider by name: built in, from a plugin, or from `config.yaml`, which has last word."""
+"""Finds a provider by name: built in, from a plugin, or in `config.yaml`, which overrides both."""
 
 from perdure import plugins
 from perdure.config.schema import Config

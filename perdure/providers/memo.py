@@ -1,4 +1,4 @@
-"""Work done once for each message, so that a step costs the same however long the history is."""
+"""Caches work for each message, so that a step costs the same however long the history is."""
 
 import weakref
 from collections.abc import Callable, Iterable
@@ -20,9 +20,11 @@ class Memo(Generic[K, V]):
 
     def each(self, keys: Iterable[K]) -> list[V]:
         known = self._known
-        return [known[id(key)] if id(key) in known else self._learn(key) for key in keys]
+        return [
+            known[id(key)] if id(key) in known else self._compute_and_cache(key) for key in keys
+        ]
 
-    def _learn(self, key: K) -> V:
+    def _compute_and_cache(self, key: K) -> V:
         value = self._known[id(key)] = self._compute(key)
         weakref.finalize(key, self._known.pop, id(key), None)
         return value

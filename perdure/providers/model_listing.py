@@ -20,14 +20,14 @@ from perdure.registry.built_in import built_in
 
 _SECONDS = 20
 _SHUTDOWN_FIELDS = ("shutdown_date", "retires_at", "expiration_date", "deprecation")
-"""Of OpenAI, Anthropic, OpenRouter and Mistral."""
+"""The names that OpenAI, Anthropic, OpenRouter and Mistral give to the shutdown date."""
 _NEVER_YEARS = 20
 """A date further off than this is a placeholder."""
 _NOT_FOR_CHAT = re.compile(
     r"\b(embed\w*|rerank\w*|whisper|tts|transcribe|realtime|audio|moderation|dall-e|imagen?|sora"
     r"|veo|babbage|davinci)\b"
 )
-"""For a list that gives only names."""
+"""Matches models that cannot chat, in a list that gives only names."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class OfferedModel:
     is_for_chat: bool
 
     def answers_to(self, model_id: str) -> bool:
-        """Also by its name without a date, and with one of OpenRouter's suffixes, as `:nitro`."""
+        """Whether an id names this model, even without its date or with a suffix like `:nitro`."""
         names = {self.id, re.sub(r"-\d{8}$", "", self.id), *self.aliases}
         return model_id in names or model_id.rpartition(":")[0] in names
 
@@ -49,7 +49,7 @@ class OfferedModel:
 async def offered_models(
     name: str, profile: ProviderProfile, settings: Settings, seconds: float = _SECONDS
 ) -> list[OfferedModel]:
-    """In the order of their ids."""
+    """The models that the provider lists, sorted by id."""
     if profile.cloud:
         raise UsageError(f"`{name}` has no list to ask for.", "Look in the cloud's own console.")
     endpoints = profile.endpoints(settings)

@@ -1,4 +1,4 @@
-"""From a name such as `anthropic/claude-sonnet-5-5` to a model, its prices and its transport."""
+"""Resolves a name such as `anthropic/claude-sonnet-5-5` to a model, its prices and transport."""
 
 import shlex
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Model:
     timeout: float
     """Seconds that the model may stay silent."""
     threshold: float
-    """The share of its room for input at which a history is compressed."""
+    """The share of the input token limit at which a history is compressed."""
     fallbacks: tuple[str, ...]
 
     @property
@@ -75,7 +75,7 @@ class Model:
         )
 
     def cost(self, usage: TokenUsage) -> int:
-        """In micro-dollars, rounded up. 0 if the price is not known."""
+        """The cost in micro-dollars, rounded up, or 0 if the price is not known."""
         return (self.rates or FREE).cost(usage)
 
     def worst_cost(self, input_tokens: int, output_tokens: int) -> int:
@@ -114,7 +114,7 @@ def summariser(config: Config) -> str | None:
 
 
 def provider_for(model: Model, settings: Settings) -> Provider:
-    """Blocks: the first call imports the provider's SDK."""
+    """Builds the model's transport. The first call blocks while it imports the provider's SDK."""
     if model.profile is None or model.wire is None:
         from perdure.providers.script import read_script
         from perdure.providers.scripted import ScriptedProvider
@@ -191,7 +191,7 @@ def _model(
         # Servers refuse a request whose input and output cap together pass the window.
         cap = max(1, min(cap, window // (2 if stated.max_output_tokens else 4)))
         larger_cap = max(1, min(larger_cap, window // 2))
-    # A scripted model stands in for a real one, so by default nothing real stands in for it.
+    # A scripted model does not use the general fallbacks, which are real models.
     usual = config.fallbacks if profile else ()
     fallbacks = usual if stated.fallbacks is None else stated.fallbacks
     return Model(

@@ -1,4 +1,4 @@
-"""What there is to say about a provider: where it is, how it speaks, and whose key it takes."""
+"""Describes a provider: its address, its wire format and its credentials."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,12 +14,12 @@ from perdure.providers.image_limits import RequestLimits
 FREE_OF_CHARGE = "free"
 
 _HEADER_VALUE = re.compile(r"[ -~]+")
-_PLACE = re.compile(r"[\w.:-]+", re.ASCII)
+_CLOUD_NAME = re.compile(r"[\w.:-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where requests go and as whom, at one moment."""
+    """The URL and credentials for a request, as the settings have them now."""
 
     url: str
     key: str | None = field(repr=False)
@@ -27,11 +27,11 @@ class Endpoint:
     key_variable: str | None = None
     key_header: str | None = None
     cloud: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Those of `Cloud.variables` that are set, by role."""
+    """The values of those `Cloud.variables` that are set, by role (such as `region`)."""
 
     @property
     def host(self) -> str:
-        """Fit to show: the rest of a URL may hold a password."""
+        """The host and port, which are safe to show. The rest of a URL may hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
@@ -54,7 +54,7 @@ class Endpoint:
 
     @property
     def signed_headers(self) -> dict[str, str]:
-        """For a request that no SDK adds the key to."""
+        """All headers with the key included, for a request that is made without an SDK."""
         bearer = {"Authorization": f"Bearer {self.bearer}"} if self.bearer else {}
         return self.all_headers | bearer
 
@@ -69,7 +69,7 @@ class WireFormat:
     """When a server may be asked to hold each step of a job to a JSON schema."""
     models_url: Callable[[Endpoint], str] = lambda endpoint: f"{endpoint.url.rstrip('/')}/models"
     models_headers: Mapping[str, str] = field(default_factory=dict)
-    """For the request that lists the models."""
+    """Extra headers for the request that lists the models."""
     default_window: Callable[[str], int | None] = lambda _: None
     """By the model's name: the context window to ask for if none is known."""
 
@@ -81,7 +81,7 @@ class TruncatingServer:
     path: str
     """Where it lists its loaded models."""
     windows: Callable[[Any], dict[str, int]]
-    """From that list, by each name of a model."""
+    """Reads each model's context window from that list, under each of the model's names."""
     fix: str
     quirks: frozenset[str] = frozenset()
     """They apply once a reply has shown that it comes from this server."""
@@ -92,22 +92,22 @@ class Cloud:
     """A cloud that serves a vendor's models. Its own library signs in if no key is set."""
 
     name: str
-    """Also that of the extra which installs the library."""
+    """The cloud's name, which is also that of the package extra that installs its library."""
     wire: str
     """The cloud's own `Wire`, as `module:class`."""
     library: str
     variables: Mapping[str, str]
-    """By role."""
+    """The names of its environment variables, by role (such as `region`)."""
     required: tuple[str, ...]
     regional_urls: Mapping[str, str] = field(default_factory=dict)
-    """For regions that the profile's address does not fit."""
+    """The URLs of regions that do not follow the pattern in the profile's `url`."""
 
     def problem(self, endpoint: Endpoint) -> str | None:
         for role in self.required:
             name = self.variables[role]
             if role not in endpoint.cloud:
                 return f"{name} is not set. Export it, or run `perdure config set {name}`."
-            if not _PLACE.fullmatch(endpoint.cloud[role]):
+            if not _CLOUD_NAME.fullmatch(endpoint.cloud[role]):
                 return f"{name} is not the name of a {role}. Copy it again."
         if endpoint.key or _is_installed(self.library):
             return None
@@ -154,7 +154,7 @@ class ProviderProfile:
         return tuple(filter(None, names))
 
     def changed(self, stated: ProviderConfig) -> "ProviderProfile":
-        """This profile, but for the fields that were stated."""
+        """A copy of this profile, with the fields that the user stated replaced."""
         given, profile = stated.model_fields_set, self
         if stated.url and self.wire_elsewhere:
             profile = replace(profile, wire=self.wire_elsewhere, needs_key=False)

@@ -51,7 +51,7 @@ _STALE_SECONDS = 2
 _NO_TOOL_CHOICE = frozenset({"no_tool_choice"})
 
 _quirks: defaultdict[tuple[str, str], frozenset[str]] = defaultdict(frozenset)
-"""What each server has refused, by its URL and the model."""
+"""The workarounds that each server's refusals have called for, by URL and model."""
 _opening_in_reasoning: set[tuple[str, str]] = set()
 """The URLs and models whose latest reply began with reasoning that had no opening tag."""
 
@@ -74,7 +74,7 @@ class RemoteProvider:
         if problem := self._profile.problem(endpoints, self._settings):
             raise ProviderError(ErrorClass.CREDENTIALS, problem)
         refusals = []
-        for endpoint in key_pool.in_turn(endpoints):
+        for endpoint in key_pool.in_order_of_use(endpoints):
             try:
                 return await self._attempt(endpoint, request, on_text)
             except httpx2.RequestError as error:
@@ -82,9 +82,9 @@ class RemoteProvider:
             except ProviderError as error:
                 if len(endpoints) == 1 or not key_pool.is_about_the_key(error):
                     raise self._explained(error, endpoint) from None
-                key_pool.rest(endpoint, error)
+                key_pool.cool_down(endpoint, error)
                 refusals.append(self._explained(error, endpoint))
-        raise key_pool.most_hopeful(refusals)
+        raise key_pool.soonest_to_retry(refusals)
 
     async def _attempt(
         self, endpoint: Endpoint, request: ModelRequest, on_text: Callable[[str], None]
@@ -125,7 +125,10 @@ class RemoteProvider:
         return replace(reply, stop_details=reader.stop_details)
 
     async def _send(self, endpoint: Endpoint, request: ModelRequest) -> httpx2.Response:
-        """A request that is refused for one parameter costs nothing, and goes again without it."""
+        """Sends the request.
+
+        A request that is refused for one parameter costs nothing, and goes again without it.
+        """
         wire = self._wire
         client = await client_for(wire.client, endpoint)
         server = endpoint.url, wire.target.name

@@ -13,7 +13,7 @@ RETRY_FACTOR = 6
 _FEWEST_REPEATS = 4
 _LONGEST_PERIOD = 4_000
 _SAMPLE = 200
-"""The end of the text is compared with what came before it after each this many characters."""
+"""The text is checked for a loop each time it has grown by this many characters."""
 _GRACE_SECONDS = 1
 _GRACE_PIECES = 30
 _LIST_NUMBER = re.compile(r"(?m)^\d+(?=[.)] )")

@@ -50,7 +50,7 @@ async def _read_events(
         if event.data.strip() == "[DONE]":
             reader.done()
         elif event.data and event.event != "ping":
-            with _understood():
+            with _reporting_bad_format():
                 delta = reader.event(_parse(event.data, failed=event.event == "error"))
             on_delta(delta)
         if reader.exhausted:
@@ -67,7 +67,7 @@ async def _read_lines(
 ) -> None:
     def read(line: bytes) -> None:
         if line.strip():
-            with _understood():
+            with _reporting_bad_format():
                 delta = reader.event(_parse(line.decode(errors="replace")))
             on_delta(delta)
 
@@ -86,7 +86,7 @@ def _read_document(body: str, reader: ReplyReader) -> None:
             ErrorClass.RETRY,
             f"The answer is not a model's reply, so check the base URL. It says: {page_text(body)}",
         )
-    with _understood():
+    with _reporting_bad_format():
         reader.document(_parse(body))
 
 
@@ -100,12 +100,12 @@ def _parse(data: str, *, failed: bool = False) -> JsonObject:
 def _result(reader: ReplyReader) -> tuple[list[Part], StopReason, TokenUsage]:
     if not reader.ended:
         raise broken_reply("The reply stopped before its end.")
-    with _understood():
+    with _reporting_bad_format():
         return reader.result()
 
 
 @contextmanager
-def _understood() -> Iterator[None]:
+def _reporting_bad_format() -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

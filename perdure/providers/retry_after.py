@@ -1,4 +1,4 @@
-"""Reads how long a provider wants to be left alone, from an error's headers or its body."""
+"""Reads how long to wait before a retry, from an error's headers or its body."""
 
 import math
 import re
@@ -11,15 +11,15 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _AMOUNT = re.compile(r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|s|m|h)")
 _DURATION = rf"((?:{_AMOUNT.pattern})+)"
 _FIELD = re.compile(rf'"retryDelay": ?"{_DURATION}"')
-"""Google's `RetryInfo`."""
+"""Matches the delay in Google's `RetryInfo`."""
 _SENTENCE = re.compile(rf"(?:[Tt]ry again|[Rr]etry) (?:in|after) {_DURATION}")
 _RESET_TIME = re.compile(r'"X-RateLimit-Reset": ?"?(\d{13})\b', re.IGNORECASE)
-"""OpenRouter's, in milliseconds since 1970."""
+"""Matches OpenRouter's reset time, in milliseconds since 1970."""
 
 
-def retry_after(headers: Mapping[str, str], said: str = "") -> float | None:
-    """In seconds. `said` is the error's message, and the rest of it as JSON."""
-    waits = _standard_header(headers), _in_body(said), _limit_headers(headers)
+def retry_after(headers: Mapping[str, str], error_text: str = "") -> float | None:
+    """The seconds to wait. `error_text` is the error's message, and its other fields as JSON."""
+    waits = _standard_header(headers), _in_body(error_text), _limit_headers(headers)
     return next((max(0.0, wait) for wait in waits if wait is not None), None)
 
 
@@ -38,16 +38,19 @@ def _standard_header(headers: Mapping[str, str]) -> float | None:
     return (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
 
 
-def _in_body(said: str) -> float | None:
+def _in_body(error_text: str) -> float | None:
     # Google rounds the field down to a second, and gives the exact time in the sentence.
-    if found := [_seconds(m[1]) for each in (_FIELD, _SENTENCE) if (m := each.search(said))]:
+    if found := [_seconds(m[1]) for each in (_FIELD, _SENTENCE) if (m := each.search(error_text))]:
         return max(found)
-    reset = _RESET_TIME.search(said)
+    reset = _RESET_TIME.search(error_text)
     return int(reset[1]) / 1000 - time.time() if reset else None
 
 
 def _limit_headers(headers: Mapping[str, str]) -> float | None:
-    """OpenAI and Groq send these with every answer, so only a limit that is used up counts."""
+    """The wait until a used-up limit resets.
+
+    OpenAI and Groq send these headers with every answer.
+    """
     resets = (
         headers.get(f"x-ratelimit-reset-{limit}", "")
         for limit in ("requests", "tokens")
@@ -57,5 +60,5 @@ def _limit_headers(headers: Mapping[str, str]) -> float | None:
 
 
 def _seconds(duration: str) -> float:
-    """Of a text such as `7m12.5s`."""
+    """The seconds in a duration such as `7m12.5s`."""
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _AMOUNT.findall(duration))

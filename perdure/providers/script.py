@@ -57,7 +57,7 @@ Replies = Many[Annotated[ScriptedReply, BeforeValidator(_text_is_said)]]
 
 class ScriptedAgent(Section):
     task: str
-    """Its first message, whole."""
+    """The sub-agent's whole first message."""
     replies: Replies = ()
 
 

@@ -25,7 +25,7 @@ _PIECE = 24
 
 
 class ScriptedProvider:
-    """Keeps no state, so a retry or another worker picks the same reply."""
+    """Plays a script. It keeps no state, so a retry or another worker picks the same reply."""
 
     def __init__(self, name: str, script: Script) -> None:
         self._name = name
@@ -92,15 +92,16 @@ class ScriptedProvider:
         size, cap = message_tokens(whole.message), request.max_output_tokens
         if size <= cap:
             return whole
-        # As with a real model, or a script could spend past the budget that set the cap.
+        # The reply is cut as a real model's is, or a script could spend past the budget that set
+        # the cap.
         return reply(
             text[: len(text) * cap // size], StopReason.LENGTH, TokenUsage(output_tokens=cap)
         )
 
 
 def _require_as_recorded(planned: ScriptedReply, messages: Sequence[Message]) -> None:
-    """A script would otherwise report success over a tool that has broken since."""
-    latest = max(place for place, message in enumerate(messages) if message.role == "assistant")
+    """Raises if a call fails that worked in the recording, so that a broken tool is noticed."""
+    latest = max(index for index, message in enumerate(messages) if message.role == "assistant")
     parts = (part for message in messages[latest:] for part in message.parts)
     errors = {
         part.call_id: part.text for part in parts if isinstance(part, ToolResult) and part.is_error

@@ -22,7 +22,7 @@ from perdure.providers.text_calls import may_be_call, writes_on_after_call
 from perdure.providers.tokens import estimate_tokens, text_tokens
 from perdure.providers.wire import Delta
 
-_PIECES_BETWEEN_LOOKS = 25
+_PIECES_BETWEEN_CHECKS = 25
 _RECENT_PIECES = 2 * len(CLOSING_TAG)
 """Enough for a tag that comes letter by letter, and for the blank lines after it."""
 _TAG_ENDS = (">", "]", "▷")
@@ -53,7 +53,7 @@ class ReplyStream:
         self._text_pieces: list[str] = []
         self._other_pieces: list[str] = []
         """Arguments, and reasoning that the server sends apart from the text."""
-        self._next_look = _PIECES_BETWEEN_LOOKS
+        self._next_check = _PIECES_BETWEEN_CHECKS
         self._writes_on = False
         self._is_showing = False
         self._has_skipped_reasoning = False
@@ -67,7 +67,10 @@ class ReplyStream:
         return self._text.is_looping or self._arguments.is_looping
 
     def add(self, delta: Delta) -> None:
-        """Raises UnusableReply or CallsWritten when it is time to hang up."""
+        """Takes one streamed piece.
+
+        Raises UnusableReply or CallsWritten if the stream should end.
+        """
         if other := delta.reasoning + delta.arguments:
             self._other_pieces.append(other)
         self._text.add(delta.reasoning + delta.text)
@@ -87,18 +90,18 @@ class ReplyStream:
             self._on_text(answer)
 
     def usage_so_far(self) -> TokenUsage:
-        """A server reports usage only at the end."""
+        """Estimates the usage so far, since a server reports it only at the end."""
         everything = "".join([*self._other_pieces, *self._text_pieces])
         written = min(text_tokens(everything), self._request.max_output_tokens)
         read = estimate_tokens(self._request)
         return TokenUsage(input_tokens=read, output_tokens=written, estimated=True)
 
     def _look_for_calls(self) -> None:
-        if len(self._text_pieces) < self._next_look:
+        if len(self._text_pieces) < self._next_check:
             return
-        # Ever less often, so that the time for a long reply grows no faster than its length.
-        self._next_look += max(_PIECES_BETWEEN_LOOKS, self._next_look // 8)
-        # Only at a second look, since what follows a call may be the start of the next.
+        # Checks get rarer, so that the time for a long reply grows no faster than its length.
+        self._next_check += max(_PIECES_BETWEEN_CHECKS, self._next_check // 8)
+        # Two checks in a row must agree, since what follows a call may be the start of the next.
         before, self._writes_on = self._writes_on, self._wrote_on_after_calls()
         if before and self._writes_on:
             raise CallsWritten(joined(self._text_pieces))

@@ -31,14 +31,14 @@ from perdure.providers.profiles import Endpoint, ProviderProfile
 from perdure.providers.reply_validation import tool_call
 
 SMALL_MODEL = 4_000_000_000
-"""Parameters. Larger models do well with the format that they were trained on."""
+"""A model with fewer parameters is small. Larger ones do well with their trained format."""
 
 _SETTINGS = ("integer", "number", "boolean")
 _MAY_REPEAT = ("finish", "process", "read_file", "search_files", "write_file")
 """Repeating one of these does no harm, so a note in its result is enough."""
 _BROKEN_JSON = "is not valid JSON"
 _LONGEST_THOUGHT = 500
-_LOOK_SECONDS = 5
+_LOOKUP_SECONDS = 5
 _REMEMBERED_SECONDS = 300
 
 _FORMAT = (
@@ -50,11 +50,14 @@ _NEXT = "That call has been made. If the task is done now, call finish. If not, 
 _REPEATED = "You made this same call before, with the same result. Use it, and take the next step."
 
 _is_small: dict[tuple[str, str], tuple[float, bool]] = {}
-"""By server and model, with the time of the answer."""
+"""Whether a model is small and when its server said so, by server and model."""
 
 
 class StructuredCalls:
-    """`is_wanted` is the model's setting. With None, the model's size decides."""
+    """Wraps a provider so that a small model replies with JSON that fits a schema.
+
+    `is_wanted` is the model's setting. With None, the model's size decides.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class StructuredCalls:
         try:
             reply = await self._inner.complete(_rewritten(request), lambda _: None)
         except ProviderError as error:
-            # Such as a tool's schema that the server cannot turn into a grammar.
+            # The server may be unable to turn a tool's schema into a grammar, so try without one.
             if error.kind is not ErrorClass.FATAL or error.maybe_billed:
                 raise
             return await self._inner.complete(request, on_text)
@@ -102,11 +105,14 @@ class StructuredCalls:
 
 
 async def _listed_size(endpoint: Endpoint, model: str) -> int:
-    """0 if the server does not say. llama.cpp does, and with one model it answers to any name."""
+    """The model's parameter count, or 0 if the server does not list it.
+
+    llama.cpp does, and with one model it answers to any name.
+    """
     url, http = f"{endpoint.url.rstrip('/')}/models", await plain_client()
     # On a kept connection, a hang-up at the call would pass for the server closing an idle one.
     headers = endpoint.signed_headers | {"Connection": "close"}
-    response = await http.get(url, headers=headers, timeout=_LOOK_SECONDS)
+    response = await http.get(url, headers=headers, timeout=_LOOKUP_SECONDS)
     try:
         listed = response.json()["data"]
         [entry] = listed if len(listed) == 1 else (each for each in listed if each["id"] == model)
@@ -130,7 +136,9 @@ def _rewritten(request: ModelRequest) -> ModelRequest:
 
 
 def _simplified(tool: ToolSpec, results: str) -> ToolSpec:
-    """A small model fills in every argument that it is offered, as with `limit: 1`.
+    """The tool without its optional numbers and switches.
+
+    A small model fills in every argument that it is offered, as with `limit: 1`.
 
     So a number or a switch that has a default is offered only once a result has named it.
     """
@@ -142,7 +150,7 @@ def _simplified(tool: ToolSpec, results: str) -> ToolSpec:
         or re.search(rf"`{re.escape(name)}`|\b{re.escape(name)}=", results)
     }
     if {"path", "content"} <= properties.keys() and _BROKEN_JSON in results.rpartition("\n")[2]:
-        # It cannot escape JSON within JSON. An object is turned into a JSON file's text.
+        # A small model cannot escape JSON within JSON. An object is turned into a JSON file's text.
         properties["content"] = {"anyOf": [{"type": "object"}, {"type": "array"}]}
     return tool.model_copy(update={"parameters": tool.parameters | {"properties": properties}})
 
@@ -179,7 +187,7 @@ def _schema(tool: ToolSpec) -> JsonObject:
 
 
 def _arguments(parameters: JsonObject) -> JsonObject:
-    if '"$ref"' in json.dumps(parameters):  # It would point into what is no longer the top.
+    if '"$ref"' in json.dumps(parameters):  # A reference would break in a nested schema.
         return {"type": "object"}
     properties = parameters.get("properties", {})
     # A small model would skip a text that may be empty, such as the report.
@@ -192,7 +200,10 @@ def _arguments(parameters: JsonObject) -> JsonObject:
 
 
 def _as_text(messages: Sequence[Message], task: str) -> Iterator[Message]:
-    """Each result ends with the task, because a small model acts on what it read last."""
+    """The history with its calls and results as plain text.
+
+    Each result ends with the task, because a small model acts on what it read last.
+    """
     calls: dict[str, tuple[str, str]] = {}
     seen: set[tuple[str, str, str]] = set()
     for message in messages:
@@ -219,14 +230,14 @@ def _as_text(messages: Sequence[Message], task: str) -> Iterator[Message]:
 
 
 def _repeats_last_call(reply: Message, history: Sequence[Message]) -> bool:
-    """Such a model may open the same ticket again and again."""
+    """Whether the reply repeats the last call. A small model may open one ticket many times."""
     last = next((each.calls for each in reversed(history) if each.role == "assistant"), ())
     made = [(call.name, call.arguments) for call in last if call.name not in _MAY_REPEAT]
     return any((call.name, call.arguments) in made for call in reply.calls)
 
 
 def _with_call(reply: ModelReply) -> ModelReply:
-    """A server that ignores the schema may have sent a plain answer, which stays one."""
+    """Turns a JSON reply into a tool call. A plain answer, sent despite the schema, is kept."""
     text = reply.message.text.strip()
     if reply.stop is StopReason.REFUSED or not text.startswith("{"):
         return reply

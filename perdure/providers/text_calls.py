@@ -75,13 +75,14 @@ class TextCalls:
 
     calls: list[TextCall]
     writes_on: bool
-    """The model wrote on after them, without a result to go by, or repeated one."""
+    """The model kept writing after the calls without waiting for a result, or repeated one."""
 
 
 def calls_to_run(text: str, request: ModelRequest) -> list[TextCall]:
     """The calls that a reply consists of. One that had to make a call need only open with it.
 
-    None counts that follows prose, stands in a code block, or was copied from the model's input.
+    A call does not count if it follows prose, stands in a code block, or was copied from the
+    model's input.
     """
     start, found = _own_calls(text, request)
     if found is None or text[:start].strip() or (found.writes_on and not request.requires_call):
@@ -135,7 +136,7 @@ def _own_calls(text: str, request: ModelRequest) -> tuple[int | None, TextCalls 
 
 
 def _start_of_call(text: str, names: Collection[str]) -> int | None:
-    """Of the first one outside code blocks. Untagged JSON must name one of the tools."""
+    """Where the first call outside code blocks starts. Untagged JSON must name one of the tools."""
     prose = _FENCED.sub(lambda block: "-" * len(block[0]), text)
     untagged = (found for found in _JSON_START.finditer(prose) if found[1] in names)
     starts = [next(untagged, None), _TAGGED_START.search(prose)]
@@ -143,7 +144,7 @@ def _start_of_call(text: str, names: Collection[str]) -> int | None:
 
 
 def _read_calls(text: str, start: int, names: Collection[str]) -> TextCalls | None:
-    """None if one cannot be read, or stands within a sentence."""
+    """The calls from `start` on, or None if one cannot be read or is inside a sentence."""
     calls: list[TextCall] = []
     position = end = _skip(text, start)
     is_repeated = False
@@ -188,7 +189,10 @@ def _read_one(text: str, position: int) -> tuple[list[tuple[str, Any]], int]:
 
 
 def _python_dict(text: str, position: int) -> tuple[Any, int]:
-    """Some chat templates show the tools as Python prints them, and the model follows that."""
+    """Reads a call that is written as a Python dict.
+
+    Some chat templates show the tools as Python prints them, and the model follows that.
+    """
     depth = 0
     for token in _PYTHON_TOKEN.finditer(text, position, position + _LONGEST_PYTHON):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
@@ -200,7 +204,7 @@ def _python_dict(text: str, position: int) -> tuple[Any, int]:
 
 
 def _pairs(pattern: re.Pattern[str], text: str) -> JsonObject:
-    """Every value is text here. The tool's schema says later what it stands for."""
+    """Reads tagged arguments as text. The tool's schema converts them later."""
     pairs, position = {}, 0
     while pair := pattern.match(text, position):
         pairs[pair[1]], position = pair[2], pair.end()
@@ -231,7 +235,7 @@ def _is_copied(call: str, request: ModelRequest) -> bool:
 
 
 def _has_anagram(text: str, letters: str) -> bool:
-    """A running sum of hashes finds the stretches that are worth comparing."""
+    """Whether a stretch of the text is an anagram. A running sum of hashes finds the candidates."""
     size, total = len(letters), sum(map(hash, letters))
     sums = [0, *accumulate(map(hash, text))]
     starts = (n for n in range(len(text) - size + 1) if sums[n + size] - sums[n] == total)

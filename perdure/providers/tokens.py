@@ -9,10 +9,10 @@ from perdure.providers.base import ModelRequest
 from perdure.providers.memo import Memo
 
 _FRAMING = 4
-"""What a role, or the markup around a call, adds."""
+"""The tokens that a role, or the markup around a call, adds."""
 
 _IMAGE = 1600
-"""Providers scale an image down to about this, whatever its size."""
+"""The tokens of one image. Providers scale an image down to about this, whatever its size."""
 
 _PROSE = (string.ascii_letters + " ").encode()
 _ASCII = bytes(range(128))
@@ -28,7 +28,10 @@ def estimate_tokens(request: ModelRequest) -> int:
 
 
 def text_tokens(text: str) -> int:
-    """Letters pack about four to a token. Digits, punctuation and other scripts pack far worse."""
+    """Estimates a text's tokens.
+
+    Letters pack about four to a token. Digits, punctuation and other scripts pack far worse.
+    """
     data = text.encode(errors="replace")
     dense = data.translate(None, _PROSE)
     wide = len(dense.translate(None, _ASCII))

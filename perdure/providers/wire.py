@@ -29,7 +29,7 @@ class WireTarget:
     vision: bool
     effort: Effort | None
     quirks: frozenset[str]
-    """Those that its provider's profile states."""
+    """The workarounds that the provider's profile states."""
     context_window: int | None
     is_window_stated: bool
 
@@ -71,7 +71,7 @@ class ReplyReader(ABC):
     """The finish reason, if it is none of those that the format defines for a good reply."""
     has_malformed_call = False
     fingerprint = ""
-    """By which the server names itself in the reply, if it does."""
+    """The `system_fingerprint` by which the server identifies itself, if it sends one."""
     is_json_lines: ClassVar[bool] = False
     """Each line of the response is an event. Otherwise it has server-sent events."""
 
@@ -95,7 +95,7 @@ class Wire(ABC):
     path: str
     client: ClassVar[type[SdkClient]]
     quirks: ClassVar[Mapping[str, str]]
-    """Those that can be learnt, each with a pattern that finds it in a server's refusal."""
+    """The workarounds that can be learnt, each with a pattern that matches a server's refusal."""
 
     def __init__(self, target: WireTarget) -> None:
         self.target = target
@@ -105,7 +105,7 @@ class Wire(ABC):
 
     @abstractmethod
     def reader(self) -> ReplyReader:
-        """For one reply."""
+        """Makes a reader for one reply."""
 
     @abstractmethod
     def items(self, role: str, parts: list[Part]) -> list[JsonObject]:
@@ -129,9 +129,9 @@ class Wire(ABC):
 
 
 @lru_cache(maxsize=64)
-def load_wire(place: str, target: WireTarget) -> Wire:
+def load_wire(import_path: str, target: WireTarget) -> Wire:
     """Imports the format's SDK, which takes seconds the first time."""
-    wire: type[Wire] = resolve_name(place)
+    wire: type[Wire] = resolve_name(import_path)
     return wire(target)
 
 

@@ -26,7 +26,7 @@ from perdure.providers.reply_validation import count, joined, parse_arguments, t
 from perdure.providers.wire import Delta, ReplyReader, Wire, WireTarget, to_json, with_list
 
 _USUAL_ENDS = ("stop", "tool_calls", "function_call")
-_OUT_OF_ROOM = ("length", "model_length")
+_LENGTH_REASONS = ("length", "model_length")
 _REFUSAL = re.compile(r"content_filter|refusal|SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII")
 """Gemini adds its own reason, as in `content_filter: RECITATION`, or a gateway gives only that."""
 _CACHE = {"type": "ephemeral"}
@@ -36,7 +36,7 @@ _THINKING = "thinking"
 """Mistral's reasoning, which is a part of the content and no field."""
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 """What Gemini takes in place of a signature, on a call that another model made."""
-_GO_ON = to_json({"role": "assistant", "content": "OK."})
+_FILLER_REPLY = to_json({"role": "assistant", "content": "OK."})
 
 
 @dataclass
@@ -53,7 +53,7 @@ class _Call:
 
     @property
     def whole(self) -> bool:
-        # The quick look comes first, or long arguments would be parsed again for every piece.
+        # The cheap check comes first, or long arguments would be parsed again for every piece.
         return "}" in "".join(self.pieces[-2:]) and _parsed(self.arguments) is not None
 
     def is_followed_by(self, call_id: str | None, name: str, piece: str) -> bool:
@@ -145,13 +145,13 @@ class ChatReader(ReplyReader):
             self._stop, self.stop_details = StopReason.REFUSED, page_text(said + _filtered(choice))
         elif reason in _FAILURES:
             self._failure = page_text(said)
-        elif reason in _OUT_OF_ROOM:
+        elif reason in _LENGTH_REASONS:
             self._stop = StopReason.LENGTH
         elif reason not in _USUAL_ENDS:
             self.unusual_reason = said
 
     def _details_for(self, calls: list[ToolCall]) -> list[JsonObject]:
-        """OpenRouter finds the call that a signature is for by its id, and we replace those."""
+        """The reasoning details with our own call ids, since OpenRouter ties signatures to ids."""
         pairs = reversed([*zip(self._calls, calls, strict=True)])
         ids = {sent.id: ours.id for sent, ours in pairs if sent.id}
         return [
@@ -192,7 +192,7 @@ class ChatReader(ReplyReader):
         return Delta(text, reasoning, arguments)
 
     def _add_detail(self, detail: JsonObject) -> None:
-        """OpenRouter streams a thought in pieces, and its signature fits only the whole."""
+        """Joins the pieces of a thought from OpenRouter, whose signature fits only the whole."""
         last = self._details[-1] if self._details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         if key and all(last.get(same) == detail.get(same) for same in ("type", "index")):
@@ -269,7 +269,7 @@ class ChatWire(Wire):
         return [message | {"content": message["content"] or None}]
 
     def _add_what_is_expected(self, message: JsonObject) -> None:
-        """Some services refuse a reply without reasoning of their own, as another model's is."""
+        """Adds the reasoning fields that some services require, even in another model's reply."""
         if "reasoning_content" in self.target.quirks:
             message.setdefault("reasoning_content", "")
         calls = message.get("tool_calls")
@@ -317,11 +317,14 @@ class ChatWire(Wire):
         return with_list(fields, "messages", system + self._turns(request.messages, quirks))
 
     def _turns(self, messages: Sequence[Message], quirks: Set[str]) -> list[bytes]:
-        """Only a user message may hold images, so those of results follow the last result."""
+        """Encodes the history.
+
+        Only a user message may hold images, so those of results follow the last result.
+        """
         turns: list[bytes] = []
         said: list[Message] = []
         shown: list[bytes] = []
-        after_results = [_GO_ON] if "no_user_after_tool" in quirks else []
+        after_results = [_FILLER_REPLY] if "no_user_after_tool" in quirks else []
         bridge: list[bytes] = []
         each = zip(messages, self.encoded.each(messages), self._shown.each(messages), strict=True)
         for message, encoded, images in each:
@@ -338,7 +341,7 @@ class ChatWire(Wire):
         return [*turns, *bridge, self._user_turn(shown, said)] if said or shown else turns
 
     def _user_turn(self, shown: list[bytes], said: list[Message]) -> bytes:
-        """One message, because some chat templates refuse two user messages in a row."""
+        """Merges user messages into one, because some chat templates refuse two in a row."""
         if len(said) == 1 and not shown:
             return self.encoded.each(said)[0]
         parts = [part for each in said for part in (Text(text="\n\n"), *self.parts(each))][1:]

@@ -1,1 +1,1 @@
-"""The handle through which every part is added, and the parts that come with Perdure."""
+"""The `Plugin` object through which parts are registered, and the lookup of built-in parts."""

@@ -33,7 +33,7 @@ _OF_THE_CLI: tuple[PartKind, ...] = ("command", "subcommand", "export format")
 
 @cache
 def built_in(kind: PartKind) -> Mapping[str, Any]:
-    """By name. Raises ValueError if two modules use one name."""
+    """The built-in parts of one kind, by name. Raises ValueError if two modules use one name."""
     return {name: part for name, part in _all_of(kind).items() if part is not RESERVED}
 
 

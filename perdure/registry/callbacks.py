@@ -1,4 +1,4 @@
-"""A plugin's function, such as a hook, which takes by name the facts that it wants."""
+"""Calls a plugin's function, such as a hook, with only the named arguments that it declares."""
 
 import asyncio
 import inspect
@@ -16,7 +16,10 @@ LONGEST_REASON = 1000
 
 
 class CallbackError(Exception):
-    """It raised or was late. The message is masked, and follows the function's name."""
+    """A plugin's function raised or timed out.
+
+    The message is masked, and is worded to follow the function's name.
+    """
 
     def __init__(self, message: str, error: BaseException | None = None) -> None:
         super().__init__(message)
@@ -27,7 +30,7 @@ class CallbackError(Exception):
 class Callback:
     function: Callable[..., Any]
     parameters: dict[str, bool]
-    """Each, and whether it must be given."""
+    """Each parameter's name, and whether it is required."""
     takes_any: bool
 
     @classmethod
@@ -46,7 +49,10 @@ class Callback:
             raise UsageError(f"Its {what} takes `{name}`, which is not given.", fix)
 
     def check_options(self, name: str, options: Collection[str], facts: Collection[str]) -> None:
-        """Raises UsageError unless a contract's `options` are its parameters that are no facts."""
+        """Raises UsageError unless a contract's `options` match the function's parameters.
+
+        Parameters named in `facts` are supplied by Perdure, and are not options.
+        """
         known = [each for each in self.parameters if each not in facts]
         for option in options:
             if option in facts or not (self.takes_any or option in known):
@@ -58,7 +64,7 @@ class Callback:
     async def call(
         self, facts: Mapping[str, Any], seconds: float, masker: Masker, **unmasked: Any
     ) -> Any:
-        """Raises CallbackError. It gets masked copies, so it can rewrite nothing."""
+        """Calls the function with masked copies, so it can change nothing. Raises CallbackError."""
 
         def work() -> Any:
             given = {name: masker.data(v) for name, v in facts.items() if self._takes(name)}

@@ -17,14 +17,14 @@ NAME_FIX = "Use a letter, and then up to 63 letters, digits, `_` and `-`."
 BuiltInKind = Literal[
     "wire", "truncating server", "search engine", "URL channel", "subcommand", "export format"
 ]
-"""Only what comes with Perdure adds these, since their types are not public."""
+"""Only built-in modules add these kinds of part, since their types are not public."""
 PartKind = (
     Literal["tool", "provider", "backend", "channel", "chat", "memory provider", "verifier"]
     | Literal["source", "context engine", "command", "route"]
     | BuiltInKind
 )
 RESERVED = object()
-"""In place of a part whose name the core handles itself."""
+"""A placeholder for a part whose name the core handles itself."""
 
 HookPoint = Literal[
     "before_tool",
@@ -105,7 +105,7 @@ class Route:
 @dataclass(frozen=True)
 class Command:
     target: Any
-    """A function or a Typer group, or its place as `module:attribute`."""
+    """A function or a Typer group, or its import path as `module:attribute`."""
     panel: str | None = None
     """The heading in `perdure --help`, which lists only built-in commands."""
 
@@ -127,7 +127,7 @@ class Parts:
 
 
 class Plugin:
-    """Nothing that is added here counts until `register` has returned."""
+    """Collects a plugin's parts. Nothing added here takes effect until `register` has returned."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
@@ -137,7 +137,7 @@ class Plugin:
 
     @property
     def folder(self) -> Path:
-        """For this plugin's data under this profile. It is made when it is first asked for."""
+        """The folder for this plugin's data in this profile. It is made on first use."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self._folder
 
@@ -180,7 +180,7 @@ class Plugin:
         self._add("route", name, Route(callback, method, _seconds(timeout)))
 
     def backend(self, name: str, factory: Callable[..., object]) -> None:
-        """Adds a kind of place for commands and files."""
+        """Adds a backend: a kind of environment in which commands run and files are kept."""
         self._add("backend", name, _callable(factory))
 
     def channel(
@@ -211,7 +211,7 @@ class Plugin:
     def hook(
         self, moment: HookPoint, function: Callable[..., object], *, timeout: float = 30
     ) -> None:
-        """Before something happens, it may return a reason to deny it."""
+        """Adds a hook. One that runs before an event may return a reason to deny it."""
         if moment not in HOOK_FACTS:
             fix = did_you_mean(str(moment), HOOK_FACTS) or f"Use {listed(HOOK_FACTS)}."
             raise UsageError(f"There is no hook `{moment}`.", fix)
@@ -257,15 +257,16 @@ class BuiltInPlugin(Plugin):
         self._add(kind, name, part)
 
     def reserve(self, kind: PartKind, *names: str) -> None:
-        """Keeps plugins from names that the core handles itself."""
+        """Stops plugins from using names that the core handles itself."""
         for name in names:
             self._add(kind, name, RESERVED)
 
 
 def registered(register: Callable[[Any], object], plugin: Plugin) -> Parts:
-    """A copy, to which a plugin that keeps its handle can add nothing later."""
+    """Calls `register` and returns a copy of the parts, so that nothing can be added later."""
     finished(register(plugin))
-    for function in plugin._tools:  # Only now, since an undo may be attached after its tool.
+    # Tools are built last, since an undo may be attached after its tool.
+    for function in plugin._tools:
         tool = function.as_tool()
         plugin._add("tool", tool.spec.name, tool)
     return Parts(dict(plugin._parts.named), list(plugin._parts.hooks))

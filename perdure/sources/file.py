@@ -8,10 +8,11 @@ import stat
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from perdure.channels.paths import FilledPath, fill_path, in_home, locate, real
+from perdure.channels.paths import FilledPath, fill_path, in_home, locate
 from perdure.contracts.sources import MISSING, NO_MATCH, FileSource
 from perdure.contracts.templates import split
 from perdure.core import charsets, file_names
+from perdure.core.disk import real
 from perdure.core.ids import path_key
 from perdure.core.labels import one_line
 from perdure.core.text import decode

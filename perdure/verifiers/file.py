@@ -6,9 +6,10 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perdure.channels.paths import fill_path, locate_output, real
+from perdure.channels.paths import fill_path, locate_output
 from perdure.contracts.checks import FileCheck
 from perdure.contracts.sources import MISSING
+from perdure.core.disk import real
 from perdure.sources.file import Unreadable, status_of, text_of
 from perdure.tools.backends.folders import LARGEST_EDIT, RemoteFolder, remote_folder
 from perdure.tools.sandbox import supervision

@@ -1,1 +1,1 @@
-"""Chat services, in and out. An adapter is one file, and its library is imported on first use."""
+"""Sends to and receives from chat services. An adapter's library is imported on first use."""

@@ -1,7 +1,7 @@
 """What an adapter is: it talks to one service, and declares what that service can do.
 
-Splitting, formatting, pacing, retries and the ledger are the outbox's. An adapter makes one
-request for each call, and raises one of the errors here or in `channels.base`.
+The outbox does the splitting, formatting, pacing, retries and the record of sent messages. An
+adapter makes one request for each call, and raises one of the errors here or in `channels.base`.
 """
 
 from collections.abc import Awaitable, Callable
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 class Capabilities:
     dialect: "Dialect"
     longest: int
-    """Of one message, in the dialect's units."""
+    """The length limit of one message, in the dialect's units."""
     largest_file: int
     """Bytes that may be uploaded."""
     pause: float = 0
     """Seconds to leave between two sends or edits in one chat."""
     keyed_for: timedelta | None = None
-    """How long the service knows a send again by its key."""
+    """How long the service recognises a repeated send by its idempotency key."""
     edits: bool = False
     deletes: bool = False
     buttons: bool = False
@@ -54,7 +54,7 @@ class InboundMessage:
     """A message, or the press of a button."""
 
     id: str
-    """The service's own, unique in this channel, and the same when it is delivered again."""
+    """The service's id for it, unique in this channel and the same when it is delivered again."""
     address: ChatAddress
     """Where an answer goes."""
     sender: str
@@ -73,7 +73,7 @@ class InboundMessage:
     is_automatic: bool = False
     """From the bot itself, another bot, a mailing list or an auto-responder."""
     is_proven: bool = True
-    """The service vouches for the sender. Of an e-mail, the From line alone does not."""
+    """The service has authenticated the sender. An e-mail's From line alone does not count."""
 
 
 class RateLimited(Undelivered):
@@ -83,11 +83,11 @@ class RateLimited(Undelivered):
 
 
 class MarkupRefused(Undelivered):
-    """The plain text may still get through."""
+    """The service refused the message's markup. The plain text may still get through."""
 
 
 class BadCredentials(Undelivered):
-    """The message says which setting is wrong, and how to mend it."""
+    """The service refused the credentials. The message names the setting and the fix."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,8 @@ class InboundSink:
     """Where a listening adapter puts what it gets."""
 
     put: Callable[[InboundMessage], Awaitable[None]]
-    """Returns once the message is stored. Only then may the service be told that it arrived."""
+    """Returns once the message is stored. Only then may the adapter acknowledge it to the service.
+    """
     cursor: str | None
     """What `advance` was last given, for an adapter that must know where it left off."""
     advance: Callable[[str], Awaitable[None]]
@@ -104,7 +105,10 @@ class InboundSink:
 
 
 class ChatAdapter(Protocol):
-    """Making one does no I/O. No message that it sends may notify anyone through a mention."""
+    """Talks to one chat service.
+
+    Making one does no I/O. No message that it sends may notify anyone through a mention.
+    """
 
     name: str
     abilities: Capabilities
@@ -113,10 +117,10 @@ class ChatAdapter(Protocol):
         """Checks the credentials, and returns the bot's name."""
 
     async def listen(self, mailbox: InboundSink) -> None:
-        """Until it is cancelled, or raises because the connection or the credentials are gone."""
+        """Receives messages until it is cancelled. Raises if the connection or credentials fail."""
 
     async def locate(self, target: str) -> ChatAddress:
-        """From what a person writes after the colon: a chat, or an account for a direct message."""
+        """Resolves what follows a target's colon: a chat, or an account for a direct message."""
 
     async def send(self, address: ChatAddress, message: OutboundMessage, key: str) -> str:
         """Returns the message's id, which is unique in its chat."""
@@ -130,7 +134,7 @@ class ChatAdapter(Protocol):
         raise Undelivered(f"{self.name} cannot edit a message.")
 
     async def delete(self, address: ChatAddress, message_id: str) -> None:
-        """One that is gone already counts as deleted."""
+        """Deletes a message. One that is gone already counts as deleted."""
         raise Undelivered(f"{self.name} cannot delete a message.")
 
     async def show_typing(self, address: ChatAddress) -> None:

@@ -1,4 +1,4 @@
-"""Catching up with a service that does not keep messages for a bot that is away."""
+"""Fetches missed messages from a service that does not queue them for an offline bot."""
 
 import asyncio
 import json
@@ -9,47 +9,49 @@ from perdure.channels.base import Undelivered
 from perdure.channels.chat.base import BadCredentials, InboundMessage, InboundSink, RateLimited
 
 MOST_CHATS = 50
-"""Those last written in are kept."""
+"""Positions are kept for this many of the most recently active chats."""
 
 
 @dataclass(frozen=True)
 class ChatPosition:
     chat: str
     number: int
-    """Of a message. It grows with time, across chats."""
+    """A message's number, which grows with time across all chats."""
     is_direct: bool
 
 
 Seen = tuple[ChatPosition, InboundMessage | None]
-"""A message's place, and the message unless it is of no use."""
+"""A message's position, and the message itself unless it is to be ignored."""
 
 
 class CatchUpCursor:
-    """The last message taken in each chat, kept as the mailbox's cursor."""
+    """The last message received in each chat, stored as the inbound sink's cursor."""
 
-    def __init__(self, mailbox: InboundSink) -> None:
-        self._mailbox = mailbox
-        self._last = {row[0]: ChatPosition(*row) for row in json.loads(mailbox.cursor or "[]")}
+    def __init__(self, sink: InboundSink) -> None:
+        self._sink = sink
+        self._last = {row[0]: ChatPosition(*row) for row in json.loads(sink.cursor or "[]")}
 
-    async def take(self, mark: ChatPosition, incoming: InboundMessage | None) -> None:
+    async def take(self, position: ChatPosition, incoming: InboundMessage | None) -> None:
         if incoming:
             is_for_bot = incoming.is_direct or incoming.mentions_bot
-            if is_for_bot and mark.chat not in self._last:
-                # First, so that a crash below does not lose this message.
-                await self._keep(ChatPosition(mark.chat, mark.number - 1, mark.is_direct))
-            await self._mailbox.put(incoming)
-        if (last := self._last.get(mark.chat)) and mark.number > last.number:
-            await self._keep(ChatPosition(mark.chat, mark.number, last.is_direct))
+            if is_for_bot and position.chat not in self._last:
+                # The position is saved first, so that a crash below does not lose this message.
+                await self._save(
+                    ChatPosition(position.chat, position.number - 1, position.is_direct)
+                )
+            await self._sink.put(incoming)
+        if (last := self._last.get(position.chat)) and position.number > last.number:
+            await self._save(ChatPosition(position.chat, position.number, last.is_direct))
 
     async def catch_up(self, after: Callable[[ChatPosition], Awaitable[list[Seen]]]) -> None:
         for last in list(self._last.values()):
             for seen in sorted(await _missed(after, last), key=lambda each: each[0].number):
                 await self.take(*seen)
 
-    async def _keep(self, mark: ChatPosition) -> None:
-        marks = (self._last | {mark.chat: mark}).values()
-        newest = sorted(marks, key=lambda each: -each.number)[:MOST_CHATS]
-        await self._mailbox.advance(json.dumps([[m.chat, m.number, m.is_direct] for m in newest]))
+    async def _save(self, position: ChatPosition) -> None:
+        positions = (self._last | {position.chat: position}).values()
+        newest = sorted(positions, key=lambda each: -each.number)[:MOST_CHATS]
+        await self._sink.advance(json.dumps([[m.chat, m.number, m.is_direct] for m in newest]))
         self._last = {each.chat: each for each in newest}
 
 

@@ -1,4 +1,4 @@
-"""Sends from the worker: a run's letters, and what `send_message` is given."""
+"""Sends a run's notifications and `send_message` calls to a chat, from the worker."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -20,7 +20,7 @@ from perdure.store.database import Store
 async def outbox_of(
     service: ChatService, settings: Settings, store: Store
 ) -> AsyncIterator[Outbox]:
-    """With a new adapter, since credentials are read at each use. Raises Undelivered."""
+    """An outbox with a new adapter, since credentials are read at each use. Raises Undelivered."""
     try:
         adapter = await asyncio.to_thread(service.open, settings)
     except PerdureError as error:
@@ -32,7 +32,7 @@ async def outbox_of(
 
 
 async def locate(outbox: Outbox, address: str) -> ChatAddress:
-    """However this fails, nothing has been sent."""
+    """Resolves an address. Every failure is Undelivered, since nothing has been sent."""
     try:
         return await outbox.adapter.locate(address)
     except MaybeDelivered as error:
@@ -57,20 +57,20 @@ class ChatChannel:
         self._settings = settings
         self._store = store
 
-    async def send(self, letter: Notification, key: str) -> str:
+    async def send(self, notification: Notification, key: str) -> str:
         try:
             to = recipients.parse(
-                render(self._target, {**self._values, "run": letter.run_id}), self._settings
+                render(self._target, {**self._values, "run": notification.run_id}), self._settings
             )
         except PerdureError as error:
             raise Undelivered(str(error)) from None
         async with outbox_of(to.service, self._settings, self._store) as outbox:
             sent = await outbox.post(
                 await locate(outbox, to.address),
-                letter.markdown or letter.text,
+                notification.markdown or notification.text,
                 key,
-                buttons=letter.buttons,
-                about=PostOwner(letter.principal, RunId(letter.run_id)),
-                subject=letter.subject,
+                buttons=notification.buttons,
+                about=PostOwner(notification.principal, RunId(notification.run_id)),
+                subject=notification.subject,
             )
         return counted(str(to), len(sent))

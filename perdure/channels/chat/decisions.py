@@ -36,7 +36,7 @@ _COMMAND = re.compile(r"[/!]([a-z_-]+)(?:@\w+)?(?:\s+(\S+))?(?:\s+(.*))?", re.I 
 class ChatDecision:
     verb: DecisionKind
     id: str
-    """Of the approval, the effect in doubt or the run. A typed one may be shortened."""
+    """The id of the approval, the effect in doubt or the run. A typed one may be shortened."""
     text: str = ""
     """The answer or the reason. A button has none."""
     choice: int | None = None
@@ -64,7 +64,7 @@ def on_approval(approval_id: str) -> tuple[Button, ...]:
 
 
 def on_question(approval_id: str) -> tuple[Button, ...]:
-    """The outbox always words `answer` as a command, since it needs text."""
+    """The reply to a question. The outbox always shows it as a command, since it needs text."""
     return _buttons(approval_id, DecisionKind.ANSWER)
 
 
@@ -83,7 +83,7 @@ def from_button(data: str) -> ChatDecision | None:
 
 
 def from_text(text: str) -> ChatDecision | None:
-    """None unless it is one of these commands. Raises UsageError if its id is missing."""
+    """Parses a decision command, or returns None. Raises UsageError if its id is missing."""
     text = text.strip()
     # It may have been copied with the backticks that it was shown in.
     typed = _COMMAND.fullmatch(text.strip("`") if text.startswith("`") else text)

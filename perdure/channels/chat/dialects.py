@@ -11,11 +11,13 @@ from perdure.channels.chat.outbound import OutboundMessage
 from perdure.channels.chat.spans import Style, StyleKind, TextSpan, text_of
 
 GAP = "\u200b"
-"""A space of no width. It breaks up what a service would act on."""
+"""A zero-width space, which breaks up mentions and markup that a service would act on."""
 
-_CROWD = r"@(?=(?:everyone|here|channel|room)\b(?!\.\w))|(?<=<)!(?=everyone|here|channel|subteam)"
-MENTION_IN_CODE = re.compile(rf"{_CROWD}|(?<=<)@(?!{GAP})", re.I)
-"""Fewer than in prose, so that `@property` can be copied."""
+_GROUP_MENTION = (
+    r"@(?=(?:everyone|here|channel|room)\b(?!\.\w))|(?<=<)!(?=everyone|here|channel|subteam)"
+)
+MENTION_IN_CODE = re.compile(rf"{_GROUP_MENTION}|(?<=<)@(?!{GAP})", re.I)
+"""Matches fewer mentions than the pattern for prose, so that `@property` can be copied."""
 MENTION = re.compile(rf"{MENTION_IN_CODE.pattern}|(?<![A-Za-z0-9/])@(?=\w|\Z)", re.I)
 FENCE = re.compile(r"`(?=``)|(?<=``)`|\A`|`\Z")
 _LINE = re.compile(r"\S(?:.*\S)?")
@@ -129,7 +131,10 @@ def defused(text: str, pattern: re.Pattern[str]) -> str:
 
 
 def between(sign: str, markup: str) -> str:
-    """Such a sign works only within a line, and with no space on its inner side."""
+    """Puts a marker such as `**` around each line.
+
+    It works only within a line, and with no space on its inner side.
+    """
     return _LINE.sub(lambda line: f"{sign}{line[0]}{sign}", markup)
 
 

@@ -14,7 +14,7 @@ from perdure.channels.chat.splitting import split
 MORE = "…"
 MOST_MESSAGES = 4
 MOST_CHARACTERS = 100_000
-"""Past either, the first message is followed by a file with the whole text."""
+"""Past either limit, the first message is followed by a file with the whole text."""
 
 _FILE_NAME = "message.md"
 
@@ -26,9 +26,10 @@ def compose(
     buttons: Sequence[Button] = (),
     subject: str | None = None,
 ) -> list[OutboundMessage]:
-    """Raises Undelivered if the text is too large even for a file."""
+    """Formats and splits a text into messages. Raises Undelivered if it is too large for a file."""
     shown, commands = decisions.offer(buttons, channel, abilities.buttons)
-    # Parsed apart, or a code block that the text leaves open would swallow them.
+    # The commands are parsed separately, or a code block that the text leaves open would include
+    # them.
     footer = [TextSpan("\n\n"), *parse(commands)] if commands else []
     spans = parse(markdown[:MOST_CHARACTERS])
     is_long = len(markdown) > MOST_CHARACTERS

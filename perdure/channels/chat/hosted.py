@@ -47,7 +47,10 @@ async def request(
 
 
 def broke(service: str, status: int) -> MaybeDelivered:
-    """Even a proxy's 502 or 503 can come after the service has taken the request."""
+    """The error for a 5xx.
+
+    Even a proxy's 502 or 503 can come after the service took the request.
+    """
     return MaybeDelivered(f"{service} answered with status {status}.")
 
 
@@ -85,7 +88,7 @@ def require_within(size: int | None, limit: int) -> None:
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Around requests that post nothing, so that losing one leaves nothing in doubt."""
+    """Treats a lost answer as a retryable failure, around requests that post nothing."""
     try:
         yield
     except MaybeDelivered as error:
@@ -102,7 +105,7 @@ def form(fields: Mapping[str, str], files: Mapping[str, Any]) -> tuple[dict[str,
 
 
 def json_object(body: bytes) -> dict[str, Any]:
-    """Empty for anything else, such as a proxy's error page."""
+    """The body as a JSON object, or an empty one if it is not, as with a proxy's error page."""
     with suppress(ValueError):
         if isinstance(found := json.loads(body), dict):
             return found

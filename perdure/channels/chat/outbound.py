@@ -27,6 +27,6 @@ class OutboundMessage:
     """In the adapter's dialect. Without it, `plain` must reach the reader as it is."""
     buttons: Sequence[Button] = ()
     file: OutboundFile | None = None
-    """The text is then its caption, of at most 1,000 units."""
+    """With a file, the text is its caption, of at most 1,000 of the dialect's units."""
     subject: str | None = None
-    """For a service whose messages have one."""
+    """The subject, for a service whose messages have one."""

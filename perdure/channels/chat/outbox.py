@@ -1,7 +1,8 @@
 """Everything that goes out to a chat service: formatted, split, paced and ledgered.
 
-The outbox waits out a rate limit, and falls back to plain text. Any other retry is its caller's,
-who may post under the same key as often as it likes: a part that may have arrived is not repeated.
+The outbox waits out a rate limit, and falls back to plain text. Any other retry is left to the
+caller, who may post under the same key as often as it likes: a part that may have arrived is not
+repeated.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ from perdure.store.tables.posts import DRAFT, PostRow, PostState
 T = TypeVar("T")
 
 PATIENCE = 45.0
-"""Seconds of rate limits that one post waits out."""
+"""The most seconds that one post waits for rate limits, in total."""
 DRAFT_EVERY = 0.8
 """Seconds between two edits of a draft, at least."""
 
@@ -37,7 +38,7 @@ _MOST_WAITS = 8
 
 
 class Unconfirmed(MaybeDelivered):
-    """The service would know the message by its key, so posting again can settle it."""
+    """The message may have arrived. The service deduplicates by key, so posting again is safe."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class PostOwner:
 
 
 @dataclass
-class _Patience:
+class _WaitBudget:
     seconds: float = field(default_factory=lambda: PATIENCE)
     waits: int = _MOST_WAITS
 
@@ -61,14 +62,14 @@ class _Posting:
     id: str
     address: ChatAddress
     about: PostOwner | None
-    patience: _Patience = field(default_factory=_Patience)
+    wait_budget: _WaitBudget = field(default_factory=_WaitBudget)
 
 
 class Outbox:
     def __init__(self, adapter: ChatAdapter, store: Store) -> None:
         self.adapter = adapter
         self._store = store
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._free_at: dict[str, float] = {}
 
     async def post(
@@ -84,7 +85,7 @@ class Outbox:
         """Returns the ids of its messages. A draft under the same key becomes the first.
 
         Where there are no buttons, those of `decisions` become reply commands. Posting again can
-        help after `Unconfirmed` or a passing `Undelivered`, and after no other `MaybeDelivered`.
+        help after `Unconfirmed` or a retryable `Undelivered`, and after no other `MaybeDelivered`.
         """
         messages = await asyncio.to_thread(
             formatting.compose,
@@ -97,7 +98,7 @@ class Outbox:
         posting = self._posting(address, key, about)
         sent: list[str] = []
         doubt = None
-        async with self._turn(address):
+        async with self._lock(address):
             for part, message in enumerate(messages, 1):
                 which = f"Part {part} of {len(messages)}" if len(messages) > 1 else "The message"
                 try:
@@ -121,13 +122,16 @@ class Outbox:
     def draft(
         self, address: ChatAddress, key: str, *, about: PostOwner | None = None
     ) -> "StreamedMessage":
-        """To end it, `post` or `retract` under the same key, from this outbox or a later one."""
+        """Starts a streamed message.
+
+        To end it, `post` or `retract` under the same key, from this outbox or a later one.
+        """
         return StreamedMessage(partial(self._show, self._posting(address, key, about)))
 
     async def retract(self, address: ChatAddress, key: str) -> int:
         """Deletes a post or a draft, and says how many messages it had. Safe to do twice."""
         posting = self._posting(address, key, None)
-        async with self._turn(address):
+        async with self._lock(address):
             rows = await self._store.read(posts.parts, posting.id)
             known = dict.fromkeys(row.message_id for row in rows.values() if row.message_id)
             for message_id in known:
@@ -193,13 +197,13 @@ class Outbox:
         return message_id
 
     async def _show(self, posting: _Posting, markdown: str) -> bool:
-        abilities, turn = self.adapter.abilities, self._turn(posting.address)
+        abilities, lock = self.adapter.abilities, self._lock(posting.address)
         if not abilities.edits:
             return True
-        if turn.locked() or self._wait_in(posting.address) > 0:
+        if lock.locked() or self._wait_in(posting.address) > 0:
             return False
-        posting = replace(posting, patience=_Patience(seconds=0))
-        async with turn:
+        posting = replace(posting, wait_budget=_WaitBudget(seconds=0))
+        async with lock:
             rows = await self._store.read(posts.parts, posting.id)
             draft = rows.get(DRAFT)
             if 1 in rows or (draft and draft.state is PostState.DELETED):
@@ -240,28 +244,28 @@ class Outbox:
         pause = self.adapter.abilities.pause
         while True:
             wait = self._wait_in(posting.address)
-            if wait > pause and not posting.patience.spend(wait):
+            if wait > pause and not posting.wait_budget.spend(wait):
                 cause = f"{self.adapter.name} asks to wait {math.ceil(wait)} s before more is sent."
                 raise RateLimited(cause, wait)
             await asyncio.sleep(wait)
-            rest = pause
+            delay = pause
             try:
                 return await request()
             except RateLimited as limit:
-                rest = max(limit.seconds, pause + _SHORTEST_WAIT)
+                delay = max(limit.seconds, pause + _SHORTEST_WAIT)
             finally:
-                self._rest(posting.address, rest)
+                self._delay_next(posting.address, delay)
 
     def _wait_in(self, address: ChatAddress) -> float:
         return max(0, self._free_at.get(address.chat, 0) - time.monotonic())
 
-    def _rest(self, address: ChatAddress, seconds: float) -> None:
+    def _delay_next(self, address: ChatAddress, seconds: float) -> None:
         moment = time.monotonic()
         self._free_at = {chat: at for chat, at in self._free_at.items() if at > moment}
         self._free_at[address.chat] = moment + seconds
 
-    def _turn(self, address: ChatAddress) -> asyncio.Lock:
-        return self._turns.setdefault(address.chat, asyncio.Lock())
+    def _lock(self, address: ChatAddress) -> asyncio.Lock:
+        return self._locks.setdefault(address.chat, asyncio.Lock())
 
     def _posting(self, address: ChatAddress, key: str, about: PostOwner | None) -> _Posting:
         return _Posting(posts.id_of(self.adapter.name, address.chat, key), address, about)
@@ -290,8 +294,8 @@ class StreamedMessage:
     async def show(self, markdown: str) -> None:
         """Takes all the text so far, so a new attempt of the model replaces the old.
 
-        Call it on every poll, even with the same text. It skips its turn rather than wait, and
-        raises nothing that the service did.
+        Call it on every poll, even with the same text. It skips an update rather than wait, and
+        ignores the service's errors.
         """
         if markdown == self._shown or time.monotonic() < self._due:
             return

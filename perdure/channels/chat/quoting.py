@@ -13,17 +13,17 @@ _MARKUP = re.compile(r"[\\`*\[\]<>~|]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def words(text: str) -> str:
-    """For inside a line."""
+    """The text on one line, with its Markdown escaped."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def visible(text: str) -> str:
-    """With the characters spelt out that hide or reorder text."""
+    """The text with escape codes for the characters that hide or reorder text."""
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def sentences(text: str) -> str:
-    """As `words`, for a message that marks names with backticks: those become code."""
+    """Like `words`, but names in backticks stay as code."""
     line = " ".join(visible(text).split())
     return "".join(
         part if index % 2 else _MARKUP.sub(r"\\\g<0>", part)
@@ -32,14 +32,17 @@ def sentences(text: str) -> str:
 
 
 def block(text: str, language: str = "") -> str:
-    """Characters that hide or reorder text are spelt out, and no line can end the block."""
+    """A code block that no line of the text can end. Invisible characters are spelt out."""
     shown = visible(text.removesuffix("\n"))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
     return f"{fence}{language}\n{shown}\n{fence}"
 
 
 def arguments(given: JsonObject) -> str:
-    """Each line of a longer value is marked, so that it cannot pose as a further argument."""
+    """The arguments as a code block.
+
+    Each line of a multi-line value has a prefix, so that it cannot pose as a further argument.
+    """
     lines = []
     for name, value in given.items():
         label = name if name.isidentifier() else json.dumps(name)
@@ -56,5 +59,5 @@ def call(given: JsonObject, request: str | None) -> str:
 
 
 def with_changed_files(markdown: str, changed: ChangedFiles | None) -> str:
-    """File names are in a code block, where a chat makes no link or mention of them."""
+    """Adds the changed files in a code block, where a chat makes no link or mention of a name."""
     return f"{markdown}\n\n{block(changed.text())}" if changed else markdown

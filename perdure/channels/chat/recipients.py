@@ -12,20 +12,23 @@ from perdure.core.errors import UsageError
 class Recipient:
     service: ChatService
     address: str
-    """For `ChatAdapter.locate`."""
+    """The address in the form that `ChatAdapter.locate` takes."""
 
     def __str__(self) -> str:
         return f"{self.service.name}:{self.address}"
 
 
 def service_of(target: str, settings: Settings | None = None) -> ChatService | None:
-    """None for a target of another kind, such as a URL whose scheme is a service's name."""
+    """The target's chat service.
+
+    It is None for a target of another kind, such as a URL whose scheme is a service's name.
+    """
     name, _, address = target.partition(":")
     return None if address.strip().startswith("//") else services.find(name.strip(), settings)
 
 
 def parse(target: str, settings: Settings | None = None) -> Recipient:
-    """Raises UsageError, which does not repeat the address: it may be a token."""
+    """Parses a target. Its UsageError does not repeat the address, which may be a token."""
     if not (service := service_of(target, settings)):
         known = services.known(settings or Settings()).values()
         forms = ", ".join(f"`{each.name}:{each.address.usage}`" for each in known)

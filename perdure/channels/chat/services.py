@@ -37,7 +37,7 @@ class AddressForm:
 class ChatService:
     name: str
     adapter: Callable[[Any, Mapping[str, str]], ChatAdapter] | str
-    """Makes an adapter from the section and the secrets. Or its place, as `module:attribute`."""
+    """Makes an adapter from the section and the secrets. It may be given as `module:attribute`."""
     address: AddressForm
     section: type[BaseModel] = Section
     """Its settings. `perdure channels add` asks for those that have no default."""
@@ -48,7 +48,7 @@ class ChatService:
     """The module that the extra of the same name as the service installs."""
     knows_keys: bool = False
     deletes: bool = False
-    """As its adapter's abilities say, for those who must know without importing it."""
+    """This and `knows_keys` repeat the adapter's capabilities, for code that must not import it."""
     command_prefix: str = "!"
     """`/` only if the service's apps pass on a message that starts with it."""
     why_only_sends: Callable[[Any], str | None] | None = None
@@ -96,7 +96,10 @@ class ChatService:
             )
 
     def open(self, settings: Settings) -> ChatAdapter:
-        """Blocks, since the library is slow to import. Raises UsageError."""
+        """Makes an adapter, or raises UsageError.
+
+        This blocks, since the library is slow to import.
+        """
         section = self.require(settings)
         secrets = {name: settings.get(name) or "" for name in self.secrets}
         try:

@@ -47,7 +47,7 @@ Styles = tuple[Style, ...]
 class TextSpan:
     text: str
     styles: Styles = ()
-    """From the outermost in."""
+    """The styles from the outermost to the innermost."""
 
     @property
     def is_block(self) -> bool:

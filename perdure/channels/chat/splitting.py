@@ -52,7 +52,7 @@ class _Text:
             return last
         ends = range(start + 1, last + 1)
         end = start + bisect_left(ends, True, key=lambda end: not self._holds(start, end))
-        # Less text can take more room, as when a cut leaves an `@` at the end.
+        # A shorter text can be longer once formatted, as when a cut leaves an `@` at the end.
         while end > start + 1:
             if self._holds(start, cut := self._best_cut(start, end)):
                 return cut
@@ -60,7 +60,7 @@ class _Text:
         return start + 1
 
     def _best_cut(self, start: int, end: int) -> int:
-        """Before a code block that could stay whole, or else at the widest gap near the end."""
+        """Cuts before a code block that could stay whole, or at the widest gap near the end."""
         index = bisect_left(self._starts, end) - 1
         opens, closes = self._starts[index : index + 2]
         is_cut_block = self._spans[index].is_block and start < opens and end < closes
@@ -75,7 +75,7 @@ class _Text:
         return cuts[-1] if cuts else end
 
     def _is_in_block(self, cut: int, before: int) -> bool:
-        """In a code block that ends before the span where the room runs out."""
+        """Whether the cut is in a code block that ends before the span that reaches the limit."""
         index = bisect_right(self._starts, cut) - 1
         if index >= len(self._spans) or cut == self._starts[index]:
             return False

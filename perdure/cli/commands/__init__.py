@@ -47,6 +47,6 @@ _PANELS = {
 
 def register(plugin: BuiltInPlugin) -> None:
     for panel, commands in _PANELS.items():
-        for name, place in commands.items():
-            plugin.command(name, f"{__name__}.{place}", panel=panel)
+        for name, import_path in commands.items():
+            plugin.command(name, f"{__name__}.{import_path}", panel=panel)
     plugin.part("subcommand", "runs diff", f"{__name__}.run_files:diff")

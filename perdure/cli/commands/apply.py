@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Unproven = Annotated[bool, typer.Option("--unproven", help="Go without the proof runs.")]
 
-_MARKS = {
+_SYMBOLS = {
     "create": ("+", "green"),
     "update": ("~", "yellow"),
     "unchanged": ("=", "dim"),
@@ -86,8 +86,8 @@ def _offer_start_at_login() -> None:
 
 
 def _show(change: "ContractChange") -> None:
-    mark, colour = _MARKS[change.action]
-    out.print(plain(f"{mark} {change.contract}", f"bold {colour}") + f"  {change.action}")
+    symbol, colour = _SYMBOLS[change.action]
+    out.print(plain(f"{symbol} {change.contract}", f"bold {colour}") + f"  {change.action}")
     lines = list(change.differences)
     if change.paused:
         lines.append("It is paused.")

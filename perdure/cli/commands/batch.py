@@ -115,7 +115,7 @@ def run(
         view = await client.batches.start(request, BatchLimits(concurrency, usd, tokens))
         if view.status == "finished" and not as_json:
             err.print("This batch has finished. To run it all again, add --fresh.")
-        return await _see_through(client, view, to, detach, as_json)
+        return await _follow_and_report(client, view, to, detach, as_json)
 
     raise typer.Exit(with_client(context, work))
 
@@ -138,7 +138,7 @@ def resume(
 
     async def work(client: "Client") -> int:
         view = await client.batches.resume(batch, BatchLimits(concurrency, usd, tokens))
-        return await _see_through(client, view, to, detach, as_json)
+        return await _follow_and_report(client, view, to, detach, as_json)
 
     raise typer.Exit(with_client(context, work))
 
@@ -188,7 +188,7 @@ def _tally(view: "BatchView") -> str:
     return f"{view.passed} passed, {view.failed} failed, of {view.total}; {spent}"
 
 
-async def _see_through(
+async def _follow_and_report(
     client: "Client", view: "BatchView", to: Path | None, detach: bool, as_json: bool
 ) -> int:
     import asyncio
@@ -211,19 +211,19 @@ async def _see_through(
 
 
 async def _follow(client: "Client", view: "BatchView") -> "BatchView":
-    """Until it ends. With no terminal, also until only a person can move it on."""
+    """Shows progress until the batch ends or, with no terminal, until it only waits for people."""
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = BarColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-    told: set[str] = set()
+    announced: set[str] = set()
     last = None
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("", total=view.total, completed=view.passed + view.failed)
         async for now in client.batches.follow(view.id):
             bar.update(task, completed=now.passed + now.failed, description=_tally(now))
-            for run_id in set(now.waiting) - told:
+            for run_id in set(now.waiting) - announced:
                 err.print(f"A row waits for a person: perdure runs watch {short(run_id)}")
-            told.update(now.waiting)
+            announced.update(now.waiting)
             if now.waiting and not now.running and now == last and not err.is_terminal:
                 break
             last = now
@@ -266,7 +266,7 @@ def _report(client: "Client", view: "BatchView", to: Path | None, as_json: bool)
 
 
 def _print_failures(client: "Client", view: "BatchView", *, name_model: bool) -> None:
-    """The first few. Repeats that failed alike are one, and so is a bad row."""
+    """Prints the first few failures. Identical repeats show once, and so does a bad row."""
     shown: set[tuple[int, str | None, str | None]] = set()
     for each in client.batches.results(view.id):
         key = each.row, each.run and each.model, each.error

@@ -82,7 +82,7 @@ def accept(
     item = with_client(
         context, lambda c: c.inbox.answer(run, Verdict.ACCEPTED, why, overrule=replace)
     )
-    _tell(context, item, as_json)
+    _print_verdict(context, item, as_json)
 
 
 def reject(
@@ -102,7 +102,7 @@ def reject(
     if as_json:
         print_json({**vars(item), "compensation": report})
     else:
-        _tell(context, item, as_json)
+        _print_verdict(context, item, as_json)
         if report:
             show_report(report)
         elif item.branch_undo:
@@ -133,7 +133,7 @@ def discard(
 ) -> None:
     """Clear a result or a notice from the inbox, without judging it."""
     item = with_client(context, lambda c: c.inbox.answer(run, Verdict.DISCARDED, overrule=replace))
-    _tell(context, item, as_json)
+    _print_verdict(context, item, as_json)
 
 
 def review(
@@ -199,7 +199,7 @@ def _show(item: "InboxItem") -> None:
         out.print(plain(f"To answer: perdure accept {short(item.id)}  (or reject --why)", "dim"))
 
 
-def _tell(context: typer.Context, item: "InboxItem", as_json: bool) -> None:
+def _print_verdict(context: typer.Context, item: "InboxItem", as_json: bool) -> None:
     if as_json:
         print_json(item)
     elif item.verdict_by == context.obj.principal:

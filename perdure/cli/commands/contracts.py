@@ -131,7 +131,7 @@ def _has_no_model(settings: "Settings") -> bool:
 
 
 def _model_advice(settings: "Settings") -> "ModelAdvice | None":
-    """None if a contract can run on the default model as things are."""
+    """How to set up a model, or None if a contract can already run on the default one."""
     from perdure.client.home import readiness
 
     try:
@@ -146,8 +146,8 @@ def _model_advice(settings: "Settings") -> "ModelAdvice | None":
 
 def _show_validations(results: list["Validation"]) -> None:
     for result in results:
-        mark = plain("✓ ", "green") if result.valid else plain("✗ ", "red")
-        out.print(mark + plain(f"{result.file} is {'valid' if result.valid else 'not valid'}"))
+        symbol = plain("✓ ", "green") if result.valid else plain("✗ ", "red")
+        out.print(symbol + plain(f"{result.file} is {'valid' if result.valid else 'not valid'}"))
         for problem in result.problems:
             out.print(plain(problem))
         for warning in result.warnings:

@@ -130,8 +130,8 @@ def erase(
         print_json(done)
         return
     out.print(plain(f"Erased. {_summary(done)}\nOut of reach:"))
-    for tool_env in done.out_of_reach:
-        out.print(plain(f"  {tool_env}"))
+    for item in done.out_of_reach:
+        out.print(plain(f"  {item}"))
 
 
 def _summary(found: "PrincipalData") -> str:

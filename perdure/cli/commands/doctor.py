@@ -5,7 +5,7 @@ import typer
 from perdure.cli.caller import with_client
 from perdure.cli.render.output import JsonFlag, out, plain, print_json
 
-_MARKS = {
+_SYMBOLS = {
     "ok": ("✓", "green"),
     "advice": ("!", "yellow"),
     "problem": ("✗", "red"),
@@ -15,7 +15,8 @@ _MARKS = {
 
 def doctor(context: typer.Context, as_json: JsonFlag = False) -> None:
     """Check this machine and home, and say how to mend what is wrong. Starts nothing."""
-    from perdure.client.home.doctor import CheckStatus, examine
+    from perdure.client.home.check_outcome import CheckStatus
+    from perdure.client.home.doctor import examine
 
     found = with_client(context, examine)
     problems = [each.check for each in found if each.status is CheckStatus.PROBLEM]
@@ -25,7 +26,7 @@ def doctor(context: typer.Context, as_json: JsonFlag = False) -> None:
         width = max(len(each.check) for each in found) + 2
         margin = "\n" + " " * (width + 2)
         for each in found:
-            label = plain(*_MARKS[each.status]) + plain(f" {each.check:<{width}}")
+            label = plain(*_SYMBOLS[each.status]) + plain(f" {each.check:<{width}}")
             out.print(label + plain(each.detail.replace("\n", margin)), end="")
             out.print(plain(f"\n{each.fix}".replace("\n", margin), "cyan") if each.fix else "")
         out.print(f"\nTo mend: {', '.join(problems)}." if problems else "\nNo problems.")

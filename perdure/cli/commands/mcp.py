@@ -133,7 +133,7 @@ def serve(
 
     if sys.stdin.isatty():
         err.print("This speaks MCP, and is for another agent to start. Ctrl-D ends it.")
-    offered = [folder.expanduser() for folder in folders or ()]  # No shell has done that.
+    offered = [folder.expanduser() for folder in folders or ()]  # No shell has expanded `~`.
     with_client(context, lambda client: mcp_server.serve(client, offered))
 
 

@@ -43,8 +43,8 @@ def list_notes(
     config = settings_of(context).config().memory
     for each, subject in SUBJECTS.items():
         if used := sum(len(note.text) for note in found if note.target == each):
-            room = f"{used:,} of {limit_of(config, each):,} characters"
-            out.print(plain(f"About {subject}: {room}.", "dim"))
+            usage = f"{used:,} of {limit_of(config, each):,} characters"
+            out.print(plain(f"About {subject}: {usage}.", "dim"))
 
 
 @app.command()

@@ -85,7 +85,7 @@ def history(
             short(change.id),
             f"{change.at.astimezone():%Y-%m-%d %H:%M}",
             f"run {short(change.run)}" if change.run else "you",
-            _told(change) + (" (undone)" if change.undone else ""),
+            _description(change) + (" (undone)" if change.undone else ""),
         )
         for change in changes
     )
@@ -113,7 +113,7 @@ def _summary(skill: "Skill") -> Text:
     return plain(one_line(skill.description, 200))
 
 
-def _told(change: "ChangeView") -> str:
+def _description(change: "ChangeView") -> str:
     skills = ", ".join(change.skills)
     if change.undoes:
         return f"undo {short(change.undoes)} of {skills}"

@@ -15,7 +15,7 @@ def list_tools(context: typer.Context, as_json: JsonFlag = False) -> None:
     """List each tool with its class, its undo, and whether it works here."""
     from perdure.client.validation.tool_list import tool_list
 
-    tools, trouble = tool_list(settings_of(context), Path.cwd())
+    tools, load_errors = tool_list(settings_of(context), Path.cwd())
     if as_json:
         print_json(tools)
     else:
@@ -32,5 +32,5 @@ def list_tools(context: typer.Context, as_json: JsonFlag = False) -> None:
         print_table(("TOOL", "CLASS", "UNDO", "TOOLSETS", "AVAILABLE"), rows, empty="")
         for reason in dict.fromkeys(tool.reason for tool in tools if tool.reason):
             out.print(plain(f"\n{reason}", "dim"))
-    for why in trouble:
+    for why in load_errors:
         warn(why)

@@ -24,7 +24,7 @@ from perdure.store.tables import EffectRow, RunRow, TurnRow
 from perdure.store.tables.pairings import PairingRequestRow, PairingRow
 
 LEAST_TOOLS = ("files", "memory", "session_search", "todo", "clarify", "delegate_task")
-"""They reach only the person's own workspace and rows."""
+"""The default tools of a paired account. They reach only its own workspace and rows."""
 
 _REVOKED = "The pairing that it came from was revoked."
 _SHORTEST_PREFIX = 4
@@ -36,7 +36,7 @@ class PairingView:
     channel: str
     account: str
     name: str
-    """As its holder chose it, so it proves nothing."""
+    """The display name, which the account's holder chose and so proves nothing."""
     id: str | None = None
     code: str | None = None
     expires_at: datetime | None = None
@@ -56,7 +56,7 @@ class Revocation:
 
 class Pairings(Resource):
     async def all(self) -> list[PairingView]:
-        """Those that wait for approval come first."""
+        """Every pairing and pairing request. Those that wait for approval come first."""
         self._require_owner()
         return await self.store.read(
             lambda db: [
@@ -75,7 +75,7 @@ class Pairings(Resource):
         tools: Sequence[str] = (),
         all_tools: bool = False,
     ) -> PairingView:
-        """`tools` come on top of `LEAST_TOOLS`."""
+        """Pairs the account that has this code. `tools` are added to `LEAST_TOOLS`."""
         self._require_owner()
         settings = self.settings.for_profile(profile or self.settings.profile)
         settings.require_profile()
@@ -107,7 +107,10 @@ class Pairings(Resource):
         return await self.store.write(change)
 
     async def revoke(self, name: str) -> Revocation:
-        """By id, by `CHANNEL:ACCOUNT`, or by a code that waits. The janitor wakes what it ends."""
+        """Revokes by id, `CHANNEL:ACCOUNT` or pending code.
+
+        The janitor wakes the runs that it cancels.
+        """
         self._require_owner()
         return await self.store.write(_revoke, name)
 
@@ -152,7 +155,11 @@ def _revoke(db: Session, name: str) -> Revocation:
 
 
 def _jobs_of(db: Session, pairing: PairingRow) -> list[str]:
-    """Those that it scheduled. A principal that pairing made loses all with its last account."""
+    """The jobs that a pairing scheduled.
+
+    If it was the last account of a principal that pairing made, they are all of that principal's
+    jobs.
+    """
     applied = sorted(each.contract for each in schedules.applied(db, pairing.principal))
     channel, colon, _ = pairing.principal.partition(":")
     is_of_a_chat = colon and (channel == pairing.channel or channel in built_in("chat"))

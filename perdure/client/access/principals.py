@@ -80,7 +80,10 @@ class Principals(Resource):
         return PrincipalData(found.principal, await asyncio.to_thread(write), found.folders)
 
     async def erase(self, name: str) -> ErasedPrincipal:
-        """For good. The rows go last, so one that was cut off is finished by calling it again."""
+        """Erases a principal for good.
+
+        Rows go last, so a second call finishes an interrupted one.
+        """
         if (who := self._allowed(name)) == OWNER:
             fix = "To erase everything, run `perdure down` and delete the home."
             raise UsageError("The owner cannot be erased.", fix)
@@ -110,7 +113,7 @@ class Principals(Resource):
         return principal_named(name)
 
     async def _stop(self, dispatch: Dispatch, who: PrincipalId) -> None:
-        await self.store.write(_shut_out, who)
+        await self.store.write(_revoke_access, who)
         for schedule in await self.store.read(schedules.unsynced, who):
             await dispatch.reconcile(schedule)
         for session in await self.store.read(_sessions, who):
@@ -126,10 +129,10 @@ class Principals(Resource):
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _forget(self, dispatch: Dispatch, who: PrincipalId) -> None:
-        room = asyncio.Semaphore(_AT_ONCE)
+        limit = asyncio.Semaphore(_AT_ONCE)
 
         async def session(each: SessionRow) -> None:
-            async with room:
+            async with limit:
                 tool_env = ToolEnvironment(
                     self.settings, Path(each.workspace), principal=who, session_id=each.id
                 )
@@ -138,12 +141,12 @@ class Principals(Resource):
                 await histories.delete(dispatch.temporal, each.id, agents)
 
         async def family(first: str) -> None:
-            async with room:
+            async with limit:
                 below = (names.turn(first), names.compensation(first), names.closing(first))
                 await histories.delete_family(dispatch.temporal, first, [first, *below])
 
         async def batch(each: BatchRow) -> None:
-            async with room:
+            async with limit:
                 known = [names.batch(each.id, resumes) for resumes in range(each.resumes + 1)]
                 await histories.delete_family(dispatch.temporal, names.batches(each.id), known)
 
@@ -168,7 +171,7 @@ class Principals(Resource):
                 vacuum.scrub(database)
 
 
-def _shut_out(db: Session, who: PrincipalId) -> None:
+def _revoke_access(db: Session, who: PrincipalId) -> None:
     for applied in schedules.applied(db, who):
         slots.delete(schedules.lock(db, who, applied.contract) or applied)
     batches.stop_all(db, _ERASING, of=who)

@@ -32,7 +32,7 @@ class EndedSignIns:
 
 
 class SignIns(Resource):
-    """`link` and `end_all` are the principal's own. The rest go by a secret, whoever asks."""
+    """Web inbox sign-ins. `link` and `end_all` act for the principal, and the rest by a secret."""
 
     async def link(self, gateway_url: str) -> SignInLink:
         secret, expires_at = secrets.token_urlsafe(32), now() + LINK_LIFETIME
@@ -67,7 +67,10 @@ class SignIns(Resource):
         return await self.store.read(lambda db: _principal(db.exec(query).first()))
 
     async def redeem(self, link: str, attempt: str) -> str | None:
-        """The browser's secret. Only the `attempt` that used the link up can get it again."""
+        """The browser's cookie for a link.
+
+        Only the `attempt` that used the link can get it again.
+        """
         cookie = hmac.new(link.encode(), attempt.encode(), "sha256").hexdigest()
 
         def change(db: Session) -> bool:

@@ -27,7 +27,7 @@ class TokenView:
     name: str
     scopes: list[TokenScope]
     profile: ProfileId | None
-    """The only one that it may chat with."""
+    """The only profile that the token may chat with."""
     state: Literal["active", "expired", "revoked"]
     created_at: datetime
     expires_at: datetime
@@ -36,7 +36,7 @@ class TokenView:
 @dataclass(frozen=True)
 class NewToken(TokenView):
     token: str
-    """It cannot be shown again."""
+    """The secret itself, which cannot be shown again."""
 
 
 class Tokens(Resource):
@@ -48,7 +48,10 @@ class Tokens(Resource):
         lifetime: timedelta = timedelta(days=90),
         profile: str | None = None,
     ) -> NewToken:
-        """With no scopes it has them all, or `chat` if it is limited to a profile."""
+        """Makes a token.
+
+        With no scopes it has them all, or `chat` if it is limited to a profile.
+        """
         if len(name) > _LONGEST_NAME or not name.isprintable():
             raise UsageError(f"A token's name may have {_LONGEST_NAME} printable characters.")
         if lifetime <= timedelta():
@@ -78,7 +81,7 @@ class Tokens(Resource):
         return await self.store.read(lambda db: [_view(token) for token in db.exec(newest)])
 
     async def revoke(self, prefix: str) -> TokenView:
-        """By the start of its id, or by the token itself, as when one is found in a log."""
+        """Revokes a token by the start of its id, or by its secret, if found in a log."""
 
         def change(db: Session) -> TokenView:
             named = starts_with(TokenRow.id, prefix) | (col(TokenRow.digest) == _digest(prefix))
@@ -92,7 +95,7 @@ class Tokens(Resource):
         return await self.store.write(change)
 
     async def identify(self, secret: str) -> TokenView | None:
-        """Whoever's it is. The caller looks at its state."""
+        """Finds any principal's token by its secret. The caller must check its state."""
         query = select(TokenRow).where(TokenRow.digest == _digest(secret))
         return await self.store.read(lambda db: next(map(_view, db.exec(query).all()), None))
 

@@ -55,7 +55,7 @@ class BatchRequest:
 
 
 class BatchPlan:
-    """Blocks. Raises UsageError."""
+    """A checked batch request. Making one does blocking I/O, and raises UsageError."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class BatchPlan:
         principal: PrincipalId,
         store: str,
     ) -> None:
-        """`store` is its UUID, which keeps apart the batches of two that share a namespace."""
+        """`store` is the store's UUID, to keep apart batches of homes that share a namespace."""
         self.request = request
         self._prompt = None if request.contract else request.prompt or "{prompt}"
         path = request.contract or _prompt_contract(settings, limits)
@@ -130,7 +130,7 @@ class BatchPlan:
             )
 
     def keep_template(self, template: Path) -> None:
-        """So that every row starts from the same files, however long the batch takes."""
+        """Copies the workspace once, so that every row starts from the same files."""
         if template.exists():
             return
         if self.checked.contract.worktree:  # Each row has a worktree instead.

@@ -44,7 +44,7 @@ class BatchView:
     failed: int
     running: list[RunId]
     waiting: list[RunId]
-    """For a person."""
+    """The runs that wait for a person."""
     usd: float
     tokens: int
     unknown_usd: float
@@ -56,21 +56,21 @@ class BatchView:
 
 class Batches(Resource):
     async def start(self, request: BatchRequest, limits: BatchLimits) -> BatchView:
-        """The same request again resumes the batch that it made."""
+        """Starts a batch. The same request again resumes the batch that it made."""
         plan = await asyncio.to_thread(
             lambda: BatchPlan(request, limits, self.settings, self.principal, self.store.uuid)
         )
         _set_limits(plan.batch, plan.version, limits)
         template = batches.folder_of(self.settings, plan.batch.id) / batch_step.TEMPLATE
         await asyncio.to_thread(plan.keep_template, template)
-        await self._hand_over(plan.batch)
+        await self._share_variables(plan.batch)
         await self.store.write(_create, plan)
         return await self.resume(plan.batch.id, limits)
 
     async def resume(self, prefix: str, limits: BatchLimits) -> BatchView:
         batch = await self.store.read(batches.find, self.principal, prefix)
         if batch.status is not BatchStatus.FINISHED:
-            await self._hand_over(batch)
+            await self._share_variables(batch)
             batch = await self.store.write(_resume, batch.id, limits)
             await (await self.client.dispatch()).start_batch(batch)
         return await self.get(batch.id)
@@ -99,7 +99,7 @@ class Batches(Resource):
             await asyncio.sleep(_POLL_SECONDS)
 
     def results(self, prefix: str) -> Iterator[RowResult]:
-        """One for each row, model and repeat, in that order. Blocks."""
+        """One result for each row, model and repeat, in that order. This does blocking I/O."""
         batch = self.store.read_now(batches.find, self.principal, prefix)
         folder = batches.folder_of(self.settings, batch.id)
         for first in range(0, batch.total, _PAGE):
@@ -107,10 +107,10 @@ class Batches(Resource):
             yield from self.store.read_now(results.page, batch, positions, folder)
 
     def is_whole(self, batch_id: str) -> bool:
-        """False once a run of it has been pruned. Blocks."""
+        """False once one of the batch's runs has been pruned. This does blocking I/O."""
         return not self.store.read_now(pruning.has_pruned_runs, batch_id)
 
-    async def _hand_over(self, batch: BatchRow) -> None:
+    async def _share_variables(self, batch: BatchRow) -> None:
         await self.client.dispatch()
         settings = self.settings.for_profile(batch.profile)
         for model in batch.models:

@@ -1,4 +1,4 @@
-"""What a batch came to. Field names are the JSON that users rely on."""
+"""A batch's results and scores. Field names are the JSON that users rely on."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -81,7 +81,7 @@ def page(db: Session, batch: BatchRow, positions: range, folder: Path) -> list[R
 
 
 def scores(results: Iterable[RowResult]) -> list[ModelScore]:
-    """Of the runs that have ended. A bad row says nothing about a model."""
+    """Each model's score over the runs that have ended. Invalid rows are not counted."""
     sums: dict[str | None, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     tried: dict[str | None, Counter[int]] = defaultdict(Counter)
     passed: dict[str | None, Counter[int]] = defaultdict(Counter)
@@ -115,7 +115,7 @@ def scores(results: Iterable[RowResult]) -> list[ModelScore]:
 
 
 def interval(rows: list[tuple[int, int]]) -> tuple[float, float]:
-    """Wilson's, at 95%, from each row's passes and runs.
+    """The 95% Wilson interval of the pass rate, from each row's passes and runs.
 
     Repeats of a row tend to agree, so they count only as far as the rows' rates are alike.
     """

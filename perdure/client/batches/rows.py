@@ -40,10 +40,10 @@ def reader(
     encoding: str | None = None,
     default: str | None = None,
 ) -> Callable[[], Iterator[InputRecord]]:
-    """Each call of the result goes through the rows again. Raises UsageError.
+    """Returns a function that iterates over the file's rows afresh. Raises UsageError.
 
-    The `wanted` columns tell a CSV file's header from a title above it. The encodings are
-    those of `charsets.identify`.
+    The `wanted` columns tell a CSV file's header from a title above it. The encodings are those of
+    `charsets.identify`.
     """
     try:
         with path.open("rb") as file:
@@ -84,7 +84,7 @@ def plain_number(cell: str, *, dot_may_group: bool) -> str:
 
 
 def decimal_mark(cell: str) -> str | None:
-    """None unless the cell is a number whose grouping or comma tells."""
+    """A number's decimal separator, or None unless its grouping or comma shows which it is."""
     if _AMBIGUOUS.fullmatch(cell) or cell.lstrip("-").isdigit():
         return None
     return next((mark for pattern, mark in _SPREADSHEET_NUMBERS if pattern.fullmatch(cell)), None)

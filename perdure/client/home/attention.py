@@ -23,14 +23,14 @@ from perdure.store.tables.pairings import ChannelLeaseRow
 class OverdueSchedule:
     contract: str
     slot: datetime
-    """The oldest that has no record."""
+    """The oldest slot that has no record of a run."""
 
 
 @dataclass(frozen=True)
 class FailingContract:
     contract: str
     failures: int
-    """In a row."""
+    """How many runs have failed in a row."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Attention:
     channels: list[ChannelHealth] = field(default_factory=list)
     """Each one that is set up."""
     hosts: list[heartbeats.HostStatus] = field(default_factory=list)
-    """Only with PostgreSQL."""
+    """The hosts that have workers. They are known only with PostgreSQL."""
 
 
 def needed(settings: Settings, principal: str) -> Attention:

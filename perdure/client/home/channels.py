@@ -27,7 +27,7 @@ class ChannelView:
     name: str
     configured: bool
     problem: str | None
-    """What it lacks here. The service is not asked."""
+    """What the channel lacks on this machine. The service is not asked."""
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,12 @@ class ChannelSetup:
         return config
 
     def why_only_sends(self) -> str | None:
-        """Once it is saved."""
+        """Why the saved channel will answer no messages, if that is so."""
         explain = self.service.why_only_sends
         return explain(self.service.require(self.settings)) if explain else None
 
     async def save(self) -> ChannelCheck:
-        """Raises PerdureError, with nothing written, unless the service accepts it."""
+        """Saves the channel, or raises PerdureError with nothing saved if the service refuses."""
         trial = _Trial({**self.settings.environ, **self._secrets}, self.config())
         if unset := [name for name in self.service.secrets if not trial.get(name)]:
             fix = "Run this in a terminal to be asked, or export it first."
@@ -112,8 +112,9 @@ class ChannelSetup:
         checked = await _check(self.service, trial)
         if not checked.ok:
             raise PerdureError(str(checked.problem), "Nothing was saved.")
-        # Exported ones too, as the background service may not have this shell's variables. They go
-        # first, because a gateway starts the channel as soon as its section is there.
+        # Exported secrets are saved too, as the background service may not have this shell's
+        # variables. They go first, because a gateway starts the channel as soon as its section is
+        # there.
         for name in self.service.secrets:
             set_value(self.settings, name, trial.get(name) or "")
         section = json.dumps(self._section, ensure_ascii=False)
@@ -140,7 +141,7 @@ async def check(settings: Settings, name: str | None = None) -> list[ChannelChec
 
 
 def remove(settings: Settings, name: str) -> list[str]:
-    """Returns the settings that were there. Pairings and sessions stay."""
+    """Removes a channel's settings, and returns those that were set. Pairings and sessions stay."""
     home = settings.for_profile(DEFAULT_PROFILE)
     service = named(name, home)
     keys = (".".join(service.key_path), *service.secrets)

@@ -15,7 +15,7 @@ from perdure.tools.base import ToolEnvironment, ToolError
 
 
 def in_use(settings: Settings) -> dict[str, Callable[[], object]]:
-    """Blocks. By the check's name, a function that blocks and raises PerdureError for a problem."""
+    """The checks by name. This and each check do blocking I/O, and a check raises PerdureError."""
     try:
         config, chats = settings.config(), services.configured(settings)
     except PerdureError:  # The check of config.yaml reports it.

@@ -26,7 +26,7 @@ from perdure.store.tables import AttemptRow, EffectRow, RunRow, ScheduleRow
 
 _OUTAGES_SHOWN_FOR = timedelta(days=7)
 _MOST_FILES_COUNTED = 20_000
-"""In each part of the home, so that a large workspace does not slow the command."""
+"""The limit for each part of the home, so that a large workspace does not slow the command."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class DiskUse:
 class Overview:
     jobs: list[JobStatus] = field(default_factory=list)
     month_usd: float = 0
-    """Of all the principal's runs and conversations, in this machine's calendar month."""
+    """The cost of all the principal's runs and conversations, in this machine's calendar month."""
     pending: list[PendingItem] = field(default_factory=list)
     outages: "list[outages.CostlyOutage]" = field(default_factory=list)
     """The newest three of the last week that made a job miss a slot."""
@@ -106,7 +106,10 @@ def _overview(db: Session, principal: PrincipalId) -> Overview:
 
 
 def _spent_this_month(db: Session, principal: PrincipalId) -> dict[str, int]:
-    """By contract. Reservations, and requests that reported no usage, are left out."""
+    """Spending this month, by contract.
+
+    Reservations, and requests that reported no usage, are left out.
+    """
     # Naive, so that the first of the month gets its own offset after a clock change.
     today = now().astimezone()
     first = datetime(today.year, today.month, 1).astimezone()
@@ -152,7 +155,7 @@ def _result(db: Session, run: RunRow) -> LastRun:
 
 
 def _waiting_runs(db: Session, principal: PrincipalId) -> list[PendingItem]:
-    """The principal's own, and others' that ask the principal."""
+    """The principal's waiting runs, and others' runs that ask the principal for approval."""
     asked = {effect.run_id: each.approver for each, effect in effects.approvals(db, principal)}
     return [
         PendingItem(
@@ -168,7 +171,7 @@ def _waiting_runs(db: Session, principal: PrincipalId) -> list[PendingItem]:
 
 
 def _doubts(db: Session, principal: PrincipalId) -> list[PendingItem]:
-    """Of runs that no longer wait for the ruling."""
+    """The effects in doubt whose runs no longer wait for a person's ruling."""
     query = (
         select(func.count()).select_from(EffectRow).join(RunRow, col(RunRow.id) == EffectRow.run_id)
     )

@@ -37,7 +37,7 @@ def plugin_list(settings: Settings, workspace: Path) -> list[PluginView]:
 
 
 def switch(settings: Settings, workspace: Path, name: str, *, on: bool) -> PluginView | None:
-    """For a project's plugin, `on` is the opt-in to its files as they are now."""
+    """Turns a plugin on or off. Turning on a project's plugin trusts its files as they are now."""
     entries = find_plugins(settings, workspace)
     # The user's own come first, so that a file in a project cannot take their opt-in.
     entry = next((each for each in entries if each.name == name and each.origin), None)

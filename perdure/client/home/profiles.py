@@ -33,7 +33,7 @@ class ProfileView:
     folder: Path
     persona: Path | None
     sessions: int
-    """This principal's, as are the notes and the schedules."""
+    """The number of this principal's sessions. The notes and schedules are also only theirs."""
     notes: int
     schedules: list[str]
     model: str | None = None
@@ -65,27 +65,30 @@ class Profiles(Resource):
             fix = f"Choose another name, or see `perdure profiles show {name}`."
             raise UsageError(f"There is a profile `{name}` already.", fix) from None
         except OSError as error:
-            raise _trouble(error) from None
+            raise _file_error(error) from None
         try:
-            _furnish(new, source, model)
+            _initialise(new, source, model)
         except BaseException:
             shutil.rmtree(new.profile_folder, ignore_errors=True)
             raise
         return await self.get(name)
 
     async def deletable(self, name: str) -> ProfileView:
-        """Raises UsageError, which says what stands in the way."""
+        """The profile, or a UsageError that says why it cannot be deleted."""
         await self.store.read(_require_unused, self._existing(name).profile)
         return await self.get(name)
 
     async def delete(self, name: str) -> ProfileView:
-        """The rows go first: while the folder is there, the command can be given again."""
+        """Deletes a profile.
+
+        Rows go before the folder, so an interrupted deletion can be repeated.
+        """
         view = await self.deletable(name)
         await self.store.write(_forget, self.settings.for_profile(name))
         try:
             view.folder.unlink() if view.folder.is_symlink() else shutil.rmtree(view.folder)
         except OSError as error:
-            raise _trouble(error) from None
+            raise _file_error(error) from None
         await Memory(self.client).scrub()
         return view
 
@@ -95,14 +98,14 @@ class Profiles(Resource):
 
     def _view(self, db: Session, its: Settings) -> ProfileView:
         name, persona = its.profile, its.profile_folder / _PERSONA
-        talks = select(func.count()).where(
+        sessions = select(func.count()).where(
             SessionRow.principal == self.principal, SessionRow.profile == name
         )
         view = ProfileView(
             name=name,
             folder=its.profile_folder,
             persona=persona if persona.is_file() else None,
-            sessions=db.exec(talks).one(),
+            sessions=db.exec(sessions).one(),
             notes=len(notes.of(db, self.principal, name)),
             schedules=[
                 s.contract for s in schedules.applied(db, self.principal) if s.profile == name
@@ -120,7 +123,7 @@ class Profiles(Resource):
             return replace(view, problem=str(error))
 
 
-def _furnish(new: Settings, source: Settings | None, model: str | None) -> None:
+def _initialise(new: Settings, source: Settings | None, model: str | None) -> None:
     if source:
         # The home's configuration holds in every profile, and a copy would hide later changes.
         own = [] if source.profile == DEFAULT_PROFILE else [source.config_file]
@@ -128,7 +131,7 @@ def _furnish(new: Settings, source: Settings | None, model: str | None) -> None:
             for file in filter(Path.is_file, [*own, source.profile_folder / _PERSONA]):
                 shutil.copyfile(file, new.profile_folder / file.name)
         except OSError as error:
-            raise _trouble(error) from None
+            raise _file_error(error) from None
     if model is not None:
         set_value(new, "model", model)
 
@@ -150,8 +153,8 @@ def _require_unused(db: Session, profile: ProfileId) -> None:
 
 
 def _uses(db: Session, profile: ProfileId) -> Iterator[str]:
-    """Of every principal, each with the commands that end it."""
-    talks = select(SessionRow.principal).where(SessionRow.profile == profile)
+    """What every principal still has in the profile, each with the commands that remove it."""
+    sessions = select(SessionRow.principal).where(SessionRow.profile == profile)
     applied = select(ScheduleRow.principal).where(
         ScheduleRow.profile == profile, ~col(ScheduleRow.deleted)
     )
@@ -159,7 +162,7 @@ def _uses(db: Session, profile: ProfileId) -> Iterator[str]:
         r.principal for r in runs.still_open(db) if r.profile == profile and not r.session_id
     ]
     for noun, principals, group, ending in (
-        ("session", db.exec(talks).all(), "sessions", "delete ID"),
+        ("session", db.exec(sessions).all(), "sessions", "delete ID"),
         ("schedule", db.exec(applied).all(), "schedules", "delete NAME"),
         ("open run", running, "runs", "cancel RUN"),
     ):
@@ -170,6 +173,6 @@ def _uses(db: Session, profile: ProfileId) -> Iterator[str]:
             yield f"{things}: see `{command} list`, then `{command} {ending}`."
 
 
-def _trouble(error: OSError) -> PerdureError:
+def _file_error(error: OSError) -> PerdureError:
     cause = f"{error.filename or 'The profile'} cannot be changed or read: {error.strerror}."
     return PerdureError(cause, "Check its permissions and the free disk space.")

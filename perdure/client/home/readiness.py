@@ -1,4 +1,4 @@
-"""What a home has so far. Looking creates nothing."""
+"""Finds out what a home has set up so far, without creating anything."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ def has_store(settings: Settings) -> bool:
 
 
 def default_model(settings: Settings) -> Model | None:
-    """None if none is set. Raises UsageError if the one that is set cannot be."""
+    """The default model, or None if none is set. Raises UsageError if it cannot be resolved."""
     return resolve(None, settings) if settings.config().model else None
 
 

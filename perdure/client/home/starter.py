@@ -95,7 +95,7 @@ def _path_for(target: str) -> Path:
 
 
 def _create(path: Path, text: str) -> bool:
-    """False if something of that name is there."""
+    """Creates a file, or returns False if something of that name is there."""
     with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
         file.write(text)
         return True

@@ -20,7 +20,10 @@ from perdure.tools.registry import built_ins
 def of_applied(
     db: Session, principal: PrincipalId, settings: Settings
 ) -> list[tuple[str, RuleViolation]]:
-    """By contract. It starts no MCP server and loads no Python file, and so skips their tools."""
+    """The findings by contract.
+
+    It starts no MCP server and loads no Python file, and so skips their tools.
+    """
     found = []
     for schedule in schedules.applied(db, principal):
         version = db.get_one(ContractVersionRow, schedule.version_id)

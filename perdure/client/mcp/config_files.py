@@ -51,7 +51,7 @@ def _listed(content: Any) -> JsonObject:
 
 
 def _is_entry(value: Any) -> bool:
-    """Where no key says that it is one. A manifest's repository has a `url` too."""
+    """Whether a value looks like a server's entry. A manifest's repository has a `url` too."""
     if not isinstance(value, dict) or value.get("type") == "git":
         return False
     return any(isinstance(value.get(key), str | list) for key in ("command", *_URLS))

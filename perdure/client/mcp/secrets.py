@@ -25,7 +25,7 @@ _NOTHING_TO_HIDE = ("", "true", "false", "none", "0", "1")
 
 
 class SecretExtractor:
-    """Not every value is taken for a secret, since whatever `.env` holds is masked everywhere."""
+    """Extracts likely secrets only, since whatever `.env` holds is masked everywhere."""
 
     def __init__(self, server: str, stored: Mapping[str, str]) -> None:
         self._server = server
@@ -62,7 +62,7 @@ class SecretExtractor:
         return f"{scheme}{{secret.{self._name_for(label, value)}}}"
 
     def _name_for(self, label: str, value: str) -> str:
-        """Never one that holds something else, such as a key that Perdure itself uses."""
+        """Picks a variable for a secret, never one that holds another value, such as an API key."""
         name = stem = variable_name(f"MCP_{self._server}_{label}")
         taken, count = {**self._stored, **self.secrets}, 1
         while taken.get(name, value) != value:

@@ -42,7 +42,7 @@ class ServerView:
 class ImportedServers:
     servers: list[ServerView] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    """Why, by the name in the file."""
+    """Why each server was skipped, by its name in the file."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Draft:
 
 
 def add(settings: Settings, name: str, stated: JsonObject) -> ServerView:
-    """Connects first, and changes nothing if that fails."""
+    """Adds a server. It connects first, and changes nothing if that fails."""
     draft = _draft(settings, name, stated)
     trial = Settings({**settings.environ, **draft.secrets}, settings.profile)
     try:
@@ -69,12 +69,15 @@ def add(settings: Settings, name: str, stated: JsonObject) -> ServerView:
 
 
 def servers(settings: Settings) -> list[ServerView]:
-    """Asks each of them now."""
+    """The servers with their tools, for which each is asked now."""
     return _asked(settings, settings.config().mcp)
 
 
 def remove(settings: Settings, name: str) -> list[str]:
-    """Returns the secrets that only it used. They stay, since they may be the only copy."""
+    """Removes a server, and returns the secrets that only it used.
+
+    They stay, since they may be the only copy.
+    """
     own, known = settings.own_config().mcp, settings.config().mcp
     if name in known and name not in own:
         raise UsageError(f"`{name}` belongs to the default profile.", "Leave out --profile.")
@@ -88,7 +91,10 @@ def remove(settings: Settings, name: str) -> list[str]:
 
 
 def import_file(settings: Settings, file: Path) -> ImportedServers:
-    """A server that does not answer is kept, since it may only lack a secret."""
+    """Imports a file's servers.
+
+    One that does not answer is kept, since it may only lack a secret.
+    """
     settings.config()  # A broken config.yaml is one error, and not one for each server.
     added, skipped = {}, {}
     for written, entry in config_files.servers_in(file).items():
@@ -112,9 +118,9 @@ def _draft(settings: Settings, name: str, stated: JsonObject) -> _Draft:
         raise UsageError(f"`{name}` is already a tool or a toolset.", f"Call it `{name}-mcp`.")
     if re.search("[\0\ud800-\udfff]|\\\\u0000", json.dumps(stated, ensure_ascii=False)):
         raise UsageError("One of its values is not text.", "Check the encoding.")
-    sifter = SecretExtractor(name, {**settings.dotenv(), **settings.environ})
-    clean = sifter.sifted({key: value for key, value in stated.items() if value})
-    return _Draft(name, clean, _valid(TypeAdapter(McpServer), clean), sifter.secrets)
+    extractor = SecretExtractor(name, {**settings.dotenv(), **settings.environ})
+    clean = extractor.sifted({key: value for key, value in stated.items() if value})
+    return _Draft(name, clean, _valid(TypeAdapter(McpServer), clean), extractor.secrets)
 
 
 def _save(settings: Settings, draft: _Draft) -> None:
@@ -134,7 +140,7 @@ def _valid(adapter: TypeAdapter[T], value: Any) -> T:
 
 
 def _name_from(settings: Settings, written: str) -> str:
-    """Of `github.com/owner/some server`, the last part, as `some-server`."""
+    """A valid name from a written one: `github.com/owner/some server` becomes `some-server`."""
     words = re.findall(r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*", written.rstrip("/").rpartition("/")[2])
     name = "-".join(words if words and words[0][0].isalpha() else ["server", *words])
     if not written.isascii():  # Or all names in another script would be the same.

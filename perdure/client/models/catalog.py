@@ -14,7 +14,7 @@ from perdure.providers.models import Model, resolve
 class ModelView:
     name: str
     uses: list[str]
-    """Of `default`, `fallback`, `auxiliary` and `compression`."""
+    """Its roles, out of `default`, `fallback`, `auxiliary` and `compression`."""
     context_window: int | None = None
     price: dict[str, float] | None = None
     """Dollars for a million `input` and `output` tokens."""

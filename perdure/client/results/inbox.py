@@ -31,7 +31,7 @@ from perdure.store.tables import ContractVersionRow, EffectRow, RunRow
 
 @dataclass(frozen=True)
 class InboxItem:
-    """All that a reader who did not start the run gets to see of it."""
+    """A result or notice. It is all that a reader who did not start the run can see of it."""
 
     id: RunId
     contract: str
@@ -54,9 +54,9 @@ class InboxItem:
     verdict_by: str | None
     verdict_at: datetime | None
     replaced: str | None
-    """In the reply to an answer or a routing: the judgement that it took the place of."""
+    """In the reply to an answer or a routing, the earlier verdict that it replaced."""
     used_by: list[results.UsedBy]
-    """Of a rejected result, outside of lists: the runs that had it as a source."""
+    """The runs that used a rejected result as a source. It is not filled in for lists."""
 
     @property
     def who_used_it(self) -> str:
@@ -75,7 +75,7 @@ class InboxItem:
 class OpenedItem:
     item: InboxItem
     run: RunView | None
-    """Only for whoever started it."""
+    """The whole run, which only the principal who started it gets."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Inbox(Resource):
         return await self.store.read(lambda db: list(map(_doubt, db.exec(oldest_first))))
 
     async def doubt(self, prefix: str) -> EffectInDoubt:
-        """Ruled on or not."""
+        """One effect, whether or not a person has ruled on it."""
         return _doubt(await self.store.read(effects.find, self.principal, prefix))
 
     async def answer(
@@ -143,7 +143,7 @@ class Inbox(Resource):
         seen: str | None = None,
         overrule: bool = False,
     ) -> InboxItem:
-        """Records a verdict, which the contract's next run is told.
+        """Records a verdict, which the contract's next run is shown.
 
         It replaces the one whose `verdict_stamp` was `seen`, or without that the principal's own,
         or with `overrule` anybody's. A rejection removes the run's branch, unless the caller
@@ -161,11 +161,11 @@ class Inbox(Resource):
                 return _item(db, run)
             if not overrule:
                 verdicts.require_replaceable(run, self.principal, seen)
-            earlier = _judgement(run)
+            earlier = _earlier_verdict(run)
             run.verdict, run.verdict_why = verdict, reason
             run.verdict_by, run.verdict_at = self.principal, now()
             if verdict is Verdict.REJECTED and not run.cause.is_trial:
-                # Or `when: changed` would skip the run that is to do better.
+                # Otherwise `when: changed` would skip the run that should correct the result.
                 schedules.lock(db, run.principal, run.contract)
                 schedules.contract_state(db, run.principal, run.contract).redo = True
             return _item(db, run, earlier)
@@ -188,7 +188,10 @@ class Inbox(Resource):
         return await self.store.read(lambda db: _item(db, runs.get(db, run_id)))
 
     async def route(self, prefix: str, to: str, *, overrule: bool = False) -> InboxItem:
-        """It withdraws a verdict: the principal's own, or with `overrule` anybody's."""
+        """Moves a result to another reader.
+
+        That withdraws a verdict: the principal's own, or with `overrule` anybody's.
+        """
         reader = principal_named(to)
 
         def change(db: Session) -> InboxItem:
@@ -196,7 +199,7 @@ class Inbox(Resource):
             _require_sent(run)
             if not overrule:
                 verdicts.require_replaceable(run, self.principal, None)
-            earlier = _judgement(run)
+            earlier = _earlier_verdict(run)
             run.reader, run.routed_by, run.in_inbox, run.opened_at = (
                 reader,
                 self.principal,
@@ -255,7 +258,7 @@ def _described(run: RunRow) -> str:
     return "a dry run" if run.dry_run else run.status.replace("_", " ")
 
 
-def _judgement(run: RunRow) -> str | None:
+def _earlier_verdict(run: RunRow) -> str | None:
     return verdicts.in_words(run) if verdicts.is_judged(run) else None
 
 

@@ -18,7 +18,7 @@ from perdure.store import inbox, schedules
 from perdure.store.tables import ContractVersionRow
 
 _ENOUGH = 3
-"""Fewer than this show no pattern."""
+"""Fewer runs or results than this show no pattern."""
 
 _NOTABLE = 1.2
 
@@ -30,7 +30,7 @@ class Figures:
     runs: int = 0
     """Those that ran: a slot that was missed, or skipped before its sources, is not one."""
     empty: int = 0
-    """Had nothing to report, or were skipped for what their sources held."""
+    """Runs that had nothing to report, or were skipped for what their sources held."""
     paid_for_nothing: int = 0
     """Empty runs that called a model."""
     not_run: int = 0
@@ -50,7 +50,7 @@ class Figures:
 class Review(Figures):
     contract: str
     trend: Literal["rising", "steady", "falling"] | None
-    """Of the cost per accepted result, from the first half of the period to the second."""
+    """How the cost per accepted result moved from the first half of the period to the second."""
     advice: Advice
     why: str
 

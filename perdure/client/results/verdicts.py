@@ -17,7 +17,7 @@ def stamp(verdict_at: datetime | None) -> str:
 
 
 def is_judged(run: RunRow) -> bool:
-    """Clearing a result is no judgement, so replacing that loses nothing."""
+    """Whether the result was accepted or rejected. Replacing a discard loses nothing."""
     return run.verdict in (Verdict.ACCEPTED, Verdict.REJECTED)
 
 
@@ -31,7 +31,7 @@ def who_came_first(run_id: RunId, verdict: Verdict | None, by: str | None, why: 
 
 
 def require_replaceable(run: RunRow, principal: PrincipalId, seen: str | None) -> None:
-    """A judgement gives way to someone who was shown it, or else only to its own author."""
+    """Raises unless the caller was shown the earlier verdict or, without `seen`, gave it."""
     may_replace = run.verdict_by == principal if seen is None else seen == stamp(run.verdict_at)
     if is_judged(run) and not may_replace:
         first = who_came_first(run.id, run.verdict, run.verdict_by, run.verdict_why)

@@ -57,7 +57,7 @@ class _Wanted:
     checked: CheckedContract
     version: ContractVersionRow
     schedule: ScheduleRow
-    """As it would be if it were new."""
+    """The schedule's row as it would be if the contract were new."""
 
 
 class ContractApplier(Resource):
@@ -67,7 +67,7 @@ class ContractApplier(Resource):
 
     async def apply(self, paths: Sequence[Path], *, prune: bool, unproven: bool) -> ApplyResult:
         applied = await self._carry_out(paths, prune, unproven, for_real=True)
-        # The rows are the decision. Should this be cut off, the janitor tells Temporal.
+        # The stored rows are authoritative. If this is interrupted, the janitor updates Temporal.
         dispatch = await self.client.dispatch()
         for schedule in await self.store.read(schedules.unsynced, self.principal):
             await dispatch.reconcile(schedule)

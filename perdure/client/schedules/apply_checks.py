@@ -130,7 +130,7 @@ def _inputs(checked: CheckedContract) -> Iterator[Problem]:
 
 
 def _webhook_secret(checked: CheckedContract) -> Iterator[Problem]:
-    """The gateway reads it from `.env`, so one that is only exported would not do."""
+    """Checks that the secret is in `.env`, since the gateway cannot see an exported one."""
     hook = checked.contract.trigger.webhook
     if hook and hook.secret and not checked.settings.dotenv().get(hook.secret):
         cause, fix = f"{hook.secret} is not stored.", f"Run `perdure config set {hook.secret}`."

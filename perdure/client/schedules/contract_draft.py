@@ -58,7 +58,7 @@ class TurnSettings:
 
     contract: Contract
     tools: list[str]
-    """Those whose grants last. One that expires would otherwise become one that does not."""
+    """The tools whose grants do not expire, since a job would make a temporary grant permanent."""
     workspace: str
     model: str | None
 
@@ -117,12 +117,12 @@ def _hosts(draft: ContractDraft, tools: list[str], settings: Settings) -> list[s
         raise ToolError(f"{error.cause} {error.fix}") from None
     private = private_hosts(settings)
     for host in named:
-        # To name such a host in a contract would open it.
+        # Naming a private host in a contract would give the job access to it.
         if host.is_private and not any(each.covers(host.name, host.port) for each in private):
             raise ToolError(f"A job cannot have `{host}`, which is not in `web.private_hosts`.")
     return list(dict.fromkeys(map(str, named)))
 
 
 def _literal(text: str) -> str:
-    """The model's braces are text, and no placeholders."""
+    """Escapes the model's braces, so that they are not read as placeholders."""
     return text.replace("{", "{{").replace("}", "}}") if any(references(text)) else text

@@ -17,7 +17,7 @@ _LONGEST_VALUE = 60
 
 
 def worst_month(checked: CheckedContract, config: Config) -> float | None:
-    """Dollars, if every slot spent its whole budget. None if nothing bounds it."""
+    """The month's dollars if every slot spent its whole budget, or None if nothing bounds them."""
     contract, model = checked.contract, checked.model
     budget, trigger = contract.budget, contract.trigger
     if model is None or trigger.kind == "manual":

@@ -19,7 +19,7 @@ class DisplacedJob:
 
 
 def displaced(db: Session, principal: PrincipalId, host: str) -> list[DisplacedJob]:
-    """Only those of this host, since the files of another cannot be seen."""
+    """The displaced jobs of this host. The files of another host cannot be seen."""
     found = []
     for schedule in schedules.applied(db, principal):
         name, version = schedule.contract, db.get_one(ContractVersionRow, schedule.version_id)

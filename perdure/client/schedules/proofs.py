@@ -31,7 +31,10 @@ def needed(
 def is_same_job(
     old: ContractVersionRow, old_model: str | None, new: ContractVersionRow, model: str | None
 ) -> bool:
-    """A copy that leaves the original in place has another workspace, and so is another job."""
+    """Whether two versions are one job, perhaps moved.
+
+    A copy that leaves the original in place has another workspace, and so is another job.
+    """
     if (old.behaviour, old_model) == (new.behaviour, model):
         return True
     was = through_links(Path(old.path))

@@ -46,7 +46,7 @@ class ScheduleView:
     """An open run waits for a person, so no other can start. `reason` says for what."""
     overdue: bool
     failures: int
-    """In a row."""
+    """How many runs have failed in a row."""
     state: JsonObject
     last_run: RunView | None
     last_result: RunView | None
@@ -87,7 +87,7 @@ class Schedules(Resource):
         return await self.get(name)
 
     async def delete(self, name: str) -> None:
-        """Its runs, its state and its `once_per` keys stay."""
+        """Deletes a schedule. Its runs, its state and its `once_per` keys stay."""
         deleted = await self._change(name, lambda it: slots.delete(it.schedule))
         await (await self.client.dispatch()).reconcile(deleted)
 
@@ -123,7 +123,7 @@ class Schedules(Resource):
         )
 
     async def _viewed(self, schedule: ScheduleRow) -> ScheduleView:
-        """As Temporal has it, since it may have been changed in the Web UI."""
+        """The schedule's view after reconciling with Temporal, whose Web UI may have changed it."""
         schedule = await (await self.client.dispatch()).reconcile(schedule)
         return await self.store.read(self._view, schedule)
 
@@ -180,7 +180,7 @@ def _slots_between(timetable: Timetable, start: datetime, end: datetime) -> list
         raise UsageError("It has no slots.", "Only `cron`, `every` and `at` can be backfilled.")
     start, end = trigger.localize(start), min(trigger.localize(end), now())
     if trigger.every and start <= timetable.anchor:
-        # The same rhythm, carried back to before it was applied.
+        # The interval is extended back to before the contract was applied.
         earlier = (timetable.anchor - start) // trigger.every + 1
         timetable = Timetable(trigger, timetable.anchor - earlier * trigger.every)
     due = takewhile(lambda slot: slot <= end, timetable.after(start - timedelta(microseconds=1)))

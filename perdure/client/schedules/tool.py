@@ -72,8 +72,8 @@ class ScheduleTool(TypedTool[ContractDraft]):
         except UsageError as error:
             raise ToolError(str(error)) from error
         starts = ", ".join(f"{start:%a %Y-%m-%d %H:%M %Z}" for start in applied.changes[0].next)
-        told = f"It is applied, from {file}. " + (f"It starts: {starts}." if starts else "")
-        return InvocationResult("\n".join([told, *applied.warnings]))
+        result = f"It is applied, from {file}. " + (f"It starts: {starts}." if starts else "")
+        return InvocationResult("\n".join([result, *applied.warnings]))
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         file = _file(call.tool_env, name := self.args(call).name)
@@ -99,14 +99,17 @@ class ScheduleTool(TypedTool[ContractDraft]):
 
 
 def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:
-    """A workspace in the home is named from the file, since a restore may move them both."""
+    """The contract as YAML.
+
+    A workspace in the home gets a relative path, since a restore may move both it and the file.
+    """
     if Path(workspace := fields["workspace"]).is_relative_to(tool_env.settings.home):
         workspace = os.path.relpath(workspace, _file(tool_env, fields["name"]).parent)
     return dump_yaml(fields | {"workspace": workspace})
 
 
 def _is_taken(db: Session, tool_env: ToolEnvironment, name: str) -> bool:
-    """State and standing approvals go by a contract's name, and a draft must inherit neither."""
+    """Whether a name is in use. A draft must not inherit its state or its lasting approvals."""
     known = db.get(ScheduleRow, (tool_env.principal, name))
     runs = and_(RunRow.principal == tool_env.principal, RunRow.contract == name)
     return bool((known and not known.deleted) or schedules.latest(db, runs))
@@ -119,11 +122,11 @@ def _file(tool_env: ToolEnvironment, name: str) -> Path:
 
 
 def _require_valid(tool_env: ToolEnvironment, name: str, text: str) -> None:
-    """Before anyone is asked, so that the model mends its own mistakes."""
+    """Validates a draft before anyone is asked, so that the model corrects its own mistakes."""
     with TemporaryDirectory() as folder:
         write_text(file := Path(folder) / f"{name}.yaml", text)
         try:
             preflight.check(file, tool_env.settings, principal=tool_env.principal, to_run=True)
         except InvalidContract as error:
-            told = (f"{problem.cause} {problem.fix or ''}" for problem in error.problems)
-            raise ToolError(" ".join(told).strip()) from None
+            problems = (f"{problem.cause} {problem.fix or ''}" for problem in error.problems)
+            raise ToolError(" ".join(problems).strip()) from None

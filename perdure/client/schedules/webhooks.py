@@ -58,12 +58,12 @@ class WebhookDelivery:
 
 @dataclass(frozen=True)
 class WebhookAddress:
-    """What the sender of a webhook must be told."""
+    """What the sender of a webhook must be configured with."""
 
     url: str
     """Only the path, while no gateway is serving."""
     secret: str
-    """The variable's name."""
+    """The name of the variable that holds the signing secret."""
 
 
 _UNSIGNED = WebhookReceipt(

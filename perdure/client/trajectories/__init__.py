@@ -1,1 +1,1 @@
-"""Runs as material: examples to train on, scripts to replay, rollouts and forks."""
+"""Reuses runs as examples to train on, scripts to replay, rollouts and forks."""

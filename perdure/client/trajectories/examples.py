@@ -33,12 +33,12 @@ class Example:
     tools: list[JsonObject]
     messages: list[Message]
     lessons: frozenset[int]
-    """The places of the replies to learn from. The other replies are only context."""
+    """The positions of the replies to learn from. The other replies are only context."""
 
 
 def examples(db: Session, row: TranscriptRow, steps: range = EVERY_STEP) -> Iterator[Example]:
-    """One for each stretch between compressions, since each changed what the model saw."""
-    said = _standing(db, row, steps.stop)
+    """One example for each span between compressions, since each changed what the model saw."""
+    said = _not_undone(db, row, steps.stop)
     stored = reversed(transcript.compressions(db, row.id, void=False))
     cuts = [None, *(cut for cut in stored if cut.method != CompressionMethod.NONE), None]
     for cut, following in pairwise(cuts):
@@ -50,16 +50,16 @@ def examples(db: Session, row: TranscriptRow, steps: range = EVERY_STEP) -> Iter
 
 
 def uncompressed(db: Session, row: TranscriptRow) -> Example:
-    return _example(row, _standing(db, row, EVERY_STEP.stop), None, 1)
+    return _example(row, _not_undone(db, row, EVERY_STEP.stop), None, 1)
 
 
 def sub_agents(
     db: Session, row: TranscriptRow, steps: range = EVERY_STEP
 ) -> Iterator[TranscriptRow]:
-    """Those that these steps sent, and theirs in turn."""
+    """The transcripts of the sub-agents that these steps started, and of theirs in turn."""
     keys = [
         call_key(row.id, said.step, index)
-        for said in _standing(db, row, steps.stop)
+        for said in _not_undone(db, row, steps.stop)
         for index, call in enumerate(said.message.calls)
         if said.step in steps and unwrapped(call).name == DELEGATE
     ]
@@ -69,7 +69,7 @@ def sub_agents(
             yield from sub_agents(db, agent)
 
 
-def _standing(db: Session, row: TranscriptRow, before: int) -> list[TranscriptEntry]:
+def _not_undone(db: Session, row: TranscriptRow, before: int) -> list[TranscriptEntry]:
     whole = transcript.since(db, row.id, 0)
     return [said for said in whole if said.step < before and not search.was_undone(row, said.step)]
 
@@ -79,10 +79,12 @@ def _example(
 ) -> Example:
     replies = [each for each in said if each.slot == REPLY and each.step >= start]
     messages = list(_joined(_paired(map(_portable, history_view.shown(said, cut)))))
-    places = [place for place, message in enumerate(messages) if message.role == "assistant"]
+    positions = [
+        position for position, message in enumerate(messages) if message.role == "assistant"
+    ]
     # A compression drops only earlier replies, so the two lists end alike.
-    pairs = zip(reversed(places), reversed(replies), strict=False)
-    lessons = frozenset(place for place, reply in pairs if _is_whole(reply))
+    pairs = zip(reversed(positions), reversed(replies), strict=False)
+    lessons = frozenset(position for position, reply in pairs if _is_whole(reply))
     return Example(row.system, row.tools, messages, lessons)
 
 
@@ -93,7 +95,7 @@ def _is_whole(reply: TranscriptEntry) -> bool:
 
 
 def _portable(message: Message) -> Message:
-    """Without reasoning, which only its own model can read, and with words for images."""
+    """The message without reasoning, which only its own model can read, and with images as text."""
     return Message(role=message.role, parts=tuple(map(_in_words, sendable(message, ""))))
 
 
@@ -114,10 +116,10 @@ def _joined(messages: Iterable[Message]) -> Iterator[Message]:
 def _paired(messages: Iterable[Message]) -> Iterator[Message]:
     """Each call is followed by one result, in the order of the calls."""
     whole = list(messages)
-    for place, message in enumerate(whole):
+    for position, message in enumerate(whole):
         if message.role != "tool":
             yield message
-        following = whole[place + 1 : place + 1 + len(message.calls)]
+        following = whole[position + 1 : position + 1 + len(message.calls)]
         results = {p.call_id: m for m in following for p in m.parts if isinstance(p, ToolResult)}
         for call in message.calls:
             yield results.get(call.id) or Message.result(call.id, NO_RESULT, is_error=True)
@@ -128,5 +130,5 @@ def contract_of(db: Session, run: RunRow) -> Contract:
 
 
 def masker_for(settings: Settings, run: RunRow, contract: Contract) -> Masker:
-    """With the secrets of today, since one may have been added after the run."""
+    """A masker with today's secrets, since one may have been added after the run."""
     return settings.for_profile(run.profile).masker(contract.secret_names)

@@ -10,7 +10,7 @@ from perdure.core.messages import JsonObject, Message, ToolCall, ToolResult
 
 
 def masked(example: Example, masker: Masker) -> Example:
-    """Before anything is encoded, which would spell a secret in yet another way."""
+    """Masks an example. This must come before encoding, which would change a secret's spelling."""
     return replace(
         example,
         system=masker.text(example.system),
@@ -28,7 +28,7 @@ def masked_message(message: Message, masker: Masker) -> Message:
 
 
 def openai(example: Example) -> JsonObject:
-    """The upload refuses other keys, an empty `tools`, and a last message that is no reply."""
+    """The example for OpenAI, which refuses other keys, empty `tools` and a final non-reply."""
     trimmed = replace(example, messages=example.messages[: max(example.lessons) + 1])
     tools = {"tools": openai_tools(example)} if example.tools else {}
     return {"messages": openai_messages(trimmed), **tools}
@@ -37,8 +37,8 @@ def openai(example: Example) -> JsonObject:
 def openai_messages(example: Example) -> list[JsonObject]:
     messages = [{"role": "system", "content": example.system}] if example.system else []
     return messages + [
-        _openai_message(message) | weight(example, place)
-        for place, message in enumerate(example.messages)
+        _openai_message(message) | weight(example, position)
+        for position, message in enumerate(example.messages)
     ]
 
 
@@ -59,8 +59,8 @@ def _openai_call(call: ToolCall) -> JsonObject:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def weight(example: Example, place: int) -> JsonObject:
-    is_context = example.messages[place].role == "assistant" and place not in example.lessons
+def weight(example: Example, position: int) -> JsonObject:
+    is_context = example.messages[position].role == "assistant" and position not in example.lessons
     return {"weight": 0} if is_context else {}
 
 

@@ -18,7 +18,7 @@ _SCORES = {Verdict.ACCEPTED: 1.0, Verdict.REJECTED: 0.0}
 class Reward:
     score: float | None = None
     verified: bool | None = None
-    """None if the verifier never ruled, or could not check all of a dry run."""
+    """None if the verifier gave no result, or could not check all of a dry run."""
     verdict: Verdict | None = None
 
 

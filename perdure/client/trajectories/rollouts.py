@@ -45,12 +45,12 @@ async def play(
     starting = asyncio.ensure_future(Trials(client).rollout(checked, inputs, dry_run=dry_run))
     try:
         run_id = await asyncio.shield(starting)
-        await _see_out(client, run_id)
+        await _run_to_end(client, run_id)
     except asyncio.CancelledError:  # It must not go on spending, in a workspace that is gone.
         with suppress(UsageError, TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_STOP):
                 await client.runs.cancel(await starting)
-                await _see_out(client, await starting)
+                await _run_to_end(client, await starting)
         raise
     return await client.store.read(_played, client.settings, run_id)
 
@@ -67,15 +67,15 @@ async def scratch_copy(folder: Path, home: Path) -> AsyncIterator[Path]:
 
 
 def _copy(folder: Path, copy: Path, never: set[Path]) -> None:
-    room = LARGEST_COPY
+    bytes_left = LARGEST_COPY
 
     def left_out(parent: str, names: list[str]) -> list[str]:
         paths = (Path(parent, name) for name in names)
         return [p.name for p in paths if p in never or p.is_socket() or p.is_fifo()]
 
     def copy_file(source: str, target: str) -> None:
-        nonlocal room
-        if (room := room - Path(source).stat().st_size) < 0:
+        nonlocal bytes_left
+        if (bytes_left := bytes_left - Path(source).stat().st_size) < 0:
             raise UsageError(f"{folder} holds over 1 GB, too much to copy.", "Give a `workspace`.")
         shutil.copy2(source, target)
 
@@ -85,7 +85,7 @@ def _copy(folder: Path, copy: Path, never: set[Path]) -> None:
         raise UsageError(f"{folder} cannot be copied: {str(error)[:500]}") from None
 
 
-async def _see_out(client: Client, run_id: RunId) -> None:
+async def _run_to_end(client: Client, run_id: RunId) -> None:
     async for update in client.runs.follow(run_id):
         with suppress(UsageError):  # Someone has answered, or it has ended, since the update.
             if update.doubts or not all(asked.may_answer for asked in update.approvals):

@@ -35,7 +35,7 @@ class Trials(Resource):
     async def rollout(
         self, checked: CheckedContract, inputs: JsonObject, *, dry_run: bool
     ) -> RunId:
-        """It takes no lease, and nothing follows from it: no letter, no state, no other run."""
+        """Starts a rollout. It takes no lease, and causes no notification, state or other run."""
         run = await submission.submit(
             self.client,
             submission.for_batch(checked),
@@ -55,7 +55,7 @@ class Trials(Resource):
         instruction: str | None = None,
         for_real: bool = False,
     ) -> ForkResult:
-        """Under the contract's file as it is now, so that no authority outlasts its removal."""
+        """Forks a run under the contract's current file, so removed authority stays removed."""
         if len(instruction or "") > LONGEST_INSTRUCTION:
             raise UsageError(f"An instruction may have {LONGEST_INSTRUCTION:,} characters.")
         origin, version = await self.store.read(self._origin, prefix, from_step)
@@ -110,7 +110,7 @@ def in_workspace(checked: CheckedContract, workspace: Path) -> CheckedContract:
 
 
 def _require_alike(db: Session, origin: RunRow, step: int, contract: Contract) -> None:
-    """The fork is handed what the sources held, and what the verifier had found by then."""
+    """Refuses a changed contract, since a fork inherits the source texts and verifier results."""
     before = contract_of(db, origin)
     changed = {
         "sources": len(before.sources) != len(contract.sources),

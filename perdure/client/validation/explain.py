@@ -42,13 +42,13 @@ class Explanation:
     tools: list[ToolFacts]
     pins: dict[str, str]
     no_sandbox: str | None
-    """Why there is none here, if a tool would use one."""
+    """Why there is no sandbox here, if a tool would use one."""
     backend: Backend | None = None
-    """Unless it is this machine itself."""
+    """Where commands run, or None for this machine itself."""
     commands: list[tuple[str, bool]] = field(default_factory=list)
-    """The contract's own, each with whether it would run in the sandbox now."""
+    """The contract's own commands, each with whether it would run in the sandbox now."""
     untrusted: list[str] = field(default_factory=list)
-    """What it reads that a stranger may have written."""
+    """The sources of untrusted text that it reads."""
 
     def fields(self) -> JsonObject:
         """Every field of the contract, with what it leaves to the machine filled in."""

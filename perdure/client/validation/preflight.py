@@ -41,7 +41,7 @@ class CheckedContract:
     """Those that the contract offers."""
     model_was_chosen: bool
     settings: Settings
-    """Of the profile that it runs under."""
+    """The settings of the profile that it runs under."""
     schemas: dict[str, str]
     """The hash of each of its tools that comes from an MCP server or a plugin."""
     known_tools: ToolRegistry

@@ -1,4 +1,4 @@
-"""Which calls of a contract would wait for a person, once its run has read a stranger's text."""
+"""Finds the calls of a contract that would need approval once its run has read untrusted text."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -52,7 +52,7 @@ def untrusted_reads(contract: Contract, tools: Mapping[str, Tool]) -> list[str]:
 def _what_waits(
     contract: Contract, name: str, tool: Tool
 ) -> tuple[str, str, AuthorityLevel] | None:
-    """The calls, the entry that would let them run, and its list."""
+    """The calls that would wait, the entry that would let them run, and the list to put it in."""
     authority = contract.authority
     bare = {level for level, rule in rules_for(authority, name) if not rule.when}
     entries = list(allowances.unattended(authority, name))

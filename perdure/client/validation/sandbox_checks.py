@@ -1,4 +1,4 @@
-"""Whether the place where a contract's commands are to run is there, and lets them be undone."""
+"""Checks that a contract's sandbox or backend is available, and lets commands be undone."""
 
 from collections.abc import Iterator
 

@@ -28,19 +28,19 @@ def sensitive_file_findings(
     tool_env = ToolEnvironment(
         settings, file.workspace, sandbox=authority.sandbox, contract=contract
     )
-    told: set[str] = set()
+    reported: set[str] = set()
     for location, text in strings(contract.dump()):
         words = _PATH.findall(text) if location[0] in _READ_BY_THE_MODEL else ()
-        for word in dict.fromkeys(w for w in words if _may_be_sensitive(w) and w not in told):
+        for word in dict.fromkeys(w for w in words if _may_be_sensitive(w) and w not in reported):
             with suppress(ToolError):
                 if why := access.reason(tool_env, word):
-                    told.add(word)
+                    reported.add(word)
                     cause = f"{why}, so its secrets are masked, and a model must ask to use it."
                     yield RuleViolation(location, cause, _fix([word]), is_warning=True)
     if runs_commands and authority.network and authority.sandbox != "none":
         top = workspace_paths.root(tool_env)
         inside = (path for path in commands.masked_files(tool_env) if path.is_relative_to(top))
-        if masked := sorted({path.relative_to(top).as_posix() for path in inside} - told):
+        if masked := sorted({path.relative_to(top).as_posix() for path in inside} - reported):
             cause = f"The model's commands see {', '.join(masked)} with the secrets masked."
             yield RuleViolation(("authority", "network"), cause, _fix(masked), is_warning=True)
 

@@ -31,7 +31,7 @@ class ToolFacts:
     rules: list[RuleFacts]
     """Every entry of `authority` that names it, the one that wins first."""
     level: AuthorityLevel
-    """For a call that no pattern matches, on this machine."""
+    """The level for a call that no pattern matches, on this machine."""
     not_granted: str | None
     """A revocation or an expiry, which stops every call whatever `level` says."""
     effect_class: EffectClass

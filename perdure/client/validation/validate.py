@@ -16,9 +16,9 @@ from perdure.core.problems import InvalidFile, Problem
 from perdure.core.text import LARGEST_FILE, decode
 from perdure.tools.workspace.contract_files import is_yaml
 
-_TELLING_KEYS = ("outcome", "verifier")
-_TELLING_LINE = re.compile(rf"""^["']?({"|".join(_TELLING_KEYS)})["']?\s*:""", re.MULTILINE)
-_OTHER_PEOPLES = ("node_modules", "site-packages")
+_CONTRACT_KEYS = ("outcome", "verifier")
+_CONTRACT_LINE = re.compile(rf"""^["']?({"|".join(_CONTRACT_KEYS)})["']?\s*:""", re.MULTILINE)
+_PACKAGE_FOLDERS = ("node_modules", "site-packages")
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,11 @@ def validate(paths: Iterable[Path], settings: Settings, principal: str = OWNER) 
 
 
 def contracts_in(folder: Path) -> Iterator[Path]:
-    """At any depth, but not what is hidden or installed."""
+    """The contracts in a folder at any depth, except hidden ones and those in packages."""
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _OTHER_PEOPLES)
+        folders[:] = sorted(
+            f for f in folders if not f.startswith(".") and f not in _PACKAGE_FOLDERS
+        )
         for name in sorted(names):
             path = Path(parent, name)
             if is_yaml(name) and not name.startswith(".") and _may_be_a_contract(path):
@@ -74,12 +76,12 @@ def _may_be_a_contract(path: Path) -> bool:
         return False
     except (OSError, UnknownEncoding):
         return True
-    if _TELLING_LINE.search(text):
+    if _CONTRACT_LINE.search(text):
         return True
-    if not any(key in text for key in _TELLING_KEYS):
+    if not any(key in text for key in _CONTRACT_KEYS):
         return False
     try:
         top = parse_document(text, path).tree.root.value
     except InvalidFile:
-        return all(key in text for key in _TELLING_KEYS)
-    return isinstance(top, dict) and any(key in top for key in _TELLING_KEYS)
+        return all(key in text for key in _CONTRACT_KEYS)
+    return isinstance(top, dict) and any(key in top for key in _CONTRACT_KEYS)

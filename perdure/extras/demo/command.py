@@ -1,4 +1,4 @@
-"""`perdure demo`: tells the two acts as they happen."""
+"""`perdure demo`: prints the two scenarios as they happen."""
 
 import shlex
 from collections.abc import Iterator
@@ -37,8 +37,8 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Watch a run survive a crash, and a failed run roll back. Needs no key."""
-    went_as_told = with_client(context, lambda client: _play(client, scripted, as_json))
-    raise typer.Exit(0 if went_as_told else 1)
+    went_as_expected = with_client(context, lambda client: _play(client, scripted, as_json))
+    raise typer.Exit(0 if went_as_expected else 1)
 
 
 async def _play(client: "Client", scripted: bool, as_json: bool) -> bool:

@@ -34,7 +34,7 @@ class WorkerKill:
     pid: int | None = None
     new_pid: int | None = None
     left_out: str | None = None
-    """Why the worker was spared."""
+    """Why the worker was not killed."""
     claims: dict[EffectId, str | None] = field(default_factory=dict)
     """The effects that were done by then, each with the token of the claim that did it."""
 
@@ -55,7 +55,7 @@ class CrashResult:
     kill_left_out: str | None
     ledger: list[LedgerLine]
     surprises: list[str]
-    """What did not go as told."""
+    """What did not go as expected."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class RollbackResult:
 
 
 def why_scripted(settings: Settings) -> str | None:
-    """None if the configured model can play."""
+    """Why the demo must use a scripted model, or None if the configured one will do."""
     settings.config()  # Raises for a broken file, which would stop a scripted run too.
     try:
         model = readiness.default_model(settings)
@@ -179,7 +179,7 @@ class Demo:
 
 
 def _scratch_copy() -> Path:
-    """Copies bytes alone, since an installed package may be read-only."""
+    """Copies the demo's files without their modes, since an installed package may be read-only."""
     try:
         folder = Path(tempfile.mkdtemp(prefix="perdure-demo-")).resolve()
         for source in filter(Path.is_file, _SHIPPED.rglob("*")):

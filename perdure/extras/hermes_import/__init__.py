@@ -1,4 +1,4 @@
-"""Brings a Hermes Agent home across. `importer.import_home` is the way in."""
+"""Imports a Hermes Agent home. The entry point is `importer.import_home`."""
 
 from perdure.registry.plugin import BuiltInPlugin
 

@@ -42,7 +42,7 @@ def hermes(
     if as_json:
         print_json(report)
         return
-    _print_brought(report)
+    _print_imported(report)
     if report.gaps:
         out.print("\nNot carried over, or changed", style="bold")
         rows = [
@@ -59,7 +59,7 @@ def hermes(
         out.print(plain(f"  {step.command:{width}}") + plain(f"  # {step.why}", "dim"))
 
 
-def _print_brought(report: "ImportReport") -> None:
+def _print_imported(report: "ImportReport") -> None:
     verb = "Would import" if report.plan else "Imported"
     out.print(plain(f"{verb} from {report.source}", "bold"))
     counts = Counter((item.kind, item.is_new) for item in report.items)

@@ -22,7 +22,7 @@ from perdure.extras.hermes_import.source import mapping, word, words
 from perdure.extras.hermes_import.triggers import timing_of
 from perdure.extras.hermes_import.yaml_writer import BRACE, YamlPage, literal
 
-MARK = "Imported from Hermes, where this was job"
+HEADER = "Imported from Hermes, where this was job"
 
 _GATE = r'"wakeAgent"\s*:\s*false.*\}\s*$'
 _SILENT = "Where this says to answer [SILENT], call finish with nothing_to_report instead."
@@ -65,19 +65,24 @@ class JobResources:
     skills: dict[str, str]
     scripts: set[Path]
     contracts: dict[str, str] = field(default_factory=dict)
-    """Each one's name, by the id of its job."""
+    """Each contract's name, by the id of its job."""
 
 
 class JobContract:
-    """Raises UsageError if the job could do nothing."""
+    """Converts one Hermes job to a contract. Raises UsageError if the job could do nothing."""
 
     def __init__(
-        self, move: ProfileImport, stock: JobResources, job: JsonObject, job_id: str, name: str
+        self,
+        migration: ProfileImport,
+        resources: JobResources,
+        job: JsonObject,
+        job_id: str,
+        name: str,
     ) -> None:
-        self._move, self._stock, self._job = move, stock, job
+        self._move, self._stock, self._job = migration, resources, job
         self._id, self._name = job_id, name
-        self.timing = timing_of(job, stock.zone)
-        self.targets, lost = delivery.targets_of(move, job)
+        self.timing = timing_of(job, resources.zone)
+        self.targets, lost = delivery.targets_of(migration, job)
         self.gaps = [*self.timing.gaps, *lost]
         self._is_quiet = "[SILENT]" in word(job.get("prompt")).upper() and not job.get("no_agent")
         self._workspace = self._find_workspace()
@@ -86,7 +91,7 @@ class JobContract:
     def _page(self) -> YamlPage:
         page, job, timing = YamlPage(), self._job, self.timing
         title = one_line(word(job.get("name")))
-        page.comment(f"{MARK} {self._id}.")
+        page.comment(f"{HEADER} {self._id}.")
         page.comment(f"Its name there: {title}" if title and title != self._name else "")
         page.gap()
         page.put("name", self._name)
@@ -231,12 +236,15 @@ class JobContract:
 
     def _scripts_in_reach(self) -> list[str]:
         """Patterns for the imported scripts, of any profile, that lie in its workspace."""
-        move = self._move
-        top, workspace = move.report.to.resolve(), (self._workspace or move.folder).resolve()
+        migration = self._move
+        top, workspace = (
+            migration.report.to.resolve(),
+            (self._workspace or migration.folder).resolve(),
+        )
         if top.is_relative_to(workspace):
             places = scripts.FOLDER, f"profiles/*/{scripts.FOLDER}"
-            above, used = top, [each for each in places if any(move.source.top.glob(each))]
-        elif (above := move.folder.resolve()).is_relative_to(workspace):
+            above, used = top, [each for each in places if any(migration.source.top.glob(each))]
+        elif (above := migration.folder.resolve()).is_relative_to(workspace):
             used = [scripts.FOLDER] if self._stock.scripts else []
         else:
             return []
@@ -244,7 +252,7 @@ class JobContract:
         return [str(start / each / "*") for each in used]
 
     def _command(self) -> str | None:
-        """It runs where Hermes ran it: in the job's folder, or else in the script's own."""
+        """The script's command. As in Hermes, it runs in the job's folder, or else its own."""
         if not (stated := word(self._job.get("script"))):
             return None
         path = Path(scripts.FOLDER, scripts.named(stated, self._stock.scripts))
@@ -256,7 +264,7 @@ class JobContract:
         return f"cd {shlex.quote(folder)} && {program} {shlex.quote(name)}"
 
     def _path(self, path: Path) -> str:
-        """Of a file beside the contract, as seen from the workspace."""
+        """The path of a file beside the contract, as seen from the workspace."""
         if literal(text := str(self._move.folder / path if self._workspace else path)) != text:
             raise UsageError(f"The braces in {text} would be read as a placeholder.", "Rename it.")
         return text
@@ -279,8 +287,8 @@ class JobContract:
         return None
 
 
-def folder_outside(move: ProfileImport, stated: str) -> Path | None:
+def folder_outside(migration: ProfileImport, stated: str) -> Path | None:
     """The folder, if an agent can work there without changing the Hermes home."""
     path = Path(os.path.expanduser(stated))  # noqa: PTH111
     is_there = path.is_absolute() and os.path.isdir(path)  # noqa: PTH112
-    return path if is_there and not path.resolve().is_relative_to(move.source.top) else None
+    return path if is_there and not path.resolve().is_relative_to(migration.source.top) else None

@@ -19,7 +19,7 @@ _TRIES = 5
 
 @contextmanager
 def opened(source: HermesHome, file: Path) -> Iterator[sqlite3.Connection]:
-    """Raises UsageError, OSError and sqlite3.Error."""
+    """Opens the database without changing it. Raises UsageError, OSError and sqlite3.Error."""
     if not file.is_file():
         raise UsageError("It is not a file.")
     logs = {ending: source.find(f"{file}{ending}") for ending in _LOGS}
@@ -37,7 +37,7 @@ def opened(source: HermesHome, file: Path) -> Iterator[sqlite3.Connection]:
 
 
 def rows(db: sqlite3.Connection, query: str, *values: object) -> Iterator[JsonObject]:
-    """As mappings, since other versions of Hermes have other columns."""
+    """A query's rows as mappings, since other versions of Hermes have other columns."""
     return map(dict, db.execute(query, values))
 
 
@@ -50,6 +50,7 @@ def _copy(parts: dict[str, Path], folder: Path) -> Path:
         before = stamp()
         for ending, part in parts.items():
             shutil.copyfile(part, folder / f"{FILE}{ending}")
-        if stamp() == before:  # Or a checkpoint came between, and the two would not fit.
+        # Otherwise a checkpoint came in between, and the copies would not match.
+        if stamp() == before:
             return folder / FILE
     raise UsageError("Hermes keeps writing to it.", "Stop Hermes, and import again.")

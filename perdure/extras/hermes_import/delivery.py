@@ -1,4 +1,4 @@
-"""A job's `deliver`, as targets."""
+"""Converts a Hermes job's `deliver` to Perdure's targets."""
 
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
@@ -9,9 +9,9 @@ from perdure.registry.built_in import built_in
 _HOMES = ("_HOME_CHANNEL", "_HOME_ROOM", "_HOME_ADDRESS")
 
 
-def targets_of(move: ProfileImport, job: JsonObject) -> tuple[list[str], list[str]]:
+def targets_of(migration: ProfileImport, job: JsonObject) -> tuple[list[str], list[str]]:
     """The targets besides the inbox, and what was lost."""
-    targets, gaps, homes = [], [], _homes(move)
+    targets, gaps, homes = [], [], _homes(migration)
     origin = mapping(job.get("origin"))
     for stated in words(job.get("deliver")):
         service, _, address = stated.partition(":")
@@ -52,9 +52,9 @@ def _target(service: str, chat: str, thread: str) -> str:
     return f"{service}:{chat}"
 
 
-def _homes(move: ProfileImport) -> dict[str, str]:
+def _homes(migration: ProfileImport) -> dict[str, str]:
     """Each service's home chat, which `/sethome` writes to either file."""
-    stated = {**move.config, **move.variables}
+    stated = {**migration.config, **migration.variables}
     return {
         name.removesuffix(ending).lower(): word(chat)
         for name, chat in stated.items()

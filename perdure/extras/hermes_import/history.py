@@ -1,4 +1,4 @@
-"""Hermes's rows of messages as turns that any provider will take."""
+"""Converts Hermes's message rows to turns that any provider will accept."""
 
 import json
 import re
@@ -83,7 +83,7 @@ class HermesHistory:
         text: str,
         images: list[Image],
     ) -> None:
-        """Some servers repeat their ids, so it goes to the latest reply that waits for this one."""
+        """Gives a result to the latest reply that awaits its id, since some servers repeat ids."""
         if not (fitting := [each for each in waiting if each[0] == theirs]):
             self._repairs[ORPHANS] += 1
             return
@@ -112,7 +112,7 @@ class HermesHistory:
         return self._masker.text("\n".join(texts)), images
 
     def _calls(self, stored: Any) -> Iterator[tuple[str, ToolCall]]:
-        """Each with the id that Hermes had for it."""
+        """The stored tool calls, each with the id that Hermes had for it."""
         listed = _parsed(stored)
         for call in map(mapping, listed if isinstance(listed, list) else ()):
             function = mapping(call.get("function")) or call
@@ -159,7 +159,7 @@ def _reply(turns: list[HermesTurn], text: str, calls: list[ToolCall], at: dateti
 
 
 def _parsed(value: Any) -> Any:
-    """What is not JSON stays as it is. NaN becomes text, since PostgreSQL would refuse it."""
+    """Parses JSON, or returns the value as it is. NaN becomes text, since PostgreSQL refuses it."""
     try:
         return json.loads(value, strict=False, parse_constant=str)
     except (TypeError, ValueError, RecursionError):

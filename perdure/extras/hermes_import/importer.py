@@ -1,4 +1,4 @@
-"""The import from start to end. It blocks, and needs no service."""
+"""Runs the import from start to end. It does blocking I/O, and needs no service."""
 
 import os
 from collections.abc import Iterator
@@ -40,7 +40,10 @@ def import_home(
     with_secrets: bool = False,
     with_pairings: bool = False,
 ) -> ImportReport:
-    """Raises UsageError only before anything is written. Later trouble is in the report."""
+    """Imports a home.
+
+    It raises UsageError only before writing, and later errors go in the report.
+    """
     source = HermesHome.at(home)
     report = ImportReport(source.top, Path(os.path.realpath(os.path.expanduser(to))), plan)  # noqa: PTH111
     _require_apart(client, report)
@@ -51,17 +54,17 @@ def import_home(
         first = ProfileImport(
             source, client, report.to, report, ImportJournal(client.settings.home), with_secrets
         )
-        moves = [first, *_profiles(first)]
-        masker, shelf = secrets.masker_for(moves), jobs.ExistingContracts.of(first)
-        for move in moves:
-            move.masker = masker
-            with move.trying(f"profile {move.settings.profile}"):
-                _bring(move, shelf, with_pairings=with_pairings)
+        migrations = [first, *_profiles(first)]
+        masker, existing = secrets.masker_for(migrations), jobs.ExistingContracts.of(first)
+        for migration in migrations:
+            migration.masker = masker
+            with migration.trying(f"profile {migration.settings.profile}"):
+                _migrate(migration, existing, with_pairings=with_pairings)
     if plan:
         report.next.clear()
     else:
         _check(first)
-        _advise(moves)
+        _advise(migrations)
     return report
 
 
@@ -96,38 +99,45 @@ def _profiles(first: ProfileImport) -> Iterator[ProfileImport]:
             yield ProfileImport(source, client, to, first.report, first.journal, first.with_secrets)
 
 
-def _bring(move: ProfileImport, shelf: jobs.ExistingContracts, *, with_pairings: bool) -> None:
-    if move.source.folder != move.source.top:
-        _make_profile(move)
-    with move.trying("config.yaml"):
-        move.config = move.source.yaml("config.yaml")
-    with move.trying(".env"):
-        move.variables = secrets.read_variables(move)
-    secrets.bring(move)
-    (models := ModelMapping(move)).bring()
-    settings.bring(move)
-    memory.bring(move)
-    stock = JobResources(models, triggers.zone_of(move), skills.bring(move), scripts.bring(move))
-    jobs.bring(move, stock, shelf)
-    sessions.bring(move)
-    pairings.bring(move, wanted=with_pairings)
+def _migrate(
+    migration: ProfileImport, existing: jobs.ExistingContracts, *, with_pairings: bool
+) -> None:
+    if migration.source.folder != migration.source.top:
+        _make_profile(migration)
+    with migration.trying("config.yaml"):
+        migration.config = migration.source.yaml("config.yaml")
+    with migration.trying(".env"):
+        migration.variables = secrets.read_variables(migration)
+    secrets.migrate(migration)
+    (models := ModelMapping(migration)).migrate()
+    settings.migrate(migration)
+    memory.migrate(migration)
+    resources = JobResources(
+        models, triggers.zone_of(migration), skills.migrate(migration), scripts.migrate(migration)
+    )
+    jobs.migrate(migration, resources, existing)
+    sessions.migrate(migration)
+    pairings.migrate(migration, wanted=with_pairings)
 
 
-def _make_profile(move: ProfileImport) -> None:
-    folder = move.settings.profile_folder
+def _make_profile(migration: ProfileImport) -> None:
+    folder = migration.settings.profile_folder
     is_new = not folder.is_dir()
-    if is_new and move.was_imported("profile"):
+    if is_new and migration.was_imported("profile"):
         fix = f"To have it back, run `perdure profiles create {folder.name}` and import again."
         raise UsageError("It was imported, and has been deleted since.", fix)
-    if is_new and not move.is_plan:
-        move.settings.folder("profiles")
+    if is_new and not migration.is_plan:
+        migration.settings.folder("profiles")
         folder.mkdir(mode=0o700)
-    move.remember("profile")
-    move.count("profile", folder.name, is_new=is_new)
+    migration.remember("profile")
+    migration.count("profile", folder.name, is_new=is_new)
 
 
 def _check(first: ProfileImport) -> None:
-    """Perdure's own settings can rule a contract out, as a cap in dollars does with no price."""
+    """Validates the imported contracts.
+
+    Perdure's settings can rule one out, as a cap in dollars does if the model has no price.
+    """
     home = first.settings.for_profile(DEFAULT_PROFILE)
     files = [job.file for job in first.report.jobs]
     for found in validate.validate(files, home, first.client.principal):
@@ -136,16 +146,18 @@ def _check(first: ProfileImport) -> None:
             first.gap(f"job {found.file.stem}", why.strip())
 
 
-def _advise(moves: list[ProfileImport]) -> None:
-    first, report = moves[0], moves[0].report
-    for move in moves:
+def _advise(migrations: list[ProfileImport]) -> None:
+    first, report = migrations[0], migrations[0].report
+    for migration in migrations:
         try:
-            model = resolve(None, move.settings)
+            model = resolve(None, migration.settings)
             keys = model.profile.key_variables if model.profile else ()
-            if keys and model.missing_credentials(move.settings):
-                move.advise(f"config set {keys[0]}", "the model's key")
+            if keys and model.missing_credentials(migration.settings):
+                migration.advise(f"config set {keys[0]}", "the model's key")
         except UsageError:
-            move.advise("config set model PROVIDER/MODEL", "`perdure models list` has the choice")
+            migration.advise(
+                "config set model PROVIDER/MODEL", "`perdure models list` has the choice"
+            )
     first.advise("models test", "see that the model answers")
     if report.jobs:
         folder = typed(report.to)

@@ -14,7 +14,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.text import read_text
-from perdure.extras.hermes_import.contract import MARK, JobContract, JobResources
+from perdure.extras.hermes_import.contract import HEADER, JobContract, JobResources
 from perdure.extras.hermes_import.profile_import import ProfileImport, numbered, slug
 from perdure.extras.hermes_import.report import ImportedJob
 from perdure.extras.hermes_import.source import mapping, word
@@ -23,66 +23,71 @@ from perdure.store import schedules
 
 FILE = "cron/jobs.json"
 
-_MARKED = re.compile(rf"^# {MARK} (\S+)\.$", re.MULTILINE)
+_HEADER_LINE = re.compile(rf"^# {HEADER} (\S+)\.$", re.MULTILINE)
 _JOB_START = re.compile(r'\{\s*"id"\s*:')
 
 
 @dataclass
 class ExistingContracts:
-    """The contracts that there are. A principal's share one set of names, across profiles."""
+    """The contracts that exist already. A principal's names must be unique across profiles."""
 
     names: set[str] = field(default_factory=set)
     imported: dict[tuple[str, str], tuple[str, Path]] = field(default_factory=dict)
     """The name and file of each, by its profile and job. The owner may have renamed both."""
 
     @classmethod
-    def of(cls, move: ProfileImport) -> "ExistingContracts":
-        shelf, to = cls(), move.report.to
+    def of(cls, migration: ProfileImport) -> "ExistingContracts":
+        existing, to = cls(), migration.report.to
         for file in validate.contracts_in(to):
-            name, profile = file.stem, str(move.settings.profile)
+            name, profile = file.stem, str(migration.settings.profile)
             with suppress(InvalidContract):
                 contract = load(file).contract
                 name, profile = contract.name, contract.profile
-            shelf.names.add(name)
+            existing.names.add(name)
             with suppress(UsageError):
-                if marked := _MARKED.search(read_text(file)):
-                    shelf.imported[profile, marked[1]] = name, file
-        if not move.is_plan:
+                if header := _HEADER_LINE.search(read_text(file)):
+                    existing.imported[profile, header[1]] = name, file
+        if not migration.is_plan:
             # `apply` would put an imported contract in the place of another that has its name.
-            applied = move.client.store.read_now(schedules.applied, move.client.principal)
-            shelf.names |= {each.contract for each in applied}
-        return shelf
+            applied = migration.client.store.read_now(schedules.applied, migration.client.principal)
+            existing.names |= {each.contract for each in applied}
+        return existing
 
 
-def bring(move: ProfileImport, stock: JobResources, shelf: ExistingContracts) -> None:
+def migrate(migration: ProfileImport, resources: JobResources, existing: ExistingContracts) -> None:
     jobs: dict[str, JsonObject] = {}
-    with move.trying(FILE):
-        jobs = _read(move)
-    places = {job_id: _place(move, shelf, job_id, job) for job_id, job in jobs.items()}
-    stock.contracts.update({job_id: name for job_id, (name, _) in places.items()})
+    with migration.trying(FILE):
+        jobs = _read(migration)
+    places = {
+        job_id: _name_and_file(migration, existing, job_id, job) for job_id, job in jobs.items()
+    }
+    resources.contracts.update({job_id: name for job_id, (name, _) in places.items()})
     # A first round finds the jobs that get no contract, so that no other takes context from one.
     sound: set[str] = set()
     for job_id, job in jobs.items():
-        with move.trying(f"job {word(job.get('name')) or job_id}"):
-            JobContract(move, stock, job, job_id, stock.contracts[job_id])
+        with migration.trying(f"job {word(job.get('name')) or job_id}"):
+            JobContract(migration, resources, job, job_id, resources.contracts[job_id])
             sound.add(job_id)
     for job_id in jobs.keys() - sound:
-        del stock.contracts[job_id]
-    for job_id, name in stock.contracts.items():
-        with move.trying(f"job {name}"):
+        del resources.contracts[job_id]
+    for job_id, name in resources.contracts.items():
+        with migration.trying(f"job {name}"):
             _write(
-                move, JobContract(move, stock, jobs[job_id], job_id, name), job_id, *places[job_id]
+                migration,
+                JobContract(migration, resources, jobs[job_id], job_id, name),
+                job_id,
+                *places[job_id],
             )
 
 
-def _read(move: ProfileImport) -> dict[str, JsonObject]:
-    """By id."""
+def _read(migration: ProfileImport) -> dict[str, JsonObject]:
+    """The jobs in Hermes's file, by id."""
     jobs: dict[str, JsonObject] = {}
-    for position, job in enumerate(_entries(move, move.source.text(FILE)), 1):
+    for position, job in enumerate(_entries(migration, migration.source.text(FILE)), 1):
         if not isinstance(job, dict):
-            move.gap(f"job number {position}", "It is not a mapping of keys to values.")
+            migration.gap(f"job number {position}", "It is not a mapping of keys to values.")
             continue
-        job = move.masker.data(job)
+        job = migration.masker.data(job)
         stated = word(job.get("id"))
         if not re.fullmatch(r"[\w-]{1,40}", stated, re.ASCII):
             stated = derived_id(stated, job.get("name"), job.get("created_at"))
@@ -90,8 +95,8 @@ def _read(move: ProfileImport) -> dict[str, JsonObject]:
     return jobs
 
 
-def _entries(move: ProfileImport, text: str) -> list[Any]:
-    """Of a file that is not JSON, the jobs that are whole."""
+def _entries(migration: ProfileImport, text: str) -> list[Any]:
+    """The file's job entries. If it is not valid JSON, those that can still be read whole."""
     decoder, found = json.JSONDecoder(strict=False), []
     try:
         whole = decoder.decode(text.strip() or "[]")
@@ -100,7 +105,7 @@ def _entries(move: ProfileImport, text: str) -> list[Any]:
             with suppress(json.JSONDecodeError):
                 found.append(decoder.raw_decode(text, start.start())[0])
         why = f"Line {error.lineno} is not JSON. Only the {len(found)} whole jobs were read."
-        move.gap(FILE, why)
+        migration.gap(FILE, why)
         return found
     listed = whole if isinstance(whole, list) else mapping(whole).get("jobs")
     if not isinstance(listed, list):
@@ -108,42 +113,44 @@ def _entries(move: ProfileImport, text: str) -> list[Any]:
     return listed
 
 
-def _place(
-    move: ProfileImport, shelf: ExistingContracts, job_id: str, job: JsonObject
+def _name_and_file(
+    migration: ProfileImport, existing: ExistingContracts, job_id: str, job: JsonObject
 ) -> tuple[str, Path]:
-    profile = move.settings.profile
-    if known := shelf.imported.get((profile, job_id)):
+    profile = migration.settings.profile
+    if known := existing.imported.get((profile, job_id)):
         return known
     own = slug(word(job.get("name"))) or f"job-{slug(job_id)[:12]}"
     wanted = slug(own if profile == DEFAULT_PROFILE else f"{profile[:20]}-{own}")
     for name in numbered(wanted):
-        file = move.folder / f"{name}.yaml"
-        is_free = name not in shelf.names and not os.path.lexists(file)
-        if is_free or move.was_imported("job", job_id, file):
+        file = migration.folder / f"{name}.yaml"
+        is_free = name not in existing.names and not os.path.lexists(file)
+        if is_free or migration.was_imported("job", job_id, file):
             break
-    shelf.names.add(name)
+    existing.names.add(name)
     return name, file
 
 
-def _write(move: ProfileImport, draft: JobContract, job_id: str, name: str, file: Path) -> None:
+def _write(
+    migration: ProfileImport, draft: JobContract, job_id: str, name: str, file: Path
+) -> None:
     if is_new := not os.path.lexists(file):
-        move.create(file, draft.text.encode())
+        migration.create(file, draft.text.encode())
     elif read_text(file) != draft.text:
         why = f"{file} differs from what would be written now, and was kept."
-        move.gap(f"job {name}", f"{why} To start afresh, delete it and import again.")
-    move.remember("job", job_id, file)
-    timing, profile = draft.timing, move.settings.profile
-    move.report.jobs.append(
+        migration.gap(f"job {name}", f"{why} To start afresh, delete it and import again.")
+    migration.remember("job", job_id, file)
+    timing, profile = draft.timing, migration.settings.profile
+    migration.report.jobs.append(
         ImportedJob(name, profile, job_id, file, str(timing), not timing.off, is_new)
     )
     for why in draft.gaps:
-        move.gap(f"job {name}", why)
+        migration.gap(f"job {name}", why)
     for target in draft.targets:
         service = built_in("chat")[target.partition(":")[0]]
         try:
-            service.require(move.settings)
+            service.require(migration.settings)
         except UsageError:
             why = f"`apply` refuses it until {service.name} is set up, or taken out of `deliver`."
-            move.gap(f"job {name}", why)
+            migration.gap(f"job {name}", why)
             why = "stop Hermes's gateway first"
-            move.advise(f"channels add {service.name}", why, in_profile=False)
+            migration.advise(f"channels add {service.name}", why, in_profile=False)

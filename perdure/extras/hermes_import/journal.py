@@ -1,7 +1,7 @@
 """Remembers what was imported, so that what the owner has since edited or deleted stays so.
 
-It holds only hashes. An entry follows the thing that it stands for, so after a crash a thing may
-be there without one: each part also looks before it writes.
+It holds only hashes. An entry is written after its item, so a crash can leave an item without one.
+Each importer therefore also checks for the item before it writes.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Hermes's provider, address and model, as Perdure's `provider/model`."""
+"""Converts Hermes's provider, address and model to Perdure's `provider/model`."""
 
 import re
 from dataclasses import dataclass, field
@@ -37,33 +37,33 @@ _WIRES = {"anthropic_messages": "anthropic", "codex_responses": "responses"}
 
 @dataclass
 class ModelMapping:
-    move: ProfileImport
+    migration: ProfileImport
     _own: dict[str, str] = field(default_factory=dict)
     """The providers that were set up, by address."""
 
     @property
     def default(self) -> JsonObject:
-        stated = self.move.config.get("model")
+        stated = self.migration.config.get("model")
         return mapping(stated) or {"default": stated}
 
-    def bring(self) -> None:
-        move, config = self.move, self.move.config
-        with move.trying("config.yaml: model"):
+    def migrate(self) -> None:
+        migration, config = self.migration, self.migration.config
+        with migration.trying("config.yaml: model"):
             if _model_in(self.default):
-                settings.put(move, "model", name := self._name(self.default))
+                settings.put(migration, "model", name := self._name(self.default))
                 if window := self.default.get("context_length"):
-                    settings.put(move, f"models.{name}.context_window", int(window))
+                    settings.put(migration, f"models.{name}.context_window", int(window))
         fallbacks = []
         for stated in (config.get("fallback_providers"), config.get("fallback_model")):
             for each in filter(None, stated if isinstance(stated, list) else [stated]):
-                with move.trying(f"fallback {_model_in(mapping(each))}"):
+                with migration.trying(f"fallback {_model_in(mapping(each))}"):
                     fallbacks.append(self._name(mapping(each)))
-        with move.trying("config.yaml: fallback_providers"):
+        with migration.trying("config.yaml: fallback_providers"):
             if fallbacks:
-                settings.put(move, "fallbacks", list(dict.fromkeys(fallbacks)))
+                settings.put(migration, "fallbacks", list(dict.fromkeys(fallbacks)))
 
     def of_job(self, job: JsonObject) -> str | None:
-        """None if it goes by the profile's. Raises UsageError."""
+        """The job's own model, or None if it uses the profile's. Raises UsageError."""
         own = {key: job[key] for key in ("model", "provider", "base_url") if job.get(key)}
         if not own:
             return None
@@ -84,9 +84,9 @@ class ModelMapping:
             cause = f"`{provider}` needs a subscription sign-in, which Perdure lacks."
             raise UsageError(cause, "Choose a model that takes an API key.")
         if provider in ("", "auto", "custom"):
-            url = url or self.move.variables.get("OPENAI_BASE_URL", "")
+            url = url or self.migration.variables.get("OPENAI_BASE_URL", "")
             provider = "custom" if url or provider == "custom" else "openrouter"
-        url = url or self.move.variables.get(f"{provider.upper()}_BASE_URL", "")
+        url = url or self.migration.variables.get(f"{provider.upper()}_BASE_URL", "")
         if known := _BY_HOST.get(urlsplit(url).hostname or ""):
             provider, url = known, ""
         if url:
@@ -102,20 +102,23 @@ class ModelMapping:
 
     def _listed(self, provider: str) -> JsonObject:
         """Its entry under `custom_providers`."""
-        entries, name = self.move.config.get("custom_providers"), provider.removeprefix("custom:")
+        entries, name = (
+            self.migration.config.get("custom_providers"),
+            provider.removeprefix("custom:"),
+        )
         listed = map(mapping, entries if isinstance(entries, list) else ())
         return next((each for each in listed if name and slug(word(each.get("name"))) == name), {})
 
     def _own_provider(self, provider: str, url: str, stated: JsonObject) -> str:
-        """Under a name and a key of its own, so that no key of the owner's goes to this address."""
+        """Adds a provider with its own key variable, so no other key goes to this address."""
         if url in self._own:
             return self._own[url]
-        move = self.move
-        if move.masker.text(url) != url or "@" in urlsplit(url).netloc:
+        migration = self.migration
+        if migration.masker.text(url) != url or "@" in urlsplit(url).netloc:
             raise UsageError("Its address holds a secret.", "See docs/guides/providers.md.")
         if not re.fullmatch(r"https?://\S+", url):
             raise UsageError("Its `base_url` is not a web address.")
-        taken = move.settings.config().providers
+        taken = migration.settings.config().providers
         wanted = slug(provider.removeprefix("custom:")) or "custom"
         name = next(
             each
@@ -124,7 +127,7 @@ class ModelMapping:
             and (
                 each not in taken
                 or taken[each].url == url
-                or move.was_imported("provider", each, url)
+                or migration.was_imported("provider", each, url)
             )
         )
         entry: JsonObject = {"url": url}
@@ -132,19 +135,19 @@ class ModelMapping:
         if mode in _WIRES:
             entry["wire"] = _WIRES[mode]
         usual = "OPENAI" if provider == "custom" else wanted.upper().replace("-", "_")
-        key, usual_key = self._key_in(stated), move.variables.get(f"{usual}_API_KEY")
-        if usual != "OPENAI" or url == move.variables.get("OPENAI_BASE_URL"):
+        key, usual_key = self._key_in(stated), migration.variables.get(f"{usual}_API_KEY")
+        if usual != "OPENAI" or url == migration.variables.get("OPENAI_BASE_URL"):
             key = key or usual_key
         elif usual_key and not key:
             why = (
                 "OPENAI_API_KEY is not sent to it. If it needs a key, see docs/guides/providers.md."
             )
-            move.gap(f"the address {url}", why)
+            migration.gap(f"the address {url}", why)
         if key:
             entry["keys"] = [f"HERMES_{name.removeprefix('hermes-').upper()}_KEY".replace("-", "_")]
             self._keep_key(entry["keys"][0], key)
-        settings.put(move, f"providers.{name}", entry)
-        move.remember("provider", name, url)
+        settings.put(migration, f"providers.{name}", entry)
+        migration.remember("provider", name, url)
         self._own[url] = name
         return name
 
@@ -152,13 +155,13 @@ class ModelMapping:
         key = word(stated.get("api_key"))
         named = re.fullmatch(r"\$\{(\w+)\}", key)
         variable = named[1] if named else word(stated.get("key_env"))
-        return self.move.variables.get(variable) if variable else key
+        return self.migration.variables.get(variable) if variable else key
 
     def _keep_key(self, name: str, key: str) -> None:
-        with self.move.trying(f"the model's key, {name}"):
-            if self.move.with_secrets:
-                secrets.keep(self.move, name, key)
-            elif not self.move.settings.get(name):
+        with self.migration.trying(f"the model's key, {name}"):
+            if self.migration.with_secrets:
+                secrets.keep(self.migration, name, key)
+            elif not self.migration.settings.get(name):
                 raise UsageError("Secrets come only with --secrets.")
 
 

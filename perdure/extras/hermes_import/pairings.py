@@ -19,42 +19,42 @@ _FOLDERS = ("platforms/pairing", "pairing")
 _ENDING = "-approved.json"
 
 
-def bring(move: ProfileImport, *, wanted: bool) -> None:
+def migrate(migration: ProfileImport, *, wanted: bool) -> None:
     for folder in _FOLDERS:
-        with move.trying(folder):
-            for name in move.source.names(folder):
+        with migration.trying(folder):
+            for name in migration.source.names(folder):
                 if name.endswith(_ENDING):
-                    with move.trying(f"pairings on {(service := name.removesuffix(_ENDING))}"):
-                        _bring(move, service, f"{folder}/{name}", wanted=wanted)
+                    with migration.trying(f"pairings on {(service := name.removesuffix(_ENDING))}"):
+                        _migrate(migration, service, f"{folder}/{name}", wanted=wanted)
 
 
-def workspace_of(move: ProfileImport, who: PrincipalId) -> Path:
-    """The one that `pairing approve` gives."""
-    own = f"workspaces/{derived_id(who, move.settings.profile)}"
-    if not move.is_plan:
-        move.settings.folder("workspaces")
-        move.settings.folder(own)
-    return move.settings.home / own
+def workspace_of(migration: ProfileImport, who: PrincipalId) -> Path:
+    """The workspace that `pairing approve` would give this principal."""
+    own = f"workspaces/{derived_id(who, migration.settings.profile)}"
+    if not migration.is_plan:
+        migration.settings.folder("workspaces")
+        migration.settings.folder(own)
+    return migration.settings.home / own
 
 
-def _bring(move: ProfileImport, service: str, file: str, *, wanted: bool) -> None:
-    if not (accounts := move.source.json(file)):
+def _migrate(migration: ProfileImport, service: str, file: str, *, wanted: bool) -> None:
+    if not (accounts := migration.source.json(file)):
         return
     if service not in built_in("chat"):
         raise UsageError(f"Perdure has no channel for {service}.")
     if not wanted:
         raise UsageError(f"Pairings come only with --pairings. There are {len(accounts)}.")
     for account, about in accounts.items():
-        with move.trying(f"pairing {service}:{account}"):
-            name = one_line(move.masker.text(word(mapping(about).get("user_name"))))
-            _pair(move, service, account, name)
-    move.advise(f"channels add {service}", "people are paired there", in_profile=False)
+        with migration.trying(f"pairing {service}:{account}"):
+            name = one_line(migration.masker.text(word(mapping(about).get("user_name"))))
+            _pair(migration, service, account, name)
+    migration.advise(f"channels add {service}", "people are paired there", in_profile=False)
 
 
-def _pair(move: ProfileImport, service: str, account: str, name: str) -> None:
+def _pair(migration: ProfileImport, service: str, account: str, name: str) -> None:
     who = principal_named(f"{service}:{account}")
-    is_new = not move.was_imported("pairing", who)
-    if is_new and not move.is_plan:
+    is_new = not migration.was_imported("pairing", who)
+    if is_new and not migration.is_plan:
         pairing = PairingRow(
             id=random_id(),
             channel=service,
@@ -62,16 +62,16 @@ def _pair(move: ProfileImport, service: str, account: str, name: str) -> None:
             name=name,
             chat=account,
             principal=who,
-            profile=move.settings.profile,
-            workspace=str(workspace_of(move, who)),
+            profile=migration.settings.profile,
+            workspace=str(workspace_of(migration, who)),
             tools=list(LEAST_TOOLS),
         )
-        is_new = move.client.store.write_now(_add, pairing)
-    move.remember("pairing", who)
-    move.count("pairing", who, is_new=is_new)
+        is_new = migration.client.store.write_now(_add, pairing)
+    migration.remember("pairing", who)
+    migration.count("pairing", who, is_new=is_new)
     if is_new:
         why = "Each is a guest, with few tools. For your own, revoke it and pair as the owner."
-        move.gap(f"pairings on {service}", why)
+        migration.gap(f"pairings on {service}", why)
 
 
 def _add(db: Session, pairing: PairingRow) -> bool:

@@ -1,4 +1,4 @@
-"""One profile on its way across: what every part of the import needs."""
+"""The state and helpers that every part of one profile's import shares."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from perdure.client.base import BaseClient
 from perdure.config.settings import Settings
+from perdure.core import disk
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.masking import Masker, replace_spans
@@ -32,16 +33,16 @@ from perdure.tools.files.text import decode
 class ProfileImport:
     source: HermesHome
     client: BaseClient
-    """Its store is not touched in a plan, since to open it is to write."""
+    """Its store is not touched in a plan, since opening the store writes to it."""
     folder: Path
-    """For its contracts and scripts."""
+    """Where the profile's contracts and scripts are written."""
     report: ImportReport
     journal: ImportJournal
     with_secrets: bool
     masker: Masker = field(default_factory=Masker)
     config: JsonObject = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    """Of Hermes's `.env`."""
+    """The variables in Hermes's `.env`."""
 
     @property
     def settings(self) -> Settings:
@@ -73,7 +74,7 @@ class ProfileImport:
 
     @contextmanager
     def trying(self, what: str) -> Iterator[None]:
-        """One thing that is damaged must not stop the rest."""
+        """Reports an error in the block as a gap, so that one damaged item stops no other."""
         try:
             yield
         except UsageError as error:
@@ -102,27 +103,29 @@ class ProfileImport:
         return document.encoding.encode(replace_spans(document.raw, spans))
 
     def require_no_env_file(self, path: Path) -> None:
-        """Its secrets are not known here, and so could not be masked."""
+        """Refuses a `.env` file without `--secrets`, since its secrets could not be masked."""
         is_one = path.name == ".env" or path.name.startswith(".env.")
         if is_one and not (self.with_secrets or path.name.endswith((".example", ".sample"))):
             raise UsageError("Secrets come only with --secrets.")
 
     def create(self, path: Path, data: bytes, mode: int = 0o644) -> None:
-        """In one step, so that a crash leaves no half that would pass for the owner's edit."""
+        """Writes a file atomically, since half of one would pass for the owner's edit."""
         if self.is_plan:
             return
         if Path(os.path.realpath(path)).is_relative_to(self.source.top):
             raise UsageError(f"{path} leads into the Hermes home, which is never changed.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(".importing")
-        draft.unlink(missing_ok=True)
-        draft.touch(mode)
-        draft.write_bytes(data)
-        draft.replace(path)
+        disk.write(path, data, mode=mode & ~_umask(), durable=False)
+
+
+def _umask() -> int:
+    """The process's umask, which can be read only by setting it."""
+    os.umask(umask := os.umask(0o077))
+    return umask
 
 
 def slug(text: str) -> str:
-    """As much of a free text as can be in a name, with room for a suffix. It may be empty."""
+    """Makes a name from free text, short enough to take a suffix. It may be empty."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return "-".join(re.findall("[a-z0-9]+", plain))[:50].rstrip("-")

@@ -15,7 +15,7 @@ class ImportedItem:
     profile: str
     name: str
     is_new: bool
-    """If not, it was there already."""
+    """False if it was there already."""
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ MOST_FILES = 2000
 _SHELL = (".sh", ".bash")
 
 
-def bring(move: ProfileImport) -> set[Path]:
-    """Those that are now there, relative to the folder."""
+def migrate(migration: ProfileImport) -> set[Path]:
+    """Copies the scripts, and returns those that are now there, relative to the folder."""
     found, copied = [], set()
-    with move.trying(FOLDER):
-        found = list(islice(move.source.files(FOLDER), MOST_FILES + 1))
+    with migration.trying(FOLDER):
+        found = list(islice(migration.source.files(FOLDER), MOST_FILES + 1))
     if found[MOST_FILES:]:
-        move.gap(FOLDER, f"Only the first {MOST_FILES:,} files were copied.")
+        migration.gap(FOLDER, f"Only the first {MOST_FILES:,} files were copied.")
     for path in found[:MOST_FILES]:
-        with move.trying(f"script {path}"):
-            _copy(move, path)
+        with migration.trying(f"script {path}"):
+            _copy(migration, path)
             copied.add(path)
     return copied
 
@@ -41,23 +41,25 @@ def named(stated: str, copied: set[Path]) -> Path:
 
 
 def interpreter(path: Path) -> str:
-    """Hermes goes by the ending, and never by `#!`."""
+    """The program that runs a script. Hermes chooses it by the extension, and never by `#!`."""
     return "bash" if path.suffix.lower() in _SHELL else "python3"
 
 
-def _copy(move: ProfileImport, path: Path) -> None:
+def _copy(migration: ProfileImport, path: Path) -> None:
     what, original = f"script {path}", Path(FOLDER, path)
-    move.require_no_env_file(path)
-    data = move.source.data(original) or b""
+    migration.require_no_env_file(path)
+    data = migration.source.data(original) or b""
     if path.suffix.lower() in _SHELL:
         with suppress(UnicodeError):  # bash takes a byte order mark or a CR for part of a word.
             data = decode(data).encode()
-    data, copy = move.without_secrets(what, data), move.folder / original
+    data, copy = migration.without_secrets(what, data), migration.folder / original
     if b".hermes" in data or b"HERMES_HOME" in data:
-        move.gap(what, "It names Hermes's home, and will go on using it until you edit the copy.")
+        migration.gap(
+            what, "It names Hermes's home, and will go on using it until you edit the copy."
+        )
     if is_new := not os.path.lexists(copy):
-        mode = (move.source.folder / original).stat().st_mode
-        move.create(copy, data, mode & 0o755 | 0o600)
+        mode = (migration.source.folder / original).stat().st_mode
+        migration.create(copy, data, mode & 0o755 | 0o600)
     elif copy.read_bytes() != data:
-        move.gap(what, f"{copy} differs from Hermes's, and was kept.")
-    move.count("script", str(path), is_new=is_new)
+        migration.gap(what, f"{copy} differs from Hermes's, and was kept.")
+    migration.count("script", str(path), is_new=is_new)

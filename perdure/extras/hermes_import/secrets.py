@@ -26,72 +26,77 @@ _HERMES_SETTING = re.compile(
 _OF_PERDURE = re.compile(r"(PERDURE|TEMPORAL|OTEL)_.*")
 _RENAMED = {"GOOGLE_API_KEY": "GEMINI_API_KEY", "LM_API_KEY": "LM_API_TOKEN"}
 _NO_KEY = re.compile(r"\$\{|(ctrl|alt)\+|(ollama|lm-studio|not-needed|no-key-required)$")
-"""A variable's name, a key of the keyboard, or the word that a local server is given."""
+"""Matches values that are no secret: a variable, a keyboard shortcut or a placeholder key."""
 _DEEPEST = 6
 
 
-def read_variables(move: ProfileImport) -> dict[str, str]:
-    found, bad = _parse(move.source.text(".env"))
+def read_variables(migration: ProfileImport) -> dict[str, str]:
+    found, bad = _parse(migration.source.text(".env"))
     for line in bad:
-        move.gap(f".env, near line {line}", "It is not `NAME=value`.")
+        migration.gap(f".env, near line {line}", "It is not `NAME=value`.")
     return found
 
 
-def masker_for(moves: Iterable[ProfileImport]) -> Masker:
-    """Of all profiles on both sides, since a key that was pasted into one may be another's."""
+def masker_for(migrations: Iterable[ProfileImport]) -> Masker:
+    """Masks the secrets of every Hermes and Perdure profile, since one may hold another's key."""
     known: list[tuple[str, str]] = []
-    for move in moves:
+    for migration in migrations:
         # A linked file is not imported, but what it holds must still be hidden.
-        linked = HermesHome(move.source.folder, top=Path("/"))
+        linked = HermesHome(migration.source.folder, top=Path("/"))
         with suppress(UsageError, OSError):
             known += _secrets(_parse(linked.text(".env"))[0]).items()
         for read, name in ((linked.yaml, "config.yaml"), (linked.json, "auth.json")):
             with suppress(UsageError, OSError, RecursionError):
                 known += _inside(read(name), 0)
-        known += [pair for pair in move.settings.dotenv().items() if is_secret(*pair)]
-        known += [pair for pair in move.settings.environ.items() if _SECRET_NAME.search(pair[0])]
+        known += [pair for pair in migration.settings.dotenv().items() if is_secret(*pair)]
+        known += [
+            pair for pair in migration.settings.environ.items() if _SECRET_NAME.search(pair[0])
+        ]
     return Masker(known)
 
 
-def bring(move: ProfileImport) -> None:
-    secrets = _secrets(move.variables)
-    if others := sorted(move.variables.keys() - secrets.keys()):
-        move.gap(f".env: {', '.join(others)}", "They are settings of Hermes, and not secrets.")
+def migrate(migration: ProfileImport) -> None:
+    secrets = _secrets(migration.variables)
+    if others := sorted(migration.variables.keys() - secrets.keys()):
+        migration.gap(f".env: {', '.join(others)}", "They are settings of Hermes, and not secrets.")
     for old, new in _RENAMED.items():
         if old in secrets:
             secrets.setdefault(new, secrets[old])
-    if not move.with_secrets:
-        if missing := sorted(name for name in secrets if not move.settings.get(name)):
-            move.gap(f".env: {', '.join(missing)}", "Secrets come only with --secrets.")
+    if not migration.with_secrets:
+        if missing := sorted(name for name in secrets if not migration.settings.get(name)):
+            migration.gap(f".env: {', '.join(missing)}", "Secrets come only with --secrets.")
         return
     for name, value in secrets.items():
-        with move.trying(f".env: {name}"):
-            keep(move, name, value)
+        with migration.trying(f".env: {name}"):
+            keep(migration, name, value)
 
 
-def keep(move: ProfileImport, name: str, value: str) -> None:
-    """Raises UsageError."""
+def keep(migration: ProfileImport, name: str, value: str) -> None:
+    """Stores a secret, or raises UsageError if it cannot be stored under this name."""
     if _OF_PERDURE.fullmatch(name) or not is_variable(name):
         raise UsageError("It would not be read as a secret here.", "Set it by hand if you need it.")
-    own = _parse(move.settings.text_of(move.settings.env_file))[0].get(name)
+    own = _parse(migration.settings.text_of(migration.settings.env_file))[0].get(name)
     if own and own != value:
         raise UsageError("Perdure has another value for it, which was kept.")
-    is_new = not own and not move.was_imported("secret", name)
-    if is_new and not move.is_plan:
-        set_value(move.settings, name, value)
-    move.remember("secret", name)
-    move.count("secret", name, is_new=is_new)
+    is_new = not own and not migration.was_imported("secret", name)
+    if is_new and not migration.is_plan:
+        set_value(migration.settings, name, value)
+    migration.remember("secret", name)
+    migration.count("secret", name, is_new=is_new)
 
 
 def _parse(text: str) -> tuple[dict[str, str], list[int]]:
-    """The variables, and the lines that are none. Perdure's own reader would refuse the file."""
+    """The variables, and the numbers of bad lines. Perdure's own reader would refuse the file."""
     bindings = list(parse_stream(io.StringIO(text)))
     found = {each.key: each.value for each in bindings if each.key and each.value}
     return found, [b.original.line for b in bindings if b.error or (b.key and b.value is None)]
 
 
 def _secrets(variables: dict[str, str]) -> dict[str, str]:
-    """Hermes keeps settings there too. To mask `docker` or a chat's id would garble the rest."""
+    """The variables that are secrets.
+
+    Masking a setting such as `docker` would garble other text.
+    """
     return {
         name: value
         for name, value in variables.items()

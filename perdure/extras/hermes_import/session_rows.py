@@ -39,7 +39,10 @@ def add(
     compacted: Sequence[HermesTurn],
     live: Sequence[HermesTurn],
 ) -> bool:
-    """Whether it is new. What Hermes had compacted can be searched, and no model is shown it."""
+    """Stores a session, and returns whether it is new.
+
+    What Hermes had compacted can be searched, and no model is shown it.
+    """
     if db.get(SessionRow, session.id):
         return False
     if session.branched_from and not db.get(SessionRow, session.branched_from):
@@ -123,7 +126,10 @@ def _turn(
 def _cut(
     of: TranscriptId, said: Sequence[transcript.TranscriptEntry], tail_from: int
 ) -> CompressionRow:
-    """It has no summary of its own, since Hermes's is among the messages of the tail."""
+    """A compression that hides the compacted turns.
+
+    Hermes's summary is among the later messages.
+    """
     return CompressionRow(
         transcript_id=of,
         number=1,

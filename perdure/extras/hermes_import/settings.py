@@ -31,63 +31,65 @@ _ELSEWHERE = {
 }
 
 
-def bring(move: ProfileImport) -> None:
-    stated = mapping(move.config.get("memory"))
+def migrate(migration: ProfileImport) -> None:
+    stated = mapping(migration.config.get("memory"))
     for theirs, ours in _LIMITS.items():
-        with move.trying(f"config.yaml: memory.{theirs}"):
+        with migration.trying(f"config.yaml: memory.{theirs}"):
             if (limit := int(stated.get(theirs) or 0)) > getattr(MemoryConfig(), ours):
-                put(move, f"memory.{ours}", limit)
-    with move.trying("config.yaml: skills.external_dirs"):
-        if folders := skill_folders(move):
-            put(move, "skills.folders", [str(folder) for folder in folders])
-    backend = word(mapping(move.config.get("terminal")).get("backend"))
+                put(migration, f"memory.{ours}", limit)
+    with migration.trying("config.yaml: skills.external_dirs"):
+        if folders := skill_folders(migration):
+            put(migration, "skills.folders", [str(folder) for folder in folders])
+    backend = word(mapping(migration.config.get("terminal")).get("backend"))
     if backend not in ("", "local"):
         why = f"Commands run in the local sandbox, not on `{backend}`. See docs/guides/backends.md."
-        move.gap("config.yaml: terminal.backend", why)
-    for name in mapping(move.config.get("mcp_servers")):
-        move.gap(f"MCP server {name}", "Add it with `perdure mcp add`, once you trust it here.")
-    if unread := _unread(move.config):
-        move.gap(
+        migration.gap("config.yaml: terminal.backend", why)
+    for name in mapping(migration.config.get("mcp_servers")):
+        migration.gap(
+            f"MCP server {name}", "Add it with `perdure mcp add`, once you trust it here."
+        )
+    if unread := _unread(migration.config):
+        migration.gap(
             "config.yaml", f"Perdure has no such settings, or has its own: {', '.join(unread)}."
         )
     for name, why in _ELSEWHERE.items():
-        with move.trying(name):
-            path = move.source.folder / name
+        with migration.trying(name):
+            path = migration.source.folder / name
             if path.is_file() or (path.is_dir() and any(path.iterdir())):
-                move.gap(name, why)
+                migration.gap(name, why)
 
 
-def put(move: ProfileImport, key: str, value: Any) -> bool:
-    """Whether the setting now has this value. Raises UsageError."""
-    own = stated(move, key)
+def put(migration: ProfileImport, key: str, value: Any) -> bool:
+    """Sets a setting that is unset, and returns whether it has this value. Raises UsageError."""
+    own = stated(migration, key)
     if own not in (None, value):
         why = f"Perdure has {json.dumps(own)}, which was kept. Hermes has {json.dumps(value)}."
-        move.gap(f"setting {key}", why)
+        migration.gap(f"setting {key}", why)
         return False
-    is_new = own is None and not move.was_imported("setting", key)
-    if is_new and not move.is_plan:
-        set_value(move.settings, key, value if key == "model" else json.dumps(value))
-    move.remember("setting", key)
-    move.count("setting", key, is_new=is_new)
+    is_new = own is None and not migration.was_imported("setting", key)
+    if is_new and not migration.is_plan:
+        set_value(migration.settings, key, value if key == "model" else json.dumps(value))
+    migration.remember("setting", key)
+    migration.count("setting", key, is_new=is_new)
     return is_new or own == value
 
 
-def stated(move: ProfileImport, key: str) -> Any:
+def stated(migration: ProfileImport, key: str) -> Any:
     """What the profile's own file says."""
-    found: Any = move.settings.own_config().model_dump(mode="json", exclude_unset=True)
+    found: Any = migration.settings.own_config().model_dump(mode="json", exclude_unset=True)
     for part in key_path(key):
         found = mapping(found).get(part)
     return found
 
 
-def skill_folders(move: ProfileImport) -> list[Path]:
+def skill_folders(migration: ProfileImport) -> list[Path]:
     found = []
-    for each in words(mapping(move.config.get("skills")).get("external_dirs")):
-        folder = move.source.folder / os.path.expanduser(os.path.expandvars(each))  # noqa: PTH111
+    for each in words(mapping(migration.config.get("skills")).get("external_dirs")):
+        folder = migration.source.folder / os.path.expanduser(os.path.expandvars(each))  # noqa: PTH111
         if os.path.isdir(folder):  # noqa: PTH112
             found.append(folder.resolve())
         else:
-            move.gap(f"skills folder {each}", "There is no such folder on this machine.")
+            migration.gap(f"skills folder {each}", "There is no such folder on this machine.")
     return found
 
 

@@ -16,7 +16,7 @@ from perdure.core.text import decode_own
 
 LARGEST_FILE = 20_000_000
 
-_TELLING = ("config.yaml", "cron/jobs.json", "state.db", "memories", "SOUL.md", "skills")
+_TYPICAL_ENTRIES = ("config.yaml", "cron/jobs.json", "state.db", "memories", "SOUL.md", "skills")
 _NOT_COPIED = (*CLUTTER, ".venv", "venv")
 
 
@@ -31,7 +31,7 @@ class HermesHome:
     @classmethod
     def at(cls, stated: Path) -> "HermesHome":
         top = Path(os.path.realpath(os.path.expanduser(stated)))  # noqa: PTH111
-        if not any(os.path.lexists(top / name) for name in _TELLING):
+        if not any(os.path.lexists(top / name) for name in _TYPICAL_ENTRIES):
             raise UsageError(
                 f"{stated} is not a Hermes home.",
                 "Name the folder that holds its config.yaml, which is usually ~/.hermes.",
@@ -39,7 +39,7 @@ class HermesHome:
         return cls(top, top)
 
     def find(self, name: str | Path) -> Path | None:
-        """Where it really is, or None if there is no such thing."""
+        """The real path of an entry, or None if there is no such entry."""
         if not os.path.lexists(path := self.folder / name):
             return None
         if not (real := Path(os.path.realpath(path))).is_relative_to(self.top):
@@ -56,7 +56,7 @@ class HermesHome:
         return [each for each in found if each[0] != "." and each not in _NOT_COPIED]
 
     def files(self, name: str | Path) -> Iterator[Path]:
-        """Below a folder, and relative to it. A link to a folder counts as a file."""
+        """The files below a folder, relative to it. A link to a folder counts as a file."""
         if top := self.find(name):
             for parent, inner, files in os.walk(top):
                 inner[:] = sorted(each for each in inner if each not in _NOT_COPIED)
@@ -76,7 +76,7 @@ class HermesHome:
         return data
 
     def text(self, name: str) -> str:
-        """Empty if there is no such file."""
+        """A file's text, or an empty string if there is no such file."""
         return decode_own(self.data(name) or b"", "It")
 
     def json(self, name: str) -> JsonObject:

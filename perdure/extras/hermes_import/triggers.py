@@ -17,7 +17,7 @@ from perdure.extras.hermes_import.source import mapping, word
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _WEEKDAYS = "sun mon tue wed thu fri sat"
 _SPANS = ((0, 59, ""), (0, 23, ""), (1, 31, ""), (1, 12, _MONTHS), (0, 6, _WEEKDAYS))
-"""Of each cron field: its first and last value, and their names."""
+"""Each cron field's first and last value, and the names of its values."""
 
 
 @dataclass
@@ -33,13 +33,15 @@ class Timing:
         return start + (f", {self.runs_left} more" if self.runs_left else "")
 
 
-def zone_of(move: ProfileImport) -> ZoneInfo | None:
-    """None is this machine's, as it is for Hermes."""
-    name = move.variables.get("HERMES_TIMEZONE") or word(move.config.get("timezone"))
+def zone_of(migration: ProfileImport) -> ZoneInfo | None:
+    """The profile's time zone. None means this machine's, as it does for Hermes."""
+    name = migration.variables.get("HERMES_TIMEZONE") or word(migration.config.get("timezone"))
     try:
         return ZoneInfo(name) if name else None
     except (LookupError, ValueError, OSError):
-        move.gap("config.yaml: timezone", f"`{name}` is no zone, so jobs go by this machine's.")
+        migration.gap(
+            "config.yaml: timezone", f"`{name}` is no zone, so jobs go by this machine's."
+        )
         return None
 
 
@@ -106,14 +108,14 @@ def _respelt(fields: list[str]) -> list[str]:
         ",".join(_unwrapped(part, *span) for part in stated.split(","))
         for stated, span in zip(fields, _SPANS, strict=True)
     ]
-    # There either day field is enough. Here both must fit, if one starts with a star.
+    # In Hermes either day field may match. In Perdure both must, if one starts with a star.
     if not {fields[2], fields[4]} & {"*", "*/1"}:
         fields[2], fields[4] = fields[2].replace("*/", "1-31/"), fields[4].replace("*/", "0-6/")
     return fields
 
 
 def _unwrapped(part: str, first: int, last: int, names: str) -> str:
-    """A range that goes round, such as the hours `22-2`, as two."""
+    """Splits a range that wraps around, such as the hours `22-2`, into two."""
     numbers = {name: str(number) for number, name in enumerate(names.split(), first)}
     ends = "-".join(numbers.get(end, end) for end in part.lower().split("-"))
     if not (found := re.fullmatch(r"([0-9]{1,2})-([0-9]{1,2})", ends)):
@@ -126,7 +128,7 @@ def _unwrapped(part: str, first: int, last: int, names: str) -> str:
 
 
 def _written(moment: datetime, *, has_zone: bool) -> str:
-    """With an offset only where the zone does not settle it, as in an hour that comes twice."""
+    """The time as text, with an offset only if the zone is ambiguous, as in a repeated hour."""
     is_plain = has_zone and moment.replace(fold=1 - moment.fold).utcoffset() == moment.utcoffset()
     shown = moment.replace(tzinfo=None) if is_plain else moment
     return shown.isoformat(" ", "seconds" if moment.second else "minutes")

@@ -98,7 +98,10 @@ async def write_examples(
     *,
     as_json: bool = False,
 ) -> None:
-    """OpenAI's upload takes no key of ours, so there the rewards go into a file of their own."""
+    """Writes the examples.
+
+    OpenAI's upload takes no extra keys, so its rewards get their own file.
+    """
     from perdure.client.trajectories import formats
     from perdure.extras.trajectories.sharegpt import sharegpt
 

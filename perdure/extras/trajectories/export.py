@@ -23,7 +23,7 @@ _PAGE = 200
 @dataclass(frozen=True)
 class ExportLine:
     example: Example
-    """Masked."""
+    """The example, with secrets masked."""
     facts: JsonObject
     """Where it is from, and its reward."""
 

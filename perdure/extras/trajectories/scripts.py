@@ -1,4 +1,4 @@
-"""A run as a file for the scripted model, which then plays the same replies for nothing."""
+"""Exports a run as a file for the scripted model, which replays its replies at no cost."""
 
 import json
 import re
@@ -91,20 +91,20 @@ def _reply(said: TranscriptEntry, failed: set[str]) -> JsonObject:
 def _verdicts(
     db: Session, run: RunRow, contract: Contract, said: list[TranscriptEntry]
 ) -> Iterator[JsonObject]:
-    """The latest round first, because the judge is shown the calls of the earlier ones too."""
+    """The judge's replies, latest round first, since it also sees the calls of earlier rounds."""
     findings, rounds = runs.findings(db, run.id), _rounds(said)
     sources = [snapshot.text for snapshot in runs.snapshots(db, run.id)]
     for position, check in enumerate(contract.verifier):
-        ruled = [f for f in findings if f.position == position and f.passed is not None]
-        if isinstance(check, JudgeCheck) and ruled:
+        decided = [f for f in findings if f.position == position and f.passed is not None]
+        if isinstance(check, JudgeCheck) and decided:
             question = render(check.judge, {"input": run.inputs, "run": run.id})
             asked = max(question.split(run.id), key=len).strip()[: 4 * _CLUE]
-            for finding in reversed(ruled):
-                clue = [] if finding is ruled[0] else _clue(rounds[: finding.round + 1], sources)
-                yield {"when": [asked, *clue], "say": _ruling(finding)}
+            for finding in reversed(decided):
+                clue = [] if finding is decided[0] else _clue(rounds[: finding.round + 1], sources)
+                yield {"when": [asked, *clue], "say": _judge_reply(finding)}
 
 
-def _ruling(finding: CheckResultRow) -> str:
+def _judge_reply(finding: CheckResultRow) -> str:
     reason = finding.evidence.partition("\n")[2]
     return f"{'PASS' if finding.passed else 'FAIL'}\n{reason}".strip()
 

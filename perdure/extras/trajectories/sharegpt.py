@@ -33,10 +33,10 @@ def sharegpt(example: Example) -> JsonObject:
 
 def _sharegpt_turns(example: Example) -> Iterator[JsonObject]:
     names: dict[str, str] = {}
-    for place, message in enumerate(example.messages):
+    for position, message in enumerate(example.messages):
         if isinstance(result := message.parts[0], ToolResult):
-            told = {"name": names[result.call_id], "content": result.text}
-            yield {"from": "tool", "value": _tagged("tool_response", told)}
+            response = {"name": names[result.call_id], "content": result.text}
+            yield {"from": "tool", "value": _tagged("tool_response", response)}
             continue
         names = {call.id: call.name for call in message.calls}
         calls = (
@@ -45,10 +45,10 @@ def _sharegpt_turns(example: Example) -> Iterator[JsonObject]:
         )
         value = "\n".join(filter(None, [message.text, *calls]))
         speaker = "human" if message.role == "user" else "gpt"
-        yield {"from": speaker, "value": value, **weight(example, place)}
+        yield {"from": speaker, "value": value, **weight(example, position)}
 
 
 def _tagged(tag: str, value: JsonObject) -> str:
-    """The text cannot close the tag, and still decodes to what it was."""
+    """Puts JSON in a tag, escaped so that it cannot close the tag and still decodes the same."""
     body = as_json(value).replace("</tool_", "<\\/tool_").replace("<tool_", "\\u003ctool_")
     return f"<{tag}>\n{body}\n</{tag}>"

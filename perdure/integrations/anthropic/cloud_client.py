@@ -26,7 +26,7 @@ class CloudClient(AnthropicClient):
 
 @contextmanager
 def _signing_in() -> Iterator[None]:
-    """The clouds' libraries share no base class for their errors."""
+    """Turns any sign-in failure into a ProviderError. The libraries' errors share no base class."""
     try:
         with outbound.exported_for_libraries():
             yield

@@ -46,7 +46,7 @@ _FIXED_THINKING = re.compile(r"claude-3|claude-\w+-4(-[015])?([-@]\d{8})?(-v1:0)
 """Models that take a thinking budget, from before thinking was adaptive."""
 _LEAST_THINKING = 1024
 _THINKING_SHARE = {"minimal": 0.125, "low": 0.25, "high": 0.75, "xhigh": 0.75, "max": 0.75}
-"""Of the output cap, for those models. Otherwise half."""
+"""The share of the output cap that such a model may think for, by effort. The default is half."""
 _WRITES_UPDATES = re.compile(r"claude-(fable-\d|mythos-5-\d\b|(opus|sonnet)-(5-[5-9]\b|[6-9]))")
 """Models whose notes between tool calls come as thinking blocks. They all think by default."""
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -56,7 +56,8 @@ _UPDATES_BETA = "thinking-display-updates-2026-08-18"
 class AnthropicReader(ReplyReader):
     def __init__(self, *, shows_updates: bool) -> None:
         self._shows_updates = shows_updates
-        """Then a thinking block that has text, and comes right before a call, is a note."""
+        """If true, a thinking block that has text and comes right before a call is a progress note.
+        """
         self._notes: dict[int, str] = {}
         self._blocks: dict[int, JsonObject] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
@@ -185,7 +186,8 @@ class AnthropicWire(Wire):
             fields["cache_control"] = _CACHE
         fields["max_tokens"] = request.max_output_tokens
         if request.system.strip():
-            # A mark of its own lets the next run of the same contract reuse the tools and prompt.
+            # A cache breakpoint here lets the next run of the same contract reuse the tools and
+            # prompt.
             fields["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
         # `requires_call` is not sent: a change of `tool_choice` empties the cache of the messages,
         # and a forced call is refused with a thinking budget, and by the newer models.
@@ -215,20 +217,20 @@ class AnthropicWire(Wire):
     def _turns(self, request: ModelRequest, quirks: Set[str]) -> list[bytes]:
         """The results of one reply's calls, and what the user adds to them, form one turn."""
         turns: list[bytes] = []
-        heard: list[bytes] = []
-        # With thinking off the API cannot be told to drop stale blocks, so none is sent.
+        user_blocks: list[bytes] = []
+        # With thinking off the API has no option to drop stale blocks, so none is sent.
         is_stale = self._is_off(quirks) and "block_binding" in quirks
         encoded = (self._without_thinking if is_stale else self.encoded).each(request.messages)
         for message, blocks in zip(request.messages, encoded, strict=True):
             if message.role != "assistant":
-                heard.append(blocks)
+                user_blocks.append(blocks)
                 continue
-            if heard:
-                turns.append(b'{"role":"user","content":[%b]}' % b",".join(heard))
-                heard = []
+            if user_blocks:
+                turns.append(b'{"role":"user","content":[%b]}' % b",".join(user_blocks))
+                user_blocks = []
             turns.append(b'{"role":"assistant","content":[%b]}' % blocks)
-        if heard:
-            turns.append(b'{"role":"user","content":[%b]}' % b",".join(heard))
+        if user_blocks:
+            turns.append(b'{"role":"user","content":[%b]}' % b",".join(user_blocks))
         return turns
 
     def _thinking(self, cap: int, quirks: Set[str]) -> JsonObject | None:

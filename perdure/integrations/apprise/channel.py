@@ -1,7 +1,7 @@
 """The channel for an apprise URL.
 
-Each send has a process of its own. A thread could not be stopped, and would go on sending after
-its run was told that the time was up.
+Each send has a process of its own. A thread could not be stopped, and would go on sending after its
+run had timed out.
 """
 
 import asyncio
@@ -32,14 +32,18 @@ class NotifyChannel:
         self._values = values
         self._where = public_part(url)
 
-    async def send(self, letter: Notification, key: str) -> str:
+    async def send(self, notification: Notification, key: str) -> str:
         try:
             services.require()
-            url = fill_service_url(self._template, {**self._values, "run": letter.run_id})
+            url = fill_service_url(self._template, {**self._values, "run": notification.run_id})
         except PerdureError as error:
             raise Undelivered(str(error)) from None
         whole = replace(
-            letter, text=letter.text_with_files, changed_files=None, branch=None, incomplete=""
+            notification,
+            text=notification.text_with_files,
+            changed_files=None,
+            branch=None,
+            incomplete="",
         )
         fields = {name: value for name, value in asdict(whole).items() if name != "at"}
         job = json.dumps({"url": url, "letter": fields, "seconds": SECONDS}, ensure_ascii=False)
@@ -54,7 +58,10 @@ class NotifyChannel:
 
 
 async def _run_sender(job: bytes) -> object:
-    """The outcome, or None. The URL goes by a pipe, since anyone can read a command line."""
+    """Runs the sender, and returns its outcome or None.
+
+    The URL goes through a pipe, since anyone can read a command line.
+    """
     argv = (sys.executable, "-P", "-X", "utf8", "-m", "perdure.integrations.apprise.sender")
     env = {**os.environ, **await asyncio.to_thread(outbound.variables, Settings(), passwords=True)}
     try:

@@ -1,4 +1,4 @@
-"""What became of a send. apprise says only that it failed, so its HTTP and SMTP are watched."""
+"""Works out whether a failed send arrived, by watching apprise's HTTP and SMTP traffic."""
 
 import os
 import smtplib
@@ -28,7 +28,7 @@ class SendObserver:
         self._refusal: Undelivered | None = None
 
     def failure(self) -> Undelivered | MaybeDelivered:
-        """For a send that failed. It holds nothing of the URL or of the service's answer."""
+        """The error for a failed send. It holds nothing of the URL or of the service's answer."""
         if self._unanswered:
             why = f" {self._refusal.message}" if self._refusal else ""
             return MaybeDelivered(f"The message was sent, and the service did not confirm it.{why}")
@@ -43,7 +43,7 @@ class SendObserver:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Changes classes for the whole process."""
+        """Observes sends within the block, by patching classes for the whole process."""
         with ExitStack() as stack:
             stack.enter_context(_wrapped(HTTPAdapter, "send", self._http))
             stack.enter_context(_wrapped(smtplib.SMTP, "connect", self._smtp_connect))
@@ -135,7 +135,7 @@ def _never_sent(
 
 
 def _says_not_ok(response: requests.Response) -> bool:
-    """Slack refuses with a 200."""
+    """Whether the body reports a failure, as Slack's does with status 200."""
     with suppress(ValueError, AttributeError):
         return response.json().get("ok") is False
     return False

@@ -1,4 +1,4 @@
-"""The process that sends one letter: the job comes on standard input, and the outcome goes out."""
+"""The subprocess that sends one notification. It reads a job as JSON, and prints the outcome."""
 
 import json
 import signal
@@ -20,20 +20,23 @@ _TYPES = {
 }
 
 
-def deliver(letter: Notification, service: NotifyBase) -> int:
-    """Returns the number of messages. Blocks. Raises Undelivered or MaybeDelivered."""
-    parts = parts_of(letter, service)
-    witness = SendObserver()
+def deliver(notification: Notification, service: NotifyBase) -> int:
+    """Sends with blocking I/O, and returns the number of messages.
+
+    Raises Undelivered or MaybeDelivered.
+    """
+    parts = parts_of(notification, service)
+    observer = SendObserver()
     sent = 0
     # A plugin's own exception may quote the URL.
-    with witness.watching(), suppress(AbortSend, Exception):
-        # Straight to the plugin, past the layer that acts on `?retry=` and `?optional=`.
+    with observer.watching(), suppress(AbortSend, Exception):
+        # This calls the plugin directly, to skip the layer that acts on `?retry=` and `?optional=`.
         while sent < len(parts) and service.notify(
             title=parts[sent].title,
             body=parts[sent].text,
             body_format=markup_of(service),
             body_passthrough=False,
-            notify_type=_TYPES.get(letter.kind, NotifyType.WARNING),
+            notify_type=_TYPES.get(notification.kind, NotifyType.WARNING),
             overflow=OverflowMode.UPSTREAM,
         ):
             sent += 1
@@ -41,17 +44,19 @@ def deliver(letter: Notification, service: NotifyBase) -> int:
         return sent
     if sent:
         raise MaybeDelivered(f"Only {sent} of {len(parts)} parts are known to have arrived.")
-    raise witness.failure()
+    raise observer.failure()
 
 
 def main() -> None:
     job = json.load(sys.stdin)
     signal.alarm(job["seconds"])  # It must end even if its worker is killed.
-    letter = Notification(**{**job["letter"], "kind": NotificationKind(job["letter"]["kind"])})
+    notification = Notification(
+        **{**job["letter"], "kind": NotificationKind(job["letter"]["kind"])}
+    )
     outcome: dict[str, object]
     try:
         with redirect_stdout(sys.stderr):
-            outcome = {"parts": deliver(letter, services.load(job["url"]))}
+            outcome = {"parts": deliver(notification, services.load(job["url"]))}
     except UsageError as error:
         outcome = {"undelivered": str(error), "passing": False}
     except Undelivered as error:

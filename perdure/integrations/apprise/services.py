@@ -37,7 +37,7 @@ def schemes() -> list[str]:
 
 
 def load(url: str) -> NotifyBase:
-    """Sends nothing. Raises UsageError, which never quotes the URL."""
+    """Makes the service for a URL, and sends nothing. Its UsageError never quotes the URL."""
     require()
     from apprise import Apprise, AppriseAsset
 

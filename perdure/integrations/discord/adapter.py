@@ -39,18 +39,18 @@ from perdure.integrations.discord.markup import DiscordMarkdown
 TOKEN = "DISCORD_BOT_TOKEN"
 LONGEST = 2000
 MOST_MISSED = 500
-"""Messages in one chat."""
+"""The most missed messages that are fetched from one chat."""
 
 Json = dict[str, Any]
 
 _PAGE = 100
 _UNKNOWN_CHANNEL, _UNKNOWN_MESSAGE = 10003, 10008
 _SUPPRESS_EMBEDS = 1 << 2
-_SPOKEN = (discord.MessageType.default.value, discord.MessageType.reply.value)
+_USER_MESSAGE_TYPES = (discord.MessageType.default.value, discord.MessageType.reply.value)
 _SPECIAL = re.compile(r"(https?://[^\s<>]+)|[\\*_~`|\[<>]|^[#-]", re.MULTILINE)
 _USER_AGENT = f"DiscordBot (https://github.com/Rapptz/discord.py, {discord.__version__}) perdure"
 
-# Or each start would warn that there is no voice.
+# Otherwise each start would warn that voice support is not installed.
 discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
 
@@ -80,7 +80,7 @@ class Discord(ChatAdapter):
         return f"@{(await self._read('/users/@me'))['username']}"
 
     async def listen(self, mailbox: InboundSink) -> None:
-        marks = CatchUpCursor(mailbox)
+        cursor = CatchUpCursor(mailbox)
         me = ""
         async with self._gateway() as events:
             while not isinstance(event := await events.get(), Exception):
@@ -88,10 +88,10 @@ class Discord(ChatAdapter):
                 match event["t"]:
                     case "READY":  # A new session. One that is resumed gets what it missed.
                         me = data["user"]["id"]
-                        await marks.catch_up(partial(self._after, me))
+                        await cursor.catch_up(partial(self._after, me))
                         await mailbox.connected()
                     case "MESSAGE_CREATE":
-                        await marks.take(*_seen(data, me, is_direct="guild_id" not in data))
+                        await cursor.take(*_seen(data, me, is_direct="guild_id" not in data))
                     case "INTERACTION_CREATE" if incoming := _pressed(data):
                         await mailbox.put(incoming)
                         await self._acknowledge(data)
@@ -136,13 +136,13 @@ class Discord(ChatAdapter):
         raise Undelivered("The file was removed from its message.")
 
     async def close(self) -> None:
-        """No connection outlives its request, or `listen`."""
+        """Does nothing, since no connection outlives its request or `listen`."""
 
     @asynccontextmanager
     async def _gateway(self) -> AsyncIterator[asyncio.Queue[Json | Exception]]:
-        """The session's events in order, and last why it ended."""
+        """A queue of the session's events in order, which ends with the error that closed it."""
         url = (await self._read("/gateway/bot"))["url"]
-        # The library has no other way to be told where Discord is.
+        # The library has no other way to set Discord's address.
         Route.BASE, DiscordWebSocket.DEFAULT_GATEWAY = self._base_url, yarl.URL(url)
         session = _Session()
         running = asyncio.create_task(session.keep(self._token))
@@ -160,7 +160,7 @@ class Discord(ChatAdapter):
             await self._call("POST", path, {"type": kind.value})
 
     async def _after(self, me: str, last: ChatPosition) -> list[Seen]:
-        """From the newest back, so that in a busy chat it is the oldest that are left out."""
+        """Fetches missed messages, newest first, so that in a busy chat the oldest are left out."""
         path = f"/channels/{last.chat}/messages?limit={_PAGE}"
         missed: list[Seen] = []
         while len(missed) < MOST_MISSED:
@@ -245,7 +245,7 @@ class _Session(discord.Client):
 
 
 def _messages(address: ChatAddress) -> str:
-    """A thread is a channel of its own."""
+    """The API path of a chat's messages. A Discord thread is a channel of its own."""
     return f"/channels/{address.chat}/messages"
 
 
@@ -264,20 +264,25 @@ def _content(message: OutboundMessage) -> Json:
 
 
 def _escaped(text: str) -> str:
-    """Discord has no plain mode. Where the backslashes do not fit, the text goes without them."""
+    """Escapes Markdown, since Discord has no plain mode.
+
+    If that does not fit, it is left undone.
+    """
     escaped = _SPECIAL.sub(lambda found: found[1] or f"\\{found[0]}", text)
     return escaped if len(escaped.encode("utf-16-le")) <= 2 * LONGEST else text
 
 
 def _seen(message: Json, me: str, is_direct: bool) -> Seen:
-    return ChatPosition(message["channel_id"], int(message["id"]), is_direct), _said(
+    return ChatPosition(message["channel_id"], int(message["id"]), is_direct), _inbound(
         message, me, is_direct
     )
 
 
-def _said(message: Json, me: str, is_direct: bool) -> InboundMessage | None:
+def _inbound(message: Json, me: str, is_direct: bool) -> InboundMessage | None:
     author, chat = message["author"], message["channel_id"]
-    if message["type"] not in _SPOKEN or not (message["content"] or message["attachments"]):
+    if message["type"] not in _USER_MESSAGE_TYPES or not (
+        message["content"] or message["attachments"]
+    ):
         return None
     reference = message.get("message_reference") or {}
     answered = message.get("referenced_message") or {}

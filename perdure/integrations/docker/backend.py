@@ -16,7 +16,7 @@ _CONFINED = (
     "--read-only",
 )
 _FOLDERS = {"HOME": "/nonexistent", **CACHE_VARIABLES}
-"""A file that was moved to a writable home would be gone with the container."""
+"""HOME is not writable, since a file that was moved there would be lost with the container."""
 
 
 class Container(Backend):
@@ -69,7 +69,7 @@ class Container(Backend):
 
 
 def _mount(*fields: str) -> str:
-    """The engine reads this as CSV, so a comma in a file's name could add a field."""
+    """A `--mount` option, quoted as CSV so that a comma in a file's name cannot add a field."""
     line = io.StringIO()
     csv.writer(line).writerow(fields)
     return f"--mount={line.getvalue()[:-2]}"

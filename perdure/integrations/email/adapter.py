@@ -50,7 +50,7 @@ class _Cursor:
     validity: int
     uid: int
     arrived: int
-    """In seconds since 1970. It finds the place again when the server gives out new UIDs."""
+    """In seconds since 1970. It recovers the position when the server assigns new UIDs."""
 
     def __str__(self) -> str:
         return f"{self.validity}:{self.uid}:{self.arrived}"
@@ -134,7 +134,8 @@ class Email(ChatAdapter):
             return before
         newest = max(await folder.search("ALL"), default=0)
         if before:
-            # A search knows only days, in the server's zone. What was stored is known by its id.
+            # IMAP searches only by day, in the server's zone. Mails already stored are recognised
+            # by their ids.
             day = datetime.fromtimestamp(before.arrived, UTC).date() - timedelta(days=1)
             for uid in await folder.search("SINCE", day):
                 await self._receive(folder, uid, mailbox, not_before=before.arrived)
@@ -175,7 +176,7 @@ class Email(ChatAdapter):
         return message
 
     async def _latest(self, address: ChatAddress) -> ParsedMail | None:
-        """The person's last mail in the thread, for its subject. An answer can do without."""
+        """The person's last mail in the thread, for its subject. None if the lookup fails."""
         with suppress(Undelivered, TimeoutError):
             async with asyncio.timeout(_LOOKUP_TIMEOUT), ImapFolder(self._account) as folder:
                 uids = (await folder.search("FROM", address.chat))[-_MOST_SEARCHED:]
@@ -191,7 +192,10 @@ def _checked(recipient: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """The library would decode an encoded word, and write any line break that it hides."""
+    """Makes text safe for a header.
+
+    The library would decode an encoded word, and write any line break that it hides.
+    """
     words = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", text).replace("=?", "= ?").split()
     return " ".join(words)[:_LONGEST_SUBJECT]
 

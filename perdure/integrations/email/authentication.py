@@ -1,4 +1,4 @@
-"""Whether the receiving server vouches for a mail's From line (RFC 8601)."""
+"""Checks that the receiving server has authenticated a mail's From line (RFC 8601)."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from itertools import takewhile
 from perdure.core import hosts
 
 Headers = Sequence[tuple[str, str]]
-"""A mail's, from the top, with names in lower case and values that are not decoded."""
+"""A mail's headers from the top, with names in lower case and values that are not decoded."""
 
 _RESULTS = "authentication-results"
 _PAIR = re.compile(r'([\w./-]+)=((?:"[^"]*"|[^\s"])*)')
@@ -18,7 +18,10 @@ _LONGEST = 8000
 
 
 def is_proven(sender: str, headers: Headers, trusted: Sequence[str]) -> bool:
-    """A server puts its own results above any that came with the mail, which prove nothing."""
+    """Whether a trusted server authenticated the sender.
+
+    A server puts its own results above any that came with the mail, which prove nothing.
+    """
     for index, (name, value) in enumerate(headers):
         if name != _RESULTS:
             continue
@@ -27,7 +30,8 @@ def is_proven(sender: str, headers: Headers, trusted: Sequence[str]) -> bool:
             clauses = [clause for each, _ in parsed for clause in each[1:]]
             is_whole = all(is_whole for _, is_whole in parsed)
             return is_whole and _passes(clauses, sender.rpartition("@")[2])
-        # `mx2` has received it, so a header of `mx1` further down came with the mail.
+        # If a sibling such as `mx2` received the mail, a header of the trusted `mx1` further down
+        # came with the mail.
         if not server or _is_trusted(_unnumbered(server), [*map(_unnumbered, trusted)]):
             return False
     return False
@@ -84,7 +88,10 @@ def _is_internal_hop(received: str) -> bool:
 
 
 def _passes(clauses: list[str], domain: str) -> bool:
-    """DKIM and SPF must name the very domain. Only DMARC knows which others belong with it."""
+    """Whether the results authenticate the domain.
+
+    DKIM and SPF must name the very domain. Only DMARC knows which others belong with it.
+    """
     passed = False
     for clause in clauses:
         if not (pairs := _PAIR.findall(re.sub(r"\s*=\s*", "=", " ".join(clause.split()), count=1))):

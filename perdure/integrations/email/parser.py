@@ -42,7 +42,9 @@ _LONGEST_HEADER = 20_000
 
 
 class _Lenient(Compat32):
-    """The new policy raises on headers that people do send, and the old one spoils 8-bit bytes.
+    """A tolerant parsing policy.
+
+    The new policy raises on headers that people do send, and the old one spoils 8-bit bytes.
 
     Those stay undecoded, so that no character set can change which address a line holds.
     """
@@ -80,7 +82,7 @@ class ParsedMail:
         return ids[0] if ids else f"<{hashlib.sha256(self._raw).hexdigest()[:32]}@invalid>"
 
     def incoming(self, config: EmailConfig, handle: str) -> InboundMessage | None:
-        """None unless it has one sender who can be answered."""
+        """The mail as an inbound message, or None unless it has one sender who can be answered."""
         senders = self.people("from")
         if len(senders) != 1 or not re.fullmatch(ADDRESS, senders[0][1]):
             return None
@@ -112,7 +114,7 @@ class ParsedMail:
         )
 
     def files(self) -> Iterator[tuple[str, str, bytes]]:
-        """The name, media type and content of each."""
+        """The name, media type and content of each attachment."""
         for part in _parts(self._message):
             if _is_body(part) or part.get_content_subtype() in _SIGNATURES:
                 continue
@@ -133,7 +135,7 @@ class ParsedMail:
         return self._words(" ".join(stated.split()))
 
     def _words(self, value: str) -> str:
-        """With RFC 2047's encoded words and 8-bit bytes decoded, on one line."""
+        """A header's text on one line, with RFC 2047's encoded words and 8-bit bytes decoded."""
         text = ""
         for index, piece in enumerate(_ENCODED_WORDS.split(value)):
             data = piece.encode(errors="surrogateescape")
@@ -151,7 +153,7 @@ class ParsedMail:
         return any(me in (each, re.sub(r"\+[^@]*", "", each)) for each in addresses)
 
     def _is_automatic(self) -> bool:
-        """RFC 3834, and the marks of programs that do not follow it."""
+        """Whether a program sent the mail, by RFC 3834 or by other programs' headers."""
         return (
             not re.match(r"no\b|$", self.header("auto-submitted").lower())
             or self.header("precedence").lower() in ("bulk", "junk", "list", "auto_reply")
@@ -176,7 +178,7 @@ class ParsedMail:
 
 
 def _parts(part: Message) -> Iterator[Message]:
-    """Of alternatives, the plain one, unless it is empty."""
+    """The mail's leaf parts. Of alternative bodies, it takes the first that is not empty."""
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
         return
@@ -202,6 +204,6 @@ def _content(part: Message) -> bytes:
 
 
 def _one_line(text: str) -> str:
-    """In the composed form, which a Mac's file names are not in."""
+    """The text on one line and in Unicode's composed form, which a Mac's file names are not in."""
     words = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", text).split()
     return unicodedata.normalize("NFC", " ".join(words))

@@ -53,7 +53,7 @@ class MailAccount:
         return self.config.user or self.config.address
 
     def quote(self, said: object) -> str:
-        """A server may repeat the command that it did not like."""
+        """A server's answer without the password, since it may repeat a command that it refused."""
         return " ".join(str(said).replace(self.password, "[password]").split())[:200].rstrip(".")
 
     def refused(self, kind: str, said: object) -> BadCredentials:
@@ -74,7 +74,7 @@ class MailAccount:
 
 class _Client(IMAPClient):  # type: ignore[misc]
     def _create_IMAP4(self) -> imaplib.IMAP4:
-        """The library has no other way to be given a connection."""
+        """Connects through the proxy, if any. The library has no other way to take a connection."""
         if (tunnel := _tunnel(self.host, self.port)) is None:
             made: imaplib.IMAP4 = super()._create_IMAP4()
             return made
@@ -131,7 +131,7 @@ class ImapFolder:
         return [mail for mail in mails if mail]
 
     async def wait(self, seconds: float) -> None:
-        """Returns early if the server tells of a change."""
+        """Waits for new mail, and returns early if the server reports a change."""
         if await self._call(lambda: self._client.has_capability("IDLE")):
             await self._call(lambda: self._idle(min(seconds, _LONGEST_IDLE)))
         else:
@@ -176,7 +176,7 @@ class ImapFolder:
         self.validity = client.select_folder(self._name(), readonly=True)[b"UIDVALIDITY"]
 
     def _name(self) -> str:
-        """As the server spells it. It may differ in case, or in how an accent is composed."""
+        """The folder's name as the server spells it, which may differ in case or Unicode form."""
         stated = self._account.config.folder
         if self._client.folder_exists(stated):
             return stated
@@ -196,7 +196,10 @@ class ImapFolder:
             raise self._account.unreachable("IMAP", error) from None
 
     def _close(self) -> None:
-        """Also wakes a thread that waits for the server. No LOGOUT, which would wait for both."""
+        """Closes the socket, which also wakes a thread that waits for the server.
+
+        It sends no LOGOUT, which would wait for that thread and for the server.
+        """
         self._is_closed = True
         if self._client is not None:
             with suppress(OSError):
@@ -207,7 +210,7 @@ class ImapFolder:
 
 @asynccontextmanager
 async def smtp(account: MailAccount) -> AsyncIterator[aiosmtplib.SMTP]:
-    """Logged in. A failure in the block counts as nothing sent."""
+    """A logged-in SMTP connection. A failure in the block counts as nothing sent."""
     server = account.config.smtp
     port = server.port_or(465, 587)
     try:
@@ -270,7 +273,10 @@ def _verifying(security: str) -> ssl.SSLContext | None:
 
 
 def _tunnel(host: str, port: int) -> socket.socket | None:
-    """Blocks. Only through a SOCKS proxy, since HTTP proxies refuse the ports of mail."""
+    """Connects through a SOCKS proxy if one is set, with blocking I/O.
+
+    HTTP proxies are not used, since they refuse the ports of mail.
+    """
     proxy = outbound.proxies().for_host("all", host, port)
     if not (proxy and proxy.is_socks):
         return None

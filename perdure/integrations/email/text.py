@@ -28,7 +28,7 @@ _FROM = re.compile(
 _FIELD = re.compile(r"\*?\w[\w -]{0,20}[:\uff1a]")
 _ATTRIBUTION = re.compile(r"(?=.*(\d|@|wrote)).{0,300}[:\uff1a]")
 _DATED_ATTRIBUTION = re.compile(r"(?=.*\d[:.]\d\d)(?=.*<\s*[^\s<]+@).{0,300}[:\uff1a]")
-"""In any language it has a time and an address, and ends in a colon."""
+"""Matches "On …, … wrote:" in any language: it has a time and an address, and ends in a colon."""
 _INVISIBLE = dict.fromkeys((0, 0xFEFF, 0x200E, 0x200F, *range(0x202A, 0x202F)))
 _OUTLOOKS_QUOTE = "//*[@id='divRplyFwdMsg'] | //*[@id='divRplyFwdMsg']/following::*"
 _ADDED = (
@@ -106,17 +106,20 @@ def _from_html(markup: str, is_reply: bool) -> str:
 
 
 def _before_original(lines: list[str]) -> list[str]:
-    """Outlook, QQ Mail and Yahoo mark no quote: they say above it whose mail it is."""
+    """The lines above the original mail.
+
+    Outlook, QQ Mail and Yahoo put no `>` before a quote, only a header that says whose mail it is.
+    """
     filled = [(index, text) for index, line in enumerate(lines) if (text := _visible(line))]
-    for place, (index, line) in enumerate(filled):
-        following = [text for _, text in filled[place + 1 : place + 4]]
+    for position, (index, line) in enumerate(filled):
+        following = [text for _, text in filled[position + 1 : position + 4]]
         has_fields = len(following) == 3 and all(map(_FIELD.match, following))
         is_unmarked = not any(each.startswith(">") for each in [line, *following[:1]])
         if (
             _ORIGINAL.fullmatch(line)
             or (has_fields and _FROM.match(line))
             or (has_fields and _SEPARATOR.fullmatch(line) and "@" in following[0])
-            or (place and is_unmarked and _DATED_ATTRIBUTION.fullmatch(line))
+            or (position and is_unmarked and _DATED_ATTRIBUTION.fullmatch(line))
         ):
             return re.sub(r"\n_+\Z", "", "\n".join(lines[:index]).rstrip()).split("\n")
     return lines
@@ -134,7 +137,7 @@ def _before_signature(lines: list[str]) -> list[str]:
 
 
 def _without_quote(lines: list[str]) -> list[str]:
-    """Quotes stay if the person answered between them, since the answers need them."""
+    """Removes the quoted mail, unless the person answered between its lines."""
     quoted = [index for index, line in enumerate(lines) if line.startswith(">")]
     if not quoted:
         return lines
@@ -142,7 +145,7 @@ def _without_quote(lines: list[str]) -> list[str]:
     if any(line.strip() and not line.startswith(">") for line in lines[first:last]):
         return lines
     above = "\n".join(lines[:first]).rstrip().split("\n")
-    # Gmail wraps a long one, often inside the address.
+    # Gmail wraps a long attribution line, often inside the address.
     last_line, both = _visible(above[-1]), _visible(" ".join(above[-2:]))
     is_cut = (
         len(above) > 1

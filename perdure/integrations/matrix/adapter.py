@@ -43,7 +43,7 @@ _TYPING = 10
 _JOIN_TRIES = 5
 _MOST_MISSED = 5000
 _MEDIA = re.compile(r"mxc://([\w\[][\w.:\]-]*)/([\w-]+)")
-_TOLD = "perdure.told_of_encryption"
+_ENCRYPTION_NOTICE_KEY = "perdure.told_of_encryption"
 _NOTHING = {"not_types": ["*"]}
 _TIMELINE = {"types": ["m.room.message", "m.room.encrypted", "m.room.member"], "limit": 50}
 _FILTER = {
@@ -83,7 +83,7 @@ class Matrix(ChatAdapter):
         self._account = ""
         self._invitations: dict[str, int] = {}
         """The tries that are left, by room."""
-        self._crowds: dict[str, Room] = {}
+        self._group_rooms: dict[str, Room] = {}
         self._direct_rooms: dict[str, str] = {}
 
     async def whoami(self) -> str:
@@ -92,7 +92,7 @@ class Matrix(ChatAdapter):
 
     async def listen(self, mailbox: InboundSink) -> None:
         await self.whoami()
-        self._crowds.clear()
+        self._group_rooms.clear()
         cursor = mailbox.cursor
         if cursor is None:
             cursor = await self._skip_history()
@@ -179,7 +179,10 @@ class Matrix(ChatAdapter):
         return batch
 
     async def _skip_history(self) -> str:
-        """Rooms are joined first, so that what was said in them counts as history too."""
+        """Returns a cursor past all history.
+
+        Rooms are joined first, so that theirs is skipped too.
+        """
         batch = await self._sync(None, wait=0)
         if batch.get("rooms", {}).get("invite"):
             await self._accept_invitations(batch)
@@ -206,14 +209,14 @@ class Matrix(ChatAdapter):
     ) -> None:
         me, found = self._account, timeline.get("events", [])
         if timeline.get("limited") or any(each["type"] == "m.room.member" for each in found):
-            self._crowds.pop(room_id, None)
+            self._group_rooms.pop(room_id, None)
         if timeline.get("limited") and not any(events.becomes(e, me, "invite") for e in found):
             found = await self._missed(room_id, timeline.get("prev_batch"), since) + found
         found = [each for each in events.since_invited(found, me) if each["sender"] != me]
         if said := [each for each in found if each["type"] == "m.room.message"]:
-            room = self._crowds.get(room_id) or await self._room(room_id)
+            room = self._group_rooms.get(room_id) or await self._room(room_id)
             if len(room.names) > 2:
-                self._crowds[room_id] = room
+                self._group_rooms[room_id] = room
             for event in said:
                 if message := events.incoming(event, room, me):
                     await mailbox.put(message)
@@ -235,13 +238,21 @@ class Matrix(ChatAdapter):
         return missed[::-1]
 
     async def _decline_encryption(self, room_id: str) -> None:
-        """Once for each room. The homeserver keeps the note of it."""
-        note = client_path("user", self._account, "rooms", room_id, "account_data", _TOLD)
-        # At worst it is said after the next message, which beats not hearing the other rooms.
+        """Says once in each room that encryption is unsupported.
+
+        The homeserver keeps a note of it.
+        """
+        note = client_path(
+            "user", self._account, "rooms", room_id, "account_data", _ENCRYPTION_NOTICE_KEY
+        )
+        # A failure must not hold up the other rooms. The notice is tried again after the next
+        # message.
         with suppress(Undelivered, MaybeDelivered):
             if not await self._exists(("GET", note)):
                 await self.send(
-                    ChatAddress(room_id), OutboundMessage(NO_ENCRYPTION), f"{_TOLD} {room_id}"
+                    ChatAddress(room_id),
+                    OutboundMessage(NO_ENCRYPTION),
+                    f"{_ENCRYPTION_NOTICE_KEY} {room_id}",
                 )
                 await self._server.ask(("PUT", note, json.dumps({"told": True})))
 

@@ -18,7 +18,7 @@ Request = tuple[str, ...]
 """The method, the path, and perhaps a body, as `nio.Api` returns them."""
 
 IN_HEADER = "-"
-"""Stands for the token in nio's paths, since proxies and servers log those."""
+"""A placeholder for the token in nio's paths, which get logged. The token goes in a header."""
 
 _TIMEOUT = 30
 _LARGEST_ANSWER = 64 * 2**20
@@ -26,7 +26,7 @@ _USUAL_WAIT = 5.0
 
 
 class HomeserverRefusal(Undelivered):
-    """The homeserver understood, and would say no again."""
+    """The homeserver refused the request, and a retry would not help."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -34,7 +34,7 @@ class HomeserverRefusal(Undelivered):
 
 
 def client_path(*parts: str) -> str:
-    """For the few endpoints that nio lacks."""
+    """The path of one of the few endpoints that nio lacks."""
     return "/_matrix/client/v3/" + "/".join(quote(part, safe="") for part in parts)
 
 
@@ -44,7 +44,7 @@ class Homeserver:
         self._token = token
 
     async def ask(self, request: Request, timeout: float = _TIMEOUT) -> Any:
-        """For a request that shows nobody a message, so that a lost answer leaves no doubt."""
+        """Makes a request that posts no message, so that a lost answer is safe to retry."""
         try:
             return await self.tell(request, timeout)
         except MaybeDelivered as error:

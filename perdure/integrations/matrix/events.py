@@ -24,9 +24,9 @@ _EDIT_PREVIEW = 300
 class Room:
     id: str
     names: Mapping[str, str]
-    """Of those who have joined, by account."""
+    """The display names of those who have joined, by account."""
     readers: frozenset[str] | None = None
-    """Those who have joined or are invited. None if it is a crowd, or open to anyone."""
+    """Those who have joined or are invited. None if over two have joined, or the room is open."""
     is_encrypted: bool = False
 
     def is_between(self, one: str, other: str) -> bool:
@@ -49,7 +49,7 @@ def small_room(room_id: str, names: Mapping[str, str], state: list[Json]) -> Roo
 
 
 def since_invited(events: list[Json], me: str) -> list[Json]:
-    """A room that was just joined comes with its history, which was not said to the bot."""
+    """The events since the bot was invited. Earlier history was not addressed to it."""
     for membership in ("invite", "join"):
         for index in reversed(range(len(events))):
             if becomes(events[index], me, membership):
@@ -67,7 +67,10 @@ def becomes(event: Json, account: str, membership: str) -> bool:
 
 
 def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
-    """None for an edit, a redacted message, and whatever else nobody awaits a word on."""
+    """The event as a message.
+
+    None for an edit, a redaction, or anything else that needs no reply.
+    """
     content, sender = _mapping(event, "content"), event["sender"]
     relation = _mapping(content, "m.relates_to")
     if content.get("msgtype") not in _TEXTS + _MEDIA or relation.get("rel_type") == "m.replace":
@@ -106,7 +109,7 @@ def content_of(message: OutboundMessage) -> Json:
 
 
 def replacement(event_id: str, message: OutboundMessage) -> Json:
-    """The text for clients that know no edits is cut, or the event would be twice the size."""
+    """The content of an edit. Its fallback text is cut, or the event would be twice the size."""
     return content_of(OutboundMessage(f"* {message.plain[:_EDIT_PREVIEW]}")) | {
         "m.new_content": content_of(message),
         "m.relates_to": {"rel_type": "m.replace", "event_id": event_id},

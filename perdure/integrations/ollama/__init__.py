@@ -16,7 +16,7 @@ WINDOW = 32_768
 
 
 def _default_window(model: str) -> int | None:
-    """A model that Ollama runs in its cloud always has its largest window."""
+    """The window to ask for. None for a model in Ollama's cloud, which always has its largest."""
     return None if model.endswith((":cloud", "-cloud")) else WINDOW
 
 

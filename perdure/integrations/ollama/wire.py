@@ -115,14 +115,17 @@ class OllamaWire(Wire):
         return f"If the model and the memory allow, raise it: `perdure config set {key} TOKENS`."
 
     def _window(self, request: ModelRequest) -> int | None:
-        """A request too long for our default is left to the server's, which may be larger."""
+        """The window to ask for.
+
+        None if the request passes our default: the server's may be larger.
+        """
         window = self.target.context_window
         if window and not self.target.is_window_stated and estimate_tokens(request) > window:
             return None
         return window
 
     def _turns(self, request: ModelRequest) -> list[bytes]:
-        """Some models' templates show a result under the name of its tool."""
+        """Encodes the history with each result's tool name, which some models' templates show."""
         turns: list[bytes] = []
         names: dict[str, str] = {}
         encoded = self.encoded.each(request.messages)

@@ -20,7 +20,7 @@ from perdure.providers.reply_validation import count, joined, tool_call
 from perdure.providers.wire import Delta, ReplyReader, Wire, to_json, with_list
 
 _LOWEST_CAP = 16
-"""The API refuses a lower one."""
+"""The API refuses a lower output cap."""
 
 
 class ResponsesReader(ReplyReader):

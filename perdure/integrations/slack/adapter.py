@@ -28,7 +28,7 @@ from perdure.integrations.slack.events import is_message, pressed, said
 from perdure.integrations.slack.markup import SlackMarkup
 
 MOST_MISSED = 500
-"""Messages in one chat."""
+"""The most missed messages that are fetched from one chat."""
 QUIET_FOR = 60.0
 """Seconds without an event, after which the bot's token is checked."""
 
@@ -65,13 +65,13 @@ class Slack(ChatAdapter):
     async def listen(self, mailbox: InboundSink) -> None:
         # The library's socket client retries a refused token for ever, and reports nothing.
         self._me = (await self._api.read("auth.test"))["user_id"]
-        marks = CatchUpCursor(mailbox)
+        cursor = CatchUpCursor(mailbox)
         try:
             async with aiohttp.ClientSession(connector=Connector()) as session:
                 while True:
                     url = await self._socket_url()
                     async with session.ws_connect(url, heartbeat=30) as ws:
-                        await self._receive(ws, mailbox, marks)
+                        await self._receive(ws, mailbox, cursor)
         except NotConnected as error:
             raise Undelivered(f"Could not connect to Slack: {error}.", passing=True) from None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -126,27 +126,27 @@ class Slack(ChatAdapter):
         return await hosted.fetch("Slack", url, limit, headers)
 
     async def close(self) -> None:
-        """No connection outlives its request, or `listen`."""
+        """Does nothing, since no connection outlives its request or `listen`."""
 
     async def _socket_url(self) -> str:
         return str((await self._api.read("apps.connections.open", APP_TOKEN))["url"])
 
     async def _receive(
-        self, socket: aiohttp.ClientWebSocketResponse, mailbox: InboundSink, marks: CatchUpCursor
+        self, socket: aiohttp.ClientWebSocketResponse, mailbox: InboundSink, cursor: CatchUpCursor
     ) -> None:
-        """Returns when Slack asks for a new connection, as it does every few hours."""
+        """Handles events until Slack asks for a new connection, as it does every few hours."""
         while (frame := await self._next_frame(socket)).type == aiohttp.WSMsgType.TEXT:
             envelope = frame.json()
             match envelope.get("type"):
                 case "hello":
-                    await marks.catch_up(self._after)
+                    await cursor.catch_up(self._after)
                     await mailbox.connected()
                 case "disconnect" if envelope.get("reason") == "link_disabled":
                     raise Undelivered("Socket Mode is off. Turn it on in the Slack app's settings.")
                 case "disconnect" if envelope.get("reason") != "warning":
                     return
                 case "events_api" if is_message(event := envelope["payload"].get("event", {})):
-                    await marks.take(*await self._seen(event))
+                    await cursor.take(*await self._seen(event))
                 case "interactive" if incoming := pressed(envelope["payload"]):
                     await mailbox.put(incoming)
             if "envelope_id" in envelope:
@@ -154,7 +154,10 @@ class Slack(ChatAdapter):
         raise Undelivered("Slack closed the connection.", passing=True)
 
     async def _next_frame(self, socket: aiohttp.ClientWebSocketResponse) -> aiohttp.WSMessage:
-        """The socket is the app token's. When the bot's is revoked, it may only fall silent."""
+        """Waits for a frame, and checks the bot's token when none comes.
+
+        The socket belongs to the app token, so it may only fall silent when the bot's is revoked.
+        """
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(QUIET_FOR):
@@ -166,7 +169,7 @@ class Slack(ChatAdapter):
                     raise
 
     async def _after(self, last: ChatPosition) -> list[Seen]:
-        """Slack's history has no replies in threads."""
+        """Fetches the messages missed in a chat. Slack's history has no replies in threads."""
         where = {"channel": last.chat, "channel_type": "im" if last.is_direct else "channel"}
         oldest = f"{last.number // 10**6}.{last.number % 10**6:06}"
         page = await self._api.read(
@@ -176,10 +179,10 @@ class Slack(ChatAdapter):
 
     async def _seen(self, event: Json) -> Seen:
         number = int(event["ts"].replace(".", ""))
-        mark = ChatPosition(event["channel"], number, event.get("channel_type") == "im")
+        position = ChatPosition(event["channel"], number, event.get("channel_type") == "im")
         if (incoming := said(event, self._me)) and not incoming.is_automatic:
             incoming = replace(incoming, sender_name=await self._name_of(incoming.sender))
-        return mark, incoming
+        return position, incoming
 
     async def _name_of(self, user: str) -> str:
         if user not in self._names:
@@ -206,8 +209,8 @@ class Slack(ChatAdapter):
     ) -> str:
         size = len(file.content)
         hosted.require_within(size, self.abilities.largest_file)
-        place = await self._api.read("files.getUploadURLExternal", filename=file.name, length=size)
-        hosted.require_own("Slack", url := place["upload_url"], self._api.base_url)
+        upload = await self._api.read("files.getUploadURLExternal", filename=file.name, length=size)
+        hosted.require_own("Slack", url := upload["upload_url"], self._api.base_url)
         with hosted.reading():  # Nobody sees the file before the last step.
             stored = await hosted.request(
                 "Slack", "POST", url, content=file.content, timeout=hosted.FILE_TIMEOUT
@@ -216,16 +219,16 @@ class Slack(ChatAdapter):
             raise Undelivered(f"Slack did not take the file (status {stored.status}).", True)
         await self._api.call(
             "files.completeUploadExternal",
-            files=[{"id": place["file_id"], "title": file.name}],
+            files=[{"id": upload["file_id"], "title": file.name}],
             channel_id=address.chat,
             thread_ts=address.thread,
             # This call cannot turn previews off, and plain text has no links.
             blocks=blocks_of(OutboundMessage(message.plain, buttons=message.buttons)) or None,
         )
-        return await self._shared_as(place["file_id"], address.chat)
+        return await self._shared_as(upload["file_id"], address.chat)
 
     async def _shared_as(self, file: str, chat: str) -> str:
-        """The message that Slack makes for a file, a moment later. Failing that, the file's id."""
+        """The id of the message that Slack makes for a file moments later, or the file's id."""
         for pause in (0, 0.5, 1, 2):
             await asyncio.sleep(pause)
             with suppress(Undelivered):

@@ -23,7 +23,7 @@ _PREFIXES = {BOT_TOKEN: "xoxb-", APP_TOKEN: "xapp-"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "account_inactive", "token_revoked", "token_expired"}
 _BAD_TOKEN |= {"not_allowed_token_type"}
 _PARTLY_DONE = {"internal_error", "fatal_error"}
-_PASSING = {"service_unavailable", "request_timeout", "team_added_to_org"}
+_TRANSIENT = {"service_unavailable", "request_timeout", "team_added_to_org"}
 _GONE = {"message_not_found", "file_not_found", "file_deleted"}
 _FIXES = {
     "not_in_channel": "Invite the bot to the channel.",
@@ -39,7 +39,7 @@ class SlackApi:
         self.base_url, self.tokens = base_url, tokens
 
     async def read(self, method: str, variable: str = BOT_TOKEN, /, **fields: Any) -> Json:
-        """For a method that posts nothing."""
+        """Calls a method that posts nothing, so that a lost answer is safe to retry."""
         with hosted.reading():
             return await self._request(method, variable, params=_stated(fields))
 
@@ -55,7 +55,7 @@ class SlackApi:
             async with aiohttp.ClientSession(connector=Connector(), timeout=timeout) as session:
                 # The default handler sends again when a connection breaks, which can post twice.
                 client = AsyncWebClient(token, self.base_url, session=session, retry_handlers=[])
-                client.proxy = None  # It has read the variables in its own way.
+                client.proxy = None  # The connector chooses the proxy, not the library.
                 answer = (await client.api_call(method, **body)).data
         except SlackApiError as error:
             raise _failure(error.response, variable) from None
@@ -63,7 +63,8 @@ class SlackApi:
             raise Undelivered(f"Could not connect to Slack: {error}.", error.passing) from None
         except (aiohttp.ClientError, OSError) as error:
             raise MaybeDelivered(f"No answer from Slack ({type(error).__name__}).") from None
-        except (AttributeError, ValueError):  # The library, on an answer that is not JSON.
+        # The library raises these for an answer that is not JSON.
+        except (AttributeError, ValueError):
             answer = b""
         if not isinstance(answer, dict):
             raise MaybeDelivered("The answer was not Slack's. Check `base_url`.")
@@ -94,7 +95,7 @@ def _failure(response: Any, variable: str) -> Exception:
     if code == "missing_scope":
         fix = f"Give {variable} the scope {answer.get('needed')}, and install the app again."
     kind = SlackNotFound if code in _GONE else Undelivered
-    return kind(f"Slack refused: {code}. {fix}".strip(), passing=code in _PASSING)
+    return kind(f"Slack refused: {code}. {fix}".strip(), passing=code in _TRANSIENT)
 
 
 def _stated(fields: Json) -> Json:

@@ -11,7 +11,10 @@ LONGEST_SECTION = 3000
 
 
 def content_of(message: OutboundMessage) -> Json:
-    """With blocks, `text` is only what a notification shows. An empty list removes old blocks."""
+    """A message's API fields.
+
+    With blocks, `text` is only what a notification shows. An empty list removes old blocks.
+    """
     if message.markup is not None and re.search("<[!@]", message.markup):
         raise MarkupRefused("The message would notify someone.")
     needs_blocks = message.markup is None or message.buttons

@@ -5,7 +5,7 @@ import re
 from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
 from perdure.integrations.slack.api import Json
 
-_SPOKEN = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
+_USER_MESSAGE_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
 _BRACKETED = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 
 
@@ -14,9 +14,9 @@ def is_message(event: Json) -> bool:
 
 
 def said(event: Json, me: str) -> InboundMessage | None:
-    """An event does not name its sender, so the id stands in."""
+    """The event as a message. An event has no sender's name, so the id is used in its place."""
     sender = event.get("user") or event.get("bot_id")
-    if not sender or event.get("subtype") not in _SPOKEN:
+    if not sender or event.get("subtype") not in _USER_MESSAGE_SUBTYPES:
         return None
     text, mentions = re.subn(rf"<@{me}(\|[^>]*)?>", "", event.get("text") or "")
     address = _address(event["channel"], event)

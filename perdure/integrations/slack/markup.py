@@ -15,7 +15,7 @@ from perdure.channels.chat.spans import Style, StyleKind
 
 
 class SlackMarkup(Dialect):
-    """mrkdwn has no way to escape its own signs."""
+    """Writes Slack's mrkdwn, which has no way to escape its own formatting characters."""
 
     def escape(self, text: str) -> str:
         return html.escape(text, quote=False).replace("`", f"`{GAP}")

@@ -29,7 +29,7 @@ class SshSettings(BackendConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _names_a_place(cls, value: Any) -> Any:
+    def _has_host_and_folder(cls, value: Any) -> Any:
         # A misspelt key gets its own message, with the key that was meant.
         is_spelt_right = isinstance(value, dict) and value.keys() <= cls.model_fields.keys()
         if is_spelt_right and not (value.get("host") and value.get("folder")):

@@ -60,7 +60,7 @@ class Telegram(ChatAdapter):
     )
 
     def __init__(self, base_url: str, token: str) -> None:
-        wire = _Wire(token)
+        wire = _Transport(token)
         self._bot = Bot(
             token,
             base_url=f"{base_url}/bot",
@@ -125,7 +125,7 @@ class Telegram(ChatAdapter):
             "parse_mode": mode,
             "reply_markup": _keyboard(message),
         }
-        with suppress(_AlreadySo):
+        with suppress(_NothingToDo):
             try:
                 await self._bot.edit_message_text(
                     text, entities=entities, link_preview_options=_NO_PREVIEW, **common
@@ -136,7 +136,7 @@ class Telegram(ChatAdapter):
                 )
 
     async def delete(self, address: ChatAddress, message_id: str) -> None:
-        with suppress(_AlreadySo):
+        with suppress(_NothingToDo):
             await self._bot.delete_message(address.chat, int(message_id))
 
     async def show_typing(self, address: ChatAddress) -> None:
@@ -151,7 +151,7 @@ class Telegram(ChatAdapter):
         return await hosted.fetch("Telegram", url, limit)
 
     async def close(self) -> None:
-        """No connection outlives its request."""
+        """Does nothing, since no connection outlives its request."""
 
     async def _poll(self, offset: int | None, wait: int) -> tuple[Update, ...]:
         with hosted.reading():
@@ -160,7 +160,7 @@ class Telegram(ChatAdapter):
             )
 
     async def _take(self, update: Update, mailbox: InboundSink) -> None:
-        if update.message and (incoming := self._said(update.message)):
+        if update.message and (incoming := self._inbound(update.message)):
             await mailbox.put(incoming)
         elif query := update.callback_query:
             if incoming := _pressed(query):
@@ -169,7 +169,7 @@ class Telegram(ChatAdapter):
             with suppress(Undelivered, MaybeDelivered):
                 await self._bot.answer_callback_query(query.id)
 
-    def _said(self, message: Message) -> InboundMessage | None:
+    def _inbound(self, message: Message) -> InboundMessage | None:
         text, is_named = _without_name(message, self._bot.username)
         attachments = _attachments(message)
         if not (sender := message.from_user) or not (text or attachments or is_named):
@@ -194,7 +194,7 @@ class Telegram(ChatAdapter):
         )
 
 
-class _AlreadySo(Undelivered):
+class _NothingToDo(Undelivered):
     """An edit or a deletion had nothing to do."""
 
 
@@ -202,8 +202,8 @@ class _HasCaption(Undelivered):
     """The message to edit is a file."""
 
 
-class _Wire(BaseRequest):
-    """Carries the library's requests. Its own cannot say whether one was sent, and logs URLs."""
+class _Transport(BaseRequest):
+    """Sends the library's requests. Its own transport logs URLs, and hides whether one was sent."""
 
     def __init__(self, token: str) -> None:
         self._token = token
@@ -233,7 +233,7 @@ class _Wire(BaseRequest):
         return response.status, response.body
 
     async def _request_wrapper(self, *given: Any, **named: Any) -> bytes:
-        # The library's would turn each of our errors into its NetworkError.
+        # The library's own wrapper would turn each of our errors into its NetworkError.
         return (await self.do_request(*given, **named))[1]
 
     def _check(self, response: Response) -> None:
@@ -260,7 +260,7 @@ class _Wire(BaseRequest):
 
 def _kind_of(why: str) -> type[Undelivered]:
     if why.startswith(("message is not modified", "message to delete not found")):
-        return _AlreadySo
+        return _NothingToDo
     if why.startswith("there is no text in the message"):
         return _HasCaption
     return MarkupRefused if _BAD_MARKUP.search(why) else Undelivered
@@ -269,7 +269,7 @@ def _kind_of(why: str) -> type[Undelivered]:
 def _content(
     address: ChatAddress, message: OutboundMessage
 ) -> tuple[str, str | None, list[MessageEntity]]:
-    """The text, its mode and its entities. In a group, an @name is set as code, to ring nobody."""
+    """The text, its mode and its entities. In a group, an @name becomes code, to notify nobody."""
     is_shared = address.chat.startswith("-")
     if message.markup is None:
         names = _USERNAME.finditer(message.plain) if is_shared else ()

@@ -25,7 +25,8 @@ class VertexClient(CloudClient):
         if not endpoint.key and (file := endpoint.cloud.get("file")):
             # The library would look in the worker's environment, and not in the run's.
             google = import_module("google.auth")
-            with warnings.catch_warnings():  # About files from strangers. This is the user's own.
+            # The library warns of untrusted files, and this is the user's own.
+            with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)
                 common["credentials"], _ = google.load_credentials_from_file(file, scopes=_SCOPES)
         return AsyncAnthropicVertex(
