@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from perdure.agent import todo
 from perdure.core.data_markers import as_data
 from perdure.core.messages import JsonObject, Message
-from perdure.providers.base import SUMMARY_MARK, ModelRequest
+from perdure.providers.base import SUMMARY_OPENING, ModelRequest
 from perdure.providers.tokens import text_tokens
 from perdure.store.transcript import TranscriptEntry
 
 _SYSTEM = f"""\
-{SUMMARY_MARK} The agent will go on from your summary and the latest messages alone.
+{SUMMARY_OPENING} The agent will go on from your summary and the latest messages alone.
 
 Write short lines under these headings, and keep names, numbers and paths exact:
 ## Tasks (what was asked, with the user's constraints, and which of it is still open)

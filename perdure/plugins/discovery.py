@@ -48,7 +48,7 @@ class PluginEntry:
     problem: str | None = None
 
     @property
-    def trouble(self) -> str | None:
+    def load_error(self) -> str | None:
         return self.problem and f"The plugin `{self.name}` is not loaded. {self.problem}"
 
 

@@ -18,7 +18,7 @@ from perdure.plugins.folders import FolderPlugin
 from perdure.plugins.packages import PackagePlugin
 from perdure.registry.plugin import NAME, NAME_FIX, Parts, Plugin, registered
 
-PATIENCE = 20
+LOAD_SECONDS = 20
 _RETRY_SECONDS = 300
 
 Source = PackagePlugin | FolderPlugin
@@ -76,10 +76,10 @@ def _load(source: Source, folder: Path) -> Parts | UsageError:
 
     try:
         with user_code.output_to_stderr():
-            parts, error = user_code.start(work, f"plugin {source.name}").result(PATIENCE)
+            parts, error = user_code.start(work, f"plugin {source.name}").result(LOAD_SECONDS)
     except TimeoutError:
         fix = "Do slow work when it is used, and not when it is imported."
-        return UsageError(f"It did not load in {PATIENCE} s.", fix)
+        return UsageError(f"It did not load in {LOAD_SECONDS} s.", fix)
     return _explained(error, source) if error else parts
 
 

@@ -7,11 +7,11 @@ from typing import Protocol
 
 from perdure.core.messages import JsonObject, Message, TokenUsage, ToolSpec
 
-JUDGE_MARK = "You are the judge of a finished job."
+JUDGE_OPENING = "You are the judge of a finished job."
 """Opens the system prompt of a `judge` verifier, whose reply has PASS or FAIL as its first line."""
 
-SUMMARY_MARK = "You sum up the earlier part of an agent's conversation."
-AGENT_MARK = "You are a sub-agent with one task."
+SUMMARY_OPENING = "You sum up the earlier part of an agent's conversation."
+AGENT_OPENING = "You are a sub-agent with one task."
 
 
 @dataclass(frozen=True)

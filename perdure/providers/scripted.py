@@ -6,9 +6,9 @@ from typing import Any
 
 from perdure.core.messages import Message, Part, Text, TokenUsage, ToolResult
 from perdure.providers.base import (
-    AGENT_MARK,
-    JUDGE_MARK,
-    SUMMARY_MARK,
+    AGENT_OPENING,
+    JUDGE_OPENING,
+    SUMMARY_OPENING,
     ErrorClass,
     ModelReply,
     ModelRequest,
@@ -33,7 +33,7 @@ class ScriptedProvider:
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         check_history(request.messages)
-        judging = request.system.startswith(JUDGE_MARK)
+        judging = request.system.startswith(JUDGE_OPENING)
         planned = self._verdict(request) if judging else self._next(request)
         await asyncio.sleep(planned.delay.total_seconds())
         reply = self._play(planned, request)
@@ -44,9 +44,9 @@ class ScriptedProvider:
         return reply
 
     def _next(self, request: ModelRequest) -> ScriptedReply:
-        if request.system.startswith(SUMMARY_MARK):
+        if request.system.startswith(SUMMARY_OPENING):
             raise ProviderError(ErrorClass.FATAL, "A scripted model writes no summaries.")
-        is_agent = request.system.startswith(AGENT_MARK)
+        is_agent = request.system.startswith(AGENT_OPENING)
         replies = self._of_agent(request.messages[0].text) if is_agent else self._script.replies
         given = sum(message.role == "assistant" for message in request.messages)
         if self._script.recorded and 0 < given <= len(replies):

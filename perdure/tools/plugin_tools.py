@@ -18,7 +18,7 @@ def load_tools(settings: Settings, workspace: Path | None) -> ExternalTools:
         return ExternalTools()
     return ExternalTools(
         {e.name: list(tools.values()) for e in entries if (tools := e.parts.of("tool"))},
-        {e.name: e.trouble for e in entries if e.trouble},
+        {e.name: e.load_error for e in entries if e.load_error},
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from perdure.providers.base import JUDGE_MARK
+from perdure.providers.base import JUDGE_OPENING
 from perdure.verifiers.base import CheckResult, RunWork
 from perdure.verifiers.judge_input import build_input
 
@@ -31,7 +31,7 @@ _VERDICT_LINE = re.compile(
 
 async def verify(question: str, work: RunWork) -> CheckResult:
     mark, text = await asyncio.to_thread(build_input, question, work)
-    system = _SYSTEM.format(opening=JUDGE_MARK, mark=mark) + (_DRY_RUN if work.dry_run else "")
+    system = _SYSTEM.format(opening=JUDGE_OPENING, mark=mark) + (_DRY_RUN if work.dry_run else "")
     return _verdict(await work.ask_judge(system, text))
 
 

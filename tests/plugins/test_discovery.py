@@ -79,7 +79,7 @@ def test_a_broken_plugin_is_reported_until_it_is_disabled(author):
 
 
 def test_a_plugin_that_hangs_as_it_loads_is_broken(author, monkeypatch):
-    monkeypatch.setattr(loader, "PATIENCE", 0.05)
+    monkeypatch.setattr(loader, "LOAD_SECONDS", 0.05)
     monkeypatch.setattr(sys, "released", released := threading.Event(), raising=False)
     author.plug("slow", "import sys; sys.released.wait()")
 

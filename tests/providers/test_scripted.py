@@ -4,7 +4,7 @@ import pytest
 
 from perdure.core.errors import UsageError
 from perdure.core.messages import Message
-from perdure.providers.base import JUDGE_MARK, ErrorClass, StopReason
+from perdure.providers.base import JUDGE_OPENING, ErrorClass, StopReason
 from perdure.providers.models import resolve
 
 
@@ -72,13 +72,13 @@ async def test_the_output_cap_holds_for_a_script_too(playing):
 @pytest.mark.parametrize(("shown", "verdict"), [("a draft", "FAIL\nUnfinished."), ("all", "PASS")])
 async def test_the_judge_gives_the_first_verdict_that_fits(playing, shown, verdict):
     talk = playing('{replies: Done., judge: [{when: draft, say: "FAIL\\nUnfinished."}, PASS]}')
-    talk.system, talk.messages = f"{JUDGE_MARK} Decide.", [Message.user(shown)]
+    talk.system, talk.messages = f"{JUDGE_OPENING} Decide.", [Message.user(shown)]
     assert (await talk.ask()).message.text == verdict
 
 
 async def test_a_judge_without_a_verdict_passes_nothing(playing):
     talk = playing("- PASS")
-    talk.system = JUDGE_MARK
+    talk.system = JUDGE_OPENING
     assert "judge: PASS" in (await talk.failure()).message
 
 

@@ -9,7 +9,7 @@ import pytest
 from perdure.client import Client
 from perdure.config.settings import Settings
 from perdure.core.ids import random_id
-from perdure.providers.base import AGENT_MARK, SUMMARY_MARK
+from perdure.providers.base import AGENT_OPENING, SUMMARY_OPENING
 from tests.support.waiting import eventually
 
 _ASIDES = re.compile(
@@ -42,11 +42,11 @@ def converse(model, scripts=None, *, summary="A summary."):
 
 
 def is_summary(request):
-    return request.system.startswith(SUMMARY_MARK)
+    return request.system.startswith(SUMMARY_OPENING)
 
 
 def is_sub_agent(request):
-    return request.system.startswith(AGENT_MARK)
+    return request.system.startswith(AGENT_OPENING)
 
 
 def make_profile(user, **config):

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from perdure.providers.base import JUDGE_MARK
+from perdure.providers.base import JUDGE_OPENING
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -66,7 +66,7 @@ class ModelRequest:
 
     @property
     def is_judge(self):
-        return self.system.startswith(JUDGE_MARK)
+        return self.system.startswith(JUDGE_OPENING)
 
     @property
     def text(self):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from perdure.providers.base import JUDGE_MARK
+from perdure.providers.base import JUDGE_OPENING
 from perdure.providers.tokens import text_tokens
 from perdure.verifiers import CallRecord
 
@@ -49,7 +49,7 @@ async def test_the_judge_sees_all_of_small_work(judge):
         calls=[CallRecord("post", {"to": "ops"}, staged=True)],
         sources={"file: w": "Cold open-sesame-42"},
     )
-    assert system.startswith(JUDGE_MARK)
+    assert system.startswith(JUDGE_OPENING)
     for fact in ("about Oslo?", "A digest", "Done.", "a.md:\nSnow", '"ops"', "Cold [secret:"):
         assert fact in text
     assert "cut" not in text

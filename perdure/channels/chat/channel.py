@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from perdure.channels.base import MaybeDelivered, Notification, Undelivered
 from perdure.channels.chat import recipients
 from perdure.channels.chat.base import ChatAddress
-from perdure.channels.chat.outbox import PATIENCE, Outbox, PostOwner
+from perdure.channels.chat.outbox import MOST_WAIT_SECONDS, Outbox, PostOwner
 from perdure.channels.chat.services import ChatService
 from perdure.config.settings import Settings
 from perdure.contracts.templates import Values, render
@@ -46,7 +46,7 @@ def counted(where: str, parts: int) -> str:
 
 
 class ChatChannel:
-    timeout = PATIENCE + 75
+    timeout = MOST_WAIT_SECONDS + 75
 
     def __init__(
         self, service: ChatService, target: str, values: Values, settings: Settings, store: Store

@@ -28,7 +28,7 @@ from perdure.store.tables.posts import DRAFT, PostRow, PostState
 
 T = TypeVar("T")
 
-PATIENCE = 45.0
+MOST_WAIT_SECONDS = 45.0
 """The most seconds that one post waits for rate limits, in total."""
 DRAFT_EVERY = 0.8
 """Seconds between two edits of a draft, at least."""
@@ -49,7 +49,7 @@ class PostOwner:
 
 @dataclass
 class _WaitBudget:
-    seconds: float = field(default_factory=lambda: PATIENCE)
+    seconds: float = field(default_factory=lambda: MOST_WAIT_SECONDS)
     waits: int = _MOST_WAITS
 
     def spend(self, seconds: float) -> bool:

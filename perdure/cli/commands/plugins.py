@@ -113,7 +113,7 @@ def _from_a_plugin(name: str, profile: str) -> Any:
             except Exception as error:
                 cause = f"The command `{name}` of the plugin `{entry.name}` cannot be made: {error}"
                 raise PerdureError(cause, "Give it parameters that Typer takes.") from None
-    for message in filter(None, (entry.message for entry in entries)):
+    for message in filter(None, (entry.load_error for entry in entries)):
         warn(message)
     return None
 

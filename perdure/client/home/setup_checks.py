@@ -114,7 +114,7 @@ async def check_sandbox(client: Client) -> CheckOutcome:
 async def check_plugins(client: Client) -> CheckOutcome:
     settings, here = client.settings, Path.cwd()
     entries = await asyncio.to_thread(plugins.find_plugins, settings, here)
-    if errors := [entry.trouble for entry in entries if entry.trouble]:
+    if errors := [entry.load_error for entry in entries if entry.load_error]:
         raise PerdureError("\n".join(errors))
     if (memory := settings.config().memory.provider) and ":" not in memory:
         await asyncio.to_thread(plugins.require, settings, "memory provider", memory, here)

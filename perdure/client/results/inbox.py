@@ -273,7 +273,7 @@ def _item(db: Session, run: RunRow, replaced: str | None = None) -> InboxItem:
     notices = (
         notifications.build(db, run.id, kind) for kind in kinds if kind != NotificationKind.REPORT
     )
-    texts = [letter.text for letter in notices if letter]
+    texts = [notification.text for notification in notices if notification]
     return InboxItem(
         id=run.id,
         contract=run.contract,

@@ -49,8 +49,8 @@ def tool_findings(
 
 def _unknown(location: Location, name: str, known_tools: ToolRegistry) -> Iterator[RuleViolation]:
     names = [*known_tools.tools, *known_tools.sets, *registry.RESERVED]
-    if name not in names and (trouble := known_tools.problem_with(name)):
-        yield RuleViolation(location, trouble)
+    if name not in names and (load_error := known_tools.problem_with(name)):
+        yield RuleViolation(location, load_error)
     elif lacking := [
         each
         for each in known_tools.expand(name)

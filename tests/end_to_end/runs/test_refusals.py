@@ -1,6 +1,6 @@
 """A refusal is paid for, goes to the fallback, and does not stay in a conversation."""
 
-from perdure.providers.base import JUDGE_MARK
+from perdure.providers.base import JUDGE_OPENING
 from perdure.store import transcript
 from tests.end_to_end.runs.test_fallbacks import CLAUDE, spare
 from tests.support.conversations import converse, make_profile
@@ -24,7 +24,7 @@ def test_the_fallback_answers_what_the_first_model_refused(user, spare):
 
 
 def test_the_fallback_judges_when_the_first_model_refuses_to(user, spare):
-    user.model.respond = lambda r: REFUSED if r.system.startswith(JUDGE_MARK) else "Done."
+    user.model.respond = lambda r: REFUSED if r.system.startswith(JUDGE_OPENING) else "Done."
     spare.respond = "PASS"
     user.run(profile=make_profile(user, fallbacks=CLAUDE), verifier={"judge": "Good?"})
 
@@ -33,7 +33,7 @@ def test_the_fallback_judges_when_the_first_model_refuses_to(user, spare):
 
 def test_a_judges_refusal_is_no_verdict_and_shows_its_reason(user):
     user.env = {**user.home.env, **user.model.env("anthropic")}
-    user.model.respond = lambda r: REFUSED if r.system.startswith(JUDGE_MARK) else "Done."
+    user.model.respond = lambda r: REFUSED if r.system.startswith(JUDGE_OPENING) else "Done."
     run = user.run(verifier={"judge": "Good?"}, code=1)
 
     assert REFUSAL["explanation"] in run["reason"]
