@@ -11,7 +11,7 @@ KEYS = {"A_KEY": "first-key", "B_KEY": "second-key", "C_KEY": "third-key"}
 
 @pytest.fixture
 def pooled(converse, server, monkeypatch):
-    monkeypatch.setattr(key_pool, "_resting_until", {})
+    monkeypatch.setattr(key_pool, "_cooldown_until", {})
     talk = converse(server.env("chat") | KEYS)
     talk.write_config(providers={"openai": {"keys": list(KEYS)}})
     return talk
