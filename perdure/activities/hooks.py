@@ -116,8 +116,8 @@ async def _hooks(context: RunContext) -> _Hooks:
             denial = (
                 f"the required plugin `{entry.name}` is not loaded. {entry.problem.rstrip('.')}"
             )
-        elif entry.trouble:
-            await _report(context, entry.trouble)
+        elif entry.load_error:
+            await _report(context, entry.load_error)
     return _by_run.setdefault(context, _Hooks(at, denial))
 
 
