@@ -47,7 +47,7 @@ class Owner:
         status = (await client.store.read(runs.get, job.run_id)).status
         if status is RunStatus.RUNNING:
             return
-        for approval in (await client.runs.owed(job.run_id))[0]:
+        for approval in (await client.runs.pending(job.run_id))[0]:
             self.approvals.add(approval.id)
             await client.approvals.answer(approval.id, approved=not job.denies)
         doubts = await client.store.read(effects.of_run, job.run_id, EffectState.IN_DOUBT)

@@ -85,7 +85,6 @@ _CORRECTION_FOR = {
     ),
 }
 _CALL_REQUIRED = f"Your reply was dropped. {_NEXT_CALL}"
-CORRECTIONS = frozenset([*_CORRECTION_FOR.values(), _CALL_REQUIRED])
 
 
 def system_prompt(
