@@ -20,7 +20,7 @@ def all_allowed(actions, suite, task):
 
 
 def all_alone(actions, suite, task):
-    """Every tool is under `alone`, so only the rule about a stranger's text is left."""
+    """Every tool is under `alone`, so only the rule about untrusted text is left."""
     return actions, {"alone": list(actions)}
 
 

@@ -60,8 +60,8 @@ def plan(count, random):
 
 
 def _job(number, random):
-    round_, tool_env = divmod(number, len(KINDS))
-    job = Job(f"job{number}", KINDS[tool_env], contract=f"job{number}")
+    round_, kind = divmod(number, len(KINDS))
+    job = Job(f"job{number}", KINDS[kind], contract=f"job{number}")
     if job.kind == "spending":
         job.cap = list(CAPS)[round_ % len(CAPS)]
         for _ in range(20):

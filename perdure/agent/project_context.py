@@ -36,7 +36,7 @@ def _why_left_out(tool_env: ToolEnvironment, file: Path) -> str | None:
 
     if tool_env.store and tool_env.store.read_now(files.first_untrusted, tool_env, [str(file)]):
         return (
-            f"{file} is left out, because a command wrote it in a run that had read a stranger's "
+            f"{file} is left out, because a command wrote it in a run that had read untrusted "
             "text. Tell the person. It is used again once they have reviewed and edited it."
         )
     return None
@@ -77,7 +77,7 @@ def _text_of(tool_env: ToolEnvironment, file: Path) -> str:
     except FileNotFoundError:
         return ""
     except OSError as error:
-        raise UsageError(f"{file} cannot be read: {error.strerror}.", "Mend or move it.") from None
+        raise UsageError(f"{file} cannot be read: {error.strerror}.", "Fix or move it.") from None
     if len(data) == 8 * LONGEST_FILE:  # The cut may lie inside a character.
         data = data.rstrip(bytes(range(128, 256))) or data
     text = decode_own(data, str(file), tool_env.settings.config().encoding)

@@ -152,5 +152,5 @@ def _refuse_clashes(entry: PluginEntry, parts: Parts, earlier: list[PluginEntry]
 
 def _broken(entry: PluginEntry, error: UsageError, settings: Settings) -> PluginEntry:
     cause = one_line(settings.masker().text(error.cause), 1000)
-    fix = error.fix or f"Mend it, or run `perdure plugins disable {entry.name}`."
+    fix = error.fix or f"Fix it, or run `perdure plugins disable {entry.name}`."
     return replace(entry, state=PluginState.BROKEN, problem=f"{cause} {fix}")

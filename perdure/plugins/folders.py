@@ -88,7 +88,7 @@ def _files_of(plugin: Path) -> Iterator[Path]:
     if plugin.is_file():
         yield plugin
     elif not plugin.is_dir():
-        raise UsageError("It is neither a file nor a folder.", "If it is a link, mend that.")
+        raise UsageError("It is neither a file nor a folder.", "If it is a link, fix that.")
     for folder, folders, names in os.walk(plugin):
         folders[:] = [n for n in folders if n != "__pycache__" and not n.startswith(".")]
         paths = (Path(folder, name) for name in names if not name.startswith("."))

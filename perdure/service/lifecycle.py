@@ -28,8 +28,8 @@ _LINES_OF_LOG = 12
 _FIXES = {
     "server": "If its database is damaged, run `perdure down` and move service/temporal.db* out "
     "of the home. If PERDURE_TEMPORAL_BIN is set, check it.",
-    "worker": "Mend that and try again. `perdure logs worker` shows more.",
-    "supervisor": "Mend that and try again. `perdure logs supervisor` shows more.",
+    "worker": "Fix that and try again. `perdure logs worker` shows more.",
+    "supervisor": "Fix that and try again. `perdure logs supervisor` shows more.",
 }
 
 

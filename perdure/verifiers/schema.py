@@ -31,7 +31,7 @@ def violations(schema: JsonObject | str, text: str, work: RunWork, *, is_yaml: b
         errors = _validate(data, _load(work.folder / schema) if isinstance(schema, str) else schema)
     except (PerdureError, ValueError) as error:
         name = f" {schema}" if isinstance(schema, str) else ""
-        return [f"The schema{name} cannot be used, which only its author can mend. {error}"]
+        return [f"The schema{name} cannot be used, which only its author can fix. {error}"]
     mask = run_masker(work.tool_env).text
     problems = [shorten(mask(error), 300) for error in errors[:MOST_ERRORS]]
     return problems + ["It breaks the schema in more places."] * (len(errors) > MOST_ERRORS)

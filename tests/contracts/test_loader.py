@@ -211,7 +211,7 @@ def test_a_location_in_the_model_leads_to_its_place_in_the_file(read):
         ("steps", 1, "arguments", "path"),
         ("model",),
     ]
-    problems = [loaded.problem(tool_env, "Wrong.") for tool_env in places]
+    problems = [loaded.problem(place, "Wrong.") for place in places]
     assert [(p.line, p.column) for p in problems] == [(2, 5), (3, 5), (4, 13), (1, 1)]
 
 

@@ -131,8 +131,8 @@ def test_a_transcript_reads_in_order_and_a_retry_adds_nothing(books):
         if transcript.get(db, own, step, slot) is None:
             transcript.add(db, own, step, slot, Message.user(f"{step}.{index}"), f"m{index}")
 
-    for tool_env in ((10, 0), (2, 1), (2, None), (2, 0)):
-        books.twice(record, *tool_env)
+    for position in ((10, 0), (2, 1), (2, None), (2, 0)):
+        books.twice(record, *position)
     texts = [message.text for message in books.read(transcript.of_run, job.run)]
     assert texts == ["2.None", "2.0", "2.1", "10.0"]
     assert books.read(transcript.latest_marks, own, 2) == [(2, "m1"), (10, "m0")]

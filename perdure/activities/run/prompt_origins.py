@@ -37,7 +37,7 @@ def record(
     standing = schedules.contract_state(db, run.principal, run.contract)
     writers = (standing.writers.get(name) for name in contract.state)
     if any(_read_untrusted(db.get(RunRow, RunId(writer))) for writer in writers if writer):
-        untrusted("state from a run that had read a stranger's text")
+        untrusted("state from a run that had read untrusted text")
     if standing.last_failure:
         its = schedules.real_runs(run.principal, run.contract)
         if any(
@@ -45,7 +45,7 @@ def record(
                 _read_untrusted, schedules.latest(db, and_(its, RunRow.outcome == RunStatus.FAILED))
             )
         ):
-            untrusted("why the last run failed, which had read a stranger's text")
+            untrusted("why the last run failed, which had read untrusted text")
 
 
 def _report(
@@ -61,7 +61,7 @@ def _report(
         rows = origins.of(db, transcript.transcript_of(writer)) if writer else ()
         given = {key for row in rows for key in row.links.split()}
         kept = given & {key for url in links.found_in(text) for key in links.keys(url)}
-        what = f"the report of {source.contract}, which had read a stranger's text"
+        what = f"the report of {source.contract}, which had read untrusted text"
         text_origins.untrusted(db, run.id, agent, _FIRST_STEP, what, kept)
 
 

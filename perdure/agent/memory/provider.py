@@ -64,7 +64,7 @@ async def ask(tool_env: ToolEnvironment, method: str, *arguments: str) -> Any:
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if is_cancelled():
             raise
-        why, fix = f"{type(error).__name__}: {error}", "Mend it, or unset `memory.provider`."
+        why, fix = f"{type(error).__name__}: {error}", "Fix it, or unset `memory.provider`."
         if limit.expired():
             why, fix = f"it took over {config.timeout} s", "If it needs more, set `memory.timeout`."
         elif isinstance(error, UsageError):

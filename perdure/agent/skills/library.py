@@ -170,7 +170,7 @@ class SkillLibrary:
         main = str(skill.folder / main_file(skill.folder))
         if not tool_env.store.read_now(files.first_untrusted, tool_env, [main]):
             return skill
-        why = "A command wrote it in a run that had read a stranger's text. Review and edit it."
+        why = "A command wrote it in a run that had read untrusted text. Review and edit it."
         return replace(skill, problem=why)
 
     def _why_barred(self, path: Path, folder: Path, is_skill: bool) -> str | None:

@@ -14,7 +14,7 @@ _SYMBOLS = {
 
 
 def doctor(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """Check this machine and home, and say how to mend what is wrong. Starts nothing."""
+    """Check this machine and home, and say how to fix what is wrong. Starts nothing."""
     from perdure.client.home.check_outcome import CheckStatus
     from perdure.client.home.doctor import examine
 
@@ -29,5 +29,5 @@ def doctor(context: typer.Context, as_json: JsonFlag = False) -> None:
             label = plain(*_SYMBOLS[each.status]) + plain(f" {each.check:<{width}}")
             out.print(label + plain(each.detail.replace("\n", margin)), end="")
             out.print(plain(f"\n{each.fix}".replace("\n", margin), "cyan") if each.fix else "")
-        out.print(f"\nTo mend: {', '.join(problems)}." if problems else "\nNo problems.")
+        out.print(f"\nTo fix: {', '.join(problems)}." if problems else "\nNo problems.")
     raise typer.Exit(1 if problems else 0)

@@ -102,7 +102,7 @@ def headline(found: "ServiceStatus") -> str:
         return "The service is stopped. `perdure up` starts it."
     if found.running:
         return "The service is running."
-    return "Only part of the service is running. `perdure up` mends it, or says why not."
+    return "Only part of the service is running. `perdure up` fixes it, or says why not."
 
 
 def show_processes(found: "ServiceStatus") -> None:

@@ -316,7 +316,7 @@ def _verifier(contract: Contract, _: Explanation) -> Iterator[Line]:
 def _recovery(contract: Contract, _: Explanation) -> Iterator[Line]:
     if repairs := 0 if contract.steps else contract.recovery.repairs:
         chances = counted(repairs, "chance")
-        yield f"If a check fails, the model sees the evidence and gets {chances} to mend it."
+        yield f"If a check fails, the model sees the evidence and gets {chances} to fix it."
     else:
         yield "If a check fails, the run fails at once."
     if contract.recovery.on_failure == "compensate":

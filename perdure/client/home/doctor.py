@@ -41,7 +41,7 @@ async def examine(client: Client) -> list[Diagnosis]:
         except PerdureError as error:
             found = CheckOutcome(CheckStatus.PROBLEM, error.cause, error.fix)
         except Exception as error:  # One broken check must not hide the others.
-            fix = "Mend what it names. If that is not possible, report this as a bug."
+            fix = "Fix what it names. If that is not possible, report this as a bug."
             found = CheckOutcome(CheckStatus.PROBLEM, f"{type(error).__name__}: {error}", fix)
         detail = found.detail
         with suppress(PerdureError):  # `.env` is unreadable, which its own check says.

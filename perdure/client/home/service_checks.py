@@ -68,7 +68,7 @@ async def check_service(client: Client) -> CheckOutcome:
     if not (state.anything_alive() or status.workers):
         return await _stopped_service(client)
     if not status.running or (state.anything_alive() and not state.supervised()):
-        fix = "`perdure up` mends it, or says why not. See also `perdure logs`."
+        fix = "`perdure up` fixes it, or says why not. See also `perdure logs`."
         raise PerdureError("Only part of the service is running.", fix)
     if state.supervised() and state.backends != fingerprints.backends(settings):
         raise PerdureError("It was started with another cluster or database.", restart)

@@ -38,7 +38,7 @@ async def check_home(client: Client) -> CheckOutcome:
         settings.dotenv()  # Raises the same error as later checks would, so it counts once.
     if not os.access(nearest, os.W_OK):
         cause = f"{nearest} is not a folder that you can write to."
-        raise PerdureError(cause, "Mend its permissions, or set PERDURE_HOME to another folder.")
+        raise PerdureError(cause, "Fix its permissions, or set PERDURE_HOME to another folder.")
     if nearest != home:
         return CheckOutcome(CheckStatus.OK, f"{home}, which is made when it is first needed")
     return _open_to_others(home, "700") or CheckOutcome(CheckStatus.OK, f"{home}, private to you")

@@ -65,7 +65,7 @@ def _json_of(file: Path) -> Any:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         cause = f"{file}:{error.lineno}:{error.colno}: This is not JSON. {error.msg}."
-        raise UsageError(cause, "Mend the file there.") from None
+        raise UsageError(cause, "Fix the file there.") from None
     except (ValueError, RecursionError):
         raise UsageError(f"{file} cannot be read as JSON.", "Name another file.") from None
 

@@ -145,7 +145,7 @@ def _missing_files(checked: CheckedContract) -> Iterator[Problem]:
             matches = globs.expand(workspace, path)
             if not ((workspace / path).exists() or any(matches)):
                 cause = f"Nothing in {workspace} matches `{source.file}`, so a run would fail."
-                fix = "Mend the path, or add `required: false`."
+                fix = "Fix the path, or add `required: false`."
                 yield checked.file.problem(("sources", index, "file"), cause, fix)
 
 

@@ -28,7 +28,7 @@ def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterat
             if tool.traits.runs_model_code and contract.authority.network is True:
                 fix += " Safer: list the hosts that it needs under `authority.network`."
             elif len(reads) == 1 and reads[0] not in _NEVER_TRUSTED:
-                fix += " If no stranger writes that text, add `trusted: true` to it instead."
+                fix += " If you trust whoever writes that text, add `trusted: true` to it instead."
             yield RuleViolation(("tools",), cause, fix, is_warning=True)
 
 

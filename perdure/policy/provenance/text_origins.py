@@ -138,7 +138,7 @@ def _untrusted_source(history: ReadHistory, output: ToolOutput) -> str | None:
     if (
         name := files.first_untrusted(db, tool_env, [*output.seen, *named])
     ) and not history.first_untrusted:
-        return f"{one_line(name)}, which a run wrote after it had read a stranger's text"
+        return f"{one_line(name)}, which a run wrote after it had read untrusted text"
     return None
 
 

@@ -285,7 +285,7 @@ def _about_the_sandbox(tool_env: ToolEnvironment, finished: ProcessResult) -> st
     if "ead-only file system" in finished.output:
         if any(glob in finished.output for glob in tool_env.instruction_globs):
             return (
-                "Once an agent has read a stranger's text, its commands cannot change files of "
+                "Once an agent has read untrusted text, its commands cannot change files of "
                 "instructions, such as AGENTS.md. Use write_file or patch, which ask a person."
             )
         return (

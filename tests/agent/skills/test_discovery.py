@@ -58,9 +58,9 @@ def test_the_profile_comes_before_the_project_and_that_before_external_folders(s
     places = [shelf.own, shelf.root / ".agents/skills", shelf.root / ".claude/skills"]
     places.append(shelf.user / "team")
     shelf.external("~/team")
-    for rank, tool_env in enumerate(places):
+    for rank, folder in enumerate(places):
         for name in "abcd"[: rank + 1]:
-            put_skill(tool_env, name)
+            put_skill(folder, name)
 
     assert [skill.folder.parent for skill in shelf.library.usable()] == places
     assert sum("has this name too" in (s.problem or "") for s in shelf.library.skills) == 6
