@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from perdure.config.settings import Settings
+from perdure.core.ids import random_id
 from perdure.tools.base import Invocation, ToolEnvironment
 from perdure.tools.sandbox.supervision import is_supervised
 from perdure.tools.shell.terminal import Terminal
@@ -51,13 +52,17 @@ async def measure(folder: Path, files: int) -> None:
         sys.exit("Commands are not supervised on this machine. `perdure doctor` says why.")
     plant(empty.workspace, 0)
     plant(large.workspace, files)
-    rounds = [
-        [(await whole_call(tool_env, "echo x >> log.txt"))[0] for tool_env in (empty, large)]
-        for _ in range(ROUNDS)
-    ]
-    in_empty, in_large = map(statistics.median, zip(*rounds, strict=True))
-    print(f"A command in an empty folder: {in_empty * 1000:.0f} ms")
-    print(f"Among {files:,} files: {in_large * 1000:.0f} ms, {in_large / in_empty:.2f} times that")
+    firsts, laters = [], []
+    for _ in range(ROUNDS):
+        runs = [replace(tool_env, run_id=random_id()) for tool_env in (empty, large)]
+        for rounds in (firsts, laters):
+            rounds.append([(await whole_call(run, "echo x >> log.txt"))[0] for run in runs])
+    for which, rounds in (("A run's first command", firsts), ("A later one", laters)):
+        in_empty, in_large = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"{which}: {in_empty * 1000:.0f} ms in an empty folder, and among {files:,} files "
+            f"{in_large * 1000:.0f} ms, {in_large / in_empty:.2f} times that"
+        )
 
     began = time.perf_counter()
     subprocess.run(["cp", "-r", "package0", "../bare"], cwd=large.workspace, check=True)

@@ -1,11 +1,14 @@
 """What a run can do: built-in tools, actions, and the places where commands run."""
 
-from perdure.registry.plugin import BuiltInPlugin
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # The sandbox's supervisor imports this package anew for each command.
+    from perdure.registry.plugin import BuiltInPlugin
 
 ORDER = 20
 
 
-def register(plugin: BuiltInPlugin) -> None:
+def register(plugin: "BuiltInPlugin") -> None:
     from perdure.tools import registry
     from perdure.tools.messaging import SendMessage
     from perdure.tools.state import SET_STATE

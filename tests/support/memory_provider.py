@@ -32,6 +32,10 @@ class Diary:
         return [diary_length]
 
 
+def register(plugin):
+    plugin.memory_provider("diary", Diary)
+
+
 def _each_method(method):
     return lambda **_: SimpleNamespace(prefetch=method, sync=method, tools=method)
 

@@ -184,7 +184,9 @@ def in_reach(tool_env: ToolEnvironment, path: Path) -> bool:
         first = "".join(path.relative_to(top).parts[:1])
         if first.startswith(".") and real(path).is_relative_to(top / first):
             return False  # The path stays within one dot folder, which is hidden or read-only.
-    return any(real(folder).is_relative_to(top) for folder in path.parents)
+    has_links = real(path.parent) != path.parent
+    folders = map(real, path.parents) if has_links else path.parents[:1]
+    return any(folder.is_relative_to(top) for folder in folders)
 
 
 @lru_cache(maxsize=8)

@@ -6,7 +6,7 @@ The functions here do blocking I/O.
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -21,7 +21,7 @@ from perdure.core.masking import Masker
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.files import text, workspace_paths
 from perdure.tools.sensitive import names, values
-from perdure.tools.sensitive.names import SensitiveKind
+from perdure.tools.sensitive.names import SensitiveKind, kind_of, may_be_sensitive
 from perdure.tools.workspace import git
 from perdure.tools.workspace.globs import Globs, fixed_part
 
@@ -142,7 +142,7 @@ def follow(tool_env: ToolEnvironment, paths: Iterable[Path]) -> None:
 
 
 def file_at(path: Path, top: str) -> SensitiveFile | None:
-    if (kind := names.kind_of(str(path), top)) and os.path.isfile(path):  # noqa: PTH113
+    if (kind := kind_of(str(path), top)) and os.path.isfile(path):  # noqa: PTH113
         return SensitiveFile(disk.real(path), path.name, kind, disk.peek(path, values.LARGEST))
     return None
 
@@ -163,7 +163,7 @@ def allowed_globs(tool_env: ToolEnvironment) -> list[str]:
     rules = (*authority.alone, *authority.after_verify)
     paths = [rule.when.get("path", "") for rule in rules if rule.tool in _FILE_TOOLS]
     exact = [p for p in paths if fixed_part(PurePosixPath(p).parts) == [*PurePosixPath(p).parts]]
-    return [*authority.sensitive_files, *(p for p in exact if names.kind_of(f"/{p}", ""))]
+    return [*authority.sensitive_files, *(p for p in exact if kind_of(f"/{p}", ""))]
 
 
 def user_home(tool_env: ToolEnvironment) -> Path:
@@ -195,24 +195,30 @@ def _walk(tool_env: ToolEnvironment, tops: list[Path], most: int) -> tuple[set[P
     for start in tops:
         folders = deque([str(start)])
         while folders:
-            for entry in _entries(folder := folders.popleft()):
-                if (most := most - 1) < 0:
-                    return found, False
-                if not entry.is_dir(follow_symlinks=False):
-                    if names.kind_of(entry.path, top):
-                        found.add(Path(entry.path))
-                elif not (
-                    entry.name in names.INSTALLED
-                    or entry.path in skipped
-                    or (folder == home and entry.name.startswith("."))
+            entries = _entries(folder := folders.popleft(), most + 1)
+            is_in_dot_folder = "/." in folder
+            for entry in entries[:most]:
+                if entry.is_dir(follow_symlinks=False):
+                    if not (
+                        entry.name in names.INSTALLED
+                        or entry.path in skipped
+                        or (folder == home and entry.name.startswith("."))
+                    ):
+                        folders.append(entry.path)
+                elif (is_in_dot_folder or may_be_sensitive(entry.name)) and kind_of(
+                    entry.path, top
                 ):
-                    folders.append(entry.path)
+                    found.add(Path(entry.path))
+            if (most := most - len(entries)) < 0:
+                return found, False
     return found, True
 
 
-def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+def _entries(folder: str, most: int) -> list[os.DirEntry[str]]:
+    found: list[os.DirEntry[str]] = []
     with suppress(OSError), os.scandir(folder) as entries:
-        yield from entries
+        found += islice(entries, most)
+    return found
 
 
 def _example_beside(file: SensitiveFile) -> str:

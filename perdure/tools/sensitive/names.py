@@ -73,6 +73,13 @@ _NAMES = re.compile(
     r"|\.bash_(profile|login|logout|aliases)|\.z(shenv|login|logout)|\.(gdb|lldb)init|\.gitconfig"
     r"|\.tmux\.conf|\.nvim\.lua|\.mcp\.json|(site|user)customize\.py)"
 )
+_STARTS = (".", "_netrc", "id_")
+_ENDS = (
+    *(".env", ".p12", ".pfx", ".ppk", ".kdbx", ".pem", ".key", ".p8", ".tfvars", ".tfstate"),
+    *(".backup", "kubeconfig", "credentials", "customize.py"),
+    *(".json", ".yml", ".yaml", ".toml", ".ini", ".txt"),
+)
+"""Each name that `_NAMES` matches has one of these starts or ends, which are quicker to test."""
 _PATHS = re.compile(
     r"/(?:(?P<KEY>\.(ssh|gnupg)(/|$)|\.aws/(credentials$|sso/|cli/)|\.kube/config$"
     r"|\.docker/config\.json$|\.config/(gh/hosts\.yml$|gcloud/))"
@@ -82,6 +89,11 @@ _PATHS = re.compile(
 )
 _RUN_FROM_HOME = ("bin", "library/launchagents")
 _ORDINARY_IN_HOME = INSTALLED | {".gitignore"}
+
+
+def may_be_sensitive(name: str) -> bool:
+    """False if a file of this name is sensitive only in certain dot folders."""
+    return (folded := name.casefold()).endswith(_ENDS) or folded.startswith(_STARTS)
 
 
 def kind_of(path: str, top: str) -> SensitiveKind | None:

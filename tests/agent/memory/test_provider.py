@@ -1,11 +1,13 @@
 """An external provider is bounded and kept apart, and a broken one ends no turn."""
 
 import asyncio
+import shutil
 
 import pytest
 
 from perdure.agent.memory import recall
 from perdure.store import events
+from tests.support import memory_provider
 from tests.support.conversations import converse
 from tests.support.model_server import KEY, call
 
@@ -21,8 +23,11 @@ async def test_a_provider_hears_recalls_and_lends_tools_for_one_principal_and_pr
     user, model, talker
 ):
     converse(model, {"Count.": [call("diary_length")]})
-    config = {"chat": {"tools": ["memory"]}, "memory": {"provider": f"{MODULE}:Diary"}}
-    me = talker(**config)
+    config = {"chat": {"tools": ["memory"]}, "memory": {"provider": "diary"}}
+    me, other = talker(**config), talker(**config)
+    for each in (me, other):
+        (plugins := each.client.settings.profile_folder / "plugins").mkdir()
+        shutil.copy(memory_provider.__file__, plugins / "diary.py")
     await me.say(f"The walrus has {KEY}")
     await me.say("Count.")
     assert user.told() == ["1"]
@@ -30,7 +35,7 @@ async def test_a_provider_hears_recalls_and_lends_tools_for_one_principal_and_pr
     await talker(profile=me.profile).say("Which walrus ?")
     assert '"recalled from memory">\nThe walrus has [secret:' in model.requests[-1].text
 
-    await talker(**config).say("Which walrus ?")
+    await other.say("Which walrus ?")
     user.name += "-other"
     await talker(profile=me.profile).say("Which walrus ?")
     assert not any("recalled" in request.text for request in model.requests[-2:])

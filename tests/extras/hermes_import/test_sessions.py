@@ -103,9 +103,9 @@ def test_a_new_store_at_the_same_path_gives_a_session_another_id(hermes, owner):
     hermes.session("one", asks("A heron."), says("Indeed."))
     ids = set()
     for _ in range(2):
-        shutil.rmtree(owner.home.path)
         owner.imports()
         ids |= {session["id"] for session in owner.json("sessions", "list")}
+        shutil.rmtree(owner.home.path)
     assert len(ids) == 2
 
 

@@ -75,7 +75,7 @@ async def test_a_cancelled_send_leaves_no_process_to_go_on(post, receiver):
     sending = asyncio.create_task(post(f"json://{receiver.host}"))
     await eventually(hold.reached.is_set)
     children = [c for c in psutil.Process().children() if c.status() != psutil.STATUS_ZOMBIE]
-    [sender] = [child for child in children if "notify.sender" in " ".join(child.cmdline())]
+    [sender] = [child for child in children if "apprise.sender" in " ".join(child.cmdline())]
     sending.cancel()
     await asyncio.wait([sending])
     assert not sender.is_running()
