@@ -6,7 +6,6 @@ import time
 from statistics import median
 
 from benchmarks.rig import contract, rig
-from perdure.workflows.base import HEARTBEAT_TIMEOUT
 from tests.support.model_server import Gate, attempts, say
 from tests.support.waiting import wait_for
 
@@ -34,10 +33,9 @@ def kill_and_time(home, model):
 def main():
     with rig() as (home, model):
         ready, resumed = zip(*(kill_and_time(home, model) for _ in range(ROUNDS)), strict=True)
-    bound = 2 * HEARTBEAT_TIMEOUT.total_seconds() + median(ready)
+    after = [went_on - began for began, went_on in zip(ready, resumed, strict=True)]
     print(f"worker ready after {median(ready):.1f} s")
-    print(f"run resumed after {median(resumed):.1f} s (slowest {max(resumed):.1f} s)")
-    print(f"slowest / (2 x heartbeat time-out + start-up): {max(resumed) / bound:.2f}")
+    print(f"run resumed {median(after):.2f} s after that (slowest {max(after):.2f} s)")
 
 
 if __name__ == "__main__":

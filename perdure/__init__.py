@@ -2,8 +2,8 @@
 
 import os
 import sys
-from importlib import import_module
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # Importing `typing` would take as long as the start of Python.
 
 __all__ = [
     "Approval",
@@ -73,6 +73,8 @@ else:
 
     def __getattr__(name):
         """Imports on first use, because every command passes through this file."""
+        from importlib import import_module
+
         for module, names in _NAMES_IN.items():
             if name in names.split():
                 return getattr(import_module(module), name)

@@ -41,7 +41,7 @@ from perdure.config import host_name
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
 from perdure.providers.connections import close_connections
-from perdure.service import hosts, janitor
+from perdure.service import hosts, janitor, lease_holders, memory_use
 from perdure.service.preconditions import Preconditions
 from perdure.service.supervisor import fingerprints
 from perdure.service.temporal.dispatch import Dispatch
@@ -85,6 +85,7 @@ def build(
     return Worker(
         Client(**temporal.config() | {"data_converter": converter}),
         task_queue=queue,
+        identity=lease_holders.new_holder(),  # By this, its successor knows that it has died.
         # By default the SDK hashes every imported module, which takes half a second.
         build_id=fingerprints.code(),
         max_concurrent_activities=slots,
@@ -115,6 +116,7 @@ async def serve(
 ) -> None:
     """Works until SIGTERM or SIGINT, and then lets running activities finish."""
     logs.set_up(settings)
+    memory_use.limit_arenas()
     # The SDK logs a traceback for each failed activity. The interceptor logs only those of bugs.
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -148,8 +150,10 @@ async def serve(
         ):
             log.info("The worker is ready, on task queue %s.", jobs.task_queue)
             sweeping = asyncio.create_task(janitor.keep_sweeping(dispatch, uptime, host))
+            releasing = asyncio.create_task(memory_use.keep_releasing(worker))
             await stopping.wait()
             sweeping.cancel()
+            releasing.cancel()
             log.info("The worker drains, for up to %d s.", drain)
             # Together, or one would take new work while the other drains.
             await asyncio.gather(jobs.shutdown(), chat.shutdown())

@@ -41,6 +41,8 @@ def _clean_environment(tmp_path_factory):
             if _OUTSIDE.fullmatch(name) and name not in _KEPT:
                 patch.delenv(name)
         patch.setenv("PERDURE_HOME", str(tmp_path_factory.mktemp("session-home")))
+        # Each home would spend seconds on its imports. `forking.py` does that once for them all.
+        patch.setenv("PERDURE_COMMAND_SERVER", "off")
         # Pinned here, because a test that changes HOME would look in an empty cache.
         patch.setenv("PERDURE_CACHE", str(conda.cache_folder(Settings())))
         yield

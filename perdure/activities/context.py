@@ -295,10 +295,14 @@ class WorkerContext:
             del self._run_contexts[next(iter(self._run_contexts))]
         return context
 
+    def known_runs(self) -> set[RunId]:
+        return {run_id for run_id, _ in self._run_contexts}
+
     def forget(self, run_id: RunId) -> None:
-        self._run_contexts = {
-            key: context for key, context in self._run_contexts.items() if key[0] != run_id
-        }
+        for key in [key for key in self._run_contexts if key[0] == run_id]:
+            context = self._run_contexts.pop(key)
+            if context.depth or not context.session_id:  # A session's next turn needs its history.
+                self.histories.forget(context.transcript_id)
 
     async def run_context_at(self, step: StepRef) -> RunContext:
         context = await self.run_context(step.run_id)

@@ -64,6 +64,9 @@ class HistoryCache:
         known = self._known.get(transcript_id)
         return known is not None and known.before_step == step - 1
 
+    def forget(self, transcript_id: TranscriptId) -> None:
+        self._known.pop(transcript_id, None)
+
     def reply_or_load(
         self, db: Session, transcript_id: TranscriptId, step: int
     ) -> TranscriptEntry | None:

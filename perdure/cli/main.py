@@ -3,15 +3,16 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
+from functools import cache
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
+from typer.core import TyperGroup
 
 from perdure.cli.caller import GlobalOptions
-from perdure.cli.commands import (
-    plugins,
-)
+from perdure.cli.commands import install, plugins
 from perdure.cli.render.output import err, plain
 from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError
@@ -89,13 +90,28 @@ def _add_built_in_commands() -> None:
 _add_built_in_commands()
 
 
+@cache
+def command() -> TyperGroup:
+    """The tree of commands. Typer would build it anew for each call."""
+    return cast(TyperGroup, typer.main.get_command(app))
+
+
 def main() -> None:
     utf8_mode.enter()
     # Garbage collection during imports and at exit would take a quarter of a command's time.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     try:
-        app(prog_name="perdure")
+        _explaining_errors(lambda: command()(prog_name="perdure"))
+    except SystemExit as ended:
+        if ended.code:
+            _explaining_errors(install.offer_missing)
+        raise
+
+
+def _explaining_errors(work: Callable[[], object]) -> None:
+    try:
+        work()
     except PerdureError as error:
         err.print(plain("error: ", "bold red") + plain(error.cause))
         if error.fix:

@@ -7,6 +7,7 @@ import typer
 from rich.columns import Columns
 from rich.text import Text
 
+from perdure.cli import terminal_input
 from perdure.cli.commands.models import show_trial
 from perdure.cli.render.output import out, plain
 from perdure.client.models import catalog
@@ -140,5 +141,5 @@ def _picked(answer: str, choices: list[str]) -> str:
 
 def _ask(question: str, default: str = "", *, unseen: bool = False) -> str:
     shown = plain(f"{question} [{default}]" if default else question).plain
-    answer = typer.prompt(shown, default="", show_default=False, hide_input=unseen)
-    return str(answer).strip() or default
+    answer = terminal_input.prompt(shown, default="", show_default=False, hide_input=unseen)
+    return answer.strip() or default

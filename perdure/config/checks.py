@@ -31,6 +31,7 @@ _PATH_KEY = re.compile(r"skills\.folders|mcp\.[^.]+\.cwd|backends\.[^.]+\.(key|c
 _BOOLEAN = ("true", "false", "yes", "no", "on", "off", "1", "0")
 _CHOICES = {
     "PERDURE_AUTOSTART": _BOOLEAN,
+    "PERDURE_COMMAND_SERVER": _BOOLEAN,
     "PERDURE_TRUST_TEMPORAL": _BOOLEAN,
     "PERDURE_LOG_FORMAT": ("text", "json"),
 }

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from perdure.config.sections.models import ProviderConfig, Quirk
 from perdure.config.settings import Settings
+from perdure.core import extras
 from perdure.providers.image_limits import RequestLimits
 
 FREE_OF_CHARGE = "free"
@@ -111,10 +112,7 @@ class Cloud:
                 return f"{name} is not the name of a {role}. Copy it again."
         if endpoint.key or _is_installed(self.library):
             return None
-        return (
-            f"Signing in needs {self.library}. "
-            f"Run `pip install '.[{self.name}]'` in Perdure's checkout."
-        )
+        return f"Signing in needs {self.library}. {extras.how_to_install(self.name)}"
 
 
 @dataclass(frozen=True)

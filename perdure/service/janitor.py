@@ -22,7 +22,7 @@ from perdure.core.states import RunCause, RunStatus
 from perdure.effects import lifecycle
 from perdure.maintenance import retention
 from perdure.schedules import slots
-from perdure.service import outage_notices
+from perdure.service import dead_workers, outage_notices
 from perdure.service.heartbeat_url import HeartbeatSender
 from perdure.service.supervisor import gateway_settings
 from perdure.service.supervisor.state import ServiceFolder
@@ -53,12 +53,18 @@ _TERMINATED = WorkflowExecutionStatus.TERMINATED
 
 async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -> None:
     await asyncio.gather(
+        _after_dead_workers(dispatch),
         _sweeps(dispatch, host),
         _comparisons(dispatch, uptime),
         retention.keep_pruning(dispatch.settings, dispatch.store),
         history_expiry.keep_expiring(dispatch),
         HeartbeatSender(dispatch.settings, dispatch.store, uptime, host).keep_sending(),
     )
+
+
+async def _after_dead_workers(dispatch: Dispatch) -> None:
+    with _logging_errors():
+        await dead_workers.retry_their_activities(dispatch)
 
 
 async def _sweeps(dispatch: Dispatch, host: str) -> None:

@@ -35,7 +35,11 @@ _FIXES = {
 
 def starts_by_itself(settings: Settings) -> bool:
     """Whether commands start the service. False where an operator runs the workers."""
-    return (settings.get("PERDURE_AUTOSTART") or "").lower() not in ("false", "no", "off", "0")
+    return _is_on(settings, "PERDURE_AUTOSTART")
+
+
+def _is_on(settings: Settings, name: str) -> bool:
+    return (settings.get(name) or "").lower() not in ("false", "no", "off", "0")
 
 
 async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> None:
@@ -165,6 +169,7 @@ async def _launch(
         "temporal": str(temporal or ""),
         "code": code,
         "backends": fingerprints.backends(settings),
+        "serves_commands": sys.platform == "linux" and _is_on(settings, "PERDURE_COMMAND_SERVER"),
     }
     from perdure.config.settings import CERTIFICATE_VARIABLES
 

@@ -3,11 +3,32 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlmodel import Session, col, func, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, and_, col, func, or_, select
 
 from perdure.core.ids import PrincipalId, RunId, SessionId, TranscriptId
 from perdure.store.database import take_turns
 from perdure.store.tables import EffectRow, OriginRow, RunRow, TranscriptRow, UntrustedFileRow
+
+# These run at every step, and are built once.
+_PARENT = select(TranscriptRow.parent_id).where(TranscriptRow.id == bindparam("of"))
+_UNTRUSTED = (
+    select(OriginRow)
+    .where(col(OriginRow.untrusted).is_not(None))
+    .order_by(col(OriginRow.created_at))
+    .limit(1)
+)
+
+
+def seen_by(agent: Any, step: Any, parents: Any) -> Any:
+    """Matches what an agent had read by a step, and all that its parents have."""
+    own = and_(OriginRow.transcript_id == agent, OriginRow.seen_from <= step)
+    return or_(own, col(OriginRow.transcript_id).in_(parents))
+
+
+_UNTRUSTED_SEEN = _UNTRUSTED.where(
+    seen_by(bindparam("agent"), bindparam("step"), bindparam("parents", expanding=True))
+)
 
 
 def add(db: Session, *rows: OriginRow) -> None:
@@ -36,14 +57,20 @@ def copy(db: Session, old: TranscriptId, new: TranscriptId, up_to_step: int) -> 
 def lineage(db: Session, transcript_id: TranscriptId) -> list[TranscriptId]:
     """The transcript ids of an agent, its parent, and so on up to the run's own agent."""
     line = [transcript_id]
-    while parent := db.scalar(select(TranscriptRow.parent_id).where(TranscriptRow.id == line[-1])):
+    while parent := db.exec(_PARENT, params={"of": line[-1]}).first():
         line.append(TranscriptId(parent))
     return line
 
 
 def first_untrusted(db: Session, where: Any) -> OriginRow | None:
-    query = select(OriginRow).where(where, col(OriginRow.untrusted).is_not(None))
-    return db.exec(query.order_by(col(OriginRow.created_at)).limit(1)).first()
+    return db.exec(_UNTRUSTED.where(where)).first()
+
+
+def first_untrusted_seen(
+    db: Session, agent: TranscriptId, step: int, parents: Sequence[TranscriptId]
+) -> OriginRow | None:
+    values = {"agent": agent, "step": step, "parents": parents}
+    return db.exec(_UNTRUSTED_SEEN, params=values).first()
 
 
 def changes_made(db: Session, run_id: RunId, session_id: SessionId | None) -> Sequence[Any]:

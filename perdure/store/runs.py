@@ -154,6 +154,16 @@ def still_open(db: Session) -> Sequence[RunRow]:
     return db.exec(select(RunRow).where(col(RunRow.status).in_(OPEN))).all()
 
 
+def running(db: Session) -> Sequence[RunRow]:
+    """As `still_open`, without those that wait for a person."""
+    return db.exec(select(RunRow).where(RunRow.status == RunStatus.RUNNING)).all()
+
+
+def closed_among(db: Session, ids: set[RunId]) -> set[RunId]:
+    query = select(RunRow.id).where(col(RunRow.id).in_(ids), col(RunRow.status).in_(OPEN))
+    return ids - set(db.exec(query))
+
+
 def snapshots(db: Session, run_id: RunId) -> Sequence[SourceSnapshotRow]:
     query = select(SourceSnapshotRow).where(SourceSnapshotRow.run_id == run_id)
     return db.exec(query.order_by(col(SourceSnapshotRow.position))).all()

@@ -61,7 +61,7 @@ def test_a_service_of_apprise_is_answered_with_a_url_that_it_takes():
 def test_without_apprise_only_its_urls_are_refused_and_the_fix_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     for target in ("ntfy://topic", "{secret.NOTIFY}"):
-        assert "pip install '.[notify]'" in refusal(target)
+        assert "perdure install notify" in refusal(target)
     assert "`telegram`" in refusal("telegarm:1")
     check_target("webhook:{secret.HOOK}")
 

@@ -192,6 +192,6 @@ def test_a_wrong_url_is_explained_without_its_password(url, cause, monkeypatch):
 def test_a_missing_driver_says_how_to_install_it(monkeypatch):
     monkeypatch.setenv("PERDURE_DATABASE_URL", "postgresql://me:hunter2@127.0.0.1/perdure")
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(PerdureError, match=r"not installed.*pip install '\.\[postgres\]'") as error:
+    with pytest.raises(PerdureError, match=r"not installed.*perdure install postgres") as error:
         Store.open(Settings())
     assert "hunter2" not in str(error.value)

@@ -13,60 +13,28 @@ import select
 import socket
 import sys
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import patch
 
 _IMPORTED = (
-    *("perdure.client.facade", "perdure.client.home.doctor", "perdure.client.validation.explain"),
     *("perdure.worker", "perdure.gateway.serving", "perdure.gateway.http.app", "uvicorn"),
-    *("perdure.providers.openai_client", "openai.resources.chat", "genai_prices.data"),
-    *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite", "jsonschema"),
-    *("typer", "rich.console", "rich.live", "rich.markdown", "rich.progress", "rich.table"),
+    *("perdure.providers.openai_client", "openai.resources.chat", "alembic.command"),
     *("httpcore2", "h2.connection", "socksio", "truststore", "anyio._backends._asyncio"),
 )
 
 
-_CONSOLES = []
-"""Calls that set up each Rich console again, since it reads the environment and the streams."""
-
-
 def _preload():
+    from perdure.cli.command_server import preload
+
     gc.disable()
-    from rich.console import Console
-    from sqlalchemy.orm import configure_mappers
-
-    set_up = Console.__init__
-
-    def remember(*args, **options):
-        _CONSOLES.append(partial(set_up, *args, **options))
-        set_up(*args, **options)
-
-    with patch.object(Console, "__init__", remember):
-        for module in ("perdure.cli.main", *_IMPORTED):
-            import_module(module)
-    configure_mappers()
-    _build_models()
-    command_cache, store_template = _sibling("command_cache"), _sibling("store_template")
-    command_cache.built_once().start()
-    command_cache.command()
+    for module in _IMPORTED:
+        import_module(module)
+    import_module("openai.types.chat").ChatCompletionChunk.model_rebuild()
+    store_template = _sibling("store_template")
     store_template.copied().start()
     store_template.template()
-    gc.freeze()
-    gc.enable()
-
-
-def _build_models():
-    """Pydantic would otherwise build each of these in every fork that uses it."""
-    from pydantic import BaseModel
-
-    models = [BaseModel]
-    for model in models:
-        models += model.__subclasses__()
-        if model.__module__.startswith(("perdure.", "openai.types.chat.chat_completion_chunk")):
-            model.model_rebuild(raise_errors=False)
+    preload.load()
 
 
 def _sibling(name):
@@ -118,8 +86,7 @@ def _run(request):
             os._exit(1)
         with Path(os.devnull).open() as nothing:
             os.dup2(nothing.fileno(), 0)
-    for set_up in _CONSOLES:
-        set_up()
+    import_module("perdure.cli.render.output").open_consoles()
     if "-u" in request["flags"]:
         sys.stdout.reconfigure(line_buffering=True)
     if "-P" not in request["flags"]:

@@ -17,7 +17,6 @@ import pytest
 
 from perdure.cli.main import main
 from perdure.core.ids import random_id
-from tests.support import command_cache
 from tests.support.home import Home
 from tests.support.model_server import ModelServer
 from tests.support.receiver import Receiver
@@ -60,7 +59,6 @@ class User:
             mock.patch.dict(os.environ, self.env, clear=True),
             mock.patch.object(sys, "argv", ["perdure", "--as", name or self.name, *map(str, args)]),
             mock.patch.object(sys, "stdin", io.StringIO()),
-            command_cache.built_once(),
             chdir(self.work),
             redirect_stdout(out),
             redirect_stderr(err),

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from perdure import plugins
 from perdure.channels.chat.base import ChatAdapter
 from perdure.config.settings import Settings
+from perdure.core import extras
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
 from perdure.core.fields import Section
 from perdure.registry.built_in import built_in
@@ -92,7 +93,7 @@ class ChatService:
         if self.library and find_spec(self.library) is None:
             raise UsageError(
                 f"The channel `{self.name}` needs the `{self.name}` extra.",
-                f"Run `pip install '.[{self.name}]'` in Perdure's checkout.",
+                extras.how_to_install(self.name),
             )
 
     def open(self, settings: Settings) -> ChatAdapter:

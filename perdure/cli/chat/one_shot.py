@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from perdure.cli import process
 from perdure.cli.chat import event_printer
 from perdure.cli.chat.event_printer import GAP, EventPrinter
 from perdure.cli.chat.markdown import SafeMarkdown
@@ -149,6 +150,6 @@ def _keyboard() -> int | None:
     with suppress(OSError):
         if err.is_terminal and sys.stdin and sys.stdin.isatty():
             return sys.stdin.fileno()
-        if err.is_terminal and os.tcgetpgrp(terminal := sys.stderr.fileno()) == os.getpgrp():
-            return os.open(os.ttyname(terminal), os.O_RDONLY)
+        if err.is_terminal and process.job.is_in_foreground(terminal := sys.stderr.fileno()):
+            return os.open(os.ttyname(terminal), os.O_RDONLY | os.O_NOCTTY)
     return None

@@ -5,7 +5,7 @@ from perdure.registry.plugin import BuiltInPlugin
 ORDER = 20
 
 _PANELS = {
-    "Start": {"init": "contracts:init", "doctor": "doctor:doctor"},
+    "Start": {"init": "contracts:init", "doctor": "doctor:doctor", "install": "install:install"},
     "Contracts": {name: f"contracts:{name}" for name in ("validate", "explain", "schema")},
     "Runs": {"run": "runs:run", "runs": "runs:app", "batch": "batch:app"},
     "Schedules": {"apply": "apply:apply", "schedules": "schedules:app"},

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import with_client
 from perdure.cli.render.output import JsonFlag, out, plain, print_json, warn
 from perdure.core.errors import PerdureError
@@ -73,7 +74,7 @@ def _offer_start_at_login() -> None:
     ):
         return
     try:
-        is_wanted = typer.confirm("Start the service at each login?", default=True)
+        is_wanted = terminal_input.confirm("Start the service at each login?", default=True)
     except typer.Abort:  # The contracts are applied, so this is no failure.
         out.print()
         return

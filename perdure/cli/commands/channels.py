@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import settings_of
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
 
@@ -109,7 +110,7 @@ def remove(context: typer.Context, name: Name, as_json: JsonFlag = False) -> Non
 
 def _ask(draft: "ChannelSetup") -> None:
     for key in draft.missing_keys():
-        draft.set(key, typer.prompt(key, err=True))
+        draft.set(key, terminal_input.prompt(key, err=True))
     draft.config()  # Refuses a wrong setting before anyone fetches a token.
     for name in draft.service.secrets:
         if draft.settings.environ.get(name):
@@ -118,5 +119,7 @@ def _ask(draft: "ChannelSetup") -> None:
         is_saved = bool(draft.settings.get(name))
         question = f"{name} (not shown{'; Enter keeps the saved one' if is_saved else ''})"
         default = "" if is_saved else None
-        if value := typer.prompt(question, default, hide_input=True, show_default=False, err=True):
+        if value := terminal_input.prompt(
+            question, default, hide_input=True, show_default=False, err=True
+        ):
             draft.set_secret(name, value)

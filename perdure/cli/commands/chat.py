@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import process
 from perdure.cli.caller import settings_of, with_client
 from perdure.cli.render.output import JsonFlag
 from perdure.core.errors import UsageError
@@ -55,7 +56,8 @@ def chat(
         talking = Chat(await _active(client, resume, session, model, workspace))
         await talking.run(stdin.typed_ahead)
 
-    asyncio.run(main())
+    with process.job.reading_terminal():
+        asyncio.run(main())
 
 
 def ask(

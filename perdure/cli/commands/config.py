@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import settings_of
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
 from perdure.core.errors import PerdureError, UsageError
@@ -81,7 +82,7 @@ def _ask(key: str) -> str:
     from perdure.core.text import LARGEST_FILE, decode
 
     if sys.stdin.isatty():
-        return str(typer.prompt(f"Value of {key}", hide_input=True, err=True)).strip()
+        return terminal_input.prompt(f"Value of {key}", hide_input=True, err=True).strip()
     try:
         return decode(sys.stdin.buffer.read(LARGEST_FILE + 1)).strip()
     except UnicodeError:

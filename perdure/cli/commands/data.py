@@ -1,15 +1,14 @@
 """`backup`, `restore`, `prune` and `principals export/erase`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import duration, with_client
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json
-from perdure.core.errors import UsageError
 from perdure.core.ids import short
 
 if TYPE_CHECKING:
@@ -120,9 +119,7 @@ def erase(
     """Stop a principal's work, and delete all that is theirs for good."""
     if not yes:
         err.print(plain(_summary(with_client(context, lambda c: c.principals.belongings(name)))))
-        if not sys.stdin.isatty():
-            raise UsageError("There is no terminal to ask on.", "Add --yes to go ahead.")
-        typer.confirm("Erase it for good?", abort=True, err=True)
+        terminal_input.require_yes("Erase it for good?")
     if err.is_terminal:
         err.print("Erasing. Temporal can take a minute to let go of a recent run.", style="dim")
     done = with_client(context, lambda client: client.principals.erase(name))

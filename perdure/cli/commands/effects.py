@@ -1,12 +1,12 @@
 """`effects list/resolve` and `compensate`."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import with_client
 from perdure.cli.commands.runs import Limit, RunArgument
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
@@ -82,9 +82,7 @@ def compensate(
         return
     if (plan.attempts or plan.is_open) and not yes:
         _show_plan(err, plan)
-        if not sys.stdin.isatty():
-            raise UsageError("There is no terminal to ask on.", "Add --yes to go ahead.")
-        typer.confirm("Go ahead?", abort=True, err=True)
+        terminal_input.require_yes("Go ahead?")
     report = with_client(context, lambda client: client.effects.compensate(plan.run))
     print_json(report) if as_json else show_report(report)
     if users := with_client(context, lambda client: client.effects.who_used(plan.run)):

@@ -1,14 +1,13 @@
 """`profiles list/create/show/delete`."""
 
 import os
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import with_client
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
-from perdure.core.errors import UsageError
 
 if TYPE_CHECKING:
     from perdure.client.home.profiles import ProfileView
@@ -107,9 +106,7 @@ def delete(
         err.print(
             plain(f"This deletes {found.folder}, with its keys and skills, and all its notes.")
         )
-        if not sys.stdin.isatty():
-            raise UsageError("There is no terminal to ask on.", "Add --yes to go ahead.")
-        typer.confirm("Go ahead?", abort=True, err=True)
+        terminal_input.require_yes("Go ahead?")
     gone = with_client(context, lambda client: client.profiles.delete(name))
     print_json(gone) if as_json else out.print(f"Deleted the profile {name}.")
 

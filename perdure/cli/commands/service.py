@@ -21,6 +21,7 @@ class LogSource(StrEnum):
     SERVER = "server"
     WORKER = "worker"
     GATEWAY = "gateway"
+    COMMANDS = "commands"
 
 
 def up(

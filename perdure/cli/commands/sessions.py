@@ -1,17 +1,16 @@
 """`perdure sessions`."""
 
-import sys
 from enum import StrEnum
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import with_client
 from perdure.cli.commands.runs import Limit
 from perdure.cli.export_file import OutOption, SubAgents, file_named, writing
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
-from perdure.core.errors import UsageError
 from perdure.core.ids import short
 from perdure.registry.built_in import built_in
 
@@ -119,9 +118,7 @@ def delete(
         if found.is_open:
             err.print("A turn is open, and will be stopped.")
         err.print("Its messages and its ledger will be gone. What its tools did is not undone.")
-        if not sys.stdin.isatty():
-            raise UsageError("There is no terminal to ask on.", "Add --yes to go ahead.")
-        typer.confirm("Delete it for good?", abort=True, err=True)
+        terminal_input.require_yes("Delete it for good?")
     if err.is_terminal:
         err.print("Deleting. Temporal can take a minute to let go of a recent turn.", style="dim")
     with_client(context, lambda client: client.sessions.delete(found.id))

@@ -19,8 +19,23 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value and
 
 _NARROWEST_REMARK = 40
 
-out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-err = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, stderr=True)
+out, err = Console(), Console()
+
+
+def open_consoles() -> None:
+    """Sets both up for the streams and the environment that this process has now."""
+    for console in (out, err):
+        Console.__init__(
+            console,
+            stderr=console is err,
+            highlight=False,
+            markup=False,
+            emoji=False,
+            soft_wrap=True,
+        )
+
+
+open_consoles()
 
 
 def plain(text: object, style: str = "") -> Text:

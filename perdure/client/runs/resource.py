@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -123,13 +124,15 @@ class Runs(Resource):
         run = await self.store.read(self.find_run, prefix)
         if run.status.is_open:
             await self.client.dispatch()
+        began = time.monotonic()
         while True:
             update = await self.store.read(read_update, self.principal, run.id, seen)
             yield update
             if not update.status.is_open:
                 return
             seen = max((event.id for event in update.events), default=seen)
-            await asyncio.sleep(_POLL_SECONDS)
+            # A short run is looked at more often, so that its end is not seen late.
+            await asyncio.sleep(_POLL_SECONDS / (1 if time.monotonic() > began + 1 else 2))
 
     async def no_worker_notice(self, run_id: RunId) -> str | None:
         """What to tell a person who waits for this run, if no worker is there to take it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlmodel import Session, and_, col, or_, select
+from sqlmodel import Session, col, select
 
 from perdure.contracts.templates import TemplateError, as_text, render, strings
 from perdure.core.ids import RunId, TranscriptId
@@ -28,7 +28,7 @@ class ReadHistory:
     @cached_property
     def first_untrusted(self) -> OriginRow | None:
         """The first untrusted text that the agent read."""
-        return origins.first_untrusted(self.db, self._visible)
+        return origins.first_untrusted_seen(self.db, self.agent, self.step, self._lineage[1:])
 
     @cached_property
     def messages(self) -> list[str]:
@@ -69,8 +69,7 @@ class ReadHistory:
 
     @cached_property
     def _visible(self) -> Any:
-        own = and_(OriginRow.transcript_id == self.agent, OriginRow.seen_from <= self.step)
-        return or_(own, col(OriginRow.transcript_id).in_(self._lineage[1:]))
+        return origins.seen_by(self.agent, self.step, self._lineage[1:])
 
     @cached_property
     def _system(self) -> str:

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 WORKER_GRACE = 20.0
 SERVER_GRACE = 5.0
 GATEWAY_GRACE = 8.0
+COMMANDS_GRACE = 1.0
 """Seconds between SIGTERM and SIGKILL."""
 
 LONGEST_SILENCE = 60.0

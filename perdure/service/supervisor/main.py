@@ -1,13 +1,14 @@
 """The detached process that keeps a home's server, background worker and gateway running.
 
 They run in sessions of their own and write their own logs. So they outlive a supervisor that is
-killed, and the next one takes them over from the state file.
+killed, and the next one takes them over from the state file. The command server alone ends with it.
 """
 
 import asyncio
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import time
@@ -16,10 +17,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from perdure.service.supervisor import logs, readiness, variable_socket
-from perdure.service.supervisor.child import GATEWAY_GRACE, SERVER_GRACE, WORKER_GRACE, ChildMonitor
+from perdure.service.supervisor.child import (
+    COMMANDS_GRACE,
+    GATEWAY_GRACE,
+    SERVER_GRACE,
+    WORKER_GRACE,
+    ChildMonitor,
+)
 from perdure.service.supervisor.locks import locked, try_lock
 from perdure.service.supervisor.processes import Process
-from perdure.service.supervisor.state import ServiceFolder
+from perdure.service.supervisor.state import ChildState, ServiceFolder
 from perdure.service.temporal import server
 
 log = logging.getLogger(__name__)
@@ -27,11 +34,19 @@ log = logging.getLogger(__name__)
 _TICK = 0.2
 _SECONDS_BETWEEN_PROBES = 10
 _LOCK_RELEASE = 3.0
+_OF_PYTHON = re.compile(r"HOME|(PYTHON|LD_|OPENSSL_).*")
+"""The command server gets no other variable, since each command brings its own."""
 
 
 class Supervisor:
     def __init__(
-        self, folder: ServiceFolder, temporal: Path | None, code: str, backends: dict[str, str]
+        self,
+        folder: ServiceFolder,
+        temporal: Path | None,
+        code: str,
+        backends: dict[str, str],
+        *,
+        serves_commands: bool,
     ) -> None:
         self._folder = folder
         self._temporal = temporal
@@ -64,6 +79,16 @@ class Supervisor:
             lambda process: readiness.renewed_at(folder.gateway_ready_file(process)),
             self._save,
         )
+        # It ends with this process, so no other needs to find it.
+        self._commands = ChildMonitor(
+            ChildState(),
+            folder.log("commands"),
+            COMMANDS_GRACE,
+            lambda _: folder.commands_socket.exists(),
+            lambda _: readiness.renewed_at(folder.commands_socket),
+            lambda: None,
+        )
+        self._serves_commands = serves_commands
         self._locked_out_since: float | None = None
         self._save()
 
@@ -82,7 +107,7 @@ class Supervisor:
                 log.error("%s", error)
             await asyncio.sleep(_TICK)
         probing.cancel()
-        await asyncio.gather(self._gateway.end(), self._worker.end())
+        await asyncio.gather(self._commands.end(), self._gateway.end(), self._worker.end())
         await self._server.end()
         log.info("Stopped the service.")
 
@@ -105,7 +130,12 @@ class Supervisor:
         build = self._state.gateway_build(self._folder.wanted_gateway())
         if self._gateway.needs_start(build) and build:
             _start_module(self._gateway, "perdure.gateway.serving", build)
-        for name in ("gateway", "worker", "server", "supervisor"):
+        # After the worker, for which the first command is waiting.
+        worker = self._state.worker.process
+        may_start = worker is not None and self._folder.is_present(worker)
+        if self._serves_commands and self._commands.needs_start("") and may_start:
+            self._start_command_server()
+        for name in ("commands", "gateway", "worker", "server", "supervisor"):
             logs.rotate(self._folder.log(name))
 
     def _start_server(self, temporal: Path) -> None:
@@ -130,6 +160,15 @@ class Supervisor:
                 )
             except OSError as error:
                 self._server.note_failed_start(str(error))
+
+    def _start_command_server(self) -> None:
+        module = ["-m", "perdure.cli.command_server.main", str(self._folder.home), str(os.getpid())]
+        environ = {name: value for name, value in os.environ.items() if _OF_PYTHON.fullmatch(name)}
+        try:
+            self._folder.commands_socket.unlink(missing_ok=True)
+            self._commands.start([sys.executable, "-P", "-Xutf8", *module], "", environ, Path("/"))
+        except OSError as error:
+            self._commands.note_failed_start(str(error))
 
     def _server_listens(self, process: Process) -> bool:
         return self._state.ports is not None and process.listens_on(self._state.ports.grpc)
@@ -173,7 +212,13 @@ async def _serve(arguments: str, announce: Callable[[], object]) -> None:
         locked(folder.lock("supervisor"), timeout=_LOCK_RELEASE) as lock,
         variable_socket.receiving(folder.supervisor_socket),
     ):
-        supervisor = Supervisor(folder, temporal, given["code"], given["backends"])
+        supervisor = Supervisor(
+            folder,
+            temporal,
+            given["code"],
+            given["backends"],
+            serves_commands=given["serves_commands"],
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.stop)
         log.info("Supervising %s as pid %d.", folder.home, os.getpid())

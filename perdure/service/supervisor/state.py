@@ -89,6 +89,7 @@ class ServiceFolder:
         self.database = self.path / "temporal.db"
         self.unfinished_database = self.path / "temporal.db-unfinished"
         self.supervisor_socket = self.path / "supervisor.sock"
+        self.commands_socket = self.path / "commands.sock"
         self._wanted_gateway = self.path / "gateway-orders"
         self._state = self.path / "state.json"
         self._prepared = self.path / "prepared.json"
