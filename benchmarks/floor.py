@@ -11,6 +11,7 @@ from temporalio.common import SearchAttributeKey
 from temporalio.worker import Worker
 
 QUEUE = "floor"
+SLOT = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 
 @activity.defn
@@ -41,15 +42,56 @@ class Scheduled:
     @workflow.run
     async def run(self) -> None:
         """Prints how long after its slot its first activity ran."""
-        key = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
-        slot = workflow.info().typed_search_attributes[key].timestamp()
+        slot = workflow.info().typed_search_attributes[SLOT].timestamp()
+        await workflow.execute_activity(note, slot, start_to_close_timeout=timedelta(minutes=1))
+
+
+async def empty_activities(count):
+    for _ in range(count):
+        await workflow.execute_activity(tick, start_to_close_timeout=timedelta(minutes=1))
+
+
+@activity.defn
+async def start_run(slot: float) -> None:
+    name = f"{activity.info().workflow_id}/run"
+    await activity.client().start_workflow(EmptyRun.run, slot, id=name, task_queue=QUEUE)
+
+
+@workflow.defn
+class EmptySlot:
+    """With the next two, it has the workflows and activities of a scheduled run, all empty."""
+
+    @workflow.run
+    async def run(self) -> None:
+        slot = workflow.info().typed_search_attributes[SLOT].timestamp()
+        await workflow.execute_activity(
+            start_run, slot, start_to_close_timeout=timedelta(minutes=1)
+        )
+
+
+@workflow.defn
+class EmptyRun:
+    @workflow.run
+    async def run(self, slot: float) -> None:
+        await empty_activities(2)
+        await workflow.execute_child_workflow(EmptyTurn.run, slot)
+        await empty_activities(4)
+
+
+@workflow.defn
+class EmptyTurn:
+    @workflow.run
+    async def run(self, slot: float) -> None:
         await workflow.execute_activity(note, slot, start_to_close_timeout=timedelta(minutes=1))
 
 
 async def main(address):
     temporal = await Client.connect(address)
     await Worker(
-        temporal, task_queue=QUEUE, workflows=[Floor, Scheduled], activities=[tick, note]
+        temporal,
+        task_queue=QUEUE,
+        workflows=[Floor, Scheduled, EmptySlot, EmptyRun, EmptyTurn],
+        activities=[tick, note, start_run],
     ).run()
 
 

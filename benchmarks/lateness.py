@@ -16,7 +16,7 @@ from benchmarks.rig import contract, rig, wait_until
 SINGLE_TICKS = 4
 
 
-async def bare(address, worker, count, ticks):
+async def bare(address, worker, count, ticks, first_workflow):
     temporal, handles = await client.Client.connect(address), []
     first = int(time.time()) + 3 + count // 10
     every = timedelta(seconds=5 if ticks > 1 else 3600)
@@ -26,9 +26,9 @@ async def bare(address, worker, count, ticks):
         start_at=datetime.fromtimestamp(first, UTC),
     )
     for number in range(count):
-        name = f"bare-{count}-{number}"
+        name = f"{first_workflow.__name__}-{count}-{number}"
         action = client.ScheduleActionStartWorkflow(
-            floor.Scheduled.run, id=name, task_queue=floor.QUEUE
+            first_workflow.run, id=name, task_queue=floor.QUEUE
         )
         handles.append(await temporal.create_schedule(name, client.Schedule(action, spec)))
     late = [float(await asyncio.to_thread(worker.stdout.readline)) for _ in range(count * ticks)]
@@ -61,6 +61,7 @@ def perdure(home, model, count, ticks):
 def main():
     with rig() as (home, model):
         model.script("Done.")
+        wait_until((home.path / "service/commands.sock").exists)
         home.cli("run", contract(home))  # so that the worker has imported the provider's SDK
         address = home.json("status")["temporal"]["address"]
         command = [sys.executable, "-m", "benchmarks.floor", address]
@@ -69,7 +70,8 @@ def main():
             print(f"{'schedules':10}{'':10}{'median s':>10}{'latest s':>10}")
             for count, ticks in ((1, SINGLE_TICKS), (50, 1)):
                 found = {
-                    "bare": asyncio.run(bare(address, worker, count, ticks)),
+                    "bare": asyncio.run(bare(address, worker, count, ticks, floor.Scheduled)),
+                    "empty run": asyncio.run(bare(address, worker, count, ticks, floor.EmptySlot)),
                     "perdure": perdure(home, model, count, ticks),
                 }
                 for name, late in found.items():

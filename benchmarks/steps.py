@@ -17,15 +17,15 @@ from perdure.client.validation import preflight
 from perdure.core.ids import random_id
 from tests.support.model_server import call
 
-ROUNDS = 21
-SHORT = 20
-LONG_ROUNDS = 3
+ROUNDS = 9
+SHORT = 12
 LONG = 215
 CALLS = {
     "read_file": lambda step: call("read_file", path="lines.txt", offset=step + 1, limit=1),
     "nothing": lambda step: call("nothing", step=step),
     "write_file": lambda step: call("write_file", path=f"{random_id()}.txt", content="text"),
     "terminal": lambda step: call("terminal", command=f"echo {step}"),
+    "no sandbox": lambda step: call("terminal", command=f"echo {step}"),
 }
 NOTHING = """\
 import perdure
@@ -61,7 +61,8 @@ def perdure_steps(home, model, tool, steps):
     (home.work / "lines.txt").write_text("".join(f"line {n}\n" for n in range(steps + 2)))
     (home.work / "nothing.py").write_text(NOTHING)
     python = ["nothing.py"] if tool == "nothing" else []
-    file = contract(home, tools=tool, python=python, authority={"alone": tool})
+    name, sandbox = ("terminal", "none") if tool == "no sandbox" else (tool, "auto")
+    file = contract(home, tools=name, python=python, sandbox=sandbox, authority={"alone": name})
 
     async def run():
         client = perdure.client.Client(home.settings)
@@ -73,8 +74,9 @@ def perdure_steps(home, model, tool, steps):
     return gaps(arrivals)[1:], ended
 
 
-def around(rounds, step):
-    return median(gap for found in rounds for gap in found[step - 9 : step + 10])
+def growth(gaps):
+    """Step 200 over step 10."""
+    return median(gaps[191:210]) / median(gaps[1:20])
 
 
 def main(tools):
@@ -88,21 +90,20 @@ def main(tools):
                 return asyncio.run(floor_steps(address, steps))
             return perdure_steps(home, model, name, steps)[0]
 
-        measured = {name: [] for name in ("floor", *tools)}
+        rounds = {name: [] for name in tools}
         try:
             for _ in range(ROUNDS):
-                for name, rounds in measured.items():
-                    rounds.append(measure(name, SHORT))
-            long = {name: [measure(name, LONG) for _ in range(LONG_ROUNDS)] for name in measured}
+                for name, found in rounds.items():
+                    found.append([median(measure(each, SHORT)) for each in ("floor", name)])
+            grown = {name: growth(measure(name, LONG)) for name in ("floor", "write_file")}
         finally:
             bare.kill()
-    print(f"{'':12}{'ms a step':>10}{'x floor':>10}{'quartiles':>14}{'step 200 / step 10':>22}")
-    for name, rounds in measured.items():
-        steps = list(map(median, rounds))
-        ratios = [step / median(bare) for step, bare in zip(steps, measured["floor"], strict=True)]
-        low, ratio, high = quantiles(ratios)
-        growth = around(long[name], 200) / around(long[name], 10)
-        print(f"{name:12}{median(steps):10.1f}{ratio:10.2f}{low:9.2f}-{high:.2f}{growth:22.2f}")
+    print(f"{'':12}{'floor ms':>10}{'ms a step':>10}{'x floor':>10}{'quartiles':>14}")
+    for name, found in rounds.items():
+        least, ours = map(median, zip(*found, strict=True))
+        low, ratio, high = quantiles(step / floor_step for floor_step, step in found)
+        print(f"{name:12}{least:10.1f}{ours:10.1f}{ratio:10.2f}{low:9.2f}-{high:.2f}")
+    print("step 200 / step 10:", {name: round(ratio, 2) for name, ratio in grown.items()})
 
 
 if __name__ == "__main__":

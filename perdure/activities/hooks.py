@@ -52,6 +52,10 @@ async def before_tool(context: RunContext, tool: Tool, call: Invocation) -> str 
     return await _run_hooks(context, hooks.at["before_tool"], call.key, facts)
 
 
+async def has_tool_hooks(context: RunContext) -> bool:
+    return not (await _hooks(context)).at.keys().isdisjoint(("before_tool", "after_tool"))
+
+
 async def after_tool(context: RunContext, call: ToolCall, result: Message) -> None:
     if hooks := await _observers(context, "after_tool"):
         failed = any(isinstance(part, ToolResult) and part.is_error for part in result.parts)

@@ -3,8 +3,9 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 from temporalio.service import RPCError
@@ -23,9 +24,8 @@ from perdure.api.results import (
 )
 from perdure.client import Client
 from perdure.client.runs.idempotency import start_once
+from perdure.client.runs.trials import in_workspace
 from perdure.client.runs.views import RunView
-from perdure.client.trajectories import rollouts
-from perdure.client.trajectories.trials import in_workspace
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.config.settings import Settings
@@ -33,6 +33,7 @@ from perdure.contracts.params import check_values
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.states import RunStatus
+from perdure.registry.built_in import built_in
 
 PathLike = str | os.PathLike[str]
 
@@ -116,16 +117,17 @@ class AsyncPerdure:
         checked = await self._check(path, model, to_run=True)
         values = check_values(checked.contract.inputs, inputs or {}, "input")
         folder = checked.file.workspace if workspace is None else _folder(workspace)
-        home = self._client.settings.home
-        async with (
-            rollouts.scratch_copy(folder, home)
-            if scratch
-            else nullcontext(folder) as workspace_folder
-        ):
-            with self._connection() as client:
-                checked = in_workspace(checked, workspace_folder)
-                result = await rollouts.play(client, checked, values, dry_run=dry_run)
-                return conversion.rollout(result, await self.get(result.run))
+        play = resolve_name(built_in("API method")["rollout"])
+        with self._connection() as client:
+            result: Rollout = await play(
+                client,
+                in_workspace(checked, folder),
+                values,
+                self.get,
+                scratch=scratch,
+                dry_run=dry_run,
+            )
+            return result
 
     async def get(self, run: Run | str) -> Run:
         """The run's current state. Raises NotFound."""

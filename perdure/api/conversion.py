@@ -6,12 +6,10 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from perdure.api import results
-from perdure.api.results import Approval, Effect, Event, LoadedContract, Rollout, Run
+from perdure.api.results import Approval, Effect, Event, LoadedContract, Run
 from perdure.client.runs import views
 from perdure.client.runs.drafts import Draft
 from perdure.client.runs.events import DraftEvent, Pending, ReplyEvent, RunUpdate
-from perdure.client.trajectories import formats
-from perdure.client.trajectories.rollouts import RolloutResult
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.params import params_schema
 from perdure.core.labels import call_label
@@ -61,17 +59,6 @@ def run(
 ) -> Run:
     undelivered = dict.fromkeys(each.to for each in view.delivery if each.state != "delivered")
     return public(Run, view, approvals=approvals, doubts=doubts, undelivered=[*undelivered])
-
-
-def rollout(result: RolloutResult, ended: Run) -> Rollout:
-    return Rollout(
-        run=ended,
-        reward=result.reward.score,
-        verified=result.reward.verified,
-        messages=formats.openai_messages(result.whole) if result.whole else [],
-        tools=formats.openai_tools(result.whole) if result.whole else [],
-        examples=list(map(formats.openai, result.parts)),
-    )
 
 
 async def events(updates: AsyncIterator[RunUpdate]) -> AsyncIterator[Event]:

@@ -15,7 +15,13 @@ NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
 NAME_FIX = "Use a letter, and then up to 63 letters, digits, `_` and `-`."
 
 BuiltInKind = Literal[
-    "wire", "truncating server", "search engine", "URL channel", "subcommand", "export format"
+    "wire",
+    "truncating server",
+    "search engine",
+    "URL channel",
+    "subcommand",
+    "export format",
+    "API method",
 ]
 """Only built-in modules add these kinds of part, since their types are not public."""
 PartKind = (

@@ -53,6 +53,15 @@ async def run_activity(activity: Callable[[Any, A], Awaitable[R]], argument: A, 
     )
 
 
+async def run_local_activity(
+    activity: Callable[[Any, A], Awaitable[R]], argument: A, summary: str
+) -> R:
+    """Only for a short read. It has no heartbeat, and delays signals and timers."""
+    return await workflow.execute_local_activity_method(
+        activity, argument, summary=summary, start_to_close_timeout=_NO_LIMIT, retry_policy=_RETRIES
+    )
+
+
 async def gather_all(calls: list[Awaitable[R]]) -> list[R]:
     """Runs the calls at the same time. Waits for all of them before it raises the first error."""
     if len(calls) == 1:
@@ -88,12 +97,18 @@ class WakeableWorkflow:
         return await self.clock.limit(work, downtime)
 
     async def poll_activity(
-        self, activity: Callable[[Any, A], Awaitable[Progress]], argument: A, summary: str
+        self,
+        activity: Callable[[Any, A], Awaitable[Progress]],
+        argument: A,
+        summary: str,
+        *,
+        is_local: bool = False,
     ) -> Progress:
         """Calls the activity until it no longer asks for a pause."""
         for tries in count():
             wakes = self.wakes
-            progress = await run_activity(activity, argument, summary)
+            run = run_local_activity if is_local else run_activity
+            progress = await run(activity, argument, summary)
             if (pause := progress.pause) is None:
                 break
             seconds = pause.seconds

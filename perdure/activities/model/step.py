@@ -10,7 +10,7 @@ from sqlmodel import Session
 from temporalio import activity
 
 from perdure.activities.context import ActivityGroup, RunContext
-from perdure.activities.hooks import MODEL_HOOKS
+from perdure.activities.hooks import MODEL_HOOKS, has_tool_hooks
 from perdure.activities.model.attempt import ContextOverflow, ModelCall, ask_model
 from perdure.activities.payloads import CallRef, CompressionRequest, ModelStep, StepRef
 from perdure.agent import compression, prompt
@@ -34,6 +34,7 @@ from perdure.sessions import inbox
 from perdure.store import events, runs, transcript
 from perdure.store.tables import RunRow
 from perdure.store.transcript import TranscriptEntry
+from perdure.tools.backends import named
 from perdure.tools.base import EffectClass, Tool
 
 _MOST_CORRECTIONS = 3
@@ -270,8 +271,11 @@ async def _model_step(context: RunContext, step: StepRef, entry: TranscriptEntry
     calls = sorted(
         enumerate(map(unwrapped, entry.message.calls)), key=lambda c: c[1].name == FINISH
     )
-    batches = [
-        [CallRef(step, index, call_label(call.name, call.arguments)) for index, call in batch]
-        for _, batch in groupby(calls, batch_of)
-    ]
+    reads_are_quick = context.tool_env.sandbox in named.LOCAL and not await has_tool_hooks(context)
+
+    def ref_of(index: int, call: ToolCall) -> CallRef:
+        is_local = reads_are_quick and call.name == "read_file"
+        return CallRef(step, index, call_label(call.name, call.arguments), is_local)
+
+    batches = [[ref_of(*each) for each in batch] for _, batch in groupby(calls, batch_of)]
     return ModelStep(batches, is_final=not calls and entry.mark == StopReason.DONE)

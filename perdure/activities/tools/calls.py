@@ -104,6 +104,11 @@ class ToolActivities(ActivityGroup):
         await hooks.after_tool(context, call, entry.message)
         return _progress(call, entry)
 
+    @activity.defn(name="read_file")
+    async def call_read_file(self, ref: CallRef) -> Progress:
+        """`call_tool` as a local activity, of which the Web UI's timeline shows only the name."""
+        return await self.call_tool(ref)
+
     @activity.defn(name="gather")
     async def collect_subagents(self, results: SubagentResults) -> None:
         """Records the result of a `delegate_task` call, once its sub-agents have ended."""

@@ -34,7 +34,7 @@ def fork(
     """Try a run again from one of its steps, as a dry run unless told otherwise."""
     from perdure.cli import run_watcher
     from perdure.cli.render import run_log
-    from perdure.client.trajectories.trials import Trials
+    from perdure.client.runs.trials import Trials
 
     async def work(client: "Client") -> int:
         forked = await Trials(client).fork(

@@ -102,7 +102,7 @@ async def write_examples(
 
     OpenAI's upload takes no extra keys, so its rewards get their own file.
     """
-    from perdure.client.trajectories import formats
+    from perdure.extras.trajectories import formats
     from perdure.extras.trajectories.sharegpt import sharegpt
 
     beside = path.with_suffix(".rewards.jsonl") if path and form is TrainingFormat.OPENAI else None

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from perdure.client.trajectories.examples import Example
-from perdure.client.trajectories.formats import as_json, openai_tools, weight
 from perdure.core.messages import JsonObject, ToolResult
+from perdure.extras.trajectories.examples import Example
+from perdure.extras.trajectories.formats import as_json, openai_tools, weight
 
 _HOW_TO_CALL = """\
 # Tools

@@ -40,6 +40,7 @@ PRECONDITIONS: dict[str, Precondition] = {
     "think": agent_loop.call_model,
     "compress": agent_loop.compress,
     "act": agent_loop.call_tool,
+    "read_file": agent_loop.call_tool,
     "gather": agent_loop.collect_subagents,
     "check": verification.check,
     "repair": verification.repair,

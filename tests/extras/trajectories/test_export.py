@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from perdure.client.trajectories.examples import NO_RESULT
 from perdure.extras.trajectories import export
+from perdure.extras.trajectories.examples import NO_RESULT
 from tests.support.conversations import converse, is_sub_agent
 from tests.support.model_server import call, calls, error, raw_call, say
 

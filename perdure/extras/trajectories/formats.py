@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from perdure.client.trajectories.examples import Example
 from perdure.core.masking import Masker
 from perdure.core.messages import JsonObject, Message, ToolCall, ToolResult
+from perdure.extras.trajectories.examples import Example
 
 
 def masked(example: Example, masker: Masker) -> Example:

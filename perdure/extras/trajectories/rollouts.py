@@ -3,23 +3,23 @@
 import asyncio
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sqlmodel import Session
 
+from perdure.api.results import Rollout, Run
 from perdure.client import Client
-from perdure.client.trajectories import examples, formats
-from perdure.client.trajectories.examples import Example, contract_of, masker_for
-from perdure.client.trajectories.rewards import Reward, reward_of
-from perdure.client.trajectories.trials import Trials
+from perdure.client.runs.trials import Trials, in_workspace
 from perdure.client.validation.preflight import CheckedContract
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
+from perdure.extras.trajectories import examples, formats
+from perdure.extras.trajectories.examples import contract_of, masker_for
+from perdure.extras.trajectories.rewards import reward_of
 from perdure.store import runs, transcript
 from perdure.store.tables import TranscriptRow
 
@@ -28,20 +28,29 @@ _NOBODY = "Nobody is here to answer."
 _SECONDS_TO_STOP = 30
 
 
-@dataclass(frozen=True)
-class RolloutResult:
-    run: RunId
-    reward: Reward
-    whole: Example | None
-    """None if the run ended before it had a brief."""
-    parts: list[Example]
-
-
-async def play(
-    client: Client, checked: CheckedContract, inputs: JsonObject, *, dry_run: bool
-) -> RolloutResult:
+async def rollout(
+    client: Client,
+    checked: CheckedContract,
+    inputs: JsonObject,
+    get_run: Callable[[str], Awaitable[Run]],
+    *,
+    scratch: bool,
+    dry_run: bool,
+) -> Rollout:
+    """The work behind `AsyncPerdure.rollout`."""
     if checked.contract.steps:
         raise UsageError("This contract has fixed steps, and no model to try.", "Use `start`.")
+    folder = checked.file.workspace
+    async with (
+        _scratch_copy(folder, client.settings.home) if scratch else nullcontext(folder) as workspace
+    ):
+        run_id = await _play(client, in_workspace(checked, workspace), inputs, dry_run=dry_run)
+        return await client.store.read(_result, client.settings, await get_run(run_id))
+
+
+async def _play(
+    client: Client, checked: CheckedContract, inputs: JsonObject, *, dry_run: bool
+) -> RunId:
     starting = asyncio.ensure_future(Trials(client).rollout(checked, inputs, dry_run=dry_run))
     try:
         run_id = await asyncio.shield(starting)
@@ -52,11 +61,11 @@ async def play(
                 await client.runs.cancel(await starting)
                 await _run_to_end(client, await starting)
         raise
-    return await client.store.read(_played, client.settings, run_id)
+    return run_id
 
 
 @asynccontextmanager
-async def scratch_copy(folder: Path, home: Path) -> AsyncIterator[Path]:
+async def _scratch_copy(folder: Path, home: Path) -> AsyncIterator[Path]:
     holder = tempfile.TemporaryDirectory(prefix="perdure-rollout-", ignore_cleanup_errors=True)
     try:
         copy = Path(holder.name).resolve() / (folder.name or "workspace")
@@ -94,12 +103,18 @@ async def _run_to_end(client: Client, run_id: RunId) -> None:
                 await client.approvals.answer(asked.id, approved=False, why=_NOBODY)
 
 
-def _played(db: Session, settings: Settings, run_id: RunId) -> RolloutResult:
-    run = runs.get(db, run_id)
+def _result(db: Session, settings: Settings, ended: Run) -> Rollout:
+    run = runs.get(db, RunId(ended.id))
     reward, masker = reward_of(db, run), masker_for(settings, run, contract_of(db, run))
-    if (row := db.get(TranscriptRow, transcript.transcript_of(run))) is None:
-        return RolloutResult(run_id, reward, None, [])
-    parts = [formats.masked(each, masker) for each in examples.examples(db, row)]
-    return RolloutResult(
-        run_id, reward, formats.masked(examples.uncompressed(db, row), masker), parts
+    # A run that ended before its first prompt has no transcript.
+    row = db.get(TranscriptRow, transcript.transcript_of(run))
+    whole = formats.masked(examples.uncompressed(db, row), masker) if row else None
+    parts = examples.examples(db, row) if row else ()
+    return Rollout(
+        run=ended,
+        reward=reward.score,
+        verified=reward.verified,
+        messages=formats.openai_messages(whole) if whole else [],
+        tools=formats.openai_tools(whole) if whole else [],
+        examples=[formats.openai(formats.masked(each, masker)) for each in parts],
     )
