@@ -62,7 +62,7 @@ def perdure_steps(home, model, tool, steps):
     (home.work / "nothing.py").write_text(NOTHING)
     python = ["nothing.py"] if tool == "nothing" else []
     name, sandbox = ("terminal", "none") if tool == "no sandbox" else (tool, "auto")
-    file = contract(home, tools=name, python=python, sandbox=sandbox, authority={"alone": name})
+    file = contract(home, tools=name, python=python, authority={"alone": name, "sandbox": sandbox})
 
     async def run():
         client = perdure.client.Client(home.settings)

@@ -89,6 +89,7 @@ def build(
         # By default the SDK hashes every imported module, which takes half a second.
         build_id=fingerprints.code(),
         max_concurrent_activities=slots,
+        max_concurrent_local_activities=slots,
         # Two for each running run. One that moved to another worker stays until it is evicted.
         max_cached_workflows=2 * max(slots, 100),
         activities=[
@@ -128,12 +129,11 @@ async def serve(
     temporal = await service.connect(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    # Before any work, or a dead worker's program could act after a check has found nothing.
-    await janitor.reap(settings)
+    dispatch = Dispatch(settings, store, temporal)
+    await janitor.after_dead_workers(dispatch)
     gc.freeze()  # Full collections would otherwise walk every imported module, in mid-step.
     gc.set_threshold(20_000)
 
-    dispatch = Dispatch(settings, store, temporal)
     worker = WorkerContext(settings, store, dispatch, [ScheduleTool(dispatch)])
     uptime = UptimeRecorder(dispatch, host)
     with export.running(settings, store):
@@ -150,10 +150,10 @@ async def serve(
         ):
             log.info("The worker is ready, on task queue %s.", jobs.task_queue)
             sweeping = asyncio.create_task(janitor.keep_sweeping(dispatch, uptime, host))
-            releasing = asyncio.create_task(memory_use.keep_releasing(worker))
+            trimming = asyncio.create_task(memory_use.keep_trimming(worker))
             await stopping.wait()
             sweeping.cancel()
-            releasing.cancel()
+            trimming.cancel()
             log.info("The worker drains, for up to %d s.", drain)
             # Together, or one would take new work while the other drains.
             await asyncio.gather(jobs.shutdown(), chat.shutdown())

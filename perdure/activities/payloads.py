@@ -60,8 +60,8 @@ class CallRef:
     step: StepRef
     index: int
     label: str
-    is_local: bool = False
-    """Whether it runs as a local activity, which saves a round trip to Temporal."""
+    is_local_activity: bool = False
+    """That saves a round trip to Temporal."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The `perdure` command. Command modules import heavy parts late, so that `--help` is quick."""
 
 import atexit
+import errno
 import gc
 import sys
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.registry.built_in import built_in
+
+_INTERRUPTED = 130
 
 
 class _WithBareFlags(plugins.WithPlugins):
@@ -104,7 +107,7 @@ def main() -> None:
     try:
         _explaining_errors(lambda: command()(prog_name="perdure"))
     except SystemExit as ended:
-        if ended.code:
+        if ended.code not in (0, None, _INTERRUPTED):
             _explaining_errors(install.offer_missing)
         raise
 
@@ -117,3 +120,9 @@ def _explaining_errors(work: Callable[[], object]) -> None:
         if error.fix:
             err.print(plain(error.fix))
         sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        err.print(plain("error: ", "bold red") + plain(f"{error.strerror}."))
+        err.print(plain(f"Free some room for {error.filename or 'the output'}, and try again."))
+        sys.exit(1)

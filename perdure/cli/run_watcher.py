@@ -111,6 +111,7 @@ class _Watcher:
             self._checked_at = time.monotonic()
             notice = await self.client.runs.no_worker_notice(self.run.id)
             if notice and not self._was_down:
+                self._live.stop()
                 err.print(plain(notice))
             self._was_down = bool(notice)
 

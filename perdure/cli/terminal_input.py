@@ -15,13 +15,13 @@ from perdure.core.errors import UsageError
 
 def prompt(question: str, default: str | None = None, **options: Any) -> str:
     """`options` are those of `typer.prompt`."""
-    with process.job.reading_terminal():
+    with process.started.reading_terminal():
         return str(typer.prompt(question, default, **options))
 
 
 def confirm(question: str, **options: Any) -> bool:
     """`options` are those of `typer.confirm`."""
-    with process.job.reading_terminal():
+    with process.started.reading_terminal():
         return typer.confirm(question, **options)
 
 
@@ -40,7 +40,7 @@ async def read_line(terminal: int, console: Console, prompt: Text) -> str:
     import asyncio
 
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    with process.job.reading_terminal():
+    with process.started.reading_terminal():
         termios.tcflush(terminal, termios.TCIFLUSH)
         console.print(prompt, end="")
         loop.add_reader(terminal, ready.set)

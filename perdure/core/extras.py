@@ -4,7 +4,7 @@ found_missing: set[str] = set()
 """The extras that this process has found missing. The command line offers to install them."""
 
 
-def how_to_install(extra: str) -> str:
-    """Notes that the extra is missing, and returns the fix."""
+def note_missing(extra: str) -> str:
+    """Returns the fix, for the error's message."""
     found_missing.add(extra)
     return f"Run `perdure install {extra}`."

@@ -112,7 +112,7 @@ class Cloud:
                 return f"{name} is not the name of a {role}. Copy it again."
         if endpoint.key or _is_installed(self.library):
             return None
-        return f"Signing in needs {self.library}. {extras.how_to_install(self.name)}"
+        return f"Signing in needs {self.library}. {extras.note_missing(self.name)}"
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,6 @@ _TERMINATED = WorkflowExecutionStatus.TERMINATED
 
 async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -> None:
     await asyncio.gather(
-        _after_dead_workers(dispatch),
         _sweeps(dispatch, host),
         _comparisons(dispatch, uptime),
         retention.keep_pruning(dispatch.settings, dispatch.store),
@@ -62,7 +61,10 @@ async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -
     )
 
 
-async def _after_dead_workers(dispatch: Dispatch) -> None:
+async def after_dead_workers(dispatch: Dispatch) -> None:
+    """A worker calls this before it takes any work."""
+    # First, or a dead worker's program could act after a check has found nothing.
+    await reap(dispatch.settings)
     with _logging_errors():
         await dead_workers.retry_their_activities(dispatch)
 

@@ -50,6 +50,10 @@ async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> N
     gateway_settings.renew(settings)
     if state.code == fingerprints.code() and _ready(settings, folder, state):
         return
+    if state.code != fingerprints.code() and not state.stopping and (old := state.worker.live()):
+        from perdure.service import upgrade
+
+        await upgrade.wait_for_effects(settings, old)
     temporal = None
     if cluster.is_external(settings):
         await cluster.has_search_attributes(settings, await cluster.connect(settings))

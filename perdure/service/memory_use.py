@@ -10,7 +10,7 @@ from perdure.activities.context import WorkerContext
 from perdure.core.errors import PerdureError
 from perdure.store import runs
 
-_SECONDS_BETWEEN_RELEASES = 20
+_SECONDS_BETWEEN_TRIMS = 20
 _M_ARENA_MAX = -8
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -21,9 +21,9 @@ def limit_arenas() -> None:
         _GLIBC.mallopt(_M_ARENA_MAX, 2)
 
 
-async def keep_releasing(worker: WorkerContext) -> None:
+async def keep_trimming(worker: WorkerContext) -> None:
     while True:
-        await asyncio.sleep(_SECONDS_BETWEEN_RELEASES)
+        await asyncio.sleep(_SECONDS_BETWEEN_TRIMS)
         with suppress(PerdureError):
             await forget_closed_runs(worker)
         gc.collect()  # It is quick, since what the imports made is frozen.

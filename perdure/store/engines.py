@@ -55,7 +55,7 @@ def postgres(url: str) -> sa.Engine:
     except ImportError:
         raise PerdureError(
             "PERDURE_DATABASE_URL is set, but the PostgreSQL driver is not installed.",
-            extras.how_to_install("postgres"),
+            extras.note_missing("postgres"),
         ) from None
 
     @sa.event.listens_for(engine, "connect")

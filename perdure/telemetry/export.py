@@ -41,7 +41,7 @@ def wanted(settings: Settings) -> dict[str, str]:
             raise UsageError("OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `grpc`.")
         packages[signal] = f"opentelemetry.exporter.otlp.proto.{protocol}"
         if find_spec(packages[signal]) is None:
-            fix = extras.how_to_install("otlp-grpc")
+            fix = extras.note_missing("otlp-grpc")
             raise UsageError("OTLP over gRPC needs the `otlp-grpc` extra.", fix)
     return packages
 

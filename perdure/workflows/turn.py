@@ -93,8 +93,12 @@ class TurnWorkflow(WakeableWorkflow):
 
     async def call_tool(self, call: CallRef) -> bool:
         """Runs one call, waiting for approval if it must. Returns whether it ends the turn."""
-        activity = ToolActivities.call_read_file if call.is_local else ToolActivities.call_tool
-        progress = await self.poll_activity(activity, call, call.label, is_local=call.is_local)
+        activity = (
+            ToolActivities.call_read_file if call.is_local_activity else ToolActivities.call_tool
+        )
+        progress = await self.poll_activity(
+            activity, call, call.label, is_local=call.is_local_activity
+        )
         if progress.subagents:
             await self.run_subagents(call, progress.subagents)
         return progress.ends_turn

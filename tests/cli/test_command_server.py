@@ -23,7 +23,10 @@ from tests.support.model_server import Gate, call, say
 from tests.support.user import REQUIRED
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.xdist_group("command server")
+pytestmark = [
+    pytest.mark.xdist_group("command server"),
+    pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the command server."),
+]
 
 # `validate` imports a contract's Python tools, so this runs inside the command.
 PROBE = """\
@@ -49,6 +52,8 @@ facts = {
 with open("facts.tmp", "w") as file:
     json.dump(facts, file)
 os.rename("facts.tmp", "facts.json")
+left_open = open("buffered.txt", "w")
+left_open.write("Kept.")
 time.sleep(float(os.environ.get("SLEEP", 0)))
 """
 
@@ -133,6 +138,7 @@ def test_it_has_the_callers_folder_variables_files_and_limits(served):
     assert (in_server.pop("is_served"), by_itself.pop("is_served")) == (True, False)
     assert in_server | {"pid": 0} == by_itself | {"pid": 0}
     assert (in_server["umask"], in_server["inherited"]) == (0o27, "given\n")
+    assert is_served(served) and (served.work / "buffered.txt").read_text() == "Kept."
     assert (there.returncode, there.stdout, there.stderr) == (0, here.stdout, here.stderr)
 
 
@@ -147,11 +153,14 @@ def test_it_has_the_callers_folder_variables_files_and_limits(served):
     ],
 )
 def test_output_and_exit_code_are_the_same(served, script):
-    there = shell(served, script)
+    there = shell(served, script, PYTHONPROFILEIMPORTTIME="1")
     here = shell(served, script, PYTHONPATH=str(served.work / "other"))
 
+    lines = there.stderr.splitlines(keepends=True)
+    said = b"".join(line for line in lines if not line.startswith(b"import time:"))
+    assert b"command_server.client" in there.stderr and b"typer.main" not in there.stderr
     assert (there.returncode, there.stdout) == (here.returncode, here.stdout)
-    assert there.stderr.splitlines()[-1:] == here.stderr.splitlines()[-1:]
+    assert said.splitlines()[:1] == here.stderr.splitlines()[:1] and b"Traceback" not in said
     assert there.stdout or there.returncode
 
 
@@ -250,13 +259,32 @@ def terminal(served, model):
 def test_a_background_job_takes_no_input_from_the_shell(served, terminal):
     served.cli("profiles", "create", "spare")
 
-    terminal.type("perdure profiles delete spare &\n", then="Stopped")
-    terminal.type("fg\n", then="Go ahead?")
+    terminal.type("perdure profiles delete spare\n", then="Go ahead?")
     terminal.type("\x1a", then="Stopped")
     terminal.type("bg\n", then="Stopped")
     terminal.type("echo $((6 * 7))x\n", then="42x")
     terminal.type("fg\n", then="profiles delete")
     terminal.type("y\n", then="Deleted the profile spare")
+
+
+def test_a_job_that_is_stopped_at_a_question_can_be_killed(served, terminal):
+    served.cli("profiles", "create", "kept")
+    terminal.type("perdure profiles delete kept\n", then="Go ahead?")
+    terminal.type("\x1a", then="Stopped")
+
+    terminal.type("kill %1\n", then="Terminated")
+
+
+def test_a_job_that_starts_in_the_background_is_not_served(served, terminal):
+    terminal.type("perdure validate job.yaml &\n")
+
+    assert not facts(served)["is_served"]
+
+
+def test_a_busy_server_shows_the_supervisor_that_it_responds(served):
+    os.utime(socket := ServiceFolder(served.path).commands_socket, (0, 0))
+
+    assert is_served(served) and socket.stat().st_mtime
 
 
 def test_a_secret_is_asked_for_unseen(served, terminal):
@@ -283,8 +311,10 @@ def test_ask_asks_on_the_terminal_when_its_input_is_a_pipe(served, terminal, mod
 def test_chat_works(terminal, model):
     model.script("Good morning.")
 
-    terminal.type("perdure chat; echo left $?\n", then="context 0")
+    terminal.type("perdure chat\n", then="context 0")
     terminal.type("Hello.\r", then="Good morning.")
+    terminal.type("\x1a", then="Stopped")
+    terminal.type("fg; echo left $?\n", then="context")
     terminal.type("/exit\r", then="left 0")
 
 

@@ -1,64 +1,67 @@
-import os
-import signal
+import asyncio
+from datetime import timedelta
 
-import pytest
+from temporalio import activity, workflow
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from perdure import service
-from perdure.activities.context import WorkerContext
-from perdure.service import dead_workers, memory_use
-from perdure.service.supervisor.processes import Process
-from perdure.service.temporal.dispatch import Dispatch
-from perdure.store.database import Store
-from tests.support.model_server import Gate, attempts, say
-from tests.support.user import User
+from perdure.core.ids import random_id
+from perdure.service import dead_workers, lease_holders
+from tests.support.waiting import eventually
 
-
-@pytest.fixture
-async def held(quick_home, model):
-    """A run whose first model call never ends, and a way to Temporal."""
-    model.script(attempts(say("Lost.").held(gate := Gate()), say("Done.")))
-    quick_home.env |= model.env()
-    user = User(quick_home, quick_home.work, model)
-    run = user.home.json("run", user.contract(), "--detach")
-    assert gate.reached.wait(60)
-    store = Store.open(quick_home.settings)
-    yield (
-        user,
-        run,
-        Dispatch(quick_home.settings, store, await service.connect(quick_home.settings)),
-    )
-    store.close()
+HOUR = timedelta(hours=1)
 
 
-async def pending(dispatch, run):
-    parent = await dispatch.temporal.get_workflow_handle(run["workflow_id"]).describe()
-    [child] = parent.raw_description.pending_children
-    turn = await dispatch.temporal.get_workflow_handle(child.workflow_id).describe()
-    [activity] = turn.raw_description.pending_activities
-    return activity
+@workflow.defn
+class Parent:
+    @workflow.run
+    async def run(self) -> int:
+        return await workflow.execute_child_workflow(Child.run)
 
 
-async def test_only_a_dead_workers_activity_is_retried(quick_home, held):
-    user, run, dispatch = held
-    await dead_workers.retry_their_activities(dispatch)
-    assert (await pending(dispatch, run)).last_failure.message != "Its worker died."
-
-    os.kill(quick_home.supervisor_pid(), signal.SIGKILL)
-    await Process.of(quick_home.worker_pid()).kill()
-    await dead_workers.retry_their_activities(dispatch)
-
-    assert (await pending(dispatch, run)).last_failure.message == "Its worker died."
-    assert user.home.json("runs", "wait", run["id"])["report"] == "Done."
+@workflow.defn
+class Child:
+    @workflow.run
+    async def run(self) -> int:
+        return await workflow.execute_activity(
+            "hang_once", start_to_close_timeout=HOUR, heartbeat_timeout=HOUR
+        )
 
 
-async def test_a_worker_forgets_a_run_that_another_has_closed(held):
-    user, run, dispatch = held
-    other = WorkerContext(dispatch.settings, dispatch.store, dispatch)
-    await other.run_context(run["id"])
-    await memory_use.forget_closed_runs(other)
-    assert other.known_runs() == {run["id"]}
+async def retried(address, identity):
+    """The attempt that ends the activity, or None if the first one is left to go on."""
+    temporal, name, attempts = await Client.connect(address), random_id(), []
 
-    user.home.cli("runs", "cancel", run["id"])
-    await memory_use.forget_closed_runs(other)
+    @activity.defn
+    async def hang_once() -> int:
+        attempts.append(activity.info().attempt)
+        await asyncio.sleep(3600 if attempts == [1] else 0)
+        return attempts[-1]
 
-    assert other.known_runs() == set()
+    async with Worker(
+        temporal,
+        task_queue=name,
+        identity=identity,
+        workflows=[Parent, Child],
+        activities=[hang_once],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+    ):
+        run = await temporal.start_workflow(Parent.run, id=name, task_queue=name)
+        await eventually(lambda: attempts)
+        if await dead_workers.retry_in(temporal, name):
+            return await asyncio.wait_for(run.result(), 60)
+        await run.terminate()
+        return None
+
+
+async def test_a_dead_workers_activity_is_retried_long_before_its_time_out(temporal_address):
+    own, pid, _, machine = lease_holders.new_holder().split(" ", 3)
+
+    assert await retried(temporal_address, f"{own} {pid} earlier {machine}") == 2
+
+
+async def test_a_live_or_unknown_workers_activity_is_left(temporal_address):
+    own, pid, *_ = (live := lease_holders.new_holder()).split(" ")
+
+    for identity in (live, f"{own} {pid} earlier another machine", "12@host"):
+        assert await retried(temporal_address, identity) is None

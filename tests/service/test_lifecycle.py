@@ -20,6 +20,7 @@ from perdure.core.visibility import SEARCH_ATTRIBUTES
 from perdure.service.supervisor.processes import Process
 from perdure.service.supervisor.state import ServiceFolder
 from perdure.service.temporal import namespace
+from tests.support.user import REQUIRED
 from tests.support.waiting import eventually, wait_for
 
 NOTHING_OWED = {"overdue": [], "failing": [], "waiting": [], "channels": [], "hosts": []}
@@ -187,6 +188,25 @@ def test_after_an_upgrade_the_worker_is_replaced_and_the_server_goes_on(home, ow
     assert after["running"]
     assert not old_worker.alive()
     assert after["temporal"] == before["temporal"]
+
+
+def test_an_upgrade_waits_for_a_command_that_it_would_leave_in_doubt(quick_home, own_copy):
+    package, work = own_copy(quick_home), quick_home.work
+    script = "touch began; until [ -e go ]; do sleep 0.1; done"
+    job = {"steps": [{"terminal": {"command": script}}]}
+    job |= {"authority": {"alone": "terminal", "sandbox": "none"}, "verifier": {"file": "go"}}
+    (work / "job.yaml").write_text(json.dumps(REQUIRED | job))
+    run = quick_home.json("run", "job.yaml", "--detach")
+    wait_for((work / "began").exists)
+    old_worker = Process.of(quick_home.worker_pid())
+    (package / "new_feature.py").touch()
+
+    upgrading = quick_home.spawn("up")
+
+    assert f"would interrupt terminal in run {run['id'][:8]}" in upgrading.stderr.readline()
+    (work / "go").write_text("now")
+    assert upgrading.wait(120) == 0 and not old_worker.alive()
+    assert quick_home.json("runs", "wait", run["id"])["status"] == "succeeded"
 
 
 def test_another_store_is_refused_until_the_service_is_stopped(quick_home):

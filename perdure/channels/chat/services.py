@@ -93,7 +93,7 @@ class ChatService:
         if self.library and find_spec(self.library) is None:
             raise UsageError(
                 f"The channel `{self.name}` needs the `{self.name}` extra.",
-                extras.how_to_install(self.name),
+                extras.note_missing(self.name),
             )
 
     def open(self, settings: Settings) -> ChatAdapter:

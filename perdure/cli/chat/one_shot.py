@@ -150,6 +150,6 @@ def _keyboard() -> int | None:
     with suppress(OSError):
         if err.is_terminal and sys.stdin and sys.stdin.isatty():
             return sys.stdin.fileno()
-        if err.is_terminal and process.job.is_in_foreground(terminal := sys.stderr.fileno()):
+        if err.is_terminal and process.started.is_in_foreground(terminal := sys.stderr.fileno()):
             return os.open(os.ttyname(terminal), os.O_RDONLY | os.O_NOCTTY)
     return None

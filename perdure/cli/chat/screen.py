@@ -11,6 +11,7 @@ from io import StringIO
 from typing import Literal, Protocol
 
 from prompt_toolkit import ANSI, Application
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer
 from prompt_toolkit.document import Document
@@ -40,6 +41,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from perdure.cli import process
 from perdure.cli.chat import markdown
 from perdure.cli.chat.event_printer import GAP
 from perdure.cli.render.output import out, plain
@@ -258,7 +260,7 @@ class Screen:
 
         @keys.add("c-z")
         def suspend(_: KeyPressEvent) -> None:
-            self.app.suspend_to_background()
+            run_in_terminal(process.started.suspend)
 
         @keys.add("tab", filter=~has_completions)
         def complete(_: KeyPressEvent) -> None:

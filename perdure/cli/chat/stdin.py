@@ -67,7 +67,7 @@ def _read(*, may_be_idle: bool) -> bytes:
 def _has_writer(pipe: int) -> bool:
     """Whether an earlier command of our pipeline still runs. Only Linux tells."""
     with suppress(psutil.Error):
-        for sibling in psutil.Process(process.job.parent_pid()).children(recursive=True):
+        for sibling in psutil.Process(process.started.parent_pid()).children(recursive=True):
             for output in (1, 2):
                 with suppress(OSError):
                     if os.path.samestat(

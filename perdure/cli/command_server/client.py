@@ -11,18 +11,23 @@ import os
 import sys
 
 SOCKET_NAME = "commands.sock"
-MOST_FILES = 200
+MOST_DESCRIPTORS = 200
 """How many open files a command can inherit. Linux passes up to 253 in one message."""
 
 # The server's messages. Each is one of these letters, and a number of four bytes.
-GREETING, ACCEPTED, NEEDS_TERMINAL, DONE_WITH_TERMINAL, EXITED = (bytes([c]) for c in b"GATDX")
+GREETING, ACCEPTED, EXITED = b"G", b"A", b"X"
+NEEDS_TERMINAL, DONE_WITH_TERMINAL, SUSPEND = b"T", b"D", b"Z"  # The client answers these.
 
-_GREETING_SECONDS = 1
+FORWARDED = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH),
+)
+_GREETING_SECONDS = 3
 _READ_AT_START = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYTHONTZPATH"),
-    *("LD_LIBRARY_PATH", "LD_PRELOAD", "OPENSSL_CONF"),
+    *("PYTHONHASHSEED", "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "OPENSSL_CONF"),
+    "TYPER_USE_RICH",
 )
-_FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGWINCH")
 
 
 def main() -> None:
@@ -51,6 +56,8 @@ def _hand_over() -> tuple[socket.socket, int] | None:
     """The connection and the pid of the command's process. None if nothing has been run."""
     if sys.platform != "linux" or sys.getfilesystemencoding() != "utf-8":
         return None
+    if _is_in_background(0):  # The kernel stops such a job if it reads, and would not stop a fork.
+        return None
     opened: list[int] = []
     connection = None
     try:
@@ -69,6 +76,18 @@ def _hand_over() -> tuple[socket.socket, int] | None:
     if connection:
         connection.close()
     return None
+
+
+def _is_in_background(terminal: int) -> bool:
+    try:
+        return os.tcgetpgrp(terminal) != os.getpgrp()
+    except OSError:
+        return False
+
+
+def _ignored_signals() -> list[int]:
+    """As under `nohup`."""
+    return [number for number in FORWARDED if signal.getsignal(number) == signal.SIG_IGN]
 
 
 def _connect(connection: socket.socket) -> int:
@@ -94,7 +113,7 @@ def _inherited_files() -> list[int]:
     """The standard streams, and such others as the shell's `<(command)` gives."""
     found = [int(name) for name in os.listdir("/proc/self/fd")]
     found = [number for number in found if os.path.lexists(f"/proc/self/fd/{number}")]
-    if len(found) > MOST_FILES or not (sys.stdin and sys.stdout and sys.stderr):
+    if len(found) > MOST_DESCRIPTORS or not (sys.stdin and sys.stdout and sys.stderr):
         raise OSError("These files cannot be passed on")
     return found
 
@@ -107,6 +126,8 @@ def _send_request(connection: socket.socket, inherited: list[int], own: list[int
         "path": sys.path,
         "environ": dict(os.environb),
         "umask": umask,
+        "ignored": _ignored_signals(),
+        "writes_no_bytecode": sys.dont_write_bytecode,
         "files": inherited,
         "streams": [
             {
@@ -128,58 +149,61 @@ def _receive(connection: socket.socket) -> tuple[bytes, int]:
 
 
 class _Relay:
-    """Stands for the command in the shell's job: passes on signals, and ends as it does."""
+    """Passes signals on to the command's process, and exits with its exit code."""
 
     def __init__(self, connection: socket.socket, pid: int) -> None:
         self._connection, self._pid = connection, pid
         self._uses_terminal = False
-        self._last_signal = 0
-        for number in (getattr(signal, name) for name in _FORWARDED):
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under `nohup`.
-                signal.signal(number, self._forward)
+        self._ending = 0
+        """The last signal that was passed on, of those that end the command."""
+        self._harmless = {signal.SIGINT, signal.SIGWINCH, *_ignored_signals()}
+        for number in FORWARDED:
+            signal.signal(number, self._forward)
         if signal.getsignal(signal.SIGTSTP) != signal.SIG_IGN:
-            signal.signal(signal.SIGTSTP, self._suspend)
+            signal.signal(signal.SIGTSTP, self._on_ctrl_z)
 
     def wait(self) -> int:
         try:
             while (message := _receive(self._connection))[0]:
                 if message[0] == EXITED:
                     return message[1]
-                self._uses_terminal = message[0] == NEEDS_TERMINAL
+                if message[0] == SUSPEND:
+                    os.kill(0, signal.SIGTSTP)
+                else:
+                    self._uses_terminal = message[0] == NEEDS_TERMINAL
                 self._wait_for_foreground()
                 self._connection.sendall(b"!")
         except OSError:
             pass
-        if number := self._last_signal:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+        if self._ending:
+            signal.signal(self._ending, signal.SIG_DFL)
+            signal.raise_signal(self._ending)
         print("error: The command was killed, perhaps along with the service.", file=sys.stderr)
         print("Runs are not lost. See `perdure status`.", file=sys.stderr, flush=True)
         return 128 + int(signal.SIGKILL)
 
-    def _forward(self, number: int, _frame: object = None) -> None:
-        if number not in (signal.SIGWINCH, signal.SIGSTOP, signal.SIGCONT):
-            self._last_signal = number
+    def _forward(self, number: int, _frame: object) -> None:
+        if number not in self._harmless:
+            self._ending = number
+        self._signal_command(number)
+
+    def _on_ctrl_z(self, _number: int, _frame: object) -> None:
+        self._signal_command(signal.SIGSTOP)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, self._on_ctrl_z)
+        self._wait_for_foreground()
+        self._signal_command(signal.SIGCONT)
+        self._signal_command(signal.SIGWINCH)
+
+    def _signal_command(self, number: int) -> None:
         try:  # noqa: SIM105 (contextlib is slow to import)
             os.killpg(self._pid, number)
         except ProcessLookupError:
             pass
 
-    def _suspend(self, _number: int, _frame: object) -> None:
-        self._forward(signal.SIGSTOP)
-        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, self._suspend)
-        self._wait_for_foreground()
-        self._forward(signal.SIGCONT)
-        self._forward(signal.SIGWINCH)
-
     def _wait_for_foreground(self) -> None:
-        """The kernel stops a background job here, so the command takes no input from the shell."""
-        if self._uses_terminal:
-            import termios
-
-            try:  # noqa: SIM105
-                termios.tcdrain(0 if os.isatty(0) else 2)
-            except termios.error:
-                pass
+        """Stops a background job, as the kernel would, so that it takes no input from the shell."""
+        terminal = 0 if os.isatty(0) else 2
+        while self._uses_terminal and not self._ending and _is_in_background(terminal):
+            signal.raise_signal(signal.SIGSTOP)

@@ -36,8 +36,8 @@ def _next_client(folder: Path, supervisor: int) -> socket.socket:
         watched = listener.fileno(), supervisor
         while supervisor not in (ready := select.select(watched, [], [], _RENEWAL_SECONDS)[0]):
             with suppress(OSError):  # If the fork fails, the client runs the command itself.
+                os.utime(folder / SOCKET_NAME)  # It tells the supervisor that this responds.
                 if not ready:
-                    os.utime(folder / SOCKET_NAME)  # It tells the supervisor that this responds.
                     continue
                 with listener.accept()[0] as connection:
                     if not os.fork():
@@ -47,9 +47,10 @@ def _next_client(folder: Path, supervisor: int) -> socket.socket:
 
 
 def main() -> None:
-    supervisor, code = os.pidfd_open(int(sys.argv[2])), fork.installed_code()
+    supervisor = os.pidfd_open(int(sys.argv[2]))
+    server, fingerprint = os.getpid(), fork.code_fingerprint()
     preload.load()
-    fork.serve(_next_client(Path(sys.argv[1], "service"), supervisor), code)
+    fork.serve(_next_client(Path(sys.argv[1], "service"), supervisor), server, fingerprint)
 
 
 if __name__ == "__main__":

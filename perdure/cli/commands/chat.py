@@ -56,7 +56,7 @@ def chat(
         talking = Chat(await _active(client, resume, session, model, workspace))
         await talking.run(stdin.typed_ahead)
 
-    with process.job.reading_terminal():
+    with process.started.reading_terminal():
         asyncio.run(main())
 
 

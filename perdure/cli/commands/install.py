@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import termios
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -43,7 +44,9 @@ def offer_missing() -> None:
     names = sorted(extras.found_missing)
     if not (names and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return
+    _installer()  # Nothing is offered that cannot be done.
     try:
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # An Enter typed ahead is no answer.
         if not terminal_input.confirm(f"Install {', '.join(names)} now?", default=True, err=True):
             return
     except typer.Abort:
@@ -70,4 +73,6 @@ def _installer() -> list[str]:
         return [sys.executable, "-I", "-m", "pip", "install", "--disable-pip-version-check"]
     if uv := shutil.which("uv"):
         return [str(Path(uv).absolute()), "pip", "install", "--python", sys.executable]
-    raise PerdureError(f"{sys.executable} has no pip, and uv is not on PATH.", "Install uv.")
+    raise PerdureError(
+        f"{sys.executable} has no pip, and uv is not on PATH.", "Put uv on PATH, and try again."
+    )

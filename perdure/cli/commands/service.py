@@ -133,7 +133,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing new lines.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the logs of the supervisor, the server, the background worker and the gateway."""
+    """Show the logs of the service's processes."""
     from perdure.service.supervisor import logs as files
     from perdure.service.supervisor.state import ServiceFolder
 

@@ -24,7 +24,7 @@ def require() -> None:
     if not is_installed():
         raise UsageError(
             "Delivery to an apprise URL needs the `notify` extra.",
-            extras.how_to_install("notify"),
+            extras.note_missing("notify"),
         )
     # Its warnings quote URLs, tokens and topics.
     logging.getLogger("apprise").disabled = True

@@ -47,10 +47,11 @@ class ChildMonitor:
         is_ready: Callable[[Process], bool],
         sign_of_life: Callable[[Process], object],
         save: Callable[[], None],
+        name: str = "",
     ) -> None:
         """`sign_of_life` gives a value that keeps changing for as long as the child responds."""
         self._child = child
-        self._name = output.stem
+        self._name = name or output.stem
         self._output = output
         self._grace = grace
         self._is_ready = is_ready

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.2
 _SECONDS_BETWEEN_PROBES = 10
 _LOCK_RELEASE = 3.0
-_OF_PYTHON = re.compile(r"HOME|(PYTHON|LD_|OPENSSL_).*")
+_INTERPRETER_VARIABLES = re.compile(r"HOME|(PYTHON|LD_|OPENSSL_).*")
 """The command server gets no other variable, since each command brings its own."""
 
 
@@ -87,6 +87,7 @@ class Supervisor:
             lambda _: folder.commands_socket.exists(),
             lambda _: readiness.renewed_at(folder.commands_socket),
             lambda: None,
+            name="command server",
         )
         self._serves_commands = serves_commands
         self._locked_out_since: float | None = None
@@ -163,7 +164,11 @@ class Supervisor:
 
     def _start_command_server(self) -> None:
         module = ["-m", "perdure.cli.command_server.main", str(self._folder.home), str(os.getpid())]
-        environ = {name: value for name, value in os.environ.items() if _OF_PYTHON.fullmatch(name)}
+        environ = {
+            name: value
+            for name, value in os.environ.items()
+            if _INTERPRETER_VARIABLES.fullmatch(name)
+        }
         try:
             self._folder.commands_socket.unlink(missing_ok=True)
             self._commands.start([sys.executable, "-P", "-Xutf8", *module], "", environ, Path("/"))

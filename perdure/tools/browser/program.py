@@ -18,7 +18,7 @@ NAMES = (
 def find(settings: Settings, search_path: str | None = None) -> str:
     """Returns the path of Chromium. Raises ToolError, which says what to install."""
     if find_spec("playwright") is None:
-        fix = extras.how_to_install("browser")
+        fix = extras.note_missing("browser")
         raise ToolError(f"The browser needs Playwright. {fix}")
     stated = settings.config().browser.program
     for name in [str(Path(stated).expanduser())] if stated else NAMES:

@@ -3,6 +3,7 @@
 import os
 import pty
 import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -34,11 +35,15 @@ def worker_on_a_terminal(home, answer):
         "OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1",
     }
     process = home.spawn("worker", stdin=theirs, stdout=theirs, stderr=theirs, env=home.env | env)
-    os.write(ours, answer)
-    code = process.wait(120)
-    shown = os.read(ours, 65536).decode()
-    os.close(ours)
     os.close(theirs)
+    shown = ""
+    with suppress(OSError):  # The command has closed the terminal.
+        while chunk := os.read(ours, 65536).decode():
+            if "now?" not in shown and "now?" in shown + chunk:
+                os.write(ours, answer)
+            shown += chunk
+    code = process.wait(120)
+    os.close(ours)
     return code, shown
 
 
