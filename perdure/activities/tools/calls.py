@@ -1,6 +1,7 @@
 """The second half of a step: take one tool call through the gate, and record what it returned."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 from sqlmodel import Session
@@ -56,6 +57,7 @@ from perdure.tools.base import (
 from perdure.tools.sensitive.inventory import run_masker
 
 _PREVIEW = 200
+_LATE_SECONDS = 1
 
 
 class ToolActivities(ActivityGroup):
@@ -232,9 +234,10 @@ def _progress(call: ToolCall, entry: TranscriptEntry) -> Progress:
 async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutput:
     """Runs a read-only call directly. It is safe to repeat, so it has no row in the ledger."""
     tool, invocation = intent.tool, intent.call
+    deadline = time.monotonic() + tool.timeout(invocation) + 1
     try:
         async with (
-            asyncio.timeout(tool.timeout(invocation) + 1),
+            asyncio.timeout(deadline - time.monotonic()),
             tool_span(tool, invocation) as trace,
         ):
             result = await tool.run(invocation)
@@ -244,7 +247,10 @@ async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutp
             str(error) or f"It failed: {type(error).__name__}."
         )
         tries = activity.info().attempt
-        if isinstance(error, ToolUnavailable) and tries <= context.contract.budget.retries:
+        # A time-out that is noticed late shows that the worker was frozen, and not the tool slow.
+        was_frozen = isinstance(error, TimeoutError) and time.monotonic() > deadline + _LATE_SECONDS
+        may_pass = was_frozen or isinstance(error, ToolUnavailable)
+        if may_pass and tries <= context.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
         return ToolOutput(call, message, Layer.TOOL, is_from_tool=True)
     return _with_details(
