@@ -92,7 +92,7 @@ class Trials(Resource):
             raise UsageError(f"{name} is a turn of a conversation.", "In `chat`, type /branch.")
         pruning.require_unpruned(db, run.id, "Fork a later run.")
         again = f"To start it afresh: perdure runs rerun {short(run.id)}"
-        if _contract_of(db, run).steps:
+        if contract_of(db, run).steps:
             raise UsageError(f"{name} has fixed steps, and no model to try again.", again)
         if run.outcome is None:
             raise UsageError(f"{name} is still open.", "Wait for it, or cancel it.")
@@ -108,13 +108,13 @@ def in_workspace(checked: CheckedContract, workspace: Path) -> CheckedContract:
     return replace(checked, file=replace(checked.file, workspace=workspace))
 
 
-def _contract_of(db: Session, run: RunRow) -> Contract:
+def contract_of(db: Session, run: RunRow) -> Contract:
     return Contract.model_validate(db.get_one(ContractVersionRow, run.version_id).body)
 
 
 def _require_alike(db: Session, origin: RunRow, step: int, contract: Contract) -> None:
     """Refuses a changed contract, since a fork inherits the source texts and verifier results."""
-    before = _contract_of(db, origin)
+    before = contract_of(db, origin)
     changed = {
         "sources": len(before.sources) != len(contract.sources),
         "steps": bool(contract.steps),

@@ -20,7 +20,7 @@ from perdure.policy.intent import call_key
 from perdure.providers.base import StopReason
 from perdure.providers.history import sendable
 from perdure.store import search, transcript
-from perdure.store.tables import CompressionRow, ContractVersionRow, RunRow, TranscriptRow
+from perdure.store.tables import CompressionRow, RunRow, TranscriptRow
 from perdure.store.transcript import REPLY, TranscriptEntry
 
 EVERY_STEP = range(1, sys.maxsize)
@@ -123,10 +123,6 @@ def _paired(messages: Iterable[Message]) -> Iterator[Message]:
         results = {p.call_id: m for m in following for p in m.parts if isinstance(p, ToolResult)}
         for call in message.calls:
             yield results.get(call.id) or Message.result(call.id, NO_RESULT, is_error=True)
-
-
-def contract_of(db: Session, run: RunRow) -> Contract:
-    return Contract.model_validate(db.get_one(ContractVersionRow, run.version_id).body)
 
 
 def masker_for(settings: Settings, run: RunRow, contract: Contract) -> Masker:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from sqlmodel import Session, and_, col, or_, select
 
 from perdure.client.base import Resource
+from perdure.client.runs.trials import contract_of
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, short
 from perdure.core.masking import Masker
 from perdure.core.messages import JsonObject
 from perdure.extras.trajectories import examples, formats
-from perdure.extras.trajectories.examples import EVERY_STEP, Example, contract_of, masker_for
+from perdure.extras.trajectories.examples import EVERY_STEP, Example, masker_for
 from perdure.extras.trajectories.rewards import Reward, reward_of
 from perdure.store import batches, runs, sessions, transcript
 from perdure.store.paging import Cursor

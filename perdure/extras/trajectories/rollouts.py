@@ -11,14 +11,14 @@ from sqlmodel import Session
 
 from perdure.api.results import Rollout, Run
 from perdure.client import Client
-from perdure.client.runs.trials import Trials, in_workspace
+from perdure.client.runs.trials import Trials, contract_of, in_workspace
 from perdure.client.validation.preflight import CheckedContract
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
 from perdure.extras.trajectories import examples, formats
-from perdure.extras.trajectories.examples import contract_of, masker_for
+from perdure.extras.trajectories.examples import masker_for
 from perdure.extras.trajectories.rewards import reward_of
 from perdure.store import runs, transcript
 from perdure.store.tables import TranscriptRow

@@ -10,6 +10,7 @@ from sqlmodel import Session
 
 from perdure.activities.run.fork import ends_round
 from perdure.client.base import Resource
+from perdure.client.runs.trials import contract_of
 from perdure.contracts.model import Contract, JudgeCheck
 from perdure.contracts.templates import render
 from perdure.core.errors import UsageError
@@ -18,7 +19,7 @@ from perdure.core.messages import JsonObject, Message, ToolResult
 from perdure.core.text import LARGEST_FILE
 from perdure.core.yaml_writer import dump_yaml
 from perdure.extras.trajectories import examples
-from perdure.extras.trajectories.examples import contract_of, masker_for
+from perdure.extras.trajectories.examples import masker_for
 from perdure.providers.base import StopReason
 from perdure.store import runs, transcript
 from perdure.store.tables import CheckResultRow, ContractVersionRow, RunRow, TranscriptRow
