@@ -12,7 +12,7 @@ from perdure.channels.chat.base import (
     RateLimited,
 )
 from perdure.channels.chat.dialects import Dialect, Html, PlainText
-from perdure.channels.chat.outbound import OutboundMessage
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.channels.chat.services import AddressForm, ChatService
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "InboundMessage",
     "InboundSink",
     "MaybeDelivered",
+    "OutboundFile",
     "OutboundMessage",
     "PlainText",
     "RateLimited",

@@ -104,7 +104,11 @@ class MatrixRig(Rig):
         posted.notifies = content.get("m.mentions") != {}
         if url := content.get("url"):
             posted.file = OutboundFile(
-                content["filename"], content["info"]["mimetype"], self.bot.download(url)
+                content["filename"],
+                content["info"]["mimetype"],
+                self.bot.download(url),
+                content["msgtype"] == "m.audio" and "org.matrix.msc3245.voice" in content,
+                content["info"].get("duration", 0) / 1000,
             )
         return posted
 

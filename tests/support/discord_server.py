@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 from aiohttp import web
 
@@ -248,6 +249,11 @@ class DiscordServer(ChatServer):
         chat, content, nonce = self._chat(request), _read(body), body.get("nonce", "")
         if not (content["text"] or file):
             raise _error(400, 50006, "Cannot send an empty message")
+        if body["flags"] & 1 << 13:
+            (about,) = body["attachments"]
+            if content["text"] or not about.get("waveform"):
+                raise _error(400, 50035, "Invalid Form Body")
+            file = replace(file, is_voice=True, seconds=about["duration_secs"])
         if len(nonce) > 25:
             raise _error(400, 50035, "Invalid Form Body")
         if body.get("enforce_nonce") and nonce in self._nonces:

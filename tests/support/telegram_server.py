@@ -7,6 +7,7 @@ import re
 import time
 
 from aiohttp import web
+from PIL import Image
 
 from perdure.channels.chat.base import ChatAddress
 from perdure.channels.chat.outbound import Button, OutboundFile
@@ -20,6 +21,7 @@ GROUP = -1009000
 _TAGS = {"b", "strong", "i", "em", "u", "ins", "s", "strike", "del", "a", "code", "pre"}
 _TAGS |= {"blockquote", "span", "tg-spoiler", "tg-emoji"}
 _WRITES = {"sendMessage", "sendDocument", "editMessageText", "editMessageCaption", "deleteMessage"}
+_WRITES |= {"sendPhoto", "sendVoice"}
 _MENTION = re.compile(r"(?<![\w/])@[A-Za-z]\w{3,31}")
 
 
@@ -197,9 +199,23 @@ class TelegramServer(ChatServer):
     def _on_sendMessage(self, fields):
         return self._post(fields, _read(fields, "text"))
 
-    def _on_sendDocument(self, fields):
-        sent = fields["document"]
-        file = OutboundFile(sent.filename, sent.content_type, sent.file.read())
+    def _on_sendPhoto(self, fields):
+        try:
+            short, long = sorted(Image.open(fields["photo"].file).size)
+        except OSError:
+            raise _bad("IMAGE_PROCESS_FAILED") from None
+        if short + long > 10_000 or long > 20 * short:
+            raise _bad("PHOTO_INVALID_DIMENSIONS")
+        fields["photo"].file.seek(0)
+        return self._on_sendDocument(fields, "photo")
+
+    def _on_sendVoice(self, fields):
+        seconds = int(fields["duration"])
+        return self._on_sendDocument(fields, "voice", is_voice=True, seconds=seconds)
+
+    def _on_sendDocument(self, fields, kind="document", **more):
+        sent = fields[kind]
+        file = OutboundFile(sent.filename, sent.content_type, sent.file.read(), **more)
         if not file.content:
             raise _bad("file must be non-empty")
         return self._post(fields, _read(fields, "caption") | {"file": file})

@@ -32,6 +32,8 @@ class Capabilities:
     buttons: bool = False
     typing: float | None = None
     """Seconds for which a typing indicator lasts."""
+    attaches: bool = False
+    """One message holds a text and all its files, as an e-mail does. They share `largest_file`."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From Markdown to the messages that one service takes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -17,6 +18,7 @@ MOST_CHARACTERS = 100_000
 """Past either limit, the first message is followed by a file with the whole text."""
 
 _FILE_NAME = "message.md"
+_LONGEST_CAPTION = 1000
 
 
 def compose(
@@ -25,8 +27,58 @@ def compose(
     abilities: Capabilities,
     buttons: Sequence[Button] = (),
     subject: str | None = None,
+    files: Sequence[OutboundFile] = (),
 ) -> list[OutboundMessage]:
-    """Formats and splits a text into messages. Raises Undelivered if it is too large for a file."""
+    """Makes the messages for a text and its files. Raises Undelivered if either is too large."""
+    if why := next(filter(None, refusals(files, channel, abilities)), None):
+        raise Undelivered(why)
+    has_text = markdown.strip() or buttons or not files
+    texts = _texts(markdown, channel, abilities, buttons) if has_text else []
+    return [replace(each, subject=subject) for each in _with_files(texts, files, abilities)]
+
+
+def refusals(files: Sequence[OutboundFile], channel: str, abilities: Capabilities) -> Iterator[str]:
+    """Yields for each file why the service would not take it, or else the empty string."""
+    room, limit = abilities.largest_file, megabytes(abilities.largest_file)
+    for file in files:
+        if not (size := len(file.content)):
+            yield f"{file.name} is empty."
+        elif size > abilities.largest_file:
+            yield f"{file.name} has {megabytes(size)}, which is over {channel}'s limit of {limit}."
+        elif size > room:
+            yield f"{file.name} does not fit: {channel}'s limit is {limit} for all files together."
+        else:
+            room -= size * abilities.attaches
+            yield ""
+
+
+def megabytes(size: int) -> str:
+    """Rounds up, so that a file that is just over a limit does not look equal to it."""
+    if size % 2**20 == 0:
+        return f"{size // 2**20} MB"
+    if size % 10**6 == 0:
+        return f"{size // 10**6} MB"
+    return f"{math.ceil(size / 10**5) / 10} MB"
+
+
+def _with_files(
+    texts: list[OutboundMessage], files: Sequence[OutboundFile], abilities: Capabilities
+) -> list[OutboundMessage]:
+    if not files:
+        return texts
+    if abilities.attaches:
+        first, *rest = texts or [OutboundMessage("")]
+        return [replace(first, file=files[0], more_files=tuple(files[1:])), *rest]
+    match texts, files:
+        case [text], [file] if not (text.buttons or file.is_voice):
+            if abilities.dialect.size(text) <= _LONGEST_CAPTION:
+                return [replace(text, file=file)]
+    return [*texts, *(OutboundMessage("", file=file) for file in files)]
+
+
+def _texts(
+    markdown: str, channel: str, abilities: Capabilities, buttons: Sequence[Button]
+) -> list[OutboundMessage]:
     shown, commands = decisions.offer(buttons, channel, abilities.buttons)
     # The commands are parsed separately, or a code block that the text leaves open would include
     # them.
@@ -40,8 +92,7 @@ def compose(
         texts = [_opening(spans, [notice, *footer], abilities)]
         files = [OutboundMessage(_FILE_NAME, file=_file(markdown, channel, abilities))]
     *earlier, last = texts or [OutboundMessage(MORE)]
-    everything = [*earlier, replace(last, buttons=tuple(shown)), *files]
-    return [replace(message, subject=subject) for message in everything]
+    return [*earlier, replace(last, buttons=tuple(shown)), *files]
 
 
 def preview(markdown: str, abilities: Capabilities) -> OutboundMessage:

@@ -16,6 +16,10 @@ class OutboundFile:
     name: str
     media_type: str
     content: bytes
+    is_voice: bool = False
+    """It is speech in Ogg Opus, and goes as a voice note where the service has those."""
+    seconds: float = 0
+    """How long a voice note lasts."""
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,5 @@ class OutboundMessage:
     """With a file, the text is its caption, of at most 1,000 of the dialect's units."""
     subject: str | None = None
     """The subject, for a service whose messages have one."""
+    more_files: Sequence[OutboundFile] = ()
+    """Those after `file`. Only an adapter that declares `attaches` gets any."""

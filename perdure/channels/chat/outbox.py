@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import formatting
 from perdure.channels.chat.base import ChatAdapter, ChatAddress, MarkupRefused, RateLimited
-from perdure.channels.chat.outbound import Button, OutboundMessage
+from perdure.channels.chat.outbound import Button, OutboundFile, OutboundMessage
 from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, RunId, derived_id
 from perdure.store import posts
@@ -81,8 +81,11 @@ class Outbox:
         buttons: Sequence[Button] = (),
         about: PostOwner | None = None,
         subject: str | None = None,
+        files: Sequence[OutboundFile] = (),
     ) -> list[str]:
         """Returns the ids of its messages. A draft under the same key becomes the first.
+
+        Files follow the text, or a short text is the caption of a single one.
 
         Where there are no buttons, those of `decisions` become reply commands. Posting again can
         help after `Unconfirmed` or a retryable `Undelivered`, and after no other `MaybeDelivered`.
@@ -94,6 +97,7 @@ class Outbox:
             self.adapter.abilities,
             buttons,
             subject,
+            files,
         )
         posting = self._posting(address, key, about)
         sent: list[str] = []
@@ -102,7 +106,8 @@ class Outbox:
             for part, message in enumerate(messages, 1):
                 which = f"Part {part} of {len(messages)}" if len(messages) > 1 else "The message"
                 try:
-                    taken = await self._finish_draft(posting, message) if part == 1 else None
+                    may_take = part == 1 and not message.file
+                    taken = await self._finish_draft(posting, message) if may_take else None
                     sent.append(taken or await self._send(posting, part, message))
                 except Unconfirmed as error:
                     raise Unconfirmed(f"{which} may have been sent. {error}") from error
@@ -118,6 +123,13 @@ class Outbox:
         if doubt:
             raise MaybeDelivered(doubt)
         return sent
+
+    async def give_up(
+        self, address: ChatAddress, key: str, why: str, *, about: PostOwner | None = None
+    ) -> None:
+        """Records that a post will not be tried again, for `perdure status` to show."""
+        first_part = self._row(self._posting(address, key, about), 1)
+        await self._store.write(posts.record_failure, first_part, why)
 
     def draft(
         self, address: ChatAddress, key: str, *, about: PostOwner | None = None

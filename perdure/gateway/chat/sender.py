@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Sequence
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import BadCredentials, ChatAdapter, ChatAddress
 from perdure.channels.chat.decisions import ChatDecision, DecisionKind
-from perdure.channels.chat.outbound import Button
+from perdure.channels.chat.outbound import Button, OutboundFile
 from perdure.channels.chat.outbox import Outbox, PostOwner, Unconfirmed
 from perdure.client import Client
 from perdure.gateway.chat import backoff
@@ -34,10 +34,14 @@ class ChatSender:
         *,
         buttons: Sequence[Button] = (),
         about: PostOwner | None = None,
+        files: Sequence[OutboundFile] = (),
     ) -> None:
-        """Returns once it was sent, or no further try can help."""
+        """Returns once it was sent, or no further try can help, which is then recorded."""
+        why = ""
         for _, pause in zip(range(_MOST_TRIES), backoff.pauses(), strict=False):
-            post = self.outbox.post(address, markdown, key, buttons=buttons, about=about)
+            post = self.outbox.post(
+                address, markdown, key, buttons=buttons, about=about, files=files
+            )
             try:
                 return await finish_send(post)
             except (Undelivered, MaybeDelivered) as error:
@@ -47,7 +51,7 @@ class ChatSender:
                 if not (is_transient or isinstance(error, Unconfirmed | BadCredentials)):
                     break
             await asyncio.sleep(pause)
-        return None
+        return await self.outbox.give_up(address, key, why, about=about)
 
 
 async def finish_send(sending: Coroutine[object, object, object]) -> None:

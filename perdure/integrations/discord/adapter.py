@@ -4,6 +4,7 @@ The library's own requests are repeated after a 5xx and sleep through rate limit
 """
 
 import asyncio
+import base64
 import hashlib
 import json
 import re
@@ -45,7 +46,8 @@ Json = dict[str, Any]
 
 _PAGE = 100
 _UNKNOWN_CHANNEL, _UNKNOWN_MESSAGE = 10003, 10008
-_SUPPRESS_EMBEDS = 1 << 2
+_NO_VOICE_HERE = (50013, 50173)
+_SUPPRESS_EMBEDS, _IS_VOICE_MESSAGE = 1 << 2, 1 << 13
 _USER_MESSAGE_TYPES = (discord.MessageType.default.value, discord.MessageType.reply.value)
 _SPECIAL = re.compile(r"(https?://[^\s<>]+)|[\\*_~`|\[<>]|^[#-]", re.MULTILINE)
 _USER_AGENT = f"DiscordBot (https://github.com/Rapptz/discord.py, {discord.__version__}) perdure"
@@ -111,6 +113,10 @@ class Discord(ChatAdapter):
         body = _content(message) | {"nonce": nonce, "enforce_nonce": True}
         if file := message.file:
             hosted.require_within(len(file.content), self.abilities.largest_file)
+        if file and file.is_voice and not message.plain:
+            with suppress(_NoVoice):
+                sent = await self._call("POST", _messages(address), body | _voice(file), file)
+                return str(sent["id"])
         return str((await self._call("POST", _messages(address), body, file))["id"])
 
     async def edit(self, address: ChatAddress, message_id: str, message: OutboundMessage) -> None:
@@ -205,11 +211,17 @@ class Discord(ChatAdapter):
             raise hosted.refused("Discord", TOKEN)
         is_unknown = answer.get("code") in (_UNKNOWN_CHANNEL, _UNKNOWN_MESSAGE)
         why = str(answer.get("message") or f"status {response.status}")[:300].rstrip(".")
+        if answer.get("code") in _NO_VOICE_HERE:
+            raise _NoVoice(f"Discord refused: {why}.")
         raise (_Unknown if is_unknown else Undelivered)(f"Discord refused: {why}.")
 
 
 class _Unknown(Undelivered):
     """There is no such channel or message."""
+
+
+class _NoVoice(Undelivered):
+    """The bot lacks a permission, which may be only that for voice messages."""
 
 
 class _Session(discord.Client):
@@ -261,6 +273,13 @@ def _content(message: OutboundMessage) -> Json:
         "allowed_mentions": {"parse": []},
         "flags": _SUPPRESS_EMBEDS,
     }
+
+
+def _voice(file: OutboundFile) -> Json:
+    """A voice message needs a length and a waveform, which is drawn level here."""
+    waveform = base64.b64encode(bytes([96]) * 64).decode()
+    about = {"id": 0, "filename": file.name, "duration_secs": file.seconds, "waveform": waveform}
+    return {"flags": _IS_VOICE_MESSAGE, "attachments": [about]}
 
 
 def _escaped(text: str) -> str:

@@ -58,7 +58,7 @@ class _Cursor:
 
 class Email(ChatAdapter):
     name = "email"
-    abilities = Capabilities(Html(), longest=500_000, largest_file=15 * 2**20)
+    abilities = Capabilities(Html(), longest=500_000, largest_file=15 * 2**20, attaches=True)
 
     def __init__(self, account: MailAccount) -> None:
         self._account = account
@@ -96,6 +96,7 @@ class Email(ChatAdapter):
         mail["Auto-Submitted"] = "auto-replied" if address.thread else "auto-generated"
         mail["X-Auto-Response-Suppress"] = "All"
         subject = message.subject or message.plain.strip().partition("\n")[0][:70]
+        subject = subject or (message.file.name if message.file else "")
         if address.thread and MESSAGE_ID.fullmatch(address.thread):
             chain = [address.thread]
             if latest := await self._latest(address):
@@ -205,10 +206,11 @@ def _body(message: OutboundMessage) -> EmailMessage:
     mail.set_content(message.plain)
     if message.markup:
         mail.add_alternative(message.markup, subtype="html")
-    if file := message.file:
+    for file in filter(None, [message.file, *message.more_files]):
         found = re.match(r"(?!multipart|message)([\w.+-]+)/([\w.+-]+)", file.media_type, re.ASCII)
         main, sub = found.groups() if found else ("application", "octet-stream")
-        charset = {"charset": "utf-8"} if main == "text" else {}
+        is_utf8 = main == "text" and file.content.decode(errors="ignore").encode() == file.content
+        charset = {"charset": "utf-8"} if is_utf8 else {}
         name = _one_line(file.name)
         mail.add_attachment(file.content, maintype=main, subtype=sub, filename=name, params=charset)
     return mail

@@ -129,13 +129,8 @@ class Matrix(ChatAdapter):
         content = events.content_of(message)
         if file := message.file:
             upload = Api.upload(IN_HEADER, file.name)
-            content |= {
-                "msgtype": "m.image" if file.media_type.startswith("image/") else "m.file",
-                "body": message.plain or file.name,
-                "filename": file.name,
-                "url": await self._server.upload(upload, file.content, file.media_type),
-                "info": {"mimetype": file.media_type, "size": len(file.content)},
-            }
+            url = await self._server.upload(upload, file.content, file.media_type)
+            content |= events.of_file(file, url) | {"body": message.plain or file.name}
         if address.thread:
             content |= events.in_thread(address.thread)
         return await self._post(address.chat, content, derived_id("send", key))

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
-from perdure.channels.chat.outbound import OutboundMessage
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.matrix.api import Json
 
 # Notices would mark us as a bot too, but phones stay silent for them, even for an approval.
@@ -106,6 +106,19 @@ def content_of(message: OutboundMessage) -> Json:
     if message.markup:
         content |= {"format": "org.matrix.custom.html", "formatted_body": message.markup}
     return content
+
+
+def of_file(file: OutboundFile, url: str) -> Json:
+    """The fields that make a message of a file that was uploaded to `url`."""
+    kind = file.media_type.partition("/")[0]
+    is_shown = kind in ("image", "audio", "video") and "svg" not in file.media_type
+    info: Json = {"mimetype": file.media_type, "size": len(file.content)}
+    content = {"msgtype": f"m.{kind}" if is_shown else "m.file", "filename": file.name, "url": url}
+    if not file.is_voice:
+        return content | {"info": info}
+    length = {"duration": round(file.seconds * 1000)}
+    voice = {"org.matrix.msc3245.voice": {}, "org.matrix.msc1767.audio": length}
+    return content | voice | {"info": info | length}
 
 
 def replacement(event_id: str, message: OutboundMessage) -> Json:

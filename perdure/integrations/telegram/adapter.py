@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import telegram
@@ -22,7 +23,7 @@ from perdure.channels.chat.base import (
     MarkupRefused,
     RateLimited,
 )
-from perdure.channels.chat.outbound import OutboundMessage
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.telegram import TelegramConfig
 from perdure.integrations.telegram.markup import TelegramHtml
 from perdure.network.http import Response
@@ -36,6 +37,7 @@ _USERNAME = re.compile(r"(?<![\w/])@[A-Za-z]\w{2,31}\b")
 _TAG_OR_CODE = re.compile(r"(<pre\b.*?</pre>|<code\b.*?</code>|<a\b.*?</a>|<[^>]*>)", re.DOTALL)
 _LINK_TO_PERSON = re.compile(r"""<a\s+href=["']?tg:""", re.IGNORECASE)
 _BAD_MARKUP = re.compile(r"can't parse entities|entit(y|ies)[ _]|wrong http url", re.IGNORECASE)
+_PHOTOS, _LARGEST_PHOTO = ("image/jpeg", "image/png"), 10_000_000
 _NO_PREVIEW = telegram.LinkPreviewOptions(is_disabled=True)
 
 # At DEBUG it logs its address, which holds the token.
@@ -106,11 +108,8 @@ class Telegram(ChatAdapter):
         }
         if file := message.file:
             hosted.require_within(len(file.content), self.abilities.largest_file)
-            document = telegram.InputFile(file.content, file.name)
-            document.mimetype = file.media_type
-            sent = await self._bot.send_document(
-                address.chat, document, text, caption_entities=entities, **common
-            )
+            common |= {"caption": text, "caption_entities": entities}
+            sent = await self._send_file(address.chat, file, common)
         else:
             sent = await self._bot.send_message(
                 address.chat, text, entities=entities, link_preview_options=_NO_PREVIEW, **common
@@ -152,6 +151,18 @@ class Telegram(ChatAdapter):
 
     async def close(self) -> None:
         """Does nothing, since no connection outlives its request."""
+
+    async def _send_file(self, chat: str, file: OutboundFile, common: dict[str, Any]) -> Message:
+        """What Telegram refuses as a photo or a voice note goes as a document."""
+        upload = telegram.InputFile(file.content, file.name)
+        upload.mimetype = file.media_type
+        with suppress(_WrongKind):
+            if file.is_voice:
+                length = timedelta(seconds=round(file.seconds))
+                return await self._bot.send_voice(chat, upload, length, **common)
+            if file.media_type in _PHOTOS and len(file.content) <= _LARGEST_PHOTO:
+                return await self._bot.send_photo(chat, upload, **common)
+        return await self._bot.send_document(chat, upload, **common)
 
     async def _poll(self, offset: int | None, wait: int) -> tuple[Update, ...]:
         with hosted.reading():
@@ -196,6 +207,10 @@ class Telegram(ChatAdapter):
 
 class _NothingToDo(Undelivered):
     """An edit or a deletion had nothing to do."""
+
+
+class _WrongKind(Undelivered):
+    """A file cannot go as a photo or a voice note, for its shape or by the chat's settings."""
 
 
 class _HasCaption(Undelivered):
@@ -263,6 +278,8 @@ def _kind_of(why: str) -> type[Undelivered]:
         return _NothingToDo
     if why.startswith("there is no text in the message"):
         return _HasCaption
+    if re.search("PHOTO_|IMAGE_|VOICE_|to send (photos|voice)", why):
+        return _WrongKind
     return MarkupRefused if _BAD_MARKUP.search(why) else Undelivered
 
 

@@ -11,6 +11,7 @@ from perdure.channels import MaybeDelivered, Undelivered
 from perdure.channels.chat import decisions
 from perdure.channels.chat import outbox as outbox_module
 from perdure.channels.chat.base import ChatAddress, RateLimited
+from perdure.channels.chat.outbound import OutboundFile
 from perdure.channels.chat.outbox import Outbox, PostOwner, Unconfirmed
 from perdure.channels.chat.services import named
 from perdure.registry.built_in import built_in
@@ -265,3 +266,40 @@ async def test_a_retraction_deletes_every_part_and_owns_up_to_one_that_it_cannot
     with pytest.raises(Undelivered, match="has no id"):
         await outbox.retract(ann, "lost")
     assert first_words(rig) == ["alpha"]
+
+
+CHART = OutboundFile("chart.csv", "text/csv", b"a,b\n")
+SPEECH = OutboundFile("reply.ogg", "audio/ogg", b"OggS", is_voice=True, seconds=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "files", "expected"),
+    [
+        ("", [CHART], [("", CHART)]),
+        ("Short.", [CHART], [("Short.", CHART)]),
+        ("x" * 1100, [CHART], [("x" * 1100, None), ("", CHART)]),
+        ("Said.", [SPEECH], [("Said.", None), ("", SPEECH)]),
+        ("Both.", [CHART, CHART], [("Both.", None), ("", CHART), ("", CHART)]),
+    ],
+    ids=["alone", "caption", "long text", "voice", "two"],
+)
+async def test_files_go_with_their_text_and_only_once(rig, restart, ann, text, files, expected):
+    for _ in range(2):
+        await restart().post(ann, text, "k", files=files)
+    assert [(each.text, each.file) for each in rig.posted()] == expected
+
+
+@keyed
+async def test_a_file_that_was_cut_off_is_neither_lost_nor_doubled(rig, restart, ann):
+    rig.accept()
+    await cut_off(rig, restart().post(ann, "Both.", "k", files=[CHART, SPEECH]))
+    await restart().post(ann, "Both.", "k", files=[CHART, SPEECH])
+    assert [each.file for each in rig.posted()] == [None, CHART, SPEECH]
+
+
+async def test_nothing_is_sent_if_a_file_is_too_large_or_empty(rig, restart, ann):
+    for size, why in ((2**20 + 1, "1.1 MB, which is over telegram's limit of 1 MB"), (0, "empty")):
+        with pytest.raises(Undelivered, match=why):
+            files = [CHART, replace(CHART, content=bytes(size))]
+            await restart(largest_file=2**20).post(ann, "Here.", "k", files=files)
+    assert not rig.posted()

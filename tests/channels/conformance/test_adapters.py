@@ -14,6 +14,7 @@ from perdure.integrations.discord.markup import DiscordMarkdown
 from perdure.integrations.slack.markup import SlackMarkup
 from perdure.integrations.telegram.markup import TelegramHtml
 from tests.support.chat_rig import Fault
+from tests.support.images import PNG
 from tests.support.inbound_listener import Ear
 from tests.support.waiting import eventually
 
@@ -154,6 +155,23 @@ async def test_a_file_is_sent(rig, adapter, ann):
     posted = await the_post(rig)
     assert (posted.id, posted.text) == (sent, "In full")
     assert (posted.file.name, posted.file.content) == (REPORT.name, REPORT.content)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        OutboundFile("chart.png", "image/png", PNG),
+        OutboundFile("damaged.png", "image/png", PNG[:20]),
+        OutboundFile("reply.ogg", "audio/ogg", b"OggS" * 99, is_voice=True, seconds=3),
+    ],
+    ids=lambda file: file.name,
+)
+async def test_an_image_or_a_voice_note_is_sent_with_no_text(rig, adapter, ann, file):
+    await adapter.send(ann, OutboundMessage("", file=file), "k1")
+    got = (await the_post(rig)).file
+    assert (got.name, got.content) == (file.name, file.content)
+    if rig.name not in ("slack", "email"):
+        assert got == file
 
 
 async def test_markup_is_sent_as_markup(rig, adapter, ann):
