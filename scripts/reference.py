@@ -263,11 +263,12 @@ def _python() -> Iterator[str]:
             yield f"It is a subclass of `{base}`.\n"
         elif name.endswith("Perdure"):
             yield f"`{_signature(name, value)}`\n"
-        yield from _table(("Attribute", "Type", "Meaning"), [*_attributes(value)])
+        is_view = value.__name__ != name  # Only the fields of a client's view are public.
+        yield from _table(("Attribute", "Type", "Meaning"), [*_attributes(value, is_view)])
         methods = [
             (f"`{_signature(key, member)}`", inspect.getdoc(member) or "")
             for key, member in vars(value).items()
-            if inspect.isfunction(member) and not key.startswith("_")
+            if inspect.isfunction(member) and not key.startswith("_") and not is_view
         ]
         yield from _table(("Method", "Does"), methods)
 
@@ -283,12 +284,17 @@ def _signature(name: str, function: Any) -> str:
     returned = inspect.formatannotation(signature.return_annotation)
     is_shown = inspect.isfunction(function) and signature.return_annotation is not signature.empty
     result = " -> " + re.sub(r"(\w+\.)+", "", returned) if is_shown else ""
-    for public in perdure.__all__:  # A class may be exported under another name than its own.
-        result = re.sub(rf"\b{getattr(perdure, public).__name__}\b", public, result)
-    return f"{name}{inspect.Signature(parameters)}{result}"
+    return f"{name}{inspect.Signature(parameters)}{_with_public_names(result)}"
 
 
-def _attributes(kind: type) -> Iterator[tuple[str, str, str]]:
+def _with_public_names(annotation: str) -> str:
+    """A class may be exported under another name than its own."""
+    for public in perdure.__all__:
+        annotation = re.sub(rf"\b{getattr(perdure, public).__name__}\b", public, annotation)
+    return annotation
+
+
+def _attributes(kind: type, only_fields: bool = False) -> Iterator[tuple[str, str, str]]:
     """The fields and properties of a class. Only the source holds a field's docstring."""
     for base in reversed(kind.__mro__):
         if not base.__module__.startswith("perdure."):
@@ -298,12 +304,15 @@ def _attributes(kind: type) -> Iterator[tuple[str, str, str]]:
             match node:
                 case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation):
                     text = following.value.value if isinstance(following, ast.Expr) else ""
-                case ast.FunctionDef(name=name, decorator_list=[ast.Name(id="property")]):
+                case ast.FunctionDef(name=name, decorator_list=[ast.Name(id="property")]) if (
+                    not only_fields
+                ):
                     annotation, text = node.returns, ast.get_docstring(node) or ""
                 case _:
                     continue
             if not name.startswith("_"):
-                yield f"`{name}`", f"`{ast.unparse(annotation).replace(' | ', ' or ')}`", text
+                shown = _with_public_names(ast.unparse(annotation).replace(" | ", " or "))
+                yield f"`{name}`", f"`{shown}`", text
 
 
 def _definitions(level: str, definitions: Schema) -> Iterator[str]:

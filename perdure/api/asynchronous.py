@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from temporalio.service import RPCError
 
-from perdure.api import conversion
 from perdure.api.results import (
     Approval,
     Compensation,
@@ -21,6 +20,7 @@ from perdure.api.results import (
     Rollout,
     Run,
     UndoPlan,
+    events_in,
 )
 from perdure.client import Client
 from perdure.client.runs.idempotency import start_once
@@ -29,7 +29,7 @@ from perdure.client.runs.views import RunView
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.config.settings import Settings
-from perdure.contracts.params import check_values
+from perdure.contracts.params import check_values, params_schema
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.states import RunStatus
@@ -71,7 +71,14 @@ class AsyncPerdure:
 
     async def load(self, path: PathLike) -> Contract:
         """Checks a contract as `perdure validate` does. Raises InvalidContract."""
-        return conversion.contract(await self._check(Path(path), None, to_run=False))
+        checked = await self._check(Path(path), None, to_run=False)
+        return Contract(
+            path=checked.file.path,
+            name=checked.contract.name,
+            outcome=checked.contract.outcome,
+            inputs=params_schema(checked.contract.inputs),
+            warnings=tuple(map(str, checked.warnings)),
+        )
 
     async def start(
         self,
@@ -151,7 +158,7 @@ class AsyncPerdure:
     async def stream(self, run: Run | str) -> AsyncGenerator[Event, None]:
         """The run's events, from its first until it has ended. It waits while a person is asked."""
         with self._connection() as client:
-            async for event in conversion.events(client.runs.follow(_id(run))):
+            async for event in events_in(client.runs.follow(_id(run))):
                 yield event
 
     async def approve(self, approval: Approval | str) -> None:
@@ -188,17 +195,17 @@ class AsyncPerdure:
     async def diff(self, run: Run | str) -> Diff:
         """The run's net change to each file, even after later edits or an undo."""
         with self._connection() as client:
-            return conversion.public(Diff, await client.run_files.diff(_id(run)))
+            return await client.run_files.diff(_id(run))
 
     async def undo_plan(self, run: Run | str) -> UndoPlan:
         """What `compensate` would restore, remove and leave. Changes nothing."""
         with self._connection() as client:
-            return conversion.public(UndoPlan, await client.effects.plan(_id(run)))
+            return await client.effects.plan(_id(run))
 
     async def compensate(self, run: Run | str) -> Compensation:
         """Undoes the run's effects, newest first, and cancels it if it is open."""
         with self._connection() as client:
-            return conversion.public(Compensation, await client.effects.compensate(_id(run)))
+            return await client.effects.compensate(_id(run))
 
     async def _check(self, path: Path, model: str | None, *, to_run: bool) -> CheckedContract:
         settings, principal = self._client.settings, self._client.principal
@@ -209,7 +216,7 @@ class AsyncPerdure:
     async def _result(self, view: RunView) -> Run:
         is_waiting = view.status is RunStatus.WAITING
         approvals, doubts = await self._client.runs.pending(view.id) if is_waiting else ([], [])
-        return conversion.run(view, approvals, doubts)
+        return Run(**vars(view), approvals=tuple(approvals), doubts=tuple(doubts))
 
     @contextmanager
     def _connection(self) -> Iterator[Client]:

@@ -1,25 +1,28 @@
-"""What the Python API returns: the part of the client's views that programs may rely on.
+"""What the Python API returns: the client's own views, under their public names."""
 
-A field is filled from the view's field of the same name. Add fields, and never rename one.
-"""
-
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-Status = Literal[
-    "running",
-    "waiting",
-    "succeeded",
-    "nothing_to_report",
-    "skipped",
-    "missed",
-    "failed",
-    "cancelled",
-]
-EventKind = Literal["source", "draft", "reply", "result", "check", "note", "approval", "doubt"]
+from perdure.client.runs import events, views
+from perdure.client.runs.drafts import Draft
+from perdure.client.runs.files import RunDiff
+from perdure.core.labels import call_label
+from perdure.effects.undo_plan import UndoPlanView
+from perdure.effects.undo_status import UndoItem, UndoReport, UndoStepView
+from perdure.tools.workspace.changes.diff import FileDiffView
+
+Approval = views.ApprovalView
+Change = UndoItem
+Compensation = UndoReport
+Diff = RunDiff
+Effect = views.EffectView
+Failure = views.FailureView
+FileDiff = FileDiffView
+UndoPlan = UndoPlanView
+UndoStep = UndoStepView
+Usage = views.UsageView
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,115 +42,22 @@ Contract = LoadedContract
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effect:
-    """One call in a run's ledger."""
+class Run(views.RunView):
+    """A snapshot of a run: what `perdure runs show --json` has, and what it waits for."""
 
-    id: str
-    tool: str
-    arguments: Mapping[str, Any]
-    state: str
-    result: str | None
-    reason: str | None
-    """Why it is in this state, where that needs saying."""
-    tried_at: datetime | None
-    """When its latest try began."""
-    request: str | None = None
-    """All that an action sent or ran."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Approval:
-    """A call that waits for a person's yes or no."""
-
-    id: str
-    tool: str
-    arguments: Mapping[str, Any]
-    preview: str | None
-    """What it would change, such as a diff, or an action's whole request."""
-    approver: str
-    expires_at: datetime
-    description: str | None = None
-    """The action's description in the contract, if the tool is an action."""
-    asked_because: str | None = None
-    denial_ends_run: bool = False
-    """It is a fixed step or a staged call, and the run fails without it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Failure:
-    """Why a run failed, and in which layer."""
-
-    layer: str
-    message: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Usage:
-    """What a run has spent."""
-
-    input_tokens: int
-    output_tokens: int
-    usd: float
-    model_calls: int
-    tool_calls: int
-    unknown_tokens: int = 0
-    unknown_usd: float = 0
-    """The most that may have been billed besides, for requests that reported no usage."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class FileDiff:
-    """A run's net change to one file."""
-
-    path: str
-    status: Literal["added", "modified", "deleted", "moved", "changed"]
-    """`changed` is any of the others."""
-    moved_from: str | None
-    is_author_known: bool
-    patch: str | None
-    """A unified diff. None if the content is the same, or if `note` says why there is none."""
-    added: int | None
-    removed: int | None
-    note: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Diff:
-    """What a run changed in its workspace."""
-
-    files: tuple[FileDiff, ...]
-    notes: tuple[str, ...]
-    """What the diff may lack."""
-    warnings: tuple[str, ...]
-    """Protected files that a command was refused, or that changed while one ran."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """A snapshot of a run."""
-
-    id: str
-    contract: str
-    status: Status
-    report: str | None
-    failure: Failure | None
-    reason: str | None
-    """Why it did not succeed, or had nothing to report."""
-    usage: Usage
-    effects: tuple[Effect, ...]
     approvals: tuple[Approval, ...]
     """The approvals that it waits for."""
     doubts: tuple[Effect, ...]
     """The effects in doubt that a person must resolve before it goes on."""
-    undelivered: tuple[str, ...]
-    """The targets that its report or notice is not known to have reached."""
-    ui_url: str | None
-    branch: str | None = None
-    """The git branch that has its changes, if it ran in a worktree."""
+
+    @property
+    def undelivered(self) -> tuple[str, ...]:
+        """The targets that its report or notice is not known to have reached."""
+        return tuple(dict.fromkeys(each.to for each in self.delivery if each.state != "delivered"))
 
     @property
     def ended(self) -> bool:
-        return self.status not in ("running", "waiting")
+        return not self.status.is_open
 
     @property
     def ok(self) -> bool:
@@ -174,7 +84,7 @@ class Rollout:
 class Event:
     """One thing that happened in a run. Ignore kinds that you do not know."""
 
-    kind: EventKind
+    kind: Literal["source", "draft", "reply", "result", "check", "note", "approval", "doubt"]
     text: str = ""
     label: str = ""
     """The source, call or check that it is about."""
@@ -183,45 +93,24 @@ class Event:
     doubt: Effect | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class UndoStep:
-    """What an undo will do with one file, folder, commit or branch."""
-
-    name: str
-    action: Literal["restore", "remove", "leave"]
-    detail: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    """An effect or a delivery, as compensation left it."""
-
-    id: str
-    tool: str
-    label: str
-    note: str | None
-    """For example, why it was not undone."""
-    steps: tuple[UndoStep, ...] = ()
-    """Filled only in an `UndoPlan`."""
+async def events_in(updates: AsyncIterator[events.RunUpdate]) -> AsyncIterator[Event]:
+    """Gives each draft whole, and each approval or doubt once."""
+    draft, announced = Draft(), set[str]()
+    async for update in updates:
+        for event in update.events:
+            if isinstance(event, events.DraftEvent):
+                yield Event(kind="draft", text=draft.add(event))
+            elif not isinstance(event, events.ReplyEvent) or event.text.strip():
+                label, ok = getattr(event, "label", ""), getattr(event, "ok", None)
+                yield Event(kind=event.kind, text=event.text, label=label, ok=ok)
+        for key, pending in update.pending.items():
+            if key not in announced:
+                yield _waiting_for(pending)
+        announced = {*update.pending}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Compensation:
-    """The result of undoing a run."""
-
-    undone: tuple[Change, ...]
-    failed: tuple[Change, ...]
-    """Compensating again tries these again."""
-    cannot_undo: tuple[Change, ...]
-    outside: tuple[Change, ...] = ()
-    """Commands that could reach outside the workspace, where nothing is undone."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class UndoPlan:
-    """What undoing a run would do now."""
-
-    undo: tuple[Change, ...]
-    """Newest first. Of one that is undone in part, `steps` says what is left."""
-    cannot_undo: tuple[Change, ...]
-    outside: tuple[Change, ...]
+def _waiting_for(pending: events.Pending) -> Event:
+    if isinstance(pending, Approval):
+        label = call_label(pending.tool, pending.arguments)
+        return Event(kind="approval", label=label, approval=pending)
+    return Event(kind="doubt", label=pending.label, text=pending.reason or "", doubt=pending)

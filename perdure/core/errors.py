@@ -2,7 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
-from enum import StrEnum
+
+from perdure.core.states import PublicEnum
 
 
 class PerdureError(Exception):
@@ -34,7 +35,7 @@ class StoredOnly(PerdureError):
     """The request is stored, but Temporal could not be reached. It proceeds by itself later."""
 
 
-class Layer(StrEnum):
+class Layer(PublicEnum):
     """Where a run failed, and so who can fix it."""
 
     CONTRACT = "contract"

@@ -3,7 +3,14 @@
 from enum import StrEnum
 
 
-class RunStatus(StrEnum):
+class PublicEnum(StrEnum):
+    """Its members reach users' programs, where they print as plain strings, also inside a list."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class RunStatus(PublicEnum):
     RUNNING = "running"
     WAITING = "waiting"
     SUCCEEDED = "succeeded"
@@ -22,7 +29,7 @@ class RunStatus(StrEnum):
         return self in (RunStatus.FAILED, RunStatus.CANCELLED)
 
 
-class EffectState(StrEnum):
+class EffectState(PublicEnum):
     """`staged` waits for the verifier, and `discarded` was staged or waiting and is no longer
     wanted. `started` is claimed. `done` happened, `failed` certainly did not, and `in_doubt` may
     have. `compensated` was undone."""

@@ -22,6 +22,8 @@ _IN_A_DIFF = ("content", "old_string", "new_string", "replace_all")
 
 @dataclass(frozen=True)
 class ApprovalView:
+    """A call that waits for a person's yes or no."""
+
     id: ApprovalId
     run: RunId
     contract: str
@@ -60,7 +62,7 @@ class ApprovalView:
     def other_arguments(self) -> JsonObject:
         """The arguments that the preview does not already show."""
         if self.tool == SCHEDULE and self.preview:
-            return {}  # A drafted job's preview is the whole contract.
+            return {}  # A drafted job's preview says all of it.
         hidden = (*self.at_default, *(_IN_A_DIFF if self.is_diff else ()))
         return {name: value for name, value in self.arguments.items() if name not in hidden}
 

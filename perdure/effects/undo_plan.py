@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from perdure.contracts.model import Contract
 from perdure.core.ids import RunId
@@ -23,12 +23,14 @@ _UNLESS_CHANGED = "It is put back only if nobody has changed it since."
 
 @dataclass(frozen=True)
 class UndoPlanView:
+    """What undoing a run would do now."""
+
     run: RunId
     is_open: bool
-    undo: list[UndoItem]
+    undo: tuple[UndoItem, ...]
     """The effects to undo, newest first. For a partial undo, `steps` says what is left."""
-    cannot_undo: list[UndoItem]
-    outside: list[UndoItem] = field(default_factory=list)
+    cannot_undo: tuple[UndoItem, ...]
+    outside: tuple[UndoItem, ...] = ()
     """Commands that could act outside the workspace, where nothing can be undone."""
     attempts: int = 0
     """How many effects an undo would try, including those that it is expected to leave."""
@@ -54,7 +56,7 @@ def plan(
         if planned.note != NOTHING_LEFT:
             (will if is_undone else will_not).append(planned)
     return UndoPlanView(
-        now.run, is_open, will, will_not + now.cannot_undo, now.outside, len(now.failed)
+        now.run, is_open, tuple(will), (*will_not, *now.cannot_undo), now.outside, len(now.failed)
     )
 
 
@@ -101,7 +103,7 @@ class _Planner:
         steps = [
             UndoStepView(self._mask(i.name), i.action, self._mask(i.detail) or None) for i in items
         ]
-        item = replace(item, note=note, steps=steps)
+        item = replace(item, note=note, steps=tuple(steps))
         return item, bool(item.changed) or is_complete(items)
 
 

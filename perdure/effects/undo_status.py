@@ -1,6 +1,7 @@
 """What the ledger says is undone of a run, and what is not. Every surface reports from this."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from sqlmodel import Session
 
@@ -27,12 +28,15 @@ class UndoStepView:
 
 @dataclass(frozen=True)
 class UndoItem:
+    """An effect or a delivery, as compensation left it."""
+
     id: str
     tool: str
     label: str
     state: EffectState
     note: str | None
-    steps: list[UndoStepView] = field(default_factory=list)
+    """For example, why it was not undone."""
+    steps: tuple[UndoStepView, ...] = ()
     """The planned steps. They are empty except in a plan."""
 
     @classmethod
@@ -50,14 +54,14 @@ class UndoItem:
 
 @dataclass(frozen=True)
 class UndoReport:
-    """What is undone of a run, and what is not. Each list is newest first."""
+    """What is undone of a run, and what is not. Each part is newest first."""
 
     run: RunId
-    undone: list[UndoItem]
-    failed: list[UndoItem]
+    undone: tuple[UndoItem, ...]
+    failed: tuple[UndoItem, ...]
     """Not undone, or only in part. Compensating again tries these again."""
-    cannot_undo: list[UndoItem]
-    outside: list[UndoItem]
+    cannot_undo: tuple[UndoItem, ...]
+    outside: tuple[UndoItem, ...]
     """Commands that could act outside the workspace, where nothing can be undone."""
 
 
@@ -68,25 +72,27 @@ def status(db: Session, run_id: RunId) -> UndoReport:
     obstacles = {effect.id: compensation.obstacle(effect) for effect in remaining}
     return UndoReport(
         run_id,
-        undone=[
+        undone=tuple(
             UndoItem.of(e, labels[e.id], e.reason)
             for e in rows
             if ledger.is_undone(e) and not (e.reason or "").startswith(NOTHING_LEFT)
-        ],
-        failed=[UndoItem.of(e, labels[e.id], e.reason) for e in remaining if not obstacles[e.id]],
-        cannot_undo=[
+        ),
+        failed=tuple(
+            UndoItem.of(e, labels[e.id], e.reason) for e in remaining if not obstacles[e.id]
+        ),
+        cannot_undo=tuple(
             UndoItem.of(e, labels[e.id], obstacles[e.id]) for e in remaining if obstacles[e.id]
-        ],
-        outside=[
+        ),
+        outside=tuple(
             UndoItem.of(e, labels[e.id], OUTSIDE)
             for e in rows
             if ledger.reaches_outside(e) and not obstacles.get(e.id)
             if e.id in obstacles or ledger.is_undone(e)
-        ],
+        ),
     )
 
 
-def lines(title: str, items: list[UndoItem]) -> list[str]:
+def lines(title: str, items: Sequence[UndoItem]) -> list[str]:
     """Formats the items as a titled list for a message. It is empty if there are none."""
     listed = [f"- {i.label}: {i.note}" if i.note else f"- {i.label}" for i in items[:_MOST_LISTED]]
     more = [f"- and {len(items) - _MOST_LISTED:,} more"] * (len(items) > _MOST_LISTED)

@@ -6,13 +6,12 @@ import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
-from typing import get_args
 from unittest import mock
 
 import pytest
 
 import perdure
-from perdure.api.results import Status
+from perdure.core.errors import Layer
 from perdure.core.states import RunStatus
 from tests.support.model_server import Gate, call, say
 from tests.support.tls_proxy import tls_proxy
@@ -69,6 +68,12 @@ def test_the_reference_has_every_name_and_the_guide_no_example_that_is_not_run()
             assert [f.name for f in dataclasses.fields(kind) if f"`{f.name}`" not in section] == []
 
 
+def test_a_state_prints_as_a_plain_string():
+    failure = perdure.Failure(Layer.CONTRACT, "")
+
+    assert repr([RunStatus.FAILED, failure.layer]) == "['failed', 'contract']"
+
+
 def test_both_doors_have_the_same_methods():
     def methods(kind):
         public = (name for name in vars(kind) if not name.startswith("_"))
@@ -76,7 +81,6 @@ def test_both_doors_have_the_same_methods():
 
     assert methods(perdure.Perdure) == methods(perdure.AsyncPerdure)
     assert all(f"`{name}(" in REFERENCE for name in methods(perdure.Perdure))
-    assert set(get_args(Status)) == set(RunStatus)
 
 
 async def test_a_wait_times_out_and_the_reply_streams_inside_a_running_loop(user, model, runtime):

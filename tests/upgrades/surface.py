@@ -116,7 +116,8 @@ def _python():
         members = {name: value}
         if inspect.isclass(value):
             fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-            public = {*(field.name for field in fields), *vars(value)}
+            others = vars(value) if value.__name__ == name else ()  # A view promises its fields.
+            public = {*(field.name for field in fields), *others}
             public = {each for each in public if not each.startswith("_")}
             yield from (f"python {name}.{each}" for each in public)
             members = {f"{name}.{each}": vars(value).get(each) for each in public}

@@ -85,7 +85,7 @@ def recover(
         out.print("For a commit that was on no branch, see `git bundle list-heads FILE`.")
 
 
-def _show_stat(files: list["FileDiffView"]) -> None:
+def _show_stat(files: tuple["FileDiffView", ...]) -> None:
     for file in files:
         counts = f"  +{file.added:,} -{file.removed:,}" if file.patch else ""
         note = plain(f"  {file.note}" if file.note else "", "dim")

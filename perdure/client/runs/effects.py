@@ -103,7 +103,7 @@ class Effects(Resource):
             # It has no effect to undo, but other contracts must no longer be given its report.
             await self.store.write(compensation.request_undo, run.id, False)
         after, earlier = await self.status(run.id), {item.id for item in before.undone}
-        return replace(after, undone=[item for item in after.undone if item.id not in earlier])
+        return replace(after, undone=tuple(item for item in after.undone if item.id not in earlier))
 
     async def who_used(self, prefix: str) -> str:
         """Names the runs that had its report as a source. Empty if there is none."""

@@ -22,11 +22,13 @@ _BUNDLE = re.compile(r"commits\d*\.bundle(\.~\d+~)?")
 
 @dataclass(frozen=True)
 class RunDiff:
+    """What a run changed in its workspace."""
+
     run: RunId
-    files: list[FileDiffView]
-    notes: list[str]
+    files: tuple[FileDiffView, ...]
+    notes: tuple[str, ...]
     """What the diff may lack."""
-    warnings: list[str]
+    warnings: tuple[str, ...]
     """Protected files that a command was refused, or that changed while one ran."""
 
 
@@ -53,9 +55,8 @@ class RunFiles(Resource):
             history = run_records.history(where.tool_env, rows)
             if host := where.files_host:
                 history.notes.append(f"Its files are on the host `{host}`, and were not looked at.")
-            return RunDiff(
-                run.id, diff(where.tool_env, history.steps), history.notes, history.warnings
-            )
+            files = diff(where.tool_env, history.steps)
+            return RunDiff(run.id, tuple(files), tuple(history.notes), tuple(history.warnings))
 
         try:
             return await asyncio.to_thread(compare)

@@ -37,6 +37,8 @@ DeliveryState = Literal["delivered", "pending", "failed", "may_have_been_sent"]
 
 @dataclass(frozen=True)
 class EffectView:
+    """One call in a run's ledger."""
+
     id: EffectId
     run: RunId
     role: EffectRole
@@ -47,6 +49,7 @@ class EffectView:
     arguments: JsonObject
     result: str | None
     reason: str | None
+    """Why it is in this state, where that needs saying."""
     files: dict[str, str | None]
     """What it wrote, which stays readable after it is undone."""
     grant: str | None
@@ -86,12 +89,16 @@ class GrantView:
 
 @dataclass(frozen=True)
 class FailureView:
+    """Why a run failed, and in which layer."""
+
     layer: Layer
     message: str
 
 
 @dataclass(frozen=True)
 class UsageView:
+    """What a run has spent."""
+
     input_tokens: int
     output_tokens: int
     usd: float
@@ -139,7 +146,7 @@ class RunView:
     delivery: list[DeliveryView]
     usage: UsageView
     budget: JsonObject
-    effects: list[EffectView]
+    effects: tuple[EffectView, ...]
     checks: list[CheckView]
     model: str | None
     scripted: bool
@@ -182,7 +189,7 @@ def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
         delivery=_deliveries(run, version, ledger),
         usage=usage_view(run),
         budget={"time": format_duration(DEFAULT_TIME)} | version.body["budget"],
-        effects=[effect_view(e, labels[e.id]) for e in ledger if e.role is EffectRole.CALL],
+        effects=tuple(effect_view(e, labels[e.id]) for e in ledger if e.role is EffectRole.CALL),
         checks=[
             CheckView(found.round, found.label, found.passed, found.evidence)
             for found in runs.findings(db, run.id)

@@ -76,7 +76,7 @@ async def test_what_it_did_over_the_network_stays_in_doubt(rig, jobs):
 
     assert is_as_before(job) and len(report.undone) == 1 and await job.doubts()
     assert "outside the workspace is not known" in report.cannot_undo[-1].note
-    assert (await rig.client.effects.plan(job.id)).undo == []
+    assert (await rig.client.effects.plan(job.id)).undo == ()
     ruled = await rig.client.effects.resolve(doubt.id, happened=True, as_of=None)
     assert ruled.state == "compensated"
 

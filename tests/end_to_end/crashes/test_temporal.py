@@ -137,7 +137,7 @@ async def test_a_run_that_temporal_has_forgotten_can_still_be_undone(rig):
     await delete(rig, workflow)
 
     assert len((await rig.client.effects.compensate(job.id)).undone) == 3
-    assert (await rig.client.effects.compensate(job.id)).undone == []
+    assert (await rig.client.effects.compensate(job.id)).undone == ()
     assert (job.created, job.undone) == (list(WRITES), list(reversed(WRITES)))
 
 

@@ -39,8 +39,11 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 @dataclass(frozen=True)
 class FileDiffView:
+    """A run's net change to one file."""
+
     path: str
     status: FileStatus
+    """`added`, `modified`, `deleted`, `moved`, or `changed` for any of those."""
     moved_from: str | None
     is_author_known: bool
     patch: str | None

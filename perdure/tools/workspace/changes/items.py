@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import StrEnum
+
+from perdure.core.states import PublicEnum
 
 NOTHING_LEFT = "Nothing in the workspace was left to undo."
 
 _MOST_NAMED = 50
 
 
-class UndoAction(StrEnum):
+class UndoAction(PublicEnum):
     RESTORE = "restore"
     REMOVE = "remove"
     LEAVE = "leave"
