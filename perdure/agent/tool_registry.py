@@ -21,7 +21,7 @@ from perdure.tools.registry import built_ins
 @dataclass
 class ToolRegistry:
     tools: dict[str, Tool]
-    sets: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(registry.TOOLSETS))
+    sets: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(registry.toolsets()))
     origins: dict[str, str] = field(default_factory=dict)
     """The server or plugin of each tool that comes from one."""
     problems: dict[str, str] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class ToolRegistry:
 
     def sets_with(self, tools: Iterable[str], *, fixed_too: bool = False) -> dict[str, list[str]]:
         """For each of the tools, its toolsets whose members can change."""
-        sets = (name for name in self.sets if fixed_too or name not in registry.TOOLSETS)
+        sets = (name for name in self.sets if fixed_too or name not in registry.toolsets())
         members = {name: {*self.expand(name)} for name in sets}
         return {tool: [name for name, its in members.items() if tool in its] for tool in tools}
 
@@ -56,7 +56,7 @@ class ToolRegistry:
         """
 
         def names(name: str) -> list[str]:
-            return [name] if name in registry.TOOLSETS else self.expand(name)
+            return [name] if name in registry.toolsets() else self.expand(name)
 
         rules = {
             str(level): tuple(

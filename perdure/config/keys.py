@@ -16,11 +16,12 @@ from perdure.config.settings import CERTIFICATE_VARIABLES, Settings, is_secret
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.fields import Section
 from perdure.core.problems import listed, shown
+from perdure.registry.built_in import built_in
 
 KeyPath = tuple[str, ...]
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
-_READ_BY_PERDURE = ("PERDURE_", "OPENAI_", "ANTHROPIC_", "TEMPORAL_", "OTEL_")
+_READ_BY_PERDURE = ("PERDURE_", "TEMPORAL_", "OTEL_")
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,12 @@ def key_path(key: str) -> KeyPath:
 def entries(settings: Settings) -> list[SettingEntry]:
     """Every setting that is in force."""
     keys = _leaves(_stated(settings))
+    of_providers = (each.listed_prefix for each in built_in("provider").values())
+    prefixes = (*_READ_BY_PERDURE, *filter(None, of_providers))
     exported = (
         name
         for name in settings.environ
-        if name.startswith(_READ_BY_PERDURE) or proxies.VARIABLE.fullmatch(name)
+        if name.startswith(prefixes) or proxies.VARIABLE.fullmatch(name)
     )
     names = sorted({*settings.dotenv(), *exported, "PERDURE_HOME"})
     found = [*(_key(settings, path) for path in keys), *(_variable(settings, n) for n in names)]

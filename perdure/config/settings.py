@@ -15,6 +15,7 @@ from perdure.core.document import parse_document, read_located
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
 from perdure.core.ids import DEFAULT_PROFILE, ProfileId
 from perdure.core.masking import Masker
+from perdure.registry.built_in import built_in
 
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN(_BEDROCK)?|SECRET|PASSWORD|PASSWD|CREDENTIALS?|^OTEL_.*HEADERS)$", re.IGNORECASE
@@ -27,8 +28,6 @@ CERTIFICATE_VARIABLES = (
 _PROXY = r"(?i:(https?|all|no)_proxy)"
 _PLAIN_SETTING = re.compile(
     r"PERDURE_.*|OTEL_.*|.*_BASE_URL|TEMPORAL_(ADDRESS|NAMESPACE)"
-    r"|AWS_(REGION|PROFILE)|CLOUD_ML_REGION|AZURE_OPENAI_ENDPOINT"
-    r"|ANTHROPIC_(VERTEX_PROJECT|WORKSPACE)_ID"
     rf"|{_PROXY}|{'|'.join(CERTIFICATE_VARIABLES)}"
 )
 _URL_WITH_PASSWORD = re.compile(r"[\w+]+://([^/@:]*:[^@]+@|.*[?&]password=)")
@@ -156,7 +155,11 @@ def profile_named(name: str) -> ProfileId:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether to hide a variable that `.env` holds: yes, unless it is a known plain setting."""
-    return looks_secret(name, value) or not _PLAIN_SETTING.fullmatch(name)
+    return looks_secret(name, value) or not (_PLAIN_SETTING.fullmatch(name) or _is_plain(name))
+
+
+def _is_plain(name: str) -> bool:
+    return any(name in provider.plain_variables for provider in built_in("provider").values())
 
 
 def looks_secret(name: str, value: str) -> bool:

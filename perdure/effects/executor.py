@@ -27,7 +27,7 @@ from perdure.tools.sensitive.inventory import run_masker
 
 log = logging.getLogger(__name__)
 
-_SLACK = 1.0
+_TIMEOUT_MARGIN = 1.0
 """The part of the ledger's margin that is kept for a tool which overruns its time-out."""
 
 
@@ -103,7 +103,7 @@ class Executor:
 
     async def _run(self, effect: EffectRow, *, resend: bool) -> EffectRow | Pause:
         call = self.intent.call_with(effect.prepared)
-        limit = self.tool.timeout(call) + _SLACK
+        limit = self.tool.timeout(call) + _TIMEOUT_MARGIN
         if _time_left(effect) < limit:
             # This worker stalled after the claim. Another may be about to give up on it.
             if resend:
@@ -159,7 +159,7 @@ class Executor:
 
         check_error: Exception | None = None
         try:
-            async with asyncio.timeout(self.tool.timeout(self.intent.call) + _SLACK):
+            async with asyncio.timeout(self.tool.timeout(self.intent.call) + _TIMEOUT_MARGIN):
                 result = await self.tool.check(self.intent.call_with(effect.prepared))
         except Exception as error:
             result, check_error = None, error

@@ -15,6 +15,7 @@ _AZURE = ProviderProfile(
     url="",
     url_variable="AZURE_OPENAI_ENDPOINT",
     key_variables=("AZURE_OPENAI_API_KEY",),
+    plain_variables=("AZURE_OPENAI_ENDPOINT",),
     root="/openai/v1",
     prices="azure",
     request_limits=RequestLimits(images=50),

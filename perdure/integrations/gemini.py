@@ -5,6 +5,9 @@ from perdure.registry.plugin import BuiltInPlugin
 
 ORDER = 50
 
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+"""What Gemini takes in place of a signature, on a call that another model made."""
+
 
 def register(plugin: BuiltInPlugin) -> None:
     profile = hosted(
@@ -17,3 +20,4 @@ def register(plugin: BuiltInPlugin) -> None:
         telemetry_name="gcp.gemini",
     )
     plugin.provider("gemini", profile)
+    plugin.part("call signature", "thought_signatures", _UNSIGNED)

@@ -7,5 +7,11 @@ ORDER = 130
 
 
 def register(plugin: BuiltInPlugin) -> None:
-    profile = local("LLAMACPP", 8080, "max_tokens", key_variables=("LLAMA_API_KEY",))
+    profile = local(
+        "LLAMACPP",
+        8080,
+        "max_tokens",
+        key_variables=("LLAMA_API_KEY",),
+        tool_call_option="`--jinja` for llama.cpp",
+    )
     plugin.provider("llamacpp", profile)

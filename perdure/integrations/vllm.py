@@ -7,4 +7,5 @@ ORDER = 120
 
 
 def register(plugin: BuiltInPlugin) -> None:
-    plugin.provider("vllm", local("VLLM", 8000))
+    profile = local("VLLM", 8000, tool_call_option="`--enable-auto-tool-choice` for vLLM")
+    plugin.provider("vllm", profile)

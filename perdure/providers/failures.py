@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from perdure.providers.base import ErrorClass, ProviderError
 from perdure.providers.retry_after import retry_after
+from perdure.registry.built_in import built_in
 
 MAX_ERROR_CHARACTERS = 600
 _MOST_READ = 20_000
@@ -31,7 +32,7 @@ _LASTING_LIMIT = re.compile(r"per[ _-]?day|limit: 0\b|request too large for", re
 _BOTH_LIMITS = re.compile(r"per (minute|second)\b.{0,60} per day", re.IGNORECASE)
 """A message that lists its limits does not say that the day's was reached."""
 _BAD_KEY = re.compile(
-    r"authentication_error|permission_error|invalid_api_key|anthropic-workspace-id"
+    r"authentication_error|permission_error|invalid_api_key"
     r"|API key not valid|pass a valid API key|Incorrect API key"
 )
 _MODEL_GONE = re.compile(
@@ -127,8 +128,10 @@ def _classify(status: int | None, error_text: str) -> ErrorClass:
         return ErrorClass.MODEL_GONE
     if status in (401, 403) or _BAD_KEY.search(error_text):
         return ErrorClass.CREDENTIALS
-    if "tool_use_failed" in error_text:  # Groq's word for a call that the model wrote badly.
-        return ErrorClass.RETRY
+    # A router passes on the wording of the provider behind it, so every provider's is tried.
+    for wording, kind in built_in("error wording").items():
+        if wording in error_text:
+            return ErrorClass(kind)
     if status is None:
         return ErrorClass.FATAL if _REFUSED_REQUEST.search(error_text) else ErrorClass.RETRY
     is_transient = status in (408, 409, 425, 499) or (status >= 500 and status != 501)

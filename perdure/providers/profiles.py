@@ -15,6 +15,7 @@ from perdure.providers.image_limits import RequestLimits
 FREE_OF_CHARGE = "free"
 
 _HEADER_VALUE = re.compile(r"[ -~]+")
+_KEY_NAME = re.compile(r"(\w+)_(API|AUTH|ACCESS)_(KEY|TOKEN)")
 _CLOUD_NAME = re.compile(r"[\w.:-]+", re.ASCII)
 
 
@@ -128,6 +129,10 @@ class ProviderProfile:
     key_header: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     header_variables: Mapping[str, str] = field(default_factory=dict)
+    plain_variables: tuple[str, ...] = ()
+    """Those of its variables that are no secret. Any other in `.env` but `*_BASE_URL` is masked."""
+    listed_prefix: str | None = None
+    """`perdure config list` shows each exported variable whose name starts with this."""
     root: str = ""
     """The path of the API, for an address that names only a host."""
     prices: str | None = None
@@ -142,6 +147,8 @@ class ProviderProfile:
     request_limits: RequestLimits = field(default_factory=RequestLimits)
     telemetry_name: str | None = None
     """Its `gen_ai.provider.name` in OpenTelemetry, if that is not its own name."""
+    tool_call_option: str | None = None
+    """The option without which a local server passes on no tool calls, as advice to the user."""
     is_variant: bool = False
     """Another provider with a different wire, which the set-up guide does not list."""
 
@@ -150,6 +157,11 @@ class ProviderProfile:
         of_cloud = self.cloud.variables.values() if self.cloud else ()
         names = *self.key_variables, self.url_variable, *self.header_variables.values(), *of_cloud
         return tuple(filter(None, names))
+
+    @property
+    def key_prefixes(self) -> set[str]:
+        """How the names of its credentials start: `ACME` for `ACME_API_KEY`."""
+        return {found[1] for name in self.key_variables if (found := _KEY_NAME.fullmatch(name))}
 
     def changed(self, stated: ProviderConfig) -> "ProviderProfile":
         """A copy of this profile, with the fields that the user stated replaced."""

@@ -24,6 +24,7 @@ from perdure.providers.memo import Memo
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.reply_validation import count, joined, parse_arguments, tool_call
 from perdure.providers.wire import Delta, ReplyReader, Wire, WireTarget, to_json, with_list
+from perdure.registry.built_in import built_in
 
 _USUAL_ENDS = ("stop", "tool_calls", "function_call")
 _LENGTH_REASONS = ("length", "model_length")
@@ -34,8 +35,6 @@ _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _THINKING = "thinking"
 """Mistral's reasoning, which is a part of the content and no field."""
-_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
-"""What Gemini takes in place of a signature, on a call that another model made."""
 _FILLER_REPLY = to_json({"role": "assistant", "content": "OK."})
 
 
@@ -94,7 +93,7 @@ class ChatReader(ReplyReader):
         self._usage: JsonObject = {}
 
     def event(self, event: JsonObject) -> Delta:
-        self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
+        self._usage = event.get("usage") or _usage_in_extension(event) or self._usage
         self.fingerprint = str(event.get("system_fingerprint") or self.fingerprint)
         if not event.get("choices"):
             return Delta()
@@ -218,6 +217,14 @@ class ChatReader(ReplyReader):
         return piece
 
 
+def _usage_in_extension(event: JsonObject) -> JsonObject | None:
+    """Some servers report the usage only in a field of their own, named `x_...`."""
+    own = (
+        value for key, value in event.items() if key.startswith("x_") and isinstance(value, dict)
+    )
+    return next((each["usage"] for each in own if isinstance(each.get("usage"), dict)), None)
+
+
 def _filtered(choice: JsonObject) -> str:
     """The categories that Azure's filter names."""
     results = (choice.get("content_filter_results") or {}).items()
@@ -272,9 +279,9 @@ class ChatWire(Wire):
         """Adds the reasoning fields that some services require, even in another model's reply."""
         if "reasoning_content" in self.target.quirks:
             message.setdefault("reasoning_content", "")
-        calls = message.get("tool_calls")
-        if calls and "thought_signatures" in self.target.quirks:
-            calls[0] = _UNSIGNED | calls[0]
+        for quirk, placeholder in built_in("call signature").items():
+            if quirk in self.target.quirks and (calls := message.get("tool_calls")):
+                calls[0] = placeholder | calls[0]
         if thought := message.pop(_THINKING, None):
             said = _content([Text(text=message["content"])])
             thinking = {"type": _THINKING, _THINKING: _content([Text(text=thought)])}
@@ -294,13 +301,14 @@ class ChatWire(Wire):
         fields[cap] = request.max_output_tokens
         if "no_stream_options" not in quirks:
             fields["stream_options"] = {"include_usage": True}
-        is_claude = "claude" in self.target.id
+        for family, its_quirks in built_in("model family").items():
+            if family in self.target.id:  # They hold whichever provider serves the model.
+                quirks = {*quirks, *its_quirks}
         if request.tools:
             fields["tools"] = [
                 {"type": "function", "function": tool.model_dump()} for tool in request.tools
             ]
-            # Claude loses its cache when the choice changes, and its newer models refuse this one.
-            if request.requires_call and not is_claude and "no_tool_choice" not in quirks:
+            if request.requires_call and "no_tool_choice" not in quirks:
                 fields["tool_choice"] = "required"
                 # A small model would write a file in the reply that asks to read its source.
                 if "local_model" in quirks:
@@ -309,7 +317,7 @@ class ChatWire(Wire):
             schema = {"name": "step", "schema": request.reply_schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         prompt: str | list[JsonObject] = request.system
-        if is_claude and "cache_control" in quirks:
+        if "takes_cache_control" in quirks and "cache_control" in quirks:
             prompt = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
             if "no_automatic_cache" not in quirks:
                 fields["cache_control"] = _CACHE

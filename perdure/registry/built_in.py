@@ -49,6 +49,9 @@ def _all_of(kind: PartKind) -> dict[str, Any]:
             if name in found:
                 raise ValueError(f"{module.__name__} adds the {kind} `{name}`, which exists.")
             found[name] = part
+    for toolset in [name for part in found.values() for name in getattr(part, "toolsets", ())]:
+        if found.setdefault(toolset, RESERVED) is not RESERVED:
+            raise ValueError(f"The toolset `{toolset}` has the name of a tool.")
     return found
 
 

@@ -17,11 +17,15 @@ NAME_FIX = "Use a letter, and then up to 63 letters, digits, `_` and `-`."
 BuiltInKind = Literal[
     "wire",
     "truncating server",
+    "error wording",
+    "model family",
+    "call signature",
     "search engine",
     "URL channel",
     "subcommand",
     "export format",
     "API method",
+    "voice",
 ]
 """Only built-in modules add these kinds of part, since their types are not public."""
 PartKind = (

@@ -14,6 +14,6 @@ def register(plugin: "BuiltInPlugin") -> None:
     from perdure.tools.state import SET_STATE
 
     plugin.tool(SendMessage())
-    # Toolsets, and the tools that are made for each run or by the worker.
-    plugin.reserve("tool", *registry.TOOLSETS, "mcp", "plugins")
+    # The toolsets of external tools, and the tools that are made for each run or by the worker.
+    plugin.reserve("tool", "mcp", "plugins")
     plugin.reserve("tool", *registry.RESERVED, SET_STATE, registry.SCHEDULE)

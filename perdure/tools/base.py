@@ -59,6 +59,8 @@ class ToolTraits:
     """Whether the tool runs code that the model wrote, which belongs in the sandbox."""
     always_asks: bool = False
     """Whether every call needs a person's approval, whatever `authority` or a grant says."""
+    runs_alone: bool = False
+    """Whether a call needs no approval unless `authority` lists the tool, or its facets warn."""
     on_crash: str | None = None
     on_undo: str | None = None
     """The texts that `explain` shows for a tool whose effect class or undo depends on the call."""
@@ -204,6 +206,8 @@ class Tool(ABC):
 
     spec: ToolSpec
     traits: ToolTraits
+    toolsets: tuple[str, ...] = ()
+    """The toolsets that a built-in tool is in. A toolset exists once a tool names it."""
     trusted = False
     """Whether the tool's author declares its results to be the owner's own, trusted text."""
 

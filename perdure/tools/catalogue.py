@@ -7,7 +7,7 @@ from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.problems import Location
 from perdure.tools.base import Tool
-from perdure.tools.registry import RESERVED, TOOLSETS, BadTool, built_ins
+from perdure.tools.registry import RESERVED, BadTool, built_ins, toolsets
 from perdure.tools.state import SET_STATE, SetState
 
 
@@ -20,7 +20,7 @@ def catalogue(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> di
     if contract.state:
         tools[SET_STATE] = SetState(contract.state)
     owners = dict.fromkeys([*tools, *RESERVED, SET_STATE], "a built-in tool")
-    owners |= dict.fromkeys(TOOLSETS, "a toolset")
+    owners |= dict.fromkeys(toolsets(), "a toolset")
     for location, owner, tool in _declared(contract, folder):
         name = tool.spec.name
         if name in owners:

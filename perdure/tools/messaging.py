@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
@@ -53,19 +54,22 @@ class _SendArguments(Arguments):
 
 
 class SendMessage(TypedTool[_SendArguments]):
-    traits = ToolTraits(
-        EffectClass.OPAQUE,
-        UndoKind.DECLARED,
-        on_crash=(
-            "To Matrix and Discord it is sent again under the same key, while the service knows "
-            "that key. Otherwise it is never repeated blindly: the call is in doubt, and the run "
-            "waits for a person to say whether it happened."
-        ),
-        on_undo=(
-            "The message is deleted where the service still allows that, but it may have been "
-            "read. An e-mail cannot be undone."
-        ),
-    )
+    @cached_property
+    def traits(self) -> ToolTraits:  # type: ignore[override]
+        keyed = (name.title() for name, each in built_in("chat").items() if each.knows_keys)
+        return ToolTraits(
+            EffectClass.OPAQUE,
+            UndoKind.DECLARED,
+            on_crash=(
+                f"To {' and '.join(keyed)} it is sent again under the same key, while the service "
+                "knows that key. Otherwise it is never repeated blindly: the call is in doubt, and "
+                "the run waits for a person to say whether it happened."
+            ),
+            on_undo=(
+                "The message is deleted where the service still allows that, but it may have been "
+                "read. An e-mail cannot be undone."
+            ),
+        )
 
     def __init__(self) -> None:
         description = "Send a message to a chat or by e-mail. Call it once: retries are automatic."

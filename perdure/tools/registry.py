@@ -1,20 +1,14 @@
 """The names of tools and toolsets, and which tools a contract offers."""
 
+from collections.abc import Mapping
+from functools import cache
+
 from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.problems import Location
 from perdure.registry.built_in import built_in
 from perdure.tools.base import Tool
 from perdure.tools.state import SET_STATE
-
-TOOLSETS: dict[str, tuple[str, ...]] = {
-    "files": ("read_file", "write_file", "patch", "search_files"),
-    "skills": ("skills_list", "skill_view", "skill_manage"),
-    "web": ("web_search", "web_fetch"),
-    "browser": tuple(
-        f"browser_{verb}" for verb in ("navigate", "snapshot", "click", "type", "screenshot")
-    ),
-}
 
 CLARIFY = "clarify"
 """A call of `clarify` asks its question as an approval, whose reason is the answer."""
@@ -32,9 +26,19 @@ class BadTool(UsageError):
         self.location = location
 
 
+@cache
+def toolsets() -> Mapping[str, tuple[str, ...]]:
+    """Returns the tools of each built-in toolset."""
+    members: dict[str, tuple[str, ...]] = {}
+    for name, tool in built_ins().items():
+        for toolset in tool.toolsets:
+            members[toolset] = (*members.get(toolset, ()), name)
+    return members
+
+
 def expand(name: str) -> tuple[str, ...]:
     """Returns the tools of a toolset, or else the one tool of this name."""
-    return TOOLSETS.get(name, (name,))
+    return toolsets().get(name, (name,))
 
 
 def offered(contract: Contract) -> list[str]:

@@ -13,6 +13,14 @@ from tests.plugins.conftest import documented
 NEW_SERVICE = """
 import perdure
 from perdure.channels.chat.services import AddressForm, ChatService
+from perdure.tools.web.search import WebSearch
+
+class AcmeSearch(WebSearch):
+    toolsets = ("web", "acme")
+
+    def __init__(self):
+        super().__init__()
+        self.spec = self.spec.model_copy(update={"name": "acme_search"})
 
 @perdure.tool(read_only=True)
 def acme_status() -> str:
@@ -20,6 +28,7 @@ def acme_status() -> str:
 
 def register(plugin):
     plugin.tool(acme_status)
+    plugin.tool(AcmeSearch())
     plugin.chat(ChatService("acme", "acme_adapter:Acme", AddressForm("[a-z]+", "ROOM", "ops")))
 """
 USING_IT = """
@@ -32,14 +41,17 @@ from perdure.channels import check_target
 from perdure.config.edit import set_value
 from perdure.config.settings import Settings
 from perdure.providers.models import resolve
+from perdure.registry.built_in import is_taken
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.registry import built_ins
+from perdure.tools.registry import built_ins, expand
 from perdure.tools.shell.process import owner_environment
 
 settings = Settings({"PERDURE_HOME": sys.argv[1] + "/home", "NIMBUS_API_KEY": "k"})
 set_value(settings, "channels.acme", "{}")
 check_target("acme:ops", settings)
 assert settings.config().channels.is_any_on and "acme_status" in built_ins()
+assert expand("web") == ("web_search", "web_fetch", "acme_search")
+assert expand("acme") == ("acme_search",) and is_taken("tool", "acme")
 assert resolve("nimbus/big", settings).missing_credentials(settings) is None
 assert "NIMBUS_API_KEY" not in owner_environment(ToolEnvironment(settings, Path(sys.argv[1])))
 

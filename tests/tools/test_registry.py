@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from perdure.tools.catalogue import catalogue
-from perdure.tools.registry import TOOLSETS, BadTool, offered
+from perdure.tools.registry import BadTool, offered, toolsets
 from tests.support.declared_tools import call_of, contract_with
 
 TOOL = "import perdure\n@perdure.tool\ndef {name}():\n    return {value!r}\n"
@@ -19,11 +19,11 @@ def test_the_catalogue_has_built_ins_actions_and_functions(tmp_path):
     contract = contract_with(python="my tools.py", actions={"act": {"do": {"run": ["x"]}}})
     commands = {"terminal", "process", "execute_code"}
     assert set(catalogue(contract, tmp_path)) == {
-        *TOOLSETS["files"],
-        *TOOLSETS["web"],
-        *TOOLSETS["browser"],
+        *toolsets()["files"],
+        *toolsets()["web"],
+        *toolsets()["browser"],
         *commands,
-        *TOOLSETS["skills"],
+        *toolsets()["skills"],
         *("memory", "session_search", "todo", "clarify", "delegate_task", "send_message"),
         "act",
         "mine",

@@ -79,7 +79,7 @@ def _has_short_results(tool: Tool) -> bool:
     is_writing_action = (
         isinstance(tool, ActionTool) and tool.traits.effect_class is not EffectClass.READ
     )
-    return is_writing_action or tool.spec.name in (*registry.TOOLSETS["files"], SET_STATE)
+    return is_writing_action or "files" in tool.toolsets or tool.spec.name == SET_STATE
 
 
 async def has_changed(tool: Tool, pinned: Mapping[str, str], tool_env: ToolEnvironment) -> bool:

@@ -43,6 +43,7 @@ class _ListArguments(Arguments):
 
 
 class SkillsList(TypedTool[_ListArguments]):
+    toolsets = ("skills",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
@@ -64,6 +65,7 @@ class _ViewArguments(Arguments):
 
 
 class SkillView(TypedTool[_ViewArguments]):
+    toolsets = ("skills",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
@@ -100,6 +102,7 @@ then the steps."""
 class SkillManage(TypedTool[_ManageArguments]):
     """The tool that edits skills. A call happened if the history has a change under its key."""
 
+    toolsets = ("skills",)
     traits = ToolTraits(EffectClass.CHECKABLE, UndoKind.EXACT)
 
     def __init__(self) -> None:

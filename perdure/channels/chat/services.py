@@ -52,6 +52,8 @@ class ChatService:
     """This and `knows_keys` repeat the adapter's capabilities, for code that must not import it."""
     command_prefix: str = "!"
     """`/` only if the service's apps pass on a message that starts with it."""
+    mention_link: str | None = None
+    """A pattern for links that mention a person. No built-in service's are sent as links."""
     why_only_sends: Callable[[Any], str | None] | None = None
     """Given the section, explains why no message will be answered, if that is so."""
 

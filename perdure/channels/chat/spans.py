@@ -12,13 +12,14 @@ from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 from rich.cells import cell_len
 
+from perdure.registry.built_in import built_in
+
 _DEEPEST = 40
 _LONGEST_LINK = 400
 _WIDEST_TABLE = 48
 """In columns. A wider one would wrap on a phone, so its rows become lists."""
 
-# A link to an account on matrix.to is a mention.
-_SAFE_LINK = re.compile(r"https?://(?!matrix\.to/#/(@|%40))[^/\s]|mailto:\S", re.I)
+_SAFE_LINK = re.compile(r"https?://[^/\s]|mailto:\S", re.I)
 _LANGUAGE = re.compile(r"[\w+#.-]{0,24}", re.A)
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
@@ -79,8 +80,13 @@ def _parser() -> MarkdownIt:
     options = {"html": False, "inline_definitions": True, "maxNesting": _DEEPEST}
     parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"]).disable("entity")
     # Any other link stays as it was written.
-    parser.validateLink = lambda url: bool(_SAFE_LINK.match(url))  # type: ignore[method-assign]
+    parser.validateLink = _is_safe_link  # type: ignore[method-assign]
     return parser
+
+
+def _is_safe_link(url: str) -> bool:
+    mentions = filter(None, (service.mention_link for service in built_in("chat").values()))
+    return bool(_SAFE_LINK.match(url)) and not any(re.match(each, url, re.I) for each in mentions)
 
 
 def _depth(tokens: list[Token]) -> int:

@@ -12,6 +12,7 @@ from perdure.core.messages import Message, ToolSpec
 from perdure.providers.base import ErrorClass, ModelRequest, Provider, ProviderError, StopReason
 from perdure.providers.connections import close_connections
 from perdure.providers.models import Model, provider_for, resolve
+from perdure.registry.built_in import built_in
 
 _TOOL = ToolSpec(
     name="look_up_code",
@@ -20,10 +21,6 @@ _TOOL = ToolSpec(
 )
 _TASK = f"Call {_TOOL.name} for the door named front. Then answer with the code alone."
 _MOST_OUTPUT_TOKENS = 4096
-_TOOLS_ADVICE = (
-    "Choose a model that is trained to call tools. A local server may need an option for it: "
-    "`--jinja` for llama.cpp, `--enable-auto-tool-choice` for vLLM."
-)
 _ADVICE = {
     ErrorClass.RETRY: "Try again when the server is up and not busy.",
     ErrorClass.OVERFLOW: "Start the server with a larger context window.",
@@ -97,12 +94,12 @@ async def _round_trip(provider: Provider, model: Model, spent: ModelCheckUsage) 
 
     first = await ask()
     if not first.calls:
-        raise _Wrong("The model answered, but did not call the tool.", _TOOLS_ADVICE)
+        raise _Wrong("The model answered, but did not call the tool.", _tools_advice())
     if any(call.problem or call.name != _TOOL.name for call in first.calls):
-        raise _Wrong("The model's tool call was malformed.", _TOOLS_ADVICE)
+        raise _Wrong("The model's tool call was malformed.", _tools_advice())
     messages += [first, *(Message.result(call.id, code) for call in first.calls)]
     if code not in (await ask()).text.lower():
-        raise _Wrong("The model called the tool, but did not use its result.", _TOOLS_ADVICE)
+        raise _Wrong("The model called the tool, but did not use its result.", _tools_advice())
 
 
 def _has_its_fix(error: ProviderError, model: Model) -> bool:
@@ -130,3 +127,11 @@ def _what_is_unknown(model: Model) -> list[str]:
             f"State it with `perdure config set {key} TOKENS`."
         )
     return advice
+
+
+def _tools_advice() -> str:
+    options = filter(None, (each.tool_call_option for each in built_in("provider").values()))
+    return (
+        "Choose a model that is trained to call tools. A local server may need an option for it: "
+        f"{', '.join(options)}."
+    )

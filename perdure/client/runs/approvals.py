@@ -153,7 +153,7 @@ class Grants(Resource):
                     "See `perdure grants list`. A contract goes by its name, not by its file.",
                 )
         names = (await asyncio.to_thread(load_registry, self.settings)).expand(tool)
-        if tool not in (*names, *registry.TOOLSETS):
+        if tool not in (*names, *registry.toolsets()):
             names.append(tool)  # For the tools that join it later.
         expires_at = now() + lifetime if lifetime else None
 

@@ -1,5 +1,6 @@
 """Models from Anthropic, and its Messages API."""
 
+from perdure.providers.base import ErrorClass
 from perdure.providers.image_limits import RequestLimits
 from perdure.providers.profiles import (
     ProviderProfile,
@@ -20,6 +21,8 @@ _ANTHROPIC = ProviderProfile(
     url_variable="ANTHROPIC_BASE_URL",
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     header_variables={"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
+    plain_variables=("ANTHROPIC_WORKSPACE_ID",),
+    listed_prefix="ANTHROPIC_",
     prices="anthropic",
     suggested="claude-sonnet-5-5",
     request_limits=RequestLimits(size=32_000_000),
@@ -29,3 +32,6 @@ _ANTHROPIC = ProviderProfile(
 def register(plugin: BuiltInPlugin) -> None:
     plugin.part("wire", "anthropic", _MESSAGES)
     plugin.provider("anthropic", _ANTHROPIC)
+    plugin.part("error wording", "anthropic-workspace-id", ErrorClass.CREDENTIALS)
+    # Claude loses its cache when the tool choice changes, and its newer models refuse `required`.
+    plugin.part("model family", "claude", {"no_tool_choice", "takes_cache_control"})

@@ -29,6 +29,7 @@ def register(plugin: BuiltInPlugin) -> None:
         url="https://bedrock-mantle.{region}.api.aws/anthropic",
         url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
         key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        plain_variables=("AWS_REGION", "AWS_PROFILE"),
         needs_key=False,
         prices="aws",
         cloud=_CLOUD,

@@ -31,5 +31,6 @@ def register(plugin: BuiltInPlugin) -> None:
         library="nio",
         knows_keys=True,
         deletes=True,
+        mention_link=r"https?://matrix\.to/#/(@|%40)",
     )
     plugin.chat(service)

@@ -19,6 +19,7 @@ _OPENAI = ProviderProfile(
         "OpenAI-Organization": "OPENAI_ORG_ID",
         "OpenAI-Project": "OPENAI_PROJECT_ID",
     },
+    listed_prefix="OPENAI_",
     prices="openai",
     wire_elsewhere="chat",
     suggested="gpt-6.2-sol",

@@ -33,6 +33,7 @@ def register(plugin: BuiltInPlugin) -> None:
         url="https://{region}-aiplatform.googleapis.com/v1",
         url_variable="ANTHROPIC_VERTEX_BASE_URL",
         key_variables=("VERTEX_ACCESS_TOKEN",),
+        plain_variables=("ANTHROPIC_VERTEX_PROJECT_ID", "CLOUD_ML_REGION"),
         needs_key=False,
         prices="google",
         cloud=_CLOUD,

@@ -2,12 +2,18 @@
 
 from perdure.policy.provenance import instructions
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.registry import CLARIFY, RESERVED, TOOLSETS
+from perdure.tools.registry import CLARIFY, RESERVED
 from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.workspace.globs import Globs
 
 FETCHES = frozenset({"web_fetch", "browser_navigate"})
-WEB = frozenset({*TOOLSETS["web"], *TOOLSETS["browser"]})
+WEB = FETCHES | {
+    "web_search",
+    "browser_snapshot",
+    "browser_click",
+    "browser_type",
+    "browser_screenshot",
+}
 FILE_EDITS = frozenset({"write_file", "patch"})
 SKILL_READS = frozenset({"skills_list", "skill_view"})
 INSTRUCTION_STORES = frozenset({"memory", "skill_manage", "schedule"})
@@ -17,8 +23,8 @@ NO_NEW_TEXT = frozenset(
 )
 """Tools whose results hold nothing that the agent has not read or written before."""
 BUILT_IN = frozenset(
-    {*WEB, *NO_NEW_TEXT, *SKILL_READS, *TOOLSETS["files"], CLARIFY, "session_search"}
-    | {"terminal", "execute_code", "process"}
+    {*WEB, *NO_NEW_TEXT, *SKILL_READS, *FILE_EDITS, CLARIFY, "session_search"}
+    | {"read_file", "search_files", "terminal", "execute_code", "process"}
 )
 
 

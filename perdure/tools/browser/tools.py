@@ -67,6 +67,7 @@ OnElement = TypeVar("OnElement", bound=RefArgs)
 
 
 class _BrowserTool(TypedTool[Args]):
+    toolsets = ("browser",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self, name: str, description: str, model: type[Args], resolve: Resolver) -> None:

@@ -61,6 +61,7 @@ class ReadArguments(PathArguments):
 
 
 class ReadFile(TypedTool[ReadArguments]):
+    toolsets = ("files",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
@@ -167,6 +168,7 @@ class WriteArguments(PathArguments):
 
 
 class WriteFile(FileEdit[WriteArguments]):
+    toolsets = ("files",)
     replaces_all = True
 
     def __init__(self) -> None:
@@ -188,6 +190,18 @@ class WriteFile(FileEdit[WriteArguments]):
                 raise _cannot_hold(args.path, encoding, error) from None
         return content.encode(errors="replace")
 
+    def encoding_note(self, args: WriteArguments, old: text.TextFile) -> str:
+        try:
+            old.encode(args.content)
+        except UnicodeEncodeError as error:
+            if not old.doubt and old.encoding.name != "utf-8":
+                return (
+                    f"It is now UTF-8. It was {old.encoding.name}, which has no "
+                    f"{error.object[error.start]!r}. A program that expects the old encoding will "
+                    "misread it, so say this in your answer."
+                )
+        return ""
+
 
 class PatchArguments(PathArguments):
     old_string: str = Field(min_length=1)
@@ -197,6 +211,8 @@ class PatchArguments(PathArguments):
 
 
 class Patch(FileEdit[PatchArguments]):
+    toolsets = ("files",)
+
     def __init__(self) -> None:
         super().__init__("patch", "Replace one piece of text in a file.", PatchArguments)
 

@@ -56,6 +56,7 @@ class SearchArguments(Arguments):
 
 
 class SearchFiles(TypedTool[SearchArguments]):
+    toolsets = ("files",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:

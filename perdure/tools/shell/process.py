@@ -5,8 +5,9 @@ import os
 import re
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
@@ -45,13 +46,6 @@ _UNTETHERING = 10
 
 STOPPING_TIME = 2 * (GRACE + _DRAIN)
 """Seconds by which `run_program` may outlast its `timeout`, without `tethered` or `clean_up`."""
-
-_OWN_CREDENTIALS = re.compile(
-    r"(OPENAI|AZURE_OPENAI|ANTHROPIC|OPENROUTER|OLLAMA|GEMINI|GROQ|MISTRAL|DEEPSEEK|XAI|TOGETHER"
-    r"|NOUS|LM|VLLM|LLAMA|VERTEX|PERDURE|TEMPORAL)_(\w+_)?(KEY|TOKEN|SECRET|PASSWORD|HEADERS)"
-    r"|(PERDURE_\w+_)?AWS_BEARER_TOKEN_BEDROCK|PERDURE_\w+_KEY_ID"
-    r"|PERDURE_DATABASE_URL|TEMPORAL_(TLS|CODEC|GRPC_META)_\w+|OTEL_\w+_HEADERS"
-)
 
 
 @dataclass(frozen=True)
@@ -106,8 +100,20 @@ def owner_environment(tool_env: ToolEnvironment) -> dict[str, str]:
     merged = {**tool_env.settings.environ, **tool_env.settings.dotenv(), **exported}
     merged |= outbound.variables(tool_env.settings, passwords=True)
     merged["PATH"] = tool_env.search_path or merged.get("PATH", os.defpath)
-    keys = {name for profile in built_in("provider").values() for name in profile.key_variables}
-    return {k: v for k, v in merged.items() if k not in keys and not _OWN_CREDENTIALS.fullmatch(k)}
+    return {k: v for k, v in merged.items() if not _own_credentials().fullmatch(k)}
+
+
+@cache
+def _own_credentials() -> re.Pattern[str]:
+    """Matches their names, also under the alias that a run gives to an exported key."""
+    providers = built_in("provider").values()
+    keys = "|".join(re.escape(name) for each in providers for name in each.key_variables)
+    prefixes = "|".join(prefix for each in providers for prefix in each.key_prefixes)
+    return re.compile(
+        rf"({prefixes}|TOGETHER|PERDURE|TEMPORAL)_(\w+_)?(KEY|TOKEN|SECRET|PASSWORD|HEADERS)"
+        rf"|(PERDURE_\w+_)?({keys})|PERDURE_\w+_KEY_ID"
+        r"|PERDURE_DATABASE_URL|TEMPORAL_(TLS|CODEC|GRPC_META)_\w+|OTEL_\w+_HEADERS"
+    )
 
 
 async def run_program(
@@ -125,13 +131,15 @@ async def run_program(
     clean_up: Sequence[str] = (),
     watch: LiveProcess | None = None,
     pass_fds: Sequence[int] = (),
+    spawn: Callable[..., Awaitable[tuple[asyncio.SubprocessTransport, object]]] | None = None,
 ) -> ProcessResult:
     """Runs `argv` with no terminal. Raises ToolError only if it was not started.
 
     A time-out, an interrupt or cancellation ends every process that it started. When it exits by
     itself, its background jobs are ended and a daemon in a session of its own is left running.
     A `tethered` program's input stays open, and closing it asks the program to end. `clean_up` is
-    run afterwards, by another worker if this one is killed.
+    run afterwards, by another worker if this one is killed. `spawn` replaces the event loop's
+    `subprocess_exec`, for a sandbox whose `argv` names no program.
     """
     interrupt = interrupt or asyncio.Event()
     if interrupt.is_set():
@@ -139,7 +147,7 @@ async def run_program(
     listener = _Listener(watch.output if watch else Capture(limit), Capture(limit))
     record = await asyncio.to_thread(ProcessRecord, settings, clean_up, env)
     try:
-        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+        transport, _ = await (spawn or asyncio.get_running_loop().subprocess_exec)(
             lambda: listener,
             *argv,
             cwd=cwd,
@@ -152,7 +160,7 @@ async def run_program(
         )
     except (OSError, ValueError) as error:
         record.close()
-        raise ToolError(why_not_started(argv[0], cwd, error)) from None
+        raise ToolError(why_not_started("bwrap" if spawn else argv[0], cwd, error)) from None
     except asyncio.CancelledError:
         await asyncio.shield(asyncio.to_thread(_clean_up, None, record, whole_tree=True))
         raise

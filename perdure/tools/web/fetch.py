@@ -49,6 +49,7 @@ class FetchArgs(Arguments):
 
 
 class WebFetch(TypedTool[FetchArgs]):
+    toolsets = ("web",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self, resolve: Resolver = look_up) -> None:

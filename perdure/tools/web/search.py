@@ -37,6 +37,7 @@ class SearchArgs(Arguments):
 
 
 class WebSearch(TypedTool[SearchArgs]):
+    toolsets = ("web",)
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
