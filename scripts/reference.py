@@ -20,7 +20,6 @@ import typer.main
 from pydantic import TypeAdapter
 
 import perdure
-from perdure.agent.tool_registry import load_registry
 from perdure.cli.main import app
 from perdure.client import Client
 from perdure.client.home.attention import Attention
@@ -38,6 +37,7 @@ from perdure.extras.hermes_import.report import ImportReport
 from perdure.gateway.http.app import create_app
 from perdure.service.status_report import ServiceStatus
 from perdure.store.search import SessionMatch
+from perdure.tools.available_tools import load_available_tools
 
 ROOT = Path(__file__).resolve().parents[1]
 Schema = dict[str, Any]
@@ -170,7 +170,7 @@ def _dotted_keys(
 
 
 def _tools(settings: Settings) -> Iterator[str]:
-    registry = load_registry(settings)
+    registry = load_available_tools(settings)
     tools = {name: tool for name, tool in registry.tools.items() if name not in registry.origins}
     toolsets = registry.sets_with(tools, fixed_too=True)
     yield _title(

@@ -9,17 +9,17 @@ import openai
 
 from perdure.contracts.model import Contract
 from perdure.providers.models import resolve
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import contract_tools
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError
-from perdure.tools.catalogue import catalogue
 from perdure.verifiers import describe
 
 
 def run(fields, workspace, settings):
     """Whether the model ended by itself, its last text, and its calls and tokens."""
     contract, model = Contract.model_validate(fields), resolve(None, settings)
-    tools, tool_env = catalogue(contract, workspace), ToolEnvironment(settings, workspace)
-    specs = [tools[name].spec.model_dump() for name in registry.offered(contract)]
+    tools, tool_env = contract_tools(contract, workspace), ToolEnvironment(settings, workspace)
+    specs = [tools[name].spec.model_dump() for name in tool_names.offered(contract)]
     endpoint = model.profile.endpoints(settings)[0]
     url = endpoint.url + ("/v1" if model.wire == "anthropic" else "")
     client = openai.OpenAI(base_url=url, api_key=endpoint.key or "none", max_retries=0)

@@ -19,8 +19,8 @@ from perdure.store import effects, events, runs
 from perdure.store.tables import EffectRow
 from perdure.tools.base import Tool
 from perdure.tools.files.edits import FileEdit
-from perdure.tools.registry import built_ins
 from perdure.tools.shell.terminal import CommandTool
+from perdure.tools.tool_names import built_ins
 from perdure.tools.workspace.worktrees.branch import Branch
 
 _PAGE = 100

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from perdure.core import choices
 from perdure.tools.base import EffectClass, Invocation, InvocationResult, ToolTraits
-from perdure.tools.registry import CLARIFY
+from perdure.tools.tool_names import CLARIFY
 from perdure.tools.typed import Arguments, TypedTool
 
 __all__ = ["CLARIFY", "Clarify"]

@@ -14,8 +14,8 @@ from perdure.core.states import ApprovalState
 from perdure.store import runs
 from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.tools.base import Tool
-from perdure.tools.registry import CLARIFY, SCHEDULE
 from perdure.tools.shell.destructive import is_git_subcommand
+from perdure.tools.tool_names import CLARIFY, SCHEDULE
 
 _IN_A_DIFF = ("content", "old_string", "new_string", "replace_all")
 

@@ -19,7 +19,7 @@ from perdure.policy import grants
 from perdure.policy.authority import AuthorityLevel, PolicyDecision
 from perdure.store import effects, events, outages, runs
 from perdure.store.tables import ApprovalRow, EffectRow, RunRow
-from perdure.tools.registry import CLARIFY
+from perdure.tools.tool_names import CLARIFY
 
 _LONGEST_QUOTE = 300
 _APPROVED = (ApprovalState.APPROVED, ApprovalState.USED)

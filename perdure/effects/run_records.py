@@ -9,7 +9,7 @@ from itertools import accumulate
 from perdure.core.states import EffectState
 from perdure.effects import ledger, receipts
 from perdure.store.tables import EffectRow
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.base import Invocation, Tool, ToolEnvironment, ToolError, UndoKind
 from perdure.tools.contract_commands.check_tool import CheckChanges
 from perdure.tools.files.edits import FileEdit
@@ -64,7 +64,10 @@ def own_tool(effect: EffectRow) -> Tool | None:
 
 @cache
 def _tools() -> dict[str, Tool]:
-    return {**registry.built_ins(), **{tool.spec.name: tool for tool in (Branch(), CheckChanges())}}
+    return {
+        **tool_names.built_ins(),
+        **{tool.spec.name: tool for tool in (Branch(), CheckChanges())},
+    }
 
 
 def changed_paths(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> list[str]:

@@ -9,7 +9,7 @@ from perdure.core.states import EffectRole, EffectState, RunStatus
 from perdure.effects.incomplete_runs import INCOMPLETE
 from perdure.store import effects, runs
 from perdure.store.tables import RunRow
-from perdure.tools.registry import CLARIFY
+from perdure.tools.tool_names import CLARIFY
 
 _LONGEST_CAUSE = 240
 _PHRASES = {

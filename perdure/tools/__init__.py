@@ -9,11 +9,11 @@ ORDER = 20
 
 
 def register(plugin: "BuiltInPlugin") -> None:
-    from perdure.tools import registry
+    from perdure.tools import tool_names
     from perdure.tools.messaging import SendMessage
     from perdure.tools.state import SET_STATE
 
     plugin.tool(SendMessage())
     # The toolsets of external tools, and the tools that are made for each run or by the worker.
     plugin.reserve("tool", "mcp", "plugins")
-    plugin.reserve("tool", *registry.RESERVED, SET_STATE, registry.SCHEDULE)
+    plugin.reserve("tool", *tool_names.RESERVED, SET_STATE, tool_names.SCHEDULE)

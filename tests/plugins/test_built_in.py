@@ -43,7 +43,7 @@ from perdure.config.settings import Settings
 from perdure.providers.models import resolve
 from perdure.registry.built_in import is_taken
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.registry import built_ins, expand
+from perdure.tools.tool_names import built_ins, expand
 from perdure.tools.shell.process import owner_environment
 
 settings = Settings({"PERDURE_HOME": sys.argv[1] + "/home", "NIMBUS_API_KEY": "k"})

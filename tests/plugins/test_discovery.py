@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from perdure import plugins
-from perdure.agent.tool_registry import load_registry
 from perdure.config.settings import Settings
 from perdure.plugins import loader
+from perdure.tools.available_tools import load_available_tools
 
 GOOD = """
 @perdure.tool(read_only=True)
@@ -95,8 +95,8 @@ def test_a_projects_plugin_runs_only_as_it_was_when_enabled(author):
 
     assert author.plugins()["local"]["state"] == "disabled" and not ran.exists()
     assert author.json("plugins", "enable", "local")["state"] == "enabled"
-    assert "ping" in load_registry(author.settings, author.work).tools
-    assert "ping" not in load_registry(author.settings, author.work.parent).tools
+    assert "ping" in load_available_tools(author.settings, author.work).tools
+    assert "ping" not in load_available_tools(author.settings, author.work.parent).tools
 
     part.write_text(part.read_text().replace("pong", "pang"))
     assert "has changed since you enabled it" in author.plugins()["local"]["problem"]

@@ -4,11 +4,11 @@ import pytest
 
 from perdure.contracts.model import Authority
 from perdure.policy.authority import AuthorityLevel, PolicyDecision, decide_authority
-from perdure.tools import registry
+from perdure.tools import tool_names
 from tests.support.books import Send
 from tests.support.workbench import Workbench
 
-TOOLS = {**registry.built_ins(), "send": Send()}
+TOOLS = {**tool_names.built_ins(), "send": Send()}
 
 
 @pytest.fixture

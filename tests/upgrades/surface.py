@@ -11,19 +11,19 @@ from enum import Enum
 from importlib import import_module
 from pathlib import Path
 
+from perdure.client.schedules.tool import ScheduleTool
 from pydantic import BaseModel
 
 import perdure
 from perdure.client import Client
 from perdure.client.runs.events import RunEvent
-from perdure.client.schedules.tool import ScheduleTool
 from perdure.config.registered import type_of
 from perdure.config.schema import Config
 from perdure.contracts.schema import json_schema
 from perdure.gateway import mcp_server
 from perdure.gateway.http.app import create_app
 from perdure.gateway.http.runs import NOT_IN_EVENT_DATA
-from perdure.tools.registry import built_ins
+from perdure.tools.tool_names import built_ins
 from scripts.reference import commands
 
 PROMISED = Path(__file__).with_name("surface.txt")

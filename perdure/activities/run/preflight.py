@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sqlmodel import Session
 
 from perdure.activities.context import RunContext
-from perdure.activities.tools.toolset import grant_provided, has_changed
+from perdure.activities.tools.agent_tools import grant_provided, has_changed
 from perdure.agent import project_context
 from perdure.agent.file_list import file_list
 from perdure.agent.memory import recall

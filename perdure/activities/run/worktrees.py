@@ -19,8 +19,8 @@ from perdure.policy.intent import Intent
 from perdure.store import effects, events, runs
 from perdure.store.tables import EffectRow
 from perdure.tools.files import protection
-from perdure.tools.registry import built_ins
 from perdure.tools.sensitive.inventory import run_masker
+from perdure.tools.tool_names import built_ins
 from perdure.tools.workspace.changes.items import named
 from perdure.tools.workspace.worktrees import lifecycle
 from perdure.tools.workspace.worktrees.branch import Branch

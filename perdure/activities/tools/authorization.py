@@ -8,7 +8,7 @@ from sqlmodel import Session
 
 from perdure.activities import hooks
 from perdure.activities.context import RunContext
-from perdure.activities.tools.toolset import has_changed
+from perdure.activities.tools.agent_tools import has_changed
 from perdure.config.network import HOST_SUBJECT, is_loopback
 from perdure.core import hosts
 from perdure.core.messages import JsonObject
@@ -74,7 +74,7 @@ async def _by_contract(context: RunContext, tool: Tool, call: Invocation) -> Int
         decision=decision,
         facets=facets,
         confined=confined,
-        is_memory_tool=tool.spec.name not in (await context.tool_registry()).tools,
+        is_memory_tool=tool.spec.name not in (await context.available_tools()).tools,
     )
 
 

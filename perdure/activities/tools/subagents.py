@@ -9,7 +9,6 @@ from perdure.activities.context import RunContext
 from perdure.activities.payloads import StepRef, SubagentTask
 from perdure.agent import project_context, prompt
 from perdure.agent.delegation import DELEGATE, NOT_HANDED_DOWN, DelegateArguments, DelegatedTask
-from perdure.agent.tool_registry import ToolRegistry
 from perdure.core.data_markers import as_data
 from perdure.core.errors import UsageError
 from perdure.core.ids import EffectId, TranscriptId, derived_id
@@ -20,8 +19,9 @@ from perdure.effects.receipts import receipt
 from perdure.store import effects, events, runs, transcript
 from perdure.store.tables import RunRow, TranscriptRow
 from perdure.telemetry.agents import sub_agent_ended
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.arguments.conversion import parse_model_arguments
+from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import ToolError, ToolRefused
 
 
@@ -35,10 +35,12 @@ async def create(context: RunContext, call: ToolCall, key: EffectId) -> list[Sub
     if context.depth >= deepest:
         raise ToolRefused(f"Sub-agents may go {deepest} levels deep. Do the work yourself.")
     barred = NOT_HANDED_DOWN | ({DELEGATE} if context.depth + 1 == deepest else set())
-    allowed = [name for name in registry.offered(context.contract) if name in tools.keys() - barred]
+    allowed = [
+        name for name in tool_names.offered(context.contract) if name in tools.keys() - barred
+    ]
     agents = []
     for position, task in enumerate(tasks):
-        names = _tools_for(task, allowed, await context.tool_registry())
+        names = _tools_for(task, allowed, await context.available_tools())
         try:
             sections = await asyncio.to_thread(
                 project_context.sections, context.tool_env, names, project=bool(context.session_id)
@@ -91,7 +93,7 @@ def agent_id(key: EffectId, position: int) -> TranscriptId:
     return TranscriptId(derived_id(key, "agent", position))
 
 
-def _tools_for(task: DelegatedTask, allowed: list[str], known_tools: ToolRegistry) -> list[str]:
+def _tools_for(task: DelegatedTask, allowed: list[str], known_tools: AvailableTools) -> list[str]:
     if task.tools is None:
         return allowed
     for name in task.tools:

@@ -10,7 +10,7 @@ from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.labels import one_line
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.base import ToolEnvironment
 
 LARGEST_INDEX = 4000
@@ -51,7 +51,7 @@ def folders(contract: Contract, tool_env: ToolEnvironment) -> list[Path]:
     """The folders of the skills that a run is offered, whose scripts its commands may need."""
     library = SkillLibrary.at(tool_env)
     try:
-        if "skill_view" in registry.offered(contract):
+        if "skill_view" in tool_names.offered(contract):
             # One mount for all of the principal's own, since each costs every command some time.
             return [library.own if library.owns(s) else s.folder for s in library.usable()]
         return [s.folder for name in contract.skills for s in library.named(name) if not s.problem]

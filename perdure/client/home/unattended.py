@@ -12,9 +12,9 @@ from perdure.contracts.rules import RuleViolation
 from perdure.core.ids import PrincipalId
 from perdure.store import schedules
 from perdure.store.tables import ContractVersionRow
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.actions.tool import ActionTool
-from perdure.tools.registry import built_ins
+from perdure.tools.tool_names import built_ins
 
 
 def of_applied(
@@ -29,7 +29,7 @@ def of_applied(
         version = db.get_one(ContractVersionRow, schedule.version_id)
         contract = Contract.model_validate(version.body)
         known = built_ins() | {name: ActionTool(name, a) for name, a in contract.actions.items()}
-        tools = {name: known[name] for name in registry.offered(contract) if name in known}
+        tools = {name: known[name] for name in tool_names.offered(contract) if name in known}
         findings = [*provenance_findings(contract, tools)]
         if (workspace := Path(version.workspace)).is_dir():
             own = settings.for_profile(schedule.profile)

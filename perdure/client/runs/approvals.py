@@ -8,7 +8,6 @@ from datetime import timedelta
 
 from sqlmodel import Session
 
-from perdure.agent.tool_registry import load_registry
 from perdure.client.base import Resource
 from perdure.client.runs import views
 from perdure.client.runs.resource import Runs
@@ -22,7 +21,8 @@ from perdure.effects import approvals
 from perdure.policy import grants
 from perdure.store import effects, runs
 from perdure.store.tables import ApprovalRow, EffectRow
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import load_available_tools
 
 LONGEST_REASON = 10_000
 
@@ -56,7 +56,7 @@ class AnsweredApproval(ApprovalView):
         remarks = [f"{self.answered_by} had given the same answer already."] * self.is_repeat
         if self.is_denied and self.denial_ends_run:
             remarks.append("The run cannot go on without it, and fails.")
-        elif not (self.is_denied or self.has_started or self.tool == registry.CLARIFY):
+        elif not (self.is_denied or self.has_started or self.tool == tool_names.CLARIFY):
             remarks.append("It has not started yet, and will only if it is still as shown.")
         return remarks
 
@@ -152,8 +152,8 @@ class Grants(Resource):
                     f"{name[:80]!r} is not the name of a tool or a contract.",
                     "See `perdure grants list`. A contract goes by its name, not by its file.",
                 )
-        names = (await asyncio.to_thread(load_registry, self.settings)).expand(tool)
-        if tool not in (*names, *registry.toolsets()):
+        names = (await asyncio.to_thread(load_available_tools, self.settings)).expand(tool)
+        if tool not in (*names, *tool_names.toolsets()):
             names.append(tool)  # For the tools that join it later.
         expires_at = now() + lifetime if lifetime else None
 
@@ -172,7 +172,7 @@ class Grants(Resource):
     async def unknown_name_warnings(self, tool: str, contract: str | None) -> list[str]:
         """Warnings for names that no run has used. A misspelt revocation would protect nothing."""
         known = await self.store.read(effects.grants, self.principal)
-        known_tools = await asyncio.to_thread(load_registry, self.settings)
+        known_tools = await asyncio.to_thread(load_available_tools, self.settings)
         tools = {*known_tools.tools, *known_tools.sets, *(grant.tool for grant in known)}
         contracts = {grant.contract for grant in known if grant.contract}
         return [

@@ -299,6 +299,6 @@ def _deliveries(
 def approval_view(
     db: Session, approval: ApprovalRow, effect: EffectRow, principal: str
 ) -> ApprovalView:
-    from perdure.tools.registry import built_ins  # Most commands show no approval.
+    from perdure.tools.tool_names import built_ins  # Most commands show no approval.
 
     return _approval_view(db, approval, effect, principal, built_ins())

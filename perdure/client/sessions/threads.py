@@ -23,7 +23,7 @@ from perdure.store import sessions, transcript
 from perdure.store.database import take_turns
 from perdure.store.tables import ApprovalRow, EffectRow, SessionRow
 from perdure.store.tables.tokens import ThreadRow
-from perdure.tools.registry import CLARIFY
+from perdure.tools.tool_names import CLARIFY
 
 APPROVE, DENY, CONTINUE = "/approve", "/deny", "/continue"
 

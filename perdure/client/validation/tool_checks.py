@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from perdure.agent.tool_registry import ToolRegistry
 from perdure.client.validation.sandbox_checks import sandbox_findings
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract, EffectCheck, Rule
@@ -12,15 +11,16 @@ from perdure.contracts.templates import references, strings
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import Location, listed
 from perdure.policy.authority import AuthorityLevel
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import EffectClass, Tool, ToolError
 from perdure.tools.state import SET_STATE
 
 
 def tool_findings(
-    contract: Contract, known_tools: ToolRegistry, settings: Settings, *, to_run: bool
+    contract: Contract, known_tools: AvailableTools, settings: Settings, *, to_run: bool
 ) -> Iterator[RuleViolation]:
-    known, offered = known_tools.tools, known_tools.expand(*registry.offered(contract))
+    known, offered = known_tools.tools, known_tools.expand(*tool_names.offered(contract))
     for index, name in enumerate(contract.tools):
         yield from _unknown(("tools", index), name, known_tools)
         tools = [known[each] for each in known_tools.expand(name) if each in known]
@@ -47,8 +47,8 @@ def tool_findings(
     yield from sandbox_findings(contract, commands, settings)
 
 
-def _unknown(location: Location, name: str, known_tools: ToolRegistry) -> Iterator[RuleViolation]:
-    names = [*known_tools.tools, *known_tools.sets, *registry.RESERVED]
+def _unknown(location: Location, name: str, known_tools: AvailableTools) -> Iterator[RuleViolation]:
+    names = [*known_tools.tools, *known_tools.sets, *tool_names.RESERVED]
     if name not in names and (load_error := known_tools.problem_with(name)):
         yield RuleViolation(location, load_error)
     elif lacking := [
@@ -72,7 +72,7 @@ def _unknown(location: Location, name: str, known_tools: ToolRegistry) -> Iterat
         yield RuleViolation(location, f"There is no tool `{name}`.", fix)
 
 
-def _steps(contract: Contract, known_tools: ToolRegistry) -> Iterator[RuleViolation]:
+def _steps(contract: Contract, known_tools: AvailableTools) -> Iterator[RuleViolation]:
     known = known_tools.tools
     for index, step in enumerate(contract.steps):
         location = ("steps", index, "tool")
@@ -94,11 +94,11 @@ def _rule(
     location: Location,
     level: AuthorityLevel,
     rule: Rule,
-    known_tools: ToolRegistry,
+    known_tools: AvailableTools,
     offered: list[str],
 ) -> Iterator[RuleViolation]:
     yield from _unknown(location, rule.tool, known_tools)
-    if rule.tool in registry.RESERVED and level is not AuthorityLevel.ALONE:
+    if rule.tool in tool_names.RESERVED and level is not AuthorityLevel.ALONE:
         cause = f"`{rule.tool}` acts only inside the run, and always runs alone."
         yield RuleViolation(location, cause, "Remove this entry.")
     tools = [

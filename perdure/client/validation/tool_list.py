@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.agent.tool_registry import load_registry
 from perdure.config.settings import Settings
+from perdure.tools.available_tools import load_available_tools
 from perdure.tools.base import EffectClass, UndoKind
 
 
@@ -24,7 +24,7 @@ class ToolView:
 
 def tool_list(settings: Settings, workspace: Path) -> tuple[list[ToolView], list[str]]:
     """The tools, and why some servers or plugins have none."""
-    known_tools = load_registry(settings, workspace)
+    known_tools = load_available_tools(settings, workspace)
     sets = known_tools.sets_with(known_tools.tools, fixed_too=True)
     views = [
         ToolView(

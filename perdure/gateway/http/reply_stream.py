@@ -17,7 +17,7 @@ from perdure.core.ids import OWNER, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import RunStatus
 from perdure.gateway.http.errors import ApiError
-from perdure.tools.registry import CLARIFY
+from perdure.tools.tool_names import CLARIFY
 
 CUT_OFF = "[The reply was cut off here. A new attempt goes on.]"
 WAS_REASONING = "[That was the model's reasoning. Its reply follows.]"

@@ -9,7 +9,7 @@ from perdure.core import hosts
 from perdure.core.problems import BadValue
 from perdure.policy.authority import AuthorityLevel, matches, rules_for
 from perdure.policy.provenance import kinds, links
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.base import Facet
 
 
@@ -52,7 +52,7 @@ def reads_only_the_web(contract: Contract) -> bool:
     if len(named) < len(contract.sources) or any(host.is_private for host in named):
         return False
     has_more = contract.inputs or contract.skills or contract.trigger.webhook
-    return not has_more and {*registry.offered(contract)} <= kinds.WEB
+    return not has_more and {*tool_names.offered(contract)} <= kinds.WEB
 
 
 def names_site(contract: Contract, site: str) -> bool:

@@ -2,8 +2,8 @@
 
 from perdure.policy.provenance import instructions
 from perdure.tools.base import ToolEnvironment
-from perdure.tools.registry import CLARIFY, RESERVED
 from perdure.tools.sensitive.names import is_instruction_file
+from perdure.tools.tool_names import CLARIFY, RESERVED
 from perdure.tools.workspace.globs import Globs
 
 FETCHES = frozenset({"web_fetch", "browser_navigate"})

@@ -16,9 +16,9 @@ from perdure.policy.provenance.read_history import ReadHistory
 from perdure.store import origins, runs, transcript
 from perdure.store.tables import EffectRow, OriginRow
 from perdure.tools.base import EffectClass, ToolEnvironment
-from perdure.tools.registry import CLARIFY
 from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
 from perdure.tools.shell import network_use
+from perdure.tools.tool_names import CLARIFY
 
 LONGEST_TRUSTED = 1_000_000
 """Characters of one trusted text in which a target is looked for."""

@@ -14,7 +14,7 @@ from perdure.config.settings import Settings
 from perdure.contracts.model import CommandSource, ContractCommand, RunCall, SetupCommand
 from perdure.contracts.rights import CommandRights
 from perdure.core.disk import real
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.backends import named
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.contract_commands import inspection, programs
@@ -102,7 +102,11 @@ def sandbox_of(command: CommandRights, tool_env: ToolEnvironment) -> str:
 def _follows_own_model(command: ContractCommand, tool_env: ToolEnvironment) -> bool:
     """Whether the contract's model may have written in the workspace, in any of its runs."""
     contract = tool_env.contract
-    if contract is None or contract.steps or _WRITING_TOOLS.isdisjoint(registry.offered(contract)):
+    if (
+        contract is None
+        or contract.steps
+        or _WRITING_TOOLS.isdisjoint(tool_names.offered(contract))
+    ):
         return False
     if contract.worktree and isinstance(command, SetupCommand | CommandSource):
         return False

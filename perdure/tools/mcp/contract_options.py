@@ -34,8 +34,8 @@ from perdure.tools.base import (
     ToolUnavailable,
 )
 from perdure.tools.external_tools import ExternalTools
-from perdure.tools.registry import BadTool
 from perdure.tools.sensitive.inventory import run_masker
+from perdure.tools.tool_names import BadTool
 
 WENT_BADLY = {"perdure": "The tool reported an error."}
 """The receipt of a call that may have done all, some or none of its work."""

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from perdure.agent.tool_registry import load_registry
 from perdure.client.sessions.chat_contract import contract_for
 from perdure.policy.authority import decide_authority
+from perdure.tools.available_tools import load_available_tools
 from perdure.tools.shell.command_tools import ExecuteCode
 
 RM = {"tool": "terminal", "when": {"command": "rm *"}}
@@ -45,7 +45,9 @@ def test_in_a_chat_it_is_no_freer_than_the_terminal(bench, authority, off, code,
     config = {"chat": {"authority": authority}, "toolsets": {"shell": ["terminal"]}}
     (bench.home / "config.yaml").write_text(json.dumps(config))
     terms, tool = (
-        contract_for(bench.tool_env.settings, "owner", load_registry(bench.tool_env.settings), off),
+        contract_for(
+            bench.tool_env.settings, "owner", load_available_tools(bench.tool_env.settings), off
+        ),
         ExecuteCode(),
     )
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from perdure.tools.catalogue import catalogue
-from perdure.tools.registry import BadTool, offered, toolsets
+from perdure.tools.available_tools import contract_tools
+from perdure.tools.tool_names import BadTool, offered, toolsets
 from tests.support.declared_tools import call_of, contract_with
 
 TOOL = "import perdure\n@perdure.tool\ndef {name}():\n    return {value!r}\n"
@@ -18,7 +18,7 @@ def test_the_catalogue_has_built_ins_actions_and_functions(tmp_path):
     (tmp_path / "my tools.py").write_text(TOOL.format(name="mine", value="é"), encoding="utf-16")
     contract = contract_with(python="my tools.py", actions={"act": {"do": {"run": ["x"]}}})
     commands = {"terminal", "process", "execute_code"}
-    assert set(catalogue(contract, tmp_path)) == {
+    assert set(contract_tools(contract, tmp_path)) == {
         *toolsets()["files"],
         *toolsets()["web"],
         *toolsets()["browser"],
@@ -34,7 +34,7 @@ def test_the_catalogue_has_built_ins_actions_and_functions(tmp_path):
 @pytest.mark.parametrize("name", ["terminal", "files", "finish"])
 def test_an_action_cannot_take_a_name_that_is_in_use(tmp_path, name):
     with pytest.raises(BadTool, match="is already") as raised:
-        catalogue(contract_with(actions={name: {"do": {"run": ["x"]}}}), tmp_path)
+        contract_tools(contract_with(actions={name: {"do": {"run": ["x"]}}}), tmp_path)
     assert raised.value.location == ("actions", name)
 
 
@@ -58,7 +58,7 @@ def test_a_bad_file_is_pointed_at(tmp_path, source, message):
     if source:
         (tmp_path / "bad.py").write_text(source)
     with pytest.raises(BadTool, match=message) as raised:
-        catalogue(contract_with(python=["good.py", "bad.py"]), tmp_path)
+        contract_tools(contract_with(python=["good.py", "bad.py"]), tmp_path)
     assert raised.value.location == ("python", 1)
 
 
@@ -66,7 +66,7 @@ async def test_each_version_of_a_file_runs_once_and_prints_to_stderr(tmp_path, c
     noise = "import os\nprint('printed')\nos.system('echo spawned')\n"
     for version in (1, 1, 2):
         (tmp_path / "json.py").write_text(noise + TOOL.format(name="mine", value=version))
-        tool = catalogue(contract_with(python="json.py"), tmp_path)["mine"]
+        tool = contract_tools(contract_with(python="json.py"), tmp_path)["mine"]
         assert (await tool.run(call_of(tool, tmp_path))).receipt == version
     out, err = capfd.readouterr()
     assert (out, err.count("printed"), err.count("spawned")) == ("", 2, 2)
@@ -75,7 +75,7 @@ async def test_each_version_of_a_file_runs_once_and_prints_to_stderr(tmp_path, c
 async def test_the_example_in_the_manual_works(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/guides/actions.md").read_text(encoding="utf-8")
     (tmp_path / "notes.py").write_text(manual.split("```python")[1].split("```")[0])
-    tool = catalogue(contract_with(python="notes.py"), tmp_path)["add_note"]
+    tool = contract_tools(contract_with(python="notes.py"), tmp_path)["add_note"]
     call = call_of(tool, tmp_path, {"text": "Hello"})
     result = await tool.run(call)
     assert await tool.check(call) is not None

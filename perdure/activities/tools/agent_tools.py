@@ -10,27 +10,27 @@ from perdure.agent import tool_search
 from perdure.agent.loop_tools import job_tools
 from perdure.agent.memory import recall
 from perdure.agent.paging import READ_OUTPUT, ReadOutput
-from perdure.agent.tool_registry import ToolRegistry, digest, load_registry
 from perdure.contracts.model import Contract
 from perdure.core.errors import Layer, RunFailure, UsageError
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
 from perdure.policy import grants
 from perdure.store.tables import RunRow
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.actions.tool import ActionTool
+from perdure.tools.available_tools import AvailableTools, digest, load_available_tools
 from perdure.tools.base import EffectClass, Tool, ToolEnvironment
 from perdure.tools.state import SET_STATE
 
 
 async def load(
     tool_env: ToolEnvironment, contract: Contract, folder: Path, more: Sequence[Tool]
-) -> tuple[ToolRegistry, dict[str, Tool]]:
+) -> tuple[AvailableTools, dict[str, Tool]]:
     """Returns every known tool, and those of the contract. Runs the contract's Python files."""
-    names = registry.offered(contract)
+    names = tool_names.offered(contract)
     try:
         known = await asyncio.to_thread(
-            load_registry, tool_env.settings, tool_env.project, contract, folder, more
+            load_available_tools, tool_env.settings, tool_env.project, contract, folder, more
         )
         provided = await recall.provider_tools(tool_env) if "memory" in names else []
     except UsageError as error:
@@ -39,8 +39,8 @@ async def load(
     return known, tools | {t.spec.name: t for t in provided if not known.knows(t.spec.name)}
 
 
-def require_all(contract: Contract, known: ToolRegistry, tools: dict[str, Tool]) -> None:
-    for name in registry.offered(contract):
+def require_all(contract: Contract, known: AvailableTools, tools: dict[str, Tool]) -> None:
+    for name in tool_names.offered(contract):
         if name not in tools:
             why = f"The tool {name} no longer exists. {known.problem_with(name) or ''}"
             raise RunFailure(Layer.CONTRACT, why.strip())
@@ -48,7 +48,7 @@ def require_all(contract: Contract, known: ToolRegistry, tools: dict[str, Tool])
 
 def loop_tools(
     tool_env: ToolEnvironment,
-    known: ToolRegistry,
+    known: AvailableTools,
     tools: dict[str, Tool],
     page_size: int,
     *,
@@ -64,7 +64,7 @@ def loop_tools(
 
 
 def specs(
-    tool_env: ToolEnvironment, known: ToolRegistry, tools: dict[str, Tool], own: dict[str, Tool]
+    tool_env: ToolEnvironment, known: AvailableTools, tools: dict[str, Tool], own: dict[str, Tool]
 ) -> list[JsonObject]:
     """The definitions that the model is sent. `own` are the agent loop's tools."""
     offered, hidden = tools | own, tool_search.held_back(tools, known.origins)
@@ -90,5 +90,5 @@ async def has_changed(tool: Tool, pinned: Mapping[str, str], tool_env: ToolEnvir
 
 def grant_provided(db: Session, run: RunRow, contract: Contract, tools: Iterable[str]) -> None:
     """A memory provider's tools come with `memory`, and only the worker knows their names."""
-    if provided := [name for name in tools if name not in registry.offered(contract)]:
+    if provided := [name for name in tools if name not in tool_names.offered(contract)]:
         grants.grant_new_tools(db, run.principal, run.contract, provided)

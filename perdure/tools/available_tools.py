@@ -1,7 +1,7 @@
 """Every tool that can be named: built in, a contract's own, or from MCP servers and plugins."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,24 +11,25 @@ from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
 from perdure.core.ids import derived_id
 from perdure.core.messages import ToolSpec
-from perdure.tools import mcp, plugin_tools, registry
+from perdure.core.problems import Location
+from perdure.tools import mcp, plugin_tools
 from perdure.tools.base import Tool
-from perdure.tools.catalogue import catalogue
 from perdure.tools.external_tools import ExternalTools
-from perdure.tools.registry import built_ins
+from perdure.tools.state import SET_STATE, SetState
+from perdure.tools.tool_names import RESERVED, BadTool, built_ins, toolsets
 
 
 @dataclass
-class ToolRegistry:
+class AvailableTools:
     tools: dict[str, Tool]
-    sets: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(registry.toolsets()))
+    sets: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(toolsets()))
     origins: dict[str, str] = field(default_factory=dict)
     """The server or plugin of each tool that comes from one."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why a server or a plugin has no tools now."""
 
     def knows(self, name: str) -> bool:
-        return name in self.tools or name in self.sets or name in registry.RESERVED
+        return name in self.tools or name in self.sets or name in RESERVED
 
     def problem_with(self, name: str) -> str | None:
         return self.problems.get(name) or self.problems.get(name.partition("__")[0])
@@ -45,7 +46,7 @@ class ToolRegistry:
 
     def sets_with(self, tools: Iterable[str], *, fixed_too: bool = False) -> dict[str, list[str]]:
         """For each of the tools, its toolsets whose members can change."""
-        sets = (name for name in self.sets if fixed_too or name not in registry.toolsets())
+        sets = (name for name in self.sets if fixed_too or name not in toolsets())
         members = {name: {*self.expand(name)} for name in sets}
         return {tool: [name for name, its in members.items() if tool in its] for tool in tools}
 
@@ -56,7 +57,7 @@ class ToolRegistry:
         """
 
         def names(name: str) -> list[str]:
-            return [name] if name in registry.toolsets() else self.expand(name)
+            return [name] if name in toolsets() else self.expand(name)
 
         rules = {
             str(level): tuple(
@@ -87,7 +88,7 @@ class ToolRegistry:
             self.sets[name] = tuple(tools)
 
 
-def load_registry(
+def load_available_tools(
     settings: Settings,
     workspace: Path | None = None,
     contract: Contract | None = None,
@@ -95,13 +96,13 @@ def load_registry(
     more: Iterable[Tool] = (),
     *,
     fresh: bool = False,
-) -> ToolRegistry:
+) -> AvailableTools:
     """Loads all tools, and runs the contract's `python` files.
 
     It does blocking I/O. Raises BadTool.
     """
-    tools = catalogue(contract, folder, more) if contract else built_ins() | _by_name(more)
-    known_tools, config = ToolRegistry(tools), settings.config()
+    tools = contract_tools(contract, folder, more) if contract else built_ins() | _by_name(more)
+    known_tools, config = AvailableTools(tools), settings.config()
     taken = (
         {*built_ins(), *known_tools.sets, *config.mcp, "mcp", "plugins"} if config.toolsets else ()
     )
@@ -117,6 +118,39 @@ def load_registry(
     known_tools.add("mcp", mcp.load_tools(settings, contract, fresh=fresh))
     known_tools.add("plugins", plugin_tools.load_tools(settings, workspace))
     return known_tools
+
+
+def contract_tools(contract: Contract, folder: Path, more: Iterable[Tool] = ()) -> dict[str, Tool]:
+    """Returns the built-in tools, the contract's own, and `more`. Raises BadTool.
+
+    This does blocking I/O, and runs the contract's `python` files, so check their pins first.
+    """
+    tools = {**built_ins(), **{tool.spec.name: tool for tool in more}}
+    if contract.state:
+        tools[SET_STATE] = SetState(contract.state)
+    owners = dict.fromkeys([*tools, *RESERVED, SET_STATE], "a built-in tool")
+    owners |= dict.fromkeys(toolsets(), "a toolset")
+    for location, owner, tool in _declared(contract, folder):
+        name = tool.spec.name
+        if name in owners:
+            raise BadTool(location, f"`{name}` is already {owners[name]}.", "Give it another name.")
+        tools[name], owners[name] = tool, owner
+    return tools
+
+
+def _declared(contract: Contract, folder: Path) -> Iterator[tuple[Location, str, Tool]]:
+    from perdure.tools.actions.tool import ActionTool
+    from perdure.tools.python.loader import tools_in
+
+    for name, action in contract.actions.items():
+        yield ("actions", name), "an action", ActionTool(name, action)
+    for index, file in enumerate(contract.python):
+        try:
+            tools = tools_in(folder / Path(file).expanduser())
+        except UsageError as error:
+            raise BadTool(("python", index), f"{file}: {error.cause}", error.fix) from None
+        for tool in tools:
+            yield ("python", index), f"a function in {file}", tool
 
 
 def digest(tool: Tool, spec: ToolSpec) -> str:
