@@ -12,7 +12,7 @@ from perdure.activities.tools.execution import execute
 from perdure.core.errors import RunFailure
 from perdure.core.labels import one_line
 from perdure.core.states import EffectRole, EffectState
-from perdure.effects import compensation, file_summary, ledger, receipts, run_records
+from perdure.effects import compensation, file_summary, ledger, receipts, workspace_changes
 from perdure.effects.executor import Pause
 from perdure.policy.intent import Intent
 from perdure.store import effects, events, runs
@@ -121,7 +121,7 @@ class CompensationActivities(ActivityGroup):
 
 async def _tool(context: RunContext, effect: EffectRow, ref: EffectRef) -> Tool:
     """Loads an effect's tool. Its scripts may have changed only if a person asked for the undo."""
-    if tool := run_records.own_tool(effect) or built_ins().get(effect.tool):
+    if tool := workspace_changes.own_tool(effect) or built_ins().get(effect.tool):
         return tool
     if not ref.request:
         await context.check_pins()
@@ -132,7 +132,7 @@ async def _tool(context: RunContext, effect: EffectRow, ref: EffectRef) -> Tool:
 
 
 def is_on_branch(effect: EffectRow) -> bool:
-    return isinstance(run_records.own_tool(effect), Branch | FileEdit | CommandTool)
+    return isinstance(workspace_changes.own_tool(effect), Branch | FileEdit | CommandTool)
 
 
 def _add_undo_event(db: Session, ref: EffectRef) -> None:

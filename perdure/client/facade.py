@@ -20,7 +20,7 @@ from perdure.client.schedules.resource import Schedules
 from perdure.client.schedules.webhooks import Webhooks
 from perdure.client.sessions.archive import Sessions
 from perdure.client.sessions.conversations import Conversations
-from perdure.client.sessions.threads import Threads
+from perdure.client.sessions.http_sessions import Threads
 from perdure.client.skills import Skills
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from perdure.config import certificates, outbound, proxies
-from perdure.config.keys import KeyPath
 from perdure.config.schema import OVERRIDES, Config
+from perdure.config.setting_names import KeyPath
 from perdure.config.settings import CERTIFICATE_VARIABLES, OF_THE_SERVICE, Settings, looks_secret
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE

@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 
 from perdure.config import checks
 from perdure.config.env_file import parse_env, with_variable
-from perdure.config.keys import KeyPath, is_variable, key_path
 from perdure.config.schema import Config
+from perdure.config.setting_names import KeyPath, is_variable, key_path
 from perdure.config.settings import Settings
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError, UsageError

@@ -18,9 +18,9 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
-from perdure.core.documented import Documented
 from perdure.core.durations import format_duration, parse_duration
 from perdure.core.errors import did_you_mean
+from perdure.core.field_descriptions import Documented
 from perdure.core.problems import BadValue, listed, shown
 from perdure.core.text import half_width
 

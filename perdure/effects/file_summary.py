@@ -11,7 +11,7 @@ from perdure.core.changed_files import MOST_LISTED, ChangedFile, ChangedFiles
 from perdure.core.ids import RunId
 from perdure.core.labels import one_line, printable
 from perdure.core.states import EffectRole
-from perdure.effects import receipts, run_records
+from perdure.effects import receipts, workspace_changes
 from perdure.store import effects, events, runs, sessions
 from perdure.store.tables import EffectRow
 from perdure.tools.base import ToolEnvironment
@@ -27,14 +27,14 @@ _LONGEST_REMARK = 500
 
 
 def has_file_calls(db: Session, run_id: RunId) -> bool:
-    return any(map(run_records.has_records, effects.of_run(db, run_id, role=EffectRole.CALL)))
+    return any(map(workspace_changes.has_records, effects.of_run(db, run_id, role=EffectRole.CALL)))
 
 
 async def store(tool_env: ToolEnvironment, late: Sequence[str] = ()) -> None:
     """Stores a sealed run's changed files, on its host. An unreadable file does not fail it."""
     database, run_id = tool_env.require_store(), RunId(tool_env.run_id)
     rows = await database.read(effects.of_run, run_id, role=EffectRole.CALL)
-    if not (late or any(map(run_records.has_records, rows))):
+    if not (late or any(map(workspace_changes.has_records, rows))):
         return
     roll_back = (await database.read(runs.get, run_id)).roll_back
     try:
@@ -56,7 +56,9 @@ def late_warnings(tool_env: ToolEnvironment) -> list[str]:
         labels = receipts.labels(rows)
         commands = (effect for effect in rows if "process" in effect.prepared)
         found = {
-            _line(t) for e in commands for t in run_records.warnings(tool_env, e, labels[e.id])
+            _line(t)
+            for e in commands
+            for t in workspace_changes.warnings(tool_env, e, labels[e.id])
         }
         for turn in [run_id, *sessions.turns_after(db, run_id)] if found else ():
             if turn != tool_env.run_id and (shown := events.changed_files(db, RunId(turn))):
@@ -74,7 +76,7 @@ def late_warnings(tool_env: ToolEnvironment) -> list[str]:
 def _summary(
     tool_env: ToolEnvironment, rows: Sequence[EffectRow], roll_back: bool, late: Sequence[str]
 ) -> ChangedFiles | None:
-    history, mask = run_records.history(tool_env, rows), run_masker(tool_env).text
+    history, mask = workspace_changes.history(tool_env, rows), run_masker(tool_env).text
     history.warnings += late
     files: dict[str, ChangedFile] = {}
     for net in net_changes(history.steps):

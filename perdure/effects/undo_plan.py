@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from perdure.contracts.model import Contract
 from perdure.core.ids import RunId
 from perdure.core.states import EffectState
-from perdure.effects import run_records
+from perdure.effects import workspace_changes
 from perdure.effects.undo_status import UndoItem, UndoReport, UndoStepView
 from perdure.store.tables import EffectRow
 from perdure.tools.actions.declared import missing_result
@@ -70,7 +70,7 @@ class _Planner:
 
     def plan(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
         """Returns the item with its plan, and whether any of it will be undone."""
-        if not (run_records.has_records(effect) or run_records.is_branch(effect)):
+        if not (workspace_changes.has_records(effect) or workspace_changes.is_branch(effect)):
             if why := _why_no_undo(self._tool_env.contract, effect):
                 return replace(item, note=why), False
             return replace(
@@ -87,7 +87,7 @@ class _Planner:
             return replace(item, note=f"Its files cannot be looked at: {error}."), False
 
     def _plan_files(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
-        found = run_records.read(self._tool_env, effect)
+        found = workspace_changes.read(self._tool_env, effect)
         if found.problem:
             return replace(item, note=found.problem), False
         if self._view is None:

@@ -15,7 +15,7 @@ from perdure.core.errors import UsageError
 from perdure.core.images import resized
 from perdure.core.messages import Image, Message, ToolResult
 from perdure.providers.base import ErrorClass, ModelReply, ModelRequest, Provider, ProviderError
-from perdure.providers.history import with_images
+from perdure.providers.history_checks import with_images
 from perdure.providers.image_limits import (
     COMPACT,
     LARGEST,

@@ -116,7 +116,7 @@ def summariser(config: Config) -> str | None:
 def provider_for(model: Model, settings: Settings) -> Provider:
     """Builds the model's transport. The first call blocks while it imports the provider's SDK."""
     if model.profile is None or model.wire is None:
-        from perdure.providers.script import read_script
+        from perdure.providers.script_file import read_script
         from perdure.providers.scripted import ScriptedProvider
 
         return ScriptedProvider(model.name, read_script(Path(model.id)))
@@ -164,7 +164,7 @@ def _split(name: str | None) -> tuple[str, str]:
 
 
 def _scripted(file: str, folder: Path, config: Config) -> Model:
-    from perdure.providers.script import read_script
+    from perdure.providers.script_file import read_script
 
     path = (folder / Path(file).expanduser()).resolve()
     read_script(path)

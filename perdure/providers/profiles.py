@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from perdure.config.sections.models import ProviderConfig, Quirk
 from perdure.config.settings import Settings
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.providers.image_limits import RequestLimits
 
 FREE_OF_CHARGE = "free"
@@ -113,7 +113,7 @@ class Cloud:
                 return f"{name} is not the name of a {role}. Copy it again."
         if endpoint.key or _is_installed(self.library):
             return None
-        return f"Signing in needs {self.library}. {extras.note_missing(self.name)}"
+        return f"Signing in needs {self.library}. {optional_libraries.note_missing(self.name)}"
 
 
 @dataclass(frozen=True)

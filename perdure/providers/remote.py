@@ -33,7 +33,7 @@ from perdure.providers.failures import (
     page_text,
     status_error,
 )
-from perdure.providers.history import check_history
+from perdure.providers.history_checks import check_history
 from perdure.providers.inline_reasoning import opens_in_reasoning
 from perdure.providers.profiles import Endpoint, ProviderProfile
 from perdure.providers.reply_validation import make_reply

@@ -15,9 +15,9 @@ from perdure.providers.base import (
     ProviderError,
     StopReason,
 )
-from perdure.providers.history import check_history
+from perdure.providers.history_checks import check_history
 from perdure.providers.reply_validation import make_reply, tool_call
-from perdure.providers.script import Script, ScriptedReply
+from perdure.providers.script_file import Script, ScriptedReply
 from perdure.providers.tokens import message_tokens
 
 LAST_RESULT = "{last_result}"

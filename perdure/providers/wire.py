@@ -14,7 +14,7 @@ import httpx2
 from perdure.config.sections.models import Effort
 from perdure.core.messages import JsonObject, Message, Part, TokenUsage
 from perdure.providers.base import ModelRequest, StopReason
-from perdure.providers.history import sendable
+from perdure.providers.history_checks import sendable
 from perdure.providers.memo import Memo
 from perdure.providers.profiles import Endpoint
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import psutil
 
-from perdure.config import checks, keys
+from perdure.config import checks, setting_names
 from perdure.config.settings import Settings
 from perdure.service.supervisor import gateway_settings
 from perdure.service.supervisor.state import ServiceFolder
@@ -14,7 +14,7 @@ _RESTART = "Run `perdure down` and `perdure up`"
 
 def apply(settings: Settings, key: str) -> str | None:
     """Applies the setting. Returns a warning if it is not yet in effect everywhere."""
-    if winner := keys.overridden_by(settings, key):
+    if winner := setting_names.overridden_by(settings, key):
         return f"{winner}, and that wins."
     state = ServiceFolder(settings.home).read_state()
     if not (state.supervisor and state.supervised()):
@@ -22,7 +22,7 @@ def apply(settings: Settings, key: str) -> str | None:
     gateway_settings.renew(settings)
     with suppress(psutil.Error):
         exported = psutil.Process(state.supervisor.pid).environ()
-        if name := keys.exported_over(exported, key):
+        if name := setting_names.exported_over(exported, key):
             return f"The service was started with {name} exported, and that wins. {_RESTART}."
     if checks.needs_restart(key):
         return f"The service reads {key} when it starts. {_RESTART}, and restart any other worker."

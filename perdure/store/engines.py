@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.masking import storable
 
@@ -55,7 +55,7 @@ def postgres(url: str) -> sa.Engine:
     except ImportError:
         raise PerdureError(
             "PERDURE_DATABASE_URL is set, but the PostgreSQL driver is not installed.",
-            extras.note_missing("postgres"),
+            optional_libraries.note_missing("postgres"),
         ) from None
 
     @sa.event.listens_for(engine, "connect")

@@ -9,7 +9,7 @@ from typing import Any
 
 from perdure.config import outbound
 from perdure.config.settings import Settings
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.core.errors import UsageError
 from perdure.store.database import Store
 from perdure.telemetry import metrics, spans
@@ -41,7 +41,7 @@ def wanted(settings: Settings) -> dict[str, str]:
             raise UsageError("OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `grpc`.")
         packages[signal] = f"opentelemetry.exporter.otlp.proto.{protocol}"
         if find_spec(packages[signal]) is None:
-            fix = extras.note_missing("otlp-grpc")
+            fix = optional_libraries.note_missing("otlp-grpc")
             raise UsageError("OTLP over gRPC needs the `otlp-grpc` extra.", fix)
     return packages
 

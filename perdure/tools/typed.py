@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from perdure.core.documented import Documented
 from perdure.core.errors import did_you_mean
+from perdure.core.field_descriptions import Documented
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.tools.arguments.schema_types import usage
 from perdure.tools.base import Invocation, Tool, ToolError

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from perdure.config.schema import Config
 from perdure.contracts.model import Contract
 from perdure.core.document import parse_document
-from perdure.providers.script import read_script
+from perdure.providers.script_file import read_script
 from scripts.reference import commands
 from tests.support.user import REQUIRED
 

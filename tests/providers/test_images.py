@@ -1,5 +1,5 @@
 from perdure.core.messages import Message, Text, ToolCall
-from perdure.providers.history import UNSEEN
+from perdure.providers.history_checks import UNSEEN
 from perdure.providers.tokens import message_tokens
 from tests.support.images import plain, stored
 

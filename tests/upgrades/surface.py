@@ -17,7 +17,7 @@ from pydantic import BaseModel
 import perdure
 from perdure.client import Client
 from perdure.client.runs.events import RunEvent
-from perdure.config.registered import type_of
+from perdure.config.integration_fields import type_of
 from perdure.config.schema import Config
 from perdure.contracts.schema import json_schema
 from perdure.gateway import mcp_server

@@ -27,7 +27,7 @@ from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import EffectId, derived_id
 from perdure.core.messages import Message, ToolResult
 from perdure.core.states import EffectRole, EffectState
-from perdure.effects import ledger, lifecycle, run_records
+from perdure.effects import ledger, lifecycle, workspace_changes
 from perdure.policy.intent import Intent
 from perdure.policy.provenance import text_origins
 from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect
@@ -169,7 +169,7 @@ def _work(
     rows = effects.of_run(
         db, context.run_id, EffectState.DONE, EffectState.STAGED, role=EffectRole.CALL
     )
-    calls = [effect for effect in rows if not run_records.is_check(effect)]
+    calls = [effect for effect in rows if not workspace_changes.is_check(effect)]
     unrecorded = {path for e in calls if not e.prepared.get("supervised") for path in e.changes}
     return verifiers.RunWork(
         tool_env=context.tool_env,
@@ -197,7 +197,7 @@ def _work(
         dry_run=context.dry_run,
         ask_judge=ask_judge,
         recorded=frozenset(path for effect in calls for path in effect.changes) - unrecorded,
-        changed_paths=partial(run_records.changed_paths, context.tool_env, rows),
+        changed_paths=partial(workspace_changes.changed_paths, context.tool_env, rows),
         recording=partial(_record_changes, context, ref),
     )
 

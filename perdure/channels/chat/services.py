@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from perdure import plugins
 from perdure.channels.chat.base import ChatAdapter
 from perdure.config.settings import Settings
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
 from perdure.core.fields import Section
 from perdure.registry.built_in import built_in
@@ -95,7 +95,7 @@ class ChatService:
         if self.library and find_spec(self.library) is None:
             raise UsageError(
                 f"The channel `{self.name}` needs the `{self.name}` extra.",
-                extras.note_missing(self.name),
+                optional_libraries.note_missing(self.name),
             )
 
     def open(self, settings: Settings) -> ChatAdapter:

@@ -27,7 +27,7 @@ def get(
     as_json: JsonFlag = False,
 ) -> None:
     """Show one setting or all, and where each comes from. Secrets are masked."""
-    from perdure.config.keys import entries, entry
+    from perdure.config.setting_names import entries, entry
 
     found = entries(settings_of(context)) if key is None else entry(settings_of(context), key)
     if reveal and key and not isinstance(found, list):
@@ -56,7 +56,7 @@ def set_(
 ) -> None:
     """Change a setting. It holds at once, or you are told what to restart."""
     from perdure.config.edit import set_value
-    from perdure.config.keys import is_variable, key_path, stored_as
+    from perdure.config.setting_names import is_variable, key_path, stored_as
 
     if value is None and "=" in key:
         key, value = key.split("=", 1)
@@ -70,7 +70,7 @@ def set_(
 def unset(context: typer.Context, key: Key, as_json: JsonFlag = False) -> None:
     """Remove a setting."""
     from perdure.config.edit import unset_value
-    from perdure.config.keys import stored_as
+    from perdure.config.setting_names import stored_as
 
     key = key if key in settings_of(context).dotenv() else stored_as(key)
     file = unset_value(settings_of(context), key)

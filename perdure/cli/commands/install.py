@@ -13,7 +13,7 @@ import typer
 import perdure
 from perdure.cli import terminal_input
 from perdure.cli.render.output import err
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
 
 _FOR_DEVELOPERS = ("dev", "peers")
@@ -41,7 +41,7 @@ def install(
 
 def offer_missing() -> None:
     """Offers the extras that a failed command lacked, if a person is there to answer."""
-    names = sorted(extras.found_missing)
+    names = sorted(optional_libraries.found_missing)
     if not (names and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return
     _installer()  # Nothing is offered that cannot be done.

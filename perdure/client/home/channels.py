@@ -10,8 +10,8 @@ from typing import Any
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.services import ChatService, configured, known, named
 from perdure.config.edit import set_value, unset_value
-from perdure.config.keys import key_path
 from perdure.config.schema import Config
+from perdure.config.setting_names import key_path
 from perdure.config.settings import Settings
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError, UsageError

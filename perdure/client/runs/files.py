@@ -11,7 +11,7 @@ from perdure.client.runs.workspace import workspace_of
 from perdure.core import disk
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import RunId, short
-from perdure.effects import run_records
+from perdure.effects import workspace_changes
 from perdure.maintenance import pruning
 from perdure.store import effects
 from perdure.tools.workspace.changes import trash
@@ -52,7 +52,7 @@ class RunFiles(Resource):
 
         def compare() -> RunDiff:
             where = workspace_of(self.client, run.id)
-            history = run_records.history(where.tool_env, rows)
+            history = workspace_changes.history(where.tool_env, rows)
             if host := where.files_host:
                 history.notes.append(f"Its files are on the host `{host}`, and were not looked at.")
             files = diff(where.tool_env, history.steps)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from perdure.config.registered import name_of
+from perdure.config.integration_fields import name_of
 from perdure.core.fields import Dollars, Many, ModelName, PositiveCount, Seconds, Section, matching
 from perdure.core.problems import BadValue
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from perdure.config.registered import name_of
+from perdure.config.integration_fields import name_of
 from perdure.core import hosts
 from perdure.core.fields import Duration, Many, Section, Words
 

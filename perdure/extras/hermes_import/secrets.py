@@ -10,7 +10,7 @@ from typing import Any
 from dotenv.parser import parse_stream
 
 from perdure.config.edit import set_value
-from perdure.config.keys import is_variable
+from perdure.config.setting_names import is_variable
 from perdure.config.settings import is_secret
 from perdure.core.errors import UsageError
 from perdure.core.masking import Masker

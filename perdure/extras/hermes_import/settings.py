@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from perdure.config.edit import set_value
-from perdure.config.keys import key_path
 from perdure.config.schema import MemoryConfig
+from perdure.config.setting_names import key_path
 from perdure.extras.hermes_import.profile_import import ProfileImport
 from perdure.extras.hermes_import.source import mapping, word, words
 

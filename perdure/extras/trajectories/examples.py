@@ -18,7 +18,7 @@ from perdure.core.masking import Masker
 from perdure.core.messages import Image, JsonObject, Message, Part, Text, ToolResult
 from perdure.policy.intent import call_key
 from perdure.providers.base import StopReason
-from perdure.providers.history import sendable
+from perdure.providers.history_checks import sendable
 from perdure.store import search, transcript
 from perdure.store.tables import CompressionRow, RunRow, TranscriptRow
 from perdure.store.transcript import REPLY, TranscriptEntry

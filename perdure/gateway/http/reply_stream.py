@@ -11,7 +11,13 @@ from perdure.client.runs.drafts import AppendOnlyText
 from perdure.client.runs.events import DraftEvent, ReplyEvent
 from perdure.client.runs.views import ApprovalView
 from perdure.client.sessions.conversations import TurnUpdate
-from perdure.client.sessions.threads import APPROVE, CONTINUE, DENY, ThreadPosition, ThreadReply
+from perdure.client.sessions.http_sessions import (
+    APPROVE,
+    CONTINUE,
+    DENY,
+    ThreadPosition,
+    ThreadReply,
+)
 from perdure.core import choices
 from perdure.core.ids import OWNER, short
 from perdure.core.messages import JsonObject

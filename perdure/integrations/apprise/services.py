@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def require() -> None:
     if not is_installed():
         raise UsageError(
             "Delivery to an apprise URL needs the `notify` extra.",
-            extras.note_missing("notify"),
+            optional_libraries.note_missing("notify"),
         )
     # Its warnings quote URLs, tokens and topics.
     logging.getLogger("apprise").disabled = True

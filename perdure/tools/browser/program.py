@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from perdure.config.settings import Settings
-from perdure.core import extras
+from perdure.core import optional_libraries
 from perdure.tools.base import ToolError
 
 NAMES = (
@@ -18,7 +18,7 @@ NAMES = (
 def find(settings: Settings, search_path: str | None = None) -> str:
     """Returns the path of Chromium. Raises ToolError, which says what to install."""
     if find_spec("playwright") is None:
-        fix = extras.note_missing("browser")
+        fix = optional_libraries.note_missing("browser")
         raise ToolError(f"The browser needs Playwright. {fix}")
     stated = settings.config().browser.program
     for name in [str(Path(stated).expanduser())] if stated else NAMES:

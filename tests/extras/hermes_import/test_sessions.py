@@ -11,7 +11,7 @@ from perdure.core.ids import OWNER
 from perdure.core.masking import Masker
 from perdure.extras.hermes_import.history import HermesHistory
 from perdure.extras.hermes_import.importer import import_home
-from perdure.providers.history import check_history
+from perdure.providers.history_checks import check_history
 from perdure.store import search
 from tests.extras.hermes_import.sample import STARTED, asks, new, result, says, snapshot, why
 from tests.support.conversations import converse

@@ -1,7 +1,7 @@
 import random
 
 from perdure.core.yaml_writer import dump_yaml
-from perdure.providers.script import read_script
+from perdure.providers.script_file import read_script
 from tests.support.conversations import is_sub_agent
 from tests.support.model_server import call, calls, raw_call, say
 

@@ -1,8 +1,8 @@
 """The commands /memory and /skills."""
 
 from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.base import SlashCommand, SlashReply
 from perdure.client.sessions.slash.markup import code, literal
-from perdure.client.sessions.slash.registry import SlashCommand, SlashReply
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
 from perdure.core.labels import one_line

@@ -3,8 +3,8 @@
 from functools import partial
 
 from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.base import SlashCommand, SlashReply
 from perdure.client.sessions.slash.markup import literal
-from perdure.client.sessions.slash.registry import SlashCommand, SlashReply
 from perdure.client.sessions.turn_views import TurnView
 from perdure.core.ids import short
 from perdure.core.labels import one_line

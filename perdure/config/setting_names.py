@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from perdure.config import proxies
 from perdure.config.env_file import parse_env
-from perdure.config.registered import type_of
+from perdure.config.integration_fields import type_of
 from perdure.config.schema import OVERRIDES, Config
 from perdure.config.sections.models import ModelConfig, Price
 from perdure.config.settings import CERTIFICATE_VARIABLES, Settings, is_secret
