@@ -28,7 +28,7 @@ from perdure.core.states import RunStatus, TurnKind
 from perdure.effects import compensation, file_summary, lifecycle
 from perdure.policy.provenance import messages
 from perdure.sessions import turns
-from perdure.store import origins, runs, sessions, transcript
+from perdure.store import origins, runs, sessions, time_used, transcript
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables import OriginRow, RunRow, SessionRow, TranscriptRow, TurnRow
 from perdure.telemetry.logs import masker_of
@@ -127,9 +127,8 @@ def _task(db: Session, context: RunContext, run: RunRow, turn: TurnRow) -> Sessi
         return SessionTask(context.run_id, undoes=turn.undoes)
     step = StepRef(context.run_id, context.transcript_id, turn.first_step)
     if turn.kind is TurnKind.SAY:
-        return SessionTask(
-            context.run_id, step, context.contract.budget.time.total_seconds(), context.model_name
-        )
+        seconds = time_used.seconds_left(db, run, context.contract.budget.time)
+        return SessionTask(context.run_id, step, seconds, context.model_name)
     latest = transcript.compressions(db, context.transcript_id, limit=1)
     # After a reset, this turn's own compression may be there already.
     is_own = bool(latest and run.admitted_at and latest[0].created_at >= run.admitted_at)

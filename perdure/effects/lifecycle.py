@@ -9,7 +9,7 @@ from perdure.core.ids import RunId, short
 from perdure.core.states import ApprovalState, EffectRole, EffectState, RunStatus
 from perdure.effects import incomplete_runs
 from perdure.policy import budget
-from perdure.store import effects, events, purposes, runs
+from perdure.store import effects, events, purposes, runs, time_used
 from perdure.store.tables import ApprovalRow, EffectRow, RunRow
 from perdure.telemetry import agents
 
@@ -109,6 +109,10 @@ def refresh_status(db: Session, run: RunRow) -> None:
             db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL
         )
         run.status = RunStatus.WAITING if pending else RunStatus.RUNNING
+        if pending:
+            time_used.pause(db, run)
+        elif run.admitted_at:
+            time_used.resume(run)
 
 
 def decided(db: Session, run: RunRow) -> None:

@@ -13,7 +13,13 @@ from perdure.core.states import EffectRole, EffectState, RunCause, Verdict
 from perdure.schedules import results
 from perdure.sources.base import SourceHistory
 from perdure.store import effects, runs, schedules
-from perdure.store.tables import ContractStateRow, ContractVersionRow, RunRow, SourceSnapshotRow
+from perdure.store.tables import (
+    ContractStateRow,
+    ContractVersionRow,
+    RunRow,
+    ScheduleRow,
+    SourceSnapshotRow,
+)
 from perdure.tools.state import SET_STATE
 
 _VERDICTS_SHOWN = 3
@@ -55,6 +61,25 @@ def nothing_changed(
         return snapshot.fingerprint in (None, seen)
 
     return not stored.redo and all(is_same(*pair) for pair in read)
+
+
+def repeats_last_alert(db: Session, run: RunRow, contract: Contract) -> bool:
+    """Whether this is the proof run of an applied watcher's edit, on what it has already seen."""
+    if contract.trigger.when != "changed" or run.cause is not RunCause.MANUAL or run.dry_run:
+        return False
+    schedule = db.get(ScheduleRow, (run.principal, run.contract))
+    stored = schedules.contract_state(db, run.principal, run.contract)
+    if schedule is None or schedule.deleted or stored.redo:
+        return False
+
+    def was_seen(source: Source, snapshot: SourceSnapshotRow) -> bool:
+        known = stored.sources.get(_key(run, source))
+        if known is None:
+            return False
+        by_inputs = known.get("by_inputs", {_inputs(run): known.get("fingerprint")})
+        return _inputs(run) in by_inputs and snapshot.fingerprint in (None, by_inputs[_inputs(run)])
+
+    return all(map(was_seen, contract.sources, runs.snapshots(db, run.id)))
 
 
 def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str]:

@@ -20,14 +20,14 @@ def take(db: Session, run_id: RunId, contract: Contract) -> RunRow:
     if run.admitted_at or run.outcome:
         return run
     if run.cause.comes_in_bulk:
-        run.admitted_at = now()
+        run.admitted_at = run.counted_from = now()
         return run
     if reason := _why_unwanted(db, run):
         return lifecycle.seal(db, run.id, RunStatus.SKIPPED, reason=reason)
     ahead = _ahead_of(db, run) if _needs_lease(run, contract) else []
     queues = contract.trigger.overlap == "queue" and len(ahead) <= LONGEST_QUEUE
     if not ahead:
-        run.admitted_at = now()
+        run.admitted_at = run.counted_from = now()
     elif not (queues or run.cause is RunCause.BACKFILL or contract.trigger.at):
         reason = _blocked_by(db, ahead[0]) or (
             f"Run {short(ahead[0].id)} of this contract was still open."

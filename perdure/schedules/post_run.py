@@ -11,10 +11,11 @@ from perdure.core.ids import RunId, short
 from perdure.core.states import RunCause, RunStatus
 from perdure.effects import incomplete_runs
 from perdure.schedules import carry_over, slots
-from perdure.store import runs, schedules
+from perdure.store import events, runs, schedules
 from perdure.store.tables import ContractStateRow, RunRow, ScheduleRow
 
 _LONGEST_FAILURE = 2000
+_NOT_DELIVERED = "No source has changed, so this run proves the edit and its report goes to nobody."
 
 
 def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
@@ -27,6 +28,9 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
         schedule = schedules.lock(db, run.principal, run.contract)
         stored = schedules.contract_state(db, run.principal, run.contract)
         db.add(stored)
+        is_repeat = run.outcome is RunStatus.SUCCEEDED and carry_over.repeats_last_alert(
+            db, run, contract
+        )
         if run.outcome in (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT):
             carry_over.commit(db, run, contract, stored)
         if run.outcome is RunStatus.FAILED:
@@ -35,6 +39,9 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
             news = _sources_down(run, stored)
         else:
             news = _success(run, stored)
+        if is_repeat:
+            news.remove(NotificationKind.REPORT)
+            events.note(db, run.id, _NOT_DELIVERED)
         if schedule and (why := _stop_rule(db, run, contract, schedule, stored)):
             slots.pause(schedule, why)
             news.append(NotificationKind.PAUSED)
@@ -53,7 +60,7 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
 
 def followers(db: Session, run: RunRow) -> list[RunRow]:
     """Makes a run of each applied contract whose trigger is `after` this one."""
-    if run.outcome is not RunStatus.SUCCEEDED or not _counts(run):
+    if NotificationKind.REPORT not in (run.news or ()) or not _counts(run):
         return []
     woke = f"started after run {short(run.id)} of {run.contract}"
     started = []

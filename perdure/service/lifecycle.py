@@ -47,6 +47,7 @@ async def ensure(settings: Settings, on_progress: OnProgress | None = None) -> N
     folder = ServiceFolder(settings.home)
     state = folder.read_state()
     _refuse_other_backends(settings, state)
+    await _end_frozen_supervisor(folder)
     gateway_settings.renew(settings)
     if state.code == fingerprints.code() and _ready(settings, folder, state):
         return
@@ -95,6 +96,17 @@ async def _start_stop_lock(folder: ServiceFolder) -> AsyncIterator[None]:
                 "PERDURE_HOME must be a folder that you can write to.",
             ) from error
         yield
+
+
+async def _end_frozen_supervisor(folder: ServiceFolder) -> None:
+    """The next supervisor takes over its children, so no run is disturbed."""
+    if supervisor := await asyncio.to_thread(folder.frozen_supervisor):
+        await supervisor.kill()
+        if supervisor.alive():
+            raise PerdureError(
+                f"The supervisor, pid {supervisor.pid}, does not respond and cannot be killed.",
+                "Check the disk that holds the home, or restart the machine.",
+            )
 
 
 def _refuse_other_backends(settings: Settings, state: ServiceState) -> None:

@@ -44,6 +44,8 @@ class ServiceStatus:
     workers: list[WorkerStatus]
     """The workers that are ready, the background worker first."""
     gateways: list[GatewayStatus]
+    supervisor_frozen: bool = False
+    """Whether the supervisor is alive and does not respond, so that it would restart nothing."""
 
     @property
     def is_running_or_supervised(self) -> bool:
@@ -51,7 +53,8 @@ class ServiceStatus:
         return self.running or self.supervisor_pid is not None
 
 
-def status(settings: Settings) -> ServiceStatus:
+def status(settings: Settings, *, ask_supervisor: bool = False) -> ServiceStatus:
+    """With `ask_supervisor`, this blocks for some seconds if the supervisor is frozen."""
     folder = ServiceFolder(settings.home)
     state = folder.read_state()
     server = state.server.live()
@@ -78,6 +81,7 @@ def status(settings: Settings) -> ServiceStatus:
             for each in folder.registered_gateways()
             if each.process.alive()
         ],
+        supervisor_frozen=ask_supervisor and folder.frozen_supervisor() is not None,
     )
 
 

@@ -1,4 +1,4 @@
-"""What the service manager runs: starts the service, and again whenever the supervisor is gone.
+"""What the service manager runs: starts the service, and again if the supervisor dies or hangs.
 
 The supervisor cannot be the manager's own process, because any command may replace it.
 """
@@ -40,7 +40,7 @@ def watch(folder: ServiceFolder) -> None:
 
 def _is_wanted(folder: ServiceFolder) -> bool:
     state = folder.read_state()
-    if state.supervised():
+    if state.supervised() and not folder.frozen_supervisor():
         return False
     try:
         return _note(folder).read_text() != repr(state.supervisor)

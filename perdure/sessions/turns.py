@@ -26,7 +26,8 @@ def begin(
     session, run, turn = _lock(db, run_id)
     if run.outcome or turn.first_step:
         return turn
-    run.admitted_at, turn.first_step = now(), session.next_step
+    run.admitted_at = run.counted_from = now()
+    turn.first_step = session.next_step
     if turn.kind is TurnKind.UNDO:
         return turn
     row = db.get_one(TranscriptRow, session.transcript_id)

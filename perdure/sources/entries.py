@@ -14,7 +14,7 @@ from xml.sax import SAXException
 from perdure.core import charsets
 from perdure.core.dates import parse_moment
 from perdure.network import http, pages
-from perdure.sources import html
+from perdure.sources import html, month_names
 from perdure.sources.base import OVER_THE_LIMIT, SourceError
 
 _CHARACTER = re.compile(rb"&#(?:x([0-9a-f]{1,12})|([0-9]{1,12}));", re.I)
@@ -136,9 +136,10 @@ def _json_entry(item: dict[str, Any]) -> FeedEntry:
 
 
 def _date(text: str) -> datetime | None:
-    with suppress(ValueError, OverflowError):
-        date = parse_moment(text)
-        return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+    for rewrite in (str, month_names.with_numbers):
+        with suppress(ValueError, OverflowError):
+            date = parse_moment(rewrite(text))
+            return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
     return None
 
 

@@ -1,14 +1,15 @@
 """Queries about the messages sent to chat services."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from sqlmodel import Session, col, select
 
 from perdure.core.clock import now
-from perdure.core.ids import RunId, derived_id
+from perdure.core.ids import OWNER, PrincipalId, RunId, derived_id
 from perdure.store.database import take_turns
-from perdure.store.tables.posts import PostRow, PostState
+from perdure.store.tables.posts import DRAFT, PostRow, PostState
 
 
 class PostClaim(Enum):
@@ -61,6 +62,26 @@ def record(db: Session, post: PostRow, message_id: str) -> None:
     row = db.get(PostRow, (post.id, post.part)) or db.merge(post)
     if row.state is not PostState.DELETED:
         row.state, row.message_id = PostState.SENT, message_id
+
+
+def record_failure(db: Session, first_part: PostRow, failure: str) -> None:
+    """Records why a message was given up, on its first part that is not known to be sent."""
+    take_turns(db, f"post {first_part.id}")
+    rows = [row for row in parts(db, first_part.id).values() if row.part != DRAFT]
+    unsent = (row for row in rows if row.message_id is None)
+    if row := next(unsent, rows[-1] if rows else None):
+        row.failure = row.failure or failure
+    else:
+        first_part.state, first_part.failure = PostState.UNSENT, failure
+        db.add(first_part)
+
+
+def failed(db: Session, principal: PrincipalId, since: datetime) -> Sequence[PostRow]:
+    """The messages that were given up, newest first. The owner gets everybody's."""
+    query = select(PostRow).where(col(PostRow.failure).is_not(None), PostRow.claimed_at >= since)
+    if principal != OWNER:
+        query = query.where(PostRow.principal == principal)
+    return db.exec(query.order_by(col(PostRow.claimed_at).desc())).all()
 
 
 def mark_deleted(db: Session, post_id: str, message_id: str) -> None:

@@ -5,6 +5,7 @@ import base64
 import os
 import re
 import signal
+import ssl
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import trustme
 
 from perdure.tools.base import ToolError
 from perdure.tools.browser import sessions
@@ -235,3 +237,14 @@ async def test_runs_share_nothing_and_a_crashed_or_idle_browser_is_told_as_lost(
     with pytest.raises(ToolError, match="page was lost"):
         await browse(Click, ref=ref(page, "Buy: now"))
     assert site.posts() == []
+
+
+async def test_an_unknown_authority_is_explained(browse, site, tmp_path):
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
+    with Site(tls) as private:
+        place = place_in(tmp_path, site.host, private.host, env=browse.tool_env.settings.environ)
+        with pytest.raises(ToolError, match=r"127.0.0.1 .* ignores SSL_CERT_FILE.*certutil"):
+            await browse(Navigate, place, url=f"https://{private.host}/")
+        framing = site.put("/frame", f'<iframe src="https://{private.host}/"></iframe>')
+        assert "ignores SSL_CERT_FILE" in (await browse(Navigate, place, url=framing)).text

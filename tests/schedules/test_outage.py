@@ -128,13 +128,14 @@ def test_status_and_doctor_report_a_schedule_that_a_frozen_worker_leaves_overdue
     user = User(quick_home, quick_home.work, model)
     user.apply(trigger={"every": "5s"}, enabled=False, **NOTE)
     assert user.json("status")["overdue"] == []
+    user.cli("schedules", "resume", "job")
     os.kill(quick_home.supervisor_pid(), signal.SIGSTOP)  # Or it would replace the worker.
     quick_home.freeze_worker()
-    user.cli("schedules", "resume", "job")
     try:
         wait_for(lambda: time.sleep(2) or user.json("status")["overdue"])
         assert "These are overdue: job" in user.cli("doctor", code=1).out
-        os.kill(quick_home.worker_pid(), signal.SIGCONT)
+        for pid in (quick_home.worker_pid(), quick_home.supervisor_pid()):
+            os.kill(pid, signal.SIGCONT)
         wait_for(lambda: not user.json("status")["overdue"])
     finally:
         user.cli("schedules", "delete", "job")

@@ -199,3 +199,33 @@ def test_a_rejected_or_undone_report_is_no_source_and_its_users_are_named(user):
     said = user.cli("compensate", older, "--yes").out
     assert second in said and first not in said
     assert "rejected or undone" in write(code=1)["reason"]
+
+
+def test_the_proof_of_a_watchers_edit_alerts_only_if_there_is_news(user):
+    (page := user.work / "page.txt").write_text("sold out")
+    fields = {
+        "trigger": {"every": "1h", "when": "changed"},
+        "sources": {"file": "page.txt"},
+        "inputs": {"size": {"default": "M"}},
+        "consumer": {"name": "reader", "decides": "To buy.", "deliver": "file:out/{run}.md"},
+    }
+
+    def alerts():
+        return len(list(user.work.glob("out/*")))
+
+    user.model.script("Done.")
+    user.apply(**fields)
+    user.trigger()
+    user.apply("follower", trigger={"after": "job"}, steps={"read_file": {"path": "."}})
+
+    said = user.cli("run", user.contract(outcome="Reworded.", **fields))
+    assert "goes to nobody" in said.out + said.err and "send nobody" in brief(user)
+    user.cli("apply", "job.yaml")
+    assert alerts() == 1 and len(user.json("inbox")) == 1
+    assert user.json("runs", "list", "--contract", "follower") == []
+
+    user.run("--input", "size=L", outcome="Reworded.", **fields)
+    assert alerts() == 2
+    page.write_text("available")
+    user.run(outcome="Reworded again.", **fields)
+    assert alerts() == 3

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from perdure import service
 from perdure.store.database import Store
-from perdure.store.tables import ScheduleRow
-from tests.support.model_server import call
+from perdure.store.tables import RunRow, ScheduleRow
+from tests.support.model_server import Gate, call, say
 from tests.support.user import User, states
 from tests.support.waiting import wait_for
 
@@ -84,3 +84,24 @@ def test_schedules_and_open_runs_are_put_right_at_the_next_start(home, model, tm
     [caught_up] = wait_for(lambda: user.json("runs", "list", "--contract", "new"))
     assert datetime.fromisoformat(caught_up["slot"]) == slot
     assert user.wait(caught_up["id"])["status"] == "succeeded"
+
+
+def test_an_open_run_keeps_the_time_that_it_has_used(home, model):
+    user, held = User(home, home.work, model), Gate()
+    model.script(say("Done.").held(held))
+    run = user.start(budget={"time": "1h"})
+    wait_for(lambda: model.requests)
+    home.close()
+    for file in (home.path / "service").glob("temporal.db*"):
+        file.unlink()
+
+    def work_for_an_hour_before(db):
+        row = db.get_one(RunRow, run)
+        row.admitted_at = row.counted_from = row.admitted_at - timedelta(hours=1)
+
+    with closing(Store.open(home.settings)) as store:
+        store.write_now(work_for_an_hour_before)
+    held.release()
+    user.cli("up")
+
+    assert "its time is up" in user.wait(run, code=1)["reason"]

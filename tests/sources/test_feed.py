@@ -159,3 +159,23 @@ async def test_what_is_no_feed_is_an_error_and_never_nothing_new(refusal, site, 
         ("x" * (LARGEST + 1), "10 MB"),
     ]:
         assert said in (await refusal(feed=site.page(body.encode()))).message
+
+
+@pytest.mark.parametrize(
+    ("written", "utc"),
+    [
+        ("Di, 03 Mär 2026 11:30:00 +0100", "2026-03-03 10:30"),
+        ("Di, 03 Mrz 2026 11:30:00 MEZ", "2026-03-03 10:30"),
+        ("Dienstag, 6. Oktober 2026, 12:30 Uhr MESZ", "2026-10-06 10:30"),
+        ("mar., 03 févr. 2026 10:30:00 GMT", "2026-02-03 10:30"),
+        ("mar, 03 feb 2026 10:30:00 +0000", "2026-02-03 10:30"),
+        ("Mar, 01 Dic 2026 07:30:00 -0300", "2026-12-01 10:30"),
+        ("1 de dezembro de 2026", "2026-12-01 00:00"),
+        ("3 марта 2026 13:30 +0300", "2026-03-03 10:30"),
+        ("Di, 03 Xyz 2026 11:30:00 +0100", None),
+    ],
+)
+async def test_a_date_may_be_in_another_language(read, site, written, utc):
+    body = rss(item("A", more=f"<pubDate>{written}</pubDate>")).encode()
+    text = await read(feed=site.page(body))
+    assert re.findall(r"Date: (.*) UTC", text) == ([utc] if utc else [])

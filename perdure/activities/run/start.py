@@ -16,7 +16,7 @@ from perdure.activities.run import fork, prompt_origins, setup
 from perdure.activities.run.preflight import Preflight
 from perdure.activities.tools.audit_log import recording_audit
 from perdure.agent import file_list, paging, prompt
-from perdure.contracts.model import CommandSource, Source
+from perdure.contracts.model import CommandSource, Contract, Source
 from perdure.core.clock import now
 from perdure.core.errors import Layer
 from perdure.core.ids import RunId
@@ -27,7 +27,7 @@ from perdure.effects import lifecycle
 from perdure.effects.executor import Pause
 from perdure.schedules import carry_over, lease
 from perdure.sources import reader
-from perdure.store import events, runs, transcript
+from perdure.store import events, runs, time_used, transcript
 from perdure.store.tables import RunRow, SourceSnapshotRow, TranscriptRow
 from perdure.store.tables.arrivals import WebhookDeliveryRow
 from perdure.telemetry import spans
@@ -43,7 +43,7 @@ class StartActivities(ActivityGroup):
         """None if the run is sealed already, so that only its closing is left."""
         context = await self.worker.run_context(run_id)
         contract = context.contract
-        run = await self.store.write(lease.take, run_id, contract)
+        run, seconds = await self.store.write(_admit, run_id, contract)
         if run.outcome:
             return None
 
@@ -56,7 +56,7 @@ class StartActivities(ActivityGroup):
 
         return Admission(
             transcript_id=context.transcript_id,
-            seconds=contract.budget.time.total_seconds(),
+            seconds=seconds,
             model_name=context.model_name,
             sources=[ItemRef(run_id, n, reader.label(s)) for n, s in enumerate(contract.sources)],
             checks=checks(after_release=False),
@@ -141,6 +141,12 @@ class StartActivities(ActivityGroup):
                 await handle.terminate(reason="Its parent was reset, and resumes the work.")
 
 
+def _admit(db: Session, run_id: RunId, contract: Contract) -> tuple[RunRow, float]:
+    """The run, and the seconds that it has left. It has used some if Temporal lost its history."""
+    seconds = time_used.seconds_left(db, runs.lock(db, run_id), contract.budget.time)
+    return lease.take(db, run_id, contract), seconds
+
+
 def _record_snapshot(db: Session, snapshot: SourceSnapshotRow) -> None:
     runs.lock(db, snapshot.run_id)
     if db.get(SourceSnapshotRow, (snapshot.run_id, snapshot.position)) is None:
@@ -194,7 +200,7 @@ def _write_first_prompt(db: Session, preflight: Preflight) -> bool:
         earlier = {file_list.LABEL: preflight.files, **earlier}
     task = prompt.task(context.contract, context.values, preflight.tools, has_data=bool(data))
     text = prompt.brief(
-        _facts(context, run, preflight), run.inputs, earlier | data, preflight.notes, task
+        _facts(db, context, run, preflight), run.inputs, earlier | data, preflight.notes, task
     )
     transcript.add(db, context.transcript_id, 1, transcript.PROMPT, Message.user(text))
     prompt_origins.record(db, run, context.contract, context.transcript_id, read)
@@ -222,7 +228,7 @@ def _shown(db: Session, context: RunContext, snapshot: SourceSnapshotRow) -> str
     )
 
 
-def _facts(context: RunContext, run: RunRow, preflight: Preflight) -> list[str]:
+def _facts(db: Session, context: RunContext, run: RunRow, preflight: Preflight) -> list[str]:
     def local(moment: datetime) -> str:
         trigger = context.contract.trigger
         return prompt.time_of(trigger.localize(moment) if trigger.timezone else moment.astimezone())
@@ -231,6 +237,11 @@ def _facts(context: RunContext, run: RunRow, preflight: Preflight) -> list[str]:
     facts = [f"It is {local(now())}. This run {why}."]
     if run.dry_run:
         facts.append("This is a dry run: calls that would change something are only listed.")
+    if carry_over.repeats_last_alert(db, run, context.contract):
+        facts.append(
+            "No source has changed since the last run. This one only tries out an edit of the "
+            "job: write the report, and send nobody a message about it."
+        )
     if preflight.ungranted:
         facts.append(f"Calls of these tools will be denied: {', '.join(preflight.ungranted)}.")
     return facts

@@ -101,6 +101,8 @@ def _is_stopped(found: "ServiceStatus") -> bool:
 def headline(found: "ServiceStatus") -> str:
     if _is_stopped(found):
         return "The service is stopped. `perdure up` starts it."
+    if found.supervisor_frozen:
+        return "The service's supervisor does not respond. `perdure up` replaces it."
     if found.running:
         return "The service is running."
     return "Only part of the service is running. `perdure up` fixes it, or says why not."

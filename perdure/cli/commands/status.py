@@ -37,7 +37,7 @@ def status(context: typer.Context, as_json: JsonFlag = False) -> None:
     from perdure.config.settings import Settings
 
     settings, principal = Settings(), context.obj.principal
-    found, is_known = service.status(settings), True
+    found, is_known = service.status(settings, ask_supervisor=True), True
     try:
         needs, seen = attention.needed(settings, principal), overview.of_home(settings, principal)
     except PerdureError as error:

@@ -20,11 +20,11 @@ from perdure.policy.budget import MICRO
 from perdure.schedules import lease, outcomes
 from perdure.schedules.slots import Slots
 from perdure.service.supervisor.state import ServiceFolder
-from perdure.store import effects, idle_ticks, outages, runs, schedules
+from perdure.store import effects, idle_ticks, outages, posts, runs, schedules
 from perdure.store.database import Store
 from perdure.store.tables import AttemptRow, EffectRow, RunRow, ScheduleRow
 
-_OUTAGES_SHOWN_FOR = timedelta(days=7)
+_PROBLEMS_SHOWN_FOR = timedelta(days=7)
 _MOST_FILES_COUNTED = 20_000
 """The limit for each part of the home, so that a large workspace does not slow the command."""
 
@@ -100,8 +100,13 @@ def _overview(db: Session, principal: PrincipalId) -> Overview:
             for schedule in schedules.applied(db, principal)
         ],
         month_usd=sum(spent.values()) / MICRO,
-        pending=[*_waiting_runs(db, principal), *_doubts(db, principal), *_unread(db, principal)],
-        outages=outages.recent(db, principal, now() - _OUTAGES_SHOWN_FOR),
+        pending=[
+            *_waiting_runs(db, principal),
+            *_doubts(db, principal),
+            *_failed_posts(db, principal),
+            *_unread(db, principal),
+        ],
+        outages=outages.recent(db, principal, now() - _PROBLEMS_SHOWN_FOR),
     )
 
 
@@ -180,6 +185,20 @@ def _doubts(db: Session, principal: PrincipalId) -> list[PendingItem]:
         return []
     what = f"{_counted(count, 'effect')} may have happened, which {principal} must rule on."
     return [PendingItem(principal, what, "perdure effects list --state in_doubt")]
+
+
+def _failed_posts(db: Session, principal: PrincipalId) -> list[PendingItem]:
+    """The gateway's own messages, such as answers. A report's delivery is an effect."""
+    if not (failed := posts.failed(db, principal, now() - _PROBLEMS_SHOWN_FOR)):
+        return []
+    newest = failed[0]
+    what = (
+        f"{_counted(len(failed), 'chat message')} of the last week may not have arrived, and will "
+        f"not be sent again. The newest was to {newest.channel}:{newest.chat}. {newest.failure}"
+    )
+    run = newest.run_id if newest.principal == principal else None
+    command = f"perdure runs show {short(run)}" if run else "perdure logs gateway"
+    return [PendingItem(principal, what, command)]
 
 
 def _unread(db: Session, principal: PrincipalId) -> list[PendingItem]:

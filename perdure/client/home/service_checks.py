@@ -64,7 +64,11 @@ async def check_temporal_access(client: Client) -> CheckOutcome:
 
 async def check_service(client: Client) -> CheckOutcome:
     settings, restart = client.settings, "Run `perdure down`, then `perdure up`."
-    status, state = service.status(settings), ServiceFolder(settings.home).read_state()
+    status = await asyncio.to_thread(service.status, settings, ask_supervisor=True)
+    state = ServiceFolder(settings.home).read_state()
+    if status.supervisor_frozen:
+        cause = f"The supervisor, pid {status.supervisor_pid}, does not respond."
+        raise PerdureError(cause, "`perdure up` replaces it.")
     if not (state.anything_alive() or status.workers):
         return await _stopped_service(client)
     if not status.running or (state.anything_alive() and not state.supervised()):

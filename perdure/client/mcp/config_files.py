@@ -23,6 +23,10 @@ _VARIABLE = re.compile(
     r"(?::-((?:[^{}]|\{[^{}]*\})*))?\}"
 )
 _WITHOUT_BRACES = re.compile(r"^((?:Bearer )?)\$([A-Z_][A-Z0-9_]*)$")
+_FOLDER_WITHOUT_BRACES = re.compile(
+    r"\$((?:CLAUDE_)?PLUGIN_ROOT|CLAUDE_PLUGIN_DATA|CLAUDE_PROJECT_DIR|HOME(?=/))\b"
+)
+"""Any other `$NAME` within a text may be part of a password, or meant for a shell."""
 _LISTS = ("mcpServers", "servers", "mcp.servers", "mcp_servers", "context_servers", "mcp")
 _URLS = ("httpUrl", "url", "serverUrl")
 _SETTINGS_FOLDER = re.compile(r"\.(vscode|cursor|gemini|zed|roo|claude|\w+-plugin)")
@@ -33,7 +37,8 @@ def servers_in(file: Path) -> JsonObject:
     content = _json_of(file)
     # A plugin's manifest may name the file that has them.
     if isinstance(content, dict) and isinstance(other := content.get("mcpServers"), str):
-        content = _json_of(_project_of(file) / other.removeprefix("${CLAUDE_PLUGIN_ROOT}/"))
+        relative = _with_braces(other).removeprefix("${CLAUDE_PLUGIN_ROOT}/")
+        content = _json_of(_project_of(file) / relative)
     if servers := _listed(content):
         return servers
     fix = 'It should hold `{"mcpServers": {"NAME": {"command": …}}}`.'
@@ -173,7 +178,11 @@ def _filled(text: str, places: dict[str, str], own: JsonObject) -> str:
         # A default cannot hold braces, so one that is another variable stands alone.
         return stated if SECRET.fullmatch(stated := f"{{secret.{name}:-{default}}}") else default
 
-    return _VARIABLE.sub(value, text)
+    return _VARIABLE.sub(value, _with_braces(text))
+
+
+def _with_braces(text: str) -> str:
+    return _FOLDER_WITHOUT_BRACES.sub(r"${\1}", text)
 
 
 def _words(line: str) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure.core import disk, machine
 from perdure.relay import EXPOSED_FILE, LOOPBACK
+from perdure.service.supervisor import variable_socket
 from perdure.service.supervisor.processes import Process
 
 _LEFTOVER_AFTER = 24 * 3600
@@ -125,6 +126,13 @@ class ServiceFolder:
 
     def write_state(self, state: ServiceState) -> None:
         self._write(self._state, state)
+
+    def frozen_supervisor(self) -> Process | None:
+        """The supervisor, if it is alive and does not answer. That takes seconds to find out."""
+        supervisor = self.read_state().supervisor
+        if supervisor and supervisor.alive() and variable_socket.is_frozen(self.supervisor_socket):
+            return supervisor
+        return None
 
     def is_prepared(self, server: Process) -> bool:
         """Whether this very process has been seen healthy, with its namespace set up."""

@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+ANSWER_SECONDS = 5.0
+
 _RECEIPT = b"ok"
 _LONGEST_SOCKET_PATH = 100
 
@@ -23,6 +25,24 @@ async def send(path: Path, values: Mapping[str, str | None]) -> None:
         writer.write_eof()
         if await reader.read() != _RECEIPT:
             raise ConnectionResetError
+
+
+def is_frozen(path: Path) -> bool:
+    """Whether a process listens on the socket and does not answer. This blocks.
+
+    A question works at any moment, while a file that the process renews is stale after a sleep.
+    """
+    try:
+        with socket.socket(socket.AF_UNIX) as connection, _short(path) as address:
+            connection.settimeout(ANSWER_SECONDS)
+            connection.connect(address)
+            connection.sendall(b"{}")
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(len(_RECEIPT))
+    except OSError as error:
+        # BlockingIOError means that its queue is full of connections that it has not accepted.
+        return isinstance(error, TimeoutError | BlockingIOError)
+    return False
 
 
 @asynccontextmanager

@@ -80,8 +80,6 @@ class ScheduleRow(SQLModel, table=True):
     """Why the schedule is paused. None if it is not."""
     resumed_at: datetime | None = None
     deleted: bool = False
-    missing: bool = False
-    """Unused: a Schedule that Temporal lacks is made again."""
     revision: int = 1
     """Counts the changes that must be sent to Temporal."""
     told: int = 0

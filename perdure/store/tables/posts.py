@@ -38,3 +38,5 @@ class PostRow(SQLModel, table=True):
     claimed_at: datetime
     """When the first attempt that may have reached the service was claimed."""
     message_id: str | None = None
+    failure: str | None = None
+    """Why the gateway gave up on the message, which it then does not send again."""

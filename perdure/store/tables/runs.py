@@ -77,6 +77,10 @@ class RunRow(BusyRow, table=True):
     created_at: datetime = Field(default_factory=now)
     admitted_at: datetime | None = None
     """When the run took its contract's lease. It holds the lease until `has_let_go` is set."""
+    seconds_used: float | None = None
+    """How much of `budget.time` was used before the run last began to wait for a person."""
+    counted_from: datetime | None = None
+    """When the run was admitted or last stopped waiting for a person. None while it waits."""
     has_let_go: bool = False
     """Whether the run has released its contract's lease."""
     ended_at: datetime | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import AsyncExitStack, suppress
+from urllib.parse import urlsplit
 
 from playwright.async_api import Error, Request, Route, async_playwright
 
@@ -36,6 +37,11 @@ _FLAGS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
+_UNKNOWN_AUTHORITY = (
+    "is from an authority that Chromium does not trust. Chromium ignores SSL_CERT_FILE, which "
+    "web_fetch follows. The user can add an authority with `mkdir -p ~/.pki/nssdb && certutil -d "
+    "sql:$HOME/.pki/nssdb -A -t C,, -n NAME -i FILE`, or to the keychain on macOS."
+)
 _START_SECONDS = 30
 _CLOSE_SECONDS = 3
 _ACTION_SECONDS = 10
@@ -88,6 +94,7 @@ class Chromium:
         )
         self._context.set_default_timeout(_ACTION_SECONDS * 1000)
         self._context.on("request", self._note_request)
+        self._context.on("requestfailed", self._note_unknown_authority)
         await self._context.route("**/*", self._filter_request)
 
     async def new_tab(self) -> Tab:
@@ -99,6 +106,11 @@ class Chromium:
 
     def _note_request(self, request: Request) -> None:
         self.proxy.requests.request(request.url, is_page=request.is_navigation_request())
+
+    def _note_unknown_authority(self, request: Request) -> None:
+        if "ERR_CERT_AUTHORITY_INVALID" in (request.failure or ""):
+            host = urlsplit(request.url).hostname
+            self.proxy.note(f"The certificate of {host} {_UNKNOWN_AUTHORITY}")
 
     async def _note_pid(self) -> None:
         """Records Chromium's process id.

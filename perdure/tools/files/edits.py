@@ -104,6 +104,7 @@ class _Edit:
 
     The new one may be too short to identify.
     """
+    note: str
 
 
 class FileEdit(TypedTool[Args]):
@@ -117,6 +118,10 @@ class FileEdit(TypedTool[Args]):
 
         `old` is None if there is no such file. Raises ToolError.
         """
+
+    def encoding_note(self, args: Args, old: text.TextFile) -> str:
+        """What to tell the model if the file does not keep its encoding."""
+        return ""
 
     def timeout(self, call: Invocation) -> float:
         with suppress(ToolError):
@@ -202,7 +207,8 @@ class FileEdit(TypedTool[Args]):
         document = args.document(tool_env, old) if old else None
         is_legacy = document and not document.doubt and "utf" not in document.encoding.name
         encoding = document.encoding.name if document and is_legacy else args.encoding
-        return _Edit(folder, name, old, new, target.new_folders, target.status, encoding)
+        note = self.encoding_note(args, document) if document else ""
+        return _Edit(folder, name, old, new, target.new_folders, target.status, encoding, note)
 
     def _prepare(self, call: Invocation) -> JsonObject:
         edit = self._plan(call)
@@ -221,6 +227,7 @@ class FileEdit(TypedTool[Args]):
             "after": digest(edit.new),
             "size": len(edit.new),
             "new_folders": edit.new_folders,
+            **({"note": edit.note} if edit.note else {}),
         }
 
     def _run(self, call: Invocation) -> InvocationResult:
@@ -264,9 +271,8 @@ class FileEdit(TypedTool[Args]):
 def _written(call: Invocation, status: FileStatus | None = None) -> InvocationResult:
     name, size = call.prepared["path"], call.prepared["size"]
     stamp = status._asdict() if status else {}
-    return InvocationResult(
-        f"Wrote {name} ({size:,} bytes).", {"path": name, "bytes": size, **stamp}
-    )
+    said = f"Wrote {name} ({size:,} bytes). {call.prepared.get('note', '')}".rstrip()
+    return InvocationResult(said, {"path": name, "bytes": size, **stamp})
 
 
 def _diff(tool_env: ToolEnvironment, edit: _Edit) -> str:

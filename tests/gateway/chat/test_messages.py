@@ -7,9 +7,10 @@ import pytest
 from sqlmodel import select
 
 from perdure.channels.chat.outbound import OutboundFile
-from perdure.core.ids import short
+from perdure.client.home import overview
+from perdure.core.ids import OWNER, short
 from perdure.gateway.chat import commands, files
-from perdure.store import received
+from perdure.store import received, runs
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables.pairings import InboundMessageRow
 from tests.support.chat_rig import Fault
@@ -173,3 +174,28 @@ async def test_an_idle_gateway_does_not_poll_the_store(bot, monkeypatch):
 )
 def test_what_counts_as_a_command(typed, line):
     assert commands.line_of(typed) == line
+
+
+async def test_status_shows_an_answer_that_met_a_502_and_it_is_not_posted_again(bot, rig, model):
+    gate = Gate()
+    converse(model, {"Count.": [say("One.").held(gate)]})
+    ann = await bot.pair("ann")
+    rig.say("ann", "Count.")
+    await reached(gate)
+    await bot.stop()
+    gate.release()
+    await eventually(
+        lambda: all(run.principal != ann.principal for run in bot.store.read_now(runs.still_open))
+    )
+    rig.fail(Fault.BAD_GATEWAY)
+    bot.start()
+    await bot.idle()
+
+    def warnings(principal):
+        pending = overview.of_home(bot.settings, principal).pending
+        return [each for each in pending if "may not have arrived" in each.what]
+
+    assert bot.texts().count("One.") == 1
+    [own], [owners] = warnings(ann.principal), warnings(OWNER)
+    assert "may have been sent" in own.what and own.command.startswith("perdure runs show")
+    assert owners.what == own.what and warnings("another") == []

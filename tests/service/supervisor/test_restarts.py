@@ -4,10 +4,12 @@ import signal
 import socket
 
 from perdure import service
-from perdure.service.supervisor import logs
+from perdure.service import watchdog
+from perdure.service.supervisor import logs, variable_socket
 from perdure.service.supervisor.child import pause_after
 from perdure.service.supervisor.processes import Process
 from perdure.service.supervisor.state import ServiceFolder
+from tests.support.user import User
 from tests.support.waiting import wait_for
 
 
@@ -50,6 +52,22 @@ def test_the_next_command_replaces_a_killed_supervisor_and_disturbs_nothing(home
 
     kill(home.server_pid())
     assert wait_for(home.server_pid) != before["temporal"]["pid"]
+
+
+def test_a_frozen_supervisor_is_reported_and_then_replaced(quick_home, model, monkeypatch):
+    user, folder = User(quick_home, quick_home.work, model), ServiceFolder(quick_home.path)
+    before = quick_home.json("up")
+    assert not watchdog._is_wanted(folder) and not user.json("status")["supervisor_frozen"]
+    frozen = Process.of(before["supervisor_pid"])
+    frozen.send(signal.SIGSTOP)
+    monkeypatch.setattr(variable_socket, "ANSWER_SECONDS", 0.1)
+
+    assert "supervisor does not respond" in user.cli("status").out
+    assert f"{frozen.pid}, does not respond" in user.cli("doctor", code=1).out
+    assert watchdog._is_wanted(folder)
+    after = user.json("up")
+    assert not frozen.alive() and after["supervisor_pid"] not in (None, frozen.pid)
+    assert after["workers"] == before["workers"]
 
 
 def test_down_ends_what_a_killed_supervisor_left(home):

@@ -163,3 +163,14 @@ async def test_a_patch_keeps_the_bytes_of_characters_that_have_two_codes(bench):
     path = bench.put("nec", b"\xfa\x5b\xfb\xfc\r\nver=1\r\n")
     await patch(bench, "nec", "ver=1", "ver=二", encoding="shift_jis")
     assert path.read_bytes() == b"\xfa\x5b\xfb\xfc\r\n" + "ver=二\r\n".encode("cp932")
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "shift_jis"])
+async def test_a_write_that_changes_the_encoding_says_so(bench, encoding):
+    (bench.home / "config.yaml").write_text(f"encoding: {encoding}")
+    path = bench.put("a", "20 °C".encode(encoding))
+    assert "UTF-8" not in (await bench.do(WriteFile(), path="a", content="21 °C")).text
+    said = (await bench.do(WriteFile(), path="a", content="22 °C 🌞")).text
+    assert "It is now UTF-8. It was" in said and "has no '🌞'" in said
+    assert path.read_bytes() == "22 °C 🌞".encode()
+    assert "UTF-8" not in (await bench.do(WriteFile(), path="a", content="🌞")).text

@@ -58,6 +58,9 @@ def test_another_transport_is_named(read, entry):
     ("written", "stored"),
     [
         ("${CLAUDE_PLUGIN_ROOT}/a", "TOP/my plugin/a"),
+        ("$CLAUDE_PLUGIN_ROOT/a", "TOP/my plugin/a"),
+        ("--db=$CLAUDE_PLUGIN_DATA", "--db=TOP/data"),
+        ("a$CLAUDE_PLUGIN_ROOTS", "a$CLAUDE_PLUGIN_ROOTS"),
         ("${extensionPath}${/}a", "TOP/my plugin/a"),
         ("${DB:-${CLAUDE_PLUGIN_DATA}/a}", "{secret.DB:-TOP/data/a}"),
         ("${user_config.api-key}", "{secret.API_KEY}"),
@@ -71,9 +74,11 @@ def test_variables(read, tmp_path, written, stored):
     assert found == stored.replace("TOP", str(tmp_path))
 
 
-def test_a_manifest_may_name_the_file(read, tmp_path):
-    read({"s": {"command": "${CLAUDE_PLUGIN_ROOT}/run --fast"}})
-    manifest = {"author": {"url": "https://a.test"}, "mcpServers": "./.mcp.json"}
+@pytest.mark.parametrize("folder", [".", "$CLAUDE_PLUGIN_ROOT"])
+@pytest.mark.parametrize("root", ["${CLAUDE_PLUGIN_ROOT}", "$CLAUDE_PLUGIN_ROOT"])
+def test_a_manifest_may_name_the_file(read, tmp_path, root, folder):
+    read({"s": {"command": f"{root}/run --fast"}})
+    manifest = {"author": {"url": "https://a.test"}, "mcpServers": f"{folder}/.mcp.json"}
     found = read(manifest, "my plugin/.claude-plugin/plugin.json")
     assert found["command"] == [f"{tmp_path}/my plugin/run", "--fast"]
     assert found["env"] == {"CLAUDE_PLUGIN_ROOT": f"{tmp_path}/my plugin"}
