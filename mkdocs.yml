@@ -39,6 +39,8 @@ nav:
       - guides/backends.md
   - Talk to it:
       - guides/chat.md
+      - guides/voice.md
+      - guides/jobs-by-asking.md
       - guides/memory.md
       - guides/skills.md
       - guides/acp.md

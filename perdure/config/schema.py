@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from perdure.config.integration_fields import Registered
 from perdure.config.limits import Authority, Budget, PeriodCap
-from perdure.config.registered import Registered
 from perdure.config.sections.backends import BackendConfig, backends_section
 from perdure.config.sections.channels import ChannelsConfig, channels_section
 from perdure.config.sections.mcp import McpServer, ServerName
@@ -16,8 +16,10 @@ from perdure.config.sections.plugins import PluginName, PluginsConfig
 from perdure.config.sections.retention import RetentionConfig
 from perdure.config.sections.sandbox import SandboxConfig
 from perdure.config.sections.serve import ServeConfig
+from perdure.config.sections.voice import VoiceConfig
 from perdure.config.sections.web import BrowserConfig, WebConfig
 from perdure.core import charsets
+from perdure.core.dates import zone_named
 from perdure.core.errors import UsageError
 from perdure.core.fields import (
     Count,
@@ -52,8 +54,8 @@ class HomeBudget(Section):
 class ChatConfig(Section):
     tools: Many[ToolName] = (
         *("files", "terminal", "memory", "skills", "session_search"),
-        *("todo", "clarify", "delegate_task", "schedule"),
-        *("process", "execute_code", "web", "mcp", "plugins"),
+        *("todo", "clarify", "delegate_task", "schedule", "remind", "list_jobs", "change_job"),
+        *("process", "execute_code", "send_file", "web", "mcp", "plugins"),
     )
     """The tools and toolsets of a conversation. Those that do not work here are left out."""
     authority: Authority = Field(default_factory=Authority)
@@ -116,6 +118,8 @@ def _names_an_encoding(label: str) -> str:
 
 
 class Config(ModelSettings):
+    timezone: Annotated[str, AfterValidator(zone_named)] | None = None
+    """The person's time zone, such as `Europe/Berlin`, for conversations and new jobs."""
     encoding: Annotated[str, AfterValidator(_names_an_encoding)] | None = None
     """Of text that is not Unicode and is too short to identify, such as `shift_jis` or `gbk`."""
     budget: HomeBudget = Field(default_factory=HomeBudget)
@@ -129,6 +133,7 @@ class Config(ModelSettings):
     mcp: dict[ServerName, McpServer] = Field(default_factory=dict)
     web: WebConfig = Field(default_factory=WebConfig)
     browser: BrowserConfig = Field(default_factory=BrowserConfig)
+    voice: VoiceConfig = Field(default_factory=VoiceConfig)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     backends: Annotated[dict[str, BackendConfig], Registered(backends_section)] = Field(
         default_factory=dict

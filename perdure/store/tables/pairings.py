@@ -75,6 +75,8 @@ class ChatBindingRow(SQLModel, table=True):
     session_id: SessionId | None = id_column(default=None)
     model: str | None = None
     tools_off: list[str] = json_column(default_factory=list)
+    speaks: bool = False
+    """Replies are also sent as voice notes."""
     about: RunId | None = id_column(default=None)
     """The run whose report opened the session."""
     rejects: RunId | None = id_column(default=None)
