@@ -68,3 +68,8 @@ def listed(words: Iterable[object], last: str = "or") -> str:
     """The words as a sentence lists them: `a`, `b` or `c`."""
     quoted = [shown(word) for word in words]
     return f" {last} ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
+def counted(number: int, noun: str) -> str:
+    """The number with its noun: `1 file`, or `1,200 files`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

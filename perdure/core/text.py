@@ -1,7 +1,9 @@
 """Reads small text files however an editor saved them, and replaces them atomically."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 from perdure.core import charsets, disk
 from perdure.core.errors import UsageError, did_you_mean
@@ -26,6 +28,20 @@ def tidy(text: str) -> str:
 def half_width(text: str) -> str:
     """Converts full-width characters, as typed with an East Asian input method, to ASCII."""
     return text.translate(_HALF_WIDTH)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that no line of the text can end."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def json_or_none(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def read_text(path: Path) -> str:

@@ -75,10 +75,6 @@ def failed(summary: str, problems: Sequence[str]) -> CheckResult:
     return CheckResult(False, "\n".join([summary, *(f"- {problem}" for problem in problems)]))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def shorten(text: str, longest: int) -> str:
     """Keeps the start and the end. Mask secrets first: half of one is no longer recognised."""
     if len(text) <= longest:

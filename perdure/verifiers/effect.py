@@ -1,7 +1,8 @@
 """The `effect` check: a tool was called often enough, and not too often."""
 
 from perdure.contracts.checks import EffectCheck
-from perdure.verifiers.base import CheckResult, RunWork, counted, failed
+from perdure.core.problems import counted
+from perdure.verifiers.base import CheckResult, RunWork, failed
 
 
 def verify(check: EffectCheck, work: RunWork) -> CheckResult:

@@ -4,8 +4,9 @@ from perdure.contracts.checks import Expectation, TextMatch
 from perdure.contracts.templates import render
 from perdure.core.errors import PerdureError
 from perdure.core.file_names import comparable
+from perdure.core.problems import counted
 from perdure.sources.patterns import fill_pattern, is_found
-from perdure.verifiers.base import RunWork, counted
+from perdure.verifiers.base import RunWork
 
 
 def count(expected: TextMatch) -> int:

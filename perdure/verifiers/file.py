@@ -10,6 +10,7 @@ from perdure.channels.paths import fill_path, locate_output
 from perdure.contracts.checks import FileCheck
 from perdure.contracts.sources import MISSING
 from perdure.core.disk import real
+from perdure.core.problems import counted
 from perdure.sources.file import Unreadable, status_of, text_of
 from perdure.tools.backends.folders import LARGEST_EDIT, RemoteFolder, remote_folder
 from perdure.tools.sandbox import supervision
@@ -17,7 +18,7 @@ from perdure.tools.shell.background import Processes
 from perdure.tools.workspace.changes import finalize, storage
 from perdure.tools.workspace.changes.comparison import UNSUPERVISED
 from perdure.verifiers import expectations, schema
-from perdure.verifiers.base import CheckResult, RunWork, counted, failed
+from perdure.verifiers.base import CheckResult, RunWork, failed
 
 _TICK = 0.05
 """Seconds by which a file's time may lag, since the kernel stamps it from a coarse clock."""

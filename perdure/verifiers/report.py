@@ -3,8 +3,9 @@
 import re
 
 from perdure.contracts.checks import ReportCheck
+from perdure.core.problems import counted
 from perdure.verifiers import expectations, schema
-from perdure.verifiers.base import CheckResult, RunWork, counted, failed
+from perdure.verifiers.base import CheckResult, RunWork, failed
 
 _FENCED = re.compile(r"^ *```+ *(\w*)[ \r]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 

@@ -7,6 +7,7 @@ import regex
 
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.messages import JsonObject
+from perdure.core.text import fenced
 
 _UNSEEN = regex.compile(r"(?![\n\t])[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
 _MARKUP = re.compile(r"[\\`*\[\]<>~|]|(?<![^\W_])_|_(?![^\W_])")
@@ -33,9 +34,7 @@ def sentences(text: str) -> str:
 
 def block(text: str, language: str = "") -> str:
     """A code block that no line of the text can end. Invisible characters are spelt out."""
-    shown = visible(text.removesuffix("\n"))
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
-    return f"{fence}{language}\n{shown}\n{fence}"
+    return fenced(visible(text), language)
 
 
 def arguments(given: JsonObject) -> str:

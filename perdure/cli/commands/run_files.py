@@ -12,6 +12,7 @@ from perdure.cli.commands.runs import RunArgument
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, warn
 from perdure.core.ids import short
 from perdure.core.labels import printable
+from perdure.core.problems import counted
 
 if TYPE_CHECKING:
     from perdure.tools.workspace.changes.diff import FileDiffView
@@ -67,7 +68,7 @@ def recover(
         why = f"no undo of run {short(found.run)} displaced anything in the last {KEPT_DAYS} days"
         out.print(f"There is nothing to recover: {why}.")
         return
-    out.print(plain(f"Copied {_files(len(found.files))} to {found.folder}:"))
+    out.print(plain(f"Copied {counted(len(found.files), 'file')} to {found.folder}:"))
     for name in found.files[:_MOST_NAMED]:
         out.print(plain(f"  {printable(name, keep='')}"))
     if (more := len(found.files) - _MOST_NAMED) > 0:
@@ -91,12 +92,10 @@ def _show_stat(files: tuple["FileDiffView", ...]) -> None:
         note = plain(f"  {file.note}" if file.note else "", "dim")
         out.print(plain(f"{file.status:<9}", "dim") + plain(_name(file) + counts) + note)
     added, removed = sum(f.added or 0 for f in files), sum(f.removed or 0 for f in files)
-    out.print(f"{_files(len({file.path for file in files}))} changed, +{added:,} -{removed:,}")
+    out.print(
+        f"{counted(len({file.path for file in files}), 'file')} changed, +{added:,} -{removed:,}"
+    )
 
 
 def _name(file: "FileDiffView") -> str:
     return f"{file.moved_from} → {file.path}" if file.moved_from else file.path
-
-
-def _files(count: int) -> str:
-    return f"{count:,} file{'s' * (count != 1)}"

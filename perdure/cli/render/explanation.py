@@ -32,7 +32,7 @@ from perdure.contracts.model import (
 from perdure.contracts.sources import PluginSource
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
-from perdure.verifiers.base import counted
+from perdure.core.problems import counted
 from perdure.verifiers.descriptions import describe
 
 _WIDEST = 100

@@ -14,6 +14,7 @@ from perdure.client.schedules.resource import Status, reason_of, status_of
 from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId, RunId, short
+from perdure.core.problems import counted
 from perdure.core.states import EffectState, RunStatus
 from perdure.effects.incomplete_runs import INCOMPLETE
 from perdure.policy.budget import MICRO
@@ -183,7 +184,7 @@ def _doubts(db: Session, principal: PrincipalId) -> list[PendingItem]:
     in_doubt = EffectRow.state == EffectState.IN_DOUBT, EffectRow.principal == principal
     if not (count := db.exec(query.where(*in_doubt, RunRow.status != RunStatus.WAITING)).one()):
         return []
-    what = f"{_counted(count, 'effect')} may have happened, which {principal} must rule on."
+    what = f"{counted(count, 'effect')} may have happened, which {principal} must rule on."
     return [PendingItem(principal, what, "perdure effects list --state in_doubt")]
 
 
@@ -193,7 +194,7 @@ def _failed_posts(db: Session, principal: PrincipalId) -> list[PendingItem]:
         return []
     newest = failed[0]
     what = (
-        f"{_counted(len(failed), 'chat message')} of the last week may not have arrived, and will "
+        f"{counted(len(failed), 'chat message')} of the last week may not have arrived, and will "
         f"not be sent again. The newest was to {newest.channel}:{newest.chat}. {newest.failure}"
     )
     run = newest.run_id if newest.principal == principal else None
@@ -209,17 +210,13 @@ def _unread(db: Session, principal: PrincipalId) -> list[PendingItem]:
     return [
         PendingItem(
             reader or principal,
-            f"{_counted(count, 'result')} for {reader or principal}, {count - opened:,} unread.",
+            f"{counted(count, 'result')} for {reader or principal}, {count - opened:,} unread.",
             "perdure inbox",
         )
         for reader, count, opened in db.exec(
             query.group_by(col(RunRow.reader)).order_by(RunRow.reader)
         )
     ]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def disk_use(settings: Settings) -> DiskUse | None:

@@ -1,7 +1,6 @@
 """Webhooks that start applied contracts. The signature is the sender's only credential."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -22,6 +21,7 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import OWNER, ProfileId, RunId
 from perdure.core.labels import one_line
 from perdure.core.states import RunCause
+from perdure.core.text import json_or_none
 from perdure.schedules import lease
 from perdure.schedules.slots import Slots
 from perdure.store import schedules
@@ -88,7 +88,7 @@ class Webhooks(Resource):
 
         def read() -> WebhookDelivery | WebhookReceipt:
             text = _text_of(body, headers.get("content-type", ""))
-            payload = _parsed(text)
+            payload = json_or_none(text)
             event = signed.event if signed.is_from_github else _type_of(payload)
             if signed.is_from_github and event == "ping":
                 return WebhookReceipt(WebhookOutcome.IGNORED, reason="The webhook works.")
@@ -151,7 +151,7 @@ def address_of(contract: Contract, principal: str, settings: Settings) -> Webhoo
 
 def payload_in(file: Path) -> WebhookDelivery:
     text = read_located(file)
-    return WebhookDelivery(None, _type_of(_parsed(text)), text)
+    return WebhookDelivery(None, _type_of(json_or_none(text)), text)
 
 
 def fit_to_store(
@@ -174,13 +174,6 @@ def _text_of(body: bytes, content_type: str) -> str:
         field = parse_qs(text, keep_blank_values=True, errors="surrogateescape")["payload"][0]
         return charsets.readable(field.encode(errors="surrogateescape"), label)
     return text
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _type_of(payload: Any) -> str | None:

@@ -1,13 +1,13 @@
 """A whole session as text: JSON Lines for programs, and Markdown for people."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 
 from pydantic_core import to_jsonable_python
 
 from perdure.client.sessions.views import CompressionView, MessageView, SessionDetail
 from perdure.core.messages import Image, Text, ToolCall, ToolResult
+from perdure.core.text import fenced
 
 _LINE_TYPES = {
     "messages": "message",
@@ -65,7 +65,7 @@ def _blocks(record: SessionDetail) -> Iterator[str]:
     for compression in record.compressions:
         yield from (
             f"## {compression_summary(compression)}",
-            *map(_fenced, filter(None, [compression.summary, compression.facts])),
+            *map(fenced, filter(None, [compression.summary, compression.facts])),
         )
     yield from _outputs(record.outputs, "##")
     for agent in record.sub_agents:
@@ -76,10 +76,10 @@ def _blocks(record: SessionDetail) -> Iterator[str]:
             yield f"It failed: {agent.failure}"
     if record.addresses:
         lines = (f"{each.address}{' (refused)' * each.refused}" for each in record.addresses)
-        yield from ("## Addresses", _fenced("\n".join(lines)))
+        yield from ("## Addresses", fenced("\n".join(lines)))
     if record.refusals:
         lines = (f"{each.call}: {each.reason}" for each in record.refusals)
-        yield from ("## Refused", _fenced("\n".join(lines)))
+        yield from ("## Refused", fenced("\n".join(lines)))
 
 
 def _messages(messages: Iterable[MessageView], level: str) -> Iterator[str]:
@@ -97,19 +97,12 @@ def _parts(message: MessageView) -> Iterator[str]:
                 yield placeholder(part)
             case ToolCall():
                 yield f"Calls `{part.name}`:"
-                yield _fenced(json.dumps(part.arguments, indent=2, ensure_ascii=False), "json")
+                yield fenced(json.dumps(part.arguments, indent=2, ensure_ascii=False), "json")
             case ToolResult():
                 yield from ["It failed:"] * part.is_error
-                yield _fenced(part.text)
+                yield fenced(part.text)
 
 
 def _outputs(outputs: dict[str, str], level: str) -> Iterator[str]:
     for name, text in outputs.items():
-        yield from (f"{level} The whole of output `{name}`", _fenced(text))
-
-
-def _fenced(text: str, language: str = "") -> str:
-    """The fence is longer than any in the text, which so cannot close it."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    body = text.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
+        yield from (f"{level} The whole of output `{name}`", fenced(text))

@@ -13,8 +13,7 @@ from perdure.core.charsets import NotText, UnknownEncoding
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of, media_type
 from perdure.core.messages import Image
-from perdure.core.text import decode
-from perdure.gateway.acp.presentation import fenced
+from perdure.core.text import decode, fenced
 
 Block = (
     schema.TextContentBlock

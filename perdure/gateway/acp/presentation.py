@@ -1,6 +1,5 @@
 """How messages, calls and results look to an editor."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from perdure.client.sessions.slash.contract_command import as_typed
 from perdure.client.sessions.steps import CallView, StepView
 from perdure.core.labels import call_label
 from perdure.core.messages import Image, JsonObject, Message, ToolResult
+from perdure.core.text import fenced
 
 SessionUpdate = (
     schema.UserMessageChunk
@@ -38,12 +38,6 @@ _TOOLS_BY_KIND: dict[schema.ToolKind, str] = {
 _KINDS = {tool: kind for kind, tools in _TOOLS_BY_KIND.items() for tool in tools.split()}
 _AT_A_PATH = ("read_file", "write_file", "patch")
 _PROGRESS: dict[str, schema.PlanEntryStatus] = {"doing": "in_progress", "done": "completed"}
-
-
-def fenced(text: str, language: str = "") -> str:
-    """Editors render Markdown, in which a result could load an image or pose as a reply."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
 
 
 def agent_text(text: str) -> schema.AgentMessageChunk:
@@ -88,6 +82,7 @@ def call_started(call: CallView, workspace: Path) -> schema.ToolCallStart:
 def call_ended(call: CallView, workspace: Path) -> Iterator[SessionUpdate]:
     result = call.result or ToolResult(call_id="", text="It has no result.", is_error=True)
     content = [] if result.is_error else _edit(call, workspace)
+    # Editors render Markdown, in which a result could load an image or pose as a reply.
     content.append(text_content(fenced(result.text)))
     content += (schema.ContentToolCallContent(content=_image(image)) for image in result.images)
     status: schema.ToolCallStatus = "failed" if result.is_error else "completed"

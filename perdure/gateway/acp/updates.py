@@ -14,6 +14,7 @@ from perdure.client.sessions.steps import CallView, SessionSteps
 from perdure.client.sessions.turn_views import TurnView
 from perdure.core.labels import call_label
 from perdure.core.states import TurnKind
+from perdure.core.text import fenced
 from perdure.gateway.acp import presentation
 from perdure.gateway.acp.presentation import SessionUpdate
 
@@ -108,7 +109,7 @@ class UpdateSender:
 
     def _sub_agent_result(self, event: ResultEvent) -> SessionUpdate:
         status: schema.ToolCallStatus = "completed" if event.ok else "failed"
-        content = [presentation.text_content(presentation.fenced(event.text))]
+        content = [presentation.text_content(fenced(event.text))]
         for call in self._sub_agent_calls.values():
             if call_label(call.tool, call.arguments) == event.label:
                 del self._sub_agent_calls[call.id]

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from perdure.client.runs.approvals import LONGEST_REASON
 from perdure.core.ids import short
 from perdure.core.labels import call_label, unknown_spend
+from perdure.core.problems import counted
 from perdure.gateway.web import static_files, text, wording
 
 _CONFIRMATIONS = {
@@ -54,7 +55,7 @@ _templates.filters.update(
     state=wording.state,
     tone=wording.tone,
     notice=wording.notice,
-    counted=wording.count,
+    counted=counted,
     dollars=wording.dollars,
     unknown_spend=unknown_spend,
     moment=wording.moment,

@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 
 from perdure.core.clock import seconds_until
+from perdure.core.problems import counted
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 _STATES = {"compensated": "undone", "compensation_failed": "undo failed", "discarded": "dropped"}
@@ -28,10 +29,6 @@ def notice(text: str) -> str:
     return _FOR_MORE.sub("", text).rstrip()
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def dollars(usd: float) -> str:
     return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
@@ -46,6 +43,6 @@ def from_now(value: datetime) -> str:
     seconds = seconds_until(value)
     for unit, size in _UNITS:
         if abs(seconds) >= size:
-            span = count(round(abs(seconds) / size), unit)
+            span = counted(round(abs(seconds) / size), unit)
             return f"in {span}" if seconds > 0 else f"{span} ago"
     return "within a minute" if seconds > 0 else "just now"

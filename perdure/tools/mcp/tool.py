@@ -13,6 +13,7 @@ from perdure.core import audit
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of
 from perdure.core.messages import Image, JsonObject, ToolSpec
+from perdure.core.text import json_or_none
 from perdure.tools.actions.declared import fits_receipt
 from perdure.tools.arguments.schema_types import usage
 from perdure.tools.base import (
@@ -122,7 +123,7 @@ def result_of(answer: JsonObject) -> InvocationResult:
     texts = [part for part in parts if isinstance(part, str)]
     receipt = answer.get("structuredContent")
     if receipt is None:
-        receipt = _json_in("\n".join(texts))
+        receipt = json_or_none("\n".join(texts))
     elif not (images or _repeats(texts, receipt)):
         texts.append(json.dumps(receipt, ensure_ascii=False))
     if images[_MOST_IMAGES:]:
@@ -172,13 +173,6 @@ def _repeats(texts: list[str], structured: Any) -> bool:
 
     Most servers send the same thing both ways, some of them wrapped in an object.
     """
-    shown = [*texts, *map(_json_in, texts)]
+    shown = [*texts, *map(json_or_none, texts)]
     wrapped = list(structured.values()) if isinstance(structured, dict) else []
     return structured in shown or (len(wrapped) == 1 and wrapped[0] in (*shown, texts))
-
-
-def _json_in(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
