@@ -24,7 +24,9 @@ from perdure.tools.sandbox.mounts import (
     MountAccess,
     Plan,
     access_at,
+    lies_in,
     options,
+    parents,
     seal_ways_through,
 )
 from perdure.tools.sandbox.network import mirrors, scoped_exec
@@ -174,7 +176,7 @@ def confine(
         target = real(path)
         if target == path and access_at(plan, path) in VISIBLE and path not in secrets:
             continue
-        too_much = target.is_relative_to(home) or any(f.is_relative_to(target) for f in private)
+        too_much = lies_in(target, home) or any(lies_in(folder, target) for folder in private)
         if too_much or visible_paths.in_reach(tool_env, path):
             continue
         if access_at(plan, target) not in VISIBLE:
@@ -201,7 +203,7 @@ def confine(
         ):
             plan[path] = MountAccess.READ
 
-    inside = (path for path in plan if any(folder in path.parents for folder in writable))
+    inside = (path for path in plan if any(folder in parents(path) for folder in writable))
     hidden = {path for path in inside if plan[path] is not MountAccess.WRITE}
     if read_only is None:
         plan |= dict.fromkeys(writable, MountAccess.READ)
@@ -223,7 +225,7 @@ def confine(
 
 def _hide(plan: Plan, secrets: set[Path]) -> None:
     for path in sorted(secrets):
-        if os.path.exists(path) and access_at(plan, path) in VISIBLE:
+        if access_at(plan, path) in VISIBLE and os.path.exists(path):
             plan.setdefault(path, MountAccess.NONE)
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -21,8 +22,19 @@ Plan = dict[Path, MountAccess]
 """The access to each resolved path. The deepest rule wins, and a path with no rule can be read."""
 
 
+@lru_cache(maxsize=512)
+def parents(path: Path) -> tuple[Path, ...]:
+    """Returns `path.parents`, which is slow to go through, and much the same for each command."""
+    return tuple(path.parents)
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """A quicker `is_relative_to`, for absolute paths."""
+    return path.parts[: len(folder.parts)] == folder.parts
+
+
 def access_at(plan: Plan, path: Path) -> MountAccess:
-    return next((plan[step] for step in (path, *path.parents) if step in plan), MountAccess.READ)
+    return next((plan[step] for step in (path, *parents(path)) if step in plan), MountAccess.READ)
 
 
 def seal_ways_through(top: Path, plan: Plan, links: Iterable[tuple[Path, Path]]) -> set[str]:
@@ -33,7 +45,7 @@ def seal_ways_through(top: Path, plan: Plan, links: Iterable[tuple[Path, Path]])
     """
     names = set()
     for path in [*plan, *(link for link, _ in links)] if plan[top] is MountAccess.TEMPORARY else ():
-        if top in path.parents:
+        if path != top and lies_in(path, top):
             names.add(name := path.parts[len(top.parts)])
             if path.parent != top:
                 plan.setdefault(top / name, MountAccess.NONE)
@@ -64,7 +76,7 @@ def options(
             words += ["--ro-bind", os.devnull, path]
     made: list[Path] = []
     for link, target in links:
-        in_use = any(p.is_relative_to(link) for p in plan) or any(map(link.is_relative_to, made))
+        in_use = any(lies_in(p, link) for p in plan) or any(lies_in(link, p) for p in made)
         if not in_use and access_at(plan, link) not in VISIBLE:
             words += ["--symlink", target, link]
             made.append(link)

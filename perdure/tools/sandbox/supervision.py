@@ -4,9 +4,6 @@ The functions here do blocking I/O.
 """
 
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -16,14 +13,12 @@ from perdure.tools.backends import named
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.files import protection
 from perdure.tools.files.workspace_paths import root
-from perdure.tools.sandbox import bubblewrap
+from perdure.tools.sandbox import bubblewrap, forks
 from perdure.tools.sensitive import instruction_rules, write_rules
 from perdure.tools.sensitive.inventory import user_home
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes import storage
 from perdure.tools.workspace.changes.record import JOURNAL_LOG
-
-_START = Path(__file__).parent / "supervisor" / "start.py"
 
 
 def is_supervised(tool_env: ToolEnvironment) -> bool:
@@ -64,12 +59,9 @@ def why_unavailable(bwrap: str) -> str | None:
         rules: object = {"read_only": [], "own_git_dirs": [], "environ": {}}
         probe = bubblewrap.bare_argv(bwrap, ["/bin/sh", "-c", ': > "$0"', str(folder / "probe")])
         try:
-            command = _argv(folder, [folder], 0, rules, probe)
-            tried = subprocess.run(command, capture_output=True, timeout=60, check=False)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return str(error)
-        last_error = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return (last_error or "it failed") if tried.returncode else None
+            return forks.check(_argv(folder, [folder], 0, rules, probe))
+        except OSError as error:
+            return error.strerror or str(error)
 
 
 def supervised_argv(
@@ -80,7 +72,7 @@ def supervised_argv(
     *,
     has_model: bool,
 ) -> list[str]:
-    """Returns the command line that runs `confined` under the supervisor.
+    """Returns the arguments with which `forks.spawn` runs `confined` under the supervisor.
 
     `confined` is the sandbox's command line, with the workspace mounted read-only. With
     `has_model`, the worker must answer the supervisor's questions: see `freshness.answering`.
@@ -118,7 +110,5 @@ def _argv(
     has_model: bool = False,
 ) -> list[str]:
     settings = {"journal": str(journal), "roots": [*map(str, roots)], "capacity": capacity}
-    settings |= {"rules": rules, "has_model": has_model, "parent": os.getpid()}
-    # Python runs isolated, so that it imports nothing from the workspace, its current folder.
-    python = [sys.executable, "-I", "-Xutf8", str(_START)]
-    return [*python, json.dumps(settings), *confined]
+    settings |= {"rules": rules, "has_model": has_model}
+    return [json.dumps(settings), *confined]

@@ -17,6 +17,7 @@ from perdure.core.disk import real
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.files.workspace_paths import root
 from perdure.tools.sandbox import scratch
+from perdure.tools.sandbox.mounts import lies_in
 from perdure.tools.workspace import git
 
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/root")
@@ -138,17 +139,17 @@ def readable(tool_env: ToolEnvironment) -> list[Path]:
 
 def secrets(tool_env: ToolEnvironment) -> list[Path]:
     """Returns the secret files that are hidden wherever they are, in the workspace too."""
-    settings = tool_env.settings
+    settings, top = tool_env.settings, root(tool_env)
     found = [settings.home / ".env", *map(Path, _SYSTEM_SECRETS)]
     found += _restricted_settings(time.monotonic() // _RESCAN_SECONDS)
     for name in _VARIABLES_THAT_NAME_SECRETS:
         value = (settings.environ.get(name) or "").removeprefix("unix://")
         found += [Path(path) for path in value.split(":") if path.startswith("/")]
-    if root(tool_env) == real(git.user_home(settings.environ)):
+    if top == real(git.user_home(settings.environ)):
         # No list of credential files is complete, and the shell's start-up files are there too.
-        shown = {root(tool_env) / ".git", *tool_env.file_access.approved}
-        found += [path for path in root(tool_env).glob(".*") if path not in shown]
-    return [path for path in map(real, found) if not root(tool_env).is_relative_to(path)]
+        shown = {top / ".git", *tool_env.file_access.approved}
+        found += [path for path in top.glob(".*") if path not in shown]
+    return [path for path in map(real, {*found}) if not lies_in(top, path)]
 
 
 def needed(tool_env: ToolEnvironment, search_path: str) -> list[Path]:
@@ -163,7 +164,7 @@ def needed(tool_env: ToolEnvironment, search_path: str) -> list[Path]:
     named = (variables.get(name, "") for name in _VARIABLES_THAT_NAME_TOOLS)
     found += [Path(path) for path in named if path.startswith("/")]
     hidden = tuple(f"{folder}/" for folder in (home, *private, *other_data()))
-    found += _linked_from_system(hidden, time.monotonic() // _RESCAN_SECONDS)
+    found += _linked_from_system(hidden, period := time.monotonic() // _RESCAN_SECONDS)
     found += scratch.owners_downloads(tool_env).values()
     found.append(git.user_folder(tool_env.settings.environ) / "ignore")
     for folder in map(Path, search_path.split(os.pathsep)):
@@ -171,7 +172,9 @@ def needed(tool_env: ToolEnvironment, search_path: str) -> list[Path]:
         is_venv = folder.is_absolute() and os.path.exists(folder.parent / "pyvenv.cfg")
         # The model can turn a folder in the workspace into a link to whatever it wants to see.
         if (is_hidden or is_venv) and not in_reach(tool_env, folder):
-            found += [*_installation(folder), *_installations_of(set(_links_in(folder)))]
+            found += _installation(folder)
+            with suppress(OSError):
+                found += _linked_from(folder, folder.stat().st_ctime_ns, period)
     if tool_env.network is True:
         found += map(Path, _NAME_SERVICE)
     return found
@@ -180,13 +183,13 @@ def needed(tool_env: ToolEnvironment, search_path: str) -> list[Path]:
 def in_reach(tool_env: ToolEnvironment, path: Path) -> bool:
     """Whether a command could change where `path` leads."""
     top = root(tool_env)
-    if top == real(git.user_home(tool_env.settings.environ)) and path.is_relative_to(top):
+    if lies_in(path, top) and top == real(git.user_home(tool_env.settings.environ)):
         first = "".join(path.relative_to(top).parts[:1])
         if first.startswith(".") and real(path).is_relative_to(top / first):
             return False  # The path stays within one dot folder, which is hidden or read-only.
     has_links = real(path.parent) != path.parent
     folders = map(real, path.parents) if has_links else path.parents[:1]
-    return any(folder.is_relative_to(top) for folder in folders)
+    return any(lies_in(folder, top) for folder in folders)
 
 
 @lru_cache(maxsize=8)
@@ -194,6 +197,12 @@ def _linked_from_system(hidden: tuple[str, ...], _period: float) -> list[Path]:
     """Returns the hidden installations that symlinks in /usr/local/bin lead to."""
     programs = _links_in(Path("/usr/local/bin"))
     return [*_installations_of({each for each in programs if str(each).startswith(hidden)})]
+
+
+@lru_cache(maxsize=64)
+def _linked_from(folder: Path, _changed: int, _period: float) -> list[Path]:
+    """Returns the installations that the symlinks in a folder on PATH lead to."""
+    return [*{*_installations_of({*_links_in(folder)})}]
 
 
 def _installations_of(programs: set[Path]) -> Iterator[Path]:

@@ -18,7 +18,7 @@ from perdure.tools.backends.base import UNATTENDED, CommandRequest, client_envir
 from perdure.tools.backends.local import Bubblewrap, Local, backend_for
 from perdure.tools.base import CallAuthor, Invocation, ToolError
 from perdure.tools.files import workspace_paths
-from perdure.tools.sandbox import bubblewrap, protected_files, scratch, supervision
+from perdure.tools.sandbox import bubblewrap, forks, protected_files, scratch, supervision
 from perdure.tools.sandbox.network import needs, notes
 from perdure.tools.sandbox.run import SandboxRun
 from perdure.tools.sensitive import inventory, names, rollback
@@ -188,6 +188,7 @@ class CommandLaunch:
                 tethered=operation is not None,
                 clean_up=self._clean_up,
                 watch=watch,
+                spawn=forks.spawn if self._journal else None,
                 **streams,
             )
         self._was_stopped = finished.interrupted or finished.timed_out

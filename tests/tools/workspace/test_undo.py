@@ -8,7 +8,6 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-import psutil
 import pytest
 
 from perdure.tools.base import ToolError
@@ -16,6 +15,7 @@ from perdure.tools.files.read_write import WriteFile
 from perdure.tools.shell.terminal import Terminal
 from perdure.tools.workspace.changes import restore, storage, trash
 from tests.support.waiting import eventually
+from tests.tools.sandbox.processes import supervisor_of, supervisors
 
 
 @pytest.fixture
@@ -242,7 +242,7 @@ async def test_a_command_that_is_cut_off_is_undone_with_no_receipt(project, sign
     before = project.state()
     script = "rm bytes; mv src/deep d; exec 3> src/a 4> new; echo half | tee /dev/fd/4 >&3"
     async with project.paused(script) as command:
-        getattr(project.supervisor(), signal)()
+        getattr(supervisor_of(project), signal)()
     await Terminal().undo(command.result().call, None, "undo")
     assert project.state() == before
 
@@ -285,7 +285,7 @@ async def test_a_server_sees_a_persons_edits_and_its_own_files_are_undone(projec
     await eventually((project.root / "seen").exists)
     assert "Removed pid, seen." in await done.undo()
     assert (project.root / "src/a").read_text() == "mine"
-    assert not [each for each in psutil.Process().children() if "supervisor" in str(each.cmdline())]
+    assert not supervisors(project)
 
 
 async def test_a_virtual_environment_and_npm_work_and_are_removed(project):

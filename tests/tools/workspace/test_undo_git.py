@@ -4,6 +4,7 @@ import pytest
 
 from perdure.tools.base import ToolError
 from perdure.tools.files.read_write import WriteFile
+from tests.tools.sandbox.processes import supervisor_of
 
 COMMIT = "git checkout -qb fix; echo run > a; echo new > c; git add -A; git commit -qm Fix"
 
@@ -160,7 +161,7 @@ async def test_a_commit_in_a_linked_worktree_is_undone(repo):
 async def test_a_lock_that_a_kill_leaves_behind_is_removed(repo):
     before = seen(repo)
     async with repo.paused(f"{COMMIT}; touch .git/index.lock .git/HEAD.lock") as command:
-        repo.supervisor().kill()
+        supervisor_of(repo).kill()
     await command.result().undo()
     assert seen(repo) == before
 

@@ -9,6 +9,7 @@ import pytest
 from perdure.tools.base import ToolError
 from perdure.tools.files.read_write import WriteFile
 from perdure.tools.shell.terminal import Terminal
+from tests.tools.sandbox.processes import supervisor_of
 
 NAMES = ["a", "b", "c", "d", "d/a", "d/b", "e/a"]
 WRITES = ["echo {line} > {0}", "echo {line} >> {0}", "echo {line} > new && mv new {0}"]
@@ -50,7 +51,7 @@ class Scene:
             async with bench.paused(first, second) as command:
                 self.person()
                 if kind == "killed":
-                    bench.supervisor().kill()
+                    supervisor_of(bench).kill()
             self.calls[run].append(command.result())
 
     async def undo(self, run):

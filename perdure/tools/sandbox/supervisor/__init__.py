@@ -5,5 +5,6 @@ change a file to this process, which checks it, saves what it displaces, and car
 that is not understood goes on to the kernel, which refuses it. So no change goes unrecorded, and no
 change that somebody else makes meanwhile is taken for the command's.
 
-It starts once for each command, so it imports little beyond the standard library.
+Each command has its own, which is a fork. To keep that quick, it imports little beyond the standard
+library.
 """

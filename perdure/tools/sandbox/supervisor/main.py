@@ -131,22 +131,15 @@ class CommandSupervisor:
             os.close(opened.fd)
 
 
-def main() -> None:
-    """Runs the supervisor.
-
-    Its arguments are the settings as JSON, then the sandbox's command line.
-    """
-    settings, sandbox = json.loads(sys.argv[1]), Sandbox(sys.argv[2:])
+def main(argv: list[str]) -> None:
+    """Runs the supervisor. `argv` is the settings as JSON, then the sandbox's command line."""
+    settings, sandbox = json.loads(argv[0]), Sandbox(argv[1:])
     journal = Journal(Path(settings["journal"]), settings["roots"][0], settings["capacity"])
     rules = Rules(journal, settings["roots"], **settings["rules"])
-    # Until there is a handler, this signal ends the process, and the sandbox dies with it.
-    kernel.signal_when_parent_dies(signal.SIGTERM)
-    if os.getppid() != settings["parent"]:
-        sys.exit(1)
     try:
         listener = sandbox.begin()
     except OSError as error:
-        sys.exit(f"the kernel refused the seccomp filter: {error.strerror}")
+        sys.exit(f"the kernel refused the seccomp filter or the sandbox: {error.strerror}")
     signal.signal(signal.SIGTERM, lambda *_: sandbox.stop())
     kernel.drop_capabilities()
     unseen = UnseenEdits(journal, has_model=settings["has_model"])

@@ -1,4 +1,4 @@
-"""Starts the supervisor.
+"""Starts the server that forks the supervisors.
 
 It is run as a script, so that it loads this copy of the package and nothing that lies beside it.
 """
@@ -15,6 +15,6 @@ if __name__ == "__main__":
     package = sys.modules["perdure"] = ModuleType("perdure")
     package.__path__ = [folder]
 
-    from perdure.tools.sandbox.supervisor.main import main
+    from perdure.tools.sandbox.supervisor.fork_server import serve
 
-    main()
+    serve()
