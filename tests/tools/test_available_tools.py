@@ -14,7 +14,7 @@ def test_offered_expands_toolsets_and_leaves_out_the_loops_own():
     assert offered(contract) == ["patch", "read_file", "write_file", "search_files", "terminal"]
 
 
-def test_the_catalogue_has_built_ins_actions_and_functions(tmp_path):
+def test_a_contract_has_built_ins_actions_and_functions(tmp_path):
     (tmp_path / "my tools.py").write_text(TOOL.format(name="mine", value="é"), encoding="utf-16")
     contract = contract_with(python="my tools.py", actions={"act": {"do": {"run": ["x"]}}})
     commands = {"terminal", "process", "execute_code"}
