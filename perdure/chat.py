@@ -9,6 +9,7 @@ from perdure.channels.chat.base import (
     ChatAddress,
     InboundMessage,
     InboundSink,
+    Quote,
     RateLimited,
 )
 from perdure.channels.chat.dialects import Dialect, Html, PlainText
@@ -31,6 +32,7 @@ __all__ = [
     "OutboundFile",
     "OutboundMessage",
     "PlainText",
+    "Quote",
     "RateLimited",
     "Undelivered",
 ]

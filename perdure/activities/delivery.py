@@ -1,6 +1,7 @@
 """Sends a run's notifications to the targets in its contract's `consumer`."""
 
 import asyncio
+from dataclasses import replace
 
 from sqlmodel import Session
 from temporalio import activity
@@ -17,6 +18,7 @@ from perdure.effects.executor import Pause
 from perdure.policy.intent import Intent
 from perdure.schedules import notifications
 from perdure.store import effects, posts, runs
+from perdure.tools.files import report_files
 
 
 class DeliveryActivities(ActivityGroup):
@@ -27,6 +29,10 @@ class DeliveryActivities(ActivityGroup):
         notification = await self.store.read(notifications.build, context.run_id, ref.topic, link)
         if notification is None:
             return Progress()
+        is_report = notification.kind is channels.NotificationKind.REPORT
+        if is_report and context.contract.consumer.files:
+            files, notes = await asyncio.to_thread(report_files.saved, context.tool_env)
+            notification = replace(notification, files=files, file_notes=notes)
         effect_id = _id(ref)
         target = context.contract.consumer.deliver[ref.position]
         call = context.invocation(

@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
-from perdure.channels.chat.outbound import Button
+from perdure.channels.chat.outbound import Button, OutboundFile
 from perdure.contracts.templates import Values
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
@@ -46,6 +46,10 @@ class Notification:
     """The git branch that has the changes of a run in a worktree."""
     incomplete: str = ""
     """A note on what the run had to do without, if `text` is for a program and so omits it."""
+    files: tuple[OutboundFile, ...] = ()
+    """What `consumer.files` names, for a report."""
+    file_notes: tuple[str, ...] = ()
+    """Why one of those is missing or altered."""
 
     @property
     def about_branch(self) -> str:

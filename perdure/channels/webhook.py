@@ -1,6 +1,7 @@
 """The `webhook:URL` channel: a JSON POST, signed as Standard Webhooks describes."""
 
 import asyncio
+import base64
 import json
 import re
 from dataclasses import asdict
@@ -12,10 +13,12 @@ from perdure.contracts.templates import Values, render_url
 from perdure.core import signatures
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
+from perdure.core.messages import JsonObject
 from perdure.network import http
 
 SECRET = "PERDURE_WEBHOOK_SECRET"
 SECONDS = 30.0
+LARGEST_FILES = 5_000_000
 
 _SHORTEST_KEY = 24
 _ADDRESS = re.compile(r"https?://[^\s/?#]+(?:[/?#].*)?|\{secret\.\w+\}.*", re.I)
@@ -114,9 +117,22 @@ def _payload(notification: Notification) -> bytes:
             ),
             **({"incomplete": notification.incomplete} if notification.incomplete else {}),
             **({"branch": notification.branch} if notification.branch else {}),
+            **_files(notification),
         },
     }
     return json.dumps(event, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _files(notification: Notification) -> JsonObject:
+    files, notes, room = [], [*notification.file_notes], LARGEST_FILES
+    for file in notification.files:
+        if len(file.content) > room:
+            notes.append(f"{file.name} does not fit: a webhook carries 5 MB of files.")
+            continue
+        room -= len(file.content)
+        content = base64.b64encode(file.content).decode()
+        files.append({"name": file.name, "media_type": file.media_type, "base64": content})
+    return {"files": files, "file_notes": notes} if files or notes else {}
 
 
 def _headers(message_id: str, body: bytes, signing_key: bytes) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """What follows a failure, when a schedule stops, and who reads the result."""
 
+from operator import not_
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from perdure.contracts.values import Moment
+from perdure.contracts.workspace import ProtectedGlob
 from perdure.core.fields import (
     Count,
     Many,
@@ -62,5 +64,7 @@ class Consumer(Section):
     """What the reader decides with the result."""
     deliver: Many[Target] = ()
     """Where it goes besides the inbox, such as `file:reports/{run}.md`."""
+    files: Many[ProtectedGlob] = Field(default=(), exclude_if=not_)
+    """Workspace files that go with the report. A glob takes only those that the run wrote."""
     quiet: bool = False
     """A run may end with nothing to report."""

@@ -40,9 +40,9 @@ def _glob(text: str) -> str:
             "Write it relative to the workspace, as in `tests/**`.",
         )
     if text.startswith("!"):
-        raise BadValue("`protect` has no exceptions with `!`.", "List only what is protected.")
+        raise BadValue("A glob has no exceptions with `!`.", "List only the files that are meant.")
     if any("{" in part and "," in part for part in path.parts):
-        raise BadValue("`protect` does not expand braces.", "Write one glob for each choice.")
+        raise BadValue("A glob does not expand braces.", "Write one glob for each choice.")
     if any("**" in part and part != "**" for part in path.parts):
         raise BadValue("`**` must stand alone between slashes.", "Write it like `**/*.py`.")
     return text

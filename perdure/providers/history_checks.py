@@ -59,6 +59,11 @@ def _as_written(part: Part) -> Part:
     return Text(text=part.inline) if isinstance(part, Reasoning) and part.inline else part
 
 
+def images_in(message: Message) -> list[Image]:
+    nested = (part.images if isinstance(part, ToolResult) else [part] for part in message.parts)
+    return [part for parts in nested for part in parts if isinstance(part, Image)]
+
+
 def with_images(message: Message, version: Callable[[Image], Image | str]) -> Message:
     """The message with each image replaced, in order, by another or by a line of text."""
     parts: list[Part] = []

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 
 from perdure.core.errors import UsageError
 from perdure.core.images import resized
-from perdure.core.messages import Image, Message, ToolResult
+from perdure.core.messages import Image, Message
 from perdure.providers.base import ErrorClass, ModelReply, ModelRequest, Provider, ProviderError
-from perdure.providers.history_checks import with_images
+from perdure.providers.history_checks import images_in, with_images
 from perdure.providers.image_limits import (
     COMPACT,
     LARGEST,
@@ -151,11 +151,6 @@ class ImageLimiter:
         return record.versions[size] or image
 
 
-def _images_in(message: Message) -> list[Image]:
-    nested = (part.images if isinstance(part, ToolResult) else [part] for part in message.parts)
-    return [part for parts in nested for part in parts if isinstance(part, Image)]
-
-
 def _look_up(image: Image) -> _ImageRecord:
     digest = hashlib.sha256(f"{image.media_type},{image.data}".encode(errors="replace")).digest()
     with _recent_lock:
@@ -185,7 +180,7 @@ def _text_size(message: Message) -> int:
     return len(json.dumps(with_images(message, lambda _: TOO_MANY).model_dump()))
 
 
-_images = Memo(_images_in)
+_images = Memo(images_in)
 _records = Memo(_look_up)
 _text_sizes = Memo(_text_size)
 _rewrites: Memo[Message, list[tuple[Sequence[Image | str], Message]]] = Memo(lambda _: [])

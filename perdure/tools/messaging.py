@@ -1,6 +1,6 @@
 """`send_message`. It imports the outbox only when it runs, so that `validate` loads no SQL."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat import recipients, services
 from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbound import OutboundFile
 from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.core.errors import UsageError
@@ -81,12 +82,7 @@ class SendMessage(TypedTool[_SendArguments]):
         return "No chat service is set up. Run `perdure channels add NAME`."
 
     def traits_of(self, call: Invocation) -> ToolTraits:
-        service = recipients.parse(call.arguments["to"]).service
-        return replace(
-            self.traits,
-            effect_class=EffectClass.KEYED if service.knows_keys else EffectClass.OPAQUE,
-            undo=UndoKind.DECLARED if service.deletes else UndoKind.NONE,
-        )
+        return traits_for(self.traits, recipients.parse(call.arguments["to"]).service)
 
     def timeout(self, call: Invocation) -> float:
         return 120
@@ -104,52 +100,72 @@ class SendMessage(TypedTool[_SendArguments]):
         return {"claimed_at": now().isoformat()}
 
     async def run(self, call: Invocation) -> InvocationResult:
-        from perdure.channels.chat.channel import counted
-        from perdure.channels.chat.outbox import PostOwner
-        from perdure.store import posts
+        from perdure.channels.chat.channel import counted, locate
 
-        args, tool_env, run_id = self.args(call), call.tool_env, RunId(call.tool_env.run_id)
-        # The ledger claims a call again only after a check or a person has found that it did not
-        # happen.
-        claimed_at = datetime.fromisoformat(call.prepared["claimed_at"])
-        await tool_env.require_store().write(
-            posts.reset_unconfirmed, run_id, _key(call), claimed_at
-        )
-        async with _open_outbox(call) as (outbox, address):
-            sent = await outbox.post(
-                address,
-                run_masker(tool_env).text(args.text),
-                _key(call),
-                about=PostOwner(tool_env.principal, run_id),
-            )
+        args = self.args(call)
+        to = recipients.parse(args.to, call.tool_env.settings)
+        async with open_outbox(call, to.service) as outbox:
+            address = await locate(outbox, to.address)
+            sent = await post(call, outbox, address, args.text)
         return InvocationResult(f"Sent to {counted(args.to, len(sent))}.", {"chat": address.chat})
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
-        async with _open_outbox(call, receipt and ChatAddress(receipt["chat"])) as (
-            outbox,
-            address,
-        ):
-            if not await outbox.retract(address, _key(call)):
-                raise ToolError("No such message is on record, so none was deleted.")
-        return InvocationResult("Deleted. It may have been read before.")
+        from perdure.channels.chat.channel import locate
+
+        to = recipients.parse(call.arguments["to"], call.tool_env.settings)
+        async with open_outbox(call, to.service) as outbox:
+            address = ChatAddress(receipt["chat"]) if receipt else await locate(outbox, to.address)
+            return await retract(call, outbox, address)
 
 
-def _key(call: Invocation) -> str:
-    return f"call {call.effect_id}"
+def traits_for(traits: ToolTraits, service: services.ChatService) -> ToolTraits:
+    return replace(
+        traits,
+        effect_class=EffectClass.KEYED if service.knows_keys else EffectClass.OPAQUE,
+        undo=UndoKind.DECLARED if service.deletes else UndoKind.NONE,
+    )
 
 
 @asynccontextmanager
-async def _open_outbox(
-    call: Invocation, address: ChatAddress | None = None
-) -> AsyncIterator[tuple["Outbox", ChatAddress]]:
-    from perdure.channels.chat.channel import locate, outbox_of
+async def open_outbox(call: Invocation, service: services.ChatService) -> AsyncIterator["Outbox"]:
+    """Within it, a channel's errors become a tool's."""
+    from perdure.channels.chat.channel import outbox_of
 
     tool_env = call.tool_env
-    to = recipients.parse(call.arguments["to"], tool_env.settings)
     try:
-        async with outbox_of(to.service, tool_env.settings, tool_env.require_store()) as outbox:
-            yield outbox, address or await locate(outbox, to.address)
+        async with outbox_of(service, tool_env.settings, tool_env.require_store()) as outbox:
+            yield outbox
     except Undelivered as error:
         raise (ToolUnavailable if error.passing else ToolError)(error.message) from error
     except MaybeDelivered as error:
         raise OutcomeUnknown(str(error)) from error
+
+
+async def post(
+    call: Invocation,
+    outbox: "Outbox",
+    address: ChatAddress,
+    text: str,
+    files: Sequence[OutboundFile] = (),
+) -> list[str]:
+    """Posts under the call's key. The call must have prepared `claimed_at`."""
+    from perdure.channels.chat.outbox import PostOwner
+    from perdure.store import posts
+
+    tool_env, run_id = call.tool_env, RunId(call.tool_env.run_id)
+    # The ledger claims a call again only after a check or a person has found that it did not
+    # happen.
+    claimed_at = datetime.fromisoformat(call.prepared["claimed_at"])
+    await tool_env.require_store().write(posts.reset_unconfirmed, run_id, _key(call), claimed_at)
+    masked, about = run_masker(tool_env).text(text), PostOwner(tool_env.principal, run_id)
+    return await outbox.post(address, masked, _key(call), about=about, files=files)
+
+
+async def retract(call: Invocation, outbox: "Outbox", address: ChatAddress) -> InvocationResult:
+    if not await outbox.retract(address, _key(call)):
+        raise ToolError("No such message is on record, so none was deleted.")
+    return InvocationResult("Deleted. It may have been read before.")
+
+
+def _key(call: Invocation) -> str:
+    return f"call {call.effect_id}"

@@ -46,9 +46,9 @@ class PostOffice(Rig):
     """An empty folder, and an SMTP server of its own. Both servers offer STARTTLS."""
 
     name = "email"
-    lacks = frozenset({"groups", "edits", "deletes", "buttons", "typing", "keys", *Fault}) - {
-        Fault.DROP
-    }
+    lacks = frozenset(
+        {"groups", "locations", "edits", "deletes", "buttons", "typing", "keys", *Fault}
+    ) - {Fault.DROP}
 
     def __init__(self):
         self.imap_port, self.certificate = _imap_server()
@@ -101,6 +101,10 @@ class PostOffice(Rig):
     def say(self, person, text, *, reply_to=None, file=None):
         answering = reply_to and next(m for m in self.sent if m["Message-ID"] == reply_to.id)
         self.write(self.account(person), text, answering=answering, file=file)
+
+    def quote(self, person, text, author, quoted):
+        text = f"{text}\n\nOn 1 May 2026, {self.account(author)} wrote:\n> {quoted}\n"
+        self.write(self.account(person), text, In_Reply_To="<1@elsewhere.test>")
 
     def say_automatically(self, text):
         self.write(self.account("ann"), text, Auto_Submitted="auto-replied")

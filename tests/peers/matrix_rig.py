@@ -11,6 +11,7 @@ from perdure.channels.chat.base import ChatAddress
 from perdure.channels.chat.outbound import OutboundFile
 from tests.peers.synapse import Person, homeserver
 from tests.support.chat_rig import Fault, Posted, Rig
+from tests.support.model_replies import Gate
 
 
 class MatrixRig(Rig):
@@ -21,7 +22,7 @@ class MatrixRig(Rig):
         self.bot = Person("perdure")
         self._people, self._rooms = {}, {}
         self._relay = ThreadingHTTPServer(("127.0.0.1", 0), _Relay)
-        self._relay.faults = []
+        self._relay.faults, self._relay.gates = [], []
         self.paths = self._relay.paths = []
         """Of the bot's requests."""
         self.config = self.config_at(f"127.0.0.1:{self._relay.server_port}")
@@ -76,7 +77,18 @@ class MatrixRig(Rig):
         if file:
             more |= {"msgtype": "m.file", "filename": file.name, "url": who.upload(file.content)}
             more["info"] = {"mimetype": file.media_type}
+            if file.is_voice:
+                more |= {"msgtype": "m.audio", "org.matrix.msc3245.voice": {}}
         return who.say(room, text, **more)
+
+    def quote(self, person, text, author, quoted):
+        relation = {"m.in_reply_to": {"event_id": self.say(author, quoted, group=True)}}
+        more = {"m.relates_to": relation, "m.mentions": {"user_ids": [self.bot.id]}}
+        self.person(person).say(self.room(), f"Perdure: {text}", **more)
+
+    def share_location(self, person, latitude, longitude):
+        place = {"msgtype": "m.location", "geo_uri": f"geo:{latitude},{longitude};u=20"}
+        self.person(person).say(self.room(person), "Location", **place)
 
     def say_automatically(self, text):
         self.person("ann").say(self.room("ann"), text, msgtype="m.notice")
@@ -96,6 +108,11 @@ class MatrixRig(Rig):
 
     def fail(self, fault, *, times=1, seconds=1):
         self._relay.faults += [(fault, seconds)] * times
+
+    def hold_file(self):
+        """The next message with a file is carried out, and answered only after `release()`."""
+        self._relay.gates.append(gate := Gate())
+        return gate
 
     def _posted(self, room, event_id, content):
         address = ChatAddress(room, content.get("m.relates_to", {}).get("event_id"))
@@ -127,6 +144,9 @@ class _Relay(BaseHTTPRequestHandler):
         with suppress(OSError), closing(synapse):
             synapse.request(self.command, self.path, body, self.headers)
             answer = synapse.getresponse()
+            if self.server.gates and b"mxc://" in body:
+                (gate := self.server.gates.pop()).reached.set()
+                gate.released.wait(120)
             if fault is Fault.BAD_GATEWAY:
                 self._answer(502, b"<h1>Bad Gateway</h1>")
             elif fault is None:

@@ -57,7 +57,7 @@ class Rig:
     """Its secrets."""
     lacks = frozenset()
     """What the service does not have, of "groups", "threads", "edits", "deletes", "buttons",
-    "typing" and "keys", and each `Fault` that cannot be injected."""
+    "typing", "locations" and "keys", and each `Fault` that cannot be injected."""
     spinning = frozenset()
     """The presses that the bot has not acknowledged."""
 
@@ -70,6 +70,13 @@ class Rig:
     ):
         """Writes to the bot, or in the one group. `thread` is from `new_thread`, `reply_to` a
         `Posted`, whose chat it goes to, and `file` a `File`."""
+        raise NotImplementedError
+
+    def quote(self, person, text, author, quoted):
+        """Asks the bot about what `author` wrote, in the group where there is one."""
+        raise NotImplementedError
+
+    def share_location(self, person, latitude, longitude):
         raise NotImplementedError
 
     def say_automatically(self, text):

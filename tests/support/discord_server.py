@@ -21,7 +21,7 @@ _MESSAGE_CONTENT = 1 << 15
 class DiscordServer(ChatServer):
     name = "discord"
     api_path = "/api/v10"
-    lacks = frozenset({Fault.MARKUP})
+    lacks = frozenset({"locations", Fault.MARKUP})
 
     def __init__(self):
         super().__init__()
@@ -53,8 +53,22 @@ class DiscordServer(ChatServer):
             more |= {"referenced_message": self._history[reply_to.id]}
         if file:
             more["attachments"] = [self._attach(file)]
+            more["flags"] = 8192 * file.is_voice
         text = f"<@{BOT['id']}> {text}" if mention else text
         self._run(self._create(self._message(chat, self._user(person), text, **more)))
+
+    def quote(self, person, text, author, quoted):
+        answered = self._message(GROUP, self._user(author), quoted, mentions=[BOT])
+        more = {"type": 19, "mentions": [BOT], "referenced_message": answered}
+        more["message_reference"] = {"message_id": answered["id"], "channel_id": GROUP}
+        said = self._message(GROUP, self._user(person), f"<@{BOT['id']}> {text}", **more)
+        self._run(self._create(said))
+
+    def forward(self, person, text, author):
+        more = {"message_snapshots": [{"message": {"content": text, "attachments": []}}]}
+        more["message_reference"] = {"type": 1, "message_id": "1", "channel_id": GROUP}
+        said = self._message(self.direct(person).chat, self._user(person), "", **more)
+        self._run(self._create(said))
 
     def say_automatically(self, text):
         other = BOT | {"id": "77", "username": "other"}

@@ -21,7 +21,7 @@ _WRITES = {"chat.postMessage", "chat.update", "chat.delete", "files.completeUplo
 class SlackServer(ChatServer):
     name = "slack"
     api_path = "/api"
-    lacks = frozenset({"keys", "typing"})
+    lacks = frozenset({"keys", "locations", "typing"})
 
     def __init__(self):
         super().__init__()
@@ -57,6 +57,8 @@ class SlackServer(ChatServer):
         if file:
             self._files[id := f"F{next(self._numbers)}"] = file
             described = {"id": id, "name": file.name, "mimetype": file.media_type}
+            if file.is_voice:
+                described |= {"subtype": "slack_audio", "user": self.account(person)}
             more |= {"subtype": "file_share", "files": [described | {"size": len(file.content)}]}
         text = re.sub(r"https?://\S+", r"<\g<0>>", html.escape(text, quote=False))
         text = f"<@{BOT}> {text}" if mention else text
@@ -64,6 +66,16 @@ class SlackServer(ChatServer):
         self._run(self._tell("events_api", {"event": event}))
         if mention and address.chat == GROUP:
             self._run(self._tell("events_api", {"event": event | {"type": "app_mention"}}))
+
+    def quote(self, person, text, author, quoted):
+        first = self._event(self.group, self._ts(), user=self.account(author), text=quoted)
+        self._history.append(first)
+        self.say(person, text, mention=True, thread=first["ts"])
+
+    def forward(self, person, text, author):
+        more = {"attachments": [{"is_share": True, "author_name": author, "text": text}]}
+        event = self._event(self.direct(person), self._ts(), user=self.account(person), **more)
+        self._run(self._tell("events_api", {"event": event | {"text": ""}}))
 
     def say_automatically(self, text):
         event = self._event(self.group, self._ts(), subtype="bot_message", bot_id="B7", text=text)
@@ -186,6 +198,11 @@ class SlackServer(ChatServer):
             and "thread_ts" not in event
         ]
         return {"messages": found[: int(fields["limit"])]}
+
+    def _on_conversations_replies(self, fields):
+        if not (found := [event for event in self._history if event["ts"] == fields["ts"]]):
+            raise _error("thread_not_found")
+        return {"messages": found}
 
     def _on_conversations_open(self, fields):
         if fields["users"] not in map(self.account, self._people):

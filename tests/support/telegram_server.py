@@ -53,6 +53,7 @@ class TelegramServer(ChatServer):
         message = self._message(reply_to.address if reply_to else address, self._user(person))
         if reply_to:
             message["reply_to_message"] = self._message(reply_to.address, BOT, reply_to.id)
+            message["reply_to_message"]["text"] = reply_to.text
         elif thread:
             created = {"forum_topic_created": {"name": "A topic", "icon_color": 0}}
             message["reply_to_message"] = self._message(address, BOT, thread) | created
@@ -71,10 +72,24 @@ class TelegramServer(ChatServer):
             message |= {"text": text, "entities": entities}
         self.deliver({"message": message})
 
-    def forward(self, person, text, author):
+    def forward(self, person, text, author, file=None):
         origin = {"type": "hidden_user", "date": 1, "sender_user_name": author}
         message = self._message(self.direct(person), self._user(person))
-        self.deliver({"message": message | {"text": text, "forward_origin": origin}})
+        content = self._attach(file) if file else {"text": text}
+        self.deliver({"message": message | content | {"forward_origin": origin}})
+
+    def quote(self, person, text, author, quoted):
+        answered = self._message(self.group, self._user(author)) | {"text": quoted}
+        name = f"@{BOT['username']}"
+        mention = {"type": "mention", "offset": 0, "length": len(name)}
+        said = {"text": f"{name} {text}", "entities": [mention], "reply_to_message": answered}
+        self.deliver({"message": self._message(self.group, self._user(person)) | said})
+
+    def share_location(self, person, latitude, longitude):
+        self.send_other(person, location={"latitude": latitude, "longitude": longitude})
+
+    def send_other(self, person, **content):
+        self.deliver({"message": self._message(self.direct(person), self._user(person)) | content})
 
     def say_automatically(self, text):
         other = {"id": 77, "is_bot": True, "first_name": "Other", "username": "other_bot"}
@@ -119,6 +134,8 @@ class TelegramServer(ChatServer):
     def _attach(self, file):
         self._files[id := f"file{next(self._numbers)}"] = file.content
         ids = {"file_id": id, "file_unique_id": id, "file_size": len(file.content)}
+        if file.is_voice:
+            return {"voice": ids | {"duration": 1, "mime_type": file.media_type}}
         if file.media_type != "image/jpeg":
             return {"document": ids | {"file_name": file.name, "mime_type": file.media_type}}
         small = {"file_id": "thumb", "file_unique_id": "thumb", "width": 90, "height": 90}

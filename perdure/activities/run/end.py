@@ -1,6 +1,8 @@
 """The end of a run: seal it with its outcome, work out what follows, and close it."""
 
+import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlmodel import Session
@@ -19,6 +21,8 @@ from perdure.effects import compensation, file_summary, lifecycle
 from perdure.schedules import lease, post_run
 from perdure.store import runs
 from perdure.store.tables import RunRow
+from perdure.tools.base import ToolError
+from perdure.tools.files import report_files
 
 
 class EndActivities(ActivityGroup):
@@ -40,6 +44,8 @@ class EndActivities(ActivityGroup):
     async def plan_closing(self, run_id: RunId) -> ClosingPlan:
         context = await self.worker.run_context(run_id)
         await self._stop_tools(context)
+        if context.contract.consumer.files:
+            await self._clean_up_files(context, "Copying its report's files", _save_files(context))
         await self._close_worktree(context)
         await self._clean_up_files(
             context, "Listing its changed files", file_summary.store(context.tool_env)
@@ -88,6 +94,14 @@ class EndActivities(ActivityGroup):
         await closing_limits.clean_up(
             self.store, context.run_id, closing_limits.SECONDS_FOR_FILES, what, work
         )
+
+
+async def _save_files(context: RunContext) -> None:
+    run = await context.store.read(runs.get, context.run_id)
+    if run.outcome is RunStatus.SUCCEEDED and not run.dry_run:
+        patterns, began = context.contract.consumer.files, run.admitted_at or run.created_at
+        with suppress(OSError, ToolError):  # The report then says that its files are left out.
+            await asyncio.to_thread(report_files.save, context.tool_env, patterns, began)
 
 
 def seal_aborted(db: Session, context: RunContext, abort: AbortRequest) -> RunRow:

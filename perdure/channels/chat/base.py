@@ -49,6 +49,24 @@ class Attachment:
     handle: str
     """What `Adapter.download` needs. It is stored, so it holds no credential."""
     size: int | None = None
+    is_own_voice: bool = False
+    """A voice note that the sender recorded, and did not forward. Other audio is untrusted."""
+
+
+@dataclass(frozen=True)
+class Quote:
+    """Text that a message answers or passes on. The model gets it as data."""
+
+    author: str
+    text: str
+    is_from_sender: bool = False
+    """The service vouches that the message's own sender wrote it."""
+    is_from_bot: bool = False
+
+
+def location_text(latitude: float, longitude: float) -> str:
+    """How a shared location stands in a message's text."""
+    return f"[Shared location: latitude {latitude:.6f}, longitude {longitude:.6f}]"
 
 
 @dataclass(frozen=True)
@@ -76,6 +94,8 @@ class InboundMessage:
     """From the bot itself, another bot, a mailing list or an auto-responder."""
     is_proven: bool = True
     """The service has authenticated the sender. An e-mail's From line alone does not count."""
+    quotes: tuple[Quote, ...] = ()
+    """That of the message which it answers comes first."""
 
 
 class RateLimited(Undelivered):

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from perdure.channels.base import MaybeDelivered, Notification, Undelivered
-from perdure.channels.chat import recipients
+from perdure.channels.chat import formatting, quoting, recipients
 from perdure.channels.chat.base import ChatAddress
 from perdure.channels.chat.outbox import MOST_WAIT_SECONDS, Outbox, PostOwner
 from perdure.channels.chat.services import ChatService
@@ -65,12 +65,16 @@ class ChatChannel:
         except PerdureError as error:
             raise Undelivered(str(error)) from None
         async with outbox_of(to.service, self._settings, self._store) as outbox:
+            files, abilities = notification.files, outbox.adapter.abilities
+            refusals = [*formatting.refusals(files, to.service.name, abilities)]
+            notes = map(quoting.words, filter(None, [*notification.file_notes, *refusals]))
             sent = await outbox.post(
                 await locate(outbox, to.address),
-                notification.markdown or notification.text,
+                "\n\n".join([notification.markdown or notification.text, *notes]),
                 key,
                 buttons=notification.buttons,
                 about=PostOwner(notification.principal, RunId(notification.run_id)),
                 subject=notification.subject,
+                files=[file for file, why in zip(files, refusals, strict=True) if not why],
             )
         return counted(str(to), len(sent))

@@ -141,7 +141,8 @@ def callable_models(model: Model | None, settings: Settings) -> Iterator[Model]:
         return
     yield model
     config = settings.config()
-    for name in filter(None, [*model.fallbacks, summariser(config), config.auxiliary_model]):
+    helpers = summariser(config), config.auxiliary_model, config.vision_model
+    for name in filter(None, [*model.fallbacks, *helpers]):
         with suppress(UsageError):  # The run does without it.
             yield resolve(name, settings, settings.profile_folder)
 

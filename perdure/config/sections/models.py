@@ -128,6 +128,8 @@ class ModelSettings(Section):
     followed, and a scripted model does not use this list."""
     auxiliary_model: ModelName | None = None
     """For side work, such as summaries. The main model does that work if this one fails."""
+    vision_model: ModelName | None = None
+    """Describes images to a model with `vision: false`. Its calls count against the budget."""
     context_window: PositiveCount | None = None
     """Tokens, for a model whose window is not known."""
     models: dict[ModelName, ModelConfig] = Field(default_factory=dict)

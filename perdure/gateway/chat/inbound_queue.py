@@ -15,7 +15,7 @@ from perdure.core.errors import PerdureError
 from perdure.core.ids import derived_id
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
-from perdure.gateway.chat import backoff, commands, files
+from perdure.gateway.chat import backoff, commands, files, quotes
 from perdure.gateway.chat.backoff import log
 from perdure.gateway.chat.message_handler import LONGEST_TEXT, MessageHandler
 from perdure.gateway.chat.pending_replies import PendingReplies
@@ -79,6 +79,7 @@ class InboundQueue:
             text=clean(message.text[: 2 * LONGEST_TEXT])[: LONGEST_TEXT + 1],
             pressed=message.pressed and clean(message.pressed[:200]),
             attachments=tuple(replace(each, name=clean(each.name)[-200:]) for each in attached),
+            quotes=tuple(quotes.bounded(message.quotes, clean)),
         )
 
     async def _distribute(self) -> None:
@@ -150,7 +151,7 @@ def _add(db: Session, channel: str, key: str, message: InboundMessage) -> None:
         if not message.is_direct:
             return
         # Drop the content, or it would be acted on if the account were paired meanwhile.
-        message = replace(message, text="", pressed=None, attachments=())
+        message = replace(message, text="", pressed=None, attachments=(), quotes=())
     body: JsonObject = _INCOMING.dump_python(message, mode="json")
     row = InboundMessageRow(key=key, channel=channel, body=body)
     if pairing:

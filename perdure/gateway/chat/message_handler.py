@@ -20,7 +20,7 @@ from perdure.core.clock import now
 from perdure.core.data_markers import as_data
 from perdure.core.errors import NotFound, StoredOnly, UsageError
 from perdure.core.ids import RunId, derived_id, short
-from perdure.gateway.chat import backoff, cards, commands, decision_handler, files
+from perdure.gateway.chat import backoff, cards, commands, decision_handler, files, quotes, voice
 from perdure.gateway.chat.sender import ChatSender
 from perdure.sessions.inbox import BusyMode
 from perdure.store import posts, received, sessions
@@ -53,6 +53,7 @@ class MessageHandler:
         chat, thread = message.address.chat, message.address.thread
         self.remote = RemoteUser(pairing, row.key, chat, thread, message.is_direct)
         self.active = ActiveSession(self.client, Path(pairing.workspace), remote=self.remote)
+        self.heard = voice.Transcripts()
         binding_id = derived_id(pairing.id, chat, thread)
         self.binding = ChatBindingRow(
             id=binding_id, pairing=pairing.id, principal=pairing.principal
@@ -84,7 +85,7 @@ class MessageHandler:
         if is_decision and not (known or binding.rejects):
             return None  # A binding would send all their later messages here to the bot.
         binding.session_id, binding.model = active.session, active.model
-        binding.tools_off = sorted(active.tools_off)
+        binding.tools_off, binding.speaks = sorted(active.tools_off), active.speaks
         return binding
 
     def _read_context(self, db: Session) -> tuple[ChatBindingRow | None, bool, RunId | None] | None:
@@ -108,6 +109,13 @@ class MessageHandler:
         """The bot's message that this replies to, or whose button was pressed."""
         to, chat = self.message.replies_to, self.message.address.chat
         return posts.with_message(db, self.sender.name, chat, to) if to else None
+
+    def _answers_this_conversation(self, db: Session) -> bool:
+        """Whether the model has read the post that this replies to, or no model wrote it."""
+        if (post := self._post(db)) is None or post.run_id in (None, self.binding.about):
+            return post is not None
+        run = db.get(RunRow, post.run_id)
+        return bool(run and run.session_id and run.session_id == self.active.session)
 
     def _rejects(self, db: Session) -> RunId | None:
         """The run whose rejection waits for its reason. A reply may have opened a thread."""
@@ -133,6 +141,7 @@ class MessageHandler:
             {*binding.tools_off},
             binding.session_id,
         )
+        active.speaks = binding.speaks
         # Without its folder, a profile would fall back on the home's wider settings.
         self.client.settings.require_profile()
         if active.session:
@@ -155,12 +164,17 @@ class MessageHandler:
             return await self._decide(pressed) if pressed else ""
         if typed := decisions.from_text(text):
             return await self._decide(typed)
-        if line := commands.line_of(text):
+        if line := commands.line_of(text, await commands.skills_for(text, self.active)):
             return await self._command(line)
         if rejects and text and about in (None, rejects):
             return await self._treat_as(ChatDecision(DecisionKind.REJECT, rejects, text))
-        if not (text or message.attachments):
+        if not (text or message.attachments or message.quotes):
             return "I can read text, images and files, and this message has none."
+        # Only now, so that nothing above can take a transcript for a command or a decision.
+        if (
+            answer := await self._listen(rejects if about in (None, rejects) else None)
+        ) is not None:
+            return answer
         if about and about != binding.about and (report := await self._report(about)):
             self.active.leave()
             try:
@@ -170,7 +184,7 @@ class MessageHandler:
                 raise
             binding.about = about
             return ""
-        if not message.attachments and (asked := await self._asked()):
+        if text and not message.attachments and (asked := await self._asked()):
             if asked.tool == CLARIFY:
                 await self._treat_as(ChatDecision(DecisionKind.ANSWER, asked.id, text))
                 return ""
@@ -184,6 +198,24 @@ class MessageHandler:
                 return f"To answer, send {' or '.join(replies)}"
         await self._send()
         return ""
+
+    async def _listen(self, rejects: RunId | None) -> str | None:
+        """Transcribes any audio. Returns the answer, or None if the message is to start a turn."""
+        self.binding.rejects = rejects  # A voice note that fails must not end the wait either.
+        self.heard = await voice.transcribe(self.client, self.sender, self.row, self.message)
+        if self.heard.own and rejects:
+            return "A voice note cannot reject a result. Type the reason."
+        self.binding.rejects = None
+        if not (self.heard.own and (asked := await self._asked())):
+            return None
+        if asked.tool == CLARIFY:
+            spoken = " ".join([self.message.text, *self.heard.own]).strip()
+            await self._treat_as(ChatDecision(DecisionKind.ANSWER, asked.id, spoken))
+            return ""
+        # As a message, it would stop the turn that waits.
+        verbs = DecisionKind.APPROVE, DecisionKind.DENY
+        ways = (code(ChatDecision(verb, asked.id).command(self.sender.name)) for verb in verbs)
+        return f"A call waits, and a voice note cannot answer it. First send {' or '.join(ways)}"
 
     async def _decide(self, decision: ChatDecision) -> str:
         if decision.verb is DecisionKind.REJECT and not decision.text:
@@ -231,10 +263,17 @@ class MessageHandler:
         await self.sender.say(self.message.address, text, f"{self.row.key} later")
 
     async def _send(self, *context: str) -> None:
-        adapter, attached = self.sender.adapter, self.message.attachments
+        adapter = self.sender.adapter
+        attached = [each for each in self.message.attachments if not each.is_own_voice]
         images, paths = await files.take(adapter, attached, self.active.workspace, self.row.key)
         notes = [f"[Attached, in the workspace: {path}]" for path in paths]
-        text = "\n\n".join(filter(None, [self.message.text, *notes, *context]))
+        # A report that is given whole needs no quote.
+        quoted = [each for each in self.message.quotes if not (context and each.is_from_bot)]
+        is_own = bool(quoted) and await self.client.store.read(self._answers_this_conversation)
+        notes += quotes.for_model(quoted, answers_this_conversation=is_own)
+        text = "\n\n".join(
+            filter(None, [self.message.text, *self.heard.for_model(), *notes, *context])
+        )
         # A sender who cannot see that a turn is running, as by e-mail, does not interrupt it.
         is_live = adapter.abilities.typing or adapter.abilities.edits
         busy = BusyMode(self.client.settings.config().chat.busy) if is_live else BusyMode.QUEUE

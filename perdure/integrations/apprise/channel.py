@@ -44,6 +44,7 @@ class NotifyChannel:
             changed_files=None,
             branch=None,
             incomplete="",
+            files=(),
         )
         fields = {name: value for name, value in asdict(whole).items() if name != "at"}
         job = json.dumps({"url": url, "letter": fields, "seconds": SECONDS}, ensure_ascii=False)

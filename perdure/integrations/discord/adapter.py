@@ -8,7 +8,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -29,6 +29,7 @@ from perdure.channels.chat.base import (
     ChatAddress,
     InboundMessage,
     InboundSink,
+    Quote,
     RateLimited,
 )
 from perdure.channels.chat.catch_up import CatchUpCursor, ChatPosition, Seen
@@ -300,7 +301,7 @@ def _seen(message: Json, me: str, is_direct: bool) -> Seen:
 def _inbound(message: Json, me: str, is_direct: bool) -> InboundMessage | None:
     author, chat = message["author"], message["channel_id"]
     if message["type"] not in _USER_MESSAGE_TYPES or not (
-        message["content"] or message["attachments"]
+        message["content"] or message["attachments"] or message.get("message_snapshots")
     ):
         return None
     reference = message.get("message_reference") or {}
@@ -321,11 +322,33 @@ def _inbound(message: Json, me: str, is_direct: bool) -> InboundMessage | None:
                 file.get("content_type", "application/octet-stream").partition(";")[0],
                 f"{chat}/{message['id']}/{file['id']}",
                 file["size"],
+                # A forwarded message has its files elsewhere, in `message_snapshots`.
+                is_own_voice=bool(message.get("flags", 0) & discord.MessageFlags.voice.flag),
             )
             for file in message["attachments"]
         ),
         is_automatic=bool(author.get("bot") or author.get("system") or message.get("webhook_id")),
+        quotes=tuple(_quotes(message, me)),
     )
+
+
+def _quotes(message: Json, me: str) -> Iterator[Quote]:
+    """In a server, Discord withholds the text of a message that was not said to the bot."""
+
+    def text_of(quoted: Json) -> str:
+        files = (f"[File: {each['filename']}]" for each in quoted.get("attachments", ()))
+        return "\n".join([quoted.get("content", ""), *files])
+
+    if answered := message.get("referenced_message"):
+        author = answered["author"]
+        yield Quote(
+            author.get("global_name") or author["username"],
+            text_of(answered) or "[Discord does not show this message to the bot.]",
+            is_from_sender=author["id"] == message["author"]["id"],
+            is_from_bot=author["id"] == me,
+        )
+    for forwarded in message.get("message_snapshots", ()):
+        yield Quote("", text_of(forwarded["message"]))
 
 
 def _pressed(interaction: Json) -> InboundMessage | None:

@@ -13,11 +13,11 @@ from email.message import Message
 from email.policy import Compat32
 from email.utils import getaddresses
 
-from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage, Quote
 from perdure.core import charsets
 from perdure.integrations.email.authentication import is_proven
 from perdure.integrations.email.settings import ADDRESS, EmailConfig
-from perdure.integrations.email.text import text_of
+from perdure.integrations.email.text import quote_of, text_of
 
 MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 
@@ -111,6 +111,7 @@ class ParsedMail:
             ),
             is_automatic=is_robot or not is_to_me,
             is_proven=proven,
+            quotes=self._quotes(me),
         )
 
     def files(self) -> Iterator[tuple[str, str, bytes]]:
@@ -161,6 +162,15 @@ class ParsedMail:
             or self._message.get_content_type() == "multipart/report"
             or any(map(self.headers, _ROBOTS_HEADERS))
         )
+
+    def _quotes(self, me: str) -> tuple[Quote, ...]:
+        """What a reply quotes, unless it answers the bot, whose conversation has all that."""
+        answered = (self.ids("in-reply-to") or self.ids("references")[-1:])[:1]
+        own_id = rf"<[0-9a-f]{{32}}@{re.escape(me.rpartition('@')[2])}>"
+        if not answered or _FORWARD.match(self.subject) or re.fullmatch(own_id, answered[0], re.I):
+            return ()
+        bodies = filter(_is_body, _parts(self._message))
+        return tuple(Quote("an earlier mail", text) for text in map(quote_of, bodies) if text)
 
     def _text(self) -> str:
         is_forward = bool(_FORWARD.match(self.subject))

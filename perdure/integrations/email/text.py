@@ -63,6 +63,14 @@ def text_of(part: Message, *, is_reply: bool, is_forward: bool) -> str:
     return "\n".join(lines).strip() + cut
 
 
+def quote_of(part: Message) -> str:
+    """The lines that `text_of` leaves out of a reply, without their quotation marks."""
+    own = {*text_of(part, is_reply=True, is_forward=False).split("\n")}
+    whole = text_of(part, is_reply=False, is_forward=True).split("\n")
+    rest = (line for line in whole if line.strip() and line not in own)
+    return "\n".join(re.sub(r"^> ?", "", line) for line in rest)
+
+
 def _decoded(part: Message) -> str:
     data = part.get_payload(decode=True)
     if not isinstance(data, bytes):

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from nio import Api, RoomPreset  # type: ignore[import-untyped]
@@ -16,6 +17,7 @@ from perdure.channels.chat.base import (
     Capabilities,
     ChatAdapter,
     ChatAddress,
+    InboundMessage,
     InboundSink,
     RateLimited,
 )
@@ -214,9 +216,23 @@ class Matrix(ChatAdapter):
                 self._group_rooms[room_id] = room
             for event in said:
                 if message := events.incoming(event, room, me):
-                    await mailbox.put(message)
+                    await mailbox.put(await self._with_quote(message, room))
         if any(each["type"] == "m.room.encrypted" for each in found):
             await self._decline_encryption(room_id)
+
+    async def _with_quote(self, message: InboundMessage, room: Room) -> InboundMessage:
+        """Fetches what is answered, since the copy in a reply is optional, and its sender's."""
+        answered = message.replies_to or (message.mentions_bot and message.address.thread)
+        if not answered or message.is_automatic:
+            return message
+        try:
+            event = await self._server.ask(Api.room_get_event(IN_HEADER, room.id, answered))
+        except Undelivered as error:
+            if isinstance(error, BadCredentials | RateLimited):
+                raise
+            return message  # It is from before the bot joined, or its server is down.
+        quote = events.quote_of(event, room, message.sender, self._account)
+        return replace(message, quotes=(quote,))
 
     async def _missed(self, room_id: str, start: str | None, since: str) -> list[Json]:
         """What a sync left out, oldest first."""

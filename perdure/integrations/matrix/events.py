@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage, Quote, location_text
 from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.matrix.api import Json
 
 # Notices would mark us as a bot too, but phones stay silent for them, even for an approval.
 _AUTOMATED = "org.matrix.msc1767.automated"
-_TEXTS = ("m.text", "m.emote", "m.notice")
+_TEXTS = ("m.text", "m.emote", "m.notice", "m.location")
 _MEDIA = ("m.image", "m.file", "m.audio", "m.video")
 _PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?<]+)[^<>]*>([^<]+)</a>""")
 _FALLBACK = re.compile(r"> (\* )?<@[^\n]*\n(>[^\n]*\n)*\n?")
+_GEO = re.compile(r"geo:(-?\d{1,2}(?:\.\d+)?),(-?\d{1,3}(?:\.\d+)?)", re.I | re.A)
 _EDIT_PREVIEW = 300
 
 
@@ -77,7 +78,7 @@ def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
         return None
     thread = _text(relation, "event_id") if relation.get("rel_type") == "m.thread" else ""
     replies_to = _text(_mapping(relation, "m.in_reply_to"), "event_id")
-    text, attachments = _text(content, "body"), _attachments(content)
+    text, attachments = _text(content, "body"), _attachments(content, sender)
     if replies_to and (fallback := _FALLBACK.match(text)):
         text = text[fallback.end() :]
     # In a thread, clients point at the latest message even when the person replied to none.
@@ -85,6 +86,8 @@ def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
         replies_to = ""
     if attachments and text == attachments[0].name:
         text = ""
+    if content["msgtype"] == "m.location" and (place := _GEO.match(_text(content, "geo_uri"))):
+        text = location_text(float(place[1]), float(place[2]))
     text, mentions_bot = _without_mention(text, content, me, room.names.get(me, ""))
     return InboundMessage(
         id=event["event_id"],
@@ -98,6 +101,19 @@ def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
         attachments=attachments,
         is_automatic=content["msgtype"] == "m.notice" or content.get(_AUTOMATED) is True,
     )
+
+
+def quote_of(event: Json, room: Room, sender: str, me: str) -> Quote:
+    """The event that a message of `sender` answers."""
+    author, is_passed_on = event["sender"], _is_forwarded(_mapping(event, "content"))
+    said = incoming(event, room, me)
+    parts = [said.text, *(f"[File: {each.name}]" for each in said.attachments)] if said else []
+    is_from_sender = author == sender and not is_passed_on
+    return Quote(room.names.get(author) or author, "\n".join(parts), is_from_sender, author == me)
+
+
+def _is_forwarded(content: Json) -> bool:
+    return any(key.endswith(".forwarded") for key in content)
 
 
 def content_of(message: OutboundMessage) -> Json:
@@ -134,14 +150,21 @@ def in_thread(root: str) -> Json:
     return {"m.relates_to": relation | {"m.in_reply_to": {"event_id": root}}}
 
 
-def _attachments(content: Json) -> tuple[Attachment, ...]:
+def _attachments(content: Json, sender: str) -> tuple[Attachment, ...]:
     if content["msgtype"] not in _MEDIA or not (url := _text(content, "url")):
         return ()
     info = _mapping(content, "info")
     name = _text(content, "filename") or _text(content, "body") or "file"
     media_type = _text(info, "mimetype") or "application/octet-stream"
     size = info.get("size")
-    return (Attachment(name, media_type, url, size if isinstance(size, int) else None),)
+    # Most clients do not mark what they forward, but the file stays on its author's server.
+    is_own_voice = (
+        "org.matrix.msc3245.voice" in content
+        and url.startswith(f"mxc://{sender.partition(':')[2]}/")
+        and not _is_forwarded(content)
+    )
+    size = size if isinstance(size, int) else None
+    return (Attachment(name, media_type, url, size, is_own_voice),)
 
 
 def _without_mention(text: str, content: Json, me: str, my_name: str) -> tuple[str, bool]:

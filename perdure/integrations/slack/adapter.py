@@ -16,6 +16,7 @@ from perdure.channels.chat.base import (
     Capabilities,
     ChatAdapter,
     ChatAddress,
+    InboundMessage,
     InboundSink,
 )
 from perdure.channels.chat.catch_up import CatchUpCursor, ChatPosition, Seen
@@ -24,7 +25,7 @@ from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.slack import SlackConfig
 from perdure.integrations.slack.api import APP_TOKEN, BOT_TOKEN, Json, SlackApi, SlackNotFound
 from perdure.integrations.slack.blocks import LONGEST_SECTION, blocks_of, content_of
-from perdure.integrations.slack.events import is_message, pressed, said
+from perdure.integrations.slack.events import is_message, pressed, said, thread_start
 from perdure.integrations.slack.markup import SlackMarkup
 
 MOST_MISSED = 500
@@ -182,7 +183,21 @@ class Slack(ChatAdapter):
         position = ChatPosition(event["channel"], number, event.get("channel_type") == "im")
         if (incoming := said(event, self._me)) and not incoming.is_automatic:
             incoming = replace(incoming, sender_name=await self._name_of(incoming.sender))
+            if incoming.address.thread and incoming.mentions_bot and not incoming.replies_to:
+                incoming = await self._with_thread_start(incoming)
         return position, incoming
+
+    async def _with_thread_start(self, incoming: InboundMessage) -> InboundMessage:
+        """A mention in somebody's thread is about its first message, which no event holds."""
+        where = {"channel": incoming.address.chat, "ts": incoming.address.thread}
+        with suppress(Undelivered, TimeoutError):
+            async with asyncio.timeout(1.5):
+                page = await self._api.read("conversations.replies", **where, limit=1)
+            for first in page["messages"][:1]:
+                author = first.get("user") or ""
+                quote = thread_start(first, self._names.get(author, author), incoming.sender)
+                return replace(incoming, quotes=(quote, *incoming.quotes))
+        return incoming
 
     async def _name_of(self, user: str) -> str:
         if user not in self._names:

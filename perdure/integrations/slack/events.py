@@ -2,7 +2,7 @@
 
 import re
 
-from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage
+from perdure.channels.chat.base import Attachment, ChatAddress, InboundMessage, Quote
 from perdure.integrations.slack.api import Json
 
 _USER_MESSAGE_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
@@ -31,9 +31,21 @@ def said(event: Json, me: str) -> InboundMessage | None:
         is_direct=event.get("channel_type") == "im",
         mentions_bot=bool(mentions) or answers_bot,
         replies_to=address.thread if answers_bot else None,
-        attachments=tuple(map(_attachment, event.get("files", ()))),
+        attachments=tuple(_attachment(file, sender) for file in event.get("files", ())),
         is_automatic=bool(event.get("bot_id")) or sender in (me, "USLACKBOT"),
+        # A message that is shared or linked comes as an attachment with its author.
+        quotes=tuple(
+            Quote(each.get("author_name") or "", _as_typed(each.get("text") or ""))
+            for each in event.get("attachments", ())
+            if each.get("is_share") or each.get("is_msg_unfurl")
+        ),
     )
+
+
+def thread_start(first: Json, author: str, sender: str) -> Quote:
+    files = (f"[File: {each.get('name')}]" for each in first.get("files", ()))
+    text = "\n".join([_as_typed(first.get("text") or ""), *files])
+    return Quote(author, text, first.get("user") == sender and not first.get("bot_id"))
 
 
 def pressed(payload: Json) -> InboundMessage | None:
@@ -58,9 +70,12 @@ def _address(chat: str, message: Json) -> ChatAddress:
     return ChatAddress(chat, None if thread == message.get("ts") else thread)
 
 
-def _attachment(file: Json) -> Attachment:
+def _attachment(file: Json, sender: str) -> Attachment:
     kind = file.get("mimetype") or "application/octet-stream"
-    return Attachment(file.get("name") or "file", kind, file["id"], file.get("size"))
+    if is_clip := file.get("subtype") == "slack_audio":
+        kind = kind.replace("video/", "audio/")  # Slack labels some audio clips as video.
+    is_own_voice = is_clip and file.get("user") == sender
+    return Attachment(file.get("name") or "file", kind, file["id"], file.get("size"), is_own_voice)
 
 
 def _as_typed(text: str) -> str:

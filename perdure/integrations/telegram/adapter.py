@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -21,7 +21,9 @@ from perdure.channels.chat.base import (
     InboundMessage,
     InboundSink,
     MarkupRefused,
+    Quote,
     RateLimited,
+    location_text,
 )
 from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.integrations.telegram import TelegramConfig
@@ -182,8 +184,10 @@ class Telegram(ChatAdapter):
 
     def _inbound(self, message: Message) -> InboundMessage | None:
         text, is_named = _without_name(message, self._bot.username)
-        attachments = _attachments(message)
-        if not (sender := message.from_user) or not (text or attachments or is_named):
+        text = _location(message) or text
+        # A sticker or a poll goes on with no content, so that its sender is told.
+        has_content = text or is_named or message.effective_attachment
+        if not (sender := message.from_user) or not has_content:
             return None
         answered = message.reply_to_message
         if answered and answered.forum_topic_created:  # Everything in a topic "replies" to that.
@@ -199,9 +203,10 @@ class Telegram(ChatAdapter):
             is_direct=message.chat.type == Chat.PRIVATE,
             mentions_bot=is_named or bool(answers_bot),
             replies_to=str(answered.message_id) if answered else None,
-            attachments=attachments,
+            attachments=_attachments(message),
             # All who write as a channel, or as a nameless admin, share one account.
             is_automatic=sender.is_bot or message.sender_chat is not None,
+            quotes=tuple(_quotes(message, answered, self._bot.id)),
         )
 
 
@@ -347,6 +352,31 @@ def _without_name(message: Message, username: str) -> tuple[str, bool]:
     return units.decode("utf-16-le").strip(), is_named
 
 
+def _location(message: Message) -> str:
+    place = message.venue.location if message.venue else message.location
+    return location_text(place.latitude, place.longitude) if place else ""
+
+
+def _quotes(message: Message, answered: Message | None, bot: int) -> Iterator[Quote]:
+    """`message.quote` is the part that the sender marked, which may be from another chat."""
+    marked = message.quote.text if message.quote else ""
+    if answered:
+        files = (f"[File: {each.name}]" for each in _attachments(answered))
+        whole = [answered.text or answered.caption or _location(answered), *files]
+        is_passed_on = answered.forward_origin or answered.via_bot or answered.sender_chat
+        author = None if is_passed_on else answered.from_user
+        yield Quote(
+            author.full_name if author else "",
+            marked or "\n".join(whole),
+            is_from_sender=bool(author and author == message.from_user),
+            is_from_bot=bool(author and author.id == bot),
+        )
+    elif marked:
+        yield Quote("another chat", marked)
+    if venue := message.venue:
+        yield Quote("a map", f"{venue.title}, {venue.address}")
+
+
 def _attachments(message: Message) -> tuple[Attachment, ...]:
     if message.photo:
         photo = max(message.photo, key=lambda size: size.width * size.height)
@@ -354,5 +384,6 @@ def _attachments(message: Message) -> tuple[Attachment, ...]:
     if file := message.document or message.audio or message.video or message.voice:
         name = getattr(file, "file_name", None) or type(file).__name__.lower()
         kind = file.mime_type or "application/octet-stream"
-        return (Attachment(name, kind, file.file_id, file.file_size),)
+        is_own_voice = file is message.voice and not (message.forward_origin or message.via_bot)
+        return (Attachment(name, kind, file.file_id, file.file_size, is_own_voice),)
     return ()

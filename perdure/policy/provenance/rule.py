@@ -11,6 +11,7 @@ from perdure.policy.intent import Intent
 from perdure.policy.provenance import allowances, commands, instructions, kinds, links, targets
 from perdure.policy.provenance.read_history import ReadHistory
 from perdure.policy.provenance.targets import CallTarget
+from perdure.store.tables import SessionRow
 from perdure.tools.actions.tool import ActionTool
 from perdure.tools.base import EffectClass, Facet
 from perdure.tools.sensitive.commands import is_git_config, requested_instructions
@@ -35,7 +36,8 @@ def applies_to(intent: Intent) -> bool:
         path = intent.facets[0].arguments["path"]
         given = is_instruction_file(intent.call.arguments["path"])
         return given or kinds.holds_instructions(intent.call.tool_env, path)
-    watched = {*kinds.FETCHES, *kinds.INSTRUCTION_STORES, "send_message", "browser_type"}
+    watched = {*kinds.FETCHES, *kinds.INSTRUCTION_STORES, "browser_type"}
+    watched |= {"send_message", "send_file"}
     return name in watched or name not in kinds.BUILT_IN or tool.traits.runs_model_code
 
 
@@ -84,6 +86,8 @@ def _concern(intent: Intent, history: ReadHistory) -> _Concern | None:
         return _typing(intent, history)
     if name == "send_message":
         return _message(intent, history)
+    if name == "send_file":
+        return _file(intent, history)
     if intent.tool.traits.runs_model_code:
         return _command(intent, history)
     return (None if is_read else _outside_edit(intent)) or _action(intent, history)
@@ -131,6 +135,16 @@ def _message(intent: Intent, history: ReadHistory) -> _Concern | None:
     if is_known or to in intent.contract.consumer.deliver:
         return None
     return _Concern(_unnamed("`to`"), (to,))
+
+
+def _file(intent: Intent, history: ReadHistory) -> _Concern | None:
+    """In a direct chat only the person gets it. In a group, the text's author may get it too."""
+    session_id, path = intent.call.tool_env.session_id, intent.facets[0].arguments["path"]
+    if not (session_id and history.db.get_one(SessionRow, session_id).shared_in):
+        return None
+    if history.trusts(path) or _patterns(intent, "path"):
+        return None
+    return _Concern(f"no trusted text names {one_line(path)}, which all in this chat would get")
 
 
 def _typing(intent: Intent, history: ReadHistory) -> _Concern | None:

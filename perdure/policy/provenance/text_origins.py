@@ -16,6 +16,7 @@ from perdure.policy.provenance.read_history import ReadHistory
 from perdure.store import origins, runs, transcript
 from perdure.store.tables import EffectRow, OriginRow
 from perdure.tools.base import EffectClass, ToolEnvironment
+from perdure.tools.files import outside
 from perdure.tools.sensitive.commands import ARGUMENT as SENSITIVE_FILES
 from perdure.tools.shell import network_use
 from perdure.tools.tool_names import CLARIFY
@@ -134,6 +135,9 @@ def _untrusted_source(history: ReadHistory, output: ToolOutput) -> str | None:
         return "what a command fetched"
     if tool in kinds.FILE_EDITS:
         return None
+    if tool == "read_file" and not (output.seen or output.is_error):
+        far = outside.named_by(tool_env, str(output.arguments.get("path")))
+        return f"{one_line(str(far))}, which is outside the workspace" if far else None
     named = files.names_in(output.text if tool == "search_files" else script)
     if (
         name := files.first_untrusted(db, tool_env, [*output.seen, *named])

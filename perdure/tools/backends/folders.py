@@ -193,6 +193,10 @@ class RemoteFolder(WorkspaceFolder):
     def listing(self, name: str) -> str:
         return str(remote.ask(*self._connection, "list", name=name))
 
+    def names(self, name: str) -> list[str]:
+        """Returns the paths of the files at or below `name`."""
+        return list(remote.ask(*self._connection, "names", name=name))
+
     def texts(self, name: str, limit: int) -> tuple[dict[str, bytes], list[str]]:
         """Returns the text files at or below `name`, and the skipped ones with the reasons."""
         found = remote.ask(*self._connection, "gather", name=name, limit=limit)

@@ -120,6 +120,14 @@ def do_gather(top: Path, name: str, limit: int) -> Any:
     return {"files": files, "unread": unread}
 
 
+def do_names(top: Path, name: str) -> Any:
+    """Returns the paths of the files at or below `name`."""
+    start = _plain(top, name)
+    start.stat()
+    paths = _walk(start) if start.is_dir() else [start]
+    return [path.relative_to(top).as_posix() for path in paths]
+
+
 def do_run(top: Path, argv: Any, variables: Any, seconds: float, mark: str) -> int:
     """Runs a command, and ends it when standard input closes, as when the caller dies."""
     env = {**os.environ, **variables, "PWD": str(top), "PERDURE_PROCESS": mark}

@@ -6,14 +6,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 from pydantic import Field
 
-from perdure.core import charsets, file_names
-from perdure.core.errors import did_you_mean
+from perdure.core import charsets, disk, file_names, images
+from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.key_shapes import KeyMatch
-from perdure.core.masking import MASK, replace_spans
+from perdure.core.masking import MASK, replace_spans, storable
 from perdure.core.messages import JsonObject
 from perdure.tools.backends.folders import folder_of
 from perdure.tools.base import (
@@ -23,9 +25,10 @@ from perdure.tools.base import (
     InvocationResult,
     ToolEnvironment,
     ToolError,
+    ToolRefused,
     ToolTraits,
 )
-from perdure.tools.files import text, text_stream
+from perdure.tools.files import documents, outside, parsers, text, text_stream
 from perdure.tools.files.edits import (
     FileEdit,
     PathArguments,
@@ -41,6 +44,7 @@ LARGEST_READ = 100_000_000
 PAGE = 29_000
 """Characters in a page. With its note, it stays under the size at which results are paged again."""
 _MOST_NAMES = 20
+_READABLE = "Besides text, only PDF, office documents, PNG, JPEG, GIF and WebP can be read."
 
 
 def _without_numbers(schema: JsonObject) -> None:
@@ -65,18 +69,45 @@ class ReadFile(TypedTool[ReadArguments]):
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
-        description = "Read a text file, or list a folder. Give only `path` to get all of it."
+        description = (
+            "Read a text file, PDF, office document or image, or list a folder. "
+            "Give only `path` to get all of it."
+        )
         super().__init__("read_file", description, ReadArguments)
 
+    def timeout(self, call: Invocation) -> float:
+        return 30 + documents.SECONDS
+
     def facets(self, call: Invocation) -> list[Facet]:
-        return path_facets(call)
+        [facet], given = path_facets(call), call.arguments["path"]
+        with suppress(ToolError):  # The call itself will say what is wrong with the path.
+            if path := outside.locate(call.tool_env, given):
+                why = outside.reason(call.tool_env, given, path)
+                named = {**facet.arguments, "path": file_names.shown(str(path))}
+                return [Facet(named, warnings=(why,) if why else ())]
+        return [facet]
 
     async def run(self, call: Invocation) -> InvocationResult:
-        return await asyncio.to_thread(_read, call, self.args(call))
+        args = self.args(call)
+        found = await asyncio.to_thread(_read, call, args)
+        if isinstance(found, InvocationResult):
+            return found
+        whole = await documents.text_of(call, found.kind, found.data)
+        page = await asyncio.to_thread(_document_page, call.tool_env, whole, args)
+        return InvocationResult(page or f"[The {found.kind} has no text.]", seen=found.seen)
 
 
-def _read(call: Invocation, args: ReadArguments) -> InvocationResult:
+@dataclass(frozen=True)
+class _Document:
+    kind: str
+    data: bytes
+    seen: dict[str, str | None]
+
+
+def _read(call: Invocation, args: ReadArguments) -> InvocationResult | _Document:
     tool_env, folder = call.tool_env, folder_of(call.tool_env)
+    if far := outside.locate(tool_env, args.path):
+        return _read_outside(call, args, far)
     name = folder.locate(args.path)
     for path in dict.fromkeys([name, args.path]):
         access.require_approved(call, path)
@@ -84,33 +115,72 @@ def _read(call: Invocation, args: ReadArguments) -> InvocationResult:
         try:
             file = folder.open(name, LARGEST_READ)
         except IsADirectoryError:
-            names = file_names.shown(folder.listing(name))
-            return InvocationResult(_page([names], args) or "[The folder is empty.]")
+            return _listed(folder.listing(name), args)
         except FileNotFoundError:
             return InvocationResult(
                 str(_no_such_file(tool_env, args.path)), is_error=True, seen={name: None}
             )
         with file:
-            digest = hashlib.sha256()
-            for chunk in charsets.chunks(file):
-                digest.update(chunk)
-            size = file.tell()
-            seen: dict[str, str | None] = {name: digest.hexdigest()}
-            try:
-                encoding = charsets.identify(
-                    file, args.encoding, tool_env.settings.config().encoding
-                )
-            except charsets.UnknownEncoding as why:
-                raise ask_for_encoding(args.path, why) from None
-            except charsets.NotText:
-                message = f"{args.path} is a binary file of {size:,} bytes, not text."
-                return InvocationResult(message, is_error=True, seen=seen)
-            # Masking comes before paging, because a secret that was cut in half would not be
-            # recognised.
-            page = _page(
-                text_stream.masked(tool_env, run_masker(tool_env), file, encoding, args.path), args
-            )
+            return _content(tool_env, args, file, name)
+
+
+def _read_outside(
+    call: Invocation, args: ReadArguments, path: Path
+) -> InvocationResult | _Document:
+    if not call.needs_approval and (why := outside.reason(call.tool_env, args.path, path)):
+        raise ToolRefused(f"This needs approval, because {why}. Make the same call again to ask.")
+    with explaining("read", args.path):
+        if path.is_dir():
+            return _listed(disk.listing(Path("/"), path), args)
+        with disk.open_below(Path("/"), path, LARGEST_READ) as file:
+            return _content(call.tool_env, args, file, None)
+
+
+def _listed(names: str, args: ReadArguments) -> InvocationResult:
+    return InvocationResult(_page([file_names.shown(names)], args) or "[The folder is empty.]")
+
+
+def _content(
+    tool_env: ToolEnvironment, args: ReadArguments, file: IO[bytes], name: str | None
+) -> InvocationResult | _Document:
+    """`name` is the file's place in the workspace, or None if it lies outside."""
+    digest = hashlib.sha256()
+    for chunk in charsets.chunks(file):
+        digest.update(chunk)
+    size = file.tell()
+    file.seek(0)
+    start = file.read(1024)
+    file.seek(0)
+    seen: dict[str, str | None] = {name: digest.hexdigest()} if name else {}
+    if kind := documents.kind_of(args.path, start):
+        if size > documents.LARGEST:
+            limit = f"the limit of {documents.LARGEST // 10**6} MB for a document"
+            raise ToolError(f"{args.path} has {size:,} bytes, which is over {limit}.")
+        return _Document(kind, file.read(size), seen)
+    if images.media_type(start):
+        try:
+            image = images.image_of(file.read(images.LARGEST_IMAGE + 1), args.path)
+        except UsageError as error:
+            return InvocationResult(str(error), is_error=True, seen=seen)
+        return InvocationResult(f"[The image {args.path}]", images=(image,), seen=seen)
+    try:
+        encoding = charsets.identify(file, args.encoding, tool_env.settings.config().encoding)
+    except charsets.UnknownEncoding as why:
+        raise ask_for_encoding(args.path, why) from None
+    except charsets.NotText:
+        message = f"{args.path} is a binary file of {size:,} bytes, not text. {_READABLE}"
+        return InvocationResult(message, is_error=True, seen=seen)
+    # Masking comes before paging, because a secret that was cut in half would not be recognised.
+    masker, given = run_masker(tool_env), args.path if name else None
+    page = _page(text_stream.masked(tool_env, masker, file, encoding, given), args)
     return InvocationResult(page or "[The file is empty.]", seen=seen)
+
+
+def _document_page(tool_env: ToolEnvironment, whole: str, args: ReadArguments) -> str:
+    masked = storable(run_masker(tool_env).text(whole))
+    if len(whole) > parsers.LONGEST:
+        masked += f"\n[The text is cut at {parsers.LONGEST:,} characters.]"
+    return _page([masked], args)
 
 
 def _page(pieces: Iterable[str], args: ReadArguments) -> str:

@@ -7,12 +7,13 @@ import os
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 import regex
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from perdure.core import charsets, disk, file_names
 from perdure.tools.backends.folders import remote_folder
@@ -31,7 +32,7 @@ from perdure.tools.files.edits import EncodingName, explaining, path_facets
 from perdure.tools.sensitive import access
 from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.typed import Arguments, TypedTool
-from perdure.tools.workspace import git
+from perdure.tools.workspace import git, globs
 from perdure.tools.workspace.changes.items import named
 
 LARGEST_SEARCHED = 20_000_000
@@ -47,12 +48,29 @@ _LONGEST_MATCH = 50_000
 
 
 class SearchArguments(Arguments):
-    pattern: str = Field(min_length=1, max_length=2000)
-    """A regular expression. Start it with (?i) to ignore case."""
+    pattern: str | None = Field(default=None, max_length=2000)
+    """A regular expression for the text. Start it with (?i) to ignore case."""
+    name: str | None = Field(default=None, max_length=200)
+    """Part of a file's name, or a glob such as *.pdf."""
     path: str = "."
     """A folder or a file."""
     encoding: EncodingName = None
     """Only for files that are not UTF-8."""
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.pattern or self.name):
+            raise ValueError("Give `pattern`, `name` or both")
+        return self
+
+    def is_named(self, path: str) -> bool:
+        """Compares `name` with the end of the path, in any case."""
+        if not self.name:
+            return True
+        glob = disk.folded(self.name).strip("/").removeprefix("./").replace("**/", "*")
+        glob = glob if globs.is_glob(glob) else f"*{glob}*"
+        path = disk.folded(path if "/" in self.name else path.rpartition("/")[2])[:-1]
+        return fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}")
 
 
 class SearchFiles(TypedTool[SearchArguments]):
@@ -60,7 +78,7 @@ class SearchFiles(TypedTool[SearchArguments]):
     traits = ToolTraits(EffectClass.READ)
 
     def __init__(self) -> None:
-        description = "Find lines in text files, as path:line:text. Skips what git ignores."
+        description = "Find files by name, or lines as path:line:text. Skips what git ignores."
         super().__init__("search_files", description, SearchArguments)
 
     def timeout(self, call: Invocation) -> float:
@@ -70,11 +88,42 @@ class SearchFiles(TypedTool[SearchArguments]):
         return path_facets(call)
 
     async def run(self, call: Invocation) -> InvocationResult:
-        return InvocationResult(await asyncio.to_thread(_search, call, self.args(call)))
+        args = self.args(call)
+        search = _search if args.pattern else _find_by_name
+        return InvocationResult(await asyncio.to_thread(search, call, args))
+
+
+def _find_by_name(call: Invocation, args: SearchArguments) -> str:
+    access.require_approved(call, args.path)
+    found, deadline = list[str](), time.monotonic() + _SECONDS
+    with explaining("search", args.path):
+        for name in _names(call, args.path):
+            if time.monotonic() > deadline:
+                return "\n".join([*found, "[The search took too long. Narrow the path.]"])
+            if args.is_named(name):
+                if len(found) == MOST_MATCHES:
+                    return "\n".join([*found, "[There are more. Narrow the name or the path.]"])
+                found.append(file_names.shown(name))
+    return "\n".join(found) or "No file has such a name."
+
+
+def _names(call: Invocation, given: str) -> Iterable[str]:
+    """The files at or below a path, but not those in a folder whose listing needs approval."""
+    tool_env = call.tool_env
+    if remote := remote_folder(tool_env):
+        return remote.names(remote.locate(given))
+    top, start = workspace_paths.root(tool_env), workspace_paths.resolve_typed(tool_env, given)
+    start.stat()
+
+    def may_list(path: Path) -> bool:
+        is_open = call.needs_approval or not path.is_dir()
+        return is_open or not access.is_guarded(tool_env, path.relative_to(top).as_posix())
+
+    return (path.relative_to(top).as_posix() for path in _files(tool_env, start, may_list))
 
 
 def _search(call: Invocation, args: SearchArguments) -> str:
-    tool_env, pattern = call.tool_env, _compile(unicodedata.normalize("NFC", args.pattern))
+    tool_env, pattern = call.tool_env, _compile(unicodedata.normalize("NFC", args.pattern or ""))
     access.require_approved(call, args.path)
     is_candidate, masker = access.candidates(tool_env), run_masker(tool_env)
     default = tool_env.settings.config().encoding
@@ -92,7 +141,7 @@ def _search(call: Invocation, args: SearchArguments) -> str:
         return not is_withheld
 
     with explaining("search", args.path):
-        files, unread = _contents(tool_env, args.path, may_search)
+        files, unread = _contents(tool_env, args, may_search)
     deadline = time.monotonic() + _SECONDS
     found: list[str] = []
     space_left, stopped = _LONGEST_RESULT, ""
@@ -136,21 +185,22 @@ def _search(call: Invocation, args: SearchArguments) -> str:
 
 
 def _no_matches(args: SearchArguments) -> str:
-    is_phrase = " " in args.pattern.strip()
+    is_phrase = " " in (args.pattern or "").strip()
     return "No matches." + " The words must stand exactly so: try just one of them." * is_phrase
 
 
 def _contents(
-    tool_env: ToolEnvironment, given: str, may_search: Callable[[str], bool]
+    tool_env: ToolEnvironment, args: SearchArguments, may_search: Callable[[str], bool]
 ) -> tuple[Iterable[tuple[str, IO[bytes]]], list[str]]:
     """Returns the open files with their names, and a list of the unreadable ones.
 
     The list fills as the files are iterated.
     """
     if remote := remote_folder(tool_env):
-        files, left_out = remote.texts(remote.locate(given), LARGEST_SEARCHED)
-        return [(name, io.BytesIO(files[name])) for name in files if may_search(name)], left_out
-    top, start = workspace_paths.root(tool_env), workspace_paths.resolve_typed(tool_env, given)
+        files, left_out = remote.texts(remote.locate(args.path), LARGEST_SEARCHED)
+        wanted = filter(may_search, filter(args.is_named, files))
+        return [(name, io.BytesIO(files[name])) for name in wanted], left_out
+    top, start = workspace_paths.root(tool_env), workspace_paths.resolve_typed(tool_env, args.path)
     start.stat()
     unread: list[str] = []
 
@@ -158,7 +208,8 @@ def _contents(
         for path in _files(
             tool_env, start, lambda path: may_search(path.relative_to(top).as_posix())
         ):
-            name = path.relative_to(top).as_posix()
+            if not args.is_named(name := path.relative_to(top).as_posix()):
+                continue
             try:
                 with disk.open_below(top, path, LARGEST_SEARCHED) as file:
                     yield name, file

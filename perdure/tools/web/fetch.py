@@ -1,12 +1,8 @@
 """`web_fetch`: a page, a PDF or other text, as far as the run's hosts allow."""
 
 import asyncio
-import json
-import os
 import re
-import sys
 from contextlib import suppress
-from pathlib import Path
 
 from pydantic import Field
 
@@ -22,9 +18,9 @@ from perdure.tools.base import (
     ToolTraits,
     ToolUnavailable,
 )
-from perdure.tools.shell.process import STOPPING_TIME, run_program
+from perdure.tools.files import documents, parsers
+from perdure.tools.shell.process import STOPPING_TIME
 from perdure.tools.typed import Arguments, TypedTool
-from perdure.tools.web import extract
 from perdure.tools.web.host_rules import (
     LONGEST_URL,
     HostRules,
@@ -37,7 +33,6 @@ from perdure.tools.web.host_rules import (
 LARGEST = 20 * 2**20
 """The most bytes that are fetched, after decompression."""
 FETCH_SECONDS = 30.0
-EXTRACT_SECONDS = 60.0
 
 _ACCEPT = "text/html,text/markdown,application/pdf,application/json,text/*;q=0.9,*/*;q=0.5"
 _BINARY_TYPE = re.compile(r"image/(?!svg)|audio/|video/|font/|application/g?zip\b", re.I)
@@ -57,7 +52,7 @@ class WebFetch(TypedTool[FetchArgs]):
         self._resolve = resolve
 
     def timeout(self, call: Invocation) -> float:
-        return FETCH_SECONDS + EXTRACT_SECONDS + STOPPING_TIME
+        return FETCH_SECONDS + documents.SECONDS + STOPPING_TIME
 
     async def run(self, call: Invocation) -> InvocationResult:
         response = await self._get(call, web_address(self.args(call).url))
@@ -73,11 +68,11 @@ class WebFetch(TypedTool[FetchArgs]):
         text, notes = await _text(call, response), []
         if response.truncated:
             notes.append(f"[Only the first {LARGEST // 2**20} MB were fetched.]")
-        if len(text) > extract.LONGEST:
-            notes.append(f"[The text is cut at {extract.LONGEST:,} characters.]")
+        if len(text) > parsers.LONGEST:
+            notes.append(f"[The text is cut at {parsers.LONGEST:,} characters.]")
         if not text.strip() and pages.is_html(response):
             notes.append("[The page has no text. It may need a browser to run its scripts.]")
-        return InvocationResult("\n".join([as_data(response.url, text[: extract.LONGEST]), *notes]))
+        return InvocationResult("\n".join([as_data(response.url, text[: parsers.LONGEST]), *notes]))
 
     async def _get(self, call: Invocation, url: str) -> http.Response:
         from perdure.tools.web.transport import CheckedTransport
@@ -102,16 +97,14 @@ class WebFetch(TypedTool[FetchArgs]):
 
 
 async def _text(call: Invocation, response: http.Response) -> str:
-    if response.body[:1024].lstrip().startswith(b"%PDF-"):
+    if documents.is_pdf(response.body):
         if response.truncated:
             raise ToolError(f"The PDF is over the limit of {LARGEST // 2**20} MB.")
-        if text := await _extracted(call, "PDF", response.body, response.url):
-            return text
-        raise ToolError("The PDF has no text. It may be a scan.")
+        return await documents.text_of(call, "PDF", response.body)
     text = await asyncio.to_thread(_decoded, call, response)
     if not pages.is_html(response):
         return text
-    return await _extracted(call, "page", text.encode(errors="replace"), response.url)
+    return await documents.text_of(call, "page", text.encode(errors="replace"), response.url)
 
 
 def _decoded(call: Invocation, response: http.Response) -> str:
@@ -128,23 +121,3 @@ def _decoded(call: Invocation, response: http.Response) -> str:
     except charsets.NotText:
         pass
     raise ToolError(f"It is not text (its type is {kind[:100] or 'not stated'}).")
-
-
-async def _extracted(call: Invocation, kind: str, data: bytes, url: str) -> str:
-    finished = await run_program(
-        [sys.executable, "-P", extract.__file__, kind, url],
-        cwd=Path("/"),
-        env={k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "LD_", "HOME"))},
-        timeout=EXTRACT_SECONDS,
-        interrupt=call.interrupt,
-        settings=call.tool_env.settings,
-        stdin=data,
-        limit=16 * extract.LONGEST,
-        merge_stderr=False,
-    )
-    if not finished.succeeded:
-        raise ToolError(f"The {kind} cannot be read: its parser {finished.ending}.")
-    answer = json.loads(finished.output)
-    if "error" in answer:
-        raise ToolError(f"The {kind} cannot be read: {answer['error'].rstrip('.')}.")
-    return str(answer["text"])

@@ -1,5 +1,6 @@
 """Letters and `send_message`, from a real worker through the real adapter."""
 
+import json
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from sqlmodel import select
 
 from perdure.channels.chat import decisions
 from perdure.channels.chat.base import ChatAddress
+from perdure.channels.chat.outbound import OutboundFile
 from perdure.core.ids import random_id
 from perdure.effects import ledger
 from perdure.store.database import Store
@@ -86,6 +88,19 @@ def test_an_approval_a_question_and_the_report_arrive_with_the_means_to_decide(
         ("accept", run_id),
         ("reject", run_id),
     ]
+
+
+def test_a_report_carries_its_files(user, model, rig, profile, ann, receiver):
+    (user.work / "empty.txt").touch()
+    model.script(call("write_file", path="out/a.csv", content="a,b"), "Done.")
+    consumer = reader(ann, f"webhook:{receiver.url}") | {"files": ["out/*.csv", "empty.txt"]}
+    user.run(profile=profile, tools=["write_file"], consumer=consumer)
+
+    report, attached = rig.posted()
+    assert report.text.endswith("empty.txt is empty.") and report.buttons
+    assert attached.file == OutboundFile("a.csv", "text/csv", b"a,b")
+    posted = json.loads(receiver.received[0].body)["data"]["files"][0]
+    assert posted == {"name": "a.csv", "media_type": "text/csv", "base64": "YSxi"}
 
 
 def test_after_a_502_the_work_stands_and_the_report_is_not_posted_twice(

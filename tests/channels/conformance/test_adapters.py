@@ -128,6 +128,20 @@ async def test_a_reply_names_the_message_that_it_answers(rig, ear, adapter, ann)
     assert (heard.text, heard.replies_to, heard.address.chat) == ("why?", sent, ann.chat)
 
 
+async def test_a_quote_comes_apart_from_the_persons_own_words(rig, ear):
+    rig.quote("ann", "is that so?", "bob", "Rent is due.")
+    heard = await ear.next(lambda heard: heard.quotes)
+    [quote] = heard.quotes
+    assert heard.text == "is that so?" and quote.text.endswith("Rent is due.")
+    assert not (quote.is_from_sender or quote.is_from_bot)
+
+
+@needs("locations")
+async def test_a_shared_location_arrives_as_text(rig, ear):
+    rig.share_location("ann", 52.52, -13.405)
+    assert (await ear.next()).text == "[Shared location: latitude 52.520000, longitude -13.405000]"
+
+
 async def test_its_own_messages_and_other_bots_are_not_taken_for_people(rig, ear, adapter, ann):
     await adapter.send(ann, OutboundMessage("my own"), "k1")
     rig.say_automatically("beep")

@@ -187,3 +187,11 @@ def test_tls_follows_the_port_and_is_off_only_on_this_machine():
     assert EmailConfig(**SERVERS | {"imap": {"host": "::1", "tls": "none"}}).imap.tls == "none"
     with pytest.raises(ValidationError, match="Without TLS"):
         EmailConfig(**SERVERS | {"imap": {"host": "imap.x.test", "tls": "none"}})
+
+
+@pytest.mark.parametrize(("answered", "count"), [("1", 1), ("a" * 32, 0)])
+def test_a_quote_is_kept_unless_it_is_of_the_bots_own_mail(answered, count):
+    body = "True?\n\nOn 1 May 2026, bob@b.test wrote:\n> Rent is due.\n"
+    heard = read(body, f"In-Reply-To: <{answered}@x.test>")
+    assert heard.text == "True?"
+    assert [each.text.endswith("wrote:\nRent is due.") for each in heard.quotes] == [True] * count

@@ -116,7 +116,7 @@ async def test_folders_and_empty_files_can_be_read(bench):
 )
 async def test_what_is_not_a_text_file_is_refused_without_hanging(bench, path, message):
     bench.by_hand("mkfifo pipe; truncate -s 1G huge; ln -s loop loop")
-    bench.put("picture", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    bench.put("picture", b"II*\0" + bytes(range(256)))
     with pytest.raises(ToolError, match=message):
         result = (await bench.do(ReadFile(), path=path)).result
         if result.is_error:

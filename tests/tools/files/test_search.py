@@ -57,3 +57,15 @@ async def test_a_search_cannot_spell_out_a_secret(bench):
     (bench.home / ".env").write_text("DB_PASSWORD=correct-horse\n")
     bench.put("a", "password=correct-horse")
     assert await search(bench, "password=c") == "No matches."
+
+
+async def test_files_of_any_kind_are_found_by_name(bench):
+    for name in ("tax/Lease 2026.PDF", "tax/notes.md", "lease.md", ".ssh/lease"):
+        bench.put(name, b"\0\1" if name.endswith("PDF") else "needle")
+    assert await search(bench, None, name="lease") == "lease.md\ntax/Lease 2026.PDF"
+    for glob in ("*.pdf", "**/*.pdf", "tax/l*"):
+        assert await search(bench, None, name=glob) == "tax/Lease 2026.PDF"
+    assert await search(bench, None, name="tax") == "No file has such a name."
+    assert await search(bench, "needle", name="notes", path="tax") == "tax/notes.md:1:needle"
+    with pytest.raises(ToolError, match="Give `pattern`, `name` or both"):
+        await search(bench, None)

@@ -1,17 +1,16 @@
 import gzip
-import io
 import json
 import ssl
 import subprocess
 
 import pytest
-from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from perdure.tools.base import ToolError, ToolUnavailable
+from perdure.tools.files import documents
 from perdure.tools.web import fetch
 from perdure.tools.web.fetch import WebFetch
 from perdure.tools.web.search import WebSearch
+from tests.support.documents import pdf
 from tests.tools.web.site import Names, Site, place_in, use
 
 SECRET = "s3cret/value+1"
@@ -26,21 +25,6 @@ def get(tmp_path, site, dialled):
         return await use(WebFetch(names or Names({})), tool_env, url=url)
 
     return get
-
-
-def pdf(*texts):
-    writer, file = PdfWriter(), io.BytesIO()
-    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
-    resources = DictionaryObject({NameObject(k): NameObject(v) for k, v in font.items()})
-    for key in ("/F1", "/Font"):
-        resources = DictionaryObject({NameObject(key): resources})
-    for text in texts:
-        page, content = writer.add_blank_page(200, 200), DecodedStreamObject()
-        content.set_data(f"BT /F1 12 Tf 10 100 Td ({text}) Tj ET".encode())
-        page[NameObject("/Resources")] = resources
-        page.replace_contents(content)
-    writer.write(file)
-    return file.getvalue()
 
 
 def test_the_schemas_are_small_enough_for_every_request():
@@ -105,7 +89,7 @@ async def test_the_size_is_capped_after_decompression(site, get):
 
 
 async def test_a_server_or_a_parser_that_takes_too_long_is_given_up(site, get, monkeypatch):
-    monkeypatch.setattr(fetch, "EXTRACT_SECONDS", 0.001)
+    monkeypatch.setattr(documents, "SECONDS", 0.001)
     with pytest.raises(ToolError, match="time limit"):
         await get(site.put("/page", "<p>Hello"))
     monkeypatch.setattr(fetch, "FETCH_SECONDS", 0.1)

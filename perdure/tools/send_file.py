@@ -1,0 +1,118 @@
+"""`send_file`. It imports the outbox only when it runs, so that `validate` loads no SQL."""
+
+import asyncio
+import errno
+from typing import Any
+
+from pydantic import Field
+
+from perdure.channels.chat import services
+from perdure.channels.chat.base import ChatAddress
+from perdure.core import file_names
+from perdure.core.clock import now
+from perdure.core.errors import UsageError
+from perdure.core.messages import JsonObject
+from perdure.tools import messaging
+from perdure.tools.backends import named
+from perdure.tools.backends.folders import folder_of
+from perdure.tools.base import (
+    EffectClass,
+    Facet,
+    Invocation,
+    InvocationResult,
+    ToolEnvironment,
+    ToolError,
+    ToolTraits,
+    UndoKind,
+)
+from perdure.tools.files import outgoing, workspace_paths
+from perdure.tools.files.edits import explaining, path_facets
+from perdure.tools.sensitive import access
+from perdure.tools.typed import Arguments, TypedTool
+
+
+class _SendArguments(Arguments):
+    path: str = Field(min_length=1)
+    caption: str | None = Field(default=None, max_length=4000)
+
+
+class SendFile(TypedTool[_SendArguments]):
+    traits = ToolTraits(
+        EffectClass.KEYED,
+        UndoKind.DECLARED,
+        runs_alone=True,
+        on_crash="As for `send_message`.",
+        on_undo="As for `send_message`.",
+    )
+
+    def __init__(self) -> None:
+        description = "Send a workspace file or image to the person in this conversation."
+        super().__init__("send_file", description, _SendArguments)
+
+    def traits_of(self, call: Invocation) -> ToolTraits:
+        chat = _asking_chat(call.tool_env)
+        service = services.find(chat["channel"], call.tool_env.settings) if chat else None
+        return messaging.traits_for(self.traits, service) if service else self.traits
+
+    def timeout(self, call: Invocation) -> float:
+        return 240
+
+    def facets(self, call: Invocation) -> list[Facet]:
+        return path_facets(call)
+
+    async def prepare(self, call: Invocation) -> JsonObject:
+        if not call.tool_env.session_id:
+            raise ToolError("A job has no chat. Its contract lists files under `consumer.files`.")
+        where = await asyncio.to_thread(_full_path, call.tool_env, self.args(call).path)
+        chat = await asyncio.to_thread(_asking_chat, call.tool_env)
+        return {"claimed_at": now().isoformat(), "where": where, **chat}
+
+    async def run(self, call: Invocation) -> InvocationResult:
+        args = self.args(call)
+        if "chat" not in call.prepared:
+            return InvocationResult(f"{call.prepared['where']}\n[The person is shown this path.]")
+        await asyncio.to_thread(access.require_approved, call, args.path)
+        file, is_masked = await asyncio.to_thread(outgoing.load, call.tool_env, args.path)
+        service, address = _destination(call)
+        async with messaging.open_outbox(call, service) as outbox:
+            await messaging.post(call, outbox, address, args.caption or "", [file])
+        masked = " The secrets in it were masked." * is_masked
+        return InvocationResult(f"Sent {file.name} ({len(file.content):,} bytes).{masked}")
+
+    async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
+        if "chat" not in call.prepared:
+            return InvocationResult("Only its path was shown.")
+        service, address = _destination(call)
+        async with messaging.open_outbox(call, service) as outbox:
+            return await messaging.retract(call, outbox, address)
+
+
+def _asking_chat(tool_env: ToolEnvironment) -> JsonObject:
+    """The chat that this turn's message came from. Empty if it came from no messenger."""
+    from perdure.store.tables.pairings import PendingReplyRow
+
+    store = tool_env.store
+    row = store.read_now(lambda db: db.get(PendingReplyRow, tool_env.run_id)) if store else None
+    return {"channel": row.channel, "chat": row.chat, "thread": row.thread} if row else {}
+
+
+def _destination(call: Invocation) -> tuple[services.ChatService, ChatAddress]:
+    try:
+        service = services.named(call.prepared["channel"], call.tool_env.settings)
+    except UsageError as error:
+        raise ToolError(str(error)) from None
+    return service, ChatAddress(call.prepared["chat"], call.prepared["thread"])
+
+
+def _full_path(tool_env: ToolEnvironment, given: str) -> str:
+    """Raises ToolError unless it is a file of the workspace."""
+    folder, backend = folder_of(tool_env), named.backend(tool_env)
+    name = folder.locate(given)
+    with explaining("send", given):
+        try:
+            folder.open(name, 0).close()
+        except OSError as error:
+            if error.errno != errno.EFBIG:
+                raise
+    top = (backend and backend.folder) or workspace_paths.root(tool_env)
+    return file_names.shown(f"{top}/{name}")
