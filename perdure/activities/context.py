@@ -10,11 +10,10 @@ from typing import Protocol
 from sqlmodel import Session
 
 from perdure.activities.payloads import DeliveryRequest, StepRef
-from perdure.activities.tools import toolset
+from perdure.activities.tools import agent_tools
 from perdure.agent import paging
 from perdure.agent.history import HistoryCache
 from perdure.agent.skills import prompt_section
-from perdure.agent.tool_registry import ToolRegistry
 from perdure.config import run_variables
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
@@ -31,10 +30,11 @@ from perdure.providers.models import Model, resolve
 from perdure.store import model_fallbacks, runs, transcript
 from perdure.store.database import Store
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow, ScheduleRow, TranscriptRow
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import Invocation, Tool, ToolEnvironment
-from perdure.tools.registry import built_ins
 from perdure.tools.sandbox import scratch
+from perdure.tools.tool_names import built_ins
 from perdure.tools.workspace import pins
 from perdure.tools.workspace.worktrees.state import Worktree
 
@@ -84,7 +84,7 @@ class RunContext:
         self.worker = worker
         self.store = worker.store
         self.pins = version.pins
-        self._loaded: tuple[ToolRegistry, dict[str, Tool]] | None = None
+        self._loaded: tuple[AvailableTools, dict[str, Tool]] | None = None
         self._loop_tools: dict[str, Tool] | None = None
         self._subagent_tools = agent.tool_names if agent else None
         self.schemas = version.schemas
@@ -126,14 +126,14 @@ class RunContext:
         """The contract's tools that this agent may call. Each call goes through the gate."""
         return (await self._load_once())[1]
 
-    async def tool_registry(self) -> ToolRegistry:
+    async def available_tools(self) -> AvailableTools:
         return (await self._load_once())[0]
 
     async def loop_tools(self) -> dict[str, Tool]:
         """The agent loop's own tools, such as `finish`, which need no authority."""
         if self._loop_tools is None:
             known, tools = await self._load_once()
-            self._loop_tools = toolset.loop_tools(
+            self._loop_tools = agent_tools.loop_tools(
                 self.tool_env, known, tools, self.page_size, is_subagent=self.depth > 0
             )
         return self._loop_tools
@@ -142,10 +142,10 @@ class RunContext:
         """The tool definitions that the model is sent, or a sub-agent with only these tools."""
         known, tools = await self._load_once()
         if for_subagent is None:
-            return toolset.specs(self.tool_env, known, tools, await self.loop_tools())
+            return agent_tools.specs(self.tool_env, known, tools, await self.loop_tools())
         tools = {name: tools[name] for name in for_subagent}
-        own = toolset.loop_tools(self.tool_env, known, tools, self.page_size, is_subagent=True)
-        return toolset.specs(self.tool_env, known, tools, own)
+        own = agent_tools.loop_tools(self.tool_env, known, tools, self.page_size, is_subagent=True)
+        return agent_tools.specs(self.tool_env, known, tools, own)
 
     async def tool_of(self, effect: EffectRow, *, reload: bool = False) -> Tool:
         """With `reload`, only this tool is loaded, since another tool's MCP server may be gone."""
@@ -161,22 +161,22 @@ class RunContext:
             )
         return tools[effect.tool]
 
-    async def _load_once(self) -> tuple[ToolRegistry, dict[str, Tool]]:
+    async def _load_once(self) -> tuple[AvailableTools, dict[str, Tool]]:
         if self._loaded is None:
             if self.contract.python:  # Loading runs these files, so they must be unchanged.
                 await self.check_pins()
             known, tools = await self._load(self.contract)
             if not self.session_id:  # A conversation goes on without a tool that has gone.
-                toolset.require_all(self.contract, known, tools)
+                agent_tools.require_all(self.contract, known, tools)
             if self._subagent_tools is not None:
                 tools = {name: tools[name] for name in self._subagent_tools if name in tools}
             self._loaded = known, tools
         return self._loaded
 
-    async def _load(self, contract: Contract) -> tuple[ToolRegistry, dict[str, Tool]]:
+    async def _load(self, contract: Contract) -> tuple[AvailableTools, dict[str, Tool]]:
         await asyncio.to_thread(lambda: self.page_size)  # Its first use reads a long price list.
         chat_tools = self.worker.chat_tools if self.session_id else ()
-        return await toolset.load(self.tool_env, contract, self.folder, chat_tools)
+        return await agent_tools.load(self.tool_env, contract, self.folder, chat_tools)
 
     def trusts(self, name: str) -> bool:
         """Whether a tool that the agent has called declares its results to be trusted text."""
@@ -186,7 +186,7 @@ class RunContext:
     async def close_tools(self) -> None:
         """Ends what the tools keep open. Their errors are ignored, so that the run still closes."""
         tools = self._loaded[1] if self._loaded else built_ins()
-        offered = (tools[name] for name in registry.offered(self.contract) if name in tools)
+        offered = (tools[name] for name in tool_names.offered(self.contract) if name in tools)
         await asyncio.gather(
             *(tool.close_resources(self.tool_env) for tool in offered), return_exceptions=True
         )

@@ -16,7 +16,7 @@ from perdure.activities.payloads import (
     TurnEnd,
 )
 from perdure.activities.run.end import seal_aborted
-from perdure.activities.tools.toolset import grant_provided
+from perdure.activities.tools.agent_tools import grant_provided
 from perdure.agent import project_context, prompt
 from perdure.agent.compression import CompressionCause
 from perdure.agent.memory import recall

@@ -8,7 +8,7 @@ from functools import reduce
 
 from perdure.contracts.model import Authority, Rule
 from perdure.core.file_names import comparable
-from perdure.tools import registry
+from perdure.tools import tool_names
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import EffectClass, Facet, Tool, UndoKind
 
@@ -98,7 +98,7 @@ def decide_authority(
 def rules_for(authority: Authority, tool_name: str) -> Iterator[tuple[AuthorityLevel, Rule]]:
     for level in AuthorityLevel:
         for rule in getattr(authority, level.value):
-            if tool_name in registry.expand(rule.tool):
+            if tool_name in tool_names.expand(rule.tool):
                 yield level, rule
 
 

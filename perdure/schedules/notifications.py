@@ -19,7 +19,7 @@ from perdure.effects.approval_view import approval_view
 from perdure.schedules import outcomes
 from perdure.store import effects, events, heartbeats, runs
 from perdure.store.tables import ApprovalRow, EffectRow, RunRow, ScheduleRow
-from perdure.tools.registry import CLARIFY, built_ins
+from perdure.tools.tool_names import CLARIFY, built_ins
 
 _WAITS = {
     EffectState.AWAITING_APPROVAL: NotificationKind.APPROVAL,

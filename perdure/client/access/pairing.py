@@ -9,7 +9,6 @@ from typing import Literal
 
 from sqlmodel import Session, col, select
 
-from perdure.agent.tool_registry import load_registry
 from perdure.client.base import Resource, principal_named
 from perdure.client.sessions import chat_contract
 from perdure.config.settings import Settings
@@ -22,6 +21,7 @@ from perdure.schedules import slots
 from perdure.store import pairings, runs, schedules
 from perdure.store.tables import EffectRow, RunRow, TurnRow
 from perdure.store.tables.pairings import PairingRequestRow, PairingRow
+from perdure.tools.available_tools import load_available_tools
 
 LEAST_TOOLS = ("files", "memory", "session_search", "todo", "clarify", "delegate_task")
 """The default tools of a paired account. They reach only its own workspace and rows."""
@@ -120,7 +120,7 @@ class Pairings(Resource):
 
 
 def _require_offered(settings: Settings, names: Sequence[str]) -> None:
-    known_tools = load_registry(settings)
+    known_tools = load_available_tools(settings)
     offered = known_tools.expand(*settings.config().chat.tools)
     for name in names:
         if not {*known_tools.expand(name)} & {*offered}:

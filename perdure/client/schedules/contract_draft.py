@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pydantic import Field
 from sqlmodel import Session
 
-from perdure.agent.tool_registry import load_registry
 from perdure.client.sessions.chat_contract import SCHEDULE
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
@@ -22,7 +21,8 @@ from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.policy import grants
 from perdure.store import runs
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import load_available_tools
 from perdure.tools.base import ToolError
 from perdure.tools.typed import Arguments
 from perdure.tools.web.host_rules import OPENING_TOOLS, private_hosts
@@ -76,13 +76,13 @@ def terms_of(db: Session, run_id: RunId) -> TurnSettings:
 def contract_from(draft: ContractDraft, session: TurnSettings, settings: Settings) -> JsonObject:
     """Raises ToolError if the draft asks for a tool or a host that the session cannot pass on."""
     terms = session.contract
-    tools = load_registry(settings).expand(*draft.tools)
+    tools = load_available_tools(settings).expand(*draft.tools)
     usable = [name for name in session.tools if name != SCHEDULE]
     if beyond := [name for name in tools if name not in usable]:
         raise ToolError(f"A job cannot have `{beyond[0][:80]}`. It can have: {', '.join(usable)}.")
     authority = terms.authority.model_dump(mode="json", exclude_defaults=True)
     for level in LEVELS:
-        rules = [r for r in authority.pop(level, ()) if {*registry.expand(r["tool"])} & {*tools}]
+        rules = [r for r in authority.pop(level, ()) if {*tool_names.expand(r["tool"])} & {*tools}]
         authority |= {level: [r if "when" in r else r["tool"] for r in rules]} if rules else {}
     budget = terms.budget.model_dump(mode="json", exclude_defaults=True)
     calls = min(terms.budget.model_calls or _USUAL_CALLS, _USUAL_CALLS)

@@ -4,16 +4,16 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from perdure.agent.tool_registry import ToolRegistry, load_registry
 from perdure.config.limits import LEVELS, Authority, Rule
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.ids import PrincipalId, VersionId, derived_id
 from perdure.store.tables import ContractVersionRow
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import AvailableTools, load_available_tools
 
-SCHEDULE = registry.SCHEDULE
+SCHEDULE = tool_names.SCHEDULE
 
 _PRIVATE = ("memory", "session_search", "skills")
 
@@ -25,10 +25,10 @@ def scope(settings: Settings) -> str:
 
 def tools_of(settings: Settings, workspace: Path | None = None) -> list[str]:
     """The tools that the profile allows and that work here. Raises UsageError for a bad name."""
-    return _tools_in(load_registry(settings, workspace), settings)
+    return _tools_in(load_available_tools(settings, workspace), settings)
 
 
-def _tools_in(known_tools: ToolRegistry, settings: Settings) -> list[str]:
+def _tools_in(known_tools: AvailableTools, settings: Settings) -> list[str]:
     chat = settings.config().chat
     rules = (rule.tool for level in LEVELS for rule in getattr(chat.authority, level))
     for name in known_tools.expand(*chat.tools, *rules):
@@ -48,7 +48,7 @@ def _tools_in(known_tools: ToolRegistry, settings: Settings) -> list[str]:
 
 def withheld(
     settings: Settings,
-    known_tools: ToolRegistry,
+    known_tools: AvailableTools,
     allowed: Collection[str] | None,
     *,
     is_shared: bool,
@@ -63,7 +63,7 @@ def withheld(
 
 
 def contract_for(
-    settings: Settings, principal: PrincipalId, known_tools: ToolRegistry, off: Collection[str]
+    settings: Settings, principal: PrincipalId, known_tools: AvailableTools, off: Collection[str]
 ) -> Contract:
     chat = settings.config().chat
     tools = [name for name in _tools_in(known_tools, settings) if name not in off]
@@ -102,7 +102,7 @@ def version_of(
 
 
 def _with_defaults(
-    stated: Authority, known_tools: ToolRegistry, tools: Collection[str]
+    stated: Authority, known_tools: AvailableTools, tools: Collection[str]
 ) -> Authority:
     """A sandboxed command runs alone unless it is destructive, and any other asks.
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from sqlmodel import Session
 
 from perdure.agent import compression
-from perdure.agent.tool_registry import ToolRegistry, load_registry
 from perdure.client.base import BaseClient, Resource, once_stored
 from perdure.client.runs import submission
 from perdure.client.runs.events import RunUpdate, read_update
@@ -30,6 +29,7 @@ from perdure.sessions.inbox import BusyMode, TurnRequest
 from perdure.store import pairings, sessions, transcript
 from perdure.store.tables import RunRow, SessionRow, TurnRow
 from perdure.store.tables.pairings import PendingReplyRow
+from perdure.tools.available_tools import AvailableTools, load_available_tools
 
 LONGEST_MESSAGE = 1_000_000
 """In characters."""
@@ -165,13 +165,13 @@ class Conversations(Resource):
 
     def tools(self) -> list[str]:
         """The profile's tools that this person may use here."""
-        withheld = self._withheld(load_registry(self.settings), is_shared=False)
+        withheld = self._withheld(load_available_tools(self.settings), is_shared=False)
         return [name for name in chat_contract.tools_of(self.settings) if name not in withheld]
 
     def tools_named(self, name: str) -> set[str]:
         """The profile's tools that have this name, or belong to this toolset."""
         allowed = self.tools()
-        if not (named := {*load_registry(self.settings).expand(name)} & {*allowed}):
+        if not (named := {*load_available_tools(self.settings).expand(name)} & {*allowed}):
             fix = did_you_mean(name, allowed) or "Its tools are set by `chat.tools`."
             raise UsageError(f"This profile has no tool `{name[:80]}`.", fix)
         return named
@@ -263,7 +263,7 @@ class Conversations(Resource):
         model, known_tools = await asyncio.to_thread(
             lambda: (
                 self.usable_model(session.model),
-                load_registry(settings, Path(session.workspace)),
+                load_available_tools(settings, Path(session.workspace)),
             )
         )
         off = {*session.tools_off, *self._withheld(known_tools, is_shared=bool(session.shared_in))}
@@ -341,7 +341,7 @@ class Conversations(Resource):
         remote = self.remote
         return SessionId(derived_id(remote.pairing.id, remote.key) if remote else random_id())
 
-    def _withheld(self, known_tools: ToolRegistry, *, is_shared: bool) -> set[str]:
+    def _withheld(self, known_tools: AvailableTools, *, is_shared: bool) -> set[str]:
         most = self.remote.pairing.tools if self.remote else None
         is_shared |= bool(self.remote and self.remote.shared_in)
         return chat_contract.withheld(self.settings, known_tools, most, is_shared=is_shared)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from perdure import channels
 from perdure.agent.skills import prompt_section
-from perdure.agent.tool_registry import ToolRegistry, digest, load_registry
 from perdure.client.validation.command_checks import command_findings
 from perdure.client.validation.provenance_checks import provenance_findings
 from perdure.client.validation.sensitive_file_checks import sensitive_file_findings
@@ -28,7 +27,8 @@ from perdure.core.masking import MASK
 from perdure.core.problems import Location, Problem
 from perdure.providers.fallbacks import fallbacks_of
 from perdure.providers.models import Model, resolve
-from perdure.tools import registry
+from perdure.tools import tool_names
+from perdure.tools.available_tools import AvailableTools, digest, load_available_tools
 from perdure.tools.base import Tool
 
 
@@ -44,7 +44,7 @@ class CheckedContract:
     """The settings of the profile that it runs under."""
     schemas: dict[str, str]
     """The hash of each of its tools that comes from an MCP server or a plugin."""
-    known_tools: ToolRegistry
+    known_tools: AvailableTools
 
     @property
     def contract(self) -> Contract:
@@ -88,7 +88,7 @@ class _Preflight:
     chosen_model: str | None
     to_run: bool
     model: Model | None = None
-    known_tools: ToolRegistry = field(default_factory=lambda: ToolRegistry({}))
+    known_tools: AvailableTools = field(default_factory=lambda: AvailableTools({}))
     tools: dict[str, Tool] = field(default_factory=dict)
 
     def problems(self, file: ContractFile) -> Iterator[Problem]:
@@ -140,13 +140,13 @@ class _Preflight:
 
     def _tools(self, file: ContractFile) -> Iterator[RuleViolation]:
         try:
-            self.known_tools = known_tools = load_registry(
+            self.known_tools = known_tools = load_available_tools(
                 self.settings, file.workspace, file.contract, file.path.parent, fresh=self.to_run
             )
-        except registry.BadTool as error:
+        except tool_names.BadTool as error:
             yield RuleViolation(error.location, error.cause, error.fix)
             return
-        offered = known_tools.expand(*registry.offered(file.contract))
+        offered = known_tools.expand(*tool_names.offered(file.contract))
         self.tools = {
             name: known_tools.tools[name] for name in offered if name in known_tools.tools
         }

@@ -6,7 +6,7 @@ from perdure.client.sessions.slash import (
     session_commands,
     turn_commands,
 )
-from perdure.client.sessions.slash.registry import SlashCommand, SlashCommands, SlashReply
+from perdure.client.sessions.slash.base import SlashCommand, SlashCommands, SlashReply
 
 __all__ = ["COMMANDS", "SlashCommand", "SlashCommands", "SlashReply"]
 

@@ -18,8 +18,8 @@ from perdure.client.schedules import contract_draft
 from perdure.client.schedules.contract_draft import ContractDraft
 from perdure.client.sessions import chat_contract
 from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.base import SlashCommand, SlashReply
 from perdure.client.sessions.slash.markup import code
-from perdure.client.sessions.slash.registry import SlashCommand, SlashReply
 from perdure.client.sessions.turn_views import TurnView
 from perdure.client.validation import preflight
 from perdure.contracts.loader import InvalidContract

@@ -2,8 +2,8 @@
 
 from perdure import service
 from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash.base import SlashCommand, SlashReply
 from perdure.client.sessions.slash.markup import code, facts, literal
-from perdure.client.sessions.slash.registry import SlashCommand, SlashReply
 from perdure.client.sessions.turn_views import SessionStatus
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
