@@ -69,7 +69,7 @@ async def spawn(
             theirs.callback(os.close, fds[0])
             pipe = os.fdopen(end, "wb", buffering=0)
             writer = (await loop.connect_write_pipe(asyncio.Protocol, pipe))[0]
-            mine.callback(lambda: writer.is_closing() or writer.abort())
+            mine.callback(lambda: None if writer.is_closing() else writer.abort())
         else:
             fds[0] = os.open(os.devnull, os.O_RDWR)
             theirs.callback(os.close, fds[0])
