@@ -36,7 +36,7 @@ from perdure.activities.run.verification import VerificationActivities
 from perdure.activities.schedule import ScheduleActivities
 from perdure.activities.session import SessionActivities
 from perdure.activities.tools.calls import ToolActivities
-from perdure.client.schedules.tool import ScheduleTool
+from perdure.client.schedules import chat_tools
 from perdure.config import host_name
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
@@ -45,6 +45,7 @@ from perdure.service import hosts, janitor, lease_holders, memory_use
 from perdure.service.preconditions import Preconditions
 from perdure.service.supervisor import fingerprints
 from perdure.service.temporal.dispatch import Dispatch
+from perdure.service.temporal.workflow_cache import WorkflowCache
 from perdure.service.uptime import UptimeRecorder
 from perdure.store.database import Store
 from perdure.telemetry import export, logs
@@ -90,7 +91,7 @@ def build(
         build_id=fingerprints.code(),
         max_concurrent_activities=slots,
         max_concurrent_local_activities=slots,
-        # Two for each running run. One that moved to another worker stays until it is evicted.
+        # Two for each running run. One that moved to another worker stays until it ends.
         max_cached_workflows=2 * max(slots, 100),
         activities=[
             method
@@ -134,7 +135,7 @@ async def serve(
     gc.freeze()  # Full collections would otherwise walk every imported module, in mid-step.
     gc.set_threshold(20_000)
 
-    worker = WorkerContext(settings, store, dispatch, [ScheduleTool(dispatch)])
+    worker = WorkerContext(settings, store, dispatch, chat_tools.make(dispatch))
     uptime = UptimeRecorder(dispatch, host)
     with export.running(settings, store):
         jobs, chat = (
@@ -149,11 +150,17 @@ async def serve(
             service.worker_presence(settings, environ),
         ):
             log.info("The worker is ready, on task queue %s.", jobs.task_queue)
-            sweeping = asyncio.create_task(janitor.keep_sweeping(dispatch, uptime, host))
-            trimming = asyncio.create_task(memory_use.keep_trimming(worker))
+            upkeep = [
+                asyncio.create_task(janitor.keep_sweeping(dispatch, uptime, host)),
+                asyncio.create_task(memory_use.keep_trimming(worker)),
+                *(
+                    asyncio.create_task(WorkflowCache(each).keep_sweeping())
+                    for each in (jobs, chat)
+                ),
+            ]
             await stopping.wait()
-            sweeping.cancel()
-            trimming.cancel()
+            for task in upkeep:
+                task.cancel()
             log.info("The worker drains, for up to %d s.", drain)
             # Together, or one would take new work while the other drains.
             await asyncio.gather(jobs.shutdown(), chat.shutdown())

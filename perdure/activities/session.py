@@ -2,6 +2,8 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from sqlmodel import Session
 from temporalio import activity
@@ -72,7 +74,7 @@ class SessionActivities(ActivityGroup):
         if is_answer and activity.info().attempt == 1:
             with suppress(PerdureError):  # The turn is over, whatever has become of the settings.
                 await hooks.around_session(context, "turn_end", run.report or "")
-                if "memory" in context.contract.tools:
+                if "memory" in context.contract.tools and not context.is_user_command:
                     await recall.sync(
                         context.tool_env,
                         *await self.store.read(_text_for_memory, context, turn, run),
@@ -86,11 +88,13 @@ class SessionActivities(ActivityGroup):
                 await hooks.around_session(context, "session_start", _text(turn))
             await hooks.around_session(context, "turn_start", _text(turn))
         system = await _system_prompt(context) if is_first else ""
-        asks = turn.kind is TurnKind.SAY and "memory" in tools
+        asks = turn.kind is TurnKind.SAY and "memory" in tools and not context.is_user_command
         recalled = await recall.prefetch(context.tool_env, _text(turn)) if asks else ""
+        local_now = _local_now(context)
 
         def begin(db: Session) -> SessionTask:
-            begun = turns.begin(db, context.run_id, system, specs, recalled)
+            asides = [recalled, prompt.turn_note(local_now, runs.get(db, context.run_id).woke)]
+            begun = turns.begin(db, context.run_id, system, specs, asides)
             run = runs.get(db, context.run_id)
             grant_provided(db, run, context.contract, tools)
             return _task(db, context, run, begun)
@@ -109,11 +113,16 @@ def _oldest_open_turn(db: Session, session_id: SessionId) -> tuple[TurnRow | Non
 async def _system_prompt(context: RunContext) -> str:
     tool_env, tools = context.tool_env, await context.tools()
     sections = await asyncio.to_thread(project_context.sections, tool_env, tools, project=True)
-    began = f"It began on {prompt.time_of(now().astimezone())}, in {tool_env.workspace}."
+    where = f"It works in {tool_env.workspace}."
     if await context.store.read(_is_shared, context):
-        began += " It is in a chat that other people read. Only this person's messages reach you."
+        where += " It is in a chat that other people read. Only this person's messages reach you."
     notes = await recall.snapshot(tool_env) if "memory" in tools else ""
-    return prompt.chat_prompt(sections, {"Memory": notes, "This session": began})
+    return prompt.chat_prompt(sections, {"Memory": notes, "This session": where})
+
+
+def _local_now(context: RunContext) -> datetime:
+    zone = context.tool_env.settings.config().timezone
+    return now().astimezone(ZoneInfo(zone) if zone else None)
 
 
 def _is_shared(db: Session, context: RunContext) -> bool:

@@ -163,6 +163,11 @@ def time_of(moment: datetime) -> str:
     return f"{moment:%A} {moment.isoformat(timespec='seconds')}"
 
 
+def turn_note(moment: datetime, how_sent: str) -> str:
+    """Goes before a person's message, since a time in the system prompt would void its cache."""
+    return f"[It is {time_of(moment)} ({moment.tzinfo}). The next message was {how_sent}.]"
+
+
 def repair_request(failures: Mapping[str, str], *, needs_call: bool, made_none: bool) -> str:
     """Asks the model to fix what the verifier found.
 

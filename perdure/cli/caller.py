@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+TERMINAL = "a terminal"
+
 
 @dataclass(frozen=True)
 class GlobalOptions:
@@ -32,7 +34,9 @@ def settings_of(context: typer.Context) -> "Settings":
     return settings
 
 
-def with_client(context: typer.Context, work: Callable[["Client"], Awaitable[T]]) -> T:
+def with_client(
+    context: typer.Context, work: Callable[["Client"], Awaitable[T]], surface: str = TERMINAL
+) -> T:
     import asyncio
 
     from temporalio.service import RPCError
@@ -42,7 +46,9 @@ def with_client(context: typer.Context, work: Callable[["Client"], Awaitable[T]]
 
     async def main() -> T:
         with fetch_progress() as on_progress:
-            return await work(Client(settings_of(context), context.obj.principal, on_progress))
+            client = Client(settings_of(context), context.obj.principal, on_progress)
+            client.surface = surface
+            return await work(client)
 
     try:
         return asyncio.run(main())

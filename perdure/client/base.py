@@ -63,6 +63,8 @@ class BaseClient:
         self.principal = principal_named(principal)
         self._on_progress = on_progress
         self._connections = _Connections()
+        self.surface = "a program"
+        """Where the person writes from, which the model is told."""
         self.message_sent = asyncio.Event()
         """Set when this client sends a message, so that a follower polls at once."""
 

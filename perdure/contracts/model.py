@@ -75,6 +75,8 @@ __all__ = [
     "UrlSource",
 ]
 
+REMINDER_PREFIX = "reminder-"
+
 ContractCommand = CommandSource | CommandCheck | SetupCommand | RunCall
 """A program that the contract's author names, as opposed to one that a model asks for."""
 
@@ -141,6 +143,12 @@ class Contract(Section):
     @property
     def approver(self) -> str:
         return self.authority.approver or self.consumer.name
+
+    @property
+    def is_reminder(self) -> bool:
+        """Whether it is what `remind` makes: a job that only sends a fixed text."""
+        only_reports = [step.tool for step in self.steps] == ["finish"] and not self.sources
+        return only_reports and self.name.startswith(REMINDER_PREFIX)
 
     @property
     def carries_over(self) -> bool:

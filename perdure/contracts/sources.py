@@ -39,6 +39,8 @@ class _Fetched(_Source):
     """Request headers."""
     timeout: Duration = timedelta(seconds=60)
     """How long the request may take."""
+    public_only: bool = Field(default=False, exclude_if=not_)
+    """Refuse a private address, also after a redirect, unless `web.private_hosts` has it."""
 
 
 class FileSource(_Source):

@@ -8,12 +8,13 @@ from fnmatch import fnmatchcase
 from itertools import count as count_from
 from itertools import islice
 from typing import Any, Literal, Self, get_args
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from perdure.contracts.values import ContractName, Moment, VariableName
+from perdure.core.dates import zone_named
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.fields import Count, Duration, DurationOrZero, Many, Section
 from perdure.core.ids import OWNER, derived_id
@@ -107,7 +108,7 @@ class Trigger(Section):
     after: ContractName | None = None
     """Start after a run of this other contract."""
     timezone: str | None = None
-    """An IANA zone, such as `Europe/Berlin`. Unless stated, that of the machine that applies it."""
+    """An IANA zone, such as `Europe/Berlin`. Unless stated, the setting's or the machine's."""
     catch_up: DurationOrZero = timedelta(hours=1)
     """How late a missed slot may still start."""
     overlap: Literal["skip", "queue"] = "skip"
@@ -202,23 +203,13 @@ class Trigger(Section):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
-        try:
-            return None if name is None else ZoneInfo(name).key
-        except (LookupError, ValueError, OSError):
-            pass
-        zones = sorted(available_timezones())
-        city = str(name).replace(" ", "_").lower()
-        same = [zone for zone in zones if f"/{zone.lower()}".endswith(f"/{city}")]
-        fix = did_you_mean(same[0] if same else str(name), zones)
-        raise BadValue(
-            f"Unknown time zone {shown(name)}.", fix or "Use an IANA name, like `Europe/Berlin`."
-        )
+        return None if name is None else zone_named(name)
 
 
 def _nameless_zone() -> UsageError:
     return UsageError(
         "This machine's time zone has no IANA name.",
-        "State one in the contract: `trigger: {timezone: Europe/Berlin}`.",
+        "Name one: `perdure config set timezone Europe/Berlin`, or `timezone` under `trigger`.",
     )
 
 

@@ -3,7 +3,10 @@
 import re
 from contextlib import suppress
 from datetime import datetime
+from zoneinfo import ZoneInfo, available_timezones
 
+from perdure.core.errors import did_you_mean
+from perdure.core.problems import BadValue, shown
 from perdure.core.text import half_width
 
 _LONGEST = 100
@@ -54,6 +57,18 @@ def parse_moment(text: str) -> datetime:
         raise AmbiguousDate(text) if re.match(r"\d\d?[/-]\d\d?[/-]", text) else ValueError(text)
     moment: datetime = one
     return moment
+
+
+def zone_named(name: str) -> str:
+    """The name, if it is that of an IANA time zone. Raises BadValue."""
+    with suppress(LookupError, ValueError, OSError):
+        return ZoneInfo(name).key
+    zones, city = sorted(available_timezones()), name.replace(" ", "_").lower()
+    same = [zone for zone in zones if f"/{zone.lower()}".endswith(f"/{city}")]
+    fix = (
+        did_you_mean(same[0] if same else name, zones) or "Use an IANA name, like `Europe/Berlin`."
+    )
+    raise BadValue(f"Unknown time zone {shown(name)}.", fix)
 
 
 def _with_colons(time: re.Match[str]) -> str:

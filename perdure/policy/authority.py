@@ -142,6 +142,8 @@ def _best(matching: list[tuple[AuthorityLevel, Rule]], tool: Tool) -> PolicyDeci
         return PolicyDecision(AuthorityLevel.ALONE, "it only reads")
     if tool.traits.undo is UndoKind.EXACT:
         return PolicyDecision(AuthorityLevel.ALONE, "it can be restored exactly")
+    if tool.traits.runs_alone:
+        return PolicyDecision(AuthorityLevel.ALONE, "it affects only the person who asked")
     return PolicyDecision(AuthorityLevel.ASK, "`authority` does not let it run alone")
 
 

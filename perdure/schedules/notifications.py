@@ -10,6 +10,7 @@ from sqlmodel import Session
 from perdure.channels import Notification, NotificationKind
 from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.outbound import Button
+from perdure.contracts.model import Contract
 from perdure.core import choices
 from perdure.core.ids import EffectId, RunId, short
 from perdure.core.messages import JsonObject
@@ -61,6 +62,9 @@ def build(db: Session, run_id: RunId, topic: str, link: str | None = None) -> No
             return None
         subject, body = _about_a_wait(db, run, effect)
         in_chat, buttons = wait_in_chat(db, effect)
+    elif kind is NotificationKind.REPORT and _is_reminder(db, run):
+        markdown = _headed("Reminder", run.report or "")
+        return replace(blank, subject="Reminder", text=run.report or "", markdown=markdown)
     elif kind is NotificationKind.REPORT:
         report, changed = run.report or "", events.changed_files(db, run.id)
         blank = replace(
@@ -104,6 +108,10 @@ def wait_in_chat(db: Session, effect: EffectRow) -> tuple[str, tuple[Button, ...
         return f"{question}\n\n{deadline}", decisions.on_question(approval.id)
     call = approval_view(db, approval, effect, approval.approver, built_ins()).markdown()
     return f"{call}\n\n{deadline}", decisions.on_approval(approval.id)
+
+
+def _is_reminder(db: Session, run: RunRow) -> bool:
+    return Contract.model_validate(runs.with_version(db, run.id)[1].body).is_reminder
 
 
 def _headed(subject: str, markdown: str) -> str:

@@ -45,7 +45,11 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
         if schedule and (why := _stop_rule(db, run, contract, schedule, stored)):
             slots.pause(schedule, why)
             news.append(NotificationKind.PAUSED)
-    run.in_inbox = bool(news)
+        if schedule and contract.is_reminder and _was_last(run, contract, schedule):
+            slots.delete(schedule)
+    # A reminder needs no verdict, so one that goes to a chat does not wait in the inbox as well.
+    is_sent = contract.is_reminder and bool(contract.consumer.deliver)
+    run.in_inbox = any(not (is_sent and each is NotificationKind.REPORT) for each in news)
     if run.cause is RunCause.FORK and not run.dry_run and run.outcome is RunStatus.SUCCEEDED:
         news = [NotificationKind.REPORT]
     run.news = list(map(str, news))
@@ -70,6 +74,11 @@ def followers(db: Session, run: RunRow) -> list[RunRow]:
             if not follower.is_stopped(now()):
                 started.append(follower.run_for(run.id, RunCause.AFTER, woke))
     return started
+
+
+def _was_last(run: RunRow, contract: Contract, schedule: ScheduleRow) -> bool:
+    is_current = schedule.version_id == run.version_id and run.cause is RunCause.SCHEDULE
+    return bool(contract.trigger.at) and is_current and run.outcome is RunStatus.SUCCEEDED
 
 
 def _counts(run: RunRow) -> bool:

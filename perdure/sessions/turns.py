@@ -12,6 +12,7 @@ from perdure.core.states import EffectRole, EffectState, RunStatus, TurnKind
 from perdure.effects import ledger, lifecycle, receipts, undo_status
 from perdure.policy.intent import call_key
 from perdure.policy.provenance import text_origins
+from perdure.sessions import user_calls
 from perdure.store import effects, events, purposes, runs, search, sessions, transcript
 from perdure.store.tables import EffectRow, RunRow, SessionRow, TranscriptRow, TurnRow
 from perdure.store.transcript import REPLY, TranscriptEntry
@@ -20,7 +21,7 @@ _LONGEST_LATE_RESULT = 2000
 
 
 def begin(
-    db: Session, run_id: RunId, system: str, tools: list[JsonObject], recalled: str
+    db: Session, run_id: RunId, system: str, tools: list[JsonObject], asides: Sequence[str]
 ) -> TurnRow:
     """Admits the turn and gives it its first step, unless its run is sealed already."""
     session, run, turn = _lock(db, run_id)
@@ -35,7 +36,7 @@ def begin(
         row.system, row.tools, row.revision = row.system or system, tools, row.revision + 1
     if turn.kind is TurnKind.SAY:
         said, turn.todo_before = Message.model_validate(turn.message), row.todo
-        for text in filter(None, [_remaining_effects(db, row, turn), recalled]):
+        for text in filter(None, [_remaining_effects(db, row, turn), *asides]):
             transcript.add_prompt(
                 db, row.id, session.next_step, Message.user(text), mark=transcript.ASIDE
             )
@@ -55,6 +56,9 @@ def conclude(db: Session, run_id: RunId) -> RunRow:
         report = compression.describe(
             transcript.compressions(db, session.transcript_id, limit=1)[0]
         )
+    elif user_calls.COMMAND in run.inputs and turn.first_step:
+        place = turn.first_step, transcript.result_slot(0)
+        report = transcript.message(db, session.transcript_id, *place).text
     else:
         last = transcript.last(db, session.transcript_id)
         report = last.message.text.strip() if last else ""

@@ -12,6 +12,8 @@ from perdure.core.messages import JsonObject
 from perdure.network import http
 from perdure.sources.base import LARGEST, SourceError, digest, secret_values
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.web.host_rules import HostRules
+from perdure.tools.web.transport import CheckedTransport
 
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 
@@ -23,6 +25,8 @@ class SourceRequest:
     timeout: float
     key: str
     """A digest that is equal only for requests that would get the same response."""
+    rules: HostRules | None = None
+    """Where it may connect, if not anywhere."""
 
     async def send(self, conditions: Mapping[str, str] | None = None) -> http.Response:
         """Returns the response, whatever its status. Raises SourceError."""
@@ -34,6 +38,7 @@ class SourceRequest:
                 timeout=self.timeout,
                 limit=LARGEST,
                 follow_redirects=True,
+                transport=CheckedTransport(self.rules) if self.rules else None,
             )
         except http.NotSent as error:
             raise SourceError(str(error), error.passing) from None
@@ -69,4 +74,7 @@ async def prepare(
     url = render_url(source.feed if isinstance(source, FeedSource) else source.url, values)
     headers = {name: render(value, values) for name, value in source.headers.items()}
     key = digest(json.dumps([type(source).__name__, url, headers], sort_keys=True))
-    return SourceRequest(url, headers, source.timeout.total_seconds(), key)
+    rules = None
+    if not isinstance(source, UrlCheck) and source.public_only:
+        rules = await asyncio.to_thread(HostRules.for_any_host, tool_env.settings)
+    return SourceRequest(url, headers, source.timeout.total_seconds(), key, rules)

@@ -9,12 +9,12 @@ import pytest
 from perdure.client import Client
 from perdure.config.settings import Settings
 from perdure.core.ids import random_id
-from perdure.providers.base import AGENT_OPENING, SUMMARY_OPENING
+from perdure.providers.base import AGENT_OPENING, JUDGE_OPENING, SUMMARY_OPENING
 from tests.support.waiting import eventually
 
 _ASIDES = re.compile(
     r"(?s).*\[Earlier messages were.*</data>"
-    r"|\[(A turn was taken back|The application gives).*?(\n\n|$)"
+    r"|\[(It is \w+ \d{4}-|A turn was taken back|The application gives).*?(\n\n|$)"
 )
 
 
@@ -28,14 +28,22 @@ def latest_message(request):
     return "", replies
 
 
-def converse(model, scripts=None, *, summary="A summary."):
-    """Has the model play the script for the latest message, and else repeat that message."""
+def converse(model, scripts=None, *, summary="A summary.", job=None):
+    """Has the model play the script for the latest message, and else repeat that message.
+
+    With `job`, that is the report of every job, and a judge passes it.
+    """
 
     def respond(request):
         if is_summary(request):
             return summary
+        if job and request.system.startswith(JUDGE_OPENING):
+            return "PASS"
+        if job and "carries out one job" in request.system:
+            return job
         message, replies = latest_message(request)
-        script = (scripts or {}).get(message, ())
+        typed = message.partition("\n\n[")[0]  # without the notes that Perdure adds
+        script = (scripts or {}).get(message) or (scripts or {}).get(typed, ())
         return script[replies] if replies < len(script) else f"Re: {message[:200]}"
 
     model.respond = respond

@@ -15,4 +15,4 @@ def acp(context: typer.Context) -> None:
     if sys.stdin.isatty():
         err.print("This speaks ACP, and is for an editor to start. To talk here: perdure chat")
         raise typer.Exit(2)
-    with_client(context, serve)
+    with_client(context, serve, "an editor")

@@ -15,6 +15,7 @@ from perdure.client.runs import views
 from perdure.client.runs.approvals import checked_reason
 from perdure.client.runs.effects import Effects
 from perdure.client.runs.views import EffectView, RunView
+from perdure.contracts.model import REMINDER_PREFIX
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
@@ -113,6 +114,26 @@ class Inbox(Resource):
             return OpenedItem(_with_users(db, _item(db, fresh)), whole)
 
         return await self.store.read(query)
+
+    async def take_reminders(self) -> list[InboxItem]:
+        """Removes the due reminders from the inbox, for a terminal to show. Oldest first."""
+        due = select(RunRow.id).where(
+            RunRow.principal == self.principal,
+            col(RunRow.in_inbox).is_(True),
+            RunRow.outcome == RunStatus.SUCCEEDED,
+            col(RunRow.contract).startswith(REMINDER_PREFIX),
+            RunRow.model_calls == 0,
+        )
+
+        def take(db: Session) -> list[InboxItem]:
+            found = db.exec(due.order_by(col(RunRow.created_at))).all()
+            taken = [runs.mark_opened(db, RunId(each)) for each in found]
+            for run in taken:
+                run.in_inbox = False
+            return [_item(db, run) for run in taken]
+
+        is_any = await self.store.read(lambda db: db.exec(due.limit(1)).first() is not None)
+        return await self.store.write(take) if is_any else []
 
     async def own_among(self, run_ids: Collection[RunId]) -> set[str]:
         """Those that the principal started."""

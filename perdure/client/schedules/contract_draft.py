@@ -4,13 +4,14 @@ The model says what the job is. Its tools are some of the session's, and its aut
 workspace and model are the session's own, so that it can never hold more than the session did.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import Field
 from sqlmodel import Session
 
-from perdure.client.sessions.chat_contract import SCHEDULE
+from perdure.client.sessions.chat_contract import JOB_TOOLS
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
@@ -20,14 +21,21 @@ from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.policy import grants
+from perdure.policy.authority import AuthorityLevel, decide_authority
+from perdure.providers.models import resolve
+from perdure.registry.built_in import built_in
 from perdure.store import runs
 from perdure.tools import tool_names
 from perdure.tools.available_tools import load_available_tools
-from perdure.tools.base import ToolError
+from perdure.tools.base import Facet, ToolError
 from perdure.tools.typed import Arguments
-from perdure.tools.web.host_rules import OPENING_TOOLS, private_hosts
+from perdure.tools.web.host_rules import OPENING_TOOLS, HostRules, private_hosts, web_address
 
+_FETCH = "web_fetch"
 _USUAL_CALLS = 30
+_USUAL_USD = 0.25
+_USUAL_TOKENS = 200_000
+"""The cap of a run whose model has no known price."""
 
 
 class ContractDraft(Arguments):
@@ -42,6 +50,15 @@ class ContractDraft(Arguments):
     at: str | None = None
     """Once, like 2030-01-31 06:30."""
     timezone: str | None = None
+    """Only if not the person's own."""
+    feeds: list[str] = Field(default=[], max_length=50)
+    """URLs of feeds. A run is given their new entries."""
+    pages: list[str] = Field(default=[], max_length=50)
+    """URLs. A run is given their text."""
+    only_if_changed: bool = False
+    """Skip a run unless a page has changed."""
+    remember: list[str] = Field(default=[], max_length=20)
+    """Names of values to keep between runs."""
     tools: list[str] = Field(default=[], max_length=100)
     """Some of yours."""
     hosts: list[str] = Field(default=[], max_length=100)
@@ -50,6 +67,26 @@ class ContractDraft(Arguments):
     """One that each run must write."""
     quiet: bool = False
     """A run may end with nothing to report."""
+    check: str | None = Field(default=None, max_length=2000)
+    """A yes-or-no question that a good report passes."""
+    to: str | None = Field(default=None, max_length=400)
+    """Only if reports are not for this chat: `inbox`, a chat service, or SERVICE:ADDRESS."""
+    usd: float | None = Field(default=None, gt=0)
+    """The most that a run may cost."""
+    replace: bool = False
+    """Redo the job of this name, with all its fields given again."""
+
+    @property
+    def urls(self) -> list[str]:
+        return [*self.feeds, *self.pages]
+
+    @property
+    def question(self) -> str:
+        """What a second model call is asked about each run."""
+        return self.check or (
+            "Has the run achieved its outcome, and does its report state only what its sources "
+            "and calls support?"
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +98,13 @@ class TurnSettings:
     """The tools whose grants do not expire, since a job would make a temporary grant permanent."""
     workspace: str
     model: str | None
+
+    def fetch_level(self, url: str) -> AuthorityLevel:
+        """What the turn's authority says about fetching the URL."""
+        if _FETCH not in self.tools:
+            return AuthorityLevel.REFUSE
+        tool, facets = built_in("tool")[_FETCH], [Facet({"url": url})]
+        return decide_authority(self.contract.authority, tool, facets, confined=True).level
 
 
 def terms_of(db: Session, run_id: RunId) -> TurnSettings:
@@ -77,29 +121,37 @@ def contract_from(draft: ContractDraft, session: TurnSettings, settings: Setting
     """Raises ToolError if the draft asks for a tool or a host that the session cannot pass on."""
     terms = session.contract
     tools = load_available_tools(settings).expand(*draft.tools)
-    usable = [name for name in session.tools if name != SCHEDULE]
+    usable = [name for name in session.tools if name not in JOB_TOOLS]
     if beyond := [name for name in tools if name not in usable]:
         raise ToolError(f"A job cannot have `{beyond[0][:80]}`. It can have: {', '.join(usable)}.")
     authority = terms.authority.model_dump(mode="json", exclude_defaults=True)
     for level in LEVELS:
         rules = [r for r in authority.pop(level, ()) if {*tool_names.expand(r["tool"])} & {*tools}]
         authority |= {level: [r if "when" in r else r["tool"] for r in rules]} if rules else {}
-    budget = terms.budget.model_dump(mode="json", exclude_defaults=True)
-    calls = min(terms.budget.model_calls or _USUAL_CALLS, _USUAL_CALLS)
+    trigger = draft.model_dump(include={"cron", "every", "at", "timezone"}, exclude_none=True)
+    if trigger := {key: value for key, value in trigger.items() if value}:
+        trigger |= (
+            {"timezone": zone} if (zone := draft.timezone or settings.config().timezone) else {}
+        )
+        if draft.urls and (draft.only_if_changed or not (draft.pages or tools)):
+            trigger["when"] = "changed"
+    named_hosts = [{"host": host} for host in _hosts(draft, tools, settings)]
     fields = {
         "name": draft.name,
-        "outcome": _literal(draft.outcome),
-        "instructions": _literal(draft.instructions),
-        "trigger": draft.model_dump(include={"cron", "every", "at", "timezone"}, exclude_none=True),
+        "outcome": literal(draft.outcome),
+        "instructions": literal(draft.instructions),
+        "trigger": trigger,
         "profile": terms.profile,
         "model": session.model,
         "workspace": session.workspace,
-        "sources": [{"host": host} for host in _hosts(draft, tools, settings)],
+        "sources": [*_fetched(draft, session, settings), *named_hosts],
+        "state": dict.fromkeys(draft.remember, ""),
         "tools": tools,
         "authority": authority,
-        "budget": budget | {"model_calls": calls},
+        "budget": _budget(draft, session, settings),
         "verifier": [
-            {"file": _literal(draft.file)} if draft.file else {"report": {"matches": "."}}
+            *([{"file": literal(draft.file)}] if draft.file else []),
+            {"judge": literal(draft.question)},
         ],
         "consumer": {"name": terms.consumer.name, "decides": "What to do about it."}
         | ({"quiet": True} if draft.quiet else {}),
@@ -107,8 +159,35 @@ def contract_from(draft: ContractDraft, session: TurnSettings, settings: Setting
     return {key: value for key, value in fields.items() if value}
 
 
+def _budget(draft: ContractDraft, session: TurnSettings, settings: Settings) -> JsonObject:
+    turn = session.contract.budget
+    caps: JsonObject = {"model_calls": min(turn.model_calls or _USUAL_CALLS, _USUAL_CALLS)}
+    if resolve(session.model, settings).priced:
+        caps["usd"] = min(draft.usd or turn.usd or _USUAL_USD, turn.usd or math.inf)
+    else:
+        caps["tokens"] = turn.tokens or _USUAL_TOKENS
+    return turn.model_dump(mode="json", exclude_defaults=True) | caps
+
+
+def _fetched(draft: ContractDraft, session: TurnSettings, settings: Settings) -> list[JsonObject]:
+    """The feeds and pages. Each must be one that the session itself could fetch."""
+    rules = HostRules.for_any_host(settings)
+    for url in draft.urls:
+        rules.require_possible(url)
+        if session.fetch_level(url) is AuthorityLevel.REFUSE:
+            raise ToolError(f"A job cannot read {url[:200]}, since this conversation may not.")
+    # With several, one that is down is named in the report and does not fail the run.
+    options = {"public_only": True} | ({"required": False} if len(draft.urls) > 1 else {})
+    kinds = {"feed": draft.feeds, "url": draft.pages}
+    return [
+        {kind: literal(web_address(url)), **options} for kind, urls in kinds.items() for url in urls
+    ]
+
+
 def _hosts(draft: ContractDraft, tools: list[str], settings: Settings) -> list[str]:
-    if not draft.hosts and (needy := [name for name in tools if name in OPENING_TOOLS]):
+    if not (draft.hosts or draft.urls) and (
+        needy := [name for name in tools if name in OPENING_TOOLS]
+    ):
         raise ToolError(f"`{needy[0]}` needs `hosts`, such as example.com or *.example.com.")
     try:
         # Models tend to give a whole URL.
@@ -123,6 +202,6 @@ def _hosts(draft: ContractDraft, tools: list[str], settings: Settings) -> list[s
     return list(dict.fromkeys(map(str, named)))
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Escapes the model's braces, so that they are not read as placeholders."""
     return text.replace("{", "{{").replace("}", "}}") if any(references(text)) else text

@@ -14,14 +14,15 @@ from perdure.client.runs import views
 from perdure.client.runs.views import RunView
 from perdure.client.schedules import apply_checks, proofs, webhooks
 from perdure.contracts.slots import Timetable
+from perdure.contracts.triggers import Trigger
 from perdure.core.clock import now
 from perdure.core.errors import UsageError
-from perdure.core.ids import random_id
+from perdure.core.ids import derived_id, random_id
 from perdure.core.messages import JsonObject
 from perdure.core.states import RunCause
 from perdure.schedules import carry_over, lease, slots
 from perdure.service.temporal.schedules import schedule_id
-from perdure.store import idle_ticks, schedules
+from perdure.store import idle_ticks, runs, schedules
 from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow
 
 T = TypeVar("T")
@@ -69,9 +70,7 @@ class Schedules(Resource):
         )
 
     async def pause(self, name: str) -> ScheduleView:
-        await self._change(
-            name, lambda it: slots.pause(it.schedule, f"{self.principal} paused it.")
-        )
+        await self._change(name, lambda it: slots.pause(it.schedule, paused_by(self.principal)))
         return await self.get(name)
 
     async def resume(self, name: str, *, unproven: bool = False) -> ScheduleView:
@@ -90,6 +89,38 @@ class Schedules(Resource):
         """Deletes a schedule. Its runs, its state and its `once_per` keys stay."""
         deleted = await self._change(name, lambda it: slots.delete(it.schedule))
         await (await self.client.dispatch()).reconcile(deleted)
+
+    async def restore(self, name: str, version: str) -> None:
+        """Brings a deleted schedule back, unless another version has been applied since."""
+
+        def change(db: Session) -> ScheduleRow:
+            schedule = schedules.lock(db, self.principal, name)
+            if schedule is None or schedule.version_id != version:
+                raise UsageError(f"Another `{name}` has been applied since.")
+            if schedule.deleted:
+                schedule.deleted, schedule.revision = False, schedule.revision + 1
+                slots.Slots(db, schedule).look_ahead_from(now())
+            return schedule
+
+        await (await self.client.dispatch()).reconcile(await self.store.write(change))
+
+    async def retime(self, name: str, timing: JsonObject) -> None:
+        """Changes keys of the applied version's `trigger`, and nothing else of it."""
+
+        def change(it: slots.Slots) -> ScheduleRow:
+            old, schedule = it.db.get_one(ContractVersionRow, it.schedule.version_id), it.schedule
+            trigger = Trigger.model_validate(old.body["trigger"] | timing).model_dump(mode="json")
+            if trigger != old.body["trigger"]:
+                new = {"id": derived_id(old.id, trigger), "body": old.body | {"trigger": trigger}}
+                runs.keep_version(
+                    it.db, version := ContractVersionRow.model_validate(old, update=new)
+                )
+                schedule.version_id, schedule.anchor = version.id, now().replace(microsecond=0)
+                schedule.revision += 1
+                slots.Slots(it.db, schedule).look_ahead_from(now())
+            return schedule
+
+        await (await self.client.dispatch()).reconcile(await self._change(name, change))
 
     async def trigger(self, name: str) -> RunView:
         """Runs the applied version now, paused or not."""
@@ -158,6 +189,10 @@ class Schedules(Resource):
             schedule_id=in_temporal,
             ui_url=in_temporal and service.schedule_url(self.settings, in_temporal),
         )
+
+
+def paused_by(principal: str) -> str:
+    return f"{principal} paused it."
 
 
 def status_of(it: slots.Slots) -> Status:

@@ -10,12 +10,12 @@ from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.ids import PrincipalId, VersionId, derived_id
 from perdure.store.tables import ContractVersionRow
-from perdure.tools import tool_names
 from perdure.tools.available_tools import AvailableTools, load_available_tools
 
-SCHEDULE = tool_names.SCHEDULE
+JOB_TOOLS = ("schedule", "remind", "list_jobs", "change_job")
+"""The tools in `client/schedules/chat_tools`. Only a worker has them."""
 
-_PRIVATE = ("memory", "session_search", "skills")
+_PRIVATE = ("memory", "session_search", "skills", "list_jobs")
 
 
 def scope(settings: Settings) -> str:
@@ -32,7 +32,7 @@ def _tools_in(known_tools: AvailableTools, settings: Settings) -> list[str]:
     chat = settings.config().chat
     rules = (rule.tool for level in LEVELS for rule in getattr(chat.authority, level))
     for name in known_tools.expand(*chat.tools, *rules):
-        if not (name == SCHEDULE or known_tools.knows(name) or known_tools.problem_with(name)):
+        if not (name in JOB_TOOLS or known_tools.knows(name) or known_tools.problem_with(name)):
             fix = (
                 did_you_mean(name, [*known_tools.tools, *known_tools.sets])
                 or "See `perdure tools list`."
@@ -41,7 +41,7 @@ def _tools_in(known_tools: AvailableTools, settings: Settings) -> list[str]:
     return [
         name
         for name in known_tools.expand(*chat.tools)
-        if name == SCHEDULE
+        if name in JOB_TOOLS
         or (name in known_tools.tools and not known_tools.tools[name].unavailable(settings))
     ]
 

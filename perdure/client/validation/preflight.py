@@ -21,6 +21,7 @@ from perdure.contracts.rules import RuleViolation
 from perdure.contracts.sources import PluginSource
 from perdure.contracts.templates import references, strings
 from perdure.core import key_shapes
+from perdure.core.document import YamlDocument
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.masking import MASK
@@ -56,7 +57,7 @@ class CheckedContract:
 
 
 def check(
-    path: Path,
+    path: Path | YamlDocument,
     settings: Settings,
     *,
     model: str | None = None,
@@ -72,6 +73,9 @@ def check(
     file = load(path, preflight.problems)
     settings, known_tools, tools = preflight.settings, preflight.known_tools, preflight.tools
     contract = known_tools.spelt_out(file.contract).model_copy(update={"profile": settings.profile})
+    if (zone := settings.config().timezone) and not contract.trigger.timezone:
+        trigger = contract.trigger.model_copy(update={"timezone": zone})
+        contract = contract.model_copy(update={"trigger": trigger})
     schemas = {
         name: digest(tool, tool.spec) for name, tool in tools.items() if name in known_tools.origins
     }

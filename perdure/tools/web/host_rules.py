@@ -56,6 +56,12 @@ class HostRules:
         )
         return cls(declared, private, run_masker(tool_env), resolve, own_ports(tool_env.settings))
 
+    @classmethod
+    def for_any_host(cls, settings: Settings) -> "HostRules":
+        """A conversation's rules: any host with a public address, and `web.private_hosts`."""
+        private = tuple(private_hosts(settings))
+        return cls((Host("*"),), private, settings.masker(), own_ports=own_ports(settings))
+
     async def addresses(self, name: str, port: int) -> list[str]:
         """Returns the host's allowed addresses.
 

@@ -1,0 +1,111 @@
+"""What these tools share: a client, and the files of the jobs that a conversation made."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import ClassVar
+
+from pydantic import BaseModel, ValidationError
+from sqlmodel import Session
+
+from perdure.client.base import BaseClient
+from perdure.client.schedules.apply import ApplyResult, ContractApplier
+from perdure.client.schedules.resource import Schedules
+from perdure.client.validation import preflight
+from perdure.client.validation.preflight import CheckedContract
+from perdure.contracts.loader import InvalidContract
+from perdure.contracts.triggers import Trigger
+from perdure.core.clock import now
+from perdure.core.errors import UsageError
+from perdure.core.ids import OWNER, derived_id
+from perdure.core.messages import JsonObject
+from perdure.core.text import write_text
+from perdure.core.yaml_writer import dump_yaml
+from perdure.policy.provenance.read_history import ReadHistory
+from perdure.service.temporal.dispatch import Dispatch
+from perdure.tools.base import Invocation, ToolEnvironment, ToolError
+from perdure.tools.typed import Args, TypedTool
+
+
+class JobTool(TypedTool[Args]):
+    name: ClassVar[str]
+    description: ClassVar[str]
+    arguments: ClassVar[type[BaseModel]]
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__(self.name, self.description, self.arguments)  # type: ignore[arg-type]
+        self.store, self._dispatch = dispatch.store, dispatch
+
+    def client(self, call: Invocation) -> BaseClient:
+        return BaseClient.in_worker(self._dispatch, call.tool_env.settings, call.tool_env.principal)
+
+    async def save_and_apply(self, call: Invocation, name: str, text: str) -> ApplyResult:
+        file = job_file(call.tool_env, name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        await asyncio.to_thread(write_text, file, text)
+        with as_tool_error():
+            # The person who asked for it has taken the place of a proof run.
+            applier = ContractApplier(self.client(call))
+            return await applier.apply([file], prune=False, unproven=True)
+
+    def require_unedited(self, call: Invocation, name: str, *texts: str) -> None:
+        """Raises ToolError if a person has changed the job's file, which an undo would lose."""
+        file = job_file(call.tool_env, name)
+        if file.exists() and file.read_bytes() not in [text.encode() for text in texts]:
+            raise ToolError(f"{file} has been edited since. See `perdure schedules`.")
+
+    async def remove(self, call: Invocation, name: str, text: str) -> None:
+        """Deletes the job and its file, which must still hold `text`."""
+        self.require_unedited(call, name, text)
+        file = job_file(call.tool_env, name)
+        jobs = Schedules(self.client(call))
+        if any(each.contract == name and each.file == str(file) for each in await jobs.all()):
+            await jobs.delete(name)
+        file.unlink(missing_ok=True)
+
+
+def job_file(tool_env: ToolEnvironment, name: str) -> Path:
+    folder = tool_env.settings.profile_folder / "contracts"
+    own = folder if tool_env.principal == OWNER else folder / derived_id(tool_env.principal)
+    return own / f"{name}.yaml"
+
+
+@contextmanager
+def as_tool_error() -> Iterator[None]:
+    try:
+        yield
+    except InvalidContract as error:
+        problems = (f"{problem.cause} {problem.fix or ''}" for problem in error.problems)
+        raise ToolError(" ".join(problems).strip()) from None
+    except UsageError as error:
+        raise ToolError(str(error)) from None
+
+
+def checked_draft(tool_env: ToolEnvironment, fields: JsonObject) -> CheckedContract:
+    """Validates a draft before anyone is asked, so that the model corrects its own mistakes."""
+    with TemporaryDirectory() as folder, as_tool_error():
+        write_text(file := Path(folder) / f"{fields['name']}.yaml", dump_yaml(fields))
+        return preflight.check(file, tool_env.settings, principal=tool_env.principal, to_run=True)
+
+
+def trigger_from(timing: JsonObject) -> Trigger:
+    """Raises ToolError unless it is valid, and has a start that is still to come."""
+    try:
+        trigger = Trigger.model_validate(timing)
+    except ValidationError as error:
+        raise ToolError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    if not trigger.is_timed:
+        raise ToolError("Say when: give `cron`, `every` or `at`.")
+    if trigger.at and trigger.localize(trigger.at) <= now():
+        raise ToolError(f"That time has passed. It is {trigger.localize(now()):%Y-%m-%d %H:%M}.")
+    return trigger
+
+
+def history_of(db: Session, call: Invocation) -> ReadHistory | None:
+    """What the agent has read, if some of that is untrusted."""
+    if call.author is None:
+        return None
+    history = ReadHistory(db, call.tool_env, call.author.transcript_id, call.author.step)
+    return history if history.first_untrusted else None

@@ -1,0 +1,116 @@
+"""`schedule`: the agent drafts a contract, a person approves it, and it is applied."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+from sqlmodel import Session
+
+from perdure.client.schedules import contract_draft, trigger_words
+from perdure.client.schedules.chat_tools import destination, summary, trial
+from perdure.client.schedules.chat_tools.base import (
+    JobTool,
+    as_tool_error,
+    checked_draft,
+    job_file,
+    trigger_from,
+)
+from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings
+from perdure.core.ids import RunId
+from perdure.core.messages import JsonObject
+from perdure.core.text import read_text
+from perdure.core.yaml_writer import dump_yaml
+from perdure.store import schedules
+from perdure.store.tables import ContractVersionRow, ScheduleRow
+from perdure.tools.base import (
+    EffectClass,
+    Invocation,
+    InvocationResult,
+    ToolEnvironment,
+    ToolError,
+    ToolTraits,
+    UndoKind,
+)
+
+
+class ScheduleTool(JobTool[ContractDraft]):
+    name, arguments = "schedule", ContractDraft
+    description = (
+        "Propose a job that a model runs unattended, by cron, every or at. The person sees a "
+        "trial and approves it. For a plain reminder, use `remind`."
+    )
+    # Keyed, because to apply the same file again changes nothing.
+    traits = ToolTraits(EffectClass.KEYED, UndoKind.DECLARED, always_asks=True)
+
+    async def prepare(self, call: Invocation) -> JsonObject:
+        draft, tool_env = self.args(call), call.tool_env
+        fields, _ = await self._fields(call)
+        await asyncio.to_thread(checked_draft, tool_env, fields)
+        await self.store.read(_require_name, tool_env, draft)
+        with as_tool_error():
+            before = read_text(job_file(tool_env, draft.name)) if draft.replace else None
+        return {"name": draft.name, "text": _as_file(tool_env, fields), "before": before}
+
+    async def preview(self, call: Invocation) -> str:
+        draft, (fields, terms) = self.args(call), await self._fields(call)
+        checked = await asyncio.to_thread(checked_draft, call.tool_env, fields)
+        if why := await self.store.read(trial.why_not, call, draft, terms, checked.tools):
+            return summary.of_draft(draft, checked, f"It was not tried, because {why}.")
+        tried = await trial.result(self.client(call), checked, f"trial {call.effect_id}")
+        return summary.of_draft(draft, checked, tried)
+
+    async def run(self, call: Invocation) -> InvocationResult:
+        name = self.args(call).name
+        applied = await self.save_and_apply(call, name, call.prepared["text"])
+        starts = ", ".join(map(trigger_words.moment, applied.changes[0].next))
+        result = f"It is applied, from {job_file(call.tool_env, name)}. "
+        result += f"It starts: {starts}." if starts else "It is paused, or its time has passed."
+        return InvocationResult("\n".join([result, *applied.warnings]))
+
+    async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
+        name = self.args(call).name
+        if before := call.prepared.get("before"):
+            self.require_unedited(call, name, call.prepared["text"], before)
+            await self.save_and_apply(call, name, before)
+            return InvocationResult(f"The job `{name}` is as it was.")
+        await self.remove(call, name, call.prepared["text"])
+        return InvocationResult(f"The job `{name}` is deleted.")
+
+    async def _fields(self, call: Invocation) -> tuple[JsonObject, TurnSettings]:
+        draft, tool_env = self.args(call), call.tool_env
+        terms = await self.store.read(contract_draft.terms_of, RunId(tool_env.run_id))
+        fields = await asyncio.to_thread(
+            contract_draft.contract_from, draft, terms, tool_env.settings
+        )
+        trigger_from(fields.get("trigger", {}))
+        if targets := await self.store.read(destination.targets, tool_env, draft.to):
+            fields["consumer"]["deliver"] = targets
+        return fields, terms
+
+
+def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:
+    """The contract as YAML.
+
+    A workspace in the home gets a relative path, since a restore may move both it and the file.
+    """
+    if Path(workspace := fields["workspace"]).is_relative_to(tool_env.settings.home):
+        workspace = os.path.relpath(workspace, job_file(tool_env, fields["name"]).parent)
+    return dump_yaml(fields | {"workspace": workspace})
+
+
+def _require_name(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) -> None:
+    """A new job must not inherit the state or the lasting approvals that go with a used name."""
+    name, file = draft.name, job_file(tool_env, draft.name)
+    known = db.get(ScheduleRow, (tool_env.principal, name))
+    is_applied = known is not None and not known.deleted
+    is_ours = (
+        known and is_applied and db.get_one(ContractVersionRow, known.version_id).path == str(file)
+    )
+    if draft.replace:
+        if not is_ours:
+            raise ToolError(f"No job `{name}` was made in a chat, so none can be replaced.")
+    elif is_ours:
+        raise ToolError(f"The name `{name}` is taken. Choose another, or set `replace`.")
+    elif is_applied or file.exists() or schedules.has_run(db, tool_env.principal, name):
+        raise ToolError(f"The name `{name}` is taken. Choose another.")

@@ -1,0 +1,75 @@
+"""A drafted job in plain words, for the person who approves it."""
+
+import textwrap
+from collections.abc import Iterator
+
+from perdure.client.schedules import forecast, trigger_words
+from perdure.client.schedules.contract_draft import ContractDraft
+from perdure.client.validation.preflight import CheckedContract
+from perdure.config.limits import LEVELS
+from perdure.contracts.model import Contract
+from perdure.policy.authority import decide_authority, describe
+from perdure.tools.base import Tool
+
+_RULES = {
+    "alone": "Never asks for",
+    "ask": "Asks you for",
+    "escalate": "Escalates",
+    "refuse": "May never use",
+}
+
+
+def of_draft(draft: ContractDraft, checked: CheckedContract, trial: str) -> str:
+    """A model's text is indented after its first line, so that it cannot pass for a heading."""
+    contract, model = checked.contract, checked.model
+    facts = {
+        "Job": contract.name + ", in place of the one of that name" * draft.replace,
+        "When": trigger_words.when(contract.trigger)
+        + ", if a source has something new" * (contract.trigger.when == "changed"),
+        "Goal": draft.outcome,
+        "How": draft.instructions,
+        "Reads": "\n".join(draft.urls),
+        "May visit": ", ".join(draft.hosts),
+        "Remembers": ", ".join(draft.remember),
+        "Tools": "\n".join(_tools(contract, checked.tools)) or "None",
+        "Folder": str(checked.file.workspace) * bool(checked.tools),
+        "Sends to": ", ".join(contract.consumer.deliver) or "Your inbox (perdure inbox)",
+        "Must write": draft.file,
+        "Check": draft.question,
+        "Cost": f"{_cost(checked)}, with {model.name if model else 'no model'}",
+        "Trial": trial,
+    }
+    return "\n".join(
+        f"{label}: {textwrap.indent(text.strip(), '    ').lstrip()}"
+        for label, text in facts.items()
+        if text
+    )
+
+
+def _tools(contract: Contract, tools: dict[str, Tool]) -> Iterator[str]:
+    authority = contract.authority
+    for name, tool in tools.items():
+        asks = decide_authority(authority, tool, [], confined=True).level.asks
+        yield name + ", which asks you each time" * asks
+    for level in LEVELS:
+        if rules := [describe(rule) for rule in getattr(authority, level) if rule.when]:
+            yield f"{_RULES.get(level, level)}: {'; '.join(rules)}"
+    if any(tool.traits.runs_model_code for tool in tools.values()):
+        network = authority.network
+        hosts = "any host" if network is True else ", ".join(network or ()) or "no network"
+        if authority.sandbox == "none":
+            yield "Its commands run with no sandbox."
+        else:
+            yield f"Its commands run in the sandbox `{authority.sandbox}`, and reach {hosts}."
+    if tools and authority.sensitive_files:
+        yield f"It may use these sensitive files: {', '.join(authority.sensitive_files)}"
+
+
+def _cost(checked: CheckedContract) -> str:
+    budget = checked.contract.budget
+    if budget.usd is None:
+        return f"At most {budget.tokens:,} tokens a run, at a price that is not known"
+    month = forecast.worst_month(checked, checked.settings.config())
+    if month == 0:
+        return "Nothing"
+    return f"At most ${budget.usd:,.2f} a run" + (f", and ${month:,.2f} a month" if month else "")

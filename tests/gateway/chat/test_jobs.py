@@ -1,0 +1,53 @@
+"""A job that is asked for in a chat reports to that chat."""
+
+from perdure.core.ids import short
+from tests.support.conversations import converse
+from tests.support.model_server import call
+from tests.support.waiting import eventually
+
+
+async def test_a_guests_reminder_comes_back_with_no_approval_and_no_model_call(bot, rig, model):
+    converse(model, {"Oven.": [call("remind", text="The {oven}!", after="2s"), "Will do."]})
+    ann = await bot.pair("ann", profile=bot.settings.profile)
+    for _ in range(2):
+        await bot.ask("ann", "Oven.", "Will do.")
+    asked = len(model.requests)
+
+    for _ in range(2):
+        posted = await bot.hear("The {oven}!")
+        assert posted.text.split() == ["Reminder", "The", "{oven}!"] and not posted.buttons
+    assert len(model.requests) == asked
+    assert "The next message was sent by" in model.requests[0].text
+    assert f"{ann.principal} from telegram.]" in model.requests[0].text
+    await eventually(lambda: _has_none(ann))
+
+
+async def _has_none(client):
+    return not await client.schedules.all() and not await client.inbox.items(limit=9)
+
+
+async def test_a_reply_to_a_report_is_kept_as_its_rejection(bot, rig, model):
+    job = {"name": "digest", "outcome": "A digest.", "instructions": "Sum up.", "cron": "0 9 1 1 *"}
+    scripts = {
+        "Daily.": [call("schedule", **job), "It is set."],
+        "Too long, skip crypto": [call("change_job", action="reject_report", name="digest"), "OK."],
+    }
+    converse(model, scripts, job="Coins went up.")
+    ann = await bot.pair("ann", profile=bot.settings.profile, all_tools=True)
+    card = await bot.ask("ann", "Daily.", "needs your approval")
+    assert f"Sends to: telegram:{rig.account('ann')}" in card.text and "Coins went up." in card.text
+    rig.press("ann", card, "Approve")
+    await bot.hear("It is set.")
+
+    first = await ann.schedules.trigger("digest")
+    report = await bot.hear("Coins went up.")
+    await ann.schedules.trigger("digest")
+    await bot.hear("Coins went up.")
+    await bot.ask("ann", "Too long, skip crypto", "OK.", reply_to=report)
+
+    item = await ann.inbox.open(short(first.id))
+    assert (item.verdict, item.why) == ("rejected", "Too long, skip crypto")
+    await ann.schedules.trigger("digest")
+    await bot.hear("Coins went up.")
+    assert "was rejected: Too long, skip crypto" in model.requests[-2].text
+    await ann.schedules.delete("digest")
