@@ -52,6 +52,8 @@ def rows(engine):
 def assert_whole(store, before):
     """A migration that moves or rewrites a value says so here."""
     after = rows(store.engine)
+    for schedule in before["schedules"]:
+        schedule.pop("missing", None)  # 0019 made it a pause, and 0020 dropped the column.
     for table, old in before.items():
         kept = [{column: row[column] for column in old[0]} for row in after[table]]
         assert len(kept) == len(old) and all(row in kept for row in old), table
