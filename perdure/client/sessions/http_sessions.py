@@ -17,7 +17,9 @@ from perdure.core.errors import StoredOnly, UsageError
 from perdure.core.ids import SessionId, derived_id, random_id
 from perdure.core.messages import Image, Message, Text
 from perdure.core.states import ApprovalState
-from perdure.sessions import deletion, resent_history, threads
+from perdure.policy.provenance import text_origins
+from perdure.sessions import deletion, resent_history, response_ids, threads
+from perdure.sessions.response_ids import EarlierResponse
 from perdure.sessions.threads import ResentHistory
 from perdure.store import sessions, transcript
 from perdure.store.database import take_turns
@@ -54,6 +56,10 @@ class ThreadReply:
     notices: list[str] = field(default_factory=list)
     """Why the caller's answer to an approval did not count, if it did not."""
 
+    @property
+    def response_id(self) -> str:
+        return response_ids.id_for(self.session, self.last_serial, self.asked.request)
+
 
 class Threads(Resource):
     async def workspace(self) -> Path:
@@ -71,15 +77,23 @@ class Threads(Resource):
         return await asyncio.to_thread(prepare)
 
     async def ask(
-        self, asked: ResentHistory, *, may_decide: bool, with_tools: bool = True
+        self,
+        asked: ResentHistory,
+        *,
+        may_decide: bool,
+        with_tools: bool = True,
+        after: str | None = None,
     ) -> ThreadReply:
-        """A request whose answer never got through joins the turn that it started before."""
+        """A request whose answer never got through joins the turn that it started before.
+
+        With `after`, the id of an earlier response, `asked` has only what was said since.
+        """
         latest, conversations = asked.messages[-1], Conversations(self.client)
         check_message(latest.text, _images(latest))
         workspace = await self.workspace()
         await self.client.dispatch()  # First, so that a service which is down leaves no session.
         thread, interrupts = await self.store.write(
-            self._assign_thread, asked, workspace, with_tools
+            self._assign_thread, asked, workspace, with_tools, after
         )
         last, said = thread.last_serial, asked.last(thread.new_messages)
         if interrupts:
@@ -116,15 +130,23 @@ class Threads(Resource):
         await self.store.write(change)
 
     def _assign_thread(
-        self, db: Session, asked: ResentHistory, workspace: Path, with_tools: bool
+        self,
+        db: Session,
+        asked: ResentHistory,
+        workspace: Path,
+        with_tools: bool,
+        after: str | None,
     ) -> tuple[ThreadRow, bool]:
         """Finds or makes the request's thread, and says whether it interrupts the open turns."""
         self._lock(db)
         owner = self.principal, self.settings.profile
+        previous = response_ids.find(db, owner, after) if after else None
         if thread := threads.repeated(db, owner, asked):
             return thread, False
         earlier, known = threads.answered(db, owner, asked), threads.continued(db, owner, asked)
-        if known:  # It could go on from one chat or regenerate another. The instructions decide.
+        if previous and previous.is_latest and len(asked.messages) < 2 * asked.unanswered:
+            earlier, known = [], (previous.thread, asked.unanswered)
+        elif known:  # It could go on from one chat or regenerate another. The instructions decide.
             earlier = asked.alike(earlier)
             known = None if earlier and not asked.alike([known[0]]) else known
         # A second turn beside one that waits would put the same call up for approval twice.
@@ -133,7 +155,7 @@ class Threads(Resource):
             thread.key = None
             _move(thread, ThreadPosition(thread.first_serial))
             return _reopened(thread, asked), False
-        thread, new = known or (self._seed(db, asked, workspace, with_tools), 1)
+        thread, new = known or (self._seed(db, asked, workspace, with_tools, previous), 1)
         pending, was_left_waiting = _pending(db, thread), thread.was_left_waiting
         is_reply = _last_text(asked) in (APPROVE, DENY, CONTINUE) or CLARIFY in pending.values()
         interrupts = False
@@ -169,7 +191,12 @@ class Threads(Resource):
             await asyncio.sleep(_STOP_POLL_SECONDS)
 
     def _seed(
-        self, db: Session, asked: ResentHistory, workspace: Path, with_tools: bool
+        self,
+        db: Session,
+        asked: ResentHistory,
+        workspace: Path,
+        with_tools: bool,
+        previous: EarlierResponse | None,
     ) -> ThreadRow:
         session_id, masker = SessionId(random_id()), self.settings.masker()
         session = SessionRow(
@@ -189,9 +216,12 @@ class Threads(Resource):
             )
             return Message(role=message.role, parts=tuple(parts))
 
-        return resent_history.seed(
-            db, session, [masked(message) for message in asked.messages[:-1]]
-        )
+        said = [*(previous.history(db) if previous else ()), *map(masked, asked.messages[:-1])]
+        thread = resent_history.seed(db, session, said)
+        if previous:
+            sources = [previous.session.transcript_id]
+            text_origins.of_resent_history(db, session.transcript_id, sources)
+        return thread
 
     async def _answer_waiting(
         self, thread: ThreadRow, asked: ResentHistory, may_decide: bool

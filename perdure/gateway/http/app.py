@@ -6,7 +6,15 @@ from starlette.exceptions import HTTPException
 
 from perdure.client import Client
 from perdure.gateway import web, webhooks
-from perdure.gateway.http import completions, decisions, health, plugin_routes, runs, sessions
+from perdure.gateway.http import (
+    completions,
+    decisions,
+    health,
+    plugin_routes,
+    responses,
+    runs,
+    sessions,
+)
 from perdure.gateway.http.middleware import AccessMiddleware, Authenticator
 
 
@@ -27,7 +35,7 @@ def create_app(client: Client) -> FastAPI:
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, authenticator.answer_error)
     app.include_router(health.router_for(client))
-    for part in (runs, decisions, sessions, completions, plugin_routes, webhooks):
+    for part in (runs, decisions, sessions, completions, responses, plugin_routes, webhooks):
         app.include_router(part.router)
     web.add_to(app)
     app.add_middleware(AccessMiddleware, authenticator=authenticator)

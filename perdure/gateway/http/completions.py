@@ -45,7 +45,7 @@ async def list_models(caller: ChatCaller) -> ModelList:
 
 @router.get("/models/{model}")
 async def show_model(caller: ChatCaller, model: str) -> ModelObject:
-    return ModelObject(_client_for(caller, model).settings.profile)
+    return ModelObject(client_for(caller, model).settings.profile)
 
 
 @router.post("/chat/completions", responses={200: {"content": {EVENT_STREAM: {}}}})
@@ -64,7 +64,7 @@ async def complete(caller: ChatCaller, body: ChatRequest, request: Request) -> R
     unstreamed message that starts with `### Task:`, as Open WebUI sends for titles, runs with no
     tools.
     """
-    client, may_decide = _client_for(caller, body.model), caller.may(TokenScope.DECIDE)
+    client, may_decide = client_for(caller, body.model), caller.may(TokenScope.DECIDE)
     try:
         asked = await asyncio.to_thread(body.asked)
         thread_reply = await client.threads.ask(
@@ -85,14 +85,18 @@ async def complete(caller: ChatCaller, body: ChatRequest, request: Request) -> R
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         chunks = _chunks(completion, head | {"object": "chat.completion.chunk"}, with_usage)
         return stream(caller, chunks, lambda api_error: frame(api_error.problem), headers)
-    async for _ in while_allowed(caller, completion.pieces()):
-        if await request.is_disconnected():
-            raise ClientDisconnect
-    await completion.conclude()
+    await wait_for_whole(caller, completion, request)
     message = {"role": "assistant", "content": completion.text}
     choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
     whole = {"object": "chat.completion", "choices": choices, "usage": completion.usage}
     return JSONResponse(head | whole, headers=headers)
+
+
+async def wait_for_whole(caller: ApiCaller, completion: CompletionStream, request: Request) -> None:
+    async for _ in while_allowed(caller, completion.pieces()):
+        if await request.is_disconnected():
+            raise ClientDisconnect
+    await completion.conclude()
 
 
 async def _chunks(
@@ -110,9 +114,9 @@ async def _chunks(
     yield f"{chunk('stop')}{usage}data: [DONE]\n\n"
 
 
-def _client_for(caller: ApiCaller, model: str) -> Client:
+def client_for(caller: ApiCaller, model: str) -> Client:
     try:
         return caller.under(model)
     except NotFound as error:
         cause = f"There is no model `{model[:80]}`: here a model is a profile."
-        raise ApiError(404, cause, error.fix, code="model_not_found") from None
+        raise ApiError(404, cause, error.fix, code="model_not_found", param="model") from None

@@ -40,6 +40,8 @@ class ErrorDetail:
     """The cause and the fix together."""
     type: str
     """OpenAI's name for the class of error."""
+    param: str | None = None
+    """The field of the request that is wrong, if one is."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,14 @@ class ApiError(HTTPException):
         fix: str | None = None,
         *,
         code: str | None = None,
+        param: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         message = f"{cause} {fix}" if fix else cause
         super().__init__(status, message, headers)
         kind = "invalid_request_error" if status < 500 else "server_error"
         self.problem = ErrorResponse(
-            ErrorDetail(code or _CODES.get(status, "invalid"), cause, fix, message, kind)
+            ErrorDetail(code or _CODES.get(status, "invalid"), cause, fix, message, kind, param)
         )
 
     @property
@@ -84,7 +87,8 @@ def api_error_for(error: Exception) -> ApiError:
                 f"`{'.'.join(map(str, fault['loc']))[:200]}`: {fault['msg'][:200]}."
                 for fault in error.errors()[:_MOST_FAULTS]
             )
-            return ApiError(422, " ".join(faults), _SEE_DOCUMENT)
+            field = ".".join(map(str, error.errors()[0]["loc"][1:]))[:200]
+            return ApiError(422, " ".join(faults), _SEE_DOCUMENT, param=field or None)
         case KeyReused():
             return ApiError(422, error.cause, error.fix, code="key_reused")
         case TriedAgain():

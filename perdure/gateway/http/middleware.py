@@ -24,7 +24,11 @@ FAILURES_PER_MINUTE = 120
 MOST_AT_ONCE = 100
 
 _API = re.compile(r"/v1(/|$)|/openapi\.json")
-_MEGABYTES = {r"/hooks/": 25, r"/v1/(chat/completions|sessions/[^/]+/messages)$": 50, "": 1}
+_MEGABYTES = {
+    r"/hooks/": 25,
+    r"/v1/(chat/completions|responses|sessions/[^/]+/messages)$": 50,
+    "": 1,
+}
 _PRIVATE = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 

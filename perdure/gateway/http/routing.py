@@ -38,7 +38,7 @@ class _JsonRequest(Request):
         return await asyncio.to_thread(_parsed, await self.body())
 
 
-class _Route(APIRoute):
+class JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -66,7 +66,7 @@ def api_router(tag: str, *, is_foreign: bool = False) -> APIRouter:
     }
     checks = [] if is_foreign else [Depends(_refuse_a_query)]
     return APIRouter(
-        prefix="/v1", tags=[tag], route_class=_Route, responses=errors, dependencies=checks
+        prefix="/v1", tags=[tag], route_class=JsonRoute, responses=errors, dependencies=checks
     )
 
 
