@@ -11,6 +11,7 @@ __all__ = [
     "Change",
     "Compensation",
     "Contract",
+    "ContractModel",
     "Diff",
     "Effect",
     "Event",
@@ -23,9 +24,11 @@ __all__ = [
     "Plugin",
     "Rollout",
     "Run",
+    "Session",
     "StoredOnly",
     "ToolContext",
     "ToolError",
+    "Turn",
     "UndoPlan",
     "UndoStep",
     "Usage",
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
         Change,
         Compensation,
         Contract,
+        ContractModel,
         Diff,
         Effect,
         Event,
@@ -49,6 +53,8 @@ if TYPE_CHECKING:
         FileDiff,
         Rollout,
         Run,
+        Session,
+        Turn,
         UndoPlan,
         UndoStep,
         Usage,
@@ -63,7 +69,7 @@ else:
         "perdure.api.blocking": "Perdure rollout",
         "perdure.api.results": (
             "Approval Change Compensation Contract Effect Event Failure Rollout Run Usage "
-            "Diff FileDiff UndoPlan UndoStep"
+            "ContractModel Diff FileDiff Session Turn UndoPlan UndoStep"
         ),
         "perdure.contracts.loader": "InvalidContract",
         "perdure.core.errors": "NotFound PerdureError StoredOnly UsageError",

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,11 +14,14 @@ from perdure.api.results import (
     Approval,
     Compensation,
     Contract,
+    ContractModel,
     Diff,
     Effect,
     Event,
     Rollout,
     Run,
+    Session,
+    Turn,
     UndoPlan,
     events_in,
 )
@@ -26,16 +29,23 @@ from perdure.client import Client
 from perdure.client.runs.idempotency import start_once
 from perdure.client.runs.trials import in_workspace
 from perdure.client.runs.views import RunView
+from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.attachments import read_image
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.config.settings import Settings
+from perdure.contracts import objects
 from perdure.contracts.params import check_values, params_schema
+from perdure.core.document import YamlDocument
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.states import RunStatus
 from perdure.registry.built_in import built_in
 
 PathLike = str | os.PathLike[str]
+AnyContract = Contract | ContractModel | Mapping[str, Any] | PathLike
+
+_MOST_LISTED = 10_000
 
 
 class AsyncPerdure:
@@ -69,35 +79,36 @@ class AsyncPerdure:
             self._is_used = False
             await asyncio.to_thread(lambda: self._client.store.close())
 
-    async def load(self, path: PathLike) -> Contract:
-        """Checks a contract as `perdure validate` does. Raises InvalidContract."""
-        checked = await self._check(Path(path), None, to_run=False)
+    async def load(self, path: AnyContract) -> Contract:
+        """Checks a file or a dict as `perdure validate` does. Raises InvalidContract."""
+        checked = await self._check(source := _source(path), None, to_run=False)
         return Contract(
             path=checked.file.path,
             name=checked.contract.name,
             outcome=checked.contract.outcome,
             inputs=params_schema(checked.contract.inputs),
             warnings=tuple(map(str, checked.warnings)),
+            data=None if isinstance(source, Path) else source.data(),
         )
 
     async def start(
         self,
-        contract: Contract | PathLike,
+        contract: AnyContract,
         inputs: Mapping[str, Any] | None = None,
         *,
         model: str | None = None,
         dry_run: bool = False,
         idempotency_key: str | None = None,
     ) -> Run:
-        """Starts a run of the file as it is now, and does not wait for it.
+        """Starts a run of a file as it is now, or of a dict, and does not wait for it.
 
         The same `idempotency_key` with the same arguments gives the same run, and starts nothing.
         With other arguments it raises UsageError.
         """
-        path = contract.path if isinstance(contract, Contract) else Path(contract)
-        checked = await self._check(path, model, to_run=True)
+        checked = await self._check(source := _source(contract), model, to_run=True)
         values = check_values(checked.contract.inputs, inputs or {}, "input")
         arguments = [checked.file.path, dict(inputs or {}), dry_run, model]
+        arguments += [] if isinstance(source, Path) else [source.data()]
 
         async def start(name: str) -> RunView:
             return await self._client.runs.start(checked, values, dry_run=dry_run, key=name)
@@ -107,7 +118,7 @@ class AsyncPerdure:
 
     async def rollout(
         self,
-        contract: Contract | PathLike,
+        contract: AnyContract,
         inputs: Mapping[str, Any] | None = None,
         *,
         model: str | None = None,
@@ -120,8 +131,7 @@ class AsyncPerdure:
         Nobody is asked and nothing is delivered. With `scratch` it works in a copy of the
         workspace, which is removed afterwards. To cancel this call cancels the run.
         """
-        path = contract.path if isinstance(contract, Contract) else Path(contract)
-        checked = await self._check(path, model, to_run=True)
+        checked = await self._check(_source(contract), model, to_run=True)
         values = check_values(checked.contract.inputs, inputs or {}, "input")
         folder = checked.file.workspace if workspace is None else _folder(workspace)
         play = resolve_name(built_in("API method")["rollout"])
@@ -135,6 +145,70 @@ class AsyncPerdure:
                 dry_run=dry_run,
             )
             return result
+
+    async def ask(
+        self,
+        text: str,
+        *,
+        session: Session | str | None = None,
+        model: str | None = None,
+        workspace: PathLike | None = None,
+        images: Sequence[PathLike] = (),
+        timeout: float | None = None,
+    ) -> Run:
+        """`send`, and then `wait`. The answer is the run's `reply`."""
+        turn = await self.send(
+            text, session=session, model=model, workspace=workspace, images=images
+        )
+        return await self.wait(turn, timeout=timeout)
+
+    async def send(
+        self,
+        text: str,
+        *,
+        session: Session | str | None = None,
+        model: str | None = None,
+        workspace: PathLike | None = None,
+        images: Sequence[PathLike] = (),
+    ) -> Run:
+        """Sends a message, and gives its turn without waiting. A turn is a run.
+
+        With no `session` it starts one, which works in `workspace` or else in this folder.
+        `model` is the session's from now on.
+        """
+        if isinstance(images, str | os.PathLike):
+            raise UsageError("`images` is one path.", "Put it in a list.")
+        folder = _folder("." if workspace is None else workspace)
+        attached = await asyncio.to_thread(lambda: [read_image(Path(each)) for each in images])
+        with self._connection() as client:
+            active = ActiveSession(client, folder)
+            if session is not None:
+                await active.join(_id(session))
+                await _require_not_waiting(active)
+            if workspace is not None and active.workspace != folder:
+                cause = f"This session works in {active.workspace}."
+                raise UsageError(cause, "Leave out `workspace`.")
+            if model is not None:
+                await active.choose_model(model)
+            # A program may pass on anyone's text, so an `@PATH` in it reads nothing.
+            turn = await active.send(text, attached, inputs={})
+        return await self.get(turn.id)
+
+    async def sessions(self, limit: int = 20) -> list[Session]:
+        """The conversations of this principal and profile, the one that was used last first."""
+        with self._connection() as client:
+            return await client.sessions.newest(_limit(limit))
+
+    async def history(self, session: Session | str, limit: int = 20) -> list[Turn]:
+        """The session's last messages and their replies, oldest first, without undone ones."""
+        with self._connection() as client:
+            row = await client.conversations.row(_id(session))
+            return await client.conversations.before(row.id, row.turn_count + 1, _limit(limit))
+
+    async def delete_session(self, session: Session | str) -> None:
+        """Deletes a conversation permanently. What it did to files stays."""
+        with self._connection() as client:
+            await client.sessions.delete(_id(session))
 
     async def get(self, run: Run | str) -> Run:
         """The run's current state. Raises NotFound."""
@@ -207,10 +281,12 @@ class AsyncPerdure:
         with self._connection() as client:
             return await client.effects.compensate(_id(run))
 
-    async def _check(self, path: Path, model: str | None, *, to_run: bool) -> CheckedContract:
+    async def _check(
+        self, source: Path | YamlDocument, model: str | None, *, to_run: bool
+    ) -> CheckedContract:
         settings, principal = self._client.settings, self._client.principal
         return await asyncio.to_thread(
-            preflight.check, path, settings, model=model, principal=principal, to_run=to_run
+            preflight.check, source, settings, model=model, principal=principal, to_run=to_run
         )
 
     async def _result(self, view: RunView) -> Run:
@@ -230,7 +306,37 @@ class AsyncPerdure:
             ) from error
 
 
-def _id(thing: Run | Approval | Effect | str) -> str:
+async def _require_not_waiting(active: ActiveSession) -> None:
+    """A message would be queued behind that turn, and a program that waits for it would hang."""
+    status = await active.session_status()
+    for turn in status.open_turns if status else ():
+        if turn.status is RunStatus.WAITING:
+            cause = f"Turn {turn.id} of this session waits for a person."
+            raise UsageError(
+                cause, "First call `approve`, `deny`, `answer`, `resolve` or `cancel`."
+            )
+
+
+def _source(contract: AnyContract) -> Path | YamlDocument:
+    match contract:
+        case Contract(data=None):
+            return contract.path
+        case Contract(data=Mapping() as data):
+            return objects.document_of(data, contract.path.parent)
+        case ContractModel() | Mapping():
+            return objects.document_of(contract, _folder("."))
+        case str() | os.PathLike():
+            return Path(contract)
+    raise UsageError(f"A {type(contract).__name__} is no contract.", "Give a path or a dict.")
+
+
+def _limit(stated: int) -> int:
+    if not 0 < stated <= _MOST_LISTED:
+        raise UsageError(f"`limit` is from 1 to {_MOST_LISTED:,}.", "Give one in that range.")
+    return stated
+
+
+def _id(thing: Run | Approval | Effect | Session | str) -> str:
     return thing if isinstance(thing, str) else thing.id
 
 

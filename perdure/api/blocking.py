@@ -7,8 +7,8 @@ from collections.abc import Callable, Coroutine, Generator, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from perdure.api.asynchronous import AsyncPerdure, PathLike
-from perdure.api.results import Contract, Event, Rollout, Run
+from perdure.api.asynchronous import AnyContract, AsyncPerdure, PathLike
+from perdure.api.results import Event, Rollout, Run
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 
@@ -62,6 +62,11 @@ class Perdure:
     load = _blocking(AsyncPerdure.load)
     start = _blocking(AsyncPerdure.start)
     rollout = _blocking(AsyncPerdure.rollout)
+    ask = _blocking(AsyncPerdure.ask)
+    send = _blocking(AsyncPerdure.send)
+    sessions = _blocking(AsyncPerdure.sessions)
+    history = _blocking(AsyncPerdure.history)
+    delete_session = _blocking(AsyncPerdure.delete_session)
     get = _blocking(AsyncPerdure.get)
     wait = _blocking(AsyncPerdure.wait)
     approve = _blocking(AsyncPerdure.approve)
@@ -95,7 +100,7 @@ class Perdure:
 
 
 def rollout(
-    contract: Contract | PathLike,
+    contract: AnyContract,
     inputs: Mapping[str, Any] | None = None,
     *,
     model: str | None = None,

@@ -8,6 +8,9 @@ from typing import Any, Literal
 from perdure.client.runs import events, views
 from perdure.client.runs.drafts import Draft
 from perdure.client.runs.files import RunDiff
+from perdure.client.sessions.turn_views import TurnView
+from perdure.client.sessions.views import SessionView
+from perdure.contracts import model
 from perdure.core.labels import call_label
 from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoItem, UndoReport, UndoStepView
@@ -16,10 +19,13 @@ from perdure.tools.workspace.changes.diff import FileDiffView
 Approval = views.ApprovalView
 Change = UndoItem
 Compensation = UndoReport
+ContractModel = model.Contract
 Diff = RunDiff
 Effect = views.EffectView
 Failure = views.FailureView
 FileDiff = FileDiffView
+Session = SessionView
+Turn = TurnView
 UndoPlan = UndoPlanView
 UndoStep = UndoStepView
 Usage = views.UsageView
@@ -27,7 +33,7 @@ Usage = views.UsageView
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedContract:
-    """A contract's file, which was valid when it was loaded."""
+    """A contract, which was valid when it was loaded."""
 
     path: Path
     name: str
@@ -35,10 +41,12 @@ class LoadedContract:
     inputs: Mapping[str, Any]
     """The JSON Schema of its inputs."""
     warnings: tuple[str, ...]
+    data: Mapping[str, Any] | None = None
+    """A copy of it, if it was given as an object. There is then no file at `path`."""
 
 
 Contract = LoadedContract
-"""Its public name. Inside the package, `Contract` is the model in `contracts/`."""
+"""Its public name. Inside the package, `Contract` is what is exported as `ContractModel`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +57,11 @@ class Run(views.RunView):
     """The approvals that it waits for."""
     doubts: tuple[Effect, ...]
     """The effects in doubt that a person must resolve before it goes on."""
+
+    @property
+    def reply(self) -> str:
+        """The agent's answer to a message, or a job's report. Empty until there is one."""
+        return self.report or ""
 
     @property
     def undelivered(self) -> tuple[str, ...]:

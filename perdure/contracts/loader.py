@@ -62,14 +62,15 @@ class ContractFile:
 
 
 def load(
-    path: str | os.PathLike[str], check: Callable[[ContractFile], Iterable[Problem]] | None = None
+    path: str | os.PathLike[str] | YamlDocument,
+    check: Callable[[ContractFile], Iterable[Problem]] | None = None,
 ) -> ContractFile:
     """Loads a contract, or raises InvalidContract with its problems and those from `check`.
 
     `check` also sees a contract with mistakes, in which the broken parts are left out or replaced.
     What it says about those parts is dropped.
     """
-    document = _read(Path(path))
+    document = path if isinstance(path, YamlDocument) else _read(Path(path))
     absolute = document.file.parent.resolve() / document.file.name
     data = document.data()
     if data.get("name") is None:
