@@ -13,10 +13,11 @@ import typer
 from typer.core import TyperGroup
 
 from perdure.cli.caller import GlobalOptions
-from perdure.cli.commands import install, plugins
+from perdure.cli.commands import PANELS, install, plugins, setup
+from perdure.cli.render import help_page
 from perdure.cli.render.output import err, plain
 from perdure.core import utf8_mode
-from perdure.core.errors import PerdureError
+from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.registry.built_in import built_in
 
@@ -33,7 +34,7 @@ class _WithBareFlags(plugins.WithPlugins):
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _bare_flags(self, ctx)
-        super().format_help(ctx, formatter)
+        help_page.show(self, ctx, list(PANELS))
 
 
 def _bare_flags(command: Any, context: Any) -> None:
@@ -47,7 +48,7 @@ def _bare_flags(command: Any, context: Any) -> None:
 app = typer.Typer(
     cls=_WithBareFlags,
     help="Run agents that nobody is watching.",
-    no_args_is_help=True,
+    invoke_without_command=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -75,6 +76,16 @@ def _options(
     ] = False,
 ) -> None:
     context.obj = GlobalOptions(principal, profile)
+    if context.invoked_subcommand is None:
+        _without_a_command(context)
+
+
+def _without_a_command(context: typer.Context) -> None:
+    if setup.offer(context):
+        setup.show_next_steps(context)
+        return
+    context.get_help()  # It prints the page.
+    raise typer.Exit(UsageError.exit_code)
 
 
 def _add_built_in_commands() -> None:

@@ -13,6 +13,11 @@ from perdure.cli import process
 from perdure.core.errors import UsageError
 
 
+def is_available() -> bool:
+    """Whether a person is there to read a question, and to answer it."""
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+
+
 def prompt(question: str, default: str | None = None, **options: Any) -> str:
     """`options` are those of `typer.prompt`."""
     with process.started.reading_terminal():
@@ -23,6 +28,12 @@ def confirm(question: str, **options: Any) -> bool:
     """`options` are those of `typer.confirm`."""
     with process.started.reading_terminal():
         return typer.confirm(question, **options)
+
+
+def discard_typed_ahead() -> None:
+    """What was typed before a question appeared is no answer to it."""
+    with process.started.reading_terminal():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def require_yes(question: str) -> None:

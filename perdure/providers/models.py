@@ -151,7 +151,7 @@ def _split(name: str | None) -> tuple[str, str]:
     if not name or not name.strip():
         raise UsageError(
             "No model is set.",
-            f"Choose one with `perdure config set model {_EXAMPLE}`, or set PERDURE_MODEL.",
+            f"Run `perdure setup` or `perdure config set model {_EXAMPLE}`, or set PERDURE_MODEL.",
         )
     provider, _, model_id = (part.strip() for part in name.partition("/"))
     if not model_id:

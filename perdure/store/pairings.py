@@ -89,13 +89,15 @@ def pairing_request(
     return code
 
 
-def take_pairing_request(db: Session, typed: str) -> PairingRequestRow | None:
-    """Finds a request by its code, and deletes it.
-
-    The code's case, spaces and hyphens are ignored.
-    """
-    take_turns(db, "knocks")
+def find_pairing_request(db: Session, typed: str) -> PairingRequestRow | None:
+    """Finds a request by its code, whose case, spaces and hyphens are ignored."""
     code = "".join(typed.replace("-", " ").upper().split())
-    if found := next((each for each in pairing_requests(db) if each.code == code), None):
+    return next((each for each in pairing_requests(db) if each.code == code), None)
+
+
+def take_pairing_request(db: Session, typed: str) -> PairingRequestRow | None:
+    """Finds a request by its code, and deletes it."""
+    take_turns(db, "knocks")
+    if found := find_pairing_request(db, typed):
         db.delete(found)
     return found

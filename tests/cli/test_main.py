@@ -6,6 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from perdure.cli.main import app
+from perdure.cli.main import command as program
+from perdure.cli.render.help_page import FIRST_COMMANDS
 
 
 def imported_by(*args):
@@ -34,3 +36,11 @@ def test_help_gives_a_flag_no_value(command):
     shown = CliRunner().invoke(app, [*command, "--help"]).output
 
     assert "Show this message" in shown and "<bool>" not in shown
+
+
+def test_help_leads_with_eight_commands_and_names_every_other():
+    first, rest = CliRunner().invoke(app, ["--help"]).output.split("More commands")
+
+    assert re.findall(r"^  (\w+)", first, re.MULTILINE) == [*FIRST_COMMANDS]
+    assert len(FIRST_COMMANDS) == 8 and {*FIRST_COMMANDS} < {*program().commands}
+    assert {*program().commands} - {*FIRST_COMMANDS} <= {*re.findall(r"[\w-]+", rest)}

@@ -4,12 +4,17 @@ from perdure.registry.plugin import BuiltInPlugin
 
 ORDER = 20
 
-_PANELS = {
-    "Start": {"init": "contracts:init", "doctor": "doctor:doctor", "install": "install:install"},
-    "Contracts": {name: f"contracts:{name}" for name in ("validate", "explain", "schema")},
+PANELS = {
+    "Start": {
+        "setup": "setup:setup",
+        "init": "contracts:init",
+        "doctor": "doctor:doctor",
+        "install": "install:install",
+    },
+    "Job files": {name: f"contracts:{name}" for name in ("validate", "explain", "schema")},
     "Runs": {"run": "runs:run", "runs": "runs:app", "batch": "batch:app"},
     "Schedules": {"apply": "apply:apply", "schedules": "schedules:app"},
-    "Consumers": {
+    "Results": {
         name: f"consumer:{name}"
         for name in ("inbox", "accept", "reject", "route", "discard", "review")
     },
@@ -18,18 +23,18 @@ _PANELS = {
         "ask": "chat:ask",
         **{name: f"{name}:app" for name in ("sessions", "memory", "skills", "profiles")},
     },
-    "Capabilities": {name: f"{name}:app" for name in ("tools", "mcp", "models", "plugins")},
-    "Presence": {
+    "Tools and models": {name: f"{name}:app" for name in ("tools", "mcp", "models", "plugins")},
+    "Messengers, APIs": {
         "serve": "serve:serve",
         "acp": "acp:acp",
         **{name: f"{name}:app" for name in ("channels", "pairing", "tokens")},
     },
-    "Effects": {
+    "Undo": {
         "compensate": "effects:compensate",
         "recover": "run_files:recover",
         "effects": "effects:app",
     },
-    "Authority": {
+    "Permissions": {
         name: f"authority:{name}" for name in ("approve", "deny", "answer", "approvals", "grants")
     },
     "Service": {
@@ -46,7 +51,7 @@ _PANELS = {
 
 
 def register(plugin: BuiltInPlugin) -> None:
-    for panel, commands in _PANELS.items():
+    for panel, commands in PANELS.items():
         for name, import_path in commands.items():
             plugin.command(name, f"{__name__}.{import_path}", panel=panel)
     plugin.part("subcommand", "runs diff", f"{__name__}.run_files:diff")

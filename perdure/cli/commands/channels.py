@@ -10,7 +10,7 @@ from perdure.cli.caller import settings_of
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
 
 if TYPE_CHECKING:
-    from perdure.client.home.channels import ChannelSetup
+    from perdure.client.home.channels import ChannelCheck, ChannelSetup
 
 app = typer.Typer(name="channels", help="Set up the chat services.", no_args_is_help=True)
 
@@ -32,19 +32,10 @@ def add(
 
     Secrets are asked for, unseen. With no terminal they come from the environment or .env.
     """
-    import asyncio
-
     from perdure.client.home.channels import ChannelSetup
 
     draft = ChannelSetup(settings_of(context), name, assignments or ())
-    settings = draft.settings
-    if draft.missing_keys() or not all(map(settings.get, draft.service.secrets)):
-        for number, step in enumerate(draft.service.setup_steps, 1):
-            err.print(f"{number}. {step}")
-        err.print()
-    if sys.stdin.isatty():
-        _ask(draft)
-    checked = asyncio.run(draft.save())
+    settings, checked = draft.settings, connect(draft)
     if as_json:
         print_json(checked)
         return
@@ -56,7 +47,7 @@ def add(
     out.print("\nNobody can use it before they are paired:")
     out.print("  1. Run `perdure up`, which starts the gateway.")
     out.print(plain(f"  2. Write to {checked.account}. It answers with a code."))
-    out.print("  3. Run `perdure pairing approve CODE`.")
+    out.print("  3. Run `perdure pairing approve CODE`, which asks whether that is you.")
 
 
 @app.command("list")
@@ -106,6 +97,19 @@ def remove(context: typer.Context, name: Name, as_json: JsonFlag = False) -> Non
         print_json({"name": name, "removed": removed})
     else:
         out.print(f"Removed {', '.join(removed)}." if removed else f"{name} was not set up.")
+
+
+def connect(draft: "ChannelSetup") -> "ChannelCheck":
+    """Asks for what the channel lacks, if there is a terminal, and saves it."""
+    import asyncio
+
+    if draft.missing_keys() or not all(map(draft.settings.get, draft.service.secrets)):
+        for number, step in enumerate(draft.service.setup_steps, 1):
+            err.print(f"{number}. {step}")
+        err.print()
+    if sys.stdin.isatty():
+        _ask(draft)
+    return asyncio.run(draft.save())
 
 
 def _ask(draft: "ChannelSetup") -> None:

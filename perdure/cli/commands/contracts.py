@@ -2,13 +2,15 @@
 
 import shlex
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import settings_of
+from perdure.cli.commands.setup import has_no_model
 from perdure.cli.render.output import JsonFlag, out, plain, print_json, warn
 from perdure.core.errors import PerdureError, UsageError
 
@@ -32,10 +34,13 @@ def init(
     from perdure.client.home.starter import write_starter
 
     settings = settings_of(context)
-    if not as_json and sys.stdin.isatty() and sys.stdout.isatty() and _has_no_model(settings):
-        from perdure.cli.model_setup import guide
+    if not as_json and terminal_input.is_available() and has_no_model(context):
+        from perdure.cli.setup.model import guide
 
-        guide(settings)
+        out.print("No model is set.")
+        with suppress(typer.Abort):
+            guide(settings)
+        out.print()
     advice = _model_advice(settings)
     starter = write_starter(target, with_replies=advice is not None)
     file = _quoted(starter.contract)
@@ -121,13 +126,6 @@ def schema(_as_json: JsonFlag = False) -> None:
     from perdure.client.home.starter import schema_text
 
     sys.stdout.write(schema_text())
-
-
-def _has_no_model(settings: "Settings") -> bool:
-    try:
-        return settings.config().model is None
-    except PerdureError:
-        return False
 
 
 def _model_advice(settings: "Settings") -> "ModelAdvice | None":

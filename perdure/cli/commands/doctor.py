@@ -3,6 +3,7 @@
 import typer
 
 from perdure.cli.caller import with_client
+from perdure.cli.commands.setup import has_no_model
 from perdure.cli.render.output import JsonFlag, out, plain, print_json
 
 _SYMBOLS = {
@@ -29,5 +30,10 @@ def doctor(context: typer.Context, as_json: JsonFlag = False) -> None:
             label = plain(*_SYMBOLS[each.status]) + plain(f" {each.check:<{width}}")
             out.print(label + plain(each.detail.replace("\n", margin)), end="")
             out.print(plain(f"\n{each.fix}".replace("\n", margin), "cyan") if each.fix else "")
-        out.print(f"\nTo fix: {', '.join(problems)}." if problems else "\nNo problems.")
+        if problems:
+            out.print(f"\nTo fix: {', '.join(problems)}.")
+        elif has_no_model(context):
+            out.print("\nNot ready yet: no model is set. Run `perdure setup`.")
+        else:
+            out.print("\nNo problems.")
     raise typer.Exit(1 if problems else 0)

@@ -40,19 +40,26 @@ def install(
 
 
 def offer_missing() -> None:
-    """Offers the extras that a failed command lacked, if a person is there to answer."""
+    """Offers the extras that a failed command lacked."""
+    if install_missing():
+        err.print("Run your command again.")
+
+
+def install_missing() -> bool:
+    """Installs the extras that were found missing, if a person is there and agrees."""
     names = sorted(optional_libraries.found_missing)
+    optional_libraries.found_missing.clear()
     if not (names and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return
+        return False
     _installer()  # Nothing is offered that cannot be done.
     try:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # An Enter typed ahead is no answer.
         if not terminal_input.confirm(f"Install {', '.join(names)} now?", default=True, err=True):
-            return
+            return False
     except typer.Abort:
-        return
+        return False
     install(names)
-    err.print("Run your command again.")
+    return True
 
 
 def _requirements() -> dict[str, list[str]]:

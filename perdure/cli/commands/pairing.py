@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import with_client
-from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table
-from perdure.core.ids import short
+from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
+from perdure.core.errors import UsageError
+from perdure.core.ids import OWNER, short
 
 if TYPE_CHECKING:
     from perdure.client.access.pairing import PairingView
@@ -43,9 +45,12 @@ def list_pairings(context: typer.Context, as_json: JsonFlag = False) -> None:
 def approve(
     context: typer.Context,
     code: Annotated[str, typer.Argument(help="The one that the bot gave the person.")],
+    is_me: Annotated[
+        bool | None,
+        typer.Option("--me/--guest", help="Your own account, with all tools, or another person's."),
+    ] = None,
     principal: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Whom it acts as: `owner` for you. Else a new one."),
+        str | None, typer.Option(metavar="NAME", help="Whom it acts as. A guest gets a new one.")
     ] = None,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="The profile that it talks to.")
@@ -62,16 +67,26 @@ def approve(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Pair the account that was given this code, with least authority unless you widen it."""
+    """Pair the account that was given this code. A terminal asks whether it is yours.
+
+    Elsewhere it becomes a guest, with least authority unless you widen it.
+    """
+    if is_me is not None and principal is not None:
+        option = "--me" if is_me else "--guest"
+        raise UsageError(f"{option} and --principal each say who it is.", "Give one of them.")
+    is_unstated = is_me is None and principal is None
+    if is_unstated and not as_json and terminal_input.is_available():
+        is_unstated = False
+        is_me = _ask_if_me(with_client(context, lambda client: client.pairings.waiting(code)))
     paired = with_client(
         context,
         lambda client: client.pairings.approve(
             code,
-            principal=principal,
+            principal=OWNER if is_me else principal,
             profile=profile,
             workspace=workspace and workspace.expanduser(),
             tools=" ".join(tools or ()).replace(",", " ").split(),
-            all_tools=all_tools,
+            all_tools=all_tools or bool(is_me and not tools),
         ),
     )
     if as_json:
@@ -86,6 +101,23 @@ def approve(
         f"To end it: perdure pairing revoke {short(paired.id or '')}",
     )
     out.print(plain("\n".join(lines)))
+    if is_unstated:
+        err.print(
+            "It is a guest. If it is your own account, end the pairing, write to the bot again, "
+            "and approve the new code with --me."
+        )
+
+
+def _ask_if_me(waiting: "PairingView") -> bool:
+    """There is no default, since a stray Enter must not make a stranger the owner."""
+    lines = (
+        f"This code was given to {_who(waiting)}.",
+        "  yes  It acts as you, with your memory, jobs and approvals, and may run commands.",
+        "  no   It is a guest, with a memory and a folder of its own, and few tools.",
+    )
+    out.print(plain("\n".join(lines)))
+    terminal_input.discard_typed_ahead()
+    return terminal_input.confirm("Is this you?", default=None)
 
 
 @app.command()

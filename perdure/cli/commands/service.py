@@ -31,16 +31,19 @@ def up(
     as_json: JsonFlag = False,
 ) -> None:
     """Start the Temporal server, the background worker and, if one is set up, the gateway."""
+    start(settings := _settings())
+    if at_login:
+        install_at_login(settings, err if as_json else out)
+    _report(as_json)
+
+
+def start(settings: "Settings") -> None:
     import asyncio
 
     from perdure.service.supervisor import gateway_settings
 
-    settings = _settings()
     _ensure(settings)
     asyncio.run(gateway_settings.wait_until_applied(settings))
-    if at_login:
-        install_at_login(settings, err if as_json else out)
-    _report(as_json)
 
 
 def install_at_login(settings: "Settings", console: "Console") -> None:

@@ -45,7 +45,7 @@ def test_a_fresh_home_gets_advice_and_is_left_uncreated(home):
     assert checks["model"]["status"] == "advice"
     said = home.cli("doctor").stdout
     assert "perdure config set model" in said
-    assert "No problems." in said
+    assert "No problems" not in said and said.endswith("Run `perdure setup`.\n")
     assert not home.path.exists()
 
 

@@ -1,11 +1,8 @@
-import os
-import pty
-import select
-
 import pytest
 
 from tests.support.home import Home
 from tests.support.model_server import KEY, call, error, model_gone
+from tests.support.terminal import on_a_terminal
 from tests.support.user import User
 
 LOOK_UP = call("look_up_code", door="front").with_usage(100, 10)
@@ -79,30 +76,13 @@ def test_a_failed_trial_says_what_to_do(user, script, said):
     assert said in user.cli("models", "test", code=1).out
 
 
-def init_on_a_terminal(home, *dialogue):
-    """Answers each question once it is asked, and returns all that was shown."""
-    screen, terminal = pty.openpty()
-    process = home.spawn("init", stdin=terminal, stdout=terminal, stderr=terminal)
-    os.close(terminal)
-    shown = b""
-    with os.fdopen(screen, "r+b", buffering=0) as person:
-        for question, answer in (*dialogue, ("perdure run hello.yaml", "")):
-            start = len(shown)
-            while question.encode() not in shown[start:]:
-                assert select.select([person], [], [], 60)[0], shown.decode()
-                shown += person.read(4096)
-            if question.endswith(": "):
-                person.write(f"{answer}\n".encode())
-        assert process.wait(60) == 0
-    return shown.decode()
-
-
 def test_init_guides_to_a_model_and_saves_only_what_worked(home, model):
     model.key, model.offered = KEY, ["big", "small"]
     model.script(LOOK_UP, repeat)
     home.env["GROQ_BASE_URL"] = f"{model.url}/v1"
-    shown = init_on_a_terminal(
+    shown = on_a_terminal(
         home,
+        ["init"],
         *[("Provider: ", "grok"), ("Provider: ", "groq"), ("shown): ", "sk-mistyped"), ("]: ", "")],
         *[("Provider: ", "groq"), ("shown): ", KEY), ("Model: ", "2")],
     )
@@ -130,7 +110,7 @@ def test_init_asks_for_a_workspace_and_offers_only_models_that_work(home, model)
     model.script(LOOK_UP, repeat)
     home.env["ANTHROPIC_BASE_URL"] = model.url
     dialogue = ("Provider: ", "anthropic"), ("shown): ", KEY), ("WORKSPACE_ID: ", "wrkspc_01")
-    shown = init_on_a_terminal(home, *dialogue, ("Model: ", "1"))
+    shown = on_a_terminal(home, ["init"], *dialogue, ("Model: ", "1"))
 
     assert "b-ending (shutdown: 2020-01-22)" in shown
     assert not any(name in shown for name in ("a-retired", "c-shut", "d-ocr", "e-plain", "embed"))
@@ -139,5 +119,5 @@ def test_init_asks_for_a_workspace_and_offers_only_models_that_work(home, model)
 
 
 def test_the_guide_can_be_skipped(home):
-    assert "scripted model" in init_on_a_terminal(home, ("Provider: ", ""))
+    assert "scripted model" in on_a_terminal(home, ["init"], ("Provider: ", ""))
     assert home.settings.config().model is None
