@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from perdure.tools.base import ToolError
+from perdure.tools.shell.launch import CommandLaunch
+from perdure.tools.shell.terminal import Terminal
 from tests.support.waiting import eventually
 from tests.support.workbench import is_alive
 from tests.tools.sandbox.processes import fork_server, supervisor_of
@@ -75,3 +77,11 @@ async def test_a_command_that_is_cancelled_before_its_fork_does_not_run(sandbox)
 async def test_a_command_that_no_program_can_be_given_is_refused(sandbox, text, reason):
     with pytest.raises(ToolError, match=f"could not be started: .*{reason}"):
         await sandbox.sh(f"echo {text}")
+
+
+@pytest.mark.parametrize(("reader", "output"), [("wc -c", "300000"), ("echo unread", "unread")])
+async def test_a_command_gets_its_input_and_its_errors_are_kept_apart(sandbox, reader, output):
+    call = await sandbox.prepare(Terminal(), command=":")
+    launch = CommandLaunch(call, f"{reader}; echo oops >&2; exit 3", 60)
+    ended = await launch.run(asyncio.Event(), stdin=bytes(300_000), merge_stderr=False)
+    assert (ended.output.strip(), ended.errors.strip(), ended.exit_code) == (output, "oops", 3)
