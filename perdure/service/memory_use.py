@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import gc
 import platform
+import sys
 from contextlib import suppress
 
 from perdure.activities.context import WorkerContext
@@ -11,6 +12,8 @@ from perdure.core.errors import PerdureError
 from perdure.store import runs
 
 _SECONDS_BETWEEN_TRIMS = 20
+_MANY_MODULES = 100
+_FEW_RUNS = 10
 _M_ARENA_MAX = -8
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -22,13 +25,27 @@ def limit_arenas() -> None:
 
 
 async def keep_trimming(worker: WorkerContext) -> None:
+    modules = len(sys.modules)
     while True:
         await asyncio.sleep(_SECONDS_BETWEEN_TRIMS)
         with suppress(PerdureError):
             await forget_closed_runs(worker)
-        gc.collect()  # It is quick, since what the imports made is frozen.
+        modules = collect(modules, len(worker.known_runs()))
         if _GLIBC:
             await asyncio.to_thread(_GLIBC.malloc_trim, 0)
+
+
+def collect(frozen_modules: int, open_runs: int) -> int:
+    """Collects garbage, and returns how many modules the next collection need not walk.
+
+    A library that is imported late, such as a provider's, would slow every collection, so it is
+    frozen too. That waits until few runs are open, since their cycles are frozen with it.
+    """
+    gc.collect()
+    if len(sys.modules) - frozen_modules < _MANY_MODULES or open_runs > _FEW_RUNS:
+        return frozen_modules
+    gc.freeze()
+    return len(sys.modules)
 
 
 async def forget_closed_runs(worker: WorkerContext) -> None:

@@ -1,4 +1,6 @@
 import asyncio
+import sys
+from unittest.mock import Mock, call
 
 from perdure.activities.context import WorkerContext
 from perdure.service import memory_use
@@ -20,3 +22,13 @@ def test_a_worker_forgets_a_run_that_another_has_closed(user, model):
 
     assert other.known_runs() == set()
     other.store.close()
+
+
+def test_a_late_library_is_frozen_once_and_only_while_few_runs_are_open(monkeypatch):
+    monkeypatch.setattr(memory_use, "gc", collector := Mock())
+    before = len(sys.modules) - 500
+
+    assert memory_use.collect(before, open_runs=50) == before
+    after = memory_use.collect(before, open_runs=1)
+    assert memory_use.collect(after, open_runs=0) == after > before
+    assert collector.mock_calls == [call.collect(), call.collect(), call.freeze(), call.collect()]

@@ -6,7 +6,7 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 from perdure.core.errors import PerdureError
 from perdure.core.ids import derived_id
@@ -29,6 +29,8 @@ CLUSTER_VARIABLES = ("TEMPORAL_ADDRESS", *_FILE_VARIABLES)
 TRUST_VARIABLE = "PERDURE_TRUST_TEMPORAL"
 
 _NAMESPACE = "default"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+"""Compressing what is sent to these would only cost time."""
 _CLOUD_HOSTS = (".tmprl.cloud", ".api.temporal.io")
 _CLOUD_UI = "https://cloud.temporal.io"
 _EMBEDDED_TIMEOUT = 60
@@ -81,7 +83,7 @@ async def _connect_embedded(settings: Settings) -> Client:
 async def try_embedded(folder: ServiceFolder) -> Client | None:
     """A client once the server is healthy and prepared; None while it is starting."""
     from temporalio.client import Client
-    from temporalio.service import RPCError
+    from temporalio.service import GrpcCompression, RPCError
 
     state = folder.read_state()
     server = state.server.live()
@@ -94,7 +96,9 @@ async def try_embedded(folder: ServiceFolder) -> Client | None:
     if not prepared and not await asyncio.to_thread(server.listens_on, state.ports.grpc):
         return None
     try:
-        client = await Client.connect(state.ports.address, namespace=_NAMESPACE)
+        client = await Client.connect(
+            state.ports.address, namespace=_NAMESPACE, grpc_compression=GrpcCompression.NONE
+        )
         if not prepared:
             async with locked(folder.lock("prepare")):
                 if not folder.is_prepared(server):
@@ -175,6 +179,10 @@ def _external_config(settings: Settings) -> ClientConnectConfig:
     return config
 
 
+def _host_and_port(config: ClientConnectConfig) -> SplitResult:
+    return urlsplit(f"//{config['target_host'].rpartition('://')[2]}")
+
+
 def _proxy_for(settings: Settings, config: ClientConnectConfig) -> Proxy | None:
     """The proxy for reaching the cluster, if any. The SDK supports only HTTP proxies.
 
@@ -183,7 +191,7 @@ def _proxy_for(settings: Settings, config: ClientConnectConfig) -> Proxy | None:
     from perdure.config import outbound
     from perdure.core import hosts
 
-    parts = urlsplit(f"//{config['target_host'].rpartition('://')[2]}")
+    parts = _host_and_port(config)
     name = parts.hostname or ""
     if not (config.get("tls") or config.get("api_key")) or hosts.Host(name).is_private:
         return None
@@ -193,7 +201,7 @@ def _proxy_for(settings: Settings, config: ClientConnectConfig) -> Proxy | None:
 
 async def _connect_external(settings: Settings) -> Client:
     from temporalio.client import Client
-    from temporalio.service import HttpConnectProxyConfig
+    from temporalio.service import GrpcCompression, HttpConnectProxyConfig
 
     from perdure.config import outbound
 
@@ -203,8 +211,12 @@ async def _connect_external(settings: Settings) -> Client:
             through = f" through {proxy}"
             login = (proxy.user, proxy.password) if proxy.user else None
             tunnel = HttpConnectProxyConfig(proxy.address, login)
+        is_here = _host_and_port(config).hostname in _THIS_MACHINE
+        compression = GrpcCompression.NONE if is_here else GrpcCompression.GZIP
         with outbound.exported_for_libraries(settings):  # The SDK reads SSL_CERT_FILE.
-            connecting = Client.connect(**config, http_connect_proxy_config=tunnel)
+            connecting = Client.connect(
+                **config, http_connect_proxy_config=tunnel, grpc_compression=compression
+            )
             return await asyncio.wait_for(connecting, _EXTERNAL_TIMEOUT)
     except (RuntimeError, ValueError, OSError) as error:
         reason = str(error).split("Stack backtrace")[0].strip() or "it did not answer."
