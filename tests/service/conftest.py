@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import perdure
+from tests.support import forking
 
 
 @pytest.fixture
@@ -14,6 +15,7 @@ def own_copy(tmp_path):
         copy = tmp_path / "site" / "perdure"
         shutil.copytree(Path(perdure.__file__).parent, copy)
         home.env["PYTHONPATH"] = str(copy.parent)
+        forking.serve(home.env)
         return copy
 
     return install

@@ -169,6 +169,7 @@ def test_a_damaged_database_is_reported_and_kept(home):
 
 def test_a_worker_that_cannot_start_is_reported_with_its_log_but_no_secret(quick_home, own_copy):
     worker = own_copy(quick_home) / "worker.py"
+    quick_home.cold = True  # A fork server would import this worker, and end.
     worker.write_text("import os; raise SystemExit('no use for ' + os.environ['MY_KEY'])")
     quick_home.env["MY_KEY"] = "hunter2-hunter2"
 

@@ -31,10 +31,18 @@ _READ_AT_START = re.compile(rf"PYTHON.*|LANG|LC_.*|TZ|{COLD}")
 
 
 def _read_at_start(env):
-    return {name: value for name, value in env.items() if _READ_AT_START.fullmatch(name)}
+    return frozenset(item for item in env.items() if _READ_AT_START.fullmatch(item[0]))
 
 
-_AT_START = _read_at_start(os.environ)
+_SERVED = {_read_at_start(os.environ)}
+
+
+def serve(env):
+    """Gives programs with this PYTHONPATH, and the like, a fork server of their own.
+
+    It does its imports when the first of them starts.
+    """
+    _SERVED.add(_read_at_start(env))
 
 
 def use_for_services(address=None):
@@ -47,14 +55,14 @@ def use_for_services(address=None):
 def popen(command, *, address=None, **options):
     """Like `subprocess.Popen`, with files for the output."""
     if request := _request(command, options["env"]):
-        return _Fork(address or _server(), request, **options)
+        return _Fork(address or _server(_read_at_start(options["env"])), request, **options)
     return subprocess.Popen(command, **options)
 
 
 def run(command, *, address=None, **options):
     """Like `subprocess.run`."""
     if request := _request(command, options["env"]):
-        return _run(address or _server(), request, command, **options)
+        return _run(address or _server(_read_at_start(options["env"])), request, command, **options)
     return subprocess.run(command, **options)
 
 
@@ -63,7 +71,7 @@ def _request(command, env):
     words = [*map(os.fspath, command)]
     if gated := tuple(words[: len(child._GATE)]) == child._GATE:
         del words[: len(child._GATE)]
-    if words[0] != sys.executable or "-m" not in words or _read_at_start(env) != _AT_START:
+    if words[0] != sys.executable or "-m" not in words or _read_at_start(env) not in _SERVED:
         return None
     flags, argv = words[1 : words.index("-m")], words[words.index("-m") + 1 :]
     return {"gated": gated, "flags": flags, "argv": argv} if {*flags} <= {"-P", "-u"} else None
@@ -137,6 +145,9 @@ class _Fork:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
     def kill(self):
         self.send_signal(signal.SIGKILL)
 
@@ -146,8 +157,8 @@ class _Fork:
 
 
 @cache
-def _server():
-    """Starts the fork server, which lives as long as this process, and returns its address."""
+def _server(variables):
+    """Starts a fork server, which lives as long as this process, and returns its address."""
     folder = mkdtemp(dir="/tmp")  # The path of a socket must be short.
     with socket.create_server(address := f"{folder}/fork", family=socket.AF_UNIX) as listener:
         program = Path(__file__).with_name("fork_server.py")
@@ -155,7 +166,7 @@ def _server():
             [sys.executable, "-P", program, str(listener.fileno())],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            env=_AT_START,
+            env=dict(variables),
             pass_fds=[listener.fileno()],
         )
     atexit.register(shutil.rmtree, folder)

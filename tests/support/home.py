@@ -25,6 +25,12 @@ from tests.support.waiting import eventually, wait_for
 # Without -P, a test's own files in the working directory could shadow modules.
 PERDURE = (sys.executable, "-P", "-m", "perdure")
 
+_GO_RUNTIME = {"GOMAXPROCS": "1", "GOGC": "400", "GODEBUG": "gcshrinkstackoff=1"}
+_ONE_PARTITION = (
+    "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
+    "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
+)
+
 
 class Home:
     def __init__(self, root, **env):
@@ -32,7 +38,7 @@ class Home:
         self.work = root / "work"
         self.work.mkdir(parents=True, exist_ok=True)
         self.env = {**os.environ, "PERDURE_HOME": str(self.path), "COLUMNS": "200", **env}
-        self._spawned = []
+        self._spawned, self._forked = [], []
 
     @property
     def cold(self):
@@ -76,6 +82,15 @@ class Home:
         self._spawned.append(process)
         return process
 
+    def start_worker(self, *args):
+        """Starts `perdure worker` as a fork. Its output is part of `logs()`."""
+        (folder := ServiceFolder(self.path)).create()
+        with folder.log(f"worker-{len(self._forked)}").open("ab") as log:
+            given = {"cwd": self.work, "env": self.env, "stdout": log, "stderr": log}
+            command = [*PERDURE, "worker", *map(str, args)]
+            self._forked.append(forking.popen(command, start_new_session=True, **given))
+        return self._forked[-1]
+
     def worker_pid(self):
         """The background worker's pid, or None while none is ready."""
         workers = service.status(self.settings).workers
@@ -106,6 +121,10 @@ class Home:
                 _kill_tree(Process.of(process.pid))
             with process:  # closes its pipes, and reaps it
                 pass
+        for process in self._forked:
+            if process.poll() is None:
+                _kill_tree(Process.of(process.pid))
+            process.wait()
         folder = ServiceFolder(self.settings.home)
         _kill_tree(folder.read_state().supervisor)
         state = folder.read_state()
@@ -119,17 +138,18 @@ class Home:
 def temporal_server(root):
     """The address of a server that is tuned and prepared as the embedded one is.
 
-    But it does not wait for the disk, since no test opens its database again.
+    But it does not wait for the disk, since no test opens its database again. And it spends memory
+    to save processor time, and does not divide its work, since several such servers run at once.
     """
     folder, ports = ServiceFolder(root), Ports(reserved_port(), reserved_port())
     folder.create()
     temporal = _run(server.program(Settings()))
-    command = server.command(temporal, folder, ports)
+    command = [*server.command(temporal, folder, ports), *_ONE_PARTITION]
     with folder.log("server").open("ab") as log:
         process = subprocess.Popen(
             [word.replace("synchronous=FULL", "synchronous=OFF") for word in command],
             cwd=folder.path,
-            env=server.environment(),
+            env=server.environment() | _GO_RUNTIME,
             stdout=log,
             stderr=log,
         )

@@ -44,7 +44,7 @@ def two_hosts(make_home, temporal_address, postgres, model):
 
 
 def start_worker(user):
-    worker = user.home.spawn("worker")
+    worker = user.home.start_worker()
     wait_for(lambda: service.status(user.home.settings).workers, timeout=120)
     return worker
 

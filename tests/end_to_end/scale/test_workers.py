@@ -20,7 +20,7 @@ def test_a_turn_passes_a_full_worker_which_then_drains_and_hands_over(
     user.cli("config", "set", "providers.openai.concurrency", "1")
     user.cli("worker", "--check", code=1)
     model.respond = lambda r: "Hello." if latest_message(r)[0] == "hi" else say("Done.").held(gate)
-    first = home.spawn("worker", "--slots", 2, "--drain", 120)
+    first = home.start_worker("--slots", 2, "--drain", 120)
     wait_for(lambda: service.status(home.settings).workers)
     user.cli("worker", "--check")
     runs = [user.start(name=f"job-{number}") for number in range(3)]
@@ -30,7 +30,7 @@ def test_a_turn_passes_a_full_worker_which_then_drains_and_hands_over(
     assert len(model.requests) == 2
 
     first.terminate()
-    home.spawn("worker")
+    home.start_worker()
     wait_for(lambda: len(service.status(home.settings).workers) == 2)
     gate.release()
     assert [user.wait(run)["usage"]["model_calls"] for run in runs] == [1, 1, 1]
