@@ -70,7 +70,7 @@ class SendFile(TypedTool[_SendArguments]):
     async def run(self, call: Invocation) -> InvocationResult:
         args = self.args(call)
         if "chat" not in call.prepared:
-            return InvocationResult(f"{call.prepared['where']}\n[The person is shown this path.]")
+            return InvocationResult(f"{call.prepared['where']}\n[Give this path in your answer.]")
         await asyncio.to_thread(access.require_approved, call, args.path)
         file, is_masked = await asyncio.to_thread(outgoing.load, call.tool_env, args.path)
         service, address = _destination(call)

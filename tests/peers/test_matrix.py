@@ -6,15 +6,17 @@ import signal
 import pytest
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.outbound import OutboundMessage
+from perdure.channels.chat.outbound import OutboundFile, OutboundMessage
 from perdure.channels.chat.services import named
 from perdure.integrations.matrix.adapter import NO_ENCRYPTION
 from tests.peers import synapse
 from tests.peers.chat_scenario import Presence
 from tests.peers.matrix_rig import MatrixRig
-from tests.support.conversations import converse
+from tests.support.conversations import converse, latest_message
+from tests.support.documents import pdf
+from tests.support.images import PNG
 from tests.support.inbound_listener import Ear
-from tests.support.model_server import Gate, ModelServer, attempts, say
+from tests.support.model_server import Gate, ModelServer, attempts, call, say
 from tests.support.waiting import eventually, wait_for
 
 pytestmark = synapse.MARKS
@@ -52,6 +54,29 @@ def test_from_pairing_to_a_rejected_report_and_through_a_crash(rig, quick_home):
         wait_for(lambda: rig.posted()[-1].text == answer, timeout=120)
         agent.ask("Still there?")
         assert [each.text for each in rig.posted()[before:]] == [answer, "Re: Still there?"]
+
+
+def test_a_pdf_is_read_and_a_file_comes_back_once_through_a_crash(rig, quick_home):
+    def respond(request):
+        message, step = latest_message(request)
+        path = message.rpartition(": ")[2].rstrip("]")
+        return [call("read_file", path=path), call("send_file", path="a.png"), "Done."][step]
+
+    (quick_home.work / "a.png").write_bytes(PNG)
+    with ModelServer() as model:
+        agent = Presence(quick_home, model, rig)
+        agent.pair()
+        model.respond = respond
+        gate = rig.hold_file()
+        rig.say("ann", "Draw it.", file=OutboundFile("a.pdf", "application/pdf", pdf("Rent")))
+        assert gate.reached.wait(120)
+        for pid in (agent.gateway_pid(), quick_home.worker_pid()):
+            os.kill(pid, signal.SIGKILL)
+        gate.release()
+
+        agent.hear("Done.")
+        assert model.requests[-1].tool_results[0] == "[Page 1]\nRent"
+        assert [each.file.content for each in rig.posted() if each.file] == [PNG]
 
 
 async def test_history_is_not_answered_but_what_follows_an_invitation_is(rig, adapter):
@@ -96,6 +121,16 @@ async def test_an_edit_is_no_new_message(rig, adapter):
         rig.say("ann", "next")
         await ear.next(lambda heard: heard.text == "next")
     assert [each.text for each in ear.heard] == ["tpyo", "next"]
+
+
+async def test_a_quote_has_the_text_of_the_latest_edit(rig, adapter):
+    async with Ear(adapter) as ear:
+        address = await adapter.locate(rig.account("ann"))
+        draft = await adapter.send(address, OutboundMessage("One …"), "k")
+        await adapter.edit(address, draft, OutboundMessage("One two."))
+        rig.say("ann", "Why?", reply_to=rig.posted()[0])
+        [quote] = (await ear.next()).quotes
+    assert (quote.text, quote.is_from_bot) == ("One two.", True)
 
 
 async def test_an_encrypted_room_is_told_once_and_gets_no_report(rig, adapter):

@@ -56,6 +56,7 @@ async def test_the_file_tools_work_there_and_are_undone_exactly(bench, far):
     assert (await bench.do(ReadFile(), path=".")).text == "new/\nold.txt\n"
     found = await bench.do(SearchFiles(), pattern="bar")
     assert found.text == f'old.txt:2:barn\n{name}:1:{{"bar": }}'
+    assert (await bench.do(SearchFiles(), name="OLD")).text == "old.txt"
     await patched.undo(), await written.undo()
     assert [*far.iterdir()] == [far / "old.txt"] and (
         far / "old.txt"

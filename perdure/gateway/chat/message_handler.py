@@ -48,16 +48,21 @@ class MessageHandler:
         row: InboundMessageRow,
         message: InboundMessage,
     ) -> None:
-        self.client = host.acting_as(pairing.principal, pairing.profile)
+        client = host.acting_as(pairing.principal, pairing.profile)
         self.sender, self.tasks, self.row, self.message = sender, tasks, row, message
         chat, thread = message.address.chat, message.address.thread
         self.remote = RemoteUser(pairing, row.key, chat, thread, message.is_direct)
-        self.active = ActiveSession(self.client, Path(pairing.workspace), remote=self.remote)
+        self.active = ActiveSession(client, Path(pairing.workspace), remote=self.remote)
         self.heard = voice.Transcripts()
         binding_id = derived_id(pairing.id, chat, thread)
         self.binding = ChatBindingRow(
             id=binding_id, pairing=pairing.id, principal=pairing.principal
         )
+
+    @property
+    def client(self) -> Client:
+        """It has the session's profile, which after `/handoff` may not be the pairing's."""
+        return self.active.client
 
     async def run(self) -> ChatBindingRow | None:
         """Returns the updated binding, or None if the person has no conversation here."""
@@ -111,10 +116,9 @@ class MessageHandler:
         return posts.with_message(db, self.sender.name, chat, to) if to else None
 
     def _answers_this_conversation(self, db: Session) -> bool:
-        """Whether the model has read the post that this replies to, or no model wrote it."""
-        if (post := self._post(db)) is None or post.run_id in (None, self.binding.about):
-            return post is not None
-        run = db.get(RunRow, post.run_id)
+        """Whether the model wrote the post that this replies to, in this conversation."""
+        post = self._post(db)
+        run = db.get(RunRow, post.run_id) if post and post.run_id else None
         return bool(run and run.session_id and run.session_id == self.active.session)
 
     def _rejects(self, db: Session) -> RunId | None:

@@ -106,7 +106,10 @@ def incoming(event: Json, room: Room, me: str) -> InboundMessage | None:
 def quote_of(event: Json, room: Room, sender: str, me: str) -> Quote:
     """The event that a message of `sender` answers."""
     author, is_passed_on = event["sender"], _is_forwarded(_mapping(event, "content"))
-    said = incoming(event, room, me)
+    # The server adds the latest edit, as for an answer that was streamed.
+    edit = _mapping(_mapping(_mapping(event, "unsigned"), "m.relations"), "m.replace")
+    latest = _mapping(_mapping(edit, "content"), "m.new_content")
+    said = incoming(event | {"content": latest} if latest else event, room, me)
     parts = [said.text, *(f"[File: {each.name}]" for each in said.attachments)] if said else []
     is_from_sender = author == sender and not is_passed_on
     return Quote(room.names.get(author) or author, "\n".join(parts), is_from_sender, author == me)

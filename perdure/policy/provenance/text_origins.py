@@ -135,7 +135,7 @@ def _untrusted_source(history: ReadHistory, output: ToolOutput) -> str | None:
         return "what a command fetched"
     if tool in kinds.FILE_EDITS:
         return None
-    if tool == "read_file" and not (output.seen or output.is_error):
+    if tool == "read_file" and effect and not output.seen:
         far = outside.named_by(tool_env, str(output.arguments.get("path")))
         return f"{one_line(str(far))}, which is outside the workspace" if far else None
     named = files.names_in(output.text if tool == "search_files" else script)

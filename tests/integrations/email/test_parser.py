@@ -1,8 +1,13 @@
 """Mail as people's programs send it, and as a forger would."""
 
+from dataclasses import replace
+
 import pytest
 from pydantic import ValidationError
 
+from perdure.channels.chat import formatting
+from perdure.channels.chat.outbound import OutboundFile
+from perdure.integrations.email.adapter import Email, _body
 from perdure.integrations.email.parser import ParsedMail
 from perdure.integrations.email.settings import EmailConfig
 
@@ -195,3 +200,12 @@ def test_a_quote_is_kept_unless_it_is_of_the_bots_own_mail(answered, count):
     heard = read(body, f"In-Reply-To: <{answered}@x.test>")
     assert heard.text == "True?"
     assert [each.text.endswith("wrote:\nRent is due.") for each in heard.quotes] == [True] * count
+
+
+def test_a_text_and_its_files_make_one_mail_within_one_limit():
+    abilities = replace(Email.abilities, largest_file=5)
+    files = [OutboundFile(f"{name}.txt", "text/plain", b"\xe9a") for name in "abc"]
+    [message] = formatting.compose("Here.", "email", abilities, files=files[:2])
+    mail = ParsedMail(_body(message).as_bytes())
+    assert [*mail.files()] == [(each.name, each.media_type, each.content) for each in files[:2]]
+    assert "for all files together" in [*formatting.refusals(files, "email", abilities)][2]
