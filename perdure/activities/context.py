@@ -27,6 +27,7 @@ from perdure.policy.intent import outgoing_key
 from perdure.providers.concurrency import ConcurrencyLimits
 from perdure.providers.fallbacks import fallbacks_of
 from perdure.providers.models import Model, resolve
+from perdure.sessions import user_calls
 from perdure.store import model_fallbacks, runs, transcript
 from perdure.store.database import Store
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow, ScheduleRow, TranscriptRow
@@ -113,6 +114,11 @@ class RunContext:
         if self.contract.steps or self.model is None:
             return "fixed step, no model"
         return "scripted model" if self.model.startswith("scripted/") else self.model
+
+    @property
+    def is_user_command(self) -> bool:
+        """Whether this turn only runs a command that a person typed, and calls no model."""
+        return bool(self.session_id) and user_calls.COMMAND in self.tool_env.inputs
 
     @cached_property
     def page_size(self) -> int:

@@ -70,6 +70,14 @@ def one_line(text: str, longest: int = _LONGEST) -> str:
     return line if len(line) <= longest else line[: longest - 1] + "…"
 
 
+def last_lines(text: str, count: int = 15, longest: int = 400) -> str:
+    """The end of a program's output, where it says how it ended or what it is doing."""
+    earlier, *lines = ("\n" + text.rstrip()).rsplit("\n", count)
+    half = longest // 2
+    cut = [line if len(line) <= longest else f"{line[:half]}…{line[-half:]}" for line in lines]
+    return "\n".join(["…", *cut] if earlier else cut)
+
+
 def printable(text: str, keep: str = "\n\t") -> str:
     """Spells out escape codes and direction overrides, which could redraw a terminal."""
     return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)

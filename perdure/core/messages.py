@@ -30,7 +30,7 @@ class Image(_Frozen):
 
 
 class Reasoning(_Frozen):
-    """Never shown or checked. It goes back unchanged to the model that made it, and to no other."""
+    """Shown only on request. It goes back unchanged to the model that made it, and to no other."""
 
     kind: Literal["reasoning"] = "reasoning"
     echo: JsonObject = Field(default_factory=dict)

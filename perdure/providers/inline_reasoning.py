@@ -25,6 +25,10 @@ _UNOPENED_END = re.compile(rf"(?:^|(?<=[.!?\u3002])){CLOSING_TAG}", re.MULTILINE
 """Some chat templates put the opening tag into the prompt, so the reply has only this one."""
 
 
+def without_tags(reasoning: str) -> str:
+    return re.sub("|".join(map(re.escape, [*_TAGS, *_TAGS.values()])), "", reasoning)
+
+
 def split_reasoning(text: str, *, is_whole: bool = True) -> tuple[str, str]:
     """The leading reasoning with its tags, and the answer. Together they are the text."""
     end = 0

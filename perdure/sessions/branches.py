@@ -3,7 +3,7 @@
 from sqlmodel import Session, col, select
 
 from perdure.core.errors import UsageError
-from perdure.core.ids import RunId, SessionId, derived_id
+from perdure.core.ids import ProfileId, RunId, SessionId, derived_id
 from perdure.store import file_reads, origins, runs, search, sessions, transcript
 from perdure.store.tables import (
     CompressionRow,
@@ -16,20 +16,28 @@ from perdure.store.tables import (
 
 _TURNS_COPIED = 20
 _OF_A_RUN = {
-    *("principal", "profile", "contract", "version_id", "model", "cause", "created_at", "ended_at"),
-    *("status", "outcome", "report", "failure_layer", "reason"),
+    *("principal", "contract", "version_id", "model", "cause", "created_at", "ended_at"),
+    *("status", "outcome", "report", "failure_layer", "reason", "inputs"),
 }
 
 
-def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> SessionRow:
-    """Creates a session that is a copy of the origin's finished turns."""
+def branch(
+    db: Session, origin_id: SessionId, new_id: SessionId, profile: ProfileId | None = None
+) -> SessionRow:
+    """Creates a session that is a copy of the origin's finished turns.
+
+    Under another `profile` it has that one's model, and its next turn writes a new system prompt.
+    """
     origin = sessions.lock(db, origin_id)
     if made := db.get(SessionRow, new_id):
         return made
-    if origin.next_step == 1 or origin.is_deleted:
+    if profile and sessions.open_turns(db, origin_id):
+        raise UsageError("A turn is under way.", "Wait for it, or end it with /stop.")
+    if origin.is_deleted or (origin.next_step == 1 and not profile):
         raise UsageError("This session has nothing to branch from.", "Wait for the first reply.")
     old, new = origin.transcript_id, transcript.id_for(new_id)
-    db.add(TranscriptRow.model_validate(db.get_one(TranscriptRow, old), update={"id": new}))
+    own = {"id": new, "system": "", "tools": []} if profile else {"id": new}
+    db.add(TranscriptRow.model_validate(db.get_one(TranscriptRow, old), update=own))
     db.flush()
     inherited = {"principal", "profile", "title", "workspace", "model", "tools_off", "next_step"}
     session = SessionRow(
@@ -38,6 +46,8 @@ def branch(db: Session, origin_id: SessionId, new_id: SessionId) -> SessionRow:
         transcript_id=new,
         branched_from=origin_id,
     )
+    if profile:
+        session.profile, session.model = profile, None
     db.add(session)
     entries = [each for each in transcript.since(db, old, 0) if each.step < origin.next_step]
     for each in entries:
@@ -64,7 +74,7 @@ def _copy_turn(db: Session, turn: TurnRow, session: SessionRow) -> None:
     """
     session.turn_count += 1
     run_id = RunId(derived_id(session.id, turn.run_id))
-    copied = runs.get(db, turn.run_id).model_dump(include=_OF_A_RUN)
+    copied = runs.get(db, turn.run_id).model_dump(include=_OF_A_RUN) | {"profile": session.profile}
     db.add(RunRow(**copied, id=run_id, session_id=session.id, woke="copied into a branch"))
     db.flush()
     own = {"run_id": run_id, "session_id": session.id, "serial": session.turn_count}

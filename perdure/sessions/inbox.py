@@ -9,7 +9,7 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, SessionId, short
 from perdure.core.labels import one_line
-from perdure.core.messages import Image, Message, Text
+from perdure.core.messages import Image, JsonObject, Message, Text
 from perdure.core.states import RunStatus, TurnKind
 from perdure.effects import lifecycle
 from perdure.policy.provenance import text_origins
@@ -31,6 +31,8 @@ class TurnRequest(NamedTuple):
     kind: TurnKind
     message: Message
     undoes: RunId | None = None
+    inputs: JsonObject | None = None
+    """The calls that the message asks for. See `user_calls`."""
 
 
 def to_undo(db: Session, session_id: SessionId) -> list[TurnRequest]:
@@ -43,7 +45,8 @@ def to_retry(db: Session, session_id: SessionId) -> list[TurnRequest]:
     said = [Message.model_validate(t.message) for t in (last, *sessions.taken_in_by(db, last))]
     images = (part for message in said for part in message.parts if isinstance(part, Image))
     again = Message(role="user", parts=(Text(text="\n\n".join(m.text for m in said)), *images))
-    return [*to_undo(db, session_id), TurnRequest(TurnKind.SAY, again)]
+    inputs = runs.get(db, last.run_id).inputs
+    return [*to_undo(db, session_id), TurnRequest(TurnKind.SAY, again, inputs=inputs)]
 
 
 def _last_turn(db: Session, session_id: SessionId) -> TurnRow:
@@ -91,10 +94,11 @@ def accept(
     if len(ahead) >= MOST_WAITING:
         cause = f"{MOST_WAITING} messages are waiting in this session."
         raise UsageError(cause, "Wait for it, or end them with /stop.")
-    # A turn that has not begun has nothing to interrupt, so the message steers it instead.
+    # A turn that has not begun has nothing to interrupt, so the message steers it instead,
+    # unless it asks for calls, which only a turn of its own can make.
     is_under_way = bool(ahead and ahead[0].first_step)
     turn.steers = turn.kind is TurnKind.SAY and (
-        busy is BusyMode.STEER or (busy is BusyMode.INTERRUPT and not is_under_way)
+        busy is BusyMode.STEER or (busy is BusyMode.INTERRUPT and not (is_under_way or run.inputs))
     )
     interrupts = busy is BusyMode.INTERRUPT and is_under_way and ahead[0].kind is not TurnKind.UNDO
     woken = [_cancel(db, ahead[0], "It was interrupted.")] if interrupts else []

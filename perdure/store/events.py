@@ -21,6 +21,8 @@ class EventKind(StrEnum):
 
     A draft with no text withdraws the previous one, which has turned out to be reasoning.
     """
+    OUTPUT = "output"
+    """The last lines of a command that is running in a conversation. The next replaces them."""
     REPLY = "reply"
     RESULT = "result"
     FINDING = "finding"
@@ -33,10 +35,14 @@ class EventKind(StrEnum):
 
 
 _AUDIT = (EventKind.ADDRESSES.value, EventKind.REFUSAL.value)
+_PASSING = (EventKind.DRAFT.value, EventKind.OUTPUT.value)
+_NOT_STREAMED = (EventKind.CHANGED_FILES.value, EventKind.OUTPUT.value, *_AUDIT)
 _ADD = insert(EventRow)
 _DROP_DRAFTS = delete(EventRow).where(
-    col(EventRow.run_id) == bindparam("run"), col(EventRow.kind) == EventKind.DRAFT.value
+    col(EventRow.run_id) == bindparam("run"), col(EventRow.kind).in_(_PASSING)
 )
+_IS_OUTPUT = col(EventRow.run_id) == bindparam("run"), col(EventRow.kind) == EventKind.OUTPUT.value
+_OUTPUT = select(col(EventRow.data)).where(*_IS_OUTPUT)
 
 
 def add(db: Session, run_id: RunId, kind: EventKind, **data: Any) -> None:
@@ -66,6 +72,18 @@ def draft(db: Session, run_id: RunId) -> str:
     return "".join(each["text"] for each in pieces if each["attempt"] == pieces[-1]["attempt"])
 
 
+def set_output(db: Session, run_id: RunId, text: str) -> None:
+    run = runs.lock(db, run_id)
+    db.connection().execute(delete(EventRow).where(*_IS_OUTPUT), {"run": run_id})
+    if text and run.ended_at is None:
+        add(db, run_id, EventKind.OUTPUT, text=text)
+
+
+def output(db: Session, run_id: RunId) -> str:
+    data = db.connection().scalar(_OUTPUT, {"run": run_id})
+    return str(data["text"]) if data else ""
+
+
 def streamed_texts(db: Session, run_id: RunId) -> list[str]:
     """Each reply of the run's own agent, and each draft that is still stored, in order."""
     texts: dict[object, str] = {}
@@ -78,7 +96,7 @@ def streamed_texts(db: Session, run_id: RunId) -> list[str]:
 
 def after(db: Session, run_id: RunId, event_id: int) -> Sequence[EventRow]:
     query = select(EventRow).where(EventRow.run_id == run_id, col(EventRow.id) > event_id)
-    query = query.where(col(EventRow.kind).not_in((EventKind.CHANGED_FILES.value, *_AUDIT)))
+    query = query.where(col(EventRow.kind).not_in(_NOT_STREAMED))
     return db.exec(query.order_by(col(EventRow.id))).all()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from pathlib import Path
 
 from sqlalchemy import bindparam, false, true
 from sqlmodel import Session, col, select
@@ -43,12 +44,17 @@ def find(db: Session, principal: PrincipalId, profile: ProfileId | None, prefix:
 
 
 def newest(
-    db: Session, principal: PrincipalId, profile: ProfileId, limit: int
+    db: Session,
+    principal: PrincipalId,
+    profile: ProfileId,
+    limit: int,
+    workspace: Path | None = None,
 ) -> Sequence[SessionRow]:
     """The most recently updated sessions that are neither deleted nor empty."""
     query = select(SessionRow).where(
         SessionRow.principal == principal,
         SessionRow.profile == profile,
+        SessionRow.workspace == str(workspace) if workspace else true(),
         ~col(SessionRow.is_deleted),
         SessionRow.next_step + SessionRow.turn_count > 1,
     )

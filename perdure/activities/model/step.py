@@ -12,6 +12,7 @@ from temporalio import activity
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.hooks import MODEL_HOOKS, has_tool_hooks
 from perdure.activities.model.attempt import ContextOverflow, ModelCall, ask_model
+from perdure.activities.model.vision import Descriptions, Undescribed
 from perdure.activities.payloads import CallRef, CompressionRequest, ModelStep, StepRef
 from perdure.agent import compression, prompt
 from perdure.agent.compression import CompressionCause, CompressionMethod
@@ -30,12 +31,13 @@ from perdure.policy import budget
 from perdure.providers import text_calls
 from perdure.providers.base import ModelReply, ModelRequest, ReplyDefect, StopReason
 from perdure.providers.models import Model, estimate_tokens
-from perdure.sessions import inbox
+from perdure.sessions import inbox, user_calls
 from perdure.store import events, runs, transcript
-from perdure.store.tables import RunRow
+from perdure.store.tables import RunRow, TurnRow
 from perdure.store.transcript import TranscriptEntry
 from perdure.tools.backends import named
 from perdure.tools.base import EffectClass, Tool
+from perdure.tools.files import documents
 
 _MOST_CORRECTIONS = 3
 
@@ -72,8 +74,17 @@ class ModelActivities(ActivityGroup):
                     db, runs.lock(db, context.run_id), _fixed_reply(db, context, step)
                 )
             )
+        if context.session_id and context.tool_env.inputs and not context.depth:
+            turn = await self.store.read(lambda db: db.get_one(TurnRow, context.run_id))
+            steps_taken = step.number - (turn.first_step or 0)
+            if message := user_calls.reply_at(context.tool_env.inputs, steps_taken):
+                reply = ModelReply(message, TokenUsage(), StopReason.DONE)
+                return await self.store.write(
+                    lambda db: record(db, runs.lock(db, context.run_id), reply)
+                )
         judges = sum(isinstance(check, JudgeCheck) for check in context.contract.verifier)
-        request = partial(self._request, context, await context.tools(), step)
+        descriptions = Descriptions(context)
+        request = partial(self._request, context, await context.tools(), step, descriptions)
         model_call = ModelCall(
             _purpose(step),
             request,
@@ -82,13 +93,18 @@ class ModelActivities(ActivityGroup):
             show_draft=not context.depth,
             find_defect=partial(_find_defect, context),
         )
-        return await ask_model(context, model_call, MODEL_HOOKS)
+        while True:
+            try:
+                return await ask_model(context, model_call, MODEL_HOOKS)
+            except Undescribed as image:
+                await descriptions.add(image)
 
     def _request(
         self,
         context: RunContext,
         tools: Mapping[str, Tool],
         step: StepRef,
+        descriptions: Descriptions,
         db: Session,
         model: Model,
         defect: ReplyDefect | None,
@@ -104,7 +120,7 @@ class ModelActivities(ActivityGroup):
             history = histories.for_step(db, *key)
         request = ModelRequest(
             history.system,
-            history.messages,
+            descriptions.put_into(db, history.messages, model),
             history.tools,
             sys.maxsize,
             requires_call,
@@ -199,7 +215,8 @@ def _record(
     entry = transcript.add(db, *key, reply.message, reply.stop)
     calls = [call_label(call.name, call.arguments) for call in map(unwrapped, reply.message.calls)]
     # A fixed step's last "reply" is the result that was shown just before.
-    text = "" if context.contract.steps or context.depth else reply.message.text
+    is_fixed = context.contract.steps or context.is_user_command
+    text = "" if is_fixed or context.depth else reply.message.text
     events.add(
         db,
         context.run_id,
@@ -275,6 +292,7 @@ async def _model_step(context: RunContext, step: StepRef, entry: TranscriptEntry
 
     def ref_of(index: int, call: ToolCall) -> CallRef:
         is_local = reads_are_quick and call.name == "read_file"
+        is_local &= not documents.kind_by_name(str(call.arguments.get("path")))
         return CallRef(step, index, call_label(call.name, call.arguments), is_local)
 
     batches = [[ref_of(*each) for each in batch] for _, batch in groupby(calls, batch_of)]

@@ -29,7 +29,7 @@ from perdure.core import audit
 from perdure.core.clock import seconds_until
 from perdure.core.errors import Layer, RunFailure, did_you_mean
 from perdure.core.ids import EffectId, RunId, TranscriptId, short
-from perdure.core.labels import call_label, one_line
+from perdure.core.labels import call_label, last_lines, one_line
 from perdure.core.masking import MASK
 from perdure.core.messages import Message, ToolCall, ToolResult
 from perdure.core.states import EffectRole, EffectState
@@ -361,6 +361,8 @@ def _add_result(
         text=preview,
         ok=not output.is_error,
         depth=context.depth,
+        tail=text if context.is_user_command else last_lines(whole) if output.is_error else "",
+        edit=output.effect.id if output.effect and output.effect.changes else None,
     )
     result = Message.result(call.id, text, is_error=output.is_error, images=output.images)
     file_reads.add(db, *key, output.seen)

@@ -1,4 +1,4 @@
-"""Completes slash commands, their arguments, and paths in the workspace."""
+"""Completes slash commands, skills, their arguments, and paths in the workspace."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from perdure.client.sessions import attachments
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.slash import SlashCommands
 from perdure.core.errors import PerdureError
+from perdure.core.labels import one_line
 
 _LAST_WORD = re.compile(r"(?:\\.|\S)*\Z")
 _LONGEST_PATH = 1024
@@ -33,7 +34,7 @@ class Completions(Completer):
             for command in named:
                 yield Completion(f"/{command.name}", -len(typed), display_meta=command.help)
         elif event.completion_requested and (word := _last_word(typed)) is not None:
-            yield from _paths(word, self.active.workspace)
+            yield from _paths(word.removeprefix("@"), self.active.workspace)
 
     async def get_completions_async(
         self, document: Document, event: CompleteEvent
@@ -50,6 +51,16 @@ class Completions(Completer):
         else:
             for completion in self.get_completions(document, event):
                 yield completion
+            if name[:1] == "/" and not space:
+                async for completion in self._skills(name):
+                    yield completion
+
+    async def _skills(self, typed: str) -> AsyncGenerator[Completion, None]:
+        with suppress(PerdureError):
+            for name, about in (await self.active.skills()).items():
+                if f"/{name}".startswith(typed) and name not in self.registry.commands:
+                    meta = plain(one_line(about)).plain
+                    yield Completion(f"/{name}", -len(typed), display_meta=meta)
 
 
 def _last_word(typed: str) -> str | None:

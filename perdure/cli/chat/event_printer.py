@@ -1,8 +1,7 @@
 """Turns the events of a session into lines for the scrollback, and holds the current draft."""
 
-import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -10,19 +9,21 @@ from rich.text import Text
 from perdure.cli.chat.markdown import SafeMarkdown
 from perdure.cli.render import run_log
 from perdure.cli.render.output import plain
-from perdure.client import Client
 from perdure.client.runs.drafts import Draft
 from perdure.client.runs.events import DraftEvent, ReplyEvent, ResultEvent, RunEvent
+from perdure.client.sessions.changes import Changes, diff_lines
 from perdure.client.sessions.conversations import TurnUpdate
 from perdure.client.sessions.slash.contract_command import as_typed
 from perdure.client.sessions.turn_views import TurnView
 from perdure.core.errors import PerdureError
-from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.core.labels import last_lines
 from perdure.core.states import RunStatus, TurnKind
 
 GAP = Text()
 """An empty line. The screen shows no two in a row."""
 
+_DIFF_LINES = 60
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "#": "bold"}
 _ECHOED_LINES = 12
 _ECHOED_CHARACTERS = 2000
 _ACTIVITY = {TurnKind.SAY: "Thinking", TurnKind.UNDO: "Undoing", TurnKind.COMPRESS: "Compressing"}
@@ -42,8 +43,18 @@ def echo(message: str, images: int = 0) -> Iterator[Text]:
 def recap(turn: TurnView) -> Iterator[RenderableType]:
     yield from echo(turn.message, turn.images)
     if turn.reply:
-        yield SafeMarkdown(turn.reply)
+        yield plain(last_lines(turn.reply)) if turn.is_command else SafeMarkdown(turn.reply)
     yield from failure_lines(turn)
+
+
+def edit_lines(changes: Changes) -> Iterator[Text]:
+    lines = diff_lines(changes.files)
+    for line in lines[:_DIFF_LINES]:
+        shown = plain(f"    {line}", _DIFF_COLOURS.get(line[:1], ""))
+        shown.no_wrap, shown.overflow = True, "ellipsis"
+        yield shown
+    if (more := len(lines) - _DIFF_LINES) > 0:
+        yield Text(f"    … and {more:,} more lines, which /diff shows", "dim")
 
 
 def failure_lines(turn: TurnView) -> Iterator[Text]:
@@ -65,13 +76,6 @@ def error_lines(error: BaseException) -> Iterator[Text]:
         yield Text("Try again. `perdure doctor` may show the cause.")
 
 
-def program(client: Client) -> str:
-    """The start of a command line with this client's principal and profile."""
-    who = [] if client.principal == OWNER else ["--as", client.principal]
-    profile = client.settings.profile
-    return shlex.join(["perdure", *who, *["--profile", profile] * (profile != DEFAULT_PROFILE)])
-
-
 class EventPrinter:
     """A draft stays out of the scrollback until it is a reply, since a retry may replace it."""
 
@@ -81,6 +85,8 @@ class EventPrinter:
         self.turn: TurnView | None = None
         """The turn that is under way."""
         self.draft = Draft()
+        self.output = ""
+        """The last lines of the command that is running."""
         self.began = 0.0
         self._calls: list[str] = []
         self._has_replied = False
@@ -97,7 +103,10 @@ class EventPrinter:
         work = "Writing" if self.draft.text else _ACTIVITY[self.turn.kind]
         return ", ".join(self._calls) or work
 
-    def render(self, turn_update: TurnUpdate) -> Iterator[RenderableType]:
+    def render(
+        self, turn_update: TurnUpdate, details: Mapping[int, list[Text]] | None = None
+    ) -> Iterator[RenderableType]:
+        """`details` has, by event id, the reasoning before a reply and the diff after a result."""
         turn = turn_update.turn
         if turn.steered:
             return
@@ -106,10 +115,14 @@ class EventPrinter:
             self._has_replied = False
             if self.whole and turn.kind is TurnKind.SAY:
                 yield from echo(turn.message, turn.images)
-        self.turn = turn
+        self.turn, self.output = turn, turn_update.output
         for event in turn_update.update.events_after(self._seen):
             self._seen = event.id
-            yield from self._event(event, turn)
+            detail = (details or {}).get(event.id, [])
+            if isinstance(event, ReplyEvent):
+                yield from (*detail, *self._event(event, turn))
+            else:
+                yield from (*self._event(event, turn), *detail)
         if not turn.status.is_open:
             draft, self.turn, self.draft = self.draft.text, None, Draft()
             if self.whole:
@@ -124,13 +137,17 @@ class EventPrinter:
                 self._has_replied = not self._calls
             if event.text.strip() and (self.whole or event.calls):
                 yield from (GAP, SafeMarkdown(event.text), GAP)
+        elif isinstance(event, ResultEvent) and turn.is_command:
+            self._calls, self._has_replied = [], True
+            yield plain(event.tail)
         elif turn.kind is TurnKind.SAY and (line := run_log.event_line(event)):
             if event.ok is False:
                 self.draft.text = ""
             if isinstance(event, ResultEvent):
                 if event.label in self._calls and not event.depth:
                     self._calls.remove(event.label)
-                if event.ok:  # A success is cut to one line, and a failure is shown whole.
+                # A success is cut to one line. A failure, or a sent file's path, is shown whole.
+                if event.ok and not event.label.startswith("send_file"):
                     line.no_wrap, line.overflow = True, "ellipsis"
             yield line
 

@@ -1,11 +1,13 @@
 """`chat`: sends what is typed, and shows the session's turns, whoever sent them."""
 
 import asyncio
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from rich.text import Text
@@ -13,52 +15,63 @@ from rich.text import Text
 from perdure import service
 from perdure.cli.chat import event_printer, status
 from perdure.cli.chat.completion import Completions
+from perdure.cli.chat.details import Details
 from perdure.cli.chat.event_printer import GAP, EventPrinter
 from perdure.cli.chat.markdown import SafeMarkdown
 from perdure.cli.chat.questions import Questions
 from perdure.cli.chat.screen import Screen
 from perdure.cli.render.output import plain
+from perdure.client import Client
 from perdure.client.runs.events import ResultEvent
 from perdure.client.sessions import attachments
 from perdure.client.sessions.active_session import ActiveSession
-from perdure.client.sessions.conversations import TurnUpdate, check_message
+from perdure.client.sessions.conversations import Conversations, TurnUpdate, check_message
 from perdure.client.sessions.slash import COMMANDS, SlashCommand, SlashCommands, SlashReply
 from perdure.client.sessions.slash.contract_command import as_typed
+from perdure.client.sessions.slash.work_commands import SHELL
 from perdure.client.sessions.turn_views import SessionStatus, TurnView
 from perdure.core.errors import PerdureError, StoredOnly, UsageError
 from perdure.core.ids import SessionId, short
 from perdure.core.labels import one_line
 from perdure.core.messages import Image
 from perdure.core.states import TurnKind
+from perdure.registry.built_in import built_in
 from perdure.sessions.inbox import BusyMode
 
 _RECAP = 5
 _HISTORY = 500
 _QUEUED_SHOWN = 3
+_OUTPUT_SHOWN = 6
+_LONGEST_ACTIVITY = 58
 _WORKER_POLL_SECONDS = 2
+_REMINDER_POLL_SECONDS = 1
 _POLL_SECONDS = 0.02
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _KEYS = (
     "Enter sends, and Alt-Enter or Ctrl-J starts a new line. Tab completes. Up and Ctrl-R recall. "
-    "Ctrl-C clears the input or stops the turn. Ctrl-D leaves, and a turn goes on."
+    "Esc stops the turn, and so does Ctrl-C if there is no input to clear. Ctrl-D leaves, and a "
+    "turn goes on. !COMMAND runs a command, and @PATH gives the model a file."
 )
+_SHELL_LINE = re.compile(r"!(?![!\[])")
+"""`![` starts an image in Markdown."""
 
 
 class Chat:
     def __init__(self, active: ActiveSession) -> None:
-        self.active, self.client, self.conversations = (
-            active,
-            active.client,
-            active.client.conversations,
-        )
+        self.active = active
+        self.details = Details(active)
         self.registry = SlashCommands(
             [
                 *COMMANDS,
+                self.details.command,
                 SlashCommand("image", "[PATH]", "Attach an image, or remove all", self._image),
                 SlashCommand("exit", "", "Leave", self._exit),
             ]
         )
         self.screen = Screen(self, Completions(self.registry, active))
+        voice_mode = resolve_name(built_in("voice")["terminal"])
+        self.voice = voice_mode(self.client.settings, self.screen, self._spawn)
+        self.registry.commands["voice"] = self.voice.command
         self.printer = EventPrinter()
         self.questions = Questions(self.client, self.screen)
         self.images: dict[Path, Image] = {}
@@ -89,6 +102,7 @@ class Chat:
             self._spawn(self._warm_up())
             self._spawn(self._refresh_status())
             self._spawn(self._watch_workers())
+            self._spawn(self._show_reminders())
             self._follow_session(rejoined=True)
             if early:
                 self.submit(early)
@@ -107,6 +121,15 @@ class Chat:
         await self._show_resume_hint()
 
     @property
+    def client(self) -> Client:
+        """`/handoff` may replace it with that of another profile."""
+        return self.active.client
+
+    @property
+    def conversations(self) -> Conversations:
+        return self.active.conversations
+
+    @property
     def draft(self) -> str:
         return self.printer.draft.text
 
@@ -116,8 +139,12 @@ class Chat:
         if self.printer.turn and self._no_worker_notice:
             lines.append(plain(self._no_worker_notice, "yellow"))
         elif self.printer.turn:
-            hint = f"  {now - self.printer.began:.0f}s · Ctrl-C stops"
-            lines.append(Text.assemble(spinner, plain(self.printer.doing), (hint, "dim")))
+            if output := self.printer.output:
+                rows = output.split("\n")[-_OUTPUT_SHOWN:]
+                lines += (plain(f"    {row}", "dim") for row in rows)
+            hint = f"  {now - self.printer.began:.0f}s · Esc stops"
+            doing = one_line(self.printer.doing, _LONGEST_ACTIVITY)
+            lines.append(Text.assemble(spinner, plain(doing), (hint, "dim")))
         elif self._outbox:
             doing = "Sending" if self._is_up else self.fetching or "Starting the service"
             lines.append(Text.assemble(spinner, plain(doing)))
@@ -129,6 +156,7 @@ class Chat:
         lines += (plain(f"  next: {one_line(text)}", "dim") for text in waiting[:_QUEUED_SHOWN])
         if len(waiting) > _QUEUED_SHOWN:
             lines.append(Text(f"  and {len(waiting) - _QUEUED_SHOWN} more", "dim"))
+        lines += self.voice.activity()
         if self.images:
             lines.append(plain(f"Attached: {', '.join(p.name for p in self.images)}", "cyan"))
         return lines
@@ -137,7 +165,7 @@ class Chat:
         return status.line(self._model, self._session_status, self.printer.turn, width)
 
     def is_command(self, line: str) -> bool:
-        return self.registry.is_command(line)
+        return bool(_SHELL_LINE.match(line)) or self.registry.is_command(line)
 
     def submit(self, line: str | None) -> None:
         self._outbox.append(line)
@@ -145,8 +173,12 @@ class Chat:
         if self._sender is None or self._sender.done():
             self._sender = self._spawn(self._send_all())
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.printer.turn or self._outbox)
+
     def interrupt(self) -> None:
-        if self.printer.turn or self._outbox:
+        if self.is_busy:
             self.submit(None)
         elif self.images:
             self.images.clear()
@@ -186,7 +218,8 @@ class Chat:
 
     async def _command(self, line: str) -> None:
         try:
-            command, argument = self.registry.parse(line)
+            spelt = f"/{SHELL.name} {line[1:]}" if _SHELL_LINE.match(line) else line
+            command, argument = await self.registry.parse(self.active, spelt)
         except UsageError:
             self.screen.show(event_printer.echo(line))
             raise
@@ -194,6 +227,8 @@ class Chat:
             self.screen.show(event_printer.echo(line))
         answer = await command.run(self.active, argument)
         self._follow_session(rejoined=command.name == "resume")
+        if command.name == "clear":
+            self.screen.clear()
         self._answer(answer)
         if command.name == "help" and not argument:
             self.screen.show([Text(_KEYS, "dim")])
@@ -258,7 +293,7 @@ class Chat:
                             turn_update.turn.serial + (not turn_update.turn.status.is_open),
                             None,
                         )
-                        self._apply(turn_update)
+                        self._apply(turn_update, await self.details.of(turn_update))
             except UsageError:
                 self.questions.drop()
                 self.printer = EventPrinter()
@@ -269,11 +304,12 @@ class Chat:
                 said = str(error)
                 await asyncio.sleep(1)
 
-    def _apply(self, turn_update: TurnUpdate) -> None:
+    def _apply(self, turn_update: TurnUpdate, details: dict[int, list[Text]]) -> None:
         self._queued = turn_update.queued if turn_update.turn.status.is_open else []
         self.questions.close_if_answered(turn_update.update)
-        self.screen.show(self.printer.render(turn_update))
+        self.screen.show(self.printer.render(turn_update, details))
         self.questions.ask(turn_update.update)
+        self.voice.on_turn(turn_update.turn)
         has_grown = any(isinstance(event, ResultEvent) for event in turn_update.update.events)
         if has_grown or not turn_update.turn.status.is_open:
             self._stale.set()
@@ -294,6 +330,15 @@ class Chat:
                 self._no_worker_notice = (
                     await self.client.runs.no_worker_notice(turn.id) if turn else None
                 )
+
+    async def _show_reminders(self) -> None:
+        while True:
+            with suppress(PerdureError):
+                for item in await self.client.inbox.take_reminders():
+                    heading = f"Reminder for {item.created_at.astimezone():%a %H:%M}: "
+                    line = Text.assemble((heading, "bold yellow"), plain(item.report or ""))
+                    self.screen.show([GAP, line, GAP])
+            await asyncio.sleep(_REMINDER_POLL_SECONDS)
 
     async def _warm_up(self) -> None:
         await self.client.dispatch()
@@ -319,7 +364,7 @@ class Chat:
             with suppress(PerdureError, OSError):
                 row = await self.conversations.row(session)
                 is_busy = await self.conversations.current_serial(session) <= row.turn_count
-                how = f"{event_printer.program(self.client)} chat --resume {short(session)}"
+                how = f"{self.client.command_line} chat --resume {short(session)}"
                 hint = "The turn goes on. To rejoin it" if is_busy else "To go on"
                 self.screen.show([GAP, plain(f"{hint}: {how}", "dim")])
 

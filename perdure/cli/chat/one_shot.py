@@ -28,17 +28,19 @@ from perdure.core.errors import UsageError
 from perdure.core.ids import short
 from perdure.core.messages import Image
 from perdure.core.states import RunStatus
-from perdure.sessions.inbox import BusyMode
 
 _DRAFT_LINES = 12
 _WORKER_POLL_SECONDS = 2
 
 
-async def ask(active: ActiveSession, text: str, images: Sequence[Image], *, as_json: bool) -> int:
-    """Returns the exit code."""
+async def ask(
+    active: ActiveSession, text: str, images: Sequence[Image], *, typed: str, as_json: bool
+) -> int:
+    """Returns the exit code. `typed` is the text without what was piped in."""
     if active.client.conversations.usable_model(active.model).scripted:
         err.print(Text(f"The model is {run_log.SCRIPTED}.", "yellow"))
-    turn = await _Waiter(active, await active.send(text, images, busy=BusyMode.QUEUE)).wait()
+    sent = await active.send(text, images, inputs=await active.files_in(typed))
+    turn = await _Waiter(active, sent).wait()
     if as_json:
         print_json(turn)
     elif turn.reply and out.is_terminal:
@@ -50,7 +52,7 @@ async def ask(active: ActiveSession, text: str, images: Sequence[Image], *, as_j
         sys.stdout.flush()
         run_log.show(run_log.changed_files(turn.changed_files), err)
     if turn.status.is_open:
-        how = f"{event_printer.program(active.client)} chat --resume {short(turn.session)}"
+        how = f"{active.client.command_line} chat --resume {short(turn.session)}"
         err.print(plain(f"The turn goes on waiting. To rejoin it: {how}"))
     return 3 if turn.status.is_open else 1 if turn.status.is_bad else 0
 

@@ -52,6 +52,8 @@ _MENU_ROWS = 8
 _OTHER_ROWS = 5
 _TICK = 0.1
 _PAUSE_IN_TYPING = 0.8
+_REST_OF_KEY = 0.1
+"""Seconds for which Esc may still turn out to be the start of another key, such as Alt-Enter."""
 _STYLE = {
     "prompt": "bold ansicyan",
     "question": "bold ansiyellow",
@@ -69,6 +71,9 @@ class ScreenController(Protocol):
 
     @property
     def draft(self) -> str: ...
+
+    @property
+    def is_busy(self) -> bool: ...
 
     def activity(self) -> list[Text]: ...
 
@@ -104,6 +109,7 @@ class Screen:
         )
         # With cursor position reports it would take all rows below, and scroll the banner away.
         self.app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
+        self.app.ttimeoutlen = self.app.timeoutlen = _REST_OF_KEY
 
     async def run(self, on_start: Callable[[], None]) -> None:
         def start() -> None:
@@ -127,6 +133,12 @@ class Screen:
             self._after_gap = each is GAP
         if not self.app.is_running:
             self._flush()
+
+    def clear(self) -> None:
+        self._unprinted.clear()
+        self._after_gap = True
+        self.app.renderer.clear()
+        self.refresh()
 
     def restore_input(self, text: str) -> None:
         """Puts a message that was not sent back into the input."""
@@ -251,6 +263,13 @@ class Screen:
         def interrupt(_: KeyPressEvent) -> None:
             if entry.text:
                 entry.reset()
+            else:
+                self.controller.interrupt()
+
+        @keys.add("escape", filter=has_completions | Condition(lambda: self.controller.is_busy))
+        def stop(_: KeyPressEvent) -> None:
+            if entry.complete_state:
+                entry.cancel_completion()
             else:
                 self.controller.interrupt()
 

@@ -108,12 +108,19 @@ def event_line(event: RunEvent) -> Text | None:
         case ReplyEvent() if event.text.strip() and event.calls:
             return plain(indented(event.text.strip(), 4), "italic")
         case ResultEvent():
-            return Text("  " * event.depth) + line(event.ok, event.label, event.text)
+            return Text("  " * event.depth) + line(event.ok, event.label, _result_text(event))
         case CheckEvent():
             return line(event.ok, f"verify {event.label}", event.text)
         case NoteEvent():
             return line(event.ok, event.text)
     return None
+
+
+def _result_text(event: ResultEvent) -> str:
+    """A failure that was cut short also shows its end, which is where a traceback has its cause."""
+    if not (event.tail and event.text.endswith("…")):
+        return event.text
+    return f"{event.text}\n{event.tail}" if event.tail.startswith("…") else event.tail
 
 
 def spend(usage: UsageView, budget: JsonObject) -> str:

@@ -7,7 +7,7 @@ from sqlmodel import Session
 
 from perdure.client.runs import views
 from perdure.client.runs.views import ApprovalView, EffectView, UsageView
-from perdure.core.ids import PrincipalId, RunId
+from perdure.core.ids import EffectId, PrincipalId, RunId
 from perdure.core.states import EffectRole, EffectState, RunStatus
 from perdure.store import effects, events, runs
 from perdure.store.events import EventKind
@@ -61,6 +61,10 @@ class ResultEvent:
     ok: bool
     text: str
     depth: int
+    tail: str = ""
+    """The last lines of a failure, or the output of a command that the person typed."""
+    edit: EffectId | None = None
+    """The call's effect, if it changed files."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,8 @@ def _from_row(row: EventRow) -> RunEvent:
         case EventKind.REPLY:
             return ReplyEvent(event_id, data["step"], text, data["calls"], depth)
         case EventKind.RESULT:
-            return ResultEvent(event_id, data["label"], data["ok"], text, depth)
+            details = data.get("tail", ""), data.get("edit")
+            return ResultEvent(event_id, data["label"], data["ok"], text, depth, *details)
         case EventKind.FINDING:
             return CheckEvent(event_id, data["label"], data["ok"], text)
     return NoteEvent(event_id, data.get("ok"), text)

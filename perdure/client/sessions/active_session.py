@@ -1,17 +1,22 @@
 """The session that a person is using, in a terminal, an editor or a chat service."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.client.facade import Client
+from perdure.client.sessions import attachments
 from perdure.client.sessions.conversations import Conversations, check_message
 from perdure.client.sessions.remote_user import RemoteUser
 from perdure.client.sessions.turn_views import SessionStatus, TurnView
 from perdure.core.errors import UsageError
 from perdure.core.ids import SessionId
-from perdure.core.messages import Image
+from perdure.core.messages import Image, JsonObject
+from perdure.policy.provenance.messages import own_words
+from perdure.sessions import user_calls
 from perdure.sessions.inbox import BusyMode
+from perdure.store import sessions
 
 
 @dataclass
@@ -26,13 +31,24 @@ class ActiveSession:
     first_serial: int = 1
     """The first turn since this person joined the session."""
     remote: RemoteUser | None = None
+    speaks: bool = False
+    """Replies in a chat service are also sent as voice notes."""
 
     @property
     def conversations(self) -> Conversations:
         return Conversations(self.client, self.remote)
 
-    async def send(self, text: str, images: Sequence[Image] = (), *, busy: BusyMode) -> TurnView:
+    async def send(
+        self,
+        text: str,
+        images: Sequence[Image] = (),
+        *,
+        busy: BusyMode = BusyMode.QUEUE,
+        inputs: JsonObject | None = None,
+    ) -> TurnView:
+        """`inputs` are the calls to make first. By default they read each `@PATH` in the text."""
         conversations = self.conversations
+        inputs = await self.files_in(text) if inputs is None else inputs
         if self.session is None:
             # First all that could fail, so that no empty session is left behind.
             check_message(text, images)
@@ -41,15 +57,42 @@ class ActiveSession:
             self.session = await conversations.create(
                 self.workspace, model=self.model, tools_off=self.tools_off
             )
-        return await conversations.send(self.session, text, images, busy=busy)
+        return await conversations.send(self.session, text, images, busy=busy, inputs=inputs)
+
+    async def files_in(self, text: str) -> JsonObject:
+        """The inputs of a turn that starts by reading what the person's own words name."""
+        files = await asyncio.to_thread(
+            attachments.mentioned, own_words(text), self.workspace, only_inside=bool(self.remote)
+        )
+        return {user_calls.FILES: files} if files and await self.may_use(user_calls.FILES) else {}
+
+    async def skills(self) -> dict[str, str]:
+        """Those that this person can call by name here, with their descriptions."""
+        may_use = await self.may_use(user_calls.SKILL)
+        found = await self.client.skills.list(self.workspace) if may_use else []
+        return {skill.name: skill.description for skill in found if not skill.problem}
+
+    async def may_use(self, user_call: str) -> bool:
+        return (await self.tools()).get(user_calls.TOOLS[user_call], False)
 
     async def join(self, prefix: str | None) -> None:
         """With no prefix, the session that was used last."""
+        if prefix and self.remote and self.remote.may_change_profile:
+            found = await self.client.store.read(sessions.find, self.client.principal, None, prefix)
+            others = {*self.client.settings.profiles()} - {self.client.settings.profile}
+            if found.profile in others and not found.is_deleted:
+                self.use_profile(found.profile)
         conversations = self.conversations
         row = await conversations.row(await conversations.find(prefix))
         self.first_serial = await conversations.current_serial(row.id)
         self.session, self.workspace = row.id, Path(row.workspace)
         self.model, self.tools_off = row.model, {*row.tools_off}
+
+    def use_profile(self, profile: str) -> None:
+        """Raises UsageError if there is no such profile."""
+        client = self.client.acting_as(self.client.principal, profile)
+        client.settings.require_profile()
+        client.surface, self.client = self.client.surface, client
 
     def fresh(self) -> "ActiveSession":
         """A copy with the same settings, and no session yet."""

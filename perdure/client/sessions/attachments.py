@@ -1,4 +1,4 @@
-"""Images for a message: from a file, or from a path that was dropped into the text."""
+"""Images for a message, and the files that its text names."""
 
 import os
 import re
@@ -14,6 +14,8 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _DROPPED = re.compile(
     r"""(?<!\S)(?:'[~/][^'\n]{1,4096}'|"[~/][^"\n]{1,4096}"|(?:file://|~)?/(?:\\.|[^ \t\n\\])+)"""
 )
+_MENTION = re.compile(r"""(?<![^\s(])@("[^"\n]{1,1024}"|(?:\\.|[^\s\\]){1,1024})""")
+MOST_MENTIONED = 20
 
 
 def read_image(path: Path) -> Image:
@@ -35,6 +37,19 @@ def path_from(typed: str, folder: Path) -> Path:
     else:
         typed = re.sub(r"\\(.)", r"\1", typed)
     return folder / os.path.expanduser(typed)  # noqa: PTH111  # Path's raises on an unknown user.
+
+
+def mentioned(text: str, workspace: Path, *, only_inside: bool) -> list[str]:
+    """The files and folders that the text names as `@PATH`. Any other `@word` is only text."""
+    found: dict[str, None] = {}
+    for word in _MENTION.findall(text.replace("\0", "")):
+        for spelling in filter(None, dict.fromkeys([word, word.rstrip(".,;:!?)")])):
+            path = Path(os.path.normpath(path_from(spelling, workspace)))
+            is_inside = path.is_relative_to(workspace)
+            if (is_inside or not only_inside) and os.path.lexists(path):
+                found[str(path.relative_to(workspace) if is_inside else path)] = None
+                break
+    return [*found][:MOST_MENTIONED]
 
 
 def dropped(text: str) -> tuple[list[Path], str]:

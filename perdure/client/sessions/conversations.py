@@ -19,16 +19,15 @@ from perdure.client.sessions.turn_views import SessionStatus, TurnView, session_
 from perdure.config import host_name, run_variables
 from perdure.core.errors import NotFound, UsageError, did_you_mean
 from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId, derived_id, random_id
-from perdure.core.messages import Image, Message, Text
+from perdure.core.messages import Image, JsonObject, Message, Text
 from perdure.core.states import RunCause, RunStatus, TurnKind
 from perdure.policy import grants
 from perdure.providers.models import Model, resolve
 from perdure.providers.tokens import message_tokens
 from perdure.sessions import branches, inbox
 from perdure.sessions.inbox import BusyMode, TurnRequest
-from perdure.store import pairings, sessions, transcript
+from perdure.store import events, pairings, sessions, transcript
 from perdure.store.tables import RunRow, SessionRow, TurnRow
-from perdure.store.tables.pairings import PendingReplyRow
 from perdure.tools.available_tools import AvailableTools, load_available_tools
 
 LONGEST_MESSAGE = 1_000_000
@@ -49,6 +48,8 @@ class TurnUpdate:
     update: RunUpdate
     queued: list[TurnView]
     """The turns that are queued behind it."""
+    output: str = ""
+    """The last lines of the command that is running."""
 
 
 def check_message(text: str, images: Sequence[Image]) -> None:
@@ -95,9 +96,9 @@ class Conversations(Resource):
             return latest.id
         raise UsageError("There is no session yet.", "Start one with `perdure chat`.")
 
-    async def resumable(self, limit: int) -> Sequence[SessionRow]:
+    async def resumable(self, limit: int, workspace: Path | None = None) -> Sequence[SessionRow]:
         """Newest first."""
-        found = await self.store.read(sessions.newest, *self._owner, _MOST_SEARCHED)
+        found = await self.store.read(sessions.newest, *self._owner, _MOST_SEARCHED, workspace)
         return [each for each in found if not self.remote or self.remote.may_open(each)][:limit]
 
     async def send(
@@ -108,13 +109,13 @@ class Conversations(Resource):
         *,
         busy: BusyMode = BusyMode.QUEUE,
         key: str | None = None,
+        inputs: JsonObject | None = None,
     ) -> TurnView:
         """`key` is the sender's own id for the message. Sent again, it is not answered again."""
         check_message(text, images)
         message = Message(role="user", parts=(Text(text=self._masked(text)), *images))
-        return await self._submit(
-            session, busy, key, lambda *_: [TurnRequest(TurnKind.SAY, message)]
-        )
+        request = TurnRequest(TurnKind.SAY, message, inputs=inputs)
+        return await self._submit(session, busy, key, lambda *_: [request])
 
     async def compress(self, session: str, focus: str = "") -> TurnView:
         request = TurnRequest(TurnKind.COMPRESS, Message.user(self._masked(focus[:2000])))
@@ -135,9 +136,9 @@ class Conversations(Resource):
             await self.client.wake(run.id)
         return len(stopped)
 
-    async def branch(self, session: str) -> SessionId:
+    async def branch(self, session: str, profile: ProfileId | None = None) -> SessionId:
         origin, new = await self.find(session), self._new_id()
-        return (await self.store.write(branches.branch, origin, new)).id
+        return (await self.store.write(branches.branch, origin, new, profile)).id
 
     async def choose_model(self, session: str, name: str | None) -> str:
         """From the next turn on. None goes back to the profile's."""
@@ -244,7 +245,8 @@ class Conversations(Resource):
         if known and not known.is_queued:
             update = read_update(db, self.principal, known.id, seen)
             if update.status is known.status:
-                return TurnUpdate(replace(known, usage=update.usage), update, queued)
+                output = events.output(db, known.id)
+                return TurnUpdate(replace(known, usage=update.usage), update, queued, output)
         if (turn := sessions.turn_at(db, session_id, serial)) is None:
             return None
         view = turn_view(db, turn.run_id)
@@ -271,6 +273,7 @@ class Conversations(Resource):
         if remote := self.remote:
             key = key or remote.key
         version = chat_contract.version_of(contract, settings, session.workspace, session.host)
+        surface = remote.pairing.channel if remote else self.client.surface
         variables = submission.pinned(model, (), settings)
         dispatch = await self.client.dispatch()
         await self.client.share(run_variables.to_share(variables, settings))
@@ -282,7 +285,7 @@ class Conversations(Resource):
                 # An undo that is asked for again would look for a further turn to take back.
                 if known := db.get(RunRow, derived_id(session.id, key, 0)):
                     return [turn_view(db, known.id)], [known]
-            for position, (kind, message, undoes) in enumerate(requests(db, session.id)):
+            for position, (kind, message, undoes, inputs) in enumerate(requests(db, session.id)):
                 _require_fits_context(message, model)
                 run = RunRow(
                     id=RunId(derived_id(session.id, key or random_id(), position)),
@@ -292,10 +295,11 @@ class Conversations(Resource):
                     session_id=session.id,
                     version_id=version.id,
                     model=model.name,
+                    inputs=inputs or {},
                     variables=variables,
                     search_path=settings.environ.get("PATH"),
                     cause=RunCause.MESSAGE,
-                    woke=f"sent by {self.principal}",
+                    woke=f"sent by {self.principal} from {surface}",
                 )
                 body = message.model_dump(mode="json", exclude_none=True)
                 turn = TurnRow(
@@ -309,7 +313,7 @@ class Conversations(Resource):
                 )
                 woken += inbox.accept(db, turn, run, version, BusyMode.QUEUE if position else busy)
                 if remote:
-                    db.add(_pending_reply(turn, remote))
+                    db.add(remote.pending_reply(turn))
                 made.append(turn_view(db, run.id))
             grants.grant_new_tools(
                 db,
@@ -349,19 +353,6 @@ class Conversations(Resource):
     @property
     def _owner(self) -> tuple[PrincipalId, ProfileId]:
         return self.principal, self.settings.profile
-
-
-def _pending_reply(turn: TurnRow, remote: RemoteUser) -> PendingReplyRow:
-    return PendingReplyRow(
-        run_id=turn.run_id,
-        session_id=turn.session_id,
-        serial=turn.serial,
-        pairing=remote.pairing.id,
-        principal=remote.pairing.principal,
-        channel=remote.pairing.channel,
-        chat=remote.chat,
-        thread=remote.thread,
-    )
 
 
 def _require_fits_context(message: Message, model: Model) -> None:

@@ -19,6 +19,7 @@ from perdure.core.states import RunStatus, TurnKind
 from perdure.policy.budget import MICRO
 from perdure.providers.base import ModelRequest
 from perdure.providers.models import estimate_tokens, resolve
+from perdure.sessions import user_calls
 from perdure.store import events, runs, sessions
 from perdure.store.tables import RunRow, SessionRow, TurnRow
 
@@ -33,6 +34,8 @@ _BEHIND = (
 
 @dataclass(frozen=True)
 class TurnView:
+    """One message of a conversation, and its reply. Its `id` is that of a run."""
+
     id: RunId
     session: SessionId
     serial: int
@@ -48,6 +51,8 @@ class TurnView:
     """The running turn to which this message was added, and which answers it."""
     usage: UsageView
     changed_files: ChangedFiles | None = None
+    is_command: bool = False
+    """It runs a command that the person typed, and its reply is that command's output."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,7 @@ def turn_view(db: Session, run_id: RunId) -> TurnView:
         steered=turn.steered,
         usage=views.usage_view(run),
         changed_files=None if run.status.is_open else events.changed_files(db, run.id),
+        is_command=user_calls.COMMAND in run.inputs,
     )
 
 

@@ -28,7 +28,7 @@ from perdure.sessions.inbox import BusyMode
 
 _log = logging.getLogger(__name__)
 
-_UNSUPPORTED_COMMANDS = ("new", "resume", "branch", "background")
+_UNSUPPORTED_COMMANDS = ("new", "clear", "resume", "branch", "handoff", "background")
 """These commands switch sessions, and the editor would go on showing this one."""
 
 

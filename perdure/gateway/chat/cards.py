@@ -12,10 +12,11 @@ from perdure.client.runs.views import ApprovalView, EffectView
 from perdure.client.sessions.slash.markup import code, literal
 from perdure.client.sessions.turn_views import TurnView
 from perdure.core import choices
-from perdure.core.labels import one_line
+from perdure.core.labels import last_lines, one_line
 from perdure.core.states import RunStatus, TurnKind
 
 _CHOICE = re.compile(r"choice:([0-9a-f]{1,40}):([1-9])")
+_COMMAND_LINES = 50
 
 
 class Card(NamedTuple):
@@ -28,7 +29,14 @@ def request(approval: ApprovalView) -> Card:
     if approval.tool == CLARIFY:
         return _question(approval)
     parts = f"{code(approval.tool)} **needs your approval**", approval.markdown()
-    return Card("\n\n".join(filter(None, parts)), decisions.on_approval(approval.id))
+    text, buttons = "\n\n".join(filter(None, parts)), decisions.on_approval(approval.id)
+    if not approval.subjects:
+        return Card(text, buttons)
+    lasting = (
+        "You can also approve it for this conversation, or always. "
+        f"That covers {code(approval.covered_calls)}."
+    )
+    return Card(f"{text}\n\n{lasting}", [*buttons, *decisions.on_lasting_approval(approval.id)])
 
 
 def waiting_for_approver(approval: ApprovalView) -> Card:
@@ -61,6 +69,8 @@ def _outcome(turn: TurnView, draft: str) -> str:
         return layer * (turn.kind is TurnKind.SAY) + literal(turn.failure.message)
     if turn.kind is not TurnKind.SAY:
         return "\n".join(map(literal, (turn.reply or "Done.").splitlines()))
+    if turn.is_command:
+        return quoting.block(last_lines(turn.reply or "", _COMMAND_LINES))
     return turn.reply or "*The model's reply was empty.*"
 
 

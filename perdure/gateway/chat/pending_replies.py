@@ -7,6 +7,7 @@ from contextlib import suppress
 from sqlmodel import Session
 
 from perdure.channels.base import MaybeDelivered, Undelivered
+from perdure.channels.chat import quoting
 from perdure.channels.chat.base import ChatAddress
 from perdure.channels.chat.channel import locate
 from perdure.channels.chat.outbox import PostOwner
@@ -18,10 +19,11 @@ from perdure.client.sessions.slash.markup import code
 from perdure.client.sessions.turn_views import TurnView, turn_view
 from perdure.core.ids import PrincipalId, SessionId
 from perdure.core.states import RunStatus
-from perdure.gateway.chat import backoff, cards
+from perdure.gateway.chat import backoff, cards, voice
 from perdure.gateway.chat.backoff import log
 from perdure.gateway.chat.sender import ChatSender, finish_send
-from perdure.store import pairings, received
+from perdure.sessions import user_calls
+from perdure.store import events, pairings, received
 from perdure.store.database import Store
 from perdure.store.tables import RunRow
 from perdure.store.tables.pairings import PairingRow, PendingReplyRow
@@ -53,6 +55,7 @@ class PendingReplies:
                     received.first_pending_reply, self.sender.name, session
                 ):
                     await _ReplyStream(self.store, self.sender, pending, message_sent).run()
+                    await voice.speak_reply(self.client, self.sender, pending)
                     await self.store.write(received.settle, pending.run_id)
                 elif not message_sent.is_set():
                     del self._wakeups[session]
@@ -109,6 +112,9 @@ class _ReplyStream:
         if run is None or db.get(PendingReplyRow, run.id) is None:
             return None
         if run.status.is_open:
+            # Only of a command that the person typed: the agent's may read what it would not tell.
+            if user_calls.COMMAND in run.inputs and (output := events.output(db, run.id)):
+                self._draft.text = quoting.block(output)
             return read_update(db, run.principal, run.id, self._seen)
         return turn_view(db, run.id)
 

@@ -21,7 +21,7 @@ from perdure.gateway.http.streams import EVENT_STREAM, frame, stream
 
 router = api_router("runs")
 
-NOT_IN_EVENT_DATA = ("id", "size")
+NOT_IN_EVENT_DATA = ("id", "size", "tail", "edit")
 
 
 class StartBody(Body):

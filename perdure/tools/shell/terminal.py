@@ -29,7 +29,7 @@ from perdure.tools.sandbox.network import needs
 from perdure.tools.sensitive import commands as sensitive
 from perdure.tools.sensitive import git_output
 from perdure.tools.sensitive.names import is_instruction_file
-from perdure.tools.shell import background, launch, parser
+from perdure.tools.shell import background, launch, live_output, parser
 from perdure.tools.shell.background import Processes
 from perdure.tools.shell.destructive import is_destructive, subject_of
 from perdure.tools.shell.launch import CommandLaunch
@@ -91,7 +91,8 @@ class CommandTool(TypedTool[Args]):
     async def run(self, call: Invocation) -> InvocationResult:
         ready = await asyncio.to_thread(self._launch, call)
         try:
-            finished = await ready.run(call.interrupt)
+            async with live_output.watching(ready, self._text(call)) as watch:
+                finished = await ready.run(call.interrupt, watch)
         except asyncio.CancelledError:
             await asyncio.shield(asyncio.to_thread(ready.settle))
             raise

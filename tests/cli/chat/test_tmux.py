@@ -70,7 +70,7 @@ def test_a_turn_outlives_its_terminal_and_is_rejoined(user, model, terminal):
     assert "goodbye" not in terminal.text()
     streaming.release()
     terminal.sees("goodbye.")
-    wait_for(lambda: "Ctrl-C stops" not in terminal.text())
+    wait_for(lambda: "Esc stops" not in terminal.text())
     assert terminal.text().count("Hello there") == 1
 
     terminal.press("Tidy.", "Enter")
@@ -91,3 +91,26 @@ def test_a_turn_outlives_its_terminal_and_is_rejoined(user, model, terminal):
 
     assert not (user.work / "old.txt").exists()
     assert len(model.requests) == 4
+
+
+async def test_resume_takes_this_folders_session_and_else_offers_the_others(
+    user, model, talker, terminal, tmp_path
+):
+    converse(model)
+    (other := tmp_path / "other").mkdir()
+    me = talker()
+    me.session = await me.talk.create(other)
+    await me.say("Elsewhere.")
+    terminal.open("chat", "--resume", columns=80)
+    terminal.sees("Type a number")
+    terminal.press("1", "Enter")
+    terminal.sees("Re: Elsewhere.")
+    terminal.press("/clear", "Enter")
+    terminal.sees("This is a new session.")
+    assert "Elsewhere" not in terminal.tmux("capture-pane", "-p", "-t", "chat")
+    terminal.tmux("kill-session", "-t", "chat")
+
+    await talker().say("Here.")
+    await me.say("Later.")
+    terminal.open("chat", "--resume", columns=80)
+    terminal.sees("Re: Here.")

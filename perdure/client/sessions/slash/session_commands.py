@@ -2,6 +2,7 @@
 
 from perdure import service
 from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.slash import model_command
 from perdure.client.sessions.slash.base import SlashCommand, SlashReply
 from perdure.client.sessions.slash.markup import code, facts, literal
 from perdure.client.sessions.turn_views import SessionStatus
@@ -11,7 +12,6 @@ from perdure.core.labels import unknown_spend
 from perdure.core.states import RunStatus
 
 _LISTED = 15
-_PROFILES_MODEL = "default"
 
 
 async def _new(active: ActiveSession, _: str) -> SlashReply:
@@ -53,29 +53,6 @@ async def _branch(active: ActiveSession, _: str) -> SlashReply:
         f"This is a branch, with the same history and the same files. "
         f"To go back: `/resume {short(origin)}`"
     )
-
-
-async def _model(active: ActiveSession, name: str) -> SlashReply:
-    if name:
-        chosen = await active.choose_model(None if name == _PROFILES_MODEL else name)
-        return SlashReply(f"From the next message on, the model is {_labelled(chosen)}.")
-    session_status = await active.session_status()
-    model = active.conversations.usable_model(
-        session_status.model if session_status else active.model
-    )
-    return SlashReply(
-        f"The model is {_labelled(model.name)}. To change it: `/model PROVIDER/MODEL`"
-    )
-
-
-async def _models(active: ActiveSession, words: list[str]) -> dict[str, str]:
-    config = active.client.settings.config()
-    known = filter(None, [config.model, active.model, config.compression.model, *config.models])
-    return {} if words else dict.fromkeys(known, "") | {_PROFILES_MODEL: "the profile's"}
-
-
-def _labelled(model: str) -> str:
-    return code(model) + (" (scripted: no model is called)" * model.startswith("scripted/"))
 
 
 async def _tools(active: ActiveSession, argument: str) -> SlashReply:
@@ -127,7 +104,7 @@ async def _status(active: ActiveSession, _: str) -> SlashReply:
         if session_status
         else "new",
         "Turn": _turns(session_status) if session_status else "",
-        "Model": _labelled(model) if model else "none is set",
+        "Model": model_command.labelled(model) if model else "none is set",
         "Context": _context(session_status) if session_status else "",
         "Workspace": code(active.workspace),
         "Profile": f"{code(settings.profile)}, as {code(active.client.principal)}",
@@ -154,9 +131,10 @@ def _context(session_status: SessionStatus) -> str:
 
 COMMANDS = (
     SlashCommand("new", "", "Start a new session", _new),
+    SlashCommand("clear", "", "Start a new session, on an empty screen in a terminal", _new),
     SlashCommand("resume", "[ID]", "List sessions, or go on with one", _resume, _sessions),
     SlashCommand("branch", "", "Go on in a copy of this session", _branch),
-    SlashCommand("model", "[NAME]", "Show or change the model", _model, _models),
+    model_command.COMMAND,
     SlashCommand("tools", "[on|off NAME…]", "List or switch tools", _tools, _tool_options),
     SlashCommand("usage", "", "Show tokens and spend", _usage),
     SlashCommand("status", "", "Show how the session stands", _status),
