@@ -147,6 +147,13 @@ async def test_a_caption_is_edited_and_code_keeps_its_names(rig, adapter):
     assert rig.posted()[0].raw == "<pre>@cache</pre> <code>@ann_smith</code>"
 
 
+@on(TelegramServer, SlackServer, DiscordServer)
+async def test_a_voice_note_is_told_from_an_audio_file(rig, ear):
+    for is_voice in (True, False):
+        rig.say("ann", "", file=OutboundFile("a.ogg", "audio/ogg", b"OggS", is_voice))
+        assert [each.is_own_voice for each in (await ear.next()).attachments] == [is_voice]
+
+
 @on(SlackServer)
 async def test_the_token_goes_to_no_other_host(rig, adapter, ear, receiver):
     rig.files_at = receiver.url

@@ -93,7 +93,7 @@ def _devices(kind: str) -> tuple[Any, int]:
         return sounddevice, int(sounddevice.query_devices(kind=kind)["default_samplerate"])
     except (sounddevice.PortAudioError, ValueError):
         device = "microphone" if kind == "input" else "speaker"
-        sys.exit(f"this machine has no {device}. One at the other end of SSH cannot be used")
+        sys.exit(f"this machine has no {device}. Over SSH, your own cannot be reached")
 
 
 def _decode(audio: bytes, rate: int) -> bytes:
@@ -139,7 +139,8 @@ def main(seconds: str, action: str, *arguments: str) -> None:
     try:
         output = next(each for each in _ACTIONS if each.__name__ == action)(*arguments)
     except Exception as error:
-        sys.exit(" ".join(str(error).split()) or type(error).__name__)
+        cause = error.__cause__ or error  # The hub's library wraps it in paragraphs of advice.
+        sys.exit(str(cause).strip().partition("\n")[0] or type(cause).__name__)
     sys.stdout.buffer.write(output)
 
 

@@ -175,9 +175,8 @@ class MessageHandler:
         if not (text or message.attachments or message.quotes):
             return "I can read text, images and files, and this message has none."
         # Only now, so that nothing above can take a transcript for a command or a decision.
-        if (
-            answer := await self._listen(rejects if about in (None, rejects) else None)
-        ) is not None:
+        answer = await self._listen(rejects if about in (None, rejects) else None)
+        if answer is not None:
             return answer
         if about and about != binding.about and (report := await self._report(about)):
             self.active.leave()

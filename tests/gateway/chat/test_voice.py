@@ -81,13 +81,34 @@ async def test_a_transcript_is_no_command_and_answers_no_approval(bot, rig, mode
 
 async def test_a_transcript_is_no_verdict_and_the_reason_can_still_be_typed(bot, user, speak):
     ann = await bot.pair("ann", principal=user.name)
-    run = await asyncio.to_thread(user.run, steps=[{"read_file": {"path": "job.yaml"}}])
-    await bot.ask("ann", f"/reject {run['id']}", "Why is it rejected?")
+    run_id = await asyncio.to_thread(user.start)
+    await ann.runs.wait(run_id)
+    await bot.ask("ann", f"/reject {run_id}", "Why is it rejected?")
     speak("Too long.")
     await bot.hear("cannot reject a result")
-    assert (await ann.inbox.open(run["id"])).verdict is None
+    assert (await ann.inbox.open(run_id)).verdict is None
 
     await bot.ask("ann", "Wrong disk.", "Rejected")
+
+
+async def test_the_model_cannot_make_a_verdict_of_a_transcript_unasked(bot, rig, model, speak):
+    job = {"name": "digest", "outcome": "A digest.", "instructions": "Sum up.", "cron": "0 9 1 1 *"}
+    scripts = {
+        "Daily.": [call("schedule", **job), "It is set."],
+        f"Too long.\n\n{SPOKEN}": [call("change_job", action="reject_report", name="digest")],
+    }
+    converse(model, scripts, job="Coins went up.")
+    ann = await bot.pair("ann", profile=bot.settings.profile, all_tools=True)
+    rig.press("ann", await bot.ask("ann", "Daily.", "needs your approval"), "Approve")
+    await bot.hear("It is set.")
+    run = await ann.schedules.trigger("digest")
+    await bot.hear("Coins went up.")
+
+    speak("Too long.")
+    await bot.hear("a voice note cannot reject a result by itself")
+    assert (await ann.inbox.open(run.id)).verdict is None
+    await bot.ask("ann", "/stop", "topped")
+    await ann.schedules.delete("digest")
 
 
 async def test_a_note_answers_a_question(bot, model, speak):

@@ -47,3 +47,15 @@ def test_content_of_any_shape_is_survived(odd):
     heard = read(odd, msgtype="m.file", url="mxc://x.test/a", **dict.fromkeys(keys, odd))
     assert (heard.text, heard.attachments[0].name) == ("", "file")
     assert read("Hi", msgtype=odd) is None
+
+
+def test_a_voice_note_is_the_senders_own_unless_it_shows_signs_of_forwarding():
+    def is_own(url, *keys):
+        heard = read("a.ogg", msgtype="m.audio", url=url, **{key: {} for key in keys})
+        return heard.attachments[0].is_own_voice
+
+    voice = "org.matrix.msc3245.voice"
+    assert is_own("mxc://x.test/a", voice)
+    assert not is_own("mxc://x.test/a")
+    assert not is_own("mxc://x.test.other/a", voice)
+    assert not is_own("mxc://x.test/a", voice, "m.forwarded")
