@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from sqlmodel import Session
 
 _HITS = 8
+_RECENT = 10
 _STEPS_AROUND = 2
 _LONGEST_NEIGHBOUR = 1000
 
 
 class _SearchArguments(Arguments):
     query: str | None = None
-    """Words that must all be in one message, or a "phrase"."""
+    """Words, a question or a "phrase". Omit it to list recent conversations."""
     session: str | None = None
     """With step, and no query: read around that hit."""
     step: int | None = None
@@ -40,29 +41,31 @@ class SessionSearch(TypedTool[_SearchArguments]):
 
     async def run(self, call: Invocation) -> InvocationResult:
         args, store = self.args(call), call.tool_env.require_store()
+        query = (args.query or "").strip()
         try:
-            if args.session and args.step is not None:
+            if args.session and (args.step is not None or not query):
                 return await store.read(_around, call.tool_env, args.session, args.step)
-            if args.query:
-                return await store.read(_hits, call.tool_env, args.query)
+            return await store.read(_hits, call.tool_env, query)
         except UsageError as error:
             raise ToolError(error.cause) from error
-        raise ToolError("Give a query, or else the session and step of a hit.")
 
 
 def _hits(db: "Session", tool_env: ToolEnvironment, query: str) -> InvocationResult:
     from perdure.store import search
 
-    hits = search.find(db, tool_env.principal, tool_env.settings.profile, query, _HITS)
+    owner = tool_env.principal, tool_env.settings.profile
+    if query:
+        hits = search.find_closest(db, *owner, query, _HITS)
+    else:
+        hits = search.recent(db, *owner, _RECENT)
     if not hits:
-        return InvocationResult(
-            "Nothing was found. Every word must be in one message: try fewer, or others."
-        )
+        advice = "Try other words, or no query." if query else "There is no earlier conversation."
+        return InvocationResult(f"Nothing was found. {advice}")
     blocks = (
         as_data(
             f"session {short(hit.session)}{' (this one)' * (hit.session == tool_env.session_id)}, "
             f"step {hit.step}, {hit.role}, {hit.at.astimezone():%Y-%m-%d %H:%M}",
-            hit.excerpt,
+            hit.excerpt if query else f"Began: {hit.title}\nLast: {hit.excerpt}",
         )
         for hit in hits
     )
@@ -70,13 +73,17 @@ def _hits(db: "Session", tool_env: ToolEnvironment, query: str) -> InvocationRes
     return InvocationResult(text, sessions=tuple(hit.session for hit in hits))
 
 
-def _around(db: "Session", tool_env: ToolEnvironment, prefix: str, step: int) -> InvocationResult:
+def _around(
+    db: "Session", tool_env: ToolEnvironment, prefix: str, step: int | None
+) -> InvocationResult:
+    """With no step, it reads the session's end."""
     from perdure.store import search, sessions, transcript
     from perdure.store.tables import TranscriptRow
 
     session = sessions.find(db, tool_env.principal, tool_env.settings.profile, prefix)
     whole = db.get_one(TranscriptRow, session.transcript_id)
     end = 0 if session.is_deleted else session.next_step
+    step = session.next_step - 1 if step is None else step
     blocks = []
     for near in range(max(1, step - _STEPS_AROUND), min(step + _STEPS_AROUND + 1, end)):
         entries = [] if search.was_undone(whole, near) else transcript.of_step(db, whole.id, near)

@@ -1,6 +1,7 @@
 """What each part of the client shares: the settings, the principal, the store and Temporal."""
 
 import asyncio
+import shlex
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from temporalio.service import RPCError
 from perdure import service
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, StoredOnly, UsageError
-from perdure.core.ids import OWNER, PrincipalId, RunId
+from perdure.core.ids import DEFAULT_PROFILE, OWNER, PrincipalId, RunId
 from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import runs
 from perdure.store.database import Store
@@ -89,6 +90,13 @@ class BaseClient:
         client = type(self)(self.settings.for_profile(profile or self.settings.profile), principal)
         client._connections = self._connections
         return client
+
+    @property
+    def command_line(self) -> str:
+        """The start of a command line with this client's principal and profile."""
+        who = ["--as", self.principal] * (self.principal != OWNER)
+        profile = ["--profile", self.settings.profile] * (self.settings.profile != DEFAULT_PROFILE)
+        return shlex.join(["perdure", *who, *profile])
 
     @property
     def store(self) -> Store:

@@ -22,11 +22,12 @@ KEYS_KEPT = timedelta(days=90)
 
 def add(db: Session, message: InboundMessageRow) -> None:
     take_turns(db, message.key)
-    if (
-        db.exec(select(InboundMessageRow.key).where(InboundMessageRow.key == message.key)).first()
-        is None
-    ):
+    if not has(db, message.key):
         db.add(message)
+
+
+def has(db: Session, key: str) -> bool:
+    return bool(db.exec(select(InboundMessageRow.key).where(InboundMessageRow.key == key)).first())
 
 
 def get(db: Session, key: str) -> InboundMessageRow:

@@ -1,8 +1,11 @@
 """Full-text search of a principal's sessions: FTS5 on SQLite, and a GIN index on PostgreSQL."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,7 +15,7 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId, ProfileId, SessionId
 from perdure.core.messages import Message
-from perdure.store import search_terms, transcript
+from perdure.store import search_terms, sessions, transcript
 from perdure.store.tables import SearchTextRow, SessionRow, TranscriptRow
 from perdure.store.tables.search import TOKENS
 from perdure.store.transcript import ASIDE, REPLY, TranscriptEntry
@@ -26,6 +29,9 @@ _LONGEST_MESSAGE = 64_000
 _LONGEST_TOOL_TEXT = 8_000
 _TOOL_WEIGHT = 0.5
 _OWN_TOOL = "session_search"
+_CANDIDATES = 20
+"""How many partial matches are scored for each session, and for at least how many sessions."""
+_PARTIAL_PER_SESSION = 3
 
 _INDEX = sa.table(TOKENS, sa.column("rowid"), sa.column("tokens"))
 _ADD = sa.insert(SearchTextRow).returning(col(SearchTextRow.id), sort_by_parameter_order=True)
@@ -105,15 +111,51 @@ def find(
         raise UsageError(f"A query may have {LONGEST_QUERY} characters.", "Give a few words.")
     if not (wanted := search_terms.terms(query)):
         raise UsageError("There is nothing to search for.", "Give a word or a sign.")
-    newest = _matching(db, wanted).where(
-        col(SessionRow.principal) == principal,
-        col(SessionRow.profile) == profile,
-        ~col(SessionRow.is_deleted),
-    )
-    rows = db.connection().execute(newest.limit(RANKED)).all()
+    rows = db.connection().execute(_matching(db, principal, profile, wanted)).all()
+    best = sorted(rows, key=lambda row: -_score(row, wanted))
+    return list(islice(_matches(db, best, wanted, undone=undone), limit))
+
+
+def find_closest(
+    db: Session, principal: PrincipalId, profile: ProfileId, query: str, limit: int
+) -> list[SessionMatch]:
+    """What `find` gives, and then a few messages of each session that has some of the words."""
+    hits = find(db, principal, profile, query, limit)
+    if len(hits) == limit or not (wanted := search_terms.keywords(query)):
+        return hits
+    taken = Counter(hit.session for hit in hits)
+    for hit in _matches(db, _partly_matching(db, principal, profile, wanted), wanted):
+        is_new = all((h.session, h.step, h.role) != (hit.session, hit.step, hit.role) for h in hits)
+        if is_new and taken[hit.session] < _PARTIAL_PER_SESSION:
+            taken[hit.session] += 1
+            hits.append(hit)
+        if len(hits) == limit:
+            break
+    return hits
+
+
+def recent(
+    db: Session, principal: PrincipalId, profile: ProfileId, limit: int
+) -> list[SessionMatch]:
+    """The last message that was not undone, of each of the newest sessions."""
     hits: list[SessionMatch] = []
+    for session in sessions.newest(db, principal, profile, limit):
+        taken_back = db.get_one(TranscriptRow, session.transcript_id).taken_back
+        last = (
+            sa.select(SearchTextRow)
+            .where(col(SearchTextRow.session_id) == session.id)
+            .where(*(~col(SearchTextRow.step).between(first, end) for first, end in taken_back))
+            .order_by(col(SearchTextRow.step).desc(), col(SearchTextRow.slot).desc())
+        )
+        hits += _matches(db, db.connection().execute(last.limit(1)).all(), ())
+    return hits
+
+
+def _matches(
+    db: Session, rows: Iterable[sa.Row[Any]], wanted: Sequence[str], *, undone: bool = False
+) -> Iterator[SessionMatch]:
     owners: dict[SessionId, tuple[SessionRow, TranscriptRow]] = {}
-    for row in sorted(rows, key=lambda row: -_score(row, wanted)):
+    for row in rows:
         if row.session_id not in owners:
             session = db.get_one(SessionRow, row.session_id)
             owners[session.id] = session, db.get_one(TranscriptRow, session.transcript_id)
@@ -122,14 +164,11 @@ def find(
             continue
         message = transcript.message(db, whole.id, row.step, row.slot)
         excerpt = search_terms.excerpt(text_of(message), wanted)
-        hits.append(
-            SessionMatch(
-                session.id, session.title, row.step, message.role, row.said_at, excerpt, is_undone
-            )
+        # A title is the start of the first message.
+        title = session.title if undone or not was_undone(whole, 1) else ""
+        yield SessionMatch(
+            session.id, title, row.step, message.role, row.said_at, excerpt, is_undone
         )
-        if len(hits) == limit:
-            break
-    return hits
 
 
 def was_undone(whole: TranscriptRow, step: int) -> bool:
@@ -164,7 +203,42 @@ def _indexable(entries: Iterable[TranscriptEntry]) -> Iterator[tuple[tuple[int, 
             yield (step, slot), text
 
 
-def _matching(db: Session, wanted: Sequence[str]) -> sa.Select[Any]:
+def _partly_matching(
+    db: Session, principal: PrincipalId, profile: ProfileId, wanted: Sequence[str]
+) -> list[sa.Row[Any]]:
+    """Ranks by the terms in a message, and those anywhere in its session. Rare ones count more.
+
+    Rarity is counted in this principal's and profile's messages alone.
+    """
+    weights: dict[str, float] = {}
+    of_session: defaultdict[SessionId, float] = defaultdict(float)
+    of_message: defaultdict[tuple[int, SessionId], float] = defaultdict(float)
+    place = col(SearchTextRow.id), col(SearchTextRow.session_id)
+    for term in wanted:
+        matching = _matching(db, principal, profile, [term]).with_only_columns(*place)
+        if found := db.connection().execute(matching).all():
+            weights[term] = math.log(1 + RANKED / len(found))
+            for session_id in {session_id for _, session_id in found}:
+                of_session[session_id] += weights[term]
+            for id_, session_id in found:
+                of_message[id_, session_id] += weights[term]
+    likely = sorted(of_message, key=lambda at: (-of_session[at[1]] - of_message[at], -at[0]))
+    by_session: defaultdict[SessionId, list[int]] = defaultdict(list)
+    for id_, session_id in likely:
+        by_session[session_id].append(id_)
+    ids = [id_ for each in by_session.values() for id_ in each[:_CANDIDATES]][: _CANDIDATES**2]
+
+    def rank(row: sa.Row[Any]) -> tuple[float, int]:
+        own = sum(weight * _score(row, [term]) for term, weight in weights.items())
+        return -of_session[row.session_id] - own, -row.id
+
+    rows = db.connection().execute(sa.select(SearchTextRow).where(place[0].in_(ids)))
+    return sorted(rows, key=rank)
+
+
+def _matching(
+    db: Session, principal: PrincipalId, profile: ProfileId, wanted: Sequence[str]
+) -> sa.Select[Any]:
     tokens = search_terms.needed(wanted)
     if _dialect(db) == "sqlite":
         expression = " AND ".join(f'"{text}"{"*" * is_prefix}' for text, is_prefix in tokens)
@@ -179,7 +253,10 @@ def _matching(db: Session, wanted: Sequence[str]) -> sa.Select[Any]:
         .join_from(_INDEX, SearchTextRow, _INDEX.c.rowid == SearchTextRow.id)
         .join(SessionRow)
         .where(narrowed, *(position(SearchTextRow.folded, term) > 0 for term in wanted))
+        .where(col(SessionRow.principal) == principal, col(SessionRow.profile) == profile)
+        .where(~col(SessionRow.is_deleted))
         .order_by(_INDEX.c.rowid.desc())
+        .limit(RANKED)
     )
 
 

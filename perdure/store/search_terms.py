@@ -31,6 +31,14 @@ _HALF_WIDTH = regex.compile(r"[\uff61-\uff9f]+")
 _ALIKE = str.maketrans("øłđ\u0131\u2018\u2019\u201c\u201d", "oldi''\"\"")
 _TERM = regex.compile(r'"([^"\s][^"]*)"(?!\S)|(\S+)')
 
+_MOST_KEYWORDS = 12
+_SENTENCE_SIGNS = ".,:;!?¿¡()[]`'\""
+_ENDING = regex.compile(r"(?<=^(?=[a-z]*[aeiouy])[a-z]{3,})(?:'s|ing|ed|(?<!s)s)$")
+_COMMON_WORDS = regex.compile(
+    r"an?|about|and|are|at|be|can|did|do|does|for|from|ha[dsv]e?|how|i|in|is|it|me|my|of|on|or|our"
+    r"|that|the|this|to|us|was|we|were|what|what's|when|where|which|who|why|with|you|your"
+)
+
 
 class SearchTerm(NamedTuple):
     text: str
@@ -57,6 +65,18 @@ def terms(query: str) -> list[str]:
     """Splits a query into words and double-quoted phrases. It has no other syntax."""
     found = (phrase.strip() or word for phrase, word in _TERM.findall(fold(query)))
     return list(dict.fromkeys(found))
+
+
+def keywords(query: str) -> list[str]:
+    """The terms of a question, without punctuation or English filler words and endings.
+
+    A phrase stays as it is. Of a long question, the longest terms are taken.
+    """
+    found = _TERM.findall(fold(query))
+    words = [word.strip(_SENTENCE_SIGNS) for _, word in found]
+    stems = (_ENDING.sub("", word) for word in words if not _COMMON_WORDS.fullmatch(word))
+    kept = dict.fromkeys(filter(None, [*(phrase.strip() for phrase, _ in found), *stems]))
+    return sorted(kept, key=len, reverse=True)[:_MOST_KEYWORDS]
 
 
 def needed(wanted: Sequence[str]) -> list[SearchTerm]:

@@ -15,6 +15,8 @@ class DecisionKind(StrEnum):
     """Each is also the name of its command."""
 
     APPROVE = "approve"
+    APPROVE_SESSION = "approve-session"
+    APPROVE_ALWAYS = "approve-always"
     DENY = "deny"
     ANSWER = "answer"
     HAPPENED = "happened"
@@ -27,6 +29,10 @@ _TAKES = {
     DecisionKind.ANSWER: "ID TEXT",
     DecisionKind.ACCEPT: "RUN",
     DecisionKind.REJECT: "RUN WHY",
+}
+_LABELS = {
+    DecisionKind.APPROVE_SESSION: "For this conversation",
+    DecisionKind.APPROVE_ALWAYS: "Always",
 }
 _ID = re.compile(r"[0-9a-z]{1,40}")
 _COMMAND = re.compile(r"[/!]([a-z_-]+)(?:@\w+)?(?:\s+(\S+))?(?:\s+(.*))?", re.I | re.S)
@@ -50,7 +56,7 @@ class ChatDecision:
 
     @property
     def button(self) -> Button:
-        return Button(self.verb.replace("-", " ").capitalize(), self.data)
+        return Button(_LABELS.get(self.verb, self.verb.replace("-", " ").capitalize()), self.data)
 
     def command(self, channel: str) -> str:
         """What to type, such as `/reject 4f2a91c0 WHY`."""
@@ -61,6 +67,11 @@ class ChatDecision:
 
 def on_approval(approval_id: str) -> tuple[Button, ...]:
     return _buttons(approval_id, DecisionKind.APPROVE, DecisionKind.DENY)
+
+
+def on_lasting_approval(approval_id: str) -> tuple[Button, ...]:
+    """The answers that also cover later calls."""
+    return _buttons(approval_id, DecisionKind.APPROVE_SESSION, DecisionKind.APPROVE_ALWAYS)
 
 
 def on_question(approval_id: str) -> tuple[Button, ...]:

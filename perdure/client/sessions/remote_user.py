@@ -5,8 +5,9 @@ from pathlib import Path
 
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
-from perdure.store.tables import SessionRow
-from perdure.store.tables.pairings import PairingRow
+from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.store.tables import SessionRow, TurnRow
+from perdure.store.tables.pairings import PairingRow, PendingReplyRow
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,25 @@ class RemoteUser:
     @property
     def is_confined(self) -> bool:
         return self.pairing.tools is not None
+
+    @property
+    def may_change_profile(self) -> bool:
+        """Only the owner in a direct chat, if the pairing limits neither tools nor profile."""
+        is_owners = (self.pairing.principal, self.pairing.profile) == (OWNER, DEFAULT_PROFILE)
+        return is_owners and self.is_direct and not self.is_confined
+
+    def pending_reply(self, turn: TurnRow) -> PendingReplyRow:
+        """The row that has the turn's reply sent to this chat."""
+        return PendingReplyRow(
+            run_id=turn.run_id,
+            session_id=turn.session_id,
+            serial=turn.serial,
+            pairing=self.pairing.id,
+            principal=self.pairing.principal,
+            channel=self.pairing.channel,
+            chat=self.chat,
+            thread=self.thread,
+        )
 
     def may_open(self, session: SessionRow) -> bool:
         """A shared chat opens only its own sessions, and a confined user only their folder's."""

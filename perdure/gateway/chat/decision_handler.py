@@ -10,12 +10,17 @@ from perdure.client.results.inbox import InboxItem
 from perdure.client.sessions.slash.markup import code, literal
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import short
-from perdure.core.states import EffectState, Verdict
+from perdure.core.states import ApprovalScope, EffectState, Verdict
 from perdure.effects.ledger import TriedAgain, last_ruling
 from perdure.store import effects
 
 _NOT_YOURS = "That is not yours to decide, or no longer waits for an answer."
-_TAKE_NO_TEXT = (DecisionKind.APPROVE, DecisionKind.HAPPENED, DecisionKind.DID_NOT_HAPPEN)
+_SCOPES = {
+    DecisionKind.APPROVE: ApprovalScope.ONCE,
+    DecisionKind.APPROVE_SESSION: ApprovalScope.SESSION,
+    DecisionKind.APPROVE_ALWAYS: ApprovalScope.ALWAYS,
+}
+_TAKE_NO_TEXT = (*_SCOPES, DecisionKind.HAPPENED, DecisionKind.DID_NOT_HAPPEN)
 
 
 async def decide(
@@ -41,12 +46,12 @@ async def _decide(
 ) -> str:
     try:
         match decision.verb:
-            case DecisionKind.APPROVE | DecisionKind.DENY | DecisionKind.ANSWER:
-                return await _approve(client, decision)
             case DecisionKind.HAPPENED | DecisionKind.DID_NOT_HAPPEN:
                 return await _resolve(client, decision, channel, as_of)
             case DecisionKind.ACCEPT | DecisionKind.REJECT:
                 return await _give_verdict(client, decision)
+            case _:
+                return await _approve(client, decision)
     except NotFound:
         raise UsageError(_NOT_YOURS) from None
     except UsageError as error:  # Its fix is a command for the terminal.
@@ -70,14 +75,18 @@ async def _approve(client: Client, decision: ChatDecision) -> str:
         if decision.choice > len(offered):
             raise UsageError("There is no such choice.")
         text = offered[decision.choice - 1]
-    if decision.verb is DecisionKind.APPROVE:
-        given = await client.approvals.approve(asked.id)
+    if scope := _SCOPES.get(decision.verb):
+        given = await client.approvals.approve(asked.id, scope=scope)
     else:
         given = await client.approvals.answer(
             asked.id, approved=decision.verb is DecisionKind.ANSWER, why=text
         )
     if given.tool == CLARIFY:
         done = "The question goes unanswered." if given.is_denied else "Answered."
+    elif scope is ApprovalScope.SESSION:
+        done = f"Approved {code(given.covered_calls)} for this conversation."
+    elif scope is ApprovalScope.ALWAYS:
+        done = f"Approved {code(given.covered_calls)} in {code(given.contract)} from now on."
     else:
         done = f"{'Denied' if given.is_denied else 'Approved'} {code(given.tool)}."
     return " ".join([done, *map(literal, given.remarks)])

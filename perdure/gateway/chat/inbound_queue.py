@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import TypeAdapter
@@ -11,11 +13,12 @@ from temporalio.service import RPCError
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import ChatAdapter, InboundMessage
 from perdure.client import Client
+from perdure.client.sessions.handoff import HANDOFF
 from perdure.core.errors import PerdureError
 from perdure.core.ids import derived_id
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
-from perdure.gateway.chat import backoff, commands, files, quotes
+from perdure.gateway.chat import backoff, commands, files, handoff, quotes
 from perdure.gateway.chat.backoff import log
 from perdure.gateway.chat.message_handler import LONGEST_TEXT, MessageHandler
 from perdure.gateway.chat.pending_replies import PendingReplies
@@ -27,6 +30,8 @@ from perdure.store.tables.pairings import InboundMessageRow, PairingRow
 TRIES = 8
 """How often a message is tried during an outage, which takes about two minutes."""
 
+_POLL_SECONDS = 1
+"""Between two looks for a handoff, which another process may have stored."""
 _INCOMING = TypeAdapter(InboundMessage)
 _FAILED = "This message could not be handled. Send it again later. `perdure logs` has the cause."
 _CODE = """This account is not paired yet. Its code is `{code}`, and lasts an hour.
@@ -86,14 +91,19 @@ class InboundQueue:
         await self.pending_replies.refresh()
         while True:
             self._arrived.clear()
-            for row in await self.store.read(received.unhandled, self.name):
+            rows: Sequence[InboundMessageRow] = ()
+            with suppress(StoreUnavailable):
+                rows = await self.store.read(received.unhandled, self.name)
+            for row in rows:
                 name = row.body["address"]["chat"], row.body["sender"]
                 if name not in self._queues:
                     self._queues[name] = deque()
                     self._tasks.create_task(self._drain(name))
                 if row.key not in self._queues[name]:
                     self._queues[name].append(row.key)
-            await self._arrived.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._arrived.wait()
 
     async def _drain(self, name: tuple[str, str]) -> None:
         queue = self._queues[name]
@@ -128,6 +138,9 @@ class InboundQueue:
     async def _handle(
         self, row: InboundMessageRow, message: InboundMessage, pairing: PairingRow | None
     ) -> None:
+        if pairing and HANDOFF in row.body:
+            await handoff.take(self.client, self.sender, pairing, row)
+            return
         binding = None
         if pairing:
             handling = MessageHandler(self.client, self.sender, self._tasks, pairing, row, message)

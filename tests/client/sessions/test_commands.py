@@ -87,6 +87,20 @@ async def test_the_model_can_read_around_a_hit_but_not_what_was_undone(user, mod
     assert "Before and so on" in around and "Ask for step 1" in around
 
 
+async def test_the_model_can_list_conversations_and_ask_in_a_sentence(user, model, talker):
+    converse(model)
+    me = talker(chat={"tools": ["session_search"]})
+    await me.say("There is a bug in add")
+    asked = {}, {"query": "what bug did we fix in add"}, {"session": me.session}
+
+    converse(model, {"Look.": [call("session_search", **each) for each in asked]})
+    await talker(profile=me.profile).say("Look.")
+
+    listed, found, read = user.told()
+    assert "Began: There is a bug in add\nLast: Re: There is a bug" in listed
+    assert me.session[:8] in listed and me.session[:8] in found and "Re: There is" in read
+
+
 async def test_an_export_is_whole(user, model, talker):
     scripts = {
         "Go.": [call("terminal", command="echo '```'; seq 9000"), "Counted."],

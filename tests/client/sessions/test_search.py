@@ -9,7 +9,7 @@ from perdure.core.ids import random_id
 from perdure.core.messages import Message, ToolCall
 from perdure.sessions import branches, inbox
 from perdure.store import search, transcript
-from perdure.store.tables import SessionRow
+from perdure.store.tables import SessionRow, TranscriptRow
 
 TEXTS = {
     "chinese": "我们明天去北京开会\uff0c别忘了带猫。",
@@ -134,6 +134,51 @@ def test_a_branch_is_found_at_the_time_of_its_origin_and_outlasts_it(store):
     store.write_now(search.forget, origin)
 
     assert [(hit.session, hit.at) for hit in find(store, "walrus")] == [(branch.id, before.at)]
+
+
+def closest(store, query):
+    return store.read_now(search.find_closest, "ann", "default", query, 8)
+
+
+@pytest.mark.parametrize("query", ["what bug did we fix in add", "Which bugs were fixed in `add`?"])
+def test_a_question_finds_the_session_that_has_most_of_its_words(store, query):
+    wanted = keep(store, "There is a bug in add()", "It subtracted", "I fixed it")
+    keep(store, "What did we have in the fridge?", "Add milk, and my address")
+    keep(store, *["Fix the lamp"] * 30)
+    keep(store, "what bug did we fix in add", principal="bob")
+    keep(store, "what bug did we fix in add", profile="work")
+
+    hits = closest(store, query)
+
+    assert [(hit.session, hit.step) for hit in hits[:2]] == [(wanted.id, 1), (wanted.id, 3)]
+    assert len(hits) == 6 and not any("fridge" in hit.excerpt for hit in hits)
+    assert find(store, query) == []
+
+
+def test_a_message_with_every_word_comes_first_and_a_phrase_stays_whole(store):
+    whole = keep(store, "the release plan for Berlin")
+    apart = keep(store, "Berlin", "plan the release")
+
+    found = [(hit.session, hit.step) for hit in closest(store, '"release plan" berlin')]
+
+    assert found == [(whole.id, 1), (apart.id, 1)]
+    assert closest(store, "what is it?") == []
+
+
+def test_what_was_undone_is_neither_close_nor_recent(store):
+    old, new = keep(store, "walrus", "seal", "pink walrus"), keep(store, "regretted", "otter")
+    keep(store, "walrus", principal="bob")
+
+    def undo(db, session, step):
+        db.get(SessionRow, session.id).title = "regretted" if step == 1 else "walrus"
+        db.get(TranscriptRow, session.transcript_id).taken_back = [[step, step]]
+
+    store.write_now(undo, old, 3)
+    store.write_now(undo, new, 1)
+
+    recent = store.read_now(search.recent, "ann", "default", 5)
+    assert [(hit.title, hit.excerpt) for hit in recent] == [("", "otter"), ("walrus", "seal")]
+    assert [hit.excerpt for hit in closest(store, "pink walrus")] == ["walrus"]
 
 
 @pytest.mark.parametrize("query", ["", " \n", "\u0301", "x" * 501], ids=range(4))

@@ -75,6 +75,34 @@ async def test_an_approval_outlasts_the_gateway_and_counts_once(bot, rig, model)
     assert sum("needs your approval" in text for text in bot.texts()) == 1
 
 
+async def test_an_approval_can_last_for_the_conversation_or_always(bot, rig, model):
+    bot.configure(chat={"authority": {"ask": "write_file"}})
+    converse(model, {"Write.": [WRITE], "Key.": [call("read_file", path=".env")]})
+    (bot.user.work / ".env").write_text("SHOP_KEY=in-the-project\n")
+    ann = await bot.pair("ann", workspace=bot.user.work)
+    card = await bot.ask("ann", "Write.", "That covers any write_file call")
+    rig.press("ann", card, "For this conversation")
+    await bot.hear("Approved any write_file call for this conversation")
+    await bot.hear("Re: Write.")
+    await bot.ask("ann", "Write.")
+
+    await bot.ask("ann", "/new", "new session")
+    await bot.ask("ann", "Write.", "needs your approval")
+    [approval] = await ann.approvals.pending()
+    await bot.ask("ann", f"/approve-always {approval.id} if it is small", "Nothing was decided")
+    await bot.ask("ann", f"/approve_always {approval.id}", "from now on")
+    await bot.hear("Re: Write.")
+    await bot.ask("ann", "/new", "new session")
+    await bot.ask("ann", "Write.")
+
+    card = await bot.ask("ann", "Key.", "needs your approval")
+    [approval] = await ann.approvals.pending()
+    await bot.ask("ann", f"/approve-always {approval.id}", "asked about each time")
+    assert [button.label for button in card.buttons] == ["Approve", "Deny"]
+    assert await ann.approvals.pending() == [approval]
+    await bot.ask("ann", f"/deny {approval.id}", "Re: Key.")
+
+
 async def test_a_named_approver_is_asked_in_their_own_chat(bot, rig, model):
     converse(model, {"Write.": [WRITE]})
     ann, boss = await bot.pair("ann", workspace=bot.user.work), await bot.pair("boss")
