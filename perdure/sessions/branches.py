@@ -74,7 +74,8 @@ def _copy_turn(db: Session, turn: TurnRow, session: SessionRow) -> None:
     """
     session.turn_count += 1
     run_id = RunId(derived_id(session.id, turn.run_id))
-    copied = runs.get(db, turn.run_id).model_dump(include=_OF_A_RUN) | {"profile": session.profile}
+    copied = runs.get(db, turn.run_id).model_dump(include=_OF_A_RUN)
+    copied["profile"] = session.profile
     db.add(RunRow(**copied, id=run_id, session_id=session.id, woke="copied into a branch"))
     db.flush()
     own = {"run_id": run_id, "session_id": session.id, "serial": session.turn_count}
