@@ -15,6 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import Mock
 
 import typer.main
 from pydantic import TypeAdapter
@@ -27,6 +28,7 @@ from perdure.client.home.overview import Overview
 from perdure.client.home.profiles import ProfileView
 from perdure.client.memory import NoteView
 from perdure.client.runs.resource import IdleTickSummary
+from perdure.client.schedules import chat_tools
 from perdure.client.sessions import slash
 from perdure.client.validation.tool_list import ToolView
 from perdure.config.schema import Config
@@ -170,7 +172,7 @@ def _dotted_keys(
 
 
 def _tools(settings: Settings) -> Iterator[str]:
-    registry = load_available_tools(settings)
+    registry = load_available_tools(settings, more=chat_tools.make(Mock()))
     tools = {name: tool for name, tool in registry.tools.items() if name not in registry.origins}
     toolsets = registry.sets_with(tools, fixed_too=True)
     yield _title(
@@ -289,9 +291,8 @@ def _signature(name: str, function: Any) -> str:
 
 def _with_public_names(annotation: str) -> str:
     """A class may be exported under another name than its own."""
-    for public in perdure.__all__:
-        annotation = re.sub(rf"\b{getattr(perdure, public).__name__}\b", public, annotation)
-    return annotation
+    public = {getattr(perdure, name).__name__: name for name in perdure.__all__}
+    return re.sub(r"\w+", lambda word: public.get(word[0], word[0]), annotation)
 
 
 def _attributes(kind: type, only_fields: bool = False) -> Iterator[tuple[str, str, str]]:

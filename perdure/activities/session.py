@@ -2,8 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from sqlmodel import Session
 from temporalio import activity
@@ -90,7 +88,7 @@ class SessionActivities(ActivityGroup):
         system = await _system_prompt(context) if is_first else ""
         asks = turn.kind is TurnKind.SAY and "memory" in tools and not context.is_user_command
         recalled = await recall.prefetch(context.tool_env, _text(turn)) if asks else ""
-        local_now = _local_now(context)
+        local_now = context.tool_env.settings.config().local(now())
 
         def begin(db: Session) -> SessionTask:
             asides = [recalled, prompt.turn_note(local_now, runs.get(db, context.run_id).woke)]
@@ -118,11 +116,6 @@ async def _system_prompt(context: RunContext) -> str:
         where += " It is in a chat that other people read. Only this person's messages reach you."
     notes = await recall.snapshot(tool_env) if "memory" in tools else ""
     return prompt.chat_prompt(sections, {"Memory": notes, "This session": where})
-
-
-def _local_now(context: RunContext) -> datetime:
-    zone = context.tool_env.settings.config().timezone
-    return now().astimezone(ZoneInfo(zone) if zone else None)
 
 
 def _is_shared(db: Session, context: RunContext) -> bool:

@@ -61,10 +61,11 @@ def _hits(db: "Session", tool_env: ToolEnvironment, query: str) -> InvocationRes
     if not hits:
         advice = "Try other words, or no query." if query else "There is no earlier conversation."
         return InvocationResult(f"Nothing was found. {advice}")
+    local = tool_env.settings.config().local
     blocks = (
         as_data(
             f"session {short(hit.session)}{' (this one)' * (hit.session == tool_env.session_id)}, "
-            f"step {hit.step}, {hit.role}, {hit.at.astimezone():%Y-%m-%d %H:%M}",
+            f"step {hit.step}, {hit.role}, {local(hit.at):%Y-%m-%d %H:%M}",
             hit.excerpt if query else f"Began: {hit.title}\nLast: {hit.excerpt}",
         )
         for hit in hits

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
+from perdure.cli import local_time
 from perdure.core.errors import PerdureError, UsageError
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def settings_of(context: typer.Context) -> "Settings":
 
     settings = Settings(profile=context.obj.profile)
     settings.require_profile()
+    local_time.use(settings)
     return settings
 
 

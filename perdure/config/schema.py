@@ -1,8 +1,9 @@
 """The shape of `config.yaml`."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
@@ -151,6 +152,10 @@ class Config(ModelSettings):
     @classmethod
     def _empty_sections(cls, value: Any) -> Any:
         return without_empty(value, cls.model_fields)
+
+    def local(self, moment: datetime) -> datetime:
+        """The moment in the person's time zone."""
+        return moment.astimezone(ZoneInfo(self.timezone) if self.timezone else None)
 
     def overlaid(self, own: "Config") -> "Config":
         """This configuration, overridden by what a profile's own file states."""

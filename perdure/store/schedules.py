@@ -65,6 +65,10 @@ def real_runs(principal: PrincipalId, contract: str) -> ColumnElement[bool]:
     return and_(RunRow.principal == principal, RunRow.contract == contract, is_real())
 
 
+def has_run(db: Session, principal: PrincipalId, contract: str) -> bool:
+    return bool(latest(db, real_runs(principal, contract)))
+
+
 def open_runs(db: Session, principal: PrincipalId, contract: str) -> list[RunRow]:
     """The contract's open runs, in the order in which they get the lease."""
     is_open = col(RunRow.status).in_([RunStatus.RUNNING, RunStatus.WAITING])

@@ -41,12 +41,14 @@ class Presence:
     def gateway_pid(self):
         return next((each.pid for each in service.status(self.home.settings).gateways), None)
 
-    def pair(self):
+    def pair(self, *options):
         self.home.cli("up")
         wait_for(lambda: f"{self.rig.name}: listening as" in self.home.logs(), timeout=120)
         code = re.search(r"approve (\w+)", self.ask("Hello?", "not paired").text)[1]
         assert not self.model.requests
-        self.home.cli("pairing", "approve", code, "--principal=owner", "--workspace=.")
+        self.home.cli(
+            "pairing", "approve", code, *options or ("--principal=owner", "--workspace=.")
+        )
 
     def approve_an_effect(self):
         converse(self.model, {"Write it.": [call("write_file", path="a.txt", content="A")]})

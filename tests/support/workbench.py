@@ -132,16 +132,6 @@ class Workbench:
             for name in ("waiting", "go"):
                 (tmp / name).unlink(missing_ok=True)
 
-    def supervisor(self):
-        """Of the one command that is running."""
-        children = psutil.Process().children()
-        [found] = (
-            each
-            for each in children
-            if is_alive(each.pid) and str(self.root) in str(each.cmdline())
-        )
-        return found
-
     def plans(self, *calls):
         """What undoing each call will say, newest first."""
         view = WorkspaceView(self.tool_env)

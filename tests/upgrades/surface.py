@@ -10,13 +10,14 @@ import typing
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
-from perdure.client.schedules.tool import ScheduleTool
 from pydantic import BaseModel
 
 import perdure
 from perdure.client import Client
 from perdure.client.runs.events import RunEvent
+from perdure.client.schedules import chat_tools
 from perdure.config.integration_fields import type_of
 from perdure.config.schema import Config
 from perdure.contracts.schema import json_schema
@@ -203,7 +204,8 @@ def _files():
 
 
 def _tools():
-    for name, tool in (built_ins() | {"schedule": ScheduleTool(dispatch=None)}).items():
+    in_chats = {tool.spec.name: tool for tool in chat_tools.make(SimpleNamespace(store=None))}
+    for name, tool in (built_ins() | in_chats).items():
         yield f"tool {name}"
         yield from (f"tool {name} {key}" for key in tool.spec.parameters.get("properties", ()))
 

@@ -20,6 +20,7 @@ from perdure.cli.chat.event_printer import GAP, EventPrinter
 from perdure.cli.chat.markdown import SafeMarkdown
 from perdure.cli.chat.questions import Questions
 from perdure.cli.chat.screen import Screen
+from perdure.cli.local_time import local
 from perdure.cli.render.output import plain
 from perdure.client import Client
 from perdure.client.runs.events import ResultEvent
@@ -335,7 +336,7 @@ class Chat:
         while True:
             with suppress(PerdureError):
                 for item in await self.client.inbox.take_reminders():
-                    heading = f"Reminder for {item.created_at.astimezone():%a %H:%M}: "
+                    heading = f"Reminder for {local(item.created_at):%a %H:%M}: "
                     line = Text.assemble((heading, "bold yellow"), plain(item.report or ""))
                     self.screen.show([GAP, line, GAP])
             await asyncio.sleep(_REMINDER_POLL_SECONDS)

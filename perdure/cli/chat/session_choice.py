@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
+from perdure.cli.local_time import local
 from perdure.cli.render.output import out, plain
 from perdure.cli.terminal_input import read_line
 from perdure.client import Client
@@ -24,7 +25,7 @@ async def for_folder(client: Client, folder: Path, may_leave: bool) -> SessionId
     out.print(plain(f"No session has worked in {folder}. These work in other folders:"))
     by_number = {str(number): each for number, each in enumerate(others, 1)}
     for number, each in by_number.items():
-        where = plain(f"  {each.updated_at.astimezone():%b %d %H:%M} · {each.workspace}", "dim")
+        where = plain(f"  {local(each.updated_at):%b %d %H:%M} · {each.workspace}", "dim")
         out.print(Text(f"  {number} ", "bold cyan") + plain(each.title) + where)
     prompt = Text("Type a number, or only Enter for a new session here: ", "bold yellow")
     try:

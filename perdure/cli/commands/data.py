@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from perdure.cli import terminal_input
 from perdure.cli.caller import duration, with_client
+from perdure.cli.local_time import local
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json
 from perdure.core.ids import short
 
@@ -55,7 +56,7 @@ def restore(
     if as_json:
         print_json(done)
         return
-    out.print(f"Restored the backup of {done.made_at.astimezone():%Y-%m-%d %H:%M}.")
+    out.print(f"Restored the backup of {local(done.made_at):%Y-%m-%d %H:%M}.")
     out.print("The ledger knows of no effect, and of no revoked grant, since then.")
     for label, value, hint in (
         ("Paused", ", ".join(done.paused_schedules), "schedules resume NAME"),
@@ -93,7 +94,7 @@ def prune(
     if as_json:
         print_json(done)
         return
-    when = f"{done.before.astimezone():%Y-%m-%d %H:%M}"
+    when = f"{local(done.before):%Y-%m-%d %H:%M}"
     out.print(f"{'Would prune' if plan else 'Pruned'}, from before {when}:")
     out.print(f"  {_counted({'runs': done.runs, **done.rows})}")
     if done.checkpoint_bytes:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from perdure.cli.caller import settings_of, with_client
+from perdure.cli.local_time import local
 from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table
 from perdure.core.ids import short
 
@@ -35,7 +36,7 @@ def list_notes(
         print_json(found)
         return
     rows = [
-        (short(n.id), n.target, _origin(n), f"{n.updated_at.astimezone():%Y-%m-%d}", n.text)
+        (short(n.id), n.target, _origin(n), f"{local(n.updated_at):%Y-%m-%d}", n.text)
         for n in found
     ]
     empty = "No notes. The agent keeps its own, and `perdure memory add` adds yours."

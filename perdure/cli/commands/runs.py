@@ -7,6 +7,7 @@ import typer
 
 from perdure.cli.caller import with_client
 from perdure.cli.commands.fork import fork
+from perdure.cli.local_time import local
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
@@ -104,9 +105,7 @@ def _row(run: "RunView", folded: "IdleTickSummary | None") -> tuple[object, ...]
 
     state, remarks, spend = run_log.state(run.status), run_log.remarks(run), folded or run.usage
     if folded:
-        remarks = (
-            f"{folded.count:,} slots since {folded.since.astimezone():%Y-%m-%d %H:%M}. {remarks}"
-        )
+        remarks = f"{folded.count:,} slots since {local(folded.since):%Y-%m-%d %H:%M}. {remarks}"
     cost = cost_cell(spend.usd, spend.unknown_usd)
     return short(run.id), run.contract, state, run_log.moment(run.created_at), cost, remarks
 

@@ -6,6 +6,7 @@ import typer
 from rich.text import Text
 
 from perdure.cli.caller import with_client
+from perdure.cli.local_time import local
 from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table
 from perdure.core.ids import short
 
@@ -83,7 +84,7 @@ def history(
     rows = (
         (
             short(change.id),
-            f"{change.at.astimezone():%Y-%m-%d %H:%M}",
+            f"{local(change.at):%Y-%m-%d %H:%M}",
             f"run {short(change.run)}" if change.run else "you",
             _description(change) + (" (undone)" if change.undone else ""),
         )

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from perdure.cli import local_time
 from perdure.cli.commands import service as service_commands
 from perdure.cli.render.output import (
     JsonFlag,
@@ -176,7 +177,7 @@ def _usd(usd: float) -> str:
 def _moment(moment: datetime) -> str:
     from perdure.core.clock import now
 
-    local, today = moment.astimezone(), now().astimezone().date()
+    local, today = local_time.local(moment), local_time.local(now()).date()
     days = (local.date() - today).days
     if abs(days) > 180:
         return f"{local:%Y-%m-%d}"

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from perdure.cli.caller import duration, with_client
+from perdure.cli.local_time import local
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
 from perdure.core.access import TokenScope
 from perdure.core.ids import short
@@ -37,7 +38,7 @@ def create(
         return
     out.print(made.token)
     within = f" with the profile {made.profile}" if made.profile else ""
-    until = f"{made.expires_at.astimezone():%Y-%m-%d %H:%M}"
+    until = f"{local(made.expires_at):%Y-%m-%d %H:%M}"
     may = f"{', '.join(made.scopes)}{within}"
     err.print(plain(f"Token {short(made.id)} acts as {made.principal} until {until}: {may}."))
     err.print("It will not be shown again. Send it as `Authorization: Bearer TOKEN`.")
@@ -57,7 +58,7 @@ def list_tokens(context: typer.Context, as_json: JsonFlag = False) -> None:
             ", ".join(token.scopes),
             token.profile or "(all)",
             plain(token.state, "" if token.state == "active" else "red"),
-            f"{token.expires_at.astimezone():%Y-%m-%d %H:%M}",
+            f"{local(token.expires_at):%Y-%m-%d %H:%M}",
         )
         for token in found
     ]

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from perdure.agent.clarify import CLARIFY
 from perdure.channels.chat.quoting import visible
+from perdure.cli.local_time import local
 from perdure.cli.render.output import out, plain
 from perdure.client.runs.audit_views import AddressView, RefusalView
 from perdure.client.runs.events import (
@@ -66,7 +67,7 @@ def remarks(run: RunView) -> str:
 
 
 def moment(value: datetime) -> str:
-    return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{local(value):%Y-%m-%d %H:%M:%S}"
 
 
 def line(ok: bool | None, label: str, detail: str | None = None) -> Text:

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 
 JOB = {"name": "tidy", "outcome": "It is tidy.", "instructions": "Tidy.", "cron": "0 9 1 1 *"}
 LEAST = {"read_file", "write_file", "patch", "search_files", "todo", "clarify", "delegate_task"}
-LEAST |= {"send_file"}
+LEAST |= {"send_file", "remind", "list_jobs", "change_job"}
 
 
 def tools_in(request):

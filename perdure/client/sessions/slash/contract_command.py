@@ -63,7 +63,9 @@ async def _contract(active: ActiveSession, name: str) -> SlashReply:
     if name and (taken := active.workspace / f"{name}.yaml").exists():
         raise UsageError(f"{taken} exists already.", "Choose another name.")
     tools = [
-        tool for tool, on in (await active.tools()).items() if on and tool != chat_contract.SCHEDULE
+        tool
+        for tool, on in (await active.tools()).items()
+        if on and tool not in (*chat_contract.JOB_TOOLS, "send_file")
     ]
     request = f"/contract {name}".strip() + _MARK + _REQUEST.format(tools=", ".join(tools))
     turn = await active.send(request, busy=BusyMode.QUEUE)

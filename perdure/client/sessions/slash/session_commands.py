@@ -38,8 +38,9 @@ async def _sessions(active: ActiveSession, words: list[str]) -> dict[str, str]:
     if active.remote:
         here = await active.conversations.resumable(_LISTED)
         return {short(each.id): each.title for each in here if each.id != active.session}
+    local = active.client.settings.config().local
     return {
-        short(each.id): f"{each.updated_at.astimezone():%b %d %H:%M} · {each.title}"
+        short(each.id): f"{local(each.updated_at):%b %d %H:%M} · {each.title}"
         + " (under way)" * each.is_open
         for each in found
         if each.id != active.session and not each.is_deleted
