@@ -220,8 +220,8 @@ def _partly_matching(
             weights[term] = math.log(1 + RANKED / len(found))
             for session_id in {session_id for _, session_id in found}:
                 of_session[session_id] += weights[term]
-            for id_, session_id in found:
-                of_message[id_, session_id] += weights[term]
+            for row in found:
+                of_message[row.id, row.session_id] += weights[term]
     likely = sorted(of_message, key=lambda at: (-of_session[at[1]] - of_message[at], -at[0]))
     by_session: defaultdict[SessionId, list[int]] = defaultdict(list)
     for id_, session_id in likely:
