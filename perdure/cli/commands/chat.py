@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.cli import process
-from perdure.cli.caller import settings_of, with_client
+from perdure.cli.caller import TERMINAL, settings_of, with_client
+from perdure.cli.commands import setup
 from perdure.cli.render.output import JsonFlag
 from perdure.core.errors import UsageError
 
@@ -27,7 +28,7 @@ def chat(
         str | None, typer.Argument(metavar="[ID]", help="The session to resume.")
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with session ID, or with the latest.")
+        bool, typer.Option("--resume", help="Go on with session ID, or this folder's latest.")
     ] = False,
     model: ModelOption = None,
     workspace: Annotated[
@@ -39,12 +40,14 @@ def chat(
     if session is not None and not resume:
         fix = "Use `perdure chat --resume ID` for a session, or `perdure ask TEXT` for a message."
         raise UsageError("`chat` takes an id only after --resume.", fix)
+    if model is None and not resume:
+        setup.offer(context)
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("`chat` needs a terminal.", "Use `perdure ask TEXT`, which takes pipes.")
 
     import asyncio
 
-    from perdure.cli.chat import stdin
+    from perdure.cli.chat import session_choice, stdin
     from perdure.cli.chat.interactive import Chat
     from perdure.client import Client
 
@@ -53,7 +56,11 @@ def chat(
             talking.fetching = description + (f", this once: {done / total:.0%}" if total else "")
 
         client = Client(settings_of(context), context.obj.principal, on_progress)
-        talking = Chat(await _active(client, resume, session, model, workspace))
+        client.surface = TERMINAL
+        chosen = session
+        if resume and session is None:
+            chosen = await session_choice.for_folder(client, _folder(workspace), workspace is None)
+        talking = Chat(await _active(client, chosen is not None, chosen, model, workspace))
         await talking.run(stdin.typed_ahead)
 
     with process.started.reading_terminal():
@@ -95,7 +102,7 @@ def ask(
 
     async def work(client: "Client") -> int:
         active = await _active(client, latest or session is not None, session, model, None)
-        return await one_shot.ask(active, message, attached, as_json=as_json)
+        return await one_shot.ask(active, message, attached, typed=typed, as_json=as_json)
 
     raise typer.Exit(with_client(context, work))
 
@@ -105,13 +112,7 @@ async def _active(
 ) -> "ActiveSession":
     from perdure.client.sessions.active_session import ActiveSession
 
-    try:
-        folder = (workspace or Path()).expanduser().resolve()
-    except (OSError, RuntimeError):
-        raise UsageError("The folder to work in does not exist.", "Change to another.") from None
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder.", "Name one as the workspace.")
-    active = ActiveSession(client, folder)
+    active = ActiveSession(client, folder := _folder(workspace))
     if resume:
         await active.join(session)
     if workspace and active.workspace != folder:
@@ -119,3 +120,13 @@ async def _active(
     if model is not None:
         await active.choose_model(model)
     return active
+
+
+def _folder(workspace: Path | None) -> Path:
+    try:
+        folder = (workspace or Path()).expanduser().resolve()
+    except (OSError, RuntimeError):
+        raise UsageError("The folder to work in does not exist.", "Change to another.") from None
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder.", "Name one as the workspace.")
+    return folder

@@ -14,7 +14,6 @@ from perdure.core.states import TurnKind
 from perdure.effects import workspace_changes
 from perdure.store import effects, sessions
 from perdure.store.tables import EffectRow
-from perdure.tools.sensitive import git_output
 from perdure.tools.workspace.changes.diff import FileDiffView, diff
 
 
@@ -70,6 +69,5 @@ def diff_lines(files: Iterable[FileDiffView]) -> list[str]:
         name = f"{file.moved_from} → {file.path}" if file.moved_from else file.path
         counts = f" (+{file.added:,} -{file.removed:,})" if file.patch else ""
         lines.append(f"# {file.status} {name}{counts}" + (f": {file.note}" if file.note else ""))
-        # A value that was replaced in a credential file is known to no masker any more.
-        lines += git_output.masked("", file.patch or "").split("\n")[2:-1]
+        lines += (file.patch or "").split("\n")[2:-1]
     return lines

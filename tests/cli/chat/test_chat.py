@@ -4,7 +4,7 @@ import re
 from perdure import service
 from perdure.core.states import ApprovalState, EffectState
 from perdure.store.tables import ApprovalRow, EffectRow
-from tests.support.conversations import converse, reached
+from tests.support.conversations import converse, latest_message, reached
 from tests.support.images import PNG, plain
 from tests.support.model_server import KEY, Gate, attempts, call, say
 from tests.support.waiting import eventually
@@ -22,7 +22,7 @@ async def test_lines_and_a_paste_make_one_message_and_only_then_a_session(model,
     await me.enter("/etc/hosts\x1b\rtwo\n\x1b[200~three\rfour\x1b[201~", "Re: /etc/hosts")
 
     [request] = model.requests
-    assert request.turns[-1].texts[-1] == "/etc/hosts\ntwo\nthree\nfour"
+    assert latest_message(request)[0] == "/etc/hosts\ntwo\nthree\nfour"
     assert "terminal" not in [tool["function"]["name"] for tool in request.body["tools"]]
     await eventually(lambda: re.search(r"\$0\.00\d*[1-9]", me.chat.status(40).plain))
 

@@ -44,6 +44,8 @@ async def test_a_replaced_password_stays_out_of_the_diff(user, model, at_chat):
     await me.enter("Go.", "Files changed")
     await me.enter("/diff", "+DEBUG=1")
     assert "-DB_PASSWORD=[secret:" in me.text and "horse" not in me.text
+    [turn] = await me.client.conversations.before(me.active.session, 9, 9)
+    assert "horse" not in str(await me.client.run_files.diff(turn.id))
 
 
 async def test_a_traceback_keeps_its_end_and_reasoning_is_shown_on_request(model, at_chat):

@@ -2,9 +2,11 @@
 
 from perdure.client.sessions.slash import (
     contract_command,
+    handoff_command,
     memory_commands,
     session_commands,
     turn_commands,
+    work_commands,
 )
 from perdure.client.sessions.slash.base import SlashCommand, SlashCommands, SlashReply
 
@@ -12,7 +14,9 @@ __all__ = ["COMMANDS", "SlashCommand", "SlashCommands", "SlashReply"]
 
 COMMANDS = (
     *session_commands.COMMANDS,
+    handoff_command.COMMAND,
     *turn_commands.COMMANDS,
+    *work_commands.COMMANDS,
     *memory_commands.COMMANDS,
     contract_command.COMMAND,
 )

@@ -19,6 +19,7 @@ from perdure.core.labels import printable
 from perdure.core.masking import MASK
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.files import text, workspace_paths
+from perdure.tools.sensitive import git_output
 from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.workspace.changes import storage, trash
 from perdure.tools.workspace.changes.generated import generated_folders
@@ -109,6 +110,8 @@ class _Differ:
             lines = _unified(*sides)
             added, removed = (sum(line[0] == sign for line in lines) for sign in "+-")
             patch = "--- {}\n+++ {}\n".format(*names) + printable("".join(lines))
+            # A value that was replaced in a credential file is known to no masker any more.
+            patch = git_output.masked("", patch)
             found = replace(found, patch=patch if lines else None, added=added, removed=removed)
             if not (lines or net.has_same_content) and net.before and net.after:
                 notes.append("Only its line ends, its encoding or a secret may differ.")
