@@ -1,0 +1,2 @@
+channels:
+  telegram: {"base_url": "@TELEGRAM@"}
