@@ -50,6 +50,7 @@ state the facts that matter to their decision, and only what you did or saw.
 {_DATA}
 - If a call is denied, do not look for another way to the same end."""
 
+_TURN_NOTE = "[It is "
 _CALL_NOW = "Make the first function call now, without explaining it."
 _NEXT_CALL = "Make the next function call now, without explaining it."
 
@@ -165,7 +166,11 @@ def time_of(moment: datetime) -> str:
 
 def turn_note(moment: datetime, how_sent: str) -> str:
     """Goes before a person's message, since a time in the system prompt would void its cache."""
-    return f"[It is {time_of(moment)} ({moment.tzinfo}). The next message was {how_sent}.]"
+    return f"{_TURN_NOTE}{time_of(moment)} ({moment.tzinfo}). The next message was {how_sent}.]"
+
+
+def is_turn_note(aside: str) -> bool:
+    return aside.startswith(_TURN_NOTE)
 
 
 def repair_request(failures: Mapping[str, str], *, needs_call: bool, made_none: bool) -> str:

@@ -232,7 +232,7 @@ async def test_retry_does_the_last_turn_again_from_a_clean_start(user, model, ta
     assert (await me.ended(await me.talk.retry(me.session))).reply == "Added."
 
     assert (user.work / "log").read_text() == "line\n"
-    assert model.requests[2].items == model.requests[0].items
+    assert model.requests[2].turns == model.requests[0].turns
 
 
 async def test_a_branch_shares_the_past_and_not_the_future(model, talker):

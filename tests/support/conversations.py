@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 
 _ASIDES = re.compile(
     r"(?s).*\[Earlier messages were.*</data>"
-    r"|\[(It is \w+ \d{4}-|A turn was taken back|The application gives).*?(\n\n|$)"
+    r"|\[(A turn was taken back|The application gives).*?(\n\n|$)"
 )
 
 

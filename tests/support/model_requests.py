@@ -9,6 +9,7 @@ from functools import cached_property
 from perdure.providers.base import JUDGE_OPENING
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_TIME_NOTE = re.compile(r"\[It is \w+ \d{4}-[^\]]*\](?:\n\n)?")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _UPDATES_BETA = "thinking-display-updates-2026-08-18"
 _ALWAYS_THINK = ("claude-sonnet-5-6", "claude-opus-5-5", "claude-opus-5-6", "claude-fable-5-2")
@@ -55,8 +56,16 @@ class ModelRequest:
 
     @cached_property
     def turns(self):
+        """Without the notes of the time, which differ in every conversation."""
         read = {"chat": _chat_turns, "responses": _responses_turns, "anthropic": _anthropic_turns}
-        return list((read | {"ollama": _ollama_turns})[self.wire](self.items))
+        turns = list((read | {"ollama": _ollama_turns})[self.wire](self.items))
+        for turn in turns:
+            turn.texts = [_TIME_NOTE.sub("", t) for t in turn.texts if not _TIME_NOTE.fullmatch(t)]
+        return turns
+
+    @property
+    def time_notes(self):
+        return _TIME_NOTE.findall(json.dumps(self.items))
 
     @property
     def system(self):

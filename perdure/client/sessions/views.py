@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlmodel import Session, col, func, select
 
+from perdure.agent import prompt
 from perdure.client.runs import audit_views
 from perdure.client.runs.views import UsageView
 from perdure.client.sessions.turn_views import usage_of
@@ -26,6 +27,8 @@ from perdure.store.tables import (
 
 @dataclass(frozen=True)
 class SessionView:
+    """A conversation."""
+
     id: SessionId
     title: str
     turns: int
@@ -178,6 +181,7 @@ def _messages(
             is_aside=mark == transcript.ASIDE,
         )
         for step, _, message, mark in transcript.since(db, whole.id, 0)
+        if not (mark == transcript.ASIDE and prompt.is_turn_note(message.text))
     ]
 
 

@@ -63,7 +63,7 @@ async def undone(me):
 
 async def test_a_job_is_listed_moved_paused_and_deleted_and_each_can_be_undone(me, user, model):
     [job] = await done(me, "List.")
-    assert "+09:00 (Asia/Tokyo)" in model.requests[-1].text
+    assert "+09:00 (Asia/Tokyo)" in model.requests[-1].time_notes[-1]
     assert (
         "- news: News is told. [At 09:00 on Monday through Friday (Asia/Tokyo)" in user.told()[-1]
     )

@@ -176,7 +176,7 @@ async def test_a_reply_to_what_is_never_confirmed_is_answered(bot, rig, monkeypa
     with pytest.raises(MaybeDelivered):
         await tell(bot, "ann", "A report.", None, ())
     answer = await bot.ask("ann", "Why?", reply_to=await bot.hear("A report."))
-    assert answer.text == "Re: Why?"
+    assert answer.text.startswith("Re: Why?") and "A report." in answer.text  # as a quote
 
 
 async def test_a_doubt_is_ruled_on_by_whoever_started_the_run_and_once_for_each_try(bot, rig, user):

@@ -17,8 +17,9 @@ async def test_a_guests_reminder_comes_back_with_no_approval_and_no_model_call(b
         posted = await bot.hear("The {oven}!")
         assert posted.text.split() == ["Reminder", "The", "{oven}!"] and not posted.buttons
     assert len(model.requests) == asked
-    assert "The next message was sent by" in model.requests[0].text
-    assert f"{ann.principal} from telegram.]" in model.requests[0].text
+    [note] = model.requests[0].time_notes
+    assert note.endswith(f"sent by {ann.principal} from telegram.]")
+    assert model.requests[-1].time_notes[0] == note  # So the cached prefix holds.
     await eventually(lambda: _has_none(ann))
 
 
