@@ -112,7 +112,7 @@ def _ask_if_me(waiting: "PairingView") -> bool:
     """There is no default, since a stray Enter must not make a stranger the owner."""
     lines = (
         f"This code was given to {_who(waiting)}.",
-        "  yes  It acts as you, with your memory, jobs and approvals, and may run commands.",
+        "  yes  It acts as you: your memory, jobs, approvals and commands.",
         "  no   It is a guest, with a memory and a folder of its own, and few tools.",
     )
     out.print(plain("\n".join(lines)))

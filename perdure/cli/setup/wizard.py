@@ -85,7 +85,7 @@ def _start_at_login(context: typer.Context) -> None:
     if not terminal_input.confirm("Start it now, and at each login?", default=has_channel):
         return
     for name in _only_exported(settings):
-        question = f"At login it will not have this shell's {name}. Save that in .env?"
+        question = f"{name} is set only in this shell. Save it in .env?"
         if terminal_input.confirm(question, default=True):
             out.print(plain(f"Saved in {set_value(settings, name, settings.environ[name])}", "dim"))
     service.start(home)

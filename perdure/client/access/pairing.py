@@ -10,7 +10,6 @@ from typing import Literal
 from sqlmodel import Session, col, select
 
 from perdure.client.base import Resource, principal_named
-from perdure.client.sessions import chat_contract
 from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError, did_you_mean
 from perdure.core.ids import OWNER, RunId, derived_id, random_id
@@ -23,7 +22,10 @@ from perdure.store.tables import EffectRow, RunRow, TurnRow
 from perdure.store.tables.pairings import PairingRequestRow, PairingRow
 from perdure.tools.available_tools import load_available_tools
 
-LEAST_TOOLS = ("files", "memory", "session_search", "todo", "clarify", "delegate_task")
+LEAST_TOOLS = (
+    *("files", "memory", "session_search", "todo", "clarify", "delegate_task"),
+    *("remind", "list_jobs", "change_job", "send_file"),
+)
 """The default tools of a paired account. They reach only its own workspace and rows."""
 
 _REVOKED = "The pairing that it came from was revoked."
@@ -65,6 +67,13 @@ class Pairings(Resource):
             ]
         )
 
+    async def waiting(self, code: str) -> PairingView:
+        """The account that has this code. Raises NotFound."""
+        self._require_owner()
+        if (found := await self.store.read(pairings.find_pairing_request, code)) is None:
+            raise _unknown_code(code)
+        return _pending(found)
+
     async def approve(
         self,
         code: str,
@@ -87,8 +96,7 @@ class Pairings(Resource):
 
         def change(db: Session) -> PairingView:
             if (pairing_request := pairings.take_pairing_request(db, code)) is None:
-                fix = "A code lasts an hour and works once. See `perdure pairing list`."
-                raise NotFound(f"No account waits with the code {code[:80]!r}.", fix)
+                raise _unknown_code(code)
             who = named or principal_named(f"{pairing_request.channel}:{pairing_request.account}")
             own = f"workspaces/{derived_id(who, settings.profile)}"
             if not workspace:
@@ -117,6 +125,11 @@ class Pairings(Resource):
     def _require_owner(self) -> None:
         if self.principal != OWNER:
             raise UsageError("Only the owner can see or change pairings.", "Leave out `--as`.")
+
+
+def _unknown_code(code: str) -> NotFound:
+    fix = "A code lasts an hour and works once. See `perdure pairing list`."
+    return NotFound(f"No account waits with the code {code[:80]!r}.", fix)
 
 
 def _require_offered(settings: Settings, names: Sequence[str]) -> None:
@@ -166,8 +179,10 @@ def _jobs_of(db: Session, pairing: PairingRow) -> list[str]:
     if is_of_a_chat and not pairings.of_principal(db, pairing.principal):
         return applied
     calls = select(EffectRow).join(TurnRow, col(TurnRow.run_id) == EffectRow.run_id)
-    calls = calls.where(TurnRow.pairing == pairing.id, EffectRow.tool == chat_contract.SCHEDULE)
-    made = [call.arguments.get("name") for call in db.exec(calls) if call.claimed_at]
+    calls = calls.where(
+        TurnRow.pairing == pairing.id, col(EffectRow.tool).in_(["schedule", "remind"])
+    )
+    made = [(c.prepared | c.arguments).get("name") for c in db.exec(calls) if c.claimed_at]
     return [name for name in applied if name in made]
 
 

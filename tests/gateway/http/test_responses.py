@@ -1,11 +1,16 @@
 """The Responses API, as the `openai` package uses it. The package checks each answer's shape."""
 
+from contextlib import closing
+
 import openai
 import pytest
 
+from perdure.store import origins, transcript
+from perdure.store.database import Store
+from perdure.store.tables.origins import OriginRow
 from tests.support.api_client import PNG
 from tests.support.conversations import converse, make_profile
-from tests.support.model_server import call, error, say
+from tests.support.model_server import Gate, call, error, say
 
 WRITE = call("write_file", path="note.txt", content="milk")
 
@@ -49,6 +54,34 @@ def test_a_conversation_goes_on_by_id_and_branches_from_an_earlier_one(user, api
     assert session_of(other) != session_of(first) and other.output_text == "Re: Or that?"
     assert all(word in "".join(told) for word in ("Note milk", "Noted."))
     assert "This?" not in "".join(told)
+
+
+def test_a_branch_has_read_the_untrusted_text_that_its_origin_read(user, api):
+    converse(user.model)
+    responses = responses_of(api())
+    first = responses.create(model="default", input="Hi")
+    with closing(Store.open(user.home.settings)) as store:
+        read = OriginRow(transcript_id=transcript.id_for(session_of(first)), untrusted="a page")
+        store.write_now(origins.add, read)
+        _, branch = (
+            responses.create(model="default", input=text, previous_response_id=first.id)
+            for text in ("One", "Another")
+        )
+        found = store.read_now(origins.of, transcript.id_for(session_of(branch)))
+
+    assert session_of(branch) != session_of(first)
+    assert "a page" in [each.untrusted for each in found]
+
+
+def test_a_stream_whose_token_is_revoked_raises(user, api):
+    user.model.script(say("The first half, and the second.").held(gate := Gate(), mid_stream=True))
+    events = responses_of(api()).create(model="default", input="Hi", stream=True)
+    next(event for event in events if event.type == "response.output_text.delta")
+    user.cli("tokens", "revoke", user.json("tokens", "list")[0]["id"])
+    gate.release()
+
+    with pytest.raises(openai.APIError, match="revoked"):
+        list(events)
 
 
 def test_a_history_that_is_sent_again_finds_its_session(user, api):
