@@ -1,7 +1,7 @@
 """Reads what a run's calls changed in its workspace, in any process. This does blocking I/O."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
@@ -68,6 +68,25 @@ def _tools() -> dict[str, Tool]:
         **tool_names.built_ins(),
         **{tool.spec.name: tool for tool in (Branch(), CheckChanges())},
     }
+
+
+def authorship(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> Callable[[str], bool]:
+    """Tells whether these calls wrote a file of the workspace.
+
+    An action or the like leaves no record, so a file that changed while one ran counts as its own.
+    """
+    recorded = {net.path for net in net_changes.net_changes(history(tool_env, rows).steps)}
+    unrecorded = [
+        (int(each.claimed_at.timestamp()), each.settled_at.timestamp())  # Some disks keep seconds.
+        for each in rows
+        if each.claimed_at and each.settled_at and not has_records(each)
+    ]
+
+    def is_own(path: str) -> bool:
+        changed = (tool_env.workspace / path).stat().st_mtime
+        return path in recorded or any(began <= changed <= ended for began, ended in unrecorded)
+
+    return is_own
 
 
 def changed_paths(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> list[str]:

@@ -111,6 +111,9 @@ def _decisions_for(authority: Authority, tool: Tool, facet: Facet) -> list[Polic
     rules = list(rules_for(authority, tool.spec.name))
     matching = [(level, rule) for level, rule in rules if matches(rule, facet)]
     decisions = [_best(matching, tool)]
+    others = rules_for(authority, tool.traits.also_ruled_as or "")
+    if also := [(level, rule) for level, rule in others if matches(rule, facet)]:
+        decisions.append(_best(also, tool))
     is_named = facet.plain and any(rule.when for _, rule in matching)
     if facet.destructive and authority.destructive and not is_named:
         decisions.append(

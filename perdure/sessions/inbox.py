@@ -97,9 +97,8 @@ def accept(
     # A turn that has not begun has nothing to interrupt, so the message steers it instead,
     # unless it asks for calls, which only a turn of its own can make.
     is_under_way = bool(ahead and ahead[0].first_step)
-    turn.steers = turn.kind is TurnKind.SAY and (
-        busy is BusyMode.STEER or (busy is BusyMode.INTERRUPT and not (is_under_way or run.inputs))
-    )
+    may_steer = busy is BusyMode.STEER or (busy is BusyMode.INTERRUPT and not is_under_way)
+    turn.steers = turn.kind is TurnKind.SAY and may_steer and not run.inputs
     interrupts = busy is BusyMode.INTERRUPT and is_under_way and ahead[0].kind is not TurnKind.UNDO
     woken = [_cancel(db, ahead[0], "It was interrupted.")] if interrupts else []
     session.turn_count = turn.serial = session.turn_count + 1

@@ -61,6 +61,8 @@ class ToolTraits:
     """Whether every call needs a person's approval, whatever `authority` or a grant says."""
     runs_alone: bool = False
     """Whether a call needs no approval unless `authority` lists the tool, or its facets warn."""
+    also_ruled_as: str | None = None
+    """Another tool whose entries in `authority` can make a call stricter, as it does the same."""
     on_crash: str | None = None
     on_undo: str | None = None
     """The texts that `explain` shows for a tool whose effect class or undo depends on the call."""

@@ -41,6 +41,7 @@ class SendFile(TypedTool[_SendArguments]):
         EffectClass.KEYED,
         UndoKind.DECLARED,
         runs_alone=True,
+        also_ruled_as="read_file",
         on_crash="As for `send_message`.",
         on_undo="As for `send_message`.",
     )

@@ -52,6 +52,12 @@ def test_refuse_wins_then_a_pattern_beats_a_name_then_the_stricter(rule, laxer, 
     assert winner("send", when("send", to="sales")) is laxer
 
 
+def test_a_file_that_may_not_be_read_may_not_be_sent(rule):
+    authority = {"refuse": when("read_file", path="private/*"), "ask": when("read_file", path="b")}
+    levels = [rule(authority, "send_file", path=path).level for path in ("private/x", "b", "c")]
+    assert levels == ["refuse", "ask", "alone"]
+
+
 def test_every_argument_of_a_pattern_must_match(rule):
     authority = {"alone": [when("send", to="ops", text="Hello*")]}
     assert rule(authority, "send", to="ops", text="Hello all").level is AuthorityLevel.ALONE

@@ -16,10 +16,10 @@ from perdure.activities.run.verification import final_answer
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId, short
 from perdure.core.labels import one_line
-from perdure.core.states import RunStatus
-from perdure.effects import compensation, file_summary, lifecycle
+from perdure.core.states import EffectRole, RunStatus
+from perdure.effects import compensation, file_summary, lifecycle, workspace_changes
 from perdure.schedules import lease, post_run
-from perdure.store import runs
+from perdure.store import effects, runs
 from perdure.store.tables import RunRow
 from perdure.tools.base import ToolError
 from perdure.tools.files import report_files
@@ -99,9 +99,11 @@ class EndActivities(ActivityGroup):
 async def _save_files(context: RunContext) -> None:
     run = await context.store.read(runs.get, context.run_id)
     if run.outcome is RunStatus.SUCCEEDED and not run.dry_run:
-        patterns, began = context.contract.consumer.files, run.admitted_at or run.created_at
+        tool_env, patterns = context.tool_env, context.contract.consumer.files
+        calls = await context.store.read(effects.of_run, run.id, role=EffectRole.CALL)
         with suppress(OSError, ToolError):  # The report then says that its files are left out.
-            await asyncio.to_thread(report_files.save, context.tool_env, patterns, began)
+            is_own = await asyncio.to_thread(workspace_changes.authorship, tool_env, calls)
+            await asyncio.to_thread(report_files.save, tool_env, patterns, is_own)
 
 
 def seal_aborted(db: Session, context: RunContext, abort: AbortRequest) -> RunRow:

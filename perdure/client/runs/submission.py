@@ -51,7 +51,7 @@ async def submit(
         id=await client.store.read(runs.id_for, client.principal, "started", key or random_id()),
         principal=client.principal,
         profile=settings.profile,
-        contract=contract.name,
+        contract=origin.pop("contract", contract.name),
         version_id=version.id,
         inputs=settings.masker(contract.secret_names).data(inputs),
         dry_run=dry_run,

@@ -15,7 +15,7 @@ from perdure.client.sessions.chat_contract import JOB_TOOLS
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
-from perdure.contracts.templates import references
+from perdure.contracts.templates import split
 from perdure.core import hosts
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
@@ -33,7 +33,7 @@ from perdure.tools.web.host_rules import OPENING_TOOLS, HostRules, private_hosts
 
 _FETCH = "web_fetch"
 _USUAL_CALLS = 30
-_USUAL_USD = 0.25
+USUAL_USD = 0.25
 _USUAL_TOKENS = 200_000
 """The cap of a run whose model has no known price."""
 
@@ -107,7 +107,7 @@ class TurnSettings:
         return decide_authority(self.contract.authority, tool, facets, confined=True).level
 
 
-def terms_of(db: Session, run_id: RunId) -> TurnSettings:
+def settings_of_turn(db: Session, run_id: RunId) -> TurnSettings:
     run, version = runs.with_version(db, run_id)
     contract, lasting = Contract.model_validate(version.body), []
     for name in contract.tools:
@@ -117,14 +117,13 @@ def terms_of(db: Session, run_id: RunId) -> TurnSettings:
     return TurnSettings(contract, lasting, version.workspace, run.model)
 
 
-def contract_from(draft: ContractDraft, session: TurnSettings, settings: Settings) -> JsonObject:
+def contract_from(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> JsonObject:
     """Raises ToolError if the draft asks for a tool or a host that the session cannot pass on."""
-    terms = session.contract
     tools = load_available_tools(settings).expand(*draft.tools)
-    usable = [name for name in session.tools if name not in JOB_TOOLS]
+    usable = [name for name in turn.tools if name not in JOB_TOOLS]
     if beyond := [name for name in tools if name not in usable]:
         raise ToolError(f"A job cannot have `{beyond[0][:80]}`. It can have: {', '.join(usable)}.")
-    authority = terms.authority.model_dump(mode="json", exclude_defaults=True)
+    authority = turn.contract.authority.model_dump(mode="json", exclude_defaults=True)
     for level in LEVELS:
         rules = [r for r in authority.pop(level, ()) if {*tool_names.expand(r["tool"])} & {*tools}]
         authority |= {level: [r if "when" in r else r["tool"] for r in rules]} if rules else {}
@@ -138,49 +137,51 @@ def contract_from(draft: ContractDraft, session: TurnSettings, settings: Setting
     named_hosts = [{"host": host} for host in _hosts(draft, tools, settings)]
     fields = {
         "name": draft.name,
-        "outcome": literal(draft.outcome),
-        "instructions": literal(draft.instructions),
+        "outcome": as_template(draft.outcome),
+        "instructions": as_template(draft.instructions),
         "trigger": trigger,
-        "profile": terms.profile,
-        "model": session.model,
-        "workspace": session.workspace,
-        "sources": [*_fetched(draft, session, settings), *named_hosts],
+        "profile": turn.contract.profile,
+        "model": turn.model,
+        "workspace": turn.workspace,
+        "sources": [*_fetched(draft, turn, settings), *named_hosts],
         "state": dict.fromkeys(draft.remember, ""),
         "tools": tools,
         "authority": authority,
-        "budget": _budget(draft, session, settings),
+        "budget": _budget(draft, turn, settings),
         "verifier": [
-            *([{"file": literal(draft.file)}] if draft.file else []),
-            {"judge": literal(draft.question)},
+            *([{"file": as_template(draft.file)}] if draft.file else []),
+            {"judge": as_template(draft.question)},
         ],
-        "consumer": {"name": terms.consumer.name, "decides": "What to do about it."}
+        "consumer": {"name": turn.contract.consumer.name, "decides": "What to do about it."}
         | ({"quiet": True} if draft.quiet else {}),
     }
     return {key: value for key, value in fields.items() if value}
 
 
-def _budget(draft: ContractDraft, session: TurnSettings, settings: Settings) -> JsonObject:
-    turn = session.contract.budget
-    caps: JsonObject = {"model_calls": min(turn.model_calls or _USUAL_CALLS, _USUAL_CALLS)}
-    if resolve(session.model, settings).priced:
-        caps["usd"] = min(draft.usd or turn.usd or _USUAL_USD, turn.usd or math.inf)
+def _budget(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> JsonObject:
+    budget = turn.contract.budget
+    caps: JsonObject = {"model_calls": min(budget.model_calls or _USUAL_CALLS, _USUAL_CALLS)}
+    if resolve(turn.model, settings).priced:
+        caps["usd"] = min(draft.usd or budget.usd or USUAL_USD, budget.usd or math.inf)
     else:
-        caps["tokens"] = turn.tokens or _USUAL_TOKENS
-    return turn.model_dump(mode="json", exclude_defaults=True) | caps
+        caps["tokens"] = budget.tokens or _USUAL_TOKENS
+    return budget.model_dump(mode="json", exclude_defaults=True) | caps
 
 
-def _fetched(draft: ContractDraft, session: TurnSettings, settings: Settings) -> list[JsonObject]:
+def _fetched(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> list[JsonObject]:
     """The feeds and pages. Each must be one that the session itself could fetch."""
     rules = HostRules.for_any_host(settings)
     for url in draft.urls:
         rules.require_possible(url)
-        if session.fetch_level(url) is AuthorityLevel.REFUSE:
+        if turn.fetch_level(url) is AuthorityLevel.REFUSE:
             raise ToolError(f"A job cannot read {url[:200]}, since this conversation may not.")
     # With several, one that is down is named in the report and does not fail the run.
     options = {"public_only": True} | ({"required": False} if len(draft.urls) > 1 else {})
     kinds = {"feed": draft.feeds, "url": draft.pages}
     return [
-        {kind: literal(web_address(url)), **options} for kind, urls in kinds.items() for url in urls
+        {kind: as_template(web_address(url)), **options}
+        for kind, urls in kinds.items()
+        for url in urls
     ]
 
 
@@ -202,6 +203,9 @@ def _hosts(draft: ContractDraft, tools: list[str], settings: Settings) -> list[s
     return list(dict.fromkeys(map(str, named)))
 
 
-def literal(text: str) -> str:
-    """Escapes the model's braces, so that they are not read as placeholders."""
-    return text.replace("{", "{{").replace("}", "}}") if any(references(text)) else text
+def as_template(text: str) -> str:
+    """A contract's text that reads as exactly this one, with no placeholder. Raises ToolError."""
+    for written in (text, text.replace("{", "{{").replace("}", "}}")):
+        if split(written) in ([text], []):
+            return written
+    raise ToolError("A contract cannot hold this mixture of braces. Write it with fewer.")

@@ -42,7 +42,7 @@ def path_from(typed: str, folder: Path) -> Path:
 def mentioned(text: str, workspace: Path, *, only_inside: bool) -> list[str]:
     """The files and folders that the text names as `@PATH`. Any other `@word` is only text."""
     found: dict[str, None] = {}
-    for word in _MENTION.findall(text.replace("\0", "")):
+    for word in _MENTION.findall(text.replace("\0", "").encode(errors="replace").decode()):
         for spelling in filter(None, dict.fromkeys([word, word.rstrip(".,;:!?)")])):
             path = Path(os.path.normpath(path_from(spelling, workspace)))
             is_inside = path.is_relative_to(workspace)

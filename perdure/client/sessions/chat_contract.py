@@ -15,7 +15,7 @@ from perdure.tools.available_tools import AvailableTools, load_available_tools
 JOB_TOOLS = ("schedule", "remind", "list_jobs", "change_job")
 """The tools in `client/schedules/chat_tools`. Only a worker has them."""
 
-_PRIVATE = ("memory", "session_search", "skills", "list_jobs")
+_PRIVATE = ("memory", "session_search", "skills")
 
 
 def scope(settings: Settings) -> str:

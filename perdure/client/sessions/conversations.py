@@ -234,7 +234,7 @@ class Conversations(Resource):
 
     async def turn_settings(self, turn: TurnView) -> contract_draft.TurnSettings:
         return await self.store.read(
-            lambda db: contract_draft.terms_of(db, self.find_run(db, turn.id).id)
+            lambda db: contract_draft.settings_of_turn(db, self.find_run(db, turn.id).id)
         )
 
     def _read_update(

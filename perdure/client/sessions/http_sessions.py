@@ -144,7 +144,8 @@ class Threads(Resource):
         if thread := threads.repeated(db, owner, asked):
             return thread, False
         earlier, known = threads.answered(db, owner, asked), threads.continued(db, owner, asked)
-        if previous and previous.is_latest and len(asked.messages) < 2 * asked.unanswered:
+        has_no_answers = len(asked.messages) < 2 * asked.unanswered
+        if previous and previous.is_latest and has_no_answers:
             earlier, known = [], (previous.thread, asked.unanswered)
         elif known:  # It could go on from one chat or regenerate another. The instructions decide.
             earlier = asked.alike(earlier)

@@ -31,7 +31,7 @@ async def take(
         raise UsageError(f"A message may have {MOST_FILES} files.", "Send them in several.")
     images, paths = [], []
     for number, each in enumerate(attached, 1):
-        name, data = safe_name(each.name), await _download(adapter, each)
+        name, data = safe_name(each.name), await download(adapter, each)
         if media_type(data) and len(data) <= LARGEST_IMAGE:
             images.append(await asyncio.to_thread(image_of, data, name))
         else:
@@ -46,7 +46,7 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", last)[-_LONGEST_NAME:].strip("._-") or "file"
 
 
-async def _download(adapter: ChatAdapter, attachment: Attachment) -> bytes:
+async def download(adapter: ChatAdapter, attachment: Attachment) -> bytes:
     name = safe_name(attachment.name)
     if (attachment.size or 0) > LARGEST_FILE:
         raise UsageError(f"{name} is over the limit of 20 MB.", "Send a smaller file.")

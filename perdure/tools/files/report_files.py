@@ -6,8 +6,7 @@ The copy lies with the run's undo data, and expires with it.
 
 import io
 import json
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -27,12 +26,17 @@ MOST_FILES = 10
 _INDEX = "index.json"
 
 
-def save(tool_env: ToolEnvironment, patterns: tuple[str, ...], began: datetime) -> None:
-    """Copies the files that `consumer.files` names. A second call keeps the first copy."""
+def save(
+    tool_env: ToolEnvironment, patterns: tuple[str, ...], is_own: Callable[[str], bool]
+) -> None:
+    """Copies the files that `consumer.files` names. A second call keeps the first copy.
+
+    A pattern with a wildcard takes only the paths that `is_own` says the run wrote.
+    """
     if (path := _archive(tool_env)).exists():
         return
     notes: list[str] = []
-    names = [*dict.fromkeys(_names(tool_env, patterns, began, notes))]
+    names = [*dict.fromkeys(_names(tool_env, patterns, is_own, notes))]
     if len(names) > MOST_FILES:
         notes.append(f"A report carries {MOST_FILES} files, so the others are left out.")
     buffer, index, room = io.BytesIO(), list[tuple[str, str]](), outgoing.LARGEST_SENT
@@ -81,14 +85,18 @@ def _load(tool_env: ToolEnvironment, name: str, room: int, notes: list[str]) -> 
 
 
 def _names(
-    tool_env: ToolEnvironment, patterns: tuple[str, ...], began: datetime, notes: list[str]
+    tool_env: ToolEnvironment,
+    patterns: tuple[str, ...],
+    is_own: Callable[[str], bool],
+    notes: list[str],
 ) -> Iterator[str]:
-    """A pattern with a wildcard takes only the files that were written since the run began."""
     top = workspace_paths.root(tool_env)
 
     def is_new(path: Path) -> bool:
-        # Some disks keep only whole seconds.
-        return (top / path).is_file() and (top / path).stat().st_mtime >= int(began.timestamp())
+        if not ((top / path).is_file() and is_own(str(path))):
+            return False
+        # Fixed steps may use any file that their author names, and a wildcard names none.
+        return not (access.is_exempt(tool_env) and access.describe(tool_env, str(path)))
 
     for pattern in patterns:
         if not globs.is_glob(pattern):

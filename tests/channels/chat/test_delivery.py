@@ -92,7 +92,14 @@ def test_an_approval_a_question_and_the_report_arrive_with_the_means_to_decide(
 
 def test_a_report_carries_its_files(user, model, rig, profile, ann, receiver):
     (user.work / "empty.txt").touch()
-    model.script(call("write_file", path="out/a.csv", content="a,b"), "Done.")
+
+    def respond(request):
+        if not request.step:
+            return call("write_file", path="out/a.csv", content="a,b")
+        (user.work / "out/own.csv").write_text("A person saved this meanwhile.")
+        return "Done."
+
+    model.respond = respond
     consumer = reader(ann, f"webhook:{receiver.url}") | {"files": ["out/*.csv", "empty.txt"]}
     user.run(profile=profile, tools=["write_file"], consumer=consumer)
 

@@ -25,6 +25,10 @@ async def me(talker, model):
     """Someone in Tokyo, who has made a job by asking."""
     scripts = {
         "Make.": [call("schedule", **JOB)],
+        "Redo.": [call("schedule", **JOB, replace=True)],
+        "Bad.": change("reject_report"),
+        "Once.": change("move", at="2090-01-01 09:00"),
+        "Yearly.": change("move", cron="0 9 1 1 *"),
         "List.": [call("list_jobs")],
         "Eight.": change("move", cron="0 8 * * 1-5"),
         "Hourly.": change("move", every="1h"),
@@ -68,7 +72,8 @@ async def test_a_job_is_listed_moved_paused_and_deleted_and_each_can_be_undone(m
         "- news: News is told. [At 09:00 on Monday through Friday (Asia/Tokyo)" in user.told()[-1]
     )
     file = Path(job.file)
-    file.write_text(edited := "# Mine.\n" + file.read_text().replace("Tell.", "Tell all."))
+    drafted = file.read_text()
+    file.write_text(edited := "# Mine.\n" + drafted.replace("Tell.", "Tell all."))
 
     [job] = await done(me, "Eight.")
     assert (job.next[0].hour, job.next[0].utcoffset()) == (8, timedelta(hours=9))
@@ -80,9 +85,17 @@ async def test_a_job_is_listed_moved_paused_and_deleted_and_each_can_be_undone(m
 
     assert (await done(me, "Pause."))[0].paused
     assert not (await undone(me))[0].paused
+    await done(me, "Redo.")
+    assert "would lose the person's edits" in user.told()[-1]
+    assert await done(me, "Delete.") == [] and file.read_text() == edited
+    [job] = await undone(me)
+    assert job.next[0].hour == 9
+
+    file.write_text(drafted)
+    await done(me, "Eight.")
     assert await done(me, "Delete.") == [] and not file.exists()
     [job] = await undone(me)
-    assert job.next[0].hour == 9 and file.read_text() == edited
+    assert job.next[0].hour == 8 and file.read_text() == drafted.replace("0 9 ", "0 8 ")
 
 
 async def test_a_change_that_widens_or_may_be_steered_asks(me, user):
@@ -94,7 +107,12 @@ async def test_a_change_that_widens_or_may_be_steered_asks(me, user):
     backup = user.contract("backup", trigger={"cron": "0 1 1 1 *"})
     await me.client.applying.apply([backup], prune=False, unproven=True)
     assert "not made in a chat" in await denied(me, "Backup.")
+    await done(me, "Once.")
+    assert "approved to run only once" in await denied(me, "Yearly.")
+    await undone(me), await undone(me)
+    await me.client.runs.wait((await me.client.schedules.trigger("news")).id)
     await me.say(FORWARDED)
+    assert "has read a forwarded message" in await denied(me, "Bad.")
     assert "has read a forwarded message" in await denied(me, "Delete.")
 
     assert [job.contract for job in await me.client.schedules.all()] == ["backup", "news"]

@@ -4,9 +4,14 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from sqlmodel import select
 
 from perdure.client.schedules.chat_tools.base import job_file
+from perdure.client.schedules.contract_draft import as_template
 from perdure.contracts.loader import load
+from perdure.contracts.templates import render
+from perdure.store import runs
+from perdure.store.tables import RunRow
 from perdure.tools.base import ToolEnvironment
 from tests.support.conversations import converse
 from tests.support.model_server import call
@@ -161,3 +166,26 @@ async def test_a_replaced_job_asks_again_and_comes_back_on_undo(model, talker):
     [before] = await me.client.schedules.all()
     assert before.version != job.version and "Use" in load(job.file).contract.instructions
     await me.client.schedules.delete("tidy")
+
+
+async def test_a_trial_counts_against_the_conversations_daily_cap(user, model, talker):
+    converse(model, {"One.": [call("schedule", **JOB, usd=1000)]}, job="Fine.")
+    me = talker(chat={"budget": {"model_calls": 9, "per_day": {"tokens": 10**6}}})
+    turn = await me.send("One.")
+    await me.client.approvals.answer((await me.asked()).id, approved=False)
+    await me.ended(turn)
+
+    def spend(db):
+        run = runs.get(db, turn.id)
+        shared, _ = runs.spent_since(db, run.created_at, run, ("principal", "contract"))
+        [tried] = db.exec(select(RunRow).filter_by(principal=user.name, dry_run=True))
+        cap = runs.with_version(db, tried.id)[1].body["budget"]["usd"]
+        return shared.micro_usd - run.micro_usd, tried.micro_usd, cap
+
+    counted, spent, cap = await me.client.store.read(spend)
+    assert counted == spent > 0 and cap == 0.25
+
+
+@pytest.mark.parametrize("text", ["{run}", "a {{name}}", "{{ .Names }}", '{"a": {"b": 1}}', ""])
+def test_a_models_text_stays_text_in_a_contract(text):
+    assert render(as_template(text), {}) == text

@@ -52,3 +52,21 @@ async def test_a_reply_to_a_report_is_kept_as_its_rejection(bot, rig, model):
     await bot.hear("Coins went up.")
     assert "was rejected: Too long, skip crypto" in model.requests[-2].text
     await ann.schedules.delete("digest")
+
+
+async def test_a_group_sees_only_the_jobs_that_report_to_it(bot, rig, model):
+    scripts = {
+        text: [call("remind", text=text, at="2090-01-01 09:00"), "Set."]
+        for text in ("Lawyer.", "Standup.")
+    }
+    pause = call("change_job", action="pause", name="x")
+    converse(model, scripts | {"List.": [call("list_jobs"), pause, "Listed."]})
+    ann = await bot.pair("ann", profile=bot.settings.profile)
+    await bot.ask("ann", "Lawyer.", "Set.")
+    for text, answer in (("Standup.", "Set."), ("List.", "Listed.")):
+        await bot.ask("ann", text, answer, group=True, mention=True)
+
+    told = [text.lower() for text in model.requests[-1].tool_results[-2:]]
+    assert all("standup" in text and "lawyer" not in text for text in told)
+    for job in await ann.acting_as(ann.principal, bot.settings.profile).schedules.all():
+        await ann.schedules.delete(job.contract)

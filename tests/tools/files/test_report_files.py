@@ -1,20 +1,17 @@
-import os
-
-from perdure.core.clock import now
 from perdure.tools.files import outgoing, report_files
 from tests.support.keys import github_token
 
 
 def collect(bench, *patterns):
     bench.change(run_id="r1")
-    report_files.save(bench.tool_env, patterns, began=now().replace(year=2020))
+    report_files.save(bench.tool_env, patterns, is_own=lambda path: "old" not in path)
     files, notes = report_files.saved(bench.tool_env)
     return {file.name: file.content for file in files}, " ".join(notes)
 
 
 def test_a_glob_takes_what_the_run_wrote_and_a_later_change_is_not_sent(bench):
     for name in ("out/old.csv", "logo.png"):
-        os.utime(bench.put(name, "old"), (0, 0))
+        bench.put(name, "old")
     bench.put("out/new.csv", "new")
     expected = {"new.csv": b"new", "logo.png": b"old"}, ""
     assert collect(bench, "out/*.csv", "logo.png") == expected

@@ -1,6 +1,7 @@
 """What these tools share: a client, and the files of the jobs that a conversation made."""
 
 import asyncio
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 from pydantic import BaseModel, ValidationError
-from sqlmodel import Session
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from sqlmodel import Session, col, select
 
 from perdure.client.base import BaseClient
 from perdure.client.schedules.apply import ApplyResult, ContractApplier
@@ -21,12 +24,17 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import OWNER, derived_id
 from perdure.core.messages import JsonObject
-from perdure.core.text import write_text
+from perdure.core.text import LARGEST_FILE, read_text, write_text
 from perdure.core.yaml_writer import dump_yaml
 from perdure.policy.provenance.read_history import ReadHistory
+from perdure.schedules.slots import Slots
 from perdure.service.temporal.dispatch import Dispatch
+from perdure.store import schedules
+from perdure.store.tables import ContractVersionRow, EffectRow, SessionRow
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError
 from perdure.tools.typed import Args, TypedTool
+
+STARTS = ("cron", "every", "at")
 
 
 class JobTool(TypedTool[Args]):
@@ -66,6 +74,52 @@ class JobTool(TypedTool[Args]):
         file.unlink(missing_ok=True)
 
 
+def visible_jobs(db: Session, tool_env: ToolEnvironment) -> dict[str, Slots]:
+    """The person's jobs in this profile. A chat that others read sees only those that go to it."""
+    applied = schedules.applied(db, tool_env.principal)
+    jobs = [Slots(db, each) for each in applied if each.profile == tool_env.settings.profile]
+    if chat := db.get_one(SessionRow, tool_env.session_id).shared_in:
+        jobs = [
+            it
+            for it in jobs
+            if any(f"{target}/".startswith(f"{chat}/") for target in it.contract.consumer.deliver)
+        ]
+    return {it.contract.name: it for it in jobs}
+
+
+def file_of(it: Slots) -> Path:
+    return Path(it.db.get_one(ContractVersionRow, it.schedule.version_id).path)
+
+
+def is_as_drafted(db: Session, tool_env: ToolEnvironment, name: str) -> bool:
+    """Whether the job's file is as a conversation wrote it, but for its start."""
+    calls = select(EffectRow.prepared).where(
+        EffectRow.principal == tool_env.principal, col(EffectRow.tool).in_(["schedule", "remind"])
+    )
+    drafts = (each.get("text", "") for each in db.exec(calls))
+    own = [text for text in drafts if text.startswith(f"name: {name}\n")]
+    try:
+        current = with_timing(read_text(job_file(tool_env, name)), dict.fromkeys(STARTS))
+    except (ToolError, UsageError):
+        return False
+    return any(with_timing(text, dict.fromkeys(STARTS)) == current for text in own)
+
+
+def with_timing(text: str, timing: JsonObject) -> str:
+    """The contract's text with another start. What a person has added to it stays."""
+    yaml, stream = YAML(), io.StringIO()
+    yaml.preserve_quotes, yaml.width = True, LARGEST_FILE
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    try:
+        trigger = (document := yaml.load(text))["trigger"]
+        for key, value in timing.items():
+            trigger.update({key: value}) if value else trigger.pop(key, None)
+    except (YAMLError, LookupError, TypeError, AttributeError):
+        raise ToolError("Its file has been edited, and has no readable `trigger`.") from None
+    yaml.dump(document, stream)
+    return stream.getvalue()
+
+
 def job_file(tool_env: ToolEnvironment, name: str) -> Path:
     folder = tool_env.settings.profile_folder / "contracts"
     own = folder if tool_env.principal == OWNER else folder / derived_id(tool_env.principal)
@@ -103,7 +157,7 @@ def trigger_from(timing: JsonObject) -> Trigger:
     return trigger
 
 
-def history_of(db: Session, call: Invocation) -> ReadHistory | None:
+def untrusted_history(db: Session, call: Invocation) -> ReadHistory | None:
     """What the agent has read, if some of that is untrusted."""
     if call.author is None:
         return None

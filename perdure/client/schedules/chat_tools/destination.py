@@ -4,7 +4,7 @@ from sqlmodel import Session
 
 from perdure.channels import INBOX
 from perdure.channels.chat import recipients, services
-from perdure.client.schedules.contract_draft import literal
+from perdure.client.schedules.contract_draft import as_template
 from perdure.core.errors import UsageError
 from perdure.store import pairings
 from perdure.store.tables import TurnRow
@@ -18,7 +18,7 @@ def asking_chat(db: Session, tool_env: ToolEnvironment) -> list[str]:
         return []
     service = services.find(origin.channel, tool_env.settings)
     in_thread = origin.thread and service and "/THREAD" in service.address.usage
-    return [literal(f"{origin.channel}:{origin.chat}" + f"/{origin.thread}" * bool(in_thread))]
+    return [as_template(f"{origin.channel}:{origin.chat}" + f"/{origin.thread}" * bool(in_thread))]
 
 
 def targets(db: Session, tool_env: ToolEnvironment, to: str | None) -> list[str]:
@@ -30,7 +30,7 @@ def targets(db: Session, tool_env: ToolEnvironment, to: str | None) -> list[str]
     paired = pairings.of_principal(db, tool_env.principal)
     own = {each.channel: f"{each.channel}:{each.chat}" for each in paired}
     if to in own or to in own.values():
-        return [literal(own.get(to, to))]
+        return [as_template(own.get(to, to))]
     pairing_id = db.get_one(TurnRow, tool_env.run_id).pairing
     if pairing_id and db.get_one(PairingRow, pairing_id).tools is not None:
         raise ToolError(f"`to` can be: {', '.join(['here', INBOX, *own])}.")
@@ -39,6 +39,6 @@ def targets(db: Session, tool_env: ToolEnvironment, to: str | None) -> list[str]
             f"The person has no `{to}` account here. Ask for it, and give {to}:ADDRESS."
         )
     try:
-        return [literal(str(recipients.parse(to, tool_env.settings)))]
+        return [as_template(str(recipients.parse(to, tool_env.settings)))]
     except UsageError as error:
         raise ToolError(f"`to`: {error}") from None

@@ -1,24 +1,27 @@
 """`list_jobs` and `change_job`: the person's applied jobs, and changes that add no authority."""
 
 import asyncio
-import io
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, Literal
 
 from pydantic import Field
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from sqlmodel import Session, and_, select
+from sqlmodel import Session, and_, col, select
 
 from perdure.client.results.inbox import Inbox
 from perdure.client.schedules import trigger_words
 from perdure.client.schedules.chat_tools import remind
 from perdure.client.schedules.chat_tools.base import (
+    STARTS,
     JobTool,
     as_tool_error,
-    history_of,
+    file_of,
+    is_as_drafted,
     job_file,
     trigger_from,
+    untrusted_history,
+    visible_jobs,
+    with_timing,
 )
 from perdure.client.schedules.resource import Schedules, paused_by, status_of
 from perdure.contracts.slots import Timetable
@@ -28,12 +31,12 @@ from perdure.core.ids import short
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject, Message
 from perdure.core.states import RunStatus, Verdict
-from perdure.core.text import LARGEST_FILE, read_text, write_text
+from perdure.core.text import read_text, write_text
 from perdure.effects import branches
 from perdure.policy.provenance import messages
 from perdure.schedules.slots import Slots
 from perdure.store import schedules
-from perdure.store.tables import ContractVersionRow, RunRow, TurnRow
+from perdure.store.tables import RunRow, TurnRow
 from perdure.store.tables.pairings import ChatBindingRow
 from perdure.tools.base import (
     EffectClass,
@@ -47,8 +50,7 @@ from perdure.tools.base import (
 )
 from perdure.tools.typed import Arguments
 
-_STARTS = ("cron", "every", "at")
-_MONTH = timedelta(days=31)
+_PERIODS = {"month": timedelta(days=31), "year": timedelta(days=366)}
 _LONGEST_REASON = 2000
 
 
@@ -77,9 +79,7 @@ def _listed(db: Session, tool_env: ToolEnvironment, name: str | None) -> str:
             "Tools": ", ".join(contract.tools),
         }
         return "\n".join([_line(it), *(f"{k}: {v}" for k, v in details.items() if v)])
-    applied = schedules.applied(db, tool_env.principal)
-    own = (Slots(db, each) for each in applied if each.profile == tool_env.settings.profile)
-    return "\n".join(map(_line, own)) or "Nothing is scheduled."
+    return "\n".join(map(_line, visible_jobs(db, tool_env).values())) or "Nothing is scheduled."
 
 
 def _line(it: Slots) -> str:
@@ -162,55 +162,64 @@ class ChangeJob(JobTool[_Change]):
 
 
 def _job(db: Session, tool_env: ToolEnvironment, name: str) -> Slots:
-    applied = schedules.applied(db, tool_env.principal)
-    own = {each.contract: each for each in applied if each.profile == tool_env.settings.profile}
-    if name not in own:
-        raise ToolError(f"There is no job `{name}`. There are: {', '.join(own) or 'none'}.")
-    return Slots(db, own[name])
-
-
-def _file_of(it: Slots) -> str:
-    return it.db.get_one(ContractVersionRow, it.schedule.version_id).path
+    if name not in (jobs := visible_jobs(db, tool_env)):
+        raise ToolError(f"There is no job `{name}`. There are: {', '.join(jobs) or 'none'}.")
+    return jobs[name]
 
 
 def _concerns(db: Session, call: Invocation, args: _Change) -> list[str]:
     """Why a person must approve the change. A mistake in it is left for `prepare` to report."""
-    tool_env = call.tool_env
+    tool_env, history = call.tool_env, untrusted_history(db, call)
+    source = history and history.first_untrusted
+    steered = [f"the agent has read {source.untrusted}"] if source else []
     try:
         if args.action == "reject_report":
-            has_branch = branches.name_of(db, _report(db, tool_env, args.name).id)
-            said = Message.model_validate(db.get_one(TurnRow, tool_env.run_id).message).text
-            spoken = ["a voice note cannot reject a result by itself"] * (messages.SPOKEN in said)
-            return ["it removes the branch of that run"] * bool(has_branch) + spoken
-        it = _job(db, tool_env, args.name)
-        new = _moved(it, args) if args.action == "move" else None
+            run = _report(db, tool_env, args.name)
+            return [
+                *(() if run in _replied_to(db, tool_env) else steered),
+                *["it removes the branch of that run"] * bool(branches.name_of(db, run.id)),
+                *["a voice note cannot reject a result by itself"]
+                * (messages.SPOKEN in _message(db, tool_env)),
+            ]
+        return [*steered, *_widenings(_job(db, tool_env, args.name), tool_env, args)]
     except ToolError:
         return []
-    found, is_reminder = [], it.contract.is_reminder
-    if _file_of(it) != str(job_file(tool_env, args.name)):
-        found.append("this job was not made in a chat")
-    if (history := history_of(db, call)) and history.first_untrusted:
-        found.append(f"the agent has read {history.first_untrusted.untrusted}")
-    if new and not is_reminder:
-        before = it.timetable.most_in(_MONTH) if it.schedule.next_slot else 0
-        if (after := Timetable(new, now()).most_in(_MONTH)) > before:
-            found.append(f"it could then run {after:,} times a month, and not {before:,}")
+
+
+def _widenings(it: Slots, tool_env: ToolEnvironment, args: _Change) -> Iterator[str]:
+    if file_of(it) != job_file(tool_env, args.name):
+        yield "this job was not made in a chat"
     if args.action == "resume" and it.schedule.paused not in (None, paused_by(tool_env.principal)):
-        found.append("it was not you who paused it")
-    return found
+        yield "it was not you who paused it"
+    if args.action != "move" or it.contract.is_reminder:
+        return
+    new = _moved(it, args)
+    if it.contract.trigger.at and not (new.at and it.schedule.next_slot):
+        yield "it was approved to run only once"
+        return
+    for name, period in _PERIODS.items():
+        before, after = it.timetable.most_in(period), Timetable(new, now()).most_in(period)
+        if after > before:
+            yield f"it could then run {after:,} times a {name}, and not {before:,}"
+            return
+
+
+def _message(db: Session, tool_env: ToolEnvironment) -> str:
+    return Message.model_validate(db.get_one(TurnRow, tool_env.run_id).message).text
 
 
 def _prepared(db: Session, tool_env: ToolEnvironment, args: _Change) -> JsonObject:
     if args.action == "reject_report":
-        said = Message.model_validate(db.get_one(TurnRow, tool_env.run_id).message).text
-        why = messages.own_words(said).partition("\n\n[")[0].strip()[:_LONGEST_REASON]
-        return {"run": _report(db, tool_env, args.name).id, "why": why}
+        why = messages.own_words(_message(db, tool_env)).partition("\n\n[")[0].strip()
+        return {"run": _report(db, tool_env, args.name).id, "why": why[:_LONGEST_REASON]}
     it, file = _job(db, tool_env, args.name), job_file(tool_env, args.name)
-    is_ours = _file_of(it) == str(file) and file.exists()
+    is_ours = file_of(it) == file and file.exists()
+    if args.action == "delete":  # A file that a person has worked on stays.
+        is_ours = is_ours and is_as_drafted(db, tool_env, args.name)
     with as_tool_error():
         before = read_text(file) if is_ours else None
     prepared = {
-        "file": _file_of(it),
+        "file": str(file_of(it)),
         "before": before,
         "version": it.schedule.version_id,
         "was_paused": it.schedule.paused is not None,
@@ -218,17 +227,17 @@ def _prepared(db: Session, tool_env: ToolEnvironment, args: _Change) -> JsonObje
     if args.action != "move":
         return prepared
     if before is None:
-        raise ToolError(f"Its owner must change `trigger` in {_file_of(it)}, and apply that file.")
+        raise ToolError(f"Its owner must change `trigger` in {file_of(it)}, and apply that file.")
     _moved(it, args)
     return prepared | {
         "timing": (timing := _timing(args)),
-        "timing_before": it.contract.trigger.model_dump(mode="json", include={*_STARTS}),
-        "after": _with_timing(before, timing),
+        "timing_before": it.contract.trigger.model_dump(mode="json", include={*STARTS}),
+        "after": with_timing(before, timing),
     }
 
 
 def _timing(args: _Change) -> JsonObject:
-    return {key: getattr(args, key) or None for key in _STARTS}
+    return {key: getattr(args, key) or None for key in STARTS}
 
 
 def _moved(it: Slots, args: _Change) -> Trigger:
@@ -238,31 +247,18 @@ def _moved(it: Slots, args: _Change) -> Trigger:
     return new
 
 
-def _with_timing(text: str, timing: JsonObject) -> str:
-    """The contract's text with another start. What a person has added to it stays."""
-    yaml, stream = YAML(), io.StringIO()
-    yaml.preserve_quotes, yaml.width = True, LARGEST_FILE
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    try:
-        trigger = (document := yaml.load(text))["trigger"]
-        for key, value in timing.items():
-            trigger.update({key: value}) if value else trigger.pop(key, None)
-    except (YAMLError, LookupError, TypeError, AttributeError):
-        raise ToolError(
-            "Its file has been edited, and has no `trigger` that can be read."
-        ) from None
-    yaml.dump(document, stream)
-    return stream.getvalue()
+def _replied_to(db: Session, tool_env: ToolEnvironment) -> list[RunRow]:
+    about = select(ChatBindingRow.about).where(ChatBindingRow.session_id == tool_env.session_id)
+    return [*db.exec(select(RunRow).where(col(RunRow.id).in_(about)))]
 
 
 def _report(db: Session, tool_env: ToolEnvironment, name: str) -> RunRow:
     """The report that the person replied to, or else the job's latest."""
-    about = select(ChatBindingRow.about).where(ChatBindingRow.session_id == tool_env.session_id)
-    for run in (db.get(RunRow, each) for each in db.exec(about).all() if each):
-        if run and name in (run.contract, run.id, short(run.id)):
+    for run in _replied_to(db, tool_env):
+        if name in (run.contract, run.id, short(run.id)):
             return run
+    _job(db, tool_env, name)
     reported = RunRow.outcome == RunStatus.SUCCEEDED
     for run in schedules.latest(db, and_(schedules.real_runs(tool_env.principal, name), reported)):
-        if run.profile == tool_env.settings.profile:
-            return run
-    raise ToolError(f"No job `{name}` has sent a report.")
+        return run
+    raise ToolError(f"The job `{name}` has sent no report.")

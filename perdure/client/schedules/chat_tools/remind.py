@@ -13,11 +13,11 @@ from perdure.client.schedules.chat_tools import destination
 from perdure.client.schedules.chat_tools.base import (
     JobTool,
     checked_draft,
-    history_of,
     job_file,
     trigger_from,
+    untrusted_history,
 )
-from perdure.client.schedules.contract_draft import literal
+from perdure.client.schedules.contract_draft import as_template
 from perdure.contracts.model import REMINDER_PREFIX
 from perdure.contracts.triggers import Trigger
 from perdure.core.clock import now
@@ -71,12 +71,12 @@ class Remind(JobTool[_Reminder]):
         name = REMINDER_PREFIX + "-".join([*(word[:10] for word in words), call.key[-6:].lower()])
         fields = {
             "name": name,
-            "outcome": literal(
+            "outcome": as_template(
                 f"Reminder: {one_line(args.text, 200)}" if is_own else "A reminder."
             ),
             "trigger": timing,
             "profile": tool_env.settings.profile,
-            "steps": [{"finish": {"outcome": "done", "report": literal(args.text)}}],
+            "steps": [{"finish": {"outcome": "done", "report": as_template(args.text)}}],
             "budget": {"model_calls": 0},
             "verifier": [{"report": {"matches": r"\S"}}],
             "consumer": {"name": tool_env.principal, "decides": "What to do.", "deliver": targets},
@@ -124,7 +124,7 @@ def _surroundings(db: Session, call: Invocation) -> tuple[list[str], bool]:
     applied = schedules.applied(db, call.tool_env.principal)
     if sum(each.contract.startswith(REMINDER_PREFIX) for each in applied) >= MOST_REMINDERS:
         raise ToolError(f"There are {MOST_REMINDERS} reminders already. Delete some first.")
-    return destination.asking_chat(db, call.tool_env), history_of(db, call) is None
+    return destination.asking_chat(db, call.tool_env), untrusted_history(db, call) is None
 
 
 def _finished(db: Session, tool_env: ToolEnvironment) -> list[str]:

@@ -13,8 +13,11 @@ from perdure.client.schedules.chat_tools.base import (
     JobTool,
     as_tool_error,
     checked_draft,
+    file_of,
+    is_as_drafted,
     job_file,
     trigger_from,
+    visible_jobs,
 )
 from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings
 from perdure.core.ids import RunId
@@ -22,7 +25,7 @@ from perdure.core.messages import JsonObject
 from perdure.core.text import read_text
 from perdure.core.yaml_writer import dump_yaml
 from perdure.store import schedules
-from perdure.store.tables import ContractVersionRow, ScheduleRow
+from perdure.store.tables import ScheduleRow
 from perdure.tools.base import (
     EffectClass,
     Invocation,
@@ -53,11 +56,11 @@ class ScheduleTool(JobTool[ContractDraft]):
         return {"name": draft.name, "text": _as_file(tool_env, fields), "before": before}
 
     async def preview(self, call: Invocation) -> str:
-        draft, (fields, terms) = self.args(call), await self._fields(call)
+        draft, (fields, turn) = self.args(call), await self._fields(call)
         checked = await asyncio.to_thread(checked_draft, call.tool_env, fields)
-        if why := await self.store.read(trial.why_not, call, draft, terms, checked.tools):
+        if why := await self.store.read(trial.why_not, call, draft, turn, checked.tools):
             return summary.of_draft(draft, checked, f"It was not tried, because {why}.")
-        tried = await trial.result(self.client(call), checked, f"trial {call.effect_id}")
+        tried = await trial.result(self.client(call), checked, call)
         return summary.of_draft(draft, checked, tried)
 
     async def run(self, call: Invocation) -> InvocationResult:
@@ -79,14 +82,14 @@ class ScheduleTool(JobTool[ContractDraft]):
 
     async def _fields(self, call: Invocation) -> tuple[JsonObject, TurnSettings]:
         draft, tool_env = self.args(call), call.tool_env
-        terms = await self.store.read(contract_draft.terms_of, RunId(tool_env.run_id))
+        turn = await self.store.read(contract_draft.settings_of_turn, RunId(tool_env.run_id))
         fields = await asyncio.to_thread(
-            contract_draft.contract_from, draft, terms, tool_env.settings
+            contract_draft.contract_from, draft, turn, tool_env.settings
         )
         trigger_from(fields.get("trigger", {}))
         if targets := await self.store.read(destination.targets, tool_env, draft.to):
             fields["consumer"]["deliver"] = targets
-        return fields, terms
+        return fields, turn
 
 
 def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:
@@ -102,15 +105,15 @@ def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:
 def _require_name(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) -> None:
     """A new job must not inherit the state or the lasting approvals that go with a used name."""
     name, file = draft.name, job_file(tool_env, draft.name)
+    job = visible_jobs(db, tool_env).get(name)
+    is_ours = job is not None and file_of(job) == file
+    if draft.replace and not is_ours:
+        raise ToolError(f"No job `{name}` was made in a chat, so none can be replaced.")
+    if draft.replace and not is_as_drafted(db, tool_env, name):
+        raise ToolError(f"A new draft would lose the person's edits. They can change {file}.")
     known = db.get(ScheduleRow, (tool_env.principal, name))
-    is_applied = known is not None and not known.deleted
-    is_ours = (
-        known and is_applied and db.get_one(ContractVersionRow, known.version_id).path == str(file)
-    )
-    if draft.replace:
-        if not is_ours:
-            raise ToolError(f"No job `{name}` was made in a chat, so none can be replaced.")
-    elif is_ours:
-        raise ToolError(f"The name `{name}` is taken. Choose another, or set `replace`.")
-    elif is_applied or file.exists() or schedules.has_run(db, tool_env.principal, name):
-        raise ToolError(f"The name `{name}` is taken. Choose another.")
+    is_used = (known and not known.deleted) or schedules.has_run(db, tool_env.principal, name)
+    if not draft.replace and (is_used or file.exists()):
+        raise ToolError(
+            f"The name `{name}` is taken. Choose another{', or set `replace`' * is_ours}."
+        )

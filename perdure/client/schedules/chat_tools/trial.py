@@ -1,7 +1,9 @@
 """A dry run of a drafted job, whose result the person sees before they approve it."""
 
 import asyncio
+import math
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -9,16 +11,23 @@ from sqlmodel import Session
 
 from perdure.client.base import BaseClient
 from perdure.client.runs import submission
-from perdure.client.schedules.chat_tools.base import history_of
-from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings
+from perdure.client.runs.resource import Runs
+from perdure.client.schedules.chat_tools.base import untrusted_history
+from perdure.client.schedules.contract_draft import USUAL_USD, ContractDraft, TurnSettings
 from perdure.client.validation.preflight import CheckedContract
+from perdure.contracts.model import Contract
+from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.labels import call_label
+from perdure.core.messages import JsonObject
 from perdure.core.states import EffectRole, EffectState, RunCause, RunStatus
+from perdure.policy import grants
+from perdure.policy.budget import MICRO
 from perdure.policy.provenance import kinds
 from perdure.store import effects, runs
 from perdure.store.tables import RunRow
 from perdure.tools.base import Invocation
+from perdure.tools.state import SET_STATE
 
 LONGEST = timedelta(minutes=3)
 _LONGEST_REPORT = 1500
@@ -27,43 +36,57 @@ _POLL_SECONDS = 0.2
 
 
 def why_not(
-    db: Session, call: Invocation, draft: ContractDraft, terms: TurnSettings, tools: Collection[str]
+    db: Session, call: Invocation, draft: ContractDraft, turn: TurnSettings, tools: Collection[str]
 ) -> str | None:
     """Why the draft may not be tried. A trial reads for real, and nobody has approved it yet."""
-    if "schedule" not in terms.tools:
+    if "schedule" not in turn.tools:
         return "the grant for `schedule` is not a lasting one"
-    if any(terms.fetch_level(url).asks for url in draft.urls):
+    if any(turn.fetch_level(url).asks for url in draft.urls):
         return "fetching its sources needs your approval"
-    if history := history_of(db, call):
+    if history := untrusted_history(db, call):
         reaches_out = any(name not in kinds.BUILT_IN - kinds.WEB for name in tools)
         if reaches_out or not all(map(history.has_link, draft.urls)):
             return "it could carry something out of this conversation, which holds untrusted text"
     return None
 
 
-async def result(client: BaseClient, checked: CheckedContract, key: str) -> str:
-    """Runs the trial once for each `key`, and says how it went."""
-    run_id = await client.store.read(runs.id_for, client.principal, "started", key)
-    if await client.store.read(lambda db: db.get(RunRow, run_id)) is None:
+async def result(client: BaseClient, checked: CheckedContract, call: Invocation) -> str:
+    """Runs the trial once for each call, and says how it went. It ends if the turn is stopped."""
+    store, key, turn_id = client.store, f"trial {call.effect_id}", RunId(call.tool_env.run_id)
+    run_id = await store.read(runs.id_for, client.principal, "started", key)
+    if await store.read(lambda db: db.get(RunRow, run_id)) is None:
+        turn = await store.read(runs.get, turn_id)
+        await store.write(grants.grant_new_tools, turn.principal, turn.contract, [SET_STATE])
         await submission.submit(
             client,
-            _unattended(submission.for_batch(checked)),
+            _limited(submission.for_batch(checked), turn, call.tool_env.contract),
             {},
             dry_run=True,
             key=key,
+            # Under the conversation's name, it has its grants and counts against its daily caps.
+            contract=turn.contract,
             cause=RunCause.ROLLOUT,
-            woke="started as a trial of a new job",
+            woke=f"started as a trial of `{checked.contract.name}`",
         )
-    while (outcome := await client.store.read(_outcome, run_id)) is None:
+    while (outcome := await store.read(_outcome, run_id)) is None:
+        if (await store.read(runs.get, turn_id)).outcome:
+            with suppress(UsageError):  # It has just ended.
+                await Runs(client).cancel(run_id)
         await asyncio.sleep(_POLL_SECONDS)
     return outcome
 
 
-def _unattended(checked: CheckedContract) -> CheckedContract:
-    """The contract, made to end soon and to wait for nobody."""
-    contract = checked.contract
+def _limited(checked: CheckedContract, turn: RunRow, chat: Contract | None) -> CheckedContract:
+    """The contract, made to end soon, to wait for nobody and to spend what the turn has left."""
+    contract, budget = checked.contract, checked.contract.budget
+    caps: JsonObject = {"time": min(budget.time, LONGEST)}
+    if budget.usd:
+        cap = chat.budget.usd if chat and chat.budget.usd else math.inf
+        caps["usd"] = max(min(budget.usd, USUAL_USD, cap - turn.micro_usd / MICRO), 1 / MICRO)
+    if chat and chat.budget.tokens:
+        caps["tokens"] = max(chat.budget.tokens - turn.input_tokens - turn.output_tokens, 1)
     changes = {
-        "budget": contract.budget.model_copy(update={"time": min(contract.budget.time, LONGEST)}),
+        "budget": budget.model_copy(update=caps),
         "authority": contract.authority.model_copy(update={"wait": timedelta(seconds=1)}),
     }
     return replace(
