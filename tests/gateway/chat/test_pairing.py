@@ -169,4 +169,5 @@ async def test_a_thread_needs_one_mention_from_each_person(bot, rig, model):
     assert answer.address.thread == thread and "First." in model.requests[-1].text
     await bot.ask("bob", "Mine.", reply_to=answer)
     await eventually(lambda: len(model.requests) == 3)
-    assert not re.search("First|Aside", model.requests[-1].text)
+    before, quote = model.requests[-1].text.split('<data name="quoted message">')
+    assert not re.search("First|Aside|Second", before + quote.replace(answer.text, "", 1))
