@@ -1,7 +1,7 @@
 """Reads what a run's calls changed in its workspace, in any process. This does blocking I/O."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
@@ -137,6 +137,12 @@ def history(tool_env: ToolEnvironment, rows: Sequence[EffectRow]) -> ChangeHisto
         if any(r.changes or r.git for r in own.records) or not _was_approved_later(effect, rows):
             found.warnings += warnings(tool_env, effect, label)
     return _without_ignored(tool_env, found)
+
+
+def stated_encodings(rows: Iterable[EffectRow]) -> dict[str, str]:
+    """By path, the encoding that a file tool's call named."""
+    named = (each for each in rows if has_records(each) and each.arguments.get("encoding"))
+    return {path: each.arguments["encoding"] for each in named for path in each.changes}
 
 
 def _was_approved_later(effect: EffectRow, rows: Sequence[EffectRow]) -> bool:

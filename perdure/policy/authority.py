@@ -12,6 +12,8 @@ from perdure.tools import tool_names
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import EffectClass, Facet, Tool, UndoKind
 
+_ONLY_A_PERSON = "only a person can decide this"
+
 
 class AuthorityLevel(StrEnum):
     """From the most lenient to the strictest. The values are the lists of `authority`."""
@@ -71,7 +73,7 @@ def decide_authority(
             unconfined = f"`{authority.sandbox}` does not confine commands"
         floor = [PolicyDecision(AuthorityLevel.ASK, unconfined)]
     elif tool.traits.always_asks:
-        floor = [PolicyDecision(AuthorityLevel.ASK, "only a person can decide this")]
+        floor = [PolicyDecision(AuthorityLevel.ASK, _ONLY_A_PERSON)]
     decisions = [
         (decision, facet)
         for facet in facets or [Facet({})]
@@ -145,6 +147,8 @@ def _best(matching: list[tuple[AuthorityLevel, Rule]], tool: Tool) -> PolicyDeci
         return PolicyDecision(AuthorityLevel.ALONE, "it only reads")
     if tool.traits.undo is UndoKind.EXACT:
         return PolicyDecision(AuthorityLevel.ALONE, "it can be restored exactly")
+    if tool.traits.always_asks:
+        return PolicyDecision(AuthorityLevel.ASK, _ONLY_A_PERSON)
     if tool.traits.runs_alone:
         return PolicyDecision(AuthorityLevel.ALONE, "it affects only the person who asked")
     return PolicyDecision(AuthorityLevel.ASK, "`authority` does not let it run alone")

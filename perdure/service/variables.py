@@ -50,7 +50,9 @@ async def _deliver(folder: ServiceFolder, values: Mapping[str, str | None]) -> b
     with suppress(OSError):
         # The supervisor comes first: a worker that it starts from then on inherits the values,
         # and any earlier one is in the state by then.
-        await variable_socket.send(folder.supervisor_socket, values)
+        with suppress(TimeoutError):  # A frozen one reads them when it thaws.
+            async with asyncio.timeout(variable_socket.ANSWER_SECONDS):
+                await variable_socket.send(folder.supervisor_socket, values)
         if worker := folder.read_state().worker.live():
             await variable_socket.send(folder.worker_socket(worker), values)
             return True

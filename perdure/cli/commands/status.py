@@ -38,6 +38,7 @@ def status(context: typer.Context, as_json: JsonFlag = False) -> None:
     from perdure.config.settings import Settings
 
     settings, principal = Settings(), context.obj.principal
+    local_time.use(settings)
     found, is_known = service.status(settings, ask_supervisor=True), True
     try:
         needs, seen = attention.needed(settings, principal), overview.of_home(settings, principal)

@@ -55,7 +55,7 @@ class RunFiles(Resource):
             history = workspace_changes.history(where.tool_env, rows)
             if host := where.files_host:
                 history.notes.append(f"Its files are on the host `{host}`, and were not looked at.")
-            files = diff(where.tool_env, history.steps)
+            files = diff(where.tool_env, history.steps, workspace_changes.stated_encodings(rows))
             return RunDiff(run.id, tuple(files), tuple(history.notes), tuple(history.warnings))
 
         try:

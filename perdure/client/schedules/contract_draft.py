@@ -40,6 +40,7 @@ _USUAL_TOKENS = 200_000
 
 class ContractDraft(Arguments):
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")
+    """Like daily-news."""
     outcome: str = Field(max_length=2000)
     """What each run must bring about."""
     instructions: str = Field(max_length=20_000)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from sqlmodel import Session
 
@@ -53,7 +54,8 @@ class SessionChanges(Resource):
                     history = workspace_changes.history(tool_env, rows)
                     steps += history.steps
                     notes += history.notes
-            return Changes(diff(tool_env, steps) if tool_env else [], notes)
+            stated = workspace_changes.stated_encodings(chain(*calls.values()))
+            return Changes(diff(tool_env, steps, stated) if tool_env else [], notes)
 
         try:
             return await asyncio.to_thread(compare)

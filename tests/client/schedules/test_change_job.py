@@ -80,8 +80,10 @@ async def test_a_job_is_listed_moved_paused_and_deleted_and_each_can_be_undone(m
     assert file.read_text() == edited.replace("0 9 ", "0 8 ")
     [planned] = (await me.client.applying.plan([file], prune=False, unproven=True)).changes
     assert planned.differences == ['instructions: "Tell." → "Tell all."']
+    assert "edited by hand" in user.told()[-1]
+    file.write_text(file.read_text() + "# Later.\n")
     [job] = await undone(me)
-    assert job.next[0].hour == 9 and file.read_text() == edited
+    assert job.next[0].hour == 9 and file.read_text() == (edited := edited + "# Later.\n")
 
     assert (await done(me, "Pause."))[0].paused
     assert not (await undone(me))[0].paused
@@ -129,6 +131,16 @@ async def test_a_terminal_is_given_its_reminder_once(talker, model):
     assert await me.client.inbox.take_reminders() == await me.client.schedules.all() == []
 
 
+async def test_a_time_of_day_is_its_next_one_and_a_repeated_call_sets_one_reminder(talker, model):
+    converse(model, {"Tea.": [call("remind", text="Tea.", at="9:05")] * 2})
+    me = talker(timezone="Asia/Tokyo")
+
+    [job] = await done(me, "Tea.")
+    [due] = job.next
+    assert f"{due:%H:%M%z}" == "09:05+0900" and due - now() <= timedelta(days=1)
+    assert await undone(me) == []
+
+
 async def test_a_reminder_after_untrusted_text_needs_no_approval_and_is_listed_without_its_text(
     talker, model, user
 ):
@@ -148,7 +160,7 @@ async def test_a_reminder_after_untrusted_text_needs_no_approval_and_is_listed_w
         ({}, "exactly one"),
         ({"after": "20"}, "has no unit"),
         ({"at": "2020-01-01 09:00"}, "has passed"),
-        ({"at": "09:00"}, "no date"),
+        ({"at": "teatime"}, "Expected a date"),
         ({"every": "5s"}, "once a minute"),
     ],
 )

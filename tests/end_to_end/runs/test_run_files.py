@@ -183,3 +183,12 @@ def test_installed_files_do_not_crowd_out_the_runs_own_work(user):
     assert run["changed_files"]["files"][0]["path"] == "src/a/b.py"
     files = by_path(user, run["id"])
     assert list(files) == ["src/a/b.py", "env/"] and "21" in files["env/"]["note"]
+
+
+def test_a_diff_is_read_in_the_encoding_that_the_call_named(user, model):
+    (user.work / "a").write_bytes("name=東京\n".encode("shift_jis"))
+    model.script(
+        call("patch", path="a", old_string="東京", new_string="大阪", encoding="sjis"), "Done."
+    )
+    run = user.run(tools=["patch"])
+    assert "-name=東京\n+name=大阪\n" in user.cli("runs", "diff", run["id"]).out

@@ -33,10 +33,11 @@ async def test_a_reply_to_a_report_is_kept_as_its_rejection(bot, rig, model):
         "Daily.": [call("schedule", **job), "It is set."],
         "Too long, skip crypto": [call("change_job", action="reject_report", name="digest"), "OK."],
     }
+    scripts["In French"] = scripts["Too long, skip crypto"]
     converse(model, scripts, job="Coins went up.")
     ann = await bot.pair("ann", profile=bot.settings.profile, all_tools=True)
     card = await bot.ask("ann", "Daily.", "needs your approval")
-    assert f"Sends to: telegram:{rig.account('ann')}" in card.text and "Coins went up." in card.text
+    assert "Sends to: This chat" in card.text and "Coins went up." in card.text
     rig.press("ann", card, "Approve")
     await bot.hear("It is set.")
 
@@ -45,9 +46,10 @@ async def test_a_reply_to_a_report_is_kept_as_its_rejection(bot, rig, model):
     await ann.schedules.trigger("digest")
     await bot.hear("Coins went up.")
     await bot.ask("ann", "Too long, skip crypto", "OK.", reply_to=report)
+    await bot.ask("ann", "In French", "OK.")
 
     item = await ann.inbox.open(short(first.id))
-    assert (item.verdict, item.why) == ("rejected", "Too long, skip crypto")
+    assert (item.verdict, item.why) == ("rejected", "Too long, skip crypto\nIn French")
     await ann.schedules.trigger("digest")
     await bot.hear("Coins went up.")
     assert "was rejected: Too long, skip crypto" in model.requests[-2].text

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import signal
@@ -65,6 +66,7 @@ def test_a_frozen_supervisor_is_reported_and_then_replaced(quick_home, model, mo
     assert "supervisor does not respond" in user.cli("status").out
     assert f"{frozen.pid}, does not respond" in user.cli("doctor", code=1).out
     assert watchdog._is_wanted(folder)
+    asyncio.run(service.share(quick_home.settings, {"A": "b"}, may_start=False))  # as a gateway
     after = user.json("up")
     assert not frozen.alive() and after["supervisor_pid"] not in (None, frozen.pid)
     assert after["workers"] == before["workers"]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 from sqlmodel import Session, and_, col, select
 
+from perdure import channels
 from perdure.client.results.inbox import Inbox
 from perdure.client.schedules import trigger_words
 from perdure.client.schedules.chat_tools import remind
@@ -77,6 +78,9 @@ def _listed(db: Session, tool_env: ToolEnvironment, name: str | None) -> str:
             "Instructions": contract.instructions,
             "Reads": " ".join(filter(None, urls)),
             "Tools": ", ".join(contract.tools),
+            "Check": " ".join(getattr(each, "judge", "") for each in contract.verifier).strip(),
+            "Dollars a run": contract.budget.usd,
+            "Sends to": ", ".join(map(channels.shown, contract.consumer.deliver)),
         }
         return "\n".join([_line(it), *(f"{k}: {v}" for k, v in details.items() if v)])
     return "\n".join(map(_line, visible_jobs(db, tool_env).values())) or "Nothing is scheduled."
@@ -122,7 +126,7 @@ class ChangeJob(JobTool[_Change]):
                 await Inbox(jobs.client).answer(prepared["run"], Verdict.REJECTED, prepared["why"])
                 return InvocationResult(f"Noted. The next runs of `{args.name}` are told so.")
             if args.action == "move":
-                await self._retime(call, prepared["after"], prepared["timing"])
+                await self._retime(call, _timing(args))
             elif args.action == "pause":
                 await jobs.pause(args.name)
             elif args.action == "resume":
@@ -134,17 +138,17 @@ class ChangeJob(JobTool[_Change]):
                     return InvocationResult(f"It is deleted. Its file stays: {prepared['file']}")
                 job_file(call.tool_env, args.name).unlink(missing_ok=True)
                 return InvocationResult("It is deleted.")
-        return InvocationResult(_line(await self.store.read(_job, call.tool_env, args.name)))
+        return InvocationResult(await self.store.read(_after_change, call.tool_env, args.name))
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         args, prepared, jobs = self.args(call), call.prepared, Schedules(self.client(call))
         with as_tool_error():
             if args.action == "reject_report":
-                await Inbox(jobs.client).answer(prepared["run"], Verdict.DISCARDED)
+                verdict = Verdict.REJECTED if prepared["earlier"] else Verdict.DISCARDED
+                await Inbox(jobs.client).answer(prepared["run"], verdict, prepared["earlier"])
                 return InvocationResult("The complaint is withdrawn.")
             if args.action == "move":
-                self.require_unedited(call, args.name, prepared["after"], prepared["before"])
-                await self._retime(call, prepared["before"], prepared["timing_before"])
+                await self._retime(call, prepared["timing_before"])
             elif args.action == "delete":
                 file = job_file(call.tool_env, args.name)
                 if prepared["before"] is not None and not file.exists():
@@ -154,10 +158,10 @@ class ChangeJob(JobTool[_Change]):
                 await (jobs.pause if prepared["was_paused"] else jobs.resume)(args.name)
         return InvocationResult(f"The job `{args.name}` is as it was.")
 
-    async def _retime(self, call: Invocation, text: str, timing: JsonObject) -> None:
+    async def _retime(self, call: Invocation, timing: JsonObject) -> None:
         """The applied version changes by itself, so that edits in the file stay unapplied."""
-        name = self.args(call).name
-        await asyncio.to_thread(write_text, job_file(call.tool_env, name), text)
+        file = job_file(call.tool_env, name := self.args(call).name)
+        await asyncio.to_thread(lambda: write_text(file, with_timing(read_text(file), timing)))
         await Schedules(self.client(call)).retime(name, timing)
 
 
@@ -165,6 +169,13 @@ def _job(db: Session, tool_env: ToolEnvironment, name: str) -> Slots:
     if name not in (jobs := visible_jobs(db, tool_env)):
         raise ToolError(f"There is no job `{name}`. There are: {', '.join(jobs) or 'none'}.")
     return jobs[name]
+
+
+def _after_change(db: Session, tool_env: ToolEnvironment, name: str) -> str:
+    line, file = _line(it := _job(db, tool_env, name)), file_of(it)
+    if file != job_file(tool_env, name) or is_as_drafted(db, tool_env, name):
+        return line
+    return f"{line}\nIts file was edited by hand. Edits count only after `perdure apply {file}`."
 
 
 def _concerns(db: Session, call: Invocation, args: _Change) -> list[str]:
@@ -211,7 +222,10 @@ def _message(db: Session, tool_env: ToolEnvironment) -> str:
 def _prepared(db: Session, tool_env: ToolEnvironment, args: _Change) -> JsonObject:
     if args.action == "reject_report":
         why = messages.own_words(_message(db, tool_env)).partition("\n\n[")[0].strip()
-        return {"run": _report(db, tool_env, args.name).id, "why": why[:_LONGEST_REASON]}
+        run = _report(db, tool_env, args.name)
+        earlier = run.verdict_why if run.verdict is Verdict.REJECTED else None
+        whole = earlier if earlier and why in earlier else "\n".join(filter(None, [earlier, why]))
+        return {"run": run.id, "why": whole[-_LONGEST_REASON:], "earlier": earlier}
     it, file = _job(db, tool_env, args.name), job_file(tool_env, args.name)
     is_ours = file_of(it) == file and file.exists()
     if args.action == "delete":  # A file that a person has worked on stays.
@@ -230,9 +244,7 @@ def _prepared(db: Session, tool_env: ToolEnvironment, args: _Change) -> JsonObje
         raise ToolError(f"Its owner must change `trigger` in {file_of(it)}, and apply that file.")
     _moved(it, args)
     return prepared | {
-        "timing": (timing := _timing(args)),
-        "timing_before": it.contract.trigger.model_dump(mode="json", include={*STARTS}),
-        "after": with_timing(before, timing),
+        "timing_before": it.contract.trigger.model_dump(mode="json", include={*STARTS})
     }
 
 

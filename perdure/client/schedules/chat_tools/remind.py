@@ -1,6 +1,7 @@
 """`remind`: a job with no model and no tools, which sends a fixed text to the chat that asked."""
 
 import asyncio
+import json
 import re
 from datetime import timedelta
 from typing import Any
@@ -19,7 +20,7 @@ from perdure.client.schedules.chat_tools.base import (
 )
 from perdure.client.schedules.contract_draft import as_template
 from perdure.contracts.model import REMINDER_PREFIX
-from perdure.contracts.triggers import Trigger
+from perdure.contracts.triggers import Trigger, next_starts
 from perdure.core.clock import now
 from perdure.core.durations import parse_duration
 from perdure.core.labels import one_line
@@ -50,7 +51,7 @@ class _Reminder(Arguments):
     after: str | None = None
     """From now, like 20m or 2h."""
     at: str | None = None
-    """Like 2030-01-31 06:30, in their time zone."""
+    """Like 18:00 or 2030-01-31 06:30, in their time zone."""
     cron: str | None = None
     every: str | None = None
 
@@ -60,6 +61,10 @@ class Remind(JobTool[_Reminder]):
     description = "Send the person a fixed text in this chat later. Give one of the four times."
     traits = ToolTraits(EffectClass.KEYED, UndoKind.DECLARED, runs_alone=True)
     trusted = True
+
+    def once_per(self, call: Invocation) -> str:
+        """A model may repeat a call within its turn."""
+        return json.dumps([call.tool_env.run_id, call.arguments], sort_keys=True)
 
     async def prepare(self, call: Invocation) -> JsonObject:
         args, tool_env = self.args(call), call.tool_env
@@ -112,10 +117,13 @@ def _timing(args: _Reminder, timezone: str | None) -> JsonObject:
         raise ToolError("Give exactly one of `after`, `at`, `cron` and `every`.")
     if args.after:
         try:
-            due = now() + parse_duration(args.after) + timedelta(seconds=1)
+            due = now() + parse_duration(args.after.removeprefix("in ")) + timedelta(seconds=1)
         except BadValue as error:
             raise ToolError(f"`after`: {error.cause} {error.fix}") from None
         timing = {"at": Trigger(timezone=timezone).localize(due).isoformat(" ", "seconds")}
+    elif clock := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", (args.at or "").strip()):
+        daily = Trigger(cron=f"{int(clock[2])} {int(clock[1])} * * *", timezone=timezone)
+        timing = {"at": next_starts(daily, now(), 1)[0].isoformat(" ")}
     return timing | ({"timezone": timezone} if timezone else {})
 
 

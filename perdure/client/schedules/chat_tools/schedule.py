@@ -59,9 +59,11 @@ class ScheduleTool(JobTool[ContractDraft]):
         draft, (fields, turn) = self.args(call), await self._fields(call)
         checked = await asyncio.to_thread(checked_draft, call.tool_env, fields)
         if why := await self.store.read(trial.why_not, call, draft, turn, checked.tools):
-            return summary.of_draft(draft, checked, f"It was not tried, because {why}.")
-        tried = await trial.result(self.client(call), checked, call)
-        return summary.of_draft(draft, checked, tried)
+            tried = f"It was not tried, because {why}."
+        else:
+            tried = await trial.result(self.client(call), checked, call)
+        here = await self.store.read(destination.asking_chat, call.tool_env)
+        return summary.of_draft(draft, checked, tried, here)
 
     async def run(self, call: Invocation) -> InvocationResult:
         name = self.args(call).name
@@ -87,9 +89,16 @@ class ScheduleTool(JobTool[ContractDraft]):
             contract_draft.contract_from, draft, turn, tool_env.settings
         )
         trigger_from(fields.get("trigger", {}))
-        if targets := await self.store.read(destination.targets, tool_env, draft.to):
+        if targets := await self.store.read(_targets, tool_env, draft):
             fields["consumer"]["deliver"] = targets
         return fields, turn
+
+
+def _targets(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) -> list[str]:
+    """A job that is drafted again reports where it did, unless the draft says otherwise."""
+    if draft.replace and not draft.to and (job := visible_jobs(db, tool_env).get(draft.name)):
+        return list(job.contract.consumer.deliver)
+    return destination.targets(db, tool_env, draft.to)
 
 
 def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:

@@ -19,9 +19,10 @@ _RULES = {
 }
 
 
-def of_draft(draft: ContractDraft, checked: CheckedContract, trial: str) -> str:
+def of_draft(draft: ContractDraft, checked: CheckedContract, trial: str, here: list[str]) -> str:
     """A model's text is indented after its first line, so that it cannot pass for a heading."""
     contract, model = checked.contract, checked.model
+    targets = ("This chat" if each in here else each for each in contract.consumer.deliver)
     facts = {
         "Job": contract.name + ", in place of the one of that name" * draft.replace,
         "When": trigger_words.when(contract.trigger)
@@ -33,7 +34,7 @@ def of_draft(draft: ContractDraft, checked: CheckedContract, trial: str) -> str:
         "Remembers": ", ".join(draft.remember),
         "Tools": "\n".join(_tools(contract, checked.tools)) or "None",
         "Folder": str(checked.file.workspace) * bool(checked.tools),
-        "Sends to": ", ".join(contract.consumer.deliver) or "Your inbox (perdure inbox)",
+        "Sends to": ", ".join(targets) or "Your inbox (perdure inbox)",
         "Must write": draft.file,
         "Check": draft.question,
         "Cost": f"{_cost(checked)}, with {model.name if model else 'no model'}",

@@ -106,8 +106,9 @@ def _outcome(db: Session, run_id: RunId) -> str | None:
         lines += ["[The rest is left out here.]"] * (len(report) > _LONGEST_REPORT)
     else:
         lines = [f"IT DID NOT PASS. {(run.reason or '')[:_LONGEST_REPORT]}"]
+    errors = [each for each in runs.snapshots(db, run_id) if each.error]
     lines += [
-        f"It could not read {s.label}: {s.error}" for s in runs.snapshots(db, run_id) if s.error
+        f"It could not read {s.label}: {s.error}" for s in errors if s.label not in str(lines)
     ]
     listed = effects.of_run(
         db, run_id, EffectState.STAGED, EffectState.DISCARDED, role=EffectRole.CALL

@@ -7,7 +7,7 @@ import re
 import stat
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,12 +54,14 @@ class FileDiffView:
     note: str | None
 
 
-def diff(tool_env: ToolEnvironment, steps: Sequence[Step]) -> list[FileDiffView]:
+def diff(
+    tool_env: ToolEnvironment, steps: Sequence[Step], encodings: Mapping[str, str]
+) -> list[FileDiffView]:
     """Returns each file's diff, with secrets masked and control characters escaped.
 
     This does blocking I/O.
     """
-    differ, changes = _Differ(tool_env), net_changes(steps)
+    differ, changes = _Differ(tool_env, encodings), net_changes(steps)
     generated = generated_folders(net.path for net in changes)
     by_folder = defaultdict(list)
     for net in changes:
@@ -73,7 +75,8 @@ def diff(tool_env: ToolEnvironment, steps: Sequence[Step]) -> list[FileDiffView]
 
 
 class _Differ:
-    def __init__(self, tool_env: ToolEnvironment) -> None:
+    def __init__(self, tool_env: ToolEnvironment, encodings: Mapping[str, str]) -> None:
+        self._stated = encodings
         self._mask, self._top = run_masker(tool_env).text, workspace_paths.root(tool_env)
         self._trash = trash.batches(tool_env.settings, storage.run_name(tool_env))
         self._encoding = tool_env.settings.config().encoding
@@ -132,15 +135,15 @@ class _Differ:
         if old is None or new is None:
             side = "earlier and later" if old is new else "earlier" if old is None else "later"
             return f"Its {side} content is not known."
-        before, after = (self._text(side) for side in (old, new))
+        before, after = (self._text(side, self._stated.get(net.path)) for side in (old, new))
         if before is None or after is None:
             return f"It is binary: {len(old):,} bytes before, and {len(new):,} after."
         return before, after
 
-    def _text(self, side: bytes | str) -> str | None:
+    def _text(self, side: bytes | str, stated: str | None) -> str | None:
         if isinstance(side, str):
             return self._mask(side)
-        document = text.decode(side, None, self._encoding)
+        document = text.decode(side, stated, self._encoding)
         return self._mask(document.text) if document else None
 
     def _before(self, links: list[ChangeStep], index: int) -> bytes | str | None:
