@@ -48,7 +48,7 @@ async def test_old_tool_output_goes_first_and_costs_no_summary(user, model, talk
     for number in range(6):
         (user.work / str(number)).write_text("word " * 560)
     converse(model, {f"Read {n}.": [call("read_file", path=str(n))] for n in range(6)})
-    me = talker(**small(user))
+    me = talker(**small(user, chat={"tools": "read_file"}))
     for number in range(6):
         await me.say(f"Read {number}.")
 

@@ -104,7 +104,7 @@ async def test_a_long_session_rolls_over_keeps_its_prefix_and_replays(user, mode
     breaks = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(asked))
     assert breaks == len(cuts) > 2
     stored = await me.client.store.read(transcript.since, own, 0)
-    assert [said.message.text for said in stored[::2]] == texts
+    assert [said.message.text for said in stored[1::3]] == texts  # after each note of the time
 
     latest = await (await workflow_of(me)).fetch_history()
     earlier = latest.events[

@@ -60,7 +60,7 @@ def test_a_drafted_job_has_no_host_that_the_session_lacked(tmp_path):
         draft = ContractDraft(
             name="a", outcome="A.", instructions="B.", tools=["web_fetch"], hosts=hosts
         )
-        terms = TurnSettings(tool_env.contract, ["web_fetch"], "", None)
+        terms = TurnSettings(tool_env.contract, ["web_fetch"], "", "ollama/qwen3")
         return [each["host"] for each in contract_from(draft, terms, tool_env.settings)["sources"]]
 
     assert sources("https://A.test/x", "*.b.test", "nas:80") == ["a.test", "*.b.test", "nas:80"]
