@@ -50,6 +50,7 @@ from perdure.service.uptime import UptimeRecorder
 from perdure.store.database import Store
 from perdure.telemetry import export, logs
 from perdure.tools import shutdown
+from perdure.tools.send_file import SendFile
 from perdure.workflows import worker_options
 
 log = logging.getLogger("perdure.worker")
@@ -135,7 +136,7 @@ async def serve(
     gc.freeze()  # Full collections would otherwise walk every imported module, in mid-step.
     gc.set_threshold(20_000)
 
-    worker = WorkerContext(settings, store, dispatch, chat_tools.make(dispatch))
+    worker = WorkerContext(settings, store, dispatch, [*chat_tools.make(dispatch), SendFile()])
     uptime = UptimeRecorder(dispatch, host)
     with export.running(settings, store):
         jobs, chat = (

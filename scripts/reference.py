@@ -40,6 +40,7 @@ from perdure.gateway.http.app import create_app
 from perdure.service.status_report import ServiceStatus
 from perdure.store.search import SessionMatch
 from perdure.tools.available_tools import load_available_tools
+from perdure.tools.send_file import SendFile
 
 ROOT = Path(__file__).resolve().parents[1]
 Schema = dict[str, Any]
@@ -172,7 +173,7 @@ def _dotted_keys(
 
 
 def _tools(settings: Settings) -> Iterator[str]:
-    registry = load_available_tools(settings, more=chat_tools.make(Mock()))
+    registry = load_available_tools(settings, more=[*chat_tools.make(Mock()), SendFile()])
     tools = {name: tool for name, tool in registry.tools.items() if name not in registry.origins}
     toolsets = registry.sets_with(tools, fixed_too=True)
     yield _title(

@@ -7,10 +7,7 @@ from perdure.tools.typed import Arguments, TypedTool
 
 DELEGATE = "delegate_task"
 
-NOT_HANDED_DOWN = frozenset(
-    {"clarify", "memory", "skill_manage", "set_state"}
-    | {"schedule", "remind", "list_jobs", "change_job"}
-)
+NOT_HANDED_DOWN = frozenset({"clarify", "memory", "skill_manage", "set_state"})
 """Sub-agents never get these tools.
 
 They reach a person or outlast the run, and a sub-agent knows too little for either.

@@ -11,11 +11,9 @@ ORDER = 20
 def register(plugin: "BuiltInPlugin") -> None:
     from perdure.tools import tool_names
     from perdure.tools.messaging import SendMessage
-    from perdure.tools.send_file import SendFile
     from perdure.tools.state import SET_STATE
 
     plugin.tool(SendMessage())
-    plugin.tool(SendFile())
     # The toolsets of external tools, and the tools that are made for each run or by the worker.
     plugin.reserve("tool", "mcp", "plugins")
     plugin.reserve("tool", *tool_names.RESERVED, SET_STATE, tool_names.SCHEDULE)

@@ -1,4 +1,4 @@
-"""`send_file`. It imports the outbox only when it runs, so that `validate` loads no SQL."""
+"""`send_file`, which only a conversation has. A job's contract has `consumer.files`."""
 
 import asyncio
 import errno
@@ -46,6 +46,8 @@ class SendFile(TypedTool[_SendArguments]):
         on_undo="As for `send_message`.",
     )
 
+    trusted = True
+
     def __init__(self) -> None:
         description = "Send a workspace file or image to the person in this conversation."
         super().__init__("send_file", description, _SendArguments)
@@ -62,8 +64,6 @@ class SendFile(TypedTool[_SendArguments]):
         return path_facets(call)
 
     async def prepare(self, call: Invocation) -> JsonObject:
-        if not call.tool_env.session_id:
-            raise ToolError("A job has no chat. Its contract lists files under `consumer.files`.")
         where = await asyncio.to_thread(_full_path, call.tool_env, self.args(call).path)
         chat = await asyncio.to_thread(_asking_chat, call.tool_env)
         return {"claimed_at": now().isoformat(), "where": where, **chat}

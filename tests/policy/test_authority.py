@@ -5,10 +5,11 @@ import pytest
 from perdure.contracts.model import Authority
 from perdure.policy.authority import AuthorityLevel, PolicyDecision, decide_authority
 from perdure.tools import tool_names
+from perdure.tools.send_file import SendFile
 from tests.support.books import Send
 from tests.support.workbench import Workbench
 
-TOOLS = {**tool_names.built_ins(), "send": Send()}
+TOOLS = {**tool_names.built_ins(), "send": Send(), "send_file": SendFile()}
 
 
 @pytest.fixture

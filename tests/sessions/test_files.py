@@ -95,3 +95,8 @@ async def test_a_helper_describes_an_image_to_a_model_that_cannot_see(user, mode
         await me.say("Again.")
         assert "A red square." in model.requests[-1].text
     assert [each.body["model"] for each in model.requests if each.images] == ["gpt-4o"]
+
+
+def test_a_contract_may_name_its_own_action_as_a_conversations_tool(user):
+    actions = {name: {"do": {"run": ["true"]}} for name in ("send_file", "remind")}
+    user.cli("validate", user.contract(actions=actions, tools=[*actions]))

@@ -25,7 +25,6 @@ def test_a_contract_has_built_ins_actions_and_functions(tmp_path):
         *commands,
         *toolsets()["skills"],
         *("memory", "session_search", "todo", "clarify", "delegate_task", "send_message"),
-        "send_file",
         "act",
         "mine",
     }

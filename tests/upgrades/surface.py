@@ -24,6 +24,7 @@ from perdure.contracts.schema import json_schema
 from perdure.gateway import mcp_server
 from perdure.gateway.http.app import create_app
 from perdure.gateway.http.runs import NOT_IN_EVENT_DATA
+from perdure.tools.send_file import SendFile
 from perdure.tools.tool_names import built_ins
 from scripts.reference import commands
 
@@ -204,7 +205,9 @@ def _files():
 
 
 def _tools():
-    in_chats = {tool.spec.name: tool for tool in chat_tools.make(SimpleNamespace(store=None))}
+    in_chats = {
+        tool.spec.name: tool for tool in (*chat_tools.make(SimpleNamespace(store=None)), SendFile())
+    }
     for name, tool in (built_ins() | in_chats).items():
         yield f"tool {name}"
         yield from (f"tool {name} {key}" for key in tool.spec.parameters.get("properties", ()))

@@ -35,6 +35,8 @@ async def create(context: RunContext, call: ToolCall, key: EffectId) -> list[Sub
     if context.depth >= deepest:
         raise ToolRefused(f"Sub-agents may go {deepest} levels deep. Do the work yourself.")
     barred = NOT_HANDED_DOWN | ({DELEGATE} if context.depth + 1 == deepest else set())
+    if context.session_id:
+        barred |= {tool.spec.name for tool in context.worker.chat_tools}
     allowed = [
         name for name in tool_names.offered(context.contract) if name in tools.keys() - barred
     ]

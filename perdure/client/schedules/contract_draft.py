@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pydantic import Field
 from sqlmodel import Session
 
-from perdure.client.sessions.chat_contract import JOB_TOOLS
+from perdure.client.sessions.chat_contract import CHAT_ONLY
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
@@ -66,6 +66,8 @@ class ContractDraft(Arguments):
     """That it may fetch from or browse."""
     file: str | None = None
     """One that each run must write."""
+    attach: bool = False
+    """Send that file with each report."""
     quiet: bool = False
     """A run may end with nothing to report."""
     check: str | None = Field(default=None, max_length=2000)
@@ -121,7 +123,7 @@ def settings_of_turn(db: Session, run_id: RunId) -> TurnSettings:
 def contract_from(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> JsonObject:
     """Raises ToolError if the draft asks for a tool or a host that the session cannot pass on."""
     tools = load_available_tools(settings).expand(*draft.tools)
-    usable = [name for name in turn.tools if name not in JOB_TOOLS]
+    usable = [name for name in turn.tools if name not in CHAT_ONLY]
     if beyond := [name for name in tools if name not in usable]:
         raise ToolError(f"A job cannot have `{beyond[0][:80]}`. It can have: {', '.join(usable)}.")
     authority = turn.contract.authority.model_dump(mode="json", exclude_defaults=True)
@@ -154,7 +156,8 @@ def contract_from(draft: ContractDraft, turn: TurnSettings, settings: Settings) 
             {"judge": as_template(draft.question)},
         ],
         "consumer": {"name": turn.contract.consumer.name, "decides": "What to do about it."}
-        | ({"quiet": True} if draft.quiet else {}),
+        | ({"quiet": True} if draft.quiet else {})
+        | ({"files": [as_template(draft.file)]} if draft.file and draft.attach else {}),
     }
     return {key: value for key, value in fields.items() if value}
 

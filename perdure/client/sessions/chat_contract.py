@@ -12,8 +12,8 @@ from perdure.core.ids import PrincipalId, VersionId, derived_id
 from perdure.store.tables import ContractVersionRow
 from perdure.tools.available_tools import AvailableTools, load_available_tools
 
-JOB_TOOLS = ("schedule", "remind", "list_jobs", "change_job")
-"""The tools in `client/schedules/chat_tools`. Only a worker has them."""
+CHAT_ONLY = ("schedule", "remind", "list_jobs", "change_job", "send_file")
+"""The tools that a worker adds for conversations. No contract can use them."""
 
 _PRIVATE = ("memory", "session_search", "skills")
 
@@ -32,7 +32,7 @@ def _tools_in(known_tools: AvailableTools, settings: Settings) -> list[str]:
     chat = settings.config().chat
     rules = (rule.tool for level in LEVELS for rule in getattr(chat.authority, level))
     for name in known_tools.expand(*chat.tools, *rules):
-        if not (name in JOB_TOOLS or known_tools.knows(name) or known_tools.problem_with(name)):
+        if not (name in CHAT_ONLY or known_tools.knows(name) or known_tools.problem_with(name)):
             fix = (
                 did_you_mean(name, [*known_tools.tools, *known_tools.sets])
                 or "See `perdure tools list`."
@@ -41,7 +41,7 @@ def _tools_in(known_tools: AvailableTools, settings: Settings) -> list[str]:
     return [
         name
         for name in known_tools.expand(*chat.tools)
-        if name in JOB_TOOLS
+        if name in CHAT_ONLY
         or (name in known_tools.tools and not known_tools.tools[name].unavailable(settings))
     ]
 

@@ -86,7 +86,8 @@ async def _approve(client: Client, decision: ChatDecision) -> str:
     elif scope is ApprovalScope.SESSION:
         done = f"Approved {code(given.covered_calls)} for this conversation."
     elif scope is ApprovalScope.ALWAYS:
-        done = f"Approved {code(given.covered_calls)} in {code(given.contract)} from now on."
+        done = f"Approved {code(given.covered_calls)} from now on. To take it back, see "
+        done += f"{code('perdure grants list')}."
     else:
         done = f"{'Denied' if given.is_denied else 'Approved'} {code(given.tool)}."
     return " ".join([done, *map(literal, given.remarks)])

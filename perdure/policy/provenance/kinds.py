@@ -20,7 +20,6 @@ INSTRUCTION_STORES = frozenset({"memory", "skill_manage", "schedule"})
 """Tools that store instructions for later runs."""
 NO_NEW_TEXT = frozenset(
     {*RESERVED, *INSTRUCTION_STORES, "todo", "set_state", "send_message", "delegate_task"}
-    | {"send_file"}
 )
 """Tools whose results hold nothing that the agent has not read or written before."""
 BUILT_IN = frozenset(

@@ -14,6 +14,7 @@ from perdure.policy.provenance.targets import CallTarget
 from perdure.store.tables import SessionRow
 from perdure.tools.actions.tool import ActionTool
 from perdure.tools.base import EffectClass, Facet
+from perdure.tools.send_file import SendFile
 from perdure.tools.sensitive.commands import is_git_config, requested_instructions
 from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.shell import network_use
@@ -36,8 +37,7 @@ def applies_to(intent: Intent) -> bool:
         path = intent.facets[0].arguments["path"]
         given = is_instruction_file(intent.call.arguments["path"])
         return given or kinds.holds_instructions(intent.call.tool_env, path)
-    watched = {*kinds.FETCHES, *kinds.INSTRUCTION_STORES, "browser_type"}
-    watched |= {"send_message", "send_file"}
+    watched = {*kinds.FETCHES, *kinds.INSTRUCTION_STORES, "send_message", "browser_type"}
     return name in watched or name not in kinds.BUILT_IN or tool.traits.runs_model_code
 
 
@@ -86,7 +86,7 @@ def _concern(intent: Intent, history: ReadHistory) -> _Concern | None:
         return _typing(intent, history)
     if name == "send_message":
         return _message(intent, history)
-    if name == "send_file":
+    if isinstance(intent.tool, SendFile):
         return _file(intent, history)
     if intent.tool.traits.runs_model_code:
         return _command(intent, history)

@@ -150,7 +150,7 @@ async def test_a_url_that_untrusted_text_could_have_made_is_not_fetched_before_a
 
 
 async def test_a_replaced_job_asks_again_and_comes_back_on_undo(model, talker):
-    other = JOB | {"instructions": "Be brief.", "replace": True}
+    other = JOB | {"instructions": "Be brief.", "replace": True, "file": "a.csv", "attach": True}
     converse(
         model, {"One.": [call("schedule", **JOB)], "Two.": [call("schedule", **other)]}, job="."
     )
@@ -161,6 +161,7 @@ async def test_a_replaced_job_asks_again_and_comes_back_on_undo(model, talker):
         await me.ended(turn)
     [job] = await me.client.schedules.all()
     assert load(job.file).contract.instructions == "Be brief."
+    assert load(job.file).contract.consumer.files == ("a.csv",)
 
     await me.ended(await me.talk.undo(me.session))
     [before] = await me.client.schedules.all()

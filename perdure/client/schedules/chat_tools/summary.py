@@ -35,7 +35,7 @@ def of_draft(draft: ContractDraft, checked: CheckedContract, trial: str, here: l
         "Tools": "\n".join(_tools(contract, checked.tools)) or "None",
         "Folder": str(checked.file.workspace) * bool(checked.tools),
         "Sends to": ", ".join(targets) or "Your inbox (perdure inbox)",
-        "Must write": draft.file,
+        "Must write": draft.file and draft.file + ", and send it" * draft.attach,
         "Check": draft.question,
         "Cost": f"{_cost(checked)}, with {model.name if model else 'no model'}",
         "Trial": trial,

@@ -65,7 +65,7 @@ async def _contract(active: ActiveSession, name: str) -> SlashReply:
     tools = [
         tool
         for tool, on in (await active.tools()).items()
-        if on and tool not in (*chat_contract.JOB_TOOLS, "send_file")
+        if on and tool not in chat_contract.CHAT_ONLY
     ]
     request = f"/contract {name}".strip() + _MARK + _REQUEST.format(tools=", ".join(tools))
     turn = await active.send(request, busy=BusyMode.QUEUE)
