@@ -1,6 +1,7 @@
 """A sub-agent has a fresh context and fewer tools, and shares its run's budget and ledger."""
 
 from perdure.agent.delegation import NOT_HANDED_DOWN
+from perdure.client.sessions.chat_contract import CHAT_ONLY
 from perdure.sessions.inbox import BusyMode
 from tests.support.conversations import converse, is_sub_agent, reached
 from tests.support.model_server import Gate, call, error, say
@@ -28,7 +29,7 @@ async def test_the_parent_gets_each_summary_with_the_ledgers_receipts(user, mode
     assert (turn.reply, turn.usage.model_calls) == ("Both are back.", 5)
     for request in filter(is_sub_agent, model.requests):
         assert "Private plan." not in request.text
-        assert set(request.tools) == set(model.requests[0].tools) - NOT_HANDED_DOWN
+        assert set(request.tools) == set(model.requests[0].tools) - NOT_HANDED_DOWN - {*CHAT_ONLY}
 
     await me.ended(await me.talk.undo(me.session))
     assert not (user.work / "a").exists()

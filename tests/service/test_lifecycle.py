@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 from datetime import timedelta
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import psutil
@@ -63,8 +64,16 @@ async def test_a_new_service_is_private_and_ready_for_use_at_once(home):
     assert page == f"{status.temporal.ui_url}/namespaces/default/workflows/a%2Fb"
     with urlopen(page) as response:
         assert response.status == 200
-    with urlopen(page.replace("/namespaces", "/api/v1/namespaces")) as response:
-        assert json.load(response)["workflowExecutionInfo"]["execution"]["workflowId"] == "a/b"
+
+    def described():
+        try:
+            with urlopen(page.replace("/namespaces", "/api/v1/namespaces")) as response:
+                return json.load(response)
+        except HTTPError as error:
+            assert error.code == 503  # The Web UI has not connected to the server yet.
+
+    shown = await eventually(described)
+    assert shown["workflowExecutionInfo"]["execution"]["workflowId"] == "a/b"
 
     sockets = psutil.Process(status.temporal.pid).net_connections()
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}

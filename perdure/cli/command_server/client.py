@@ -9,6 +9,7 @@ import _socket as socket
 import marshal
 import os
 import sys
+import time
 
 SOCKET_NAME = "commands.sock"
 MOST_DESCRIPTORS = 200
@@ -22,6 +23,7 @@ FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH),
 )
+_STOPPING_SECONDS = 10
 _GREETING_SECONDS = 3
 _READ_AT_START = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PYTHONTZPATH"),
@@ -189,12 +191,25 @@ class _Relay:
 
     def _on_ctrl_z(self, _number: int, _frame: object) -> None:
         self._signal_command(signal.SIGSTOP)
+        self._wait_until_stopped()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, self._on_ctrl_z)
         self._wait_for_foreground()
         self._signal_command(signal.SIGCONT)
         self._signal_command(signal.SIGWINCH)
+
+    def _wait_until_stopped(self) -> None:
+        """Until then, its read of the terminal could take what is typed for the shell."""
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                with open(f"/proc/{self._pid}/stat", "rb") as status:
+                    if status.read().rpartition(b")")[2].split()[0] in b"TtZ":
+                        return
+            except OSError:
+                return
+            time.sleep(0.005)
 
     def _signal_command(self, number: int) -> None:
         try:  # noqa: SIM105 (contextlib is slow to import)

@@ -149,6 +149,7 @@ class Demo:
                 events.lock_and_note, run_id, f"The worker is not killed: {kill.left_out}."
             )
             return
+        await self._next_model_call(run_id)
         await worker.kill()
         if not (await store.read(runs.get, run_id)).status.is_open:
             return
@@ -169,6 +170,14 @@ class Demo:
                 if done:
                     return done
         return []
+
+    async def _next_model_call(self, run_id: RunId) -> None:
+        """A kill between two steps would leave the person waiting for a time-out of 10 seconds."""
+        while True:
+            run = await self._client.store.read(runs.get, run_id)
+            if run.reserved_tokens or not run.status.is_open:
+                return
+            await asyncio.sleep(0.05)
 
     async def _why_to_spare(self, run_id: RunId) -> str | None:
         if any(run.id != run_id for run in await self._client.store.read(runs.still_open)):

@@ -54,6 +54,14 @@ class Bot:
             task.cancel()
         await asyncio.gather(*self.gateways, return_exceptions=True)
 
+    async def connected(self):
+        """A service with a socket drops what is said before that."""
+
+        def is_connected(db):
+            return (row := db.get(ChannelLeaseRow, self.rig.name)) and row.is_connected
+
+        await eventually(lambda: self.store.read(is_connected))
+
     async def pair(self, person, **options):
         """Returns that person's client, with the pairing as its `paired`."""
         code = re.search(r"approve (\w+)", (await self.ask(person, "Hi.", "code")).text)[1]

@@ -5,12 +5,10 @@ import asyncio
 import pytest
 
 from perdure.channels.chat.base import ChatAddress
-from perdure.store.tables.pairings import ChannelLeaseRow
 from tests.support.conversations import converse
 from tests.support.discord_server import DiscordServer
 from tests.support.model_server import call
 from tests.support.slack_server import SlackServer
-from tests.support.waiting import eventually
 
 
 def fire_a_job(user, profile, consumer):
@@ -25,10 +23,7 @@ def fire_a_job(user, profile, consumer):
 
 @pytest.mark.parametrize("rig", [SlackServer, DiscordServer], indirect=True)
 async def test_from_pairing_to_a_rejected_report_in_a_thread(bot, rig, model):
-    def is_connected(db):
-        return (row := db.get(ChannelLeaseRow, rig.name)) and row.is_connected
-
-    await eventually(lambda: bot.store.read(is_connected))
+    await bot.connected()
     bot.configure(chat={"authority": {"ask": "write_file"}})
     converse(model, {"Write.": [call("write_file", path="a.txt", content="A")]})
     ann, _ = await bot.pair("ann", workspace=bot.user.work), await bot.pair("bob")

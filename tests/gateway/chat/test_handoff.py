@@ -12,11 +12,9 @@ from perdure.core.ids import short
 from perdure.store import origins, received, transcript
 from perdure.store.database import StoreUnavailable
 from perdure.store.tables import OriginRow, SessionRow
-from perdure.store.tables.pairings import ChannelLeaseRow
 from tests.support.conversations import converse, make_profile
 from tests.support.model_server import call
 from tests.support.slack_server import SlackServer
-from tests.support.waiting import eventually
 
 NOTICE = "Your conversation goes on here"
 
@@ -69,10 +67,7 @@ async def test_to_a_messenger_while_its_gateway_is_down_and_back(bot, user, mode
 
 @pytest.mark.parametrize("rig", [SlackServer], indirect=True)
 async def test_a_waiting_turn_asks_there_and_the_notice_has_a_thread(bot, rig, user, model):
-    def is_connected(db):
-        return (row := db.get(ChannelLeaseRow, rig.name)) and row.is_connected
-
-    await eventually(lambda: bot.store.read(is_connected))
+    await bot.connected()
     bot.configure(chat={"authority": {"ask": "write_file"}})
     converse(model, {"Write.": [call("write_file", path="a.txt", content="A")]})
     await bot.pair("ann", principal=user.name, all_tools=True)

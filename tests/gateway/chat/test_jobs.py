@@ -1,24 +1,32 @@
 """A job that is asked for in a chat reports to that chat."""
 
+import pytest
+
 from perdure.core.ids import short
 from tests.support.conversations import converse
+from tests.support.discord_server import DiscordServer
 from tests.support.model_server import call
+from tests.support.slack_server import SlackServer
+from tests.support.telegram_server import TelegramServer
 from tests.support.waiting import eventually
 
 
+@pytest.mark.parametrize("rig", [TelegramServer, SlackServer, DiscordServer], indirect=True)
 async def test_a_guests_reminder_comes_back_with_no_approval_and_no_model_call(bot, rig, model):
     converse(model, {"Oven.": [call("remind", text="The {oven}!", after="2s"), "Will do."]})
+    await bot.connected()
     ann = await bot.pair("ann", profile=bot.settings.profile)
     for _ in range(2):
-        await bot.ask("ann", "Oven.", "Will do.")
+        answer = await bot.ask("ann", "Oven.", "Will do.")
     asked = len(model.requests)
 
     for _ in range(2):
         posted = await bot.hear("The {oven}!")
-        assert posted.text.split() == ["Reminder", "The", "{oven}!"] and not posted.buttons
+        assert posted.text.replace("*", "").split() == ["Reminder", "The", "{oven}!"]
+        assert posted.address == answer.address and not posted.buttons
     assert len(model.requests) == asked
     [note] = model.requests[0].time_notes
-    assert note.endswith(f"sent by {ann.principal} from telegram.]")
+    assert note.endswith(f"sent by {ann.principal} from {rig.name}.]")
     assert model.requests[-1].time_notes[0] == note  # So the cached prefix holds.
     await eventually(lambda: _has_none(ann))
 
