@@ -3,6 +3,8 @@
 import pytest
 
 from perdure.core.ids import short
+from perdure.core.states import Verdict
+from perdure.store.tables.pairings import PairingRow
 from tests.support.conversations import converse
 from tests.support.discord_server import DiscordServer
 from tests.support.model_server import call
@@ -53,14 +55,15 @@ async def test_a_reply_to_a_report_is_kept_as_its_rejection(bot, rig, model):
     report = await bot.hear("Coins went up.")
     await ann.schedules.trigger("digest")
     await bot.hear("Coins went up.")
+    await ann.inbox.answer(first.id, Verdict.REJECTED, earlier := "Wrong. " * 400 + "All of it.")
     await bot.ask("ann", "Too long, skip crypto", "OK.", reply_to=report)
     await bot.ask("ann", "In French", "OK.")
 
     item = await ann.inbox.open(short(first.id))
-    assert (item.verdict, item.why) == ("rejected", "Too long, skip crypto\nIn French")
+    assert (item.verdict, item.why) == ("rejected", f"{earlier}\nToo long, skip crypto\nIn French")
     await ann.schedules.trigger("digest")
     await bot.hear("Coins went up.")
-    assert "was rejected: Too long, skip crypto" in model.requests[-2].text
+    assert f"was rejected: {earlier}\nToo long, skip crypto" in model.requests[-2].text
     await ann.schedules.delete("digest")
 
 
@@ -80,3 +83,16 @@ async def test_a_group_sees_only_the_jobs_that_report_to_it(bot, rig, model):
     assert all("standup" in text and "lawyer" not in text for text in told)
     for job in await ann.acting_as(ann.principal, bot.settings.profile).schedules.all():
         await ann.schedules.delete(job.contract)
+
+
+async def test_a_report_to_ones_own_account_avoids_the_chat_of_its_pairing(bot, rig, model):
+    job = {"name": "a", "outcome": "A.", "instructions": "B.", "cron": "0 9 1 1 *", "to": rig.name}
+    converse(model, {"Daily.": [call("schedule", **job)]}, job="Fine.")
+    ann = await bot.pair("ann", profile=bot.settings.profile, all_tools=True)
+    # As a Matrix room can be, it is now a chat that others have joined.
+    await bot.store.write(lambda db: setattr(db.get(PairingRow, ann.paired.id), "chat", "-555"))
+
+    card = await bot.ask("ann", "Daily.", "needs your approval")
+    rig.press("ann", card, "Deny")
+    await bot.hear("Re: Daily.")
+    assert "Sends to: This chat" in card.text

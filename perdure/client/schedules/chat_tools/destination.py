@@ -28,7 +28,8 @@ def targets(db: Session, tool_env: ToolEnvironment, to: str | None) -> list[str]
     if to == INBOX:
         return []
     paired = pairings.of_principal(db, tool_env.principal)
-    own = {each.channel: f"{each.channel}:{each.chat}" for each in paired}
+    # Not the chat in which it was paired, which others may have joined since.
+    own = {each.channel: f"{each.channel}:{each.account}" for each in paired}
     if to in own or to in own.values():
         return [as_template(own.get(to, to))]
     pairing_id = db.get_one(TurnRow, tool_env.run_id).pairing

@@ -52,7 +52,6 @@ from perdure.tools.base import (
 from perdure.tools.typed import Arguments
 
 _PERIODS = {"month": timedelta(days=31), "year": timedelta(days=366)}
-_LONGEST_REASON = 2000
 
 
 class _Listing(Arguments):
@@ -225,7 +224,7 @@ def _prepared(db: Session, tool_env: ToolEnvironment, args: _Change) -> JsonObje
         run = _report(db, tool_env, args.name)
         earlier = run.verdict_why if run.verdict is Verdict.REJECTED else None
         whole = earlier if earlier and why in earlier else "\n".join(filter(None, [earlier, why]))
-        return {"run": run.id, "why": whole[-_LONGEST_REASON:], "earlier": earlier}
+        return {"run": run.id, "why": whole, "earlier": earlier}
     it, file = _job(db, tool_env, args.name), job_file(tool_env, args.name)
     is_ours = file_of(it) == file and file.exists()
     if args.action == "delete":  # A file that a person has worked on stays.
