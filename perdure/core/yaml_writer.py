@@ -13,10 +13,16 @@ _COMMENT_WIDTH = 98
 _CURLY_QUOTES = ("\u201c", "\u201d", "\u201e", "\u2018")
 
 
-def dump_yaml(data: dict[str, Any]) -> str:
-    yaml, text = YAML(), StringIO()
-    yaml.width = LARGEST_FILE
+def round_trip_yaml() -> YAML:
+    """Writes in the layout of `dump_yaml`, and keeps the comments and quotes of what it loads."""
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, LARGEST_FILE
     yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
+def dump_yaml(data: dict[str, Any]) -> str:
+    yaml, text = round_trip_yaml(), StringIO()
     yaml.dump(_styled(data), text)
     return text.getvalue()
 

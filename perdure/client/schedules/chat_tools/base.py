@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from sqlmodel import Session, col, select
 
@@ -24,8 +23,8 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import OWNER, derived_id
 from perdure.core.messages import JsonObject
-from perdure.core.text import LARGEST_FILE, read_text, write_text
-from perdure.core.yaml_writer import dump_yaml
+from perdure.core.text import read_text, write_text
+from perdure.core.yaml_writer import dump_yaml, round_trip_yaml
 from perdure.policy.provenance.read_history import ReadHistory
 from perdure.schedules.slots import Slots
 from perdure.service.temporal.dispatch import Dispatch
@@ -107,9 +106,7 @@ def is_as_drafted(db: Session, tool_env: ToolEnvironment, name: str) -> bool:
 
 def with_timing(text: str, timing: JsonObject) -> str:
     """The contract's text with another start. What a person has added to it stays."""
-    yaml, stream = YAML(), io.StringIO()
-    yaml.preserve_quotes, yaml.width = True, LARGEST_FILE
-    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml, stream = round_trip_yaml(), io.StringIO()
     try:
         trigger = (document := yaml.load(text))["trigger"]
         for key, value in timing.items():

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from pydantic import Field
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from perdure.client.schedules import trigger_words
 from perdure.client.schedules.chat_tools import destination
@@ -139,8 +139,8 @@ def _finished(db: Session, tool_env: ToolEnvironment) -> list[str]:
     """The reminders that are over, and whose files are still there."""
     pattern = job_file(tool_env, f"{REMINDER_PREFIX}*")
     names = {file.stem for file in pattern.parent.glob(pattern.name)}
-    query = select(ScheduleRow).where(ScheduleRow.principal == tool_env.principal)
-    deleted = (row for row in db.exec(query.where(ScheduleRow.deleted)) if row.contract in names)
+    query = select(ScheduleRow).filter_by(principal=tool_env.principal, deleted=True)
+    deleted = db.exec(query.where(col(ScheduleRow.contract).in_(names))).all()
     return [row.contract for row in deleted if slots.Slots(db, row).contract.is_reminder]
 
 
