@@ -95,12 +95,13 @@ def test_an_open_run_keeps_the_time_that_it_has_used(home, model):
     for file in (home.path / "service").glob("temporal.db*"):
         file.unlink()
 
-    def work_for_an_hour_before(db):
+    def work_for_two_hours_before(db):
         row = db.get_one(RunRow, run)
-        row.admitted_at = row.counted_from = row.admitted_at - timedelta(hours=1)
+        # Not one: the outage starts at the worker's last sign of life, before the run's start.
+        row.admitted_at = row.counted_from = row.admitted_at - timedelta(hours=2)
 
     with closing(Store.open(home.settings)) as store:
-        store.write_now(work_for_an_hour_before)
+        store.write_now(work_for_two_hours_before)
     held.release()
     user.cli("up")
 
