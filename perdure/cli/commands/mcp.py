@@ -1,13 +1,16 @@
 """`perdure mcp`."""
 
 import sys
+from collections.abc import Iterable, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.cli import terminal_input
 from perdure.cli.caller import settings_of, with_client
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
+from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -34,7 +37,10 @@ def add(
     ] = None,
     trust_hints: Annotated[
         bool,
-        typer.Option("--trust-hints", help="Believe which tools only read or are safe to repeat."),
+        typer.Option("--trust-hints", help="Believe its marks, now and later: read or repeatable."),
+    ] = False,
+    trust_read_only: Annotated[
+        bool, typer.Option("--trust-read-only", help="Trust the tools that it marks read-only now.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -52,15 +58,27 @@ def add(
         "headers": _pairs("--header", header, ":"),
         "trust_hints": trust_hints,
     }
-    server = server_settings.add(settings_of(context), name, stated)
-    if as_json:
-        print_json(server)
-    else:
-        out.print(
-            plain(f"Added {name}, with {_count(server)}. See them with `perdure tools list`.")
-        )
+    settings = settings_of(context)
+    server = server_settings.add(settings, name, stated)
+    if not as_json:
+        out.print(plain(f"Added {name}, with {_count(server.tools)}."))
         out.print(plain(f"A contract gets them with `tools: [{name}]`.", "dim"))
     _warn([server])
+    _offer_trust(settings, server, is_agreed=trust_read_only, as_json=as_json)
+
+
+@app.command()
+def trust(
+    context: typer.Context,
+    name: _Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show which tools ask for approval, and trust those that the server marks read-only now."""
+    from perdure.client.mcp import server_settings
+
+    settings = settings_of(context)
+    _offer_trust(settings, server_settings.server(settings, name), is_agreed=yes, as_json=as_json)
 
 
 @app.command("list")
@@ -146,13 +164,44 @@ def _pairs(option: str, texts: list[str] | None, sign: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def _count(server: "ServerView") -> str:
-    return f"{len(server.tools)} tool{'' if len(server.tools) == 1 else 's'}"
+def _offer_trust(
+    settings: Settings, server: "ServerView", *, is_agreed: bool, as_json: bool
+) -> None:
+    from perdure.client.mcp import server_settings
+
+    marked = server.marked_read_only
+    if as_json:
+        return print_json(
+            server_settings.trust(settings, server) if marked and is_agreed else server
+        )
+    if others := [name for name in server.asking if name not in marked]:
+        out.print(plain(f"These ask for approval: {_short_names(others)}."))
+    elif not marked:
+        out.print("No tool asks for approval.")
+    if not marked:
+        return None
+    out.print(plain(f"The server says that these only read: {_short_names(marked)}."))
+    if not is_agreed and terminal_input.is_available():
+        terminal_input.discard_typed_ahead()
+        question = "Perdure cannot check that. Let them run without asking?"
+        is_agreed = terminal_input.confirm(question, default=False)
+    if is_agreed:
+        server_settings.trust(settings, server)
+        return out.print(f"Trusted {_count(marked)}. One that is added or marked later will ask.")
+    return out.print(plain(f"They ask too, until `perdure mcp trust {server.name} --yes`."))
+
+
+def _short_names(tools: Iterable[str]) -> str:
+    return ", ".join(name.partition("__")[2] for name in tools)
+
+
+def _count(tools: Sized) -> str:
+    return f"{len(tools)} tool{'' if len(tools) == 1 else 's'}"
 
 
 def _table(servers: "list[ServerView]", empty: str) -> None:
     rows = [
-        (each.name, plain("no answer", "yellow") if each.error else _count(each), each.target)
+        (each.name, plain("no answer", "yellow") if each.error else _count(each.tools), each.target)
         for each in servers
     ]
     print_table(("SERVER", "STATUS", "COMMAND OR URL"), rows, empty=empty)

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,9 +19,10 @@ from perdure.core.ids import derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.registry.built_in import is_taken
-from perdure.tools.base import ToolError
+from perdure.tools.base import EffectClass, ToolError
 from perdure.tools.mcp import tool_cache
 from perdure.tools.mcp.launch import launch_of
+from perdure.tools.mcp.tool import class_of
 
 T = TypeVar("T")
 
@@ -33,6 +34,10 @@ class ServerView:
     target: str
     """Its command or its URL."""
     tools: list[str]
+    asking: list[str]
+    """The tools that need approval, unless a contract lets them run alone."""
+    marked_read_only: dict[str, str]
+    """Those of `asking` that the server says only read, each with the server's own name for it."""
     error: str | None
     """Why it does not answer, and the fix."""
     warnings: list[str]
@@ -73,21 +78,32 @@ def servers(settings: Settings) -> list[ServerView]:
     return _asked(settings, settings.config().mcp)
 
 
+def server(settings: Settings, name: str) -> ServerView:
+    """One of the profile's own servers with its tools, for which it is asked now."""
+    [view] = _asked(settings, {name: _own(settings, name)})
+    if view.error:
+        raise PerdureError(view.error)
+    return view
+
+
+def trust(settings: Settings, shown: ServerView) -> ServerView:
+    """Trusts the marked tools that a person was shown. The server is not asked again."""
+    names = [*_own(settings, shown.name).read_only, *shown.marked_read_only.values()]
+    edit.set_value(settings, f"mcp.{shown.name}.read_only", json.dumps(names))
+    asking = [name for name in shown.asking if name not in shown.marked_read_only]
+    return replace(shown, asking=asking, marked_read_only={})
+
+
 def remove(settings: Settings, name: str) -> list[str]:
     """Removes a server, and returns the secrets that only it used.
 
     They stay, since they may be the only copy.
     """
-    own, known = settings.own_config().mcp, settings.config().mcp
-    if name in known and name not in own:
-        raise UsageError(f"`{name}` belongs to the default profile.", "Leave out --profile.")
-    if name not in own:
-        fix = did_you_mean(name, known) or "See `perdure mcp list`."
-        raise UsageError(f"There is no MCP server `{name}`.", fix)
+    removed = _own(settings, name)
     edit.unset_value(settings, f"mcp.{name}")
     tool_cache.forget(settings, name)
     used = {secret for other in settings.config().mcp.values() for secret in other.secret_names}
-    return [each for each in own[name].secret_names if each in settings.dotenv().keys() - used]
+    return [each for each in removed.secret_names if each in settings.dotenv().keys() - used]
 
 
 def import_file(settings: Settings, file: Path) -> ImportedServers:
@@ -107,6 +123,16 @@ def import_file(settings: Settings, file: Path) -> ImportedServers:
         except UsageError as error:
             skipped[written] = str(error)
     return ImportedServers(_asked(settings, added), skipped)
+
+
+def _own(settings: Settings, name: str) -> McpServer:
+    own, known = settings.own_config().mcp, settings.config().mcp
+    if name in known and name not in own:
+        raise UsageError(f"`{name}` belongs to the default profile.", "Leave out --profile.")
+    if name not in own:
+        fix = did_you_mean(name, known) or "See `perdure mcp list`."
+        raise UsageError(f"There is no MCP server `{name}`.", fix)
+    return own[name]
 
 
 def _draft(settings: Settings, name: str, stated: JsonObject) -> _Draft:
@@ -174,11 +200,18 @@ def _view(
         for each in server.classes
         if entries and each not in names
     ]
+    asking = [entry for entry in entries if class_of(server, entry) is not EffectClass.READ]
     return ServerView(
         name=name,
         transport="http" if server.url else "stdio",
         target=settings.masker().text(server.url or shlex.join(server.command)),
         tools=[entry.spec.name for entry in entries],
+        asking=[entry.spec.name for entry in asking],
+        marked_read_only={
+            entry.spec.name: entry.own_name
+            for entry in asking
+            if entry.says_read_only and server.classes.keys().isdisjoint(entry.spellings)
+        },
         error=answer if isinstance(answer, str) else None,
         warnings=warnings,
     )

@@ -49,6 +49,9 @@ class McpServer(Section):
     trust_hints: bool = False
     """Takes a tool with the server's `readOnlyHint` as `read`, and one with `idempotentHint` as
     `keyed`."""
+    read_only: Many[str] = ()
+    """Tools that are `read` while they have the server's `readOnlyHint`, by the server's own names
+    for them. `perdure mcp trust` writes it."""
     classes: dict[str, Literal["read", "keyed", "opaque"]] = Field(default_factory=dict)
     """By the tool's name, with or without the server's before it. It wins over a hint."""
 

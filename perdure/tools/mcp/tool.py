@@ -41,7 +41,7 @@ class McpTool(Tool):
         self._entry, self._url = entry, server.url
         self._seconds = server.timeout.total_seconds()
         self.spec = entry.spec
-        self.traits = ToolTraits(_class_of(server, entry))
+        self.traits = ToolTraits(class_of(server, entry))
 
     def parse(self, arguments: JsonObject) -> JsonObject:
         schema = self.spec.parameters
@@ -108,11 +108,11 @@ class McpTool(Tool):
         return await asyncio.to_thread(result_of, answer)
 
 
-def _class_of(server: McpServer, entry: ToolEntry) -> EffectClass:
+def class_of(server: McpServer, entry: ToolEntry) -> EffectClass:
     for name in entry.spellings:
         if name in server.classes:
             return EffectClass(server.classes[name])
-    if server.trust_hints and entry.says_read_only:
+    if entry.says_read_only and (server.trust_hints or entry.own_name in server.read_only):
         return EffectClass.READ
     return EffectClass.KEYED if server.trust_hints and entry.says_idempotent else EffectClass.OPAQUE
 

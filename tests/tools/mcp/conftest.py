@@ -1,9 +1,17 @@
+import os
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
+from tests.support.user import User
 from tests.tools.mcp.server_process import TOKEN, calls_in, command
+
+
+@pytest.fixture
+def me(tmp_path, model):
+    """Needs no service."""
+    return User(SimpleNamespace(env=dict(os.environ)), tmp_path, model)
 
 
 @pytest.fixture(scope="session")

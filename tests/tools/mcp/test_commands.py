@@ -1,19 +1,10 @@
 import json
-import os
-from types import SimpleNamespace
 
 import pytest
 
 from perdure.client.mcp.secrets import SecretExtractor
 from perdure.config.settings import Settings
-from tests.support.user import User
 from tests.tools.mcp.server_process import TOKEN
-
-
-@pytest.fixture
-def me(tmp_path, model):
-    """Needs no service."""
-    return User(SimpleNamespace(env=dict(os.environ)), tmp_path, model)
 
 
 def add(me, served, *before, token=TOKEN, **options):
