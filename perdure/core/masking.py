@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -20,6 +21,28 @@ MASK = re.compile(r"\[secret:(\w+)\]")
 
 # PostgreSQL refuses NUL in text, and a lone surrogate cannot be written as UTF-8.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+MOST_REMEMBERED = 64
+"""How many of a connection's latest tokens are masked."""
+
+_tokens: dict[tuple[str, str], list[str]] = {}
+_token_names: dict[str, str] = {}
+_remembering = threading.Lock()
+
+
+def remember(name: str, owner: str, tokens: Iterable[str]) -> None:
+    """Makes every masker in this process mask these tokens, even one that was made before them."""
+    global _token_names
+    with _remembering:
+        known = _tokens.get((name, owner), [])
+        if new := [t for t in tokens if t not in known and len(t) >= SHORTEST_SECRET]:
+            _tokens[name, owner] = [*known, *new][-MOST_REMEMBERED:]
+            _token_names = {
+                spelling: label
+                for (label, _), values in _tokens.items()
+                for value in values
+                for spelling in _spellings(value)
+            }
 
 
 class Masker:
@@ -58,6 +81,9 @@ class Masker:
                 KeyMatch(*each.span(), self._names[each[0]])
                 for each in self._pattern.finditer(text)
             ]
+        for token, name in _token_names.items():
+            if token in text:
+                spans += [KeyMatch(*m.span(), name) for m in re.finditer(re.escape(token), text)]
         return [*spans, *key_shapes.find(text)] if self._shapes else spans
 
     def data(self, value: T) -> T:
@@ -74,11 +100,11 @@ class Masker:
     def split_stream(self, text: str) -> tuple[str, str]:
         """Splits unfinished text into a masked head, and a tail that may be a secret's start."""
         cut = key_shapes.start_of_unfinished(text) if self._shapes else len(text)
-        for secret in self._names:
-            for start in range(max(0, len(text) - len(secret) + 1), cut):
+        for secret in (*self._names, *_token_names):
+            start = max(0, len(text) - len(secret) + 1) - 1
+            while (start := text.find(secret[0], start + 1, cut)) >= 0:
                 if secret.startswith(text[start:]):
                     cut = start
-                    break
         spans = self.spans(text)
         for span in sorted(spans, reverse=True):
             if span.start < cut < span.end:

@@ -18,7 +18,9 @@ from perdure.store.tables import ContractVersionRow, RunRow, SessionRow, Transcr
 SHARED_TABLES = frozenset({"identity", "knocks", "listeners", "heartbeats", "uptimes"})
 """The tables that hold nothing of any principal."""
 
-_CREDENTIALS = frozenset({"tokens.digest", "sign_ins.link_hash", "sign_ins.cookie_hash"})
+_CREDENTIALS = frozenset(
+    {"tokens.digest", "sign_ins.link_hash", "sign_ins.cookie_hash", "connection_records.value"}
+)
 
 
 def owned(table: sa.Table, principal: PrincipalId) -> sa.ColumnElement[bool]:

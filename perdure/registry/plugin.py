@@ -30,7 +30,7 @@ BuiltInKind = Literal[
 """Only built-in modules add these kinds of part, since their types are not public."""
 PartKind = (
     Literal["tool", "provider", "backend", "channel", "chat", "memory provider", "verifier"]
-    | Literal["source", "context engine", "command", "route"]
+    | Literal["source", "context engine", "command", "route", "connection"]
     | BuiltInKind
 )
 RESERVED = object()
@@ -171,6 +171,12 @@ class Plugin:
     def source(self, name: str, read: Callable[..., object]) -> None:
         """Adds the source `plugin: NAME`, whose function returns the text."""
         self._add("source", name, Callback.of(read))
+
+    def connection(self, name: str, kind: object) -> None:
+        """Adds `perdure connect NAME`, for a `perdure.connections.kinds.ConnectionKind`."""
+        if not hasattr(kind, "flow"):
+            raise UsageError("`connection` takes a `ConnectionKind`.", "Pass it one.")
+        self._add("connection", name, kind)
 
     def context_engine(
         self, name: str, summarise: Callable[..., object], *, timeout: float = 60

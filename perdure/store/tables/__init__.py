@@ -6,6 +6,7 @@ A change here needs a migration in `migrations/versions`.
 from perdure.store.tables import (
     arrivals,
     batches,
+    connections,
     hosts,
     memory,
     pairings,
@@ -60,6 +61,7 @@ __all__ = [
     "UntrustedFileRow",
     "arrivals",
     "batches",
+    "connections",
     "hosts",
     "memory",
     "pairings",

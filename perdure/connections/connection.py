@@ -1,0 +1,140 @@
+"""A handle on one principal's connection, and what the flow of each kind provides."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from pkgutil import resolve_name
+from typing import Protocol
+
+from perdure import plugins
+from perdure.config.settings import Settings
+from perdure.connections import encryption
+from perdure.connections.errors import SignInNeeded
+from perdure.connections.kinds import MCP, OAUTH, ConnectionKind, OAuthSettings
+from perdure.connections.records import Records
+from perdure.core.errors import UsageError
+from perdure.core.ids import PrincipalId
+from perdure.registry.built_in import built_in
+from perdure.store import connections
+from perdure.store.database import Store
+from perdure.store.tables.connections import ConnectionRow
+
+LINK_LIFETIME = timedelta(days=30)
+"""How long a sign-in link must work. It may lie unread through a holiday."""
+
+_SETTINGS = "settings"
+
+
+class Flow(ABC):
+    """How one kind of connection signs in. Each method may be called in a different process."""
+
+    @abstractmethod
+    async def begin(self, connection: Connection, oauth: OAuthSettings) -> str:
+        """Returns a link that has a `state`, and works for `LINK_LIFETIME`.
+
+        It should lead back to `oauth.redirect_uri`, and may add to that path. `oauth` is what the
+        kind declares, with the person's options over it. Raises UsageError or TokenUnavailable.
+        """
+
+    @abstractmethod
+    async def finish(self, connection: Connection, oauth: OAuthSettings, final_url: str) -> None:
+        """Stores the tokens for the URL that the browser was sent to. Raises as `begin` does."""
+
+    @abstractmethod
+    async def access_token(self, connection: Connection, rejected: str | None) -> str:
+        """A current token, which also checks the sign-in. It tries to replace a `rejected` one.
+
+        Raises SignInNeeded or TokenUnavailable.
+        """
+
+    async def revoke(self, connection: Connection) -> bool:
+        """Ends the grant at the server, and returns whether it could. May raise PerdureError."""
+        return False
+
+
+class RunEnvironment(Protocol):
+    """What a `ToolEnvironment` says about whose run it is."""
+
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def principal(self) -> PrincipalId: ...
+    def require_store(self) -> Store: ...
+
+
+@dataclass(frozen=True)
+class Connection:
+    settings: Settings
+    store: Store
+    principal: PrincipalId
+    name: str
+
+    @classmethod
+    def of(cls, tool_env: RunEnvironment, name: str) -> Connection:
+        return cls(tool_env.settings, tool_env.require_store(), tool_env.principal, name)
+
+    @property
+    def records(self) -> Records:
+        return Records(self.settings, self.store, self.principal, self.name)
+
+    async def row(self) -> ConnectionRow | None:
+        return await self.store.read(connections.get, self.principal, self.name)
+
+    async def access_token(self, rejected: str | None = None) -> str:
+        """A current token. Raises SignInNeeded or TokenUnavailable."""
+        row = await self.row()
+        if row is None:
+            raise SignInNeeded(self.name, "nobody has signed in")
+        if problem := await asyncio.to_thread(self.problem, row):
+            raise SignInNeeded(self.name, problem)
+        return await (await self.flow(row.kind)).access_token(self, rejected)
+
+    def problem(self, row: ConnectionRow) -> str | None:
+        """Why it is known to need a sign-in, as a clause. This does blocking I/O."""
+        key = encryption.existing_key(self.settings)
+        if row.key_id and row.key_id != (key and key.id):
+            return f"this home lacks the {encryption.VARIABLE} that its tokens were encrypted with"
+        return row.problem
+
+    async def oauth(self) -> OAuthSettings | None:
+        """The settings of the last sign-in that was finished."""
+        stored = await self.records.get(_SETTINGS)
+        return settings_from(stored) if stored else None
+
+    async def save_oauth(self, oauth: OAuthSettings) -> None:
+        await self.records.set(_SETTINGS, settings_text(oauth))
+
+    async def flow(self, kind: str) -> Flow:
+        def load() -> Flow:
+            if (found := kinds(self.settings).get(kind)) is None:
+                cause = f"The connection `{self.name}` is of the kind `{kind}`, which is gone."
+                raise UsageError(cause, "Enable the plugin that adds it.")
+            flow: Flow = resolve_name(found.flow)()
+            return flow
+
+        return await asyncio.to_thread(load)
+
+
+def kinds(settings: Settings) -> dict[str, ConnectionKind]:
+    added = plugins.provided(settings, "connection")
+    return {OAUTH: ConnectionKind("OAuth 2"), **built_in("connection"), **added}
+
+
+def kind_for(settings: Settings, name: str) -> str:
+    """The kind of a new connection with this name, unless the person states one."""
+    if name in settings.config().mcp:
+        return MCP
+    return name if name in kinds(settings) and name != MCP else OAUTH
+
+
+def settings_text(oauth: OAuthSettings) -> str:
+    return json.dumps(asdict(oauth))
+
+
+def settings_from(text: str) -> OAuthSettings:
+    fields = json.loads(text)
+    return OAuthSettings(**fields | {name: tuple(fields[name]) for name in ("scopes", "hosts")})

@@ -1,0 +1,89 @@
+"""Begins and finishes a sign-in of any kind, and removes a connection."""
+
+import asyncio
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import BaseModel
+
+from perdure.config.settings import Settings
+from perdure.connections import encryption, locks
+from perdure.connections.connection import LINK_LIFETIME, Connection
+from perdure.connections.kinds import OAuthSettings
+from perdure.core.errors import NotFound, PerdureError
+from perdure.core.ids import PrincipalId
+from perdure.store import connections
+from perdure.store.database import Store
+
+LONGEST_URL = 16_000
+
+_PENDING = "sign-in/"
+
+
+class _Pending(BaseModel):
+    kind: str
+    profile: str
+    oauth: OAuthSettings
+
+
+async def begin(connection: Connection, kind: str, oauth: OAuthSettings) -> str:
+    """Returns the link. The connection stays as it is until the sign-in is finished."""
+    link = await (await connection.flow(kind)).begin(connection, oauth)
+    pending = _Pending(kind=kind, profile=connection.settings.profile, oauth=oauth)
+    lifetime = LINK_LIFETIME.total_seconds()
+    await connection.records.set(_key(link), pending.model_dump_json(), lifetime)
+    return link
+
+
+async def finish(
+    settings: Settings, store: Store, final_url: str, principal: PrincipalId | None = None
+) -> Connection:
+    """Finishes the sign-in that the URL's `state` belongs to, in any process.
+
+    With a `principal`, the sign-in must be theirs.
+    """
+    key = _key(final_url)
+    owner = await store.read(connections.holder_of, key)
+    connection = Connection(settings, store, *owner) if owner else None
+    stored = connection and await connection.records.get(key)
+    if not (connection and stored and principal in (None, connection.principal)):
+        cause = "This address belongs to no sign-in that is under way. It may be finished already."
+        raise NotFound(cause, "See `perdure connections list`, and copy the whole address.")
+    pending = _Pending.model_validate_json(stored)
+    connection = replace(connection, settings=settings.for_profile(pending.profile))
+    await (await connection.flow(pending.kind)).finish(connection, pending.oauth, final_url)
+    await record(connection, pending.kind, pending.oauth)
+    return connection
+
+
+async def record(connection: Connection, kind: str, oauth: OAuthSettings) -> None:
+    """Notes that the flow has stored its tokens. Every earlier link stops working."""
+    await connection.save_oauth(oauth)
+    key = await asyncio.to_thread(encryption.key, connection.settings)
+    principal, name, profile = connection.principal, connection.name, connection.settings.profile
+    await connection.store.write(connections.sign_in, principal, name, kind, profile, key.id)
+    await connection.store.write(connections.delete_records, principal, name, _PENDING)
+
+
+async def remove(connection: Connection) -> bool:
+    """Deletes the connection. Returns whether its grant was revoked at the server too."""
+
+    async def work() -> bool:
+        is_revoked = False
+        if row := await connection.row():
+            own = replace(connection, settings=connection.settings.for_profile(row.profile))
+            with suppress(PerdureError):
+                is_revoked = await (await own.flow(row.kind)).revoke(own)
+        await connection.store.write(connections.delete, connection.principal, connection.name)
+        return is_revoked
+
+    return await locks.exclusively(connection.records, work)
+
+
+def _key(url: str) -> str:
+    state = ""
+    with suppress(ValueError):
+        state = dict(parse_qsl(urlsplit(url[:LONGEST_URL]).query)).get("state", "")
+    return _PENDING + hashlib.sha256(state.encode(errors="replace")).hexdigest()
