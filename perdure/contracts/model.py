@@ -19,6 +19,7 @@ from perdure.contracts.checks import (
     TextMatch,
     UrlCheck,
 )
+from perdure.contracts.for_each import ForEach
 from perdure.contracts.mcp import McpTerms
 from perdure.contracts.params import Param
 from perdure.contracts.policy import Consumer, Recovery, Stop
@@ -115,6 +116,8 @@ class Contract(Section):
     """When it starts. By hand, unless stated."""
     sources: Many[Source] = ()
     """What a run reads before it starts."""
+    for_each: ForEach | None = Field(default=None, exclude_if=not_)
+    """A child run for each item of a source that is not yet done. `{item}` is the item."""
     state: JsonObject = Field(default_factory=dict)
     """Named values that are kept between runs, with their starting values."""
     tools: Many[ToolName] = ()
@@ -154,7 +157,7 @@ class Contract(Section):
     def carries_over(self) -> bool:
         """Whether a run depends on what earlier runs have committed."""
         feeds = any(isinstance(source, FeedSource) for source in self.sources)
-        return bool(self.state) or feeds or self.trigger.when == "changed"
+        return bool(self.state or self.for_each) or feeds or self.trigger.when == "changed"
 
     @property
     def secret_names(self) -> tuple[str, ...]:
