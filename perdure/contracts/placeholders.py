@@ -52,7 +52,7 @@ def namespaces(location: Location) -> frozenset[str]:
         case (
             ("outcome" | "instructions",)
             | ("steps", _, "arguments", *_)
-            | ("sources", _, "file" | "skip_if")
+            | ("sources", _, "file" | "skip_if" | "select")
             | ("sources", _, "options", *_)
             | ("verifier", _, "file" | "judge" | "contains" | "matches" | "options", *_)
             | ("verifier", _, "report", "contains" | "matches", _)

@@ -22,6 +22,7 @@ def contradictions(contract: Contract) -> Iterator[RuleViolation]:
     yield from _authority(contract)
     yield from _schedule(contract)
     yield from _skips(contract)
+    yield from _source_names(contract)
     for name, action in contract.actions.items():
         yield from _action(("actions", name), action)
 
@@ -70,6 +71,14 @@ def _schedule(contract: Contract) -> Iterator[RuleViolation]:
         if moment and trigger.localize(moment) <= datetime.now(UTC):
             cause = f"This time has passed, so {result}."
             yield RuleViolation((section, "at"), cause, "Give a later time.", is_warning=True)
+
+
+def _source_names(contract: Contract) -> Iterator[RuleViolation]:
+    names = [source.name for source in contract.sources]
+    for index, name in enumerate(names):
+        if name and name in names[:index]:
+            cause = f"Two sources have the name `{name}`."
+            yield RuleViolation(("sources", index, "name"), cause, "Rename one.")
 
 
 def _skips(contract: Contract) -> Iterator[RuleViolation]:

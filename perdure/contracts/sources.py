@@ -6,8 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from perdure.contracts import selectors
 from perdure.contracts.rights import CommandRights
-from perdure.contracts.values import ContractName, HeaderName, HostName, Regex, Url
+from perdure.contracts.values import ContractName, HeaderName, HostName, Identifier, Regex, Url
 from perdure.core import hosts
 from perdure.core.fields import Duration, Section, Words, one_of
 from perdure.core.messages import JsonObject
@@ -24,6 +25,10 @@ NO_RESULT = "has no result yet"
 
 
 class _Source(Section):
+    name: Identifier | None = Field(default=None, exclude_if=not_)
+    """What steps call it: `{source.NAME}`."""
+    select: selectors.Selector | None = Field(default=None, exclude_if=not_)
+    """The part to keep: JMESPath for JSON, or a CSS selector for HTML."""
     required: bool = True
     """The run fails if this cannot be read."""
     max_age: Duration | None = None
@@ -32,6 +37,20 @@ class _Source(Section):
     """A regular expression. If it is found in this text, the whole run is skipped."""
     trusted: bool = Field(default=False, exclude_if=not_)
     """Its text is the owner's own, so reading it does not narrow what the run may do."""
+
+    @model_validator(mode="after")
+    def _can_select(self) -> Self:
+        if self.select and isinstance(self, HostSource):
+            fix = "Remove `select`, or read one page with `url`."
+            raise BadValue("Nothing is read from a `host`.", fix, key="select")
+        if self.select:
+            file = self.file.lower() if isinstance(self, FileSource) else ""
+            selectors.check(
+                self.select,
+                for_json=not file.endswith((".html", ".htm")),
+                for_html=not (file.endswith(".json") or isinstance(self, FeedSource)),
+            )
+        return self
 
 
 class _Fetched(_Source):

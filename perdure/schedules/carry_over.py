@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlmodel import Session, and_, col
 
 from perdure.contracts.model import Contract, ContractSource, Source
-from perdure.contracts.templates import references
+from perdure.contracts.templates import references, strings
 from perdure.core.ids import RunId, derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectRole, EffectState, RunCause, Verdict
@@ -39,7 +39,7 @@ def recall(db: Session, run_id: RunId, source: Source) -> SourceHistory:
     result = None
     if isinstance(source, ContractSource):
         result = results.latest(db, run.principal, source.contract)
-    return SourceHistory(known.get("memory", {}), result)
+    return SourceHistory(known.get("memory", {}), result, known.get("fingerprint"))
 
 
 def nothing_changed(
@@ -141,5 +141,10 @@ def _key(run: RunRow, source: Source) -> str:
     """Identifies a source by its address, so that its position in the list does not matter."""
     kind = type(source).__name__.removesuffix("Source").lower()
     address = getattr(source, kind)
-    inputs = [run.inputs.get(r.name) for r in references(address) if r.namespace == "input"]
-    return derived_id(kind, address, json.dumps(inputs, sort_keys=True))
+    # A feed's seen entries do not depend on what is selected from them.
+    keys = {"options", "arguments"} | (set() if kind == "feed" else {"select"})
+    stated = {k: v for k, v in source.model_dump(mode="json", include=keys).items() if v}
+    details = [json.dumps(stated, sort_keys=True)] if stated else []
+    used = (found for _, text in strings([address, stated]) for found in references(text))
+    inputs = [run.inputs.get(found.name) for found in used if found.namespace == "input"]
+    return derived_id(kind, address, json.dumps(inputs, sort_keys=True), *details)

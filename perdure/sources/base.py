@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 from perdure.contracts.templates import Values
 from perdure.core.clock import now
@@ -32,6 +33,8 @@ class SourceHistory:
     """
     last_result: LastResult | None = None
     """For a `contract` source, that contract's last report."""
+    fingerprint: str | None = None
+    """The last successful run's."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class SourceContent:
 
     It may hold secrets, as `text` may.
     """
+    data: Any = None
+    """The content as JSON data, such as a feed's entries. With None, `text` is all there is."""
+    only_new: bool = False
+    """Whether the source gives only what no successful run has seen, as a feed does."""
 
 
 class SourceError(Exception):

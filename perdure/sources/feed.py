@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from perdure.contracts.sources import FeedSource
 from perdure.core.labels import one_line
+from perdure.core.messages import JsonObject
 from perdure.network import http
 from perdure.sources import html
 from perdure.sources.base import (
@@ -47,7 +48,7 @@ async def read(
     memory = history.memory if history.memory.get("feed") == address else {}
     response = await request.send_if_changed(memory)
     if response is None:
-        content = SourceContent("", None, memory)
+        content = SourceContent("", None, memory, [], only_new=True)
     else:
         seen = [_EntryKey(*key.split(":")) for key in memory.get("seen", ())]
         content = await asyncio.to_thread(_new_entries, request, response, address, seen, tool_env)
@@ -70,7 +71,9 @@ def _new_entries(
     new = _unseen(list(present), seen)
     shown, deferred = new[:MOST_SHOWN], set(new[MOST_SHOWN:])
 
-    sections = [_section(present[key], response.url) for key in shown]
+    names = Counter(key.name for key in present)
+    items = [_item(key, present[key], response.url, names[key.name] > 1) for key in shown]
+    sections = [_section(item, present[key].date) for key, item in zip(shown, items, strict=True)]
     if deferred:
         sections.append(f"[Older new entries left for later runs: {len(deferred):,}.]")
     if shown and len(entries) > MOST_READ:
@@ -85,7 +88,8 @@ def _new_entries(
         # With validators, a 304 would hide the entries that are left for later runs.
         **({} if deferred else request.validators(response)),
     }
-    return SourceContent("\n\n".join(sections), digest(repr(shown)) if shown else None, memory)
+    fingerprint = digest(repr(shown)) if shown else None
+    return SourceContent("\n\n".join(sections), fingerprint, memory, items, only_new=True)
 
 
 def _entry_key(entry: FeedEntry) -> _EntryKey:
@@ -109,15 +113,25 @@ def _to_remember(present: list[_EntryKey], seen: list[_EntryKey]) -> list[_Entry
     return list(dict.fromkeys([*present, *earlier]))[:MOST_SEEN]
 
 
-def _section(entry: FeedEntry, feed_url: str) -> str:
+def _item(key: _EntryKey, entry: FeedEntry, feed_url: str, repeats_id: bool) -> JsonObject:
     link = html.absolute(entry.link, feed_url)
-    summary = html.readable(entry.summary, link or feed_url)
+    return {
+        "id": (entry.id or key.name) + (f"#{key.detail}" if repeats_id else ""),
+        "title": html.readable(entry.title, feed_url),
+        "link": link,
+        "date": entry.date and entry.date.isoformat(),
+        "summary": html.readable(entry.summary, link or feed_url),
+    }
+
+
+def _section(item: JsonObject, date: datetime | None) -> str:
+    link, summary = item["link"], item["summary"]
     if len(summary) > LONGEST_SUMMARY:
         summary = summary[:LONGEST_SUMMARY] + "… [cut]"
     lines = [
-        f"## {one_line(html.readable(entry.title, feed_url), 300) or '(no title)'}",
+        f"## {one_line(item['title'], 300) or '(no title)'}",
         link and f"Link: {one_line(link, 2000)}",
-        entry.date and f"Date: {entry.date:%Y-%m-%d %H:%M} UTC",
+        date and f"Date: {date:%Y-%m-%d %H:%M} UTC",
         summary,
     ]
     return "\n".join(line for line in lines if line)

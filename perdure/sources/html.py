@@ -1,10 +1,13 @@
 """Converts HTML to the text that a visitor sees. Call it in a thread, since parsing blocks."""
 
 import re
+from copy import deepcopy
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from perdure.sources.base import SourceError
+
+MOST_SELECTED = 10_000
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _NEVER_SHOWN = {"script", "style", "template", "title", "iframe", "datalist"}
@@ -31,14 +34,38 @@ Element = Any
 
 def readable(markup: str, url: str) -> str:
     """Returns the title and all visible text, with links as `[text](URL)`. Raises SourceError."""
+    if (page := _parse(markup)) is None:
+        return ""
+    return _text(page, _base(page, url), " ".join((page.findtext("head/title") or "").split()))
+
+
+def selected(markup: str, xpath: str, url: str) -> list[str]:
+    """Returns the text of each match that is not inside another. Raises SourceError."""
+    if (page := _parse(markup)) is None:
+        return []
+    base, matches = _base(page, url), dict.fromkeys(page.xpath(xpath))
+    outer = [each for each in matches if not any(a in matches for a in each.iterancestors())]
+    if len(outer) > MOST_SELECTED:
+        raise SourceError(f"`select` matches more than the limit of {MOST_SELECTED:,} elements.")
+    return [_text_of_match(each, base) for each in outer]
+
+
+def _text_of_match(element: Element, base: str) -> str:
+    if element.tag in ("meta", "input"):
+        return str(element.get("content") or element.get("value") or "")
+    if element.tag in ("script", "title"):
+        return str(element.text or "").strip()
+    holder, copy = element.makeelement("div"), deepcopy(element)
+    copy.tail = None
+    holder.append(copy)
+    return _text(holder, base)
+
+
+def _text(page: Element, base: str, title: str = "") -> str:
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.html_engine import Inscriptis
     from inscriptis.model.config import ParserConfig
 
-    if (page := _parse(markup)) is None:
-        return ""
-    title = " ".join((page.findtext("head/title") or "").split())
-    base = _base(page, url)
     for element in list(page.iterdescendants("*")):
         _simplify(element, base)
     config = ParserConfig(css=CSS_PROFILES["strict"], display_links=True, display_images=True)

@@ -2,7 +2,9 @@
 
 import asyncio
 from dataclasses import replace
+from typing import Any
 
+from perdure.contracts.selectors import data_or_text
 from perdure.contracts.sources import (
     SOURCE_FILES,
     CommandSource,
@@ -17,15 +19,17 @@ from perdure.contracts.sources import (
 from perdure.contracts.templates import Values
 from perdure.core.errors import PerdureError
 from perdure.core.labels import one_line, without_heading
-from perdure.sources import command, contract, feed, file, plugin, url
+from perdure.sources import command, contract, feed, file, plugin, selection, url
 from perdure.sources.base import (
     LastResult,
     SourceContent,
     SourceError,
     SourceHistory,
     digest,
+    plain_values,
 )
 from perdure.sources.patterns import fill_pattern, is_found
+from perdure.store.tables import SourceSnapshotRow
 from perdure.tools.base import ToolEnvironment
 
 __all__ = [
@@ -36,6 +40,7 @@ __all__ = [
     "label",
     "read",
     "should_skip",
+    "value_of",
 ]
 
 
@@ -50,26 +55,47 @@ async def read(
 ) -> SourceContent:
     """Returns the source's content. Raises SourceError."""
     try:
-        match source:
-            case FileSource():
-                text, digests = await file.read(source, tool_env, run_id)
-                return replace(await _whole(text), memory={SOURCE_FILES: digests})
-            case UrlSource():
-                return await url.read(source, tool_env, run_id, history)
-            case FeedSource():
-                return await feed.read(source, tool_env, run_id, history)
-            case CommandSource():
-                return await _whole(await command.read(source, tool_env, run_id))
-            case ContractSource():
-                return contract.read(source, history)
-            case PluginSource():
-                return await _whole(await plugin.read(source, tool_env, run_id))
-            case HostSource():
-                return SourceContent(
-                    "Nothing was read yet. Pages of this host may be fetched.", None
-                )
+        content = await _read(source, tool_env, run_id, history)
+        values = plain_values(tool_env, run_id)
+        return await asyncio.to_thread(refined, source, content, values, history)
     except PerdureError as error:
         raise SourceError(str(error)) from None
+
+
+def refined(
+    source: Source, content: SourceContent, values: Values, history: SourceHistory
+) -> SourceContent:
+    """Applies `select`, and gives JSON a fingerprint that ignores key order. This blocks."""
+    if source.select:
+        # A page is selected from as it is read, while its markup is at hand.
+        is_done = isinstance(source, UrlSource)
+        return content if is_done else selection.select(content, source.select, values)
+    if content.data is not None or content.fingerprint in (None, history.fingerprint):
+        return content
+    if isinstance(data := data_or_text(content.text), str):
+        return content
+    return replace(content, fingerprint=selection.fingerprint_of(data))
+
+
+async def _read(
+    source: Source, tool_env: ToolEnvironment, run_id: str, history: SourceHistory
+) -> SourceContent:
+    match source:
+        case FileSource():
+            text, digests = await file.read(source, tool_env, run_id)
+            return replace(await _whole(text), memory={SOURCE_FILES: digests})
+        case UrlSource():
+            return await url.read(source, tool_env, run_id, history)
+        case FeedSource():
+            return await feed.read(source, tool_env, run_id, history)
+        case CommandSource():
+            return await _whole(await command.read(source, tool_env, run_id))
+        case ContractSource():
+            return contract.read(source, history)
+        case PluginSource():
+            return await plugin.read(source, tool_env, run_id, history)
+        case HostSource():
+            return SourceContent("Nothing was read yet. Pages of this host may be fetched.", None)
 
 
 def should_skip(source: Source, text: str, values: Values | None = None) -> bool:
@@ -81,6 +107,11 @@ def should_skip(source: Source, text: str, values: Values | None = None) -> bool
         return is_found(fill_pattern(source.skip_if, values or {}), text)
     except PerdureError as error:
         raise SourceError(f"`skip_if` cannot be decided. {error}") from None
+
+
+def value_of(snapshot: SourceSnapshotRow) -> Any:
+    """The whole value that a run read: JSON data if the source has any, or else its text."""
+    return snapshot.data["value"] if "value" in snapshot.data else data_or_text(snapshot.text)
 
 
 async def _whole(text: str) -> SourceContent:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from perdure.contracts.checks import UrlCheck
@@ -10,13 +11,14 @@ from perdure.core import charsets
 from perdure.core.dates import parse_moment
 from perdure.core.text import tidy
 from perdure.network import http, pages
-from perdure.sources import html
+from perdure.sources import html, selection
 from perdure.sources.base import (
     OVER_THE_LIMIT,
     SourceContent,
     SourceError,
     SourceHistory,
     digest,
+    plain_values,
     staleness,
 )
 from perdure.sources.http_request import prepare
@@ -40,15 +42,14 @@ async def read(
     if response is None:
         _check_age(memory.get("last-modified", ""), source.max_age)
         # The stored text is masked, so the fingerprint cannot be computed from it again.
-        return SourceContent(memory["text"], memory["fingerprint"], memory)
+        return SourceContent(memory["text"], memory["fingerprint"], memory, memory.get("data"))
     _check_age(response.headers.get("last-modified", ""), source.max_age)
-    text, fingerprint = await asyncio.to_thread(_readable, response, tool_env)
+    page = await asyncio.to_thread(_content, source, response, tool_env, run_id)
     validators = request.validators(response)
-    if not validators or len(text) > LONGEST_REMEMBERED:
-        return SourceContent(text, fingerprint)
-    return SourceContent(
-        text, fingerprint, {**validators, "text": text, "fingerprint": fingerprint}
-    )
+    if not validators or len(page.text) > LONGEST_REMEMBERED:
+        return page
+    kept = {"text": page.text, "fingerprint": page.fingerprint, "data": page.data}
+    return replace(page, memory=validators | kept)
 
 
 async def fetch(page: UrlCheck, tool_env: ToolEnvironment, run_id: str) -> http.Response:
@@ -72,12 +73,17 @@ def text_of(response: http.Response, tool_env: ToolEnvironment) -> str:
     raise SourceError(f"The page is not text (its type is {kind[:100] or 'not stated'}).")
 
 
-def _readable(response: http.Response, tool_env: ToolEnvironment) -> tuple[str, str]:
+def _content(
+    source: UrlSource, response: http.Response, tool_env: ToolEnvironment, run_id: str
+) -> SourceContent:
     text = text_of(response, tool_env)
+    if source.select:
+        values = plain_values(tool_env, run_id)
+        return selection.select(SourceContent(text, None), source.select, values, response.url)
     if not pages.is_html(response):
-        return text, digest(text)
+        return SourceContent(text, digest(text))
     text = html.readable(text, response.url)
-    return text, digest(html.without_noise(text))
+    return SourceContent(text, digest(html.without_noise(text)))
 
 
 def _check_age(last_modified: str, max_age: timedelta | None) -> None:

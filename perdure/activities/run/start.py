@@ -107,9 +107,10 @@ class StartActivities(ActivityGroup):
             snapshot.skips = await asyncio.to_thread(
                 reader.should_skip, source, read.text, context.values
             )
-            snapshot.text, snapshot.memory = await asyncio.to_thread(
-                lambda: (masker.text(read.text), masker.data(read.memory))
+            snapshot.text, snapshot.memory, value = await asyncio.to_thread(
+                lambda: (masker.text(read.text), masker.data(read.memory), masker.data(read.data))
             )
+            snapshot.data = {} if value is None else {"value": value}
             snapshot.fingerprint = read.fingerprint
         except reader.SourceError as error:
             snapshot.error = masker.text(str(error))

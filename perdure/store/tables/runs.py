@@ -144,6 +144,8 @@ class SourceSnapshotRow(SQLModel, table=True):
     fingerprint: str | None = None
     memory: JsonObject = json_column(default_factory=dict)
     """The state that the source gets back on the next run, if this run succeeds."""
+    data: JsonObject = json_column(default_factory=dict)
+    """Under `value`, the content as JSON data, if `text` alone does not tell it."""
 
 
 class AttemptRow(BusyRow, table=True):
