@@ -1,17 +1,16 @@
 """The one place where bytes become text.
 
-A file is read by its byte order mark, or as UTF-8, or in the encoding that someone named or that
-chardet identifies. What comes with a label, such as a page or a mail, is read as browsers read it.
+Text is read by its byte order mark, as UTF-8, or in the encoding that somebody named. Otherwise
+chardet is asked, once, and the text is refused if its answer is ambiguous.
 """
 
 import codecs
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import IO
+from typing import IO, NamedTuple
 
 from perdure.core.errors import UsageError
 
@@ -25,17 +24,11 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_WESTERN = "cp1252"
 _WIDE = ("utf-16-le", "utf-16-be")
-_LEGACY = (
-    *(_WESTERN, "cp1250", "cp1251", "cp1254", "cp1257", "koi8-r"),
-    *("cp932", "euc_jp", "gb18030", "big5hkscs", "cp949"),
+_CANDIDATES = (
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
+    *("koi8-r", "euc_jp", "iso2022_jp_2", "gb18030", "big5hkscs", *_WIDE),
 )
-_IN_RUNS = ("cp1253", "cp1255", "cp1256", "cp874")
-"""The code pages of Greek, Hebrew, Arabic and Thai, tried only if non-ASCII bytes come in runs.
-
-A lone one is far likelier to be an accent or a euro sign.
-"""
 _USUAL_NAMES = {
     **{f"cp{page}": f"windows-{page}" for page in (874, *range(1250, 1259))},
     "cp932": "shift_jis",
@@ -43,16 +36,11 @@ _USUAL_NAMES = {
     "big5hkscs": "big5",
     "euc_jis_2004": "euc-jp",
 }
-_CONFIDENT = 0.2
-"""Below this, chardet's answer is often wrong. `benchmarks/legacy_text.py` measures it."""
 _HEAD = 8192
 _SAMPLE = 16_384
-_CONTROLS = re.compile(rb"[\x00-\x06\x0e-\x19\x1c-\x1f]")
-_ASCII = bytes(range(128))
-_RUN = re.compile(rb"[\x80-\xff]{2}")
-_TURKISH = re.compile(rb"[\xd0\xdd\xde\xf0\xfd\xfe]")
-"""The only letters in which Windows-1254 differs from 1252, and too few for chardet to notice."""
-_ISO_2022 = b"\x1b$B"
+_NOT_PLAIN = re.compile(rb"[\x80-\xff]|\x1b\$")
+"""A byte beyond ASCII, or the escape with which ISO-2022-JP leaves it."""
+_CONTROL = re.compile(rb"[\x00-\x06\x0e-\x19]")
 
 
 class NotText(UnicodeError):
@@ -85,8 +73,6 @@ class Encoding:
     name: str = "utf-8"
     """Python's name for it."""
     mark: bytes = b""
-    is_guess: bool = False
-    """Whether Windows-1252 was assumed, from too little text to be sure."""
 
     @classmethod
     def for_new_file(cls, codec: str) -> "Encoding":
@@ -163,39 +149,29 @@ def decode(data: bytes, stated: str | None = None, default: str | None = None) -
 def identify(file: IO[bytes], stated: str | None = None, default: str | None = None) -> Encoding:
     """A file's encoding, in constant memory. Raises NotText or UnknownEncoding.
 
-    Unicode is read as what it is. For other text, `stated` is the label of this file's encoding,
-    and `default` that of the files which cannot be identified.
+    `stated` is the label of this file's encoding, and `default` that of the files which cannot be
+    identified. Both are for text that is not UTF-8.
     """
-    stated, default = (
-        named(label).removesuffix("-sig") if label else None for label in (stated, default)
-    )
+    stated, default = (_unless_utf8(label) for label in (stated, default))
     file.seek(0)
     head = file.read(_HEAD)
     for mark, name in _BOMS.items():
         if head.startswith(mark):
             return Encoding(name, mark)
-    if b"\0" in head or (stated in _WIDE and _CONTROLS.search(head)):
-        if wide := stated if stated in _WIDE else _ranked(head, _WIDE)[0][0]:
-            return Encoding(wide)
+    if b"\0" in head or (stated in _WIDE and _CONTROL.search(head)):
+        if codec := stated if stated in _WIDE else _detect(head, _WIDE).codec:
+            return Encoding(codec)
         raise NotText
-    valid, invalid = _count_utf8(file)
-    if not (valid or invalid):
-        stated = None if stated in _WIDE else stated
-        is_iso_2022 = any(_ISO_2022 in chunk for chunk in chunks(file))
-        return Encoding(stated or ("iso2022_jp_2" if is_iso_2022 else "utf-8"))
-    if invalid and len(_CONTROLS.findall(head)) > len(head) * 0.02:
-        raise NotText
-    if _is_utf8(file, valid, invalid, stated):
+    if _is_utf8(sample := _sample(file), stated):
         return Encoding()
-    stated, default = (None if name == "utf-8" else name for name in (stated, default))
-    sample = _sample(file)
-    ranked = _ranked(sample, _LEGACY + _IN_RUNS * bool(_RUN.search(sample)))
-    likely, confidence = ranked[0]
-    chosen = stated or (likely if confidence >= _CONFIDENT else default)
-    found = Encoding(chosen or _WESTERN, is_guess=not chosen)
-    if (chosen or (not valid and _is_western(sample, ranked))) and _decodes(file, found):
-        return found
-    raise UnknownEncoding(likely, chosen if chosen in (stated, default) else None)
+    found = _detect(sample, _CANDIDATES)
+    given = stated or (None if found.is_sure else default)
+    codec = given or (None if found.is_ambiguous else found.codec)
+    if codec and _decodes(file, codec):
+        return Encoding(codec)
+    if sample.isascii() and not stated:
+        return Encoding()
+    raise NotText if found.is_sure and not found.codec else UnknownEncoding(found.codec, given)
 
 
 def decode_labelled(data: bytes, label: str | None, default: str | None = None) -> str:
@@ -206,15 +182,12 @@ def decode_labelled(data: bytes, label: str | None, default: str | None = None) 
     from w3lib.encoding import to_unicode
 
     codec = codec_for(label) if label else None
-    if codec is None or data.startswith(tuple(_BOMS)):
-        return decode(data, None, default)
-    text = to_unicode(data, codec)
-    # Servers put their default label on everything. Other text is seldom valid UTF-8 by chance.
-    if codec == "utf-8" and "\ufffd" in text:
-        with suppress(UnknownEncoding):
-            return decode(data, None, default)
-    file = io.BytesIO(data)
-    return data.decode(errors="replace") if _is_utf8(file, *_count_utf8(file), codec) else text
+    try:
+        return decode(data, codec, default)
+    except UnicodeError:
+        if codec is None:
+            raise
+        return to_unicode(data, codec)
 
 
 def readable(data: bytes, label: str | None = None, default: str | None = None) -> str:
@@ -243,62 +216,58 @@ def label_of(content_type: str, body: bytes) -> str | None:
     return html_body_declared_encoding(start) if is_markup else None
 
 
-@lru_cache(maxsize=32)
-def _ranked(sample: bytes, candidates: tuple[str, ...]) -> list[tuple[str | None, float]]:
-    """Encodings with chardet's confidence in each, the likeliest first."""
-    import chardet
-
-    found = chardet.detect_all(
-        sample, True, include_encodings=candidates, compat_names=False, no_match_encoding=None
-    )
-    return [(each["encoding"], each["confidence"]) for each in found]
-
-
-def _is_western(sample: bytes, ranked: list[tuple[str | None, float]]) -> bool:
-    """Whether it is Windows-1252. A near-best score counts, as few accents leave chardet unsure."""
-    best = (name for name, score in ranked if name and score >= 0.8 * ranked[0][1])
-    readings = [sample.decode(name, "replace") for name in best]
-    return sample.decode(_WESTERN, "replace") in readings and not _TURKISH.search(sample)
-
-
-def _is_utf8(file: IO[bytes], valid: int, invalid: int, stated: str | None) -> bool:
-    """Whether it is UTF-8 whatever was stated. A log that was cut inside a character still is."""
-    if not valid or valid < invalid * (1 if stated == "utf-8" else 4):
-        return False
-    if stated in (None, "utf-8", *_WIDE) or valid > 8:
-        return True
-    # A few characters of GBK or the like can be valid UTF-8 by chance, each of two bytes.
-    text = (sample := _sample(file)).decode(errors="replace")
-    return max(text) >= "\u0800" or len(sample.decode(stated, "replace")) != len(text)
-
-
-def _count_utf8(file: IO[bytes]) -> tuple[int, int]:
-    """How many characters beyond ASCII are valid UTF-8, and how many bytes are not."""
-    valid = invalid = 0
-    for piece in Encoding().pieces(file, "surrogateescape"):
-        if not piece.isascii():
-            bad = len(piece.encode(errors="replace")) - len(piece.encode(errors="ignore"))
-            valid += len(piece) - len(piece.encode("ascii", "ignore")) - bad
-            invalid += bad
-    return valid, invalid
+def _unless_utf8(label: str | None) -> str | None:
+    codec = named(label) if label else None
+    return None if codec in ("utf-8", "utf-8-sig") else codec
 
 
 def _sample(file: IO[bytes]) -> bytes:
-    """The lines that are not ASCII, however far into the file they are."""
+    """The lines that are not plain ASCII, however far into the file they are."""
     sample = b""
     file.seek(0)
     while len(sample) < _SAMPLE and (chunk := file.read(CHUNK) + file.readline(CHUNK)):
-        for line in (line for line in chunk.splitlines() if not line.isascii()):
-            start = max(0, len(line) - len(line.lstrip(_ASCII)) - 80)
-            sample += re.sub(rb"[\x00-\x1f]", b" ", line[start : start + _SAMPLE]) + b"\n"
-            if len(sample) >= _SAMPLE:
-                break
-    return sample[:_SAMPLE]
+        end = 0
+        while len(sample) < _SAMPLE and (found := _NOT_PLAIN.search(chunk, end)):
+            start = max(chunk.rfind(b"\n", end, found.start()) + 1, found.start() - 80, end)
+            end = min(chunk.find(b"\n", start) + 1 or len(chunk), start + _SAMPLE)
+            sample += chunk[start:end]
+    return sample
 
 
-def _decodes(file: IO[bytes], encoding: Encoding) -> bool:
+def _is_utf8(sample: bytes, stated: str | None) -> bool:
+    """Whether it is UTF-8. A little damage is allowed, as a log is often cut inside a character."""
+    if sample.isascii():
+        return not sample and stated in (None, *_WIDE)
+    text = sample.decode(errors="replace")
+    if stated and max(text) < "\u0800" and len(sample.decode(stated, "ignore")) == len(text):
+        return False  # A few characters of GBK or the like can be valid UTF-8 as well.
+    damaged = text.count("\ufffd") - sample.count("\ufffd".encode())
+    return len(text) - len(text.encode("ascii", "ignore")) >= 5 * damaged
+
+
+class _Detected(NamedTuple):
+    codec: str | None
+    """None for binary data."""
+    is_sure: bool
+    is_ambiguous: bool
+    """Whether chardet is unsure, and its second answer gives other text than its first."""
+
+
+@lru_cache(maxsize=32)
+def _detect(sample: bytes, candidates: tuple[str, ...]) -> _Detected:
+    import chardet
+
+    answers = chardet.detect_all(
+        sample, True, include_encodings=candidates, compat_names=False, no_match_encoding=None
+    )
+    is_sure = answers[0]["confidence"] > chardet.MINIMUM_THRESHOLD
+    texts = {sample.decode(each["encoding"] or "ascii", "replace") for each in answers[:2]}
+    return _Detected(answers[0]["encoding"], is_sure, not is_sure and len(texts) > 1)
+
+
+def _decodes(file: IO[bytes], codec: str) -> bool:
     try:
-        for _ in encoding.pieces(file, "strict"):
+        for _ in Encoding(codec).pieces(file, "strict"):
             pass
     except UnicodeError:
         return False

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from perdure.core import charsets
@@ -13,6 +15,10 @@ SHORT = [
     ("windows-1251", "id,name\n1,Иван\n"),
     ("windows-1250", "name=Łódź"),
     ("windows-1254", "İstanbul şehri"),
+    ("windows-1257", "0,Gautas pranešimas iš pagalbininko\n"),
+    ("windows-1253", "name=ή"),
+    ("windows-1251", "name=и"),
+    ("windows-1252", "José,Muñoz,3 €\n"),
 ]
 LONG = [
     ("cp932", "会議は明日の午後三時から始まります。資料を読んでおいてください。①\n"),
@@ -20,7 +26,7 @@ LONG = [
     ("iso2022_jp", "name=東京\n"),
     ("gbk", "我们明天下午三点在北京开会。请大家提前阅读文件。如果有问题可以给我打电话。\n"),
     ("cp1251", "Встреча начнётся завтра в три часа. Пожалуйста, прочитайте документы заранее.\n"),
-    ("cp1252", "José,Muñoz,3 €\n"),
+    ("cp1252", "Müller,café,It\u2019s fine\n"),
 ]
 
 
@@ -42,6 +48,11 @@ def test_the_default_yields_to_unicode_and_to_what_is_identified():
     codec, text = LONG[0]
     for data in (text.encode(), text.encode("utf-16"), text.encode(codec)):
         assert charsets.decode(data, None, "windows-1252") == text
+
+
+def test_ascii_with_control_characters_is_utf8():
+    for data in (b"\x1b[31mred\x1b[0m\n", b"a\x1fb\x1e" + b"plain text " * 200):
+        assert charsets.identify(io.BytesIO(data), None, "windows-1252") == charsets.Encoding()
 
 
 def test_a_name_that_does_not_fit_is_refused():

@@ -85,7 +85,6 @@ def run(
 ) -> None:
     """Start a batch, or pick up the same one. The word `run` may be left out."""
     from perdure.client.batches.plan import BatchLimits, BatchRequest
-    from perdure.client.batches.rows import is_guessed
 
     contracts = [file for file in files or [] if file.suffix.lower() in (".yaml", ".yml")]
     tables = [file for file in files or [] if file not in contracts]
@@ -110,8 +109,6 @@ def run(
     )
 
     async def work(client: "Client") -> int:
-        if request.rows and is_guessed(request.rows, encoding, client.settings.config().encoding):
-            warn(f"{request.rows} is not UTF-8, and is read as Windows-1252. See --encoding.")
         view = await client.batches.start(request, BatchLimits(concurrency, usd, tokens))
         if view.status == "finished" and not as_json:
             err.print("This batch has finished. To run it all again, add --fresh.")

@@ -5,7 +5,6 @@ import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -63,15 +62,6 @@ def reader(
         path.suffix.lower() not in (".csv", ".tsv") and re.match(r"\s*[{\[]", text)
     )
     return lambda: _json_rows(text) if is_json else _csv_rows(text, wanted)
-
-
-def is_guessed(path: Path, encoding: str | None, default: str | None) -> bool:
-    """Whether `reader` only assumes the file's encoding. A pipe is not looked at."""
-    with suppress(OSError, UnicodeError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return identify(file, encoding, default).is_guess
-    return False
 
 
 def plain_number(cell: str, *, dot_may_group: bool) -> str:

@@ -149,8 +149,8 @@ def test_quotes_that_carry_meaning_stay():
     [
         ("“Größe” €", "iso-8859-1", "cp1252"),
         ("Größe", "us-ascii", "utf-8"),
-        ("Größe", "unknown-8bit", "cp1252"),
-        ("Größe", "utf-8", "cp1252"),
+        ("Die Größe ist schön für uns.", "unknown-8bit", "cp1252"),
+        ("Die Größe ist schön für uns.", "utf-8", "cp1252"),
         ("日本語", "iso-2022-jp", "iso-2022-jp"),
         ("镕", "gb2312", "gbk"),
     ],

@@ -38,6 +38,7 @@ async def test_a_file_keeps_its_encoding_line_ends_and_mode(bench, mark, encodin
     def saved(text):
         return mark + text.replace("\n", newline).encode(encoding)
 
+    (bench.home / "config.yaml").write_text("encoding: windows-1252")
     path = bench.put("menu", saved("café\ntea 3 €\nend\n"), mode=0o751)
     assert await read(bench, "menu") == "café\ntea 3 €\nend\n"
     await patch(bench, "menu", "café\ntea", "crème\nand\ntea")
@@ -65,7 +66,7 @@ async def test_a_patch_leaves_mixed_line_ends_and_stray_bytes_as_they_are(bench)
 async def test_a_patch_that_cannot_apply_says_why(bench, old, new, message):
     bench.put("a", "x  =  x # é".encode("cp1252"))
     with pytest.raises(ToolError, match=message):
-        await patch(bench, "a", old, new)
+        await patch(bench, "a", old, new, encoding="windows-1252")
 
 
 async def test_replace_all_replaces_each_occurrence(bench):
