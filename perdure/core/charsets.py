@@ -162,12 +162,14 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
         if codec := stated if stated in _WIDE else _detect(head, _WIDE).codec:
             return Encoding(codec)
         raise NotText
-    if _is_utf8(sample := _sample(file), stated):
+    if _is_utf8(file, sample := _sample(file), stated):
         return Encoding()
+    if stated and _decodes(file, stated):
+        return Encoding(stated)
     found = _detect(sample, _CANDIDATES)
     given = stated or (None if found.is_sure else default)
     codec = given or (None if found.is_ambiguous else found.codec)
-    if codec and _decodes(file, codec):
+    if codec and not stated and _decodes(file, codec):
         return Encoding(codec)
     if sample.isascii() and not stated:
         return Encoding()
@@ -234,7 +236,7 @@ def _sample(file: IO[bytes]) -> bytes:
     return sample
 
 
-def _is_utf8(sample: bytes, stated: str | None) -> bool:
+def _is_utf8(file: IO[bytes], sample: bytes, stated: str | None) -> bool:
     """Whether it is UTF-8. A little damage is allowed, as a log is often cut inside a character."""
     if sample.isascii():
         return not sample and stated in (None, *_WIDE)
@@ -242,7 +244,8 @@ def _is_utf8(sample: bytes, stated: str | None) -> bool:
     if stated and max(text) < "\u0800" and len(sample.decode(stated, "ignore")) == len(text):
         return False  # A few characters of GBK or the like can be valid UTF-8 as well.
     damaged = text.count("\ufffd") - sample.count("\ufffd".encode())
-    return len(text) - len(text.encode("ascii", "ignore")) >= 5 * damaged
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return beyond_ascii >= 5 * damaged or _decodes(file, "utf-8")  # The sample may be what is cut.
 
 
 class _Detected(NamedTuple):

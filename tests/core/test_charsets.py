@@ -55,6 +55,12 @@ def test_ascii_with_control_characters_is_utf8():
         assert charsets.identify(io.BytesIO(data), None, "windows-1252") == charsets.Encoding()
 
 
+def test_utf8_is_read_wherever_a_long_line_has_its_few_accents():
+    for gap in range(16_378, 16_386):
+        text = "é" + "x" * gap + "é"
+        assert charsets.decode(text.encode()) == text
+
+
 def test_a_name_that_does_not_fit_is_refused():
     with pytest.raises(charsets.UnknownEncoding, match="not shift_jis either"):
         charsets.decode("café".encode("cp1252"), "Shift_JIS")
