@@ -97,6 +97,8 @@ class RunCause(StrEnum):
     BATCH = "batch"
     ROLLOUT = "rollout"
     FORK = "fork"
+    ITEM = "item"
+    """A run with `for_each` started it, for one item."""
 
     @property
     def is_trial(self) -> bool:
@@ -106,7 +108,7 @@ class RunCause(StrEnum):
     @property
     def comes_in_bulk(self) -> bool:
         """Whether many such runs start at once, so that none takes its contract's lease."""
-        return self in (RunCause.BATCH, RunCause.ROLLOUT)
+        return self in (RunCause.BATCH, RunCause.ROLLOUT, RunCause.ITEM)
 
     @property
     def is_unattended(self) -> bool:

@@ -69,6 +69,12 @@ class RunRow(BusyRow, table=True):
     """For a fork, its first own step. Earlier steps are copies."""
     instruction: str | None = None
     """For a fork, the instruction that is added before that step."""
+    parent_id: RunId | None = id_column(default=None, index=True)
+    """For the run of one item of `for_each`, the run that chose the item."""
+    item: JsonObject | None = json_column(default=None)
+    """That item: its `key` and `value`, and the run that tried it `before`, if one did."""
+    item_counts: dict[str, int] | None = json_column(default=None)
+    """Set once the run has chosen its items. It counts those that are `left`, and the like."""
     untrusted: str | None = None
     """Describes the first untrusted text that the run read.
 
