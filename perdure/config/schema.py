@@ -35,6 +35,7 @@ from perdure.core.fields import (
     without_empty,
 )
 from perdure.core.problems import BadValue, shown
+from perdure.registry.built_in import built_in
 from perdure.registry.plugin import NAME
 
 OVERRIDES = {"PERDURE_MODEL": "model", "PERDURE_CONTEXT_WINDOW": "context_window"}
@@ -103,6 +104,12 @@ class MemoryConfig(Section):
 class SkillsConfig(Section):
     folders: Many[Words] = ()
     """Further folders of skills. Perdure only reads them."""
+    indexes: Many[Words] = (
+        "https://developers.cloudflare.com",
+        "https://docs.stripe.com",
+        "https://supabase.com",
+    )
+    """The sites whose skills `skills search` finds."""
 
 
 class DelegationConfig(Section):
@@ -143,6 +150,10 @@ class Config(ModelSettings):
     channels: Annotated[ChannelsConfig, Registered(channels_section)] = Field(
         default_factory=ChannelsConfig
     )
+    mail: Annotated[dict[str, Any], Registered(lambda: built_in("settings")["mail"])] = Field(
+        default_factory=dict
+    )
+    """The accounts that `mail` sources read. `perdure connect mail` adds one."""
     serve: ServeConfig = Field(default_factory=ServeConfig)
     retention: RetentionConfig = Field(default_factory=RetentionConfig)
     heartbeat_url: MonitorUrl | None = None

@@ -45,7 +45,7 @@ def namespaces(location: Location) -> frozenset[str]:
             return _EVERYWHERE | {"secret", "param", "key", "result"}
         case ("actions" | "mcp", _, "once_per") | ("mcp", _, "check", "found" | "missing"):
             return _EVERYWHERE | {"param"}
-        case ("sources" | "verifier", _, "url" | "feed" | "command" | "headers", *_):
+        case ("sources" | "verifier", _, "url" | "feed" | "calendar" | "command" | "headers", *_):
             return _EVERYWHERE | {"secret"}
         case ("consumer", "deliver", _) | ("setup", _, "command"):
             return _EVERYWHERE | {"secret"}
@@ -53,7 +53,7 @@ def namespaces(location: Location) -> frozenset[str]:
             ("outcome" | "instructions",)
             | ("steps", _, "arguments", *_)
             | ("sources", _, "file" | "skip_if" | "select")
-            | ("sources", _, "options", *_)
+            | ("sources", _, "options" | "mail" | "search", *_)
             | ("verifier", _, "file" | "judge" | "contains" | "matches" | "options", *_)
             | ("verifier", _, "report", "contains" | "matches", _)
         ):

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from operator import not_
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -48,7 +48,9 @@ class _Source(Section):
             selectors.check(
                 self.select,
                 for_json=not file.endswith((".html", ".htm")),
-                for_html=not (file.endswith(".json") or isinstance(self, FeedSource)),
+                for_html=not (
+                    file.endswith(".json") or isinstance(self, FeedSource | IntegrationSource)
+                ),
             )
         return self
 
@@ -89,7 +91,15 @@ class ContractSource(_Source):
     """Another contract, whose last result is read, unless that was rejected or undone."""
 
 
-class PluginSource(_Source):
+class _Undated(_Source):
+    @model_validator(mode="after")
+    def _has_no_age(self) -> Self:
+        if self.max_age:
+            raise BadValue("This source's text has no date.", "Remove `max_age`.", key="max_age")
+        return self
+
+
+class PluginSource(_Undated):
     plugin: Words
     """The name of a source that a plugin adds."""
     options: JsonObject = Field(default_factory=dict)
@@ -97,11 +107,32 @@ class PluginSource(_Source):
     timeout: Duration = timedelta(seconds=60)
     """How long it may take."""
 
-    @model_validator(mode="after")
-    def _has_no_age(self) -> Self:
-        if self.max_age:
-            raise BadValue("A plugin's text has no date.", "Remove `max_age`.", key="max_age")
-        return self
+
+class MailSource(_Undated):
+    mail: Words
+    """A folder, such as `INBOX`, of which a run gets the mail that no successful run has seen."""
+    account: Words | None = None
+    """The account's name or address, if you have several."""
+    search: dict[Literal["from", "to", "subject", "text"], Words] = Field(default_factory=dict)
+    """Words that must be in these parts of a mail."""
+    unread: bool = False
+    """Leave out mail that a person has opened."""
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
+    """The most mails for one run. Newer ones wait for the next."""
+    timeout: Duration = timedelta(minutes=2)
+    """How long it may take."""
+
+
+class CalendarSource(_Undated, _Fetched):
+    calendar: Words
+    """An iCalendar file in the workspace, or an `https`, `webcal` or CalDAV address."""
+    start: Annotated[int, Field(ge=-366, le=366)] = 0
+    """The first day, counted from today in the job's time zone: 1 is tomorrow."""
+    days: Annotated[int, Field(ge=1, le=366)] = 1
+    """How many days are read."""
+
+
+IntegrationSource = MailSource | CalendarSource
 
 
 def _host(text: str) -> str:
@@ -122,6 +153,8 @@ _KINDS: dict[str, type[Section]] = {
     "contract": ContractSource,
     "host": HostSource,
     "plugin": PluginSource,
+    "mail": MailSource,
+    "calendar": CalendarSource,
 }
 
 Source = Annotated[
@@ -131,6 +164,8 @@ Source = Annotated[
     | CommandSource
     | ContractSource
     | HostSource
+    | MailSource
+    | CalendarSource
     | PluginSource,
     one_of(_KINDS, "A source", "file: notes.md"),
 ]

@@ -24,13 +24,16 @@ BuiltInKind = Literal[
     "URL channel",
     "subcommand",
     "export format",
+    "skill index",
     "API method",
     "voice",
+    "source kind",
+    "settings",
 ]
 """Only built-in modules add these kinds of part, since their types are not public."""
 PartKind = (
     Literal["tool", "provider", "backend", "channel", "chat", "memory provider", "verifier"]
-    | Literal["source", "context engine", "command", "route", "connection"]
+    | Literal["source", "context engine", "command", "route", "job template", "action", "connection"]
     | BuiltInKind
 )
 RESERVED = object()
@@ -162,6 +165,10 @@ class Plugin:
         """Adds the models `NAME/…`. The fields are those of a `providers` entry in config.yaml."""
         self._add("provider", name, fields)
 
+    def action(self, name: str, define: Callable[..., object]) -> None:
+        """Adds the action `plugin: NAME`. The function returns its fields, as in a contract."""
+        self._add("action", name, Callback.of(define))
+
     def chat(self, service: Named) -> None:
         """Adds a two-way channel, described by a `perdure.chat.ChatService`."""
         if not hasattr(service, "adapter"):
@@ -219,6 +226,10 @@ class Plugin:
     def verifier(self, name: str, check: Callable[..., object]) -> None:
         """Adds the check `plugin: NAME`. It passes only by returning True."""
         self._add("verifier", name, Callback.of(check))
+
+    def job_template(self, name: str, file: Path | str) -> None:
+        """Adds a ready job to `perdure new` and to the chat. The file is read when it is used."""
+        self._add("job template", name, Path(file))
 
     def command(self, name: str, function: Callable[..., object]) -> None:
         """Adds `perdure NAME`. Typer makes its arguments from the function's."""

@@ -142,7 +142,8 @@ def _key(run: RunRow, source: Source) -> str:
     kind = type(source).__name__.removesuffix("Source").lower()
     address = getattr(source, kind)
     # A feed's seen entries do not depend on what is selected from them.
-    keys = {"options", "arguments"} | (set() if kind == "feed" else {"select"})
+    keys = {"options", "arguments", "account", "search", "unread", "start"}
+    keys |= set() if kind in ("feed", "mail") else {"select"}
     stated = {k: v for k, v in source.model_dump(mode="json", include=keys).items() if v}
     details = [json.dumps(stated, sort_keys=True)] if stated else []
     used = (found for _, text in strings([address, stated]) for found in references(text))

@@ -7,11 +7,13 @@ from typing import Any
 from perdure.contracts.selectors import data_or_text
 from perdure.contracts.sources import (
     SOURCE_FILES,
+    CalendarSource,
     CommandSource,
     ContractSource,
     FeedSource,
     FileSource,
     HostSource,
+    MailSource,
     PluginSource,
     Source,
     UrlSource,
@@ -19,7 +21,7 @@ from perdure.contracts.sources import (
 from perdure.contracts.templates import Values
 from perdure.core.errors import PerdureError
 from perdure.core.labels import one_line, without_heading
-from perdure.sources import command, contract, feed, file, plugin, selection, url
+from perdure.sources import command, contract, feed, file, plugin, registered, selection, url
 from perdure.sources.base import (
     LastResult,
     SourceContent,
@@ -94,6 +96,8 @@ async def _read(
             return contract.read(source, history)
         case PluginSource():
             return await plugin.read(source, tool_env, run_id, history)
+        case MailSource() | CalendarSource():
+            return await registered.read(source, tool_env, run_id, history)
         case HostSource():
             return SourceContent("Nothing was read yet. Pages of this host may be fetched.", None)
 

@@ -29,7 +29,7 @@ from perdure.contracts.model import (
     Trigger,
     UrlSource,
 )
-from perdure.contracts.sources import PluginSource
+from perdure.contracts.sources import CalendarSource, MailSource, PluginSource
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
 from perdure.core.problems import counted
@@ -182,6 +182,10 @@ def _source(source: Source) -> str:
             return f"The last result of the contract `{source.contract}`"
         case PluginSource():
             return f"The text from the plugin's source `{source.plugin}`"
+        case MailSource():
+            return f"Up to {source.limit} new mails in `{source.mail}`, which stay as they are"
+        case CalendarSource():
+            return f"The events of the calendar `{source.calendar}`"
         case HostSource():
             return f"Whatever the model fetches from `{source.host}`"
 

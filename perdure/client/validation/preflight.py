@@ -18,7 +18,7 @@ from perdure.contracts.checks import PluginCheck
 from perdure.contracts.loader import ContractFile, load
 from perdure.contracts.model import Contract, JudgeCheck
 from perdure.contracts.rules import RuleViolation
-from perdure.contracts.sources import PluginSource
+from perdure.contracts.sources import IntegrationSource, PluginSource
 from perdure.contracts.templates import references, strings
 from perdure.core import key_shapes
 from perdure.core.document import YamlDocument
@@ -70,7 +70,7 @@ def check(
     contract can be checked on a machine that will never run it.
     """
     preflight = _Preflight(settings, principal, model, to_run)
-    file = load(path, preflight.problems)
+    file = load(path, preflight.problems, settings)
     settings, known_tools, tools = preflight.settings, preflight.known_tools, preflight.tools
     contract = known_tools.spelt_out(file.contract).model_copy(update={"profile": settings.profile})
     if (zone := settings.config().timezone) and not contract.trigger.timezone:
@@ -145,7 +145,12 @@ class _Preflight:
     def _tools(self, file: ContractFile) -> Iterator[RuleViolation]:
         try:
             self.known_tools = known_tools = load_available_tools(
-                self.settings, file.workspace, file.contract, file.path.parent, fresh=self.to_run
+                self.settings,
+                file.workspace,
+                file.contract,
+                file.path.parent,
+                fresh=self.to_run,
+                principal=self.principal,
             )
         except tool_names.BadTool as error:
             yield RuleViolation(error.location, error.cause, error.fix)
@@ -195,6 +200,14 @@ class _Preflight:
                     plugin.find(source, self.settings, file.workspace)
                 except UsageError as error:
                     yield RuleViolation(("sources", index, "plugin"), error.cause, error.fix)
+            elif isinstance(source, IntegrationSource):
+                from perdure.sources import registered
+
+                try:
+                    registered.require(source, self.settings, self.principal)
+                except UsageError as error:
+                    is_warning = not (self.to_run and source.required)
+                    yield RuleViolation(("sources", index), error.cause, error.fix, is_warning)
         for index, check in enumerate(file.contract.verifier):
             if isinstance(check, PluginCheck):
                 from perdure.verifiers.plugin import find

@@ -1,8 +1,9 @@
 """E-mail, through IMAP and SMTP."""
 
 from perdure.channels.chat.services import AddressForm, ChatService
-from perdure.integrations.email.settings import EmailConfig
+from perdure.integrations.email.settings import EmailConfig, Mailboxes
 from perdure.registry.plugin import BuiltInPlugin
+from perdure.sources.kinds import SourceKind
 
 ORDER = 50
 
@@ -37,3 +38,12 @@ def register(plugin: BuiltInPlugin) -> None:
         why_only_sends=_why_only_sends,
     )
     plugin.chat(service)
+    plugin.part("settings", "mail", Mailboxes)
+    source = SourceKind(
+        read=f"{__name__}.source:read",
+        extra="email",
+        library="imapclient",
+        require=f"{__name__}.accounts:find",
+        set_up=f"{__name__}.setup:set_up",
+    )
+    plugin.part("source kind", "mail", source)

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from email import policy
@@ -62,13 +62,18 @@ class Email(ChatAdapter):
 
     def __init__(self, account: MailAccount) -> None:
         self._account = account
+        assert isinstance(account.config, EmailConfig)
         self._config = account.config
 
     async def whoami(self) -> str:
-        async with ImapFolder(self._account), smtp(self._account):
+        folder = ImapFolder(self._account) if self._config.imap else nullcontext()
+        async with folder, smtp(self._account):
             return self._config.address
 
     async def listen(self, mailbox: InboundSink) -> None:
+        if self._config.imap is None:
+            await mailbox.connected()
+            await asyncio.Event().wait()
         async with ImapFolder(self._account) as folder:
             cursor = await self._resume(folder, mailbox)
             await mailbox.connected()
@@ -94,12 +99,12 @@ class Email(ChatAdapter):
         mail.set_raw("Message-ID", message_id)
         mail["Date"] = format_datetime(now())
         mail["Auto-Submitted"] = "auto-replied" if address.thread else "auto-generated"
-        mail["X-Auto-Response-Suppress"] = "All"
+        mail["X-Auto-Response-Suppress"], mail["X-Mailer"] = "All", "Perdure"
         subject = message.subject or message.plain.strip().partition("\n")[0][:70]
         subject = subject or (message.file.name if message.file else "")
         if address.thread and MESSAGE_ID.fullmatch(address.thread):
             chain = [address.thread]
-            if latest := await self._latest(address):
+            if self._config.imap and (latest := await self._latest(address)):
                 chain += [each for each in latest.ids("message-id")[:1] if each not in chain]
                 subject = "Re: " + re.sub(
                     r"(?i)^((re|aw|sv|antw|odp|回复|答复|回覆) ?[:\uff1a] *)+", "", latest.subject
@@ -117,6 +122,8 @@ class Email(ChatAdapter):
         validity, uid, index = map(int, attachment.handle.split(":"))
         if index < 0:
             raise Undelivered(f"The mail has more than {LARGEST_MAIL:,} bytes.")
+        if self._config.imap is None:
+            raise Undelivered("The channel no longer has an IMAP server.")
         async with ImapFolder(self._account) as folder:
             found = await folder.read([uid]) if folder.validity == validity else []
         if not found:
@@ -148,7 +155,7 @@ class Email(ChatAdapter):
         self, folder: ImapFolder, uid: int, mailbox: InboundSink, not_before: int = 0
     ) -> int:
         """Returns when the mail arrived."""
-        if (facts := await folder.facts(uid)) is None:
+        if (facts := (await folder.facts([uid])).get(uid)) is None:
             return 0
         size, arrived = facts[0], int(facts[1].timestamp())
         if arrived >= not_before:

@@ -72,9 +72,23 @@ class ParsedMail:
     def people(self, name: str) -> list[tuple[str, str]]:
         return [(shown, address.lower()) for shown, address in getaddresses(self.headers(name))]
 
+    def readable_people(self, name: str) -> list[tuple[str, str]]:
+        """For showing, and not for telling who someone is."""
+        try:
+            people = [(self._words(shown), at) for shown, at in self.people(name) if at]
+        except RecursionError:  # Comments within comments.
+            return []
+        return [(shown, _one_line(charsets.readable(_bytes(at), "utf-8"))) for shown, at in people]
+
     @property
     def subject(self) -> str:
         return self._words(self.header("subject"))
+
+    @property
+    def is_sent_by_perdure(self) -> bool:
+        """By the headers that the channel adds, which anyone could copy."""
+        is_automatic = self.header("auto-submitted").startswith("auto-")
+        return is_automatic and self.header("x-mailer") == "Perdure"
 
     @property
     def thread(self) -> str:
@@ -114,6 +128,16 @@ class ParsedMail:
             quotes=self._quotes(me),
         )
 
+    def body(self) -> str:
+        """What the sender wrote, without a signature or the mail that it answers."""
+        is_forward = bool(_FORWARD.match(self.subject))
+        texts = (
+            text_of(part, is_reply=self._is_reply, is_forward=is_forward)
+            for part in _parts(self._message)
+            if _is_body(part)
+        )
+        return "\n\n".join(filter(None, texts))
+
     def files(self) -> Iterator[tuple[str, str, bytes]]:
         """The name, media type and content of each attachment."""
         for part in _parts(self._message):
@@ -139,7 +163,7 @@ class ParsedMail:
         """A header's text on one line, with RFC 2047's encoded words and 8-bit bytes decoded."""
         text = ""
         for index, piece in enumerate(_ENCODED_WORDS.split(value)):
-            data = piece.encode(errors="surrogateescape")
+            data = _bytes(piece)
             is_utf8 = not data.isascii() and data.decode(errors="ignore").encode() == data
             chunks = [(data, "utf-8" if is_utf8 else self._charset)]
             if index % 2:
@@ -172,17 +196,15 @@ class ParsedMail:
         bodies = filter(_is_body, _parts(self._message))
         return tuple(Quote("an earlier mail", text) for text in map(quote_of, bodies) if text)
 
+    @property
+    def _is_reply(self) -> bool:
+        answers = self.ids("in-reply-to") or self.ids("references")
+        return bool(answers) and not _FORWARD.match(self.subject)
+
     def _text(self) -> str:
-        is_forward = bool(_FORWARD.match(self.subject))
-        is_reply = bool(self.ids("in-reply-to") or self.ids("references")) and not is_forward
-        texts = (
-            text_of(part, is_reply=is_reply, is_forward=is_forward)
-            for part in _parts(self._message)
-            if _is_body(part)
-        )
-        text = "\n\n".join(filter(None, texts))
+        text = self.body()
         # People put the question into the subject. A command has to come first, though.
-        if is_reply or text.startswith("/"):
+        if self._is_reply or text.startswith("/"):
             return text
         return f"{self.subject}\n\n{text}".strip()
 
@@ -211,6 +233,10 @@ def _content(part: Message) -> bytes:
     if part.is_multipart():
         return b"".join(each.as_bytes() for each in part.get_payload() if isinstance(each, Message))
     return content if isinstance(content := part.get_payload(decode=True), bytes) else b""
+
+
+def _bytes(header: str) -> bytes:
+    return header.encode(errors="surrogateescape")
 
 
 def _one_line(text: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -25,12 +26,14 @@ from perdure.channels.chat.base import BadCredentials, RateLimited
 from perdure.config import outbound
 from perdure.config.proxies import ProxyError
 from perdure.core.clock import now
-from perdure.integrations.email.settings import EmailConfig
+from perdure.integrations.email.settings import EmailConfig, Mailbox
 from perdure.network.failures import failure_reason, is_untrusted
 
 T = TypeVar("T")
 
 _TIMEOUT = 60
+_MOST_IN_A_COMMAND = 500
+_FACTS = ["RFC822.SIZE", "INTERNALDATE"]
 _LONGEST_IDLE = 9 * 60
 # SMTP names no time to wait.
 _THROTTLED_FOR = 60
@@ -45,8 +48,11 @@ logging.getLogger("imapclient").setLevel(logging.WARNING)
 
 @dataclass(frozen=True)
 class MailAccount:
-    config: EmailConfig
+    config: EmailConfig | Mailbox
     password: str = field(repr=False)
+    key: str = "channels.email"
+    """Where its settings are."""
+    variable: str = "EMAIL_PASSWORD"
 
     @property
     def user(self) -> str:
@@ -59,7 +65,7 @@ class MailAccount:
     def refused(self, kind: str, said: object) -> BadCredentials:
         return BadCredentials(
             f"The {kind} server refused the login of {self.user}: {self.quote(said)}. "
-            "Check `channels.email.user`, and run `perdure config set EMAIL_PASSWORD`."
+            f"Check `{self.key}.user`, and run `perdure config set {self.variable}`."
         )
 
     def unreachable(self, kind: str, error: Exception) -> Undelivered:
@@ -68,7 +74,7 @@ class MailAccount:
         if isinstance(error, ProxyError):
             return Undelivered(f"Could not connect to the {kind} server: {error}.", passing=True)
         why = self.quote(error) or "the connection broke"
-        fix = f"If this lasts, check `channels.email.{kind.lower()}`."
+        fix = f"If this lasts, check `{self.key}.{kind.lower()}`."
         return Undelivered(f"The {kind} server failed: {why}. {fix}", passing=True)
 
 
@@ -92,8 +98,10 @@ class _Client(IMAPClient):  # type: ignore[misc]
 class ImapFolder:
     """The folder that is watched, read-only. imapclient blocks, so each call takes a thread."""
 
-    def __init__(self, account: MailAccount) -> None:
+    def __init__(self, account: MailAccount, name: str | None = None) -> None:
+        """Without a `name`, it is the channel's folder."""
         self._account = account
+        self._stated = name or getattr(account.config, "folder", "INBOX")
         self._client: Any = None
         self._is_closed = False
         self.validity = 0
@@ -113,17 +121,21 @@ class ImapFolder:
     async def search(self, *criteria: object) -> list[int]:
         # Some servers show a session its new mail only after another command.
         await self._call(self._client.noop)
-        return sorted(await self._call(lambda: self._client.search(list(criteria))))
+        charset = None if all(str(each).isascii() for each in criteria) else "UTF-8"
+        return sorted(await self._call(lambda: self._client.search(list(criteria), charset)))
 
-    async def facts(self, uid: int) -> tuple[int, datetime] | None:
-        """A mail's size, and when it arrived. None if it is gone."""
-        found = await self._call(lambda: self._client.fetch([uid], ["RFC822.SIZE", "INTERNALDATE"]))
-        if b"RFC822.SIZE" not in (facts := found.get(uid, {})):
-            return None
-        # Some servers copy it from the Date line, which may hold anything.
-        with suppress(KeyError, TypeError, ValueError, OverflowError):
-            return facts[b"RFC822.SIZE"], min(facts[b"INTERNALDATE"], now())
-        return facts[b"RFC822.SIZE"], now()
+    async def newest(self) -> int:
+        """The highest UID, or 0 in an empty folder."""
+        return max(await self.search("UID", "*"), default=0)
+
+    async def facts(self, uids: list[int]) -> dict[int, tuple[int, datetime]]:
+        """The size of each mail that is still there, and when it arrived, in the order given."""
+        found: dict[int, dict[bytes, Any]] = {}
+        for start in range(0, len(uids), _MOST_IN_A_COMMAND):
+            some = uids[start : start + _MOST_IN_A_COMMAND]
+            found |= await self._call(partial(self._client.fetch, some, _FACTS))
+        there = (uid for uid in uids if b"RFC822.SIZE" in found.get(uid, {}))
+        return {uid: (found[uid][b"RFC822.SIZE"], _arrival(found[uid])) for uid in there}
 
     async def read(self, uids: list[int], section: str = "") -> list[bytes]:
         found = await self._call(lambda: self._client.fetch(uids, [f"BODY.PEEK[{section}]"]))
@@ -146,8 +158,9 @@ class ImapFolder:
         self._client.idle_done()
 
     def _open(self) -> None:
-        account, config = self._account, self._account.config
-        server, context = config.imap, _verifying(config.imap.security)
+        account, server = self._account, self._account.config.imap
+        assert server is not None
+        context = _verifying(server.security)
         self._client = client = _Client(
             server.host,
             server.port_or(993, 143),
@@ -177,17 +190,16 @@ class ImapFolder:
 
     def _name(self) -> str:
         """The folder's name as the server spells it, which may differ in case or Unicode form."""
-        stated = self._account.config.folder
-        if self._client.folder_exists(stated):
+        stated = self._stated
+        if not re.search("[*%]", stated) and self._client.folder_exists(stated):
             return stated
         names: list[str] = [name for *_, name in self._client.list_folders()]
         for name in names:
             if _folded(name) == _folded(stated):
                 return name
         known = self._account.quote(", ".join(names))
-        raise Undelivered(
-            f"There is no folder `{stated}`. Set `channels.email.folder` to one of: {known}."
-        )
+        key = "mail" if isinstance(self._account.config, Mailbox) else "channels.email.folder"
+        raise Undelivered(f"There is no folder `{stated}`. Set `{key}` to one of: {known}.")
 
     async def _call(self, work: Callable[[], T]) -> T:
         try:
@@ -211,6 +223,7 @@ class ImapFolder:
 @asynccontextmanager
 async def smtp(account: MailAccount) -> AsyncIterator[aiosmtplib.SMTP]:
     """A logged-in SMTP connection. A failure in the block counts as nothing sent."""
+    assert isinstance(account.config, EmailConfig)
     server = account.config.smtp
     port = server.port_or(465, 587)
     try:
@@ -266,6 +279,14 @@ def _refusal(account: MailAccount, error: aiosmtplib.SMTPResponseException) -> U
     if is_passing and _THROTTLED.search(said):
         return RateLimited(message, _THROTTLED_FOR)
     return Undelivered(message, is_passing)
+
+
+def _arrival(facts: dict[bytes, Any]) -> datetime:
+    # Some servers copy it from the Date line, which may hold anything.
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        arrived: datetime = min(facts[b"INTERNALDATE"], now())
+        return arrived
+    return now()
 
 
 def _verifying(security: str) -> ssl.SSLContext | None:

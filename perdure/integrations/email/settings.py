@@ -1,4 +1,4 @@
-"""The `channels.email` section."""
+"""The sections `channels.email` and `mail`."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from perdure.core import hosts
 from perdure.core.fields import Duration, Many, Section, Words, matching
+from perdure.core.ids import OWNER
 from perdure.core.problems import BadValue, shown
 
 ADDRESS = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.-]{1,64}@[A-Za-z0-9-]{1,63}(\.[A-Za-z0-9-]{1,63}){0,8}"
@@ -55,13 +56,33 @@ class MailServer(Section):
         return self
 
 
-class EmailConfig(Section):
-    address: Annotated[str, matching(ADDRESS, "an address", "Write it like `agent@example.com`.")]
-    """The agent's own address."""
-    imap: MailServer
-    smtp: MailServer
+class MailLogin(Section):
+    address: Annotated[str, matching(ADDRESS, "an address", "Write it like `ada@example.com`.")]
+    """The mailbox's own address."""
     user: Words | None = None
-    """The login at both servers, if it is not the address."""
+    """The login, if it is not the address."""
+    connection: Words | None = None
+    """The connection whose token is used in place of a password."""
+
+
+class Mailbox(MailLogin):
+    """Its password is `MAIL_NAME_PASSWORD`."""
+
+    imap: MailServer
+    principal: Words = OWNER
+    """Only this principal's jobs can read it."""
+
+
+Mailboxes = dict[
+    Annotated[str, matching(r"[a-z][a-z0-9_]{0,39}", "an account's name", "Write it like `work`.")],
+    Mailbox,
+]
+
+
+class EmailConfig(MailLogin):
+    smtp: MailServer
+    imap: MailServer | None = None
+    """Without it, the channel only sends."""
     authserv_id: Many[Words] = ()
     """How the receiving server names itself in `Authentication-Results`, or `*.` and a domain.
     Without it, no sender is proven, and the channel only sends. The topmost header with that name

@@ -103,7 +103,7 @@ async def test_a_date_that_cannot_be_true_counts_as_now():
     before = now()
     async with account() as mine, ImapFolder(mine) as folder:
         for uid in (1, 2):
-            assert before <= (await folder.facts(uid))[1] <= now()
+            assert before <= (await folder.facts([uid]))[uid][1] <= now()
 
 
 @pytest.mark.parametrize("connect", [ImapFolder, smtp])
