@@ -22,12 +22,13 @@ _CORE: dict[PartKind, tuple[str, ...]] = {
     "subcommand": ("perdure.cli.commands",),
     "channel": ("perdure.channels",),
     "backend": ("perdure.tools.backends",),
+    "connection": ("perdure.tools.mcp",),
     "provider": ("perdure.providers",),
     "wire": ("perdure.providers",),
 }
 """The core's own packages are imported only for the kind of part that they add."""
 
-_OF_THE_CLI: tuple[PartKind, ...] = ("command", "subcommand", "export format")
+_OF_THE_CLI: tuple[PartKind, ...] = ("command", "subcommand", "export format", "skill index")
 """Integrations add none of these, so `perdure --help` need not import them."""
 
 

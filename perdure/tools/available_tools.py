@@ -9,7 +9,7 @@ from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
 from perdure.core.errors import UsageError
-from perdure.core.ids import derived_id
+from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.messages import ToolSpec
 from perdure.core.problems import Location
 from perdure.tools import mcp, plugin_tools
@@ -96,10 +96,12 @@ def load_available_tools(
     more: Iterable[Tool] = (),
     *,
     fresh: bool = False,
+    principal: PrincipalId | None = None,
 ) -> AvailableTools:
     """Loads all tools, and runs the contract's `python` files.
 
-    It does blocking I/O. Raises BadTool.
+    The tools of an MCP server that wants a sign-in are found only for a `principal`. It does
+    blocking I/O. Raises BadTool.
     """
     tools = contract_tools(contract, folder, more) if contract else built_ins() | _by_name(more)
     known_tools, config = AvailableTools(tools), settings.config()
@@ -115,7 +117,7 @@ def load_available_tools(
         name: members for name, members in config.toolsets.items() if not known_tools.knows(name)
     }
     known_tools.sets |= own_sets
-    known_tools.add("mcp", mcp.load_tools(settings, contract, fresh=fresh))
+    known_tools.add("mcp", mcp.load_tools(settings, contract, fresh=fresh, principal=principal))
     known_tools.add("plugins", plugin_tools.load_tools(settings, workspace))
     return known_tools
 

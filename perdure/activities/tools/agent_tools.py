@@ -30,7 +30,13 @@ async def load(
     names = tool_names.offered(contract)
     try:
         known = await asyncio.to_thread(
-            load_available_tools, tool_env.settings, tool_env.project, contract, folder, more
+            load_available_tools,
+            tool_env.settings,
+            tool_env.project,
+            contract,
+            folder,
+            more,
+            principal=tool_env.principal,
         )
         provided = await recall.provider_tools(tool_env) if "memory" in names else []
     except UsageError as error:

@@ -27,7 +27,7 @@ def banner(active: ActiveSession) -> Iterator[Text]:
     yield Text.assemble(("Perdure", "bold"), named, " in ", plain(place))
     yield Text("/help lists commands. Ctrl-D leaves.", "dim")
     try:
-        chat_contract.tools_of(active.client.settings)
+        chat_contract.tools_of(active.client.settings, active.client.principal)
         if active.client.conversations.usable_model(active.model).scripted:
             yield Text(f"The model is {run_log.SCRIPTED}.", "yellow")
     except UsageError as error:

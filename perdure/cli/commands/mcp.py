@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from perdure.cli import terminal_input
 from perdure.cli.caller import settings_of, with_client
@@ -59,7 +60,7 @@ def add(
         "trust_hints": trust_hints,
     }
     settings = settings_of(context)
-    server = server_settings.add(settings, name, stated)
+    server = server_settings.add(settings, context.obj.principal, name, stated)
     if not as_json:
         out.print(plain(f"Added {name}, with {_count(server.tools)}."))
         out.print(plain(f"A contract gets them with `tools: [{name}]`.", "dim"))
@@ -78,7 +79,8 @@ def trust(
     from perdure.client.mcp import server_settings
 
     settings = settings_of(context)
-    _offer_trust(settings, server_settings.server(settings, name), is_agreed=yes, as_json=as_json)
+    server = server_settings.server(settings, context.obj.principal, name)
+    _offer_trust(settings, server, is_agreed=yes, as_json=as_json)
 
 
 @app.command("list")
@@ -86,7 +88,7 @@ def list_servers(context: typer.Context, as_json: JsonFlag = False) -> None:
     """Ask each server for its tools, and show which ones answer."""
     from perdure.client.mcp import server_settings
 
-    servers = server_settings.servers(settings_of(context))
+    servers = server_settings.servers(settings_of(context), context.obj.principal)
     if as_json:
         print_json(servers)
     else:
@@ -128,7 +130,7 @@ def import_servers(
     """
     from perdure.client.mcp import server_settings
 
-    imported = server_settings.import_file(settings_of(context), file)
+    imported = server_settings.import_file(settings_of(context), context.obj.principal, file)
     if as_json:
         print_json(imported)
     else:
@@ -200,10 +202,11 @@ def _count(tools: Sized) -> str:
 
 
 def _table(servers: "list[ServerView]", empty: str) -> None:
-    rows = [
-        (each.name, plain("no answer", "yellow") if each.error else _count(each.tools), each.target)
-        for each in servers
-    ]
+    def status(server: "ServerView") -> str | Text:
+        problem = "needs a sign-in" if server.needs_sign_in else "no answer"
+        return plain(problem, "yellow") if server.error else _count(server.tools)
+
+    rows = [(each.name, status(each), each.target) for each in servers]
     print_table(("SERVER", "STATUS", "COMMAND OR URL"), rows, empty=empty)
 
 

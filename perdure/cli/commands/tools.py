@@ -15,7 +15,7 @@ def list_tools(context: typer.Context, as_json: JsonFlag = False) -> None:
     """List each tool with its class, its undo, and whether it works here."""
     from perdure.client.validation.tool_list import tool_list
 
-    tools, load_errors = tool_list(settings_of(context), Path.cwd())
+    tools, load_errors = tool_list(settings_of(context), context.obj.principal, Path.cwd())
     if as_json:
         print_json(tools)
     else:

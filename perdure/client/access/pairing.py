@@ -12,7 +12,7 @@ from sqlmodel import Session, col, select
 from perdure.client.base import Resource, principal_named
 from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError, did_you_mean
-from perdure.core.ids import OWNER, RunId, derived_id, random_id
+from perdure.core.ids import OWNER, PrincipalId, RunId, derived_id, random_id
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.registry.built_in import built_in
@@ -92,7 +92,7 @@ class Pairings(Resource):
         if workspace and not workspace.is_dir():
             raise UsageError(f"{workspace} is not a folder.", "Name one as the workspace.")
         if tools:
-            await asyncio.to_thread(_require_offered, settings, tools)
+            await asyncio.to_thread(_require_offered, settings, self.principal, tools)
 
         def change(db: Session) -> PairingView:
             if (pairing_request := pairings.take_pairing_request(db, code)) is None:
@@ -132,8 +132,8 @@ def _unknown_code(code: str) -> NotFound:
     return NotFound(f"No account waits with the code {code[:80]!r}.", fix)
 
 
-def _require_offered(settings: Settings, names: Sequence[str]) -> None:
-    known_tools = load_available_tools(settings)
+def _require_offered(settings: Settings, principal: PrincipalId, names: Sequence[str]) -> None:
+    known_tools = load_available_tools(settings, principal=principal)
     offered = known_tools.expand(*settings.config().chat.tools)
     for name in names:
         if not {*known_tools.expand(name)} & {*offered}:

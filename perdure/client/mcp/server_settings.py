@@ -15,13 +15,12 @@ from perdure.config import edit
 from perdure.config.sections.mcp import McpServer, ServerName
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
-from perdure.core.ids import derived_id
+from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.registry.built_in import is_taken
 from perdure.tools.base import EffectClass, ToolError
 from perdure.tools.mcp import tool_cache
-from perdure.tools.mcp.launch import launch_of
 from perdure.tools.mcp.tool import class_of
 
 T = TypeVar("T")
@@ -40,6 +39,7 @@ class ServerView:
     """Those of `asking` that the server says only read, each with the server's own name for it."""
     error: str | None
     """Why it does not answer, and the fix."""
+    needs_sign_in: bool
     warnings: list[str]
 
 
@@ -58,29 +58,30 @@ class _Draft:
     secrets: dict[str, str]
 
 
-def add(settings: Settings, name: str, stated: JsonObject) -> ServerView:
-    """Adds a server. It connects first, and changes nothing if that fails."""
+def add(settings: Settings, principal: PrincipalId, name: str, stated: JsonObject) -> ServerView:
+    """Adds a server. It connects first, and adds only one that answers or asks for a sign-in."""
     draft = _draft(settings, name, stated)
     trial = Settings({**settings.environ, **draft.secrets}, settings.profile)
     try:
-        answer = tool_cache.ask(launch_of(name, draft.server, trial, None))
+        with tool_cache.launched(name, draft.server, trial, principal) as launch:
+            answer = tool_cache.ask(launch)
     except ToolError as error:
         answer = str(error)
-    if isinstance(answer, str):
+    if isinstance(answer, str) and not isinstance(answer, tool_cache.NotSignedIn):
         raise PerdureError(answer, "Nothing was added.")
     _save(settings, draft)
-    tool_cache.keep(settings, name, draft.server, answer)
+    tool_cache.keep(launch, answer)
     return _view(settings, name, draft.server, answer)
 
 
-def servers(settings: Settings) -> list[ServerView]:
+def servers(settings: Settings, principal: PrincipalId) -> list[ServerView]:
     """The servers with their tools, for which each is asked now."""
-    return _asked(settings, settings.config().mcp)
+    return _asked(settings, principal, settings.config().mcp)
 
 
-def server(settings: Settings, name: str) -> ServerView:
+def server(settings: Settings, principal: PrincipalId, name: str) -> ServerView:
     """One of the profile's own servers with its tools, for which it is asked now."""
-    [view] = _asked(settings, {name: _own(settings, name)})
+    [view] = _asked(settings, principal, {name: _own(settings, name)})
     if view.error:
         raise PerdureError(view.error)
     return view
@@ -106,7 +107,7 @@ def remove(settings: Settings, name: str) -> list[str]:
     return [each for each in removed.secret_names if each in settings.dotenv().keys() - used]
 
 
-def import_file(settings: Settings, file: Path) -> ImportedServers:
+def import_file(settings: Settings, principal: PrincipalId, file: Path) -> ImportedServers:
     """Imports a file's servers.
 
     One that does not answer is kept, since it may only lack a secret.
@@ -122,7 +123,7 @@ def import_file(settings: Settings, file: Path) -> ImportedServers:
             added[draft.name] = draft.server
         except UsageError as error:
             skipped[written] = str(error)
-    return ImportedServers(_asked(settings, added), skipped)
+    return ImportedServers(_asked(settings, principal, added), skipped)
 
 
 def _own(settings: Settings, name: str) -> McpServer:
@@ -179,8 +180,10 @@ def _is_taken(settings: Settings, name: str) -> bool:
     return is_taken("tool", name) or name in settings.config().toolsets
 
 
-def _asked(settings: Settings, named: dict[str, McpServer]) -> list[ServerView]:
-    answers = tool_cache.refresh(settings, named)
+def _asked(
+    settings: Settings, principal: PrincipalId, named: dict[str, McpServer]
+) -> list[ServerView]:
+    answers = tool_cache.refresh(settings, named, principal)
     return [_view(settings, name, server, answers[name]) for name, server in named.items()]
 
 
@@ -213,5 +216,6 @@ def _view(
             if entry.says_read_only and server.classes.keys().isdisjoint(entry.spellings)
         },
         error=answer if isinstance(answer, str) else None,
+        needs_sign_in=isinstance(answer, tool_cache.NotSignedIn),
         warnings=warnings,
     )

@@ -22,7 +22,7 @@ from perdure.policy import grants
 from perdure.store import effects, runs
 from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.tools import tool_names
-from perdure.tools.available_tools import load_available_tools
+from perdure.tools.available_tools import AvailableTools, load_available_tools
 
 LONGEST_REASON = 10_000
 
@@ -152,7 +152,7 @@ class Grants(Resource):
                     f"{name[:80]!r} is not the name of a tool or a contract.",
                     "See `perdure grants list`. A contract goes by its name, not by its file.",
                 )
-        names = (await asyncio.to_thread(load_available_tools, self.settings)).expand(tool)
+        names = (await asyncio.to_thread(self._known_tools)).expand(tool)
         if tool not in (*names, *tool_names.toolsets()):
             names.append(tool)  # For the tools that join it later.
         expires_at = now() + lifetime if lifetime else None
@@ -172,7 +172,7 @@ class Grants(Resource):
     async def unknown_name_warnings(self, tool: str, contract: str | None) -> list[str]:
         """Warnings for names that no run has used. A misspelt revocation would protect nothing."""
         known = await self.store.read(effects.grants, self.principal)
-        known_tools = await asyncio.to_thread(load_available_tools, self.settings)
+        known_tools = await asyncio.to_thread(self._known_tools)
         tools = {*known_tools.tools, *known_tools.sets, *(grant.tool for grant in known)}
         contracts = {grant.contract for grant in known if grant.contract}
         return [
@@ -180,3 +180,6 @@ class Grants(Resource):
             for noun, name, names in (("tool", tool, tools), ("contract", contract, contracts))
             if name and name not in names
         ]
+
+    def _known_tools(self) -> AvailableTools:
+        return load_available_tools(self.settings, principal=self.principal)

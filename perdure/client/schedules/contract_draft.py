@@ -7,17 +7,18 @@ workspace and model are the session's own, so that it can never hold more than t
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 from sqlmodel import Session
 
 from perdure.client.sessions.chat_contract import CHAT_ONLY
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
-from perdure.contracts.templates import split
+from perdure.contracts.templates import as_text, split
 from perdure.core import hosts
-from perdure.core.ids import RunId
+from perdure.core.ids import PrincipalId, RunId
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.policy import grants
@@ -36,14 +37,27 @@ _USUAL_CALLS = 30
 USUAL_USD = 0.25
 _USUAL_TOKENS = 200_000
 """The cap of a run whose model has no known price."""
+_WITH_A_TEMPLATE = (
+    *("name", "template", "inputs", "cron", "every", "at", "timezone"),
+    *("to", "usd", "replace"),
+)
+
+
+def _as_typed(value: object) -> str:
+    """Models give a number or a list where a person would type words."""
+    return " ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
 
 
 class ContractDraft(Arguments):
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")
     """Like daily-news."""
-    outcome: str = Field(max_length=2000)
-    """What each run must bring about."""
-    instructions: str = Field(max_length=20_000)
+    template: str | None = Field(default=None, max_length=64)
+    """A ready job that `list_jobs` shows with `templates`. Prefer one, if it fits."""
+    inputs: dict[str, Annotated[str, BeforeValidator(_as_typed)]] = Field(default={}, max_length=50)
+    """The template's."""
+    outcome: str = Field(default="", max_length=2000)
+    """With no template: what each run must bring about."""
+    instructions: str = Field(default="", max_length=20_000)
     """All that a run needs to know. It sees nothing of this conversation."""
     cron: str | None = None
     every: str | None = None
@@ -79,6 +93,15 @@ class ContractDraft(Arguments):
     replace: bool = False
     """Redo the job of this name, with all its fields given again."""
 
+    @model_validator(mode="after")
+    def _template_or_outcome(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        if self.template and (extra := [key for key in given if key not in _WITH_A_TEMPLATE]):
+            raise ValueError(f"A template takes no `{extra[0]}`, only `inputs`, a time and `to`")
+        if not self.template and (self.inputs or not self.outcome):
+            raise ValueError("Give `outcome` and `instructions`, or `template` and its `inputs`")
+        return self
+
     @property
     def urls(self) -> list[str]:
         return [*self.feeds, *self.pages]
@@ -101,6 +124,7 @@ class TurnSettings:
     """The tools whose grants do not expire, since a job would make a temporary grant permanent."""
     workspace: str
     model: str | None
+    principal: PrincipalId | None = None
 
     def fetch_level(self, url: str) -> AuthorityLevel:
         """What the turn's authority says about fetching the URL."""
@@ -117,12 +141,12 @@ def settings_of_turn(db: Session, run_id: RunId) -> TurnSettings:
         with suppress(grants.NotGranted):
             if grants.require(db, run.principal, run.contract, name).expires_at is None:
                 lasting.append(name)
-    return TurnSettings(contract, lasting, version.workspace, run.model)
+    return TurnSettings(contract, lasting, version.workspace, run.model, run.principal)
 
 
 def contract_from(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> JsonObject:
     """Raises ToolError if the draft asks for a tool or a host that the session cannot pass on."""
-    tools = load_available_tools(settings).expand(*draft.tools)
+    tools = load_available_tools(settings, principal=turn.principal).expand(*draft.tools)
     usable = [name for name in turn.tools if name not in CHAT_ONLY]
     if beyond := [name for name in tools if name not in usable]:
         raise ToolError(f"A job cannot have `{beyond[0][:80]}`. It can have: {', '.join(usable)}.")
@@ -172,13 +196,17 @@ def _budget(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> Jso
     return budget.model_dump(mode="json", exclude_defaults=True) | caps
 
 
-def _fetched(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> list[JsonObject]:
-    """The feeds and pages. Each must be one that the session itself could fetch."""
+def require_fetchable(urls: list[str], turn: TurnSettings, settings: Settings) -> None:
+    """Raises ToolError unless the session itself could fetch each."""
     rules = HostRules.for_any_host(settings)
-    for url in draft.urls:
+    for url in urls:
         rules.require_possible(url)
         if turn.fetch_level(url) is AuthorityLevel.REFUSE:
             raise ToolError(f"A job cannot read {url[:200]}, since this conversation may not.")
+
+
+def _fetched(draft: ContractDraft, turn: TurnSettings, settings: Settings) -> list[JsonObject]:
+    require_fetchable(draft.urls, turn, settings)
     # With several, one that is down is named in the report and does not fail the run.
     options = {"public_only": True} | ({"required": False} if len(draft.urls) > 1 else {})
     kinds = {"feed": draft.feeds, "url": draft.pages}

@@ -23,9 +23,11 @@ def scope(settings: Settings) -> str:
     return f"chat.{settings.profile}"
 
 
-def tools_of(settings: Settings, workspace: Path | None = None) -> list[str]:
+def tools_of(
+    settings: Settings, principal: PrincipalId, workspace: Path | None = None
+) -> list[str]:
     """The tools that the profile allows and that work here. Raises UsageError for a bad name."""
-    return _tools_in(load_available_tools(settings, workspace), settings)
+    return _tools_in(load_available_tools(settings, workspace, principal=principal), settings)
 
 
 def _tools_in(known_tools: AvailableTools, settings: Settings) -> list[str]:

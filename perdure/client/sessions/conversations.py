@@ -70,7 +70,7 @@ class Conversations(Resource):
     ) -> SessionId:
         """Raises UsageError, and makes nothing, if no turn could run."""
         usable = self.usable_model(model)
-        chat_contract.tools_of(self.settings, workspace)
+        chat_contract.tools_of(self.settings, self.principal, workspace)
         if not workspace.is_dir():
             raise UsageError(f"{workspace} is not a folder.", "Name one as the workspace.")
         session_id = self._new_id()
@@ -166,13 +166,14 @@ class Conversations(Resource):
 
     def tools(self) -> list[str]:
         """The profile's tools that this person may use here."""
-        withheld = self._withheld(load_available_tools(self.settings), is_shared=False)
-        return [name for name in chat_contract.tools_of(self.settings) if name not in withheld]
+        withheld = self._withheld(self._known_tools(), is_shared=False)
+        allowed = chat_contract.tools_of(self.settings, self.principal)
+        return [name for name in allowed if name not in withheld]
 
     def tools_named(self, name: str) -> set[str]:
         """The profile's tools that have this name, or belong to this toolset."""
         allowed = self.tools()
-        if not (named := {*load_available_tools(self.settings).expand(name)} & {*allowed}):
+        if not (named := {*self._known_tools().expand(name)} & {*allowed}):
             fix = did_you_mean(name, allowed) or "Its tools are set by `chat.tools`."
             raise UsageError(f"This profile has no tool `{name[:80]}`.", fix)
         return named
@@ -265,7 +266,7 @@ class Conversations(Resource):
         model, known_tools = await asyncio.to_thread(
             lambda: (
                 self.usable_model(session.model),
-                load_available_tools(settings, Path(session.workspace)),
+                self._known_tools(Path(session.workspace)),
             )
         )
         off = {*session.tools_off, *self._withheld(known_tools, is_shared=bool(session.shared_in))}
@@ -344,6 +345,9 @@ class Conversations(Resource):
     def _new_id(self) -> SessionId:
         remote = self.remote
         return SessionId(derived_id(remote.pairing.id, remote.key) if remote else random_id())
+
+    def _known_tools(self, workspace: Path | None = None) -> AvailableTools:
+        return load_available_tools(self.settings, workspace, principal=self.principal)
 
     def _withheld(self, known_tools: AvailableTools, *, is_shared: bool) -> set[str]:
         most = self.remote.pairing.tools if self.remote else None

@@ -71,7 +71,7 @@ class Threads(Resource):
             name = derived_id(self.principal, self.settings.profile)
             (folder := self.settings.folder("workspaces") / name).mkdir(mode=0o700, exist_ok=True)
             # Here, so that loading models and plugins does not block the event loop.
-            chat_contract.tools_of(self.settings, folder)
+            chat_contract.tools_of(self.settings, self.principal, folder)
             return folder
 
         return await asyncio.to_thread(prepare)
@@ -207,7 +207,9 @@ class Threads(Resource):
             transcript_id=transcript.id_for(session_id),
             workspace=str(workspace),
             host=host_name.own(self.settings),
-            tools_off=[] if with_tools else chat_contract.tools_of(self.settings, workspace),
+            tools_off=[]
+            if with_tools
+            else chat_contract.tools_of(self.settings, self.principal, workspace),
         )
 
         def masked(message: Message) -> Message:

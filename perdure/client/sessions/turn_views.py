@@ -140,7 +140,7 @@ def session_status(db: Session, settings: Settings, session: SessionRow) -> Sess
         is_priced=bool(model and model.priced),
         tools={
             name: name not in session.tools_off
-            for name in chat_contract.tools_of(settings, Path(session.workspace))
+            for name in chat_contract.tools_of(settings, session.principal, Path(session.workspace))
         },
         context_tokens=estimate_tokens(ModelRequest(seen.system, seen.messages, seen.tools, 0)),
         context_window=model.context_window if model else None,

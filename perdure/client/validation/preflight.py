@@ -76,9 +76,8 @@ def check(
     if (zone := settings.config().timezone) and not contract.trigger.timezone:
         trigger = contract.trigger.model_copy(update={"timezone": zone})
         contract = contract.model_copy(update={"trigger": trigger})
-    schemas = {
-        name: digest(tool, tool.spec) for name, tool in tools.items() if name in known_tools.origins
-    }
+    called = tools | {name: known_tools.tools[name] for name in tool_names.of_sources(contract)}
+    schemas = {name: digest(t, t.spec) for name, t in called.items() if name in known_tools.origins}
     file = replace(file, contract=contract)
     return CheckedContract(
         file, preflight.model, tools, model is not None, settings, schemas, known_tools
@@ -103,7 +102,7 @@ class _Preflight:
             *self._workspace(file),
             *sensitive_file_findings(file, self.tools, self.settings),
             *command_findings(file.contract, file.workspace, self.settings, to_run=self.to_run),
-            *host_findings(file.contract, self.tools),
+            *host_findings(file.contract, [*self.tools, *tool_names.of_sources(file.contract)]),
             *provenance_findings(file.contract, self.tools),
             *self._model(file),
             *self._secrets(file.contract),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.config.settings import Settings
+from perdure.core.ids import PrincipalId
 from perdure.tools.available_tools import load_available_tools
 from perdure.tools.base import EffectClass, UndoKind
 
@@ -22,9 +23,11 @@ class ToolView:
     """Why it is not available, and the fix."""
 
 
-def tool_list(settings: Settings, workspace: Path) -> tuple[list[ToolView], list[str]]:
+def tool_list(
+    settings: Settings, principal: PrincipalId, workspace: Path
+) -> tuple[list[ToolView], list[str]]:
     """The tools, and why some servers or plugins have none."""
-    known_tools = load_available_tools(settings, workspace)
+    known_tools = load_available_tools(settings, workspace, principal=principal)
     sets = known_tools.sets_with(known_tools.tools, fixed_too=True)
     views = [
         ToolView(

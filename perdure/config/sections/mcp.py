@@ -60,6 +60,13 @@ class McpServer(Section):
         texts = (*self.command, *self.env.values(), self.url or "", *self.headers.values())
         return sorted({name for text in texts for name, _ in SECRET.findall(text)})
 
+    @property
+    def may_sign_in(self) -> bool:
+        """Whether it has a URL and no key, so that a 401 asks each person for a sign-in."""
+        has_header = "authorization" in map(str.lower, self.headers)
+        has_login = re.match(r"\w+://[^/]*@", self.url or "")
+        return bool(self.url) and not (self.secret_names or has_header or has_login)
+
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):

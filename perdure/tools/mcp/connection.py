@@ -6,15 +6,18 @@ from importlib.metadata import version
 
 import httpx2
 from mcp import Client
+from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.core.durations import format_duration
 from perdure.core.labels import one_line
 from perdure.core.messages import JsonObject
 from perdure.network.failures import failure_reason, is_untrusted
 from perdure.network.transport import GatewayError
 from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
+from perdure.tools.mcp import oauth
 from perdure.tools.mcp.entries import ToolEntry, entries_of
 from perdure.tools.mcp.launch import ServerLaunch
 from perdure.tools.mcp.transports import ServerProcess, ServerRejected, over_http
@@ -48,7 +51,7 @@ class Connection:
     async def tools(self) -> list[ToolEntry]:
         """Returns the server's current tools.
 
-        Concurrent callers share one request. Raises ToolError.
+        Concurrent callers share one request. Raises ToolError or SignInNeeded.
         """
         if self._listing.done() and self.is_open:
             self._listing = asyncio.create_task(self._list())
@@ -56,7 +59,7 @@ class Connection:
 
     async def last_tools(self) -> list[ToolEntry]:
         found = await asyncio.shield(self._listing)
-        if isinstance(found, ToolError):
+        if isinstance(found, Exception):
             raise found
         return found
 
@@ -72,7 +75,10 @@ class Connection:
         return self.is_open
 
     async def call(self, tool: str, arguments: JsonObject, seconds: float) -> JsonObject:
-        """Returns the server's result. Raises ToolError only if the tool certainly did not run."""
+        """Returns the server's result.
+
+        Raises ToolError or SignInNeeded only if the tool certainly did not run.
+        """
         if not self.is_open:
             raise ToolUnavailable(self._message("was being restarted"))
         try:
@@ -84,10 +90,12 @@ class Connection:
                 return {"isError": True, "content": [{"type": "text", "text": str(error)}]}
             if code == METHOD_NOT_FOUND:
                 raise ToolError(self._message(self._describe(error))) from None
+            if isinstance(error, OAuthError):  # The SDK raises it only for the call's own POST.
+                raise await self._refusal(error) from None
             if code is None or isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 self.abort()
             if _was_not_sent(error):
-                raise self._refusal(error) from None
+                raise await self._refusal(error) from None
             raise OutcomeUnknown(self._message(self._describe(error))) from None
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
@@ -138,7 +146,7 @@ class Connection:
             raise client
         return client
 
-    async def _list(self) -> list[ToolEntry] | ToolError:
+    async def _list(self) -> list[ToolEntry] | ToolError | SignInNeeded:
         launch = self.launch
         try:
             async with asyncio.timeout(launch.server.start_timeout.total_seconds()):
@@ -153,7 +161,7 @@ class Connection:
             return ToolUnavailable(self._message(f"did not list its tools within {limit}. {fix}"))
         except Exception as error:
             self.abort()
-            return self._refusal(error)
+            return await self._refusal(error)
 
     async def _pages(self, client: Client) -> list[JsonObject]:
         listed: list[JsonObject] = []
@@ -172,9 +180,14 @@ class Connection:
             cursors.append(page.next_cursor)
         return listed
 
-    def _refusal(self, error: Exception) -> ToolError:
+    async def _refusal(self, error: Exception) -> ToolError | SignInNeeded:
         root = _root(error)
-        if isinstance(root, ToolError):
+        if isinstance(root, OAuthError) and self.launch.connection:
+            root = await oauth.explained(self.launch.connection, root)
+            if not isinstance(root, SignInNeeded):
+                is_passing = isinstance(root, TokenUnavailable)
+                return (ToolUnavailable if is_passing else ToolError)(str(root))
+        if isinstance(root, ToolError | SignInNeeded):
             return root
         lasting = isinstance(root, ServerRejected) and root.status != 429
         return (ToolError if lasting else ToolUnavailable)(self._message(self._describe(error)))
@@ -184,6 +197,8 @@ class Connection:
         match _root(error):
             case ServerRejected(status=429):
                 return "answered 429: too many requests"
+            case ServerRejected(status=status) if self.launch.signed_in_at:
+                return f"answered {status}. Check what the signed-in account may do there"
             case ServerRejected(status=status):
                 return f"answered {status}. Check the credentials in its `headers`"
             case httpx2.ProxyError() | GatewayError() as failure:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from perdure.config.settings import Settings
+from perdure.connections import placeholders
 from perdure.contracts.mcp import McpTerms, ToolUse
 from perdure.contracts.model import Contract
 from perdure.contracts.templates import TemplateError, references, render, render_json, strings
@@ -107,7 +108,7 @@ class ConfiguredMcpTool(Tool):
             found, missing = (
                 text and render(text, values) for text in (check.found, check.missing)
             )
-            answer = await self._ask(check, self._call_of(check, call, call.key))
+            answer = await self._ask(check, await self._call_of(check, call, call.key))
         except (TemplateError, ToolError) as error:
             raise OutcomeUnknown(str(error)) from None
         says_no = bool(missing and missing in answer.text)
@@ -140,7 +141,8 @@ class ConfiguredMcpTool(Tool):
             raise ToolError(f"The undo needs `{lacking}`, which was not recorded. Undo it by hand.")
         try:
             with as_tool_error():
-                result = await self._helpers[undo.tool].run(self._call_of(undo, call, key, receipt))
+                undoing = await self._call_of(undo, call, key, receipt)
+                result = await self._helpers[undo.tool].run(undoing)
         except ToolError as error:
             if self.traits.undo_class is EffectClass.KEYED:  # An earlier send may have succeeded.
                 raise ToolUnavailable(str(error)) from None
@@ -160,13 +162,18 @@ class ConfiguredMcpTool(Tool):
                 return InvocationResult(str(error), is_error=True)
             raise
 
-    def _call_of(self, use: ToolUse, call: Invocation, key: str, receipt: Any = None) -> Invocation:
+    async def _call_of(
+        self, use: ToolUse, call: Invocation, key: str, receipt: Any = None
+    ) -> Invocation:
         tool_env = call.tool_env
         secrets = {
             name: value for name in tool_env.secret_names if (value := tool_env.settings.get(name))
         }
         values = self._values(call) | {"secret": secrets, "result": receipt}
-        arguments = self._helpers[use.tool].parse(render_json(use.arguments, values))
+        rendered, seconds = render_json(use.arguments, values), self.timeout(call) / 4
+        arguments = self._helpers[use.tool].parse(
+            await placeholders.fill_json(tool_env, rendered, seconds)
+        )
         return replace(call, arguments=arguments, key=key)
 
     def _values(self, call: Invocation) -> dict[str, Any]:

@@ -3,15 +3,22 @@
 import os
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from perdure.config import outbound
 from perdure.config.sections.mcp import SECRET, McpServer
 from perdure.config.settings import Settings
-from perdure.core.ids import derived_id
+from perdure.connections.errors import TokenWithheld
+from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.masking import Masker
 from perdure.tools.base import ToolError
+
+if TYPE_CHECKING:
+    from perdure.connections.connection import Connection
+    from perdure.store.database import Store
 
 _PASSED_ON = re.compile(
     r"HOME|USER|LOGNAME|SHELL|TMPDIR|LANG|LANGUAGE|LC_\w+|TZ|XDG_\w+_(HOME|DIR)"
@@ -32,10 +39,34 @@ class ServerLaunch:
     cwd: Path | None = None
     url: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    connection: "Connection | None" = field(default=None, repr=False)
+    """Whose tokens the requests carry, once that person has signed in."""
+    signed_in_at: datetime | None = None
 
     @property
     def digest(self) -> str:
-        return derived_id(ascii((self.argv, self.env, self.cwd, self.url, self.headers)))
+        """A new sign-in changes it, since that may be to another account."""
+        parts = self.argv, self.env, self.cwd, self.url, self.headers, self.signed_in_at
+        return derived_id(ascii(parts))
+
+    def for_principal(self, principal: PrincipalId, store: "Store") -> "ServerLaunch":
+        """Adds the principal's sign-in, if the server may want one.
+
+        This does blocking I/O. Raises ToolError.
+        """
+        from perdure.connections.connection import Connection
+        from perdure.store import connections
+
+        if not self.server.may_sign_in:
+            return self
+        row = store.read_now(connections.get, principal, self.name)
+        connection = Connection(self.settings, store, principal, self.name)
+        try:
+            if row:
+                connection.require_key(row)
+        except TokenWithheld as error:
+            raise ToolError(str(error)) from None
+        return replace(self, connection=connection, signed_in_at=row.signed_in_at if row else None)
 
 
 def launch_of(

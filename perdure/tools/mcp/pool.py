@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from perdure.connections.errors import SignInNeeded
 from perdure.core.errors import PerdureError
 from perdure.core.messages import JsonObject
 from perdure.tools import shutdown
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 IDLE_SECONDS = 300.0
 
 _Owner = tuple[str, ...]
+_Listed = list[ToolEntry] | ToolError | SignInNeeded
 
 
 @dataclass(eq=False)
@@ -37,7 +39,7 @@ class _PoolEntry:
 
 
 _pool: list[_PoolEntry] = []
-_asking: dict[tuple[_Owner, str], asyncio.Task[list[ToolEntry] | ToolError]] = {}
+_asking: dict[tuple[_Owner, str], asyncio.Task[_Listed]] = {}
 
 
 async def tools(tool_env: ToolEnvironment, server: str) -> list[ToolEntry]:
@@ -50,7 +52,7 @@ async def tools(tool_env: ToolEnvironment, server: str) -> list[ToolEntry]:
         _asking[key] = asyncio.create_task(_tools(tool_env, server))
         _asking[key].add_done_callback(lambda _: _asking.pop(key))
     found = await asyncio.shield(_asking[key])
-    if isinstance(found, ToolError):
+    if isinstance(found, Exception):
         raise found
     return found
 
@@ -64,7 +66,7 @@ async def call(
     *,
     is_read: bool,
 ) -> JsonObject:
-    """Calls a tool within `seconds`. Raises ToolError or OutcomeUnknown."""
+    """Calls a tool within `seconds`. Raises ToolError, SignInNeeded or OutcomeUnknown."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     while True:
@@ -104,15 +106,15 @@ async def _is_ready(entry: _PoolEntry, *, probe: bool) -> bool:
     return True
 
 
-async def _tools(
-    tool_env: ToolEnvironment, server: str, *, may_retry: bool = True
-) -> list[ToolEntry] | ToolError:
+async def _tools(tool_env: ToolEnvironment, server: str, *, may_retry: bool = True) -> _Listed:
     has_worked = False
     try:
         async with _using(tool_env, server) as entry:
             has_worked = entry.has_worked
             await _remember(entry, found := await entry.connection.tools())
             return found
+    except SignInNeeded as error:
+        return error
     except ToolError as error:
         return (
             await _tools(tool_env, server, may_retry=False) if has_worked and may_retry else error
@@ -121,8 +123,8 @@ async def _tools(
 
 async def _remember(entry: _PoolEntry, found: list[ToolEntry]) -> None:
     """Caches the tools, so that a conversation's next turn sees what the server has now."""
-    entry.has_worked, launch = True, entry.connection.launch
-    await asyncio.to_thread(tool_cache.keep, launch.settings, launch.name, launch.server, found)
+    entry.has_worked = True
+    await asyncio.to_thread(tool_cache.keep, entry.connection.launch, found)
 
 
 @asynccontextmanager
@@ -152,7 +154,7 @@ def _launch(tool_env: ToolEnvironment, name: str) -> ServerLaunch:
     except PerdureError as error:
         raise ToolError(str(error)) from None
     import_module("perdure.tools.mcp.connection")  # A slow import must stay off the event loop.
-    return launch
+    return launch.for_principal(tool_env.principal, tool_env.store) if tool_env.store else launch
 
 
 def _serves(entry: _PoolEntry, owner: _Owner, launch: ServerLaunch) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure.config.sections.mcp import McpServer
 from perdure.config.settings import Settings
+from perdure.contracts.templates import as_text
 from perdure.core import audit
 from perdure.core.errors import UsageError
 from perdure.core.images import image_of
@@ -105,7 +106,7 @@ class McpTool(Tool):
             if is_read:
                 raise ToolUnavailable(str(error)) from None
             raise
-        return await asyncio.to_thread(result_of, answer)
+        return await asyncio.to_thread(result_of, answer, as_value=call.as_value)
 
 
 def class_of(server: McpServer, entry: ToolEntry) -> EffectClass:
@@ -117,18 +118,23 @@ def class_of(server: McpServer, entry: ToolEntry) -> EffectClass:
     return EffectClass.KEYED if server.trust_hints and entry.says_idempotent else EffectClass.OPAQUE
 
 
-def result_of(answer: JsonObject) -> InvocationResult:
+def result_of(answer: JsonObject, *, as_value: bool = False) -> InvocationResult:
     parts = list(_parts(answer.get("content", ())))
     images = [part for part in parts if isinstance(part, Image)]
     texts = [part for part in parts if isinstance(part, str)]
     receipt = answer.get("structuredContent")
     if receipt is None:
         receipt = json_or_none("\n".join(texts))
+    elif as_value and not answer.get("isError"):
+        # Servers wrap what is not an object in `result`.
+        is_wrapped = isinstance(receipt, dict) and [*receipt] == ["result"]
+        texts = [as_text(receipt["result"] if is_wrapped else receipt)]
     elif not (images or _repeats(texts, receipt)):
         texts.append(json.dumps(receipt, ensure_ascii=False))
     if images[_MOST_IMAGES:]:
         texts.append(f"[Only the first {_MOST_IMAGES} of {len(images)} images are shown.]")
-    text = "\n".join(texts) or ("See the image." if images else "It returned nothing.")
+    nothing = "" if as_value else "See the image." if images else "It returned nothing."
+    text = "\n".join(texts) or nothing
     if len(text) > _LONGEST_TEXT:
         text = f"{text[:_LONGEST_TEXT]}\n[The rest is over the limit of 5 MB, and is missing.]"
     return InvocationResult(

@@ -1,10 +1,13 @@
-"""Each server's last list of tools, kept on disk so that naming a tool starts no server."""
+"""Each server's last list of tools, kept on disk so that naming a tool starts no server.
+
+What a server tells someone who has signed in, or must do so, is kept for that principal alone.
+"""
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +15,8 @@ from pydantic import BaseModel
 
 from perdure.config.sections.mcp import McpServer
 from perdure.config.settings import Settings
-from perdure.core.ids import derived_id
+from perdure.connections.errors import SignInNeeded
+from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.text import write_text
 from perdure.tools.base import ToolError
 from perdure.tools.mcp.entries import ToolEntry
@@ -26,41 +30,54 @@ _RETRY_SECONDS = 300
 _AT_ONCE = 16
 
 
+class NotSignedIn(str):
+    """The answer of a server that wants a sign-in."""
+
+
 class _CacheEntry(BaseModel):
     source: str
     answer: Answer
     at: float
 
 
-def recall(settings: Settings, name: str, server: McpServer) -> Answer | None:
-    try:
-        kept = _parsed(_file(settings, name).read_bytes())
-    except (OSError, ValueError):
-        return None
-    is_stale = isinstance(kept.answer, str) and time.time() - kept.at > _RETRY_SECONDS
-    return None if is_stale or kept.source != _source(server) else kept.answer
+def recall(
+    settings: Settings, name: str, server: McpServer, principal: PrincipalId | None
+) -> Answer | None:
+    own = _file(settings, name, principal)
+    return _read(own if server.may_sign_in and own.exists() else _file(settings, name), server)
 
 
-def keep(settings: Settings, name: str, server: McpServer, answer: Answer) -> None:
+def keep(launch: ServerLaunch, answer: Answer) -> None:
     """Caches a server's tools or its failure.
 
     A failure does not replace a list, so a server that is down for a while keeps its tools.
     """
-    known = recall(settings, name, server)
+    settings, name = launch.settings, launch.name
+    principal = launch.connection.principal if launch.connection else None
+    is_personal = launch.signed_in_at or isinstance(answer, NotSignedIn)
+    file = _file(settings, name, principal if is_personal else None)
+    if principal and not is_personal and isinstance(answer, list):
+        forget(settings, name, principal)
+    known = _read(file, launch.server)
     if answer == known or (isinstance(answer, str) and isinstance(known, list)):
         return
-    kept = _CacheEntry(source=_source(server), answer=answer, at=time.time())
+    kept = _CacheEntry(source=_source(launch.server), answer=answer, at=time.time())
     with suppress(OSError):  # Without a cache, the server is asked again.
         settings.folder()
-        (file := _file(settings, name)).parent.mkdir(mode=0o700, exist_ok=True)
+        file.parent.mkdir(mode=0o700, exist_ok=True)
         write_text(file, kept.model_dump_json())
 
 
-def forget(settings: Settings, name: str) -> None:
-    _file(settings, name).unlink(missing_ok=True)
+def forget(settings: Settings, name: str, principal: PrincipalId | None = None) -> None:
+    """Forgets one principal's list, or else every list of the server."""
+    file = _file(settings, name, principal)
+    for each in [file] if principal else [file, *file.parent.glob(f"{name}.*.json")]:
+        each.unlink(missing_ok=True)
 
 
-def refresh(settings: Settings, servers: Mapping[str, McpServer]) -> dict[str, Answer]:
+def refresh(
+    settings: Settings, servers: Mapping[str, McpServer], principal: PrincipalId | None
+) -> dict[str, Answer]:
     """Asks the servers for their tools in parallel, and caches the answers.
 
     This does blocking I/O.
@@ -68,14 +85,32 @@ def refresh(settings: Settings, servers: Mapping[str, McpServer]) -> dict[str, A
 
     def one(name: str) -> Answer:
         try:
-            launch = launch_of(name, servers[name], settings, None)
+            with launched(name, servers[name], settings, principal) as launch:
+                answer = ask(launch)
         except ToolError as error:
             return str(error)  # This is not cached, so a fix takes effect at once.
-        keep(settings, name, servers[name], answer := ask(launch))
+        # Asked on nobody's behalf, a 401 says nothing of what each person would be told.
+        if principal or not servers[name].may_sign_in or isinstance(answer, list):
+            keep(launch, answer)
         return answer
 
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         return dict(zip(servers, threads.map(one, servers), strict=True))
+
+
+@contextmanager
+def launched(
+    name: str, server: McpServer, settings: Settings, principal: PrincipalId | None
+) -> Iterator[ServerLaunch]:
+    """How to reach a server outside a run. It opens the store only if a sign-in could be there."""
+    launch = launch_of(name, server, settings, None)
+    if principal and server.may_sign_in:
+        from perdure.store.database import Store
+
+        with closing(Store.open(settings)) as store:
+            yield launch.for_principal(principal, store)
+    else:
+        yield launch
 
 
 def ask(launch: ServerLaunch) -> Answer:
@@ -86,12 +121,23 @@ def ask(launch: ServerLaunch) -> Answer:
         connection = Connection(launch)
         try:
             return await connection.tools()
+        except SignInNeeded as error:
+            return NotSignedIn(error)
         except ToolError as error:
             return str(error)
         finally:
             await connection.close()
 
     return asyncio.run(once())
+
+
+def _read(file: Path, server: McpServer) -> Answer | None:
+    try:
+        kept = _parsed(file.read_bytes())
+    except (OSError, ValueError):
+        return None
+    is_stale = isinstance(kept.answer, str) and time.time() - kept.at > _RETRY_SECONDS
+    return None if is_stale or kept.source != _source(server) else kept.answer
 
 
 @lru_cache(maxsize=32)
@@ -103,5 +149,6 @@ def _source(server: McpServer) -> str:
     return derived_id(server.model_dump_json(include={"command", "env", "cwd", "url", "headers"}))
 
 
-def _file(settings: Settings, name: str) -> Path:
-    return settings.profile_folder / "mcp" / f"{name}.json"
+def _file(settings: Settings, name: str, principal: PrincipalId | None = None) -> Path:
+    owner = f".{derived_id(principal)}" if principal else ""
+    return settings.profile_folder / "mcp" / f"{name}{owner}.json"

@@ -8,11 +8,13 @@ from typing import Any
 
 import httpx2
 import psutil
+from mcp.client.oauth import Challenge
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from perdure.network.transport import Transport
 from perdure.tools.mcp.launch import ServerLaunch
+from perdure.tools.mcp.oauth import auth_for
 from perdure.tools.shell.process_tree import (
     TRACKING_VARIABLE,
     ProcessRecord,
@@ -38,13 +40,17 @@ class ServerRejected(httpx2.RequestError):
 @asynccontextmanager
 async def over_http(launch: ServerLaunch) -> AsyncIterator[Any]:
     async def raise_if_rejected(response: httpx2.Response) -> None:
+        if auth and Challenge.from_response(response, auth.server_url):
+            return  # The SDK renews the token, and sends the request again.
         if response.request.method == "POST" and response.status_code in (401, 403, 429):
             raise ServerRejected(response)
 
+    auth = auth_for(launch)
     client = await asyncio.to_thread(
         httpx2.AsyncClient,
         transport=Transport(launch.settings),
         headers={name.encode(): value.strip().encode() for name, value in launch.headers.items()},
+        auth=auth,
         timeout=httpx2.Timeout(None, connect=10),
         event_hooks={"response": [raise_if_rejected]},
     )

@@ -33,7 +33,7 @@ def test_a_toolset_may_name_later_ones_and_no_plugin_takes_its_name(user, served
 )
 def test_a_toolset_that_would_mean_something_else_is_refused(user, config, told):
     with pytest.raises(UsageError, match=told):
-        tools_of(Settings(user.env, make_profile(user, **config)))
+        tools_of(Settings(user.env, make_profile(user, **config)), user.name)
 
 
 @pytest.mark.parametrize("name", ["s", "mcp"])

@@ -9,6 +9,7 @@ from perdure.config.edit import set_value
 from perdure.config.sections.mcp import McpServer
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
+from perdure.core.ids import OWNER
 from perdure.tools.mcp.launch import launch_of
 from tests.tools.mcp.server_process import command
 
@@ -107,5 +108,5 @@ def test_a_plugins_server_starts(tmp_path):
         "args": ["${CLAUDE_PLUGIN_ROOT}/server.py", "${CLAUDE_PLUGIN_DATA}"],
     }
     (plugin / ".mcp.json").write_text(json.dumps({"tracker": entry}))
-    [server] = server_settings.import_file(Settings(), plugin / ".mcp.json").servers
+    [server] = server_settings.import_file(Settings(), OWNER, plugin / ".mcp.json").servers
     assert server.error is None and "tracker__post" in server.tools

@@ -1,0 +1,217 @@
+"""Signing in to an MCP server, against the SDK's own authorization server."""
+
+import asyncio
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
+from unittest import mock
+
+import pytest
+from mcp.client.oauth import AuthorizationServerMetadata, Discovery, OAuthSteps
+from mcp.shared.auth import OAuthClientInformationFull
+from starlette.responses import Response
+
+from perdure.config.settings import Settings
+from perdure.connections import records, sign_in
+from perdure.connections.connection import Connection
+from perdure.connections.errors import SignInNeeded
+from perdure.connections.kinds import MCP, OAuthSettings
+from perdure.core.clock import now
+from perdure.core.errors import UsageError
+from perdure.store.database import Store
+from perdure.tools import mcp
+from perdure.tools.base import Invocation, ToolEnvironment, ToolError, ToolUnavailable
+from perdure.tools.mcp import pool
+from tests.tools.mcp.oauth_server import query_of, serving
+from tests.tools.mcp.test_connections import configure
+
+REDIRECT = "http://127.0.0.1:9/callback"
+"""No test goes there: the address is handed over as a person would paste it."""
+
+
+class Person:
+    def __init__(self, name, store, folder):
+        self.name = name
+        self.connection = Connection(Settings(), store, name, "s")
+        self.tool_env = ToolEnvironment(Settings(), folder, principal=name, store=store, run_id="r")
+
+    async def link(self, **options):
+        return await sign_in.begin(
+            self.connection, MCP, OAuthSettings(redirect_uri=REDIRECT, **options)
+        )
+
+    async def finish(self, server, link, account=None):
+        final_url = await asyncio.to_thread(server.allow, link, account or self.name)
+        await sign_in.finish(Settings(), self.connection.store, final_url)
+
+    async def sign_in(self, server, account=None, **options):
+        await self.finish(server, await self.link(**options), account)
+
+    async def tools(self, fresh=False):
+        found = await asyncio.to_thread(
+            mcp.load_tools, Settings(), None, fresh=fresh, principal=self.name
+        )
+        return found.problems.get("s") or {tool.spec.name: tool for tool in found.tools["s"]}
+
+    async def call(self, name):
+        tool = (await self.tools())[f"s__{name}"]
+        return (await tool.run(Invocation(self.tool_env, {}))).text
+
+
+@pytest.fixture
+async def person(tmp_path):
+    with closing(Store.open(Settings())) as store:
+        yield lambda name: Person(name, store, tmp_path)
+        await pool.close_all()
+
+
+@pytest.fixture
+def server():
+    with serving() as server:
+        configure(s={"url": server.url})
+        yield server
+
+
+@pytest.fixture
+async def ann(server, person):
+    await (ann := person("ann")).sign_in(server)
+    return ann
+
+
+async def test_each_person_has_their_own_session_and_list_of_tools(server, ann, person):
+    bob = person("bob")
+    assert await ann.call("whoami") == "ann with [secret:connection_s]"
+    assert "perdure connect s" in await bob.tools()
+    with pytest.raises(SignInNeeded, match="nobody has signed in"):
+        await (await ann.tools())["s__post"].run(Invocation(bob.tool_env, {}))
+
+    await bob.sign_in(server)
+
+    assert (await bob.call("whoami")).startswith("bob")
+    assert [[*await each.tools()][-1] for each in (ann, bob)] == ["s__for_ann", "s__for_bob"]
+    nobody = await asyncio.to_thread(mcp.load_tools, Settings(), None, fresh=False)
+    assert nobody.tools == {}
+    stored = b"".join(file.read_bytes() for file in Settings().home.rglob("*") if file.is_file())
+    assert not any(token.encode() in stored for token in (*server.access, *server.refresh))
+
+
+async def test_runs_that_meet_an_ended_token_together_refresh_it_once(server, ann, person):
+    runs = [person("ann") for _ in range(4)]
+    for index, run in enumerate(runs):
+        run.tool_env = replace(run.tool_env, run_id=f"run-{index}")
+    await ann.tools()
+    server.access.clear()
+
+    await asyncio.gather(*(run.call("post") for run in runs))
+
+    assert len(server.refreshes) == 1 and len(server.calls) == 4
+
+
+async def test_a_call_that_gets_a_401_is_sent_again_with_a_new_token(server, ann):
+    refusals = [server.access.clear]
+    server.before_call = lambda: refusals and refusals.pop()()
+
+    await ann.call("post")
+
+    assert server.calls == [("ann", "post")] and len(server.refreshes) == 1
+
+
+async def test_a_grant_that_is_revoked_during_a_call_leaves_nothing_in_doubt(server, ann):
+    server.before_call = server.revoke_all
+    with pytest.raises(SignInNeeded, match="the server has ended it"):
+        await ann.call("post")
+    assert server.calls == [] and "s__post" in await ann.tools(fresh=True)
+
+    server.before_call = lambda: None
+    await ann.sign_in(server, account="other")
+
+    assert (await ann.call("post")).startswith("other") and len(server.clients) == 1
+
+
+async def test_an_outage_of_the_token_endpoint_asks_for_no_sign_in(server, ann):
+    server.token_status, server.before_call = 503, server.access.clear
+
+    with pytest.raises(ToolUnavailable, match="HTTP 503"):
+        await ann.call("post")
+
+
+async def test_a_wider_scope_is_asked_for_once(server, ann):
+    challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="write"'}
+    server.before_call = lambda: Response(status_code=403, headers=challenge)
+    with pytest.raises(SignInNeeded, match="more access"):
+        await ann.call("post")
+
+    link = await ann.link()
+    assert query_of(link)["scope"] == "read write"
+    await ann.finish(server, link)
+
+    with pytest.raises(ToolError, match="access that the sign-in did not give"):
+        await ann.call("post")
+
+
+async def test_a_link_works_weeks_later(server, person, monkeypatch):
+    link, later = await (ann := person("ann")).link(), timedelta(days=20)
+    real_time, real_now = time.time, now
+    monkeypatch.setattr(records, "now", lambda: real_now() + later)
+    monkeypatch.setattr(time, "time", lambda: real_time() + later.total_seconds())
+
+    await ann.finish(server, link)
+
+    assert await ann.connection.access_token() in server.access
+
+
+async def test_removing_a_connection_revokes_it_and_forgets_its_tools(server, ann):
+    await ann.call("whoami")
+
+    assert await sign_in.remove(ann.connection)
+
+    assert not server.refresh and "nobody has signed in" in await ann.tools()
+
+
+async def test_a_registered_client_goes_only_to_the_issuer_that_the_person_names(person):
+    client = {"client_id": "mine", "client_secret": "my-client-secret"}
+    with serving(registers=False) as server:
+        configure(s={"url": server.url})
+        server.clients["mine"] = OAuthClientInformationFull(
+            **client,
+            redirect_uris=[REDIRECT],
+            scope="read",
+            token_endpoint_auth_method="client_secret_post",
+        )
+        ann = person("ann")
+        with pytest.raises(UsageError, match=f"--issuer {server.issuer} --client-id ID"):
+            await ann.link()
+        with pytest.raises(UsageError, match=f"add `--issuer {server.issuer}`"):
+            await ann.link(**client)
+        with pytest.raises(UsageError, match="publishes no authorization server"):
+            await ann.link(**client, issuer=f"{server.issuer}/other")
+
+        await ann.sign_in(server, **client, issuer=server.issuer)
+        server.access.clear()
+
+        assert (await ann.call("whoami")).startswith("ann")
+        await pool.close_all()
+
+
+async def test_google_is_asked_for_a_refresh_token(server, person):
+    issuer = "https://accounts.google.com"
+    metadata = AuthorizationServerMetadata(
+        issuer=issuer,
+        authorization_endpoint=f"{issuer}/auth",
+        token_endpoint=f"{issuer}/token",
+        code_challenge_methods_supported=("S256",),
+    )
+    found = Discovery(authorization_server=metadata, resource=server.url)
+    with mock.patch.object(OAuthSteps, "discover", return_value=found):  # So nothing is sent.
+        link = await person("ann").link(issuer=issuer, client_id="mine")
+
+    assert query_of(link).items() >= {"access_type": "offline", "prompt": "consent"}.items()
+
+
+async def test_a_server_with_a_key_takes_no_sign_in(served, person):
+    configure(s=served.config | {"headers": {"Authorization": "Bearer wrong"}})
+
+    assert "Check the credentials" in await person("ann").tools()
+    with pytest.raises(UsageError, match="has a key in its settings"):
+        await person("ann").link()
