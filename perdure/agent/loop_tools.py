@@ -32,7 +32,7 @@ FINISH = "finish"
 def job_tools(store: Store, run_id: RunId, contract: Contract) -> list[Tool]:
     """The loop's tools for a contract's agent. A chat and a sub-agent have only `ReadOutput`."""
     finish = Finish(store, run_id, contract)
-    return [finish, Withdraw(store, run_id)] if contract.authority.after_verify else [finish]
+    return [finish, Withdraw(store, run_id)] if contract.stages_calls else [finish]
 
 
 class _FinishArguments(Arguments):

@@ -252,14 +252,15 @@ class AsyncPerdure:
         with self._connection() as client:
             await client.approvals.answer(_id(approval), approved=False, why=why)
 
-    async def resolve(self, effect: Effect | str, *, happened: bool) -> None:
+    async def resolve(self, effect: Effect | str, *, happened: bool, result: Any = None) -> None:
         """Resolves an effect in doubt. If it did not happen, a run that waits does it now.
 
-        An `Effect` that has been tried again since it was read is refused.
+        An `Effect` that has been tried again since it was read is refused. `result` is the JSON
+        that the call returned, for its undo.
         """
         as_of = None if isinstance(effect, str) else effect.tried_at
         with self._connection() as client:
-            await client.effects.resolve(_id(effect), happened=happened, as_of=as_of)
+            await client.effects.resolve(_id(effect), happened=happened, as_of=as_of, result=result)
 
     async def cancel(self, run: Run | str) -> None:
         """Ends an open run. Its effects are undone as the contract's `recovery` says."""

@@ -5,8 +5,9 @@ from datetime import timedelta
 from operator import not_
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from perdure.contracts import selectors
 from perdure.contracts.params import Param
 from perdure.contracts.rights import CommandRights
 from perdure.contracts.values import HeaderName, Identifier, Url, VariableName
@@ -16,6 +17,16 @@ from perdure.core.problems import BadValue, listed, shown
 
 Method = Literal["get", "post", "put", "patch", "delete"]
 METHODS: tuple[Method, ...] = get_args(Method)
+READS = ("before", "check", "before_undo")
+CALLS = ("do", "check", "undo", "before", "before_undo")
+"""The fields of an action that hold a call."""
+
+
+def _jmespath(expression: str) -> str:
+    return selectors.check(expression, for_html=False)
+
+
+JmesPath = Annotated[selectors.Selector, AfterValidator(_jmespath)]
 
 
 class HttpCall(Section):
@@ -31,10 +42,14 @@ class HttpCall(Section):
     """A body to send as form fields."""
     body: str | None = None
     """A body to send as it is."""
+    select: JmesPath | None = Field(default=None, exclude_if=not_)
+    """In `before`, `check` and `before_undo`: JMESPath for the part of the answer that counts."""
+    paged: bool = Field(default=True, exclude_if=bool)
+    """With `false`, such a read ends with its first page, whatever its `Link` header says."""
 
     @classmethod
     def written_keys(cls) -> list[str]:
-        return [*METHODS, "headers", "json", "form", "body"]
+        return [*METHODS, "headers", "json", "form", "body", "select", "paged"]
 
     @model_validator(mode="before")
     @classmethod
@@ -61,6 +76,8 @@ class RunCall(CommandRights):
     """The program and its arguments."""
     env: dict[VariableName, str] = Field(default_factory=dict)
     """Environment variables to add."""
+    select: JmesPath | None = Field(default=None, exclude_if=not_)
+    """In `before`, `check` and `before_undo`: JMESPath for the part of the output that counts."""
 
     @field_validator("run", mode="before", json_schema_input_type=list[str | float | bool] | str)
     @classmethod
@@ -87,6 +104,28 @@ def _pick_call(value: Any) -> Any:
 ActionCall = Annotated[HttpCall | RunCall, BeforeValidator(_pick_call)]
 
 
+class Push(Section):
+    """Where the commit of a run with `worktree: true` goes."""
+
+    to: Url
+    """The repository's `https://` address."""
+    branch: Words
+    """The name of a new branch there."""
+    token: Words
+    """The password for git, such as `{secret.NAME}`."""
+    message: Words
+    """The message of the commit."""
+
+
+class ReadyAction(Section):
+    """An action that a plugin defines. Any field of an action beside these replaces its own."""
+
+    plugin: Words
+    """Its name, such as `github-label`."""
+    options: JsonObject = Field(default_factory=dict)
+    """What the plugin's function is given."""
+
+
 class Action(Section):
     """A tool that the contract declares, with how to check it and how to undo it."""
 
@@ -102,10 +141,21 @@ class Action(Section):
     """The receiver honours the effect's key, so that the call may be sent again."""
     key_lifetime: Duration = timedelta(hours=24)
     """How long an idempotent receiver keeps a key."""
+    # A dump omits the newer fields while they are unused, so that earlier proof runs still count.
+    before: ActionCall | None = Field(default=None, exclude_if=not_)
+    """A read that is made once, and recorded before `do` is sent. `{before}` is its answer."""
     check: ActionCall | None = None
-    """Asks whether it happened: 2xx or exit 0 if so, 404 or exit 1 if not."""
+    """Asks whether it happened: yes with 2xx or exit 0, if its `select` finds something too."""
     undo: ActionCall | None = None
     """Reverses it. `{result}` is the JSON that `do`, or else `check`, returned."""
+    before_undo: ActionCall | None = Field(default=None, exclude_if=not_)
+    """The read that gives `now` to the conditions of an undo. `before` again, unless stated."""
+    skip_undo_if: JmesPath | None = Field(default=None, exclude_if=not_)
+    """JMESPath over `before`, `result` and `now`. If it holds, there is nothing to undo."""
+    undo_only_if: JmesPath | None = Field(default=None, exclude_if=not_)
+    """The same. Unless it holds, somebody has changed the thing since, and the undo leaves it."""
+    push: Push | None = Field(default=None, exclude_if=not_)
+    """The call waits for the verifier, and first pushes the run's changes as a branch."""
     once_per: Words | None = None
     """A key under which it happens only once, across runs."""
     once_for: Duration | None = None
@@ -114,6 +164,10 @@ class Action(Section):
     """How long each call may take."""
     trusted: bool = Field(default=False, exclude_if=not_)
     """Its results are the owner's own text, so they do not narrow what the run may do."""
+
+    @property
+    def calls(self) -> dict[str, HttpCall | RunCall]:
+        return {key: call for key in CALLS if (call := getattr(self, key))}
 
     @model_validator(mode="before")
     @classmethod
@@ -125,10 +179,11 @@ class Action(Section):
 
 
 class Step(Section):
-    """One tool call, written as `TOOL: arguments`."""
+    """One tool call, written as `TOOL: arguments`, with a `name` beside it for `{step.NAME}`."""
 
     tool: ToolName
     arguments: JsonObject = Field(default_factory=dict)
+    name: Identifier | None = Field(default=None, exclude_if=not_)
 
     @model_validator(mode="before")
     @classmethod
@@ -137,6 +192,8 @@ class Step(Section):
             return {"tool": value}
         if not isinstance(value, dict) or isinstance(value.get("tool"), str):
             return value
+        named = {"name": value["name"]} if len(value) > 1 and "name" in value else {}
+        value = {key: item for key, item in value.items() if key not in named}
         if len(value) != 1:
             raise BadValue(
                 f"A step names one tool, and this has {len(value)} keys.",
@@ -146,4 +203,4 @@ class Step(Section):
         if not isinstance(arguments, dict | None):
             cause = f"The arguments of {shown(tool)} must be a mapping, not {shown(arguments)}."
             raise BadValue(cause, "Name each, as in `terminal: {command: make}`.", key=tool)
-        return {"tool": tool, "arguments": arguments or {}}
+        return {"tool": tool, "arguments": arguments or {}, **named}

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perdure.config.settings import Settings
+from perdure.contracts import ready_actions
 from perdure.contracts.model import Contract, Expectation, FileCheck, ReportCheck
 from perdure.contracts.placeholders import misplaced_placeholders
 from perdure.contracts.rules import RuleViolation, contradictions
@@ -56,7 +58,7 @@ class ContractFile:
         match location:
             case ("steps", int(index), "tool" | "arguments", *rest):
                 location = (*location[:3], self.contract.steps[index].tool, *rest)
-            case ("actions", str(name), "do" | "check" | "undo" as part, "url"):
+            case ("actions", str(name), str(part), "url"):
                 location = (*location, getattr(self.contract.actions[name], part).method)
         return self.document.problem(location, cause, fix)
 
@@ -64,18 +66,24 @@ class ContractFile:
 def load(
     path: str | os.PathLike[str] | YamlDocument,
     check: Callable[[ContractFile], Iterable[Problem]] | None = None,
+    settings: Settings | None = None,
 ) -> ContractFile:
     """Loads a contract, or raises InvalidContract with its problems and those from `check`.
 
     `check` also sees a contract with mistakes, in which the broken parts are left out or replaced.
-    What it says about those parts is dropped.
+    What it says about those parts is dropped. Without `settings`, no user's plugin is looked at.
     """
     document = path if isinstance(path, YamlDocument) else _read(Path(path))
     absolute = document.file.parent.resolve() / document.file.name
     data = document.data()
     if data.get("name") is None:
         data["name"] = _name_from(absolute.stem)
+    folder = _workspace(absolute.parent, str(data.get("workspace") or "."))
+    unknown = ready_actions.expand(document, data, settings, folder)
+    for problem in unknown:
+        _replace_broken(data, problem.location)
     contract, faults = document.attempt(Contract, data)
+    faults += unknown
     problems = [*document.tree.problems, *faults]
     # Names come last, so that an entry is still there while its other faults are handled.
     locations = sorted((fault.location for fault in faults), key=lambda at: at[-1] == "[key]")
@@ -94,6 +102,10 @@ def load(
     for finding in (*contradictions(contract), *misplaced_placeholders(contract), *_paths(loaded)):
         problem = loaded.problem(finding.location, finding.cause, finding.fix)
         (loaded.warnings if finding.is_warning else further).append(problem)
+    # What `Contract.dump` gives has every key, also those that are empty.
+    if data.get("steps") == [] and not data.keys() >= {"version", "skills", "python"}:
+        cause = "`steps` is empty, so a model would run the job."
+        further.append(loaded.problem(("steps",), cause, "Add a step, or remove `steps`."))
     further += check(loaded) if check else []
     problems += [p for p in further if not {p.location[:1], p.location[:2]} & broken]
     if problems:

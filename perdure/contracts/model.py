@@ -29,6 +29,7 @@ from perdure.contracts.sources import (
     FeedSource,
     FileSource,
     HostSource,
+    MailSource,
     Source,
     UrlSource,
 )
@@ -154,10 +155,21 @@ class Contract(Section):
         return only_reports and self.name.startswith(REMINDER_PREFIX)
 
     @property
+    def stages_calls(self) -> bool:
+        """Whether any call waits for the verifier."""
+        return bool(self.authority.after_verify) or any(a.push for a in self.actions.values())
+
+    @property
     def carries_over(self) -> bool:
         """Whether a run depends on what earlier runs have committed."""
-        feeds = any(isinstance(source, FeedSource) for source in self.sources)
+        feeds = any(isinstance(source, FeedSource | MailSource) for source in self.sources)
         return bool(self.state or self.for_each) or feeds or self.trigger.when == "changed"
+
+    @property
+    def item_source(self) -> int:
+        """The position of the source that `for_each` names."""
+        assert self.for_each
+        return [source.name for source in self.sources].index(self.for_each.source)
 
     @property
     def secret_names(self) -> tuple[str, ...]:
@@ -166,14 +178,20 @@ class Contract(Section):
         listed = (name for _, command in self.commands() for name in command.secrets)
         return tuple(sorted({*listed, *(ref.name for ref in used if ref.namespace == "secret")}))
 
+    @property
+    def connection_names(self) -> tuple[str, ...]:
+        """Every NAME in a `{connection.NAME}`, sorted."""
+        used = (found for _, text in strings(self.dump()) for found in references(text))
+        return tuple(sorted({ref.name for ref in used if ref.namespace == "connection"}))
+
     def commands(self) -> Iterator[tuple[Location, ContractCommand]]:
         for key in ("setup", "sources", "verifier"):
             for index, entry in enumerate(getattr(self, key)):
                 if isinstance(entry, ContractCommand):
                     yield (key, index), entry
         for name, action in self.actions.items():
-            for key in ("do", "check", "undo"):
-                if isinstance(call := getattr(action, key), RunCall):
+            for key, call in action.calls.items():
+                if isinstance(call, RunCall):
                     yield ("actions", name, key), call
 
     def dump(self) -> JsonObject:

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from perdure.contracts.model import Contract, Param
 from perdure.contracts.rules import RuleViolation
+from perdure.contracts.step_data import data_mistakes
 from perdure.contracts.templates import Reference, references, split, strings
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import Location
 
 _EVERYWHERE = frozenset({"input", "run"})
-_NEAR_MISS = re.compile(r"(?<![{$])\{ *(input|param|secret)s?\.([\w-]+) *\}")
-_DOUBLED = re.compile(r"\{\{ *((?:input|param|secret)\.[\w-]+) *\}\}")
+_NEAR_MISS = re.compile(r"(?<![{$])\{ *(input|param|secret|connection)s?\.([\w-]+) *\}")
+_DOUBLED = re.compile(r"\{\{ *((?:input|param|secret|connection)\.[\w-]+) *\}\}")
 _ONLY_IN = {
     "param": "an action's `do`, `check`, `undo` and `once_per`, and under `mcp`",
     "key": "an action's `do`, `check` and `undo`, and the `arguments` under `mcp`",
@@ -25,7 +26,11 @@ def misplaced_placeholders(contract: Contract) -> Iterator[RuleViolation]:
             continue
         allowed = namespaces(location)
         for reference in references(text):
-            if reference.namespace not in allowed:
+            if reference.namespace == "connection" and "secret" in allowed:
+                yield from _not_a_connection(location, reference)
+            elif reference.namespace == "before":
+                yield from _before(contract, location, reference)
+            elif reference.namespace not in allowed:
                 yield _not_here(location, reference, allowed)
             elif reference.namespace == "input":
                 yield from _undeclared(location, reference, contract.inputs, "inputs")
@@ -34,14 +39,21 @@ def misplaced_placeholders(contract: Contract) -> Iterator[RuleViolation]:
                 yield from _undeclared(location, reference, params, "params")
         if allowed:
             yield from _look_alikes(location, text)
+            yield from data_mistakes(contract, location, text)
 
 
 def namespaces(location: Location) -> frozenset[str]:
     """The placeholder namespaces allowed at this location. Empty where text is taken as it is."""
     match location:
-        case ("actions", _, "do" | "check", *_) | ("mcp", _, "check", "arguments", *_):
+        case ("actions", _, "skip_undo_if" | "undo_only_if") | ("actions", _, _, "select"):
+            return _EVERYWHERE | {"param", "key"}
+        case ("actions", _, "push", "to" | "token"):
+            return _EVERYWHERE | {"secret"}
+        case ("actions", _, "push", _):
+            return _EVERYWHERE | {"param"}
+        case ("actions", _, "do" | "check" | "before", *_) | ("mcp", _, "check", "arguments", *_):
             return _EVERYWHERE | {"secret", "param", "key"}
-        case ("actions", _, "undo", *_) | ("mcp", _, "undo", "arguments", *_):
+        case ("actions", _, "undo" | "before_undo", *_) | ("mcp", _, "undo", "arguments", *_):
             return _EVERYWHERE | {"secret", "param", "key", "result"}
         case ("actions" | "mcp", _, "once_per") | ("mcp", _, "check", "found" | "missing"):
             return _EVERYWHERE | {"param"}
@@ -53,7 +65,7 @@ def namespaces(location: Location) -> frozenset[str]:
             ("outcome" | "instructions",)
             | ("steps", _, "arguments", *_)
             | ("sources", _, "file" | "skip_if" | "select")
-            | ("sources", _, "options" | "mail" | "search", *_)
+            | ("sources", _, "arguments" | "options" | "mail" | "search", *_)
             | ("verifier", _, "file" | "judge" | "contains" | "matches" | "options", *_)
             | ("verifier", _, "report", "contains" | "matches", _)
         ):
@@ -61,19 +73,38 @@ def namespaces(location: Location) -> frozenset[str]:
     return frozenset()
 
 
+def _before(contract: Contract, location: Location, found: Reference) -> Iterator[RuleViolation]:
+    """Outside an action that has a `before`, `{before}` is text, as a jq filter may have it."""
+    match location:
+        case ("actions", str(name), "do" | "before" | "once_per" | "push", *_):
+            if contract.actions[name].before:
+                cause = f"`{found}` has a value only in an action's `check` and `undo`."
+                yield RuleViolation(location, cause, f"For the text, write `{{{found}}}`.")
+        case ("actions", str(name), "undo" | "check" | "before_undo", *_):
+            if not contract.actions[name].before:
+                cause = f"`{found}` is the answer of `before`, and this action has none."
+                yield RuleViolation(location, cause, "Add `before: {get: URL}`.")
+
+
 def _not_here(location: Location, reference: Reference, allowed: frozenset[str]) -> RuleViolation:
     if not allowed:
         cause = f"`{reference}` would stay as it is: this field takes no placeholders."
         # A description may well mention one.
-        harmless = location[-1] in ("description", "decides") and reference.namespace != "secret"
+        harmless = location[-1] in ("description", "decides") and not reference.is_secret
         return RuleViolation(location, cause, "Write the value itself.", is_warning=harmless)
-    if reference.namespace == "secret":
+    if reference.is_secret:
         cause = f"`{reference}` would be stored or shown to the model here."
         return RuleViolation(
             location, cause, "Use it in an action's call, a URL, a header or a command."
         )
     cause = f"`{reference}` has a value only in {_ONLY_IN[reference.namespace]}."
     return RuleViolation(location, cause, f"For the text itself, write `{{{reference}}}`.")
+
+
+def _not_a_connection(location: Location, reference: Reference) -> Iterator[RuleViolation]:
+    if reference.path[1:]:
+        cause = f"`{reference}` looks inside a token, which is only text."
+        yield RuleViolation(location, cause, f"Write `{{connection.{reference.name}}}`.")
 
 
 def _undeclared(

@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from perdure.config.limits import LEVELS
+from perdure.contracts import selectors
+from perdure.contracts.actions import READS
 from perdure.contracts.model import Action, Contract, FeedSource, HttpCall, JudgeCheck, Source
-from perdure.contracts.templates import split
-from perdure.core.problems import Location
+from perdure.contracts.sources import MailSource
+from perdure.contracts.templates import references, split, strings
+from perdure.core.problems import Location, listed
 
 
 class RuleViolation(NamedTuple):
@@ -22,9 +25,13 @@ def contradictions(contract: Contract) -> Iterator[RuleViolation]:
     yield from _authority(contract)
     yield from _schedule(contract)
     yield from _skips(contract)
-    yield from _source_names(contract)
+    yield from _names(contract)
     for name, action in contract.actions.items():
         yield from _action(("actions", name), action)
+        yield from _reads(("actions", name), action)
+        if action.push and not contract.worktree:
+            cause = "This action pushes the run's branch, and the run has none."
+            yield RuleViolation(("actions", name, "push"), cause, "Add `worktree: true`.")
 
 
 def _steps(contract: Contract) -> Iterator[RuleViolation]:
@@ -73,17 +80,20 @@ def _schedule(contract: Contract) -> Iterator[RuleViolation]:
             yield RuleViolation((section, "at"), cause, "Give a later time.", is_warning=True)
 
 
-def _source_names(contract: Contract) -> Iterator[RuleViolation]:
-    names = [source.name for source in contract.sources]
-    for index, name in enumerate(names):
-        if name and name in names[:index]:
-            cause = f"Two sources have the name `{name}`."
-            yield RuleViolation(("sources", index, "name"), cause, "Rename one.")
+def _names(contract: Contract) -> Iterator[RuleViolation]:
+    for section in ("sources", "steps"):
+        names = [each.name for each in getattr(contract, section)]
+        for index, name in enumerate(names):
+            if name and name in names[:index]:
+                cause = f"Two {section} have the name `{name}`."
+                yield RuleViolation((section, index, "name"), cause, "Rename one.")
 
 
 def _skips(contract: Contract) -> Iterator[RuleViolation]:
     """Warns that one source's `skip_if` skips the whole run, even if others have new content."""
-    news = [s for s in contract.sources if isinstance(s, FeedSource) or _skips_if_empty(s)]
+    news = [
+        s for s in contract.sources if isinstance(s, FeedSource | MailSource) or _skips_if_empty(s)
+    ]
     for index, source in enumerate(contract.sources):
         if len(news) > 1 and _skips_if_empty(source):
             yield RuleViolation(
@@ -107,11 +117,39 @@ def _skips_if_empty(source: Source) -> bool:
         return False
 
 
+def _reads(location: Location, action: Action) -> Iterator[RuleViolation]:
+    for key, call in action.calls.items():
+        if key not in READS and call.select:
+            cause = f"`select` narrows the answer of {listed(READS)}, and not of `{key}`."
+            yield RuleViolation((*location, key, "select"), cause, "Remove it.")
+        if "before" in key and isinstance(call, HttpCall) and call.method not in ("get", "post"):
+            cause = f"`{key}` is a read, and a `{call.method}` changes something."
+            yield RuleViolation((*location, key, call.method), cause, "Use `get`.")
+    for key in ("before_undo", "skip_undo_if", "undo_only_if"):
+        if getattr(action, key) and not action.undo:
+            cause = f"`{key}` is for an undo, and there is none."
+            yield RuleViolation((*location, key), cause, f"Add `undo`, or remove `{key}`.")
+    for key in ("skip_undo_if", "undo_only_if"):
+        named = selectors.fields_in(getattr(action, key) or "@")
+        if not action.before and ("before" in named or ("now" in named and not action.before_undo)):
+            cause = f"`{key}` looks at a read that this action does not make."
+            yield RuleViolation((*location, key), cause, "Add `before`.")
+    if (check := action.check) and check.select and getattr(action.do, "method", "") == "post":
+        used = {ref.namespace for _, t in strings(check.model_dump()) for ref in references(t)}
+        if not (used & {"key", "before", "run"} or action.skip_undo_if):
+            yield RuleViolation(
+                (*location, "check", "select"),
+                "An identical thing that was there already would pass for this call's own.",
+                "Send `{key}` in it and look for that, or compare with `{before}`.",
+                is_warning=True,
+            )
+
+
 def _action(location: Location, action: Action) -> Iterator[RuleViolation]:
     if action.read_only:
         is_get = isinstance(action.do, HttpCall) and action.do.method == "get"
         remedy = "add `read_only: false`" if is_get else "remove `read_only`"
-        for key in ("check", "undo", "once_per"):
+        for key in ("before", "check", "undo", "once_per", "push"):
             if getattr(action, key):
                 cause = f"This action is a read, so its `{key}` would never be used."
                 fix = f"Remove `{key}`. If the call does change something, {remedy}."

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from perdure.contracts.actions import METHODS
+from perdure.contracts.actions import METHODS, ReadyAction
 from perdure.contracts.model import Contract
 from perdure.contracts.params import ParamType
 from perdure.core.durations import format_duration
@@ -25,7 +25,9 @@ _STEP = {
     "description": "One tool call, written as `TOOL: arguments`.",
     "type": ["object", "string"],
     "minProperties": 1,
-    "maxProperties": 1,
+    "maxProperties": 2,
+    "properties": {"name": {"type": ["string", "object"], "description": "For `{step.NAME}`."}},
+    "anyOf": [{"maxProperties": 1}, {"required": ["name"]}],
     "additionalProperties": {"type": ["object", "null"]},
 }
 
@@ -67,6 +69,12 @@ def json_schema() -> JsonObject:
     for method in METHODS:
         call["properties"][method] = {"type": "string", "description": f"The URL to {method}."}
     call["oneOf"] = [{"required": [method]} for method in METHODS]
+
+    definitions["ReadyAction"] = ready = ReadyAction.model_json_schema(schema_generator=_AsWritten)
+    del ready["additionalProperties"]
+    for named in schema["properties"]["actions"].values():
+        if isinstance(named, dict) and "$ref" in named:
+            named["anyOf"] = [{"$ref": named.pop("$ref")}, {"$ref": "#/$defs/ReadyAction"}]
 
     del schema["properties"]["name"]["default"]
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "Perdure contract"}

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -21,6 +22,7 @@ DEEPEST = 100
 
 _JMESPATH_FIX = 'Write it like `items[0].title`, with an unusual key in quotes: `"content-type"`.'
 _CSS_FIX = "Write it like `.price` or `#news li`."
+_LOOKING_INSIDE = ("subexpression", "filter_projection", "value_projection", "flatten")
 
 Node = Any
 """A node of the syntax tree that jmespath builds."""
@@ -63,11 +65,11 @@ def select_json(expression: str, data: Any, values: Values | None = None) -> Any
     False, 0 and an empty list are values. A placeholder in quoted text is filled in after parsing,
     so that its value cannot change the expression.
     """
-    from jmespath.visitor import TreeInterpreter
+    from jmespath.visitor import Options, TreeInterpreter
 
     tree = _filled(_parsed(expression), values or {})
     try:
-        found = TreeInterpreter().visit(tree, data)
+        found = TreeInterpreter(Options(custom_functions=_functions())).visit(tree, data)
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
         # The library's own message would quote the value, which may be huge or hold a secret.
         why = re.sub(r"(?s) for value: .*, expected", ": expected", str(error))
@@ -79,6 +81,11 @@ def select_json(expression: str, data: Any, values: Values | None = None) -> Any
         fields = found.values() if isinstance(found, dict) else found
         return None if all(field is None for field in fields) else found
     return found
+
+
+def fields_in(expression: str) -> set[str]:
+    """Returns the keys that a JMESPath expression names, at any depth."""
+    return {node["value"] for node in _nodes(_parsed(expression)) if node["type"] == "field"}
 
 
 def xpath_of(selector: str) -> str:
@@ -126,9 +133,21 @@ def _finite(number: str) -> float:
     return value
 
 
+@cache
+def _functions() -> Any:
+    """JMESPath's functions and `lower`, since many services ignore the case of a name."""
+    from jmespath.functions import Functions, signature
+
+    class WithLower(Functions):
+        @signature({"types": ["string"]})
+        def _func_lower(self, text: str) -> str:
+            return text.lower()
+
+    return WithLower()
+
+
 def _parsed(expression: str) -> Node:
     import jmespath
-    from jmespath.functions import Functions
 
     def invalid(why: str, fix: str | None = None) -> SelectError:
         return SelectError(f"{shown(expression)} is not JMESPath: {why}.", fix or _JMESPATH_FIX)
@@ -138,8 +157,11 @@ def _parsed(expression: str) -> Node:
     except (ValueError, RecursionError) as error:
         place = min(getattr(error, "lex_position", None) or len(expression), len(expression) - 1)
         raise invalid(f"see character {place + 1}") from None
-    known: dict[str, Any] = Functions.FUNCTION_TABLE  # type: ignore[attr-defined]
+    known: dict[str, Any] = _functions().FUNCTION_TABLE
     for node in _nodes(tree):
+        # `!a.b` is read as `(!a).b`, which is never true.
+        if node["type"] in _LOOKING_INSIDE and node["children"][0]["type"] == "not_expression":
+            raise invalid("`!` covers only the first name after it", "Write it like `!(a.b)`.")
         if node["type"] == "function_expression":
             if (name := node["value"]) not in known:
                 raise invalid(f"there is no function `{name}`", did_you_mean(name, known))

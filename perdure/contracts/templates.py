@@ -1,15 +1,17 @@
 """Placeholders such as `{input.city}`, and how a value is made safe for the place where it lands.
 
 `values` maps each namespace to its content: `{"input": {...}, "secret": {...}, "run": "4f2a"}`.
+A step's data is given by its whole placeholder: `{"{source.door}": "open"}`.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from perdure.contracts import token_markers
 from perdure.core.errors import PerdureError
 from perdure.core.problems import Location
 
@@ -18,8 +20,9 @@ Values = Mapping[str, Any]
 _PATH = r"(?:\.[\w-]+|\[\d+\])"
 # `${key}` is the shell's own variable, while `${input.price}` is a dollar sign and a placeholder.
 _TOKEN = re.compile(
-    rf"\{{(?P<named>(?:input|param|secret|result){_PATH}+)\}}"
-    r"|(?<!\$)\{(?P<bare>key|run|result)\}|\{\{|\{|\}"
+    rf"\{{(?P<data>(?:source|step){_PATH}+)\}}"
+    rf"|\{{(?P<named>(?:input|param|secret|connection|result|before){_PATH}+)\}}"
+    r"|(?<!\$)\{(?P<bare>key|run|result|before)\}|\{\{|\{|\}"
 )
 _FOREIGN_TEMPLATE = re.compile(r"\{\{-?(?: *\.| +[A-Za-z_$]|[a-z]+ +[.($])")
 _URL_BEFORE_PATH = re.compile(r"[^/?#]*(//[^/?#]*)?")
@@ -39,10 +42,20 @@ class Reference:
         """`city` for `{input.city}`. Empty for `{run}`."""
         return self.path[0] if self.path else ""
 
+    @property
+    def is_secret(self) -> bool:
+        return self.namespace in ("secret", "connection")
+
     def __str__(self) -> str:
         return "{" + ".".join((self.namespace, *self.path)) + "}"
 
     def resolve(self, values: Values) -> Any:
+        if self.namespace == "connection" and "secret" in values and "connection" not in values:
+            return token_markers.marker(self.name)
+        if self.namespace == "before" and "before" not in values:
+            return str(self)  # It is a placeholder only in an action that has a `before`.
+        if str(self) in values:
+            return values[str(self)]
         value: Any = values
         for step in (self.namespace, *self.path):
             if isinstance(value, Mapping) and step in value:
@@ -57,11 +70,12 @@ class Reference:
         return value
 
 
-def split(text: str) -> list[str | Reference]:
+def split(text: str, data: Container[str] | None = ()) -> list[str | Reference]:
     """The literal text and the placeholders, in order.
 
     `{{` is one brace, and so is the `}}` that closes it. Any other `}}` stays, as in JSON. Text
     with another tool's template in it, such as `{{.Names}}`, keeps all of its doubled braces.
+    `{source…}` and `{step…}` are text too, unless they are in `data`, or that is None.
     """
     keep_doubled = bool(_FOREIGN_TEMPLATE.search(text))
     parts: list[str | Reference] = []
@@ -71,10 +85,14 @@ def split(text: str) -> list[str | Reference]:
     while token := _TOKEN.search(text, end):
         literal.append(text[end : token.start()])
         end = token.end()
-        if body := token["named"] or token["bare"]:
+        if body := token["named"] or token["bare"] or token["data"]:
             namespace, *path = re.findall(r"[\w-]+", body)
-            parts += ["".join(literal), Reference(namespace, tuple(path))]
-            literal = []
+            reference = Reference(namespace, tuple(path))
+            if token["data"] and data is not None and str(reference) not in data:
+                literal.append(token[0])
+            else:
+                parts += ["".join(literal), reference]
+                literal = []
         elif token[0] != "}":
             opened.append(token[0])
             literal.append(token[0] if keep_doubled else "{")
@@ -88,6 +106,12 @@ def split(text: str) -> list[str | Reference]:
 
 def references(text: str) -> list[Reference]:
     return [part for part in split(text) if isinstance(part, Reference)]
+
+
+def data_references(text: str) -> list[Reference]:
+    """The `{source…}` and `{step…}` placeholders, which only steps take."""
+    found = (part for part in split(text, None) if isinstance(part, Reference))
+    return [each for each in found if each.namespace in ("source", "step")]
 
 
 def strings(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
@@ -114,7 +138,7 @@ def render(text: str, values: Values, escape: Callable[[str], str] = str) -> str
     """Fills in the placeholders, each through `escape`. A value is never expanded again."""
     return "".join(
         part if isinstance(part, str) else escape(as_text(part.resolve(values)))
-        for part in split(text)
+        for part in split(text, values)
     )
 
 
@@ -126,7 +150,7 @@ def render_json(value: Any, values: Values) -> Any:
         return [render_json(item, values) for item in value]
     if not isinstance(value, str):
         return value
-    match split(value):
+    match split(value, values):
         case [Reference() as reference]:
             return reference.resolve(values)
     return render(value, values)
@@ -134,7 +158,7 @@ def render_json(value: Any, values: Values) -> Any:
 
 def render_url(url: str, values: Values) -> str:
     """Escapes each value for its position, so that it cannot change the URL's structure."""
-    parts = split(url)
+    parts = split(url, values)
     rendered = ""
     in_path: list[tuple[Reference, int]] = []
     for index, part in enumerate(parts):
@@ -174,7 +198,7 @@ def render_shell(command: str, values: Values) -> tuple[str, dict[str, str]]:
     script = b""
     env: dict[str, str] = {}
     spans: list[tuple[Reference, str, int, int]] = []
-    for part in split(command):
+    for part in split(command, values):
         if isinstance(part, str):
             script += part.encode()
             continue

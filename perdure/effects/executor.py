@@ -4,18 +4,21 @@ import asyncio
 import logging
 from dataclasses import dataclass, replace
 
+from perdure.connections.errors import SignInNeeded, TokenUnavailable, TokenWithheld
 from perdure.core import audit
 from perdure.core.clock import seconds_until
+from perdure.core.errors import PerdureError
 from perdure.core.ids import random_id
 from perdure.core.masking import Masker
 from perdure.core.states import EffectRole, EffectState
-from perdure.effects import gate, ledger
+from perdure.effects import gate, ledger, sign_in_waits
 from perdure.policy.intent import Intent
 from perdure.store import effects
 from perdure.store.database import Store, StoreUnavailable
 from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.telemetry import calls
 from perdure.tools.base import (
+    FIRST_READ,
     EffectClass,
     InvocationResult,
     OutcomeUnknown,
@@ -69,9 +72,29 @@ class Executor:
                 state, resend = await self._recover(state, token), True
             else:
                 break
-            if not isinstance(state, Pause) and state.token == token:
+            if isinstance(state, EffectRow) and _is_held(state, token) and self._must_read(state):
+                state = await self._read_first(state)
+            if isinstance(state, EffectRow) and _is_held(state, token):
                 state = await self._run(state, resend=resend)
         return state
+
+    def _must_read(self, effect: EffectRow) -> bool:
+        return self.traits.reads_first and FIRST_READ not in effect.prepared
+
+    async def _read_first(self, effect: EffectRow) -> EffectRow | Pause:
+        """Records what is there before the call. If that fails, the call certainly did nothing."""
+        call = self.intent.call_with(effect.prepared)
+        try:
+            async with asyncio.timeout(self.tool.timeout(call) + _TIMEOUT_MARGIN):
+                answer = await self.tool.read_first(call)
+        except SignInNeeded as error:
+            return await self._wait_for_sign_in(effect, error)
+        except (ToolUnavailable, TokenUnavailable, OutcomeUnknown, TimeoutError) as error:
+            return self._back_off(await self._did_not_happen(effect, error, failed_attempt=True))
+        except (ToolError, TokenWithheld) as error:
+            return await self.store.write(ledger.failed, effect, self._explain(error))
+        answer = self.masker.data(answer)
+        return await self.store.write(ledger.record_first_read, effect, self.intent, answer)
 
     async def _claim(self, known: EffectRow | None, token: str) -> EffectRow | Pause:
         """Prepares the call and takes it to the gate. If it may run, its row gets `token`."""
@@ -117,8 +140,10 @@ class Executor:
             ):
                 result = await self.tool.run(call)
                 trace(result)
-        except ToolError as error:
-            is_unavailable = isinstance(error, ToolUnavailable)
+        except SignInNeeded as error:
+            return await self._wait_for_sign_in(effect, error, resend=resend)
+        except (ToolError, TokenUnavailable, TokenWithheld) as error:
+            is_unavailable = isinstance(error, ToolUnavailable | TokenUnavailable)
             # A refusal now says nothing of the earlier send. An undo can simply be asked for again.
             if resend and (is_unavailable or not self.intent.undoes):
                 return await self._unknown(effect, error)
@@ -130,6 +155,22 @@ class Executor:
         except Exception as error:
             return await self._unknown(effect, error)
         return await self._record(effect, result)
+
+    async def _wait_for_sign_in(
+        self, effect: EffectRow, error: SignInNeeded, *, resend: bool = False
+    ) -> EffectRow | Pause:
+        """Raises the error, so that the run waits, or else ends an attempt that did nothing."""
+        may_wait = await self._may_wait(error)
+        if not resend:  # The claim of a resend stays open, for the sake of the earlier send.
+            why = self._explain(error)
+            effect = await self.store.write(ledger.failed, effect, why, may_retry=may_wait)
+        if may_wait:
+            raise error
+        return await self._unknown(effect, error) if resend else effect
+
+    async def _may_wait(self, error: SignInNeeded) -> bool:
+        intent = self.intent
+        return await self.store.read(sign_in_waits.may_wait, intent.run_id, intent.role, error.name)
 
     async def _record(self, effect: EffectRow, result: InvocationResult) -> EffectRow:
         """Stores the result. It waits out a store outage, since a retry would lack the result."""
@@ -146,6 +187,10 @@ class Executor:
         traits = self.traits
         if traits.effect_class is EffectClass.READ:
             return await self._did_not_happen(effect, effect.reason or "It was cut off.")
+        if self._must_read(effect):
+            if _time_left(effect) > 0 and not ledger.holder_is_gone(effect):
+                return Pause(_time_left(effect), f"an earlier attempt at {effect.tool}", poll=True)
+            return await self.store.write(ledger.cut_off_in_first_read, effect)
         # Read before the check, whose "no" counts only if nothing could act after it was asked.
         could_still_act = self._could_still_act(effect)
         # The last try is not spent on a receiver that may still be busy with an earlier one.
@@ -162,6 +207,8 @@ class Executor:
             async with asyncio.timeout(self.tool.timeout(self.intent.call) + _TIMEOUT_MARGIN):
                 result = await self.tool.check(self.intent.call_with(effect.prepared))
         except Exception as error:
+            if isinstance(error, SignInNeeded) and await self._may_wait(error):
+                raise
             result, check_error = None, error
         if result is not None:
             found = await self._masked(effect, result)
@@ -253,9 +300,13 @@ class Executor:
     def _explain(self, error: Exception | str) -> str:
         if isinstance(error, TimeoutError):
             error = f"{self.tool.spec.name} did not finish in time."
-        elif not isinstance(error, str | ToolError | OutcomeUnknown):
+        elif not isinstance(error, str | ToolError | OutcomeUnknown | PerdureError):
             error = f"{type(error).__name__}: {error}"
         return self.masker.text(str(error))[:4000]
+
+
+def _is_held(effect: EffectRow, token: str) -> bool:
+    return effect.state is EffectState.STARTED and effect.token == token
 
 
 def _time_left(effect: EffectRow) -> float:

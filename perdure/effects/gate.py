@@ -15,7 +15,7 @@ from perdure.policy.intent import Intent
 from perdure.store import effects, runs
 from perdure.store.database import take_turns
 from perdure.store.tables import EffectRow, RunRow
-from perdure.tools.base import EffectClass
+from perdure.tools.base import FIRST_READ, EffectClass
 
 
 class EffectPending(Exception):
@@ -38,6 +38,8 @@ def admit(
     effect = effect or ledger.add(db, run, intent)
     # What is about to run is what an approval must match, and what an undo will be given.
     effect.arguments, effect.may_retry = intent.call.arguments, False
+    if FIRST_READ in effect.prepared:  # A second read could see what an earlier attempt did.
+        prepared = {**prepared, FIRST_READ: effect.prepared[FIRST_READ]}
     if intent.decision is None or _allows(db, run, effect, intent, intent.decision, preview):
         effect.prepared, effect.claimed_at = prepared, now()
         # Undone in the reverse of the order in which they happen, not in which they were asked for.

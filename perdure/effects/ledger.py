@@ -7,10 +7,12 @@ else that it reports is ignored.
 import os
 import socket
 from datetime import datetime, timedelta
+from typing import Any
 
 import psutil
 from sqlmodel import Session
 
+from perdure.contracts.templates import as_text
 from perdure.core import machine
 from perdure.core.clock import now
 from perdure.core.errors import AlreadyAnswered, UsageError
@@ -21,7 +23,7 @@ from perdure.policy.intent import Intent, OnDone
 from perdure.store import effects, events, runs
 from perdure.store.database import take_turns
 from perdure.store.tables import EffectRow, RunRow
-from perdure.tools.base import EffectClass, InvocationResult, UndoKind
+from perdure.tools.base import FIRST_READ, EffectClass, InvocationResult, UndoKind
 
 MARGIN = 3.0
 """Seconds by which a claim outlasts its tool's own time-out."""
@@ -114,6 +116,23 @@ def holder_is_gone(effect: EffectRow) -> bool:
         return isinstance(error, psutil.NoSuchProcess)
 
 
+def record_first_read(db: Session, seen: EffectRow, intent: Intent, answer: Any) -> EffectRow:
+    """Stores what was there before the call, and renews the claim for the call itself."""
+    _, effect = _lock(db, seen)
+    if _still_open(effect, seen) and effect.token:
+        effect.prepared = {FIRST_READ: answer, **effect.prepared}
+        claim(effect, intent, effect.token)
+    return effect
+
+
+def cut_off_in_first_read(db: Session, seen: EffectRow) -> EffectRow:
+    """Ends a claim whose call cannot have been sent, since its first read is not recorded."""
+    run, effect = _lock(db, seen)
+    if _still_open(effect, seen) and FIRST_READ not in effect.prepared:
+        _mark_failed(db, run, effect, "It was cut off before it was sent.", may_retry=True)
+    return effect
+
+
 def done(
     db: Session,
     seen: EffectRow,
@@ -187,11 +206,13 @@ def rule(
     *,
     happened: bool,
     as_of: datetime | None = None,
+    result: Any = None,
 ) -> EffectRow:
     """Records a person's ruling on an effect in doubt. One that did not happen is then retried.
 
     With `as_of` it holds only if no try has begun since. Otherwise a "did not happen" that is given
-    twice could repeat the try that the first one led to.
+    twice could repeat the try that the first one led to. `result` is what the call returned, for
+    its undo. It can also be given later, or corrected, unless a worker has recorded one.
     """
     run, effect = _lock(db, effects.find(db, principal, prefix))
     if as_of and effect.claimed_at and effect.claimed_at > as_of:
@@ -201,6 +222,11 @@ def rule(
             + (f" {last_ruling(effect)}." if effect.ruled_by else ""),
             "Look at its receiver anew." if effect.state is EffectState.IN_DOUBT else None,
         )
+    takes_result = effect.state.stands and (effect.ruled_happened or effect.receipt is None)
+    if result is not None and takes_result:
+        effect.receipt, effect.ruled_by, effect.ruled_happened = result, principal, True
+        events.note(db, run.id, f"{principal} gave the result of {effect.tool}.")
+        return effect
     # A program that exited with an error counts as done, and so holds its `once_per` key.
     went_badly = effect.state is EffectState.DONE and effect.is_error and not happened
     if effect.state is not EffectState.IN_DOUBT and not (went_badly and effect.once_key):
@@ -219,7 +245,8 @@ def rule(
     if is_undone(effect):
         effect.state, effect.settled_at = EffectState.COMPENSATED, now()
     elif happened:
-        _mark_done(db, run, effect, InvocationResult(f"{verdict}. Its result was lost."), {})
+        text = f"{verdict}. Its result was lost." if result is None else as_text(result)
+        _mark_done(db, run, effect, InvocationResult(text, result), {})
     else:
         effect.token = None
         is_wanted = run.outcome is None or effect.role is EffectRole.DELIVERY

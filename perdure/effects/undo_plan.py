@@ -1,6 +1,6 @@
 """What an undo of a run would do, from its ledger and from its workspace as it is now."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from perdure.core.states import EffectState
 from perdure.effects import workspace_changes
 from perdure.effects.undo_status import UndoItem, UndoReport, UndoStepView
 from perdure.store.tables import EffectRow
-from perdure.tools.actions.declared import missing_result
+from perdure.tools.actions.declared import how_to_give_result, missing_result
 from perdure.tools.base import ToolEnvironment, UndoKind
 from perdure.tools.mcp import contract_options
 from perdure.tools.sensitive.inventory import run_masker
@@ -47,11 +47,17 @@ def plan(
     *,
     is_open: bool,
     host: str | None,
+    env_of: Callable[[RunId], ToolEnvironment],
 ) -> UndoPlanView:
-    """Plans the undo, with blocking I/O. `host` is set if the run's files are on another host."""
+    """Plans the undo, with blocking I/O.
+
+    `host` is set if the run's files are on another host. `env_of` is for the run's children.
+    """
     by_id = {str(effect.id): effect for effect in rows}
     planner, will, will_not = _Planner(tool_env, host), list[UndoItem](), list[UndoItem]()
     for item in now.failed:
+        if (run_id := by_id[item.id].run_id) != planner.run_id:
+            planner.move_to(env_of(run_id))
         planned, is_undone = planner.plan(replace(item, note=None), by_id[item.id])
         if planned.note != NOTHING_LEFT:
             (will if is_undone else will_not).append(planned)
@@ -67,6 +73,16 @@ class _Planner:
         self._tool_env, self._host = tool_env, host
         self._view: WorkspaceView | None = None
         self._mask = run_masker(tool_env).text
+
+    @property
+    def run_id(self) -> str:
+        return self._tool_env.run_id
+
+    def move_to(self, tool_env: ToolEnvironment) -> None:
+        """Goes on with an earlier run, which sees what was planned so far if it has that folder."""
+        if tool_env.workspace != self._tool_env.workspace:
+            self._view = None
+        self._tool_env = tool_env
 
     def plan(self, item: UndoItem, effect: EffectRow) -> tuple[UndoItem, bool]:
         """Returns the item with its plan, and whether any of it will be undone."""
@@ -120,4 +136,5 @@ def _why_no_undo(contract: Contract | None, effect: EffectRow) -> str | None:
         if effect.receipt == contract_options.WENT_BADLY:
             return contract_options.NOT_KNOWN
         missing = None if stated.check else missing_result(stated.undo.arguments, effect.receipt)
-    return missing and f"Its undo needs `{missing}`, which was not recorded. Undo it by hand."
+    fix = how_to_give_result(effect.id)
+    return missing and f"Its undo needs `{missing}`, which was not recorded. {fix}"

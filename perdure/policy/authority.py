@@ -88,7 +88,8 @@ def decide_authority(
     once_only = strictest.level is not AuthorityLevel.ASK or tool.traits.always_asks or unclear
     decided = replace(
         strictest,
-        staged=any(decision.level is AuthorityLevel.AFTER_VERIFY for decision, _ in decisions),
+        staged=tool.traits.after_verify
+        or any(decision.level is AuthorityLevel.AFTER_VERIFY for decision, _ in decisions),
         subjects=() if once_only else tuple(sorted({facet.subject for facet in asking})),
     )
     if unconfined:  # The approver is told, and an approval given with the sandbox does not count.

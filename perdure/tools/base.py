@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from perdure.tools.workspace.changes.record import ChangeRecord
     from perdure.tools.workspace.worktrees.state import Worktree
 
+FIRST_READ = "first_read"
+
+
+LARGEST_VALUE = 5_000_000
+"""The most characters of a result that is taken as data. A longer one may have been cut."""
+TOO_LARGE_FOR_A_VALUE = "The result is over the limit of 5 MB, so it would not be whole."
+
 
 class EffectClass(StrEnum):
     """What a retry may do when it finds that an earlier attempt never reported back."""
@@ -59,6 +66,10 @@ class ToolTraits:
     """Whether the tool runs code that the model wrote, which belongs in the sandbox."""
     always_asks: bool = False
     """Whether every call needs a person's approval, whatever `authority` or a grant says."""
+    after_verify: bool = False
+    """Whether every call waits for the verifier, whoever else must allow it."""
+    reads_first: bool = False
+    """Whether the answer of `Tool.read_first` must be in the ledger before a call is run."""
     runs_alone: bool = False
     """Whether a call needs no approval unless `authority` lists the tool, or its facets warn."""
     also_ruled_as: str | None = None
@@ -85,6 +96,8 @@ class ToolEnvironment:
     search_path: str | None = None
     """The PATH of whoever started the run."""
     inputs: JsonObject = field(default_factory=dict)
+    item: JsonObject = field(default_factory=dict)
+    """In the run of one item of `for_each`, this has the item under `item`."""
     secret_names: tuple[str, ...] = ()
     contract: "Contract | None" = None
     principal: PrincipalId = OWNER
@@ -143,6 +156,11 @@ class Invocation:
     """The agent that made the call. None for a fixed step, an undo and a delivery."""
     needs_approval: bool = False
     """Whether the call runs only after a person has seen its warnings and approved it."""
+    as_value: bool = False
+    """Whether a source or a later step takes the result as data.
+
+    Its text is then the output alone, with no page breaks and no remarks for a model.
+    """
 
 
 @dataclass(frozen=True)
@@ -260,6 +278,13 @@ class Tool(ABC):
     async def prepare(self, call: Invocation) -> JsonObject:
         """Gathers what `check` and `undo` will need. Changes nothing that the user can see."""
         return {}
+
+    async def read_first(self, call: Invocation) -> Any:
+        """Reads what is there, once the call is allowed. Raises ToolError.
+
+        Every later step finds the JSON that it returned under `FIRST_READ` in `call.prepared`.
+        """
+        return None
 
     async def check(self, call: Invocation) -> InvocationResult | None:
         """Returns the result if the call happened, and None if it did not.

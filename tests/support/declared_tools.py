@@ -3,10 +3,11 @@
 import os
 import socket
 from contextlib import contextmanager
+from dataclasses import replace
 
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
-from perdure.tools.base import Invocation, ToolEnvironment
+from perdure.tools.base import FIRST_READ, Invocation, ToolEnvironment
 
 
 def contract_with(**fields):
@@ -28,6 +29,14 @@ def call_of(tool, workspace, arguments=None, *, key="key-1", inputs=None, **secr
         run_id="run-1",
     )
     return Invocation(tool_env, tool.parse(arguments or {}), key)
+
+
+async def claimed(tool, call):
+    """The call as the ledger has it just before it is sent."""
+    prepared = await tool.prepare(call)
+    if tool.traits.reads_first:
+        prepared[FIRST_READ] = await tool.read_first(call)
+    return replace(call, prepared=prepared)
 
 
 @contextmanager

@@ -55,15 +55,24 @@ def resolve(
     did_not: Annotated[
         bool, typer.Option("--did-not-happen", help="It is tried again, if it is still wanted.")
     ] = False,
+    result: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="What the call returned, so that its undo can work."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether an effect that is in doubt happened. Look at its receiver first."""
     from perdure.cli.render import run_log
+    from perdure.contracts.selectors import parse_json
 
     if happened == did_not:
         raise UsageError("Say which it was.", "Give either --happened or --did-not-happen.")
+    try:
+        data = None if result is None else parse_json(result)
+    except ValueError:
+        raise UsageError("--result is not JSON.", """Write it like '{"id": 42}'.""") from None
     ruled = with_client(
-        context, lambda client: client.effects.resolve(effect, happened=happened, as_of=None)
+        context, lambda c: c.effects.resolve(effect, happened=happened, as_of=None, result=data)
     )
     print_json(ruled) if as_json else run_log.show(run_log.effect_lines(ruled))
 

@@ -112,7 +112,7 @@ class AvailableContracts(Resource):
         def readable() -> Iterator[tuple[Contract, Path]]:
             for path in (path for folder in self._folders for path in contracts_in(folder)):
                 with suppress(UsageError):  # `perdure validate` says what is wrong with it.
-                    yield load(path).contract, path
+                    yield load(path, settings=self.settings).contract, path
 
         found = await asyncio.to_thread(lambda: list(readable()))
         return [

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from sqlmodel import Session
 from temporalio.client import WorkflowFailureError
@@ -13,7 +14,8 @@ from perdure.client.runs.resource import Runs
 from perdure.client.runs.views import EffectView
 from perdure.client.runs.workspace import workspace_of
 from perdure.config import run_variables
-from perdure.core.errors import PerdureError, StoredOnly
+from perdure.contracts.model import Contract
+from perdure.core.errors import PerdureError, StoredOnly, UsageError
 from perdure.core.ids import RunId
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import compensation, ledger, receipts, undo_plan, undo_status
@@ -21,9 +23,12 @@ from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoReport
 from perdure.maintenance import pruning
 from perdure.schedules import results
-from perdure.store import effects, runs
+from perdure.store import effects, items, runs
 from perdure.store.paging import Cursor
 from perdure.store.tables import RunRow
+from perdure.tools.actions.declared import LARGEST_RECEIPT, fits_receipt, missing_result
+from perdure.tools.base import ToolEnvironment
+from perdure.tools.tool_names import built_ins
 
 
 class Effects(Resource):
@@ -48,8 +53,9 @@ class Effects(Resource):
                     db, self.principal, profile, state=state, limit=limit, after=after
                 )
             else:
-                run_id = self.find_run(db, run).id
-                found = effects.of_run(db, run_id, *filter(None, [state]))
+                row = self.find_run(db, run)
+                found = [*effects.of_run(db, row.id), *items.calls_of_children(db, row)]
+                found = [effect for effect in found if state in (None, effect.state)]
             listed = (
                 e for e in found if e.role is EffectRole.CALL or e.state is EffectState.IN_DOUBT
             )
@@ -58,10 +64,14 @@ class Effects(Resource):
 
         return await self.store.read(query)
 
-    async def resolve(self, prefix: str, *, happened: bool, as_of: datetime | None) -> EffectView:
+    async def resolve(
+        self, prefix: str, *, happened: bool, as_of: datetime | None, result: Any = None
+    ) -> EffectView:
         """`as_of` is the `tried_at` that the person saw. None resolves the latest try."""
+        if result is not None:
+            result = await self.store.read(self._checked_result, prefix, happened, result)
         effect = await self.store.write(
-            ledger.rule, self.principal, prefix, happened=happened, as_of=as_of
+            ledger.rule, self.principal, prefix, happened=happened, as_of=as_of, result=result
         )
         if effect.role is EffectRole.DELIVERY and effect.may_retry:
             with once_stored():
@@ -71,6 +81,23 @@ class Effects(Resource):
         await self.client.wake(effect.run_id)
         return views.effect_view(effect)
 
+    def _checked_result(self, db: Session, prefix: str, happened: bool, result: Any) -> Any:
+        """Returns the result, masked. Raises UsageError unless the effect's undo could use it."""
+        effect = effects.find(db, self.principal, prefix)
+        if not happened:
+            raise UsageError("What did not happen has no result.", "Leave the result out.")
+        if effect.role is not EffectRole.CALL or effect.tool in built_ins():
+            cause = "Only a call of an action, a Python tool or an MCP tool takes a result."
+            raise UsageError(cause, "Leave the result out.")
+        if not fits_receipt(result):
+            cause = f"A result must be JSON of up to {LARGEST_RECEIPT:,} characters."
+            raise UsageError(cause, "Give only the fields that the undo uses.")
+        contract = Contract.model_validate(runs.with_version(db, effect.run_id)[1].body)
+        stated = contract.actions.get(effect.tool) or contract.mcp.get(effect.tool)
+        if stated and stated.undo and (lacking := missing_result(stated.undo.model_dump(), result)):
+            raise UsageError(f"Its undo needs `{lacking}`, which this result lacks.", "Add that.")
+        return self.settings.masker(contract.secret_names).data(result)
+
     async def _share_secrets(self, run: RunRow) -> None:
         exported = run_variables.to_share(run.variables, self.settings)
         await self.client.share({name: v for name, v in exported.items() if v})
@@ -79,10 +106,16 @@ class Effects(Resource):
         """Looks at the run's files, and changes nothing."""
         run = await self.store.read(self.find_run, prefix)
         now, rows = await self.status(run.id), await self.store.read(effects.of_run, run.id)
+        rows = [*rows, *await self.store.read(items.calls_of_children, run)]
+
+        def env_of(child: RunId) -> ToolEnvironment:
+            return workspace_of(self.client, child).tool_env
 
         def make_plan() -> UndoPlanView:
             where, is_open = workspace_of(self.client, run.id), run.status.is_open
-            return undo_plan.plan(where.tool_env, now, rows, is_open=is_open, host=where.files_host)
+            return undo_plan.plan(
+                where.tool_env, now, rows, is_open=is_open, host=where.files_host, env_of=env_of
+            )
 
         return await asyncio.to_thread(make_plan)
 
@@ -99,8 +132,11 @@ class Effects(Resource):
         before = await self.status(run.id)
         if run.status.is_open or before.failed:
             await self._undo(run.id)
-        elif run.report is not None and not results.is_undone(run.undo_requests):
-            # It has no effect to undo, but other contracts must no longer be given its report.
+        elif (run.report is not None or run.item or run.item_counts) and not results.is_undone(
+            run.undo_requests
+        ):
+            # It has no effect to undo, but other contracts must no longer be given its report,
+            # and its items must not be tried again.
             await self.store.write(compensation.request_undo, run.id, False)
         after, earlier = await self.status(run.id), {item.id for item in before.undone}
         return replace(after, undone=tuple(item for item in after.undone if item.id not in earlier))
@@ -124,7 +160,8 @@ class Effects(Resource):
                 fix = "Ask again once `perdure status` shows the service up."
                 raise PerdureError("Nothing is undone: Temporal is away.", fix) from error
             await Runs(self.client).wait(run_id)
-            if run.outcome is None:
+            # A cancellation leaves the items that were done by then.
+            if run.outcome is None and not (await self.store.read(runs.get, run_id)).item_counts:
                 return
         try:
             await (await dispatch.compensate(run)).result()

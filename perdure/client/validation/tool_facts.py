@@ -96,6 +96,8 @@ def _who_allows(
             yield f"There is no sandbox on this machine, {asks}. With a sandbox:"
         else:
             yield f"`{authority.sandbox}` does not confine commands, {asks}. If it confined them:"
+    if tool.traits.after_verify:
+        yield f"Every call {_treatment(contract, AuthorityLevel.AFTER_VERIFY)}. Then:"
     patterns = [(level, rule) for level, rule in rules if rule.when]
     for index, (level, rule) in enumerate(patterns):
         matches = " and ".join(f"`{name}` matches `{glob}`" for name, glob in rule.when.items())

@@ -1,7 +1,7 @@
 """What waits for a person: effects in doubt, approvals and the inbox."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query
 from pydantic import AwareDatetime, Field, StrictBool
@@ -22,6 +22,8 @@ class ResolveBody(Body):
     happened: StrictBool
     tried_at: AwareDatetime | None = None
     """The effect's, as you saw it. The request is refused if the effect was tried again since."""
+    result: Any = None
+    """The JSON that the call returned, so that its undo can work."""
 
 
 class ApproveBody(Body):
@@ -74,7 +76,9 @@ async def list_effects(
 
 @router.post("/effects/{effect}/resolve")
 async def resolve_effect(caller: Decider, effect: Id, body: ResolveBody) -> EffectView:
-    return await caller.client.effects.resolve(effect, happened=body.happened, as_of=body.tried_at)
+    return await caller.client.effects.resolve(
+        effect, happened=body.happened, as_of=body.tried_at, result=body.result
+    )
 
 
 @router.get("/approvals")

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
-from perdure.contracts.templates import TemplateError, references, render, strings
+from perdure.contracts.selectors import SelectError
+from perdure.contracts.templates import Reference, TemplateError, references, render, strings
+from perdure.core.fields import Section
+from perdure.core.ids import short
+from perdure.core.messages import JsonObject
 from perdure.tools.base import EffectClass, Invocation, ToolError, ToolTraits, UndoKind
 
 LARGEST_RECEIPT = 256_000
@@ -43,6 +47,7 @@ def public_values(call: Invocation) -> dict[str, Any]:
         "input": tool_env.inputs,
         "run": tool_env.run_id,
         "key": call.key,
+        **tool_env.item,
     }
 
 
@@ -53,6 +58,12 @@ def business_key(template: str | None, call: Invocation) -> str | None:
     """
     with as_tool_error():
         return render(template or "", public_values(call)) or None
+
+
+def used(templates: Section | None, namespace: str) -> list[Reference]:
+    """Returns the placeholders of one namespace in a call."""
+    texts = strings(templates.model_dump() if templates else None)
+    return [ref for _, text in texts for ref in references(text) if ref.namespace == namespace]
 
 
 def missing_result(undo: Any, receipt: Any) -> str | None:
@@ -66,16 +77,37 @@ def missing_result(undo: Any, receipt: Any) -> str | None:
     return None
 
 
+def how_to_give_result(effect_id: str | None) -> str:
+    command = f"perdure effects resolve {short(effect_id or 'ID')} --happened --result JSON"
+    return f"Undo it by hand, or give the result with `{command}`."
+
+
 def fits_receipt(value: Any) -> bool:
     try:
         return len(json.dumps(value, ensure_ascii=False, allow_nan=False)) <= LARGEST_RECEIPT
-    except (ValueError, RecursionError):
+    except (TypeError, ValueError, RecursionError):
         return False
+
+
+def receipt_of(result: Any, needs: list[Reference]) -> Any:
+    """Returns the result. If it is too large, only the parts that `needs` refer to are kept."""
+    if fits_receipt(result):
+        return result
+    kept: JsonObject = {}
+    for reference in sorted(needs, key=lambda found: -len(found.path)):
+        with suppress(TemplateError):
+            value = reference.resolve({"result": result})
+            *parents, last = reference.namespace, *reference.path
+            branch = kept
+            for step in parents:
+                branch = branch.setdefault(step, {})
+            branch[last] = value
+    return kept.get("result") if fits_receipt(kept) else None
 
 
 @contextmanager
 def as_tool_error(kind: type[ToolError] = ToolError) -> Iterator[None]:
     try:
         yield
-    except TemplateError as error:
+    except (TemplateError, SelectError) as error:
         raise kind(str(error)) from None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
+from perdure.connections import placeholders
 from perdure.contracts.actions import ActionCall, HttpCall
 from perdure.contracts.templates import (
     Reference,
@@ -21,7 +22,7 @@ from perdure.contracts.templates import (
     split,
 )
 from perdure.network import http
-from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
+from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError, ToolUnavailable
 
 LARGEST_ANSWER = 5_000_000
 GONE = (404, 410)
@@ -43,12 +44,15 @@ class ActionRequest:
     url: str
     headers: dict[str, str]
     content: bytes | None
+    tool_env: ToolEnvironment | None = None
+    """Whose connections it may use."""
 
     def __str__(self) -> str:
         return f"{self.method} {http.describe(self.url)}"
 
     async def send(self, timeout: float, *, follow_redirects: bool = False) -> http.Response:
-        return await http.send(
+        return await placeholders.send(
+            self.tool_env,
             self.method,
             self.url,
             headers=self.headers,
@@ -116,16 +120,16 @@ def _credentials(do: ActionCall, url: str, values: Values) -> dict[str, str]:
     Many services answer an unauthenticated request with 404, which a check would read as "did not
     happen".
     """
-    if not isinstance(do, HttpCall) or _origin(render_url(do.url, values)) != _origin(url):
+    if not isinstance(do, HttpCall) or origin(render_url(do.url, values)) != origin(url):
         return {}
     return {
         name: template
         for name, template in do.headers.items()
-        if any(found.namespace == "secret" for found in references(template))
+        if any(found.is_secret for found in references(template))
     }
 
 
-def _origin(url: str) -> list[str]:
+def origin(url: str) -> list[str]:
     return re.split("[/?#]", url.lower())[:3]
 
 

@@ -8,18 +8,25 @@ from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
+from perdure.connections import placeholders
+from perdure.contracts import selectors, token_markers
 from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall
 from perdure.contracts.params import InvalidValues, check_values, params_schema
-from perdure.contracts.templates import Reference, TemplateError, references, strings
+from perdure.contracts.templates import TemplateError, as_text, render, render_url
+from perdure.core import audit
+from perdure.core.fields import Section
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.network import http
+from perdure.tools.actions import pages, push, undo_conditions
 from perdure.tools.actions.declared import (
     as_tool_error,
     business_key,
     declared_traits,
-    fits_receipt,
+    how_to_give_result,
     missing_result,
     public_values,
+    receipt_of,
+    used,
 )
 from perdure.tools.actions.http_call import (
     GONE,
@@ -35,6 +42,7 @@ from perdure.tools.actions.run_call import (
     show_program,
 )
 from perdure.tools.base import (
+    FIRST_READ,
     EffectClass,
     Invocation,
     InvocationResult,
@@ -56,19 +64,21 @@ class ActionTool(Tool):
     def __init__(self, name: str, action: Action) -> None:
         self._action, self.trusted = action, action.trusted
         self._seconds = action.timeout.total_seconds()
-        self._calls = [each for each in (action.do, action.check, action.undo) if each]
-        self._undo_needs = _used(action.undo, "result")
+        self._calls = list(action.calls.values())
+        self._undo_needs = [*used(action.undo, "result"), *used(action.before_undo, "result")]
         schema = params_schema(action.params)
         self.spec = ToolSpec(name=name, description=action.description, parameters=schema)
-        undo = action.undo
-        self.traits = declared_traits(
+        traits = declared_traits(
             read_only=action.read_only,
             idempotent=action.idempotent,
             has_check=action.check is not None,
-            has_undo=undo is not None,
-            undo_may_repeat=isinstance(undo, HttpCall) and undo.method in ("delete", "put"),
+            has_undo=action.undo is not None,
+            undo_may_repeat=undo_conditions.may_repeat(action),
             key_lifetime=action.key_lifetime,
             once_for=action.once_for,
+        )
+        self.traits = replace(
+            traits, reads_first=bool(action.before), after_verify=bool(action.push)
         )
 
     def parse(self, arguments: JsonObject) -> JsonObject:
@@ -97,42 +107,88 @@ class ActionTool(Tool):
         """Refuses a call that cannot be made, before anyone is asked to approve it."""
         with as_tool_error():
             await asyncio.to_thread(self._build, self._action.do, call, call.key)
+        prepared: JsonObject = {}
+        if stated := self._action.push:
+            with as_tool_error():
+                message = render(stated.message, public_values(call))
+            prepared["commit"] = await asyncio.to_thread(push.commit, call.tool_env, message)
         # The request is stored for a person who has to find out whether the call happened.
-        return {"request": run_masker(call.tool_env).text(await self.preview(call))}
+        return {**prepared, "request": run_masker(call.tool_env).text(await self.preview(call))}
+
+    async def read_first(self, call: Invocation) -> Any:
+        action = self._action
+        assert action.before
+        try:
+            answer = await self._read(action.before, call, self._seconds)
+            await asyncio.to_thread(undo_conditions.require_storable, action, answer, call.tool_env)
+        except ToolError as error:
+            raise type(error)(f"Nothing was sent, because `before` failed. {error}") from None
+        return answer
 
     async def run(self, call: Invocation) -> InvocationResult:
+        if (branch := await asyncio.to_thread(self._branch, call)) is None:
+            return await self._do(call, self._seconds)
+        await audit.address(branch.url)
+        is_new = await asyncio.to_thread(branch.create, self._seconds / 2)
+        try:
+            return await self._do(call, self._seconds / 4)
+        except ToolError:  # A call that failed gets no undo, so it must leave nothing.
+            if is_new:
+                with suppress(ToolError):
+                    await asyncio.to_thread(branch.remove, self._seconds / 4)
+            raise
+
+    async def _do(self, call: Invocation, seconds: float) -> InvocationResult:
         refusal = _refusal(self.traits.effect_class)
         with as_tool_error(refusal):
             target = await asyncio.to_thread(self._build, self._action.do, call, call.key)
         if isinstance(target, ActionRequest):
-            answer = await self._send(target, self._seconds, refusal)
+            answer = await self._send(target, seconds, refusal)
             return await self._result_or_error(target, answer, call)
-        finished = await self._execute(target, call, self._seconds, refusal)
+        finished = await self._execute(target, call, seconds, refusal)
         return await asyncio.to_thread(self._program_result, target, finished)
 
     async def check(self, call: Invocation) -> InvocationResult | None:
         return await self._look_up(call, self._seconds)
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
-        undo, seconds = self._action.undo, self._seconds
-        if undo is None:
+        action, deadline = self._action, time.monotonic() + self._seconds
+        if action.undo is None:
             return await super().undo(call, receipt, key)
-        if self._lacking(receipt) and self._action.check:
-            started = time.monotonic()
+        wants_result = receipt is None and undo_conditions.looks_at(action, "result")
+        if (self._lacking(receipt) or wants_result) and action.check:
             try:
-                found = await self._look_up(call, seconds / 2)
+                found = await self._look_up(call, self._seconds / 2)
             except OutcomeUnknown as error:
                 raise ToolUnavailable(f"The undo needs what its check returns. {error}") from None
             if found is None:
                 return InvocationResult("There is nothing to undo: its check does not find it.")
-            receipt, seconds = found.receipt, seconds - (time.monotonic() - started)
+            receipt = found.receipt
         if lacking := self._lacking(receipt):
-            why = "its check does not return it" if self._action.check else "it has no check to ask"
+            why = "its check does not return it" if action.check else "it has no check to ask"
             raise ToolError(
                 f"The undo of {self.spec.name} needs `{lacking}`, which was not recorded, "
-                f"and {why}. Undo it by hand."
+                f"and {why}. {how_to_give_result(call.effect_id)}"
             )
 
+        values = {**self._values(call), "result": receipt}
+        read = action.before_undo or action.before
+        if read and undo_conditions.looks_at(action, "now"):
+            with suppress(_NotThere):
+                values["now"] = await self._read(read, call, _left(deadline) / 2, receipt)
+        with as_tool_error():
+            is_needed = undo_conditions.is_needed(action, values)
+        if is_needed:
+            result = await self._send_undo(action.undo, call, receipt, key, _left(deadline))
+        else:
+            result = InvocationResult(f"There is nothing to undo: `{action.skip_undo_if}` holds.")
+        if branch := await asyncio.to_thread(self._branch, call):
+            return InvocationResult(await asyncio.to_thread(branch.remove, _left(deadline)))
+        return result
+
+    async def _send_undo(
+        self, undo: ActionCall, call: Invocation, receipt: Any, key: str, seconds: float
+    ) -> InvocationResult:
         refusal = _refusal(self.traits.undo_class)
         with as_tool_error(refusal):
             target = await asyncio.to_thread(self._build, undo, call, key, receipt)
@@ -148,22 +204,39 @@ class ActionTool(Tool):
             )
         return await asyncio.to_thread(self._program_result, target, finished)
 
+    def _values(self, call: Invocation) -> dict[str, Any]:
+        before = {"before": call.prepared[FIRST_READ]} if FIRST_READ in call.prepared else {}
+        return public_values(call) | before
+
+    def _secrets(self, call: Invocation, *templates: Section) -> dict[str, Any]:
+        names = {found.name for each in templates for found in used(each, "secret")}
+        return {"secret": {name: v for name in names if (v := call.tool_env.settings.get(name))}}
+
+    def _branch(self, call: Invocation) -> push.RemoteBranch | None:
+        if (stated := self._action.push) is None:
+            return None
+        values = public_values(call) | self._secrets(call, stated)
+        with as_tool_error():
+            url, name = render_url(stated.to, values), render(stated.branch, values)
+            token = render(stated.token, values)
+        [token] = placeholders.fill_now(call.tool_env, [token], url, self._seconds / 4)
+        token, url = placeholders.fill_now(call.tool_env, [token, url], url, self._seconds / 4)
+        return push.RemoteBranch(call.tool_env, url, name, call.prepared["commit"], token)
+
     def _build(
         self, template: ActionCall, call: Invocation, key: str, receipt: Any = None
     ) -> ActionRequest | ActionProgram:
         do = self._action.do
-        names = {found.name for found in (*_used(template, "secret"), *_used(do, "secret"))}
-        secrets = {name: value for name in names if (value := call.tool_env.settings.get(name))}
-        values = {**public_values(call), "secret": secrets, "result": receipt}
+        values = {**self._values(call), **self._secrets(call, template, do), "result": receipt}
         if isinstance(template, HttpCall):
-            return build_request(template, do, values, key)
+            return replace(build_request(template, do, values, key), tool_env=call.tool_env)
         return build_program(template, values, key)
 
     def _show(self, call: Invocation) -> str:
         """Formats what `do` sends or runs, with placeholders in place of secrets."""
         do = self._action.do
         # The markers are digits, which no escaping changes and a shell's arithmetic accepts.
-        markers = {found.name: str(10**30 + uuid4().int % 10**30) for found in _used(do, "secret")}
+        markers = {found.name: str(10**30 + uuid4().int % 10**30) for found in used(do, "secret")}
         values = {**public_values(call), "secret": markers}
         if isinstance(do, HttpCall):
             shown = show_request(do, values, call.key)
@@ -171,31 +244,90 @@ class ActionTool(Tool):
             shown = show_program(do, values)
         for name, marker in markers.items():
             shown = shown.replace(marker, f"{{secret.{name}}}")
-        return shown
+        if stated := self._action.push:
+            with suppress(TemplateError):  # The address holds a secret.
+                name, url = (
+                    render(each, public_values(call)) for each in (stated.branch, stated.to)
+                )
+                shown += f"\n\nFirst it pushes the branch {name} to {url}, with these changes:"
+            shown = "\n".join([shown, *push.changed_files(call.tool_env)])
+        return token_markers.shown(shown)
 
     async def _look_up(self, call: Invocation, seconds: float) -> InvocationResult | None:
-        if self._action.check is None:
+        if (check := self._action.check) is None:
             return await super().check(call)
         try:
-            target = await asyncio.to_thread(self._build, self._action.check, call, call.key)
-            if isinstance(target, ActionRequest):
-                # A redirect is not followed: a login page's 200 would pass for "it happened".
-                answer = await self._send(target, seconds, ToolError)
-                if answer.ok:
+            if check.select:
+                return self._found(await self._read(check, call, seconds))
+            match await self._ask(check, call, seconds):
+                case ActionRequest(), http.Response() as answer:
                     return await asyncio.to_thread(self._http_result, answer)
-                if answer.status in GONE:
-                    return None
-                what, output = _describe_status(target, answer), answer.text
-            else:
+                case ActionProgram() as program, ProcessResult() as finished:
+                    return await asyncio.to_thread(self._program_result, program, finished)
+        except _NotThere:
+            pass
+        except ToolError as error:
+            raise OutcomeUnknown(str(error)) from None
+        return None
+
+    def _found(self, found: Any) -> InvocationResult | None:
+        # A filter gives a list, where `do` gives the one thing that it made.
+        takes_a_list = any(reference.name.isdecimal() for reference in self._undo_needs)
+        if isinstance(found, list) and len(found) == 1 and not takes_a_list:
+            return InvocationResult(as_text(found[0]), receipt_of(found[0], self._undo_needs))
+        return (
+            InvocationResult(as_text(found), receipt_of(found, self._undo_needs)) if found else None
+        )
+
+    async def _read(
+        self, template: ActionCall, call: Invocation, seconds: float, receipt: Any = None
+    ) -> Any:
+        """Returns a read's whole answer, narrowed by its `select`. Raises as `_ask` does."""
+        deadline = time.monotonic() + seconds
+        match await self._ask(template, call, seconds, receipt):
+            case ActionRequest() as request, http.Response() as answer:
+                if getattr(template, "paged", False) and pages.next_page(answer):
+                    data = await pages.read_all(request, answer, deadline)
+                elif template.select or answer.truncated:
+                    data = await pages.json_of(request, answer)
+                else:
+                    data = await asyncio.to_thread(_json_or_text, answer.text)
+            case program, ProcessResult() as finished:
+                data = await asyncio.to_thread(_json_or_text, finished.output.removesuffix("\n"))
+                if template.select and isinstance(data, str):
+                    raise ToolError(f"{program} printed no JSON for `select`.")
+        if not template.select:
+            return data
+        values = {**self._values(call), "result": receipt}
+        with as_tool_error():
+            return await asyncio.to_thread(selectors.select_json, template.select, data, values)
+
+    async def _ask(
+        self, template: ActionCall, call: Invocation, seconds: float, receipt: Any = None
+    ) -> tuple[ActionRequest, http.Response] | tuple[ActionProgram, ProcessResult]:
+        """Makes a read. Raises _NotThere for 404, 410 and exit code 1, and else ToolError."""
+        # A receiver could take a `before` with the write's key for the write itself.
+        key = call.key if template is self._action.check else ""
+        try:
+            with as_tool_error():
+                target = await asyncio.to_thread(self._build, template, call, key, receipt)
+            if isinstance(target, ActionProgram):
                 finished = await self._execute(target, call, seconds, ToolError)
                 if finished.exit_code == 0:
-                    return await asyncio.to_thread(self._program_result, target, finished)
-                if finished.exit_code == 1:
-                    return None
-                what, output = f"{target} {finished.ending}.", _output_of(finished)
-        except (TemplateError, ToolError) as error:
-            raise OutcomeUnknown(str(error)) from None
-        raise OutcomeUnknown(await _explain(what, output, call))
+                    return target, finished
+                why = await _explain(f"{target} {finished.ending}.", _output_of(finished), call)
+                raise (_NotThere if finished.exit_code == 1 else ToolError)(why)
+            # A redirect is not followed: a login page's 200 would pass for "it happened".
+            answer = await self._send(target, seconds, ToolError)
+        except OutcomeUnknown as error:
+            raise ToolUnavailable(str(error)) from None
+        if answer.ok:
+            return target, answer
+        why = await _explain(_describe_status(target, answer), answer.text, call)
+        is_passing = verdict(answer, read=True, honours_keys=False) is ToolUnavailable
+        raise (
+            _NotThere if answer.status in GONE else ToolUnavailable if is_passing else ToolError
+        )(why)
 
     async def _send(
         self, request: ActionRequest, seconds: float, refusal: type[ToolError]
@@ -259,31 +391,28 @@ class ActionTool(Tool):
         )
 
     def _receipt(self, text: str) -> Any:
-        """Parses the JSON in `text`. If it is too large, only what the undo refers to is kept."""
         try:
-            whole = json.loads(text)
+            return receipt_of(json.loads(text), self._undo_needs)
         except (ValueError, RecursionError):
             return None
-        if fits_receipt(whole):
-            return whole
-        kept: JsonObject = {}
-        for reference in sorted(self._undo_needs, key=lambda found: -len(found.path)):
-            with suppress(TemplateError):
-                value = reference.resolve({"result": whole})
-                *parents, last = reference.namespace, *reference.path
-                branch = kept
-                for step in parents:
-                    branch = branch.setdefault(step, {})
-                branch[last] = value
-        return kept.get("result") if fits_receipt(kept) else None
 
     def _lacking(self, receipt: Any) -> str | None:
-        return missing_result(self._action.undo and self._action.undo.model_dump(), receipt)
+        return missing_result(list(map(str, self._undo_needs)), receipt)
 
 
-def _used(template: ActionCall | None, namespace: str) -> list[Reference]:
-    texts = strings(template.model_dump() if template else None)
-    return [ref for _, text in texts for ref in references(text) if ref.namespace == namespace]
+class _NotThere(ToolError):
+    """A read says that there is no such thing."""
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return selectors.parse_json(text)
+    except ValueError:
+        return text
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0)
 
 
 def _refusal(effect_class: EffectClass) -> type[ToolError]:

@@ -205,6 +205,14 @@ def environment(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: environ[name] for name in _VARIABLES if name in environ}
 
 
+def config_variables(settings: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment variables that give git these settings."""
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
+
+
 def user_files(environ: Mapping[str, str]) -> list[Path]:
     return [user_home(environ) / ".gitconfig", user_folder(environ) / "config"]
 

@@ -48,6 +48,17 @@ def changed_protected(worktree: Worktree, protected: Globs) -> list[str]:
     return sorted(filter(protected.match, inside))
 
 
+def commit(worktree: Worktree, message: str) -> str | None:
+    """Commits the run's changes, if it has any, ahead of `finish`, which then keeps that commit."""
+    with locked(worktree) as lock:
+        state = worktree.read()
+        if not state.has_ended and (before := baseline.read(worktree)) is not None:
+            git = Git(worktree.settings.environ, Path(state.git_dir), lock)
+            _commit(worktree, git, state, before, message)
+            _set_branch(worktree, git, state.commit or state.base)
+        return state.commit
+
+
 def finish(worktree: Worktree, message: str) -> WorktreeState:
     """Leaves the branch with the run's changes, or no branch if there are none."""
     with locked(worktree) as lock:

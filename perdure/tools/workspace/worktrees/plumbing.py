@@ -55,9 +55,7 @@ class Git:
         A command that touches the files of `tree` needs an `index` too. Raises OSError.
         """
         settings = _SETTINGS | (self._no_filters if tree else {})
-        environment = self._environment | {"GIT_CONFIG_COUNT": str(len(settings))}
-        for number, (key, value) in enumerate(settings.items()):
-            environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        environment = self._environment | git.config_variables(settings)
         if tree:
             environment["GIT_INDEX_FILE"] = str(index)
         return git.run(
