@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from perdure.agent.skills import document, edits, install
+from perdure.agent.skills import document, edits, install, pins
 from perdure.agent.skills.history import FOLDER, SkillChange, SkillHistory, undone
 from perdure.agent.skills.library import Skill, SkillLibrary
 from perdure.client.base import Resource
@@ -52,6 +52,10 @@ class Skills(Resource):
         """In order of precedence. One that cannot be used has a `problem`."""
         return await asyncio.to_thread(lambda: self._library(workspace).skills)
 
+    async def pinned(self) -> dict[Path, pins.PinView]:
+        """The skills that came from an index, by folder."""
+        return await self._locked(pins.current)
+
     async def show(
         self, name: str, file: str | None = None, workspace: Path | None = None
     ) -> SkillText:
@@ -73,20 +77,20 @@ class Skills(Resource):
         change = await asyncio.to_thread(
             install.install, self.settings, self.principal, source, only, force=force
         )
-        return _view(change)
+        return view_of(change)
 
     async def remove(self, name: str, workspace: Path | None = None) -> ChangeView:
         def remove(history: SkillHistory) -> SkillChange:
             return history.make(edits.removal(history, self._library(workspace), "remove", name))
 
-        return _view(await self._locked(remove))
+        return view_of(await self._locked(remove))
 
     async def history(self, name: str | None = None) -> builtins.list[ChangeView]:
         """Newest first."""
         changes = await self._locked(SkillHistory.changes)
         gone = undone(changes)
         wanted = (c for c in changes if name is None or document.as_name(name) in c.skills)
-        return [_view(change, is_undone=change.id in gone) for change in wanted]
+        return [view_of(change, is_undone=change.id in gone) for change in wanted]
 
     async def undo(self, target: str) -> ChangeView:
         """Undoes a change by its id, or by a skill's name its latest change that is not undone."""
@@ -97,7 +101,7 @@ class Skills(Resource):
                 raise UsageError(f"{short(change.id)} is already undone.", _SEE_HISTORY)
             return made
 
-        return _view(await self._locked(undo))
+        return view_of(await self._locked(undo))
 
     def _library(self, workspace: Path | None) -> SkillLibrary:
         return SkillLibrary(self.settings, self.principal, workspace or Path.cwd())
@@ -122,7 +126,7 @@ def _meant(changes: list[SkillChange], target: str) -> SkillChange:
     return found[0]
 
 
-def _view(change: SkillChange, *, is_undone: bool = False) -> ChangeView:
+def view_of(change: SkillChange, *, is_undone: bool = False) -> ChangeView:
     return ChangeView(
         id=change.id,
         at=change.at,

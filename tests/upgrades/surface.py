@@ -76,6 +76,7 @@ _JSON_OF = {
     "sessions show": "perdure.client.sessions.views.SessionDetail",
     "skills history": "perdure.client.skills.ChangeView",
     "skills list": "perdure.agent.skills.library.Skill",
+    "skills search": "perdure.extras.skill_search.index.SkillMatches",
     "skills show": "perdure.client.skills.SkillText",
     "status": "perdure.client.home.attention.Attention",
     "status: overview": "perdure.client.home.overview.Overview",

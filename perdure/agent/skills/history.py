@@ -41,6 +41,16 @@ _LOCK_WAIT_SECONDS = 10
 """Seconds to wait for the lock."""
 
 
+class SkillPin(BaseModel):
+    """The version of a skill that was taken from an index."""
+
+    digest: str
+    verified: bool
+    """Whether the index stated that digest."""
+    files: str
+    """The digest of the installed files, by which an edit is noticed."""
+
+
 class SkillChange(BaseModel):
     id: str = Field(default_factory=random_id)
     at: datetime = Field(default_factory=now)
@@ -53,6 +63,7 @@ class SkillChange(BaseModel):
     """The run whose agent made it, if no person did."""
     origin: str | None = None
     """Where an install came from."""
+    pin: SkillPin | None = None
     undoes: str | None = None
 
 

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from perdure.agent.skills.history import (
     Entry,
     SkillChange,
     SkillHistory,
+    SkillPin,
 )
 from perdure.agent.skills.library import (
     CLUTTER,
@@ -39,12 +40,12 @@ _OR_CHOOSE = "Nothing was installed. To take only some skills, name them with --
 
 
 @dataclass(frozen=True)
-class _File:
+class SkillFile:
     data: bytes
     mode: int
 
 
-_Files = dict[str, _File | str]
+_Files = dict[str, SkillFile | str]
 """A skill's files, by path. A link or a folder is given as its `Entry`."""
 
 
@@ -52,24 +53,35 @@ def install(
     settings: Settings, principal: str, source: str, only: Sequence[str], *, force: bool
 ) -> SkillChange:
     found = _gathered(settings, source, only)
+    origin = source if git_clone.is_url(source) else str(real(git.expand(settings.environ, source)))
+    origin = settings.masker().text(git_clone.without_credentials(origin))
     history = SkillHistory(settings, principal)
     with history.locked():
         library = SkillLibrary(settings, principal, workspace=Path(os.devnull))
-        folders = {name: _folder_for(library, name, force=force) for name in found}
-        wanted: dict[str, Entry] = {}
-        for name, folder in folders.items():
-            wanted |= {**history.without(folder), folder: FOLDER}
-            for path, file in found[name].items():
-                entry = file if isinstance(file, str) else history.keep(file.data, file.mode)
-                wanted[f"{folder}/{path}"] = entry
-        origin = (
-            source if git_clone.is_url(source) else str(real(git.expand(settings.environ, source)))
-        )
-        origin = settings.masker().text(git_clone.without_credentials(origin))
-        paths = history.towards(wanted)
-        return history.make(
-            SkillChange(action="install", skills=folders, paths=paths, origin=origin)
-        )
+        return put(history, library, found, origin, force=force)
+
+
+def put(
+    history: SkillHistory,
+    library: SkillLibrary,
+    found: Mapping[str, Mapping[str, SkillFile | str]],
+    origin: str,
+    *,
+    force: bool,
+    pin: SkillPin | None = None,
+) -> SkillChange:
+    """Writes skills that have been read and checked, as one change. It needs the history's lock."""
+    folders = {name: _folder_for(library, name, force=force) for name in found}
+    wanted: dict[str, Entry] = {}
+    for name, folder in folders.items():
+        wanted |= {**history.without(folder), folder: FOLDER}
+        for path, file in found[name].items():
+            entry = file if isinstance(file, str) else history.keep(file.data, file.mode)
+            wanted[f"{folder}/{path}"] = entry
+    paths = history.towards(wanted)
+    return history.make(
+        SkillChange(action="install", skills=folders, paths=paths, origin=origin, pin=pin)
+    )
 
 
 def _folder_for(library: SkillLibrary, name: str, *, force: bool) -> str:
@@ -105,7 +117,9 @@ def _gathered(settings: Settings, source: str, only: Sequence[str]) -> dict[str,
                 where = skill.folder.relative_to(top.parent)
                 raise UsageError(f"{where}: {skill.problem}", _OR_CHOOSE)
             files = _files_of(skill, bytes_left)
-            bytes_left -= sum(len(file.data) for file in files.values() if isinstance(file, _File))
+            bytes_left -= sum(
+                len(file.data) for file in files.values() if isinstance(file, SkillFile)
+            )
             if found.setdefault(skill.name, files) != files:
                 raise UsageError(f"Two different skills are named `{skill.name}`.", _OR_CHOOSE)
         return found
@@ -137,7 +151,7 @@ def _from_file(file: Path, only: Sequence[str]) -> dict[str, _Files]:
     [skill] = _chosen([Skill(parsed.name, parsed.description, "external", file.parent)], only)
     if file.name == document.FILE and document.as_name(file.parent.name) == skill.name:
         return {skill.name: _files_of(skill, LARGEST_INSTALL)}
-    return {skill.name: {document.FILE: _File(data, 0o644)}}
+    return {skill.name: {document.FILE: SkillFile(data, 0o644)}}
 
 
 def _skills_in(top: Path) -> Iterator[Skill]:
@@ -165,7 +179,7 @@ def _files_of(skill: Skill, bytes_left: int) -> _Files:
             files[name] = file = _file_at(skill.folder, path)
         except OSError as error:
             raise UsageError(f"{skill.name}/{name}: {error.strerror}.", _OR_CHOOSE) from None
-        bytes_left -= len(file.data) if isinstance(file, _File) else 0
+        bytes_left -= len(file.data) if isinstance(file, SkillFile) else 0
         if len(files) > MOST_FILES:
             raise UsageError(f"`{skill.name}` has over {MOST_FILES:,} files.", _OR_CHOOSE)
         if bytes_left < 0:
@@ -175,12 +189,14 @@ def _files_of(skill: Skill, bytes_left: int) -> _Files:
     return files
 
 
-def _file_at(top: Path, path: Path) -> _File | str:
+def _file_at(top: Path, path: Path) -> SkillFile | str:
     mode = path.lstat().st_mode
     if stat.S_ISDIR(mode):
         return FOLDER
     if not stat.S_ISLNK(mode):
-        return _File(disk.read(top, path, LARGEST_FILE), 0o755 if mode & stat.S_IXUSR else 0o644)
+        return SkillFile(
+            disk.read(top, path, LARGEST_FILE), 0o755 if mode & stat.S_IXUSR else 0o644
+        )
     if not real(path).is_relative_to(top):
         raise OSError(errno.EINVAL, "It is a link that leads out of the skill's folder")
     return LINK + os.path.relpath(real(path), path.parent)

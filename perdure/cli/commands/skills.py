@@ -1,5 +1,6 @@
 """`perdure skills`."""
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,37 +8,57 @@ from rich.text import Text
 
 from perdure.cli.caller import with_client
 from perdure.cli.local_time import local
-from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table
+from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table, warn
+from perdure.core.errors import UsageError
 from perdure.core.ids import short
+from perdure.registry.built_in import built_in
 
 if TYPE_CHECKING:
     from perdure.agent.skills.library import Skill
+    from perdure.agent.skills.pins import PinView
     from perdure.client.skills import ChangeView
 
-app = typer.Typer(name="skills", help="List, install and undo skills.", no_args_is_help=True)
+app = typer.Typer(name="skills", help="Find, install and undo skills.", no_args_is_help=True)
 
 NameArgument = Annotated[str, typer.Argument(help="A skill.")]
+IndexOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="Use this index, and not `skills.indexes`. Can be repeated."),
+]
+
+_IN_INDEX = "index:"
 
 
 @app.command("list")
 def list_skills(context: typer.Context, as_json: JsonFlag = False) -> None:
     """Show the skills that an agent would find from this folder, and those that are broken."""
     skills = with_client(context, lambda client: client.skills.list())
+    has_own = any(skill.source == "profile" for skill in skills)
+    try:
+        pins = with_client(context, lambda client: client.skills.pinned()) if has_own else {}
+    except UsageError as error:
+        warn(f"Pins are not shown. {error}")
+        pins = {}
     if as_json:
-        return print_json(skills)
-    rows = ((skill.name, skill.source, _summary(skill)) for skill in skills)
-    empty = "There are no skills. Add some with `perdure skills install FOLDER_OR_GIT_URL`."
+        return print_json([vars(skill) | {"pin": pins.get(skill.folder)} for skill in skills])
+    rows = ((s.name, s.source, _summary(s) + _pin_lines(pins.get(s.folder))) for s in skills)
+    empty = "There are no skills. Add some with `perdure skills search` or `skills install`."
     return print_table(("Skill", "From", "Description"), rows, empty=empty)
 
 
 @app.command()
 def show(
     context: typer.Context,
-    name: NameArgument,
+    name: Annotated[str, typer.Argument(help="A skill, or `index:NAME` for one in an index.")],
     file: Annotated[str | None, typer.Argument(help="One of its files.")] = None,
+    index: IndexOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a skill's instructions, or one of its files."""
+    if index or name.startswith(_IN_INDEX):
+        from_index = resolve_name(built_in("skill index")["show"])
+        from_index(context, name.removeprefix(_IN_INDEX), file, index or (), as_json=as_json)
+        return None
     skill = with_client(context, lambda client: client.skills.show(name, file))
     if as_json:
         return print_json(skill)
@@ -51,24 +72,38 @@ def show(
 @app.command()
 def install(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(help="A folder, a SKILL.md or a git URL.")],
+    source: Annotated[str, typer.Argument(help="A folder, a SKILL.md, a git URL or `index:NAME`.")],
     only: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Just this skill. Can be repeated.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a skill of that name.")] = False,
+    index: IndexOption = None,
+    pin: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="From an index, take only this version.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="From an index, do not ask.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Copy one skill or many into the profile."""
+    if index or source.startswith(_IN_INDEX):
+        if only:
+            raise UsageError("--only is not for an index.", "Name one skill, as `index:NAME`.")
+        from_index = resolve_name(built_in("skill index")["install"])
+        name = source.removeprefix(_IN_INDEX)
+        from_index(context, name, index or (), pin=pin, yes=yes, force=force, as_json=as_json)
+        return
+    if pin is not None:
+        raise UsageError("--pin is only for a skill from an index.", "Name it as `index:NAME`.")
     change = with_client(
         context, lambda client: client.skills.install(source, only=only or (), force=force)
     )
-    _report(change, "Installed", as_json)
+    report(change, "Installed", as_json)
 
 
 @app.command()
 def remove(context: typer.Context, name: NameArgument, as_json: JsonFlag = False) -> None:
     """Remove a skill from the profile."""
-    _report(with_client(context, lambda client: client.skills.remove(name)), "Removed", as_json)
+    report(with_client(context, lambda client: client.skills.remove(name)), "Removed", as_json)
 
 
 @app.command()
@@ -103,7 +138,7 @@ def undo(
 ) -> None:
     """Undo a change, unless that would overwrite a later edit."""
     change = with_client(context, lambda client: client.skills.undo(target))
-    _report(change, f"Undid change {short(change.undoes or '')} to", as_json)
+    report(change, f"Undid change {short(change.undoes or '')} to", as_json)
 
 
 def _summary(skill: "Skill") -> Text:
@@ -112,6 +147,13 @@ def _summary(skill: "Skill") -> Text:
     if skill.problem:
         return plain(f"Not used. {skill.problem}", "yellow") + plain(f"\n{skill.folder}", "dim")
     return plain(one_line(skill.description, 200))
+
+
+def _pin_lines(pin: "PinView | None") -> Text:
+    if not pin:
+        return Text()
+    edited = plain(", and edited since" * pin.edited, "yellow")
+    return plain(f"\nFrom {pin.index}\nPinned at {pin.digest[:19]}", "dim") + edited
 
 
 def _description(change: "ChangeView") -> str:
@@ -124,7 +166,7 @@ def _description(change: "ChangeView") -> str:
     return f"{change.action} {skills if is_whole else ', '.join(change.files)}"
 
 
-def _report(change: "ChangeView", verb: str, as_json: bool) -> None:
+def report(change: "ChangeView", verb: str, as_json: bool) -> None:
     if as_json:
         return print_json(change)
     out.print(plain(f"{verb} {', '.join(change.skills)}."))
