@@ -72,7 +72,7 @@ def test_a_new_file_adds_a_tool_a_provider_or_a_chat_and_no_sdk_is_imported(tmp_
 def test_no_integration_adds_what_only_the_cli_would_look_for():
     kinds = {kind for m in modules_in("perdure.integrations") for kind, _ in parts_of(m).named}
 
-    assert not kinds & {"command", "subcommand", "export format"}
+    assert not kinds & {"command", "subcommand", "export format", "skill index"}
 
 
 def test_each_export_format_names_a_function():
