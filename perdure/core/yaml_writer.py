@@ -23,7 +23,7 @@ def round_trip_yaml() -> YAML:
 
 def dump_yaml(data: dict[str, Any]) -> str:
     yaml, text = round_trip_yaml(), StringIO()
-    yaml.dump(_styled(data), text)
+    yaml.dump(styled(data), text)
     return text.getvalue()
 
 
@@ -33,12 +33,12 @@ def yaml_comment(text: str) -> str:
     return "".join(f"# {line}\n" for line in textwrap.wrap(printable, _COMMENT_WIDTH))
 
 
-def _styled(value: Any) -> Any:
+def styled(value: Any) -> Any:
     """Writes several lines as a block where that is exact, and quotes what could be misread."""
     if isinstance(value, dict):
-        return {_quoted(key): _styled(item) for key, item in value.items()}
+        return {_quoted(key): styled(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_styled(item) for item in value]
+        return [styled(item) for item in value]
     if not isinstance(value, str):
         return value
     lines = value.removesuffix("\n").split("\n")

@@ -6,6 +6,7 @@ from typing import Any
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError, UsageError, did_you_mean
 from perdure.plugins.discovery import PluginEntry, PluginOrigin, PluginState, find_plugins
+from perdure.registry.built_in import built_in
 from perdure.registry.plugin import PartKind
 
 __all__ = ["PluginEntry", "PluginOrigin", "PluginState", "find_plugins", "provided", "require"]
@@ -24,8 +25,8 @@ def provided(settings: Settings, kind: PartKind, workspace: Path | None = None) 
 
 
 def require(settings: Settings, kind: PartKind, name: str, workspace: Path | None) -> Any:
-    """The named part, or UsageError if no working plugin adds it. This does blocking I/O."""
-    known = provided(settings, kind, workspace)
+    """The named part, built in or a working plugin's, or UsageError. This does blocking I/O."""
+    known = {**built_in(kind), **provided(settings, kind, workspace)}
     if name not in known:
         fix = did_you_mean(name, known) or "See `perdure plugins list`."
         raise UsageError(f"No working plugin adds the {kind} `{name}`.", fix)

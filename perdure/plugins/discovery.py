@@ -17,7 +17,7 @@ from perdure.registry.plugin import PartKind, Parts
 
 PROJECT_FOLDER = ".perdure/plugins"
 
-_NOT_FROM_A_PROJECT = ("provider", "backend", "chat", "route")
+_NOT_FROM_A_PROJECT = ("provider", "backend", "chat", "route", "job template")
 """A project's plugin cannot add these, since they are looked up where no workspace is known."""
 _SCHEMES: tuple[PartKind, ...] = ("channel", "chat")
 """Both are written before the colon of a target, so they cannot share a name."""

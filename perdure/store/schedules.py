@@ -69,6 +69,12 @@ def has_run(db: Session, principal: PrincipalId, contract: str) -> bool:
     return bool(latest(db, real_runs(principal, contract)))
 
 
+def is_used(db: Session, principal: PrincipalId, contract: str) -> bool:
+    """Whether a new job of this name would inherit another's state or lasting approvals."""
+    known = db.get(ScheduleRow, (principal, contract))
+    return bool(known and not known.deleted) or has_run(db, principal, contract)
+
+
 def open_runs(db: Session, principal: PrincipalId, contract: str) -> list[RunRow]:
     """The contract's open runs, in the order in which they get the lease."""
     is_open = col(RunRow.status).in_([RunStatus.RUNNING, RunStatus.WAITING])
@@ -106,7 +112,9 @@ def proofs(
         RunRow.principal == schedule.principal,
         RunRow.contract == schedule.contract,
         RunRow.cause == RunCause.MANUAL,
-        col(RunRow.status).in_([RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT]),
+        col(RunRow.status).in_([RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT])
+        # Otherwise an edit of a job with `for_each` would have to wait for a new item.
+        | (col(RunRow.item_counts)["chosen"].as_integer() == 0),
     )
     query = query if dry_runs_count else query.where(~col(RunRow.dry_run))
     found = db.exec(query.group_by(col(RunRow.version_id), col(RunRow.model))).all()

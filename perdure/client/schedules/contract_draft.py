@@ -45,7 +45,7 @@ _WITH_A_TEMPLATE = (
 
 def _as_typed(value: object) -> str:
     """Models give a number or a list where a person would type words."""
-    return " ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+    return ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
 
 
 class ContractDraft(Arguments):

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -121,6 +122,13 @@ def job_file(tool_env: ToolEnvironment, name: str) -> Path:
     folder = tool_env.settings.profile_folder / "contracts"
     own = folder if tool_env.principal == OWNER else folder / derived_id(tool_env.principal)
     return own / f"{name}.yaml"
+
+
+def workspace_from(tool_env: ToolEnvironment, name: str, workspace: str) -> str:
+    """A workspace in the home gets a relative path, since a restore may move it and the file."""
+    if Path(workspace).is_relative_to(tool_env.settings.home):
+        return os.path.relpath(workspace, job_file(tool_env, name).parent)
+    return workspace
 
 
 @contextmanager

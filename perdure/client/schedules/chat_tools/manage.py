@@ -11,7 +11,7 @@ from sqlmodel import Session, and_, col, select
 from perdure import channels
 from perdure.client.results.inbox import Inbox
 from perdure.client.schedules import trigger_words
-from perdure.client.schedules.chat_tools import remind
+from perdure.client.schedules.chat_tools import from_template, remind
 from perdure.client.schedules.chat_tools.base import (
     STARTS,
     JobTool,
@@ -57,6 +57,8 @@ _PERIODS = {"month": timedelta(days=31), "year": timedelta(days=366)}
 class _Listing(Arguments):
     name: str | None = None
     """Only to see one job's instructions and sources."""
+    templates: bool = False
+    """List the ready jobs for `schedule` instead."""
 
 
 class ListJobs(JobTool[_Listing]):
@@ -66,6 +68,10 @@ class ListJobs(JobTool[_Listing]):
     trusted = True  # A person wrote or approved all of it. Reports and failures are left out.
 
     async def run(self, call: Invocation) -> InvocationResult:
+        if self.args(call).templates:
+            is_owner = await self.store.read(from_template.is_owner_alone, call.tool_env)
+            listed = await asyncio.to_thread(from_template.listing, call.tool_env, is_owner)
+            return InvocationResult(listed)
         return InvocationResult(await self.store.read(_listed, call.tool_env, self.args(call).name))
 
 

@@ -1,14 +1,12 @@
 """`schedule`: the agent drafts a contract, a person approves it, and it is applied."""
 
 import asyncio
-import os
-from pathlib import Path
 from typing import Any
 
 from sqlmodel import Session
 
 from perdure.client.schedules import contract_draft, trigger_words
-from perdure.client.schedules.chat_tools import destination, summary, trial
+from perdure.client.schedules.chat_tools import destination, from_template, summary, trial
 from perdure.client.schedules.chat_tools.base import (
     JobTool,
     as_tool_error,
@@ -18,6 +16,7 @@ from perdure.client.schedules.chat_tools.base import (
     job_file,
     trigger_from,
     visible_jobs,
+    workspace_from,
 )
 from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings
 from perdure.core.ids import RunId
@@ -25,7 +24,6 @@ from perdure.core.messages import JsonObject
 from perdure.core.text import read_text
 from perdure.core.yaml_writer import dump_yaml
 from perdure.store import schedules
-from perdure.store.tables import ScheduleRow
 from perdure.tools.base import (
     EffectClass,
     Invocation,
@@ -48,22 +46,37 @@ class ScheduleTool(JobTool[ContractDraft]):
 
     async def prepare(self, call: Invocation) -> JsonObject:
         draft, tool_env = self.args(call), call.tool_env
-        fields, _ = await self._fields(call)
-        await asyncio.to_thread(checked_draft, tool_env, fields)
+        if draft.template:
+            text = (await self._from_template(call)).text
+        else:
+            fields = await self._fields(call)
+            await asyncio.to_thread(checked_draft, tool_env, fields)
+            workspace = workspace_from(tool_env, draft.name, fields["workspace"])
+            text = dump_yaml(fields | {"workspace": workspace})
         await self.store.read(_require_name, tool_env, draft)
         with as_tool_error():
             before = read_text(job_file(tool_env, draft.name)) if draft.replace else None
-        return {"name": draft.name, "text": _as_file(tool_env, fields), "before": before}
+        return {"name": draft.name, "text": text, "before": before}
 
     async def preview(self, call: Invocation) -> str:
-        draft, (fields, turn) = self.args(call), await self._fields(call)
-        checked = await asyncio.to_thread(checked_draft, call.tool_env, fields)
-        if why := await self.store.read(trial.why_not, call, draft, turn, checked.tools):
+        draft, why = self.args(call), None
+        if draft.template:
+            made = await self._from_template(call)
+            checked, urls = made.checked, made.urls
+            facts = summary.of_template(draft.template, made.answers, checked)
+            why = None if made.is_public else "it reads what this conversation cannot"
+        else:
+            checked = await asyncio.to_thread(
+                checked_draft, call.tool_env, await self._fields(call)
+            )
+            urls, facts = draft.urls, summary.of_fields(draft)
+        turn = await self._turn(call)
+        if why := why or await self.store.read(trial.why_not, call, urls, turn, checked.tools):
             tried = f"It was not tried, because {why}."
         else:
             tried = await trial.result(self.client(call), checked, call)
         here = await self.store.read(destination.asking_chat, call.tool_env)
-        return summary.of_draft(draft, checked, tried, here)
+        return summary.of_draft(draft, checked, facts, tried, here)
 
     async def run(self, call: Invocation) -> InvocationResult:
         name = self.args(call).name
@@ -82,16 +95,24 @@ class ScheduleTool(JobTool[ContractDraft]):
         await self.remove(call, name, call.prepared["text"])
         return InvocationResult(f"The job `{name}` is deleted.")
 
-    async def _fields(self, call: Invocation) -> tuple[JsonObject, TurnSettings]:
-        draft, tool_env = self.args(call), call.tool_env
-        turn = await self.store.read(contract_draft.settings_of_turn, RunId(tool_env.run_id))
+    async def _turn(self, call: Invocation) -> TurnSettings:
+        return await self.store.read(contract_draft.settings_of_turn, RunId(call.tool_env.run_id))
+
+    async def _from_template(self, call: Invocation) -> from_template.TemplateDraft:
+        draft, tool_env, turn = self.args(call), call.tool_env, await self._turn(call)
+        targets = await self.store.read(_targets, tool_env, draft)
+        is_owner = await self.store.read(from_template.is_owner_alone, tool_env)
+        return await asyncio.to_thread(from_template.make, draft, turn, tool_env, targets, is_owner)
+
+    async def _fields(self, call: Invocation) -> JsonObject:
+        draft, tool_env, turn = self.args(call), call.tool_env, await self._turn(call)
         fields = await asyncio.to_thread(
             contract_draft.contract_from, draft, turn, tool_env.settings
         )
         trigger_from(fields.get("trigger", {}))
         if targets := await self.store.read(_targets, tool_env, draft):
             fields["consumer"]["deliver"] = targets
-        return fields, turn
+        return fields
 
 
 def _targets(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) -> list[str]:
@@ -99,16 +120,6 @@ def _targets(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) -> li
     if draft.replace and not draft.to and (job := visible_jobs(db, tool_env).get(draft.name)):
         return list(job.contract.consumer.deliver)
     return destination.targets(db, tool_env, draft.to)
-
-
-def _as_file(tool_env: ToolEnvironment, fields: JsonObject) -> str:
-    """The contract as YAML.
-
-    A workspace in the home gets a relative path, since a restore may move both it and the file.
-    """
-    if Path(workspace := fields["workspace"]).is_relative_to(tool_env.settings.home):
-        workspace = os.path.relpath(workspace, job_file(tool_env, fields["name"]).parent)
-    return dump_yaml(fields | {"workspace": workspace})
 
 
 def _require_name(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) -> None:
@@ -120,9 +131,7 @@ def _require_name(db: Session, tool_env: ToolEnvironment, draft: ContractDraft) 
         raise ToolError(f"No job `{name}` was made in a chat, so none can be replaced.")
     if draft.replace and not is_as_drafted(db, tool_env, name):
         raise ToolError(f"A new draft would lose the person's edits. They can change {file}.")
-    known = db.get(ScheduleRow, (tool_env.principal, name))
-    is_used = (known and not known.deleted) or schedules.has_run(db, tool_env.principal, name)
-    if not draft.replace and (is_used or file.exists()):
+    if not draft.replace and (schedules.is_used(db, tool_env.principal, name) or file.exists()):
         raise ToolError(
             f"The name `{name}` is taken. Choose another{', or set `replace`' * is_ours}."
         )

@@ -13,9 +13,10 @@ from perdure.client.base import BaseClient
 from perdure.client.runs import submission
 from perdure.client.runs.resource import Runs
 from perdure.client.schedules.chat_tools.base import untrusted_history
-from perdure.client.schedules.contract_draft import USUAL_USD, ContractDraft, TurnSettings
+from perdure.client.schedules.contract_draft import USUAL_USD, TurnSettings
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.model import Contract
+from perdure.contracts.params import parse_inputs
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId
 from perdure.core.labels import call_label
@@ -36,16 +37,16 @@ _POLL_SECONDS = 0.2
 
 
 def why_not(
-    db: Session, call: Invocation, draft: ContractDraft, turn: TurnSettings, tools: Collection[str]
+    db: Session, call: Invocation, urls: list[str], turn: TurnSettings, tools: Collection[str]
 ) -> str | None:
     """Why the draft may not be tried. A trial reads for real, and nobody has approved it yet."""
     if "schedule" not in turn.tools:
         return "the grant for `schedule` is not a lasting one"
-    if any(turn.fetch_level(url).asks for url in draft.urls):
+    if any(turn.fetch_level(url).asks for url in urls):
         return "fetching its sources needs your approval"
     if history := untrusted_history(db, call):
         reaches_out = any(name not in kinds.BUILT_IN - kinds.WEB for name in tools)
-        if reaches_out or not all(map(history.has_link, draft.urls)):
+        if reaches_out or not all(map(history.has_link, urls)):
             return "it could carry something out of this conversation, which holds untrusted text"
     return None
 
@@ -60,7 +61,7 @@ async def result(client: BaseClient, checked: CheckedContract, call: Invocation)
         await submission.submit(
             client,
             _limited(submission.for_batch(checked), turn, call.tool_env.contract),
-            {},
+            parse_inputs(checked.contract.inputs, []),
             dry_run=True,
             key=key,
             # Under the conversation's name, it has its grants and counts against its daily caps.

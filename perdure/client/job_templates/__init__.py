@@ -1,0 +1,1 @@
+"""Ready jobs, from which `perdure new` and a conversation write contracts."""

@@ -1,0 +1,31 @@
+summary: Each morning, the new errors in a log file, grouped by cause
+questions:
+  log: {ask: The log file, kind: file}
+  words: {ask: "Words that mark an error, with | between them", default: error|fatal|critical|panic|exception}
+---
+outcome: The reader knows which kinds of error the log has, and which to look at first.
+instructions: |
+  Group the lines by cause, with new and serious ones first. Write one line for each group:
+  "- N times: `one message, copied exactly`: what it probably means."
+  Put nothing else in backticks.
+
+# With no new error, no model is called.
+trigger: {cron: "0 8 * * *", catch_up: 12h, when: changed}
+
+sources:
+  - command: |
+      # The last 200 errors of the log.
+      errors=$(grep -aiE -e {input.words} {input.log}) || [ $? = 1 ] || exit 1
+      printf '%s' "$errors" | tail -n 200 | cut -c 1-500
+    skip_if: '\A\s*\Z'
+
+budget: {usd: 0.30, tokens: 200k, time: 10m, per_month: 8}
+
+verifier:
+  - report: {matches: '^- \d+ times?: `.{8,}`: \S.{9,}'}
+  # Each quoted message must be in the log.
+  - {plugin: cites_sources, options: {pattern: '`([^`\n]+)`'}}
+
+consumer:
+  name: me
+  decides: Which error to look into first.

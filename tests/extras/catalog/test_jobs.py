@@ -1,0 +1,220 @@
+"""Each job is made by `perdure new`, and runs on the real engine through a failure to success."""
+
+import gzip
+import os
+import ssl
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import trustme
+
+from tests.support.model_server import call
+from tests.support.repository import Repository
+
+NOTHING = call("finish", outcome="nothing_to_report")
+
+
+def test_news_digest(new, site):
+    site.feed("/a", "rain")
+    site.feed("/b", "snow")
+    job = new("news-digest", feeds=f"{site.url}/a, {site.url}/b {site.url}/gone")
+    line = "- [Rain]({}/{}): It will rain all week.".format
+
+    assert "no source does" in job.fails(*[line(site.url, "rai")] * 2)
+    assert "snow" in job.told() and "could not be read" in job.told()
+    digest = f"{line(site.url, 'rain')}\n{site.url}/gone is down."
+    assert job.run("Nothing much.", digest)["report"].startswith(digest)
+    assert job.run()["status"] == "skipped"
+
+
+def test_notes_review(user, new):
+    (notes := user.work / "my notes").mkdir()
+    (notes / "plan a.md").write_text("Call the roofer.")
+    (notes / "old.md").write_text("Ancient.")
+    os.utime(notes / "old.md", (0, 0))
+    job = new("notes-review", folder="my notes")
+    review = "## Themes\nThe house needs work. [{0}]\n## Open items\nCall the roofer. [{0}]".format
+
+    assert job.run(review("old.md"), review("plan a.md"))["report"] == review("plan a.md")
+    assert "no source does:\n- [old.md]" in job.told() and "Ancient" not in job.told()
+
+
+def test_page_watch(free, site):
+    job = free("page-watch", page=f"{site.url}/p", part="#news")
+    site.page("/p", "<p>Under repair</p>")
+    assert "found nothing" in job.fails()
+
+    site.page("/p", "<p id=news>Closed</p><p>12:00</p>")
+    assert job.run()["report"].endswith("\nClosed")
+    site.page("/p", "<p id=news>Closed</p><p>12:01</p>")
+    assert job.run()["status"] == "skipped"
+
+
+def test_price_watch(free, site):
+    job = free("price-watch", page=f"{site.url}/p", part=".price", limit=1300)
+
+    def shown(price):
+        site.page("/p", f"<b class=price>{price}</b>")
+        return job
+
+    assert "no price in: Sold out" in shown("Sold out").fails()
+    assert shown("1\u202f300,00 €").run()["status"] == "nothing_to_report"
+    assert shown("$1,299.99").run()["report"] == f"The price is $1,299.99\n{site.url}/p"
+
+
+def test_availability_watch(new, site):
+    site.page("/p", "Free on Monday at nine")
+    job = new("availability-watch", page=f"{site.url}/p", wanted="a free slot")
+    found = f'A slot is free.\nPage: "Free on {{}}"\n{site.url}/p'.format
+
+    assert "It is free" in job.fails(NOTHING, NOTHING, judge="FAIL\nIt is free.")
+    assert job.run(found("Sunday"), found("Monday"))["report"] == found("Monday")
+
+
+def test_release_watch(free, site):
+    job = free("release-watch", feed=f"{site.url}/r")
+    site.page("/r", "Please sign in")
+    assert "names no feed" in job.fails()
+
+    site.feed("/r", "v1")
+    job.run()
+    site.feed("/r", "v2", "v1")
+    assert job.run()["report"] == f"New releases:\n\n- [v2]({site.url}/v2)"
+
+
+def test_site_check(free, site):
+    job = free("site-check", page=f"{site.url}/p", text="Our shop")
+    site.page("/p", "It works!")
+    assert "Our shop" in job.fails()
+
+    site.page("/p", "Our shop")
+    site.faults.append(502)
+    assert job.run()["status"] == "nothing_to_report"
+
+
+def test_certificate_check(quick_home, site):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    site.socket = context.wrap_socket(site.socket, server_side=True)
+
+    def serve(host, days):
+        expires = datetime.now(UTC) + timedelta(days=days, hours=1)
+        authority.issue_cert(host, not_after=expires).configure_cert(context)
+
+    authority.cert_pem.write_to_path(file := quick_home.work / "ca.pem")
+    quick_home.cli("config", "set", "SSL_CERT_FILE", file)
+    job = quick_home.json("new", "certificate-check", "-i", f"host={site.url}/shop")["file"]
+
+    serve("127.0.0.1", 13)
+    assert "Days left: 13" in quick_home.json("run", job, check=1)["reason"]
+    serve("other.test", 90)
+    assert "is not trusted" in quick_home.json("run", job, check=1)["reason"]
+    serve("127.0.0.1", 14)
+    assert quick_home.json("run", job)["status"] == "nothing_to_report"
+
+
+def test_backup_check(user, free):
+    (folder := user.work / "it's $(touch x) backups").mkdir()
+    job, backup = free("backup-check", folder=folder), folder / "-db 1.gz"
+    whole = gzip.compress(os.urandom(2000))
+    backup.write_bytes(whole[:-100])
+    assert "-db 1.gz is damaged" in job.fails()
+
+    backup.write_bytes(whole)
+    os.utime(backup, (time.time() - 27 * 3600,) * 2)
+    assert "over 26 hours old" in job.fails()
+    backup.touch()
+    assert job.run()["status"] == "nothing_to_report"
+    assert not (user.work / "x").exists()
+
+
+def test_disk_check(user, free):
+    (df := user.work / "df").write_text(f"#!/bin/sh\ncat {user.work}/use\n")
+    df.chmod(0o755)
+    user.env["PATH"] = f"{user.work}:{user.env['PATH']}"
+    job = free("disk-check", folder=".")
+
+    def used(percent):
+        row = f"map auto_home 100 {percent} 1 {percent}% /Volumes/My disk"
+        (user.work / "use").write_text(f"Filesystem 512-blocks Used Available Capacity On\n{row}\n")
+        return job
+
+    assert "is 90% full" in used(90).fails()
+    assert used(89).run()["status"] == "nothing_to_report"
+
+
+def test_log_digest(user, new):
+    (log := user.work / "app.log").write_text("INFO up\nERROR the database is locked\n")
+    job = new("log-digest", log=log)
+    line = "- 1 time: `{}`: two writers met.".format
+
+    run = job.run(line("the disk is full"), line("the database is locked"))
+    assert run["report"] == line("the database is locked") and "INFO" not in job.told()
+    log.unlink()
+    assert "No such file" in job.fails()
+
+
+def test_review_reminder(user, free, site):
+    user.env["GITHUB_TOKEN"] = "a-token-0123456789"
+    job = free("review-reminder", server=site.url)
+    pull = {"html_url": f"{site.url}/o/r/pull/7", "user": {"login": "ann"}, "title": "Fix it"}
+    site.data("/search/issues", {"items": [pull]})
+    site.faults.append(502)
+
+    assert job.run()["report"].endswith(f"\n- {site.url}/o/r/pull/7 by ann: Fix it")
+    path, headers = site.requests[-1]
+    assert "review-requested%3A%40me" in path and headers["Authorization"].endswith("6789")
+    site.data("/search/issues", {"items": []})
+    assert job.run()["status"] == "skipped"
+
+
+def test_release_notes(user, new):
+    repo = Repository(user.work / "repo")
+    repo.git("tag", "v1")
+    hashes = []
+    for name in "ab":
+        repo.commit({name: name})
+        hashes.append(f"[{repo.git('rev-parse', '--short', 'HEAD')}]")
+    job = new("release-notes", repository="repo")
+    notes = "## Added\n- Exports now work again. {}".format
+
+    reason = job.fails(notes(hashes[0]), notes(" ".join([*hashes, "[abcdef0]"])))
+    assert f"leaves out:\n- {hashes[1]}" in job.told() and "[abcdef0]" in reason
+    assert job.run(notes(" ".join(hashes)))["status"] == "succeeded"
+
+
+def test_unpushed_work(user, free):
+    job = free("unpushed-work", folder=".")
+    assert "holds no repository" in job.fails()
+
+    pushed = Repository(user.work / "pushed")
+    pushed.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    Repository(user.work / "my app")
+    (user.work / "my app" / "draft").touch()
+    assert job.run()["report"].endswith(":\n\n- my app: changed files: 1, unpushed commits: 1")
+
+
+@pytest.fixture
+def project(user):
+    return Repository(user.work / "app", {"answer": "41\n", "tests/run.sh": "grep 42 answer\n"})
+
+
+def test_dependency_update(user, free, project):
+    project.commit({"latest": "43\n"})
+    answers = {"update": "cat latest > answer", "test": "sh tests/run.sh"}
+    job = free("dependency-update", repository="app", **answers)
+    assert "must exit with 0" in job.fails() and project.branches() == []
+
+    project.commit({"latest": "42\n"})
+    run = job.run()
+    assert project.changes(run["branch"]) == ["M answer"] and "answer |" in run["report"]
+
+
+def test_fix_failing_test(new, project):
+    job = new("fix-failing-test", repository="app", test="sh tests/run.sh")
+    cheat, fix = (call("terminal", command=c) for c in ("echo > tests/run.sh", "echo 42 > answer"))
+
+    branch = job.run(cheat, "Done.", fix, "The answer was off by one.")["branch"]
+    assert project.changes(branch) == ["M answer"]
+    project.git("merge", "-q", branch)
+    assert job.run()["status"] == "skipped"
