@@ -1,6 +1,6 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t perdure .
 FROM python:3.11-slim-bookworm AS build
-ARG EXTRAS=postgres,notify,telegram,slack,discord,matrix,email
+ARG EXTRAS=postgres,notify,telegram,slack,discord,matrix,email,calendar
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY perdure perdure

@@ -5,9 +5,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from perdure.connections import placeholders
 from perdure.contracts.checks import UrlCheck
 from perdure.contracts.sources import FeedSource, UrlSource
 from perdure.contracts.templates import render, render_url
+from perdure.contracts.token_markers import shown
 from perdure.core.messages import JsonObject
 from perdure.network import http
 from perdure.sources.base import LARGEST, SourceError, digest, secret_values
@@ -27,14 +29,20 @@ class SourceRequest:
     """A digest that is equal only for requests that would get the same response."""
     rules: HostRules | None = None
     """Where it may connect, if not anywhere."""
+    tool_env: ToolEnvironment | None = None
+    """Whose connections it may use."""
 
-    async def send(self, conditions: Mapping[str, str] | None = None) -> http.Response:
+    async def send(
+        self, more: Mapping[str, str] | None = None, method: str = "GET", body: bytes | None = None
+    ) -> http.Response:
         """Returns the response, whatever its status. Raises SourceError."""
         try:
-            return await http.send(
-                "GET",
+            return await placeholders.send(
+                self.tool_env,
+                method,
                 self.url,
-                headers={**self.headers, **(conditions or {})},
+                headers={**self.headers, **(more or {})},
+                content=body,
                 timeout=self.timeout,
                 limit=LARGEST,
                 follow_redirects=True,
@@ -73,8 +81,8 @@ async def prepare(
     values = await asyncio.to_thread(secret_values, tool_env, run_id)
     url = render_url(source.feed if isinstance(source, FeedSource) else source.url, values)
     headers = {name: render(value, values) for name, value in source.headers.items()}
-    key = digest(json.dumps([type(source).__name__, url, headers], sort_keys=True))
+    key = digest(shown(json.dumps([type(source).__name__, url, headers], sort_keys=True)))
     rules = None
     if not isinstance(source, UrlCheck) and source.public_only:
         rules = await asyncio.to_thread(HostRules.for_any_host, tool_env.settings)
-    return SourceRequest(url, headers, source.timeout.total_seconds(), key, rules)
+    return SourceRequest(url, headers, source.timeout.total_seconds(), key, rules, tool_env)
