@@ -11,26 +11,29 @@ from sqlmodel import Session
 
 from perdure.activities.payloads import DeliveryRequest, StepRef
 from perdure.activities.tools import agent_tools
-from perdure.agent import paging
+from perdure.agent import item_text, paging
 from perdure.agent.history import HistoryCache
 from perdure.agent.skills import prompt_section
 from perdure.config import run_variables
 from perdure.config.settings import Settings
+from perdure.connections.records import Records
+from perdure.contracts import step_data
 from perdure.contracts.model import Contract
 from perdure.contracts.templates import Values
 from perdure.core.errors import Layer, PerdureError, RunFailure
-from perdure.core.ids import EffectId, RunId, TranscriptId
+from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId
 from perdure.core.messages import JsonObject, Message, ToolCall
 from perdure.effects import lifecycle
 from perdure.policy.budget import Period, periods
-from perdure.policy.intent import outgoing_key
+from perdure.policy.intent import call_key, outgoing_key
 from perdure.providers.concurrency import ConcurrencyLimits
 from perdure.providers.fallbacks import fallbacks_of
 from perdure.providers.models import Model, resolve
 from perdure.sessions import user_calls
-from perdure.store import model_fallbacks, runs, transcript
+from perdure.store import connections, model_fallbacks, runs, transcript
 from perdure.store.database import Store
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow, ScheduleRow, TranscriptRow
+from perdure.store.tables.tokens import ThreadRow
 from perdure.tools import tool_names
 from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import Invocation, Tool, ToolEnvironment
@@ -42,6 +45,14 @@ from perdure.tools.workspace.worktrees.state import Worktree
 _CACHE_SIZE = 256
 
 
+def _contract_of(run: RunRow, version: ContractVersionRow) -> Contract:
+    """With `for_each`, each item has its own worktree. `setup` runs there, or else only once."""
+    contract = Contract.model_validate(version.body)
+    if contract.for_each and contract.worktree != bool(run.item):
+        return contract.model_copy(update={"worktree": False, "setup": ()})
+    return contract
+
+
 def tool_environment(
     run: RunRow,
     version: ContractVersionRow,
@@ -49,7 +60,7 @@ def tool_environment(
     store: Store,
     contract: Contract | None = None,
 ) -> ToolEnvironment:
-    contract = contract or Contract.model_validate(version.body)
+    contract = contract or _contract_of(run, version)
     workspace, files = Path(version.workspace), [version.path, *version.pins]
     worktree = Worktree.of(settings, run.contract, run.id, workspace) if contract.worktree else None
     return ToolEnvironment(
@@ -62,6 +73,7 @@ def tool_environment(
         network=contract.authority.network,
         search_path=run.search_path,
         inputs=run.inputs,
+        item={"item": run.item["value"]} if run.item else {},
         secret_names=contract.secret_names,
         contract=contract,
         principal=run.principal,
@@ -70,6 +82,10 @@ def tool_environment(
         store=store,
         skill_folders=partial(prompt_section.folders, contract),
     )
+
+
+def _has_api_caller(db: Session, session_id: SessionId) -> bool:
+    return db.get(ThreadRow, session_id) is not None
 
 
 class RunContext:
@@ -96,10 +112,10 @@ class RunContext:
         self.depth = agent.depth if agent else 0
         self.model = run.model
         self.dry_run = run.dry_run
-        self.contract = Contract.model_validate(version.body)
+        self.contract = _contract_of(run, version)
+        self.has_items = bool(self.contract.for_each) and not run.item
         self.retries_stated = version.limits_retries
         self.folder = Path(version.path).parent
-        self.values: Values = {"input": run.inputs, "run": run.id}
         settings = run_variables.as_handed_over(
             run.variables, worker.settings.for_profile(run.profile)
         )
@@ -107,6 +123,7 @@ class RunContext:
             tool_environment(run, version, settings, worker.store, self.contract),
             transcript_id=self.transcript_id,
         )
+        self.values: Values = {"input": run.inputs, "run": run.id, **self.tool_env.item}
 
     @property
     def model_name(self) -> str:
@@ -114,6 +131,11 @@ class RunContext:
         if self.contract.steps or self.model is None:
             return "fixed step, no model"
         return "scripted model" if self.model.startswith("scripted/") else self.model
+
+    @cached_property
+    def shown_values(self) -> Values:
+        """The values for text that a model reads."""
+        return item_text.marked(self.contract, self.values)
 
     @property
     def is_user_command(self) -> bool:
@@ -186,13 +208,14 @@ class RunContext:
 
     def trusts(self, name: str) -> bool:
         """Whether a tool that the agent has called declares its results to be trusted text."""
-        tool = self._loaded[1].get(name) if self._loaded else None
+        tool = (self._loaded[0].tools | self._loaded[1]).get(name) if self._loaded else None
         return bool(tool and tool.trusted)
 
     async def close_tools(self) -> None:
         """Ends what the tools keep open. Their errors are ignored, so that the run still closes."""
-        tools = self._loaded[1] if self._loaded else built_ins()
-        offered = (tools[name] for name in tool_names.offered(self.contract) if name in tools)
+        tools = self._loaded[0].tools if self._loaded else built_ins()
+        names = {*tool_names.offered(self.contract), *tool_names.of_sources(self.contract)}
+        offered = (tools[name] for name in names if name in tools)
         await asyncio.gather(
             *(tool.close_resources(self.tool_env) for tool in offered), return_exceptions=True
         )
@@ -234,7 +257,7 @@ class RunContext:
             model = resolve(name or self.model, settings, settings.profile_folder)
         except PerdureError as error:
             raise RunFailure(Layer.PROVIDER, str(error)) from error
-        missing = model.missing_credentials(settings)
+        missing = model.missing_credentials(settings) or self._why_withheld(model)
         capped = periods(self.contract, settings)
         dollars = [self.contract.budget.usd, *(period.cap.usd for period in capped)]
         needs_price = any(cap is not None for cap in dollars)
@@ -242,7 +265,8 @@ class RunContext:
             gone = {without, *self.store.read_now(model_fallbacks.given_up, self.run_id)}
             if missing or model.name in gone:
                 for each in fallbacks_of(model, settings, needs_price=needs_price):
-                    if each.model and not each.problem and each.name not in gone:
+                    is_ready = not each.problem and each.name not in gone
+                    if each.model and is_ready and not self._why_withheld(each.model):
                         return each.model, capped
         if missing:
             raise RunFailure(Layer.PROVIDER, missing)
@@ -250,11 +274,30 @@ class RunContext:
             raise RunFailure(Layer.BUDGET, f"{model.name} has no known price. {model.price_fix}")
         return model, capped
 
+    def _why_withheld(self, model: Model) -> str | None:
+        """Why this run may not use the subscription behind a model. Blocks."""
+        if not model.subscription:
+            return None
+        if model.subscription.holder(self.tool_env.settings) != self.tool_env.principal:
+            whom = "only the runs of the person who signed in"
+        elif self.session_id and self.store.read_now(_has_api_caller, self.session_id):
+            whom = "no caller of the OpenAI-compatible API"
+        else:
+            return None
+        return f"By its vendor's terms, {model.name} serves {whom}. Use a model with an API key."
+
     def invocation(
         self, effect_id: EffectId, arguments: JsonObject, prepared: JsonObject | None = None
     ) -> Invocation:
         key = outgoing_key(self.store.uuid, effect_id)
-        return Invocation(self.tool_env, arguments, key, prepared or {}, effect_id=effect_id)
+        call = Invocation(self.tool_env, arguments, key, prepared or {}, effect_id=effect_id)
+        return replace(call, as_value=True) if effect_id in self._calls_in_use else call
+
+    @cached_property
+    def _calls_in_use(self) -> set[EffectId]:
+        """The fixed steps whose results a later step uses."""
+        used = step_data.steps_in_use(self.contract)
+        return {call_key(self.transcript_id, index + 1, 0) for index in used}
 
 
 class Dispatcher(Protocol):
@@ -289,13 +332,13 @@ class WorkerContext:
         self.new_calls.update(((step, index), call) for index, call in enumerate(reply.calls))
 
     async def run_context(self, run_id: RunId, agent: TranscriptId | None = None) -> RunContext:
-        context = self._run_contexts.pop((run_id, agent), None) or await self.store.read(
-            lambda db: RunContext(
-                self,
-                *runs.with_version(db, run_id),
-                db.get(TranscriptRow, agent) if agent else None,
-            )
-        )
+        def load(db: Session) -> RunContext:
+            run, version = runs.with_version(db, run_id)
+            for row in connections.of(db, run.principal):  # An earlier worker may have used them.
+                Records(self.settings, self.store, run.principal, row.name).mask_recent(db)
+            return RunContext(self, run, version, db.get(TranscriptRow, agent) if agent else None)
+
+        context = self._run_contexts.pop((run_id, agent), None) or await self.store.read(load)
         self._run_contexts[run_id, agent] = context
         if len(self._run_contexts) > _CACHE_SIZE:
             del self._run_contexts[next(iter(self._run_contexts))]

@@ -30,7 +30,7 @@ class FilledPath:
 
 def fill_path(template: str, values: Values, escape: Callable[[str], str] = str) -> FilledPath:
     """Raises PerdureError if a value is missing, or climbs out of the author's folder."""
-    parts = split(template)
+    parts = split(template, values)
     pieces = [p if isinstance(p, str) else escape(as_text(p.resolve(values))) for p in parts]
     text = "".join(pieces)
     if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text):
@@ -42,7 +42,7 @@ def fill_path(template: str, values: Values, escape: Callable[[str], str] = str)
     if rest.is_absolute() or ".." in rest.parts:
         raise BadPath(
             f"{shown(template)} would become {shown(text)}, which leaves its folder.",
-            "An input in a path cannot start with `/` or hold `..`.",
+            "A value in a path cannot start with `/` or hold `..`.",
         )
     return FilledPath(_expanded(folder) / rest, _expanded(folder))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from perdure.config.settings import Settings
 from perdure.contracts import ready_actions
+from perdure.contracts.item_rules import item_mistakes
 from perdure.contracts.model import Contract, Expectation, FileCheck, ReportCheck
 from perdure.contracts.placeholders import misplaced_placeholders
 from perdure.contracts.rules import RuleViolation, contradictions
@@ -99,7 +100,7 @@ def load(
     workspace = _workspace(absolute.parent, contract.workspace)
     loaded = ContractFile(contract, absolute, workspace, document, list(document.tree.warnings))
     further: list[Problem] = []
-    for finding in (*contradictions(contract), *misplaced_placeholders(contract), *_paths(loaded)):
+    for finding in (*contradictions(contract), *misplaced_placeholders(contract), *item_mistakes(contract), *_paths(loaded)):
         problem = loaded.problem(finding.location, finding.cause, finding.fix)
         (loaded.warnings if finding.is_warning else further).append(problem)
     # What `Contract.dump` gives has every key, also those that are empty.

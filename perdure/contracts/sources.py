@@ -10,7 +10,7 @@ from perdure.contracts import selectors
 from perdure.contracts.rights import CommandRights
 from perdure.contracts.values import ContractName, HeaderName, HostName, Identifier, Regex, Url
 from perdure.core import hosts
-from perdure.core.fields import Duration, Section, Words, one_of
+from perdure.core.fields import Duration, Section, ToolName, Words, one_of
 from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 
@@ -108,6 +108,13 @@ class PluginSource(_Undated):
     """How long it may take."""
 
 
+class ToolSource(_Undated):
+    tool: ToolName
+    """A tool that only reads, whose result is read. The model does not get the tool."""
+    arguments: JsonObject = Field(default_factory=dict)
+    """The call's arguments."""
+
+
 class MailSource(_Undated):
     mail: Words
     """A folder, such as `INBOX`, of which a run gets the mail that no successful run has seen."""
@@ -153,6 +160,7 @@ _KINDS: dict[str, type[Section]] = {
     "contract": ContractSource,
     "host": HostSource,
     "plugin": PluginSource,
+    "tool": ToolSource,
     "mail": MailSource,
     "calendar": CalendarSource,
 }
@@ -164,6 +172,7 @@ Source = Annotated[
     | CommandSource
     | ContractSource
     | HostSource
+    | ToolSource
     | MailSource
     | CalendarSource
     | PluginSource,

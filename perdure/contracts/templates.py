@@ -20,7 +20,7 @@ Values = Mapping[str, Any]
 _PATH = r"(?:\.[\w-]+|\[\d+\])"
 # `${key}` is the shell's own variable, while `${input.price}` is a dollar sign and a placeholder.
 _TOKEN = re.compile(
-    rf"\{{(?P<data>(?:source|step){_PATH}+)\}}"
+    rf"\{{(?P<data>(?:source|step|item){_PATH}+|(?<!\$\{{)item)\}}"
     rf"|\{{(?P<named>(?:input|param|secret|connection|result|before){_PATH}+)\}}"
     r"|(?<!\$)\{(?P<bare>key|run|result|before)\}|\{\{|\{|\}"
 )
@@ -75,7 +75,8 @@ def split(text: str, data: Container[str] | None = ()) -> list[str | Reference]:
 
     `{{` is one brace, and so is the `}}` that closes it. Any other `}}` stays, as in JSON. Text
     with another tool's template in it, such as `{{.Names}}`, keeps all of its doubled braces.
-    `{source…}` and `{step…}` are text too, unless they are in `data`, or that is None.
+    `{source…}` and `{step…}` are text too, unless they are in `data`, or that is None. So is
+    `{item…}`, for which it is enough that `data` has `item`.
     """
     keep_doubled = bool(_FOREIGN_TEMPLATE.search(text))
     parts: list[str | Reference] = []
@@ -88,7 +89,10 @@ def split(text: str, data: Container[str] | None = ()) -> list[str | Reference]:
         if body := token["named"] or token["bare"] or token["data"]:
             namespace, *path = re.findall(r"[\w-]+", body)
             reference = Reference(namespace, tuple(path))
-            if token["data"] and data is not None and str(reference) not in data:
+            has_value = (
+                data is None or str(reference) in data or (namespace == "item" and "item" in data)
+            )
+            if token["data"] and not has_value:
                 literal.append(token[0])
             else:
                 parts += ["".join(literal), reference]
@@ -112,6 +116,11 @@ def data_references(text: str) -> list[Reference]:
     """The `{source…}` and `{step…}` placeholders, which only steps take."""
     found = (part for part in split(text, None) if isinstance(part, Reference))
     return [each for each in found if each.namespace in ("source", "step")]
+
+
+def item_references(text: str) -> list[Reference]:
+    found = (part for part in split(text, ["item"]) if isinstance(part, Reference))
+    return [each for each in found if each.namespace == "item"]
 
 
 def strings(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:

@@ -12,6 +12,8 @@ from perdure.core.messages import JsonObject
 from perdure.core.states import EffectRole, EffectState, RunCause, Verdict
 from perdure.schedules import results
 from perdure.sources.base import SourceHistory
+from perdure.sources.difference import difference
+from perdure.sources.reader import value_of
 from perdure.store import effects, runs, schedules
 from perdure.store.tables import (
     ContractStateRow,
@@ -22,6 +24,9 @@ from perdure.store.tables import (
 )
 from perdure.tools.state import SET_STATE
 
+DIFFERENCE = "difference"
+
+_NO_DIFFERENCE = "It has not changed."
 _VERDICTS_SHOWN = 3
 _SPARE_SOURCES = 20
 _SPARE_INPUTS = 20
@@ -40,6 +45,18 @@ def recall(db: Session, run_id: RunId, source: Source) -> SourceHistory:
     if isinstance(source, ContractSource):
         result = results.latest(db, run.principal, source.contract)
     return SourceHistory(known.get("memory", {}), result, known.get("fingerprint"))
+
+
+def change(db: Session, source: Source, snapshot: SourceSnapshotRow) -> JsonObject:
+    """What to add to a snapshot's `data`: how it differs from what the last successful run read."""
+    run = runs.get(db, snapshot.run_id)
+    known = schedules.contract_state(db, run.principal, run.contract).sources.get(_key(run, source))
+    if not (known and (read_by := known.get("read_by", {}).get(_inputs(run)))):
+        return {}
+    if snapshot.fingerprint == known["by_inputs"].get(_inputs(run)):
+        return {DIFFERENCE: _NO_DIFFERENCE}
+    earlier = db.get(SourceSnapshotRow, tuple(read_by))
+    return {DIFFERENCE: difference(value_of(earlier), value_of(snapshot))} if earlier else {}
 
 
 def nothing_changed(
@@ -65,7 +82,8 @@ def nothing_changed(
 
 def repeats_last_alert(db: Session, run: RunRow, contract: Contract) -> bool:
     """Whether this is the proof run of an applied watcher's edit, on what it has already seen."""
-    if contract.trigger.when != "changed" or run.cause is not RunCause.MANUAL or run.dry_run:
+    is_watcher = contract.trigger.when == "changed" and not contract.for_each
+    if not is_watcher or run.cause is not RunCause.MANUAL or run.dry_run:
         return False
     schedule = db.get(ScheduleRow, (run.principal, run.contract))
     stored = schedules.contract_state(db, run.principal, run.contract)
@@ -82,6 +100,11 @@ def repeats_last_alert(db: Session, run: RunRow, contract: Contract) -> bool:
     return all(map(was_seen, contract.sources, runs.snapshots(db, run.id)))
 
 
+def earlier_try(db: Session, run: RunRow) -> RunRow | None:
+    """For the run of an item, the run that had this item before."""
+    return db.get(RunRow, run.item["before"]) if run.item and "before" in run.item else None
+
+
 def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str]:
     """Labelled texts for a run's brief: the state, the last failure and the latest verdicts."""
     stored = schedules.contract_state(db, run.principal, run.contract)
@@ -90,10 +113,15 @@ def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str
         texts["state, from the last successful run"] = json.dumps(
             state_of(stored, contract), ensure_ascii=False
         )
-    if stored.last_failure:
+    if run.item:
+        if (before := earlier_try(db, run)) and before.failure_layer:
+            texts["why the last run for this item failed"] = (before.reason or "")[:2000]
+    elif stored.last_failure:
         texts["why the last run failed"] = stored.last_failure
     judged = and_(
-        schedules.real_runs(run.principal, run.contract),
+        RunRow.principal == run.principal,
+        RunRow.contract == run.contract,
+        runs.is_real() | (col(RunRow.cause) == RunCause.ITEM),
         col(RunRow.verdict).in_([Verdict.ACCEPTED, Verdict.REJECTED]),
     )
     if verdicts := schedules.latest_verdicts(db, judged, _VERDICTS_SHOWN):
@@ -107,18 +135,33 @@ def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str
 
 def commit(db: Session, run: RunRow, contract: Contract, stored: ContractStateRow) -> None:
     """Saves a successful run's state and source fingerprints, after its staged effects are done."""
+    commit_state(db, run, stored)
+    commit_sources(db, run, contract, stored)
+
+
+def commit_state(db: Session, run: RunRow, stored: ContractStateRow) -> None:
     calls = effects.of_run(db, run.id, EffectState.DONE, role=EffectRole.CALL)
     values = {e.arguments["name"]: e.arguments["value"] for e in calls if e.tool == SET_STATE}
     stored.state = stored.state | values
     stored.writers = stored.writers | dict.fromkeys(values, run.id)
+
+
+def commit_sources(
+    db: Session, run: RunRow, contract: Contract, stored: ContractStateRow, only: int | None = None
+) -> None:
+    """Saves what the sources remember: all of them, or `only` the one at that position."""
     # Earlier entries are kept, so that a manual run with other inputs does not erase what the
     # scheduled runs remember.
     sources, job = dict(stored.sources), _job(db, run)
     for source, snapshot in zip(contract.sources, runs.snapshots(db, run.id), strict=True):
+        if only not in (None, snapshot.position):
+            continue
         earlier = sources.pop(key := _key(run, source), {})
         others = [each for each in earlier.get("by_inputs", {}).items() if each[0] != _inputs(run)]
         by_inputs = dict(others[-_SPARE_INPUTS:]) | {_inputs(run): snapshot.fingerprint}
+        read_by = earlier.get("read_by", {}) | {_inputs(run): [run.id, snapshot.position]}
         read = {
+            "read_by": {inputs: place for inputs, place in read_by.items() if inputs in by_inputs},
             "fingerprint": snapshot.fingerprint,
             "by_inputs": by_inputs,
             "memory": snapshot.memory,

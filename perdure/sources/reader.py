@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.contracts.selectors import data_or_text
 from perdure.contracts.sources import (
     SOURCE_FILES,
@@ -16,6 +17,7 @@ from perdure.contracts.sources import (
     MailSource,
     PluginSource,
     Source,
+    ToolSource,
     UrlSource,
 )
 from perdure.contracts.templates import Values
@@ -41,6 +43,7 @@ __all__ = [
     "SourceHistory",
     "label",
     "read",
+    "refined",
     "should_skip",
     "value_of",
 ]
@@ -60,8 +63,10 @@ async def read(
         content = await _read(source, tool_env, run_id, history)
         values = plain_values(tool_env, run_id)
         return await asyncio.to_thread(refined, source, content, values, history)
+    except SignInNeeded:
+        raise
     except PerdureError as error:
-        raise SourceError(str(error)) from None
+        raise SourceError(str(error), isinstance(error, TokenUnavailable)) from None
 
 
 def refined(
@@ -98,6 +103,10 @@ async def _read(
             return await plugin.read(source, tool_env, run_id, history)
         case MailSource() | CalendarSource():
             return await registered.read(source, tool_env, run_id, history)
+        case ToolSource():
+            raise AssertionError(
+                "A tool's call needs the run's authority, so an activity makes it."
+            )
         case HostSource():
             return SourceContent("Nothing was read yet. Pages of this host may be fetched.", None)
 

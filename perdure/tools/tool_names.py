@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from perdure.contracts.model import Contract
+from perdure.contracts.sources import ToolSource
 from perdure.core.errors import UsageError
 from perdure.core.problems import Location
 from perdure.registry.built_in import built_in
@@ -47,6 +48,11 @@ def offered(contract: Contract) -> list[str]:
     implied = [*(step.tool for step in contract.steps), *([SET_STATE] if contract.state else [])]
     names = dict.fromkeys([*listed, *implied])
     return [name for name in names if name not in RESERVED]
+
+
+def of_sources(contract: Contract) -> list[str]:
+    """Returns the tools that the contract's sources call."""
+    return [source.tool for source in contract.sources if isinstance(source, ToolSource)]
 
 
 def built_ins() -> dict[str, Tool]:

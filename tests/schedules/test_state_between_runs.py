@@ -1,5 +1,7 @@
 """Each run starts fresh, with what the runs before it have committed."""
 
+import json
+
 import pytest
 
 from tests.support.model_server import call, say
@@ -229,3 +231,18 @@ def test_the_proof_of_a_watchers_edit_alerts_only_if_there_is_news(user):
     page.write_text("available")
     user.run(outcome="Reworded again.", **fields)
     assert alerts() == 3
+
+
+def test_only_a_selected_change_calls_the_model_which_is_told_the_difference(user):
+    def run(updated, state, **fields):
+        door = {"updated": updated, "door": {"state": state, "room": "hall"}}
+        (user.work / "door.json").write_text(json.dumps(door))
+        user.model.script("Done.")
+        source = {"name": "door", "file": "door.json", "select": "door", "skip_if": "updated"}
+        return user.run(trigger={"when": "changed"}, sources=source, **fields)["status"]
+
+    assert run(1, "open") == "succeeded" and "has changed" not in brief(user)
+    assert run(2, "open") == "skipped" and len(user.model.requests) == 1
+    assert run(3, "ajar", **FAILS) == "failed"
+    assert run(4, "shut") == "succeeded"
+    assert '- state: "open"\n+ state: "shut"' in brief(user) and "hall" in brief(user)

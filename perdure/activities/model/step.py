@@ -1,6 +1,5 @@
 """The first half of a step: get a reply, from the model or from the contract's fixed steps."""
 
-import shlex
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -11,6 +10,7 @@ from temporalio import activity
 
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.hooks import MODEL_HOOKS, has_tool_hooks
+from perdure.activities.model import fixed_steps
 from perdure.activities.model.attempt import ContextOverflow, ModelCall, ask_model
 from perdure.activities.model.vision import Descriptions, Undescribed
 from perdure.activities.payloads import CallRef, CompressionRequest, ModelStep, StepRef
@@ -22,10 +22,9 @@ from perdure.agent.required_calls import changing_tools, has_called, may_need_a_
 from perdure.agent.task_echo import restates_task
 from perdure.agent.tool_search import unwrapped
 from perdure.contracts.model import JudgeCheck
-from perdure.contracts.templates import TemplateError, render_json, render_shell
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.labels import call_label
-from perdure.core.messages import JsonObject, Message, Text, TokenUsage, ToolCall
+from perdure.core.messages import Message, TokenUsage, ToolCall
 from perdure.effects import lifecycle
 from perdure.policy import budget
 from perdure.providers import text_calls
@@ -69,10 +68,13 @@ class ModelActivities(ActivityGroup):
     ) -> tuple[RunRow, TranscriptEntry]:
         record = partial(_record, context, step)
         if context.contract.steps:
+            tools = await context.tools() | await context.loop_tools()
+            part = await self.store.read(fixed_steps.next_part, context, step.number, tools)
+            fixed = ModelReply(
+                Message(role="assistant", parts=(part,)), TokenUsage(), StopReason.DONE
+            )
             return await self.store.write(
-                lambda db: record(
-                    db, runs.lock(db, context.run_id), _fixed_reply(db, context, step)
-                )
+                lambda db: record(db, runs.lock(db, context.run_id), fixed)
             )
         if context.session_id and context.tool_env.inputs and not context.depth:
             turn = await self.store.read(lambda db: db.get_one(TurnRow, context.run_id))
@@ -130,7 +132,7 @@ class ModelActivities(ActivityGroup):
             and defect is not ReplyDefect.CALL_AS_TEXT,
             task=""
             if context.session_id or context.depth
-            else prompt.goal(context.contract, context.values),
+            else prompt.goal(context.contract, context.shown_values),
         )
         if compression.is_due(estimate_tokens(request), model, history.cut, step.number):
             raise _TooLong
@@ -249,32 +251,6 @@ def _accept_reply(
         transcript.add(db, step.transcript_id, step.number + 1, transcript.PROMPT, nudge)
     count = sum(call.name != FINISH for call in map(unwrapped, message.calls))
     budget.charge_tool_calls(run, context.contract.budget, count)
-
-
-def _fixed_reply(db: Session, context: RunContext, step: StepRef) -> ModelReply:
-    steps = context.contract.steps
-    part: Text | ToolCall
-    if step.number > len(steps):
-        last = transcript.message(db, step.transcript_id, len(steps), transcript.result_slot(0))
-        part = Text(text=last.text)
-    else:
-        fixed = steps[step.number - 1]
-        arguments = _rendered(context, fixed.tool, fixed.arguments)
-        part = ToolCall(id=f"step-{step.number}", name=fixed.tool, arguments=arguments)
-    return ModelReply(Message(role="assistant", parts=(part,)), TokenUsage(), StopReason.DONE)
-
-
-def _rendered(context: RunContext, tool: str, arguments: JsonObject) -> JsonObject:
-    try:
-        rendered: JsonObject = render_json(arguments, context.values)
-        if tool == "terminal" and isinstance(command := arguments.get("command"), str):
-            # An input is data, and must not become part of the script.
-            script, variables = render_shell(command, context.values)
-            assigned = "".join(f"{name}={shlex.quote(text)}; " for name, text in variables.items())
-            rendered["command"] = assigned + script
-    except TemplateError as error:
-        raise RunFailure(Layer.CONTRACT, str(error)) from error
-    return rendered
 
 
 async def _model_step(context: RunContext, step: StepRef, entry: TranscriptEntry) -> ModelStep:

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, and_
 
-from perdure.contracts.model import Contract, ContractSource, HostSource, Source
+from perdure.activities.context import RunContext
+from perdure.contracts.sources import SOURCE_FILES, ContractSource, HostSource, Source, ToolSource
 from perdure.core.ids import RunId, TranscriptId
+from perdure.core.messages import ToolCall
 from perdure.core.states import RunStatus
-from perdure.policy.provenance import links, text_origins
+from perdure.policy.intent import ToolOutput
+from perdure.policy.provenance import kinds, links, text_origins
+from perdure.schedules import carry_over
 from perdure.store import origins, schedules, transcript
 from perdure.store.tables import RunRow, SourceSnapshotRow
 from perdure.store.tables.arrivals import WebhookDeliveryRow
@@ -18,16 +22,26 @@ _FIRST_STEP = 1
 def record(
     db: Session,
     run: RunRow,
-    contract: Contract,
-    agent: TranscriptId,
+    context: RunContext,
     read: Sequence[tuple[Source, SourceSnapshotRow]],
 ) -> None:
+    contract, agent = context.contract, context.transcript_id
+
     def untrusted(what: str, text: str = "") -> None:
         text_origins.untrusted(db, run.id, agent, _FIRST_STEP, what, text_origins.link_keys(text))
 
     for source, snapshot in read:
-        if source.trusted:
+        tool = source.tool if isinstance(source, ToolSource) else ""
+        if source.trusted or context.trusts(tool):
             text_origins.trusted(db, agent, _FIRST_STEP, snapshot.text)
+        elif run.item and contract.for_each and source.name == contract.for_each.source:
+            _item(db, run, agent, source, snapshot.text)
+        elif isinstance(source, ToolSource) and tool in kinds.BUILT_IN - kinds.WEB - {
+            "session_search"
+        }:
+            call = ToolCall(id="source", name=tool, arguments=source.arguments)
+            output = ToolOutput(call, snapshot.text, seen=snapshot.memory.get(SOURCE_FILES, {}))
+            text_origins.of_result(db, context.tool_env, _FIRST_STEP - 1, output)
         elif isinstance(source, ContractSource):
             _report(db, run, agent, source, snapshot.text)
         elif not isinstance(source, HostSource):
@@ -38,7 +52,9 @@ def record(
     writers = (standing.writers.get(name) for name in contract.state)
     if any(_read_untrusted(db.get(RunRow, RunId(writer))) for writer in writers if writer):
         untrusted("state from a run that had read untrusted text")
-    if standing.last_failure:
+    if _read_untrusted(carry_over.earlier_try(db, run)):
+        untrusted("why the last run for this item failed, which had read untrusted text")
+    if standing.last_failure and not run.item:
         its = schedules.real_runs(run.principal, run.contract)
         if any(
             map(
@@ -46,6 +62,13 @@ def record(
             )
         ):
             untrusted("why the last run failed, which had read untrusted text")
+
+
+def _item(db: Session, run: RunRow, agent: TranscriptId, source: Source, text: str) -> None:
+    """A model wrote another job's report, so the links in an item of it count for nothing."""
+    keys = () if isinstance(source, ContractSource) else text_origins.link_keys(text)
+    what = f"an item of the source `{source.name}`"
+    text_origins.untrusted(db, run.id, agent, _FIRST_STEP, what, keys)
 
 
 def _report(

@@ -12,13 +12,14 @@ from perdure import verifiers
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.interceptor import TryAgain, back_off
 from perdure.activities.payloads import Admission, ItemRef, Progress
-from perdure.activities.run import fork, prompt_origins, setup
+from perdure.activities.run import fork, prompt_origins, setup, tool_source
 from perdure.activities.run.preflight import Preflight
 from perdure.activities.tools.audit_log import recording_audit
-from perdure.agent import file_list, paging, prompt
+from perdure.agent import file_list, item_text, paging, prompt
 from perdure.contracts.model import CommandSource, Contract, Source
+from perdure.contracts.sources import ToolSource
 from perdure.core.clock import now
-from perdure.core.errors import Layer
+from perdure.core.errors import Layer, RunFailure
 from perdure.core.ids import RunId
 from perdure.core.labels import one_line, without_heading
 from perdure.core.messages import Message
@@ -26,6 +27,7 @@ from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.effects.executor import Pause
 from perdure.schedules import carry_over, lease
+from perdure.schedules.for_each import parent
 from perdure.sources import reader
 from perdure.store import events, runs, time_used, transcript
 from perdure.store.tables import RunRow, SourceSnapshotRow, TranscriptRow
@@ -58,12 +60,17 @@ class StartActivities(ActivityGroup):
             transcript_id=context.transcript_id,
             seconds=seconds,
             model_name=context.model_name,
-            sources=[ItemRef(run_id, n, reader.label(s)) for n, s in enumerate(contract.sources)],
+            sources=[
+                ItemRef(run_id, position, reader.label(source))
+                for position, source in enumerate(() if run.item else contract.sources)
+            ],
             checks=checks(after_release=False),
             checks_after_release=checks(after_release=True),
-            stages=bool(contract.authority.after_verify) and not context.dry_run,
+            stages=contract.stages_calls and not context.dry_run,
             is_queued=run.admitted_at is None,
             has_worktree=contract.worktree,
+            has_items=context.has_items,
+            has_chosen_items=run.item_counts is not None,
             setup=[
                 ItemRef(run_id, position, one_line(without_heading(each.command)))
                 for position, each in enumerate(() if context.dry_run else contract.setup)
@@ -103,15 +110,21 @@ class StartActivities(ActivityGroup):
                 ),
                 recording_audit(context, f"source {item.position}", f"source {item.position + 1}"),
             ):
-                read = await reader.read(source, context.tool_env, context.run_id, recall)
+                if isinstance(source, ToolSource):
+                    read = await tool_source.read(context, item.position, recall)
+                else:
+                    read = await reader.read(source, context.tool_env, context.run_id, recall)
             snapshot.skips = await asyncio.to_thread(
                 reader.should_skip, source, read.text, context.values
             )
             snapshot.text, snapshot.memory, value = await asyncio.to_thread(
                 lambda: (masker.text(read.text), masker.data(read.memory), masker.data(read.data))
             )
-            snapshot.data = {} if value is None else {"value": value}
+            snapshot.data = {} if value is None else {"value": value, "only_new": read.only_new}
             snapshot.fingerprint = read.fingerprint
+            is_watched = context.contract.trigger.when == "changed" and not context.contract.steps
+            if is_watched and read.fingerprint and not read.only_new:
+                snapshot.data |= await self.store.read(carry_over.change, source, snapshot)
         except reader.SourceError as error:
             snapshot.error = masker.text(str(error))
             if (
@@ -159,20 +172,31 @@ def _record_snapshot(db: Session, snapshot: SourceSnapshotRow) -> None:
 def _write_first_prompt(db: Session, preflight: Preflight) -> bool:
     context = preflight.context
     run = runs.lock(db, context.run_id)
-    if run.outcome or db.get(TranscriptRow, context.transcript_id):
+    if run.outcome or run.item_counts or db.get(TranscriptRow, context.transcript_id):
         return run.outcome is None
     read = list(zip(context.contract.sources, runs.snapshots(db, context.run_id), strict=True))
     for source, snapshot in read:
         if snapshot.error and source.required:
             preflight.add(Layer.SOURCE, f"{snapshot.label}: {snapshot.error}")
+    preflight.check_item()
     preflight.check_grants(db, run)
-    if not preflight.failures and (reason := _why_skip(db, run, context, read)):
+    reason = None
+    if context.has_items and not preflight.failures:
+        try:
+            reason = parent.queue_items(db, run, context.contract)
+        except RunFailure as bad_list:
+            preflight.failures.append(bad_list)
+    elif not preflight.failures:
+        reason = _why_skip(db, run, context, read)
+    if reason:
         lifecycle.seal(db, context.run_id, RunStatus.SKIPPED, reason=reason)
         return False
     preflight.check_period_budgets(db, run)
     if failure := preflight.failure():
         lifecycle.fail(db, context.run_id, context.contract, failure)
         return False
+    if context.has_items:
+        return True
 
     if preflight.changed:
         changed = f"Changed since the contract was read: {', '.join(preflight.changed)}."
@@ -182,8 +206,9 @@ def _write_first_prompt(db: Session, preflight: Preflight) -> bool:
             f"{changed} Each call will ask, until it is applied again.",
             ok=False,
         )
-    checks = [verifiers.describe(check, context.values) for check in context.contract.verifier]
-    system = prompt.system_prompt(context.contract, context.values, checks, preflight.sections)
+    values = item_text.left_out(context.values)
+    checks = [verifiers.describe(check, values) for check in context.contract.verifier]
+    system = prompt.system_prompt(context.contract, values, checks, preflight.sections)
     own = TranscriptRow(
         id=context.transcript_id, run_id=context.run_id, system=system, tools=preflight.specs
     )
@@ -192,26 +217,36 @@ def _write_first_prompt(db: Session, preflight: Preflight) -> bool:
     if run.forked_from and run.from_step:
         fork.inherit(db, run, runs.get(db, run.forked_from), run.from_step, own)
         return True
-    data = {f"source {s.position + 1}, {s.label}": _shown(db, context, s) for _, s in read}
+    data = {}
+    for source, snapshot in read:
+        title = f"source {snapshot.position + 1}" + (f" ({source.name})" if source.name else "")
+        part = f", selected by {one_line(source.select)}" if source.select else ""
+        data[f"{title}, {snapshot.label}{part}"] = _shown(db, context, snapshot)
+        if change := snapshot.data.get(carry_over.DIFFERENCE):
+            data[f"how {title} has changed since the last successful run (- was, + is)"] = change
     if arrival := db.get(WebhookDeliveryRow, context.run_id):
         label = "the webhook's payload" + (f", event {arrival.event}" if arrival.event else "")
         data[label] = paging.first_page(db, context.transcript_id, "payload", arrival.payload)
     earlier = carry_over.for_the_brief(db, run, context.contract)
     if preflight.files and "read_file" not in preflight.ungranted:
         earlier = {file_list.LABEL: preflight.files, **earlier}
-    task = prompt.task(context.contract, context.values, preflight.tools, has_data=bool(data))
+    task = prompt.task(context.contract, context.shown_values, preflight.tools, has_data=bool(data))
+    if run.item:
+        its = [verifiers.describe(each, context.shown_values) for each in context.contract.verifier]
+        differing = [check for check in its if check not in checks]
+        task = f"{item_text.filled_in(context.contract, context.shown_values, differing)}\n\n{task}"
     text = prompt.brief(
         _facts(db, context, run, preflight), run.inputs, earlier | data, preflight.notes, task
     )
     transcript.add(db, context.transcript_id, 1, transcript.PROMPT, Message.user(text))
-    prompt_origins.record(db, run, context.contract, context.transcript_id, read)
+    prompt_origins.record(db, run, context, read)
     return True
 
 
 def _why_skip(
     db: Session, run: RunRow, context: RunContext, read: list[tuple[Source, SourceSnapshotRow]]
 ) -> str | None:
-    if run.forked_from:
+    if run.forked_from or run.item:
         return None
     for _, snapshot in read:
         if snapshot.skips:

@@ -38,13 +38,20 @@ async def authorize(
     return await _with_hosts(context.store, await decide(context, tool, call, author), effect)
 
 
-async def decide(context: RunContext, tool: Tool, call: Invocation, author: CallAuthor) -> Intent:
-    """Starts from the contract's `authority`. Each later check can only make it stricter."""
+async def decide(
+    context: RunContext, tool: Tool, call: Invocation, author: CallAuthor | None
+) -> Intent:
+    """Starts from the contract's `authority`. Each later check can only make it stricter.
+
+    A source's call has no `author`.
+    """
     if not context.contract.steps:
         call = replace(call, author=author)
     intent = await _by_contract(context, tool, call)
     if call.author and not intent.is_refused and rule.applies_to(intent):
         intent = await context.store.read(rule.narrow, intent)
+    elif author and context.contract.steps and not intent.is_refused:
+        intent = await context.store.read(rule.narrow_step, intent, author)
     if not intent.is_refused and await _has_changed(context, tool):
         intent = intent.require_approval("its schema has changed since the contract was read")
     if not intent.is_refused and (why := await hooks.before_tool(context, tool, intent.call)):

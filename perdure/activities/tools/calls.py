@@ -25,6 +25,7 @@ from perdure.agent import loop_detection, paging
 from perdure.agent.delegation import DELEGATE
 from perdure.agent.loop_tools import FINISH
 from perdure.agent.tool_search import unwrapped
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.core import audit
 from perdure.core.clock import seconds_until
 from perdure.core.errors import Layer, RunFailure, did_you_mean
@@ -88,7 +89,7 @@ class ToolActivities(ActivityGroup):
                     intent = await authorize(context, tool, invocation, author, effect)
                     intent = replace(intent, on_done=None if call.name == DELEGATE else on_done)
                     if effect is None and await self._is_free_read(intent):
-                        output = await _read(context, call, intent)
+                        output = await run_read(context, call, intent)
                     else:
                         output = _output(context, call, await execute(self.store, intent, effect))
             except ToolError as error:
@@ -231,7 +232,7 @@ def _progress(call: ToolCall, entry: TranscriptEntry) -> Progress:
     return Progress(ends_turn=call.name == FINISH and not failed)
 
 
-async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutput:
+async def run_read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutput:
     """Runs a read-only call directly. It is safe to repeat, so it has no row in the ledger."""
     tool, invocation = intent.tool, intent.call
     deadline = time.monotonic() + tool.timeout(invocation) + 1
@@ -242,6 +243,8 @@ async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutp
         ):
             result = await tool.run(invocation)
             trace(result)
+    except SignInNeeded:
+        raise
     except Exception as error:
         message = run_masker(context.tool_env).text(
             str(error) or f"It failed: {type(error).__name__}."
@@ -249,7 +252,7 @@ async def _read(context: RunContext, call: ToolCall, intent: Intent) -> ToolOutp
         tries = activity.info().attempt
         # A time-out that is noticed late shows that the worker was frozen, and not the tool slow.
         was_frozen = isinstance(error, TimeoutError) and time.monotonic() > deadline + _LATE_SECONDS
-        may_pass = was_frozen or isinstance(error, ToolUnavailable)
+        may_pass = was_frozen or isinstance(error, ToolUnavailable | TokenUnavailable)
         if may_pass and tries <= context.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
         return ToolOutput(call, message, Layer.TOOL, is_from_tool=True)

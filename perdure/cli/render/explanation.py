@@ -29,7 +29,7 @@ from perdure.contracts.model import (
     Trigger,
     UrlSource,
 )
-from perdure.contracts.sources import CalendarSource, MailSource, PluginSource
+from perdure.contracts.sources import CalendarSource, MailSource, PluginSource, ToolSource
 from perdure.core.durations import format_duration
 from perdure.core.ids import DEFAULT_PROFILE
 from perdure.core.problems import counted
@@ -77,6 +77,14 @@ def _outcome(contract: Contract, found: Explanation) -> Iterator[Line]:
             "Each run works in a fresh git worktree of the last commit, and not in that folder. "
             f"One that succeeds leaves its changes on the branch perdure/{contract.name}/RUN, "
             "which a rejection removes.",
+        )
+    if for_each := contract.for_each:
+        key = f"its `{for_each.key}`" if for_each.key else "all of its content"
+        yield (
+            "For each",
+            f"Each item of `{for_each.source}` that is not yet done, known by {key}, gets its own "
+            f"run, with its own checks and undo. One that fails is tried {counted(for_each.tries, 'time')} "
+            "in all, and is then set aside.",
         )
     for each in contract.setup:
         yield "Setup", f"`{each.command.strip()}`, which may take {format_duration(each.timeout)}"
@@ -164,7 +172,9 @@ def _sources(contract: Contract, _: Explanation) -> Iterator[Line]:
             if source.skip_if
             else ""
         )
-        yield f"{_source(source)}. If it cannot be read, {', '.join(rules)}.{skip}"
+        named = f"`{source.name}`: " if source.name else ""
+        part = f", narrowed to `{source.select}`" if source.select else ""
+        yield f"{named}{_source(source)}{part}. If it cannot be read, {', '.join(rules)}.{skip}"
 
 
 def _source(source: Source) -> str:
@@ -186,6 +196,8 @@ def _source(source: Source) -> str:
             return f"Up to {source.limit} new mails in `{source.mail}`, which stay as they are"
         case CalendarSource():
             return f"The events of the calendar `{source.calendar}`"
+        case ToolSource():
+            return f"The result of {source.tool} {_json(source.arguments)}"
         case HostSource():
             return f"Whatever the model fetches from `{source.host}`"
 
@@ -203,7 +215,8 @@ def _tools(contract: Contract, found: Explanation) -> Iterator[Line]:
     if contract.steps:
         yield "These steps run in order, and the last result is the report:"
     for number, step in enumerate(contract.steps, 1):
-        yield f"Step {number}", f"{step.tool} {_json(step.arguments)}"
+        named = f" ({step.name})" if step.name else ""
+        yield f"Step {number}{named}", f"{step.tool} {_json(step.arguments)}"
     for tool in found.tools:
         yield tool.name
         if action := contract.actions.get(tool.name):
@@ -250,6 +263,8 @@ def _authority(contract: Contract, found: Explanation) -> Iterator[Line]:
         )
     if contract.secret_names:
         yield f"It uses these secrets: {', '.join(contract.secret_names)}."
+    if contract.connection_names:
+        yield f"It uses these connections: {', '.join(contract.connection_names)}."
     if found.pins:
         yield "These scripts are pinned. The model cannot write them, and a change fails the run:"
     for path, digest in found.pins.items():
@@ -287,7 +302,7 @@ def _sandbox(contract: Contract, found: Explanation) -> Iterator[Line]:
 
 def _budget(contract: Contract, _: Explanation) -> Iterator[Line]:
     budget = contract.budget
-    yield "A run fails rather than pass any of these:"
+    yield f"{'An item' if contract.for_each else 'A run'} fails rather than pass any of these:"
     tools = "any number" if budget.tool_calls is None else f"{budget.tool_calls:,}"
     if _needs_model(contract):
         yield "Cost", "no limit" if budget.usd is None else f"${budget.usd:g}"
@@ -302,6 +317,10 @@ def _budget(contract: Contract, _: Explanation) -> Iterator[Line]:
     yield "Retries", f"{budget.retries} for each call that meets a passing error"
     if _needs_model(contract) and "retries" not in budget.model_fields_set:
         yield "Outage", f"a model that is down or busy is tried for {OUTAGE_WAIT_MINUTES} minutes"
+    if contract.for_each:
+        most = contract.for_each.limit
+        cost = f", so ${most * budget.usd:g}" if budget.usd and _needs_model(contract) else ""
+        yield "A run", f"at most {counted(most, 'item')}{cost}. The rest wait for the next"
     for label, cap in (("A day", budget.per_day), ("A month", budget.per_month)):
         if cap:
             caps = [

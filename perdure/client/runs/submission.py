@@ -27,6 +27,7 @@ from perdure.providers.models import Model, resolve, summariser
 from perdure.store import runs
 from perdure.store.tables import ContractVersionRow, RunRow, ScheduleRow
 from perdure.store.tables.arrivals import WebhookDeliveryRow
+from perdure.tools import tool_names
 from perdure.tools.workspace import pins
 
 _TIMING = ("enabled", "trigger", "stop")
@@ -166,8 +167,9 @@ def _without_secrets(contract: Contract, settings: Settings) -> JsonObject:
 
 
 def grant_tools(db: Session, principal: PrincipalId, checked: CheckedContract) -> None:
-    sets = checked.known_tools.sets_with(checked.tools)
-    grants.grant_new_tools(db, principal, checked.contract.name, checked.tools, sets)
+    names = [*dict.fromkeys([*checked.tools, *tool_names.of_sources(checked.contract)])]
+    sets = checked.known_tools.sets_with(names)
+    grants.grant_new_tools(db, principal, checked.contract.name, names, sets)
 
 
 def _create(

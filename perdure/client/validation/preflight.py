@@ -7,6 +7,7 @@ from pathlib import Path
 from perdure import channels
 from perdure.agent.skills import prompt_section
 from perdure.client.validation.command_checks import command_findings
+from perdure.client.validation.connection_checks import connection_findings
 from perdure.client.validation.provenance_checks import provenance_findings
 from perdure.client.validation.sensitive_file_checks import sensitive_file_findings
 from perdure.client.validation.tool_checks import tool_findings
@@ -106,6 +107,7 @@ class _Preflight:
             *provenance_findings(file.contract, self.tools),
             *self._model(file),
             *self._secrets(file.contract),
+            *connection_findings(file.contract, self.settings, self.principal, to_run=self.to_run),
             *_targets(file, self.settings, self.to_run),
             *self._plugins(file),
         )
@@ -182,6 +184,9 @@ class _Preflight:
             cause = f"The price of {model.name} is not known, so a cap in dollars could not hold."
             yield RuleViolation(location, cause, f"{model.price_fix} Or cap `tokens` instead.")
         fallbacks = list(fallbacks_of(model, self.settings, needs_price=bool(caps)))
+        plans = (each.subscription for each in (model, *(f.model for f in fallbacks)) if each)
+        if (plan := next(filter(None, plans), None)) and (caps or contract.budget.tokens):
+            yield RuleViolation(("budget",), plan.budget_note, is_warning=True)
         for each in fallbacks:
             if each.problem:
                 cause = f"The fallback {each.name} will be skipped."

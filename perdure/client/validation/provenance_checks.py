@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from perdure.contracts import step_data
 from perdure.contracts.model import Contract, HostSource
 from perdure.contracts.rules import RuleViolation
 from perdure.core.problems import listed
@@ -17,8 +18,6 @@ _EXAMPLES |= dict.fromkeys(kinds.FETCHES, "https://example.com/*")
 
 
 def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterator[RuleViolation]:
-    if contract.steps:
-        return
     reads = untrusted_reads(contract, tools)
     for name, tool in tools.items() if reads else ():
         if found := _what_waits(contract, name, tool):
@@ -29,7 +28,9 @@ def provenance_findings(contract: Contract, tools: Mapping[str, Tool]) -> Iterat
                 fix += " Safer: list the hosts that it needs under `authority.network`."
             elif len(reads) == 1 and reads[0] not in _NEVER_TRUSTED:
                 fix += " If you trust whoever writes that text, add `trusted: true` to it instead."
-            yield RuleViolation(("tools",), cause, fix, is_warning=True)
+            yield RuleViolation(
+                ("steps" if contract.steps else "tools",), cause, fix, is_warning=True
+            )
 
 
 def untrusted_reads(contract: Contract, tools: Mapping[str, Tool]) -> list[str]:
@@ -62,9 +63,14 @@ def _what_waits(
     level = (
         AuthorityLevel.AFTER_VERIFY if AuthorityLevel.AFTER_VERIFY in bare else AuthorityLevel.ALONE
     )
+    own = (step.arguments for step in contract.steps if step.tool == name)
+    filled = {each for given in own for each in step_data.open_arguments(contract, given)}
+    if contract.steps and not filled:
+        return None
     if name in kinds.INSTRUCTION_STORES:
         return None if entries else (f"each call of {name}", name, level)
-    arguments = _deciding_arguments(contract, name, tool)
+    deciding = _deciding_arguments(contract, name, tool)
+    arguments = [each for each in deciding if each in filled or not contract.steps]
     if not arguments or any(entry.when.keys() >= set(arguments) for entry in entries):
         return None
     what = f"a call of {name} whose {listed(arguments)} the contract does not spell out"
@@ -72,7 +78,9 @@ def _what_waits(
         what = f"a call of {name} for a URL that is no link in what it has read"
     elif tool.traits.runs_model_code:
         what = f"a call of {name}, which can reach any host,"
-    when = ", ".join(f"{each}: {json.dumps(_EXAMPLES.get(name, 'PATTERN'))}" for each in arguments)
+    # A command with a placeholder matches no narrower pattern.
+    example = "*" if contract.steps and name == "terminal" else _EXAMPLES.get(name, "PATTERN")
+    when = ", ".join(f"{each}: {json.dumps(example)}" for each in arguments)
     return what, f"{{tool: {name}, when: {{{when}}}}}", level
 
 

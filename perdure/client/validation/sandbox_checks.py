@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from perdure.config.settings import Settings
+from perdure.contracts import step_data
 from perdure.contracts.model import Contract
 from perdure.contracts.rules import RuleViolation
 from perdure.contracts.templates import references
@@ -15,8 +16,9 @@ def sandbox_findings(
     contract: Contract, runs_commands: bool, settings: Settings
 ) -> Iterator[RuleViolation]:
     for index, step in enumerate(contract.steps):
-        if step.tool == "execute_code" and references(str(step.arguments.get("code"))):
-            cause = "A placeholder in `code` would let an input become part of the program."
+        code = str(step.arguments.get("code")) if step.tool == "execute_code" else ""
+        if references(code) or step_data.used_in(contract, code):
+            cause = "A placeholder in `code` would let a value become part of the program."
             yield RuleViolation(("steps", index), cause, "Pass it to a script with `terminal`.")
     location, chosen = ("authority", "sandbox"), contract.authority.sandbox
     network = contract.authority.network

@@ -7,10 +7,13 @@ from perdure.client.validation.sandbox_checks import sandbox_findings
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract, EffectCheck, Rule
 from perdure.contracts.rules import RuleViolation
-from perdure.contracts.templates import references, strings
+from perdure.contracts.sources import ToolSource
+from perdure.contracts.templates import split, strings
 from perdure.core.errors import did_you_mean
+from perdure.core.messages import JsonObject
 from perdure.core.problems import Location, listed
-from perdure.policy.authority import AuthorityLevel
+from perdure.policy.authority import AuthorityLevel, rules_for
+from perdure.policy.provenance.kinds import why_no_source
 from perdure.tools import tool_names
 from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import EffectClass, Tool, ToolError
@@ -21,6 +24,7 @@ def tool_findings(
     contract: Contract, known_tools: AvailableTools, settings: Settings, *, to_run: bool
 ) -> Iterator[RuleViolation]:
     known, offered = known_tools.tools, known_tools.expand(*tool_names.offered(contract))
+    called = [*offered, *tool_names.of_sources(contract)]
     for index, name in enumerate(contract.tools):
         yield from _unknown(("tools", index), name, known_tools)
         tools = [known[each] for each in known_tools.expand(name) if each in known]
@@ -33,13 +37,14 @@ def tool_findings(
         for why in dict.fromkeys(filter(None, whys)):
             yield RuleViolation(("tools", index), why, is_warning=not (to_run and all(whys)))
     helpers = {use.tool for terms in contract.mcp.values() for use in terms.uses.values()}
-    for name in contract.actions.keys() - offered - helpers:
+    for name in contract.actions.keys() - {*called} - helpers:
         cause = f"`{name}` is not under `tools`, so the model cannot call it."
         yield RuleViolation(("actions", name), cause, "Add it there.", is_warning=True)
     yield from _steps(contract, known_tools)
+    yield from _sources(contract, known_tools)
     for level in AuthorityLevel:
         for index, rule in enumerate(getattr(contract.authority, level)):
-            yield from _rule(("authority", level.value, index), level, rule, known_tools, offered)
+            yield from _rule(("authority", level.value, index), level, rule, known_tools, called)
     for index, check in enumerate(contract.verifier):
         if isinstance(check, EffectCheck):
             yield from _counted(("verifier", index, "effect"), check, known, offered)
@@ -83,11 +88,42 @@ def _steps(contract: Contract, known_tools: AvailableTools) -> Iterator[RuleViol
             yield RuleViolation(
                 location, "The steps after `finish` would never run.", "Put it last."
             )
-        if step.tool in known and not any(references(t) for _, t in strings(step.arguments)):
-            try:
-                known[step.tool].parse(step.arguments)
-            except ToolError as error:
-                yield RuleViolation(location, str(error))
+        if step.tool in known:
+            yield from _arguments(location, known[step.tool], step.arguments)
+
+
+def _sources(contract: Contract, known_tools: AvailableTools) -> Iterator[RuleViolation]:
+    for index, source in enumerate(contract.sources):
+        if not isinstance(source, ToolSource):
+            continue
+        location, name = ("sources", index, "tool"), source.tool
+        levels = {level for level, rule in rules_for(contract.authority, name) if not rule.when}
+        if name in known_tools.sets or name in tool_names.RESERVED:
+            yield RuleViolation(
+                location, f"`{name}` cannot be a source.", "Name one tool that reads."
+            )
+        elif (tool := known_tools.tools.get(name)) is None:
+            yield from _unknown(location, name, known_tools)
+        elif why := why_no_source(tool):
+            fix = (
+                "If it only reads, say so: with `read_only: true` on an action, or `read_only` "
+                "in an MCP server's settings. For a command, use a `command` source."
+            )
+            yield RuleViolation(location, why, fix)
+        elif strict := levels - {AuthorityLevel.ALONE}:
+            cause = f"`{name}` is under `{min(strict)}`, and a source must run alone."
+            yield RuleViolation(location, cause, "Take it out of that list.")
+        else:
+            yield from _arguments(location, tool, source.arguments)
+
+
+def _arguments(location: Location, tool: Tool, arguments: JsonObject) -> Iterator[RuleViolation]:
+    parts = (part for _, text in strings(arguments) for part in split(text, None))
+    if all(isinstance(part, str) for part in parts):
+        try:
+            tool.parse(arguments)
+        except ToolError as error:
+            yield RuleViolation(location, str(error))
 
 
 def _rule(

@@ -1,7 +1,7 @@
 """The built-in tools, by what they bring in and send out. Any other tool may do both."""
 
 from perdure.policy.provenance import instructions
-from perdure.tools.base import ToolEnvironment
+from perdure.tools.base import EffectClass, Tool, ToolEnvironment
 from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.tool_names import CLARIFY, RESERVED
 from perdure.tools.workspace.globs import Globs
@@ -26,6 +26,15 @@ BUILT_IN = frozenset(
     {*WEB, *NO_NEW_TEXT, *SKILL_READS, *FILE_EDITS, CLARIFY, "session_search"}
     | {"read_file", "search_files", "terminal", "execute_code", "process"}
 )
+
+
+def why_no_source(tool: Tool) -> str | None:
+    """Returns why a `tool` source cannot call this tool, if it cannot."""
+    if tool.spec.name in {*NO_NEW_TEXT, CLARIFY}:
+        return f"`{tool.spec.name}` gives nothing to read, so it cannot be a source."
+    if tool.traits.effect_class is not EffectClass.READ:
+        return f"`{tool.spec.name}` may change something, and a source only reads."
+    return None
 
 
 def holds_instructions(tool_env: ToolEnvironment, name: str) -> bool:

@@ -90,11 +90,16 @@ class ReadHistory:
 
 
 def _authored(tool_env: ToolEnvironment) -> list[str]:
-    """What the contract tells the model, with its inputs, and the addresses of its sources."""
+    """What the contract tells the model, with its inputs, and the addresses of its sources.
+
+    An item of `for_each` is left out. It is trusted only as its source is, wherever it stands.
+    """
     contract, values = tool_env.contract, {"input": tool_env.inputs, "run": tool_env.run_id}
     if contract is None or tool_env.session_id:
         return []
     templates = [contract.outcome, contract.instructions or ""]
+    for step in contract.steps:  # The second form has the numbers.
+        templates += [*(text for _, text in strings(step.arguments)), as_text(step.arguments)]
     for source in contract.sources:
         templates += [getattr(source, kind, "") for kind in ("url", "feed", "host")]
     texts = [as_text(value) for value in (*tool_env.inputs.values(), *contract.state.values())]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from sqlmodel import Session
 
+from perdure.contracts import step_data
 from perdure.contracts.templates import strings
 from perdure.core.labels import one_line
 from perdure.policy.authority import matches
@@ -13,8 +14,9 @@ from perdure.policy.provenance.read_history import ReadHistory
 from perdure.policy.provenance.targets import CallTarget
 from perdure.store.tables import SessionRow
 from perdure.tools.actions.tool import ActionTool
-from perdure.tools.base import EffectClass, Facet
+from perdure.tools.base import CallAuthor, EffectClass, Facet
 from perdure.tools.send_file import SendFile
+from perdure.tools.sensitive import access
 from perdure.tools.sensitive.commands import is_git_config, requested_instructions
 from perdure.tools.sensitive.names import is_instruction_file
 from perdure.tools.shell import network_use
@@ -62,6 +64,22 @@ def narrow(db: Session, intent: Intent) -> Intent:
     return intent
 
 
+def narrow_step(db: Session, intent: Intent, author: CallAuthor) -> Intent:
+    """`narrow` for a fixed step. It applies only if data that is not trusted went into the step."""
+    steps, tool_env = intent.contract.steps, intent.call.tool_env
+    arguments = steps[author.step - 1].arguments if 0 < author.step <= len(steps) else {}
+    if not (filled := step_data.open_arguments(intent.contract, arguments)):
+        return intent
+    # Steps are exempt from the rule about sensitive files only where their author names the file.
+    names_file = "path" in filled and intent.tool_name in kinds.BUILT_IN
+    for path in (facet.arguments["path"] for facet in intent.facets if names_file):
+        if what := access.describe(tool_env, path):
+            intent = intent.require_approval(f"data chose the path {path}, which {what}")
+    if applies_to(intent):
+        intent = narrow(db, replace(intent, call=replace(intent.call, author=author)))
+    return replace(intent, call=replace(intent.call, author=None))
+
+
 def _patterns(intent: Intent, argument: str, facet: Facet | None = None) -> list[str]:
     authority, facet = intent.contract.authority, facet or intent.facets[0]
     return allowances.patterns(authority, intent.tool_name, facet, argument)
@@ -101,7 +119,8 @@ def _fetch(intent: Intent, history: ReadHistory) -> _Concern | None:
     if allowances.reads_only_the_web(contract) and allowances.names_site(contract, site):
         return None  # It holds no private data that could leak.
     HostRules.of(intent.call.tool_env).require_possible(url)
-    why = "the model composed this URL, which could carry out what it has read"
+    who = "a step" if contract.steps else "the model"
+    why = f"{who} composed this URL, which could carry out what it has read"
     return _Concern(why, (one_line(site, 300),))
 
 

@@ -43,6 +43,7 @@ from perdure.tools.actions.run_call import (
 )
 from perdure.tools.base import (
     FIRST_READ,
+    TOO_LARGE_FOR_A_VALUE,
     EffectClass,
     Invocation,
     InvocationResult,
@@ -146,6 +147,10 @@ class ActionTool(Tool):
             answer = await self._send(target, seconds, refusal)
             return await self._result_or_error(target, answer, call)
         finished = await self._execute(target, call, seconds, refusal)
+        if call.as_value and finished.exit_code == 0:
+            output, is_cut = finished.output.rstrip("\n"), finished.truncated
+            text = f"The output is over the limit of {OUTPUT_LIMIT:,} bytes." if is_cut else output
+            return InvocationResult(text, self._receipt(output), is_error=is_cut)
         return await asyncio.to_thread(self._program_result, target, finished)
 
     async def check(self, call: Invocation) -> InvocationResult | None:
@@ -348,6 +353,10 @@ class ActionTool(Tool):
         action = self._action
         if error := verdict(answer, read=action.read_only, honours_keys=action.idempotent):
             raise error(await _explain(_describe_status(request, answer), answer.text, call))
+        if call.as_value and action.read_only and answer.truncated:
+            raise ToolError(TOO_LARGE_FOR_A_VALUE)
+        if call.as_value and not answer.text.strip():
+            return InvocationResult("")
         return await asyncio.to_thread(self._http_result, answer)
 
     async def _execute(

@@ -19,6 +19,8 @@ from perdure.core.masking import MASK, replace_spans, storable
 from perdure.core.messages import JsonObject
 from perdure.tools.backends.folders import folder_of
 from perdure.tools.base import (
+    LARGEST_VALUE,
+    TOO_LARGE_FOR_A_VALUE,
     EffectClass,
     Facet,
     Invocation,
@@ -93,7 +95,7 @@ class ReadFile(TypedTool[ReadArguments]):
         if isinstance(found, InvocationResult):
             return found
         whole = await documents.text_of(call, found.kind, found.data)
-        page = await asyncio.to_thread(_document_page, call.tool_env, whole, args)
+        page = await asyncio.to_thread(_document_page, call, whole, args)
         return InvocationResult(page or f"[The {found.kind} has no text.]", seen=found.seen)
 
 
@@ -115,13 +117,13 @@ def _read(call: Invocation, args: ReadArguments) -> InvocationResult | _Document
         try:
             file = folder.open(name, LARGEST_READ)
         except IsADirectoryError:
-            return _listed(folder.listing(name), args)
+            return _listed(call, folder.listing(name), args)
         except FileNotFoundError:
             return InvocationResult(
                 str(_no_such_file(tool_env, args.path)), is_error=True, seen={name: None}
             )
         with file:
-            return _content(tool_env, args, file, name)
+            return _content(call, args, file, name)
 
 
 def _read_outside(
@@ -131,20 +133,20 @@ def _read_outside(
         raise ToolRefused(f"This needs approval, because {why}. Make the same call again to ask.")
     with explaining("read", args.path):
         if path.is_dir():
-            return _listed(disk.listing(Path("/"), path), args)
+            return _listed(call, disk.listing(Path("/"), path), args)
         with disk.open_below(Path("/"), path, LARGEST_READ) as file:
-            return _content(call.tool_env, args, file, None)
+            return _content(call, args, file, None)
 
 
-def _listed(names: str, args: ReadArguments) -> InvocationResult:
-    return InvocationResult(_page([file_names.shown(names)], args) or "[The folder is empty.]")
+def _listed(call: Invocation, names: str, args: ReadArguments) -> InvocationResult:
+    return InvocationResult(_text(call, [file_names.shown(names)], args, "[The folder is empty.]"))
 
 
 def _content(
-    tool_env: ToolEnvironment, args: ReadArguments, file: IO[bytes], name: str | None
+    call: Invocation, args: ReadArguments, file: IO[bytes], name: str | None
 ) -> InvocationResult | _Document:
     """`name` is the file's place in the workspace, or None if it lies outside."""
-    digest = hashlib.sha256()
+    tool_env, digest = call.tool_env, hashlib.sha256()
     for chunk in charsets.chunks(file):
         digest.update(chunk)
     size = file.tell()
@@ -172,15 +174,29 @@ def _content(
         return InvocationResult(message, is_error=True, seen=seen)
     # Masking comes before paging, because a secret that was cut in half would not be recognised.
     masker, given = run_masker(tool_env), args.path if name else None
-    page = _page(text_stream.masked(tool_env, masker, file, encoding, given), args)
-    return InvocationResult(page or "[The file is empty.]", seen=seen)
+    pieces = text_stream.masked(tool_env, masker, file, encoding, given)
+    return InvocationResult(_text(call, pieces, args, "[The file is empty.]"), seen=seen)
 
 
-def _document_page(tool_env: ToolEnvironment, whole: str, args: ReadArguments) -> str:
-    masked = storable(run_masker(tool_env).text(whole))
+def _document_page(call: Invocation, whole: str, args: ReadArguments) -> str:
+    masked = storable(run_masker(call.tool_env).text(whole))
     if len(whole) > parsers.LONGEST:
+        if call.as_value:
+            raise ToolError(f"The text is over the limit of {parsers.LONGEST:,} characters.")
         masked += f"\n[The text is cut at {parsers.LONGEST:,} characters.]"
-    return _page([masked], args)
+    return _text(call, [masked], args, "")
+
+
+def _text(call: Invocation, pieces: Iterable[str], args: ReadArguments, if_empty: str) -> str:
+    if not call.as_value:
+        return _page(pieces, args) or if_empty
+    whole = "".join(pieces)
+    start = _after_lines(whole, 0, max(args.offset, 1) - 1)
+    is_limited = args.limit != ReadArguments.model_fields["limit"].default
+    value = whole[start : _after_lines(whole, start, args.limit) if is_limited else None]
+    if len(value) > LARGEST_VALUE:
+        raise ToolError(TOO_LARGE_FOR_A_VALUE)
+    return value
 
 
 def _page(pieces: Iterable[str], args: ReadArguments) -> str:

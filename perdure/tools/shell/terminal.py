@@ -14,6 +14,8 @@ from perdure.core import disk
 from perdure.core.messages import JsonObject
 from perdure.tools.backends.named import LOCAL
 from perdure.tools.base import (
+    LARGEST_VALUE,
+    TOO_LARGE_FOR_A_VALUE,
     EffectClass,
     Facet,
     Invocation,
@@ -92,12 +94,16 @@ class CommandTool(TypedTool[Args]):
         ready = await asyncio.to_thread(self._launch, call)
         try:
             async with live_output.watching(ready, self._text(call)) as watch:
-                finished = await ready.run(call.interrupt, watch)
+                streams = {"limit": LARGEST_VALUE, "merge_stderr": False} if call.as_value else {}
+                finished = await ready.run(call.interrupt, watch, **streams)
         except asyncio.CancelledError:
             await asyncio.shield(asyncio.to_thread(ready.settle))
             raise
         notes = await asyncio.to_thread(ready.settle)
         await ready.audit(notes)
+        is_error = not finished.succeeded or any(note.is_error for note in notes)
+        if call.as_value and is_error:
+            finished = replace(finished, output=finished.output + finished.errors)
         losses = await asyncio.to_thread(Processes(call.tool_env).report_losses)
         hint = masked = ""
         if not ready.is_rolled_back:
@@ -116,15 +122,19 @@ class CommandTool(TypedTool[Args]):
                 freshness.shown_by_cat, call.tool_env, script, finished.output
             )
         shown = await asyncio.to_thread(git_output.masked, self._text(call), finished.output)
+        told = _describe(replace(finished, output=shown), ready.seconds, remarks)
+        if call.as_value and not is_error:
+            is_error = finished.truncated
+            told = TOO_LARGE_FOR_A_VALUE if is_error else shown.rstrip("\n")
         return InvocationResult(
-            _describe(replace(finished, output=shown), ready.seconds, remarks),
+            told,
             {
                 "exit_code": finished.exit_code,
                 "sandboxed": ready.backend.confined,
                 "records": count,
                 **ready.traffic(),
             },
-            is_error=not finished.succeeded or any(note.is_error for note in notes),
+            is_error=is_error,
             seen=seen,
         )
 

@@ -70,6 +70,8 @@ class WebFetch(TypedTool[FetchArgs]):
             notes.append(f"[Only the first {LARGEST // 2**20} MB were fetched.]")
         if len(text) > parsers.LONGEST:
             notes.append(f"[The text is cut at {parsers.LONGEST:,} characters.]")
+        if call.as_value:
+            return InvocationResult(" ".join(notes) or text, is_error=bool(notes))
         if not text.strip() and pages.is_html(response):
             notes.append("[The page has no text. It may need a browser to run its scripts.]")
         return InvocationResult("\n".join([as_data(response.url, text[: parsers.LONGEST]), *notes]))
