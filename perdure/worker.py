@@ -29,6 +29,7 @@ from perdure.activities.model.compression import CompressionActivities
 from perdure.activities.model.step import ModelActivities
 from perdure.activities.payload_converter import PayloadConverter
 from perdure.activities.run.end import EndActivities
+from perdure.activities.run.items import ItemActivities
 from perdure.activities.run.outage_time import OutageActivities
 from perdure.activities.run.setup import SetupActivities
 from perdure.activities.run.start import StartActivities
@@ -68,6 +69,7 @@ ACTIVITIES = (
     DeliveryActivities,
     EndActivities,
     BatchActivities,
+    ItemActivities,
     OutageActivities,
 )
 _THREADS = 64

@@ -15,7 +15,7 @@ from perdure.core.states import EffectRole, EffectState
 from perdure.effects import compensation, file_summary, ledger, receipts, workspace_changes
 from perdure.effects.executor import Pause
 from perdure.policy.intent import Intent
-from perdure.store import effects, events, runs
+from perdure.store import effects, events, items, runs
 from perdure.store.tables import EffectRow
 from perdure.tools.base import Tool
 from perdure.tools.files.edits import FileEdit
@@ -66,6 +66,8 @@ class CompensationActivities(ActivityGroup):
 
     @activity.defn
     async def plan_undo(self, request: CompensationRequest) -> UndoPage:
+        if page := request.request and await self.store.read(_page_of_children, request):
+            return page
         await worktrees.close(await self.worker.run_context(request.run_id))
         todo = [
             effect
@@ -129,6 +131,23 @@ async def _tool(context: RunContext, effect: EffectRow, ref: EffectRef) -> Tool:
     return await closing_limits.within(
         closing_limits.SECONDS_FOR_FILES, f"Loading {effect.tool}", loading
     )
+
+
+def _page_of_children(db: Session, request: CompensationRequest) -> UndoPage | None:
+    """A run with items undoes theirs, newest first. Here `before` counts children."""
+    if not (children := items.children(db, runs.get(db, request.run_id))):
+        return None
+    refs: list[EffectRef] = []
+    for index, child in reversed([*enumerate(children[: request.before])]):
+        labels = receipts.labels(effects.of_run(db, child.id))
+        refs += [
+            EffectRef(child.id, effect.id, labels[effect.id], request.request)
+            for effect in compensation.undoable(db, child.id)
+            if not request.only_branch or is_on_branch(effect)
+        ]
+        if len(refs) >= _PAGE and index:
+            return UndoPage(refs, index)
+    return UndoPage(refs, None)
 
 
 def is_on_branch(effect: EffectRow) -> bool:

@@ -10,6 +10,8 @@ from perdure.core.ids import EffectId, PrincipalId, RunId, TranscriptId
 from perdure.effects.executor import Pause
 
 TIME_IS_UP = "The budget is spent: its time is up. Raise `budget.time`, or narrow the job."
+SIGN_IN_NEEDED = "sign-in"
+"""The type of an activity's failure that makes its workflow wait. Its detail is the seconds."""
 CANCELLED_IN_TEMPORAL = "It was cancelled in Temporal."
 
 Periods = tuple[tuple[float, float], ...]
@@ -38,6 +40,26 @@ class Admission:
     is_queued: bool = False
     has_worktree: bool = False
     setup: list[ItemRef] = field(default_factory=list)
+    has_items: bool = False
+    """Whether child runs do its work, one for each item of `for_each`."""
+    has_chosen_items: bool = False
+
+
+@dataclass(frozen=True)
+class ChildRef:
+    """The run of one item of `for_each`."""
+
+    run_id: RunId
+    contract: str
+    key: str
+
+
+@dataclass(frozen=True)
+class ItemsProgress:
+    start: ChildRef | None = None
+    is_waiting: bool = False
+    """Every item that is left waits for a person."""
+    is_over: bool = False
 
 
 @dataclass(frozen=True)
@@ -186,6 +208,7 @@ class ClosingPlan:
     needs_compensation: bool = False
     roll_back: bool = False
     deliveries: list[DeliveryRef] = field(default_factory=list)
+    has_open_items: bool = False
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,8 @@ class ScheduleActivities(ActivityGroup):
         admission = await start.admit(run_id)
         if admission is None or admission.is_queued or admission.has_worktree or admission.setup:
             return
-        if contract.trigger.when == "changed" or any(each.skip_if for each in contract.sources):
+        may_be_idle = contract.for_each or contract.trigger.when == "changed"
+        if may_be_idle or any(each.skip_if for each in contract.sources):
             reads = map(start.read_source, admission.sources)
             if not any(await asyncio.gather(*reads, return_exceptions=True)):
                 await start.write_first_prompt(run_id)

@@ -100,7 +100,12 @@ def load(
     workspace = _workspace(absolute.parent, contract.workspace)
     loaded = ContractFile(contract, absolute, workspace, document, list(document.tree.warnings))
     further: list[Problem] = []
-    for finding in (*contradictions(contract), *misplaced_placeholders(contract), *item_mistakes(contract), *_paths(loaded)):
+    for finding in (
+        *contradictions(contract),
+        *misplaced_placeholders(contract),
+        *item_mistakes(contract),
+        *_paths(loaded),
+    ):
         problem = loaded.problem(finding.location, finding.cause, finding.fix)
         (loaded.warnings if finding.is_warning else further).append(problem)
     # What `Contract.dump` gives has every key, also those that are empty.

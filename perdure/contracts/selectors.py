@@ -9,7 +9,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from perdure.contracts.templates import Reference, Values, references, render, split
+from perdure.contracts.templates import (
+    Reference,
+    Values,
+    item_references,
+    references,
+    render,
+    split,
+)
 from perdure.core.errors import PerdureError, did_you_mean
 from perdure.core.fields import Words
 from perdure.core.labels import one_line
@@ -184,7 +191,7 @@ def _filled(node: Node, values: Values) -> Node:
     if not isinstance(node, dict):
         return node
     copy = {**node, "children": [_filled(child, values) for child in node["children"]]}
-    if isinstance(text := node.get("value"), str) and references(text):
+    if isinstance(text := node.get("value"), str) and (references(text) or item_references(text)):
         copy["value"] = render(text, values)
     return copy
 

@@ -24,7 +24,7 @@ def _regex(pattern: str) -> str:
     if re.search(r"(?<!\\)\{[0-9]{7,}[,}]", pattern):
         raise BadValue(f"{shown(pattern)} repeats a million times or more.", "Use a lower count.")
     try:
-        regex.compile("".join(p if isinstance(p, str) else "x" for p in split(pattern)))
+        regex.compile("".join(p if isinstance(p, str) else "x" for p in split(pattern, ["item"])))
     except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
         raise BadValue(
             f"{shown(pattern)} is not a regular expression: {error}.",

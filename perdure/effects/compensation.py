@@ -9,7 +9,7 @@ from perdure.core.ids import EffectId, RunId, derived_id, random_id, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import ledger
-from perdure.store import effects, runs
+from perdure.store import effects, items, runs
 from perdure.store.tables import EffectRow, RunRow
 from perdure.tools.base import (
     Invocation,
@@ -53,9 +53,10 @@ def is_needed(db: Session, run: RunRow) -> bool:
 
 
 def request_undo(db: Session, run_id: RunId, only_branch: bool) -> str:
-    """Records a person's request to undo the run, and returns the request's id."""
+    """Records a person's request to undo the run and its children, and returns the request's id."""
     run, request = runs.lock(db, run_id), random_id()
-    run.undo_requests = {**(run.undo_requests or {}), request: only_branch}
+    for each in (run, *(runs.lock(db, child.id) for child in items.children(db, run))):
+        each.undo_requests = {**(each.undo_requests or {}), request: only_branch}
     return request
 
 

@@ -32,7 +32,8 @@ class _Gap(NamedTuple):
 
 def record(db: Session, run: RunRow) -> None:
     """Adds the gaps to the reason of a run being sealed, and to its report if people read that."""
-    if not (found := [gap for gap in (_sub_agents(db, run), _sources(db, run)) if gap]):
+    sources = None if run.parent_id else _sources(db, run)  # An item's parent reports them.
+    if not (found := [gap for gap in (_sub_agents(db, run), sources) if gap]):
         return
     headline = INCOMPLETE + " ".join(gap.headline for gap in found)
     note = "\n".join([headline, *(line for gap in found for line in _listed(gap.failures))])

@@ -9,9 +9,11 @@ from perdure.core.ids import RunId, short
 from perdure.core.states import ApprovalState, EffectRole, EffectState, RunStatus
 from perdure.effects import incomplete_runs
 from perdure.policy import budget
-from perdure.store import effects, events, purposes, runs, time_used
+from perdure.store import connections, effects, events, items, purposes, runs, time_used
 from perdure.store.tables import ApprovalRow, EffectRow, RunRow
 from perdure.telemetry import agents
+
+PARENT_ENDED = "The run that started it has ended."
 
 
 def require_open(run: RunRow) -> None:
@@ -37,7 +39,7 @@ def seal(
     run.roll_back = roll_back
     if not outcome.is_bad:
         incomplete_runs.record(db, run)
-    run.status = RunStatus.RUNNING
+    _set_status(db, run, RunStatus.RUNNING)
     for effect in effects.of_run(db, run_id, EffectState.STAGED, EffectState.AWAITING_APPROVAL):
         effect.state = EffectState.DISCARDED
         effect.reason = "This was a dry run." if run.dry_run else "The run ended first."
@@ -79,7 +81,18 @@ def _unchecked_note(db: Session, run_id: RunId) -> str:
 
 def cancel(db: Session, run_id: RunId, contract: Contract, reason: str) -> RunRow:
     roll_back = contract.recovery.on_failure == "compensate"
+    if contract.for_each:
+        for _, child in items.under_way(db, run_id):
+            cancel_child(db, child.id, roll_back)
     return seal(db, run_id, RunStatus.CANCELLED, reason=reason, roll_back=roll_back)
+
+
+def cancel_child(db: Session, run_id: RunId, roll_back: bool) -> RunRow:
+    """Cancels the run of an item, because its parent ends."""
+    if (run := runs.lock(db, run_id)).outcome is None:
+        seal(db, run_id, RunStatus.CANCELLED, reason=PARENT_ENDED, roll_back=roll_back)
+        decided(db, run)
+    return run
 
 
 def drop_approval(db: Session, run: RunRow, effect: EffectRow) -> None:
@@ -97,22 +110,33 @@ def close(db: Session, run_id: RunId) -> RunRow:
     if run.outcome is not None and run.ended_at is None:
         budget.charge_unreported(run, runs.attempts(db, run_id))
         events.drop_drafts(db, run_id)
+        for wait in connections.waits_of(db, run_id):
+            db.delete(wait)
         run.status, run.ended_at = run.outcome, now()
         agents.run_closed(db, run)
     return run
 
 
 def refresh_status(db: Session, run: RunRow) -> None:
-    """Sets an open run to `waiting` if it needs an approval or a ruling, else `running`."""
+    """Sets an open run to `waiting` if it needs an approval, a ruling or a sign-in, else `running`."""
     if run.outcome is None:
         pending = effects.approvals(db, run.principal, run_id=run.id) or effects.of_run(
             db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL
         )
-        run.status = RunStatus.WAITING if pending else RunStatus.RUNNING
-        if pending:
+        is_waiting = pending or connections.waits_of(db, run.id)
+        _set_status(db, run, RunStatus.WAITING if is_waiting else RunStatus.RUNNING)
+        if is_waiting:
             time_used.pause(db, run)
         elif run.admitted_at:
             time_used.resume(run)
+
+
+def _set_status(db: Session, run: RunRow, status: RunStatus) -> None:
+    """When the run of an item begins or ceases to wait, its parent must look at its items again."""
+    has_changed, run.status = run.status is not status, status
+    if has_changed and run.parent_id:
+        db.flush()
+        decided(db, runs.lock(db, run.parent_id))
 
 
 def decided(db: Session, run: RunRow) -> None:

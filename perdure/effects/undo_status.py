@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from sqlmodel import Session
 
 from perdure.core.ids import RunId
 from perdure.core.states import EffectState
 from perdure.effects import compensation, ledger, receipts
-from perdure.store import effects
+from perdure.store import effects, runs
+from perdure.store.items import children
 from perdure.store.tables import EffectRow
 from perdure.tools.workspace.changes.items import NOTHING_LEFT, UndoAction
 
@@ -66,7 +68,14 @@ class UndoReport:
 
 
 def status(db: Session, run_id: RunId) -> UndoReport:
-    """Reports the combined result of all undos of the run so far."""
+    """Reports the combined result of all undos so far, of the run and of its children."""
+    family = [*(child.id for child in children(db, runs.get(db, run_id))[::-1]), run_id]
+    reports = [_of_one_run(db, each) for each in family]
+    parts = zip(*((r.undone, r.failed, r.cannot_undo, r.outside) for r in reports), strict=True)
+    return UndoReport(run_id, *(tuple(chain.from_iterable(part)) for part in parts))
+
+
+def _of_one_run(db: Session, run_id: RunId) -> UndoReport:
     rows = effects.of_run(db, run_id)[::-1]
     labels, remaining = receipts.labels(rows[::-1]), compensation.to_account_for(db, run_id)
     obstacles = {effect.id: compensation.obstacle(effect) for effect in remaining}

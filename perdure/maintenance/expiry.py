@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, delete, select
 
 from perdure.core.clock import now
@@ -84,6 +85,7 @@ def _due_ticks(db: Session, schedule: ScheduleRow, before: datetime) -> Sequence
         col(RunRow.ended_at) < before,
         is_idle_tick(),
         ~did_something,
+        ~sa.exists().where(col(aliased(RunRow).parent_id) == RunRow.id),
         ~(is_pruned & _is_counted(db, schedule)),
     )
     return [RunId(each) for each in db.exec(query.limit(_BATCH_SIZE))]

@@ -34,6 +34,7 @@ from perdure.store.tables import (
 )
 from perdure.store.tables.arrivals import WebhookDeliveryRow
 from perdure.store.tables.batches import BatchInputRow, BatchRow, BatchRunRow, BatchStatus
+from perdure.store.tables.items import ItemRow
 from perdure.store.tables.pairings import PairingRequestRow
 from perdure.store.tables.posts import PostRow
 from perdure.store.tables.pruned_runs import PrunedRunRow
@@ -87,6 +88,13 @@ def _is_due(before: datetime) -> sa.ColumnElement[bool]:
             col(EffectRow.run_id) == RunRow.id, col(EffectRow.state).in_(_UNFINISHED)
         ),
         ~is_being_undone,
+        # The run of an item goes after its parent, which can undo it, and only once it no longer
+        # tells why the item is set aside.
+        sa.or_(col(RunRow.parent_id).is_(None), col(RunRow.parent_id).in_(_PRUNED)),
+        sa.or_(
+            col(RunRow.outcome).not_in([RunStatus.FAILED, RunStatus.CANCELLED]),
+            ~sa.exists().where(col(ItemRow.run_id) == RunRow.id),
+        ),
         # A `contract` source reads the last result that was neither rejected nor undone.
         sa.or_(col(RunRow.outcome) != RunStatus.SUCCEEDED, ~runs.is_real(), is_superseded),
     )
@@ -130,6 +138,7 @@ def prune_run(db: Session, run_id: RunId, before: datetime) -> bool:
         .values(payload="")
     )
     run.report, run.instruction, run.inputs = None, None, {}
+    run.item = run.item and {"key": run.item["key"], "value": None}
     db.add(PrunedRunRow(run_id=run_id, principal=run.principal))
     return True
 

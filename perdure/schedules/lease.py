@@ -1,5 +1,7 @@
 """The lease that lets one run of a contract proceed at a time, however it was started."""
 
+from itertools import filterfalse
+
 from sqlmodel import Session
 
 from perdure.contracts.model import Contract
@@ -38,8 +40,14 @@ def take(db: Session, run_id: RunId, contract: Contract) -> RunRow:
 
 def blocker(db: Session, principal: PrincipalId, contract: str) -> str | None:
     """Why no run of this contract can start until a person acts, if that is so."""
-    blocks = (_blocked_by(db, run) for run in schedules.open_runs(db, principal, contract))
+    holders = filterfalse(waits_for_items, schedules.open_runs(db, principal, contract))
+    blocks = (_blocked_by(db, run) for run in holders)
     return next(filter(None, blocks), None)
+
+
+def waits_for_items(run: RunRow) -> bool:
+    """Whether all that is left of the run is items that wait for a person. It blocks no other."""
+    return run.item_counts is not None and run.status is RunStatus.WAITING
 
 
 def _blocked_by(db: Session, holder: RunRow) -> str | None:
@@ -74,7 +82,7 @@ def _needs_lease(run: RunRow, contract: Contract) -> bool:
 def _ahead_of(db: Session, run: RunRow) -> list[RunRow]:
     """The runs that hold the lease, and those that have waited for it longer than this one."""
     schedules.lock(db, run.principal, run.contract)
-    others = schedules.open_runs(db, run.principal, run.contract)
+    others = [*filterfalse(waits_for_items, schedules.open_runs(db, run.principal, run.contract))]
     position = [other.id for other in others].index(run.id)
     holders = [other for other in others if other.admitted_at and not other.has_let_go]
     return holders + [o for o in others[:position] if not (o.admitted_at or o.outcome)]

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
+from urllib.parse import quote
 
 from sqlmodel import Session
 
@@ -12,14 +13,15 @@ from perdure.channels.chat import decisions, quoting
 from perdure.channels.chat.outbound import Button
 from perdure.contracts.model import Contract
 from perdure.core import choices
-from perdure.core.ids import EffectId, RunId, short
+from perdure.core.ids import OWNER, EffectId, RunId, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import branches, delivery, incomplete_runs, undo_status
 from perdure.effects.approval_view import approval_view
 from perdure.schedules import outcomes
-from perdure.store import effects, events, heartbeats, runs
+from perdure.store import connections, effects, events, heartbeats, runs
 from perdure.store.tables import ApprovalRow, EffectRow, RunRow, ScheduleRow
+from perdure.store.tables.connections import ConnectionRow
 from perdure.tools.tool_names import CLARIFY, built_ins
 
 _WAITS = {
@@ -40,6 +42,29 @@ def topic_of_absence(host: heartbeats.HostStatus) -> str:
     )
 
 
+def topic_of_link(row: ConnectionRow) -> str:
+    made = row.link_made_at.timestamp() if row.link_made_at else 0
+    return f"{NotificationKind.SIGN_IN}/{row.name}/{made:.3f}"
+
+
+def about_a_sign_in(row: ConnectionRow) -> tuple[str, str]:
+    """Says what has lapsed and how to sign in: as text, and as Markdown for a chat."""
+    who = f"--as {shlex.quote(row.principal)} " * (row.principal != OWNER)
+    command = f"perdure {who}connect {row.name}"
+    why = f"The connection {row.name} needs a sign-in: {row.problem}. Runs wait until then."
+    if not row.link:
+        return f"{why}\n\nRun: {command}", f"{quoting.words(why)}\n\nRun `{command}`."
+    rest = (
+        "If it ends at a page that does not load, copy that page's address. Send `/connect ADDRESS` "
+        f"to Perdure in a chat, or run `{command} 'ADDRESS'`."
+    )
+    link = quote(row.link, safe="%/:?&=+,;@")
+    return (
+        f"{why} Sign in here:\n\n{row.link}\n\n{rest}",
+        f"{quoting.words(why)}\n\n[Sign in]({link})\n\n{rest}",
+    )
+
+
 def build(db: Session, run_id: RunId, topic: str, link: str | None = None) -> Notification | None:
     """Builds the notification for a topic. Returns None if it is about a wait that is over."""
     run = runs.get(db, run_id)
@@ -56,6 +81,12 @@ def build(db: Session, run_id: RunId, topic: str, link: str | None = None) -> No
         subject = f"{run.contract} waits for its host"
         body = f"{host.absence} Its work goes on when a worker starts there, and nowhere else."
         in_chat, buttons = quoting.words(body), ()
+    elif kind is NotificationKind.SIGN_IN:
+        row = connections.get(db, run.principal, about[0])
+        if row is None or topic_of_link(row) != topic:
+            return None
+        subject, buttons = f"{run.contract} waits for a sign-in to {row.name}", ()
+        body, in_chat = about_a_sign_in(row)
     elif about:
         effect = effects.get(db, EffectId(about[0]))
         if effect is None or topic_of(effect) != topic:
@@ -132,6 +163,8 @@ def _about_the_end(db: Session, run: RunRow, kind: NotificationKind) -> tuple[st
             f"{run.contract} is paused",
             f"{why}\n\nTo go on: perdure schedules resume {run.contract}",
         )
+    if run.report:  # Only a run with items has one although it failed.
+        return f"{run.contract} failed", f"{run.report}\n\n{more}"
     now = undo_status.status(db, run.id)
     calls = {str(effect.id) for effect in effects.of_run(db, run.id, role=EffectRole.CALL)}
     left = [item for item in (*now.failed, *now.cannot_undo) if item.id in calls]

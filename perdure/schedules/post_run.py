@@ -15,6 +15,7 @@ from perdure.store import events, runs, schedules
 from perdure.store.tables import ContractStateRow, RunRow, ScheduleRow
 
 _LONGEST_FAILURE = 2000
+_PASSED = (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT)
 _NOT_DELIVERED = "No source has changed, so this run proves the edit and its report goes to nobody."
 
 
@@ -24,17 +25,19 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
     if run.news is not None:
         return run
     news: list[NotificationKind] = []
-    if _counts(run) and run.outcome is not RunStatus.CANCELLED:
+    if run.parent_id:
+        _commit_item(db, run, runs.get(db, run.parent_id))
+    elif _counts(run) and run.outcome is not RunStatus.CANCELLED:
         schedule = schedules.lock(db, run.principal, run.contract)
         stored = schedules.contract_state(db, run.principal, run.contract)
         db.add(stored)
         is_repeat = run.outcome is RunStatus.SUCCEEDED and carry_over.repeats_last_alert(
             db, run, contract
         )
-        if run.outcome in (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT):
+        if run.outcome in _PASSED and not contract.for_each:
             carry_over.commit(db, run, contract, stored)
         if run.outcome is RunStatus.FAILED:
-            news = _failure(run, stored)
+            news = _failed_items(run, stored) if run.report else _failure(run, stored)
         elif run.outcome is not RunStatus.SUCCEEDED and incomplete_runs.has_no_source(db, run):
             news = _sources_down(run, stored)
         else:
@@ -64,7 +67,8 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
 
 def followers(db: Session, run: RunRow) -> list[RunRow]:
     """Makes a run of each applied contract whose trigger is `after` this one."""
-    if NotificationKind.REPORT not in (run.news or ()) or not _counts(run):
+    is_reported = run.outcome is RunStatus.SUCCEEDED and NotificationKind.REPORT in (run.news or ())
+    if not (is_reported and _counts(run)):
         return []
     woke = f"started after run {short(run.id)} of {run.contract}"
     started = []
@@ -83,6 +87,24 @@ def _was_last(run: RunRow, contract: Contract, schedule: ScheduleRow) -> bool:
 
 def _counts(run: RunRow) -> bool:
     return not (run.dry_run or run.cause.is_trial)
+
+
+def _commit_item(db: Session, child: RunRow, parent: RunRow) -> None:
+    """The run of one item leaves its state for the next. Its parent does all the reporting."""
+    if child.outcome in _PASSED and _counts(parent):
+        schedules.lock(db, child.principal, child.contract)
+        db.add(stored := schedules.contract_state(db, child.principal, child.contract))
+        carry_over.commit_state(db, child, stored)
+
+
+def _failed_items(run: RunRow, stored: ContractStateRow) -> list[NotificationKind]:
+    """A run of which some items are done sends its report, which names those that failed."""
+    counts, incident = run.item_counts or {}, stored.incident
+    news = _failure(run, stored)
+    if counts.get("done"):
+        stored.incident = incident
+        return [NotificationKind.REPORT]
+    return [NotificationKind.FAILED] if counts.get("newly_set_aside") else news
 
 
 def _failure(run: RunRow, stored: ContractStateRow) -> list[NotificationKind]:

@@ -24,6 +24,7 @@ from perdure.maintenance import retention
 from perdure.schedules import slots
 from perdure.service import dead_workers, outage_notices
 from perdure.service.heartbeat_url import HeartbeatSender
+from perdure.service.lapsed_connections import LapsedConnections
 from perdure.service.supervisor import gateway_settings
 from perdure.service.supervisor.state import ServiceFolder
 from perdure.service.temporal import cluster, history_expiry
@@ -55,6 +56,7 @@ async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -
     await asyncio.gather(
         _sweeps(dispatch, host),
         _comparisons(dispatch, uptime),
+        _sign_ins(dispatch),
         retention.keep_pruning(dispatch.settings, dispatch.store),
         history_expiry.keep_expiring(dispatch),
         HeartbeatSender(dispatch.settings, dispatch.store, uptime, host).keep_sending(),
@@ -75,6 +77,19 @@ async def _sweeps(dispatch: Dispatch, host: str) -> None:
             await sweep(dispatch)
             await outage_notices.send(dispatch, host)
         await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
+
+
+async def _sign_ins(dispatch: Dispatch) -> None:
+    """Apart from the sweeps, since it may wait for a sign-in server."""
+    lapsed = LapsedConnections(dispatch)
+    try:
+        while True:
+            is_waited_for = False
+            with _logging_errors():
+                is_waited_for = await lapsed.sweep()
+            await asyncio.sleep(1 if is_waited_for else _SECONDS_BETWEEN_SWEEPS)
+    finally:
+        lapsed.close()
 
 
 async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:
@@ -144,7 +159,8 @@ async def _repair_run(dispatch: Dispatch, run: RunRow) -> None:
     elif status is None:
         # The process that was starting it died after the row was written, or Temporal's database
         # was lost.
-        if not await _is_handled_by_slot_workflow(dispatch, run):
+        is_for_its_parent = run.parent_id and not (run.admitted_at or run.outcome)
+        if not (is_for_its_parent or await _is_handled_by_slot_workflow(dispatch, run)):
             await dispatch.start(run)
     elif status not in _ALIVE:
         await _close_abandoned(dispatch, run, status)

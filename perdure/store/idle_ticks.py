@@ -14,7 +14,7 @@ from sqlmodel import Session, col, func, select
 
 from perdure.core.ids import PrincipalId
 from perdure.core.states import RunCause, RunStatus
-from perdure.store import schedules
+from perdure.store import runs, schedules
 from perdure.store.paging import Cursor, newest_first
 from perdure.store.tables import RunRow
 
@@ -64,7 +64,7 @@ def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[IdleTi
     of_contract = (
         RunRow.principal == principal,
         RunRow.contract == contract,
-        col(RunRow.session_id).is_(None),
+        runs.is_listed(),
     )
     query = select(RunRow).where(*of_contract)
 

@@ -42,9 +42,17 @@ class Amount(NamedTuple):
 
 
 def is_real(run: type[RunRow] = RunRow) -> ColumnElement[bool]:
-    """Matches runs that are neither dry runs nor trials. `run` may be an alias of the table."""
-    trials = [cause for cause in RunCause if cause.is_trial]
-    return and_(~col(run.dry_run), col(run.cause).not_in(trials))
+    """Matches runs other than dry runs, trials and those of one item, which their parent stands for.
+
+    `run` may be an alias of the table.
+    """
+    others = [cause for cause in RunCause if cause.is_trial or cause is RunCause.ITEM]
+    return and_(~col(run.dry_run), col(run.cause).not_in(others))
+
+
+def is_listed() -> ColumnElement[bool]:
+    """Leaves out turns and the runs of items, which are listed with their session or parent."""
+    return and_(col(RunRow.session_id).is_(None), RunRow.cause != RunCause.ITEM)
 
 
 def is_skipped_by_sources() -> ColumnElement[bool]:
@@ -140,8 +148,8 @@ def newest(
     limit: int,
     after: Cursor | None = None,
 ) -> Sequence[RunRow]:
-    """A page of contract runs, newest first. Turns are listed with their session instead."""
-    query = select(RunRow).where(RunRow.principal == principal, col(RunRow.session_id).is_(None))
+    """A page of contract runs, newest first."""
+    query = select(RunRow).where(RunRow.principal == principal, is_listed())
     if contract:
         query = query.where(RunRow.contract == contract)
     if status:
@@ -164,8 +172,10 @@ def closed_among(db: Session, ids: set[RunId]) -> set[RunId]:
     return ids - set(db.exec(query))
 
 
-def snapshots(db: Session, run_id: RunId) -> Sequence[SourceSnapshotRow]:
-    query = select(SourceSnapshotRow).where(SourceSnapshotRow.run_id == run_id)
+def snapshots(db: Session, run_id: RunId, without: int = -1) -> Sequence[SourceSnapshotRow]:
+    query = select(SourceSnapshotRow).where(
+        SourceSnapshotRow.run_id == run_id, SourceSnapshotRow.position != without
+    )
     return db.exec(query.order_by(col(SourceSnapshotRow.position))).all()
 
 

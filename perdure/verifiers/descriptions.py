@@ -72,12 +72,12 @@ def _demands(opening: str, expected: TextMatch, values: Values | None) -> str:
 def _quoted(template: str, values: Values | None) -> str:
     if values is None:
         return f"`{template.strip()}`"
-    text = "".join(_filled(part, values) for part in split(template))
+    text = "".join(_filled(part, values) for part in split(template, values))
     return f"`{text.strip()}`"
 
 
 def _filled(part: str | Reference, values: Values) -> str:
-    if isinstance(part, Reference) and part.namespace != "secret":
+    if isinstance(part, Reference) and not part.is_secret:
         with suppress(TemplateError):
             return as_text(part.resolve(values))
     return str(part)

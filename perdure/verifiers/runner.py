@@ -2,6 +2,8 @@
 
 import asyncio
 
+from perdure.agent import item_text
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.contracts.checks import (
     Check,
     CommandCheck,
@@ -36,7 +38,9 @@ async def verify(check: Check, work: RunWork) -> CheckResult:
 
 async def _ask_judge(check: JudgeCheck, work: RunWork) -> CheckResult:
     try:
-        question = render(check.judge, work.values)
+        contract = work.tool_env.contract
+        values = item_text.marked(contract, work.values) if contract else work.values
+        question = render(check.judge, values)
     except TemplateError as error:
         return CheckResult(False, str(error))
     return await judge.verify(question, work)
@@ -60,5 +64,7 @@ async def _run_check(
                 return effect.verify(check, work)
             case PluginCheck():
                 return await plugin.verify(check, work)
+    except (SignInNeeded, TokenUnavailable):
+        raise
     except (PerdureError, SourceError, ToolError) as error:
         return CheckResult(False, str(error))

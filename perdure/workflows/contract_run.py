@@ -42,6 +42,7 @@ from perdure.workflows.base import (
 )
 from perdure.workflows.clock import Clock, TimeLeft
 from perdure.workflows.compensation import CompensationWorkflow
+from perdure.workflows.items import run_items
 from perdure.workflows.turn import TurnState, TurnWorkflow
 
 
@@ -57,7 +58,10 @@ class ContractRunWorkflow(WakeableWorkflow):
                         StartActivities.acquire_lease, run_id, "Wait for the lease"
                     )
                 self.clock = Clock(TimeLeft(admission.seconds))
-                await self.within_budget(run_id, self._work(run_id, admission))
+                if not admission.has_chosen_items:
+                    await self.within_budget(run_id, self._work(run_id, admission))
+                if admission.has_items:  # Each has a time budget of its own.
+                    await run_items(self, run_id, may_continue=True)
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error.__cause__, TerminatedError):
                 raise  # As if the run itself had been terminated: the janitor closes it.
@@ -83,9 +87,9 @@ class ContractRunWorkflow(WakeableWorkflow):
                 for s in admission.sources
             ]
         )
-        if not await run_activity(
-            StartActivities.write_first_prompt, run_id, "Write the first prompt"
-        ):
+        summary = "Choose the items" if admission.has_items else "Write the first prompt"
+        goes_ahead = await run_activity(StartActivities.write_first_prompt, run_id, summary)
+        if admission.has_items or not goes_ahead:
             return
 
         step = StepRef(run_id, admission.transcript_id, 1)
@@ -146,6 +150,8 @@ class ContractRunWorkflow(WakeableWorkflow):
                 EndActivities.abort, abort, "Record the failure" if abort.layer else "Cancel"
             )
         closing = await run_activity(EndActivities.plan_closing, run_id, "Plan the closing")
+        if closing.has_open_items:
+            await run_items(self, run_id, may_continue=False)
         if closing.needs_compensation:
             workflow.set_current_details("Compensating.")
             request = CompensationRequest(run_id, closing.roll_back)

@@ -198,7 +198,8 @@ def _was_resent(db: Session, attempt: AttemptRow) -> bool:
 def _retry_context(
     db: Session, context: RunContext, run: RunRow, failed: FailedAttempt
 ) -> RetryContext:
-    by_hand = not (run.cause.is_unattended or run.cause is RunCause.BACKFILL)
+    cause = runs.get(db, run.parent_id).cause if run.parent_id else run.cause
+    by_hand = not (cause.is_unattended or cause is RunCause.BACKFILL)
     return RetryContext(
         budget=context.contract.budget,
         retries_stated=context.retries_stated,

@@ -19,7 +19,7 @@ from perdure.core.labels import one_line
 from perdure.core.states import EffectRole, RunStatus
 from perdure.effects import compensation, file_summary, lifecycle, workspace_changes
 from perdure.schedules import lease, post_run
-from perdure.store import effects, runs
+from perdure.store import effects, items, runs
 from perdure.store.tables import RunRow
 from perdure.tools.base import ToolError
 from perdure.tools.files import report_files
@@ -98,12 +98,16 @@ class EndActivities(ActivityGroup):
 
 async def _save_files(context: RunContext) -> None:
     run = await context.store.read(runs.get, context.run_id)
-    if run.outcome is RunStatus.SUCCEEDED and not run.dry_run:
+    if run.report is not None and not (run.dry_run or run.parent_id):
         tool_env, patterns = context.tool_env, context.contract.consumer.files
         calls = await context.store.read(effects.of_run, run.id, role=EffectRole.CALL)
+        of_children = await context.store.read(items.calls_of_children, run)
         with suppress(OSError, ToolError):  # The report then says that its files are left out.
-            is_own = await asyncio.to_thread(workspace_changes.authorship, tool_env, calls)
-            await asyncio.to_thread(report_files.save, tool_env, patterns, is_own)
+            wrote = await asyncio.to_thread(workspace_changes.authorship, tool_env, calls)
+            changed = {path for each in of_children if each.state.stands for path in each.changes}
+            await asyncio.to_thread(
+                report_files.save, tool_env, patterns, lambda path: path in changed or wrote(path)
+            )
 
 
 def seal_aborted(db: Session, context: RunContext, abort: AbortRequest) -> RunRow:
@@ -164,5 +168,6 @@ def _plan(db: Session, context: RunContext) -> ClosingPlan:
         closing,
         needs_compensation=compensation.is_needed(db, run),
         roll_back=run.roll_back,
+        has_open_items=items.has_queue(db, run),
         deliveries=deliveries_for(context, run.news or []),
     )

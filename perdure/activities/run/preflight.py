@@ -12,7 +12,7 @@ from perdure.agent import project_context
 from perdure.agent.file_list import file_list
 from perdure.agent.memory import recall
 from perdure.contracts.model import EffectCheck
-from perdure.contracts.templates import references, strings
+from perdure.contracts.templates import TemplateError, item_references, references, strings
 from perdure.core.errors import Layer, RunFailure, UsageError
 from perdure.core.ids import EffectId, derived_id
 from perdure.core.messages import JsonObject
@@ -24,6 +24,8 @@ from perdure.store.tables import RunRow
 from perdure.tools.base import EffectClass, Tool
 from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.state import SET_STATE
+
+_NEED_THE_ITEM = {"outcome", "instructions", "steps", "verifier"}
 
 
 @dataclass
@@ -56,6 +58,16 @@ class Preflight:
             if not context.tool_env.settings.get(name):
                 fix = f"Store it with `perdure config set {name}`."
                 self.add(Layer.AUTHORITY, f"The secret {name} is not set. {fix}")
+
+    def check_item(self) -> None:
+        """Fails the run of an item that lacks a field which its goal, steps or checks need."""
+        needed = self.context.contract.model_dump(mode="json", include=_NEED_THE_ITEM)
+        used = (found for _, text in strings(needed) for found in item_references(text))
+        for reference in dict.fromkeys(used) if self.context.tool_env.item else ():
+            try:
+                reference.resolve(self.context.values)
+            except TemplateError as error:
+                self.add(Layer.SOURCE, str(error))
 
     def check_grants(self, db: Session, run: RunRow) -> None:
         """Fails a job that lacks the grants that it needs, before any model call is paid for."""

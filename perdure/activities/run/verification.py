@@ -175,7 +175,7 @@ def _work(
         tool_env=context.tool_env,
         folder=context.folder,
         run_id=context.run_id,
-        outcome=render(context.contract.outcome, context.values),
+        outcome=render(context.contract.outcome, context.shown_values),
         report=report,
         written={path: text for effect in calls for path, text in effect.changes.items()},
         windows=[

@@ -168,7 +168,8 @@ def wait(context: typer.Context, run: RunArgument, as_json: JsonFlag = False) ->
         if as_json:
             print_json(found)
         elif found.status.is_open:
-            run_log.show(run_log.how_to_answer(*await client.runs.pending(found.id)))
+            asked = [*run_log.how_to_answer(*await client.runs.pending(found.id))]
+            run_log.show(asked or [plain(found.summary)])
         else:
             run_log.show(
                 [*run_log.undone(found), *run_log.remaining_effects(found), *run_log.ending(found)]
@@ -236,6 +237,7 @@ def rerun(
         )
         values = check_values(checked.contract.inputs, earlier.inputs, "input")
         trigger = await client.hooks.trigger_of(earlier.id)
+        await client.runs.request_items_again(earlier.id)
         return await _start(client, checked, values, trigger, earlier.dry_run, detach, as_json)
 
     raise typer.Exit(with_client(context, work))

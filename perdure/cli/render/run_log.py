@@ -151,7 +151,9 @@ def ending(run: RunView) -> Iterator[Text]:
     yield from changed_files(run.changed_files)
     outcome = state(run.status)
     outcome.stylize("bold")
-    yield Text.assemble("\n", outcome, (f"  {spend(run.usage, run.budget)}", "dim"))
+    yield Text.assemble(
+        "\n", outcome, (f"  {spend(run.usage, {} if run.items else run.budget)}", "dim")
+    )
     is_said = repeats_summary(run.summary if run.failure else run.report or "", run.reason)
     if run.reason and not is_said:
         yield plain(indented(run.reason, 2))
@@ -214,7 +216,11 @@ def whole(run: RunView) -> Iterator[Text]:
     if run.pruned_at:
         gone = f"{moment(run.pruned_at)}, with its transcript, report, evidence and ledger"
         yield Text.assemble(("Pruned  ", "dim"), gone)
-    yield from argument_lines(run.inputs)
+    yield from argument_lines(run.inputs | ({} if run.item is None else {"item": run.item}))
+    if run.items:
+        yield Text("\nItems", "bold")
+    for item in run.items:
+        yield Text.assemble(f"  {short(item.run)}  ", state(item.status), "  ", plain(item.key))
     if run.effects:
         yield Text("\nEffects", "bold")
     for effect in run.effects:

@@ -81,6 +81,9 @@ class BatchPlan:
             # The user never wrote a prompt's contract, so its file and line would mislead.
             raise UsageError(error.problems[0].cause, error.problems[0].fix) from None
         self.checked = checked = checks[0]
+        if checked.contract.for_each:
+            cause = "This contract has `for_each`, so a batch could not bound what a row spends."
+            raise UsageError(cause, "Run it with `perdure run`, or take the item as an input.")
         required = [name for name, param in checked.contract.inputs.items() if param.required]
         self._needed: list[str] = _COLUMN.findall(self._prompt) if self._prompt else required
         self._records: Callable[[], Iterator[InputRecord]] = lambda: iter([InputRecord(1)])

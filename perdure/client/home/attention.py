@@ -1,12 +1,14 @@
 """What needs a person's attention, from the store alone: it must show when nothing else works."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
 from sqlmodel import Session
 
 from perdure.channels.chat import services
+from perdure.client.access import connections
+from perdure.client.access.connections import ConnectionView
 from perdure.client.home import readiness
 from perdure.config.settings import Settings
 from perdure.core.errors import PerdureError
@@ -58,6 +60,7 @@ class Attention:
     """Each one that is set up."""
     hosts: list[heartbeats.HostStatus] = field(default_factory=list)
     """The hosts that have workers. They are known only with PostgreSQL."""
+    connections: list[ConnectionView] = field(default_factory=list)
 
 
 def needed(settings: Settings, principal: str) -> Attention:
@@ -66,7 +69,9 @@ def needed(settings: Settings, principal: str) -> Attention:
         return Attention(channels=[ChannelHealth(name, "stopped") for name in channels])
     store = Store.open(settings)
     try:
-        return store.read_now(_needed, PrincipalId(principal), channels, store.has_hosts)
+        found = store.read_now(_needed, PrincipalId(principal), channels, store.has_hosts)
+        signed_in = store.read_now(connections.views, settings, store, PrincipalId(principal))
+        return replace(found, connections=signed_in)
     finally:
         store.close()
 
@@ -105,6 +110,8 @@ def _needed(db: Session, principal: PrincipalId, channels: list[str], has_hosts:
         waiting=[
             WaitingRun(run.id, run.contract)
             for run in runs.still_open(db)
-            if run.principal == principal and run.status is RunStatus.WAITING
+            if run.principal == principal
+            and run.status is RunStatus.WAITING
+            and not run.item_counts
         ],
     )

@@ -26,6 +26,7 @@ from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoReport
 from perdure.schedules import notifications, results
 from perdure.store import effects, events, inbox, runs, schedules
+from perdure.store.items import children
 from perdure.store.paging import Cursor
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow
 
@@ -192,7 +193,8 @@ class Inbox(Resource):
             return _item(db, run, earlier)
 
         item = await self.store.write(change)
-        if verdict is Verdict.REJECTED and item.branch and not will_undo:
+        is_rejected = verdict is Verdict.REJECTED and not will_undo
+        if is_rejected and (item.branch or await self.store.read(_items_have_branches, item.id)):
             item = replace(await self._remove_branch(item.id), replaced=item.replaced)
         return await self.store.read(_with_users, item)
 
@@ -254,13 +256,17 @@ class Inbox(Resource):
         return runs.mark_opened(db, inbox.find(db, self.principal, prefix).id)
 
 
+def _items_have_branches(db: Session, run_id: RunId) -> bool:
+    return any(branches.name_of(db, child.id) for child in children(db, runs.get(db, run_id)))
+
+
 def _doubt(effect: EffectRow) -> EffectInDoubt:
     return EffectInDoubt(effect.contract, views.effect_view(effect))
 
 
 def _require_answerable(run: RunRow, verdict: Verdict) -> None:
-    if run.cause.is_trial and run.status is RunStatus.SUCCEEDED:
-        return  # The verdict is its reward.
+    if (run.cause.is_trial or run.parent_id) and run.status is RunStatus.SUCCEEDED:
+        return  # A trial's verdict is its reward, and an item's result is in its parent's report.
     if verdict is not Verdict.DISCARDED and NotificationKind.REPORT not in (run.news or ()):
         raise UsageError(
             f"Run {short(run.id)} has no result to judge: it is {_described(run)}.",

@@ -9,7 +9,7 @@ from perdure.client.runs import views
 from perdure.client.runs.views import ApprovalView, EffectView, UsageView
 from perdure.core.ids import EffectId, PrincipalId, RunId
 from perdure.core.states import EffectRole, EffectState, RunStatus
-from perdure.store import effects, events, runs
+from perdure.store import effects, events, items, runs
 from perdure.store.events import EventKind
 from perdure.store.tables import EventRow
 
@@ -115,10 +115,11 @@ def read_update(db: Session, principal: PrincipalId, run_id: RunId, seen: int) -
     run = runs.get(db, run_id)
     approvals, doubts = [], []
     if run.status is RunStatus.WAITING:
-        pending = effects.approvals(db, principal, run_id=run_id)
-        approvals = [views.approval_view(db, *pair, principal) for pair in pending]
-        in_doubt = effects.of_run(db, run_id, EffectState.IN_DOUBT, role=EffectRole.CALL)
-        doubts = [views.effect_view(effect) for effect in in_doubt]
+        for each in (run_id, *(child.id for _, child in items.under_way(db, run_id))):
+            pending = effects.approvals(db, principal, run_id=each)
+            approvals += [views.approval_view(db, *pair, principal) for pair in pending]
+            in_doubt = effects.of_run(db, each, EffectState.IN_DOUBT, role=EffectRole.CALL)
+            doubts += [views.effect_view(effect) for effect in in_doubt]
     new = [_from_row(row) for row in events.after(db, run_id, seen)]
     return RunUpdate(new, run.status, views.usage_view(run), approvals, doubts)
 

@@ -26,7 +26,8 @@ from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.maintenance import pruning
 from perdure.policy.budget import MICRO
-from perdure.store import heartbeats, idle_ticks, runs, transcript
+from perdure.schedules.for_each import memory
+from perdure.store import heartbeats, idle_ticks, items, runs, transcript
 from perdure.store.paging import Cursor
 from perdure.store.tables import RunRow
 
@@ -115,6 +116,10 @@ class Runs(Resource):
         _, version = await self.store.read(runs.with_version, run.id)
         return Path(version.path), run.model if run.model_was_chosen else None
 
+    async def request_items_again(self, prefix: str) -> None:
+        """The contract's next run does this run's item again, or its items that are not done."""
+        await self.store.write(lambda db: memory.request_again(db, self.find_run(db, prefix).id))
+
     async def transcript(self, prefix: str) -> list[Message]:
         run = await self.store.read(self.find_run, prefix)
         return await self.store.read(transcript.of_run, run)
@@ -172,6 +177,8 @@ def _folded(fold: idle_ticks.IdleTickGroup) -> IdleTickSummary | None:
 
 
 def _cancel(db: Session, principal: PrincipalId, run_id: RunId, roll_back: bool) -> RunRow:
+    for _, child in items.under_way(db, run_id):
+        runs.lock(db, child.id)  # First, since a child takes its own lock before its parent's.
     run = runs.lock(db, run_id)
     if run.outcome is None:
         contract = Contract.model_validate(runs.with_version(db, run_id)[1].body)

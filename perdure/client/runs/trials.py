@@ -81,6 +81,7 @@ class Trials(Resource):
             woke=f"forked from run {short(origin.id)} at step {from_step}",
             forked_from=origin.id,
             from_step=from_step,
+            item=origin.item,
             instruction=masker.text(instruction or "").strip() or None,
         )
         return ForkResult(run.id, checked)
@@ -91,6 +92,9 @@ class Trials(Resource):
         if run.session_id:
             raise UsageError(f"{name} is a turn of a conversation.", "In `chat`, type /branch.")
         pruning.require_unpruned(db, run.id, "Fork a later run.")
+        if run.item_counts:
+            fix = f"Fork one of those that `perdure runs show {short(run.id)}` lists."
+            raise UsageError(f"{name} has only started a run for each item.", fix)
         again = f"To start it afresh: perdure runs rerun {short(run.id)}"
         if contract_of(db, run).steps:
             raise UsageError(f"{name} has fixed steps, and no model to try again.", again)
@@ -117,6 +121,8 @@ def _require_alike(db: Session, origin: RunRow, step: int, contract: Contract) -
     before = contract_of(db, origin)
     changed = {
         "sources": len(before.sources) != len(contract.sources),
+        "for_each": (before.for_each and before.item_source)
+        != (contract.for_each and contract.item_source),
         "steps": bool(contract.steps),
         "verifier": fork.rounds_before(db, origin, step) > 0
         and before.verifier != contract.verifier,

@@ -28,7 +28,7 @@ from perdure.policy import grants
 from perdure.policy.budget import MICRO
 from perdure.schedules import outcomes
 from perdure.service.temporal.dispatch import workflow_id
-from perdure.store import effects, events, model_fallbacks, runs
+from perdure.store import effects, events, items, model_fallbacks, runs
 from perdure.store.tables import ApprovalRow, ContractVersionRow, EffectRow, GrantRow, RunRow
 from perdure.store.tables.pruned_runs import PrunedRunRow
 
@@ -131,6 +131,17 @@ class CheckView:
 
 
 @dataclass(frozen=True)
+class ItemView:
+    """An item of `for_each`, and the child run that it got."""
+
+    key: str
+    run: RunId
+    status: RunStatus
+    summary: str
+    usd: float
+
+
+@dataclass(frozen=True)
 class RunView:
     id: RunId
     contract: str
@@ -169,6 +180,13 @@ class RunView:
     addresses: list[AddressView] = field(default_factory=list)
     """Each address that its calls, sources and checks fetched or were refused."""
     refusals: list[RefusalView] = field(default_factory=list)
+    items: list[ItemView] = field(default_factory=list)
+    """With `for_each`, its children. Their effects and spend count as its own."""
+    items_left: int = 0
+    """How many items it left for the next run."""
+    parent: RunId | None = None
+    item: Any = None
+    """In a child run, the item."""
 
 
 def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
@@ -176,6 +194,7 @@ def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
     ledger, remnant = effects.of_run(db, run.id), db.get(PrunedRunRow, run.id)
     labels = receipts.labels(ledger)
     addresses, refusals = audit_views.of_run(db, run, ledger)
+    calls = [effect_view(e, labels[e.id]) for e in ledger if e.role is EffectRole.CALL]
     return RunView(
         id=run.id,
         contract=run.contract,
@@ -189,7 +208,7 @@ def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
         delivery=_deliveries(run, version, ledger),
         usage=usage_view(run),
         budget={"time": format_duration(DEFAULT_TIME)} | version.body["budget"],
-        effects=tuple(effect_view(e, labels[e.id]) for e in ledger if e.role is EffectRole.CALL),
+        effects=(*calls, *map(effect_view, items.calls_of_children(db, run))),
         checks=[
             CheckView(found.round, found.label, found.passed, found.evidence)
             for found in runs.findings(db, run.id)
@@ -212,7 +231,16 @@ def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
         changed_files=events.changed_files(db, run.id),
         addresses=addresses,
         refusals=refusals,
+        items=[_item_view(db, child) for child in items.children(db, run)],
+        items_left=(run.item_counts or {}).get("left", 0),
+        parent=run.parent_id,
+        item=(run.item or {}).get("value"),
     )
+
+
+def _item_view(db: Session, child: RunRow) -> ItemView:
+    summary, usd = outcomes.predicate(db, child), child.micro_usd / MICRO
+    return ItemView(items.key_of(child), child.id, child.status, summary, usd)
 
 
 def failure_view(run: RunRow) -> FailureView | None:

@@ -30,6 +30,7 @@ def worst_month(checked: CheckedContract, config: Config) -> float | None:
     if model.context_window and budget.model_calls is not None:
         fullest = model.worst_cost(model.context_window, model.max_output_tokens)
         each = min(each, budget.model_calls * fullest / MICRO)
+    each *= contract.for_each.limit if contract.for_each else 1
     slots = Timetable(trigger, now()).most_in(timedelta(_DAYS)) if trigger.is_timed else math.inf
     bounds = [each and slots and each * min(slots, contract.stop.runs or math.inf)]
     for caps in (budget, config.budget):

@@ -37,6 +37,7 @@ PRECONDITIONS: dict[str, Precondition] = {
     "run_setup": run_start.run_setup,
     "read_source": run_start.read_source,
     "brief": run_start.write_first_prompt,
+    "next_item": run_start.next_item,
     "think": agent_loop.call_model,
     "compress": agent_loop.compress,
     "act": agent_loop.call_tool,

@@ -58,6 +58,13 @@ async def write_first_prompt(request: ActivityRequest, run_id: RunId) -> RunId:
     return run_id
 
 
+async def next_item(request: ActivityRequest, run_id: RunId) -> RunId:
+    context = await request.own_context(run_id)
+    run = await request.worker.store.read(runs.get, run_id)
+    require(context.has_items and (run.item_counts or run.outcome), "the run has chosen no items")
+    return run_id
+
+
 def _setup_commands(context: RunContext) -> int:
     return 0 if context.dry_run else len(context.contract.setup)
 

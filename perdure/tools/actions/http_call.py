@@ -195,7 +195,7 @@ def _json_text(template: str, values: Values) -> str:
     Between quotes a value becomes part of that string, and elsewhere it becomes one JSON value.
     """
     text, in_string = "", False
-    for part in split(template):
+    for part in split(template, values):
         if isinstance(part, str):
             text += part
             in_string ^= re.sub(r"\\.", "", part).count('"') % 2 == 1

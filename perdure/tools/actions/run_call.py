@@ -63,13 +63,17 @@ def refuse_options(call: RunCall, params: Mapping[str, Param], values: Values) -
     for index, word in enumerate(call.run):
         if word == "--":
             return
-        for part in split(word) if index != script else ():
-            if isinstance(part, str) or part.namespace != "param":
+        for part in split(word, values) if index != script else ():
+            if isinstance(part, str) or part.namespace not in ("param", "item"):
                 break
-            text, param = as_text(part.resolve(values)), params[part.name]
-            if text.startswith("-") and not (param.enum or param.type in ("integer", "number")):
+            text = as_text(value := part.resolve(values))
+            name, is_safe = str(part), isinstance(value, int | float)
+            if part.namespace == "param":
+                name, param = part.name, params[part.name]
+                is_safe = bool(param.enum) or param.type in ("integer", "number")
+            if text.startswith("-") and not is_safe:
                 raise TemplateError(
-                    f"`{part.name}` cannot start with `-`: the program would read it as an option."
+                    f"`{name}` cannot start with `-`: the program would read it as an option."
                 )
             if text:
                 break

@@ -1,0 +1,75 @@
+"""What `for_each` refuses, in a contract and in a source's value."""
+
+import json
+
+import pytest
+
+from perdure.contracts.for_each import ForEach
+from perdure.contracts.loader import InvalidContract, load
+from perdure.contracts.templates import render, render_shell
+from perdure.core.errors import RunFailure
+from perdure.schedules.for_each import listing
+from tests.support.user import REQUIRED
+
+BY_ID = ForEach(source="todo", key="id")
+FOR_EACH = {"sources": {"name": "todo", "file": "todo.json"}, "for_each": {"source": "todo"}}
+
+
+def loaded(tmp_path, **fields):
+    (path := tmp_path / "job.yaml").write_text(json.dumps(REQUIRED | fields))
+    return load(path)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"for_each": {"source": "tod"}}, "Did you mean `todo`?"),
+        ({"for_each": {"source": "todo", "key": "{item.id}"}}, "takes no placeholder"),
+        ({"setup": "make {item.id}"}, "`{item.id}` has no value here"),
+        ({"verifier": {"url": "{item.link}"}}, "would choose the host"),
+        ({"actions": {"go": {"do": {"get": "https://{item}.example.com/"}}}}, "choose the host"),
+        ({"steps": {"finish": {"report": "{source.todo}"}}}, "is the whole list"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, fields, words):
+    with pytest.raises(InvalidContract) as refused:
+        loaded(tmp_path, **FOR_EACH | fields)
+    assert words in str(refused.value)
+
+
+def test_without_for_each_an_item_is_text_and_the_body_is_as_before(tmp_path):
+    file = loaded(tmp_path, outcome="Each line is like {item.name}.")
+
+    assert "stays text" in file.warnings[0].cause and "for_each" not in file.contract.dump()
+    assert render("{item} {item[0]}", {"input": {}}) == "{item} {item[0]}"
+    assert render_shell("echo ${item}", {"item": "x"}) == ("echo ${item}", {})
+
+
+def test_a_number_and_its_text_are_one_key_and_the_first_of_them_counts():
+    value = [{"id": 1}, {"id": 1}, {"id": "1"}, {"id": 1.0, "n": 2}, {"id": 0}]
+
+    found = listing.parse(BY_ID, value)
+
+    assert [*found.items.values()] == [
+        {"key": "1", "value": {"id": 1}},
+        {"key": "0", "value": {"id": 0}},
+    ]
+    assert found.repeats == 2
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ({"issues": []}, "Add a `select` that picks the list. It has `issues`."),
+        ("one\ntwo", "is not a JSON list"),
+        ([{"id": 1}, {"number": 2}], "Item 2 of the source `todo` has no `id`"),
+        ([{"id": None}], "has no `id`"),
+        ([{"id": [1]}], "text or a number"),
+        (["plain"], "has no `id`"),
+        ([{"id": 1}] * 10_001, "takes up to 10,000"),
+    ],
+)
+def test_a_value_that_is_no_list_of_items_fails_with_its_cause(value, words):
+    with pytest.raises(RunFailure) as failure:
+        listing.parse(BY_ID, value)
+    assert words in failure.value.message
