@@ -11,10 +11,13 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from perdure.activities import payload_digests
+from perdure.activities.payloads import SIGN_IN_NEEDED
 from perdure.activities.run import closing_limits
 from perdure.config.settings import Settings
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import RunId
+from perdure.effects import sign_in_waits
 from perdure.store.database import Store, StoreUnavailable
 from perdure.telemetry.logs import current_run, masker_of
 
@@ -24,6 +27,7 @@ HEARTBEAT_SECONDS = 1.0
 """Each heartbeat of each running activity is a write to Temporal's database."""
 
 _LONGEST_MESSAGE = 8000
+_TRIES_FOR_A_TOKEN = 6
 
 
 class TryAgain(Exception):
@@ -74,6 +78,15 @@ class _Guarded(ActivityInboundInterceptor):
             heartbeats.cancel()
 
     async def _recorded(self, run_id: str | None, error: Exception) -> ApplicationError:
+        if run_id and isinstance(error, SignInNeeded):
+            try:
+                parked = await self._store.write(sign_in_waits.park, RunId(run_id), error)
+            except StoreUnavailable as outage:
+                return self._for_temporal(outage)
+            if not isinstance(parked, RunFailure):
+                why = f"a sign-in to {error.name}"
+                return ApplicationError(why, parked, type=SIGN_IN_NEEDED, non_retryable=True)
+            error = parked
         failure = self._for_temporal(error)
         if run_id and failure.non_retryable:
             digest = payload_digests.of_error(failure.message)
@@ -94,6 +107,9 @@ class _Guarded(ActivityInboundInterceptor):
                 return ApplicationError(message, type="retry", next_retry_delay=delay)
             case StoreUnavailable():
                 return ApplicationError(message, type="store")
+            case TokenUnavailable() if (tries := activity.info().attempt) < _TRIES_FOR_A_TOKEN:
+                delay = timedelta(seconds=back_off(tries))
+                return ApplicationError(message, type="retry", next_retry_delay=delay)
             case RunFailure(layer=layer):
                 return ApplicationError(message, type=layer, non_retryable=True)
             case PerdureError():

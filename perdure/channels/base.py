@@ -1,6 +1,7 @@
 """What a channel is, and the two ways in which a delivery can fail."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,9 @@ from perdure.contracts.templates import Values
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId
+from perdure.core.labels import one_line
+
+_MARKUP = re.compile(r"^\s*(#+|[-*>]) |^```.*|\*\*|`|!?\[(?=[^\]]*\]\()|\]\([^)]*\)")
 
 
 class NotificationKind(StrEnum):
@@ -24,6 +28,7 @@ class NotificationKind(StrEnum):
     PAUSED = "paused"
     MISSED = "missed"
     HOST_OFFLINE = "host_offline"
+    SIGN_IN = "sign_in"
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,15 @@ class Notification:
     """What `consumer.files` names, for a report."""
     file_notes: tuple[str, ...] = ()
     """Why one of those is missing or altered."""
+
+    @property
+    def full_subject(self) -> str:
+        """For a report, the subject and its first line, so that an inbox tells two apart."""
+        if self.kind is not NotificationKind.REPORT or is_json(self.text):
+            return self.subject
+        lines = (_MARKUP.sub("", line[:500]).strip() for line in self.text.split("\n", 20)[:20])
+        first = one_line(next((line for line in lines if re.search(r"\w", line)), ""), 80)
+        return f"{self.subject}: {first.rstrip(':')}" if first else self.subject
 
     @property
     def about_branch(self) -> str:

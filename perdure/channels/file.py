@@ -32,7 +32,7 @@ def check_address(path: str) -> None:
     if path.rpartition("/")[2] in ("", ".", "..") or path == "~":
         example = f"file:{path.rstrip('/')}/{{run}}.md"
         raise UsageError(f"{shown(path)} is a folder.", f"Name a file, as in `{example}`.")
-    if any(found.namespace == "secret" for found in references(path)):
+    if any(found.is_secret for found in references(path)):
         raise UsageError("A secret would show in the file's name.", "Use `{run}` or an input.")
 
 

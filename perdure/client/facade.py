@@ -1,5 +1,6 @@
 """The client, put together from its parts."""
 
+from perdure.client.access.connections import Connections
 from perdure.client.access.pairing import Pairings
 from perdure.client.access.principals import Principals
 from perdure.client.access.tokens import Tokens
@@ -88,6 +89,10 @@ class Client(BaseClient):
     @property
     def tokens(self) -> Tokens:
         return Tokens(self)
+
+    @property
+    def connections(self) -> Connections:
+        return Connections(self)
 
     @property
     def memory(self) -> Memory:

@@ -13,7 +13,7 @@ from typing import Protocol
 from perdure import plugins
 from perdure.config.settings import Settings
 from perdure.connections import encryption
-from perdure.connections.errors import SignInNeeded
+from perdure.connections.errors import SignInNeeded, TokenWithheld
 from perdure.connections.kinds import MCP, OAUTH, ConnectionKind, OAuthSettings
 from perdure.connections.records import Records
 from perdure.core.errors import UsageError
@@ -85,20 +85,27 @@ class Connection:
         return await self.store.read(connections.get, self.principal, self.name)
 
     async def access_token(self, rejected: str | None = None) -> str:
-        """A current token. Raises SignInNeeded or TokenUnavailable."""
+        """A current token. Raises SignInNeeded, TokenUnavailable or TokenWithheld."""
         row = await self.row()
-        if row is None:
-            raise SignInNeeded(self.name, "nobody has signed in")
-        if problem := await asyncio.to_thread(self.problem, row):
-            raise SignInNeeded(self.name, problem)
-        return await (await self.flow(row.kind)).access_token(self, rejected)
+        if row is None or row.problem:
+            raise SignInNeeded(self.name, (row and row.problem) or "nobody has signed in")
+        await asyncio.to_thread(self.require_key, row)
+        try:
+            return await (await self.flow(row.kind)).access_token(self, rejected)
+        except SignInNeeded as error:
+            await self.store.write(
+                connections.lapse, self.principal, self.name, row.profile, error.reason, error.at
+            )
+            raise
 
-    def problem(self, row: ConnectionRow) -> str | None:
-        """Why it is known to need a sign-in, as a clause. This does blocking I/O."""
-        key = encryption.existing_key(self.settings)
+    def require_key(self, row: ConnectionRow) -> None:
+        """Raises TokenWithheld. This does blocking I/O."""
+        key, variable = encryption.existing_key(self.settings), encryption.VARIABLE
         if row.key_id and row.key_id != (key and key.id):
-            return f"this home lacks the {encryption.VARIABLE} that its tokens were encrypted with"
-        return row.problem
+            raise TokenWithheld(
+                f"The connection `{self.name}` was encrypted with a key that this home lacks.",
+                f"Copy {variable} from where it was made, or run `perdure connect {self.name}`.",
+            )
 
     async def oauth(self) -> OAuthSettings | None:
         """The settings of the last sign-in that was finished."""

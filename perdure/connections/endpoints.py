@@ -10,7 +10,7 @@ from authlib.oauth2.rfc8414 import get_well_known_url
 
 from perdure.connections.errors import TokenUnavailable
 from perdure.connections.kinds import OAuthSettings
-from perdure.core import hosts
+from perdure.connections.redirects import is_loopback
 from perdure.core.errors import UsageError
 from perdure.core.labels import one_line
 from perdure.core.masking import Masker
@@ -60,12 +60,6 @@ def require_secure(url: str) -> None:
     if not (is_loopback(url) or (url.lower().startswith("https://") and _host(url))):
         cause = f"`{one_line(url, 200)}` is not a safe address for a sign-in."
         raise UsageError(cause, "It needs `https://`, unless it is on this machine.")
-
-
-def is_loopback(url: str) -> bool:
-    address = hosts.address_in(host := _host(url))
-    is_local = address.is_loopback if address else host == "localhost"
-    return is_local and url.lower().startswith("http://")
 
 
 async def post(oauth: OAuthSettings, url: str, form: str) -> dict[str, Any]:

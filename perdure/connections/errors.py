@@ -1,7 +1,7 @@
 """Why a connection gives no token."""
 
 from perdure.core.clock import now
-from perdure.core.errors import PerdureError
+from perdure.core.errors import PerdureError, UsageError
 
 
 class SignInNeeded(PerdureError):
@@ -16,3 +16,11 @@ class SignInNeeded(PerdureError):
 
 class TokenUnavailable(PerdureError):
     """The sign-in server failed or could not be reached. The sign-in may well be intact."""
+
+
+class TokenWithheld(PerdureError):
+    """It has not lapsed, but this home lacks its key, or the token may not go to that host."""
+
+
+class NoDeviceFlow(UsageError):
+    """The server offers this client no code to sign in with. A link may still work."""

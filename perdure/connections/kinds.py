@@ -42,3 +42,9 @@ class ConnectionKind:
     client_help: str = ""
     """A sentence on how to register a client, shown when `--client-id` is needed and missing."""
     needs_client_secret: bool = False
+    after_sign_in: str = ""
+    """As `module:attribute`. `perdure connect` calls it with its context, the name and the kind."""
+    note: str = ""
+    """What a person should know before they sign in."""
+    forbidden: tuple[str, str] | None = None
+    """Why the vendor allows no sign-in, and what to use instead. Such a kind is not listed."""

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from perdure.connections.records import Records
+from perdure.core import audit
 from perdure.core.ids import random_id
 from perdure.store.database import StoreUnavailable
 
@@ -16,28 +18,23 @@ LOCK_SECONDS = 10.0
 
 _LOCK = "lock"
 _POLL_SECONDS = 0.1
-_running: set[asyncio.Task[Any]] = set()
+_queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+"""Callers in one event loop queue here, so that only the first takes a thread."""
 
 
 async def exclusively(records: Records, work: Callable[[], Awaitable[T]]) -> T:
-    """Does the work under the connection's lock.
+    """Does the work under the connection's lock. It should first look whether that is still needed.
 
-    Cancelling the caller does not stop it, since an answer that is dropped may hold the only valid
-    refresh token. `work` should first look whether the last holder has already done it.
+    An answer that is dropped may hold the only valid refresh token. So the work has a thread and an
+    event loop of its own, which no cancellation stops, and which the process waits for as it ends.
     """
-    task = asyncio.create_task(_under_lock(records, work))
-    _running.add(task)
-    task.add_done_callback(_forget)
-    return await asyncio.shield(task)
-
-
-async def finish_all() -> None:
-    """Waits for the work that is under way. Call it before the event loop ends."""
-    loop = asyncio.get_running_loop()
-    await asyncio.gather(*(t for t in _running if t.get_loop() is loop), return_exceptions=True)
+    key = asyncio.get_running_loop(), records.store, records.principal, records.name
+    async with _queues.setdefault(key, asyncio.Lock()):
+        return await asyncio.to_thread(lambda: asyncio.run(_under_lock(records, work)))
 
 
 async def _under_lock(records: Records, work: Callable[[], Awaitable[T]]) -> T:
+    audit.current.set(None)  # The work serves every run, and not only the one that began it.
     holder = random_id()
     while await records.get(_LOCK) or not await records.compare_and_set(
         _LOCK, None, holder, LOCK_SECONDS
@@ -57,9 +54,3 @@ async def _renew(records: Records, holder: str) -> None:
         await asyncio.sleep(LOCK_SECONDS / 5)
         with suppress(StoreUnavailable):
             await records.compare_and_set(_LOCK, holder, holder, LOCK_SECONDS)
-
-
-def _forget(task: asyncio.Task[Any]) -> None:
-    _running.discard(task)
-    if not task.cancelled():
-        task.exception()  # A cancelled caller has not read it, and asyncio would log that.

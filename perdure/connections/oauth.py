@@ -74,6 +74,8 @@ class OAuthFlow(Flow):
         if not (oauth.authorization_url and oauth.token_url):
             fix = "Give `--issuer`, or `--authorization-url` and `--token-url`."
             raise UsageError(f"Perdure does not know where `{connection.name}` signs in.", fix)
+        if not oauth.client_id:
+            raise UsageError(f"`{connection.name}` has no client.", "Give `--client-id`.")
         state, pending = (
             secrets.token_hex(16),
             _Pending(oauth=oauth, verifier=secrets.token_hex(32)),

@@ -75,7 +75,7 @@ class Records:
         if row is None or (row.expires_at and row.expires_at <= now()):
             return None
         cipher = encryption.existing_key(self.settings)
-        return cipher and cipher.decrypt(row.value, self._label(key))
+        return cipher.decrypt(row.value, self._label(key)) if cipher else None
 
     def _write(self, db: Session, key: str, value: str | None, ttl: float | None) -> None:
         table = ConnectionRecordRow
@@ -96,7 +96,7 @@ class Records:
         return json.dumps([self.principal, self.name, key])
 
     def _mask(self, secrets: list[str]) -> None:
-        masking.remember(f"connection_{self.name}".replace("-", "_"), self.principal, secrets)
+        masking.remember(masking.connection_label(self.name), self.principal, secrets)
 
 
 def _secrets_in(value: str | None) -> list[str]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from perdure.config.settings import Settings
 from perdure.connections import encryption, locks
-from perdure.connections.connection import LINK_LIFETIME, Connection
+from perdure.connections.connection import LINK_LIFETIME, Connection, kind_for, kinds
 from perdure.connections.kinds import OAuthSettings
 from perdure.core.errors import NotFound, PerdureError
 from perdure.core.ids import PrincipalId
@@ -28,6 +28,19 @@ class _Pending(BaseModel):
     oauth: OAuthSettings
 
 
+async def usual_settings(
+    connection: Connection, kind: str | None = None
+) -> tuple[str, OAuthSettings]:
+    """The kind and the settings of the last sign-in, or else those that the name implies."""
+    row, settings = await connection.row(), connection.settings
+    kind = (
+        kind or (row and row.kind) or await asyncio.to_thread(kind_for, settings, connection.name)
+    )
+    await connection.flow(kind)
+    stored = await connection.oauth() if row and row.kind == kind else None
+    return kind, stored or (await asyncio.to_thread(kinds, settings))[kind].oauth
+
+
 async def begin(connection: Connection, kind: str, oauth: OAuthSettings) -> str:
     """Returns the link. The connection stays as it is until the sign-in is finished."""
     link = await (await connection.flow(kind)).begin(connection, oauth)
@@ -38,17 +51,22 @@ async def begin(connection: Connection, kind: str, oauth: OAuthSettings) -> str:
 
 
 async def finish(
-    settings: Settings, store: Store, final_url: str, principal: PrincipalId | None = None
+    settings: Settings,
+    store: Store,
+    final_url: str,
+    principal: PrincipalId | None = None,
+    name: str | None = None,
 ) -> Connection:
     """Finishes the sign-in that the URL's `state` belongs to, in any process.
 
-    With a `principal`, the sign-in must be theirs.
+    With a `principal` or a `name`, it must be theirs. Whoever holds a link could sign in with an
+    account of their own, so only a listener on loopback may leave the principal out.
     """
     key = _key(final_url)
     owner = await store.read(connections.holder_of, key)
     connection = Connection(settings, store, *owner) if owner else None
-    stored = connection and await connection.records.get(key)
-    if not (connection and stored and principal in (None, connection.principal)):
+    is_theirs = owner and principal in (None, owner[0]) and name in (None, owner[1])
+    if not (connection and is_theirs and (stored := await connection.records.get(key))):
         cause = "This address belongs to no sign-in that is under way. It may be finished already."
         raise NotFound(cause, "See `perdure connections list`, and copy the whole address.")
     pending = _Pending.model_validate_json(stored)
@@ -72,7 +90,7 @@ async def remove(connection: Connection) -> bool:
 
     async def work() -> bool:
         is_revoked = False
-        if row := await connection.row():
+        if (row := await connection.row()) and row.kind:
             own = replace(connection, settings=connection.settings.for_profile(row.profile))
             with suppress(PerdureError):
                 is_revoked = await (await own.flow(row.kind)).revoke(own)

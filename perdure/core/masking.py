@@ -30,6 +30,10 @@ _token_names: dict[str, str] = {}
 _remembering = threading.Lock()
 
 
+def connection_label(name: str) -> str:
+    return f"connection_{name}".replace("-", "_")
+
+
 def remember(name: str, owner: str, tokens: Iterable[str]) -> None:
     """Makes every masker in this process mask these tokens, even one that was made before them."""
     global _token_names

@@ -1,9 +1,15 @@
 """Delivers notifications as effects, with claims and retries. A failed delivery undoes nothing."""
 
+import asyncio
+from collections.abc import Callable
+
 from sqlmodel import Session
 
 from perdure import channels
+from perdure.connections import placeholders
+from perdure.contracts import token_markers
 from perdure.contracts.model import Contract
+from perdure.contracts.templates import references
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError
 from perdure.core.ids import EffectId, RunId, derived_id
@@ -22,6 +28,8 @@ from perdure.tools.base import (
     ToolTraits,
     ToolUnavailable,
 )
+
+_SECONDS_FOR_TOKENS = 15
 
 
 def targets(contract: Contract, topic: str = "") -> list[tuple[int, str]]:
@@ -96,10 +104,12 @@ class DeliveryTool(Tool):
             name: found for name in tool_env.secret_names if (found := tool_env.settings.get(name))
         }
         values = {"input": tool_env.inputs, "run": tool_env.run_id, "secret": secrets}
+        self._connections = {r.name for r in references(target) if r.namespace == "connection"}
+        self._open: Callable[[JsonObject], channels.Channel] = lambda tokens: channels.open_channel(
+            target, tool_env.project, values | tokens, tool_env.settings, tool_env.store
+        )
         try:
-            self._channel = channels.open_channel(
-                target, tool_env.project, values, tool_env.settings, tool_env.store
-            )
+            self._channel = self._open({})
         except PerdureError as error:
             self._channel = error  # Raised by `run`, so that the ledger records why.
         repeatable = not isinstance(self._channel, PerdureError) and self._channel.repeatable
@@ -109,13 +119,20 @@ class DeliveryTool(Tool):
         return arguments
 
     def timeout(self, call: Invocation) -> float:
-        return 1 if isinstance(self._channel, PerdureError) else self._channel.timeout
+        if isinstance(self._channel, PerdureError):
+            return 1
+        return self._channel.timeout + _SECONDS_FOR_TOKENS * bool(self._connections)
 
     async def run(self, call: Invocation) -> InvocationResult:
         if isinstance(self._channel, PerdureError):
             raise ToolError(str(self._channel))
+        channel, env = self._channel, call.tool_env
+        if self._connections:
+            markers = {name: token_markers.marker(name) for name in self._connections}
+            tokens = await placeholders.fill_json(env, markers, _SECONDS_FOR_TOKENS)
+            channel = await asyncio.to_thread(self._open, {"connection": tokens})
         try:
-            return InvocationResult(await self._channel.send(self._notification, call.key))
+            return InvocationResult(await channel.send(self._notification, call.key))
         except channels.Undelivered as error:
             raise (ToolUnavailable if error.passing else ToolError)(error.message) from error
         except channels.MaybeDelivered as error:

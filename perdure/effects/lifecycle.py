@@ -118,7 +118,7 @@ def close(db: Session, run_id: RunId) -> RunRow:
 
 
 def refresh_status(db: Session, run: RunRow) -> None:
-    """Sets an open run to `waiting` if it needs an approval, a ruling or a sign-in, else `running`."""
+    """Sets an open run to `waiting` if it needs an approval, a ruling or a sign-in."""
     if run.outcome is None:
         pending = effects.approvals(db, run.principal, run_id=run.id) or effects.of_run(
             db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL

@@ -55,8 +55,8 @@ def about_a_sign_in(row: ConnectionRow) -> tuple[str, str]:
     if not row.link:
         return f"{why}\n\nRun: {command}", f"{quoting.words(why)}\n\nRun `{command}`."
     rest = (
-        "If it ends at a page that does not load, copy that page's address. Send `/connect ADDRESS` "
-        f"to Perdure in a chat, or run `{command} 'ADDRESS'`."
+        "If it ends at a page that does not load, copy that page's address. Send "
+        f"`/connect ADDRESS` to Perdure in a chat, or run `{command} 'ADDRESS'`."
     )
     link = quote(row.link, safe="%/:?&=+,;@")
     return (

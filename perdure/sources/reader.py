@@ -81,7 +81,10 @@ def refined(
         return content
     if isinstance(data := data_or_text(content.text), str):
         return content
-    return replace(content, fingerprint=selection.fingerprint_of(data))
+    own = {"fingerprint": selection.fingerprint_of(data)}
+    # A page's remembered text is masked, so it could not give this fingerprint again.
+    memory = content.memory | own if "fingerprint" in content.memory else content.memory
+    return replace(content, fingerprint=own["fingerprint"], memory=memory)
 
 
 async def _read(

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import (
+    ActivityError,
     ApplicationError,
     WorkflowAlreadyStartedError,
     is_cancelled_exception,
@@ -17,6 +18,7 @@ from temporalio.exceptions import (
 
 from perdure.activities.payloads import (
     CANCELLED_IN_TEMPORAL,
+    SIGN_IN_NEEDED,
     AbortRequest,
     CountedTime,
     Periods,
@@ -43,13 +45,15 @@ _LONG_HISTORY = 3000
 
 
 async def run_activity(activity: Callable[[Any, A], Awaitable[R]], argument: A, summary: str) -> R:
-    return await workflow.execute_activity_method(
-        activity,
-        argument,
-        summary=summary,
-        start_to_close_timeout=_NO_LIMIT,
-        heartbeat_timeout=HEARTBEAT_TIMEOUT,
-        retry_policy=_RETRIES,
+    return await _after_any_sign_in(
+        lambda: workflow.execute_activity_method(
+            activity,
+            argument,
+            summary=summary,
+            start_to_close_timeout=_NO_LIMIT,
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=_RETRIES,
+        )
     )
 
 
@@ -57,9 +61,31 @@ async def run_local_activity(
     activity: Callable[[Any, A], Awaitable[R]], argument: A, summary: str
 ) -> R:
     """Only for a short read. It has no heartbeat, and delays signals and timers."""
-    return await workflow.execute_local_activity_method(
-        activity, argument, summary=summary, start_to_close_timeout=_NO_LIMIT, retry_policy=_RETRIES
+    return await _after_any_sign_in(
+        lambda: workflow.execute_local_activity_method(
+            activity,
+            argument,
+            summary=summary,
+            start_to_close_timeout=_NO_LIMIT,
+            retry_policy=_RETRIES,
+        )
     )
+
+
+async def _after_any_sign_in(start: Callable[[], Awaitable[R]]) -> R:
+    """Starts an activity. If it needs a sign-in, stops the clock, waits, and starts it anew."""
+    if not isinstance(own := workflow.instance(), WakeableWorkflow):
+        return await start()
+    while True:
+        wakes = own.wakes
+        try:
+            return await start()
+        except (ActivityError, ApplicationError) as error:
+            need = error.cause if isinstance(error, ActivityError) else error
+            if not (isinstance(need, ApplicationError) and need.type == SIGN_IN_NEEDED):
+                raise
+        with own.clock.stopped():
+            await own.sleep_unless_woken(need.details[0], f"Wait for {need.message}", wakes)
 
 
 async def gather_all(calls: list[Awaitable[R]]) -> list[R]:

@@ -8,6 +8,7 @@ from temporalio import activity
 
 from perdure.activities.context import ActivityGroup, RunContext
 from perdure.activities.payloads import ItemRef
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.contracts.model import SetupCommand
 from perdure.core.durations import format_duration
 from perdure.core.errors import Layer, PerdureError, RunFailure
@@ -52,6 +53,8 @@ class SetupActivities(ActivityGroup):
         await context.check_pins()
         try:
             problem = await _run(context, context.contract.setup[item.position])
+        except (SignInNeeded, TokenUnavailable):
+            raise
         except (PerdureError, ToolError) as error:
             problem = f"could not be started. {error}"
         await self.store.write(_record_setup, context, item, problem)

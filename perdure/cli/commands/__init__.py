@@ -24,6 +24,7 @@ PANELS = {
         **{name: f"{name}:app" for name in ("sessions", "memory", "skills", "profiles")},
     },
     "Tools and models": {name: f"{name}:app" for name in ("tools", "mcp", "models", "plugins")},
+    "Accounts": {"connect": "connections:connect", "connections": "connections:app"},
     "Messengers, APIs": {
         "serve": "serve:serve",
         "acp": "acp:acp",

@@ -96,6 +96,8 @@ def _show(change: "ContractChange") -> None:
         lines.append(
             "Next: " + ", ".join(f"{start:%a %Y-%m-%d %H:%M:%S %Z}" for start in change.next)
         )
+    if change.connections:
+        lines.append(f"Connections: {', '.join(change.connections)}")
     if hook := change.webhook:
         lines += [f"Address: {hook.url}", f"Secret: perdure config get {hook.secret} --reveal"]
     if change.worst_monthly_usd != 0:

@@ -85,6 +85,9 @@ def _show_hosts_and_channels(needs: "Attention") -> None:
         state = f"{channel.state} as {channel.bot}" if colour == "dim" else channel.state
         problem = f". {channel.problem}" if channel.problem else ""
         _row("Channel", f"{channel.name}: {state}{problem}", colour)
+    for each in needs.connections:
+        state, colour = ("needs a sign-in. ", "red") if each.problem else ("connected", "dim")
+        _row("Account", f"{each.name}: {state}{each.advice}", colour)
 
 
 def _show_outages(seen: "Overview") -> None:

@@ -83,8 +83,8 @@ def _outcome(contract: Contract, found: Explanation) -> Iterator[Line]:
         yield (
             "For each",
             f"Each item of `{for_each.source}` that is not yet done, known by {key}, gets its own "
-            f"run, with its own checks and undo. One that fails is tried {counted(for_each.tries, 'time')} "
-            "in all, and is then set aside.",
+            "run, with its own checks and undo. It is set aside after "
+            f"{counted(for_each.tries, 'failure')}.",
         )
     for each in contract.setup:
         yield "Setup", f"`{each.command.strip()}`, which may take {format_duration(each.timeout)}"
@@ -234,6 +234,8 @@ def _tools(contract: Contract, found: Explanation) -> Iterator[Line]:
 def _action(action: Action) -> str:
     do = action.do
     call = f"{do.method.upper()} {do.url}" if isinstance(do, HttpCall) else shlex.join(do.run)
+    if action.push:
+        call += f"\nFirst it pushes the run's changes to {action.push.to}."
     return f"{call}\n{_once(action.once_per, action.once_for)}" if action.once_per else call
 
 

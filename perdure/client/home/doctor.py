@@ -78,6 +78,7 @@ CHECKS: dict[str, Check] = {
     "sandbox": setup_checks.check_sandbox,
     "plugins": setup_checks.check_plugins,
     "disk": setup_checks.check_disk,
+    "connections": job_checks.check_connections,
     "schedules": job_checks.check_schedules,
     "job files": job_checks.check_job_files,
     "unattended": job_checks.check_unattended,

@@ -1,6 +1,9 @@
-"""The doctor's checks of schedules, applied contracts, waiting runs and effects in doubt."""
+"""The doctor's checks of connections, schedules, contracts, waiting runs and effects in doubt."""
+
+import asyncio
 
 from perdure.client import Client
+from perdure.client.access import connections
 from perdure.client.home import attention, readiness
 from perdure.client.home.check_outcome import MOST_NAMED, CheckOutcome, CheckStatus, first_few
 from perdure.client.home.unattended import of_applied
@@ -18,6 +21,15 @@ async def check_waiting(client: Client) -> CheckOutcome:
             CheckStatus.ADVICE, f"These runs wait for a person: {first_few(waiting)}.", fix
         )
     return CheckOutcome(CheckStatus.OK, "none waits for a person")
+
+
+async def check_connections(client: Client) -> CheckOutcome:
+    found = await asyncio.to_thread(connections.of_home, client.settings, client.principal)
+    if lapsed := [each for each in found if each.problem]:
+        causes = (f"{each.name} needs a sign-in: {each.problem}." for each in lapsed)
+        raise PerdureError("\n".join(causes), f"Run `perdure connect {lapsed[0].name}`.")
+    names = first_few(each.name for each in found)
+    return CheckOutcome(CheckStatus.OK, f"{names} (no server was asked)" if found else "none")
 
 
 async def check_schedules(client: Client) -> CheckOutcome:

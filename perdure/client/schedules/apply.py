@@ -44,6 +44,8 @@ class ContractChange:
     worst_monthly_usd: float | None = 0
     """None if nothing bounds it."""
     webhook: webhooks.WebhookAddress | None = None
+    connections: tuple[str, ...] = ()
+    """The sign-ins that its placeholders use."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,7 @@ class ContractApplier(Resource):
                 wanted.checked, wanted.checked.settings.config()
             ),
             webhook=webhooks.address_of(contract, self.principal, self.settings),
+            connections=contract.connection_names,
         )
 
     def _advice(self, files: list[CheckedContract]) -> list[str]:

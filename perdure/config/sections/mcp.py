@@ -10,10 +10,9 @@ from perdure.core.fields import Duration, Many, Section, Words, matching
 from perdure.core.problems import BadValue
 
 SECRET = re.compile(r"\{secret\.(\w+)(?::-([^{}]*))?\}")
-"""Matches `{secret.NAME}`, with an optional default.
-
-It is the only placeholder here, so other braces need no escaping.
-"""
+"""Matches `{secret.NAME}`, with an optional default."""
+CONNECTION = re.compile(r"\{connection\.([\w-]+)\}")
+"""These two are the only placeholders here, so other braces need no escaping."""
 
 ServerName = Annotated[
     str,
@@ -40,8 +39,9 @@ class McpServer(Section):
     url: Words | None = None
     """For a server that speaks streamable HTTP."""
     headers: dict[_Header, str] = Field(default_factory=dict)
-    """For `url`. Here and in `command`, `env` and `url`, `{secret.NAME}` is read at each use. A
-    header that `{secret.NAME:-}` leaves empty is not sent."""
+    """For `url`. Here and in `command`, `env` and `url`, `{secret.NAME}` and
+    `{connection.NAME}` are read at each use. A header that `{secret.NAME:-}` leaves empty is not
+    sent."""
     timeout: Duration = timedelta(seconds=60)
     """For each call."""
     start_timeout: Duration = timedelta(seconds=60)
@@ -57,15 +57,23 @@ class McpServer(Section):
 
     @property
     def secret_names(self) -> list[str]:
-        texts = (*self.command, *self.env.values(), self.url or "", *self.headers.values())
-        return sorted({name for text in texts for name, _ in SECRET.findall(text)})
+        return sorted({name for text in self._templates for name, _ in SECRET.findall(text)})
+
+    @property
+    def uses_connections(self) -> bool:
+        return any(map(CONNECTION.search, self._templates))
+
+    @property
+    def _templates(self) -> tuple[str, ...]:
+        return *self.command, *self.env.values(), self.url or "", *self.headers.values()
 
     @property
     def may_sign_in(self) -> bool:
         """Whether it has a URL and no key, so that a 401 asks each person for a sign-in."""
         has_header = "authorization" in map(str.lower, self.headers)
         has_login = re.match(r"\w+://[^/]*@", self.url or "")
-        return bool(self.url) and not (self.secret_names or has_header or has_login)
+        has_key = self.secret_names or self.uses_connections or has_header or has_login
+        return bool(self.url) and not has_key
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:

@@ -22,8 +22,9 @@ from perdure.core.states import RunStatus
 from perdure.gateway.chat import backoff, cards, voice
 from perdure.gateway.chat.backoff import log
 from perdure.gateway.chat.sender import ChatSender, finish_send
+from perdure.schedules import notifications
 from perdure.sessions import user_calls
-from perdure.store import events, pairings, received
+from perdure.store import connections, events, pairings, received
 from perdure.store.database import Store
 from perdure.store.tables import RunRow
 from perdure.store.tables.pairings import PairingRow, PendingReplyRow
@@ -137,6 +138,10 @@ class _ReplyStream:
         for effect in update.doubts:
             if await self._is_new(effect.occasion):
                 await self._say(cards.doubt(effect), effect.occasion)
+        for row in await self.store.read(connections.waited_for, self.pending.run_id):
+            if row.link is not None and await self._is_new(key := notifications.topic_of_link(row)):
+                text = notifications.about_a_sign_in(row)[1]
+                await self._say(cards.Card(text), f"{key} {self.pending.run_id}")
 
     async def _is_new(self, key: str) -> bool:
         """Also removes the draft, or the answer would appear unnoticed above the question."""

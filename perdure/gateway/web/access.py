@@ -87,11 +87,11 @@ async def unknown_page(request: Request) -> Response:
     """For a browser that asks for an address which no route has."""
     if (path := request.scope["path"]).endswith("/"):
         return go_to(request, quote(path.strip("/")))
-    await _visitor(request)
+    await visitor_of(request)
     raise NotFound("There is no such page.")
 
 
-async def _visitor(request: Request) -> Visitor:
+async def visitor_of(request: Request) -> Visitor:
     cookie = request.cookies.get(cookie_name(request))
     principal = cookie and await sign_ins(request).holder_of(cookie)
     if not (cookie and principal):
@@ -107,7 +107,7 @@ async def _visitor(request: Request) -> Visitor:
     return visitor
 
 
-SignedIn = Annotated[Visitor, Depends(_visitor)]
+SignedIn = Annotated[Visitor, Depends(visitor_of)]
 
 
 def sign_ins(request: Request) -> SignIns:

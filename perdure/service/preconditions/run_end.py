@@ -30,7 +30,7 @@ from perdure.core.states import EffectRole, RunStatus, TurnKind
 from perdure.effects import compensation, delivery, ledger, receipts
 from perdure.service.preconditions.agent_loop import has_compressed, has_finished
 from perdure.service.preconditions.base import ActivityRequest, Skip, require
-from perdure.store import effects, runs
+from perdure.store import connections, effects, runs
 from perdure.store.tables import EffectRow, RunRow, TurnRow
 from perdure.store.tables.pruned_runs import PrunedRunRow
 
@@ -193,5 +193,8 @@ def _is_due(db: Session, run: RunRow, topic: str, has_hosts: bool) -> bool:
         return topic in (run.news or ())
     if kind == NotificationKind.HOST_OFFLINE:
         return has_hosts and (run.status.is_open or run.status is RunStatus.MISSED)
+    if kind == NotificationKind.SIGN_IN:
+        row = connections.get(db, run.principal, about[0])
+        return row is not None and row.link_sent_by == run.id
     effect = effects.get(db, EffectId(about[0]))
     return effect is not None and effect.run_id == run.id and effect.role is EffectRole.CALL

@@ -119,6 +119,15 @@ class Dispatch:
             await unless_gone(self._handle(turn if run.session_id else workflow_id(run)).cancel())
         await self.store.write(lifecycle.signalled, run.id, run.decisions)
 
+    async def wake_after_sign_in(self, run: RunRow) -> None:
+        """Reaches a run that is closing too, whose undo or delivery may be what waits."""
+        if run.outcome is None:
+            await self.wake(run)
+            return
+        for parent in (workflow_id(run), names.closing(workflow_id(run))):
+            for waiting in (parent, names.compensation(parent)):
+                await unless_gone(self._handle(waiting).signal(WakeableWorkflow.wake))
+
     async def signal_with_start(self, run: RunRow) -> None:
         """Wakes the session of a turn, and starts its workflow if it has none."""
         assert run.session_id

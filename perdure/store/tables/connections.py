@@ -17,6 +17,7 @@ class ConnectionRow(SQLModel, table=True):
     principal: PrincipalId = id_column(primary_key=True)
     name: str = Field(primary_key=True)
     kind: str
+    """Empty if a run needs it, and nobody has signed in yet."""
     profile: ProfileId = id_column()
     """Whose settings a new sign-in uses."""
     key_id: str | None = None
@@ -24,9 +25,11 @@ class ConnectionRow(SQLModel, table=True):
     signed_in_at: datetime | None = None
     problem: str | None = None
     """Why it needs a sign-in, as a clause. None while it works."""
-    lapsed_at: datetime | None = None
-    notified_at: datetime | None = None
-    """When its owner was sent a link, since it lapsed."""
+    link: str | None = None
+    """Renews it, for its owner only. Empty if a sign-in can begin only at a terminal."""
+    link_made_at: datetime | None = None
+    link_sent_by: str | None = None
+    """The run whose notification carries the link."""
 
 
 class ConnectionRecordRow(SQLModel, table=True):

@@ -8,16 +8,15 @@ from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
-from perdure.connections import placeholders
-from perdure.contracts import selectors, token_markers
+from perdure.contracts import token_markers
 from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall
 from perdure.contracts.params import InvalidValues, check_values, params_schema
-from perdure.contracts.templates import TemplateError, as_text, render, render_url
+from perdure.contracts.templates import TemplateError, as_text, render
 from perdure.core import audit
-from perdure.core.fields import Section
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.network import http
-from perdure.tools.actions import pages, push, undo_conditions
+from perdure.tools.actions import push, undo_conditions
+from perdure.tools.actions.caller import ActionCaller, NotThere, describe_status, explain, output_of
 from perdure.tools.actions.declared import (
     as_tool_error,
     business_key,
@@ -31,18 +30,15 @@ from perdure.tools.actions.declared import (
 from perdure.tools.actions.http_call import (
     GONE,
     ActionRequest,
-    build_request,
     show_request,
     verdict,
 )
 from perdure.tools.actions.run_call import (
     ActionProgram,
-    build_program,
     refuse_options,
     show_program,
 )
 from perdure.tools.base import (
-    FIRST_READ,
     TOO_LARGE_FOR_A_VALUE,
     EffectClass,
     Invocation,
@@ -52,11 +48,9 @@ from perdure.tools.base import (
     ToolError,
     ToolUnavailable,
 )
-from perdure.tools.contract_commands.runner import PreparedCommand
 from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.shell.process import OUTPUT_LIMIT, STOPPING_TIME, ProcessResult
 
-_LONGEST_EXCERPT = 2000
 _SANDBOX_TIME = 10
 """Seconds for setting up the sandbox, and for recording what the program changed."""
 
@@ -65,6 +59,7 @@ class ActionTool(Tool):
     def __init__(self, name: str, action: Action) -> None:
         self._action, self.trusted = action, action.trusted
         self._seconds = action.timeout.total_seconds()
+        self._caller = ActionCaller(action)
         self._calls = list(action.calls.values())
         self._undo_needs = [*used(action.undo, "result"), *used(action.before_undo, "result")]
         schema = params_schema(action.params)
@@ -107,7 +102,7 @@ class ActionTool(Tool):
     async def prepare(self, call: Invocation) -> JsonObject:
         """Refuses a call that cannot be made, before anyone is asked to approve it."""
         with as_tool_error():
-            await asyncio.to_thread(self._build, self._action.do, call, call.key)
+            await asyncio.to_thread(self._caller.build, self._action.do, call, call.key)
         prepared: JsonObject = {}
         if stated := self._action.push:
             with as_tool_error():
@@ -120,14 +115,14 @@ class ActionTool(Tool):
         action = self._action
         assert action.before
         try:
-            answer = await self._read(action.before, call, self._seconds)
+            answer = await self._caller.read(action.before, call, self._seconds)
             await asyncio.to_thread(undo_conditions.require_storable, action, answer, call.tool_env)
         except ToolError as error:
             raise type(error)(f"Nothing was sent, because `before` failed. {error}") from None
         return answer
 
     async def run(self, call: Invocation) -> InvocationResult:
-        if (branch := await asyncio.to_thread(self._branch, call)) is None:
+        if (branch := await asyncio.to_thread(self._caller.branch, call)) is None:
             return await self._do(call, self._seconds)
         await audit.address(branch.url)
         is_new = await asyncio.to_thread(branch.create, self._seconds / 2)
@@ -142,11 +137,11 @@ class ActionTool(Tool):
     async def _do(self, call: Invocation, seconds: float) -> InvocationResult:
         refusal = _refusal(self.traits.effect_class)
         with as_tool_error(refusal):
-            target = await asyncio.to_thread(self._build, self._action.do, call, call.key)
+            target = await asyncio.to_thread(self._caller.build, self._action.do, call, call.key)
         if isinstance(target, ActionRequest):
-            answer = await self._send(target, seconds, refusal)
+            answer = await self._caller.send(target, seconds, refusal)
             return await self._result_or_error(target, answer, call)
-        finished = await self._execute(target, call, seconds, refusal)
+        finished = await self._caller.execute(target, call, seconds, refusal)
         if call.as_value and finished.exit_code == 0:
             output, is_cut = finished.output.rstrip("\n"), finished.truncated
             text = f"The output is over the limit of {OUTPUT_LIMIT:,} bytes." if is_cut else output
@@ -176,18 +171,18 @@ class ActionTool(Tool):
                 f"and {why}. {how_to_give_result(call.effect_id)}"
             )
 
-        values = {**self._values(call), "result": receipt}
+        values = {**self._caller.values(call), "result": receipt}
         read = action.before_undo or action.before
         if read and undo_conditions.looks_at(action, "now"):
-            with suppress(_NotThere):
-                values["now"] = await self._read(read, call, _left(deadline) / 2, receipt)
+            with suppress(NotThere):
+                values["now"] = await self._caller.read(read, call, _left(deadline) / 2, receipt)
         with as_tool_error():
             is_needed = undo_conditions.is_needed(action, values)
         if is_needed:
             result = await self._send_undo(action.undo, call, receipt, key, _left(deadline))
         else:
             result = InvocationResult(f"There is nothing to undo: `{action.skip_undo_if}` holds.")
-        if branch := await asyncio.to_thread(self._branch, call):
+        if branch := await asyncio.to_thread(self._caller.branch, call):
             return InvocationResult(await asyncio.to_thread(branch.remove, _left(deadline)))
         return result
 
@@ -196,46 +191,18 @@ class ActionTool(Tool):
     ) -> InvocationResult:
         refusal = _refusal(self.traits.undo_class)
         with as_tool_error(refusal):
-            target = await asyncio.to_thread(self._build, undo, call, key, receipt)
+            target = await asyncio.to_thread(self._caller.build, undo, call, key, receipt)
         if isinstance(target, ActionRequest):
-            answer = await self._send(target, seconds, refusal)
+            answer = await self._caller.send(target, seconds, refusal)
             if target.method == "DELETE" and answer.status in GONE:
                 return InvocationResult("It was already gone.")
             return await self._result_or_error(target, answer, call)
-        finished = await self._execute(target, call, seconds, refusal)
+        finished = await self._caller.execute(target, call, seconds, refusal)
         if finished.exit_code:
             raise ToolError(
-                await _explain(f"{target} {finished.ending}.", _output_of(finished), call)
+                await explain(f"{target} {finished.ending}.", output_of(finished), call)
             )
         return await asyncio.to_thread(self._program_result, target, finished)
-
-    def _values(self, call: Invocation) -> dict[str, Any]:
-        before = {"before": call.prepared[FIRST_READ]} if FIRST_READ in call.prepared else {}
-        return public_values(call) | before
-
-    def _secrets(self, call: Invocation, *templates: Section) -> dict[str, Any]:
-        names = {found.name for each in templates for found in used(each, "secret")}
-        return {"secret": {name: v for name in names if (v := call.tool_env.settings.get(name))}}
-
-    def _branch(self, call: Invocation) -> push.RemoteBranch | None:
-        if (stated := self._action.push) is None:
-            return None
-        values = public_values(call) | self._secrets(call, stated)
-        with as_tool_error():
-            url, name = render_url(stated.to, values), render(stated.branch, values)
-            token = render(stated.token, values)
-        [token] = placeholders.fill_now(call.tool_env, [token], url, self._seconds / 4)
-        token, url = placeholders.fill_now(call.tool_env, [token, url], url, self._seconds / 4)
-        return push.RemoteBranch(call.tool_env, url, name, call.prepared["commit"], token)
-
-    def _build(
-        self, template: ActionCall, call: Invocation, key: str, receipt: Any = None
-    ) -> ActionRequest | ActionProgram:
-        do = self._action.do
-        values = {**self._values(call), **self._secrets(call, template, do), "result": receipt}
-        if isinstance(template, HttpCall):
-            return replace(build_request(template, do, values, key), tool_env=call.tool_env)
-        return build_program(template, values, key)
 
     def _show(self, call: Invocation) -> str:
         """Formats what `do` sends or runs, with placeholders in place of secrets."""
@@ -263,122 +230,37 @@ class ActionTool(Tool):
             return await super().check(call)
         try:
             if check.select:
-                return self._found(await self._read(check, call, seconds))
-            match await self._ask(check, call, seconds):
+                found = await self._caller.read(check, call, seconds)
+                return self._found(found) if found else None
+            match await self._caller.ask(check, call, seconds):
                 case ActionRequest(), http.Response() as answer:
                     return await asyncio.to_thread(self._http_result, answer)
                 case ActionProgram() as program, ProcessResult() as finished:
                     return await asyncio.to_thread(self._program_result, program, finished)
-        except _NotThere:
+        except NotThere:
             pass
         except ToolError as error:
             raise OutcomeUnknown(str(error)) from None
         return None
 
-    def _found(self, found: Any) -> InvocationResult | None:
+    def _found(self, found: Any) -> InvocationResult:
         # A filter gives a list, where `do` gives the one thing that it made.
         takes_a_list = any(reference.name.isdecimal() for reference in self._undo_needs)
-        if isinstance(found, list) and len(found) == 1 and not takes_a_list:
-            return InvocationResult(as_text(found[0]), receipt_of(found[0], self._undo_needs))
-        return (
-            InvocationResult(as_text(found), receipt_of(found, self._undo_needs)) if found else None
-        )
-
-    async def _read(
-        self, template: ActionCall, call: Invocation, seconds: float, receipt: Any = None
-    ) -> Any:
-        """Returns a read's whole answer, narrowed by its `select`. Raises as `_ask` does."""
-        deadline = time.monotonic() + seconds
-        match await self._ask(template, call, seconds, receipt):
-            case ActionRequest() as request, http.Response() as answer:
-                if getattr(template, "paged", False) and pages.next_page(answer):
-                    data = await pages.read_all(request, answer, deadline)
-                elif template.select or answer.truncated:
-                    data = await pages.json_of(request, answer)
-                else:
-                    data = await asyncio.to_thread(_json_or_text, answer.text)
-            case program, ProcessResult() as finished:
-                data = await asyncio.to_thread(_json_or_text, finished.output.removesuffix("\n"))
-                if template.select and isinstance(data, str):
-                    raise ToolError(f"{program} printed no JSON for `select`.")
-        if not template.select:
-            return data
-        values = {**self._values(call), "result": receipt}
-        with as_tool_error():
-            return await asyncio.to_thread(selectors.select_json, template.select, data, values)
-
-    async def _ask(
-        self, template: ActionCall, call: Invocation, seconds: float, receipt: Any = None
-    ) -> tuple[ActionRequest, http.Response] | tuple[ActionProgram, ProcessResult]:
-        """Makes a read. Raises _NotThere for 404, 410 and exit code 1, and else ToolError."""
-        # A receiver could take a `before` with the write's key for the write itself.
-        key = call.key if template is self._action.check else ""
-        try:
-            with as_tool_error():
-                target = await asyncio.to_thread(self._build, template, call, key, receipt)
-            if isinstance(target, ActionProgram):
-                finished = await self._execute(target, call, seconds, ToolError)
-                if finished.exit_code == 0:
-                    return target, finished
-                why = await _explain(f"{target} {finished.ending}.", _output_of(finished), call)
-                raise (_NotThere if finished.exit_code == 1 else ToolError)(why)
-            # A redirect is not followed: a login page's 200 would pass for "it happened".
-            answer = await self._send(target, seconds, ToolError)
-        except OutcomeUnknown as error:
-            raise ToolUnavailable(str(error)) from None
-        if answer.ok:
-            return target, answer
-        why = await _explain(_describe_status(target, answer), answer.text, call)
-        is_passing = verdict(answer, read=True, honours_keys=False) is ToolUnavailable
-        raise (
-            _NotThere if answer.status in GONE else ToolUnavailable if is_passing else ToolError
-        )(why)
-
-    async def _send(
-        self, request: ActionRequest, seconds: float, refusal: type[ToolError]
-    ) -> http.Response:
-        read = self._action.read_only
-        try:
-            return await request.send(seconds, follow_redirects=read)
-        except http.NotSent as error:
-            raise (ToolUnavailable if error.passing else refusal)(str(error)) from None
-        except http.NoAnswer as error:
-            if error.partial and not read:  # The status alone shows the outcome of a write.
-                return error.partial
-            raise (ToolUnavailable if read else OutcomeUnknown)(str(error)) from None
+        is_one = isinstance(found, list) and len(found) == 1 and not takes_a_list
+        result = found[0] if is_one else found
+        return InvocationResult(as_text(result), receipt_of(result, self._undo_needs))
 
     async def _result_or_error(
         self, request: ActionRequest, answer: http.Response, call: Invocation
     ) -> InvocationResult:
         action = self._action
         if error := verdict(answer, read=action.read_only, honours_keys=action.idempotent):
-            raise error(await _explain(_describe_status(request, answer), answer.text, call))
+            raise error(await explain(describe_status(request, answer), answer.text, call))
         if call.as_value and action.read_only and answer.truncated:
             raise ToolError(TOO_LARGE_FOR_A_VALUE)
         if call.as_value and not answer.text.strip():
             return InvocationResult("")
         return await asyncio.to_thread(self._http_result, answer)
-
-    async def _execute(
-        self, program: ActionProgram, call: Invocation, seconds: float, refusal: type[ToolError]
-    ) -> ProcessResult:
-        """Runs the program. Raises unless it exits by itself with an exit code."""
-        read = self._action.read_only
-        try:
-            ready = await asyncio.to_thread(
-                PreparedCommand, program.call, call.tool_env, program.argv, program.env
-            )
-            # A write that is stopped half-way is in doubt, so a cancelled run waits for it.
-            interrupt = call.interrupt if read else None
-            outcome = await ready.run(seconds, interrupt, limit=OUTPUT_LIMIT, merge_stderr=False)
-        except ToolError as error:
-            raise refusal(str(error)) from None
-        errors = "\n".join(filter(None, (outcome.finished.errors.rstrip(), outcome.advice)))
-        finished = replace(outcome.finished, errors=errors)
-        if finished.timed_out or finished.interrupted or finished.exit_code < 0:
-            why = await _explain(f"{program} {finished.ending}.", _output_of(finished), call)
-            raise ToolError(why) if read else OutcomeUnknown(why)
-        return finished
 
     def _http_result(self, answer: http.Response) -> InvocationResult:
         head = f"HTTP {answer.status}"
@@ -392,7 +274,7 @@ class ActionTool(Tool):
         return InvocationResult(text if text.strip() else head, self._receipt(text))
 
     def _program_result(self, program: ActionProgram, finished: ProcessResult) -> InvocationResult:
-        text = _output_of(finished)
+        text = output_of(finished)
         if finished.exit_code or not text:
             text = f"{text}\n{program} {finished.ending}.".lstrip()
         return InvocationResult(
@@ -409,17 +291,6 @@ class ActionTool(Tool):
         return missing_result(list(map(str, self._undo_needs)), receipt)
 
 
-class _NotThere(ToolError):
-    """A read says that there is no such thing."""
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return selectors.parse_json(text)
-    except ValueError:
-        return text
-
-
 def _left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0)
 
@@ -430,20 +301,3 @@ def _refusal(effect_class: EffectClass) -> type[ToolError]:
     A keyed call may be a resend, and failing to make it says nothing about the first send.
     """
     return ToolUnavailable if effect_class is EffectClass.KEYED else ToolError
-
-
-def _describe_status(request: ActionRequest, answer: http.Response) -> str:
-    what = f"{request} answered {answer.status}"
-    if 300 <= answer.status < 400 and (location := answer.headers.get("location")):
-        return f"{what}, a redirect to {http.describe(location)} that was not followed."
-    return f"{what}."
-
-
-def _output_of(finished: ProcessResult) -> str:
-    return "\n".join(filter(None, (finished.output.rstrip(), finished.errors.rstrip())))
-
-
-async def _explain(what: str, output: str, call: Invocation) -> str:
-    # Masking comes first, because a secret that was cut in half would not be recognised.
-    output = await asyncio.to_thread(lambda: run_masker(call.tool_env).text(output).strip())
-    return f"{what} {output[:_LONGEST_EXCERPT]}{'…' * (len(output) > _LONGEST_EXCERPT)}".rstrip()

@@ -4,11 +4,14 @@ import asyncio
 import re
 import shutil
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from perdure.config import network
+from perdure.connections import placeholders
+from perdure.contracts import token_markers
 from perdure.contracts.model import (
     CommandCheck,
     ContractCommand,
@@ -86,8 +89,12 @@ class PreparedCommand:
     ) -> CommandOutcome:
         """Runs the command, passing `streams` to `run_program`.
 
-        Raises ToolError only if it was not started.
+        Raises ToolError, or an error of a connection, only if it was not started.
         """
+        if token_markers.found_in([*self._argv, *self._env.values()]):
+            began, given = time.monotonic(), [self._argv, self._env]
+            self._argv, self._env = await placeholders.fill_json(self._tool_env, given, seconds / 2)
+            seconds -= time.monotonic() - began
         interrupt = interrupt or asyncio.Event()
         if self.launch_data:
             finished, notes = await self._in_sandbox(self.launch_data, seconds, interrupt, streams)

@@ -3,18 +3,21 @@
 import os
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from perdure.config import outbound
-from perdure.config.sections.mcp import SECRET, McpServer
+from perdure.config.sections.mcp import CONNECTION, SECRET, McpServer
 from perdure.config.settings import Settings
-from perdure.connections.errors import TokenWithheld
+from perdure.connections.errors import TokenUnavailable, TokenWithheld
 from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.masking import Masker
-from perdure.tools.base import ToolError
+from perdure.tools.base import ToolError, ToolUnavailable
 
 if TYPE_CHECKING:
     from perdure.connections.connection import Connection
@@ -57,6 +60,8 @@ class ServerLaunch:
         from perdure.connections.connection import Connection
         from perdure.store import connections
 
+        if self.server.uses_connections:
+            return self._with_tokens(principal, store)
         if not self.server.may_sign_in:
             return self
         row = store.read_now(connections.get, principal, self.name)
@@ -67,6 +72,32 @@ class ServerLaunch:
         except TokenWithheld as error:
             raise ToolError(str(error)) from None
         return replace(self, connection=connection, signed_in_at=row.signed_in_at if row else None)
+
+    def _with_tokens(self, principal: PrincipalId, store: "Store") -> "ServerLaunch":
+        """Fills in each `{connection.NAME}`. A new token gives a new digest, and so a new start."""
+        from perdure.connections.connection import Connection
+        from perdure.connections.placeholders import token_now
+
+        def filled(text: str, escape: Callable[[str], str] = str) -> str:
+            def token(found: re.Match[str]) -> str:
+                connection = Connection(self.settings, store, principal, found[1])
+                seconds = self.server.timeout.total_seconds() / 4
+                return escape(token_now(connection, self.url, seconds))
+
+            return CONNECTION.sub(token, text)
+
+        try:
+            return replace(
+                self,
+                argv=[filled(word) for word in self.argv],
+                env={name: filled(value) for name, value in self.env.items()},
+                url=self.url and filled(self.url, partial(quote, safe="")),
+                headers={name: filled(value) for name, value in self.headers.items()},
+            )
+        except TokenUnavailable as error:
+            raise ToolUnavailable(str(error)) from None
+        except TokenWithheld as error:
+            raise ToolError(str(error)) from None
 
 
 def launch_of(

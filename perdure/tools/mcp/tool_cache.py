@@ -87,7 +87,7 @@ def refresh(
         try:
             with launched(name, servers[name], settings, principal) as launch:
                 answer = ask(launch)
-        except ToolError as error:
+        except (ToolError, SignInNeeded) as error:
             return str(error)  # This is not cached, so a fix takes effect at once.
         # Asked on nobody's behalf, a 401 says nothing of what each person would be told.
         if principal or not servers[name].may_sign_in or isinstance(answer, list):
@@ -104,7 +104,7 @@ def launched(
 ) -> Iterator[ServerLaunch]:
     """How to reach a server outside a run. It opens the store only if a sign-in could be there."""
     launch = launch_of(name, server, settings, None)
-    if principal and server.may_sign_in:
+    if principal and (server.may_sign_in or server.uses_connections):
         from perdure.store.database import Store
 
         with closing(Store.open(settings)) as store:

@@ -1,6 +1,7 @@
 """The slash commands of every interface. Each takes an ActiveSession, and answers in Markdown."""
 
 from perdure.client.sessions.slash import (
+    connect_command,
     contract_command,
     handoff_command,
     memory_commands,
@@ -18,5 +19,6 @@ COMMANDS = (
     *turn_commands.COMMANDS,
     *work_commands.COMMANDS,
     *memory_commands.COMMANDS,
+    connect_command.COMMAND,
     contract_command.COMMAND,
 )

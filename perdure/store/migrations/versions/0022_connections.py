@@ -17,8 +17,9 @@ def upgrade() -> None:
         sa.Column("key_id", sa.String()),
         sa.Column("signed_in_at", sa.DateTime(timezone=True)),
         sa.Column("problem", sa.String()),
-        sa.Column("lapsed_at", sa.DateTime(timezone=True)),
-        sa.Column("notified_at", sa.DateTime(timezone=True)),
+        sa.Column("link", sa.String()),
+        sa.Column("link_made_at", sa.DateTime(timezone=True)),
+        sa.Column("link_sent_by", sa.String()),
         sa.PrimaryKeyConstraint("principal", "name"),
     )
     op.create_table(

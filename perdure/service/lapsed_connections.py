@@ -1,0 +1,117 @@
+"""Sends one link for each connection that runs wait for, and wakes them after the sign-in."""
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+
+from sqlmodel import Session
+
+from perdure.activities.payloads import DeliveryRequest
+from perdure.connections import redirects, sign_in
+from perdure.connections.connection import LINK_LIFETIME, Connection
+from perdure.connections.errors import TokenUnavailable
+from perdure.contracts.model import Contract
+from perdure.core.clock import now
+from perdure.core.errors import PerdureError
+from perdure.core.states import EffectState
+from perdure.effects import delivery, sign_in_waits
+from perdure.schedules import notifications
+from perdure.service.temporal.dispatch import Dispatch
+from perdure.store import connections, effects, runs
+from perdure.store.tables import EffectRow, RunRow
+from perdure.store.tables.connections import ConnectionRow, ConnectionWaitRow
+
+_TIME_TO_MAKE_A_LINK = timedelta(minutes=2)
+"""If the sign-in server is down for longer, the owner is told without a link."""
+
+
+class LapsedConnections:
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch, self._store = dispatch, dispatch.store
+        self._listeners: dict[str, asyncio.Server] = {}
+
+    async def sweep(self) -> bool:
+        """Returns whether any run waits. Each step is safe to repeat, in several workers."""
+        found = await self._store.read(_with_waits)
+        await self._listen({redirects.local_origin(row.link or "") for row, _ in found})
+        for row, waits in found:
+            if not row.problem:
+                for wait in waits:
+                    run = await self._store.write(sign_in_waits.release, wait)
+                    await self._dispatch.wake_after_sign_in(run)
+            elif waits and _needs_link(row):
+                await self._make_link(row, waits[0])
+            elif waits:
+                await self._send_link(row, waits)
+        return any(waits for _, waits in found)
+
+    def close(self) -> None:
+        for listener in self._listeners.values():
+            listener.close()
+
+    async def _make_link(self, row: ConnectionRow, oldest: ConnectionWaitRow) -> None:
+        settings = self._dispatch.settings.for_profile(row.profile)
+        connection = Connection(settings, self._store, row.principal, row.name)
+        try:
+            kind, oauth = await sign_in.usual_settings(connection)
+            oauth = replace(oauth, redirect_uri=redirects.with_port(oauth.redirect_uri))
+            link = await sign_in.begin(connection, kind, oauth)
+        except PerdureError as error:
+            if isinstance(error, TokenUnavailable) and now() - oldest.since < _TIME_TO_MAKE_A_LINK:
+                return
+            link = ""
+        await self._store.write(connections.set_link, row, link)
+
+    async def _send_link(self, row: ConnectionRow, waits: list[ConnectionWaitRow]) -> None:
+        sender = await self._store.read(_next_sender, row, waits)
+        if sender and await self._store.write(connections.choose_sender, row, sender.id):
+            topic = notifications.topic_of_link(row)
+            await self._dispatch.post(sender, DeliveryRequest(sender.id, [topic]))
+
+    async def _listen(self, origins: set[str | None]) -> None:
+        """A port that is taken is tried again, since `perdure connect` may hold it for a while."""
+        for origin in self._listeners.keys() - origins:
+            self._listeners.pop(origin).close()
+        for new in filter(None, origins - self._listeners.keys()):
+            if listener := await redirects.listen(new, self._finish):
+                self._listeners[new] = listener
+
+    async def _finish(self, final_url: str) -> str:
+        connection = await sign_in.finish(self._dispatch.settings, self._store, final_url)
+        return f"{connection.name} is connected. You can close this page."
+
+
+def _needs_link(row: ConnectionRow) -> bool:
+    return row.link_made_at is None or now() - row.link_made_at > LINK_LIFETIME / 2
+
+
+def _with_waits(db: Session) -> list[tuple[ConnectionRow, list[ConnectionWaitRow]]]:
+    """The connections that have a link or are waited for, each with its waits, oldest first."""
+    waits = connections.waits(db)
+    pairs = (
+        (row, [wait for wait in waits if (wait.principal, wait.name) == (row.principal, row.name)])
+        for row in connections.of(db)
+    )
+    return [(row, own) for row, own in pairs if own or row.link]
+
+
+def _next_sender(db: Session, row: ConnectionRow, waits: list[ConnectionWaitRow]) -> RunRow | None:
+    """The run whose consumer should now be sent the link. None if it is on its way, or arrived."""
+    topic = notifications.topic_of_link(row)
+    if row.link_sent_by:
+        sends = _sends(db, sender, topic) if (sender := db.get(RunRow, row.link_sent_by)) else []
+        if not all(sends):
+            return sender if any(wait.run_id == row.link_sent_by for wait in waits) else None
+        if not all(
+            send and send.state is EffectState.FAILED and not send.may_retry for send in sends
+        ):
+            return None
+    waiting = (runs.get(db, wait.run_id) for wait in waits)
+    return next((run for run in waiting if not all(_sends(db, run, topic))), None)
+
+
+def _sends(db: Session, run: RunRow, topic: str) -> list[EffectRow | None]:
+    """For each of the run's targets, its send of the link, if that has begun."""
+    contract = Contract.model_validate(runs.with_version(db, run.id)[1].body)
+    targets = [] if run.dry_run else delivery.targets(contract, topic)
+    return [effects.get(db, delivery.effect_id(run.id, topic, at)) for at, _ in targets]
