@@ -66,7 +66,7 @@ class CompensationActivities(ActivityGroup):
 
     @activity.defn
     async def plan_undo(self, request: CompensationRequest) -> UndoPage:
-        if page := request.request and await self.store.read(_page_of_children, request):
+        if request.request and (page := await self.store.read(_page_of_children, request)):
             return page
         await worktrees.close(await self.worker.run_context(request.run_id))
         todo = [

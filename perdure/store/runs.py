@@ -42,7 +42,7 @@ class Amount(NamedTuple):
 
 
 def is_real(run: type[RunRow] = RunRow) -> ColumnElement[bool]:
-    """Matches runs other than dry runs, trials and those of one item, which their parent stands for.
+    """Leaves out dry runs, trials, and the runs of items, for which their parent stands.
 
     `run` may be an alias of the table.
     """

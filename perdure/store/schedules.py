@@ -114,7 +114,7 @@ def proofs(
         RunRow.cause == RunCause.MANUAL,
         col(RunRow.status).in_([RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT])
         # Otherwise an edit of a job with `for_each` would have to wait for a new item.
-        | (col(RunRow.item_counts)["chosen"].as_integer() == 0),
+        | and_(*(col(RunRow.item_counts)[n].as_integer() == 0 for n in ("chosen", "set_aside"))),
     )
     query = query if dry_runs_count else query.where(~col(RunRow.dry_run))
     found = db.exec(query.group_by(col(RunRow.version_id), col(RunRow.model))).all()

@@ -61,7 +61,7 @@ class ContractRunWorkflow(WakeableWorkflow):
                 if not admission.has_chosen_items:
                     await self.within_budget(run_id, self._work(run_id, admission))
                 if admission.has_items:  # Each has a time budget of its own.
-                    await run_items(self, run_id, may_continue=True)
+                    await run_items(self, run_id, is_closing=False)
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error.__cause__, TerminatedError):
                 raise  # As if the run itself had been terminated: the janitor closes it.
@@ -151,7 +151,7 @@ class ContractRunWorkflow(WakeableWorkflow):
             )
         closing = await run_activity(EndActivities.plan_closing, run_id, "Plan the closing")
         if closing.has_open_items:
-            await run_items(self, run_id, may_continue=False)
+            await run_items(self, run_id, is_closing=True)
         if closing.needs_compensation:
             workflow.set_current_details("Compensating.")
             request = CompensationRequest(run_id, closing.roll_back)

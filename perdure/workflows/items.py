@@ -3,6 +3,7 @@
 A child outlives its parent's workflow, which may continue as new, be reset or be lost.
 """
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -23,7 +24,7 @@ _WHILE_A_PERSON_DECIDES = 3600
 """An answer wakes the workflow, so this only makes up for a lost signal."""
 
 
-async def run_items(parent: WakeableWorkflow, run_id: RunId, *, may_continue: bool) -> None:
+async def run_items(parent: WakeableWorkflow, run_id: RunId, *, is_closing: bool) -> None:
     """Returns when the run is sealed and all of its children have closed."""
     polls = 0
     while True:
@@ -39,7 +40,9 @@ async def run_items(parent: WakeableWorkflow, run_id: RunId, *, may_continue: bo
         if progress.is_waiting:
             seconds = _WHILE_A_PERSON_DECIDES
         await parent.sleep_unless_woken(seconds, "Wait for an item", wakes)
-        if may_continue and history_is_long(_LONG_HISTORY):
+        if not is_closing and workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError  # The SDK drops one that arrives with a result.
+        if not is_closing and history_is_long(_LONG_HISTORY):
             workflow.continue_as_new(run_id)
 
 

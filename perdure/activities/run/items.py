@@ -29,5 +29,5 @@ class ItemActivities(ActivityGroup):
         if is_waiting and (queued := await self.store.read(lease.next_in_line, run_id)):
             await dispatch.wake(queued)
         new = next((child for child in children if not (child.admitted_at or child.outcome)), None)
-        start = new and ChildRef(new.id, new.contract, items.key_of(new))
+        start = ChildRef(new.id, new.contract, items.key_of(new)) if new else None
         return ItemsProgress(start, is_waiting=is_waiting)

@@ -17,6 +17,7 @@ from perdure.store.tables import RunRow, SourceSnapshotRow
 from perdure.store.tables.arrivals import WebhookDeliveryRow
 
 _FIRST_STEP = 1
+_LOCAL_READS = {"read_file", "search_files", *kinds.SKILL_READS}
 
 
 def record(
@@ -36,9 +37,7 @@ def record(
             text_origins.trusted(db, agent, _FIRST_STEP, snapshot.text)
         elif run.item and contract.for_each and source.name == contract.for_each.source:
             _item(db, run, agent, source, snapshot.text)
-        elif isinstance(source, ToolSource) and tool in kinds.BUILT_IN - kinds.WEB - {
-            "session_search"
-        }:
+        elif isinstance(source, ToolSource) and tool in _LOCAL_READS:
             call = ToolCall(id="source", name=tool, arguments=source.arguments)
             output = ToolOutput(call, snapshot.text, seen=snapshot.memory.get(SOURCE_FILES, {}))
             text_origins.of_result(db, context.tool_env, _FIRST_STEP - 1, output)

@@ -26,9 +26,10 @@ from perdure.core.messages import Message
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.effects.executor import Pause
-from perdure.schedules import carry_over, lease
+from perdure.schedules import carry_over, lease, results
 from perdure.schedules.for_each import parent
 from perdure.sources import reader
+from perdure.sources.base import digest
 from perdure.store import events, runs, time_used, transcript
 from perdure.store.tables import RunRow, SourceSnapshotRow, TranscriptRow
 from perdure.store.tables.arrivals import WebhookDeliveryRow
@@ -122,6 +123,8 @@ class StartActivities(ActivityGroup):
             )
             snapshot.data = {} if value is None else {"value": value, "only_new": read.only_new}
             snapshot.fingerprint = read.fingerprint
+            if recall.last_result:
+                snapshot.data[results.REPORT_DIGEST] = digest(recall.last_result.text)
             is_watched = context.contract.trigger.when == "changed" and not context.contract.steps
             if is_watched and read.fingerprint and not read.only_new:
                 snapshot.data |= await self.store.read(carry_over.change, source, snapshot)

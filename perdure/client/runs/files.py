@@ -13,7 +13,7 @@ from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import RunId, short
 from perdure.effects import workspace_changes
 from perdure.maintenance import pruning
-from perdure.store import effects
+from perdure.store import effects, items
 from perdure.tools.workspace.changes import trash
 from perdure.tools.workspace.changes.diff import FileDiffView, diff
 
@@ -48,6 +48,14 @@ class RunFiles(Resource):
         run = await self.store.read(self.find_run, prefix)
         fix = "Read it from an earlier backup, restored into another home."
         await self.store.read(pruning.require_unpruned, run.id, fix)
+        if children := await self.store.read(items.children, run):
+            each = [await self.diff(child.id) for child in children]
+            return RunDiff(
+                run.id,
+                tuple(file for one in each for file in one.files),
+                tuple(note for one in each for note in one.notes),
+                tuple(warning for one in each for warning in one.warnings),
+            )
         rows = await self.store.read(effects.of_run, run.id)
 
         def compare() -> RunDiff:

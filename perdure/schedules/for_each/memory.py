@@ -152,7 +152,7 @@ def _known(
     db: Session, run: RunRow, scope: str, ids: list[str]
 ) -> Iterator[tuple[ItemRow, RunStatus | None]]:
     """The items that are listed now, were listed last time, or are kept. Oldest first."""
-    query = select(ItemRow, RunRow.status).outerjoin(RunRow, col(RunRow.id) == ItemRow.run_id)
+    query = select(ItemRow, col(RunRow.status)).outerjoin(RunRow, col(RunRow.id) == ItemRow.run_id)
     query = query.where(
         ItemRow.principal == run.principal, ItemRow.contract == run.contract, ItemRow.scope == scope
     )

@@ -44,7 +44,7 @@ def queue_items(db: Session, run: RunRow, contract: Contract) -> str | None:
         scope = memory.scope_of(run, contract.sources[position])
         only_new = bool(own.data.get("only_new"))
         choice = memory.choose(db, run, for_each, scope, listed.items, only_new=only_new)
-        if not (run.dry_run or choice.is_full):
+        if (choice.due or only_new) and not (run.dry_run or choice.is_full):
             # The items are kept now, so a feed may count them as seen whatever becomes of the run.
             db.add(stored := schedules.contract_state(db, run.principal, run.contract))
             carry_over.commit_sources(db, run, contract, stored, None if choice.due else position)

@@ -41,7 +41,7 @@ def conclude(db: Session, parent: RunRow, for_each: ForEach) -> None:
     report = "\n\n".join(filter(None, [head, *sections]))
     if failed:
         layer = next(filter(None, (child.failure_layer for child in failed)), Layer.AUTHORITY)
-        reason = f"{headline}.\n{sections[0]}"
+        reason = f"{headline}."
         lifecycle.seal(db, parent.id, RunStatus.FAILED, report=report, layer=layer, reason=reason)
     elif reported:
         lifecycle.seal(db, parent.id, RunStatus.SUCCEEDED, report=report)
