@@ -21,6 +21,7 @@ nav:
       - guides/tools.md
       - guides/web.md
       - guides/actions.md
+      - guides/github.md
       - guides/mcp.md
       - guides/verifiers.md
       - guides/worktrees.md

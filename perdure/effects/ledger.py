@@ -212,7 +212,7 @@ def rule(
 
     With `as_of` it holds only if no try has begun since. Otherwise a "did not happen" that is given
     twice could repeat the try that the first one led to. `result` is what the call returned, for
-    its undo. It can also be given later, or corrected, unless a worker has recorded one.
+    its undo. It can also be given or corrected later, for as long as the effect stands.
     """
     run, effect = _lock(db, effects.find(db, principal, prefix))
     if as_of and effect.claimed_at and effect.claimed_at > as_of:
@@ -222,9 +222,8 @@ def rule(
             + (f" {last_ruling(effect)}." if effect.ruled_by else ""),
             "Look at its receiver anew." if effect.state is EffectState.IN_DOUBT else None,
         )
-    takes_result = effect.state.stands and (effect.ruled_happened or effect.receipt is None)
-    if result is not None and takes_result:
-        effect.receipt, effect.ruled_by, effect.ruled_happened = result, principal, True
+    if result is not None and effect.state.stands:
+        effect.receipt = result
         events.note(db, run.id, f"{principal} gave the result of {effect.tool}.")
         return effect
     # A program that exited with an error counts as done, and so holds its `once_per` key.

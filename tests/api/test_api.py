@@ -134,9 +134,11 @@ def test_a_stream_tells_of_each_try_that_falls_into_doubt(user, runtime, tickets
     runtime.wait(run)
     with pytest.raises(perdure.UsageError, match="in doubt again"):
         runtime.resolve(first, happened=False)
-    runtime.resolve(next(doubts), happened=True)
+    runtime.resolve(next(doubts), happened=True, result={"id": 1})
 
     assert ([*doubts], titles(tickets.created)) == ([], ["a"])
+    runtime.compensate(run)
+    assert tickets.open == []
 
 
 def test_only_the_approver_approves_and_a_stranger_finds_nothing(user, runtime):

@@ -72,7 +72,8 @@ async def reopened_for(context: RunContext, effect: EffectRow) -> AsyncIterator[
     """Gives an undo that the author wrote a worktree to run in."""
     action = context.contract.actions.get(effect.tool)
     is_own = effect.tool in built_ins() or effect.id == branches.effect_id(context.run_id)
-    if not context.tool_env.worktree or is_own or (action and isinstance(action.undo, HttpCall)):
+    only_requests = action and all(isinstance(each, HttpCall) for each in action.calls.values())
+    if not context.tool_env.worktree or is_own or only_requests:
         yield
         return
     with suppress(OSError):  # The undo then says that its folder is missing.

@@ -101,7 +101,7 @@ def issue(repo: str, token: str = TOKEN, api: str = API) -> Fields:
         "do": github.call("post", "issues", json={"title": "{param.title}", "body": _MARKED_BODY}),
         "check": github.call("get", since, select=_FIND_MARKED),
         "before_undo": github.call("get", "issues/{result.number}"),
-        "skip_undo_if": "now.state != 'open'",
+        "skip_undo_if": "now.state == 'closed'",
         "undo": github.call("patch", "issues/{result.number}", json=closed),
     }
 
@@ -131,7 +131,7 @@ def pull_request(
         "do": github.call("post", "pulls", json={**sent, "draft": draft}),
         "check": github.call("get", listed, select=_FIND_MARKED),
         "before_undo": github.call("get", "pulls/{result.number}"),
-        "skip_undo_if": "now.state != 'open' && !(now.merged)",
+        "skip_undo_if": "now.state == 'closed' && !(now.merged)",
         "undo_only_if": "!(now.merged) && now.head.sha == result.head.sha",
         "undo": github.call("patch", "pulls/{result.number}", json={"state": "closed"}),
     }

@@ -75,20 +75,31 @@ def is_needed(action: Action, values: Values) -> bool:
 
 
 def _restored(action: Action) -> list[Reference]:
-    """The old values that the undo puts back, unless the contract has its own condition."""
-    return [] if action.undo_only_if else used(action.undo, "before")
+    """The old values that the undo puts back, unless the contract has its own comparison."""
+    return [] if action.undo_only_if or action.before_undo else used(action.undo, "before")
 
 
 def _written(action: Action, old: Reference, values: Values) -> Iterator[Any]:
     """What the call left in the place of an old value, as its result and its request show that."""
-    with suppress(TemplateError):
-        if values.get("result") is not None:
-            yield Reference("result", old.path).resolve(values)
+    select = (action.before and action.before.select) or "@"
+    with suppress(TemplateError, selectors.SelectError):
+        result = selectors.select_json(select, values["result"], values)
+        left = Reference("result", old.path).resolve({"result": result})
+        # A result such as `{"ok": true}` says nothing of the thing itself.
+        if result is not None and _is_like(result, values["now"]):
+            yield left
     do, undo = action.do, action.undo
-    if isinstance(do, HttpCall) and isinstance(undo, HttpCall):
+    # A POST may add to what is there, where these two replace it.
+    if isinstance(do, HttpCall) and isinstance(undo, HttpCall) and do.method in ("put", "patch"):
         for template in _in_place_of(old, undo.json or undo.form, do.json or do.form):
             with suppress(TemplateError):  # It holds a secret.
                 yield render_json(template, values)
+
+
+def _is_like(result: Any, now: Any) -> bool:
+    if isinstance(result, dict) and isinstance(now, dict):
+        return len(result.keys() & now.keys()) > len(now) / 2
+    return type(result) is type(now)
 
 
 def _in_place_of(old: Reference, undo: Any, do: Any) -> Iterator[Any]:

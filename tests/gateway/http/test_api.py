@@ -25,9 +25,9 @@ def test_a_ruling_that_is_sent_again_does_not_repeat_the_effect(user, api, ticke
     me.do(route, **ruling)
     [anew] = user.wait(run, code=3)["effects"]
     assert refusal(me.post(f"/v1/{route}", json=ruling)) == (422, "tried_again")
-    me.do(route, happened=True, tried_at=anew["tried_at"])
+    me.do(route, happened=True, tried_at=anew["tried_at"], result={"id": 1})
 
-    user.wait(run)
+    assert user.wait(run)["report"] == '{"id": 1}'
     assert titles(tickets.created) == ["a"]
 
 
