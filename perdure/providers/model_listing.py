@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -56,14 +56,15 @@ async def offered_models(
     if problem := profile.problem(endpoints, settings):
         raise UsageError(problem)
     endpoint = endpoints[0]
+    if profile.subscription:
+        endpoint = replace(endpoint, key=await profile.subscription.access_token(settings, None))
     form: WireFormat = built_in("wire")[profile.wire]
     url, headers = form.models_url(endpoint), {**endpoint.signed_headers, **form.models_headers}
     try:
         async with await asyncio.to_thread(new_client, settings) as http, asyncio.timeout(seconds):
             response = await http.get(url, headers=headers, timeout=None)
         if response.is_success:
-            document = response.json()
-            listed = document if isinstance(document, list) else document["data"] or ()
+            listed = form.models_in(response.json()) or ()
             by_id = {model.id: model for model in map(_read, listed)}
             return [by_id[each] for each in sorted(by_id)]
         why = status_error(response.status_code, response.headers, response.text).message

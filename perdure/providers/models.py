@@ -12,7 +12,7 @@ from perdure.core.messages import TokenUsage
 from perdure.providers.base import Provider
 from perdure.providers.lookup import find_profile
 from perdure.providers.prices import FREE, Rates, find_listing, listed_rates, stated_rates
-from perdure.providers.profiles import FREE_OF_CHARGE, ProviderProfile, WireFormat
+from perdure.providers.profiles import FREE_OF_CHARGE, ProviderProfile, Subscription, WireFormat
 from perdure.providers.tokens import estimate_tokens
 from perdure.registry.built_in import built_in
 
@@ -65,6 +65,10 @@ class Model:
     def variables(self) -> tuple[str, ...]:
         """The environment variables that its provider reads."""
         return self.profile.variables if self.profile else ()
+
+    @property
+    def subscription(self) -> Subscription | None:
+        return self.profile.subscription if self.profile else None
 
     @property
     def price_fix(self) -> str:

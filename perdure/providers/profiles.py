@@ -1,7 +1,7 @@
 """Describes a provider: its address, its wire format and its credentials."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -72,6 +72,8 @@ class WireFormat:
     models_url: Callable[[Endpoint], str] = lambda endpoint: f"{endpoint.url.rstrip('/')}/models"
     models_headers: Mapping[str, str] = field(default_factory=dict)
     """Extra headers for the request that lists the models."""
+    models_in: Callable[[Any], Any] = lambda got: got if isinstance(got, list) else got["data"]
+    """Finds the entries, each with an `id`, in the answer to that request."""
     default_window: Callable[[str], int | None] = lambda _: None
     """By the model's name: the context window to ask for if none is known."""
 
@@ -117,6 +119,23 @@ class Cloud:
 
 
 @dataclass(frozen=True)
+class Subscription:
+    """One person's plan at a vendor, which a sign-in reaches instead of a key.
+
+    It serves only that person's runs, and never a caller of Perdure's OpenAI-compatible API.
+    """
+
+    connection: str
+    holder: Callable[[Settings], str | None]
+    """The principal who has signed in, if any."""
+    access_token: Callable[[Settings, str | None], Awaitable[str]]
+    """Takes a token that was rejected, if any. Raises SignInNeeded or another PerdureError."""
+    budget_note: str
+    """How a budget differs under it."""
+    quota_fix: str
+
+
+@dataclass(frozen=True)
 class ProviderProfile:
     wire: str
     url: str
@@ -141,6 +160,7 @@ class ProviderProfile:
     """Set if the URL may name a compatible server, which speaks this and may need no key."""
     quirks: frozenset[str] = frozenset()
     cloud: Cloud | None = None
+    subscription: Subscription | None = None
     suggested: str | None = None
     """A model to start with."""
     truncating_server: TruncatingServer | None = None
@@ -215,6 +235,8 @@ class ProviderProfile:
         first, setting = endpoints[0], self.url_variable or "The provider's `url`"
         if self.cloud and (problem := self.cloud.problem(first)):
             return problem
+        if self.subscription and not self.subscription.holder(settings):
+            return f"Nobody has signed in. Run `perdure connect {self.subscription.connection}`."
         if not first.url:
             return f"{setting} is not set. Export it, or add it to {settings.env_file}."
         if not _is_web_address(first.url):

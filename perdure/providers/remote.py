@@ -10,6 +10,7 @@ from dataclasses import replace
 import httpx2
 
 from perdure.config.settings import Settings
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.core.errors import PerdureError
 from perdure.core.masking import Masker
 from perdure.core.messages import Message, Reasoning, Text, TokenUsage
@@ -35,7 +36,7 @@ from perdure.providers.failures import (
 )
 from perdure.providers.history_checks import check_history
 from perdure.providers.inline_reasoning import opens_in_reasoning
-from perdure.providers.profiles import Endpoint, ProviderProfile
+from perdure.providers.profiles import Endpoint, ProviderProfile, Subscription
 from perdure.providers.reply_validation import make_reply
 from perdure.providers.response_reader import read_reply
 from perdure.providers.streaming import CallsWritten, ReplyStream
@@ -76,6 +77,8 @@ class RemoteProvider:
         refusals = []
         for endpoint in key_pool.in_order_of_use(endpoints):
             try:
+                if plan := self._profile.subscription:
+                    return await self._signed_attempt(plan, endpoint, request, on_text)
                 return await self._attempt(endpoint, request, on_text)
             except httpx2.RequestError as error:
                 raise self._explained(self._transport_error(error), endpoint) from error
@@ -85,6 +88,30 @@ class RemoteProvider:
                 key_pool.cool_down(endpoint, error)
                 refusals.append(self._explained(error, endpoint))
         raise key_pool.soonest_to_retry(refusals)
+
+    async def _signed_attempt(
+        self,
+        plan: Subscription,
+        endpoint: Endpoint,
+        request: ModelRequest,
+        on_text: Callable[[str], None],
+    ) -> ModelReply:
+        """A 401 costs nothing, and is tried once more with a new token. Raises SignInNeeded too."""
+        rejected = None
+        while True:
+            try:
+                token = await plan.access_token(self._settings, rejected)
+                return await self._attempt(replace(endpoint, key=token), request, on_text)
+            except SignInNeeded:
+                raise
+            except PerdureError as error:
+                is_passing = isinstance(error, TokenUnavailable)
+                kind = ErrorClass.RETRY if is_passing else ErrorClass.CREDENTIALS
+                raise ProviderError(kind, str(error)) from None
+            except ProviderError as error:
+                if error.status != 401 or error.maybe_billed or rejected:
+                    raise
+                rejected = token
 
     async def _attempt(
         self, endpoint: Endpoint, request: ModelRequest, on_text: Callable[[str], None]
@@ -202,6 +229,8 @@ class RemoteProvider:
                 f"The provider has no such model. Choose one from {where}, and name it in the "
                 "contract or with `perdure config set model`."
             )
+        if error.kind is ErrorClass.QUOTA and self._profile.subscription:
+            return self._profile.subscription.quota_fix
         if error.kind is not ErrorClass.CREDENTIALS:
             return ""
         if variable := self._profile.variable_named_in(error.message):

@@ -21,6 +21,7 @@ from perdure.activities.model.retries import (
     record_failure,
 )
 from perdure.activities.tools.execution import POLL_SECONDS
+from perdure.connections.errors import SignInNeeded
 from perdure.core.errors import Layer, RunFailure
 from perdure.core.messages import Message, TokenUsage
 from perdure.effects import lifecycle
@@ -130,6 +131,9 @@ async def _ask(
                 raise RefusedReply(model, reply)
         elif defect := _only_reasoning(reply) or model_call.find_defect(request, reply):
             raise UnusableReply(defect, reply.usage)
+    except SignInNeeded:
+        await context.store.write(_release, attempt)
+        raise
     except ProviderError as error:
         fallback, message = (
             await _fallback(context, model_call, model),

@@ -45,7 +45,7 @@ def add(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Connect to a server, list its tools, and keep it if that works."""
+    """Connect to a server, sign in if it asks for that, list its tools, and keep it."""
     from perdure.client.mcp import config_files, server_settings
 
     if bool(command) == bool(url):
@@ -61,8 +61,22 @@ def add(
     }
     settings = settings_of(context)
     server = server_settings.add(settings, context.obj.principal, name, stated)
-    if not as_json:
+    if server.needs_sign_in and not as_json:
+        out.print(plain(f"Added {name}. It needs a sign-in."))
+        if not (
+            terminal_input.is_available() and terminal_input.confirm("Sign in now?", default=True)
+        ):
+            then = f"Run `perdure connect {name}`, and then `perdure mcp trust {name}`."
+            out.print(plain(f"{then} If it takes a key, remove it and add it with --header."))
+            return
+        from perdure.cli import connecting
+
+        with_client(context, lambda client: connecting.connect(client, name))
+        server = server_settings.server(settings, context.obj.principal, name)
+        out.print(plain(f"{name} is connected, with {_count(server.tools)}."))
+    elif not as_json:
         out.print(plain(f"Added {name}, with {_count(server.tools)}."))
+    if not as_json:
         out.print(plain(f"A contract gets them with `tools: [{name}]`.", "dim"))
     _warn([server])
     _offer_trust(settings, server, is_agreed=trust_read_only, as_json=as_json)

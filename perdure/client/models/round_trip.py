@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 from perdure.config.settings import Settings
+from perdure.connections.errors import SignInNeeded
 from perdure.core.errors import UsageError
 from perdure.core.messages import Message, ToolSpec
 from perdure.providers.base import ErrorClass, ModelRequest, Provider, ProviderError, StopReason
@@ -67,6 +68,8 @@ async def try_model(name: str | None, settings: Settings) -> ModelCheck:
     except ProviderError as error:
         trial.problem = settings.masker().text(error.message)
         trial.advice = [] if _has_its_fix(error, model) else [_advice_for(error, model)]
+    except SignInNeeded as error:
+        trial.problem, trial.advice = error.cause, [error.fix or ""]
     except _Wrong as wrong:
         trial.problem, *trial.advice = wrong.args
     finally:
@@ -104,7 +107,8 @@ async def _round_trip(provider: Provider, model: Model, spent: ModelCheckUsage) 
 
 def _has_its_fix(error: ProviderError, model: Model) -> bool:
     names_a_header = model.profile and model.profile.variable_named_in(error.message)
-    return error.kind is ErrorClass.MODEL_GONE or bool(names_a_header)
+    is_plan_spent = error.kind is ErrorClass.QUOTA and model.subscription
+    return error.kind is ErrorClass.MODEL_GONE or bool(names_a_header or is_plan_spent)
 
 
 def _advice_for(error: ProviderError, model: Model) -> str:
@@ -120,6 +124,7 @@ def _advice_for(error: ProviderError, model: Model) -> str:
 
 def _what_is_unknown(model: Model) -> list[str]:
     advice = [] if model.priced else [f"A `usd` budget needs its price. {model.price_fix}"]
+    advice += [model.subscription.budget_note] if model.subscription else []
     if not model.context_window:
         key = shlex.quote(f"models.{model.name}.context_window")
         advice.append(

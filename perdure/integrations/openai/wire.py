@@ -17,7 +17,7 @@ from perdure.providers.base import ModelRequest, StopReason
 from perdure.providers.failures import page_text, stream_error
 from perdure.providers.openai_client import OpenAIClient
 from perdure.providers.reply_validation import count, joined, tool_call
-from perdure.providers.wire import Delta, ReplyReader, Wire, to_json, with_list
+from perdure.providers.wire import Delta, ReplyReader, SdkClient, Wire, to_json, with_list
 
 _LOWEST_CAP = 16
 """The API refuses a lower output cap."""
@@ -98,7 +98,7 @@ def _part(item: JsonObject) -> Part | None:
 
 class ResponsesWire(Wire):
     path = "/responses"
-    client = OpenAIClient
+    client: ClassVar[type[SdkClient]] = OpenAIClient
     quirks: ClassVar[Mapping[str, str]] = {"no_include": "include"}
 
     def reader(self) -> ReplyReader:
@@ -108,6 +108,10 @@ class ResponsesWire(Wire):
         return [_item(role, part) for part in parts]
 
     def body(self, request: ModelRequest, quirks: Set[str]) -> bytes:
+        return with_list(self.fields(request, quirks), "input", self.encoded.each(request.messages))
+
+    def fields(self, request: ModelRequest, quirks: Set[str]) -> JsonObject:
+        """All of the body but its `input`."""
         fields: JsonObject = {"model": self.target.id, "stream": True, "store": False}
         fields["max_output_tokens"] = max(request.max_output_tokens, _LOWEST_CAP)
         if "no_include" not in quirks:
@@ -123,7 +127,7 @@ class ResponsesWire(Wire):
             ]
             if request.requires_call and "no_tool_choice" not in quirks:
                 fields["tool_choice"] = "required"
-        return with_list(fields, "input", self.encoded.each(request.messages))
+        return fields
 
 
 def _item(role: str, part: Part) -> JsonObject:

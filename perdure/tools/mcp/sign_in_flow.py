@@ -8,6 +8,7 @@ from mcp.client.oauth import (
     PreRegistrationRequiredError,
 )
 
+from perdure.connections import redirects
 from perdure.connections.connection import Connection, Flow
 from perdure.connections.kinds import OAuthSettings
 from perdure.core.errors import UsageError
@@ -34,7 +35,8 @@ class McpFlow(Flow):
             command = f"perdure connect {connection.name} --issuer {error.issuer} --client-id ID"
             raise UsageError(
                 f"{error.issuer} takes only clients that are registered there.",
-                f"Register one, with a loopback address for `--redirect-uri`, and run `{command}`.",
+                f"Register one with the redirect {redirects.DEFAULT}, and run `{command}`. "
+                "If it has a secret, add `--client-secret-from VARIABLE`.",
             ) from None
         except OAuthError as error:
             raise failure(connection, error) from None

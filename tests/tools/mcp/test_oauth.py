@@ -1,6 +1,7 @@
 """Signing in to an MCP server, against the SDK's own authorization server."""
 
 import asyncio
+import sys
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -23,6 +24,11 @@ from perdure.store.database import Store
 from perdure.tools import mcp
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError, ToolUnavailable
 from perdure.tools.mcp import pool
+from tests.support.conversations import make_profile
+from tests.support.home import Home
+from tests.support.terminal import on_a_terminal
+from tests.support.user import states
+from tests.support.waiting import wait_for
 from tests.tools.mcp.oauth_server import query_of, serving
 from tests.tools.mcp.test_connections import configure
 
@@ -215,3 +221,34 @@ async def test_a_server_with_a_key_takes_no_sign_in(served, person):
     assert "Check the credentials" in await person("ann").tools()
     with pytest.raises(UsageError, match="has a key in its settings"):
         await person("ann").link()
+
+
+def test_add_offers_the_sign_in_and_then_the_trust(tmp_path):
+    follow = "import sys, httpx2; httpx2.get(sys.argv[1], follow_redirects=True, trust_env=False)"
+    home = Home(tmp_path / "other", BROWSER=f"{sys.executable} -c '{follow}' %s")
+    with serving() as server:
+        server.account = "ann"
+        dialogue = ("Sign in now? [Y/n]", ""), ("without asking? [y/N]", "y")
+
+        on_a_terminal(home, ("mcp", "add", "s", "--url", server.url), *dialogue)
+
+        assert home.json("mcp", "list")[0]["asking"] == ["s__post", "s__for_ann"]
+
+
+def test_a_lapsed_sign_in_parks_the_run_and_its_call_is_then_made_once(user):
+    with serving() as server:
+        under = "--profile", (profile := make_profile(user))
+        assert "perdure connect s" in user.cli(*under, "mcp", "add", "s", "--url", server.url).out
+        link = user.json(*under, "connect", "s", "--no-wait")["link"]
+        user.cli(*under, "connect", "s", server.allow(link, "ann"))
+        server.before_call = server.revoke_all
+
+        run_id = user.start(profile=profile, steps=[{"s__post": {}}], authority={"alone": "s"})
+        link = wait_for(lambda: user.json("connections", "list")[0]["link"])
+
+        assert "in_doubt" not in dict(states(user.json("runs", "show", run_id))).values()
+        server.before_call = lambda: None
+        user.cli("connect", "s", server.allow(link, "ann"))
+        user.runs("succeeded", at_least=1)
+        assert states(user.wait(run_id)) == [("s__post", "done")]
+        assert server.calls == [("ann", "post")]

@@ -194,3 +194,18 @@ def test_a_result_marks_the_agent_unless_its_tool_is_trusted(user, model, served
     fields["mcp"] = {"s__about": {"trusted": True}} if is_trusted else {}
     asked = asked_in_run(user, user.start(**fields))
     assert ["a result of s__about" in each.why for each in asked] == ([] if is_trusted else [True])
+
+
+def test_a_tool_is_a_source_only_if_it_is_known_to_read(user, served):
+    (served.folder / "a.post").touch()
+    job = {
+        "sources": {"name": "post", "tool": "s__find", "arguments": {"title": "a"}},
+        "steps": {"write_file": {"path": "id", "content": "{source.post.id}"}},
+    }
+    unknown = user.contract(profile=make_profile(user, mcp={"s": served.config}), **job)
+    said = user.cli("run", unknown, code=2)
+    assert "may change something" in said.out + said.err and served.calls() == []
+
+    reading = served.config | {"classes": {"find": "read"}}
+    user.run(profile=make_profile(user, mcp={"s": reading}), **job)
+    assert (user.work / "id").read_text() == "a"
