@@ -32,7 +32,7 @@ _PLACEHOLDER_ENTRIES: JsonObject = {
     "sources": {"file": "-"},
     "tools": "-",
     "actions": {"do": {"run": "-"}},
-    "steps": "-",
+    "steps": {"tool": "-"},
     "verifier": {"file": "-"},
 }
 
@@ -153,10 +153,19 @@ def _replace_broken(data: JsonObject, location: Location) -> Location:
     if key in _PLACEHOLDER_ENTRIES and len(location) > 1:
         by_index = isinstance(section, list) and isinstance(location[1], int)
         if by_index or (isinstance(section, dict) and location[1] in section):
-            data[key][location[1]] = _PLACEHOLDER_ENTRIES[key]
+            stand_in, entry = _PLACEHOLDER_ENTRIES[key], data[key][location[1]]
+            # What refers to a source or a step by its name is no second mistake.
+            if key in ("sources", "steps") and _has_name(entry):
+                stand_in = {**stand_in, "name": entry["name"]}
+            data[key][location[1]] = stand_in
             return location[:2]
     data.pop(key, None)
     return location[:1]
+
+
+def _has_name(entry: object) -> bool:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    return isinstance(name, str) and bool(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII))
 
 
 def _workspace(folder: Path, stated: str) -> Path:

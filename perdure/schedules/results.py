@@ -15,6 +15,8 @@ from perdure.store import runs, schedules
 from perdure.store.tables import RunRow, SourceSnapshotRow
 from perdure.store.tables.pruned_runs import PrunedRunRow
 
+REPORT_DIGEST = "report"
+"""The key, in a `contract` source's snapshot, of the digest of the whole report that it read."""
 _MOST_READERS = 20
 
 
@@ -60,7 +62,10 @@ def used_by(db: Session, run: RunRow) -> list[UsedBy]:
             RunRow.status != RunStatus.SKIPPED,
             or_(col(RunRow.ended_at).is_(None), col(RunRow.ended_at) > run.created_at),
             SourceSnapshotRow.label == reader.label(ContractSource(contract=run.contract)),
-            SourceSnapshotRow.fingerprint == digest(run.report),
+            or_(
+                col(SourceSnapshotRow.data)[REPORT_DIGEST].as_string() == digest(run.report),
+                col(SourceSnapshotRow.fingerprint) == digest(run.report),
+            ),
         )
     )
     found = db.exec(query.order_by(col(RunRow.created_at)).limit(_MOST_READERS + 1))

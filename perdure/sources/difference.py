@@ -19,7 +19,8 @@ _ABSENT = object()
 def difference(old: Any, new: Any) -> str:
     """Each value is text or JSON data. In the result, `-` marks what was, and `+` what is."""
     are_texts = isinstance(old, str) and isinstance(new, str)
-    shown, size = [], 0
+    shown: list[str] = []
+    size = 0
     for line in _of_text(old, new) if are_texts else _of_data(old, new, ""):
         line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}… [cut]"
         if (size := size + len(line) + 1) > LONGEST:
@@ -54,7 +55,7 @@ def _shared(first: list[str], second: list[str]) -> int:
 
 def _lines(text: str) -> list[str]:
     """Splits long lines too, after a sentence if possible, so that no change is cut off."""
-    lines = []
+    lines: list[str] = []
     for line in filter(str.strip, text.splitlines()):
         is_short = len(line) <= 400
         lines += [line] if is_short else re.findall(r".{1,400}?(?:[.!?;,] |$)|.{400}", line)

@@ -84,3 +84,13 @@ def test_a_dump_loads_again_and_has_no_unused_field(loaded, tmp_path):
     contract = loaded(steps=[FIRST, write("a")]).contract
     assert ["name" in step for step in contract.dump()["steps"]] == [True, False]
     assert Contract.model_validate(contract.dump()) == contract
+
+
+def test_a_broken_source_or_step_is_one_mistake(loaded):
+    steps = [{"name": "first", "read_file": "a"}, write("{source.door} {step.first}")]
+    with pytest.raises(InvalidContract) as caught:
+        loaded(sources=[DOOR | {"select": "a["}], steps=steps)
+    assert [problem.location[:2] for problem in caught.value.problems] == [
+        ("sources", 0),
+        ("steps", 0),
+    ]

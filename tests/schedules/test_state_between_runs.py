@@ -246,3 +246,14 @@ def test_only_a_selected_change_calls_the_model_which_is_told_the_difference(use
     assert run(3, "ajar", **FAILS) == "failed"
     assert run(4, "shut") == "succeeded"
     assert '- state: "open"\n+ state: "shut"' in brief(user) and "hall" in brief(user)
+
+
+def test_a_report_counts_as_used_by_a_run_that_selects_from_it(user):
+    (user.work / "count.json").write_text('{"count": 3}')
+    first = user.run(name="count", steps={"read_file": {"path": "count.json"}})
+    source = {"name": "n", "contract": "count", "select": "count"}
+    second = user.run(sources=source, steps={"write_file": {"path": "n", "content": "{source.n}"}})
+
+    assert (user.work / "n").read_text() == "3"
+    rejected = user.json("reject", first["id"], "--why", "Wrong.")
+    assert [each["run"] for each in rejected["used_by"]] == [second["id"]]

@@ -4,7 +4,9 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.contracts.selectors import data_or_text, select_json
-from perdure.contracts.sources import Source
+from perdure.contracts.sources import Source, UrlSource
+from perdure.sources import reader
+from perdure.tools.sensitive.inventory import run_masker
 
 DOOR = {"state": "open", "locked": False, "count": 0, "alarms": [], "who": {"a": 1, "b": 2}}
 PAGE = """<title>Shop</title><meta name=sku content=K7><p id=clock>{clock}</p>
@@ -141,3 +143,22 @@ async def test_a_feed_gives_its_new_entries_as_data(reread, site):
     for after, expression in ((first, "[?title=='Hail']"), (second, "[0].title")):
         nothing_new = await reread(after, feed=url, select=expression)
         assert (nothing_new.data, nothing_new.fingerprint) == ([], None)
+
+
+async def test_a_secret_in_a_page_that_is_not_sent_again_is_no_change(tool_env, site):
+    source = UrlSource(url=site.page(b'{"pass":"open-sesame-42"}', headers={"ETag": '"1"'}))
+    first = await reader.read(source, tool_env, "r1", reader.SourceHistory())
+    site.page(status=304)
+    kept = reader.SourceHistory(run_masker(tool_env).data(first.memory), None, first.fingerprint)
+    assert (await reader.read(source, tool_env, "r2", kept)).fingerprint == first.fingerprint
+
+
+async def test_a_plugin_may_return_data(reread, refusal, tool_env):
+    (folder := tool_env.settings.profile_folder / "plugins").mkdir(parents=True)
+    (folder / "rows.py").write_text(
+        "def register(plugin):\n"
+        "    plugin.source('rows', lambda: [{'id': 7}])\n"
+        "    plugin.source('odd', lambda: [{1}])\n"
+    )
+    assert (await reread(plugin="rows", select="[0].id")).data == 7
+    assert "not JSON" in str(await refusal(plugin="odd"))

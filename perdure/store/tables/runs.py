@@ -151,7 +151,10 @@ class SourceSnapshotRow(SQLModel, table=True):
     memory: JsonObject = json_column(default_factory=dict)
     """The state that the source gets back on the next run, if this run succeeds."""
     data: JsonObject = json_column(default_factory=dict)
-    """Under `value`, the content as JSON data, if `text` alone does not tell it."""
+    """Under `value`, the content as JSON data, if `text` alone does not tell it.
+
+    Other keys hold facts about the reading, such as how it differs from the one before.
+    """
 
 
 class AttemptRow(BusyRow, table=True):
