@@ -112,7 +112,7 @@ def list_servers(context: typer.Context, as_json: JsonFlag = False) -> None:
 
 @app.command()
 def remove(context: typer.Context, name: _Name, as_json: JsonFlag = False) -> None:
-    """Forget a server."""
+    """Forget a server. A sign-in to it stays until `perdure connections remove`."""
     from perdure.client.mcp import server_settings
 
     unused = server_settings.remove(settings_of(context), name)

@@ -78,7 +78,8 @@ async def to_profile(active: ActiveSession, profile: str) -> None:
     there = ActiveSession(active.client, active.workspace, remote=active.remote)
     there.use_profile(profile)
     there.conversations.usable_model(None)
-    await asyncio.to_thread(chat_contract.tools_of, there.client.settings, there.workspace)
+    settings, principal = there.client.settings, there.client.principal
+    await asyncio.to_thread(chat_contract.tools_of, settings, principal, there.workspace)
     if active.session:
         new = await active.conversations.branch(active.session, there.client.settings.profile)
     else:

@@ -24,7 +24,7 @@ from perdure.contracts.templates import references, strings
 from perdure.core import key_shapes
 from perdure.core.document import YamlDocument
 from perdure.core.errors import UsageError
-from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.core.ids import DEFAULT_PROFILE, OWNER, PrincipalId
 from perdure.core.masking import MASK
 from perdure.core.problems import Location, Problem
 from perdure.providers.fallbacks import fallbacks_of
@@ -151,7 +151,7 @@ class _Preflight:
                 file.contract,
                 file.path.parent,
                 fresh=self.to_run,
-                principal=self.principal,
+                principal=PrincipalId(self.principal),
             )
         except tool_names.BadTool as error:
             yield RuleViolation(error.location, error.cause, error.fix)

@@ -16,6 +16,8 @@ from perdure.tools.mcp import tool_cache
 from perdure.tools.mcp.launch import launch_of
 from perdure.tools.mcp.oauth import explained, failure, last_challenge, user_auth
 
+_URL = "server url"
+"""The record by which a grant can be revoked after its server was removed from the settings."""
 _SESSION = "any"
 """A link is not tied to one browser, since it may be opened on another machine."""
 
@@ -47,6 +49,7 @@ class McpFlow(Flow):
             await auth.finish_authorization(final_url, session_id=_SESSION)
         except OAuthError as error:
             raise failure(connection, error) from None
+        await connection.records.set(_URL, auth.server_url)
         await asyncio.to_thread(_forget_tools, connection)
 
     async def access_token(self, connection: Connection, rejected: str | None) -> str:
@@ -59,7 +62,8 @@ class McpFlow(Flow):
     async def revoke(self, connection: Connection) -> bool:
         await asyncio.to_thread(_forget_tools, connection)
         with suppress(OAuthError):
-            return await user_auth(connection, await _url_of(connection)).delete_tokens()
+            if url := await connection.records.get(_URL):
+                return await user_auth(connection, url).delete_tokens()
         return False
 
 

@@ -169,9 +169,11 @@ async def test_a_link_works_weeks_later(server, person, monkeypatch):
 
 async def test_removing_a_connection_revokes_it_and_forgets_its_tools(server, ann):
     await ann.call("whoami")
+    configure()
 
     assert await sign_in.remove(ann.connection)
 
+    configure(s={"url": server.url})
     assert not server.refresh and "nobody has signed in" in await ann.tools()
 
 
