@@ -16,11 +16,13 @@ nav:
   - tutorial.md
   - concepts.md
   - Write a job:
+      - guides/catalog.md
       - guides/contracts.md
       - guides/sources.md
       - guides/tools.md
       - guides/web.md
       - guides/actions.md
+      - guides/connections.md
       - guides/github.md
       - guides/mcp.md
       - guides/verifiers.md
@@ -31,6 +33,7 @@ nav:
       - guides/schedules.md
       - guides/delivery.md
       - guides/undo.md
+      - guides/for-each.md
       - guides/batch.md
       - guides/trajectories.md
   - Limit it:

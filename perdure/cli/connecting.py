@@ -9,9 +9,8 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 import typer
-from rich.text import Text
 
-from perdure.cli import terminal_input
+from perdure.cli import process, terminal_input
 from perdure.cli.caller import settings_of
 from perdure.cli.render.output import err, plain
 from perdure.client import Client
@@ -34,14 +33,14 @@ async def connect(client: Client, name: str) -> ConnectionView:
 
 
 async def with_client_details(request: SignInRequest) -> SignInRequest:
-    """Shows the kind's note, and asks for the client's id and secret, if they are needed and missing."""
+    """Shows the kind's note, and asks for a client's id and secret that are needed and missing."""
     kind, oauth = kinds(request.connection.settings)[request.kind], request.oauth
     if kind.note:
         err.print(plain(kind.note))
     needs_id = not oauth.client_id and bool(kind.client_help or kind.flow == ConnectionKind.flow)
     if not (needs_id or (kind.needs_client_secret and not oauth.client_secret)):
         return request
-    how = kind.client_help or "Register an app there, with the redirect http://127.0.0.1/callback."
+    how = kind.client_help or f"Register an app there, with the redirect {redirects.DEFAULT}."
     if not terminal_input.is_available():
         options = "`--client-id`" + " and `--client-secret-from`" * kind.needs_client_secret
         cause = f"`{request.connection.name}` needs an OAuth client of your own."
@@ -103,7 +102,8 @@ async def _by_link(client: Client, request: SignInRequest) -> ConnectionView:
         return f"{name} is connected. You can close this page."
 
     origin = redirects.local_origin(link)
-    listener = await redirects.listen(origin, finish) if origin else None
+    if listener := redirects.Listener(origin, finish) if origin else None:
+        await listener.start()
     err.print(f"To connect {name}, open this link and sign in:\n")
     err.print(plain(link))
     err.print("\nOn another device it ends at a page that does not load. Paste that address here.")
@@ -119,7 +119,7 @@ async def _by_link(client: Client, request: SignInRequest) -> ConnectionView:
         pasting.cancel()
         waiting.cancel()
         if listener:
-            listener.close()
+            await listener.close()
     if not done:
         fix = f"The link still works. Give its final address to `perdure connect {name} 'URL'`."
         raise PerdureError(f"Nobody signed in within {_SECONDS_TO_WAIT // 60} minutes.", fix)
@@ -139,8 +139,13 @@ async def _take_pasted(client: Client, name: str) -> None:
 
 async def _read_line() -> str:
     descriptor = sys.stdin.fileno()
-    if sys.stdin.isatty():
-        return await terminal_input.read_line(descriptor, err, Text("> "))
+    if sys.stdin.isatty():  # The terminal's own editing takes only 1,024 characters on macOS.
+        from prompt_toolkit import PromptSession
+        from prompt_toolkit.output import create_output
+
+        session: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
+        with process.started.reading_terminal():
+            return await session.prompt_async("> ")
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(descriptor, ready.set)
     try:

@@ -1,18 +1,22 @@
 """Puts tokens in the place of the markers of `{connection.NAME}`, at the moment of use."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from perdure.connections.connection import Connection, RunEnvironment
 from perdure.connections.errors import TokenUnavailable, TokenWithheld
 from perdure.contracts.token_markers import fill, found_in, shown
 from perdure.core import hosts
 from perdure.network import http
+
+if TYPE_CHECKING:
+    from perdure.connections.connection import Connection, RunEnvironment
 
 
 async def token_of(
@@ -45,7 +49,7 @@ async def fill_json(tool_env: RunEnvironment, value: Any, seconds: float) -> Any
 def fill_now(tool_env: RunEnvironment, texts: list[str], url: str, seconds: float) -> list[str]:
     """Fills in texts that another program takes to `url`. This blocks."""
     tokens = {
-        marker: token_now(Connection.of(tool_env, name), url, seconds)
+        marker: token_now(_connection(tool_env, name), url, seconds)
         for marker, name in found_in(texts).items()
     }
     return [fill(text, tokens) for text in texts]
@@ -108,10 +112,16 @@ async def _tokens(
     used = found_in(texts)
     return {
         marker: await token_of(
-            Connection.of(tool_env, name), url, seconds / len(used), rejected.get(marker)
+            _connection(tool_env, name), url, seconds / len(used), rejected.get(marker)
         )
         for marker, name in used.items()
     }
+
+
+def _connection(tool_env: RunEnvironment, name: str) -> Connection:
+    from perdure.connections.connection import Connection  # Checking a contract loads no SQL.
+
+    return Connection.of(tool_env, name)
 
 
 def _may_receive(allowed: Iterable[str], url: str) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from urllib.parse import parse_qsl, urlsplit
 
 from perdure.connections.sign_in import LONGEST_URL
@@ -39,26 +39,41 @@ def local_origin(link: str) -> str | None:
     return f"http://{urlsplit(back).netloc}" if is_loopback(back) else None
 
 
-async def listen(origin: str, finish: Callable[[str], Awaitable[str]]) -> asyncio.Server | None:
-    """Passes each final URL to `finish`, and shows what it returns. None if the port is taken."""
+class Listener:
+    """Passes each final URL to `finish`, and shows the browser what that returns."""
 
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+    def __init__(self, origin: str, finish: Callable[[str], Awaitable[str]]) -> None:
+        self._origin, self._finish = origin, finish
+        self._server: asyncio.Server | None = None
+        # A browser may ask twice, and a server may end a grant whose code is used again.
+        self._finishing = asyncio.Lock()
+
+    async def start(self) -> None:
+        """Does nothing if it has started, or if the port is taken."""
+        parts = urlsplit(self._origin)
+        host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname
+        with suppress(OSError):
+            self._server = self._server or await asyncio.start_server(
+                self._answer, host, parts.port or 80, limit=4 * LONGEST_URL
+            )
+
+    async def close(self) -> None:
+        """Lets a browser that is waiting get its answer."""
+        if self._server:
+            self._server.close()
+        async with self._finishing:
+            pass
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
             head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _SECONDS_TO_ASK)
             method, target, _ = head.decode(errors="replace").split(" ", 2)
             status, text = "404 Not Found", "This is not the end of a sign-in."
             if method == "GET" and target.startswith("/") and "state=" in target:
                 try:
-                    status, text = "200 OK", await finish(origin + target)
+                    async with self._finishing:
+                        status, text = "200 OK", await self._finish(self._origin + target)
                 except PerdureError as error:
                     status, text = "400 Bad Request", str(error)
             kind = "Content-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff"
             writer.write(f"HTTP/1.0 {status}\r\n{kind}\r\n\r\n{text}\n".encode(errors="replace"))
-        writer.close()
-
-    parts = urlsplit(origin)
-    host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname
-    try:
-        return await asyncio.start_server(answer, host, parts.port or 80, limit=4 * LONGEST_URL)
-    except OSError:
-        return None

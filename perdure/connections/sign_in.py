@@ -7,6 +7,7 @@ from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import BaseModel
+from sqlmodel import Session
 
 from perdure.config.settings import Settings
 from perdure.connections import encryption, locks
@@ -81,8 +82,12 @@ async def record(connection: Connection, kind: str, oauth: OAuthSettings) -> Non
     await connection.save_oauth(oauth)
     key = await asyncio.to_thread(encryption.key, connection.settings)
     principal, name, profile = connection.principal, connection.name, connection.settings.profile
-    await connection.store.write(connections.sign_in, principal, name, kind, profile, key.id)
-    await connection.store.write(connections.delete_records, principal, name, _PENDING)
+
+    def note(db: Session) -> None:
+        connections.sign_in(db, principal, name, kind, profile, key.id)
+        connections.delete_records(db, principal, name, _PENDING)
+
+    await connection.store.write(note)
 
 
 async def remove(connection: Connection) -> bool:

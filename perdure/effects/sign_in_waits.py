@@ -22,6 +22,8 @@ def park(db: Session, run_id: RunId, error: SignInNeeded) -> float | RunFailure:
     run = runs.lock(db, run_id)
     if not connections.lapse(db, run.principal, error.name, run.profile, error.reason, error.at):
         return 0
+    if run.outcome and (run.ended_at or run.session_id):
+        return RunFailure(Layer.AUTHORITY, str(error))
     if (left := _seconds_left(db, run, error.name)) <= 0:
         waited = f"Nobody signed in within {format_duration(_patience(db, run))}."
         return RunFailure(Layer.AUTHORITY, f"{error.cause} {waited} {error.fix}")

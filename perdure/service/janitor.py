@@ -89,7 +89,7 @@ async def _sign_ins(dispatch: Dispatch) -> None:
                 is_waited_for = await lapsed.sweep()
             await asyncio.sleep(1 if is_waited_for else _SECONDS_BETWEEN_SWEEPS)
     finally:
-        lapsed.close()
+        await lapsed.close()
 
 
 async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:

@@ -1,11 +1,14 @@
 """Sends one link for each connection that runs wait for, and wakes them after the sign-in."""
 
 import asyncio
+import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 from sqlmodel import Session
 
+from perdure import channels
 from perdure.activities.payloads import DeliveryRequest
 from perdure.connections import redirects, sign_in
 from perdure.connections.connection import LINK_LIFETIME, Connection
@@ -13,22 +16,28 @@ from perdure.connections.errors import TokenUnavailable
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError
+from perdure.core.ids import RunId, derived_id
 from perdure.core.states import EffectState
 from perdure.effects import delivery, sign_in_waits
 from perdure.schedules import notifications
 from perdure.service.temporal.dispatch import Dispatch
-from perdure.store import connections, effects, runs
+from perdure.store import connections, effects, pairings, runs
 from perdure.store.tables import EffectRow, RunRow
 from perdure.store.tables.connections import ConnectionRow, ConnectionWaitRow
+from perdure.store.tables.pairings import PendingReplyRow
 
 _TIME_TO_MAKE_A_LINK = timedelta(minutes=2)
 """If the sign-in server is down for longer, the owner is told without a link."""
+_SECONDS_BETWEEN_TRIES = 60
+_IN_CHAT = RunId("paired chat")
+"""In place of a run, for a link that went straight to its owner."""
 
 
 class LapsedConnections:
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch, self._store = dispatch, dispatch.store
-        self._listeners: dict[str, asyncio.Server] = {}
+        self._listeners: dict[str, redirects.Listener] = {}
+        self._next_try_in_chat = 0.0
 
     async def sweep(self) -> bool:
         """Returns whether any run waits. Each step is safe to repeat, in several workers."""
@@ -45,9 +54,8 @@ class LapsedConnections:
                 await self._send_link(row, waits)
         return any(waits for _, waits in found)
 
-    def close(self) -> None:
-        for listener in self._listeners.values():
-            listener.close()
+    async def close(self) -> None:
+        await self._listen(set())
 
     async def _make_link(self, row: ConnectionRow, oldest: ConnectionWaitRow) -> None:
         settings = self._dispatch.settings.for_profile(row.profile)
@@ -63,18 +71,44 @@ class LapsedConnections:
         await self._store.write(connections.set_link, row, link)
 
     async def _send_link(self, row: ConnectionRow, waits: list[ConnectionWaitRow]) -> None:
-        sender = await self._store.read(_next_sender, row, waits)
-        if sender and await self._store.write(connections.choose_sender, row, sender.id):
-            topic = notifications.topic_of_link(row)
-            await self._dispatch.post(sender, DeliveryRequest(sender.id, [topic]))
+        """It goes to the targets of the first run that has any. If those fail, to the next's."""
+        if await self._store.read(_is_sent, row, waits):
+            return
+        if sender := await self._store.read(_next_sender, row, waits):
+            if await self._store.write(connections.choose_sender, row, sender.id):
+                topic = notifications.topic_of_link(row)
+                await self._dispatch.post(sender, DeliveryRequest(sender.id, [topic]))
+        elif self._next_try_in_chat < time.monotonic():
+            await self._send_in_chat(row, waits[0].run_id)
+
+    async def _send_in_chat(self, row: ConnectionRow, run_id: RunId) -> None:
+        """For a job with no target, or whose only one is the mailbox that has lapsed."""
+        topic = notifications.topic_of_link(row)
+        settings = self._dispatch.settings.for_profile(row.profile)
+        notice = await self._store.read(notifications.build, run_id, topic)
+        if notice is None:
+            return
+        for paired in await self._store.read(pairings.of_principal, row.principal):
+            target, key = f"{paired.channel}:{paired.account}", derived_id(paired.id, topic)
+            try:
+                with suppress(channels.MaybeDelivered):
+                    channel = await asyncio.to_thread(
+                        channels.open_channel, target, settings.home, {}, settings, self._store
+                    )
+                    await channel.send(notice, key)
+            except (channels.Undelivered, PerdureError):
+                self._next_try_in_chat = time.monotonic() + _SECONDS_BETWEEN_TRIES
+            else:
+                await self._store.write(connections.choose_sender, row, _IN_CHAT)
+                return
 
     async def _listen(self, origins: set[str | None]) -> None:
         """A port that is taken is tried again, since `perdure connect` may hold it for a while."""
         for origin in self._listeners.keys() - origins:
-            self._listeners.pop(origin).close()
-        for new in filter(None, origins - self._listeners.keys()):
-            if listener := await redirects.listen(new, self._finish):
-                self._listeners[new] = listener
+            await self._listeners.pop(origin).close()
+        for wanted in filter(None, origins):
+            listener = self._listeners.setdefault(wanted, redirects.Listener(wanted, self._finish))
+            await listener.start()
 
     async def _finish(self, final_url: str) -> str:
         connection = await sign_in.finish(self._dispatch.settings, self._store, final_url)
@@ -95,18 +129,19 @@ def _with_waits(db: Session) -> list[tuple[ConnectionRow, list[ConnectionWaitRow
     return [(row, own) for row, own in pairs if own or row.link]
 
 
+def _is_sent(db: Session, row: ConnectionRow, waits: list[ConnectionWaitRow]) -> bool:
+    """Whether the link is on its way, or has arrived. A chat shows it to a turn that waits."""
+    if row.link_sent_by == _IN_CHAT or any(db.get(PendingReplyRow, w.run_id) for w in waits):
+        return True
+    sender = db.get(RunRow, row.link_sent_by) if row.link_sent_by else None
+    sends = _sends(db, sender, notifications.topic_of_link(row)) if sender else []
+    return any(send and (send.may_retry or send.state is not EffectState.FAILED) for send in sends)
+
+
 def _next_sender(db: Session, row: ConnectionRow, waits: list[ConnectionWaitRow]) -> RunRow | None:
-    """The run whose consumer should now be sent the link. None if it is on its way, or arrived."""
-    topic = notifications.topic_of_link(row)
-    if row.link_sent_by:
-        sends = _sends(db, sender, topic) if (sender := db.get(RunRow, row.link_sent_by)) else []
-        if not all(sends):
-            return sender if any(wait.run_id == row.link_sent_by for wait in waits) else None
-        if not all(
-            send and send.state is EffectState.FAILED and not send.may_retry for send in sends
-        ):
-            return None
-    waiting = (runs.get(db, wait.run_id) for wait in waits)
+    """The run that was chosen, until its sends have begun, or else the oldest untried one."""
+    in_order = sorted(waits, key=lambda wait: wait.run_id != row.link_sent_by)
+    waiting, topic = (runs.get(db, w.run_id) for w in in_order), notifications.topic_of_link(row)
     return next((run for run in waiting if not all(_sends(db, run, topic))), None)
 
 

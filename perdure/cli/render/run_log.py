@@ -168,7 +168,7 @@ def ending(run: RunView) -> Iterator[Text]:
             yield plain(f"    If it did not arrive, to send it again: {again}", "dim")
     if run.failure:
         yield plain(run.summary, "bold red")
-    elif run.status is RunStatus.SUCCEEDED and run.reason:
+    elif run.status is RunStatus.WAITING or (run.status is RunStatus.SUCCEEDED and run.reason):
         yield plain(run.summary, "bold yellow")
 
 
@@ -201,7 +201,9 @@ def remaining_effects(run: RunView) -> Iterator[Text]:
             yield plain(effect.tool)
             yield from argument_lines(effect.arguments)
     elif run.status.is_bad:
+        done = {item.run for item in run.items if not item.status.is_bad}
         own = [e for e in run.effects if e.effect_class != "read" and not e.repeat_of]
+        own = [e for e in own if e.run not in done]
         if left := [e for e in own if e.needs_undo or e.state.is_unsettled]:
             yield Text("\nNot undone", "bold")
             yield from chain.from_iterable(map(effect_lines, left))

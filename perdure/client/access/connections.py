@@ -108,7 +108,7 @@ class Connections(Resource):
         if kind == OAUTH and not (oauth.issuer or oauth.token_url):
             others = [*presets, *self.settings.config().mcp]
             fix = did_you_mean(name, others) or (
-                f"Name {listed([*presets, 'an MCP server'])}. For any other server, give "
+                f"Name an MCP server, {listed(presets)}. For any other server, give "
                 "`--issuer URL`, or `--authorization-url` and `--token-url`."
             )
             raise UsageError(f"Perdure does not know where `{name}` signs in.", fix)

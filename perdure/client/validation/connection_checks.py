@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from perdure.client.access.connections import of_home
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
 from perdure.contracts.rules import RuleViolation
@@ -20,7 +19,11 @@ def connection_findings(
         for found in references(text)
         if found.namespace == "connection"
     }
-    known = {each.name: each for each in of_home(settings, principal)} if first_uses else {}
+    if not first_uses:
+        return
+    from perdure.client.access.connections import of_home  # Other contracts need no SQL.
+
+    known = {each.name: each for each in of_home(settings, principal)}
     for name, location in first_uses.items():
         fix = f"Run `perdure connect {name}`."
         if name not in known or not known[name].signed_in_at:

@@ -31,6 +31,7 @@ async def waiting(request: Request, visitor: SignedIn) -> Response:
         request,
         "inbox",
         own_runs=await client.inbox.own_among({ask.approval.run for ask in asks}),
+        sign_ins=[each for each in await client.connections.all() if each.waiting and each.problem],
         asks=paging.page_of(request, "asks", [a for a in asks if a.approval.may_answer]),
         rulings=paging.page_of(request, "doubts", rulings),
         results=paging.page_of(request, "results", items),

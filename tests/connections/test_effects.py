@@ -1,0 +1,84 @@
+"""What the ledger says of a call that meets a lapse, and tokens in targets and MCP servers."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from perdure.channels import Notification
+from perdure.config.sections.mcp import McpServer
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
+from perdure.core.states import EffectState
+from perdure.effects import lifecycle
+from perdure.effects.delivery import DeliveryTool
+from perdure.effects.executor import Executor
+from perdure.store import effects
+from perdure.tools.base import EffectClass, Invocation, OutcomeUnknown, ToolEnvironment, ToolError
+from perdure.tools.mcp.launch import launch_of
+from tests.support.books import Send
+
+LAPSE = SignInNeeded("work", "it was revoked")
+
+
+async def attempt(books, intent):
+    known = books.store.read_now(effects.get, intent.id)
+    return await Executor(books.store, intent).advance(known)
+
+
+async def test_a_lapse_leaves_nothing_in_doubt_and_uses_up_no_retry(books):
+    intent = books.start(budget={"retries": 0, "time": "1m"}).intent(Send(troubles=[LAPSE]))
+    with pytest.raises(SignInNeeded):
+        await attempt(books, intent)
+    assert (await attempt(books, intent)).state is EffectState.DONE
+
+
+async def test_a_server_that_gives_no_token_is_tried_again(books):
+    intent = books.start().intent(Send(troubles=[TokenUnavailable("It answered 503.")]))
+    assert "another try" in (await attempt(books, intent)).why
+    assert (await attempt(books, intent)).state is EffectState.DONE
+
+
+async def test_a_lapse_at_a_resend_says_nothing_of_the_first_send(books):
+    tool = Send(EffectClass.KEYED, troubles=[OutcomeUnknown("No answer."), LAPSE])
+    await attempt(books, intent := books.start().intent(tool))
+    with pytest.raises(SignInNeeded):
+        await attempt(books, intent)
+    assert books.effect(intent).state is EffectState.STARTED
+    assert (await attempt(books, intent)).state is EffectState.DONE
+
+
+async def test_an_undo_that_a_person_asks_for_is_told_at_once(books, monkeypatch):
+    job = books.start()
+    await attempt(books, intent := job.intent())
+    job.seal()
+    books.store.write_now(lifecycle.close, job.run.id)
+
+    async def lapsed(*_):
+        raise LAPSE
+
+    monkeypatch.setattr(intent.tool, "undo", lapsed)
+    await attempt(books, job.undo(intent, "by hand"))
+    assert books.effect(intent).state is EffectState.COMPENSATION_FAILED
+    assert "perdure connect work" in books.effect(intent).reason
+
+
+async def test_a_target_may_hold_a_token(connect, server, tmp_path):
+    work = await connect()
+    env = ToolEnvironment(work.settings, tmp_path, store=work.store)
+    target = f"webhook:{server.url}/hook?access_token={{connection.work}}"
+    tool = DeliveryTool(target, Notification("run", "job", "Subject", "Text"), env)
+    await tool.run(Invocation(env, {}, "key"))
+    assert server.calls == [("POST", "/hook", 200)]
+
+
+async def test_an_mcp_server_gets_the_token_of_whoever_calls(connect, server):
+    work = await connect(hosts=("127.0.0.1",))
+    stated = McpServer(url=server.url, headers={"X-Key": "{connection.work}"})
+    launch = launch_of("shop", stated, work.settings, None)
+    own = await asyncio.to_thread(launch.for_principal, "owner", work.store)
+    assert own.headers == {"X-Key": await work.access_token()}
+    with pytest.raises(SignInNeeded):
+        await asyncio.to_thread(launch.for_principal, "mallory", work.store)
+    with pytest.raises(ToolError, match="goes only to"):
+        elsewhere = replace(launch, url="https://example.com")
+        await asyncio.to_thread(elsewhere.for_principal, "owner", work.store)
