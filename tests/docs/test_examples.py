@@ -10,6 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from perdure.config.schema import Config
+from perdure.contracts import ready_actions
 from perdure.contracts.model import Contract
 from perdure.core.document import parse_document
 from perdure.providers.script_file import read_script
@@ -44,7 +45,9 @@ def test_a_yaml_example_is_part_of_a_contract_or_of_the_settings(text, tmp_path)
     ):
         assert document.validate(Config)
     else:
-        assert document.attempt(Contract, REQUIRED | document.data())[1] == []
+        data = {"name": "example"} | REQUIRED | document.data()
+        assert ready_actions.expand(document, data, None, tmp_path) == []
+        assert document.attempt(Contract, data)[1] == []
 
 
 def typed_in(page):

@@ -181,7 +181,7 @@ class ActionTool(Tool):
         if is_needed:
             result = await self._send_undo(action.undo, call, receipt, key, _left(deadline))
         else:
-            result = InvocationResult(f"There is nothing to undo: `{action.skip_undo_if}` holds.")
+            result = InvocationResult("There is nothing to undo, as its `skip_undo_if` shows.")
         if branch := await asyncio.to_thread(self._caller.branch, call):
             return InvocationResult(await asyncio.to_thread(branch.remove, _left(deadline)))
         return result

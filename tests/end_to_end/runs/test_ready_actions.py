@@ -60,7 +60,7 @@ def test_a_plugin_offers_an_action_and_the_stored_contract_does_not_need_it(user
     (folder / "desk.py").write_text(PLUGIN)
     user.cli("plugins", "enable", "desk", name="owner")
     broken = user.contract(actions={"open": {"plugin": "broken"}})
-    assert "`broken` raised" in user.cli("validate", broken, code=2).err
+    assert "`broken` raised" in user.cli("validate", broken, code=2).out
     action = {"plugin": "ticket", "options": {"url": f"{tickets.url}/tickets"}}
     user.apply(actions={"open": action}, steps=["open"], authority={"alone": "open"})
     user.cli("plugins", "disable", "desk", name="owner")
