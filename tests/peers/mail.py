@@ -5,6 +5,7 @@ import imaplib
 import secrets
 import ssl
 import tempfile
+from base64 import b64decode
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
@@ -34,10 +35,29 @@ AUTHSERV_ID = "mx.perdure.test"
 
 MARKS = [pytest.mark.peers, pytest.mark.xdist_group("mail")]
 
-# Its 500,000 rounds of hashing for each login would take most of the tests' time.
-_PYMAP = """
+# Its 500,000 rounds of hashing for each login would take most of the tests' time. It has no
+# check of tokens, so it is given one that takes any which starts with `valid-`.
+_PYMAP = f"""
 import functools, pymap.config, pymap.main
 pymap.config.BuiltinHash = functools.partial(pymap.config.BuiltinHash, rounds=1)
+
+from pysasl import SASLAuth
+from pysasl.creds.plain import PlainCredentials
+from pysasl.mechanism import ServerChallenge
+from pysasl.mechanism.oauth import OAuth2Mechanism
+from pysasl.mechanism.plain import PlainMechanism
+
+class LikeGmail(OAuth2Mechanism):
+    def server_attempt(self, responses):
+        given, _ = super().server_attempt(responses)
+        if b"Bearer valid-" in responses[0].response:
+            return PlainCredentials(given.authzid, {PASSWORD!r}), None
+        if len(responses) == 1:
+            raise ServerChallenge(b'{{"status":"401"}}')
+        assert not responses[1].response
+        return PlainCredentials(given.authzid, "wrong"), None
+
+pymap.config.IMAPConfig.tls_auth = SASLAuth([PlainMechanism(), LikeGmail()])
 pymap.main.main()
 """
 
@@ -152,6 +172,12 @@ class PostOffice(Rig):
         with imaplib.IMAP4("127.0.0.1", self.imap_port) as imap:
             imap.login(AGENT, PASSWORD)
             yield imap
+
+    async def auth_XOAUTH2(self, server, arguments):
+        login = f"user={AGENT}\1auth=Bearer valid-".encode()
+        if not (is_valid := b64decode(arguments[1]).startswith(login)):
+            await server.challenge_auth(b'{"status":"401"}')
+        return AuthResult(success=is_valid, handled=False)
 
     async def handle_DATA(self, server, session, envelope):
         if answer := self.refusals.pop(0) if self.refusals else "":

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from perdure.channels.base import MaybeDelivered, Notification, Undelivered
+from perdure.channels.base import MaybeDelivered, Notification, NotificationKind, Undelivered
 from perdure.channels.chat import formatting, quoting, recipients
 from perdure.channels.chat.base import ChatAddress
 from perdure.channels.chat.outbox import MOST_WAIT_SECONDS, Outbox, PostOwner
@@ -68,13 +68,18 @@ class ChatChannel:
             files, abilities = notification.files, outbox.adapter.abilities
             refusals = [*formatting.refusals(files, to.service.name, abilities)]
             notes = map(quoting.words, filter(None, [*notification.file_notes, *refusals]))
+            text, buttons = notification.markdown or notification.text, notification.buttons
+            if buttons and await asyncio.to_thread(to.service.only_sends, self._settings):
+                # Nobody can answer here, so a question comes with the commands for a terminal.
+                is_report = notification.kind is NotificationKind.REPORT
+                text, buttons = text if is_report else quoting.block(notification.text), ()
             sent = await outbox.post(
                 await locate(outbox, to.address),
-                "\n\n".join([notification.markdown or notification.text, *notes]),
+                "\n\n".join([text, *notes]),
                 key,
-                buttons=notification.buttons,
+                buttons=buttons,
                 about=PostOwner(notification.principal, RunId(notification.run_id)),
-                subject=notification.subject,
+                subject=notification.full_subject,
                 files=[file for file, why in zip(files, refusals, strict=True) if not why],
             )
         return counted(str(to), len(sent))

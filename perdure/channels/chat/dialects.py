@@ -33,6 +33,10 @@ class Dialect(ABC):
         plain = defused(PlainText().write(spans), self.mentions_in_plain_text)
         return OutboundMessage(plain, self.write(spans))
 
+    def whole(self, message: OutboundMessage, documents: Sequence[str]) -> OutboundMessage:
+        """For a message that holds all of these Markdown texts, and may show them better."""
+        return message
+
     def size(self, message: OutboundMessage) -> int:
         """Tags are counted even where the service would not, so that either form fits."""
         return max(map(self.length, (message.plain, message.markup or "")))

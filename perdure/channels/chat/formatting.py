@@ -91,6 +91,8 @@ def _texts(
         notice = TextSpan(f"\n\n{MORE} This is only the start. All of it is in {_FILE_NAME}.")
         texts = [_opening(spans, [notice, *footer], abilities)]
         files = [OutboundMessage(_FILE_NAME, file=_file(markdown, channel, abilities))]
+    elif len(texts) == 1:
+        texts = [abilities.dialect.whole(texts[0], [markdown, commands])]
     *earlier, last = texts or [OutboundMessage(MORE)]
     return [*earlier, replace(last, buttons=tuple(shown)), *files]
 

@@ -56,6 +56,9 @@ class ChatService:
     """A pattern for links that mention a person. No built-in service's are sent as links."""
     why_only_sends: Callable[[Any], str | None] | None = None
     """Given the section, explains why no message will be answered, if that is so."""
+    connected_adapter: str | None = None
+    """As `module:attribute`. If the section names a `connection`, no secret is needed, and this
+    makes the adapter from the section and the settings."""
 
     @property
     def key_path(self) -> tuple[str, ...]:
@@ -74,13 +77,21 @@ class ChatService:
             return getattr(channels, self.name, None)
         return channels.plugins.get(self.name)
 
+    def secrets_for(self, section: object) -> Sequence[str]:
+        is_connected = self.connected_adapter and getattr(section, "connection", None)
+        return () if is_connected else self.secrets
+
+    def only_sends(self, settings: Settings) -> str | None:
+        """Why it will answer no message, if that is so."""
+        return self.why_only_sends(self.require(settings)) if self.why_only_sends else None
+
     def require(self, settings: Settings) -> BaseModel:
         """Returns its section. Raises UsageError unless an adapter can be made. Imports nothing."""
         if (stated := self.stated(settings)) is None:
             cause = f"The channel `{self.name}` is not set up."
             raise UsageError(cause, f"Run `perdure channels add {self.name}`.")
         self.require_library()
-        for name in self.secrets:
+        for name in self.secrets_for(stated):
             if not settings.get(name):
                 raise UsageError(f"{name} is not set.", f"Run `perdure config set {name}`.")
         try:
@@ -104,8 +115,11 @@ class ChatService:
         This blocks, since the library is slow to import.
         """
         section = self.require(settings)
-        secrets = {name: settings.get(name) or "" for name in self.secrets}
+        secrets = {name: settings.get(name) or "" for name in self.secrets_for(section)}
         try:
+            if self.connected_adapter and not secrets:
+                connected: ChatAdapter = resolve_name(self.connected_adapter)(section, settings)
+                return connected
             make = resolve_name(self.adapter) if isinstance(self.adapter, str) else self.adapter
             adapter: ChatAdapter = make(section, secrets)
         except PerdureError:

@@ -63,12 +63,25 @@ _BOLD, _QUOTE = Style(StyleKind.BOLD), Style(StyleKind.QUOTE)
 
 
 def parse(markdown: str) -> list[TextSpan]:
-    source = _UNSENDABLE.sub("\ufffd", re.sub(r"\r\n?", "\n", markdown))
-    tokens = _parser().parse(source)
+    source = _sendable(markdown)
+    tokens = parser().parse(source)
     if _depth(tokens) >= _DEEPEST - 1:  # The parser drops what is nested more deeply.
         return [TextSpan(source)]
     blocks = _Reader(source.split("\n")).blocks(SyntaxTreeNode(tokens), (), "")
     return [span for span in blocks if span.text]
+
+
+def lossless_tokens(markdown: str) -> list[Token] | None:
+    """The parser's tokens, or None if it would drop some of the text."""
+    lines = (source := _sendable(markdown)).split("\n")
+    tokens = parser().parse(source)
+    tables = (lines[slice(*t.map)] for t in tokens if t.type == "table_open" and t.map)
+    is_ragged = any(max(map(_count_cells, rows)) > _count_cells(rows[1]) for rows in tables)
+    return None if is_ragged or _depth(tokens) >= _DEEPEST - 1 else tokens
+
+
+def _sendable(markdown: str) -> str:
+    return _UNSENDABLE.sub("\ufffd", re.sub(r"\r\n?", "\n", markdown))
 
 
 def text_of(spans: Iterable[TextSpan]) -> str:
@@ -76,12 +89,12 @@ def text_of(spans: Iterable[TextSpan]) -> str:
 
 
 @cache
-def _parser() -> MarkdownIt:
+def parser() -> MarkdownIt:
     options = {"html": False, "inline_definitions": True, "maxNesting": _DEEPEST}
-    parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"]).disable("entity")
+    made = MarkdownIt("commonmark", options).enable(["table", "strikethrough"]).disable("entity")
     # Any other link stays as it was written.
-    parser.validateLink = _is_safe_link  # type: ignore[method-assign]
-    return parser
+    made.validateLink = _is_safe_link  # type: ignore[method-assign]
+    return made
 
 
 def _is_safe_link(url: str) -> bool:

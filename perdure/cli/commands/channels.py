@@ -103,7 +103,7 @@ def connect(draft: "ChannelSetup") -> "ChannelCheck":
     """Asks for what the channel lacks, if there is a terminal, and saves it."""
     import asyncio
 
-    if draft.missing_keys() or not all(map(draft.settings.get, draft.service.secrets)):
+    if draft.missing_keys() or not all(map(draft.settings.get, draft.secret_names())):
         for number, step in enumerate(draft.service.setup_steps, 1):
             err.print(f"{number}. {step}")
         err.print()
@@ -113,10 +113,9 @@ def connect(draft: "ChannelSetup") -> "ChannelCheck":
 
 
 def _ask(draft: "ChannelSetup") -> None:
-    for key in draft.missing_keys():
-        draft.set(key, terminal_input.prompt(key, err=True))
-    draft.config()  # Refuses a wrong setting before anyone fetches a token.
-    for name in draft.service.secrets:
+    while missing := draft.missing_keys():
+        draft.set(missing[0], terminal_input.prompt(missing[0], err=True))
+    for name in draft.secret_names():  # It refuses a wrong setting before anyone fetches a token.
         if draft.settings.environ.get(name):
             err.print(f"Using the exported {name}.")
             continue

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.services import ChatService, configured, known, named
@@ -79,9 +81,19 @@ class ChannelSetup:
         self._secrets[name] = _bounded(name, value).strip()
 
     def missing_keys(self) -> list[str]:
-        section = self.service.section
-        required = (key for key, field in section.model_fields.items() if field.is_required())
-        return [key for key in required if key not in self._section]
+        """Giving one may settle others, as a well-known address does its mail server."""
+        try:
+            self.service.section.model_validate(self._section)
+        except ValidationError as error:
+            missing = (each["loc"] for each in error.errors() if each["type"] == "missing")
+            return [str(location[0]) for location in missing if len(location) == 1]
+        return []
+
+    def secret_names(self) -> Sequence[str]:
+        """Raises UsageError if the section is not valid."""
+        return self.service.secrets_for(
+            self.service.stated(_Trial(self.settings.environ, self.config()))
+        )
 
     def config(self) -> Config:
         """Raises UsageError if the section is not valid."""
@@ -100,13 +112,12 @@ class ChannelSetup:
 
     def why_only_sends(self) -> str | None:
         """Why the saved channel will answer no messages, if that is so."""
-        explain = self.service.why_only_sends
-        return explain(self.service.require(self.settings)) if explain else None
+        return self.service.only_sends(self.settings)
 
     async def save(self) -> ChannelCheck:
         """Saves the channel, or raises PerdureError with nothing saved if the service refuses."""
         trial = _Trial({**self.settings.environ, **self._secrets}, self.config())
-        if unset := [name for name in self.service.secrets if not trial.get(name)]:
+        if unset := [name for name in self.secret_names() if not trial.get(name)]:
             fix = "Run this in a terminal to be asked, or export it first."
             raise UsageError(f"There is no value for {' or '.join(unset)}.", fix)
         checked = await _check(self.service, trial)
@@ -115,7 +126,7 @@ class ChannelSetup:
         # Exported secrets are saved too, as the background service may not have this shell's
         # variables. They go first, because a gateway starts the channel as soon as its section is
         # there.
-        for name in self.service.secrets:
+        for name in self.secret_names():
             set_value(self.settings, name, trial.get(name) or "")
         section = json.dumps(self._section, ensure_ascii=False)
         set_value(self.settings, self._key, section)

@@ -1,6 +1,7 @@
 """E-mail, through IMAP and SMTP."""
 
 from perdure.channels.chat.services import AddressForm, ChatService
+from perdure.integrations.email.providers import CONNECTIONS
 from perdure.integrations.email.settings import EmailConfig, Mailboxes
 from perdure.registry.plugin import BuiltInPlugin
 from perdure.sources.kinds import SourceKind
@@ -8,13 +9,15 @@ from perdure.sources.kinds import SourceKind
 ORDER = 50
 
 _SETUP_STEPS = (
-    "Use a mailbox of the agent's own. `imap` and `smtp` are each a host, or host:port.",
+    "Give the address that mail is sent from. `smtp` is a host, or host:port.",
     "EMAIL_PASSWORD is its password, or an app password if the provider has them.",
-    "For the agent to answer mail, also give --set authserv_id=NAME: see docs/guides/email.md.",
+    "For the agent to answer mail too, it needs a mailbox of its own: see docs/guides/email.md.",
 )
 
 
 def _why_only_sends(config: EmailConfig) -> str | None:
+    if config.imap is None:
+        return f"It sends reports, to targets like `email:{config.address}`, and reads no mail."
     if config.authserv_id:
         return None
     return (
@@ -36,8 +39,11 @@ def register(plugin: BuiltInPlugin) -> None:
         library="imapclient",
         command_prefix="/",
         why_only_sends=_why_only_sends,
+        connected_adapter=f"{__name__}.adapter:open_connected",
     )
     plugin.chat(service)
+    for name, kind in CONNECTIONS.items():
+        plugin.connection(name, kind)
     plugin.part("settings", "mail", Mailboxes)
     source = SourceKind(
         read=f"{__name__}.source:read",

@@ -12,6 +12,7 @@ from email import policy
 from email.header import Header
 from email.message import EmailMessage
 from email.utils import format_datetime
+from functools import partial
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat.base import (
@@ -22,13 +23,16 @@ from perdure.channels.chat.base import (
     InboundMessage,
     InboundSink,
 )
-from perdure.channels.chat.dialects import Html
 from perdure.channels.chat.outbound import OutboundMessage
+from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.integrations.email.authentication import server_of
+from perdure.integrations.email.document import MailHtml
+from perdure.integrations.email.login import MailAccount
 from perdure.integrations.email.parser import MESSAGE_ID, ParsedMail
-from perdure.integrations.email.servers import ImapFolder, MailAccount, smtp, submit
+from perdure.integrations.email.servers import ImapFolder, smtp, submit
 from perdure.integrations.email.settings import ADDRESS, EmailConfig
+from perdure.integrations.email.tokens import channel_token
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +49,11 @@ def open_adapter(config: EmailConfig, secrets: Mapping[str, str]) -> ChatAdapter
     return Email(MailAccount(config, secrets["EMAIL_PASSWORD"]))
 
 
+def open_connected(config: EmailConfig, settings: Settings) -> ChatAdapter:
+    tokens = partial(channel_token, settings, config.connection or "")
+    return Email(MailAccount(config, tokens=tokens))
+
+
 @dataclass(frozen=True)
 class _Cursor:
     validity: int
@@ -58,7 +67,7 @@ class _Cursor:
 
 class Email(ChatAdapter):
     name = "email"
-    abilities = Capabilities(Html(), longest=500_000, largest_file=15 * 2**20, attaches=True)
+    abilities = Capabilities(MailHtml(), longest=500_000, largest_file=15 * 2**20, attaches=True)
 
     def __init__(self, account: MailAccount) -> None:
         self._account = account

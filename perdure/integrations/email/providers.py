@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from perdure.connections.kinds import ConnectionKind, OAuthSettings
 
+_ADD_ACCOUNT = f"{__package__}.setup:after_sign_in"
 _ENTRA = "https://login.microsoftonline.com/common/oauth2/v2.0"
 
 CONNECTIONS = {
@@ -26,6 +27,7 @@ CONNECTIONS = {
             "Google ends each sign-in after 7 days."
         ),
         needs_client_secret=True,
+        after_sign_in=_ADD_ACCOUNT,
     ),
     "microsoft": ConnectionKind(
         "Microsoft 365 or Outlook.com mail",
@@ -47,6 +49,7 @@ CONNECTIONS = {
             'organization and personal accounts. Add the platform "Mobile and desktop '
             'applications" with http://localhost/callback, and allow public client flows.'
         ),
+        after_sign_in=_ADD_ACCOUNT,
     ),
 }
 
@@ -105,3 +108,7 @@ def of_address(address: str) -> Provider | None:
 
 def of_server(imap_host: str) -> Provider | None:
     return next((each for each in _PROVIDERS if each.imap == imap_host.lower()), None)
+
+
+def of_connection(kind: str) -> Provider:
+    return next(each for each in _PROVIDERS if each.connection == kind)

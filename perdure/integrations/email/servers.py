@@ -10,7 +10,6 @@ import ssl
 import unicodedata
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -22,16 +21,17 @@ from imapclient.exceptions import IMAPClientError, LoginError
 from python_socks.sync import Proxy as SocksProxy
 
 from perdure.channels.base import MaybeDelivered, Undelivered
-from perdure.channels.chat.base import BadCredentials, RateLimited
+from perdure.channels.chat.base import RateLimited
 from perdure.config import outbound
-from perdure.config.proxies import ProxyError
 from perdure.core.clock import now
-from perdure.integrations.email.settings import EmailConfig, Mailbox
-from perdure.network.failures import failure_reason, is_untrusted
+from perdure.integrations.email.login import MailAccount
+from perdure.integrations.email.settings import EmailConfig, Mailbox, MailServer
+from perdure.network.failures import failure_reason
 
 T = TypeVar("T")
 
 _TIMEOUT = 60
+_GREETING_SECONDS = 5
 _MOST_IN_A_COMMAND = 500
 _FACTS = ["RFC822.SIZE", "INTERNALDATE"]
 _LONGEST_IDLE = 9 * 60
@@ -44,38 +44,6 @@ _NOT_THE_PASSWORD = re.compile(
 
 # Below this level it logs whole mails, and some forms of login.
 logging.getLogger("imapclient").setLevel(logging.WARNING)
-
-
-@dataclass(frozen=True)
-class MailAccount:
-    config: EmailConfig | Mailbox
-    password: str = field(repr=False)
-    key: str = "channels.email"
-    """Where its settings are."""
-    variable: str = "EMAIL_PASSWORD"
-
-    @property
-    def user(self) -> str:
-        return self.config.user or self.config.address
-
-    def quote(self, said: object) -> str:
-        """A server's answer without the password, since it may repeat a command that it refused."""
-        return " ".join(str(said).replace(self.password, "[password]").split())[:200].rstrip(".")
-
-    def refused(self, kind: str, said: object) -> BadCredentials:
-        return BadCredentials(
-            f"The {kind} server refused the login of {self.user}: {self.quote(said)}. "
-            f"Check `{self.key}.user`, and run `perdure config set {self.variable}`."
-        )
-
-    def unreachable(self, kind: str, error: Exception) -> Undelivered:
-        if is_untrusted(error):
-            return Undelivered(f"The {kind} server's {failure_reason(error).removeprefix('its ')}.")
-        if isinstance(error, ProxyError):
-            return Undelivered(f"Could not connect to the {kind} server: {error}.", passing=True)
-        why = self.quote(error) or "the connection broke"
-        fix = f"If this lasts, check `{self.key}.{kind.lower()}`."
-        return Undelivered(f"The {kind} server failed: {why}. {fix}", passing=True)
 
 
 class _Client(IMAPClient):  # type: ignore[misc]
@@ -109,7 +77,13 @@ class ImapFolder:
 
     async def __aenter__(self) -> "ImapFolder":
         try:
-            await self._call(self._open)
+            server = self._account.config.imap
+            assert server is not None
+            await self._account.log_in(
+                server.host,
+                server.port_or(993, 143),
+                lambda secret: self._call(partial(self._open, server, secret)),
+            )
         except BaseException:
             self._close()
             raise
@@ -157,10 +131,9 @@ class ImapFolder:
             news.select(seconds)
         self._client.idle_done()
 
-    def _open(self) -> None:
-        account, server = self._account, self._account.config.imap
-        assert server is not None
-        context = _verifying(server.security)
+    def _open(self, server: MailServer, secret: str) -> None:
+        account, context = self._account, _verifying(server.security)
+        self._disconnect()
         self._client = client = _Client(
             server.host,
             server.port_or(993, 143),
@@ -174,9 +147,15 @@ class ImapFolder:
             return
         if server.security == "starttls":
             client.starttls(context)
-        log_in = client.login if (account.user + account.password).isascii() else client.plain_login
         try:
-            log_in(account.user, account.password)
+            if account.tokens:
+                # A refusal comes as a second challenge, which wants an empty answer.
+                answers = iter([f"user={account.user}\1auth=Bearer {secret}\1\1"])
+                client.sasl_login("XOAUTH2", lambda _: next(answers, ""))
+            elif (account.user + secret).isascii():
+                client.login(account.user, secret)
+            else:
+                client.plain_login(account.user, secret)
         except LoginError as error:
             if isinstance(error.__context__, client.AbortError) or _NOT_THE_PASSWORD.search(
                 str(error)
@@ -213,6 +192,9 @@ class ImapFolder:
         It sends no LOGOUT, which would wait for that thread and for the server.
         """
         self._is_closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._client is not None:
             with suppress(OSError):
                 self._client.socket().shutdown(socket.SHUT_RDWR)
@@ -241,11 +223,18 @@ async def smtp(account: MailAccount) -> AsyncIterator[aiosmtplib.SMTP]:
         tls_context=context,
         timeout=_TIMEOUT,
     )
+
+    async def log_in(secret: str) -> None:
+        try:
+            await (client.auth_xoauth2 if account.tokens else client.login)(account.user, secret)
+        except aiosmtplib.SMTPResponseException as error:
+            raise _refusal(account, error) from None
+
     try:
         await client.connect()
         await client.ehlo()
         if client.supports_extension("auth"):
-            await client.login(account.user, account.password)
+            await account.log_in(server.host, port, log_in)
         yield client
         with suppress(aiosmtplib.SMTPException, OSError):
             await client.quit(timeout=2)
@@ -279,6 +268,17 @@ def _refusal(account: MailAccount, error: aiosmtplib.SMTPResponseException) -> U
     if is_passing and _THROTTLED.search(said):
         return RateLimited(message, _THROTTLED_FOR)
     return Undelivered(message, is_passing)
+
+
+def greets_in_plain_text(host: str, port: int) -> bool:
+    """A server with implicit TLS waits for the client to speak first. This blocks."""
+    with (
+        suppress(OSError),
+        _tunnel(host, port) or socket.create_connection((host, port), _GREETING_SECONDS) as sock,
+    ):
+        sock.settimeout(_GREETING_SECONDS)
+        return bool(sock.recv(1))
+    return False
 
 
 def _arrival(facts: dict[bytes, Any]) -> datetime:

@@ -9,6 +9,7 @@ from perdure.core import hosts
 from perdure.core.fields import Duration, Many, Section, Words, matching
 from perdure.core.ids import OWNER
 from perdure.core.problems import BadValue, shown
+from perdure.integrations.email import providers
 
 ADDRESS = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.-]{1,64}@[A-Za-z0-9-]{1,63}(\.[A-Za-z0-9-]{1,63}){0,8}"
 
@@ -32,6 +33,11 @@ class MailServer(Section):
     def security(self) -> Tls:
         return self.tls or ("starttls" if self.port in _STARTTLS_PORTS else "implicit")
 
+    @property
+    def is_local(self) -> bool:
+        address = hosts.address_in(self.host)
+        return address.is_loopback if address else self.host == "localhost"
+
     def port_or(self, implicit: int, other: int) -> int:
         return self.port or (implicit if self.security == "implicit" else other)
 
@@ -45,9 +51,7 @@ class MailServer(Section):
 
     @model_validator(mode="after")
     def _plain_only_on_loopback(self) -> Self:
-        address = hosts.address_in(self.host)
-        is_local = address.is_loopback if address else self.host == "localhost"
-        if self.tls == "none" and not is_local:
+        if self.tls == "none" and not self.is_local:
             raise BadValue(
                 f"Without TLS, the password would go to {shown(self.host)} for anyone to read.",
                 "Use `implicit` or `starttls`. `none` is for a server on this machine.",
@@ -81,6 +85,7 @@ Mailboxes = dict[
 
 class EmailConfig(MailLogin):
     smtp: MailServer
+    """It may be left out for an address at a well-known provider."""
     imap: MailServer | None = None
     """Without it, the channel only sends."""
     authserv_id: Many[Words] = ()
@@ -93,3 +98,9 @@ class EmailConfig(MailLogin):
     """The one folder that is read."""
     poll: Duration = timedelta(seconds=30)
     """The longest time between two looks. A server with IDLE tells of mail at once."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_server(cls, value: Any) -> Any:
+        known = isinstance(value, dict) and providers.of_address(str(value.get("address")))
+        return {"smtp": known.smtp, **value} if known else value

@@ -3,16 +3,23 @@
 import asyncio
 import json
 import re
-from typing import Any
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
 
 import typer
+from pydantic import BaseModel
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat import services
-from perdure.cli import terminal_input
-from perdure.cli.caller import settings_of
-from perdure.cli.render.output import out, plain
+from perdure.cli import connecting, terminal_input
+from perdure.cli.caller import settings_of, with_client
+from perdure.cli.commands import install
+from perdure.cli.render.output import err, out, plain
 from perdure.cli.setup.questions import ask, show_error
+from perdure.client import Client
+from perdure.client.access.connections import of_home
 from perdure.client.home.channels import ChannelSetup
 from perdure.config.edit import set_value, unset_value
 from perdure.config.settings import Settings
@@ -20,77 +27,166 @@ from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.integrations.email import accounts, providers
+from perdure.integrations.email.login import MailAccount
+from perdure.integrations.email.providers import Provider
 from perdure.integrations.email.settings import Mailbox, MailLogin, MailServer
+from perdure.integrations.email.tokens import token_for
+
+T = TypeVar("T", bound=BaseModel)
+
+_BY_HAND = "perdure config set mail.NAME '{{address: ADDRESS, imap: {}}}'"
 
 
 def set_up(context: typer.Context) -> str | None:
     """Returns the target that sends reports to the account, if the person wants them there."""
-    settings, principal = settings_of(context).for_profile(DEFAULT_PROFILE), context.obj.principal
-    services.named("email").require_library()
-    address = _valid(MailLogin, {"address": ask("Your e-mail address")}).address
+    if not terminal_input.is_available():
+        fix = f"Run `{_BY_HAND.format('HOST')}`, and set MAIL_NAME_PASSWORD."
+        raise UsageError("There is no terminal to ask on.", fix)
+    address = _ask_address()
     provider = providers.of_address(address)
-    imap = provider.imap if provider else ask("IMAP server", f"imap.{address.partition('@')[2]}")
+    imap = provider.imap if provider else _ask_server("IMAP", f"imap.{address.split('@')[1]}")
     provider = provider or providers.of_server(_valid(MailServer, imap).host)
-    fields = {"address": address, "imap": imap, "principal": principal}
+    fields: dict[str, Any] = {"address": address, "imap": imap}
+    if not (password := _ask_password(provider)):
+        assert provider and provider.connection
+        fields["connection"] = _sign_in(context, provider.connection, address)
+    return _add(context, fields, password, provider)
+
+
+def after_sign_in(context: typer.Context, name: str, kind: str) -> None:
+    """Adds the account of a new connection. A token does not say whose address it is for."""
+    settings = settings_of(context).for_profile(DEFAULT_PROFILE)
+    users = [*accounts.owned_by(settings, context.obj.principal).values()]
+    users += filter(None, [services.named("email").stated(settings)])
+    if any(each.connection == name for each in users):
+        return
+    usual = providers.of_connection(kind)
+    if not terminal_input.is_available():
+        command = _BY_HAND.format(f"{usual.imap}, connection: {name}")
+        err.print(plain(f"For jobs to read its mail: {command}"))
+        return
+    provider = providers.of_address(address := _ask_address())
+    provider = provider if provider and provider.connection == kind else usual
+    _add(context, {"address": address, "imap": provider.imap, "connection": name}, "", provider)
+
+
+def _ask_address() -> str:
+    try:
+        services.named("email").require_library()
+    except UsageError:
+        if not install.install_missing():
+            raise
+    while True:
+        try:
+            return _valid(MailLogin, {"address": ask("Your e-mail address")}).address
+        except UsageError as error:
+            show_error(error)
+
+
+def _ask_server(kind: str, guess: str) -> str | dict[str, Any]:
+    """On an unusual port, it finds out which kind of TLS the server has."""
+    from perdure.integrations.email.servers import greets_in_plain_text
+
+    server = _valid(MailServer, typed := ask(f"{kind} server, as host or host:port", guess))
+    if server.port in (None, 465, 993) or server.security == "starttls":
+        return typed
+    if not greets_in_plain_text(server.host, server.port or 0):
+        return typed
+    return {**server.model_dump(), "tls": "none" if server.is_local else "starttls"}
+
+
+def _ask_password(provider: Provider | None) -> str:
+    """Empty for a sign-in with OAuth."""
+    if provider and provider.password_help is None:
+        return ""
     if provider and provider.password_help:
         out.print(plain(provider.password_help))
-    password = ask("Password (not shown)", unseen=True)
-    name = _name_for(settings, _valid(Mailbox, fields))
-    variable = accounts.password_variable(name)
-    asyncio.run(_try(_valid(Mailbox, fields), password))
-    set_value(settings, variable, password) if password else unset_value(settings, variable)
-    set_value(settings, f"mail.{name}", json.dumps(fields))
-    out.print(plain(f"Connected to {address}. A job reads it with the source `mail: INBOX`."))
+    if provider and provider.connection:
+        return ask("App password (not shown; Enter to sign in with OAuth instead)", unseen=True)
+    return terminal_input.prompt("Password (not shown)", hide_input=True).strip()
+
+
+def _sign_in(context: typer.Context, kind: str, address: str) -> str:
+    """Returns the connection's name. A second address gets a connection of its own."""
+    settings, principal = settings_of(context), context.obj.principal
+    own = accounts.owned_by(settings, principal).values()
+    logins = [*own, *filter(None, [services.named("email").stated(settings)])]
+    taken = {each.connection for each in logins if each.address.lower() != address.lower()}
+    name = _first_free(kind, taken)
+
+    async def sign_in(client: Client) -> None:
+        hint = {"login_hint": address}
+        request = await client.connections.request(name, kind, parameters=hint)
+        await connecting.sign_in(client, await connecting.with_client_details(request), "auto")
+
+    if not any(each.name == name and not each.problem for each in of_home(settings, principal)):
+        with_client(context, sign_in)
+    return name
+
+
+def _add(
+    context: typer.Context, fields: dict[str, Any], password: str, provider: Provider | None
+) -> str | None:
+    settings, principal = settings_of(context).for_profile(DEFAULT_PROFILE), context.obj.principal
+    mailbox = _valid(Mailbox, stated := {**fields, "principal": principal})
+    with_client(context, partial(_try, mailbox, password))
+    own = accounts.owned_by(settings, principal).items()
+    known = (name for name, each in own if each.address.lower() == mailbox.address.lower())
+    word = re.sub(r"^[^a-z]+|-", "", mailbox.address.lower().split("@")[1].split(".")[0])[:30]
+    name = next(known, None) or _first_free(word or "mail", {*accounts.all_of(settings)})
+    if password:
+        set_value(settings, accounts.password_variable(name), password)
+    else:
+        unset_value(settings, accounts.password_variable(name))
+    set_value(settings, f"mail.{name}", json.dumps(stated))
+    out.print(plain(f"Saved {mailbox.address} as `mail.{name}`. Jobs read it with `mail: INBOX`."))
     return _offer_delivery(settings, fields, password, provider) if principal == OWNER else None
 
 
-async def _try(mailbox: Mailbox, password: str) -> None:
-    from perdure.integrations.email.servers import ImapFolder, MailAccount
+async def _try(mailbox: Mailbox, password: str, client: Client) -> None:
+    from perdure.integrations.email.servers import ImapFolder
 
+    name = mailbox.connection
+    tokens = partial(token_for, client.connections.handle(name)) if name else None
     try:
-        async with ImapFolder(MailAccount(mailbox, password)):
+        async with ImapFolder(MailAccount(mailbox, password, key="", tokens=tokens)):
             return
     except Undelivered as error:
-        raise PerdureError(error.message, "Nothing was saved.") from None
+        raise PerdureError(error.message, "The account was not saved.") from None
 
 
 def _offer_delivery(
-    settings: Settings, login: dict[str, str], password: str, provider: providers.Provider | None
+    settings: Settings, fields: dict[str, Any], password: str, provider: Provider | None
 ) -> str | None:
     """Adds an e-mail channel that only sends, unless there is a channel already."""
-    address = login["address"]
+    address = fields["address"]
     if not terminal_input.confirm(f"Send reports to {address} too?", default=True):
         return None
     if services.named("email").stated(settings) is None:
-        guess = re.sub(r"^imap\b", "smtp", login["imap"].partition(":")[0])
-        smtp = provider.smtp if provider else ask("SMTP server", guess)
+        guess = re.sub(r"^imap\b", "smtp", _valid(MailServer, fields["imap"]).host)
+        section = {**fields, "smtp": provider.smtp if provider else _ask_server("SMTP", guess)}
+        del section["imap"]
         try:
-            draft = ChannelSetup(settings, "email", [f"address={address}", f"smtp={smtp}"])
-            draft.set_secret("EMAIL_PASSWORD", password)
+            draft = ChannelSetup(
+                settings, "email", [f"{k}={json.dumps(v)}" for k, v in section.items()]
+            )
+            if password:
+                draft.set_secret("EMAIL_PASSWORD", password)
             asyncio.run(draft.save())
         except PerdureError as error:
             show_error(error)
-            out.print("Mail is read, and not sent. To try again: `perdure channels add email`.")
+            out.print("Mail can be read, and not sent. To try again: perdure channels add email")
             return None
+    out.print(plain(f"A job's report goes there with `deliver: email:{address}`.", "dim"))
     return f"email:{address}"
 
 
-def _name_for(settings: Settings, mailbox: Mailbox) -> str:
-    """The name that this account has already, or else a free one from its domain."""
-    taken = accounts.all_of(settings)
-    for name, each in accounts.owned_by(settings, mailbox.principal).items():
-        if each.address.lower() == mailbox.address.lower():
-            return name
-    word = re.sub(r"^[^a-z]+|-", "", mailbox.address.lower().split("@")[1].split(".")[0])[:30]
-    names = (
-        f"{word or 'mail'}{number if number > 1 else ''}" for number in range(1, len(taken) + 2)
-    )
+def _first_free(word: str, taken: set[str | None] | set[str]) -> str:
+    names = (f"{word}{number}" if number > 1 else word for number in count(1))
     return next(name for name in names if name not in taken)
 
 
-def _valid(section: Any, value: object) -> Any:
-    from pathlib import Path
-
+def _valid(section: type[T], value: object) -> T:
     found, problems = parse_document(json.dumps(value), Path()).attempt(section, value)
     if found is None:
         raise UsageError(problems[0].cause, problems[0].fix)

@@ -1,20 +1,25 @@
 """The `mail` source: the mail that no successful run has seen. It changes nothing on the server."""
 
 import asyncio
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
-from sqlmodel import Session, col, func, select
+from sqlmodel import Session, and_, col, func, select
 
 from perdure.channels.base import Undelivered
+from perdure.connections.connection import Connection
 from perdure.contracts.sources import MailSource
 from perdure.contracts.templates import render
 from perdure.core.clock import now
 from perdure.core.durations import format_duration
 from perdure.core.messages import JsonObject
+from perdure.core.states import RunStatus
 from perdure.integrations.email import accounts
 from perdure.integrations.email.items import LARGEST_MAIL, item_of, section_of
-from perdure.integrations.email.servers import ImapFolder, MailAccount
+from perdure.integrations.email.login import MailAccount
+from perdure.integrations.email.servers import ImapFolder
+from perdure.integrations.email.tokens import token_for
 from perdure.sources import registered
 from perdure.sources.base import SourceContent, SourceError, SourceHistory, digest, plain_values
 from perdure.sources.reader import label
@@ -55,6 +60,9 @@ async def read(
     name, mailbox = await asyncio.to_thread(accounts.find, source, settings, tool_env.principal)
     variable, folder_name = accounts.password_variable(name), render(source.mail, values)
     account = MailAccount(mailbox, settings.get(variable) or "", f"mail.{name}", variable)
+    if mailbox.connection:
+        tokens = partial(token_for, Connection.of(tool_env, mailbox.connection))
+        account = replace(account, tokens=tokens)
     key = digest(f"{mailbox.address.lower()} {folder_name}")[:16]
     criteria = _criteria(source, tool_env, run_id)
     try:
@@ -64,7 +72,7 @@ async def read(
         ):
             position = _Position(**history.memory) if history.memory else None
             if position is None or position.folder != key:
-                began = await _first_attempt(source, tool_env)
+                began = await _beginning(source, tool_env)
                 position = await _start(folder, key, criteria, began, source.limit)
             elif position.validity != folder.validity:
                 await _find_again(folder, position, criteria)
@@ -89,20 +97,27 @@ def _criteria(source: MailSource, tool_env: ToolEnvironment, run_id: str) -> lis
     return criteria
 
 
-async def _first_attempt(source: MailSource, tool_env: ToolEnvironment) -> int:
-    """When the job first tried this source, so that runs which fail or are skipped lose nothing."""
+async def _beginning(source: MailSource, tool_env: ToolEnvironment) -> int:
+    """When the job first tried this folder, so that runs which fail or are skipped lose nothing.
 
-    def earliest(db: Session, contract: str) -> datetime | None:
-        return db.exec(
-            select(func.min(RunRow.created_at))
+    If it has read the folder before, as with another `search`, it is the last time that it did.
+    """
+
+    def find(db: Session, contract: str) -> datetime | None:
+        was_read = and_(
+            RunRow.outcome == RunStatus.SUCCEEDED, col(SourceSnapshotRow.error).is_(None)
+        )
+        last_read, first_tried = db.exec(
+            select(func.max(RunRow.created_at).filter(was_read), func.min(RunRow.created_at))
             .join(SourceSnapshotRow, col(SourceSnapshotRow.run_id) == RunRow.id)
             .where(schedules.real_runs(tool_env.principal, contract))
             .where(SourceSnapshotRow.label == label(source))
             .where(RunRow.created_at > now() - _LONGEST_LOOK_BACK)
         ).one()
+        return last_read or first_tried
 
     store, contract = tool_env.store, tool_env.contract
-    found = await store.read(earliest, contract.name) if store and contract else None
+    found = await store.read(find, contract.name) if store and contract else None
     return int((found or now()).timestamp())
 
 

@@ -110,7 +110,7 @@ def test_the_rest_of_the_config_is_kept(channels, telegram):
     ("args", "expected"),
     [
         (("add", "telegarm"), "telegram"),
-        (("add", "email"), "--set address=… --set imap=… --set smtp=…"),
+        (("add", "email"), "--set address=… --set smtp=…"),
         (("add", "matrix", "--set", "homeserver"), "KEY=VALUE"),
         (("add", "matrix", "--set", "homeserver="), "empty"),
         (("add", "matrix", "--set", "homserver=x"), "homeserver"),

@@ -7,7 +7,8 @@ from perdure.channels.base import Undelivered
 from perdure.config.edit import set_value
 from perdure.config.settings import Settings
 from perdure.core.clock import now
-from perdure.integrations.email.servers import ImapFolder, MailAccount, smtp
+from perdure.integrations.email.login import MailAccount
+from perdure.integrations.email.servers import ImapFolder, smtp
 from perdure.integrations.email.settings import EmailConfig
 from tests.support.desktop_proxy import desktop_proxy, own_authority
 

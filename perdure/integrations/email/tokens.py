@@ -1,0 +1,42 @@
+"""The access tokens with which an account logs in, in place of a password."""
+
+import asyncio
+from contextlib import closing
+
+from perdure.channels.base import Undelivered
+from perdure.channels.chat.base import BadCredentials
+from perdure.config.settings import Settings
+from perdure.connections.connection import Connection
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
+from perdure.core import hosts
+from perdure.core.errors import PerdureError
+from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.store.database import Store, StoreUnavailable
+
+
+async def token_for(connection: Connection, host: str, port: int, rejected: str | None) -> str:
+    """Raises Undelivered, or SignInNeeded."""
+    oauth, name = await connection.oauth(), connection.name
+    allowed = oauth.hosts if oauth else ()
+    if allowed and not any(hosts.parse(each).covers(hosts.normal(host), port) for each in allowed):
+        raise Undelivered(
+            f"The token of `{name}` goes only to {', '.join(allowed)}, not to {host}."
+        )
+    try:
+        return await connection.access_token(rejected)
+    except TokenUnavailable as error:
+        raise Undelivered(str(error), passing=True) from None
+
+
+async def channel_token(
+    settings: Settings, name: str, host: str, port: int, rejected: str | None
+) -> str:
+    """From a connection of the owner. The channel serves every principal, so it parks no run."""
+    home = settings.for_profile(DEFAULT_PROFILE)
+    try:
+        with closing(await asyncio.to_thread(Store.open, home)) as store:
+            return await token_for(Connection(home, store, OWNER, name), host, port, rejected)
+    except SignInNeeded as error:
+        raise BadCredentials(str(error)) from None
+    except PerdureError as error:
+        raise Undelivered(str(error), isinstance(error, StoreUnavailable)) from None

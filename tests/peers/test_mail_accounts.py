@@ -1,0 +1,149 @@
+"""A person's own mailbox, set up and used by command, against real IMAP and SMTP servers."""
+
+import json
+import sqlite3
+import threading
+import time
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from perdure.config.edit import set_value
+from tests.peers import mail
+from tests.support.terminal import on_a_terminal
+from tests.support.waiting import wait_for
+
+pytestmark = mail.MARKS
+
+JOB = """
+outcome: The subjects of new mail.
+sources:
+  - {name: new, mail: %s, select: "[].subject"}
+steps:
+  - finish: {outcome: done, report: "New: {source.new}"}
+budget: {time: 5m}
+verifier:
+  - file: ready
+consumer: {name: me, decides: What to read., deliver: "email:agent@perdure.test"}
+"""
+
+
+@pytest.fixture
+def rig():
+    with mail.PostOffice() as running:
+        yield running
+
+
+@pytest.fixture
+def job(rig, tmp_path):
+    (tmp_path / "ready").write_text("yes")
+    (file := tmp_path / "digest.yaml").write_text(JOB % rig.folder)
+    return file
+
+
+class SignInServer(ThreadingHTTPServer):
+    """It gives out each of `tokens` in turn, and then refuses as Google does."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _TokenHandler)
+        self.url, self.tokens = f"http://127.0.0.1:{self.server_port}", []
+
+
+class _TokenHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        status, answer = 400, {"error": "invalid_grant"}
+        if self.server.tokens:
+            token = self.server.tokens.pop(0)
+            status, answer = 200, {"access_token": token, "refresh_token": "a-refresh-token"}
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def sign_in(quick_home):
+    """Signs in with Gmail's settings, but at a server on loopback. Returns the link's query."""
+    with SignInServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        set_value(quick_home.settings, "CLIENT_SECRET", "a-client-secret")
+
+        def sign_in(*tokens, host="127.0.0.1"):
+            server.tokens = list(tokens)
+            begun = quick_home.json(
+                *("connect", "gmail", "--no-wait", "--host", host),
+                *("--client-id", "id", "--client-secret-from", "CLIENT_SECRET"),
+                *(
+                    f"--{each}-url={server.url}"
+                    for each in ("authorization", "token", "revocation")
+                ),
+            )
+            query = dict(parse_qsl(urlsplit(begun["link"]).query))
+            quick_home.cli("connect", "gmail", f"{server.url}?code=c&state={query['state']}")
+            return query
+
+        yield sign_in
+        server.shutdown()
+
+
+def test_five_answers_give_a_job_that_loses_no_mail_and_reads_none_of_its_own(rig, quick_home, job):
+    home, ready = quick_home, job.with_name("ready")
+    on_a_terminal(
+        home,
+        ["connect", "mail"],
+        ("address", mail.AGENT),
+        ("IMAP server", f"127.0.0.1:{rig.imap_port}"),
+        ("(not shown): ", mail.PASSWORD),
+        ("Send reports", "y"),
+        ("SMTP server", f"127.0.0.1:{rig.smtp_port}"),
+    )
+    assert home.settings.config().channels.email.imap is None
+    ready.unlink()
+    home.cli("run", str(job), check=1)
+    with closing(sqlite3.connect(home.settings.home / "store.db")) as db, db:
+        db.execute("UPDATE runs SET created_at = datetime(created_at, '-3 days')")
+    rig.deliver(b"Subject: First\r\n\r\nIt came after that run.", time.time() - 2 * 24 * 3600)
+    ready.write_text("yes")
+
+    home.cli("run", str(job))
+    report = wait_for(lambda: next((m for m in rig.sent if "New" in m["Subject"]), None))
+    rig.deliver(report.as_bytes())
+    rig.write("ann@people.test", "Hello.", subject="Second")
+    second = home.json("run", str(job))
+
+    assert report["Subject"] == 'digest: New: ["First"]'
+    assert second["report"] == 'New: ["Second"]'
+    refused = home.cli("--as", "sam", "run", str(job), check=False)
+    assert refused.returncode and "You have no mail account" in refused.stderr
+
+
+def test_tokens_are_renewed_when_refused_and_a_run_waits_for_a_sign_in(
+    rig, quick_home, job, sign_in
+):
+    home, login = quick_home, {"address": mail.AGENT, "connection": "gmail"}
+    set_value(home.settings, "mail.own", json.dumps(login | {"imap": rig.config["imap"]}))
+    settings = [
+        f"--set={k}={json.dumps(v)}" for k, v in (login | {"smtp": rig.config["smtp"]}).items()
+    ]
+    rig.write("ann@people.test", "Hello.", subject="First")
+
+    query = sign_in("ended-token-1", "valid-token-2")
+    home.cli("channels", "add", "email", *settings)
+    assert (query["scope"], query["access_type"]) == ("https://mail.google.com/", "offline")
+
+    sign_in("ended-token-3")
+    run = home.json("run", str(job), "--detach")
+    wait_for(lambda: home.json("connections", "list")[0]["waiting"] == [run["id"]])
+    assert "perdure connect gmail" in home.cli("channels", "check", check=False).stdout
+    sign_in("ended-token-4", "valid-token-5")
+    wait_for(lambda: any(each["Subject"] == 'digest: New: ["First"]' for each in rig.sent))
+
+    sign_in("valid-token-6", host="imap.b.test")
+    assert "goes only to imap.b.test" in home.cli("run", str(job), check=False).stdout
+    assert "-token-" not in home.logs()
