@@ -27,6 +27,7 @@ from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.messages import JsonObject, Text, ToolCall
 from perdure.core.states import EffectState
 from perdure.policy.intent import call_key
+from perdure.schedules.carry_over import DIFFERENCE
 from perdure.sources import reader
 from perdure.store import effects, transcript
 from perdure.store.tables import SourceSnapshotRow
@@ -54,6 +55,8 @@ def next_part(
                 text = as_text(value := reference.resolve(context.values))
             else:
                 text, whole = (_source if is_source else _result)(db, context, at)
+                if is_source and reference.path[1:] == (DIFFERENCE,):
+                    whole = _with_difference(db, context, at, text, whole)
                 value = reference.resolve({reference.namespace: {reference.name: whole}})
         except _NotDone:
             cause = f"Step {number} needs the result of step {at + 1}, which was not done"
@@ -81,6 +84,12 @@ def _source(db: Session, context: RunContext, at: int) -> tuple[str, Any]:
     if isinstance(source, CommandSource) and not source.select:
         text = text.rstrip("\n")  # As in a shell's `$(…)`.
     return text, text if isinstance(value, str) else value
+
+
+def _with_difference(db: Session, context: RunContext, at: int, text: str, whole: Any) -> Any:
+    """With no earlier run, the difference is the whole text. A field of that name comes first."""
+    stored = db.get_one(SourceSnapshotRow, (context.run_id, at)).data
+    return {DIFFERENCE: stored.get(DIFFERENCE, text), **(whole if isinstance(whole, dict) else {})}
 
 
 def _result(db: Session, context: RunContext, at: int) -> tuple[str, Any]:

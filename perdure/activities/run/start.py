@@ -16,6 +16,7 @@ from perdure.activities.run import fork, prompt_origins, setup, tool_source
 from perdure.activities.run.preflight import Preflight
 from perdure.activities.tools.audit_log import recording_audit
 from perdure.agent import file_list, item_text, paging, prompt
+from perdure.contracts import step_data
 from perdure.contracts.model import CommandSource, Contract, Source
 from perdure.contracts.sources import ToolSource
 from perdure.core.clock import now
@@ -125,8 +126,7 @@ class StartActivities(ActivityGroup):
             snapshot.fingerprint = read.fingerprint
             if recall.last_result:
                 snapshot.data[results.REPORT_DIGEST] = digest(recall.last_result.text)
-            is_watched = context.contract.trigger.when == "changed" and not context.contract.steps
-            if is_watched and read.fingerprint and not read.only_new:
+            if _needs_difference(context.contract) and read.fingerprint and not read.only_new:
                 snapshot.data |= await self.store.read(carry_over.change, source, snapshot)
         except reader.SourceError as error:
             snapshot.error = masker.text(str(error))
@@ -162,6 +162,12 @@ def _admit(db: Session, run_id: RunId, contract: Contract) -> tuple[RunRow, floa
     """The run, and the seconds that it has left. It has used some if Temporal lost its history."""
     seconds = time_used.seconds_left(db, runs.lock(db, run_id), contract.budget.time)
     return lease.take(db, run_id, contract), seconds
+
+
+def _needs_difference(contract: Contract) -> bool:
+    used = step_data.used_in(contract, [step.arguments for step in contract.steps])
+    is_named = any(each.path[1:] == (carry_over.DIFFERENCE,) for each in used)
+    return is_named if contract.steps else contract.trigger.when == "changed"
 
 
 def _record_snapshot(db: Session, snapshot: SourceSnapshotRow) -> None:

@@ -33,8 +33,8 @@ def show_next_steps(context: typer.Context) -> None:
     profile = context.obj.profile
     program = "perdure" if profile == DEFAULT_PROFILE else f"perdure --profile {profile}"
     out.print(plain("\nPerdure is set up.", "bold"))
-    for command, purpose in (("chat", "Talk with the agent"), ("init", "Write a first job")):
-        out.print(plain(f"  {program} {command}", "cyan") + plain(f"   {purpose}"))
+    for command, purpose in (("chat", "Talk with the agent"), ("new", "Make a first job")):
+        out.print(plain(f"  {program} {command:4}", "cyan") + plain(f"   {purpose}"))
 
 
 def offer(context: typer.Context) -> bool:

@@ -10,7 +10,7 @@ from perdure.cli.render.output import out, plain
 FIRST_COMMANDS = {
     "setup": "Choose a model, and connect a messenger",
     "chat": "Talk with the agent, and ask it for reminders and jobs",
-    "init": "Write a job as a file that you can edit",
+    "new": "Make a job from the catalog, as a file that you can edit",
     "run": "Run a job now",
     "apply": "Put a job on its schedule",
     "status": "See your jobs, and what waits for you",

@@ -18,7 +18,8 @@ from perdure.registry.built_in import built_in
 _MOST_SHOWN = 30
 
 
-def guide(settings: Settings) -> None:
+def guide(settings: Settings, *, briefly: bool = False) -> None:
+    """With `briefly`, the first attempt takes the suggested model, if there is one, unasked."""
     running = asyncio.run(local_servers.running(settings))
     for server in running:
         found = f"Found {server.provider} at {server.host}"
@@ -27,12 +28,13 @@ def guide(settings: Settings) -> None:
             continue
         question = f"{found}, with {counted(len(server.models), 'model')}. Use it?"
         is_wanted = terminal_input.confirm(plain(question).plain, default=True)
-        if is_wanted and _attempt(server.provider, settings, is_running=True):
+        if is_wanted and _attempt(server.provider, settings, briefly, is_running=True):
             return
     out.print("Choose a provider, or press Enter to skip this.\n")
     while provider := _choose_provider(settings, [each.provider for each in running]):
-        if _attempt(provider, settings):
+        if _attempt(provider, settings, briefly):
             return
+        briefly = False
         out.print("Try again, or press Enter to skip this.\n")
 
 
@@ -46,9 +48,9 @@ def _choose_provider(settings: Settings, running: list[str]) -> str | None:
     return choose("Provider", remarks, variants)
 
 
-def _attempt(provider: str, settings: Settings, *, is_running: bool = False) -> bool:
+def _attempt(provider: str, settings: Settings, briefly: bool, *, is_running: bool = False) -> bool:
     try:
-        if _set_up(provider, settings, is_running):
+        if _set_up(provider, settings, briefly, is_running):
             return True
     except PerdureError as error:
         show_error(error)
@@ -56,7 +58,7 @@ def _attempt(provider: str, settings: Settings, *, is_running: bool = False) -> 
     return False
 
 
-def _set_up(provider: str, settings: Settings, is_running: bool) -> bool:
+def _set_up(provider: str, settings: Settings, briefly: bool, is_running: bool) -> bool:
     profile = find_profile(provider, settings, settings.config())
     entered = {} if is_running else _ask_for_variables(profile, settings)
     trying = Settings({**settings.environ, **entered}, settings.profile)
@@ -64,7 +66,7 @@ def _set_up(provider: str, settings: Settings, is_running: bool) -> bool:
         raise PerdureError(problem)
     listed = _usable_models(provider, profile, settings, entered)
     trying = Settings({**settings.environ, **entered}, settings.profile)
-    if not (name := _choose_model(provider, profile, listed)):
+    if not (name := _choose_model(provider, profile, listed, briefly)):
         return False
     out.print(plain(f"Testing {name} with two short calls…"))
     show_trial(trial := asyncio.run(try_model(name, trying)))
@@ -119,16 +121,19 @@ def _usable_models(
 
 
 def _choose_model(
-    provider: str, profile: ProviderProfile, listed: list[catalog.ModelView]
+    provider: str, profile: ProviderProfile, listed: list[catalog.ModelView], briefly: bool
 ) -> str | None:
     suggested = f"{provider}/{profile.suggested}"
+    is_current = any(each.name == suggested and not each.shutdown_date for each in listed)
+    if briefly and is_current:
+        out.print("To choose another model later: perdure setup")
+        return suggested
     listed = sorted(listed, key=lambda each: (bool(each.shutdown_date), each.name != suggested))
     offered = [each.name.partition("/")[2] for each in listed]
     ends = [f" (shutdown: {each.shutdown_date})" if each.shutdown_date else "" for each in listed]
     show_choices([name + end for name, end in zip(offered, ends, strict=True)][:_MOST_SHOWN])
     if len(offered) > _MOST_SHOWN:
         out.print(f"There are {len(offered) - _MOST_SHOWN} more. Any name can be typed.")
-    is_current = any(each.name == suggested and not each.shutdown_date for each in listed)
     usual = profile.suggested if is_current or not listed else None
     answer = picked(ask("Model", offered[0] if len(offered) == 1 else usual or ""), offered)
     if answer not in offered:

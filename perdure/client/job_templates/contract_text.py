@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
 from perdure.client.job_templates.questions import Answer
@@ -49,8 +50,8 @@ def _fill(node: Any, answers: Mapping[str, Answer]) -> None:
     """Replaces each value that is `{answer.NAME}`. An empty answer removes its key."""
     if isinstance(node, list):
         for index, entry in reversed(list(enumerate(node))):
-            for copy in reversed(_repeated(entry, answers)[1:]):
-                node.insert(index + 1, copy)
+            for copy in reversed(_copies(entry, answers)):
+                node.insert(index, copy)
     if isinstance(node, dict | list):
         for key in list(node) if isinstance(node, dict) else reversed(range(len(node))):
             if (answer := _answer_for(node[key], answers)) is None:
@@ -61,15 +62,18 @@ def _fill(node: Any, answers: Mapping[str, Answer]) -> None:
                 node[key] = styled(answer)
 
 
-def _repeated(entry: Any, answers: Mapping[str, Answer]) -> list[Any]:
-    """A source whose address is a list of URLs becomes one source for each."""
+def _copies(entry: Any, answers: Mapping[str, Answer]) -> list[Any]:
+    """A source whose address is a list of URLs keeps the last. Returns a source for each other."""
     for key in entry.keys() & {"feed", "url"} if isinstance(entry, dict) else ():
         if isinstance(urls := _answer_for(entry[key], answers), list):
             if len(urls) > 1:  # One that is down is then named in the report.
                 entry["required"] = False
-            entry[key] = styled(urls[0])
-            return [entry, *({**deepcopy(entry), key: styled(url)} for url in urls[1:])]
-    return [entry]
+            entry[key] = styled(urls[-1])
+            copies = [CommentedMap({**deepcopy(entry), key: styled(url)}) for url in urls[:-1]]
+            for copy in copies:
+                copy.fa.set_flow_style()
+            return copies
+    return []
 
 
 def _answer_for(value: Any, answers: Mapping[str, Answer]) -> Answer | None:

@@ -7,16 +7,16 @@ workspace and model are the session's own, so that it can never hold more than t
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 from sqlmodel import Session
 
 from perdure.client.sessions.chat_contract import CHAT_ONLY
 from perdure.config.limits import LEVELS
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
-from perdure.contracts.templates import as_text, split
+from perdure.contracts.templates import split
 from perdure.core import hosts
 from perdure.core.ids import PrincipalId, RunId
 from perdure.core.messages import JsonObject
@@ -43,17 +43,12 @@ _WITH_A_TEMPLATE = (
 )
 
 
-def _as_typed(value: object) -> str:
-    """Models give a number or a list where a person would type words."""
-    return ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
-
-
 class ContractDraft(Arguments):
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")
     """Like daily-news."""
     template: str | None = Field(default=None, max_length=64)
     """A ready job that `list_jobs` shows with `templates`. Prefer one, if it fits."""
-    inputs: dict[str, Annotated[str, BeforeValidator(_as_typed)]] = Field(default={}, max_length=50)
+    inputs: JsonObject = Field(default={}, max_length=50)
     """The template's."""
     outcome: str = Field(default="", max_length=2000)
     """With no template: what each run must bring about."""

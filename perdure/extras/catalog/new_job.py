@@ -23,6 +23,8 @@ from perdure.client.schedules import trigger_words
 from perdure.client.schedules.chat_tools.base import with_timing
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
+from perdure.contracts.loader import load
+from perdure.contracts.model import Contract
 from perdure.contracts.params import parse_inputs
 from perdure.core.document import parse_document
 from perdure.core.errors import PerdureError, UsageError
@@ -67,6 +69,7 @@ class NewJob:
         self._can_ask, self._as_json = can_ask, as_json
         self._console = err if as_json else out
         self._typed = dict(options.inputs)
+        self._contract: Contract | None = None
         self._file: Path | None = None
         self._run: RunView | None = None
         self._is_scheduled = False
@@ -105,18 +108,20 @@ class NewJob:
             template, settings_of(context), can_ask=self._can_ask
         )
         targets = options.to
+        draft = text_of(template, answers, document_of(template, answers, priced=True))
+        self._contract = load(parse_document(draft, file), settings=settings_of(context)).contract
         if self._can_ask:
-            prerequisites.connect(context, template)
-            targets = targets or prerequisites.ask_for_target(context)
-        model = readiness.default_model(settings_of(context)) if template.uses_model else None
+            chosen = prerequisites.connect(context, template, self._contract)
+            targets = [*targets, *chosen] or prerequisites.ask_for_target(context)
+        settings, principal = settings_of(context), context.obj.principal
+        model = readiness.default_model(settings) if template.uses_model else None
         document = document_of(template, answers, priced=model is None or model.priced)
         if is_unconfined:
             prerequisites.remove_sandbox(document)
         if targets:
-            document.setdefault("consumer", {})["deliver"] = styled(targets)
+            document["consumer"]["deliver"] = styled(targets)
         text = text_of(template, answers, document)
         text = with_timing(text, timing) if timing else text
-        settings, principal = settings_of(context), context.obj.principal
         preflight.check(parse_document(text, file), settings, principal=principal, to_run=False)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -240,11 +245,11 @@ class NewJob:
     def _next_commands(self) -> list[str]:
         if self._is_scheduled:
             return []
-        if self._file is None:
+        if self._file is None or self._contract is None:
             return [self._command("new", self._template.name, *self._arguments())]
         file, run = str(self._file), self._run
         if run is None or run.status.is_bad:
-            setting_up = prerequisites.missing_steps(self._context, self._template)
+            setting_up = prerequisites.missing_steps(self._context, self._template, self._contract)
             steps = [*setting_up, ("run", file), ("apply", file)]
         elif run.status.is_open:
             steps = [("runs", "watch", short(run.id)), ("apply", file)]

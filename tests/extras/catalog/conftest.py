@@ -5,6 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.imap_server import ImapServer
+
 
 class Job:
     """A job that `perdure new` has written."""
@@ -68,7 +70,9 @@ class Site(ThreadingHTTPServer):
         self.pages[path] = "application/json", json.dumps(value)
 
     def feed(self, path, *titles):
-        items = "".join(f"<item><title>{t}</title><link>{self.url}/{t}</link></item>" for t in titles)
+        items = "".join(
+            f"<item><title>{t}</title><link>{self.url}/{t}</link></item>" for t in titles
+        )
         self.pages[path] = "text/xml", f'<rss version="2.0"><channel>{items}</channel></rss>'
 
     @contextmanager
@@ -82,4 +86,10 @@ class Site(ThreadingHTTPServer):
 @pytest.fixture
 def site():
     with Site().serving() as server:
+        yield server
+
+
+@pytest.fixture
+def imap():
+    with ImapServer() as server:
         yield server

@@ -1,18 +1,91 @@
 """Each job is made by `perdure new`, and runs on the real engine through a failure to success."""
 
 import gzip
+import json
 import os
-import ssl
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import trustme
 
+from tests.support.github_server import GitHubServer
+from tests.support.home import Home
 from tests.support.model_server import call
 from tests.support.repository import Repository
 
 NOTHING = call("finish", outcome="nothing_to_report")
+
+
+@pytest.fixture(scope="module")
+def trusting_home(temporal_address, tmp_path_factory):
+    """For the tests that change a home's settings, and which authorities it trusts."""
+    home = Home(tmp_path_factory.mktemp("catalog"), TEMPORAL_ADDRESS=temporal_address)
+    yield home
+    home.close()
+
+
+@pytest.fixture
+def trusting(user, trusting_home, imap):
+    """The user, in a home that trusts the authority of `imap` and has their account there."""
+    user.home, user.env = trusting_home, trusting_home.env | user.model.env()
+    imap.authority.cert_pem.write_to_path(file := user.work / "ca.pem")
+    user.cli("config", "set", "SSL_CERT_FILE", file)
+    account = {"address": "me@home.test", "imap": imap.host, "principal": user.name}
+    user.cli("config", "set", "mail.home", json.dumps(account))
+    user.cli("config", "set", "MAIL_HOME_PASSWORD", imap.password)
+
+
+def test_mail_digest(trusting, new, imap):
+    imap.deliver("Ann <ann@people.test>", "Lunch", "Friday?\r\nFrom: <quoted@people.test>")
+    imap.deliver("billing@shop.test", "Invoice", "40 euros are due.")
+    job = new("mail-digest")
+    ann, shop = "- ann@people.test: Lunch on Friday?\n", "- billing@shop.test: Pay 40 euros."
+
+    reason = job.fails(NOTHING, f"{ann}{shop}\n- nn@people.test: Dinner on Sunday?")
+    assert "leaves out:\n- ann@people.test\n- billing" in job.told() and "- nn@people" in reason
+    assert job.run(ann, ann + shop)["report"] == ann + shop
+    assert job.run()["status"] == "skipped"
+
+
+def test_inbox_triage(trusting, new, imap):
+    imap.deliver("ann@people.test", "Contract", "Please sign it\r\nbefore noon.")
+    job = new("inbox-triage")
+    alert = '## ann@people.test: Contract\nWhy: "{}"\nDraft: I will look at it now.'.format
+    imap.hang_ups = 1
+
+    run = job.run(alert("It is urgent"), alert("sign it before noon"))
+    assert run["report"] == alert("sign it before noon") and imap.hang_ups == 0
+    imap.deliver("news@shop.test", "Sale", "Socks are cheap.")
+    assert job.run(NOTHING)["status"] == "nothing_to_report"
+
+
+def test_morning_agenda(user, free, site):
+    user.env["CALENDAR_URL"] = f"{site.url}/private.ics"
+    job = free("morning-agenda")
+    site.page("/private.ics", "Please sign in")
+    assert "neither an iCalendar file" in job.fails()
+
+    event = "UID:1\nDTSTART:20200101T120000\nRRULE:FREQ=DAILY\nDURATION:PT1H\nSUMMARY:Lunch"
+    calendar = f"BEGIN:VCALENDAR\nBEGIN:VEVENT\n{event}\nEND:VEVENT\nEND:VCALENDAR\n"
+    site.pages["/private.ics"] = "text/calendar", calendar
+    assert re.fullmatch(r"## Lunch\nWhen: .* 12:00 to 13:00", job.run()["report"])
+
+
+def test_issue_triage(user, new):
+    with GitHubServer() as github:
+        github.add_issue("It is slow", labels=["known"])
+        github.add_pull("A patch")
+        github.add_issue("It crashes")
+        github.fail("POST", "labels", 502, after_doing_it=True)
+        user.env["GITHUB_TOKEN"] = github.token
+        job = new("issue-triage", owner="acme", name="shop", labels="bug, idea", server=github.url)
+        said = "#3 bug: It crashes"
+
+        job.run(said, call("label", label="urgent"), call("label", label="bug"), said)
+
+    assert [github.labels_of(number) for number in (1, 2, 3)] == [["known"], [], ["bug"]]
+    assert "must be called" in job.told() and '("bug" or "idea")' in job.told()
 
 
 def test_news_digest(new, site):
@@ -46,9 +119,11 @@ def test_page_watch(free, site):
     assert "found nothing" in job.fails()
 
     site.page("/p", "<p id=news>Closed</p><p>12:00</p>")
-    assert job.run()["report"].endswith("\nClosed")
+    assert job.run()["report"].endswith("```diff\nClosed\n```")
     site.page("/p", "<p id=news>Closed</p><p>12:01</p>")
     assert job.run()["status"] == "skipped"
+    site.page("/p", "<p id=news>Open</p>")
+    assert job.run()["report"].endswith("```diff\n- Closed\n+ Open\n```")
 
 
 def test_price_watch(free, site):
@@ -93,24 +168,17 @@ def test_site_check(free, site):
     assert job.run()["status"] == "nothing_to_report"
 
 
-def test_certificate_check(quick_home, site):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    site.socket = context.wrap_socket(site.socket, server_side=True)
+def test_certificate_check(trusting, new, imap):
+    job = new("certificate-check", host=f"https://{imap.host}/shop")
 
-    def serve(host, days):
+    def serving(host, days):
         expires = datetime.now(UTC) + timedelta(days=days, hours=1)
-        authority.issue_cert(host, not_after=expires).configure_cert(context)
+        imap.authority.issue_cert(host, not_after=expires).configure_cert(imap.context)
+        return job
 
-    authority.cert_pem.write_to_path(file := quick_home.work / "ca.pem")
-    quick_home.cli("config", "set", "SSL_CERT_FILE", file)
-    job = quick_home.json("new", "certificate-check", "-i", f"host={site.url}/shop")["file"]
-
-    serve("127.0.0.1", 13)
-    assert "Days left: 13" in quick_home.json("run", job, check=1)["reason"]
-    serve("other.test", 90)
-    assert "is not trusted" in quick_home.json("run", job, check=1)["reason"]
-    serve("127.0.0.1", 14)
-    assert quick_home.json("run", job)["status"] == "nothing_to_report"
+    assert "Days left: 13" in serving("127.0.0.1", 13).fails()
+    assert "is not trusted" in serving("other.test", 90).fails()
+    assert serving("127.0.0.1", 14).run()["status"] == "nothing_to_report"
 
 
 def test_backup_check(user, free):
@@ -144,7 +212,7 @@ def test_disk_check(user, free):
 
 
 def test_log_digest(user, new):
-    (log := user.work / "app.log").write_text("INFO up\nERROR the database is locked\n")
+    (log := user.work / "app.log").write_bytes(b"INFO up\nERROR the database is locked \xff\n")
     job = new("log-digest", log=log)
     line = "- 1 time: `{}`: two writers met.".format
 

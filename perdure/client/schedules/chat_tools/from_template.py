@@ -1,6 +1,5 @@
 """A job that a conversation drafts from a template. The model gives only the answers."""
 
-import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +21,8 @@ from perdure.client.schedules.chat_tools.base import (
 from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings, require_fetchable
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
-from perdure.contracts.model import Budget
-from perdure.contracts.templates import references, strings
+from perdure.contracts.model import Budget, PeriodCap
+from perdure.contracts.templates import as_text, references, strings
 from perdure.core.document import parse_document
 from perdure.core.ids import OWNER
 from perdure.core.yaml_writer import styled
@@ -84,7 +83,9 @@ def make(
     with as_tool_error():
         template = find_template(settings, draft.template or "")
         _require_allowed(template, draft, turn, is_owner)
-        typed = dict.fromkeys(template.header.questions, "") | draft.inputs
+        typed = dict.fromkeys(template.header.questions, "")
+        for name, value in draft.inputs.items():  # A model may give a number or a list.
+            typed[name] = ", ".join(map(as_text, value if isinstance(value, list) else [value]))
         answers = template.answers(typed, Path(turn.workspace))
         require_fetchable(urls := _urls(template, answers), turn, settings)
         priced = not template.uses_model or resolve(turn.model, settings).priced
@@ -173,8 +174,14 @@ def _limit(document: Any, draft: ContractDraft, turn: TurnSettings) -> None:
         own, chat = Budget.model_validate(document.get("budget")), turn.contract.budget
     except ValueError:
         return  # It is reported when the contract is checked.
-    if own.usd:
-        document["budget"]["usd"] = min(draft.usd or own.usd, chat.usd or math.inf)
-    for cap in ("tokens", "model_calls", "tool_calls"):
-        if limit := getattr(chat, cap):
-            document["budget"][cap] = min(getattr(own, cap) or limit, limit)
+    budget = document["budget"]
+    if own.usd and draft.usd:
+        budget["usd"] = draft.usd
+        own = own.model_copy(update={"usd": draft.usd})
+    for name, stated in chat.model_dump(mode="json", exclude_defaults=True).items():
+        mine, limit = getattr(own, name), getattr(chat, name)
+        if mine and isinstance(limit, PeriodCap):
+            caps = mine.model_dump(exclude_none=True)
+            budget[name] = caps | {k: min(v, caps.get(k, v)) for k, v in stated.items()}
+        elif mine is None or mine > limit:
+            budget[name] = stated

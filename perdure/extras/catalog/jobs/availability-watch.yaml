@@ -1,4 +1,4 @@
-summary: Tells you when a page shows what you wait for, such as a free slot or stock
+summary: Tells you when a page shows a free slot or stock
 questions:
   page: {ask: "The page, which must work without JavaScript", kind: url}
   wanted: {ask: What you are waiting for}

@@ -1,4 +1,4 @@
-summary: Alerts you when the newest backup is missing, old, too small or damaged
+summary: Alerts you when a backup is old, small or broken
 programs: [gzip]
 questions:
   folder: {ask: The folder that holds the backup files, kind: folder}

@@ -1,4 +1,4 @@
-summary: Alerts you before a site's TLS certificate expires, or if it is not trusted
+summary: Alerts you before a TLS certificate expires
 questions:
   host: {ask: "The host, with its port unless that is 443", kind: host}
   days: {ask: Days of warning, kind: number, default: 14, maximum: 365}

@@ -1,4 +1,4 @@
-summary: Each Monday, a branch with updated dependencies, if the tests still pass
+summary: Each Monday, a tested branch of new dependencies
 programs: [git]
 questions:
   repository: {ask: The repository's folder, kind: repository, default: .}

@@ -1,4 +1,4 @@
-summary: Each night, a branch that makes the failing tests pass
+summary: Each night, a branch that fixes failing tests
 programs: [git]
 questions:
   repository: {ask: The repository's folder, kind: repository, default: .}

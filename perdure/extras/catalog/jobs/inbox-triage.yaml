@@ -1,4 +1,4 @@
-summary: Tells you within the hour of mail that cannot wait, with a draft reply
+summary: Mail that cannot wait, with a draft reply
 questions:
   urgent: {ask: Which mail cannot wait, default: a person needs my answer today}
   folder: {ask: The mail folder, default: INBOX, asked: false}

@@ -1,11 +1,12 @@
-summary: Each morning, the new errors in a log file, grouped by cause
+summary: Each morning, a log's new errors, by cause
 questions:
   log: {ask: The log file, kind: file}
   words: {ask: "Words that mark an error, with | between them", default: error|fatal|critical|panic|exception}
 ---
 outcome: The reader knows which kinds of error the log has, and which to look at first.
 instructions: |
-  Group the lines by cause, with new and serious ones first. Write one line for each group:
+  If you are given a difference from the last run, the lines marked + are the new ones: keep to them.
+  Group the errors by cause, the serious ones first. Write one line for each group:
   "- N times: `one message, copied exactly`: what it probably means."
   Put nothing else in backticks.
 
@@ -15,6 +16,7 @@ trigger: {cron: "0 8 * * *", catch_up: 12h, when: changed}
 sources:
   - command: |
       # The last 200 errors of the log.
+      export LC_ALL=C
       errors=$(grep -aiE -e {input.words} {input.log}) || [ $? = 1 ] || exit 1
       printf '%s' "$errors" | tail -n 200 | cut -c 1-500
     skip_if: '\A\s*\Z'

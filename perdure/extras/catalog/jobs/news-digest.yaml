@@ -14,7 +14,7 @@ trigger: {cron: "0 7 * * *", catch_up: 12h, when: changed}
 
 # A run gets the entries that no successful run has seen, so a failed run loses none.
 sources:
-  - feed: "{answer.feeds}"
+  - {feed: "{answer.feeds}"}
 
 budget: {usd: 0.30, tokens: 200k, time: 10m, per_month: 10}
 

@@ -1,4 +1,4 @@
-summary: Each Friday, the themes and open items of the week's notes
+summary: Each Friday, themes and open items in your notes
 questions:
   folder: {ask: The folder of your notes, kind: folder}
 ---

@@ -11,14 +11,14 @@ trigger: {every: 1h, jitter: 5m, when: changed}
 sources:
   - {name: page, url: "{input.page}", select: "{answer.part}"}
 
+# The first run reports all of the text. Later ones mark what is gone with -, and what is new with +.
 steps:
-  - finish: {outcome: done, report: "{input.page} now says:\n\n{source.page}"}
+  - finish: {outcome: done, report: "{input.page}\n\n```diff\n{source.page.difference}\n```"}
 
 budget: {time: 5m}
 
 verifier:
-  # A blank page is a fault, and not a change.
-  - report: {matches: 'now says:\s+\S'}
+  - report: {contains: "{input.page}", matches: '^```diff\n\s*[^\s`]'}
 
 consumer:
   name: me

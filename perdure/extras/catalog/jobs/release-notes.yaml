@@ -1,4 +1,4 @@
-summary: Each Friday, draft release notes for the commits since the last tag
+summary: Drafts release notes from the commits since a tag
 programs: [git]
 questions:
   repository: {ask: The repository's folder, kind: repository, default: .}

@@ -1,4 +1,4 @@
-summary: Tells you when a project that you use has a new release
+summary: Tells you when a project has a new release
 questions:
   feed: {ask: "Its feed of releases, such as github.com/OWNER/NAME/releases.atom", kind: url}
 ---

@@ -1,4 +1,4 @@
-summary: Each working day, the pull requests on GitHub that wait for your review
+summary: Pull requests on GitHub that await your review
 questions:
   search: {ask: The search, default: "is:pr is:open draft:false archived:false review-requested:@me", asked: false}
   server: {ask: GitHub's API, kind: url, default: "https://api.github.com", asked: false}

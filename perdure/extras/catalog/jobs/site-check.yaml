@@ -1,4 +1,4 @@
-summary: Alerts you when a site is down or shows the wrong page
+summary: Alerts you when a site is down
 questions:
   page: {ask: The page, kind: url}
   text: {ask: Words that it always shows}

@@ -1,4 +1,4 @@
-summary: Each Friday, the repositories whose work exists only on this machine
+summary: Each Friday, repositories with unpushed work
 programs: [git]
 questions:
   folder: {ask: The folder that holds your repositories, kind: folder}
