@@ -162,3 +162,11 @@ def test_a_tool_source_obeys_authority_and_the_rule_about_credentials(user):
     )
     assert "cannot wait for approval" in run["reason"] and "is refused" in run["reason"]
     assert not user.model.requests
+
+
+def test_a_value_cannot_change_the_structure_of_a_url(user, site, api):
+    sources = {"name": "q", "url": api({"q": "a&admin=1#"}), "select": "q", "trusted": True}
+    fetch = {"web_fetch": {"url": api({"n": 5}, "/find") + "?q={source.q}"}}
+    user.run(sources=sources, steps=[fetch, write("n", "{step.1.n}")])
+    assert site.seen[-1].path == "/find?q=a%26admin%3D1%23"
+    assert (user.work / "n").read_text() == "5"
