@@ -44,6 +44,7 @@ def tally(db: Session, principal: PrincipalId, since: datetime, half: datetime) 
         col(RunRow.opened_at).is_not(None).label("is_opened"),
         col(RunRow.admitted_at).is_not(None).label("was_admitted"),
         (col(RunRow.model_calls) > 0).label("used_a_model"),
+        (col(RunRow.item_counts)["done"].as_integer() > 0).label("has_done_items"),
     ]
     spend = ("micro_usd", "unknown_micro_usd", "unknown_tokens")
     sums = (func.sum(getattr(RunRow, name)).label(name) for name in spend)

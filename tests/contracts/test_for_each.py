@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from perdure.client.schedules import forecast
+from perdure.client.validation import preflight
+from perdure.config.settings import Settings
 from perdure.contracts.for_each import ForEach
 from perdure.contracts.loader import InvalidContract, load
 from perdure.contracts.templates import render, render_shell
@@ -73,3 +76,15 @@ def test_a_value_that_is_no_list_of_items_fails_with_its_cause(value, words):
     with pytest.raises(RunFailure) as failure:
         listing.parse(BY_ID, value)
     assert words in failure.value.message
+
+
+def test_the_worst_month_counts_every_item_of_a_run(tmp_path):
+    settings = Settings({"PERDURE_HOME": str(tmp_path / "home"), "OPENAI_API_KEY": "unused"})
+    job = {"model": "openai/gpt-6-luna", "trigger": {"every": "1d"}, "budget": {"usd": 0.1}}
+
+    def worst(**fields):
+        checked = preflight.check(loaded(tmp_path, **job | fields).path, settings, to_run=False)
+        return forecast.worst_month(checked, settings.config())
+
+    assert worst(**FOR_EACH) == pytest.approx(20 * worst()) and worst() > 0
+    assert worst(**FOR_EACH, budget={"usd": 0.1, "per_month": 5}) == 5

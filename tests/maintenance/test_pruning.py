@@ -20,7 +20,8 @@ from tests.support.waiting import eventually
 
 PRUNED = """approvals arrivals attempts batch_rows compressions effects entries events findings
     file_reads knocks origins outputs posts runs sign_ins snapshots tokens transcripts"""
-KEPT = """batches batch_trials grants heartbeats identity listeners note_versions notes owed
+KEPT = """items queued_items
+    batches batch_trials grants heartbeats identity listeners note_versions notes owed
     pairings passages received remnants schedules sessions spots standings start_keys threads turns
     untrusted_files uptimes versions"""
 
@@ -71,6 +72,27 @@ def test_pruning_keeps_keys_results_and_the_undo_of_what_stays(quick_home, owner
         asyncio.run(retention.prune(quick_home.settings, store, timedelta(0)))
     assert not [*quick_home.path.glob(f"undo/*/{last_edit['id']}*")]
     assert [path.read_text() for path in quick_home.path.glob("trash/*/*/notes")] == ["third\n"]
+
+
+def test_items_are_pruned_after_their_parent_and_stay_done_or_set_aside(quick_home, owner_of, job):
+    owner = owner_of(quick_home)
+    (owner.work / "todo.json").write_text('["good", "bad"]')
+    fields = job("{item}", idempotent=True) | {
+        "sources": {"name": "todo", "file": "todo.json"},
+        "for_each": {"source": "todo", "tries": 1},
+        "verifier": {"report": {"contains": "good"}},
+    }
+    run = owner.run(**fields, code=1)
+
+    def prune():
+        with closing(Store.open(quick_home.settings)) as store:
+            return asyncio.run(retention.prune(quick_home.settings, store, timedelta(0))).runs
+
+    assert prune() == 0
+    owner.cli("accept", run["id"])
+    assert prune() + prune() == 2
+    assert owner.json("runs", "show", run["items"][0]["run"])["item"] is None
+    assert "No item is new. 1 item set aside: bad" in owner.run(**fields)["reason"]
 
 
 def test_a_pruned_batch_leaves_no_folder_and_replaces_no_results(quick_home, owner_of):

@@ -168,6 +168,12 @@ def test_a_failed_item_whose_call_cannot_be_undone_is_not_sent_twice(user, ticke
     assert user.run(**fields)["status"] == "skipped"
     assert titles(tickets.created) == ["bad"]
 
+    listing(user, "bad-2", "c")
+    fields = job(tickets, action={"undo": None, "once_per": "{item.id}"})
+    user.run(**fields, code=1)
+    assert ends(user.run(**fields, code=1)) == {"bad-2": "failed"}
+    assert titles(tickets.created) == ["bad", "bad-2", "c"]
+
 
 def test_an_items_text_stays_text(user, tickets):
     title = "$(touch x); {input.y} {item.id} ../?"

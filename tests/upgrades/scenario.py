@@ -183,6 +183,15 @@ class Scenario:
         heard("ann", "Ask me.", "Green or black?")
 
     def leave_open(self):
+        (self.user.work / "todo.json").write_text('["a"]')
+        each = self.user.contract(
+            "each",
+            sources={"name": "todo", "file": "todo.json"},
+            for_each={"source": "todo"},
+            steps={"write_file": {"path": "{item}.txt", "content": "{item}"}},
+            authority={"ask": "write_file"},
+        )
+        self.user.cli("run", each, code=3, name="bea")
         self.facts["waiting"] = self.user.start(
             name="waits",
             outcome="Open a ticket.",

@@ -203,7 +203,9 @@ def _source(source: Source) -> str:
 
 
 def _state(contract: Contract, _: Explanation) -> Iterator[Line]:
-    if not contract.state:
+    if contract.for_each:
+        yield "It remembers which items are done."
+    elif not contract.state:
         yield "None: each run starts afresh."
     for name, value in contract.state.items():
         yield f"`{name}` is kept between runs, and starts as {_json(value)}."

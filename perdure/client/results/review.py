@@ -92,7 +92,8 @@ def _figures(rows: list[Any]) -> Figures:
             figures.paid_for_nothing += row.runs * row.used_a_model
         elif row.status is RunStatus.FAILED:
             failures[row.failure_layer] += row.runs
-        elif row.status is RunStatus.SUCCEEDED:
+        is_partly_done = row.status is RunStatus.FAILED and row.has_done_items
+        if row.status is RunStatus.SUCCEEDED or is_partly_done:
             figures.results += row.runs
             figures.accepted += row.runs * (row.verdict is Verdict.ACCEPTED)
             figures.rejected += row.runs * (row.verdict is Verdict.REJECTED)
