@@ -11,6 +11,7 @@ from sqlmodel import Session, SQLModel, col, select
 
 from perdure.agent.skills.library import private_folder
 from perdure.config.settings import Settings
+from perdure.connections import local_files
 from perdure.core.ids import OWNER, PrincipalId, derived_id
 from perdure.store import batches, search
 from perdure.store.tables import ContractVersionRow, RunRow, SessionRow, TranscriptRow
@@ -115,6 +116,7 @@ def remove(folder: Path) -> None:
 
 def _folders(settings: Settings, principal: str, of: set[tuple[str, str]]) -> Iterator[Path]:
     home = settings.home
+    yield local_files.folder_of(settings, principal)
     for profile in {*settings.profiles(), *(profile for profile, _ in of)}:
         private = private_folder(settings.for_profile(profile), principal)
         yield from (

@@ -42,7 +42,8 @@ def register(plugin: BuiltInPlugin) -> None:
 def _holder(settings: Settings) -> str | None:
     from perdure.integrations.chatgpt import account
 
-    return account.read(settings).principal
+    found = account.signed_in(settings)
+    return found.principal if found else None
 
 
 async def _access_token(settings: Settings, rejected: str | None) -> str:

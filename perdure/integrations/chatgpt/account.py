@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import uuid
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,13 +12,16 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from perdure.config.settings import Settings
-from perdure.connections import encryption
+from perdure.connections import encryption, local_files
+from perdure.connections.errors import TokenWithheld
 from perdure.core import masking
 from perdure.core.errors import PerdureError
 from perdure.core.text import write_text
 from perdure.integrations.chatgpt.names import NAME
 
 T = TypeVar("T")
+
+_FILE = f"{NAME}.json"
 
 
 class Tokens(BaseModel):
@@ -27,22 +32,35 @@ class Tokens(BaseModel):
 
 
 class Account(BaseModel):
-    host_id: str = ""
-    """How OpenAI knows this installation. It outlasts every sign-in."""
-    principal: str | None = None
-    """Who signed in. It stays when the sign-in lapses, so that their runs wait for a new one."""
+    principal: str
     issuer: str = ""
     client_id: str = ""
-    """The client that OpenAI issued for this person and installation."""
+    """The client that OpenAI issued for this person."""
     subject: str = ""
+    """Set by a finished sign-in. It stays after a lapse, so that runs wait for a new one."""
     encrypted_tokens: str = ""
 
 
-def read(settings: Settings) -> Account:
-    try:
-        return Account.model_validate_json(_file(settings).read_bytes())
-    except (OSError, ValidationError):
-        return Account()
+def signed_in(settings: Settings) -> Account | None:
+    found = map(_read, local_files.of_everyone(settings, _FILE))
+    return next((account for account in found if account and account.subject), None)
+
+
+def of(settings: Settings, principal: str) -> Account:
+    """The principal's account, which may be new. Raises TokenWithheld."""
+    if (holder := signed_in(settings)) and holder.principal != principal:
+        cause = "Someone else has signed in to ChatGPT in this home, and a plan is not shared."
+        raise TokenWithheld(cause, "Use a home of your own, or an API key with `openai/MODEL`.")
+    return _read(local_files.folder_of(settings, principal) / _FILE) or Account(principal=principal)
+
+
+def host_id(settings: Settings) -> str:
+    """How OpenAI knows this installation, over all sign-ins. Call it under `exclusively`."""
+    file = settings.home / f"{NAME}-host-id"
+    with suppress(OSError, ValueError):
+        return uuid.UUID(file.read_text()).urn
+    _write(file, made := uuid.uuid4().urn)
+    return made
 
 
 def write(settings: Settings, account: Account, tokens: Tokens | None) -> None:
@@ -52,12 +70,8 @@ def write(settings: Settings, account: Account, tokens: Tokens | None) -> None:
         _mask(tokens)
         encrypted = encryption.key(settings).encrypt(tokens.model_dump_json(), _label(account))
         text = base64.b64encode(encrypted).decode()
-    try:
-        stored = account.model_copy(update={"encrypted_tokens": text})
-        write_text(_file(settings), stored.model_dump_json())
-    except OSError as error:
-        cause = f"{_file(settings)} cannot be written: {error.strerror}."
-        raise PerdureError(cause, "Check its permissions and the free disk space.") from None
+    stored = account.model_copy(update={"encrypted_tokens": text})
+    _write(local_files.folder_of(settings, account.principal) / _FILE, stored.model_dump_json())
 
 
 def tokens_of(settings: Settings, account: Account) -> Tokens | None:
@@ -93,5 +107,17 @@ def _label(account: Account) -> str:
     return f"{NAME} {account.principal} {account.issuer} {account.client_id}"
 
 
-def _file(settings: Settings) -> Path:
-    return settings.home / f"{NAME}.json"
+def _read(file: Path) -> Account | None:
+    try:
+        return Account.model_validate_json(file.read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_text(file, text)
+    except OSError as error:
+        cause = f"{file} cannot be written: {error.strerror}."
+        raise PerdureError(cause, "Check its permissions and the free disk space.") from None

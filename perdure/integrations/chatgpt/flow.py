@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import uuid
 from contextlib import suppress
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -41,15 +40,16 @@ class ChatGptFlow(Flow):
             raise UsageError(cause, f"Run `perdure connect {NAME}`, with no other name or client.")
         endpoints.require_secure(issuer := oauth.issuer.rstrip("/"))
 
-        async def with_host_id() -> Account:
-            account = _own_account(connection)
-            if not account.host_id:
-                account.host_id = uuid.uuid4().urn
-                accounts.write(connection.settings, account, None)
-            return account
+        async def identities() -> tuple[Account, str]:
+            return accounts.of(connection.settings, connection.principal), accounts.host_id(
+                connection.settings
+            )
 
-        account = await accounts.exclusively(connection.settings, with_host_id)
-        state, client_id = secrets.token_hex(16), account.client_id * (account.issuer == issuer)
+        account, host_id = await accounts.exclusively(connection.settings, identities)
+        state, client_id = (
+            secrets.token_hex(16),
+            account.client_id if account.issuer == issuer else "",
+        )
         pending = _Pending(
             verifier=secrets.token_hex(32), nonce=secrets.token_hex(16), client_id=client_id
         )
@@ -59,8 +59,8 @@ class ChatGptFlow(Flow):
             "client_id": client_id or _NEW_CLIENT,
             **({} if client_id else {"agent_name_hint": "Perdure"}),
             # Only consent asks again for a use of the plan that was declined.
-            **({"prompt": "consent"} if client_id and not account.principal else {}),
-            "ext_agent_host_id": account.host_id,
+            **({"prompt": "consent"} if client_id and not account.subject else {}),
+            "ext_agent_host_id": host_id,
             "response_type": "code",
             "redirect_uri": oauth.redirect_uri,
             "scope": " ".join(oauth.scopes),
@@ -85,10 +85,13 @@ class ChatGptFlow(Flow):
             raise UsageError("This address does not name the client that was issued.", _AGAIN)
 
         async def exchange() -> None:
-            settings, known = connection.settings, _own_account(connection)
+            settings, known = (
+                connection.settings,
+                accounts.of(connection.settings, connection.principal),
+            )
             issued = {"issuer": oauth.issuer.rstrip("/"), "client_id": client_id}
             account = known.model_copy(update=issued)
-            if not known.principal:  # So that a second try registers no second client.
+            if not known.subject:  # So that a second try registers no second client.
                 accounts.write(settings, account, None)
             try:
                 answer = await tokens.post(
@@ -112,7 +115,7 @@ class ChatGptFlow(Flow):
                     f"Allow it in `perdure connect {NAME}`, or use an API key with `openai/MODEL`."
                 )
                 raise UsageError("The sign-in does not allow the use of your plan.", fix)
-            account.principal, account.subject = connection.principal, subject
+            account.subject = subject
             accounts.write(settings, account, tokens.from_answer(answer))
 
         await accounts.exclusively(connection.settings, exchange)
@@ -124,9 +127,9 @@ class ChatGptFlow(Flow):
 
     async def revoke(self, connection: Connection) -> bool:
         async def sign_out() -> bool:
-            account = _own_account(connection)
+            account = accounts.of(connection.settings, connection.principal)
             held = accounts.tokens_of(connection.settings, account)
-            accounts.write(connection.settings, Account(host_id=account.host_id), None)
+            accounts.write(connection.settings, Account(principal=account.principal), None)
             with suppress(endpoints.Refused):
                 if held:
                     form = {"token": held.refresh, "token_type_hint": "refresh_token"}
@@ -135,14 +138,6 @@ class ChatGptFlow(Flow):
             return False
 
         return await accounts.exclusively(connection.settings, sign_out)
-
-
-def _own_account(connection: Connection) -> Account:
-    account = accounts.read(connection.settings)
-    if account.principal not in (None, connection.principal):
-        cause = "Someone else has signed in to ChatGPT in this home, and a plan is not shared."
-        raise TokenWithheld(cause, "Use a home of your own, or an API key with `openai/MODEL`.")
-    return account
 
 
 async def _verified_subject(account: Account, id_token: str, nonce: str) -> str:

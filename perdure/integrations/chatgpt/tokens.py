@@ -22,8 +22,8 @@ async def access_token(settings: Settings, rejected: str | None) -> str:
     """Raises SignInNeeded or TokenUnavailable."""
 
     def current() -> tuple[Account, Tokens, bool]:
-        account = accounts.read(settings)
-        if (tokens := accounts.tokens_of(settings, account)) is None:
+        account = accounts.signed_in(settings)
+        if not (account and (tokens := accounts.tokens_of(settings, account))):
             raise SignInNeeded(NAME, "this host has no tokens for it")
         return account, tokens, tokens.access == rejected or time.time() >= tokens.refresh_at
 

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from perdure.config.sections.mcp import McpServer
 from perdure.config.settings import Settings
+from perdure.connections import local_files
 from perdure.connections.errors import SignInNeeded
 from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.text import write_text
@@ -64,15 +65,15 @@ def keep(launch: ServerLaunch, answer: Answer) -> None:
     kept = _CacheEntry(source=_source(launch.server), answer=answer, at=time.time())
     with suppress(OSError):  # Without a cache, the server is asked again.
         settings.folder()
-        file.parent.mkdir(mode=0o700, exist_ok=True)
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_text(file, kept.model_dump_json())
 
 
 def forget(settings: Settings, name: str, principal: PrincipalId | None = None) -> None:
     """Forgets one principal's list, or else every list of the server."""
-    file = _file(settings, name, principal)
-    for each in [file] if principal else [file, *file.parent.glob(f"{name}.*.json")]:
-        each.unlink(missing_ok=True)
+    others = () if principal else local_files.of_everyone(settings, _personal(settings, name))
+    for file in (_file(settings, name, principal), *others):
+        file.unlink(missing_ok=True)
 
 
 def refresh(
@@ -150,5 +151,10 @@ def _source(server: McpServer) -> str:
 
 
 def _file(settings: Settings, name: str, principal: PrincipalId | None = None) -> Path:
-    owner = f".{derived_id(principal)}" if principal else ""
-    return settings.profile_folder / "mcp" / f"{name}{owner}.json"
+    if principal:
+        return local_files.folder_of(settings, principal) / _personal(settings, name)
+    return settings.profile_folder / "mcp" / f"{name}.json"
+
+
+def _personal(settings: Settings, name: str) -> str:
+    return f"mcp/{settings.profile}/{name}.json"

@@ -6,15 +6,18 @@ import os
 from types import SimpleNamespace
 
 import pytest
+from sqlmodel import select
 
 from perdure.config.settings import Settings
 from perdure.connections.connection import Connection
 from perdure.connections.errors import SignInNeeded, TokenWithheld
 from perdure.core.messages import Message, ToolSpec
+from perdure.maintenance import principal_data
 from perdure.providers.base import ErrorClass, ModelRequest, ProviderError
 from perdure.providers.connections import close_connections
 from perdure.providers.models import provider_for, resolve
 from perdure.store.database import Store
+from perdure.store.tables.connections import ConnectionRecordRow
 from tests.integrations.chatgpt.stand_in import serving
 from tests.support import http_server
 from tests.support.api_client import Api
@@ -74,9 +77,15 @@ def test_a_sign_in_registers_once_and_keeps_its_tokens_out_of_the_store(me, open
 
     assert len(openai.clients) == 1
     assert [each["name"] for each in me.json("models", "list", "chatgpt")] == [MODEL]
-    (Settings().home / "chatgpt.json").rename(elsewhere := me.work / "account")
+    store, tokens = Store.open(Settings()), (*openai.access, *openai.refresh)
+    rows = store.read_now(lambda db: db.exec(select(ConnectionRecordRow.key)).all())
+    records = Connection(Settings(), store, me.name, "chatgpt").records
+    stored = [store.read_now(records.get_in, key) for key in rows]
+    [folder] = store.read_now(principal_data.folders, Settings(), me.name)
+    assert not any(token in f"{stored}{(folder / 'chatgpt.json').read_text()}" for token in tokens)
+
+    principal_data.remove(folder)
     assert "Nobody has signed in" in resolve(MODEL, Settings()).missing_credentials(Settings())
-    assert not any(token in elsewhere.read_text() for token in (*openai.access, *openai.refresh))
 
 
 def test_tools_go_in_a_namespace_and_a_call_comes_back_in_it(me, openai):
