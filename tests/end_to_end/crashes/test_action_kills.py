@@ -20,7 +20,7 @@ async def test_each_happens_once_and_its_undo_leaves_what_people_did(rig, tmp_pa
             *first,
             call("act", **arguments),
             ending,
-            actions={"act": action(github)},
+            actions={"act": action(github) | {"timeout": "8m"}},
             tools=["act", "write_file"],
             authority={"alone": ["act"]},
             **fields,
