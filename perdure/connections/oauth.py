@@ -26,7 +26,7 @@ _FAILURE = "refresh failure"
 _EARLY_SECONDS = 300
 
 
-class Tokens(BaseModel):
+class OAuthTokens(BaseModel):
     oauth: OAuthSettings
     """With every endpoint filled in. The refresh token goes only to the server that issued it."""
     access_token: str
@@ -37,7 +37,7 @@ class Tokens(BaseModel):
     expires_at: float | None = None
 
     @classmethod
-    def of(cls, answer: dict[str, Any], oauth: OAuthSettings, asked_at: float) -> "Tokens":
+    def of(cls, answer: dict[str, Any], oauth: OAuthSettings, asked_at: float) -> "OAuthTokens":
         token, refresh, scope = map(answer.get, ("access_token", "refresh_token", "scope"))
         if not (token and isinstance(token, str)):
             raise TokenUnavailable("The sign-in server's answer holds no token.")
@@ -132,11 +132,11 @@ class OAuthFlow(Flow):
     async def sign_in_with(self, connection: Connection, oauth: OAuthSettings, form: str) -> None:
         """Stores the tokens that a grant yields. Raises Refused or TokenUnavailable."""
         asked_at = time.time()
-        tokens = Tokens.of(await endpoints.post(oauth, oauth.token_url, form), oauth, asked_at)
+        tokens = OAuthTokens.of(await endpoints.post(oauth, oauth.token_url, form), oauth, asked_at)
         await connection.records.set(_TOKENS, tokens.model_dump_json())
 
-    async def tokens(self, connection: Connection) -> Tokens:
-        return Tokens.model_validate_json(await _stored(connection))
+    async def tokens(self, connection: Connection) -> OAuthTokens:
+        return OAuthTokens.model_validate_json(await _stored(connection))
 
     async def access_token(self, connection: Connection, rejected: str | None) -> str:
         asked_at, seen = time.time(), await self.tokens(connection)
@@ -164,10 +164,10 @@ class OAuthFlow(Flow):
             return error.code == "invalid_token"  # Google's word for one that is revoked already.
         return True
 
-    async def _refresh(self, connection: Connection, seen: Tokens, asked_at: float) -> str:
+    async def _refresh(self, connection: Connection, seen: OAuthTokens, asked_at: float) -> str:
         """Replaces the tokens that the caller saw, unless another worker has. Needs the lock."""
         records, stored = connection.records, await _stored(connection)
-        old = Tokens.model_validate_json(stored)
+        old = OAuthTokens.model_validate_json(stored)
         if old.issued_at != seen.issued_at and not old.has_expired:
             return old.access_token
         # Callers who waited for the lock share a failure, and do not each wait for their own.
@@ -187,7 +187,7 @@ class OAuthFlow(Flow):
             await _keep(connection, stored, new)
         return (await self.tokens(connection)).access_token
 
-    async def _renewed(self, name: str, old: Tokens) -> Tokens:
+    async def _renewed(self, name: str, old: OAuthTokens) -> OAuthTokens:
         if not old.refresh_token:
             raise SignInNeeded(name, "its token has ended, and the server gave no way to renew it")
         oauth, asked_at = old.oauth, time.time()
@@ -202,7 +202,7 @@ class OAuthFlow(Flow):
                 answer = await endpoints.post(oauth, oauth.token_url, form)
         except endpoints.Refused as error:
             raise SignInNeeded(name, f"the server refused to renew it ({error})") from None
-        new = Tokens.of(answer, oauth, asked_at)
+        new = OAuthTokens.of(answer, oauth, asked_at)
         new.refresh_token, new.scope = (
             new.refresh_token or old.refresh_token,
             new.scope or old.scope,
@@ -216,7 +216,7 @@ async def _stored(connection: Connection) -> str:
     return stored
 
 
-async def _keep(connection: Connection, old: str, new: Tokens) -> None:
+async def _keep(connection: Connection, old: str, new: OAuthTokens) -> None:
     """Stores the tokens, unless a sign-in or a removal came first.
 
     It waits out an outage of the store, since this process holds the only copy.

@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 
 PRUNED = """approvals arrivals attempts batch_rows compressions effects entries events findings
     file_reads knocks origins outputs posts runs sign_ins snapshots tokens transcripts"""
-KEPT = """items queued_items
+KEPT = """connections connection_records connection_waits items queued_items
     batches batch_trials grants heartbeats identity listeners note_versions notes owed
     pairings passages received remnants schedules sessions spots standings start_keys threads turns
     untrusted_files uptimes versions"""

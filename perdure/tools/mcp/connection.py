@@ -34,7 +34,7 @@ for _logger in ("mcp", "client"):
     logging.getLogger(_logger).setLevel(logging.CRITICAL)
 
 
-class Connection:
+class McpConnection:
     """A connection that starts to connect when it is created, and stays closed after a failure."""
 
     def __init__(self, launch: ServerLaunch) -> None:

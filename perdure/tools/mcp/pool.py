@@ -20,7 +20,7 @@ from perdure.tools.mcp.entries import ToolEntry
 from perdure.tools.mcp.launch import ServerLaunch, launch_of
 
 if TYPE_CHECKING:
-    from perdure.tools.mcp.connection import Connection
+    from perdure.tools.mcp.connection import McpConnection
 
 IDLE_SECONDS = 300.0
 
@@ -31,7 +31,7 @@ _Listed = list[ToolEntry] | ToolError | SignInNeeded
 @dataclass(eq=False)
 class _PoolEntry:
     owner: _Owner
-    connection: "Connection"
+    connection: "McpConnection"
     users: int = 0
     has_worked: bool = False
     last_used: float = 0
@@ -132,9 +132,9 @@ async def _using(tool_env: ToolEnvironment, server: str) -> AsyncIterator[_PoolE
     launch, owner = await asyncio.to_thread(_launch, tool_env, server), _owner(tool_env)
     entry = next((each for each in _pool if _serves(each, owner, launch)), None)
     if entry is None:
-        from perdure.tools.mcp.connection import Connection
+        from perdure.tools.mcp.connection import McpConnection
 
-        _pool.append(entry := _PoolEntry(owner, Connection(launch)))
+        _pool.append(entry := _PoolEntry(owner, McpConnection(launch)))
         entry.watcher = asyncio.create_task(_close_when_idle(entry))
     entry.users += 1
     try:

@@ -116,10 +116,10 @@ def launched(
 
 def ask(launch: ServerLaunch) -> Answer:
     """Connects, lists the tools and closes. Call it in a thread that has no event loop."""
-    from perdure.tools.mcp.connection import Connection
+    from perdure.tools.mcp.connection import McpConnection
 
     async def once() -> Answer:
-        connection = Connection(launch)
+        connection = McpConnection(launch)
         try:
             return await connection.tools()
         except SignInNeeded as error:

@@ -14,7 +14,7 @@ async def test_a_job_with_no_target_is_signed_in_again_from_its_owners_phone(bot
             sources=[{"url": f"{server.url}/inbox?access_token={{connection.work}}"}],
             steps=[{"tool": "read_file", "arguments": {"path": "job.yaml"}}],
         )
-        run = await asyncio.to_thread(user.json, "run", job, name=ann.principal, code=3)
+        run = await asyncio.to_thread(user.json, "run", job, "--detach", name=ann.principal)
         notice = await bot.hear("needs a sign-in")
         link = (await ann.connections.get("work")).link
         assert link in notice.raw.replace("&amp;", "&")
