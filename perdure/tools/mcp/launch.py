@@ -42,6 +42,8 @@ class ServerLaunch:
     cwd: Path | None = None
     url: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    principal: PrincipalId | None = None
+    """Set if what the server answers may depend on who asks."""
     connection: "Connection | None" = field(default=None, repr=False)
     """Whose tokens the requests carry, once that person has signed in."""
     signed_in_at: datetime | None = None
@@ -71,7 +73,8 @@ class ServerLaunch:
                 connection.require_key(row)
         except TokenWithheld as error:
             raise ToolError(str(error)) from None
-        return replace(self, connection=connection, signed_in_at=row.signed_in_at if row else None)
+        signed_in_at = row.signed_in_at if row else None
+        return replace(self, principal=principal, connection=connection, signed_in_at=signed_in_at)
 
     def _with_tokens(self, principal: PrincipalId, store: "Store") -> "ServerLaunch":
         """Fills in each `{connection.NAME}`. A new token gives a new digest, and so a new start."""
@@ -89,6 +92,7 @@ class ServerLaunch:
         try:
             return replace(
                 self,
+                principal=principal,
                 argv=[filled(word) for word in self.argv],
                 env={name: filled(value) for name, value in self.env.items()},
                 url=self.url and filled(self.url, partial(quote, safe="")),

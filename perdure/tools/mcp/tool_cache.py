@@ -45,7 +45,8 @@ def recall(
     settings: Settings, name: str, server: McpServer, principal: PrincipalId | None
 ) -> Answer | None:
     own = _file(settings, name, principal)
-    return _read(own if server.may_sign_in and own.exists() else _file(settings, name), server)
+    is_personal = server.uses_connections or (server.may_sign_in and own.exists())
+    return _read(own if is_personal else _file(settings, name), server)
 
 
 def keep(launch: ServerLaunch, answer: Answer) -> None:
@@ -53,9 +54,9 @@ def keep(launch: ServerLaunch, answer: Answer) -> None:
 
     A failure does not replace a list, so a server that is down for a while keeps its tools.
     """
-    settings, name = launch.settings, launch.name
-    principal = launch.connection.principal if launch.connection else None
-    is_personal = launch.signed_in_at or isinstance(answer, NotSignedIn)
+    settings, name, principal = launch.settings, launch.name, launch.principal
+    has_tokens = launch.signed_in_at or launch.server.uses_connections
+    is_personal = has_tokens or isinstance(answer, NotSignedIn)
     file = _file(settings, name, principal if is_personal else None)
     if principal and not is_personal and isinstance(answer, list):
         forget(settings, name, principal)
@@ -88,7 +89,9 @@ def refresh(
         try:
             with launched(name, servers[name], settings, principal) as launch:
                 answer = ask(launch)
-        except (ToolError, SignInNeeded) as error:
+        except SignInNeeded as error:
+            return NotSignedIn(error)
+        except ToolError as error:
             return str(error)  # This is not cached, so a fix takes effect at once.
         # Asked on nobody's behalf, a 401 says nothing of what each person would be told.
         if principal or not servers[name].may_sign_in or isinstance(answer, list):

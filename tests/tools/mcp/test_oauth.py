@@ -254,3 +254,20 @@ def test_a_lapsed_sign_in_parks_the_run_and_its_call_is_then_made_once(user):
         user.runs("succeeded", at_least=1)
         assert states(user.wait(run_id)) == [("s__post", "done")]
         assert server.calls == [("ann", "post")]
+
+
+async def test_tools_listed_with_a_token_from_a_placeholder_are_personal_too(server, ann):
+    by_header = {"url": server.url, "headers": {"Authorization": "Bearer {connection.s}"}}
+    configure(s={"url": server.url}, t=by_header)
+
+    async def tools_for(name, fresh=False):
+        found = await asyncio.to_thread(
+            mcp.load_tools, Settings(), None, fresh=fresh, principal=name
+        )
+        return [tool.spec.name for tool in found.tools.get("t", ())]
+
+    assert "t__for_ann" in await tools_for("ann")
+    assert await tools_for("bob") == await tools_for(None) == []
+
+    await sign_in.remove(ann.connection)
+    assert "t__for_ann" in await tools_for("ann", fresh=True)  # So her run starts, and waits.
