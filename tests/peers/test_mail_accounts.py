@@ -1,16 +1,24 @@
 """A person's own mailbox, set up and used by command, against real IMAP and SMTP servers."""
 
+import io
 import json
 import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from perdure.cli import connecting, terminal_input
+from perdure.cli.main import command
 from perdure.config.edit import set_value
+from perdure.config.settings import Settings
+from perdure.integrations.email import providers
+from perdure.registry.built_in import built_in
 from tests.peers import mail
 from tests.support.terminal import on_a_terminal
 from tests.support.waiting import wait_for
@@ -25,7 +33,7 @@ steps:
   - finish: {outcome: done, report: "New: {source.new}"}
 budget: {time: 5m}
 verifier:
-  - file: ready
+  - command: test -f ready
 consumer: {name: me, decides: What to read., deliver: "email:agent@perdure.test"}
 """
 
@@ -55,7 +63,10 @@ class _TokenHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
         status, answer = 400, {"error": "invalid_grant"}
-        if self.server.tokens:
+        if self.path == "/device":
+            codes = {"device_code": "d", "user_code": "u", "verification_uri": self.server.url}
+            status, answer = 200, codes | {"interval": 1, "expires_in": 60}
+        elif self.server.tokens:
             token = self.server.tokens.pop(0)
             status, answer = 200, {"access_token": token, "refresh_token": "a-refresh-token"}
         self.send_response(status)
@@ -68,28 +79,54 @@ class _TokenHandler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def sign_in(quick_home):
+def server():
+    with SignInServer() as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture
+def sign_in(quick_home, server):
     """Signs in with Gmail's settings, but at a server on loopback. Returns the link's query."""
-    with SignInServer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        set_value(quick_home.settings, "CLIENT_SECRET", "a-client-secret")
+    set_value(quick_home.settings, "CLIENT_SECRET", "a-client-secret")
 
-        def sign_in(*tokens, host="127.0.0.1"):
-            server.tokens = list(tokens)
-            begun = quick_home.json(
-                *("connect", "gmail", "--no-wait", "--host", host),
-                *("--client-id", "id", "--client-secret-from", "CLIENT_SECRET"),
-                *(
-                    f"--{each}-url={server.url}"
-                    for each in ("authorization", "token", "revocation")
-                ),
-            )
-            query = dict(parse_qsl(urlsplit(begun["link"]).query))
-            quick_home.cli("connect", "gmail", f"{server.url}?code=c&state={query['state']}")
-            return query
+    def sign_in(*tokens, host="127.0.0.1"):
+        server.tokens = list(tokens)
+        begun = quick_home.json(
+            *("connect", "gmail", "--no-wait", "--host", host),
+            *("--client-id", "id", "--client-secret-from", "CLIENT_SECRET"),
+            *(f"--{each}-url={server.url}" for each in ("authorization", "token", "revocation")),
+        )
+        query = dict(parse_qsl(urlsplit(begun["link"]).query))
+        quick_home.json("connect", "gmail", f"{server.url}?code=c&state={query['state']}")
+        return query
 
-        yield sign_in
-        server.shutdown()
+    return sign_in
+
+
+@pytest.mark.parametrize(
+    ("name", "answers"), [("mail", [mail.AGENT, "id", "y"]), ("microsoft", ["id", mail.AGENT, "y"])]
+)
+def test_a_known_provider_takes_three_answers(rig, server, monkeypatch, capsys, name, answers):
+    urls = {f"{each}_url": f"{server.url}/{each}" for each in ("authorization", "token", "device")}
+    kind = providers.CONNECTIONS["microsoft"]
+    local = replace(kind, oauth=replace(kind.oauth, hosts=("127.0.0.1",), **urls))
+    monkeypatch.setitem(built_in("connection"), "microsoft", local)
+    servers = rig.config["imap"], rig.config["smtp"]
+    known = providers.Provider(r"perdure\.test", *servers, None, "microsoft")
+    monkeypatch.setattr(providers, "_PROVIDERS", [known])
+    monkeypatch.setattr(terminal_input, "is_available", lambda: True)
+    monkeypatch.setattr(connecting, "_has_browser", lambda: False)
+    server.tokens = ["valid-token-1"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join([*answers, ""])))
+
+    command().main(["connect", name], standalone_mode=False)
+
+    config = Settings().config()
+    assert "entra.microsoft.com" in capsys.readouterr().err
+    assert config.mail["perdure"].connection == config.channels.email.connection == "microsoft"
+    assert config.channels.email.imap is None
 
 
 def test_five_answers_give_a_job_that_loses_no_mail_and_reads_none_of_its_own(rig, quick_home, job):

@@ -69,7 +69,8 @@ class ChatChannel:
             refusals = [*formatting.refusals(files, to.service.name, abilities)]
             notes = map(quoting.words, filter(None, [*notification.file_notes, *refusals]))
             text, buttons = notification.markdown or notification.text, notification.buttons
-            if buttons and await asyncio.to_thread(to.service.only_sends, self._settings):
+            only_sends = await asyncio.to_thread(to.service.only_sends, self._settings)
+            if buttons and only_sends:
                 # Nobody can answer here, so a question comes with the commands for a terminal.
                 is_report = notification.kind is NotificationKind.REPORT
                 text, buttons = text if is_report else quoting.block(notification.text), ()

@@ -19,6 +19,8 @@ _STYLES = {
     "td_open": _CELL,
     "blockquote_open": "margin-left:0;padding-left:1em;border-left:3px solid #ccc",
 }
+_TAGS = {"strong": "b", "em": "i", "s": "del"}
+"""As in the text that is too long for one mail, which `Html` writes."""
 _PAGE = """<!DOCTYPE html>
 <html><head><meta charset="utf-8"><meta name="viewport" content="width=device-width"></head>
 <body><div dir="auto" style="font-family:sans-serif;line-height:1.45;max-width:46em">
@@ -44,6 +46,7 @@ def _for_mail(tokens: list[Token]) -> list[Token]:
     for token in tokens:
         if token.type in ("link_open", "link_close"):
             in_link = token.type == "link_open"
+        token.tag = _TAGS.get(token.tag, token.tag)
         if style := _STYLES.get(token.type):
             token.attrJoin("style", f";{style}" if token.attrGet("style") else style)
         if token.type == "image":

@@ -72,6 +72,7 @@ class ImapFolder:
         self._stated = name or getattr(account.config, "folder", "INBOX")
         self._client: Any = None
         self._is_closed = False
+        self._next = 0
         self.validity = 0
         """When this changes, the folder's UIDs are new ones."""
 
@@ -99,8 +100,8 @@ class ImapFolder:
         return sorted(await self._call(lambda: self._client.search(list(criteria), charset)))
 
     async def newest(self) -> int:
-        """The highest UID, or 0 in an empty folder."""
-        return max(await self.search("UID", "*"), default=0)
+        """Mail with a higher UID came after the folder was opened."""
+        return self._next - 1 if self._next else max(await self.search("ALL"), default=0)
 
     async def facts(self, uids: list[int]) -> dict[int, tuple[int, datetime]]:
         """The size of each mail that is still there, and when it arrived, in the order given."""
@@ -165,7 +166,8 @@ class ImapFolder:
         if client.has_capability("ID"):  # NetEase opens no folder for a client with no name.
             with suppress(IMAPClientError):
                 client.id_({"name": "Perdure", "version": version("perdure")})
-        self.validity = client.select_folder(self._name(), readonly=True)[b"UIDVALIDITY"]
+        status = client.select_folder(self._name(), readonly=True)
+        self.validity, self._next = status[b"UIDVALIDITY"], status.get(b"UIDNEXT", 0)
 
     def _name(self) -> str:
         """The folder's name as the server spells it, which may differ in case or Unicode form."""

@@ -134,10 +134,15 @@ def _add(
     known = (name for name, each in own if each.address.lower() == mailbox.address.lower())
     word = re.sub(r"^[^a-z]+|-", "", mailbox.address.lower().split("@")[1].split(".")[0])[:30]
     name = next(known, None) or _first_free(word or "mail", {*accounts.all_of(settings)})
-    if password:
-        set_value(settings, accounts.password_variable(name), password)
+    old = settings.get(variable := accounts.password_variable(name))
+    if not password:
+        unset_value(settings, variable)
     else:
-        unset_value(settings, accounts.password_variable(name))
+        set_value(settings, variable, password)
+        channel = services.named("email").stated(settings)
+        is_shared = channel and channel.address.lower() == mailbox.address.lower()
+        if is_shared and old and settings.get("EMAIL_PASSWORD") == old:
+            set_value(settings, "EMAIL_PASSWORD", password)
     set_value(settings, f"mail.{name}", json.dumps(stated))
     out.print(plain(f"Saved {mailbox.address} as `mail.{name}`. Jobs read it with `mail: INBOX`."))
     return _offer_delivery(settings, fields, password, provider) if principal == OWNER else None

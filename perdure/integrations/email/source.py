@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from urllib.parse import quote
 
 from sqlmodel import Session, and_, col, func, select
 
@@ -11,6 +12,7 @@ from perdure.channels.base import Undelivered
 from perdure.connections.connection import Connection
 from perdure.contracts.sources import MailSource
 from perdure.contracts.templates import render
+from perdure.core import audit
 from perdure.core.clock import now
 from perdure.core.durations import format_duration
 from perdure.core.messages import JsonObject
@@ -65,6 +67,7 @@ async def read(
         account = replace(account, tokens=tokens)
     key = digest(f"{mailbox.address.lower()} {folder_name}")[:16]
     criteria = _criteria(source, tool_env, run_id)
+    await audit.address(f"imap://{mailbox.imap.host}/{quote(folder_name, errors='replace')}")
     try:
         async with (
             asyncio.timeout(source.timeout.total_seconds()),

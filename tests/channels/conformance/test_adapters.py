@@ -11,6 +11,7 @@ from perdure.channels.chat.base import BadCredentials, MarkupRefused, RateLimite
 from perdure.channels.chat.dialects import Html
 from perdure.channels.chat.outbound import Button, OutboundFile, OutboundMessage
 from perdure.integrations.discord.markup import DiscordMarkdown
+from perdure.integrations.email.document import MailHtml
 from perdure.integrations.slack.markup import SlackMarkup
 from perdure.integrations.telegram.markup import TelegramHtml
 from tests.support.chat_rig import Fault
@@ -26,6 +27,7 @@ BOLD = {
     SlackMarkup: "*done*",
     DiscordMarkdown: "**done**",
     Html: "<p><strong>done</strong></p>",
+    MailHtml: "<p><b>done</b></p>",
 }
 
 

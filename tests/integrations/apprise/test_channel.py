@@ -56,6 +56,12 @@ async def test_a_letter_arrives_with_its_login_which_is_never_told(post, receive
     assert base64.b64decode(sent.headers["authorization"].split()[1]) == b"me:p@ss/w:rd#"
 
 
+def test_a_link_to_this_machine_is_left_out(mail):
+    notice = Notification("r1", "digest", "Subject", "Report", link="http://127.0.0.1:8233/r1")
+    deliver(notice, services.load(mail.url))
+    assert mail.received[0].get_body(("plain",)).get_content().strip() == "Report"
+
+
 async def test_each_failure_crosses_from_the_sending_process_without_the_url(post, receiver, capfd):
     receiver.fail(429)
     receiver.drop()

@@ -30,9 +30,14 @@ def test_an_event_has_its_people_and_each_occurrence_an_id():
 
     assert first.pop("id") != second["id"]
     assert first == {
-        "title": "Stand-up", "all_day": False, "tentative": False, "location": "",
-        "start": "2026-03-30T15:00:00+02:00", "end": "2026-03-30T15:15:00+02:00",
-        "organizer": "Ann Müller", "attendees": ["bob@example.org"],
+        "title": "Stand-up",
+        "all_day": False,
+        "tentative": False,
+        "location": "",
+        "start": "2026-03-30T15:00:00+02:00",
+        "end": "2026-03-30T15:15:00+02:00",
+        "organizer": "Ann Müller",
+        "attendees": ["bob@example.org"],
         "link": "https://meet.google.com/abc-defg-hij",
         "description": "Short, please.\nBring notes.",
     }

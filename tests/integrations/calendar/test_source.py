@@ -1,9 +1,18 @@
+from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
 from perdure.config.edit import set_value
+from perdure.connections import sign_in
+from perdure.connections.connection import Connection
+from perdure.connections.kinds import OAuthSettings
+from perdure.connections.oauth import OAuthTokens
+from perdure.contracts.sources import CalendarSource
 from perdure.integrations.calendar import source
+from perdure.sources import reader
+from perdure.store.database import Store
 from tests.integrations.calendar.calendars import APPLE, GOOGLE, calendar
 from tests.sources.conftest import read, refusal, reread, site, tool_env
 
@@ -44,6 +53,21 @@ async def test_an_address_takes_secrets_and_may_fold_a_line_within_a_character(s
 
     assert found.data == [["Stand-up", "Ann Müller"], ["Moved stand-up", ""]]
     assert site.requests[0][1]["X-Key"] == "open-sesame-42"
+
+
+async def test_a_header_takes_a_connections_token(tool_env, site):
+    with closing(Store.open(tool_env.settings)) as store:
+        own = replace(tool_env, store=store)
+        connection, oauth = Connection.of(own, "work"), OAuthSettings()
+        tokens = OAuthTokens(oauth=oauth, access_token="a-long-token", issued_at=0)
+        await connection.records.set("tokens", tokens.model_dump_json())
+        await sign_in.record(connection, "oauth", oauth)
+        headers = {"Authorization": "Bearer {connection.work}"}
+        stated = CalendarSource(calendar=site.page(APPLE.encode()), headers=headers)
+
+        await reader.read(stated, own, "r1", reader.SourceHistory())
+
+    assert site.requests[0][1]["Authorization"] == "Bearer a-long-token"
 
 
 async def test_webcal_is_https_under_the_rules_of_a_url(site, refusal):
