@@ -114,7 +114,7 @@ def test_a_known_provider_takes_three_answers(rig, server, monkeypatch, capsys, 
     local = replace(kind, oauth=replace(kind.oauth, hosts=("127.0.0.1",), **urls))
     monkeypatch.setitem(built_in("connection"), "microsoft", local)
     servers = rig.config["imap"], rig.config["smtp"]
-    known = providers.Provider(r"perdure\.test", *servers, None, "microsoft")
+    known = providers.MailProvider(r"perdure\.test", *servers, None, "microsoft")
     monkeypatch.setattr(providers, "_PROVIDERS", [known])
     monkeypatch.setattr(terminal_input, "is_available", lambda: True)
     monkeypatch.setattr(connecting, "_has_browser", lambda: False)
@@ -127,6 +127,23 @@ def test_a_known_provider_takes_three_answers(rig, server, monkeypatch, capsys, 
     assert "entra.microsoft.com" in capsys.readouterr().err
     assert config.mail["perdure"].connection == config.channels.email.connection == "microsoft"
     assert config.channels.email.imap is None
+
+
+def test_a_new_password_also_replaces_the_channels_copy(rig, monkeypatch):
+    settings, login = Settings(), {"address": mail.AGENT}
+    set_value(settings, "mail.own", json.dumps(login | {"imap": rig.config["imap"]}))
+    set_value(settings, "channels.email", json.dumps(login | {"smtp": rig.config["smtp"]}))
+    for name in (names := ("MAIL_OWN_PASSWORD", "EMAIL_PASSWORD")):
+        set_value(settings, name, "an-old-password")
+    answers = iter([mail.AGENT, f"127.0.0.1:{rig.imap_port}", mail.PASSWORD])
+    monkeypatch.setattr(terminal_input, "is_available", lambda: True)
+    monkeypatch.setattr(terminal_input, "prompt", lambda *_, **__: next(answers))
+    monkeypatch.setattr(terminal_input, "confirm", lambda *_, **__: False)
+
+    command().main(["connect", "mail"], standalone_mode=False)
+
+    assert [*map(settings.get, names)] == [mail.PASSWORD] * 2
+    assert [*settings.config().mail] == ["own"]
 
 
 def test_five_answers_give_a_job_that_loses_no_mail_and_reads_none_of_its_own(rig, quick_home, job):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import signal
 import sys
 from collections import defaultdict
@@ -71,7 +72,7 @@ def _in_its_zone(calendar: Any) -> Any:
 def _occurrences(series: list[Any], start: datetime, end: datetime) -> Iterator[Any]:
     calendar = icalendar.Calendar()
     for event in series:
-        if any(f"FREQ={unit}" in str(event.to_ical()) for unit in ("SECONDLY", "MINUTELY")):
+        if re.search("SECONDLY|MINUTELY", str(event.get("RRULE")), re.I):
             raise ValueError("It repeats too often.")
         calendar.add_component(event)
     whole = [event for event in series if "RECURRENCE-ID" not in event]

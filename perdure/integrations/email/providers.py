@@ -55,7 +55,7 @@ CONNECTIONS = {
 
 
 @dataclass(frozen=True)
-class Provider:
+class MailProvider:
     domains: str
     """A pattern for what follows the `@`."""
     imap: str
@@ -68,7 +68,7 @@ class Provider:
 _APP_PASSWORD = "This provider needs an app password, from your account's security settings."
 
 _PROVIDERS = (
-    Provider(
+    MailProvider(
         r"(gmail|googlemail)\.com",
         "imap.gmail.com",
         "smtp.gmail.com",
@@ -76,39 +76,43 @@ _PROVIDERS = (
         "gmail",
     ),
     # Microsoft 365, whose addresses have their owners' domains, is known by its server.
-    Provider(
+    MailProvider(
         r".+\.onmicrosoft\.com",
         "outlook.office365.com",
         "smtp.office365.com:587",
         None,
         "microsoft",
     ),
-    Provider(
+    MailProvider(
         r"(outlook|hotmail|live|msn)\.com|(outlook|hotmail)\.(de|fr|es|it)|(hotmail|live)\.co\.uk",
         "outlook.office365.com",
         "smtp-mail.outlook.com:587",
         None,
         "microsoft",
     ),
-    Provider(r"(icloud|me|mac)\.com", "imap.mail.me.com", "smtp.mail.me.com:587", _APP_PASSWORD),
-    Provider(r"(yahoo|ymail)\.com", "imap.mail.yahoo.com", "smtp.mail.yahoo.com", _APP_PASSWORD),
-    Provider(r"fastmail\.(com|fm)", "imap.fastmail.com", "smtp.fastmail.com", _APP_PASSWORD),
-    Provider(r"gmx\.(de|net|at|ch)", "imap.gmx.net", "mail.gmx.net", ""),
-    Provider(r"web\.de", "imap.web.de", "smtp.web.de:587", ""),
-    Provider(r"posteo\.(de|net)", "posteo.de", "posteo.de", ""),
-    Provider(r"(qq|foxmail)\.com", "imap.qq.com", "smtp.qq.com", _APP_PASSWORD),
-    Provider(r"163\.com", "imap.163.com", "smtp.163.com", _APP_PASSWORD),
+    MailProvider(
+        r"(icloud|me|mac)\.com", "imap.mail.me.com", "smtp.mail.me.com:587", _APP_PASSWORD
+    ),
+    MailProvider(
+        r"(yahoo|ymail)\.com", "imap.mail.yahoo.com", "smtp.mail.yahoo.com", _APP_PASSWORD
+    ),
+    MailProvider(r"fastmail\.(com|fm)", "imap.fastmail.com", "smtp.fastmail.com", _APP_PASSWORD),
+    MailProvider(r"gmx\.(de|net|at|ch)", "imap.gmx.net", "mail.gmx.net", ""),
+    MailProvider(r"web\.de", "imap.web.de", "smtp.web.de:587", ""),
+    MailProvider(r"posteo\.(de|net)", "posteo.de", "posteo.de", ""),
+    MailProvider(r"(qq|foxmail)\.com", "imap.qq.com", "smtp.qq.com", _APP_PASSWORD),
+    MailProvider(r"163\.com", "imap.163.com", "smtp.163.com", _APP_PASSWORD),
 )
 
 
-def of_address(address: str) -> Provider | None:
+def of_address(address: str) -> MailProvider | None:
     domain = address.rpartition("@")[2].lower()
     return next((each for each in _PROVIDERS if re.fullmatch(each.domains, domain)), None)
 
 
-def of_server(imap_host: str) -> Provider | None:
+def of_server(imap_host: str) -> MailProvider | None:
     return next((each for each in _PROVIDERS if each.imap == imap_host.lower()), None)
 
 
-def of_connection(kind: str) -> Provider:
+def of_connection(kind: str) -> MailProvider:
     return next(each for each in _PROVIDERS if each.connection == kind)

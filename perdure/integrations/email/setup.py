@@ -28,7 +28,7 @@ from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.integrations.email import accounts, providers
 from perdure.integrations.email.login import MailAccount
-from perdure.integrations.email.providers import Provider
+from perdure.integrations.email.providers import MailProvider
 from perdure.integrations.email.settings import Mailbox, MailLogin, MailServer
 from perdure.integrations.email.tokens import token_for
 
@@ -95,7 +95,7 @@ def _ask_server(kind: str, guess: str) -> str | dict[str, Any]:
     return {**server.model_dump(), "tls": "none" if server.is_local else "starttls"}
 
 
-def _ask_password(provider: Provider | None) -> str:
+def _ask_password(provider: MailProvider | None) -> str:
     """Empty for a sign-in with OAuth."""
     if provider and provider.password_help is None:
         return ""
@@ -125,7 +125,7 @@ def _sign_in(context: typer.Context, kind: str, address: str) -> str:
 
 
 def _add(
-    context: typer.Context, fields: dict[str, Any], password: str, provider: Provider | None
+    context: typer.Context, fields: dict[str, Any], password: str, provider: MailProvider | None
 ) -> str | None:
     settings, principal = settings_of(context).for_profile(DEFAULT_PROFILE), context.obj.principal
     mailbox = _valid(Mailbox, stated := {**fields, "principal": principal})
@@ -161,7 +161,7 @@ async def _try(mailbox: Mailbox, password: str, client: Client) -> None:
 
 
 def _offer_delivery(
-    settings: Settings, fields: dict[str, Any], password: str, provider: Provider | None
+    settings: Settings, fields: dict[str, Any], password: str, provider: MailProvider | None
 ) -> str | None:
     """Adds an e-mail channel that only sends, unless there is a channel already."""
     address = fields["address"]
