@@ -7,7 +7,7 @@ Using one (`connection.py`)::
 After a 401, pass `rejected=token` to get another, and send once more. In a tool or a source,
 `Connection.of(tool_env, name)` makes the same handle.
 
-Two errors matter (`errors.py`). Raise `SignInNeeded`, or let it pass, only where nothing has taken
+See `errors.py`. Raise `SignInNeeded`, or let it pass, only where nothing has taken
 effect: whichever activity meets it parks its run, and the owner gets one link. So never catch it
 with a broad `except`. `TokenUnavailable` is a passing failure, to treat like a refused connection.
 
@@ -24,4 +24,7 @@ A flow keeps its state in `connection.records` (`records.py`): encrypted text by
 `compare_and_set` and a time to live, as the MCP SDK's `OAuthStore` needs. Tokens in a JSON record
 are masked from the moment it is read or written. `locks.exclusively` lets one worker at a time
 refresh. `sign_in.py` begins and finishes a sign-in of any kind, and removes a connection.
+
+`placeholders.py` fills in `{connection.NAME}`. The waiting is in `effects/sign_in_waits.py`, and
+the link is sent by `service/lapsed_connections.py`.
 """

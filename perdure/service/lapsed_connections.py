@@ -1,6 +1,7 @@
 """Sends one link for each connection that runs wait for, and wakes them after the sign-in."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -22,9 +23,12 @@ from perdure.effects import delivery, sign_in_waits
 from perdure.schedules import notifications
 from perdure.service.temporal.dispatch import Dispatch
 from perdure.store import connections, effects, pairings, runs
+from perdure.store.database import StoreUnavailable
 from perdure.store.tables import EffectRow, RunRow
 from perdure.store.tables.connections import ConnectionRow, ConnectionWaitRow
 from perdure.store.tables.pairings import PendingReplyRow
+
+log = logging.getLogger(__name__)
 
 _TIME_TO_MAKE_A_LINK = timedelta(minutes=2)
 """If the sign-in server is down for longer, the owner is told without a link."""
@@ -43,19 +47,23 @@ class LapsedConnections:
         """Returns whether any run waits. Each step is safe to repeat, in several workers."""
         found = await self._store.read(_with_waits)
         await self._listen({redirects.local_origin(row.link or "") for row, _ in found})
-        for row, waits in found:
-            if not row.problem:
-                for wait in waits:
-                    run = await self._store.write(sign_in_waits.release, wait)
-                    await self._dispatch.wake_after_sign_in(run)
-            elif waits and _needs_link(row):
-                await self._make_link(row, waits[0])
-            elif waits:
-                await self._send_link(row, waits)
-        return any(waits for _, waits in found)
+        steps = [self._advance(row, waits) for row, waits in found if waits]
+        for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
+            raise error  # Only now, so that one connection does not hold up the others.
+        return bool(steps)
 
     async def close(self) -> None:
         await self._listen(set())
+
+    async def _advance(self, row: ConnectionRow, waits: list[ConnectionWaitRow]) -> None:
+        if not row.problem:
+            for wait in waits:
+                run = await self._store.write(sign_in_waits.release, wait)
+                await self._dispatch.wake_after_sign_in(run)
+        elif row.link_made_at is None or now() - row.link_made_at > LINK_LIFETIME / 2:
+            await self._make_link(row, waits[0])
+        else:
+            await self._send_link(row, waits)
 
     async def _make_link(self, row: ConnectionRow, oldest: ConnectionWaitRow) -> None:
         settings = self._dispatch.settings.for_profile(row.profile)
@@ -64,9 +72,11 @@ class LapsedConnections:
             kind, oauth = await sign_in.usual_settings(connection)
             oauth = replace(oauth, redirect_uri=redirects.with_port(oauth.redirect_uri))
             link = await sign_in.begin(connection, kind, oauth)
-        except PerdureError as error:
-            if isinstance(error, TokenUnavailable) and now() - oldest.since < _TIME_TO_MAKE_A_LINK:
+        except Exception as error:  # The owner must be told, whatever a plugin's flow raises.
+            is_passing = isinstance(error, TokenUnavailable | StoreUnavailable)
+            if is_passing and now() - oldest.since < _TIME_TO_MAKE_A_LINK:
                 return
+            log.warning("No sign-in link could be made for %s: %s", row.name, error)
             link = ""
         await self._store.write(connections.set_link, row, link)
 
@@ -113,10 +123,6 @@ class LapsedConnections:
     async def _finish(self, final_url: str) -> str:
         connection = await sign_in.finish(self._dispatch.settings, self._store, final_url)
         return f"{connection.name} is connected. You can close this page."
-
-
-def _needs_link(row: ConnectionRow) -> bool:
-    return row.link_made_at is None or now() - row.link_made_at > LINK_LIFETIME / 2
 
 
 def _with_waits(db: Session) -> list[tuple[ConnectionRow, list[ConnectionWaitRow]]]:

@@ -15,6 +15,7 @@ from perdure.store.tables.hosts import HeartbeatRow
 from tests.support.conversations import Talker, is_sub_agent, is_summary, latest_message
 from tests.support.http_server import serving
 from tests.support.model_server import call
+from tests.support.oauth_server import CLIENT, OAuthServer, agree
 from tests.support.user import ticket_action
 from tests.support.waiting import wait_for
 
@@ -85,6 +86,7 @@ class Scenario:
             self.talk,
             self.http,
             self.chat,
+            self.lapse,
         ):
             part()
         self.leave_open()
@@ -181,6 +183,18 @@ class Scenario:
         heard("stranger", "Hi.", "code")
         heard("ann", "Hello.", "Done.")
         heard("ann", "Ask me.", "Green or black?")
+
+    def lapse(self):
+        """Leaves a run that waits for a sign-in."""
+        user, name = self.user, "cal"
+        with OAuthServer() as server:
+            client = "--issuer", server.url, "--client-id", CLIENT
+            begun = user.json("connect", "crm", *client, "--no-wait", name=name)
+            user.cli("connect", "crm", agree(begun["link"]), name=name)
+            server.revoke_all()
+            page = {"url": server.url, "headers": {"Authorization": "Bearer {connection.crm}"}}
+            user.cli("run", user.contract("lapsed", sources=[page]), code=3, name=name)
+            wait_for(lambda: user.json("connections", "list", name=name)[0]["link"])
 
     def leave_open(self):
         (self.user.work / "todo.json").write_text('["a"]')
