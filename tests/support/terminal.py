@@ -7,9 +7,12 @@ import signal
 from contextlib import suppress
 from functools import cache
 
+import psutil
+
 from perdure.providers.profiles import FREE_OF_CHARGE
 from perdure.registry.built_in import built_in
 from tests.support.ports import reserved_port
+from tests.support.waiting import wait_for
 
 CTRL_C = "\x03"
 
@@ -46,6 +49,8 @@ def on_a_terminal(home, args, *dialogue, code=0):
                 assert more, shown.decode()
                 shown += more
             if answer == CTRL_C:
+                # Python would notice a signal that comes just before the read only after that.
+                wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
                 process.send_signal(signal.SIGINT)
             else:
                 person.write(f"{answer() if callable(answer) else answer}\n".encode())

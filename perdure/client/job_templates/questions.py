@@ -45,7 +45,7 @@ class Question(Section):
             raise BadValue(f"An answer is one line of up to {LONGEST_ANSWER:,} characters.")
         if not text:
             return text
-        if split(text) != [text]:
+        if split(text, None) != [text]:
             raise BadValue("An answer cannot hold a placeholder, or doubled braces.")
         if self.pattern and not re.fullmatch(self.pattern, text):
             raise BadValue(f"{shown(text)} is not of the right form.")

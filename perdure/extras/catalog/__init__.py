@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from perdure.extras.catalog import certificate, citations
+from perdure.extras.catalog import certificate, citations, storage
 from perdure.registry.plugin import BuiltInPlugin
 
 ORDER = 11
@@ -24,3 +24,5 @@ def register(plugin: BuiltInPlugin) -> None:
     plugin.verifier("cites_sources", citations.cites_sources)
     plugin.verifier("covers_sources", citations.covers_sources)
     plugin.verifier("certificate_lasts", certificate.certificate_lasts)
+    plugin.verifier("backup_is_good", storage.backup_is_good)
+    plugin.verifier("disk_has_room", storage.disk_has_room)

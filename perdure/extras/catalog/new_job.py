@@ -37,7 +37,7 @@ from perdure.core.yaml_writer import styled
 from perdure.extras.catalog import prerequisites
 from perdure.extras.catalog.timing import FORMS, timing_from
 from perdure.store import schedules
-from perdure.tools.base import ToolError
+from perdure.tools.base import EffectClass, ToolError
 from perdure.tools.workspace.contract_files import is_yaml
 
 _INTERRUPTED = 130
@@ -183,9 +183,9 @@ class NewJob:
         if not (options.schedule or (self._can_ask if options.run is None else options.run)):
             return 0
         checked = self._checked()
-        is_told_to = options.run or options.schedule
-        if checked.tools and not is_told_to:
-            question = f"It can change things, with {', '.join(checked.tools)}. Run it now?"
+        acting = [n for n, t in checked.tools.items() if t.traits.effect_class != EffectClass.READ]
+        if acting and not (options.run or options.schedule):
+            question = f"It can change things, with {', '.join(acting)}. Run it now?"
             if not terminal_input.confirm(question, default=True):
                 return 0
         for warning in checked.warnings:

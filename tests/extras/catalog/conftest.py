@@ -14,6 +14,7 @@ class Job:
     def __init__(self, user, template, *options, **answers):
         pairs = [f"--input={name}={value}" for name, value in answers.items()]
         self.user, self.path = user, user.json("new", template, *options, *pairs)["file"]
+        assert options or user.json("validate", self.path)[0]["warnings"] == []
 
     def run(self, *replies, judge="PASS", code=0):
         self.user.model.script(*replies, judge=judge)

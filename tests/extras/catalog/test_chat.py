@@ -40,7 +40,8 @@ async def test_a_job_that_reads_the_owners_machine_is_not_tried_before_its_appro
     user, model, talker
 ):
     user.name = "owner"
-    draft = call("schedule", template="disk-check", inputs={"folder": "."}, **NEW_YEAR)
+    inputs = {"folder": ".", "percent": 100}
+    draft = call("schedule", template="disk-check", inputs=inputs, name="job", every="365d")
     converse(model, {"Disk.": [draft]})
     me = talker(chat={})
 
@@ -52,7 +53,7 @@ async def test_a_job_that_reads_the_owners_machine_is_not_tried_before_its_appro
     await me.client.schedules.delete("job")
 
     assert f"folder = {user.work}" in approval.preview and "It was not tried" in approval.preview
-    assert "Cost: Nothing" in approval.preview and "The disk is" in str(run)
+    assert "Cost: Nothing" in approval.preview and run.status == "nothing_to_report"
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ async def test_a_job_that_reads_the_owners_machine_is_not_tried_before_its_appro
             "owner",
             [
                 ({"template": "fix-failing-test"}, "perdure new fix-failing-test"),
-                ({"template": "disk-check"}, "perdure new disk-check"),
+                ({"template": "notes-review"}, "perdure new notes-review"),
                 ({"template": "review-reminder", "inputs": {"server": "a.test"}}, "only in a term"),
             ],
         ),

@@ -134,7 +134,13 @@ def test_an_answer_stays_one_value(owner, text):
 @pytest.mark.parametrize(
     ("kind", "typed"),
     [
-        *[("text", "a\nb"), ("text", "x" * 4001), ("text", "{secret.KEY}"), ("number", "0")],
+        *[
+            ("text", "a\nb"),
+            ("text", "x" * 4001),
+            ("text", "{secret.KEY}"),
+            ("list", "{item}"),
+            ("number", "0"),
+        ],
         *[("number", "1.5"), ("url", "shop"), ("urls", "a.test b"), ("host", "*.a.test")],
         *[("selector", "p["), ("list", ","), ("file", "."), ("folder", "x" * 999)],
     ],

@@ -102,11 +102,11 @@ def test_news_digest(new, site):
 
 
 def test_notes_review(user, new):
-    (notes := user.work / "my notes").mkdir()
+    (notes := user.work / "it's $(exit 1)").mkdir()
     (notes / "plan a.md").write_text("Call the roofer.")
     (notes / "old.md").write_text("Ancient.")
     os.utime(notes / "old.md", (0, 0))
-    job = new("notes-review", folder="my notes")
+    job = new("notes-review", folder=notes.name)
     review = "## Themes\nThe house needs work. [{0}]\n## Open items\nCall the roofer. [{0}]".format
 
     assert job.run(review("old.md"), review("plan a.md"))["report"] == review("plan a.md")
@@ -182,33 +182,27 @@ def test_certificate_check(trusting, new, imap):
 
 
 def test_backup_check(user, free):
-    (folder := user.work / "it's $(touch x) backups").mkdir()
+    (folder := user.work / "backups").mkdir()
     job, backup = free("backup-check", folder=folder), folder / "-db 1.gz"
+    backup.touch()
+    assert "has only 0 bytes" in job.fails()
     whole = gzip.compress(os.urandom(2000))
     backup.write_bytes(whole[:-100])
-    assert "-db 1.gz is damaged" in job.fails()
+    assert "-db 1.gz, cannot be read" in job.fails()
 
     backup.write_bytes(whole)
     os.utime(backup, (time.time() - 27 * 3600,) * 2)
-    assert "over 26 hours old" in job.fails()
+    assert "is 27 hours old" in job.fails()
     backup.touch()
     assert job.run()["status"] == "nothing_to_report"
-    assert not (user.work / "x").exists()
 
 
 def test_disk_check(user, free):
-    (df := user.work / "df").write_text(f"#!/bin/sh\ncat {user.work}/use\n")
-    df.chmod(0o755)
-    user.env["PATH"] = f"{user.work}:{user.env['PATH']}"
-    job = free("disk-check", folder=".")
+    job = free("disk-check", folder=".", percent=100)
 
-    def used(percent):
-        row = f"map auto_home 100 {percent} 1 {percent}% /Volumes/My disk"
-        (user.work / "use").write_text(f"Filesystem 512-blocks Used Available Capacity On\n{row}\n")
-        return job
-
-    assert "is 90% full" in used(90).fails()
-    assert used(89).run()["status"] == "nothing_to_report"
+    assert "cannot be read" in user.json("run", job.path, "-i", "folder=gone", code=1)["reason"]
+    assert "% full, with" in user.json("run", job.path, "-i", "percent=0", code=1)["reason"]
+    assert job.run()["status"] == "nothing_to_report"
 
 
 def test_log_digest(user, new):
@@ -286,3 +280,11 @@ def test_fix_failing_test(new, project):
     assert project.changes(branch) == ["M answer"]
     project.git("merge", "-q", branch)
     assert job.run()["status"] == "skipped"
+
+
+def test_fix_failing_test_asks_nobody_where_there_is_no_sandbox(new, project):
+    job = new("fix-failing-test", "--no-sandbox", repository="app", test="sh tests/run.sh")
+
+    run = job.run(call("terminal", command="echo 42 > answer"), "The answer was off by one.")
+
+    assert project.changes(run["branch"]) == ["M answer"]

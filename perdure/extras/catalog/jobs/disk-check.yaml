@@ -14,13 +14,8 @@ steps:
 budget: {time: 2m}
 
 verifier:
-  - command: |
-      # The disk has room.
-      used=$(df -P {input.folder} | sed -n '2s/.* \([0-9][0-9]*\)% .*/\1/p')
-      [ -n "$used" ] || { echo "The disk's use cannot be read."; exit 1; }
-      echo "The disk is $used% full."
-      [ "$used" -lt {input.percent} ]
-    timeout: 1m
+  - plugin: disk_has_room
+    options: {folder: "{input.folder}", percent: "{input.percent}"}
     always: true
 
 consumer:

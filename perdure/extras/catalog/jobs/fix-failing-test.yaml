@@ -38,8 +38,9 @@ sources:
   - command: sh -c {input.test} 2>&1 && echo ALL-PASSED || true
     timeout: 15m
     skip_if: 'ALL-PASSED\n\Z'
+    trusted: true  # Your own tests print it.
 
-# The model's commands have no network.
+# In the sandbox, the model's commands have no network.
 tools: [files, terminal]
 authority: {alone: [terminal]}
 
