@@ -32,6 +32,7 @@ nav:
       - guides/runs.md
       - guides/schedules.md
       - guides/delivery.md
+      - guides/web-app.md
       - guides/undo.md
       - guides/for-each.md
       - guides/batch.md

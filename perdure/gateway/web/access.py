@@ -25,6 +25,7 @@ _LARGEST_FORM = 256 * 1024
 _USUAL_PORTS = {"http": 80, "https": 443}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    "script-src 'self'; connect-src 'self'; manifest-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cache-Control": "no-store",
     # Under `no-referrer`, a browser would send its forms with `Origin: null`.
@@ -32,6 +33,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
+    "X-Accel-Buffering": "no",  # or nginx would hold an event stream back
 }
 
 
