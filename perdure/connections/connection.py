@@ -51,6 +51,14 @@ class Flow(ABC):
         Raises SignInNeeded or TokenUnavailable.
         """
 
+    async def token_despite_lapse(self, connection: Connection) -> str | None:
+        """A token that may still work, though one request's 401 has asked for a sign-in."""
+        return None
+
+    async def keep_alive(self, connection: Connection) -> None:
+        """Called daily, so that a refresh token is used before it ends. May raise PerdureError."""
+        await connection.access_token()
+
     async def revoke(self, connection: Connection) -> bool:
         """Ends the grant at the server, and returns whether it could. May raise PerdureError."""
         return False
@@ -87,9 +95,15 @@ class Connection:
     async def access_token(self, rejected: str | None = None) -> str:
         """A current token. Raises SignInNeeded, TokenUnavailable or TokenWithheld."""
         row = await self.row()
-        if row is None or row.problem:
+        if row is None or not row.kind:
             raise SignInNeeded(self.name, (row and row.problem) or "nobody has signed in")
         await asyncio.to_thread(self.require_key, row)
+        if row.problem:
+            if not rejected and (
+                token := await (await self.flow(row.kind)).token_despite_lapse(self)
+            ):
+                return token
+            raise SignInNeeded(self.name, row.problem)
         try:
             return await (await self.flow(row.kind)).access_token(self, rejected)
         except SignInNeeded as error:

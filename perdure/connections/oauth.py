@@ -102,6 +102,9 @@ class OAuthFlow(Flow):
         key, again = _pending_key(query.get("state", "")), "Open the link again."
         if (stored := await connection.records.get(key)) is None:
             raise UsageError("This sign-in is over.", f"Run `perdure connect {connection.name}`.")
+        if "code_challenge" in query and "code" not in query:
+            fix = "Open it in a browser, sign in, and give the address at which that ends."
+            raise UsageError("This is the link that begins the sign-in.", fix)
         pending = _Pending.model_validate_json(stored)
         oauth = self.settings_after(pending.oauth, query)
         try:
@@ -152,6 +155,11 @@ class OAuthFlow(Flow):
                 raise
             return seen.access_token
 
+    async def token_despite_lapse(self, connection: Connection) -> str | None:
+        """With no refresh to ask the sign-in server, the 401 may be one job's own mistake."""
+        tokens = await self.tokens(connection)
+        return None if tokens.refresh_token or tokens.has_expired else tokens.access_token
+
     async def revoke(self, connection: Connection) -> bool:
         tokens = await self.tokens(connection)
         if not (url := tokens.oauth.revocation_url):
@@ -189,7 +197,8 @@ class OAuthFlow(Flow):
 
     async def _renewed(self, name: str, old: OAuthTokens) -> OAuthTokens:
         if not old.refresh_token:
-            raise SignInNeeded(name, "its token has ended, and the server gave no way to renew it")
+            fate = "has ended" if old.has_expired else "got a 401"
+            raise SignInNeeded(name, f"its token {fate}, and the server gave no way to renew it")
         oauth, asked_at = old.oauth, time.time()
         form = prepare_token_request(
             "refresh_token", refresh_token=old.refresh_token, **self.token_parameters(oauth)
@@ -201,6 +210,8 @@ class OAuthFlow(Flow):
                 asked_at = time.time()
                 answer = await endpoints.post(oauth, oauth.token_url, form)
         except endpoints.Refused as error:
+            if error.code == "slow_down":
+                raise TokenUnavailable("The sign-in server asks for fewer requests.") from None
             raise SignInNeeded(name, f"the server refused to renew it ({error})") from None
         new = OAuthTokens.of(answer, oauth, asked_at)
         new.refresh_token, new.scope = (

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from perdure.connections.errors import TokenUnavailable, TokenWithheld
+from perdure.connections.redirects import is_loopback
 from perdure.contracts.token_markers import fill, found_in, shown
 from perdure.core import hosts
 from perdure.network import http
@@ -28,6 +29,9 @@ async def token_of(
         only = f"The token of `{name}` goes only to {', '.join(oauth.hosts)}"
         fix = f"To change that, run `perdure connect {name} --host HOST`."
         raise TokenWithheld(f"{only}, and not to {http.describe(shown(url))}.", fix)
+    if url and url.strip().lower().startswith("http:") and not is_loopback(url):
+        cause = f"The token of `{name}` is not sent unencrypted to {http.describe(shown(url))}."
+        raise TokenWithheld(cause, "Use `https://`.")
     try:
         return await asyncio.wait_for(connection.access_token(rejected), seconds)
     except TimeoutError:
@@ -44,6 +48,16 @@ async def fill_json(tool_env: RunEnvironment, value: Any, seconds: float) -> Any
     """A JSON value with tokens in its strings."""
     text = json.dumps(value)
     return json.loads(fill(text, await _tokens(tool_env, [text], None, seconds, {}), _in_json))
+
+
+async def tokens_for(
+    tool_env: RunEnvironment, names: Collection[str], url: str, seconds: float
+) -> dict[str, str]:
+    """By the connection's name, for another sender to take to `url`."""
+    return {
+        name: await token_of(_connection(tool_env, name), url, seconds / len(names))
+        for name in names
+    }
 
 
 def fill_now(tool_env: RunEnvironment, texts: list[str], url: str, seconds: float) -> list[str]:
@@ -97,7 +111,9 @@ async def send(
         )
 
     answer = await send_with(tokens := await current({}))
-    if answer.status == 401 and (renewed := await current(tokens)) != tokens:
+    # A redirect to another origin drops the token, so a 401 from there says nothing about it.
+    is_rejected = answer.status == 401 and _origin(answer.url) == _origin(url)
+    if is_rejected and (renewed := await current(tokens)) != tokens:
         return await send_with(renewed)
     return answer
 
@@ -134,6 +150,13 @@ def _may_receive(allowed: Iterable[str], url: str) -> bool:
     except ValueError:
         return not declared
     return not declared or any(host.covers(name, port) for host in declared)
+
+
+def _origin(url: str) -> tuple[str, str, int | None]:
+    import httpx2
+
+    parsed = httpx2.URL(url.strip())
+    return parsed.scheme, parsed.host, parsed.port
 
 
 def _in_url(token: str) -> str:

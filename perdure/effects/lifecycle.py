@@ -39,7 +39,7 @@ def seal(
     run.roll_back = roll_back
     if not outcome.is_bad:
         incomplete_runs.record(db, run)
-    _set_status(db, run, RunStatus.RUNNING)
+    set_status(db, run, RunStatus.RUNNING)
     for effect in effects.of_run(db, run_id, EffectState.STAGED, EffectState.AWAITING_APPROVAL):
         effect.state = EffectState.DISCARDED
         effect.reason = "This was a dry run." if run.dry_run else "The run ended first."
@@ -124,14 +124,14 @@ def refresh_status(db: Session, run: RunRow) -> None:
             db, run.id, EffectState.IN_DOUBT, role=EffectRole.CALL
         )
         is_waiting = pending or connections.waits_of(db, run.id)
-        _set_status(db, run, RunStatus.WAITING if is_waiting else RunStatus.RUNNING)
+        set_status(db, run, RunStatus.WAITING if is_waiting else RunStatus.RUNNING)
         if is_waiting:
             time_used.pause(db, run)
         elif run.admitted_at:
             time_used.resume(run)
 
 
-def _set_status(db: Session, run: RunRow, status: RunStatus) -> None:
+def set_status(db: Session, run: RunRow, status: RunStatus) -> None:
     """When the run of an item begins or ceases to wait, its parent must look at its items again."""
     has_changed, run.status = run.status is not status, status
     if has_changed and run.parent_id:

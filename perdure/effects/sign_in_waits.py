@@ -30,7 +30,7 @@ def park(db: Session, run_id: RunId, error: SignInNeeded) -> float | RunFailure:
     if db.get(ConnectionWaitRow, (run.id, error.name)) is None:
         db.add(ConnectionWaitRow(run_id=run.id, name=error.name, principal=run.principal))
         events.note(db, run.id, str(error), ok=False)
-    run.status = RunStatus.WAITING
+    lifecycle.set_status(db, run, RunStatus.WAITING)
     lifecycle.refresh_status(db, run)
     return left
 
@@ -54,9 +54,8 @@ def release(db: Session, wait: ConnectionWaitRow) -> RunRow:
         db.delete(stored)
         if run.status.is_open:
             events.note(db, run.id, f"The connection `{wait.name}` works again.", ok=True)
-            run.status = (
-                RunStatus.WAITING if connections.waits_of(db, run.id) else RunStatus.RUNNING
-            )
+            still_waits = connections.waits_of(db, run.id)
+            lifecycle.set_status(db, run, RunStatus.WAITING if still_waits else RunStatus.RUNNING)
             lifecycle.decided(db, run)
     return run
 

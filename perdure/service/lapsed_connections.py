@@ -98,7 +98,8 @@ class LapsedConnections:
         notice = await self._store.read(notifications.build, run_id, topic)
         if notice is None:
             return
-        for paired in await self._store.read(pairings.of_principal, row.principal):
+        accounts = await self._store.read(pairings.of_principal, row.principal)
+        for paired in (each for each in accounts if each.may_sign_in):
             target, key = f"{paired.channel}:{paired.account}", derived_id(paired.id, topic)
             try:
                 with suppress(channels.MaybeDelivered):

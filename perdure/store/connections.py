@@ -90,10 +90,14 @@ def delete_records(db: Session, principal: PrincipalId, name: str, prefix: str =
 
 
 def delete(db: Session, principal: PrincipalId, name: str) -> None:
+    """While runs wait for it, it stays listed as one that nobody has signed in to."""
     lock(db, principal, name)
     delete_records(db, principal, name)
     if row := get(db, principal, name):
         db.delete(row)
+        db.flush()
+        if any((wait.principal, wait.name) == (principal, name) for wait in waits(db)):
+            lapse(db, principal, name, row.profile, "it was removed while runs wait for it", now())
 
 
 def waited_for(db: Session, run_id: RunId) -> list[ConnectionRow]:

@@ -14,10 +14,14 @@ from perdure.connections import encryption, locks, placeholders
 from perdure.connections.errors import SignInNeeded, TokenUnavailable, TokenWithheld
 from perdure.contracts import token_markers
 from perdure.core import masking
+from perdure.core.clock import now
 from perdure.maintenance import backup, principal_data
 from perdure.network import http
+from perdure.service import idle_connections
+from perdure.store.tables import ScheduleRow
 from perdure.store.tables.connections import ConnectionRecordRow
 from tests.support.oauth_server import Gate
+from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 
 
@@ -28,11 +32,11 @@ async def age(connection, seconds):
     await connection.records.set("tokens", json.dumps(tokens))
 
 
-def get(connection, url):
+def get(connection, url, scheme="Bearer", method="GET"):
     env = SimpleNamespace(**vars(connection), require_store=lambda: connection.store)
-    headers = {"Authorization": f"Bearer {token_markers.marker(connection.name)}"}
+    headers = {"Authorization": f"{scheme} {token_markers.marker(connection.name)}"}
     return placeholders.send(
-        env, "GET", url, headers=headers, timeout=60, limit=9999, follow_redirects=False
+        env, method, url, headers=headers, timeout=60, limit=9999, follow_redirects=True
     )
 
 
@@ -140,6 +144,35 @@ async def test_a_401_is_sent_once_more_with_a_new_token_and_a_refusal_lapses(
     assert (await client.connections.get("work")).state == "needs_sign_in"
 
 
+async def without_refresh_token(connection):
+    tokens = json.loads(await connection.records.get("tokens")) | {"refresh_token": None}
+    await connection.records.set("tokens", json.dumps(tokens))
+    return connection
+
+
+async def test_one_jobs_401_does_not_stop_the_others_whose_token_works(connect, server):
+    work = await without_refresh_token(await connect())
+    with pytest.raises(SignInNeeded, match="got a 401"):
+        await get(work, f"{server.url}/api", "Baerer")
+    assert (await get(work, f"{server.url}/api")).status == 200
+    server.revoke_all()
+    with pytest.raises(SignInNeeded):
+        await get(work, f"{server.url}/api")
+
+
+async def test_a_401_after_a_redirect_elsewhere_is_no_lapse(connect, server, client):
+    work = await without_refresh_token(await connect())
+    with Receiver() as moved:
+        moved.fail(303, headers={"Location": f"{server.url}/api"})
+        assert (await get(work, moved.url, method="POST")).status == 401
+    assert (await client.connections.get("work")).state == "connected"
+
+
+async def test_a_token_is_never_sent_unencrypted(connect):
+    with pytest.raises(TokenWithheld, match="unencrypted"):
+        await placeholders.token_of(await connect(), "http://api.example.com/a", 10)
+
+
 async def test_a_token_goes_only_to_its_hosts(connect, server):
     work = await connect(hosts=("api.example.com",))
     with pytest.raises(http.NotSent, match=r"goes only to api\.example\.com") as refusal:
@@ -187,6 +220,22 @@ async def test_a_backup_holds_no_token_and_no_key_and_an_erasure_leaves_nothing(
         assert (await client.store.read(principal_data.export, "owner", archive))["connections"]
     await client.store.write(principal_data.erase, "owner")
     assert await client.store.read(principal_data.count, "owner") == {}
+
+
+@pytest.mark.parametrize(("paused", "refreshes"), [(None, 1), ("It was restored.", 0)])
+async def test_an_idle_connection_is_refreshed_daily_for_a_job(
+    connect, server, books, paused, refreshes
+):
+    work = await connect()
+    version = books.start().row.version_id
+    job = ScheduleRow(
+        principal="owner", contract="job", version_id=version, anchor=now(), paused=paused
+    )
+    await work.store.write(lambda db: db.add(job))
+    for _ in range(2):
+        await age(work, 3600)
+        await idle_connections.refresh(work.settings, work.store)
+    assert server.refreshes == refreshes
 
 
 async def test_a_home_without_the_key_says_so_and_lapses_nothing(connect, client):

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
 from perdure.core.clock import now
-from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
+from perdure.core.ids import OWNER, PrincipalId, ProfileId, RunId, SessionId
 from perdure.core.messages import JsonObject
 from perdure.store.tables.columns import id_column, json_column, serial_column
 
@@ -29,6 +29,11 @@ class PairingRow(SQLModel, table=True):
     tools: list[str] | None = json_column(default=None)
     """Which of the profile's tools the account may use. None means all of them."""
     created_at: datetime = Field(default_factory=now)
+
+    @property
+    def may_sign_in(self) -> bool:
+        """Whether it may sign in to its principal's connections. The owner's need all tools."""
+        return self.tools is None or self.principal != OWNER
 
 
 class PairingRequestRow(SQLModel, table=True):

@@ -26,3 +26,12 @@ async def test_a_job_with_no_target_is_signed_in_again_from_its_owners_phone(bot
         owner = ann.acting_as(ann.principal, "default")
         await eventually(has_succeeded)
     assert sum("needs a sign-in" in text for text in bot.texts()) == 1
+
+
+async def test_an_account_with_limited_tools_cannot_sign_the_owner_in(bot):
+    owner = await bot.pair("kid", principal="owner", tools=["read_file"])
+    with OAuthServer() as server:
+        request = await owner.connections.request("home", issuer=server.url, client_id=CLIENT)
+        address = agree(await owner.connections.begin(request))
+        await bot.ask("kid", f"/connect {address}", "cannot sign the owner in")
+        assert "home" not in [each.name for each in await owner.connections.all()]
