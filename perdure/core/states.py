@@ -123,6 +123,14 @@ class TurnKind(StrEnum):
     UNDO = "undo"
 
 
+class UndoState(StrEnum):
+    """How far a run's changes were taken back."""
+
+    UNDONE = "undone"
+    UNDONE_IN_PART = "undone_in_part"
+    UNDO_FAILED = "undo_failed"
+
+
 class Verdict(StrEnum):
     """The consumer's verdict on a result."""
 

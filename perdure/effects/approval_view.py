@@ -49,6 +49,7 @@ class ApprovalView:
     denial_ends_run: bool
     """Whether it is a fixed step or a staged call, without which the run fails."""
     answered_by: str | None
+    answered_at: datetime | None
     answer: str | None
     """The answer to a question, or the reason for a denial."""
     at_default: list[str]
@@ -57,6 +58,14 @@ class ApprovalView:
     @property
     def occasion(self) -> str:
         return self.id
+
+    @property
+    def outcome(self) -> str:
+        """For one that has an answer, a word for that. Its state may have moved on since."""
+        is_denied = self.state is ApprovalState.DENIED
+        if self.tool == CLARIFY:
+            return "declined" if is_denied else "answered"
+        return "denied" if is_denied else "approved"
 
     @property
     def other_arguments(self) -> JsonObject:
@@ -132,6 +141,7 @@ def approval_view(
         is_diff=action is None and (approval.preview or "").startswith("--- "),
         denial_ends_run=bool(contract.get("steps")) or effect.was_staged,
         answered_by=approval.answered_by,
+        answered_at=approval.answered_at,
         answer=approval.reason,
         at_default=_at_default(built_ins.get(effect.tool), effect.arguments),
     )

@@ -20,6 +20,8 @@ from perdure.tools.base import (
     UndoKind,
 )
 
+DELIVERED = "What was delivered stays delivered."
+
 
 class UndoTool(Tool):
     """Wraps the undo of one effect as a Tool, so that the executor can run it."""
@@ -79,7 +81,7 @@ def to_account_for(db: Session, run_id: RunId) -> list[EffectRow]:
 def obstacle(effect: EffectRow) -> str | None:
     """Why the effect cannot be undone, if its row shows that."""
     if effect.role is EffectRole.DELIVERY:
-        return "What was delivered stays delivered."
+        return DELIVERED
     resolve = f"`perdure effects resolve {short(effect.id)}`"
     if effect.state is EffectState.IN_DOUBT and ledger.is_undone(effect):
         return (

@@ -12,13 +12,14 @@ from typing import Any
 import psutil
 from sqlmodel import Session
 
+from perdure.channels.base import is_json
 from perdure.contracts.templates import as_text
 from perdure.core import machine
 from perdure.core.clock import now
 from perdure.core.errors import AlreadyAnswered, UsageError
 from perdure.core.ids import PrincipalId, short
 from perdure.core.states import EffectRole, EffectState
-from perdure.effects import lifecycle
+from perdure.effects import lifecycle, rulings
 from perdure.policy.intent import Intent, OnDone
 from perdure.store import effects, events, runs
 from perdure.store.database import take_turns
@@ -214,7 +215,7 @@ def rule(
     twice could repeat the try that the first one led to. `result` is what the call returned, for
     its undo. It can also be given or corrected later, for as long as the effect stands.
     """
-    run, effect = _lock(db, effects.find(db, principal, prefix))
+    run, effect = _lock(db, rulings.find(db, principal, prefix))
     if as_of and effect.claimed_at and effect.claimed_at > as_of:
         state = "in doubt again" if effect.state is EffectState.IN_DOUBT else effect.state
         raise TriedAgain(
@@ -228,7 +229,8 @@ def rule(
         return effect
     # A program that exited with an error counts as done, and so holds its `once_per` key.
     went_badly = effect.state is EffectState.DONE and effect.is_error and not happened
-    if effect.state is not EffectState.IN_DOUBT and not (went_badly and effect.once_key):
+    frees_key = went_badly and effect.once_key and principal == effect.principal
+    if effect.state is not EffectState.IN_DOUBT and not frees_key:
         is_same_ruling = effect.ruled_happened == happened and (happened or effect.token is None)
         if is_same_ruling:
             return effect
@@ -244,7 +246,8 @@ def rule(
     if is_undone(effect):
         effect.state, effect.settled_at = EffectState.COMPENSATED, now()
     elif happened:
-        text = f"{verdict}. Its result was lost." if result is None else as_text(result)
+        lost = " Its result was lost." * (effect.role is not EffectRole.UNDO)
+        text = f"{verdict}.{lost}" if result is None else as_text(result)
         _mark_done(db, run, effect, InvocationResult(text, result), {})
     else:
         effect.token = None
@@ -256,7 +259,12 @@ def rule(
 
 def last_ruling(effect: EffectRow) -> str:
     outcome = "happened" if effect.ruled_happened else "did not happen"
-    return f"{effect.ruled_by} ruled that {effect.tool} {outcome}"
+    return f"{effect.ruled_by} ruled that {subject(effect)} {outcome}"
+
+
+def subject(effect: EffectRow) -> str:
+    """What a sentence calls the effect. An undo has the tool of the call that it takes back."""
+    return f"the undo of {effect.tool}" if effect.role is EffectRole.UNDO else effect.tool
 
 
 def abandon(db: Session, seen: EffectRow, reason: str) -> EffectRow:
@@ -351,7 +359,9 @@ def _update_original(db: Session, undo: EffectRow) -> None:
         original.reason = undo.result or undo.reason
         original.receipt = _UNDONE if undo.state is EffectState.DONE else None
     elif undo.state is EffectState.DONE:
-        original.state, original.reason = EffectState.COMPENSATED, undo.result
+        # A service's raw answer says nothing to a person. It stays in the row of the undo.
+        note = None if is_json(undo.result or "") else undo.result
+        original.state, original.reason = EffectState.COMPENSATED, note
     elif needs_undo(original):
         original.state, original.reason = EffectState.COMPENSATION_FAILED, undo.reason
         if undo.state is EffectState.IN_DOUBT:

@@ -10,13 +10,14 @@ from perdure.store.tables import EffectRow
 
 
 def labels(of_run: Sequence[EffectRow]) -> dict[EffectId, str]:
-    """A label for each effect. No two calls get the same one."""
+    """A label for each effect. No two calls get the same one, and an undo gets its call's."""
     calls = [effect for effect in of_run if effect.role is EffectRole.CALL]
     distinct = distinct_labels([(effect.tool, effect.arguments) for effect in calls])
     others = {
         e.id: call_label(e.tool, e.arguments) for e in of_run if e.role is not EffectRole.CALL
     }
-    return others | {effect.id: label for effect, label in zip(calls, distinct, strict=True)}
+    named = {effect.id: label for effect, label in zip(calls, distinct, strict=True)}
+    return others | named | {e.id: named[e.undoes] for e in of_run if e.undoes in named}
 
 
 def of_remaining_effects(effects: Iterable[EffectRow]) -> list[str]:

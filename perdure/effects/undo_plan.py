@@ -56,6 +56,9 @@ def plan(
     by_id = {str(effect.id): effect for effect in rows}
     planner, will, will_not = _Planner(tool_env, host), list[UndoItem](), list[UndoItem]()
     for item in now.failed:
+        if item.doubt:
+            will_not.append(item)
+            continue
         if (run_id := by_id[item.id].run_id) != planner.run_id:
             planner.move_to(env_of(run_id))
         planned, is_undone = planner.plan(replace(item, note=None), by_id[item.id])

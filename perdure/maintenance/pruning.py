@@ -15,6 +15,7 @@ from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.ids import RunId, short
 from perdure.core.states import EffectRole, EffectState, RunStatus, Verdict
+from perdure.effects import undo_status
 from perdure.store import runs
 from perdure.store.tables import (
     ApprovalRow,
@@ -109,6 +110,7 @@ def prune_run(db: Session, run_id: RunId, before: datetime) -> bool:
     if not db.exec(select(RunRow.id).where(RunRow.id == run_id, _is_due(before))).first():
         return False
     run = runs.lock(db, run_id)
+    undo = undo_status.state(db, run)
     transcripts = select(TranscriptRow.id).where(TranscriptRow.run_id == run_id)
     for part in (EntryRow, FileReadRow, OriginRow, OutputRow, CompressionRow):
         db.exec(delete(part).where(col(part.transcript_id).in_(transcripts)))
@@ -139,7 +141,7 @@ def prune_run(db: Session, run_id: RunId, before: datetime) -> bool:
     )
     run.report, run.instruction, run.inputs = None, None, {}
     run.item = run.item and {"key": run.item["key"], "value": None}
-    db.add(PrunedRunRow(run_id=run_id, principal=run.principal))
+    db.add(PrunedRunRow(run_id=run_id, principal=run.principal, undo=undo))
     return True
 
 

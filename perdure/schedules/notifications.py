@@ -16,7 +16,7 @@ from perdure.core import choices
 from perdure.core.ids import OWNER, EffectId, RunId, short
 from perdure.core.messages import JsonObject
 from perdure.core.states import EffectRole, EffectState
-from perdure.effects import branches, delivery, incomplete_runs, undo_status
+from perdure.effects import branches, delivery, incomplete_runs, rulings, undo_status
 from perdure.effects.approval_view import approval_view
 from perdure.schedules import outcomes
 from perdure.store import connections, effects, events, heartbeats, runs
@@ -130,7 +130,8 @@ def wait_in_chat(db: Session, effect: EffectRow) -> tuple[str, tuple[Button, ...
     if effect.state is EffectState.IN_DOUBT:
         call = quoting.call(effect.arguments, effect.prepared.get("request"))
         why = quoting.words(effect.reason or "")
-        return f"{call}\n\n{why}\n\nFind out, then say which.", decisions.on_doubt(effect.id)
+        who = quoting.words(f"It waits for {' or '.join(rulings.who_may_rule(db, effect))}.")
+        return f"{call}\n\n{why}\n\n{who} Find out, then say which.", decisions.on_doubt(effect.id)
     approval = db.get_one(ApprovalRow, effect.approval_id)
     deadline = f"Answer by {approval.expires_at:%Y-%m-%d %H:%M} UTC."
     if effect.tool == CLARIFY:
@@ -187,7 +188,9 @@ def _about_a_wait(db: Session, run: RunRow, effect: EffectRow) -> tuple[str, str
         call = _whole(parts, f"perdure runs watch {short(run.id)}")
         rule = f"perdure effects resolve {short(effect.id)} --happened (or --did-not-happen)"
         subject = f"{run.contract}: {effect.tool} may or may not have happened"
-        return subject, f"{call}\n\n{effect.reason}\n\nFind out, then: {rule}"
+        who = " or ".join(rulings.who_may_rule(db, effect))
+        where = f"It waits in the web inbox of {who}."
+        return subject, f"{call}\n\n{effect.reason}\n\n{where} Find out, then: {rule}"
     approval = db.get_one(ApprovalRow, effect.approval_id)
     who = "" if approval.deputy else f"--as {shlex.quote(approval.approver)} "
     view = approval_view(db, approval, effect, approval.approver, built_ins())

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, or_, select
+from sqlmodel import Session, and_, col, or_, select
+from sqlmodel.sql.expression import Select
 
 from perdure.core.ids import (
     DEFAULT_PROFILE,
@@ -100,16 +101,27 @@ def newest(
     state: EffectState | None,
     limit: int,
     after: Cursor | None = None,
+    also: Sequence[EffectId] = (),
 ) -> Sequence[EffectRow]:
-    """A page of effects, newest first: tool calls, and effects of any role that are in doubt."""
-    query = (
-        select(EffectRow).join(RunRow).where(EffectRow.principal == principal, in_reach(profile))
-    )
+    """A page of effects, newest first: tool calls, and effects of any role that are in doubt.
+
+    `also` names effects of other principals to list among them.
+    """
+    own = and_(EffectRow.principal == principal, in_reach(profile))
+    query = select(EffectRow).join(RunRow)
+    query = query.where(or_(own, col(EffectRow.id).in_(also)) if also else own)
     query = query.where(
         or_(EffectRow.role == EffectRole.CALL, EffectRow.state == EffectState.IN_DOUBT)
     )
     if state:
         query = query.where(EffectRow.state == state)
+    return db.exec(newest_first(query, EffectRow.created_at, EffectRow.id, after, limit)).all()
+
+
+def ruled_by(
+    db: Session, principal: PrincipalId, *, limit: int, after: Cursor | None
+) -> Sequence[EffectRow]:
+    query = select(EffectRow).where(EffectRow.ruled_by == principal)
     return db.exec(newest_first(query, EffectRow.created_at, EffectRow.id, after, limit)).all()
 
 
@@ -167,11 +179,7 @@ def approvals(
 
     With `prefix`, it returns those whose id matches. Without, it returns the pending ones.
     """
-    query = (
-        select(ApprovalRow, EffectRow)
-        .join(EffectRow, col(EffectRow.id) == ApprovalRow.effect_id)
-        .where(or_(EffectRow.principal == principal, ApprovalRow.approver == principal))
-    )
+    query = _approvals_of(principal)
     if prefix is None:
         query = query.where(ApprovalRow.state == ApprovalState.PENDING)
     else:
@@ -179,6 +187,23 @@ def approvals(
     if run_id:
         query = query.where(EffectRow.run_id == run_id)
     return db.exec(query.order_by(col(EffectRow.created_at))).all()
+
+
+def answered_approvals(
+    db: Session, principal: PrincipalId, *, limit: int, after: Cursor | None
+) -> Sequence[tuple[ApprovalRow, EffectRow]]:
+    """A page of those that a person has answered, the latest answer first."""
+    at: Any = ApprovalRow.answered_at
+    query = _approvals_of(principal).where(at.is_not(None))
+    return db.exec(newest_first(query, at, ApprovalRow.id, after, limit)).all()
+
+
+def _approvals_of(principal: PrincipalId) -> Select[ApprovalRow, EffectRow]:
+    return (
+        select(ApprovalRow, EffectRow)
+        .join(EffectRow, col(EffectRow.id) == ApprovalRow.effect_id)
+        .where(or_(EffectRow.principal == principal, ApprovalRow.approver == principal))
+    )
 
 
 def latest_grant(

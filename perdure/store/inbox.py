@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlmodel import Session, and_, col, func, or_
 
-from perdure.core.ids import PrincipalId
+from perdure.core.ids import PrincipalId, RunId
 from perdure.store.paging import Cursor, newest_first
 from perdure.store.runs import is_real, only, starts_with
 from perdure.store.tables import RunRow
@@ -27,15 +27,27 @@ def items(
 
 
 def find(db: Session, principal: PrincipalId, prefix: str) -> RunRow:
-    was_sent = or_(col(RunRow.in_inbox), col(RunRow.verdict).is_not(None))
-    may_read = or_(RunRow.principal == principal, and_(RunRow.reader == principal, was_sent))
-    matches = select(RunRow).where(may_read, starts_with(RunRow.id, prefix))
+    matches = select(RunRow).where(_is_readable(principal), starts_with(RunRow.id, prefix))
     return only(db.scalars(matches.limit(2)).all(), "run", prefix, "perdure inbox")
 
 
+def may_read(db: Session, principal: PrincipalId, run_id: RunId) -> bool:
+    query = select(col(RunRow.id)).where(col(RunRow.id) == run_id, _is_readable(principal))
+    return db.scalar(query) is not None
+
+
+def _is_readable(principal: PrincipalId) -> ColumnElement[bool]:
+    was_sent = or_(col(RunRow.in_inbox), col(RunRow.verdict).is_not(None))
+    return or_(RunRow.principal == principal, and_(RunRow.reader == principal, was_sent))
+
+
 def tally(db: Session, principal: PrincipalId, since: datetime, half: datetime) -> Sequence[Any]:
-    """Counts runs and spend, grouped by contract, half of the period, status and verdict."""
+    """Counts the runs that the principal started or is the reader of, and their spend.
+
+    They are grouped by contract, half of the period, status and verdict.
+    """
     keys = [
+        col(RunRow.principal),
         col(RunRow.contract),
         (col(RunRow.created_at) >= half).label("is_recent"),
         col(RunRow.status),
@@ -49,6 +61,7 @@ def tally(db: Session, principal: PrincipalId, since: datetime, half: datetime) 
     spend = ("micro_usd", "unknown_micro_usd", "unknown_tokens")
     sums = (func.sum(getattr(RunRow, name)).label(name) for name in spend)
     query = select(*keys, func.count().label("runs"), *sums)
-    within = and_(RunRow.principal == principal, col(RunRow.created_at) >= since, is_real())
+    is_theirs = or_(RunRow.principal == principal, RunRow.reader == principal)
+    within = and_(is_theirs, col(RunRow.created_at) >= since, is_real())
     query = query.where(within, col(RunRow.session_id).is_(None))
     return db.connection().execute(query.group_by(*keys)).all()

@@ -9,7 +9,15 @@ from sqlmodel import Session, and_, col, func, or_, select
 
 from perdure.core.clock import now
 from perdure.core.errors import NotFound, UsageError
-from perdure.core.ids import DEFAULT_PROFILE, PrincipalId, ProfileId, RunId, VersionId, derived_id
+from perdure.core.ids import (
+    DEFAULT_PROFILE,
+    ID_LENGTH,
+    PrincipalId,
+    ProfileId,
+    RunId,
+    VersionId,
+    derived_id,
+)
 from perdure.core.states import RunCause, RunStatus
 from perdure.store.database import take_turns
 from perdure.store.paging import Cursor, newest_first
@@ -85,12 +93,18 @@ def keep_version(db: Session, version: ContractVersionRow) -> None:
         db.flush()
 
 
-def mark_opened(db: Session, run_id: RunId) -> RunRow:
-    """Records that someone has seen the run's result, if it has one yet."""
+def mark_opened(db: Session, run_id: RunId, by: PrincipalId) -> RunRow:
+    """Records that the run's starter or its reader has seen its result, if it has one yet."""
     run = lock(db, run_id)
-    if run.outcome and not run.opened_at:
-        run.opened_at = now()
+    if run.outcome:
+        run.opened_at = run.opened_at or now()
+        run.opened_by_starter |= by == run.principal
+        run.opened_by_reader |= by != run.principal
     return run
+
+
+def was_opened(run: RunRow, by: PrincipalId) -> bool:
+    return run.opened_by_starter if by == run.principal else run.opened_by_reader
 
 
 def get(db: Session, run_id: RunId) -> RunRow:
@@ -126,6 +140,8 @@ def in_reach(profile: ProfileId | None) -> ColumnElement[bool]:
 
 
 def starts_with(id_column: str, prefix: str) -> ColumnElement[bool]:
+    if len(prefix) == ID_LENGTH:  # A pattern would not use the index.
+        return col(id_column) == prefix.lower()
     # SQLite refuses a very long pattern.
     return col(id_column).startswith(prefix[:_LONGEST_ID].lower(), autoescape=True)
 

@@ -28,10 +28,19 @@ ContractOption = Annotated[
 
 
 @approvals.command("list")
-def list_approvals(context: typer.Context, as_json: JsonFlag = False) -> None:
+def list_approvals(
+    context: typer.Context,
+    answered: Annotated[
+        bool, typer.Option("--answered", help="List the latest 100 answers instead.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Show each call that waits for approval, with all that it would do."""
     from perdure.cli.render import run_log
 
+    if answered:
+        _list_answers(context, as_json)
+        return
     pending = with_client(context, lambda client: client.approvals.pending())
     if as_json:
         print_json(pending)
@@ -39,6 +48,26 @@ def list_approvals(context: typer.Context, as_json: JsonFlag = False) -> None:
         run_log.show(run_log.how_to_answer(pending, []))
     else:
         out.print("Nothing waits for approval.")
+
+
+def _list_answers(context: typer.Context, as_json: bool) -> None:
+    from perdure.core.labels import call_label
+
+    found = with_client(context, lambda client: client.approvals.answered(limit=100))
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (
+            short(each.run),
+            each.contract,
+            call_label(each.tool, each.arguments),
+            f"{each.outcome} by {each.answered_by}",
+            each.answer or "",
+        )
+        for each in found
+    ]
+    print_table(("RUN", "CONTRACT", "CALL", "ANSWER", ""), rows, empty="Nothing was answered yet.")
 
 
 def approve(

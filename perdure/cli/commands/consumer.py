@@ -10,10 +10,12 @@ from perdure.cli.commands.runs import Limit, RunArgument
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
-from perdure.core.labels import unknown_spend
+from perdure.core.labels import cost_cell, unknown_spend
 from perdure.core.states import Verdict
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from perdure.client.results.inbox import InboxItem
     from perdure.client.results.review import Review
 
@@ -59,8 +61,9 @@ def inbox(
             short(item.id),
             item.contract,
             run_log.moment(item.created_at),
-            plain(item.verdict or "opened") if item.opened else plain("new", "bold"),
-            one_line(" ".join([*item.notices, item.report or ""]), 60),
+            _state(item),
+            one_line(" ".join([*item.notices, item.report or ""]), 60)
+            or "(pruned)" * bool(item.pruned_at),
         )
         for item in found
     ]
@@ -69,6 +72,9 @@ def inbox(
     )
     if pending := with_client(context, lambda client: client.approvals.pending()):
         out.print(f"\nCalls that wait for approval: {len(pending)}. See `perdure approvals list`.")
+    if doubts := with_client(context, lambda client: client.inbox.doubts()):
+        how = "See `perdure effects list --state in_doubt`."
+        out.print(f"\nEffects that wait for your ruling: {len(doubts)}. {how}")
 
 
 def accept(
@@ -148,7 +154,7 @@ def review(
         print_json(found)
         return
     for each in found:
-        _show_review(each)
+        _show_review(each, context.obj.principal)
     if not found:
         out.print(plain(f"Nothing has run in the last {since}."))
 
@@ -159,7 +165,7 @@ def _invite(context: typer.Context, as_json: bool) -> None:
 
     settings = settings_of(context)
     url = service.gateway_url(settings)
-    how = "Run `perdure serve`. Or set `serve.port`, and `perdure up` keeps one running."
+    how = "Run `perdure open` or `perdure serve`. Or set `serve.port`, and `perdure up` keeps one running."
     if url is None:
         raise PerdureError("No gateway is serving the web inbox.", how)
     if not any(gateway.url for gateway in service.status(settings).gateways):
@@ -182,16 +188,32 @@ def _sign_out(context: typer.Context, as_json: bool) -> None:
     print_json(ended) if as_json else out.print(plain(f"Signed {ended.principal} out. {counts}"))
 
 
+def _state(item: "InboxItem") -> "Text":
+    from perdure.cli.render import run_log
+
+    if item.verdict:
+        state = plain(f"{item.verdict} by {item.verdict_by}")
+    else:
+        state = plain("opened") if item.opened else plain("new", "bold")
+    return state + f", {run_log.undo_words(item.undo)}" if item.undo else state
+
+
 def _show(item: "InboxItem") -> None:
     from perdure.cli.render import run_log
 
-    facts = f"  run {short(item.id)}, {run_log.moment(item.created_at)}"
-    out.print(plain(item.contract, "bold") + plain(facts, "dim"))
+    facts = [f"run {short(item.id)}", run_log.moment(item.created_at), cost_cell(item.usd, 0)]
+    facts += [item.status.replace("_", " "), run_log.undo_words(item.undo)]
+    out.print(plain(item.contract, "bold") + plain(f"  {', '.join(filter(None, facts))}", "dim"))
+    if item.pruned_at:
+        out.print(plain(f"\nIts report was pruned on {run_log.moment(item.pruned_at)}."))
     for text in filter(None, [*item.notices, item.report]):
         out.print(plain(f"\n{text}"))
     run_log.show(run_log.changed_files(item.changed_files))
     if item.branch:
         out.print(plain(f"\nIts changes are on the branch {item.branch}."))
+    if item.checks:
+        out.print(plain("\nEvidence", "bold"))
+    run_log.show(run_log.line(each.passed, each.check, each.evidence) for each in item.checks)
     if item.verdict:
         out.print(plain(f"\nIt was {item.verdict} by {item.verdict_by}. {item.why or ''}", "dim"))
     elif item.report is not None:
@@ -212,7 +234,7 @@ def _about_replaced(item: "InboxItem") -> str:
     return f" Until now it was {item.replaced}." if item.replaced else ""
 
 
-def _show_review(found: "Review") -> None:
+def _show_review(found: "Review", principal: str) -> None:
     advice = plain(found.advice, f"bold {_ADVICE_COLOURS[found.advice]}")
     out.print(plain(found.contract, "bold") + "  " + advice + plain(f"  {found.why}"))
     layers = ", ".join(f"{count:,} {layer}" for layer, count in found.failures.items())
@@ -226,6 +248,8 @@ def _show_review(found: "Review") -> None:
         f"{found.unread:,} unread",
         "Spend": f"${found.usd:,.4f}; {cost}" + (f", {found.trend}" if found.trend else ""),
     }
+    if found.started_by != principal:
+        rows["Run by"] = f"{found.started_by}. These are the runs that were for you."
     if unknown := unknown_spend(found.unknown_tokens, found.unknown_usd):
         rows["Unknown"] = unknown
     for label, text in rows.items():

@@ -12,7 +12,7 @@ from perdure.cli.commands.runs import Limit, RunArgument
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table
 from perdure.core.errors import UsageError
 from perdure.core.ids import short
-from perdure.core.states import EffectState
+from perdure.core.states import EffectRole, EffectState
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -75,6 +75,8 @@ def resolve(
         context, lambda c: c.effects.resolve(effect, happened=happened, as_of=None, result=data)
     )
     print_json(ruled) if as_json else run_log.show(run_log.effect_lines(ruled))
+    if did_not and ruled.role is EffectRole.UNDO and not as_json:
+        out.print(plain(f"To try the undo again: perdure compensate {short(ruled.run)}"))
 
 
 def compensate(
@@ -102,9 +104,9 @@ def compensate(
 
 def show_report(report: "UndoReport") -> None:
     _show(out, "Undone", report.undone, ok=True)
-    _show(
-        out, "Not undone, or only in part. `perdure compensate` tries again", report.failed, False
-    )
+    again = [item for item in report.failed if not item.doubt]
+    _show(out, "Not undone, or only in part. `perdure compensate` tries again", again, ok=False)
+    _show(out, "Not known to be undone", [i for i in report.failed if i.doubt], ok=False)
     _show(out, "Cannot be undone", report.cannot_undo, ok=False)
     _show_outside(out, report.outside)
     if not (report.undone or report.failed):

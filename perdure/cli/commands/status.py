@@ -20,6 +20,7 @@ from perdure.cli.render.output import (
     warn,
 )
 from perdure.core.errors import PerdureError
+from perdure.core.money import adding_up
 
 if TYPE_CHECKING:
     from perdure.client.home.attention import Attention
@@ -57,17 +58,22 @@ def status(context: typer.Context, as_json: JsonFlag = False) -> None:
         out.print(service_commands.headline(found))
     _show_hosts_and_channels(needs)
     _show_outages(seen)
+    # Conversations and runs by hand count as one more row.
+    spent = [job.month_usd for job in seen.jobs]
+    other = max(round(seen.month_usd - sum(spent), 6), 0)
+    (*of_jobs, of_others), total = adding_up([*spent, other])
     if is_known:
         is_stopped = not (
             found.is_running_or_supervised or any(host.workers for host in needs.hosts)
         )
-        _show_jobs(seen, needs, is_stopped=is_stopped)
+        _show_jobs(seen, needs, of_jobs, is_stopped=is_stopped)
     for index, each in enumerate(seen.pending[:_MOST_PENDING]):
         _row("" if index else "Waiting", f"{each.what} See `{each.command}`.", "yellow")
     if more := len(seen.pending[_MOST_PENDING:]):
         _row("", f"And {more:,} more. See `perdure runs list --status waiting`.")
     if seen.jobs or seen.month_usd:
-        _row("This month", f"{_usd(seen.month_usd)} for all runs and conversations")
+        rest = f", of which {of_others} outside these jobs" if other and seen.jobs else ""
+        _row("This month", f"{total} for all runs and conversations{rest}")
     if seen.disk:
         _row("Disk", _disk(seen.disk))
     if is_shown:
@@ -100,16 +106,16 @@ def _show_outages(seen: "Overview") -> None:
         _row("Outage", f"Down for {when}. Missed slots: {missed}{more}.", "yellow")
 
 
-def _show_jobs(seen: "Overview", needs: "Attention", *, is_stopped: bool) -> None:
+def _show_jobs(seen: "Overview", needs: "Attention", spent: list[str], *, is_stopped: bool) -> None:
     if not seen.jobs:
         out.print("\nNo job is applied. See `perdure apply`.\n")
         return
     failures = {each.contract: each.failures for each in needs.failing}
     overdue = {each.contract: each.slot for each in needs.overdue}
     rows = []
-    for job in seen.jobs:
+    for job, usd in zip(seen.jobs, spent, strict=True):
         start = _next_start(job, is_stopped=is_stopped, is_overdue=job.contract in overdue)
-        cells = plain(job.contract, "bold"), _last_result(job), start, plain(_usd(job.month_usd))
+        cells = plain(job.contract, "bold"), _last_result(job), start, plain(usd)
         remarks = _remarks(job, failures.get(job.contract, 0), overdue.get(job.contract))
         rows.append((cells, [*remarks]))
     out.print()
@@ -172,10 +178,6 @@ def _row(label: str, text: str, colour: str = "dim") -> None:
     grid.add_column(overflow="fold")
     grid.add_row(plain(label, colour), plain(text))
     out.print(grid, soft_wrap=False)
-
-
-def _usd(usd: float) -> str:
-    return "<$0.01" if 0 < usd < 0.005 else f"${usd:,.2f}"
 
 
 def _moment(moment: datetime) -> str:

@@ -28,7 +28,7 @@ from perdure.core.changed_files import ChangedFiles
 from perdure.core.ids import short
 from perdure.core.labels import unknown_spend
 from perdure.core.messages import JsonObject, Message
-from perdure.core.states import EffectState, RunStatus
+from perdure.core.states import EffectState, RunStatus, UndoState
 from perdure.schedules.outcomes import repeats_summary
 
 SCRIPTED = "scripted: replies are played from a file, and no model is called"
@@ -63,7 +63,12 @@ def remarks(run: RunView) -> str:
     why = run.summary.removeprefix(f"{run.contract} ")
     if not (run.failure or run.status is RunStatus.WAITING):
         why = why.partition(": ")[2]
-    return ", ".join(filter(None, ["dry run" * run.dry_run, "scripted" * run.scripted, why]))
+    marks = ["dry run" * run.dry_run, "scripted" * run.scripted, undo_words(run.undo)]
+    return ", ".join(filter(None, [*marks, why]))
+
+
+def undo_words(undo: UndoState | None) -> str:
+    return (undo or "").replace("_", " ")
 
 
 def moment(value: datetime) -> str:
@@ -233,7 +238,9 @@ def whole(run: RunView) -> Iterator[Text]:
         yield from (line(check.passed, check.check, check.evidence) for check in checks)
     yield from ending(run)
     if run.verdict:
-        yield Text.assemble(("Verdict ", "dim"), run.verdict.value)
+        yield Text.assemble(("Verdict ", "dim"), plain(f"{run.verdict} by {run.verdict_by}"))
+    if run.undo:
+        yield Text.assemble(("Undo    ", "dim"), undo_words(run.undo))
 
 
 def audit_lines(addresses: list[AddressView], refusals: list[RefusalView]) -> Iterator[Text]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from sqlmodel import Session, col, func, or_, select
+from sqlmodel import Session, case, col, func, or_, select
 
 from perdure.client.home import readiness
 from perdure.client.schedules.resource import Status, reason_of, status_of
@@ -15,7 +15,8 @@ from perdure.config.settings import Settings
 from perdure.core.clock import now
 from perdure.core.ids import OWNER, PrincipalId, RunId, short
 from perdure.core.problems import counted
-from perdure.core.states import EffectState, RunStatus
+from perdure.core.states import RunStatus
+from perdure.effects import rulings
 from perdure.effects.incomplete_runs import INCOMPLETE
 from perdure.policy.budget import MICRO
 from perdure.schedules import lease, outcomes
@@ -23,7 +24,7 @@ from perdure.schedules.slots import Slots
 from perdure.service.supervisor.state import ServiceFolder
 from perdure.store import effects, idle_ticks, outages, posts, runs, schedules
 from perdure.store.database import Store
-from perdure.store.tables import AttemptRow, EffectRow, RunRow, ScheduleRow
+from perdure.store.tables import AttemptRow, RunRow, ScheduleRow
 
 _PROBLEMS_SHOWN_FOR = timedelta(days=7)
 _MOST_FILES_COUNTED = 20_000
@@ -94,10 +95,10 @@ def of_home(settings: Settings, principal: str) -> Overview:
 
 
 def _overview(db: Session, principal: PrincipalId) -> Overview:
-    spent = _spent_this_month(db, principal)
+    spent = spent_this_month(db, principal)
     return Overview(
         jobs=[
-            _job(db, schedule, spent.get(schedule.contract, 0) / MICRO)
+            job_status(db, schedule, spent.get(schedule.contract, 0) / MICRO)
             for schedule in schedules.applied(db, principal)
         ],
         month_usd=sum(spent.values()) / MICRO,
@@ -111,7 +112,7 @@ def _overview(db: Session, principal: PrincipalId) -> Overview:
     )
 
 
-def _spent_this_month(db: Session, principal: PrincipalId) -> dict[str, int]:
+def spent_this_month(db: Session, principal: PrincipalId) -> dict[str, int]:
     """Spending this month, by contract.
 
     Reservations, and requests that reported no usage, are left out.
@@ -132,7 +133,7 @@ def _spent_this_month(db: Session, principal: PrincipalId) -> dict[str, int]:
     return {contract: int(spent) for whose, contract, spent in rows if whose == principal}
 
 
-def _job(db: Session, schedule: ScheduleRow, month_usd: float) -> JobStatus:
+def job_status(db: Session, schedule: ScheduleRow, month_usd: float) -> JobStatus:
     it, key = Slots(db, schedule), (schedule.principal, schedule.contract)
     status, last = status_of(it), idle_ticks.last_result(db, *key)
     is_closed = col(RunRow.ended_at).is_not(None)
@@ -178,12 +179,12 @@ def _waiting_runs(db: Session, principal: PrincipalId) -> list[PendingItem]:
 
 
 def _doubts(db: Session, principal: PrincipalId) -> list[PendingItem]:
-    """The effects in doubt whose runs no longer wait for a person's ruling."""
-    query = (
-        select(func.count()).select_from(EffectRow).join(RunRow, col(RunRow.id) == EffectRow.run_id)
+    """The effects in doubt, except those of the principal's waiting runs, which are listed."""
+    count = sum(
+        effect.principal != principal or runs.get(db, effect.run_id).status is not RunStatus.WAITING
+        for effect in rulings.pending(db, principal)
     )
-    in_doubt = EffectRow.state == EffectState.IN_DOUBT, EffectRow.principal == principal
-    if not (count := db.exec(query.where(*in_doubt, RunRow.status != RunStatus.WAITING)).one()):
+    if not count:
         return []
     what = f"{counted(count, 'effect')} may have happened, which {principal} must rule on."
     return [PendingItem(principal, what, "perdure effects list --state in_doubt")]
@@ -205,7 +206,11 @@ def _failed_posts(db: Session, principal: PrincipalId) -> list[PendingItem]:
 
 def _unread(db: Session, principal: PrincipalId) -> list[PendingItem]:
     is_own = (col(RunRow.principal) == principal) & col(RunRow.routed_by).is_(None)
-    query = select(RunRow.reader, func.count(), func.count(col(RunRow.opened_at))).where(
+    is_opened = case(
+        (col(RunRow.principal) == principal, RunRow.opened_by_starter),
+        else_=RunRow.opened_by_reader,
+    )
+    query = select(RunRow.reader, func.count(), func.count().filter(is_opened)).where(
         col(RunRow.in_inbox).is_(True), or_(is_own, RunRow.reader == principal)
     )
     return [

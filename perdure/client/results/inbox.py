@@ -14,21 +14,23 @@ from perdure.client.results import verdicts
 from perdure.client.runs import views
 from perdure.client.runs.approvals import checked_reason
 from perdure.client.runs.effects import Effects
-from perdure.client.runs.views import EffectView, RunView
+from perdure.client.runs.views import CheckView, EffectView, RunView
 from perdure.contracts.model import REMINDER_PREFIX
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError, UsageError
-from perdure.core.ids import RunId, short
-from perdure.core.states import EffectState, RunStatus, Verdict
-from perdure.effects import branches, incomplete_runs
+from perdure.core.ids import PrincipalId, RunId, short
+from perdure.core.states import RunStatus, UndoState, Verdict
+from perdure.effects import branches, incomplete_runs, rulings, undo_status
 from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoReport
+from perdure.policy.budget import MICRO
 from perdure.schedules import notifications, results
 from perdure.store import effects, events, inbox, runs, schedules
 from perdure.store.items import children
 from perdure.store.paging import Cursor
 from perdure.store.tables import ContractVersionRow, EffectRow, RunRow
+from perdure.store.tables.pruned_runs import PrunedRunRow
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class InboxItem:
     reader: str | None
     routed_by: str | None
     opened: bool
+    """Whether this principal has opened it."""
     verdict: Verdict | None
     why: str | None
     created_at: datetime
@@ -59,6 +62,12 @@ class InboxItem:
     """In the reply to an answer or a routing, the earlier verdict that it replaced."""
     used_by: list[results.UsedBy]
     """The runs that used a rejected result as a source. It is not filled in for lists."""
+    checks: list[CheckView]
+    """The verifier's evidence about the final result. It is not filled in for lists."""
+    usd: float
+    undo: UndoState | None
+    """How far the run's changes were taken back, if at all."""
+    pruned_at: datetime | None
 
     @property
     def who_used_it(self) -> str:
@@ -84,6 +93,8 @@ class OpenedItem:
 class EffectInDoubt:
     contract: str
     effect: EffectView
+    may_read_run: bool
+    ruled_happened: bool | None
 
 
 class Inbox(Resource):
@@ -92,27 +103,27 @@ class Inbox(Resource):
     ) -> list[InboxItem]:
         def query(db: Session) -> list[InboxItem]:
             found = inbox.items(db, self.principal, answered=answered, limit=limit, after=after)
-            return [_item(db, run) for run in found]
+            return [_item(db, run, self.principal) for run in found]
 
         return await self.store.read(query)
 
     async def open(self, prefix: str) -> InboxItem:
         def change(db: Session) -> InboxItem:
             _require_sent(run := self._opened(db, prefix))
-            return _item(db, run)
+            return _in_full(db, _item(db, run, self.principal))
 
         return await self.store.write(change)
 
     async def read(self, prefix: str) -> OpenedItem:
         """As much of a run as the principal may see, even if it has sent nothing yet."""
         run = await self.store.read(inbox.find, self.principal, prefix)
-        if run.outcome and not run.opened_at:
-            await self.store.write(runs.mark_opened, run.id)
+        if run.outcome and not runs.was_opened(run, self.principal):
+            await self.store.write(runs.mark_opened, run.id, self.principal)
 
         def query(db: Session) -> OpenedItem:
             fresh, is_own = runs.get(db, run.id), run.principal == self.principal
             whole = views.run_view(db, self.settings, fresh) if is_own else None
-            return OpenedItem(_with_users(db, _item(db, fresh)), whole)
+            return OpenedItem(_in_full(db, _item(db, fresh, self.principal)), whole)
 
         return await self.store.read(query)
 
@@ -128,10 +139,10 @@ class Inbox(Resource):
 
         def take(db: Session) -> list[InboxItem]:
             found = db.exec(due.order_by(col(RunRow.created_at))).all()
-            taken = [runs.mark_opened(db, RunId(each)) for each in found]
+            taken = [runs.mark_opened(db, RunId(each), self.principal) for each in found]
             for run in taken:
                 run.in_inbox = False
-            return [_item(db, run) for run in taken]
+            return [_item(db, run, self.principal) for run in taken]
 
         is_any = await self.store.read(lambda db: db.exec(due.limit(1)).first() is not None)
         return await self.store.write(take) if is_any else []
@@ -145,15 +156,29 @@ class Inbox(Resource):
 
     async def doubts(self) -> list[EffectInDoubt]:
         """What awaits the principal's ruling, under any profile. Oldest first."""
-        query = select(EffectRow).where(
-            EffectRow.state == EffectState.IN_DOUBT, EffectRow.principal == self.principal
+        return await self.store.read(
+            lambda db: [self._doubt(db, each) for each in rulings.pending(db, self.principal)]
         )
-        oldest_first = query.order_by(col(EffectRow.created_at))
-        return await self.store.read(lambda db: list(map(_doubt, db.exec(oldest_first))))
+
+    async def rulings(self, *, limit: int, after: Cursor | None = None) -> list[EffectInDoubt]:
+        """The effects that the principal has ruled on, newest first."""
+
+        def query(db: Session) -> list[EffectInDoubt]:
+            found = effects.ruled_by(db, self.principal, limit=limit, after=after)
+            return [self._doubt(db, each) for each in found]
+
+        return await self.store.read(query)
 
     async def doubt(self, prefix: str) -> EffectInDoubt:
         """One effect, whether or not a person has ruled on it."""
-        return _doubt(await self.store.read(effects.find, self.principal, prefix))
+        return await self.store.read(
+            lambda db: self._doubt(db, rulings.find(db, self.principal, prefix))
+        )
+
+    def _doubt(self, db: Session, effect: EffectRow) -> EffectInDoubt:
+        view = views.effect_view_for(db, effect, self.principal)
+        may_read = inbox.may_read(db, self.principal, effect.run_id)
+        return EffectInDoubt(effect.contract, view, may_read, effect.ruled_happened)
 
     async def answer(
         self,
@@ -180,7 +205,7 @@ class Inbox(Resource):
             _require_answerable(run, verdict)
             run.in_inbox = False
             if (run.verdict, run.verdict_why) == (verdict, reason):
-                return _item(db, run)
+                return _item(db, run, self.principal)
             if not overrule:
                 verdicts.require_replaceable(run, self.principal, seen)
             earlier = _earlier_verdict(run)
@@ -190,13 +215,13 @@ class Inbox(Resource):
                 # Otherwise `when: changed` would skip the run that should correct the result.
                 schedules.lock(db, run.principal, run.contract)
                 schedules.contract_state(db, run.principal, run.contract).redo = True
-            return _item(db, run, earlier)
+            return _item(db, run, self.principal, earlier)
 
         item = await self.store.write(change)
         is_rejected = verdict is Verdict.REJECTED and not will_undo
         if is_rejected and (item.branch or await self.store.read(_items_have_branches, item.id)):
             item = replace(await self._remove_branch(item.id), replaced=item.replaced)
-        return await self.store.read(_with_users, item)
+        return await self.store.read(_in_full, item)
 
     async def _remove_branch(self, run_id: RunId) -> InboxItem:
         run = await self.store.read(runs.get, run_id)
@@ -208,7 +233,7 @@ class Inbox(Resource):
                 f"The rejection is stored, but the run's branch was not removed: {error}",
                 "Reject it again once `perdure status` shows the service up.",
             ) from error
-        return await self.store.read(lambda db: _item(db, runs.get(db, run_id)))
+        return await self.store.read(lambda db: _item(db, runs.get(db, run_id), self.principal))
 
     async def route(self, prefix: str, to: str, *, overrule: bool = False) -> InboxItem:
         """Moves a result to another reader.
@@ -223,14 +248,11 @@ class Inbox(Resource):
             if not overrule:
                 verdicts.require_replaceable(run, self.principal, None)
             earlier = _earlier_verdict(run)
-            run.reader, run.routed_by, run.in_inbox, run.opened_at = (
-                reader,
-                self.principal,
-                True,
-                None,
-            )
+            run.reader, run.routed_by, run.in_inbox = reader, self.principal, True
+            run.opened_at, run.opened_by_reader = None, False
+            run.opened_by_starter &= reader != run.principal
             run.verdict = run.verdict_why = run.verdict_by = run.verdict_at = None
-            return _item(db, run, earlier)
+            return _item(db, run, self.principal, earlier)
 
         return await self.store.write(change)
 
@@ -245,23 +267,19 @@ class Inbox(Resource):
         return await self._ledger_of(run).plan(run.id)
 
     async def undo_status(self, prefix: str) -> UndoReport:
-        """All that has been undone so far, and all that has not."""
+        """All that has been undone so far, and all that has not. It is empty for a pruned run."""
         run = await self.store.read(inbox.find, self.principal, prefix)
-        return await self._ledger_of(run).status(run.id)
+        return await self.store.read(undo_status.status, run.id)
 
     def _ledger_of(self, run: RunRow) -> Effects:
         return Effects(self.client.acting_as(run.principal, run.profile))
 
     def _opened(self, db: Session, prefix: str) -> RunRow:
-        return runs.mark_opened(db, inbox.find(db, self.principal, prefix).id)
+        return runs.mark_opened(db, inbox.find(db, self.principal, prefix).id, self.principal)
 
 
 def _items_have_branches(db: Session, run_id: RunId) -> bool:
     return any(branches.name_of(db, child.id) for child in children(db, runs.get(db, run_id)))
-
-
-def _doubt(effect: EffectRow) -> EffectInDoubt:
-    return EffectInDoubt(effect.contract, views.effect_view(effect))
 
 
 def _require_answerable(run: RunRow, verdict: Verdict) -> None:
@@ -289,17 +307,21 @@ def _earlier_verdict(run: RunRow) -> str | None:
     return verdicts.in_words(run) if verdicts.is_judged(run) else None
 
 
-def _with_users(db: Session, item: InboxItem) -> InboxItem:
+def _in_full(db: Session, item: InboxItem) -> InboxItem:
+    """Adds what a list leaves out."""
+    checks = views.check_views(db, item.id)
+    item = replace(item, checks=[each for each in checks if each.round == checks[-1].round])
     if item.verdict is not Verdict.REJECTED:
         return item
     return replace(item, used_by=results.used_by(db, runs.get(db, item.id)))
 
 
-def _item(db: Session, run: RunRow, replaced: str | None = None) -> InboxItem:
+def _item(db: Session, run: RunRow, viewer: PrincipalId, replaced: str | None = None) -> InboxItem:
     kinds, branch = run.news or [], branches.effect_of(db, run.id)
     notices = (
         notifications.build(db, run.id, kind) for kind in kinds if kind != NotificationKind.REPORT
     )
+    pruned = db.get(PrunedRunRow, run.id)
     texts = [notification.text for notification in notices if notification]
     return InboxItem(
         id=run.id,
@@ -311,7 +333,7 @@ def _item(db: Session, run: RunRow, replaced: str | None = None) -> InboxItem:
         decides=db.get_one(ContractVersionRow, run.version_id).body["consumer"]["decides"],
         reader=run.reader,
         routed_by=run.routed_by,
-        opened=run.opened_at is not None,
+        opened=runs.was_opened(run, viewer),
         verdict=run.verdict,
         why=run.verdict_why,
         created_at=run.created_at,
@@ -322,4 +344,8 @@ def _item(db: Session, run: RunRow, replaced: str | None = None) -> InboxItem:
         verdict_at=run.verdict_at,
         replaced=replaced,
         used_by=[],
+        checks=[],
+        usd=run.micro_usd / MICRO,
+        undo=undo_status.state(db, run),
+        pruned_at=pruned.pruned_at if pruned else None,
     )

@@ -11,6 +11,7 @@ from perdure.client.base import Resource
 from perdure.contracts.model import Contract
 from perdure.core.clock import now
 from perdure.core.errors import Layer
+from perdure.core.ids import PrincipalId
 from perdure.core.states import RunStatus, Verdict
 from perdure.effects import delivery
 from perdure.policy.budget import MICRO
@@ -49,6 +50,8 @@ class Figures:
 @dataclass(kw_only=True)
 class Review(Figures):
     contract: str
+    started_by: str
+    """If that is somebody else, the figures are only of the runs that were for this reader."""
     trend: Literal["rising", "steady", "falling"] | None
     """How the cost per accepted result moved from the first half of the period to the second."""
     advice: Advice
@@ -62,22 +65,29 @@ class Reviews(Resource):
     def _review(self, db: Session, period: timedelta) -> list[Review]:
         rows = defaultdict(list)
         for row in inbox.tally(db, self.principal, now() - period, now() - period / 2):
-            rows[row.contract].append(row)
+            rows[row.contract, row.principal].append(row)
         reviews = []
-        for contract, own in sorted(rows.items()):
+        for (contract, starter), own in sorted(rows.items()):
             whole = _figures(own)
             earlier, later = (_figures([r for r in own if r.is_recent == h]) for h in (False, True))
-            advice, why = _advise(whole, self._is_read_elsewhere(db, contract))
-            trend = _trend(earlier, later)
+            advice, why = _advise(whole, _is_read_elsewhere(db, starter, contract))
             reviews.append(
-                Review(**vars(whole), contract=contract, trend=trend, advice=advice, why=why)
+                Review(
+                    **vars(whole),
+                    contract=contract,
+                    started_by=starter,
+                    trend=_trend(earlier, later),
+                    advice=advice,
+                    why=why,
+                )
             )
         return reviews
 
-    def _is_read_elsewhere(self, db: Session, contract: str) -> bool:
-        [last] = schedules.latest(db, schedules.real_runs(self.principal, contract))
-        body = db.get_one(ContractVersionRow, last.version_id).body
-        return bool(delivery.targets(Contract.model_validate(body)))
+
+def _is_read_elsewhere(db: Session, starter: PrincipalId, contract: str) -> bool:
+    [last] = schedules.latest(db, schedules.real_runs(starter, contract))
+    body = db.get_one(ContractVersionRow, last.version_id).body
+    return bool(delivery.targets(Contract.model_validate(body)))
 
 
 def _figures(rows: list[Any]) -> Figures:

@@ -20,6 +20,7 @@ from perdure.core.states import ApprovalScope, ApprovalState
 from perdure.effects import approvals
 from perdure.policy import grants
 from perdure.store import effects, runs
+from perdure.store.paging import Cursor
 from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.tools import tool_names
 from perdure.tools.available_tools import AvailableTools, load_available_tools
@@ -65,6 +66,15 @@ class Approvals(Resource):
     async def pending(self) -> list[ApprovalView]:
         def query(db: Session) -> list[ApprovalView]:
             found = effects.approvals(db, self.principal)
+            return [views.approval_view(db, *pair, self.principal) for pair in found]
+
+        return await self.store.read(query)
+
+    async def answered(self, *, limit: int, after: Cursor | None = None) -> list[ApprovalView]:
+        """Those that the principal asked for or could answer, the latest answer first."""
+
+        def query(db: Session) -> list[ApprovalView]:
+            found = effects.answered_approvals(db, self.principal, limit=limit, after=after)
             return [views.approval_view(db, *pair, self.principal) for pair in found]
 
         return await self.store.read(query)

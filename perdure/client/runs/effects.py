@@ -18,7 +18,7 @@ from perdure.contracts.model import Contract
 from perdure.core.errors import PerdureError, StoredOnly, UsageError
 from perdure.core.ids import RunId
 from perdure.core.states import EffectRole, EffectState
-from perdure.effects import compensation, ledger, receipts, undo_plan, undo_status
+from perdure.effects import compensation, ledger, receipts, rulings, undo_plan, undo_status
 from perdure.effects.undo_plan import UndoPlanView
 from perdure.effects.undo_status import UndoReport
 from perdure.maintenance import pruning
@@ -44,23 +44,26 @@ class Effects(Resource):
         """All of one run's, oldest first, or else the newest of every run's.
 
         An undo or a delivery is listed only while it is in doubt, and so must be resolved.
+        Another principal's effect is listed only while this one may resolve it.
         """
 
         def query(db: Session) -> list[EffectView]:
             if run is None:
-                profile = None if every_profile else self.settings.profile
+                me, profile = self.principal, None if every_profile else self.settings.profile
+                asked = [e.id for e in rulings.pending(db, me) if e.principal != me]
                 found = effects.newest(
-                    db, self.principal, profile, state=state, limit=limit, after=after
+                    db, me, profile, state=state, limit=limit, after=after, also=asked
                 )
-            else:
-                row = self.find_run(db, run)
-                found = [*effects.of_run(db, row.id), *items.calls_of_children(db, row)]
-                found = [effect for effect in found if state in (None, effect.state)]
-            listed = (
-                e for e in found if e.role is EffectRole.CALL or e.state is EffectState.IN_DOUBT
-            )
-            labels = receipts.labels(found) if run else {}
-            return [views.effect_view(effect, labels.get(effect.id)) for effect in listed]
+                return [views.effect_view_for(db, effect, me) for effect in found]
+            row = self.find_run(db, run)
+            found = [*effects.of_run(db, row.id), *items.calls_of_children(db, row)]
+            labels = receipts.labels(found)
+            return [
+                views.effect_view(e, labels[e.id])
+                for e in found
+                if state in (None, e.state)
+                if e.role is EffectRole.CALL or e.state is EffectState.IN_DOUBT
+            ]
 
         return await self.store.read(query)
 
@@ -79,11 +82,13 @@ class Effects(Resource):
                 await self._share_secrets(await self.store.read(runs.get, effect.run_id))
                 await dispatch.send_again(effect)
         await self.client.wake(effect.run_id)
-        return views.effect_view(effect)
+        return await self.store.read(views.effect_view_for, effect, self.principal)
 
     def _checked_result(self, db: Session, prefix: str, happened: bool, result: Any) -> Any:
         """Returns the result, masked. Raises UsageError unless the effect's undo could use it."""
-        effect = effects.find(db, self.principal, prefix)
+        effect = rulings.find(db, self.principal, prefix)
+        if effect.principal != self.principal:  # It decides what the undo will be sent to.
+            raise UsageError(f"Only {effect.principal} can give a result.", "Leave the result out.")
         if not happened:
             raise UsageError("What did not happen has no result.", "Leave the result out.")
         if effect.role is not EffectRole.CALL or effect.tool in built_ins():

@@ -74,8 +74,8 @@ class Runs(Resource):
     async def open(self, prefix: str) -> RunView:
         """As `get`, and marks a finished run as opened."""
         run = await self.store.read(self.find_run, prefix)
-        if run.outcome and not run.opened_at:
-            await self.store.write(runs.mark_opened, run.id)
+        if run.outcome and not runs.was_opened(run, self.principal):
+            await self.store.write(runs.mark_opened, run.id, self.principal)
         return await self.get(run.id)
 
     async def newest(

@@ -1,7 +1,7 @@
 """What the client returns. Field names are the JSON that users rely on: add, and never rename."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -19,8 +19,8 @@ from perdure.core.errors import Layer
 from perdure.core.ids import EffectId, RunId
 from perdure.core.labels import call_label
 from perdure.core.messages import JsonObject
-from perdure.core.states import EffectRole, EffectState, RunCause, RunStatus, Verdict
-from perdure.effects import branches, delivery, receipts
+from perdure.core.states import EffectRole, EffectState, RunCause, RunStatus, UndoState, Verdict
+from perdure.effects import branches, delivery, receipts, undo_status
 from perdure.effects.approval_view import ApprovalView as ApprovalView
 from perdure.effects.approval_view import approval_view as _approval_view
 from perdure.effects.ledger import is_own_change, needs_undo, reaches_outside
@@ -187,6 +187,9 @@ class RunView:
     parent: RunId | None = None
     item: Any = None
     """In a child run, the item."""
+    verdict_by: str | None = None
+    undo: UndoState | None = None
+    """How far its changes were taken back, if at all."""
 
 
 def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
@@ -209,10 +212,7 @@ def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
         usage=usage_view(run),
         budget={"time": format_duration(DEFAULT_TIME)} | version.body["budget"],
         effects=(*calls, *map(effect_view, items.calls_of_children(db, run))),
-        checks=[
-            CheckView(found.round, found.label, found.passed, found.evidence)
-            for found in runs.findings(db, run.id)
-        ],
+        checks=check_views(db, run.id),
         model=run.model,
         scripted=(run.model or "").startswith("scripted/"),
         dry_run=run.dry_run,
@@ -231,14 +231,20 @@ def run_view(db: Session, settings: Settings, run: RunRow) -> RunView:
         changed_files=events.changed_files(db, run.id),
         addresses=addresses,
         refusals=refusals,
-        items=[_item_view(db, child) for child in items.children(db, run)],
+        items=[item_view(db, child) for child in items.children(db, run)],
         items_left=(run.item_counts or {}).get("left", 0),
         parent=run.parent_id,
         item=(run.item or {}).get("value"),
+        verdict_by=run.verdict_by,
+        undo=undo_status.state(db, run),
     )
 
 
-def _item_view(db: Session, child: RunRow) -> ItemView:
+def check_views(db: Session, run_id: RunId) -> list[CheckView]:
+    return [CheckView(f.round, f.label, f.passed, f.evidence) for f in runs.findings(db, run_id)]
+
+
+def item_view(db: Session, child: RunRow) -> ItemView:
     summary, usd = outcomes.predicate(db, child), child.micro_usd / MICRO
     return ItemView(items.key_of(child), child.id, child.status, summary, usd)
 
@@ -285,6 +291,13 @@ def effect_view(effect: EffectRow, label: str | None = None) -> EffectView:
         reaches_outside=reaches_outside(effect),
         request=effect.prepared.get("request"),
     )
+
+
+def effect_view_for(db: Session, effect: EffectRow, principal: str) -> EffectView:
+    """An undo is named after its call. Only the run's starter gets what an effect returned."""
+    call = effects.get(db, effect.undoes) if effect.undoes else None
+    view = effect_view(effect, call and receipts.labels(effects.of_run(db, call.run_id))[call.id])
+    return view if principal == effect.principal else replace(view, result=None, files={})
 
 
 def grant_view(grant: GrantRow) -> GrantView:

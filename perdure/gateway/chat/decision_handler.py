@@ -10,9 +10,9 @@ from perdure.client.results.inbox import InboxItem
 from perdure.client.sessions.slash.markup import code, literal
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import short
-from perdure.core.states import ApprovalScope, EffectState, Verdict
+from perdure.core.states import ApprovalScope, EffectRole, EffectState, Verdict
+from perdure.effects import rulings
 from perdure.effects.ledger import TriedAgain, last_ruling
-from perdure.store import effects
 
 _NOT_YOURS = "That is not yours to decide, or no longer waits for an answer."
 _SCOPES = {
@@ -96,7 +96,7 @@ async def _approve(client: Client, decision: ChatDecision) -> str:
 async def _resolve(
     client: Client, decision: ChatDecision, channel: str, as_of: datetime | None
 ) -> str:
-    effect = await client.store.read(effects.find, client.principal, decision.id)
+    effect = await client.store.read(rulings.find, client.principal, decision.id)
     if effect.state is not EffectState.IN_DOUBT:
         if effect.ruled_by:
             raise UsageError(f"That no longer waits for an answer. {last_ruling(effect)}.")
@@ -110,7 +110,8 @@ async def _resolve(
     except TriedAgain:
         late = f"{code(effect.tool)} was tried after the message that you answered was sent."
         return f"{late} Find out anew, and answer this one. {ways}"
-    return f"Noted that {code(effect.tool)} {'happened' if happened else 'did not happen'}."
+    what = "the undo of " * (effect.role is EffectRole.UNDO) + code(effect.tool)
+    return f"Noted that {what} {'happened' if happened else 'did not happen'}."
 
 
 async def _give_verdict(client: Client, decision: ChatDecision) -> str:

@@ -82,8 +82,12 @@ async def resolve_effect(caller: Decider, effect: Id, body: ResolveBody) -> Effe
 
 
 @router.get("/approvals")
-async def list_approvals(caller: Reader) -> list[ApprovalView]:
-    return await caller.client.approvals.pending()
+async def list_approvals(caller: Reader, page: Page, answered: bool = False) -> list[ApprovalView]:
+    """All that are pending. With `answered`, those that have an answer instead, in pages."""
+    if not answered:
+        return await caller.client.approvals.pending()
+    found = await caller.client.approvals.answered(limit=page.fetch, after=page.after)
+    return page.of(found, lambda each: (each.answered_at or each.expires_at, each.id))
 
 
 @router.post("/approvals/{approval}/approve")

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from perdure.core.errors import StoredOnly, UsageError
-from perdure.core.states import ApprovalState
+from perdure.core.states import ApprovalState, EffectRole
 from perdure.gateway.web import paging
 from perdure.gateway.web.access import PageRoute, SignedIn
 from perdure.gateway.web.cards import ApprovalCard, DoubtCard
@@ -37,12 +37,6 @@ async def waiting(request: Request, visitor: SignedIn) -> Response:
         results=paging.page_of(request, "results", items),
         others=paging.page_of(request, "others", [a for a in asks if not a.approval.may_answer]),
     )
-
-
-@router.get("/inbox/history")
-async def history(request: Request, visitor: SignedIn) -> Response:
-    items = await visitor.client.inbox.items(answered=True, limit=paging.needed(request, "results"))
-    return page(request, "history", results=paging.page_of(request, "results", items))
 
 
 @router.get("/approvals/{approval}")
@@ -84,7 +78,8 @@ async def show_doubt(request: Request, visitor: SignedIn, effect: str) -> Respon
 
 @router.post("/effects/{effect}")
 async def resolve(request: Request, visitor: SignedIn, effect: str) -> Response:
-    seen = (await visitor.client.inbox.doubt(effect)).effect
+    doubt = await visitor.client.inbox.doubt(effect)
+    seen = doubt.effect
     if (did := visitor.form.get("do")) not in ("happened", "did-not-happen"):
         raise UsageError("The form gives no ruling.", "Go back, and use one of its buttons.")
     # A form that is sent again must not resolve the new try that it caused the first time.
@@ -95,4 +90,8 @@ async def resolve(request: Request, visitor: SignedIn, effect: str) -> Response:
         await visitor.client.effects.resolve(seen.id, happened=happened, as_of=seen.tried_at)
     except StoredOnly:
         did = "stored"
+    if seen.role is EffectRole.UNDO and doubt.may_read_run and did != "stored":
+        # No run waits for this ruling, so trying the undo again is up to the person.
+        following = "undone" if happened else "undo"
+        return go_to(request, f"runs/{seen.run}/{following}", did=f"undo-{did}")
     return go_to(request, "inbox", did=did)

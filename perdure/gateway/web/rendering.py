@@ -21,6 +21,8 @@ _CONFIRMATIONS = {
     "answer": "Answered. The run goes on.",
     "happened": "Recorded that it happened.",
     "did-not-happen": "Recorded that it did not happen.",
+    "undo-happened": "Recorded that the undo happened.",
+    "undo-did-not-happen": "Recorded that the undo did not happen. You can try it again now.",
     "stored": "Your answer is stored. The service is down, so it takes effect once that is back.",
     "accepted": "Accepted.",
     "rejected": "Rejected. The next run is told why.",

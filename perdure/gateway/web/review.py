@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from perdure.client.results.review import Review
 from perdure.core.errors import UsageError
+from perdure.core.money import adding_up
 from perdure.gateway.web.access import PageRoute, SignedIn
 from perdure.gateway.web.rendering import page
 
@@ -31,8 +32,13 @@ async def review(request: Request, visitor: SignedIn, days: str = "30") -> Respo
         raise UsageError("That period is not on offer.", f"Choose {', '.join(_PERIODS)} days.")
     found = await visitor.client.reviews.of_period(timedelta(days=int(days)))
     found.sort(key=lambda each: -each.usd)
-    charted = [(each, _runs(each), _results(each)) for each in found]
-    return page(request, "review", reviews=found, charted=charted, days=days, periods=_PERIODS)
+    spent, total = adding_up([each.usd for each in found])
+    charted = [
+        (each, usd, _runs(each), _results(each)) for each, usd in zip(found, spent, strict=True)
+    ]
+    return page(
+        request, "review", reviews=found, charted=charted, total=total, days=days, periods=_PERIODS
+    )
 
 
 def _runs(found: Review) -> list[Segment]:

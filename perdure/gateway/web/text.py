@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import regex
+from linkify_it import LinkifyIt
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
@@ -18,8 +19,11 @@ _LINKED = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _DIFF_LINES = {"+": "added", "-": "removed", "@": "place"}
 _LONGEST_MARKDOWN = 200_000
 
-_parser = MarkdownIt("commonmark", {"html": False, "breaks": True})
-_parser.enable(["table", "strikethrough"])
+_parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "linkify": True})
+_parser.enable(["table", "strikethrough", "linkify"])
+# An address needs its scheme, or `notes.md` would be one. It shows as it was written.
+_parser.linkify = LinkifyIt(options={"fuzzy_link": False, "fuzzy_email": False})
+_parser.normalizeLinkText = lambda link: link  # type: ignore[method-assign]
 
 
 def readable(text: str) -> str:

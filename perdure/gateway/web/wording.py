@@ -4,15 +4,16 @@ import re
 from datetime import datetime
 
 from perdure.core.clock import seconds_until
+from perdure.core.money import adding_up
 from perdure.core.problems import counted
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 _STATES = {"compensated": "undone", "compensation_failed": "undo failed", "discarded": "dropped"}
-_FOR_MORE = re.compile(r"For more: perdure runs show \w+$")
+_COMMANDS = re.compile(r"For more: perdure runs show \w+$|,? with `perdure effects resolve \w+`")
 _TONES = {
-    "good": "succeeded done delivered accepted approved used keep",
-    "wait": "waiting awaiting_approval in_doubt may_have_been_sent pending shrink",
-    "bad": "failed denied rejected compensation_failed stop",
+    "good": "succeeded done delivered accepted approved used keep answered",
+    "wait": "waiting awaiting_approval in_doubt may_have_been_sent pending shrink undone_in_part",
+    "bad": "failed denied rejected compensation_failed stop undo_failed",
 }
 
 
@@ -25,12 +26,12 @@ def tone(value: str) -> str:
 
 
 def notice(text: str) -> str:
-    """Without the command that shows its run, as the run's page does."""
-    return _FOR_MORE.sub("", text).rstrip()
+    """Without the commands for what the run's page shows or offers."""
+    return _COMMANDS.sub("", text).rstrip()
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
+    return adding_up([usd])[1]
 
 
 def moment(value: datetime) -> str:

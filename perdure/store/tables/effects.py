@@ -78,7 +78,7 @@ class EffectRow(BusyRow, table=True):
     is_error: bool = False
     receipt: Any = json_column(default=None)
     changes: dict[str, str | None] = json_column(default_factory=dict)
-    ruled_by: PrincipalId | None = id_column(default=None)
+    ruled_by: PrincipalId | None = id_column(default=None, index=True)
     ruled_happened: bool | None = None
     duplicate: str | None = None
     """Evidence that it happened more often than the ledger meant it to."""
@@ -105,7 +105,7 @@ class ApprovalRow(SQLModel, table=True):
     state: ApprovalState = enum_column(ApprovalState, default=ApprovalState.PENDING, index=True)
     expires_at: datetime
     answered_by: PrincipalId | None = id_column(default=None)
-    answered_at: datetime | None = None
+    answered_at: datetime | None = Field(default=None, index=True)
     scope: ApprovalScope | None = enum_column(ApprovalScope, default=None)
     reason: str | None = None
 

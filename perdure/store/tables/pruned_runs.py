@@ -6,7 +6,8 @@ from sqlmodel import Field, SQLModel
 
 from perdure.core.clock import now
 from perdure.core.ids import PrincipalId, RunId
-from perdure.store.tables.columns import id_column
+from perdure.core.states import UndoState
+from perdure.store.tables.columns import enum_column, id_column
 
 
 class PrunedRunRow(SQLModel, table=True):
@@ -20,3 +21,5 @@ class PrunedRunRow(SQLModel, table=True):
     run_id: RunId = id_column(primary_key=True)
     principal: PrincipalId = id_column()
     pruned_at: datetime = Field(default_factory=now)
+    undo: UndoState | None = enum_column(UndoState, default=None)
+    """What its ledger said of its undoing."""

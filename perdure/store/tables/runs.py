@@ -26,6 +26,22 @@ from perdure.store.tables.columns import (
     serial_column,
 )
 
+# A database uses a partial index only for a query that has its condition, with the same constants.
+_LISTED = "session_id IS NULL AND cause <> 'item'"
+_IS_IDLE = (
+    "cause = 'schedule' AND status IN ('skipped', 'missed', 'nothing_to_report') "
+    "AND NOT in_inbox AND verdict IS NULL"
+)
+LISTED = sa.text(_LISTED)
+"""Leaves out turns and the runs of items, which are listed with their session or parent."""
+IDLE = sa.text(_IS_IDLE)
+NOT_IDLE = sa.text(f"{_LISTED} AND NOT ({_IS_IDLE})")
+
+
+def _list_index(name: str, where: sa.TextClause, *filters: str) -> sa.Index:
+    columns = "principal", *filters, "created_at", "id"
+    return sa.Index(name, *columns, sqlite_where=where, postgresql_where=where)
+
 
 class StoreIdentityRow(SQLModel, table=True):
     """The store's identity, in a single row. Task queues and outgoing keys contain its UUID."""
@@ -43,7 +59,13 @@ class RunRow(BusyRow, table=True):
         sa.Index("ix_runs_newest", "principal", "created_at"),
         sa.Index("ix_runs_of_contract", "principal", "contract", "created_at"),
         sa.Index("ix_runs_in_inbox", "in_inbox", "created_at"),
+        sa.Index("ix_runs_of_reader", "reader", "created_at"),
         sa.Index("ix_runs_by_verdict", "principal", "contract", "verdict_at"),
+        _list_index("ix_runs_idle", IDLE),
+        _list_index("ix_runs_not_idle", NOT_IDLE),
+        _list_index("ix_runs_not_idle_of_contract", NOT_IDLE, "contract"),
+        _list_index("ix_runs_with_status", LISTED, "status"),
+        _list_index("ix_runs_of_contract_with_status", LISTED, "contract", "status"),
     )
 
     id: RunId = id_column(primary_key=True)
@@ -115,6 +137,10 @@ class RunRow(BusyRow, table=True):
     """The consumer's name, or whoever it was routed to."""
     routed_by: PrincipalId | None = id_column(default=None)
     opened_at: datetime | None = None
+    """When anybody first opened its result."""
+    opened_by_starter: bool = False
+    opened_by_reader: bool = False
+    """It counts only if the reader is somebody else than the principal who started the run."""
     verdict: Verdict | None = enum_column(Verdict, default=None)
     verdict_why: str | None = None
     verdict_by: PrincipalId | None = id_column(default=None)

@@ -11,6 +11,7 @@ from perdure.contracts.actions import Action, ActionCall, HttpCall
 from perdure.contracts.templates import render, render_url
 from perdure.core.fields import Section
 from perdure.network import http
+from perdure.providers.retry_after import retry_after
 from perdure.tools.actions import pages, push
 from perdure.tools.actions.declared import (
     as_tool_error,
@@ -55,7 +56,7 @@ class ActionCaller:
 
     def _secrets(self, call: Invocation, *templates: Section) -> dict[str, Any]:
         names = {found.name for each in templates for found in used(each, "secret")}
-        return {"secret": {name: v for name in names if (v := call.tool_env.settings.get(name))}}
+        return {"secret": {name: v for name in names if (v := call.tool_env.secret(name))}}
 
     def branch(self, call: Invocation) -> push.RemoteBranch | None:
         if (stated := self._action.push) is None:
@@ -128,7 +129,7 @@ class ActionCaller:
         if answer.status in GONE:
             raise NotThere(why)
         is_passing = verdict(answer, read=True, honours_keys=False) is ToolUnavailable
-        raise ToolUnavailable(why) if is_passing else ToolError(why)
+        raise unavailable(why, answer) if is_passing else ToolError(why)
 
     async def send(
         self, request: ActionRequest, seconds: float, refusal: type[ToolError]
@@ -165,6 +166,12 @@ class ActionCaller:
         return finished
 
 
+def unavailable(why: str, answer: http.Response) -> ToolUnavailable:
+    error = ToolUnavailable(why)
+    error.retry_after = retry_after(answer.headers) or 0
+    return error
+
+
 def describe_status(request: ActionRequest, answer: http.Response) -> str:
     what = f"{request} answered {answer.status}"
     if 300 <= answer.status < 400 and (location := answer.headers.get("location")):
@@ -179,4 +186,5 @@ def output_of(finished: ProcessResult) -> str:
 async def explain(what: str, output: str, call: Invocation) -> str:
     # Masking comes first, because a secret that was cut in half would not be recognised.
     output = await asyncio.to_thread(lambda: run_masker(call.tool_env).text(output).strip())
+    output = "" if output in ("{}", "[]", "null") else output
     return f"{what} {output[:_LONGEST_EXCERPT]}{'…' * (len(output) > _LONGEST_EXCERPT)}".rstrip()

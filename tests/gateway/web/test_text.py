@@ -30,6 +30,14 @@ def test_markdown_keeps_its_links_tables_and_headings():
     assert (page.xpath("//td/@class"), page.xpath("//@style")) == (["right"], [])
 
 
+def test_a_bare_address_is_a_link_and_a_files_name_is_not():
+    text = "See https://a.test/_x_?q=1, (https://xn--e1a.test) a.md `https://c.test` ftp://d.test"
+    links = parsed(markdown(text)).xpath("//a")
+
+    assert [each.text for each in links] == ["https://a.test/_x_?q=1", "https://xn--e1a.test"]
+    assert all(each.get("href") == each.text for each in links)
+
+
 def test_a_direction_override_is_spelt_out_even_as_an_entity():
     assert markdown("a\u202eb &#x202e;c \ud800") == "<p>a\\u202eb \\u202ec \\ud800</p>\n"
 
