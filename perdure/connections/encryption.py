@@ -10,12 +10,12 @@ import secrets
 
 from filelock import FileLock
 
-from perdure.config import edit
+from perdure.config import edit, personal_accounts
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE
 
-VARIABLE = "PERDURE_CONNECTION_KEY"
+VARIABLE = personal_accounts.CONNECTION_KEY
 
 _SHORTEST_KEY = 32
 _NONCE_BYTES = 12

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from sqlmodel import Session
 
 from perdure import channels
+from perdure.channels.addresses import fill_service_url
+from perdure.channels.chat.base import ConnectionLapsed
 from perdure.connections import placeholders
-from perdure.contracts import token_markers
+from perdure.connections.errors import SignInNeeded
 from perdure.contracts.model import Contract
-from perdure.contracts.templates import references
+from perdure.contracts.templates import TemplateError, references, render_url
 from perdure.core.clock import now
 from perdure.core.errors import PerdureError
-from perdure.core.ids import EffectId, RunId, derived_id
+from perdure.core.ids import OWNER, EffectId, RunId, derived_id
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.core.states import EffectState
 from perdure.store import effects, runs
@@ -100,10 +102,8 @@ class DeliveryTool(Tool):
     ) -> None:
         self._notification = notification
         self._channel: channels.Channel | PerdureError
-        secrets = {
-            name: found for name in tool_env.secret_names if (found := tool_env.settings.get(name))
-        }
-        values = {"input": tool_env.inputs, "run": tool_env.run_id, "secret": secrets}
+        values = {"input": tool_env.inputs, "run": tool_env.run_id, "secret": tool_env.secrets()}
+        self._target, self._values = target, values
         self._connections = {r.name for r in references(target) if r.namespace == "connection"}
         self._open: Callable[[JsonObject], channels.Channel] = lambda tokens: channels.open_channel(
             target, tool_env.project, values | tokens, tool_env.settings, tool_env.store
@@ -126,14 +126,36 @@ class DeliveryTool(Tool):
     async def run(self, call: Invocation) -> InvocationResult:
         if isinstance(self._channel, PerdureError):
             raise ToolError(str(self._channel))
-        channel, env = self._channel, call.tool_env
-        if self._connections:
-            markers = {name: token_markers.marker(name) for name in self._connections}
-            tokens = await placeholders.fill_json(env, markers, _SECONDS_FOR_TOKENS)
-            channel = await asyncio.to_thread(self._open, {"connection": tokens})
         try:
-            return InvocationResult(await channel.send(self._notification, call.key))
+            return InvocationResult(await self._send(self._channel, call))
+        except SignInNeeded as error:
+            if self._notification.kind is not channels.NotificationKind.SIGN_IN:
+                raise
+            # A link must not wait for its own sign-in. Once it has failed, another way is tried.
+            raise ToolError(str(error)) from None
         except channels.Undelivered as error:
             raise (ToolUnavailable if error.passing else ToolError)(error.message) from error
         except channels.MaybeDelivered as error:
             raise OutcomeUnknown(str(error)) from error
+
+    async def _send(self, channel: channels.Channel, call: Invocation) -> str:
+        env = call.tool_env
+        if names := self._connections:
+            tokens = await placeholders.tokens_for(env, names, self._url(), _SECONDS_FOR_TOKENS)
+            channel = await asyncio.to_thread(self._open, {"connection": tokens})
+        try:
+            return await channel.send(self._notification, call.key)
+        except ConnectionLapsed as error:
+            if env.principal != OWNER:  # A run waits only for its own principal's connections.
+                raise
+            raise error.lapse from None
+
+    def _url(self) -> str:
+        """Where the target would take a token. One that is no URL has no host that may get it."""
+        kind, _, address = (part.strip() for part in self._target.partition(":"))
+        try:
+            if kind == "webhook":
+                return render_url(address, self._values)
+            return fill_service_url(self._target, self._values)
+        except TemplateError as error:
+            raise ToolError(str(error)) from None

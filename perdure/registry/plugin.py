@@ -28,12 +28,15 @@ BuiltInKind = Literal[
     "API method",
     "voice",
     "source kind",
+    "personal accounts",
     "settings",
 ]
 """Only built-in modules add these kinds of part, since their types are not public."""
 PartKind = (
     Literal["tool", "provider", "backend", "channel", "chat", "memory provider", "verifier"]
-    | Literal["source", "context engine", "command", "route", "job template", "action", "connection"]
+    | Literal[
+        "source", "context engine", "command", "route", "job template", "action", "connection"
+    ]
     | BuiltInKind
 )
 RESERVED = object()

@@ -22,7 +22,7 @@ from perdure.core.states import RunCause, RunStatus
 from perdure.effects import lifecycle
 from perdure.maintenance import retention
 from perdure.schedules import slots
-from perdure.service import dead_workers, outage_notices
+from perdure.service import dead_workers, idle_connections, outage_notices
 from perdure.service.heartbeat_url import HeartbeatSender
 from perdure.service.lapsed_connections import LapsedConnections
 from perdure.service.supervisor import gateway_settings
@@ -57,6 +57,7 @@ async def keep_sweeping(dispatch: Dispatch, uptime: UptimeRecorder, host: str) -
         _sweeps(dispatch, host),
         _comparisons(dispatch, uptime),
         _sign_ins(dispatch),
+        _idle_connections(dispatch),
         retention.keep_pruning(dispatch.settings, dispatch.store),
         history_expiry.keep_expiring(dispatch),
         HeartbeatSender(dispatch.settings, dispatch.store, uptime, host).keep_sending(),
@@ -90,6 +91,13 @@ async def _sign_ins(dispatch: Dispatch) -> None:
             await asyncio.sleep(1 if is_waited_for else _SECONDS_BETWEEN_SWEEPS)
     finally:
         await lapsed.close()
+
+
+async def _idle_connections(dispatch: Dispatch) -> None:
+    while True:
+        with _logging_errors():
+            await idle_connections.refresh(dispatch.settings, dispatch.store)
+        await asyncio.sleep(idle_connections.SECONDS_BETWEEN_LOOKS)
 
 
 async def _comparisons(dispatch: Dispatch, uptime: UptimeRecorder) -> None:

@@ -76,10 +76,7 @@ def secret_values(tool_env: ToolEnvironment, run_id: str) -> Values:
 
     This does blocking I/O. It reads `.env`.
     """
-    secrets = {
-        name: value for name in tool_env.secret_names if (value := tool_env.settings.get(name))
-    }
-    return {**plain_values(tool_env, run_id), "secret": secrets}
+    return {**plain_values(tool_env, run_id), "secret": tool_env.secrets()}
 
 
 def staleness(changed: datetime, max_age: timedelta | None) -> str | None:

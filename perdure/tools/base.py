@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perdure.config import personal_accounts
 from perdure.config.settings import Settings
 from perdure.contracts.templates import as_text
 from perdure.core.audit import Refusal
@@ -115,6 +116,8 @@ class ToolEnvironment:
 
     They are set when untrusted text could have influenced the command.
     """
+    has_untrusted_data: bool = False
+    """Whether this is a fixed step's command, into which data that is not trusted was filled."""
     worktree: "Worktree | None" = None
     """The run's git worktree, if it has one. `workspace` is then inside it."""
     file_access: FileAccess = field(default_factory=FileAccess)
@@ -124,6 +127,15 @@ class ToolEnvironment:
     def project(self) -> Path:
         """The workspace that the contract names, for plugins and deliveries. Never a worktree."""
         return self.worktree.source if self.worktree else self.workspace
+
+    def secret(self, name: str) -> str | None:
+        """None if it is not set, or not for this principal. This does blocking I/O."""
+        is_withheld = personal_accounts.why_withheld(self.settings, self.principal, name)
+        return None if is_withheld else self.settings.get(name)
+
+    def secrets(self) -> dict[str, str]:
+        """What `secret` finds of those that the contract names."""
+        return {name: value for name in self.secret_names if (value := self.secret(name))}
 
     def require_store(self) -> "Store":
         if self.store is None:
@@ -213,6 +225,9 @@ class ToolRefused(ToolError, Refusal):
 class ToolUnavailable(ToolError):
     """This attempt was rejected, as by a refused connection or a 429. A retry may succeed."""
 
+    retry_after: float = 0
+    """The seconds for which the receiver has asked to be left alone."""
+
 
 class OutcomeUnknown(Exception):
     """The call may have had its effect: a time-out, say, or a 5xx after sending."""
@@ -292,6 +307,17 @@ class Tool(ABC):
         Raises OutcomeUnknown.
         """
         raise OutcomeUnknown(f"{self.spec.name} has no check.")
+
+    async def clean_up(self, call: Invocation) -> None:
+        """Removes what an attempt left that its check shows not to have happened.
+
+        Raises ToolError.
+        """
+        return
+
+    async def clean_up(self, call: Invocation) -> None:
+        """Removes what was left by an attempt that was cut off, and did not happen. Never raises."""
+        return
 
     async def changes(self, call: Invocation, receipt: Any) -> dict[str, str | None]:
         """Returns the files that the call changed, each with its new text if that can be shown."""

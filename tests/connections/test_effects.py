@@ -99,13 +99,11 @@ async def test_a_target_may_hold_a_token(connect, server, tmp_path):
     assert server.calls == [("POST", "/hook", 200)]
 
 
-@pytest.mark.parametrize(
-    "form", ["webhook:{url}/hook?t=", "json://{host}/hook?t=", "file:{folder}/out-"]
-)
+@pytest.mark.parametrize("form", ["webhook:{url}/hook?t=", "json://{host}/hook?t="])
 async def test_a_target_takes_a_token_only_to_its_hosts(connect, server, tmp_path, form):
     work = await connect(hosts=("127.0.0.1:9",))
     env = ToolEnvironment(work.settings, tmp_path, store=work.store)
-    start = form.format(url=server.url, host=server.url.removeprefix("http://"), folder=tmp_path)
+    start = form.format(url=server.url, host=server.url.removeprefix("http://"))
     tool = DeliveryTool(start + "{connection.work}", Notification("run", "job", "A", "B"), env)
     with pytest.raises(TokenWithheld, match="goes only to"):
         await tool.run(Invocation(env, {}, "key"))

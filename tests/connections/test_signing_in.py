@@ -16,7 +16,7 @@ async def link_for(client, server, **options):
 
 
 async def test_the_browser_comes_back_to_the_command(client, server, capsys, monkeypatch):
-    monkeypatch.setattr(connecting, "_has_browser", lambda: False)
+    monkeypatch.setattr(connecting, "has_browser", lambda: False)
     request = await client.connections.request("work", issuer=server.url, client_id=CLIENT)
     signing_in = asyncio.create_task(connecting.sign_in(client, request, "auto"))
     link = (await eventually(lambda: re.search(r"http\S+", capsys.readouterr().err)))[0]
@@ -27,7 +27,7 @@ async def test_the_browser_comes_back_to_the_command(client, server, capsys, mon
 
 
 async def test_with_no_browser_the_device_flow_is_used(client, server, capsys, monkeypatch):
-    monkeypatch.setattr(connecting, "_has_browser", lambda: False)
+    monkeypatch.setattr(connecting, "has_browser", lambda: False)
     server.has_device_flow = True
     request = await client.connections.request("work", issuer=server.url, client_id=CLIENT)
     await connecting.sign_in(client, request, "auto")
@@ -101,3 +101,11 @@ async def test_removing_revokes_and_deletes(connect, client, server):
 async def test_bad_options(client, name, options, words):
     with pytest.raises(UsageError, match=re.escape(words)):
         await client.connections.request(name, **options)
+
+
+async def test_the_link_pasted_in_place_of_its_end_is_named_and_still_works(client, server):
+    request = await client.connections.request("work", issuer=server.url, client_id=CLIENT)
+    link = await client.connections.begin(request)
+    with pytest.raises(UsageError, match="link that begins the sign-in"):
+        await client.connections.finish(link)
+    assert (await client.connections.finish(agree(link))).state == "connected"

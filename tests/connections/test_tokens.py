@@ -227,7 +227,7 @@ async def test_an_idle_connection_is_refreshed_daily_for_a_job(
     connect, server, books, paused, refreshes
 ):
     work = await connect()
-    version = books.start().row.version_id
+    version = books.start().run.version_id
     job = ScheduleRow(
         principal="owner", contract="job", version_id=version, anchor=now(), paused=paused
     )

@@ -36,6 +36,15 @@ verifier:
   - command: test -f ready
 consumer: {name: me, decides: What to read., deliver: "email:agent@perdure.test"}
 """
+NOTE = """
+outcome: A reminder, for which only the delivery needs the connection.
+steps:
+  - finish: {outcome: done, report: Water the plants.}
+budget: {time: 5m}
+verifier:
+  - report: {matches: plants}
+consumer: {name: me, decides: What to do., deliver: "email:agent@perdure.test"}
+"""
 
 
 @pytest.fixture
@@ -117,7 +126,7 @@ def test_a_known_provider_takes_three_answers(rig, server, monkeypatch, capsys, 
     known = providers.MailProvider(r"perdure\.test", *servers, None, "microsoft")
     monkeypatch.setattr(providers, "_PROVIDERS", [known])
     monkeypatch.setattr(terminal_input, "is_available", lambda: True)
-    monkeypatch.setattr(connecting, "_has_browser", lambda: False)
+    monkeypatch.setattr(connecting, "has_browser", lambda: False)
     server.tokens = ["valid-token-1"]
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join([*answers, ""])))
 
@@ -129,16 +138,16 @@ def test_a_known_provider_takes_three_answers(rig, server, monkeypatch, capsys, 
     assert config.channels.email.imap is None
 
 
-def test_a_new_password_also_replaces_the_channels_copy(rig, monkeypatch):
+def test_a_new_password_may_be_retyped_and_replaces_the_channels_copy(rig, monkeypatch):
     settings, login = Settings(), {"address": mail.AGENT}
     set_value(settings, "mail.own", json.dumps(login | {"imap": rig.config["imap"]}))
     set_value(settings, "channels.email", json.dumps(login | {"smtp": rig.config["smtp"]}))
     for name in (names := ("MAIL_OWN_PASSWORD", "EMAIL_PASSWORD")):
         set_value(settings, name, "an-old-password")
-    answers = iter([mail.AGENT, f"127.0.0.1:{rig.imap_port}", mail.PASSWORD])
+    answers = iter([mail.AGENT, f"127.0.0.1:{rig.imap_port}", "mistyped", mail.PASSWORD])
     monkeypatch.setattr(terminal_input, "is_available", lambda: True)
     monkeypatch.setattr(terminal_input, "prompt", lambda *_, **__: next(answers))
-    monkeypatch.setattr(terminal_input, "confirm", lambda *_, **__: False)
+    monkeypatch.setattr(terminal_input, "confirm", lambda text, **_: "again" in text)
 
     command().main(["connect", "mail"], standalone_mode=False)
 
@@ -197,6 +206,13 @@ def test_tokens_are_renewed_when_refused_and_a_run_waits_for_a_sign_in(
     assert "perdure connect gmail" in home.cli("channels", "check", check=False).stdout
     sign_in("ended-token-4", "valid-token-5")
     wait_for(lambda: any(each["Subject"] == 'digest: New: ["First"]' for each in rig.sent))
+
+    (note := job.with_name("note.yaml")).write_text(NOTE)
+    sign_in("ended-token-7")
+    run = home.json("run", str(note), "--detach")
+    wait_for(lambda: home.json("connections", "list")[0]["waiting"] == [run["id"]])
+    sign_in("valid-token-8")
+    wait_for(lambda: any(each["Subject"] == "note: Water the plants." for each in rig.sent))
 
     sign_in("valid-token-6", host="imap.b.test")
     assert "goes only to imap.b.test" in home.cli("run", str(job), check=False).stdout

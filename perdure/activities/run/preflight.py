@@ -11,6 +11,7 @@ from perdure.activities.tools.agent_tools import grant_provided, has_changed
 from perdure.agent import project_context
 from perdure.agent.file_list import file_list
 from perdure.agent.memory import recall
+from perdure.config.personal_accounts import why_withheld
 from perdure.contracts.model import EffectCheck
 from perdure.contracts.templates import TemplateError, item_references, references, strings
 from perdure.core.errors import Layer, RunFailure, UsageError
@@ -55,7 +56,9 @@ class Preflight:
             await self.collect(self._find_model())
             await self.collect(self._gather_context())
         for name in _secrets_for_the_work(context):
-            if not context.tool_env.settings.get(name):
+            if why := why_withheld(context.tool_env.settings, context.tool_env.principal, name):
+                self.add(Layer.AUTHORITY, why)
+            elif not context.tool_env.settings.get(name):
                 fix = f"Store it with `perdure config set {name}`."
                 self.add(Layer.AUTHORITY, f"The secret {name} is not set. {fix}")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat.outbound import OutboundMessage
+from perdure.connections.errors import SignInNeeded
 
 if TYPE_CHECKING:
     from perdure.channels.chat.dialects import Dialect
@@ -110,6 +111,14 @@ class MarkupRefused(Undelivered):
 
 class BadCredentials(Undelivered):
     """The service refused the credentials. The message names the setting and the fix."""
+
+
+class ConnectionLapsed(BadCredentials):
+    """The service is reached with a connection of the owner's, which needs a sign-in."""
+
+    def __init__(self, lapse: SignInNeeded) -> None:
+        super().__init__(str(lapse))
+        self.lapse = lapse
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,13 @@ from sqlmodel import Session, delete, select
 
 from perdure import service
 from perdure.client.base import Resource, principal_named
+from perdure.config import personal_accounts
+from perdure.config.edit import unset_value
+from perdure.connections import sign_in
+from perdure.connections.connection import Connection
 from perdure.core.clock import now
 from perdure.core.errors import NotFound, PerdureError, UsageError
-from perdure.core.ids import OWNER, PrincipalId
+from perdure.core.ids import DEFAULT_PROFILE, OWNER, PrincipalId
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.maintenance import archive, principal_data, undo_data
@@ -21,7 +25,7 @@ from perdure.service.temporal import histories
 from perdure.service.temporal.dispatch import Dispatch, workflow_id
 from perdure.service.temporal.schedules import schedule_id
 from perdure.sessions import deletion
-from perdure.store import batches, runs, schedules, snapshot, vacuum
+from perdure.store import batches, connections, runs, schedules, snapshot, vacuum
 from perdure.store.tables import RunRow, ScheduleRow, SessionRow
 from perdure.store.tables.batches import BatchRow
 from perdure.store.tables.pairings import PairingRow
@@ -94,13 +98,17 @@ class Principals(Resource):
                     dispatch = await self.client.dispatch()
                     await self._stop(dispatch, who)
                     await self._forget(dispatch, who)
+            unrevoked = await self._sign_out(who)
             await asyncio.to_thread(self._remove, await self.belongings(who))
         except TimeoutError:
             cause = "A run has not ended, or Temporal has not deleted every history yet."
             raise PerdureError(cause, again) from None
         except OSError as error:
             raise PerdureError(f"A folder could not be removed: {error}.", again) from None
-        beyond = list(_OUT_OF_REACH)
+        beyond = [
+            *(f"Their sign-in to `{each}`, which must be revoked there" for each in unrevoked),
+            *_OUT_OF_REACH,
+        ]
         if not snapshot.sqlite_file(self.store):
             beyond.append("PostgreSQL's dead rows and write-ahead log, until it reuses them")
         if service.is_external(self.settings):
@@ -158,7 +166,21 @@ class Principals(Resource):
             *(family(f"{schedule_id(self.store, each)}/slot") for each in applied),
         )
 
+    async def _sign_out(self, who: PrincipalId) -> list[str]:
+        """Removes their connections. Returns the names of those that no server has revoked."""
+        return [
+            row.name
+            for row in await self.store.read(connections.of, who)
+            if row.signed_in_at
+            and not await sign_in.remove(Connection(self.settings, self.store, who, row.name))
+        ]
+
     def _remove(self, found: PrincipalData) -> None:
+        home = self.settings.for_profile(DEFAULT_PROFILE)
+        for account in personal_accounts.all_of(home):
+            if account.principal == found.principal:
+                unset_value(home, account.variable)  # First, since only the account names it.
+                unset_value(home, account.key)
         for folder in found.folders:
             with suppress(FileNotFoundError):
                 principal_data.remove(folder)

@@ -13,6 +13,7 @@ from perdure.client.validation.sensitive_file_checks import sensitive_file_findi
 from perdure.client.validation.tool_checks import tool_findings
 from perdure.client.validation.web_checks import host_findings
 from perdure.client.validation.workspace_checks import workspace_findings
+from perdure.config.personal_accounts import why_withheld
 from perdure.config.schema import Config
 from perdure.config.settings import Settings
 from perdure.contracts.checks import PluginCheck
@@ -223,6 +224,10 @@ class _Preflight:
 
     def _secrets(self, contract: Contract) -> Iterator[RuleViolation]:
         masker = self.settings.masker(contract.secret_names)
+        for name in contract.secret_names:
+            if cause := why_withheld(self.settings, self.principal, name):
+                where = next(at for at, text in strings(contract.dump()) if name in text)
+                yield RuleViolation(where, cause, "Use a secret of your own.")
         for location, text in strings(contract.dump()):
             for name in {found.name for found in references(text) if found.namespace == "secret"}:
                 if not self.settings.get(name):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from perdure.connections import endpoints
 from perdure.connections.connection import LINK_LIFETIME, Connection, Flow
-from perdure.connections.errors import TokenUnavailable, TokenWithheld
+from perdure.connections.errors import SignInNeeded, TokenUnavailable, TokenWithheld
 from perdure.connections.kinds import OAuthSettings
 from perdure.core.errors import UsageError
 from perdure.core.labels import one_line
@@ -124,6 +124,10 @@ class ChatGptFlow(Flow):
     async def access_token(self, connection: Connection, rejected: str | None) -> str:
         cause = f"By OpenAI's terms, the token of `{NAME}` is only for Perdure's own model calls."
         raise TokenWithheld(cause, "Give this request an API key.")
+
+    async def keep_alive(self, connection: Connection) -> None:
+        with suppress(SignInNeeded):  # Its tokens are on one host, which may be another.
+            await tokens.access_token(connection.settings, None)
 
     async def revoke(self, connection: Connection) -> bool:
         async def sign_out() -> bool:

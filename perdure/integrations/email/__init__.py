@@ -45,6 +45,7 @@ def register(plugin: BuiltInPlugin) -> None:
     for name, kind in CONNECTIONS.items():
         plugin.connection(name, kind)
     plugin.part("settings", "mail", Mailboxes)
+    plugin.part("personal accounts", "mail", f"{__name__}.accounts:personal")
     source = SourceKind(
         read=f"{__name__}.source:read",
         extra="email",

@@ -1,5 +1,6 @@
 """The mailboxes under `mail` in config.yaml, each of which belongs to one principal."""
 
+from perdure.config.personal_accounts import PersonalAccount
 from perdure.config.settings import Settings
 from perdure.contracts.sources import MailSource
 from perdure.core.errors import UsageError
@@ -22,6 +23,13 @@ def owned_by(settings: Settings, principal: str) -> dict[str, Mailbox]:
 
 def password_variable(name: str) -> str:
     return f"MAIL_{name.upper()}_PASSWORD"
+
+
+def personal(settings: Settings) -> list[PersonalAccount]:
+    return [
+        PersonalAccount(each.principal, f"mail.{name}", password_variable(name))
+        for name, each in all_of(settings).items()
+    ]
 
 
 def find(source: MailSource, settings: Settings, principal: str) -> tuple[str, Mailbox]:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from perdure.channels.base import Undelivered
 from perdure.channels.chat import services
+from perdure.channels.chat.base import BadCredentials
 from perdure.cli import connecting, terminal_input
 from perdure.cli.caller import settings_of, with_client
 from perdure.cli.commands import install
@@ -37,6 +38,10 @@ T = TypeVar("T", bound=BaseModel)
 _BY_HAND = "perdure config set mail.NAME '{{address: ADDRESS, imap: {}}}'"
 
 
+class _LoginRefused(PerdureError):
+    """The server was reached, so only the password needs asking for again."""
+
+
 def set_up(context: typer.Context) -> str | None:
     """Returns the target that sends reports to the account, if the person wants them there."""
     if not terminal_input.is_available():
@@ -47,10 +52,16 @@ def set_up(context: typer.Context) -> str | None:
     imap = provider.imap if provider else _ask_server("IMAP", f"imap.{address.split('@')[1]}")
     provider = provider or providers.of_server(_valid(MailServer, imap).host)
     fields: dict[str, Any] = {"address": address, "imap": imap}
-    if not (password := _ask_password(provider)):
-        assert provider and provider.connection
-        fields["connection"] = _sign_in(context, provider.connection, address)
-    return _add(context, fields, password, provider)
+    while password := _ask_password(provider):
+        try:
+            return _add(context, fields, password, provider)
+        except _LoginRefused as error:
+            if not terminal_input.confirm(f"{error.cause} Type it again?", default=True):
+                raise
+    if not (provider and provider.connection):
+        raise UsageError("No password was given.", "The account was not saved.")
+    fields["connection"] = _sign_in(context, provider.connection, address)
+    return _add(context, fields, "", provider)
 
 
 def after_sign_in(context: typer.Context, name: str, kind: str) -> None:
@@ -157,7 +168,8 @@ async def _try(mailbox: Mailbox, password: str, client: Client) -> None:
         async with ImapFolder(MailAccount(mailbox, password, key="", tokens=tokens)):
             return
     except Undelivered as error:
-        raise PerdureError(error.message, "The account was not saved.") from None
+        kind = _LoginRefused if isinstance(error, BadCredentials) else PerdureError
+        raise kind(error.message, "The account was not saved.") from None
 
 
 def _offer_delivery(
@@ -183,6 +195,8 @@ def _offer_delivery(
             out.print("Mail can be read, and not sent. To try again: perdure channels add email")
             return None
     out.print(plain(f"A job's report goes there with `deliver: email:{address}`.", "dim"))
+    if "connection" in fields:
+        out.print("If this sign-in lapses, only a paired chat can bring you its link.", style="dim")
     return f"email:{address}"
 
 

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing
 
 from perdure.channels.base import Undelivered
-from perdure.channels.chat.base import BadCredentials
+from perdure.channels.chat.base import ConnectionLapsed
 from perdure.config.settings import Settings
 from perdure.connections.connection import Connection
 from perdure.connections.errors import SignInNeeded, TokenUnavailable
@@ -31,12 +31,12 @@ async def token_for(connection: Connection, host: str, port: int, rejected: str 
 async def channel_token(
     settings: Settings, name: str, host: str, port: int, rejected: str | None
 ) -> str:
-    """From a connection of the owner. The channel serves every principal, so it parks no run."""
+    """From a connection of the owner. It raises only Undelivered, as an adapter must."""
     home = settings.for_profile(DEFAULT_PROFILE)
     try:
         with closing(await asyncio.to_thread(Store.open, home)) as store:
             return await token_for(Connection(home, store, OWNER, name), host, port, rejected)
     except SignInNeeded as error:
-        raise BadCredentials(str(error)) from None
+        raise ConnectionLapsed(error) from None
     except PerdureError as error:
         raise Undelivered(str(error), isinstance(error, StoreUnavailable)) from None

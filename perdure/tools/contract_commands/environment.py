@@ -36,7 +36,7 @@ def variables(
     """Returns the command's environment. Raises ToolError if a secret that it names is not set."""
     passed = _without_secrets(tool_env, how) | _python_guard(tool_env, how)
     for name in command.secrets:
-        if not (value := tool_env.settings.get(name)):
+        if not (value := tool_env.secret(name)):
             raise ToolError(
                 f"The secret {name} is not set. Store it with `perdure config set {name}`."
             )

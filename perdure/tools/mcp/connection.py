@@ -19,7 +19,7 @@ from perdure.network.transport import GatewayError
 from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
 from perdure.tools.mcp import oauth
 from perdure.tools.mcp.entries import ToolEntry, entries_of
-from perdure.tools.mcp.launch import ServerLaunch
+from perdure.tools.mcp.launch import ServerLaunch, Unauthorized
 from perdure.tools.mcp.transports import ServerProcess, ServerRejected, over_http
 
 _MOST_TOOLS = 2_000
@@ -189,6 +189,8 @@ class McpConnection:
                 return (ToolUnavailable if is_passing else ToolError)(str(root))
         if isinstance(root, ToolError | SignInNeeded):
             return root
+        if isinstance(root, ServerRejected) and root.status == 401:
+            return Unauthorized(self._message(self._describe(error)), self.launch)
         lasting = isinstance(root, ServerRejected) and root.status != 429
         return (ToolError if lasting else ToolUnavailable)(self._message(self._describe(error)))
 

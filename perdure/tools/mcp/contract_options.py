@@ -166,10 +166,7 @@ class ConfiguredMcpTool(Tool):
         self, use: ToolUse, call: Invocation, key: str, receipt: Any = None
     ) -> Invocation:
         tool_env = call.tool_env
-        secrets = {
-            name: value for name in tool_env.secret_names if (value := tool_env.settings.get(name))
-        }
-        values = self._values(call) | {"secret": secrets, "result": receipt}
+        values = self._values(call) | {"secret": tool_env.secrets(), "result": receipt}
         rendered, seconds = render_json(use.arguments, values), self.timeout(call) / 4
         arguments = self._helpers[use.tool].parse(
             await placeholders.fill_json(tool_env, rendered, seconds)

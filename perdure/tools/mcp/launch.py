@@ -3,12 +3,12 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
 from perdure.config import outbound
@@ -22,6 +22,8 @@ from perdure.tools.base import ToolError, ToolUnavailable
 if TYPE_CHECKING:
     from perdure.connections.connection import Connection
     from perdure.store.database import Store
+
+T = TypeVar("T")
 
 _PASSED_ON = re.compile(
     r"HOME|USER|LOGNAME|SHELL|TMPDIR|LANG|LANGUAGE|LC_\w+|TZ|XDG_\w+_(HOME|DIR)"
@@ -47,6 +49,9 @@ class ServerLaunch:
     connection: "Connection | None" = field(default=None, repr=False)
     """Whose tokens the requests carry, once that person has signed in."""
     signed_in_at: datetime | None = None
+    tokens: "list[tuple[Connection, str]]" = field(default_factory=list, repr=False)
+    """What was put in the place of each `{connection.NAME}`."""
+    refill: "Callable[[], ServerLaunch] | None" = field(default=None, repr=False)
 
     @property
     def digest(self) -> str:
@@ -76,16 +81,36 @@ class ServerLaunch:
         signed_in_at = row.signed_in_at if row else None
         return replace(self, principal=principal, connection=connection, signed_in_at=signed_in_at)
 
+    def with_current_tokens(self) -> "ServerLaunch":
+        """This does blocking I/O. Raises ToolError or SignInNeeded."""
+        return self.refill() if self.refill else self
+
+    async def renew_tokens(self) -> bool:
+        """After a 401. Returns whether there is a new token. Raises ToolError or SignInNeeded."""
+        from perdure.connections.placeholders import token_of
+
+        seconds = self.server.timeout.total_seconds() / 4
+        try:
+            now = [await token_of(each, None, seconds, old) for each, old in self.tokens]
+        except TokenUnavailable as error:
+            raise ToolUnavailable(str(error)) from None
+        except TokenWithheld as error:
+            raise ToolError(str(error)) from None
+        return now != [old for _, old in self.tokens]
+
     def _with_tokens(self, principal: PrincipalId, store: "Store") -> "ServerLaunch":
         """Fills in each `{connection.NAME}`. A new token gives a new digest, and so a new start."""
         from perdure.connections.connection import Connection
         from perdure.connections.placeholders import token_now
 
+        tokens: list[tuple[Connection, str]] = []
+
         def filled(text: str, escape: Callable[[str], str] = str) -> str:
             def token(found: re.Match[str]) -> str:
                 connection = Connection(self.settings, store, principal, found[1])
                 seconds = self.server.timeout.total_seconds() / 4
-                return escape(token_now(connection, self.url, seconds))
+                tokens.append((connection, token_now(connection, self.url, seconds)))
+                return escape(tokens[-1][1])
 
             return CONNECTION.sub(token, text)
 
@@ -97,11 +122,31 @@ class ServerLaunch:
                 env={name: filled(value) for name, value in self.env.items()},
                 url=self.url and filled(self.url, partial(quote, safe="")),
                 headers={name: filled(value) for name, value in self.headers.items()},
+                tokens=tokens,
+                refill=partial(self._with_tokens, principal, store),
             )
         except TokenUnavailable as error:
             raise ToolUnavailable(str(error)) from None
         except TokenWithheld as error:
             raise ToolError(str(error)) from None
+
+
+class Unauthorized(ToolError):
+    """The server answered 401 to what this launch sent, and did nothing."""
+
+    def __init__(self, message: str, launch: ServerLaunch) -> None:
+        super().__init__(message)
+        self.launch = launch
+
+
+async def renewing_tokens(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Tries once more after a 401, if a `{connection.NAME}` of the server's has a new token."""
+    try:
+        return await attempt()
+    except Unauthorized as error:
+        if not await error.launch.renew_tokens():
+            raise
+    return await attempt()
 
 
 def launch_of(

@@ -17,7 +17,7 @@ from perdure.tools import shutdown
 from perdure.tools.base import ToolEnvironment, ToolError, ToolUnavailable
 from perdure.tools.mcp import tool_cache
 from perdure.tools.mcp.entries import ToolEntry
-from perdure.tools.mcp.launch import ServerLaunch, launch_of
+from perdure.tools.mcp.launch import ServerLaunch, launch_of, renewing_tokens
 
 if TYPE_CHECKING:
     from perdure.tools.mcp.connection import McpConnection
@@ -69,19 +69,24 @@ async def call(
     """Calls a tool within `seconds`. Raises ToolError, SignInNeeded or OutcomeUnknown."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
-    while True:
-        async with _using(tool_env, server) as entry:
-            try:
-                # The call gets at least half of the time, or a slow start would leave it in doubt.
-                async with asyncio.timeout_at(deadline - seconds / 2):
-                    if not await _is_ready(entry, probe=not is_read):
-                        continue
-            except TimeoutError:
-                if entry.has_worked:
-                    entry.connection.abort()
-                raise ToolUnavailable(f"The MCP server `{server}` was not ready in time.") from None
-            result = await entry.connection.call(tool, arguments, deadline - clock())
-            return await asyncio.to_thread(entry.connection.launch.masker.data, result)
+
+    async def attempt() -> JsonObject:
+        while True:
+            async with _using(tool_env, server) as entry:
+                try:
+                    # The call gets half of the time or more, or a slow start would leave a doubt.
+                    async with asyncio.timeout_at(deadline - seconds / 2):
+                        if not await _is_ready(entry, probe=not is_read):
+                            continue
+                except TimeoutError:
+                    if entry.has_worked:
+                        entry.connection.abort()
+                    cause = f"The MCP server `{server}` was not ready in time."
+                    raise ToolUnavailable(cause) from None
+                result = await entry.connection.call(tool, arguments, deadline - clock())
+                return await asyncio.to_thread(entry.connection.launch.masker.data, result)
+
+    return await renewing_tokens(attempt)
 
 
 async def close_resources(tool_env: ToolEnvironment) -> None:
@@ -108,11 +113,16 @@ async def _is_ready(entry: _PoolEntry, *, probe: bool) -> bool:
 
 async def _tools(tool_env: ToolEnvironment, server: str, *, may_retry: bool = True) -> _Listed:
     has_worked = False
-    try:
+
+    async def attempt() -> list[ToolEntry]:
+        nonlocal has_worked
         async with _using(tool_env, server) as entry:
             has_worked = entry.has_worked
             await _remember(entry, found := await entry.connection.tools())
             return found
+
+    try:
+        return await renewing_tokens(attempt)
     except SignInNeeded as error:
         return error
     except ToolError as error:

@@ -21,7 +21,7 @@ from perdure.core.ids import PrincipalId, derived_id
 from perdure.core.text import write_text
 from perdure.tools.base import ToolError
 from perdure.tools.mcp.entries import ToolEntry
-from perdure.tools.mcp.launch import ServerLaunch, launch_of
+from perdure.tools.mcp.launch import ServerLaunch, launch_of, renewing_tokens
 
 Answer = list[ToolEntry] | str
 """A server's tools, or why it has none."""
@@ -122,17 +122,18 @@ def ask(launch: ServerLaunch) -> Answer:
     from perdure.tools.mcp.connection import McpConnection
 
     async def once() -> Answer:
-        connection = McpConnection(launch)
+        connection = McpConnection(await asyncio.to_thread(launch.with_current_tokens))
         try:
             return await connection.tools()
-        except SignInNeeded as error:
-            return NotSignedIn(error)
-        except ToolError as error:
-            return str(error)
         finally:
             await connection.close()
 
-    return asyncio.run(once())
+    try:
+        return asyncio.run(renewing_tokens(once))
+    except SignInNeeded as error:
+        return NotSignedIn(error)
+    except ToolError as error:
+        return str(error)
 
 
 def _read(file: Path, server: McpServer) -> Answer | None:

@@ -223,7 +223,7 @@ async def _in_thread(part: Part, key: str, work: Callable[[], Any]) -> Any:
 
 
 def _secret(call: Invocation, name: str) -> str | None:
-    if value := call.tool_env.settings.get(name):
+    if value := call.tool_env.secret(name):
         _secrets_read.add((name, value))
     return value
 

@@ -160,10 +160,7 @@ def require_no_secret(masker: Masker, text: str, what: str = "The URL") -> None:
 
 
 def _declared(tool_env: ToolEnvironment) -> Iterator[Host]:
-    secrets = {
-        name: value for name in tool_env.secret_names if (value := tool_env.settings.get(name))
-    }
-    values = {"input": tool_env.inputs, "run": tool_env.run_id, "secret": secrets}
+    values = {"input": tool_env.inputs, "run": tool_env.run_id, "secret": tool_env.secrets()}
     for source in tool_env.contract.sources if tool_env.contract else ():
         if isinstance(source, HostSource):
             yield hosts.parse(source.host)

@@ -102,6 +102,27 @@ async def test_each_person_has_their_own_session_and_list_of_tools(server, ann, 
     assert not any(token.encode() in stored for token in (*server.access, *server.refresh))
 
 
+async def test_a_token_in_headers_is_renewed_after_a_401_and_a_revoked_one_lapses(server, ann):
+    headers = {"Authorization": "Bearer {connection.s}"}
+    configure(s={"url": server.url}, h={"url": server.url, "headers": headers})
+
+    def call():
+        return pool.call(ann.tool_env, "h", "post", {}, 60, is_read=False)
+
+    def listed():
+        return mcp.load_tools(Settings(), None, fresh=True, principal="ann").tools
+
+    server.access.clear()
+    assert "h" in await asyncio.to_thread(listed)
+    for use in (lambda: pool.tools(ann.tool_env, "h"), call):
+        server.access.clear()
+        assert await use()
+    server.revoke_all()
+    with pytest.raises(SignInNeeded):
+        await call()
+    assert server.calls == [("ann", "post")]
+
+
 async def test_runs_that_meet_an_ended_token_together_refresh_it_once(server, ann, person):
     runs = [person("ann") for _ in range(4)]
     for index, run in enumerate(runs):
