@@ -15,7 +15,10 @@ from perdure.client.runs.approvals import Approvals, Grants
 from perdure.client.runs.available_contracts import AvailableContracts
 from perdure.client.runs.effects import Effects
 from perdure.client.runs.files import RunFiles
+from perdure.client.runs.listing import RunList
+from perdure.client.runs.reruns import Reruns
 from perdure.client.runs.resource import Runs
+from perdure.client.runs.timeline import Timelines
 from perdure.client.schedules.apply import ContractApplier
 from perdure.client.schedules.resource import Schedules
 from perdure.client.schedules.webhooks import Webhooks
@@ -29,6 +32,18 @@ class Client(BaseClient):
     @property
     def runs(self) -> Runs:
         return Runs(self)
+
+    @property
+    def run_list(self) -> RunList:
+        return RunList(self)
+
+    @property
+    def timelines(self) -> Timelines:
+        return Timelines(self)
+
+    @property
+    def reruns(self) -> Reruns:
+        return Reruns(self)
 
     @property
     def run_files(self) -> RunFiles:

@@ -20,16 +20,16 @@ OWNER = PrincipalId("owner")
 
 DEFAULT_PROFILE = ProfileId("default")
 
-_LENGTH = 16
+ID_LENGTH = 16
 
 
 def random_id() -> str:
-    return secrets.token_hex(_LENGTH // 2)
+    return secrets.token_hex(ID_LENGTH // 2)
 
 
 def derived_id(*parts: object) -> str:
     """The same id for the same parts, so that a retry finds the row that it wrote before."""
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:_LENGTH]
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:ID_LENGTH]
 
 
 def short(full_id: str) -> str:

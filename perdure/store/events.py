@@ -6,7 +6,8 @@ from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam
-from sqlmodel import Session, col, delete, insert, select
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, delete, func, insert, select
 
 from perdure.core.changed_files import ChangedFiles
 from perdure.core.ids import RunId
@@ -37,6 +38,7 @@ class EventKind(StrEnum):
 _AUDIT = (EventKind.ADDRESSES.value, EventKind.REFUSAL.value)
 _PASSING = (EventKind.DRAFT.value, EventKind.OUTPUT.value)
 _NOT_STREAMED = (EventKind.CHANGED_FILES.value, EventKind.OUTPUT.value, *_AUDIT)
+_APART = (EventKind.SOURCE.value, EventKind.FINDING.value, EventKind.NOTE.value)
 _ADD = insert(EventRow)
 _DROP_DRAFTS = delete(EventRow).where(
     col(EventRow.run_id) == bindparam("run"), col(EventRow.kind).in_(_PASSING)
@@ -98,6 +100,29 @@ def after(db: Session, run_id: RunId, event_id: int) -> Sequence[EventRow]:
     query = select(EventRow).where(EventRow.run_id == run_id, col(EventRow.id) > event_id)
     query = query.where(col(EventRow.kind).not_in(_NOT_STREAMED))
     return db.exec(query.order_by(col(EventRow.id))).all()
+
+
+def last_id(db: Session, run_id: RunId) -> int | None:
+    return db.exec(select(func.max(EventRow.id)).where(EventRow.run_id == run_id)).one()
+
+
+def between_steps(db: Session, run_id: RunId) -> list[tuple[int | None, EventRow]]:
+    """The events that no transcript shows, each with the step of the reply that came before it."""
+    reply = aliased(EventRow)
+    step = select(col(reply.data)["step"].as_integer()).where(
+        reply.run_id == run_id,
+        col(reply.id) < col(EventRow.id),
+        reply.kind == EventKind.REPLY.value,
+        func.coalesce(col(reply.data)["depth"].as_integer(), 0) == 0,
+    )
+    # A result with no depth is no agent's: it is that of a setup command, a branch or an undo.
+    is_apart = col(EventRow.kind).in_(_APART) | (
+        (col(EventRow.kind) == EventKind.RESULT.value)
+        & col(EventRow.data)["depth"].as_integer().is_(None)
+    )
+    query = select(step.order_by(col(reply.id).desc()).limit(1).scalar_subquery(), EventRow)
+    query = query.where(EventRow.run_id == run_id, is_apart).order_by(col(EventRow.id))
+    return list(db.exec(query))
 
 
 def audit(db: Session, run_id: RunId) -> Sequence[EventRow]:

@@ -70,10 +70,8 @@ def folds(db: Session, principal: PrincipalId, contract: str) -> Iterator[IdleTi
 
     def before(run: RunRow | None, *where: sa.ColumnElement[bool]) -> RunRow | None:
         cursor = Cursor(run.created_at, run.id) if run else None
-        # This redundant bound lets the index scan start at the cursor.
-        start = [col(RunRow.created_at) <= run.created_at] if run else []
         return db.exec(
-            newest_first(query.where(*where, *start), RunRow.created_at, RunRow.id, cursor, 1)
+            newest_first(query.where(*where), RunRow.created_at, RunRow.id, cursor, 1)
         ).first()
 
     earlier = before(None)

@@ -138,6 +138,13 @@ def since(db: Session, transcript_id: TranscriptId, step: int) -> list[Transcrip
     return _entries(db.connection().execute(_SINCE, {"of": transcript_id, "step": step}))
 
 
+def between(
+    db: Session, transcript_id: TranscriptId, first: int, last: int
+) -> list[TranscriptEntry]:
+    query = _SINCE.where(last >= _STEP)
+    return _entries(db.connection().execute(query, {"of": transcript_id, "step": first}))
+
+
 def latest_marks(db: Session, transcript_id: TranscriptId, count: int) -> list[tuple[int, str]]:
     """The step and `mark` of the latest tool results since the last prompt, oldest first."""
     rows = db.connection().execute(_MARKS, {"of": transcript_id, "count": count}).all()

@@ -120,11 +120,11 @@ def read_update(db: Session, principal: PrincipalId, run_id: RunId, seen: int) -
             approvals += [views.approval_view(db, *pair, principal) for pair in pending]
             in_doubt = effects.of_run(db, each, EffectState.IN_DOUBT, role=EffectRole.CALL)
             doubts += [views.effect_view(effect) for effect in in_doubt]
-    new = [_from_row(row) for row in events.after(db, run_id, seen)]
+    new = [from_row(row) for row in events.after(db, run_id, seen)]
     return RunUpdate(new, run.status, views.usage_view(run), approvals, doubts)
 
 
-def _from_row(row: EventRow) -> RunEvent:
+def from_row(row: EventRow) -> RunEvent:
     event_id, data = row.id or 0, row.data
     text, depth = data.get("text") or "", data.get("depth", 0)
     match row.kind:

@@ -1,11 +1,41 @@
 """The web inbox: pages that are rendered on the server, and need no script."""
 
+import asyncio
+
 from fastapi import FastAPI
 
-from perdure.gateway.web import connections, inbox, review, runs, sign_in, static_files, undo
+from perdure.gateway.web import (
+    account,
+    chat,
+    connections,
+    history,
+    inbox,
+    review,
+    run_details,
+    run_list,
+    runs,
+    sign_in,
+    static_files,
+    undo,
+)
 
 
 def add_to(app: FastAPI) -> None:
     app.state.undoing = {}
-    for part in (sign_in, inbox, runs, undo, review, connections, static_files):
+    app.state.connecting = {}
+    app.state.stopping = asyncio.Event()  # Once it is set, the pages' event streams end.
+    for part in (
+        account,
+        sign_in,
+        inbox,
+        chat,
+        history,
+        run_list,
+        runs,
+        run_details,
+        undo,
+        review,
+        connections,
+        static_files,
+    ):
         app.include_router(part.router, include_in_schema=False)

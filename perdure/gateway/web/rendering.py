@@ -27,8 +27,23 @@ _CONFIRMATIONS = {
     "accepted": "Accepted.",
     "rejected": "Rejected. The next run is told why.",
     "discarded": "Cleared from the inbox.",
+    "note-saved": "Saved. New conversations and runs start with it.",
+    "note-deleted": "Deleted. It stays in the conversations that had it.",
+    "skill-saved": "Saved.",
+    "skill-removed": "Removed. You can undo that here.",
+    "skill-undone": "The change is undone.",
+    "connected": "Connected. Runs that waited for it go on.",
+    "removed": "Removed, and its access is revoked.",
+    "removed-here": "Removed here. To be sure, also revoke its access in that account's settings.",
+    "revoked": "Revoked, from the next call on.",
+    "granted": "Granted again.",
+    "asks-again": "That tool asks for approval again.",
+    "cancelled": "Cancelled. The run starts nothing more.",
+    "cancel-stored": "Cancelled. The service is down, so the run ends once that is back.",
+    "had-ended": "The run had ended already, so it was not cancelled.",
+    "again": "Started again. This is the new run.",
 }
-_WARNINGS = ("approve-unchecked", "deny-step", "tried-again")
+_WARNINGS = ("approve-unchecked", "deny-step", "tried-again", "had-ended")
 
 
 def _finalize(value: object) -> object:
@@ -79,7 +94,8 @@ def page(request: Request, name: str, status: int = 200, /, **values: object) ->
 
 def go_to(request: Request, path: str, *, did: str | None = None) -> RedirectResponse:
     """After a form, so that reloading the next page sends nothing again."""
-    return RedirectResponse(_root(request) + path + (f"?did={did}" if did else ""), 303)
+    query = f"{'&' if '?' in path else '?'}did={did}" if did else ""
+    return RedirectResponse(_root(request) + path + query, 303)
 
 
 def _root(request: Request) -> str:

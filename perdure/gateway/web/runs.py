@@ -1,27 +1,35 @@
-"""A run's page, and the verdict on its report."""
+"""A run's page, the verdict on its report, and cancelling or repeating it."""
+
+from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
 
-from perdure.core.errors import UsageError
+from perdure.core.errors import StoredOnly, UsageError
+from perdure.core.ids import OWNER, random_id
 from perdure.core.states import Verdict
-from perdure.gateway.web.access import PageRoute, SignedIn
+from perdure.gateway.web import live_runs
+from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
 from perdure.gateway.web.cards import ApprovalCard, DoubtCard
 from perdure.gateway.web.paging import page_of
 from perdure.gateway.web.rendering import go_to, page
+from perdure.gateway.web.run_spend import meters
 
 router = APIRouter(route_class=PageRoute)
+
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @router.get("/runs/{run}")
 async def show(request: Request, visitor: SignedIn, run: str) -> Response:
     client = visitor.client
+    stamp = await live_runs.stamp(visitor, run)  # First, so that the page is no older than it.
+    if live_runs.is_unchanged(request, stamp):
+        return Response(status_code=304)
     reading = await client.inbox.read(run)
     item, whole = reading.item, reading.run
     status = await client.inbox.undo_status(item.id)
-    messages = []
-    if whole:
-        own = client.acting_as(client.principal, whole.profile)
-        messages = await own.runs.transcript(item.id)
+    timeline = await live_runs.timeline(request, visitor, item.id) if whole else None
+    family = {item.id, *(each.run for each in (whole.items if whole else ()))}
     return page(
         request,
         "run",
@@ -30,16 +38,52 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
         may_undo=bool(status.failed or item.status.is_open),
         undone=len(status.undone),
         asks=[
-            ApprovalCard(each) for each in await client.approvals.pending() if each.run == item.id
+            ApprovalCard(each) for each in await client.approvals.pending() if each.run in family
         ],
         rulings=[
-            DoubtCard(each) for each in await client.inbox.doubts() if each.effect.run == item.id
+            DoubtCard(each) for each in await client.inbox.doubts() if each.effect.run in family
         ],
         effects=page_of(request, "effects", whole.effects if whole else []),
         addresses=page_of(request, "addresses", whole.addresses if whole else []),
         refusals=page_of(request, "refusals", whole.refusals if whole else []),
-        transcript=page_of(request, "transcript", messages),
+        children=page_of(request, "items", whole.items if whole else []),
+        timeline=timeline,
+        stamp=stamp,
+        meters=meters(whole, timeline.seconds_used) if whole and timeline else [],
+        temporal_url=whole and _temporal_url(request, visitor, whole.ui_url),
+        again_key=whole and client.reruns.is_offered(whole) and random_id(),
     )
+
+
+def _temporal_url(request: Request, visitor: Visitor, url: str | None) -> str | None:
+    """That UI shows everybody's runs, and one on loopback opens only on this machine."""
+    if url is None or visitor.client.principal != OWNER:
+        return None
+    came_from = urlsplit(request.headers.get("referer", "")).hostname or request.url.hostname
+    is_proxied = any(name in request.headers for name in ("forwarded", "x-forwarded-for"))
+    is_here = {request.url.hostname, came_from} <= _LOOPBACK and not is_proxied
+    return url if is_here or urlsplit(url).hostname not in _LOOPBACK else None
+
+
+@router.post("/runs/{run}/cancel")
+async def cancel(request: Request, visitor: SignedIn, run: str) -> Response:
+    run_id, _, session = await visitor.client.runs.locate(run)
+    if session:
+        raise UsageError("This run is a turn of a conversation.", "Stop it there.")
+    did = "cancelled"
+    try:
+        await visitor.client.runs.cancel(run_id)
+    except StoredOnly:
+        did = "cancel-stored"
+    except UsageError:
+        did = "had-ended"
+    return go_to(request, f"runs/{run_id}", did=did)
+
+
+@router.post("/runs/{run}/again")
+async def run_again(request: Request, visitor: SignedIn, run: str) -> Response:
+    started = await visitor.client.reruns.start(run, key=visitor.form.get("key", ""))
+    return go_to(request, f"runs/{started.id}", did="again")
 
 
 @router.post("/runs/{run}/verdict")
