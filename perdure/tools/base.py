@@ -315,10 +315,6 @@ class Tool(ABC):
         """
         return
 
-    async def clean_up(self, call: Invocation) -> None:
-        """Removes what was left by an attempt that was cut off, and did not happen. Never raises."""
-        return
-
     async def changes(self, call: Invocation, receipt: Any) -> dict[str, str | None]:
         """Returns the files that the call changed, each with its new text if that can be shown."""
         return {}
