@@ -6,13 +6,23 @@ provider's cache serves it for every item. The brief then fills them in.
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from perdure.contracts.model import Contract
-from perdure.contracts.templates import Values, item_references, render
+from perdure.contracts.templates import (
+    TemplateError,
+    Values,
+    as_text,
+    item_references,
+    render,
+    strings,
+)
 from perdure.core.data_markers import as_data
 
-_SHORT_AND_PLAIN = re.compile(r"[^\s<>]{0,200}")
+_WORD = "[A-Za-z0-9]{1,16}"
+_IDENTIFIER = re.compile(rf"{_WORD}([_.:/@#-]{_WORD}){{0,2}}|[0-9a-fA-FTZ:.+-]{{0,40}}")
+"""Up to three short words, a number, a date or a digest: too little for a sentence."""
 
 
 def left_out(values: Values) -> Values:
@@ -20,14 +30,19 @@ def left_out(values: Values) -> Values:
 
 
 def marked(contract: Contract, values: Values) -> Values:
-    """Puts an untrusted item's texts in data tags, except single words such as an id."""
+    """Puts an untrusted item's texts in data tags, except an identifier such as `PROJ-12`."""
     if "item" not in values or contract.sources[contract.item_source].trusted:
         return values
-    return {**values, "item": _marked(values["item"])}
+    shown = {"item": _marked(values["item"])}
+    for _, text in strings(contract.dump()):
+        for reference in item_references(text):
+            with suppress(TemplateError):  # It is raised again where the text is rendered.
+                shown[str(reference)] = _marked(reference.resolve(values))
+    return {**values, **shown}
 
 
 def filled_in(contract: Contract, values: Values, checks: Iterable[str]) -> str:
-    """What the system prompt says about an item, said of this one. Raises TemplateError."""
+    """The instructions and checks with this item filled in. Raises TemplateError."""
     how = contract.instructions or ""
     lines = [
         "`{item}` stands for the item in the data above. Work on that one only.",
@@ -37,11 +52,6 @@ def filled_in(contract: Contract, values: Values, checks: Iterable[str]) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _marked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _marked(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_marked(each) for each in value]
-    if isinstance(value, str) and not _SHORT_AND_PLAIN.fullmatch(value):
-        return as_data("item", value)
-    return value
+def _marked(value: Any) -> str:
+    text = as_text(value)
+    return text if _IDENTIFIER.fullmatch(text) else as_data("item", text)

@@ -48,9 +48,8 @@ def _in_text(
         cause = f"`{found[0]}` has no value here."
         fix = "Use it in `outcome`, `instructions`, a step, a check or an action's call."
         yield RuleViolation(location, cause, fix, location[-1] in ("description", "decides"))
-    is_request = (
-        location[0] in ("actions", "verifier") and location[-1] == "url" and len(location) < 5
-    )
+    is_address = location[-1] == "url" or location[2:] == ("push", "to")
+    is_request = is_address and location[0] in ("actions", "verifier") and len(location) < 5
     if found and is_request and _IN_HOST.match(text) and not is_trusted:
         cause = "Whoever wrote the item would choose the host that this request goes to."
         fix = f"Write the host out, or add `trusted: true` to `{source}` if its text is yours."
