@@ -14,9 +14,9 @@ _EVERYWHERE = frozenset({"input", "run"})
 _NEAR_MISS = re.compile(r"(?<![{$])\{ *(input|param|secret|connection)s?\.([\w-]+) *\}")
 _DOUBLED = re.compile(r"\{\{ *((?:input|param|secret|connection)\.[\w-]+) *\}\}")
 _ONLY_IN = {
-    "param": "an action's `do`, `check`, `undo` and `once_per`, and under `mcp`",
-    "key": "an action's `do`, `check` and `undo`, and the `arguments` under `mcp`",
-    "result": "an action's `undo`, or an `undo` under `mcp`",
+    "param": "an action's calls, conditions, `push` and `once_per`, and under `mcp`",
+    "key": "an action's calls and conditions, and the `arguments` under `mcp`",
+    "result": "an action's `undo` and `before_undo`, or an `undo` under `mcp`",
 }
 
 
@@ -25,7 +25,7 @@ def misplaced_placeholders(contract: Contract) -> Iterator[RuleViolation]:
         if "{" not in text:
             continue
         allowed = namespaces(location)
-        for reference in references(text):
+        for reference in references(text, ["before"]):
             if reference.namespace == "connection" and "secret" in allowed:
                 yield from _not_a_connection(location, reference)
             elif reference.namespace == "before":
@@ -82,8 +82,9 @@ def _before(contract: Contract, location: Location, found: Reference) -> Iterato
                 yield RuleViolation(location, cause, f"For the text, write `{{{found}}}`.")
         case ("actions", str(name), "undo" | "check" | "before_undo", *_):
             if not contract.actions[name].before:
-                cause = f"`{found}` is the answer of `before`, and this action has none."
-                yield RuleViolation(location, cause, "Add `before: {get: URL}`.")
+                cause = f"`{found}` stays text, since this action has no `before`."
+                fix = "Add `before: {get: URL}`, if you meant its answer."
+                yield RuleViolation(location, cause, fix, is_warning=True)
 
 
 def _not_here(location: Location, reference: Reference, allowed: frozenset[str]) -> RuleViolation:

@@ -135,7 +135,8 @@ def _reads(location: Location, action: Action) -> Iterator[RuleViolation]:
             cause = f"`{key}` looks at a read that this action does not make."
             yield RuleViolation((*location, key), cause, "Add `before`.")
     if (check := action.check) and check.select and getattr(action.do, "method", "") == "post":
-        used = {ref.namespace for _, t in strings(check.model_dump()) for ref in references(t)}
+        texts = (text for _, text in strings(check.model_dump()))
+        used = {found.namespace for text in texts for found in references(text, ["before"])}
         if not (used & {"key", "before", "run"} or action.skip_undo_if):
             yield RuleViolation(
                 (*location, "check", "select"),

@@ -12,7 +12,6 @@ from pydantic import AfterValidator
 from perdure.contracts.templates import (
     Reference,
     Values,
-    item_references,
     references,
     render,
     split,
@@ -191,7 +190,7 @@ def _filled(node: Node, values: Values) -> Node:
     if not isinstance(node, dict):
         return node
     copy = {**node, "children": [_filled(child, values) for child in node["children"]]}
-    if isinstance(text := node.get("value"), str) and (references(text) or item_references(text)):
+    if isinstance(text := node.get("value"), str) and references(text, values):
         copy["value"] = render(text, values)
     return copy
 

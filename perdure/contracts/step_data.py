@@ -114,9 +114,8 @@ def _look_alikes(contract: Contract, location: Location, text: str) -> Iterator[
             yield RuleViolation(location, cause, fix)
         elif not is_program and word.removesuffix("s") not in ("input", "param", "secret"):
             fix = f"Use `{{source.NAME}}` or `{{step.NAME}}`. For the text, write `{{{found[0]}}}`."
-            is_ours = word.removesuffix("s") in ("source", "step")
-            if rest or is_ours:
-                yield RuleViolation(location, cause, fix, is_warning=not is_ours)
+            if rest or word.removesuffix("s") in ("source", "step"):
+                yield RuleViolation(location, cause, fix, is_warning=True)
     for found in _DOUBLED.finditer(text):
         if any(position(contract, each) is not None for each in data_references(f"{{{found[1]}}}")):
             cause = f"`{found[0]}` has doubled braces, so it stays text."

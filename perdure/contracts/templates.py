@@ -20,9 +20,9 @@ Values = Mapping[str, Any]
 _PATH = r"(?:\.[\w-]+|\[\d+\])"
 # `${key}` is the shell's own variable, while `${input.price}` is a dollar sign and a placeholder.
 _TOKEN = re.compile(
-    rf"\{{(?P<data>(?:source|step|item){_PATH}+|(?<!\$\{{)item)\}}"
-    rf"|\{{(?P<named>(?:input|param|secret|connection|result|before){_PATH}+)\}}"
-    r"|(?<!\$)\{(?P<bare>key|run|result|before)\}|\{\{|\{|\}"
+    rf"\{{(?P<data>(?:source|step|item|before){_PATH}+|(?<!\$\{{)(?:item|before))\}}"
+    rf"|\{{(?P<named>(?:input|param|secret|connection|result){_PATH}+)\}}"
+    r"|(?<!\$)\{(?P<bare>key|run|result)\}|\{\{|\{|\}"
 )
 _FOREIGN_TEMPLATE = re.compile(r"\{\{-?(?: *\.| +[A-Za-z_$]|[a-z]+ +[.($])")
 _URL_BEFORE_PATH = re.compile(r"[^/?#]*(//[^/?#]*)?")
@@ -52,8 +52,6 @@ class Reference:
     def resolve(self, values: Values) -> Any:
         if self.namespace == "connection" and "secret" in values and "connection" not in values:
             return token_markers.marker(self.name)
-        if self.namespace == "before" and "before" not in values:
-            return str(self)  # It is a placeholder only in an action that has a `before`.
         if str(self) in values:
             return values[str(self)]
         value: Any = values
@@ -75,8 +73,8 @@ def split(text: str, data: Container[str] | None = ()) -> list[str | Reference]:
 
     `{{` is one brace, and so is the `}}` that closes it. Any other `}}` stays, as in JSON. Text
     with another tool's template in it, such as `{{.Names}}`, keeps all of its doubled braces.
-    `{source…}` and `{step…}` are text too, unless they are in `data`, or that is None. So is
-    `{item…}`, for which it is enough that `data` has `item`.
+    `{source…}` and `{step…}` are text too, unless they are in `data`, or that is None. So are
+    `{item…}` and `{before…}`, for which it is enough that `data` has `item` or `before`.
     """
     keep_doubled = bool(_FOREIGN_TEMPLATE.search(text))
     parts: list[str | Reference] = []
@@ -89,9 +87,8 @@ def split(text: str, data: Container[str] | None = ()) -> list[str | Reference]:
         if body := token["named"] or token["bare"] or token["data"]:
             namespace, *path = re.findall(r"[\w-]+", body)
             reference = Reference(namespace, tuple(path))
-            has_value = (
-                data is None or str(reference) in data or (namespace == "item" and "item" in data)
-            )
+            name = namespace if namespace in ("item", "before") else str(reference)
+            has_value = data is None or name in data
             if token["data"] and not has_value:
                 literal.append(token[0])
             else:
@@ -108,8 +105,8 @@ def split(text: str, data: Container[str] | None = ()) -> list[str | Reference]:
     return [part for part in (*parts, "".join(literal) + text[end:]) if part]
 
 
-def references(text: str) -> list[Reference]:
-    return [part for part in split(text) if isinstance(part, Reference)]
+def references(text: str, data: Container[str] = ()) -> list[Reference]:
+    return [part for part in split(text, data) if isinstance(part, Reference)]
 
 
 def data_references(text: str) -> list[Reference]:

@@ -37,7 +37,6 @@ def loaded(tmp_path):
         ({"steps": write("{ source.door }")}, "Write `{source.door}`"),
         ({"steps": write("{source.door[*]}")}, "Write `{source.door}`"),
         ({"steps": write("{door}")}, "Write `{source.door}`"),
-        ({"steps": write("{source}")}, "is no placeholder"),
         ({"steps": write("{step.1}")}, "has not ended"),
         ({"steps": [write("{step.first}"), FIRST]}, "has not ended"),
         ({"steps": [FIRST, write("{step.0}")]}, "names no step"),
@@ -69,6 +68,10 @@ def test_a_placeholder_without_a_value_is_an_error(loaded, fields, words):
 )
 def test_known_placeholders_and_other_braces_pass(loaded, step):
     assert loaded(steps=[FIRST, step]).warnings == []
+
+
+def test_braces_that_name_no_source_or_step_get_only_a_warning(loaded):
+    assert len(loaded(steps=write("From {source}, in {steps}: {steps.total}")).warnings) == 3
 
 
 def test_outside_steps_such_braces_stay_text(loaded):

@@ -63,7 +63,8 @@ def business_key(template: str | None, call: Invocation) -> str | None:
 def used(templates: Section | None, namespace: str) -> list[Reference]:
     """Returns the placeholders of one namespace in a call."""
     texts = strings(templates.model_dump() if templates else None)
-    return [ref for _, text in texts for ref in references(text) if ref.namespace == namespace]
+    found = (each for _, text in texts for each in references(text, [namespace]))
+    return [each for each in found if each.namespace == namespace]
 
 
 def missing_result(undo: Any, receipt: Any) -> str | None:

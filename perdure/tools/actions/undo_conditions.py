@@ -76,7 +76,8 @@ def is_needed(action: Action, values: Values) -> bool:
 
 def _restored(action: Action) -> list[Reference]:
     """The old values that the undo puts back, unless the contract has its own comparison."""
-    return [] if action.undo_only_if or action.before_undo else used(action.undo, "before")
+    has_own = action.undo_only_if or action.before_undo
+    return used(action.undo, "before") if action.before and not has_own else []
 
 
 def _written(action: Action, old: Reference, values: Values) -> Iterator[Any]:
@@ -103,7 +104,7 @@ def _is_like(result: Any, now: Any) -> bool:
 
 
 def _in_place_of(old: Reference, undo: Any, do: Any) -> Iterator[Any]:
-    if isinstance(undo, str) and split(undo) == [old]:
+    if isinstance(undo, str) and split(undo, ["before"]) == [old]:
         yield do
     elif isinstance(undo, dict) and isinstance(do, dict):
         for key in undo.keys() & do.keys():

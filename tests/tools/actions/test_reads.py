@@ -7,6 +7,7 @@ import pytest
 
 from perdure.contracts.actions import Action
 from perdure.contracts.loader import InvalidContract, load
+from perdure.contracts.templates import references, render_url
 from perdure.tools.actions import pages
 from perdure.tools.actions.tool import ActionTool
 from perdure.tools.base import EffectClass, OutcomeUnknown, ToolError, ToolUnavailable
@@ -214,7 +215,6 @@ def loaded(folder, fields, **more):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"undo": {"delete": URL + "/{before.id}"}}, "has none"),
         ({"before": {"get": URL}, "do": {"post": URL + "/{before.id}"}}, "only in"),
         ({"before": {"delete": URL}}, "is a read"),
         ({"do": {"post": URL, "select": "id"}}, "not of `do`"),
@@ -234,6 +234,13 @@ def test_mistakes_are_found_when_the_contract_is_read(tmp_path, fields, words):
 def test_a_check_that_an_older_thing_could_satisfy_gets_a_warning(tmp_path):
     [warning] = loaded(tmp_path, {"check": {"get": URL, "select": "[?a == 'b']"}}).warnings
     assert "there already" in warning.cause
+
+
+def test_without_a_before_its_placeholder_is_text_in_every_place(tmp_path):
+    [warning] = loaded(tmp_path, {"undo": {"run": ["jq", "{before}"]}}).warnings
+    assert "stays text" in warning.cause
+    assert references('f"{before}"') == []
+    assert render_url(f"{URL}?f={{before[0]}}", {}) == f"{URL}?f={{before[0]}}"
 
 
 async def test_a_contract_without_these_fields_is_stored_and_run_as_it_was(tmp_path):
