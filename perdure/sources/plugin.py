@@ -16,15 +16,12 @@ from perdure.sources.base import (
     OVER_THE_LIMIT,
     SourceContent,
     SourceError,
-    SourceHistory,
     digest,
     plain_values,
 )
 from perdure.tools import plugin_tools
 from perdure.tools.base import ToolEnvironment
 from perdure.tools.sensitive.inventory import run_masker
-
-_FACTS = (*CONTEXT, "memory")
 
 
 def find(source: PluginSource, settings: Settings, workspace: Path) -> Callback:
@@ -33,26 +30,19 @@ def find(source: PluginSource, settings: Settings, workspace: Path) -> Callback:
     This does blocking I/O. Raises UsageError if it is missing, or does not take these options.
     """
     found: Callback = plugins.require(settings, "source", source.plugin, workspace)
-    found.check_options(source.plugin, source.options, _FACTS)
+    found.check_options(source.plugin, source.options, CONTEXT)
     return found
 
 
-async def read(
-    source: PluginSource, tool_env: ToolEnvironment, run_id: str, history: SourceHistory
-) -> SourceContent:
-    """A built-in source may also return a `SourceContent`, and raise `SourceError`."""
+async def read(source: PluginSource, tool_env: ToolEnvironment, run_id: str) -> SourceContent:
     callback = await asyncio.to_thread(find, source, tool_env.settings, tool_env.project)
     options = render_json(source.options, plain_values(tool_env, run_id))
-    facts = plugin_tools.context(tool_env) | options | {"memory": history.memory}
+    facts = plugin_tools.context(tool_env) | options
     name = f"The source `{source.plugin}`"
     try:
         given = await callback.call(facts, source.timeout.total_seconds(), run_masker(tool_env))
     except CallbackError as error:
-        if isinstance(error.error, SourceError):
-            raise error.error from None
         raise SourceError(f"{name} {error}.", passing=True) from None
-    if isinstance(given, SourceContent):
-        return given
     return await asyncio.to_thread(_content, name, given)
 
 

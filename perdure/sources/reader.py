@@ -103,7 +103,7 @@ async def _read(
         case ContractSource():
             return contract.read(source, history)
         case PluginSource():
-            return await plugin.read(source, tool_env, run_id, history)
+            return await plugin.read(source, tool_env, run_id)
         case MailSource() | CalendarSource():
             return await registered.read(source, tool_env, run_id, history)
         case ToolSource():

@@ -159,6 +159,8 @@ async def test_a_plugin_may_return_data(reread, refusal, tool_env):
         "def register(plugin):\n"
         "    plugin.source('rows', lambda: [{'id': 7}])\n"
         "    plugin.source('odd', lambda: [{1}])\n"
+        "    plugin.source('echo', lambda memory: memory)\n"
     )
     assert (await reread(plugin="rows", select="[0].id")).data == 7
     assert "not JSON" in str(await refusal(plugin="odd"))
+    assert (await reread(plugin="echo", options={"memory": "2 GB"})).text == "2 GB"

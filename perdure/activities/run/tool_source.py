@@ -7,6 +7,7 @@ from perdure.activities import hooks
 from perdure.activities.context import RunContext
 from perdure.activities.tools.authorization import decide
 from perdure.activities.tools.calls import run_read
+from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.contracts.sources import SOURCE_FILES, ToolSource
 from perdure.contracts.templates import render_json
 from perdure.core.errors import PerdureError, RunFailure
@@ -24,14 +25,16 @@ _LONGEST_ERROR = 2000
 
 
 async def read(context: RunContext, position: int, history: SourceHistory) -> SourceContent:
-    """Raises SourceError, or TryAgain."""
+    """Raises SourceError, SignInNeeded or TryAgain."""
     source = context.contract.sources[position]
     assert isinstance(source, ToolSource)
     try:
         content = await _call(context, source, position)
         return await asyncio.to_thread(reader.refined, source, content, context.values, history)
+    except SignInNeeded:
+        raise
     except (PerdureError, ToolError, RunFailure) as error:
-        raise SourceError(str(error)) from None
+        raise SourceError(str(error), isinstance(error, TokenUnavailable)) from None
 
 
 async def _call(context: RunContext, source: ToolSource, position: int) -> SourceContent:

@@ -48,11 +48,13 @@ def test_runs_wait_wherever_they_meet_a_lapse_and_one_link_lets_all_go_on(user, 
     page = {"url": f"{server.url}/inbox", "headers": HEADERS}
     read = {"actions": {"note": {"do": {"get": page["url"], "headers": HEADERS}}}}
     step = {"steps": [{"tool": "note"}]}
+    finish = [{"finish": {"outcome": "done", "report": "Done."}}]
     user.model.respond = lambda request: say("Done.") if request.step else call("note")
     jobs = {
         "source": noting(server, **step, sources=[page]),
         "command": noting(server, **step, sources=[{"command": "echo is {connection.work}"}]),
         "step": noting(server, **step),
+        "tool": noting(server, **read, steps=finish, sources=[{"tool": "note"}]),
         "call": noting(server),
         "read": noting(server, **read),
         "check": {"steps": [{"tool": "read_file", "arguments": {"path": "check.yaml"}}]}
