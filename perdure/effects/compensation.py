@@ -56,8 +56,8 @@ def is_needed(db: Session, run: RunRow) -> bool:
 
 def request_undo(db: Session, run_id: RunId, only_branch: bool) -> str:
     """Records a person's request to undo the run and its children, and returns the request's id."""
-    run, request = runs.lock(db, run_id), random_id()
-    for each in (run, *(runs.lock(db, child.id) for child in items.children(db, run))):
+    (run, children), request = items.lock_with_children(db, run_id), random_id()
+    for each in (run, *children):
         each.undo_requests = {**(each.undo_requests or {}), request: only_branch}
     return request
 

@@ -82,7 +82,7 @@ def _unchecked_note(db: Session, run_id: RunId) -> str:
 def cancel(db: Session, run_id: RunId, contract: Contract, reason: str) -> RunRow:
     roll_back = contract.recovery.on_failure == "compensate"
     if contract.for_each:
-        for _, child in items.under_way(db, run_id):
+        for child in items.lock_with_children(db, run_id)[1]:
             cancel_child(db, child.id, roll_back)
     return seal(db, run_id, RunStatus.CANCELLED, reason=reason, roll_back=roll_back)
 

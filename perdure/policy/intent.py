@@ -77,6 +77,8 @@ class ToolOutput:
     """The model named no tool that it has, or gave arguments that the tool does not take."""
     is_from_tool: bool = False
     """False if Perdure wrote the text, as for a refusal. Only a tool's text can be untrusted."""
+    is_outage: bool = False
+    """The call failed because its service was unavailable at every try."""
     is_trusted: bool = False
     """The tool declares its results to be trusted text."""
     images: tuple[Image, ...] = ()

@@ -1,7 +1,7 @@
 """What a run is given from earlier runs, and what it leaves for the next. Never a transcript."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from sqlmodel import Session, and_, col
 
@@ -136,7 +136,10 @@ def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str
 def commit(db: Session, run: RunRow, contract: Contract, stored: ContractStateRow) -> None:
     """Saves a successful run's state and source fingerprints, after its staged effects are done."""
     commit_state(db, run, stored)
-    commit_sources(db, run, contract, stored)
+    positions = set(range(len(contract.sources)))
+    if contract.for_each:  # The list was saved when its items were queued.
+        positions.remove(contract.item_source)
+    commit_sources(db, run, contract, stored, positions)
 
 
 def commit_state(db: Session, run: RunRow, stored: ContractStateRow) -> None:
@@ -147,14 +150,18 @@ def commit_state(db: Session, run: RunRow, stored: ContractStateRow) -> None:
 
 
 def commit_sources(
-    db: Session, run: RunRow, contract: Contract, stored: ContractStateRow, only: int | None = None
+    db: Session,
+    run: RunRow,
+    contract: Contract,
+    stored: ContractStateRow,
+    positions: Container[int],
 ) -> None:
-    """Saves what the sources remember: all of them, or `only` the one at that position."""
+    """Saves what the sources at these positions remember."""
     # Earlier entries are kept, so that a manual run with other inputs does not erase what the
     # scheduled runs remember.
     sources, job = dict(stored.sources), _job(db, run)
     for source, snapshot in zip(contract.sources, runs.snapshots(db, run.id), strict=True):
-        if only not in (None, snapshot.position):
+        if snapshot.position not in positions:
             continue
         earlier = sources.pop(key := _key(run, source), {})
         others = [each for each in earlier.get("by_inputs", {}).items() if each[0] != _inputs(run)]

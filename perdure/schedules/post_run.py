@@ -34,7 +34,7 @@ def settle(db: Session, run_id: RunId, contract: Contract) -> RunRow:
         is_repeat = run.outcome is RunStatus.SUCCEEDED and carry_over.repeats_last_alert(
             db, run, contract
         )
-        if run.outcome in _PASSED and not contract.for_each:
+        if run.outcome in _PASSED:
             carry_over.commit(db, run, contract, stored)
         if run.outcome is RunStatus.FAILED:
             news = _failed_items(run, stored) if run.report else _failure(run, stored)

@@ -6,6 +6,7 @@ from sqlmodel import Session, col, select
 
 from perdure.core.ids import RunId
 from perdure.core.states import EffectRole
+from perdure.store import runs
 from perdure.store.tables import EffectRow, RunRow
 from perdure.store.tables.items import ItemRow, QueuedItemRow
 
@@ -43,6 +44,12 @@ def under_way(db: Session, parent: RunId) -> Sequence[tuple[QueuedItemRow, RunRo
     query = select(QueuedItemRow, RunRow).join(RunRow, col(RunRow.id) == QueuedItemRow.child_id)
     query = query.where(QueuedItemRow.run_id == parent)
     return db.exec(query.order_by(col(QueuedItemRow.position))).all()
+
+
+def lock_with_children(db: Session, run_id: RunId) -> tuple[RunRow, list[RunRow]]:
+    """Locks the children first, since a child holds its own lock when it wakes its parent."""
+    locked = [runs.lock(db, child.id) for child in children(db, runs.get(db, run_id))]
+    return runs.lock(db, run_id), locked
 
 
 def next_queued(db: Session, parent: RunId) -> QueuedItemRow | None:

@@ -9,8 +9,12 @@ import pytest
 from sqlmodel import select
 
 from perdure.core.clock import now
+from perdure.core.states import RunStatus
+from perdure.effects import compensation, lifecycle
+from perdure.store import runs
 from perdure.store.database import Store
-from perdure.store.tables.items import ItemRow
+from perdure.store.tables.items import ItemRow, QueuedItemRow
+from tests.support.declared_tools import refusing_url
 from tests.support.model_server import call
 from tests.support.socket_server import Accepting
 from tests.support.user import ticket_action, titles
@@ -106,6 +110,60 @@ def test_a_feeds_entries_are_kept_until_they_are_done(user, tickets, site):
     assert ends(user.run(**fields)) == {"a": "succeeded", "c": "succeeded"}
     assert user.run(**fields)["status"] == "skipped"
     assert titles(tickets.created) == ["b", "a", "c"]
+
+
+def test_another_feeds_entries_count_as_seen_only_once_the_parent_passes(user, site):
+    entry = "<item><guid>1</guid><title>Fire</title></item>"
+    (user.work / "feed.xml").write_text(f'<rss version="2.0"><channel>{entry}</channel></rss>')
+    sources = [LISTED["sources"], {"name": "news", "feed": f"{site}/feed.xml"}]
+    finish = {"finish": {"outcome": "done", "report": "{item.title}: {source.news}"}}
+    check = {"report": {"matches": r"\A(?!bad)"}}
+    fields = {"sources": sources, "for_each": BY_ID, "steps": [finish], "verifier": check}
+    listing(user, "bad")
+    user.run(**fields, code=1)
+
+    listing(user, "a", {"title": "It has no id."})
+    report = user.run(**fields)["report"]
+    assert "Fire" in report and "Left out for having no key: 1." in report
+    listing(user, "b")
+    assert "Fire" not in user.run(**fields)["report"]
+
+
+@pytest.mark.parametrize("method", ["post", "get"])
+def test_an_outage_of_a_steps_service_sets_no_item_aside(user, method):
+    listing(user, "a")
+    with refusing_url() as url:
+        run = user.run(
+            **LISTED,
+            for_each=BY_ID | {"tries": 1},
+            actions={"ask": {"do": {method: url}}},
+            authority={"alone": "ask"},
+            steps=["ask"],
+            budget={"time": "1m", "retries": 0},
+            code=1,
+        )
+    assert "The next run tries it again." in run["report"]
+
+
+@pytest.mark.parametrize("change", ["cancel", "undo"])
+def test_a_parent_is_locked_after_all_of_its_children(books, monkeypatch, change):
+    parent, *children = (books.start(sources=[LISTED["sources"]], for_each=BY_ID) for _ in "abc")
+    locked, lock = [], runs.lock
+
+    def adopt(db):
+        runs.get(db, parent.id).item_counts = {"chosen": 2}
+        for position, child in enumerate(children):
+            row = runs.get(db, child.id)
+            row.parent_id, row.status = parent.id, RunStatus.WAITING
+            db.add(QueuedItemRow(run_id=parent.id, position=position, item={}, child_id=child.id))
+
+    books.write(adopt)
+    monkeypatch.setattr(runs, "lock", lambda db, run: locked.append(run) or lock(db, run))
+    if change == "cancel":
+        books.write(lifecycle.cancel, parent.id, parent.contract, "It is not wanted.")
+    else:
+        books.write(compensation.request_undo, parent.id, False)
+    assert set(locked[: locked.index(parent.id)]) == {child.id for child in children}
 
 
 def test_an_item_that_waits_holds_back_neither_the_others_nor_later_runs(user, tickets):

@@ -40,6 +40,7 @@ from perdure.policy.authority import AuthorityLevel
 from perdure.policy.intent import Intent, ToolOutput, call_key
 from perdure.policy.provenance import text_origins
 from perdure.schedules import notifications
+from perdure.schedules.for_each import retries
 from perdure.store import effects, events, file_reads, runs, transcript
 from perdure.store.tables import EffectRow, RunRow
 from perdure.store.transcript import TranscriptEntry
@@ -96,6 +97,7 @@ class ToolActivities(ActivityGroup):
                 output = await _error_output(call, error, is_invalid_call=tool is None)
             if isinstance(output, Pause):
                 return await self._pause(context, effect_id, output)
+            await self._record_any_outage(context, output)
             if call.name == DELEGATE and not output.error:
                 try:
                     return Progress(subagents=await subagents.create(context, call, effect_id))
@@ -154,6 +156,7 @@ class ToolActivities(ActivityGroup):
         call = ToolCall(id=effect.id, name=effect.tool, arguments=effect.arguments)
         if isinstance(output := _output(context, call, state), Pause):
             return await self._pause(context, effect.id, output)
+        await self._record_any_outage(context, output)
         if output.error:
             raise RunFailure(output.error, f"{ref.label} could not be released. {output.text}")
         if not effect.state.stands:
@@ -161,6 +164,10 @@ class ToolActivities(ActivityGroup):
                 events.lock_and_note, context.run_id, f"Released {ref.label}", ok=True
             )
         return Progress()
+
+    async def _record_any_outage(self, context: RunContext, output: ToolOutput) -> None:
+        if output.is_outage and context.contract.for_each:
+            await self.store.write(retries.record_outage, context.run_id)
 
     async def _look_up(
         self, ref: CallRef, effect_id: EffectId
@@ -255,7 +262,7 @@ async def run_read(context: RunContext, call: ToolCall, intent: Intent) -> ToolO
         may_pass = was_frozen or isinstance(error, ToolUnavailable | TokenUnavailable)
         if may_pass and tries <= context.contract.budget.retries:
             raise TryAgain(message, back_off(tries)) from error
-        return ToolOutput(call, message, Layer.TOOL, is_from_tool=True)
+        return ToolOutput(call, message, Layer.TOOL, is_from_tool=True, is_outage=may_pass)
     return _with_details(
         ToolOutput(call, result.text, Layer.TOOL if result.is_error else None), result
     )
@@ -296,7 +303,9 @@ def _output(context: RunContext, call: ToolCall, effect: EffectRow | Pause) -> T
             return ToolOutput(call, reason, Layer.AUTHORITY)
         case EffectState.IN_DOUBT:
             return _wait_for_resolution(context, effect)
-    return ToolOutput(call, reason, Layer.TOOL, is_from_tool=effect.claimed_at is not None)
+    was_claimed = effect.claimed_at is not None
+    is_outage = effect.failed_attempts > context.contract.budget.retries
+    return ToolOutput(call, reason, Layer.TOOL, is_from_tool=was_claimed, is_outage=is_outage)
 
 
 def _done(call: ToolCall, effect: EffectRow) -> ToolOutput:

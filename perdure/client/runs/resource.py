@@ -177,9 +177,7 @@ def _folded(fold: idle_ticks.IdleTickGroup) -> IdleTickSummary | None:
 
 
 def _cancel(db: Session, principal: PrincipalId, run_id: RunId, roll_back: bool) -> RunRow:
-    for _, child in items.under_way(db, run_id):
-        runs.lock(db, child.id)  # First, since a child takes its own lock before its parent's.
-    run = runs.lock(db, run_id)
+    run, _ = items.lock_with_children(db, run_id)
     if run.outcome is None:
         contract = Contract.model_validate(runs.with_version(db, run_id)[1].body)
         lifecycle.cancel(db, run_id, contract, f"{principal} cancelled it.")

@@ -1,6 +1,7 @@
 """Turns a source's value into items with keys."""
 
 import json
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from perdure.contracts.for_each import MOST_ITEMS, ForEach
@@ -19,10 +20,16 @@ class Listing(NamedTuple):
     """By the digest of its key: each item's `value`, and its `key` as it is shown."""
     repeats: int
     """How many entries were left out, because an earlier one that differs has their key."""
+    keyless: int
+    """How many were left out, because they have no key."""
 
 
-def parse(for_each: ForEach, value: Any) -> Listing:
-    """Raises RunFailure unless the value is a list in which every item has a key."""
+def parse(for_each: ForEach, value: Any, *, only_new: bool = False) -> Listing:
+    """Raises RunFailure if the value is no list, or if none of its items has a key.
+
+    With `only_new` the list may be one stranger's entry, which a failure would have read again for
+    ever. It then fails only if the key names no field.
+    """
     name = f"The source `{for_each.source}`"
     if isinstance(value, str) and not value.strip():
         value = []
@@ -36,27 +43,28 @@ def parse(for_each: ForEach, value: Any) -> Listing:
         cause = f"{name} has {len(value):,} items, and `for_each` takes up to {MOST_ITEMS:,}."
         raise RunFailure(Layer.SOURCE, f"{cause} Narrow it with `select`.")
     items: dict[str, JsonObject] = {}
-    repeats = 0
-    for number, each in enumerate(value, 1):
-        if (key := _key(each, for_each.key)) is None:
-            what = (
-                f"has no `{for_each.key}` that is text or a number" if for_each.key else "is empty"
-            )
-            fix = "Change `for_each.key`, or leave such items out with `select`."
-            cause = f"Item {number:,} of the source `{for_each.source}` {what}."
-            raise RunFailure(Layer.SOURCE, f"{cause} {fix} {_fields(each)}".strip())
+    repeats, keyless, has_field = 0, 0, False
+    for each in value:
+        key = None
+        with suppress(TemplateError):
+            key, has_field = _key(each, for_each.key), True
+        if key is None:
+            keyless += 1
+            continue
         shown = one_line(key, _LONGEST_KEY_SHOWN)
         first = items.setdefault(derived_id(ascii(key)), {"key": shown, "value": each})
         repeats += first["value"] != each
-    return Listing(items, repeats)
+    if value and not items and not (only_new and has_field):
+        what = f"has no `{for_each.key}` that is text or a number" if for_each.key else "is empty"
+        fix = "Change `for_each.key`, or leave such items out with `select`."
+        cause = f"Each item of the source `{for_each.source}` {what}."
+        raise RunFailure(Layer.SOURCE, f"{cause} {fix} {_fields(value[0])}".strip())
+    return Listing(items, repeats, keyless)
 
 
 def _key(item: Any, path: str | None) -> str | None:
-    """The key as text, so that `1`, `1.0` and `"1"` are one item."""
-    try:
-        key = Reference("item", tuple(path.split(".") if path else ())).resolve({"item": item})
-    except TemplateError:
-        return None
+    """The key as text, so that `1`, `1.0` and `"1"` are one item. Raises TemplateError."""
+    key = Reference("item", tuple(path.split(".") if path else ())).resolve({"item": item})
     if isinstance(key, float) and key.is_integer():
         key = int(key)
     if key is None or key == "" or (path and isinstance(key, bool | dict | list)):

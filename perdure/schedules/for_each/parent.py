@@ -33,7 +33,8 @@ def queue_items(db: Session, run: RunRow, contract: Contract) -> str | None:
     for_each, position = contract.for_each, contract.item_source
     snapshots = runs.snapshots(db, run.id)
     own = snapshots[position]
-    listed = listing.parse(for_each, [] if own.error else reader.value_of(own))
+    only_new = bool(own.data.get("only_new"))
+    listed = listing.parse(for_each, [] if own.error else reader.value_of(own), only_new=only_new)
     for snapshot in snapshots:
         # A feed with no new entry may still have items that wait.
         if snapshot.skips and (snapshot is not own or listed.items):
@@ -42,12 +43,11 @@ def queue_items(db: Session, run: RunRow, contract: Contract) -> str | None:
         choice = memory.Choice(list(listed.items.values()))
     else:
         scope = memory.scope_of(run, contract.sources[position])
-        only_new = bool(own.data.get("only_new"))
         choice = memory.choose(db, run, for_each, scope, listed.items, only_new=only_new)
         if (choice.due or only_new) and not (run.dry_run or choice.is_full):
             # The items are kept now, so a feed may count them as seen whatever becomes of the run.
             db.add(stored := schedules.contract_state(db, run.principal, run.contract))
-            carry_over.commit_sources(db, run, contract, stored, None if choice.due else position)
+            carry_over.commit_sources(db, run, contract, stored, [position])
     chosen = choice.due[: for_each.limit]
     db.add_all(
         QueuedItemRow(run_id=run.id, position=number, item=item)
@@ -58,8 +58,9 @@ def queue_items(db: Session, run: RunRow, contract: Contract) -> str | None:
         "left": len(choice.due) - len(chosen),
         "set_aside": len(choice.set_aside),
         "repeats": listed.repeats,
+        "keyless": listed.keyless,
     }
-    return None if chosen else report.why_idle(choice.set_aside)
+    return None if chosen else report.why_idle(choice.set_aside, listed.keyless)
 
 
 def advance(db: Session, run_id: RunId, contract: Contract) -> tuple[RunRow, Sequence[RunRow]]:

@@ -19,6 +19,7 @@ from perdure.store.tables import RunRow
 _MOST_NAMED = 100
 _MOST_IN_A_LINE = 3
 _LONGEST_REPORT = 4000
+_KEYLESS = "Left out for having no key"
 
 
 def conclude(db: Session, parent: RunRow, for_each: ForEach) -> None:
@@ -49,12 +50,13 @@ def conclude(db: Session, parent: RunRow, for_each: ForEach) -> None:
         lifecycle.seal(db, parent.id, RunStatus.NOTHING_TO_REPORT, reason=head)
 
 
-def why_idle(set_aside: Sequence[RunRow]) -> str:
+def why_idle(set_aside: Sequence[RunRow], keyless: int) -> str:
+    said = "No item is new." + f" {_KEYLESS}: {keyless:,}." * bool(keyless)
     if not set_aside:
-        return "No item is new."
+        return said
     named = [f"{key_of(run)} (run {short(run.id)})" for run in set_aside[:_MOST_IN_A_LINE]]
     more = ", …" * (len(named) < len(set_aside))
-    return f"No item is new. {_items(len(set_aside))} set aside: {', '.join(named)}{more}."
+    return f"{said} {_items(len(set_aside))} set aside: {', '.join(named)}{more}."
 
 
 def _notes(counts: dict[str, int], for_each: ForEach, children: Sequence[RunRow]) -> Iterator[str]:
@@ -66,6 +68,8 @@ def _notes(counts: dict[str, int], for_each: ForEach, children: Sequence[RunRow]
         yield f"Set aside earlier: {set_aside:,}."
     if repeats := counts["repeats"]:
         yield f"Left out for repeating another item's key: {repeats:,}."
+    if keyless := counts.get("keyless"):
+        yield f"{_KEYLESS}: {keyless:,}."
 
 
 def _why_set_aside(db: Session, child: RunRow, for_each: ForEach) -> str | None:

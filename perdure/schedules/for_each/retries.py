@@ -3,10 +3,12 @@
 from sqlmodel import Session, col, select
 
 from perdure.core.errors import Layer
+from perdure.core.ids import RunId
 from perdure.core.states import ApprovalState, EffectRole, RunStatus
 from perdure.effects import compensation, workspace_changes
 from perdure.effects.lifecycle import PARENT_ENDED
 from perdure.schedules import results
+from perdure.store import runs
 from perdure.store.tables import ApprovalRow, ContractVersionRow, EffectRow, RunRow
 from perdure.store.tables.items import ItemRow
 
@@ -19,13 +21,24 @@ def met_period_cap(run: RunRow) -> bool:
 
 
 def is_counted(run: RunRow) -> bool:
-    """Whether a run counts against `for_each.tries`. An outage is not the item's fault."""
+    """Whether a run counts against `for_each.tries`.
+
+    An outage is not the item's fault, so it counts only if the run has paid for tokens.
+    """
     if run.outcome is not RunStatus.FAILED:
         return False
     has_spent = run.input_tokens or run.output_tokens or run.unknown_tokens
     if met_period_cap(run):  # Otherwise an item that no day can pay for would be tried for ever.
         return bool(has_spent and (run.item or {}).get("is_first"))
-    return bool(has_spent or not run.model_calls)
+    # A model call that used no tokens was never answered.
+    met_outage = run.model_calls or (run.item or {}).get("met_outage")
+    return bool(has_spent or not met_outage)
+
+
+def record_outage(db: Session, run_id: RunId) -> None:
+    """Records that a call of an item's run failed because its service was unavailable."""
+    if (run := runs.lock(db, run_id)).item:
+        run.item = run.item | {"met_outage": True}
 
 
 def failures(db: Session, item: ItemRow, latest: RunRow, behaviour: str) -> int:
