@@ -7,7 +7,10 @@ from dataclasses import replace
 import pytest
 
 from perdure.config.settings import Settings
+from perdure.connections.errors import SignInNeeded
 from perdure.contracts.loader import InvalidContract, load
+from perdure.effects import gate
+from perdure.tools.actions.http_call import ActionRequest
 from perdure.tools.actions.tool import ActionTool
 from perdure.tools.base import OutcomeUnknown, ToolError, ToolUnavailable
 from perdure.tools.workspace.worktrees import baseline, lifecycle
@@ -212,6 +215,70 @@ async def test_a_pull_request_that_fails_leaves_nothing(
     with pytest.raises(ToolError, match=words):
         await send()
     assert (github.pulls, list(github.branches())) == ([], ["main"])
+
+
+@pytest.mark.parametrize("is_tried_again", [False, True])
+async def test_a_branch_goes_if_its_pull_request_was_never_made(
+    github, ready, repo, tmp_path, is_tried_again
+):
+    tool, call = await ready("pull-request", TEXT, worktree_of(repo, tmp_path), base="wrong")
+    github.fail("POST", "pulls", 502)
+    with pytest.raises(OutcomeUnknown):
+        await tool.run(call)
+    assert len(github.branches()) == 2
+    if is_tried_again:
+        with pytest.raises(ToolError, match="422"):
+            await tool.run(call)
+    else:
+        await tool.clean_up(call)
+    assert list(github.branches()) == ["main"]
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+async def test_a_rate_limit_says_how_long_to_wait(github, ready, method):
+    github.fail(method, "labels", 403)
+
+    async def send():
+        tool, call = await ready("label", {"number": 1, "label": "bug"})
+        await tool.run(call)
+
+    with pytest.raises(ToolUnavailable) as raised:
+        await send()
+    assert raised.value.retry_after == 1
+
+
+async def test_a_pull_request_that_waits_for_a_sign_in_or_is_not_found_leaves_no_branch(
+    github, ready, repo, tmp_path, monkeypatch
+):
+    async def lapsed(*_, **__):
+        raise SignInNeeded("github", "it was revoked")
+
+    tool, call = await ready("pull-request", TEXT, worktree_of(repo, tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(ActionRequest, "send", lapsed)
+        with pytest.raises(SignInNeeded):
+            await tool.run(call)
+    assert list(github.branches()) == ["main"]
+
+    github.fail("POST", "pulls", 502)
+    with pytest.raises(OutcomeUnknown):
+        await tool.run(call)
+    assert "nothing to undo" in (await tool.undo(call, None, "undo")).text
+    assert list(github.branches()) == ["main"]
+
+
+async def test_a_call_that_fails_leaves_the_branch_of_an_earlier_call(
+    github, ready, repo, tmp_path, books
+):
+    tool, call = await ready("pull-request", TEXT, worktree := worktree_of(repo, tmp_path))
+    first = books.start(run_id=call.tool_env.run_id).intent()
+    books.done(books.write(gate.admit, first, "token", call.prepared, None))
+    await tool.run(call)
+
+    github.fail("POST", "pulls", 422)
+    with pytest.raises(ToolError, match="422"):
+        await tool.run(replace(call, tool_env=replace(call.tool_env, store=books.store)))
+    assert worktree.branch in github.branches()
 
 
 async def test_a_pull_request_from_a_named_branch_pushes_and_removes_none(github, ready, repo):

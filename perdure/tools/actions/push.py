@@ -8,8 +8,16 @@ import re
 import time
 from dataclasses import dataclass, field
 
+from perdure.core.ids import RunId
 from perdure.network import http
-from perdure.tools.base import OutcomeUnknown, ToolEnvironment, ToolError, ToolUnavailable
+from perdure.store import effects
+from perdure.tools.base import (
+    Invocation,
+    OutcomeUnknown,
+    ToolEnvironment,
+    ToolError,
+    ToolUnavailable,
+)
 from perdure.tools.files import protection
 from perdure.tools.workspace import git
 from perdure.tools.workspace.changes.items import named
@@ -134,6 +142,24 @@ class RemoteBranch:
         git_dir = _worktree(self.tool_env).git_dir
         printed = git.run(variables, git_dir, *arguments, given=given.encode(), seconds=seconds)
         return printed.decode(errors="replace")
+
+
+def remove_unused(branch: RemoteBranch, call: Invocation, seconds: float) -> None:
+    """Removes the branch of a call that did not happen."""
+    if not _is_shared(call):
+        branch.remove(seconds)
+
+
+def _is_shared(call: Invocation) -> bool:
+    """Whether another call of the run may have pushed the same commit, and needs its branch."""
+    if (store := call.tool_env.store) is None:
+        return False
+    return any(
+        other.id != call.effect_id
+        and other.prepared.get("commit") == call.prepared["commit"]
+        and (other.state.stands or other.state.is_unsettled)
+        for other in store.read_now(effects.of_run, RunId(call.tool_env.run_id))
+    )
 
 
 def _worktree(tool_env: ToolEnvironment) -> Worktree:

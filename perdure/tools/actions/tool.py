@@ -13,10 +13,18 @@ from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall
 from perdure.contracts.params import InvalidValues, check_values, params_schema
 from perdure.contracts.templates import TemplateError, as_text, render
 from perdure.core import audit
+from perdure.core.errors import PerdureError
 from perdure.core.messages import JsonObject, ToolSpec
 from perdure.network import http
 from perdure.tools.actions import push, undo_conditions
-from perdure.tools.actions.caller import ActionCaller, NotThere, describe_status, explain, output_of
+from perdure.tools.actions.caller import (
+    ActionCaller,
+    NotThere,
+    describe_status,
+    explain,
+    output_of,
+    unavailable,
+)
 from perdure.tools.actions.declared import (
     as_tool_error,
     business_key,
@@ -118,7 +126,8 @@ class ActionTool(Tool):
             answer = await self._caller.read(action.before, call, self._seconds)
             await asyncio.to_thread(undo_conditions.require_storable, action, answer, call.tool_env)
         except ToolError as error:
-            raise type(error)(f"Nothing was sent, because `before` failed. {error}") from None
+            error.args = (f"Nothing was sent, because `before` failed. {error}",)
+            raise
         return answer
 
     async def run(self, call: Invocation) -> InvocationResult:
@@ -128,10 +137,11 @@ class ActionTool(Tool):
         is_new = await asyncio.to_thread(branch.create, self._seconds / 2)
         try:
             return await self._do(call, self._seconds / 4)
-        except ToolError:  # A call that failed gets no undo, so it must leave nothing.
-            if is_new:
+        except (ToolError, PerdureError):  # A call that failed gets no undo, so it leaves nothing.
+            # Only a keyed call is sent again while an earlier attempt may have happened.
+            if is_new or not self._action.idempotent:
                 with suppress(ToolError):
-                    await asyncio.to_thread(branch.remove, self._seconds / 4)
+                    await asyncio.to_thread(push.remove_unused, branch, call, self._seconds / 4)
             raise
 
     async def _do(self, call: Invocation, seconds: float) -> InvocationResult:
@@ -151,6 +161,10 @@ class ActionTool(Tool):
     async def check(self, call: Invocation) -> InvocationResult | None:
         return await self._look_up(call, self._seconds)
 
+    async def clean_up(self, call: Invocation) -> None:
+        if branch := await asyncio.to_thread(self._caller.branch, call):
+            await asyncio.to_thread(push.remove_unused, branch, call, self._seconds / 2)
+
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
         action, deadline = self._action, time.monotonic() + self._seconds
         if action.undo is None:
@@ -162,6 +176,7 @@ class ActionTool(Tool):
             except OutcomeUnknown as error:
                 raise ToolUnavailable(f"The undo needs what its check returns. {error}") from None
             if found is None:
+                await self.clean_up(call)
                 return InvocationResult("There is nothing to undo: its check does not find it.")
             receipt = found.receipt
         if lacking := self._lacking(receipt):
@@ -255,7 +270,8 @@ class ActionTool(Tool):
     ) -> InvocationResult:
         action = self._action
         if error := verdict(answer, read=action.read_only, honours_keys=action.idempotent):
-            raise error(await explain(describe_status(request, answer), answer.text, call))
+            why = await explain(describe_status(request, answer), answer.text, call)
+            raise unavailable(why, answer) if error is ToolUnavailable else error(why)
         if call.as_value and action.read_only and answer.truncated:
             raise ToolError(TOO_LARGE_FOR_A_VALUE)
         if call.as_value and not answer.text.strip():
