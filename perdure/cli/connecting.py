@@ -57,7 +57,7 @@ async def sign_in(client: Client, request: SignInRequest, flow: str) -> Connecti
     oauth = request.oauth
     if flow == "auto" and oauth.device_url and not (oauth.authorization_url or oauth.issuer):
         flow = "device"
-    if flow == "device" or (flow == "auto" and not _has_browser()):
+    if flow == "device" or (flow == "auto" and not has_browser()):
         try:
             return await client.connections.by_device(request, _show_code)
         except NoDeviceFlow:
@@ -107,7 +107,7 @@ async def _by_link(client: Client, request: SignInRequest) -> ConnectionView:
     err.print(f"To connect {name}, open this link and sign in:\n")
     err.print(plain(link))
     err.print("\nOn another device it ends at a page that does not load. Paste that address here.")
-    if _has_browser() and terminal_input.is_available():
+    if has_browser() and terminal_input.is_available():
         await asyncio.to_thread(webbrowser.open, link)
     pasting = asyncio.create_task(_take_pasted(client, name))
     waiting = asyncio.create_task(client.connections.signed_in_since(name, began))
@@ -161,6 +161,6 @@ def _show_code(page: str, code: str) -> None:
     err.print(plain(f"On any device, open {page} and enter the code {code}"))
 
 
-def _has_browser() -> bool:
+def has_browser() -> bool:
     is_local_mac = sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ
     return is_local_mac or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

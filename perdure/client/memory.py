@@ -11,8 +11,8 @@ from sqlmodel import Session
 from perdure.agent.memory.notes import NoteChange, NoteSet
 from perdure.agent.memory.targets import FILES, Target, fit_to_keep, joined
 from perdure.client.base import Resource
-from perdure.core.errors import PerdureError, UsageError
-from perdure.core.ids import random_id
+from perdure.core.errors import EditConflict, PerdureError, UsageError
+from perdure.core.ids import derived_id, random_id
 from perdure.core.text import write_text
 from perdure.store import notes, vacuum
 from perdure.store.tables.memory import NoteRow
@@ -38,6 +38,11 @@ class NoteView:
     created_at: datetime
     updated_at: datetime
 
+    @property
+    def revision(self) -> str:
+        """Given as `seen`, it keeps an edit or a deletion from losing a later change."""
+        return derived_id(self.text)
+
 
 @dataclass(frozen=True)
 class ExportedNotes:
@@ -56,22 +61,24 @@ class Memory(Resource):
         note_set = NoteSet.of(self.settings, self.principal, target)
         return self._view(await self.store.write(note_set.add, text, NoteChange(random_id())))
 
-    async def edit(self, prefix: str, text: str) -> NoteView:
+    async def edit(self, prefix: str, text: str, *, seen: str | None = None) -> NoteView:
         text = fit_to_keep(text, self.settings.masker())
 
         def change(db: Session) -> NoteRow:
-            note = self._hold(db, prefix)
+            if (note := self._hold(db, prefix)).text != text:
+                self._require_unchanged(note, seen)
             note_set = NoteSet.of(self.settings, self.principal, cast(Target, note.target))
             return note_set.replace(db, note, text, NoteChange(random_id()))
 
         return self._view(await self.store.write(change))
 
-    async def delete(self, *prefixes: str) -> list[NoteView]:
+    async def delete(self, *prefixes: str, seen: str | None = None) -> list[NoteView]:
         """Deletes all of the notes, or none if one is not found."""
 
         def change(db: Session) -> list[NoteView]:
             found = {note.id: note for note in (self._hold(db, prefix) for prefix in prefixes)}
             for note in found.values():
+                self._require_unchanged(note, seen)
                 db.delete(note)
             return [self._view(note) for note in found.values()]
 
@@ -109,6 +116,11 @@ class Memory(Resource):
     def _hold(self, db: Session, prefix: str) -> NoteRow:
         notes.lock(db, self.principal, self.settings.profile)
         return notes.find(db, self.principal, self.settings.profile, prefix)
+
+    def _require_unchanged(self, note: NoteRow, seen: str | None) -> None:
+        if seen not in (None, self._view(note).revision):
+            cause = "The note has changed since you saw it, so it was left as it is."
+            raise EditConflict(cause, "Read it as it is now, and try again.")
 
     def _view(self, note: NoteRow) -> NoteView:
         origin = NoteOrigin(

@@ -11,8 +11,9 @@ from typing import TypeVar
 from perdure.agent.skills import document, edits, install, pins
 from perdure.agent.skills.history import FOLDER, SkillChange, SkillHistory, undone
 from perdure.agent.skills.library import Skill, SkillLibrary
+from perdure.client import skill_files
 from perdure.client.base import Resource
-from perdure.core.errors import UsageError
+from perdure.core.errors import EditConflict, NotFound, UsageError
 from perdure.core.ids import random_id, short
 from perdure.core.problems import shown
 
@@ -70,6 +71,36 @@ class Skills(Resource):
 
         return await asyncio.to_thread(read)
 
+    async def file(
+        self, name: str, file: str | None = None, workspace: Path | None = None
+    ) -> skill_files.SkillFile:
+        """By default its SKILL.md."""
+        library, masker = self._library(workspace), self.settings.masker()
+        return await asyncio.to_thread(skill_files.read, library, masker, name, file)
+
+    async def edit(
+        self, name: str, file: str | None, text: str, *, seen: str, workspace: Path | None = None
+    ) -> None:
+        """Replaces a file of the principal's own skill, if `seen` is still its revision."""
+        library, masker = self._library(workspace), self.settings.masker()
+        text = masker.text(text)
+
+        def rewrite(old: bytes | None) -> bytes:
+            return (text.replace("\n", "\r\n") if b"\r\n" in (old or b"") else text).encode()
+
+        def edit(history: SkillHistory) -> None:
+            held = skill_files.read(library, masker, name, file)
+            if held.why_read_only:
+                raise UsageError(held.why_read_only)
+            if held.text.replace("\r\n", "\n") == text:
+                return
+            if held.revision != seen:
+                cause = f"{held.path} has changed since you saw it, so it was left as it is."
+                raise EditConflict(cause, "Read it as it is now. Saving again replaces that.")
+            history.make(edits.edit(history, library, "edit", name, held.path, rewrite))
+
+        await self._locked(edit)
+
     async def install(
         self, source: str, *, only: Sequence[str] = (), force: bool = False
     ) -> ChangeView:
@@ -91,6 +122,22 @@ class Skills(Resource):
         gone = undone(changes)
         wanted = (c for c in changes if name is None or document.as_name(name) in c.skills)
         return [view_of(change, is_undone=change.id in gone) for change in wanted]
+
+    async def change(self, change_id: str) -> ChangeView:
+        if found := [change for change in await self.history() if change.id == change_id]:
+            return found[0]
+        raise NotFound(f"There is no change {shown(change_id)}.", _SEE_HISTORY)
+
+    async def diffs(self, change_id: str, files: Sequence[str]) -> dict[str, str | None]:
+        """What a change did to these of its files. None for one that is large or is no text."""
+        mask = self.settings.masker().text
+
+        def compare(history: SkillHistory) -> dict[str, str | None]:
+            paths = _meant(history.changes(), change_id).paths
+            found = {file: skill_files.diff(history, file, *paths[file]) for file in files}
+            return {file: diff and mask(diff) for file, diff in found.items()}
+
+        return await self._locked(compare)
 
     async def undo(self, target: str) -> ChangeView:
         """Undoes a change by its id, or by a skill's name its latest change that is not undone."""

@@ -23,6 +23,10 @@ class UsageError(PerdureError):
     exit_code = 2
 
 
+class EditConflict(UsageError):
+    """What a person wants to change is no longer as they saw it."""
+
+
 class NotFound(UsageError):
     """The thing does not exist or is another principal's. The two cases must look the same."""
 

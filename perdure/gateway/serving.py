@@ -15,6 +15,7 @@ from perdure.config.settings import Settings
 from perdure.core import utf8_mode
 from perdure.core.errors import PerdureError, UsageError
 from perdure.gateway.chat import gateway as chat
+from perdure.service.supervisor.state import ServiceFolder
 from perdure.telemetry import export, logs
 
 log = logging.getLogger("perdure.gateway")
@@ -49,7 +50,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 async def serve(settings: Settings, listener: socket.socket | None = None) -> None:
-    """Until SIGTERM or SIGINT. With no listener, it answers HTTP only if `serve.port` is set."""
+    """Until SIGTERM or SIGINT. With no listener, HTTP needs `serve.port` or `perdure open`."""
     logs.set_up(settings)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -86,7 +87,8 @@ async def _configured_listener(
                 log.error("%s The gateway keeps trying.", logged := error.cause)
                 announce(None)
         await asyncio.sleep(1)
-    return None
+    is_asked = ServiceFolder(settings.home).http_request.exists() and not stopping.is_set()
+    return listen(settings, "127.0.0.1") if is_asked else None
 
 
 async def _answer_http(client: Client, listener: socket.socket, stopping: asyncio.Event) -> None:
@@ -102,9 +104,11 @@ async def _answer_http(client: Client, listener: socket.socket, stopping: asynci
         async def on_tick(self, counter: int) -> bool:
             return await super().on_tick(counter) or stopping.is_set()
 
+    app = create_app(client)
+    app.state.stopping = stopping
     # No access log, since the path of a sign-in link is a credential.
     config = uvicorn.Config(
-        create_app(client),
+        app,
         log_config=None,
         access_log=False,
         server_header=False,

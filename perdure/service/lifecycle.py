@@ -80,6 +80,7 @@ async def stop(settings: Settings) -> None:
     folder = ServiceFolder(settings.home)
     if folder.path.is_dir():
         async with _start_stop_lock(folder):
+            folder.http_request.unlink(missing_ok=True)
             await _stop(folder)
 
 

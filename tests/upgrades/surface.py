@@ -61,6 +61,7 @@ _JSON_OF = {
     "models list": "perdure.client.models.catalog.ProviderView",
     "models list PROVIDER": "perdure.client.models.catalog.ModelView",
     "models test": "perdure.client.models.round_trip.ModelCheck",
+    "open": "perdure.client.access.sign_ins.SignInLink",
     "pairing list": "perdure.client.access.pairing.PairingView",
     "pairing revoke": "perdure.client.access.pairing.Revocation",
     "plugins list": "perdure.client.home.plugins.PluginView",

@@ -117,6 +117,10 @@ class SkillHistory:
             disk.write(path, data)
         return entry
 
+    def kept(self, entry: str, largest: int) -> bytes:
+        """The content that `keep` stored. Raises OSError if it is missing or larger."""
+        return disk.read(self._folder, self._content_of(entry), largest)
+
     def entry(self, path: str, *, keep: bool = False) -> Entry:
         name = Path(path).name
         try:

@@ -26,6 +26,7 @@ _RUN_BY_THE_CLIENT = (
     "down",
     "worker",
     "serve",
+    "open",
     "acp",
     "mcp serve",
     "restore",

@@ -7,6 +7,7 @@ ORDER = 20
 PANELS = {
     "Start": {
         "setup": "setup:setup",
+        "open": "web_app:open_app",
         "init": "contracts:init",
         "doctor": "doctor:doctor",
         "install": "install:install",

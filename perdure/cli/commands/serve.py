@@ -27,5 +27,5 @@ def serve(
         with fetch_progress() as on_progress:
             asyncio.run(service.ensure(settings, on_progress))
     out.print(plain(f"Serving on {serving.url_of(listener)}"))
-    out.print("For a token: perdure tokens create. For the web inbox: perdure inbox --web")
+    out.print("For a token: perdure tokens create. For the web app: perdure open")
     asyncio.run(serving.serve(settings, listener))

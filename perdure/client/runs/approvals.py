@@ -14,12 +14,13 @@ from perdure.client.runs.resource import Runs
 from perdure.client.runs.views import ApprovalView, GrantView
 from perdure.config.settings import Settings
 from perdure.core.clock import now
-from perdure.core.errors import UsageError, did_you_mean
-from perdure.core.ids import short
+from perdure.core.errors import NotFound, UsageError, did_you_mean
+from perdure.core.ids import OWNER, short
 from perdure.core.states import ApprovalScope, ApprovalState
 from perdure.effects import approvals
 from perdure.policy import grants
 from perdure.store import effects, runs
+from perdure.store.database import take_turns
 from perdure.store.paging import Cursor
 from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.tools import tool_names
@@ -178,6 +179,46 @@ class Grants(Resource):
             ]
 
         return await self.store.write(change)
+
+    async def withdraw(self, grant_id: str) -> GrantView:
+        """Revokes a grant's tool. A standing approval is only ended, with its tool's others."""
+        seen = await self._get(grant_id)
+
+        def end_standing(db: Session) -> None:
+            take_turns(db, f"grants of {self.principal}")
+            last = effects.latest_grant(db, self.principal, seen.contract, seen.tool)
+            if last and any(each.id == seen.id for each in grants.in_force(db, self.principal)):
+                scope = self.principal, seen.contract, seen.tool
+                grants.record(db, *scope, revoked=last.revoked, expires_at=last.expires_at)
+
+        if seen.covers:
+            await self.store.write(end_standing)
+        else:
+            await self.record(seen.tool, seen.contract, revoked=True)
+        return seen
+
+    @property
+    def may_restore(self) -> bool:
+        """Another principal's revocation may be a limit that the owner set."""
+        return self.principal == OWNER
+
+    async def restore(self, grant_id: str) -> GrantView:
+        """Lifts a revocation or an expiry, for a person who may have no access to the home."""
+        seen = await self._get(grant_id)
+        if not self.may_restore:
+            raise UsageError("Only the owner can grant a tool again.", "Ask them.")
+        last = await self.store.read(effects.latest_grant, self.principal, seen.contract, seen.tool)
+        if last and (last.revoked or grants.has_expired(last)):
+            if last.id != seen.id:
+                raise UsageError("That grant has changed since you saw it.", "Look at it again.")
+            await self.record(seen.tool, seen.contract)
+        return seen
+
+    async def _get(self, grant_id: str) -> GrantView:
+        known = await self.store.read(effects.grants, self.principal)
+        if found := [grant for grant in known if grant.id == grant_id]:
+            return views.grant_view(found[0])
+        raise NotFound("There is no such grant.", "See `perdure grants list`.")
 
     async def unknown_name_warnings(self, tool: str, contract: str | None) -> list[str]:
         """Warnings for names that no run has used. A misspelt revocation would protect nothing."""

@@ -130,6 +130,9 @@ def is_https(request: Request) -> bool:
 async def form_of(request: Request) -> dict[str, str]:
     """The fields of a form that one of these pages sent."""
     _check_origin(request)
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        parts = (await request.form(max_files=100, max_fields=100)).items()
+        return {name: text.replace("\r\n", "\n") for name, text in parts if isinstance(text, str)}
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > _LARGEST_FORM:
@@ -168,7 +171,7 @@ def _check_host(request: Request) -> None:
     known = ("localhost", listens_on, reached_at, public and public[0])
     if not (asked and (asked[0] in known or _is_loopback(asked[0]))):
         cause = "The inbox does not go by the name in this address."
-        fix = "Use the address that `perdure inbox --web` prints, or set `serve.public_url`."
+        fix = "Use the address that `perdure open` prints, or set `serve.public_url`."
         raise PageError(421, "Wrong address", cause, fix)
 
 

@@ -7,6 +7,7 @@ from perdure.core.states import ApprovalState, EffectRole
 from perdure.gateway.web import paging
 from perdure.gateway.web.access import PageRoute, SignedIn
 from perdure.gateway.web.cards import ApprovalCard, DoubtCard
+from perdure.gateway.web.first_steps import first_steps
 from perdure.gateway.web.rendering import go_to, page
 
 router = APIRouter(route_class=PageRoute)
@@ -30,6 +31,7 @@ async def waiting(request: Request, visitor: SignedIn) -> Response:
     return page(
         request,
         "inbox",
+        first_steps=await first_steps(client),
         own_runs=await client.inbox.own_among({ask.approval.run for ask in asks}),
         sign_ins=[each for each in await client.connections.all() if each.waiting and each.problem],
         asks=paging.page_of(request, "asks", [a for a in asks if a.approval.may_answer]),

@@ -1,5 +1,6 @@
 """Signing in with a one-time link, and out again."""
 
+import re
 import secrets
 
 from fastapi import APIRouter, Request, Response
@@ -17,6 +18,16 @@ _ATTEMPT_BYTES = 16
 @router.get("/sign-in")
 async def how_to_sign_in(request: Request) -> Response:
     return page(request, "signed_out", on_purpose="out" in request.query_params)
+
+
+@router.post("/sign-in")
+async def take_pasted_link(request: Request) -> Response:
+    """An app on a home screen has no address bar, and on iOS a link opens outside it."""
+    pasted = (await access.form_of(request)).get("link", "")
+    if found := re.search(r"/sign-in/([\w-]{1,100})", pasted, re.ASCII):
+        return go_to(request, f"sign-in/{found[1]}")
+    refused = "That is no sign-in link. Copy all of it: it has /sign-in/ in the middle."
+    return page(request, "signed_out", 400, on_purpose=False, refused=refused)
 
 
 @router.get("/sign-in/{link}")
@@ -62,5 +73,5 @@ def _link_expired() -> PageError:
         410,
         "This link no longer works",
         f"A link signs in one browser, within {minutes:g} minutes of being made.",
-        "Ask for a new one, or make it with `perdure inbox --web`.",
+        "Ask for a new one, or make it with `perdure open`.",
     )

@@ -23,7 +23,16 @@ def renew(settings: Settings) -> None:
         config = settings.for_profile(DEFAULT_PROFILE).config()
         has_channel = config.channels.is_any_on
         wanted = f"{config.serve.host} {config.serve.port}" if config.serve.port else ""
-        ServiceFolder(settings.home).set_wanted_gateway(wanted or ("chat" if has_channel else ""))
+        folder = ServiceFolder(settings.home)
+        wanted = wanted or ("loopback" if folder.http_request.exists() else "")
+        folder.set_wanted_gateway(wanted or ("chat" if has_channel else ""))
+
+
+def ask_for_http(settings: Settings) -> None:
+    """Until the service is stopped, a gateway with no `serve.port` answers HTTP on loopback."""
+    settings.config()  # `renew` would pass over a mistake in it.
+    settings.folder("service")
+    ServiceFolder(settings.home).http_request.touch()
 
 
 async def wait_until_applied(settings: Settings) -> None:

@@ -91,6 +91,8 @@ class ServiceFolder:
         self.unfinished_database = self.path / "temporal.db-unfinished"
         self.supervisor_socket = self.path / "supervisor.sock"
         self.commands_socket = self.path / "commands.sock"
+        self.http_request = self.path / "http-requested"
+        """It exists from `perdure open` until `perdure down`."""
         self._wanted_gateway = self.path / "gateway-orders"
         self._state = self.path / "state.json"
         self._prepared = self.path / "prepared.json"
