@@ -87,6 +87,14 @@ def _is_inside(path: Path, workspace: Path) -> bool:
     return path.is_relative_to(workspace) or disk.real(path).is_relative_to(disk.real(workspace))
 
 
+def _placeholder_as_program(script: str) -> str | None:
+    """A shell's parser takes the braces for a group of commands, so they are left out here."""
+    named = {found[0][1:-1]: found[0] for found in _PLACEHOLDER.finditer(script)}
+    plain = _PLACEHOLDER.sub(lambda found: found[0][1:-1], script)
+    commands = scripts.simple_commands(plain) if named else ()
+    return next((named[words[0]] for words in commands if words[0] in named), None)
+
+
 class _Inspector:
     def __init__(self, workspace: Path, search_path: str, settings: Settings) -> None:
         self._workspace, self._search_path, self._settings = workspace, search_path, settings
@@ -136,6 +144,8 @@ class _Inspector:
         for name in programs.RUN_THEIR_INPUT:
             if re.search(rf"\|\s*{name}\b|\b{name}\b[^|;\n<]*<(?!<)", text):
                 self._note_loading(f"`{name}` runs what it is given")
+        if placeholder := _placeholder_as_program(text):
+            self._note_loading(f"`{placeholder}` may load code from the workspace")
         for words in scripts.simple_commands(text):
             self.command(words, depth + 1)
 
@@ -216,6 +226,8 @@ class _Inspector:
 
     def _python(self, text: str, depth: int, folder: Path | None = None) -> None:
         self.found.texts.append(text)
+        if _PLACEHOLDER.fullmatch(text.strip()):
+            return self._note_loading(f"`{text}` may load code from the workspace")
         try:
             tree = python_source.parse(text)
         except (SyntaxError, ValueError, RecursionError):
