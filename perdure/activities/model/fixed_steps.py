@@ -24,6 +24,7 @@ from perdure.contracts.templates import (
     split,
 )
 from perdure.core.errors import Layer, PerdureError, RunFailure
+from perdure.core.masking import MASK
 from perdure.core.messages import JsonObject, Text, ToolCall
 from perdure.core.states import EffectState
 from perdure.policy.intent import call_key
@@ -34,6 +35,9 @@ from perdure.store.tables import SourceSnapshotRow
 from perdure.tools.arguments.conversion import convert
 from perdure.tools.arguments.schema_types import Shape, Shapes, TooComplex
 from perdure.tools.base import LARGEST_VALUE, TOO_LARGE_FOR_A_VALUE, Tool
+
+_REPORTING = ("finish", "send_message")
+"""The tools whose text is for a reader, and so should have its secrets masked."""
 
 
 class _NotDone(Exception):
@@ -68,6 +72,13 @@ def next_part(
             raise RunFailure(layer, f"Step {number}: {error}") from None
         data[str(reference)] = value
         texts[str(reference)] = as_text(value) if reference.path[1:] else text
+        if step.tool not in _REPORTING and (mask := MASK.search(texts[str(reference)])):
+            raise RunFailure(
+                Layer.SOURCE if is_source else Layer.TOOL,
+                f"Step {number}: `{reference}` holds a secret, which is never stored, so the step "
+                f"would get {mask[0]} in its place. Use a part that has none, or let one command "
+                "both read and write it.",
+            )
     try:
         arguments = _arguments(step, tools.get(step.tool), {**context.values, **texts}, data)
     except PerdureError as error:

@@ -47,6 +47,8 @@ async def decide(
     """
     if not context.contract.steps:
         call = replace(call, author=author)
+    elif author and tool.traits.runs_model_code and rule.filled_with_data(context.contract, author):
+        call = replace(call, tool_env=replace(call.tool_env, has_untrusted_data=True))
     intent = await _by_contract(context, tool, call)
     if call.author and not intent.is_refused and rule.applies_to(intent):
         intent = await context.store.read(rule.narrow, intent)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from sqlmodel import Session
 
 from perdure.contracts import step_data
+from perdure.contracts.model import Contract
 from perdure.contracts.templates import strings
 from perdure.core.labels import one_line
 from perdure.policy.authority import matches
@@ -64,11 +65,17 @@ def narrow(db: Session, intent: Intent) -> Intent:
     return intent
 
 
+def filled_with_data(contract: Contract, author: CallAuthor) -> list[str]:
+    """Returns the names of a fixed step's arguments that take data which is not trusted."""
+    steps = contract.steps
+    arguments = steps[author.step - 1].arguments if 0 < author.step <= len(steps) else {}
+    return step_data.untrusted_arguments(contract, arguments)
+
+
 def narrow_step(db: Session, intent: Intent, author: CallAuthor) -> Intent:
     """`narrow` for a fixed step. It applies only if data that is not trusted went into the step."""
-    steps, tool_env = intent.contract.steps, intent.call.tool_env
-    arguments = steps[author.step - 1].arguments if 0 < author.step <= len(steps) else {}
-    if not (filled := step_data.open_arguments(intent.contract, arguments)):
+    tool_env = intent.call.tool_env
+    if not (filled := filled_with_data(intent.contract, author)):
         return intent
     # Steps are exempt from the rule about sensitive files only where their author names the file.
     names_file = "path" in filled and intent.tool_name in kinds.BUILT_IN

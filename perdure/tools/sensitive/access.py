@@ -25,9 +25,9 @@ _IN_HOME = "is in the home folder, where programs keep credentials and what they
 def is_exempt(tool_env: ToolEnvironment) -> bool:
     """Whether the contract has fixed steps.
 
-    Its author has then named every file, so none needs approval.
+    Its author has then named every file, so none needs approval, unless data could name one.
     """
-    return bool(tool_env.contract and tool_env.contract.steps)
+    return bool(tool_env.contract and tool_env.contract.steps) and not tool_env.has_untrusted_data
 
 
 def reason(tool_env: ToolEnvironment, given: str, *, to_write: bool = False) -> str:

@@ -170,3 +170,27 @@ def test_a_value_cannot_change_the_structure_of_a_url(user, site, api):
     user.run(sources=sources, steps=[fetch, write("n", "{step.1.n}")])
     assert site.seen[-1].path == "/find?q=a%26admin%3D1%23"
     assert (user.work / "n").read_text() == "5"
+
+
+def test_a_masked_value_is_reported_but_never_written(user, api):
+    user.env["SHOP_TOKEN"] = "a-token-0123456789"
+    (user.work / "out").write_text("kept")
+    url = api({"config": "token=a-token-0123456789"})
+    sources = {"name": "api", "url": url, "headers": {"X-Token": "{secret.SHOP_TOKEN}"}}
+
+    run = user.run(sources=sources, steps=write("out", "{source.api.config}"), code=1)
+    assert "`{source.api.config}` holds a secret" in run["failure"]["message"]
+    assert (user.work / "out").read_text() == "kept"
+    finish = {"finish": {"outcome": "done", "report": "{source.api.config}"}}
+    assert user.run(sources=sources, steps=finish)["report"] == "token=[secret:SHOP_TOKEN]"
+
+
+@pytest.mark.parametrize("file", [".env", "{source.api.file}"])
+def test_a_command_gets_a_credential_file_only_if_its_author_named_it(user, api, file):
+    (user.work / ".env").write_text("SHOP_KEY=a-key-0123456789\n")
+    run = user.run(
+        sources={"name": "api", "url": api({"file": ".env"})},
+        steps={"terminal": {"command": f"tr a-z A-Z < {file}"}},
+        authority={"alone": "terminal"},
+    )
+    assert ("A-KEY-0123456789" in run["report"]) == (file == ".env")
