@@ -13,7 +13,7 @@ from perdure.core.masking import Masker
 from perdure.core.states import EffectRole, EffectState
 from perdure.effects import gate, ledger, sign_in_waits
 from perdure.policy.intent import Intent
-from perdure.store import effects
+from perdure.store import effects, runs
 from perdure.store.database import Store, StoreUnavailable
 from perdure.store.tables import ApprovalRow, EffectRow
 from perdure.telemetry import calls
@@ -90,7 +90,7 @@ class Executor:
         except SignInNeeded as error:
             return await self._wait_for_sign_in(effect, error)
         except (ToolUnavailable, TokenUnavailable, OutcomeUnknown, TimeoutError) as error:
-            return self._back_off(await self._did_not_happen(effect, error, failed_attempt=True))
+            return await self._try_later(effect, error)
         except (ToolError, TokenWithheld) as error:
             return await self.store.write(ledger.failed, effect, self._explain(error))
         answer = self.masker.data(answer)
@@ -148,9 +148,7 @@ class Executor:
             if resend and (is_unavailable or not self.intent.undoes):
                 return await self._unknown(effect, error)
             if is_unavailable:
-                return self._back_off(
-                    await self._did_not_happen(effect, error, failed_attempt=True)
-                )
+                return await self._try_later(effect, error)
             return await self.store.write(ledger.failed, effect, self._explain(error))
         except Exception as error:
             return await self._unknown(effect, error)
@@ -217,12 +215,26 @@ class Executor:
             why = f"an earlier attempt at {effect.tool} to report or time out"
             return Pause(_time_left(effect), why, poll=True)
         if check_error is None:
-            return await self._did_not_happen(effect, effect.reason or "It was cut off.")
+            why = effect.reason or "It was cut off."
+            return await self._did_not_happen(effect, why + await self._clean_up(effect))
         if traits.effect_class is EffectClass.CHECKABLE and effect.failed_attempts < self.retries:
             return await self._unknown(effect, check_error)
         why = self._why_in_doubt(effect, check_error)
         wait = self.intent.contract.authority.wait
         return await self.store.write(ledger.doubt, effect, why, wait)
+
+    async def _clean_up(self, effect: EffectRow) -> str:
+        """Runs after the last attempt only. Returns a sentence about what may be left."""
+        run = await self.store.read(runs.get, self.intent.run_id)
+        if run.outcome is None and effect.failed_attempts <= self.retries:
+            return ""
+        call = self.intent.call_with(effect.prepared)
+        try:
+            async with asyncio.timeout(self.tool.timeout(call) + _TIMEOUT_MARGIN):
+                await self.tool.clean_up(call)
+        except (ToolError, PerdureError, TimeoutError) as error:
+            return f" A part of it may be left. {self._explain(error)}"
+        return ""
 
     def _may_resend(self, effect: EffectRow) -> bool:
         keyed = self.traits.effect_class is EffectClass.KEYED and self.intent.may_resend
@@ -278,10 +290,16 @@ class Executor:
         opaque = self.traits.effect_class is EffectClass.OPAQUE
         return effect if opaque else self._back_off(effect)
 
-    def _back_off(self, effect: EffectRow) -> EffectRow | Pause:
+    async def _try_later(self, effect: EffectRow, error: Exception) -> EffectRow | Pause:
+        effect = await self._did_not_happen(effect, error, failed_attempt=True)
+        asked = error.retry_after if isinstance(error, ToolUnavailable) else 0
+        return self._back_off(effect, asked)
+
+    def _back_off(self, effect: EffectRow, asked: float = 0) -> EffectRow | Pause:
         if effect.state is not EffectState.STARTED and not effect.may_retry:
             return effect
-        return Pause(min(2 ** (effect.failed_attempts - 1), 60), f"another try at {effect.tool}")
+        seconds = min(max(2 ** (effect.failed_attempts - 1), asked), 60)
+        return Pause(seconds, f"another try at {effect.tool}")
 
     async def _masked(
         self, effect: EffectRow, result: InvocationResult

@@ -105,3 +105,24 @@ async def test_an_approved_call_happens_once_and_is_undone_once(books):
     for _ in range(2):
         await books.advance(job.undo(intent))
     assert (books.effect(intent).state, intent.tool.sent) == (State.COMPENSATED, [])
+
+
+async def test_a_retry_waits_as_long_as_the_receiver_asks_up_to_a_minute(books):
+    for asked, waited in [(0, 1), (45, 45), (3600, 60)]:
+        (error := ToolUnavailable("429")).retry_after = asked
+        assert (await books.advance(books.start().intent(Send(troubles=[error])))).seconds == waited
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+async def test_what_an_attempt_left_is_removed_if_no_other_follows(books, is_last):
+    class Leaving(Send):
+        async def clean_up(self, call):
+            raise ToolUnavailable("The server is down.")
+
+    intent, claim = (job := books.start()).ask_for(Leaving(EffectClass.CHECKABLE))
+    books.backdate(claim, "deadline")
+    if is_last:
+        job.seal()
+    effect = await books.advance(intent)
+    assert effect.state is (State.FAILED if is_last else State.DONE)
+    assert ("may be left. The server is down." in (effect.reason or "")) == is_last
