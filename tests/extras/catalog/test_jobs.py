@@ -4,11 +4,13 @@ import gzip
 import json
 import os
 import re
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from perdure.contracts.loader import load
 from tests.support.github_server import GitHubServer
 from tests.support.home import Home
 from tests.support.model_server import call
@@ -138,6 +140,26 @@ def test_price_watch(free, site):
     assert shown("$1,299.99").run()["report"] == f"The price is $1,299.99\n{site.url}/p"
 
 
+@pytest.mark.parametrize(
+    ("text", "limit", "is_below"),
+    [
+        ("$1,299.00 $899.99", "1000", True),
+        ("1.299,00 € 899,99 € for 2", "899", False),
+        ("Save 20% now: 500", "100", False),
+        ("3 left at $500", "100", False),
+        ("19,49 €", "19.50", True),
+        ("64123.456", "65000", True),
+        ("0.005", "0,01", True),
+    ],
+)
+def test_price_watch_finds_the_price_among_other_numbers(free, text, limit, is_below):
+    job = free("price-watch", page="shop.test", part=".price", limit=limit)
+    awk = load(job.path).contract.actions["compare"].do.run
+    environ = {"PATH": os.environ["PATH"], "LC_ALL": "C", "PRICE": text, "LIMIT": limit}
+
+    assert (b"done" in subprocess.check_output(awk, env=environ)) == is_below
+
+
 def test_availability_watch(new, site):
     site.page("/p", "Free on Monday at nine")
     job = new("availability-watch", page=f"{site.url}/p", wanted="a free slot")
@@ -210,6 +232,8 @@ def test_log_digest(user, new):
     job = new("log-digest", log=log)
     line = "- 1 time: `{}`: two writers met.".format
 
+    wrong = line("the database is locked").replace("1 time", "900 times")
+    assert "It is there once" in job.fails(wrong, wrong, judge="FAIL\nIt is there once.")
     run = job.run(line("the disk is full"), line("the database is locked"))
     assert run["report"] == line("the database is locked") and "INFO" not in job.told()
     log.unlink()
@@ -263,13 +287,14 @@ def project(user):
 
 def test_dependency_update(user, free, project):
     project.commit({"latest": "43\n"})
-    answers = {"update": "cat latest > answer", "test": "sh tests/run.sh"}
+    answers = {"update": "cat latest | tee lock > answer", "test": "sh tests/run.sh"}
     job = free("dependency-update", repository="app", **answers)
     assert "must exit with 0" in job.fails() and project.branches() == []
 
     project.commit({"latest": "42\n"})
     run = job.run()
-    assert project.changes(run["branch"]) == ["M answer"] and "answer |" in run["report"]
+    assert project.changes(run["branch"]) == ["M answer", "A lock"]
+    assert "answer |" in run["report"] and "lock | new" in run["report"]
 
 
 def test_fix_failing_test(new, project):

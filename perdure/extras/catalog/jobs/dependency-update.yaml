@@ -15,7 +15,10 @@ worktree: true
 
 steps:
   - terminal: {command: "sh -c {input.update}", timeout: 600}
-  - terminal: {command: "git diff --stat HEAD | grep . || echo 'The dependencies are up to date.'"}
+  - terminal:
+      command: |
+        (git diff --stat HEAD; git ls-files --others --exclude-standard | sed 's/$/ | new/') |
+          head -n 200 | grep . || echo 'The dependencies are up to date.'
 
 # To narrow the network, list your package registry's hosts in place of `true`.
 authority: {alone: [terminal], network: true}

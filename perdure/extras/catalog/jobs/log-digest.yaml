@@ -27,6 +27,7 @@ verifier:
   - report: {matches: '^- \d+ times?: `.{8,}`: \S.{9,}'}
   # Each quoted message must be in the log.
   - {plugin: cites_sources, options: {pattern: '`([^`\n]+)`'}}
+  - judge: Do the counts agree with the log, and is no serious kind of new error left out?
 
 consumer:
   name: me

@@ -2,7 +2,7 @@ summary: Tells you when a price falls below your limit
 questions:
   page: {ask: "The page, which must work without JavaScript", kind: url}
   part: {ask: "Where the price is: a CSS selector such as .price, or a path in JSON", kind: selector}
-  limit: {ask: The price that it must fall below, kind: number}
+  limit: {ask: "The price that it must fall below, such as 19.50", pattern: '[0-9]+([.,][0-9]+)?'}
 ---
 outcome: The reader hears of each new price below {input.limit} at {input.page}.
 
@@ -20,17 +20,37 @@ actions:
       run:
         - awk
         - |
-          # Takes the whole part of the first number, as in $1,299.00 or 1.299,00 or 1 299.
+          # Reads $1,299.00, 1.299,00 € and 1 299 alike.
+          function amount(number,    part) {
+            if (number !~ /^[1-9][0-9]?[0-9]?([ .,'][0-9][0-9][0-9])+$/ && match(number, /[.,][0-9]+$/)) {
+              part = substr(number, RSTART + 1)
+              number = substr(number, 1, RSTART)
+            }
+            gsub(/[^0-9]/, "", number)
+            return (number "." part) + 0
+          }
+          # A sale shows the old price too. So it takes the lowest number that has a currency's
+          # sign, or else the first that is no percentage.
           BEGIN {
-            text = ENVIRON["PRICE"]
-            gsub("\302\240|\342\200\257", " ", text)
-            if (!match(text, /[0-9]+([ .,'][0-9][0-9][0-9])*/)) {
-              print "There is no price in: " substr(text, 1, 200)
+            rest = ENVIRON["PRICE"]
+            gsub("\302\240|\342\200\257", " ", rest)
+            gsub("€|£|¥|₹|USD|EUR|GBP|CHF", "$", rest)
+            while (match(rest, /[0-9]([0-9]|[.,'][0-9]| [0-9][0-9][0-9])*/)) {
+              before = substr(rest, 1, RSTART - 1)
+              number = substr(rest, RSTART, RLENGTH)
+              rest = substr(rest, RSTART + RLENGTH)
+              if (rest ~ /^ ?%/) continue
+              has_sign = before ~ /[$] ?$/ || sub(/^ ?[$]([^0-9]|$)/, " ", rest)
+              if (!found || (has_sign && (found == "bare" || amount(number) < price))) {
+                price = amount(number)
+                found = has_sign ? "signed" : "bare"
+              }
+            }
+            if (!found) {
+              print "There is no price in: " substr(ENVIRON["PRICE"], 1, 200)
               exit 1
             }
-            price = substr(text, RSTART, RLENGTH)
-            gsub(/[^0-9]/, "", price)
-            outcome = (price + 0 < ENVIRON["LIMIT"] + 0) ? "done" : "nothing_to_report"
+            outcome = (price < amount(ENVIRON["LIMIT"])) ? "done" : "nothing_to_report"
             print "{\"outcome\": \"" outcome "\"}"
           }
 
