@@ -166,6 +166,20 @@ def spend(tables):
     return {row["id"]: [*map(row.get, names)] for row in (*tables["runs"], *tables["batches"])}
 
 
+def test_what_was_read_is_new_to_nobody_and_a_raw_answer_is_no_note(tmp_path):
+    FORMATS[0].lay_out(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "home/store.db")) as db:
+        db.executescript("UPDATE effects SET reason = '{}' WHERE state = 'compensated'")
+    with closing(Store.open(Settings({"PERDURE_HOME": str(tmp_path / "home")}))) as store:
+        after = rows(store.engine)
+
+    assert {
+        (run["opened_at"] is not None, run["opened_by_starter"], run["opened_by_reader"])
+        for run in after["runs"]
+    } == {(True, True, True), (False, False, False)}
+    assert {each["reason"] for each in after["effects"] if each["state"] == "compensated"} == {None}
+
+
 def test_an_old_charge_of_unknown_cost_is_no_longer_spent(tmp_path):
     before = with_a_lost_attempt(tmp_path)
     with closing(Store.open(Settings({"PERDURE_HOME": str(tmp_path / "home")}))) as store:

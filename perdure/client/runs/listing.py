@@ -33,6 +33,7 @@ class ListedRun:
     woke: str
     dry_run: bool
     verdict: Verdict | None
+    verdict_by: str | None
     undo: UndoState | None
     usd: float
     created_at: datetime
@@ -115,7 +116,7 @@ class RunList(Resource):
 
 
 def _listed(db: Session, run: RunRow) -> ListedRun:
-    is_parent = run.item_counts is not None
+    is_parent = run.has_chosen_items
     children, count = run_list.first_children(db, run.id, _CHILDREN_SHOWN) if is_parent else ([], 0)
     return ListedRun(
         id=run.id,
@@ -126,6 +127,7 @@ def _listed(db: Session, run: RunRow) -> ListedRun:
         woke=run.woke,
         dry_run=run.dry_run,
         verdict=run.verdict,
+        verdict_by=run.verdict_by,
         undo=undo_status.state(db, run),
         usd=run.micro_usd / MICRO,
         created_at=run.created_at,

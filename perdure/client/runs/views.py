@@ -295,8 +295,8 @@ def effect_view(effect: EffectRow, label: str | None = None) -> EffectView:
 
 def effect_view_for(db: Session, effect: EffectRow, principal: str) -> EffectView:
     """An undo is named after its call. Only the run's starter gets what an effect returned."""
-    call = effects.get(db, effect.undoes) if effect.undoes else None
-    view = effect_view(effect, call and receipts.labels(effects.of_run(db, call.run_id))[call.id])
+    labels = receipts.labels(effects.of_run(db, effect.run_id)) if effect.undoes else {}
+    view = effect_view(effect, labels.get(effect.id))
     return view if principal == effect.principal else replace(view, result=None, files={})
 
 

@@ -1,6 +1,5 @@
 """Reports, answers and rulings in one list, newest first."""
 
-from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -25,9 +24,9 @@ class Entry(NamedTuple):
 
 @router.get("/inbox/history")
 async def history(request: Request, visitor: SignedIn, only: str = "", after: str = "") -> Response:
-    if only not in _FILTERS:
-        raise UsageError("The history has no such filter.", "Go back, and use one of its links.")
-    client, cursor, limit = visitor.client, _cursor(after), paging.SIZE + 1
+    client, cursor, limit = visitor.client, Cursor.parse(after), paging.SIZE + 1
+    if only not in _FILTERS or (after and cursor is None):
+        raise UsageError("The history has no such page.", "Go back, and use one of its links.")
     found: list[Entry] = []
     if only != "answers":
         for item in await client.inbox.items(answered=True, limit=limit, after=cursor):
@@ -40,18 +39,7 @@ async def history(request: Request, visitor: SignedIn, only: str = "", after: st
     found.sort(key=lambda entry: entry.place, reverse=True)
     entries, older = found[: paging.SIZE], None
     if found[paging.SIZE :]:
-        at, last = entries[-1].place
-        older = "?" + urlencode({"only": only, "after": f"{at.isoformat()}_{last}"})
+        older = "?" + urlencode({"only": only, "after": entries[-1].place.text})
     return page(
         request, "history", entries=entries, older=older, after=after, only=only, filters=_FILTERS
     )
-
-
-def _cursor(text: str) -> Cursor | None:
-    at, _, last = text.partition("_")
-    try:
-        if text and not last.isalnum():
-            raise ValueError(last)
-        return Cursor(datetime.fromisoformat(at).astimezone(UTC), last) if text else None
-    except (ValueError, OverflowError):
-        raise UsageError("The history has no such page.", "Open it from its start.") from None

@@ -6,6 +6,8 @@ from datetime import timedelta
 
 from perdure.client.runs.views import RunView
 from perdure.core.durations import format_duration, parse_duration
+from perdure.core.ids import RunId
+from perdure.core.money import adding_up
 from perdure.gateway.web.wording import dollars
 
 
@@ -27,13 +29,25 @@ def meters(run: RunView, seconds: float) -> list[Meter]:
             return Meter(label, shown(used), None, 0)
         return Meter(label, shown(used), shown(cap), min(round(100 * used / (cap or 1), 1), 100))
 
+    def cost(usd: float) -> str:
+        return costs(run)[run.id] if run.items else dollars(usd)
+
     return [
-        meter("Cost, about" if usage.estimated else "Cost", "usd", usage.usd, dollars),
+        meter("Cost, about" if usage.estimated else "Cost", "usd", usage.usd, cost),
         meter("Tokens", "tokens", usage.input_tokens + usage.output_tokens, "{:,}".format),
         meter("Model calls", "model_calls", usage.model_calls, "{:,}".format),
         meter("Tool calls", "tool_calls", usage.tool_calls, "{:,}".format),
         meter("Time", "time", seconds, _duration),
     ]
+
+
+def costs(run: RunView) -> dict[RunId, str]:
+    """By run: each item's cost, and the total that those which have ended add up to."""
+    ended = {each.run: each.usd for each in run.items if not each.status.is_open}
+    own = max(run.usage.usd - sum(ended.values()), 0)
+    (*rows, _), total = adding_up([*ended.values(), own])
+    so_far = {each.run: dollars(each.usd) for each in run.items if each.status.is_open}
+    return so_far | dict(zip(ended, rows, strict=True)) | {run.id: total}
 
 
 def _duration(seconds: float) -> str:

@@ -6,13 +6,13 @@ from fastapi import APIRouter, Request, Response
 
 from perdure.core.errors import StoredOnly, UsageError
 from perdure.core.ids import OWNER, random_id
-from perdure.core.states import Verdict
+from perdure.core.states import EffectState, Verdict
 from perdure.gateway.web import live_runs
 from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
 from perdure.gateway.web.cards import ApprovalCard, DoubtCard
 from perdure.gateway.web.paging import page_of
 from perdure.gateway.web.rendering import go_to, page
-from perdure.gateway.web.run_spend import meters
+from perdure.gateway.web.run_spend import costs, meters
 
 router = APIRouter(route_class=PageRoute)
 
@@ -36,7 +36,11 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
         item=item,
         run=whole,
         may_undo=bool(status.failed or item.status.is_open),
-        undone=len(status.undone),
+        undo_failures=[
+            each
+            for each in status.failed
+            if each.state is EffectState.COMPENSATION_FAILED and not each.doubt
+        ],
         asks=[
             ApprovalCard(each) for each in await client.approvals.pending() if each.run in family
         ],
@@ -47,6 +51,7 @@ async def show(request: Request, visitor: SignedIn, run: str) -> Response:
         addresses=page_of(request, "addresses", whole.addresses if whole else []),
         refusals=page_of(request, "refusals", whole.refusals if whole else []),
         children=page_of(request, "items", whole.items if whole else []),
+        item_costs=costs(whole) if whole else {},
         timeline=timeline,
         stamp=stamp,
         meters=meters(whole, timeline.seconds_used) if whole and timeline else [],

@@ -1,5 +1,7 @@
 """Answers from the pages reach runs that really wait."""
 
+import json
+
 from tests.gateway.web.visitor import Visitor, buttons, words
 from tests.support.model_server import call, say
 from tests.support.user import ticket_action, titles
@@ -95,6 +97,31 @@ def test_a_ruling_that_is_sent_again_does_not_repeat_the_effect(user, served, ti
     me.press(again, "It happened")
     user.wait(run_id)
     assert titles(tickets.created) == ["a"]
+
+
+def test_the_commands_agree_with_the_pages_about_an_undo_that_met_a_500(user, tickets):
+    sam = f"sam-{user.name}"
+    consumer = {"name": sam, "decides": "Whether to call for help."}
+    job = ticket_job(tickets, "a", authority={"alone": "ticket"}, consumer=consumer)
+    job["actions"]["ticket"]["undo"] = {"post": f"{tickets.url}/tickets/{{result.id}}/close"}
+    run_id = user.run(**job)["id"]
+    assert "new" in user.cli("inbox", name=sam).out
+    assert "Evidence" in user.cli("inbox", run_id, name=sam).out
+    tickets.fail("POST */close", 500, body={})
+
+    said = user.cli("reject", run_id, "--why", "No.", "--compensate", name=sam, code=1).out
+    assert "answered 500. Rule on that first" in " ".join(said.split())
+    [doubt] = json.loads(user.cli("effects", "list", "--json", name=sam).out)
+    assert doubt["label"] == "undo ticket a"
+    said = user.cli("effects", "resolve", doubt["id"], "--did-not-happen", name=sam).out
+    assert "the undo of ticket did not happen" in said and "perdure compensate" in said
+    assert "undo failed" in user.cli("runs", "list").out
+
+    assert "{" not in user.cli("compensate", run_id, "--yes").out
+    assert tickets.open == []
+    assert f"rejected by {sam} Undo undone" in " ".join(
+        user.cli("runs", "show", run_id).out.split()
+    )
 
 
 def test_an_undo_says_what_it_could_not_undo_and_can_be_tried_again(user, served, tickets):
