@@ -47,6 +47,12 @@ def hold(db: Session, pairing_id: str) -> None:
         raise UsageError("This account is no longer paired.")
 
 
+def is_confined(db: Session, pairing_id: str | None) -> bool:
+    """Whether the sender of a turn has only some tools. One whose pairing has no row does."""
+    pairing = db.get(PairingRow, pairing_id) if pairing_id else None
+    return bool(pairing_id) and (pairing is None or pairing.tools is not None)
+
+
 def remove(db: Session, pairing_id: str) -> None:
     take_turns(db, f"pairing {pairing_id}")
     db.exec(delete(PairingRow).where(col(PairingRow.id) == pairing_id))

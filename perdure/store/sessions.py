@@ -11,7 +11,7 @@ from perdure.core.ids import PrincipalId, ProfileId, RunId, SessionId
 from perdure.core.states import TurnKind
 from perdure.store import effects
 from perdure.store.runs import only, starts_with
-from perdure.store.tables import EffectRow, SessionRow, TranscriptRow, TurnRow
+from perdure.store.tables import EffectRow, RunRow, SessionRow, TranscriptRow, TurnRow
 
 _LOCKED = (
     select(SessionRow)
@@ -26,6 +26,9 @@ _SAID = _OF_SESSION.where(
     TurnRow.kind == TurnKind.SAY, col(TurnRow.first_step).is_not(None)
 ).order_by(col(TurnRow.serial).desc())
 _MOST_UNDONE = 20
+
+WEB_APP = "the web app"
+"""How a turn's run, and so the model, names that place."""
 
 
 def lock(db: Session, session_id: SessionId) -> SessionRow:
@@ -59,6 +62,11 @@ def newest(
         SessionRow.next_step + SessionRow.turn_count > 1,
     )
     return db.exec(query.order_by(col(SessionRow.updated_at).desc()).limit(limit)).all()
+
+
+def is_from_web_app(db: Session, run_id: str) -> bool:
+    run = db.get(RunRow, run_id)
+    return bool(run and run.session_id and run.woke.endswith(f" from {WEB_APP}"))
 
 
 def open_turns(db: Session, session_id: SessionId) -> Sequence[TurnRow]:

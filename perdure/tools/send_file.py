@@ -2,13 +2,14 @@
 
 import asyncio
 import errno
+import hashlib
 from typing import Any
 
 from pydantic import Field
 
 from perdure.channels.chat import services
 from perdure.channels.chat.base import ChatAddress
-from perdure.core import file_names
+from perdure.core import file_names, images
 from perdure.core.clock import now
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
@@ -66,21 +67,34 @@ class SendFile(TypedTool[_SendArguments]):
     async def prepare(self, call: Invocation) -> JsonObject:
         where = await asyncio.to_thread(_full_path, call.tool_env, self.args(call).path)
         chat = await asyncio.to_thread(_asking_chat, call.tool_env)
-        return {"claimed_at": now().isoformat(), "where": where, **chat}
+        download = await asyncio.to_thread(_is_for_download, call.tool_env)
+        place = {"download": True} if download else chat
+        return {"claimed_at": now().isoformat(), "where": where, **place}
 
     async def run(self, call: Invocation) -> InvocationResult:
         args = self.args(call)
-        if "chat" not in call.prepared:
+        if not {"chat", "download"} & {*call.prepared}:
             return InvocationResult(f"{call.prepared['where']}\n[Give this path in your answer.]")
         await asyncio.to_thread(access.require_approved, call, args.path)
         file, is_masked = await asyncio.to_thread(outgoing.load, call.tool_env, args.path)
+        masked = " The secrets in it were masked." * is_masked
+        sent = f"Sent {file.name} ({len(file.content):,} bytes).{masked}"
+        if "download" in call.prepared:
+            receipt = {
+                "name": file.name,
+                "size": len(file.content),
+                "is_image": bool(images.media_type(file.content)),
+                "sha256": hashlib.sha256(file.content).hexdigest(),
+            }
+            return InvocationResult(f"{sent} They can download it until it changes.", receipt)
         service, address = _destination(call)
         async with messaging.open_outbox(call, service) as outbox:
             await messaging.post(call, outbox, address, args.caption or "", [file])
-        masked = " The secrets in it were masked." * is_masked
-        return InvocationResult(f"Sent {file.name} ({len(file.content):,} bytes).{masked}")
+        return InvocationResult(sent)
 
     async def undo(self, call: Invocation, receipt: Any, key: str) -> InvocationResult:
+        if "download" in call.prepared:
+            return InvocationResult("It can no longer be downloaded.")
         if "chat" not in call.prepared:
             return InvocationResult("Only its path was shown.")
         service, address = _destination(call)
@@ -95,6 +109,13 @@ def _asking_chat(tool_env: ToolEnvironment) -> JsonObject:
     store = tool_env.store
     row = store.read_now(lambda db: db.get(PendingReplyRow, tool_env.run_id)) if store else None
     return {"channel": row.channel, "chat": row.chat, "thread": row.thread} if row else {}
+
+
+def _is_for_download(tool_env: ToolEnvironment) -> bool:
+    from perdure.store import sessions
+
+    store = tool_env.store
+    return bool(store and store.read_now(sessions.is_from_web_app, tool_env.run_id))
 
 
 def _destination(call: Invocation) -> tuple[services.ChatService, ChatAddress]:

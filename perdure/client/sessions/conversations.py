@@ -26,7 +26,7 @@ from perdure.providers.models import Model, resolve
 from perdure.providers.tokens import message_tokens
 from perdure.sessions import branches, inbox
 from perdure.sessions.inbox import BusyMode, TurnRequest
-from perdure.store import events, pairings, sessions, transcript
+from perdure.store import events, sessions, transcript
 from perdure.store.tables import RunRow, SessionRow, TurnRow
 from perdure.tools.available_tools import AvailableTools, load_available_tools
 
@@ -281,11 +281,10 @@ class Conversations(Resource):
 
         def accept(db: Session) -> tuple[list[TurnView], list[RunRow]]:
             made, woken = [], []
-            if remote:
-                pairings.hold(db, remote.pairing.id)
-                # An undo that is asked for again would look for a further turn to take back.
-                if known := db.get(RunRow, derived_id(session.id, key, 0)):
-                    return [turn_view(db, known.id)], [known]
+            pairing = remote.hold_pairing(db) if remote else None
+            # An undo that is asked for again would look for a further turn to take back.
+            if remote and (known := db.get(RunRow, derived_id(session.id, key, 0))):
+                return [turn_view(db, known.id)], [known]
             for position, (kind, message, undoes, inputs) in enumerate(requests(db, session.id)):
                 _require_fits_context(message, model)
                 run = RunRow(
@@ -310,10 +309,10 @@ class Conversations(Resource):
                     kind=kind,
                     message=body,
                     undoes=undoes,
-                    pairing=remote.pairing.id if remote else None,
+                    pairing=pairing,
                 )
                 woken += inbox.accept(db, turn, run, version, BusyMode.QUEUE if position else busy)
-                if remote:
+                if remote and remote.is_sent_replies:
                     db.add(remote.pending_reply(turn))
                 made.append(turn_view(db, run.id))
             grants.grant_new_tools(

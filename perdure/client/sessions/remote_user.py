@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlmodel import Session
+
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
+from perdure.store import pairings
 from perdure.store.tables import SessionRow, TurnRow
 from perdure.store.tables.pairings import PairingRow, PendingReplyRow
 
@@ -34,6 +37,16 @@ class RemoteUser:
         """Only the owner in a direct chat, if the pairing limits neither tools nor profile."""
         is_owners = (self.pairing.principal, self.pairing.profile) == (OWNER, DEFAULT_PROFILE)
         return is_owners and self.is_direct and not self.is_confined
+
+    @property
+    def is_sent_replies(self) -> bool:
+        """A chat service is sent the end of each turn. Any other interface follows it itself."""
+        return True
+
+    def hold_pairing(self, db: Session) -> str | None:
+        """Keeps the pairing from being revoked meanwhile. Returns what the turn records of it."""
+        pairings.hold(db, self.pairing.id)
+        return self.pairing.id
 
     def pending_reply(self, turn: TurnRow) -> PendingReplyRow:
         """The row that has the turn's reply sent to this chat."""

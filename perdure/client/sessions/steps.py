@@ -31,6 +31,7 @@ class CallView:
 
 @dataclass(frozen=True)
 class StepView:
+    number: int
     user_messages: list[Message]
     """The messages that came just before the step."""
     text: str
@@ -53,7 +54,7 @@ class SessionSteps(Resource):
                 for entry in transcript.since(db, whole.id, 0)
                 if entry.step < end and not search.was_undone(whole, entry.step)
             )
-            return list(_steps(whole.id, kept))
+            return list(steps_of(whole.id, kept))
 
         return await self.store.read(read)
 
@@ -65,11 +66,12 @@ class SessionSteps(Resource):
         return await self.store.read(read)
 
 
-def _steps(transcript_id: TranscriptId, entries: Iterable[TranscriptEntry]) -> Iterator[StepView]:
-    for _, of_step in groupby(entries, lambda entry: entry.step):
+def steps_of(transcript_id: TranscriptId, entries: Iterable[TranscriptEntry]) -> Iterator[StepView]:
+    for number, of_step in groupby(entries, lambda entry: entry.step):
         slots = {entry.slot: entry for entry in of_step}
         prompts = (s.message for s in slots.values() if s.slot < REPLY and not s.mark)
         yield StepView(
+            number=number,
             user_messages=[message for message in prompts if message.text != prompt.CUT_OFF],
             text=slots[REPLY].message.text if REPLY in slots else "",
             calls=_calls(transcript_id, slots),

@@ -18,6 +18,8 @@ FOLDER = "received"
 MOST_FILES = 10
 LARGEST_FILE = 20 * 1024 * 1024
 LARGEST_FOLDER = 1024**3
+LARGEST_UPLOAD = 50 * 1024 * 1024
+"""All the files of one message in the web app."""
 
 _LONGEST_NAME = 50
 """Characters, of up to four bytes each."""
@@ -26,19 +28,38 @@ _LONGEST_NAME = 50
 async def take(
     adapter: ChatAdapter, attached: Sequence[Attachment], workspace: Path, key: str
 ) -> tuple[list[Image], list[str]]:
-    """The images, and the documents' paths in the workspace. Safe to do twice."""
-    if len(attached) > MOST_FILES:
+    """The images, and a note for each document that says where it is. Safe to do twice."""
+    require_few(len(attached))
+    return for_message(
+        [
+            await keep(each.name, await download(adapter, each), workspace, key, number)
+            for number, each in enumerate(attached, 1)
+        ]
+    )
+
+
+async def keep(given: str, data: bytes, workspace: Path, key: str, number: int) -> Image | str:
+    """An image, or else the path in the workspace at which it is saved."""
+    name = safe_name(given)
+    if media_type(data) and len(data) <= LARGEST_IMAGE:
+        return await asyncio.to_thread(image_of, data, name)
+    # The prefix keeps it from replacing a file, or passing for AGENTS.md.
+    return await asyncio.to_thread(_save, workspace, f"{key[:6]}{number}-{name}", data)
+
+
+def for_message(kept: Sequence[Image | str]) -> tuple[list[Image], list[str]]:
+    notes = [f"[Attached, in the workspace: {each}]" for each in kept if isinstance(each, str)]
+    return [each for each in kept if isinstance(each, Image)], notes
+
+
+def require_few(count: int) -> None:
+    if count > MOST_FILES:
         raise UsageError(f"A message may have {MOST_FILES} files.", "Send them in several.")
-    images, paths = [], []
-    for number, each in enumerate(attached, 1):
-        name, data = safe_name(each.name), await download(adapter, each)
-        if media_type(data) and len(data) <= LARGEST_IMAGE:
-            images.append(await asyncio.to_thread(image_of, data, name))
-        else:
-            # The prefix keeps it from replacing a file, or passing for AGENTS.md.
-            own = f"{key[:6]}{number}-{name}"
-            paths.append(await asyncio.to_thread(_save, workspace, own, data))
-    return images, paths
+
+
+def require_small(name: str, size: int | None) -> None:
+    if (size or 0) > LARGEST_FILE:
+        raise UsageError(f"{safe_name(name)} is over the limit of 20 MB.", "Send a smaller file.")
 
 
 def safe_name(name: str) -> str:
@@ -48,8 +69,7 @@ def safe_name(name: str) -> str:
 
 async def download(adapter: ChatAdapter, attachment: Attachment) -> bytes:
     name = safe_name(attachment.name)
-    if (attachment.size or 0) > LARGEST_FILE:
-        raise UsageError(f"{name} is over the limit of 20 MB.", "Send a smaller file.")
+    require_small(name, attachment.size)
     try:
         return await adapter.download(attachment, LARGEST_FILE)
     except Undelivered as error:

@@ -268,8 +268,7 @@ class MessageHandler:
     async def _send(self, *context: str) -> None:
         adapter = self.sender.adapter
         attached = [each for each in self.message.attachments if not each.is_own_voice]
-        images, paths = await files.take(adapter, attached, self.active.workspace, self.row.key)
-        notes = [f"[Attached, in the workspace: {path}]" for path in paths]
+        images, notes = await files.take(adapter, attached, self.active.workspace, self.row.key)
         # A report that is given whole needs no quote.
         quoted = [each for each in self.message.quotes if not (context and each.is_from_bot)]
         is_own = bool(quoted) and await self.client.store.read(self._answers_this_conversation)

@@ -27,6 +27,7 @@ _API = re.compile(r"/v1(/|$)|/openapi\.json")
 _MEGABYTES = {
     r"/hooks/": 25,
     r"/v1/(chat/completions|responses|sessions/[^/]+/messages)$": 50,
+    r"/chat(/[^/]+)?$": 51,  # A message with its files.
     "": 1,
 }
 _PRIVATE = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]

@@ -8,7 +8,7 @@ from perdure.client.schedules.contract_draft import as_template
 from perdure.core.errors import UsageError
 from perdure.store import pairings
 from perdure.store.tables import TurnRow
-from perdure.store.tables.pairings import PairingRow, PendingReplyRow
+from perdure.store.tables.pairings import PendingReplyRow
 from perdure.tools.base import ToolEnvironment, ToolError
 
 
@@ -32,8 +32,7 @@ def targets(db: Session, tool_env: ToolEnvironment, to: str | None) -> list[str]
     own = {each.channel: f"{each.channel}:{each.account}" for each in paired}
     if to in own or to in own.values():
         return [as_template(own.get(to, to))]
-    pairing_id = db.get_one(TurnRow, tool_env.run_id).pairing
-    if pairing_id and db.get_one(PairingRow, pairing_id).tools is not None:
+    if pairings.is_confined(db, db.get_one(TurnRow, tool_env.run_id).pairing):
         raise ToolError(f"`to` can be: {', '.join(['here', INBOX, *own])}.")
     if services.find(to, tool_env.settings):
         raise ToolError(

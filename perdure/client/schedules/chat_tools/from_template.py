@@ -7,28 +7,22 @@ from typing import Any
 
 from sqlmodel import Session
 
+from perdure.client.access.authors import is_author
 from perdure.client.job_templates.contract_text import document_of, text_of
 from perdure.client.job_templates.questions import Answer
 from perdure.client.job_templates.template import JobTemplate, all_templates, find_template
-from perdure.client.schedules.chat_tools.base import (
-    STARTS,
-    as_tool_error,
-    job_file,
-    trigger_from,
-    with_timing,
-    workspace_from,
-)
+from perdure.client.schedules.chat_tools.base import as_tool_error, job_file, workspace_from
 from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings, require_fetchable
+from perdure.client.schedules.start_times import STARTS, trigger_from, with_timing
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.model import Budget, PeriodCap
 from perdure.contracts.templates import as_text, references, strings
 from perdure.core.document import parse_document
-from perdure.core.ids import OWNER
 from perdure.core.yaml_writer import styled
 from perdure.providers.models import resolve
+from perdure.store import pairings
 from perdure.store.tables import SessionRow, TurnRow
-from perdure.store.tables.pairings import PairingRow
 from perdure.tools.base import ToolEnvironment, ToolError
 
 _OF_A_PUBLIC_JOB = frozenset(
@@ -64,11 +58,10 @@ def listing(tool_env: ToolEnvironment, is_owner: bool) -> str:
 
 
 def is_owner_alone(db: Session, tool_env: ToolEnvironment) -> bool:
-    """Whether the owner wrote the turn, with all of the profile's tools, and nobody else reads."""
-    pairing = db.get_one(TurnRow, tool_env.run_id).pairing
-    is_guest = bool(pairing) and db.get_one(PairingRow, pairing).tools is not None
+    """Whether the owner or an author wrote the turn, with all the tools, and nobody else reads."""
+    is_guest = pairings.is_confined(db, db.get_one(TurnRow, tool_env.run_id).pairing)
     is_shared = bool(db.get_one(SessionRow, tool_env.session_id).shared_in)
-    return tool_env.principal == OWNER and not (is_guest or is_shared)
+    return is_author(tool_env.settings, tool_env.principal) and not (is_guest or is_shared)
 
 
 def make(

@@ -15,10 +15,10 @@ from perdure.client.schedules.chat_tools.base import (
     JobTool,
     checked_draft,
     job_file,
-    trigger_from,
     untrusted_history,
 )
 from perdure.client.schedules.contract_draft import as_template
+from perdure.client.schedules.start_times import trigger_from
 from perdure.contracts.model import REMINDER_PREFIX
 from perdure.contracts.triggers import Trigger, next_starts
 from perdure.core.clock import now
@@ -28,7 +28,7 @@ from perdure.core.messages import JsonObject
 from perdure.core.problems import BadValue
 from perdure.core.yaml_writer import dump_yaml
 from perdure.schedules import slots
-from perdure.store import schedules
+from perdure.store import schedules, sessions
 from perdure.store.tables import ScheduleRow
 from perdure.tools.base import (
     EffectClass,
@@ -88,6 +88,8 @@ class Remind(JobTool[_Reminder]):
         }
         await asyncio.to_thread(checked_draft, tool_env, fields)
         where = "to this chat" if targets else "to `perdure chat`, and to `perdure inbox`"
+        if await self.store.read(sessions.is_from_web_app, tool_env.run_id):
+            where = "to the web app's Inbox, and shown in its Chat if that is open"
         told = f"The reminder `{name}` is set. {trigger_words.when(trigger)}, it is sent {where}."
         return {"name": name, "text": dump_yaml(fields), "told": told}
 

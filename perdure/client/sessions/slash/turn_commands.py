@@ -40,8 +40,8 @@ async def _stop(active: ActiveSession, _: str) -> SlashReply:
 async def _background(active: ActiveSession, text: str) -> SlashReply:
     turn = await active.fresh().send(text, busy=BusyMode.QUEUE)
     answer = f"It runs in session `{short(turn.session)}`, and reports here."
-    # A chat service is told the end of every turn that it sends.
-    return SlashReply(answer, None if active.remote else partial(_report, active, turn))
+    is_told = active.remote and active.remote.is_sent_replies
+    return SlashReply(answer, None if is_told else partial(_report, active, turn))
 
 
 async def _report(active: ActiveSession, turn: TurnView) -> SlashReply:
