@@ -75,6 +75,7 @@ def load(
     What it says about those parts is dropped. Without `settings`, no user's plugin is looked at.
     """
     document = path if isinstance(path, YamlDocument) else _read(Path(path))
+    _require_mapping(document)
     absolute = document.file.parent.resolve() / document.file.name
     data = document.data()
     if data.get("name") is None:
@@ -122,15 +123,17 @@ def load(
 
 def _read(path: Path) -> YamlDocument:
     try:
-        document = read_document(path)
+        return read_document(path)
     except InvalidFile as error:
         raise InvalidContract(error.problems) from None
+
+
+def _require_mapping(document: YamlDocument) -> None:
     content = document.tree.root.value
     if not content or not isinstance(content, dict):
         cause = "This is not a mapping of keys to values." if content else "The file is empty."
         fix = "A contract needs `outcome`, `budget`, `verifier` and `consumer`."
         raise InvalidContract([document.problem((), cause, fix)])
-    return document
 
 
 def _name_from(stem: str) -> str:

@@ -1,7 +1,7 @@
 """`apply`: makes the applied contracts match their files. It changes all of them, or none."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -65,24 +65,38 @@ class _Wanted:
 class ContractApplier(Resource):
     async def plan(self, paths: Sequence[Path], *, prune: bool, unproven: bool) -> ApplyResult:
         """Starts nothing and changes nothing."""
-        return await self._carry_out(paths, prune, unproven, for_real=False)
+        return await self.carry_out(*self._load(paths, prune, unproven), unproven, for_real=False)
 
     async def apply(self, paths: Sequence[Path], *, prune: bool, unproven: bool) -> ApplyResult:
-        applied = await self._carry_out(paths, prune, unproven, for_real=True)
+        applied = await self.carry_out(*self._load(paths, prune, unproven), unproven, for_real=True)
+        await self.tell_temporal()
+        return applied
+
+    async def tell_temporal(self) -> None:
         # The stored rows are authoritative. If this is interrupted, the janitor updates Temporal.
         dispatch = await self.client.dispatch()
         for schedule in await self.store.read(schedules.unsynced, self.principal):
             await dispatch.reconcile(schedule)
-        return applied
 
-    async def _carry_out(
-        self, paths: Sequence[Path], prune: bool, unproven: bool, *, for_real: bool
-    ) -> ApplyResult:
+    def _load(
+        self, paths: Sequence[Path], prune: bool, unproven: bool
+    ) -> tuple[list[CheckedContract], list[Path]]:
         files = apply_checks.load_all(
             paths, self.settings, self.principal, may_be_empty=prune, strict=not unproven
         )
+        return files, [path.resolve() for path in paths if prune and path.is_dir()]
+
+    async def carry_out(
+        self,
+        files: list[CheckedContract],
+        folders: list[Path],
+        unproven: bool,
+        *,
+        for_real: bool,
+        before_commit: Callable[[list[ContractChange]], None] = lambda _: None,
+    ) -> ApplyResult:
+        """Changes only the store, and prunes `folders`. `before_commit` may raise to cancel it."""
         wanted = [self._wanted(checked) for checked in files]
-        folders = [path.resolve() for path in paths if prune and path.is_dir()]
 
         def change(db: Session, *, keep: bool) -> list[ContractChange]:
             gone = apply_checks.check_together(
@@ -94,18 +108,19 @@ class ContractApplier(Resource):
             changes += [_remove(db, schedule) for schedule in gone]
             if for_real:
                 apply_checks.require_proofs({c.file: c.proofs_needed for c in changes})
-            if not keep:
+            if keep:
+                before_commit(changes)
+            else:
                 db.rollback()
             return changes
 
         changes = await self.store.write(change, keep=False)
+        warnings = [str(warning) for checked in files for warning in checked.warnings]
+        warnings += self._advice(files) + await _shutdown_warnings(files)
         if for_real:
             await self._prepare_the_service(wanted)
             changes = await self.store.write(change, keep=True)
-        warnings = [str(warning) for checked in files for warning in checked.warnings]
-        return ApplyResult(
-            changes, warnings + self._advice(files) + await _shutdown_warnings(files)
-        )
+        return ApplyResult(changes, warnings)
 
     def _wanted(self, checked: CheckedContract) -> _Wanted:
         contract = checked.contract

@@ -1,7 +1,7 @@
 """What `apply` asks of contracts beyond being valid: that they can run with nobody there."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sqlmodel import Session
@@ -14,6 +14,7 @@ from perdure.config.settings import Settings
 from perdure.contracts.loader import InvalidContract
 from perdure.contracts.model import ContractSource, FileSource
 from perdure.contracts.templates import references
+from perdure.core.document import YamlDocument
 from perdure.core.errors import UsageError, did_you_mean
 from perdure.core.ids import PrincipalId, ProfileId
 from perdure.core.problems import Location, Problem
@@ -22,6 +23,12 @@ from perdure.store.tables import ContractVersionRow, ScheduleRow
 from perdure.tools.workspace import globs
 
 _NOTHING_CHANGED = "Nothing was changed."
+
+
+class NotApplicable(UsageError):
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__("\n".join(map(str, problems)), _NOTHING_CHANGED)
+        self.problems = problems
 
 
 def load_all(
@@ -35,9 +42,16 @@ def load_all(
     }
     if not files and not may_be_empty:
         raise UsageError("There is no contract there.", "`perdure init` writes one.")
+    return check_each(files.values(), settings, principal, strict=strict)
+
+
+def check_each(
+    files: Iterable[Path | YamlDocument], settings: Settings, principal: str, *, strict: bool
+) -> list[CheckedContract]:
+    """Raises NotApplicable."""
     loaded: list[CheckedContract] = []
     problems: list[Problem] = []
-    for file in files.values():
+    for file in files:
         try:
             loaded.append(
                 checked := preflight.check(file, settings, principal=principal, to_run=True)
@@ -119,7 +133,7 @@ def require_proofs(needed: Mapping[str, int]) -> None:
 
 def _refuse(problems: list[Problem]) -> None:
     if problems:
-        raise UsageError("\n".join(map(str, problems)), _NOTHING_CHANGED)
+        raise NotApplicable(problems)
 
 
 def _inputs(checked: CheckedContract) -> Iterator[Problem]:

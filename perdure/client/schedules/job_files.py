@@ -1,11 +1,12 @@
-"""Applied contracts whose files are no longer as they were applied, for `doctor`."""
+"""Where the files of jobs are kept, and which are no longer as they were applied."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlmodel import Session
 
-from perdure.core.ids import PrincipalId
+from perdure.config.settings import Settings
+from perdure.core.ids import OWNER, PrincipalId, derived_id
 from perdure.store import schedules
 from perdure.store.tables import ContractVersionRow
 from perdure.tools.workspace import pins
@@ -16,6 +17,12 @@ class DisplacedJob:
     contract: str
     cause: str
     stops_runs: bool
+
+
+def file_in_home(settings: Settings, principal: str, name: str) -> Path:
+    """The file of a job that is made in a conversation or in the web app."""
+    folder = settings.profile_folder / "contracts"
+    return (folder if principal == OWNER else folder / derived_id(principal)) / f"{name}.yaml"
 
 
 def displaced(db: Session, principal: PrincipalId, host: str) -> list[DisplacedJob]:

@@ -122,10 +122,10 @@ class Schedules(Resource):
 
         await (await self.client.dispatch()).reconcile(await self._change(name, change))
 
-    async def trigger(self, name: str) -> RunView:
-        """Runs the applied version now, paused or not."""
-        woke = f"triggered by {self.principal}"
-        run = await self._change(name, lambda it: it.run_for(random_id(), RunCause.TRIGGER, woke))
+    async def trigger(self, name: str, *, key: str | None = None) -> RunView:
+        """Runs the applied version now, paused or not. The same `key` gives the same run."""
+        woke, own = f"triggered by {self.principal}", f"trigger/{key}" if key else random_id()
+        run = await self._change(name, lambda it: it.run_for(own, RunCause.TRIGGER, woke))
         return (await self._started([run]))[0]
 
     async def backfill(self, name: str, start: datetime, end: datetime) -> list[RunView]:

@@ -19,5 +19,8 @@ class ServeConfig(Section):
     contracts: Many[Words] = ()
     """Folders whose contracts every principal may start over HTTP or MCP, besides those that they
     have applied."""
+    authors: Many[Words] = ()
+    """Principals who may write contracts in the web app, and have any ready job in a chat. A
+    contract can run any command, so this gives them all of the owner's power over the machine."""
     requests_per_minute: PositiveCount = 600
     """For each token."""

@@ -18,9 +18,10 @@ from perdure.client.home import readiness
 from perdure.client.job_templates.contract_text import document_of, text_of
 from perdure.client.job_templates.questions import Answer
 from perdure.client.job_templates.template import JobTemplate
+from perdure.client.job_templates.timing import FORMS, timing_from
 from perdure.client.runs.views import RunView
 from perdure.client.schedules import trigger_words
-from perdure.client.schedules.chat_tools.base import with_timing
+from perdure.client.schedules.start_times import with_timing
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.loader import load
@@ -35,7 +36,6 @@ from perdure.core.states import RunStatus
 from perdure.core.text import read_text, write_text
 from perdure.core.yaml_writer import styled
 from perdure.extras.catalog import prerequisites
-from perdure.extras.catalog.timing import FORMS, timing_from
 from perdure.store import schedules
 from perdure.tools.base import EffectClass, ToolError
 from perdure.tools.workspace.contract_files import is_yaml

@@ -18,11 +18,11 @@ from perdure.cli.setup import model
 from perdure.cli.setup.questions import ask, picked, save, show_choices, show_error
 from perdure.client.access.connections import of_home
 from perdure.client.home import readiness
+from perdure.client.job_templates.needs import has_model
 from perdure.client.job_templates.template import JobTemplate
 from perdure.config.settings import Settings
 from perdure.contracts.model import Contract
 from perdure.contracts.sources import IntegrationSource
-from perdure.contracts.templates import references, strings
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import PrincipalId
 from perdure.core.problems import listed
@@ -67,7 +67,7 @@ def connect(context: typer.Context, template: JobTemplate, contract: Contract) -
 
     Returns the delivery targets that the person chose on the way.
     """
-    if template.uses_model and not _has_model(settings := settings_of(context)):
+    if template.uses_model and not has_model(settings := settings_of(context)):
         out.print("\nThis job needs a model.")
         model.guide(settings, briefly=True)
     for name in _missing_secrets(context, contract):
@@ -87,7 +87,7 @@ def missing_steps(
 ) -> list[tuple[str, ...]]:
     """The commands that would set up what is still missing, without the word `perdure`."""
     steps: list[tuple[str, ...]] = []
-    if template.uses_model and not _has_model(settings_of(context)):
+    if template.uses_model and not has_model(settings_of(context)):
         steps.append(("setup",))
     steps += [("config", "set", name) for name in _missing_secrets(context, contract)]
     steps += [("connect", name) for name in _missing_connections(context, contract)]
@@ -120,21 +120,12 @@ def _known_targets(db: Session, principal: PrincipalId) -> list[str]:
     return list(dict.fromkeys([*own, *shared]))[:_MOST_TARGETS]
 
 
-def _has_model(settings: Settings) -> bool:
-    try:
-        found = readiness.default_model(settings)
-    except PerdureError:
-        return False
-    return found is not None and not found.missing_credentials(settings)
-
-
 def _missing_secrets(context: typer.Context, contract: Contract) -> list[str]:
     return [name for name in contract.secret_names if not settings_of(context).get(name)]
 
 
 def _missing_connections(context: typer.Context, contract: Contract) -> list[str]:
-    used = (found for _, text in strings(contract.dump()) for found in references(text))
-    names = {found.name for found in used if found.namespace == "connection"}
+    names = set(contract.connection_names)
     known = of_home(settings_of(context), context.obj.principal) if names else []
     return sorted(names - {each.name for each in known if each.signed_in_at and not each.problem})
 
@@ -147,7 +138,7 @@ def _missing_sources(context: typer.Context, contract: Contract) -> list[str]:
             if isinstance(source, IntegrationSource):
                 registered.require(source, settings_of(context), context.obj.principal)
         except UsageError:
-            names.append(type(source).__name__.removesuffix("Source").lower())
+            names.append(source.kind)
     return list(dict.fromkeys(names))
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from perdure.client.job_templates.questions import Question
+from perdure.client.job_templates.timing import timing_from
 from perdure.contracts.loader import load
 from perdure.core.errors import UsageError
 from perdure.core.problems import BadValue
 from perdure.extras.catalog import JOBS
 from perdure.extras.catalog.citations import cites_sources
-from perdure.extras.catalog.timing import timing_from
 from perdure.registry.built_in import built_in
 from tests.cli.commands.test_models import LOOK_UP, repeat
 from tests.service.test_login import account

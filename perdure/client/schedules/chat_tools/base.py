@@ -1,7 +1,6 @@
 """What these tools share: a client, and the files of the jobs that a conversation made."""
 
 import asyncio
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,23 +8,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar
 
-from pydantic import BaseModel, ValidationError
-from ruamel.yaml.error import YAMLError
+from pydantic import BaseModel
 from sqlmodel import Session, col, select
 
 from perdure.client.base import BaseClient
 from perdure.client.schedules.apply import ApplyResult, ContractApplier
+from perdure.client.schedules.job_files import file_in_home
 from perdure.client.schedules.resource import Schedules
+from perdure.client.schedules.start_times import STARTS, with_timing
 from perdure.client.validation import preflight
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.loader import InvalidContract
-from perdure.contracts.triggers import Trigger
-from perdure.core.clock import now
 from perdure.core.errors import UsageError
-from perdure.core.ids import OWNER, derived_id
 from perdure.core.messages import JsonObject
 from perdure.core.text import read_text, write_text
-from perdure.core.yaml_writer import dump_yaml, round_trip_yaml
+from perdure.core.yaml_writer import dump_yaml
 from perdure.policy.provenance.read_history import ReadHistory
 from perdure.schedules.slots import Slots
 from perdure.service.temporal.dispatch import Dispatch
@@ -33,8 +30,6 @@ from perdure.store import schedules
 from perdure.store.tables import ContractVersionRow, EffectRow, SessionRow
 from perdure.tools.base import Invocation, ToolEnvironment, ToolError
 from perdure.tools.typed import Args, TypedTool
-
-STARTS = ("cron", "every", "at")
 
 
 class JobTool(TypedTool[Args]):
@@ -105,23 +100,8 @@ def is_as_drafted(db: Session, tool_env: ToolEnvironment, name: str) -> bool:
     return any(with_timing(text, dict.fromkeys(STARTS)) == current for text in own)
 
 
-def with_timing(text: str, timing: JsonObject) -> str:
-    """The contract's text with another start. What a person has added to it stays."""
-    yaml, stream = round_trip_yaml(), io.StringIO()
-    try:
-        trigger = (document := yaml.load(text))["trigger"]
-        for key, value in timing.items():
-            trigger.update({key: value}) if value else trigger.pop(key, None)
-    except (YAMLError, LookupError, TypeError, AttributeError):
-        raise ToolError("Its file has been edited, and has no readable `trigger`.") from None
-    yaml.dump(document, stream)
-    return stream.getvalue()
-
-
 def job_file(tool_env: ToolEnvironment, name: str) -> Path:
-    folder = tool_env.settings.profile_folder / "contracts"
-    own = folder if tool_env.principal == OWNER else folder / derived_id(tool_env.principal)
-    return own / f"{name}.yaml"
+    return file_in_home(tool_env.settings, tool_env.principal, name)
 
 
 def workspace_from(tool_env: ToolEnvironment, name: str, workspace: str) -> str:
@@ -147,19 +127,6 @@ def checked_draft(tool_env: ToolEnvironment, fields: JsonObject) -> CheckedContr
     with TemporaryDirectory() as folder, as_tool_error():
         write_text(file := Path(folder) / f"{fields['name']}.yaml", dump_yaml(fields))
         return preflight.check(file, tool_env.settings, principal=tool_env.principal, to_run=True)
-
-
-def trigger_from(timing: JsonObject) -> Trigger:
-    """Raises ToolError unless it is valid, and has a start that is still to come."""
-    try:
-        trigger = Trigger.model_validate(timing)
-    except ValidationError as error:
-        raise ToolError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-    if not trigger.is_timed:
-        raise ToolError("Say when: give `cron`, `every` or `at`.")
-    if trigger.at and trigger.localize(trigger.at) <= now():
-        raise ToolError(f"That time has passed. It is {trigger.localize(now()):%Y-%m-%d %H:%M}.")
-    return trigger
 
 
 def untrusted_history(db: Session, call: Invocation) -> ReadHistory | None:

@@ -68,7 +68,7 @@ def of_draft(
         "When": trigger_words.when(contract.trigger)
         + ", if a source has something new" * (contract.trigger.when == "changed"),
         **work,
-        "Tools": "\n".join(_tools(contract, checked.tools)) or "None",
+        "Tools": "\n".join(tool_lines(contract, checked.tools)) or "None",
         "Folder": str(checked.file.workspace) * bool(checked.tools),
         "Sends to": ", ".join(targets) or "Your inbox (perdure inbox)",
         "Cost": f"{_cost(checked)}, with {model.name if model else 'no model'}",
@@ -81,7 +81,7 @@ def of_draft(
     )
 
 
-def _tools(contract: Contract, tools: dict[str, Tool]) -> Iterator[str]:
+def tool_lines(contract: Contract, tools: dict[str, Tool]) -> Iterator[str]:
     authority = contract.authority
     for name, tool in tools.items():
         asks = decide_authority(authority, tool, [], confined=True).level.asks

@@ -2,7 +2,7 @@
 
 import re
 
-from perdure.client.schedules.chat_tools.base import STARTS, trigger_from
+from perdure.client.schedules.start_times import STARTS, trigger_from
 from perdure.core.errors import UsageError
 from perdure.core.messages import JsonObject
 from perdure.core.problems import shown
