@@ -99,9 +99,8 @@ class Connection:
             raise SignInNeeded(self.name, (row and row.problem) or "nobody has signed in")
         await asyncio.to_thread(self.require_key, row)
         if row.problem:
-            if not rejected and (
-                token := await (await self.flow(row.kind)).token_despite_lapse(self)
-            ):
+            flow = await self.flow(row.kind)
+            if not rejected and (token := await flow.token_despite_lapse(self)):
                 return token
             raise SignInNeeded(self.name, row.problem)
         try:
