@@ -15,6 +15,7 @@ PACKAGE = "nginx==1.31.1"
 
 _CONFIG = """
 daemon off; master_process off; pid nginx.pid; events {{}}
+user root root;  # Only root reads this, and Debian lacks the default group.
 http {{
     access_log off;
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;

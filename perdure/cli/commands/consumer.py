@@ -165,7 +165,7 @@ def _invite(context: typer.Context, as_json: bool) -> None:
 
     settings = settings_of(context)
     url = service.gateway_url(settings)
-    how = "Run `perdure open` or `perdure serve`. Or set `serve.port`, and `perdure up` keeps one running."
+    how = "Run `perdure open` or `perdure serve`, or set `serve.port` and run `perdure up`."
     if url is None:
         raise PerdureError("No gateway is serving the web inbox.", how)
     if not any(gateway.url for gateway in service.status(settings).gateways):

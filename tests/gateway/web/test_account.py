@@ -50,9 +50,10 @@ def test_a_note_is_added_edited_and_deleted_and_each_form_can_be_sent_twice(site
         ("Save", "Coffee", ["Coffee"]),
         ("Delete for good", "", []),
     ]:
-        first, second = (owner.press(page, label, text=text) for _ in range(2))
+        sent = page
+        page, second = (owner.press(sent, label, text=text) for _ in range(2))
         assert notes(site.client) == left
-        assert text in words(page := first)
+        assert text in words(page)
         assert second.status_code == (200 if left else 404)
 
 
@@ -77,7 +78,8 @@ def test_a_refused_note_keeps_its_text_and_anothers_cannot_be_reached(site, owne
     assert "x" * 1500 in typed(refused)
 
     sam = Visitor(site, "sam")
-    assert "Tea" not in words(page := sam.get("/memory"))
+    page = sam.get("/memory")
+    assert "Tea" not in words(page)
     refused = sam.press(page, "Add about me", text="Mine", note=note.id, seen=note.revision)
     assert (refused.status_code, typed(refused), notes(site.client)) == (404, ["Mine"], ["Tea"])
 
@@ -220,3 +222,15 @@ def test_a_connection_is_removed_only_by_its_owner(site, owner):
     assert "its access is revoked" in words(page) and "No connections yet" in words(page)
     failed = sam.press(sam.get("/connections"), "Sign in again")  # Its server is gone.
     assert 'role="alert"' in failed.text
+
+
+def test_odd_input_is_never_a_server_error(site, books, owner):
+    write_skill(site.client.settings.home / "skills")
+    [csrf] = html.fromstring(owner.get("/grants").text).xpath("//*[@name='csrf']/@value")
+    grant, odd = books.grant(), "a\0\r\n/../%"
+    query = dict.fromkeys(("file", "skill", "job", "jobs"), odd)
+    for path in ("memory", "skills/disks", "skill-history/x", "connections", f"grants/{grant.id}"):
+        assert owner.get(f"/{path}", params=query).status_code < 500
+        for field in ("text", "note", "file", "name"):
+            form = {"csrf": csrf, "text": "Tea", "do": "revoke", field: odd}
+            assert owner.post(f"/{path}", params=query, data=form).status_code < 500, (path, field)

@@ -110,7 +110,7 @@ def test_by_keyboard_alone_and_with_no_script(user, visit):
 
 def test_behind_an_https_proxy_with_a_path(served, user, visit, tmp_path, request):
     reply = say("First half. " * 10 + "Other half. " * 9 + "End.")
-    converse(user.model, {"Hello.": [reply.held(gate := Gate(), mid_stream=True)]})
+    converse(user.model, {"Hello.": [reply.held(start := Gate()).held_before_end(end := Gate())]})
     with https_proxy(served.url, tmp_path) as url:
         user.cli("config", "set", "serve.public_url", url, name="owner")
         request.addfinalizer(lambda: user.cli("config", "unset", "serve.public_url", name="owner"))
@@ -122,8 +122,9 @@ def test_behind_an_https_proxy_with_a_path(served, user, visit, tmp_path, reques
         me.page.get_by_role("textbox", name="Message").fill("Hello.")
         with me.page.expect_response(lambda r: r.request.resource_type == "eventsource"):
             me.press("button", "Send", exact=True)
-        me.see("First half.")
-        gate.release()
+        start.release()
+        me.see("First half.")  # Only the stream can bring it, and the stream is still open.
+        end.release()
         me.see("End.")
 
         me.go("memory")
