@@ -48,9 +48,12 @@ _CACHE_SIZE = 256
 def _contract_of(run: RunRow, version: ContractVersionRow) -> Contract:
     """With `for_each`, each item has its own worktree. `setup` runs there, or else only once."""
     contract = Contract.model_validate(version.body)
-    if contract.for_each and contract.worktree != bool(run.item):
-        return contract.model_copy(update={"worktree": False, "setup": ()})
-    return contract
+    if not contract.for_each:
+        return contract
+    if run.item:
+        return contract if contract.worktree else contract.model_copy(update={"setup": ()})
+    without_worktree = contract.model_copy(update={"worktree": False, "setup": ()})
+    return without_worktree if contract.worktree else contract
 
 
 def tool_environment(
@@ -73,7 +76,7 @@ def tool_environment(
         network=contract.authority.network,
         search_path=run.search_path,
         inputs=run.inputs,
-        item={"item": run.item["value"]} if run.item else {},
+        item_values={"item": run.item["value"]} if run.item else {},
         secret_names=contract.secret_names,
         contract=contract,
         principal=run.principal,
@@ -123,7 +126,7 @@ class RunContext:
             tool_environment(run, version, settings, worker.store, self.contract),
             transcript_id=self.transcript_id,
         )
-        self.values: Values = {"input": run.inputs, "run": run.id, **self.tool_env.item}
+        self.values: Values = {"input": run.inputs, "run": run.id, **self.tool_env.item_values}
 
     @property
     def model_name(self) -> str:

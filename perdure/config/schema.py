@@ -104,12 +104,8 @@ class MemoryConfig(Section):
 class SkillsConfig(Section):
     folders: Many[Words] = ()
     """Further folders of skills. Perdure only reads them."""
-    indexes: Many[Words] = (
-        "https://developers.cloudflare.com",
-        "https://docs.stripe.com",
-        "https://supabase.com",
-    )
-    """The sites whose skills `skills search` finds."""
+    indexes: Many[Words] | None = None
+    """The sites whose skills `skills search` finds, in place of its own list."""
 
 
 class DelegationConfig(Section):

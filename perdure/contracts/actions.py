@@ -113,6 +113,8 @@ class Push(Section):
     """The name of a new branch there."""
     token: Words
     """The password for git, such as `{secret.NAME}`."""
+    user: Annotated[Words, Field(pattern="^[^:]+$")] = "git"
+    """The user name that goes with it."""
     message: Words
     """The message of the commit."""
 
@@ -153,7 +155,7 @@ class Action(Section):
     skip_undo_if: JmesPath | None = Field(default=None, exclude_if=not_)
     """JMESPath over `before`, `result` and `now`. If it holds, there is nothing to undo."""
     undo_only_if: JmesPath | None = Field(default=None, exclude_if=not_)
-    """The same. Unless it holds, somebody has changed the thing since, and the undo leaves it."""
+    """JMESPath over `before`, `result` and `now`. If false, the undo leaves the changed thing."""
     push: Push | None = Field(default=None, exclude_if=not_)
     """The call waits for the verifier, and first pushes the run's changes as a branch."""
     once_per: Words | None = None

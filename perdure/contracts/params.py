@@ -176,6 +176,11 @@ def check_values(
 
 def parse_inputs(params: Mapping[str, Param], pairs: list[str]) -> JsonObject:
     """Checks the `NAME=VALUE` words of `--input`. Raises InvalidValues."""
+    return check_values(params, split_inputs(pairs), "input")
+
+
+def split_inputs(pairs: list[str]) -> dict[str, str]:
+    """The value of each `NAME=VALUE` word, by name. Raises InvalidValues."""
     given: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
@@ -184,7 +189,7 @@ def parse_inputs(params: Mapping[str, Param], pairs: list[str]) -> JsonObject:
         if name in given:
             raise InvalidValues(f"The input {shown(name)} is given twice.", "Keep one.")
         given[name] = value
-    return check_values(params, given, "input")
+    return given
 
 
 def _convert(value: Any, kind: ParamType) -> Any:

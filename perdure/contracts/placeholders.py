@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from perdure.contracts.model import Contract, Param
 from perdure.contracts.rules import RuleViolation
-from perdure.contracts.step_data import data_mistakes
+from perdure.contracts.step_rules import data_mistakes
 from perdure.contracts.templates import Reference, references, split, strings
 from perdure.core.errors import did_you_mean
 from perdure.core.problems import Location
@@ -49,7 +49,7 @@ def namespaces(location: Location) -> frozenset[str]:
             return _EVERYWHERE | {"param", "key"}
         case ("actions", _, "push", "to" | "token"):
             return _EVERYWHERE | {"secret"}
-        case ("actions", _, "push", _):
+        case ("actions", _, "push", "branch" | "message"):
             return _EVERYWHERE | {"param"}
         case ("actions", _, "do" | "check" | "before", *_) | ("mcp", _, "check", "arguments", *_):
             return _EVERYWHERE | {"secret", "param", "key"}

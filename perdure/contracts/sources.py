@@ -38,6 +38,11 @@ class _Source(Section):
     trusted: bool = Field(default=False, exclude_if=not_)
     """Its text is the owner's own, so reading it does not narrow what the run may do."""
 
+    @property
+    def kind(self) -> str:
+        """The key that holds its address, such as `file` or `feed`."""
+        return next(key for key, model in _KINDS.items() if isinstance(self, model))
+
     @model_validator(mode="after")
     def _can_select(self) -> Self:
         if self.select and isinstance(self, HostSource):

@@ -14,9 +14,13 @@ _SECRET = os.urandom(32)
 _names: dict[str, str] = {}
 
 
+def digits(name: str) -> str:
+    """A stand-in for a value, which no escaping changes and a shell's arithmetic accepts."""
+    return str(10**30 + int.from_bytes(hmac.digest(_SECRET, name.encode(), "sha256")) % 10**30)
+
+
 def marker(name: str) -> str:
-    """It is made of digits, which no escaping changes."""
-    made = str(10**30 + int.from_bytes(hmac.digest(_SECRET, name.encode(), "sha256")) % 10**30)
+    made = digits(name)
     _names[made] = name
     masking.remember(masking.connection_label(name), "", [made])
     return made

@@ -102,7 +102,8 @@ def repeats_last_alert(db: Session, run: RunRow, contract: Contract) -> bool:
 
 def earlier_try(db: Session, run: RunRow) -> RunRow | None:
     """For the run of an item, the run that had this item before."""
-    return db.get(RunRow, run.item["before"]) if run.item and "before" in run.item else None
+    earlier = (run.item or {}).get("earlier_run")
+    return db.get(RunRow, earlier) if earlier else None
 
 
 def for_the_brief(db: Session, run: RunRow, contract: Contract) -> dict[str, str]:
@@ -189,7 +190,7 @@ def _inputs(run: RunRow) -> str:
 
 def _key(run: RunRow, source: Source) -> str:
     """Identifies a source by its address, so that its position in the list does not matter."""
-    kind = type(source).__name__.removesuffix("Source").lower()
+    kind = source.kind
     address = getattr(source, kind)
     # A feed's seen entries do not depend on what is selected from them.
     keys = {"options", "arguments", "account", "search", "unread", "start"}

@@ -47,7 +47,7 @@ def blocker(db: Session, principal: PrincipalId, contract: str) -> str | None:
 
 def waits_for_items(run: RunRow) -> bool:
     """Whether all that is left of the run is items that wait for a person. It blocks no other."""
-    return run.item_counts is not None and run.status is RunStatus.WAITING
+    return run.has_chosen_items and run.status is RunStatus.WAITING
 
 
 def _blocked_by(db: Session, holder: RunRow) -> str | None:

@@ -68,7 +68,7 @@ def _cause(db: Session, run: RunRow) -> str:
         failed = [each for each in runs.findings(db, run.id) if each.passed is False]
         if last := [each for each in failed if each.round == failed[-1].round]:
             return _finding(last[0].evidence)
-    if run.item_counts and run.report and not run.reason:
+    if run.has_chosen_items and run.report and not run.reason:
         return run.report.partition("\n")[0]
     reason = (run.reason or "").strip().removeprefix(BUDGET_IS_SPENT).removeprefix(INCOMPLETE)
     return reason.removeprefix(f"[{run.failure_layer}] ").partition("\n")[0]

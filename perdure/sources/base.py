@@ -68,7 +68,7 @@ class SourceError(Exception):
 
 def plain_values(tool_env: ToolEnvironment, run_id: str) -> Values:
     """Returns the placeholder values without secrets, for text that is stored or shown."""
-    return {"input": tool_env.inputs, "run": run_id, **tool_env.item}
+    return {"input": tool_env.inputs, "run": run_id, **tool_env.item_values}
 
 
 def secret_values(tool_env: ToolEnvironment, run_id: str) -> Values:

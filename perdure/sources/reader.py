@@ -41,9 +41,9 @@ __all__ = [
     "SourceContent",
     "SourceError",
     "SourceHistory",
+    "apply_select",
     "label",
     "read",
-    "refined",
     "should_skip",
     "value_of",
 ]
@@ -51,8 +51,7 @@ __all__ = [
 
 def label(source: Source) -> str:
     """Describes a source in one short line. Placeholders stay as written, so it holds no secret."""
-    kind = _kind(source)
-    return one_line(f"{kind}: {without_heading(getattr(source, kind))}")
+    return one_line(f"{source.kind}: {without_heading(getattr(source, source.kind))}")
 
 
 async def read(
@@ -62,14 +61,14 @@ async def read(
     try:
         content = await _read(source, tool_env, run_id, history)
         values = plain_values(tool_env, run_id)
-        return await asyncio.to_thread(refined, source, content, values, history)
+        return await asyncio.to_thread(apply_select, source, content, values, history)
     except SignInNeeded:
         raise
     except PerdureError as error:
         raise SourceError(str(error), isinstance(error, TokenUnavailable)) from None
 
 
-def refined(
+def apply_select(
     source: Source, content: SourceContent, values: Values, history: SourceHistory
 ) -> SourceContent:
     """Applies `select`, and gives JSON a fingerprint that ignores key order. This blocks."""
@@ -132,7 +131,3 @@ def value_of(snapshot: SourceSnapshotRow) -> Any:
 
 async def _whole(text: str) -> SourceContent:
     return SourceContent(text, await asyncio.to_thread(digest, text))
-
-
-def _kind(source: Source) -> str:
-    return type(source).__name__.removesuffix("Source").lower()

@@ -19,10 +19,9 @@ from perdure.tools.base import ToolEnvironment
 
 def require(source: IntegrationSource, settings: Settings, principal: str) -> SourceKind:
     """Raises UsageError unless the source is set up. This does blocking I/O."""
-    name = type(source).__name__.removesuffix("Source").lower()
-    kind: SourceKind = built_in("source kind")[name]
+    kind: SourceKind = built_in("source kind")[source.kind]
     if find_spec(kind.library) is None:
-        cause = f"A `{name}` source needs the `{kind.extra}` extra."
+        cause = f"A `{source.kind}` source needs the `{kind.extra}` extra."
         raise UsageError(cause, optional_libraries.note_missing(kind.extra))
     if kind.require:
         resolve_name(kind.require)(source, settings, principal)

@@ -19,12 +19,12 @@ def key_of(child: RunRow) -> str:
 def has_queue(db: Session, parent: RunRow) -> bool:
     """Whether the run has items that have not begun, or whose end it has not counted."""
     query = select(QueuedItemRow.position).where(QueuedItemRow.run_id == parent.id).limit(1)
-    return parent.item_counts is not None and db.exec(query).first() is not None
+    return parent.has_chosen_items and db.exec(query).first() is not None
 
 
 def children(db: Session, parent: RunRow) -> Sequence[RunRow]:
     """The runs of the parent's items, oldest first. Any other run has none."""
-    if parent.item_counts is None:
+    if not parent.has_chosen_items:
         return []
     query = select(RunRow).where(RunRow.parent_id == parent.id)
     return db.exec(query.order_by(col(RunRow.created_at))).all()
@@ -32,7 +32,7 @@ def children(db: Session, parent: RunRow) -> Sequence[RunRow]:
 
 def calls_of_children(db: Session, parent: RunRow) -> Sequence[EffectRow]:
     """Their calls, oldest first."""
-    if parent.item_counts is None:
+    if not parent.has_chosen_items:
         return []
     query = select(EffectRow).join(RunRow, col(RunRow.id) == EffectRow.run_id)
     query = query.where(RunRow.parent_id == parent.id, EffectRow.role == EffectRole.CALL)
@@ -59,6 +59,6 @@ def next_queued(db: Session, parent: RunId) -> QueuedItemRow | None:
     return db.exec(query.order_by(col(QueuedItemRow.position)).limit(1)).first()
 
 
-def last_done_by(db: Session, child: RunRow) -> ItemRow | None:
+def item_of_run(db: Session, child: RunRow) -> ItemRow | None:
     """The item whose latest run this is."""
     return db.exec(select(ItemRow).where(ItemRow.run_id == child.id)).first()

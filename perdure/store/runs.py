@@ -188,10 +188,12 @@ def closed_among(db: Session, ids: set[RunId]) -> set[RunId]:
     return ids - set(db.exec(query))
 
 
-def snapshots(db: Session, run_id: RunId, without: int = -1) -> Sequence[SourceSnapshotRow]:
-    query = select(SourceSnapshotRow).where(
-        SourceSnapshotRow.run_id == run_id, SourceSnapshotRow.position != without
-    )
+def snapshots(
+    db: Session, run_id: RunId, without: int | None = None
+) -> Sequence[SourceSnapshotRow]:
+    query = select(SourceSnapshotRow).where(SourceSnapshotRow.run_id == run_id)
+    if without is not None:
+        query = query.where(SourceSnapshotRow.position != without)
     return db.exec(query.order_by(col(SourceSnapshotRow.position))).all()
 
 

@@ -44,7 +44,7 @@ def _emit_run_end(run: RunRow) -> None:
     log.info("%s ended: %s.", run.contract, run.status, extra={"run": run.id})
     metrics.record(Metric.RUNS, 1, labels)
     usd, unknown_usd = run.micro_usd / 1e6, run.unknown_micro_usd / 1e6
-    if run.item_counts:  # Its children have reported their own spend.
+    if run.has_chosen_items:  # Its children have reported their own spend.
         usd = unknown_usd = 0
     metrics.record(Metric.SPEND, usd, {"perdure.contract": run.contract})
     metrics.record(Metric.UNKNOWN_SPEND, unknown_usd, {"perdure.contract": run.contract})

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from perdure.tools.workspace.worktrees.state import Worktree
 
 FIRST_READ = "first_read"
-
+"""The key, in a call's `prepared`, of what `Tool.read_first` returned: an action's `before`."""
 
 LARGEST_VALUE = 5_000_000
 """The most characters of a result that is taken as data. A longer one may have been cut."""
@@ -97,7 +97,7 @@ class ToolEnvironment:
     search_path: str | None = None
     """The PATH of whoever started the run."""
     inputs: JsonObject = field(default_factory=dict)
-    item: JsonObject = field(default_factory=dict)
+    item_values: JsonObject = field(default_factory=dict)
     """In the run of one item of `for_each`, this has the item under `item`."""
     secret_names: tuple[str, ...] = ()
     contract: "Contract | None" = None

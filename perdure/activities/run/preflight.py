@@ -66,7 +66,7 @@ class Preflight:
         """Fails the run of an item that lacks a field which its goal, steps or checks need."""
         needed = self.context.contract.model_dump(mode="json", include=_NEED_THE_ITEM)
         used = (found for _, text in strings(needed) for found in item_references(text))
-        for reference in dict.fromkeys(used) if self.context.tool_env.item else ():
+        for reference in dict.fromkeys(used) if self.context.tool_env.item_values else ():
             try:
                 reference.resolve(self.context.values)
             except TemplateError as error:

@@ -72,7 +72,7 @@ class StartActivities(ActivityGroup):
             is_queued=run.admitted_at is None,
             has_worktree=contract.worktree,
             has_items=context.has_items,
-            has_chosen_items=run.item_counts is not None,
+            has_chosen_items=run.has_chosen_items,
             setup=[
                 ItemRef(run_id, position, one_line(without_heading(each.command)))
                 for position, each in enumerate(() if context.dry_run else contract.setup)
@@ -181,7 +181,7 @@ def _record_snapshot(db: Session, snapshot: SourceSnapshotRow) -> None:
 def _write_first_prompt(db: Session, preflight: Preflight) -> bool:
     context = preflight.context
     run = runs.lock(db, context.run_id)
-    if run.outcome or run.item_counts or db.get(TranscriptRow, context.transcript_id):
+    if run.outcome or run.has_chosen_items or db.get(TranscriptRow, context.transcript_id):
         return run.outcome is None
     read = list(zip(context.contract.sources, runs.snapshots(db, context.run_id), strict=True))
     for source, snapshot in read:

@@ -30,7 +30,9 @@ async def read(context: RunContext, position: int, history: SourceHistory) -> So
     assert isinstance(source, ToolSource)
     try:
         content = await _call(context, source, position)
-        return await asyncio.to_thread(reader.refined, source, content, context.values, history)
+        return await asyncio.to_thread(
+            reader.apply_select, source, content, context.values, history
+        )
     except SignInNeeded:
         raise
     except (PerdureError, ToolError, RunFailure) as error:

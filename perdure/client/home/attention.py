@@ -112,6 +112,6 @@ def _needed(db: Session, principal: PrincipalId, channels: list[str], has_hosts:
             for run in runs.still_open(db)
             if run.principal == principal
             and run.status is RunStatus.WAITING
-            and not run.item_counts
+            and not run.has_chosen_items
         ],
     )

@@ -174,7 +174,7 @@ def _waiting_runs(db: Session, principal: PrincipalId) -> list[PendingItem]:
         )
         for run in sorted(runs.still_open(db), key=lambda run: run.created_at)
         if run.status is RunStatus.WAITING and (run.principal == principal or run.id in asked)
-        if run.item_counts is None  # Its items are listed themselves.
+        if not run.has_chosen_items  # Its items are listed themselves.
     ]
 
 

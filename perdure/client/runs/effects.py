@@ -137,7 +137,7 @@ class Effects(Resource):
         before = await self.status(run.id)
         if run.status.is_open or before.failed:
             await self._undo(run.id)
-        elif (run.report is not None or run.item or run.item_counts) and not results.is_undone(
+        elif (run.report is not None or run.item or run.has_chosen_items) and not results.is_undone(
             run.undo_requests
         ):
             # It has no effect to undo, but other contracts must no longer be given its report,
@@ -166,7 +166,10 @@ class Effects(Resource):
                 raise PerdureError("Nothing is undone: Temporal is away.", fix) from error
             await Runs(self.client).wait(run_id)
             # A cancellation leaves the items that were done by then.
-            if run.outcome is None and not (await self.store.read(runs.get, run_id)).item_counts:
+            if (
+                run.outcome is None
+                and not (await self.store.read(runs.get, run_id)).has_chosen_items
+            ):
                 return
         try:
             await (await dispatch.compensate(run)).result()

@@ -26,7 +26,7 @@ from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.maintenance import pruning
 from perdure.policy.budget import MICRO
-from perdure.schedules.for_each import memory
+from perdure.schedules.for_each import due_items
 from perdure.store import heartbeats, idle_ticks, items, runs, transcript
 from perdure.store.paging import Cursor
 from perdure.store.tables import RunRow
@@ -118,7 +118,7 @@ class Runs(Resource):
 
     async def request_items_again(self, prefix: str) -> None:
         """The contract's next run does this run's item again, or its items that are not done."""
-        await self.store.write(lambda db: memory.request_again(db, self.find_run(db, prefix).id))
+        await self.store.write(lambda db: due_items.request_again(db, self.find_run(db, prefix).id))
 
     async def transcript(self, prefix: str) -> list[Message]:
         run = await self.store.read(self.find_run, prefix)

@@ -92,7 +92,7 @@ class Trials(Resource):
         if run.session_id:
             raise UsageError(f"{name} is a turn of a conversation.", "In `chat`, type /branch.")
         pruning.require_unpruned(db, run.id, "Fork a later run.")
-        if run.item_counts:
+        if run.has_chosen_items:
             fix = f"Fork one of those that `perdure runs show {short(run.id)}` lists."
             raise UsageError(f"{name} has only started a run for each item.", fix)
         again = f"To start it afresh: perdure runs rerun {short(run.id)}"

@@ -64,7 +64,7 @@ def _what_waits(
         AuthorityLevel.AFTER_VERIFY if AuthorityLevel.AFTER_VERIFY in bare else AuthorityLevel.ALONE
     )
     own = (step.arguments for step in contract.steps if step.tool == name)
-    filled = {each for given in own for each in step_data.open_arguments(contract, given)}
+    filled = {each for given in own for each in step_data.untrusted_arguments(contract, given)}
     if contract.steps and not filled:
         return None
     if name in kinds.INSTRUCTION_STORES:

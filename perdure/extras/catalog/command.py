@@ -9,7 +9,6 @@ from perdure.cli import terminal_input
 from perdure.cli.caller import settings_of
 from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table, warn
 from perdure.core.errors import UsageError, did_you_mean
-from perdure.core.problems import shown
 
 if TYPE_CHECKING:
     from perdure.client.job_templates.template import JobTemplate
@@ -49,6 +48,7 @@ def new(
 ) -> None:
     """Make a job from the catalog, run it once, and schedule it."""
     from perdure.client.job_templates.template import all_templates, find_template
+    from perdure.contracts.params import split_inputs
     from perdure.extras.catalog.new_job import NewJob, Options
 
     settings, can_ask = settings_of(context), not as_json and terminal_input.is_available()
@@ -68,7 +68,7 @@ def new(
             out.print("\nTo make one: perdure new TEMPLATE")
             return
         chosen = _choose(templates)
-    options = Options(_pairs(inputs or []), file, when, to or [], run, schedule, no_sandbox)
+    options = Options(split_inputs(inputs or []), file, when, to or [], run, schedule, no_sandbox)
     raise typer.Exit(NewJob(context, chosen, options, can_ask=can_ask, as_json=as_json).make())
 
 
@@ -103,15 +103,3 @@ def _choose(templates: "list[JobTemplate]") -> "JobTemplate":
     while (name := picked(ask("Job"), list(by_name))) not in by_name:
         out.print(plain(did_you_mean(name, by_name) or "Type a number or a name from the list."))
     return by_name[name]
-
-
-def _pairs(inputs: list[str]) -> dict[str, str]:
-    given: dict[str, str] = {}
-    for pair in inputs:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise UsageError(f"{shown(pair)} has no value.", "Write `--input NAME=VALUE`.")
-        if name in given:
-            raise UsageError(f"The input {shown(name)} is given twice.", "Keep one.")
-        given[name] = value
-    return given

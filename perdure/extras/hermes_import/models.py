@@ -81,8 +81,8 @@ class ModelMapping:
         if not re.fullmatch(r"[^\s{}]+", model):
             raise UsageError("It names no model.")
         if _BY_SIGN_IN.fullmatch(provider):
-            cause = f"`{provider}` needs a subscription sign-in, which Perdure lacks."
-            raise UsageError(cause, "Choose a model that takes an API key.")
+            cause = f"`{provider}` needs a subscription sign-in, which cannot be imported."
+            raise UsageError(cause, "Use an API key, or for ChatGPT run `perdure connect chatgpt`.")
         if provider in ("", "auto", "custom"):
             url = url or self.migration.variables.get("OPENAI_BASE_URL", "")
             provider = "custom" if url or provider == "custom" else "openrouter"

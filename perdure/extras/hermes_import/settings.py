@@ -24,7 +24,7 @@ _READ = {
 _READ_WHOLE = ("timezone", "fallback_providers", "fallback_model", "custom_providers")
 _LIMITS = {"memory_char_limit": "work_limit", "user_char_limit": "user_limit"}
 _ELSEWHERE = {
-    "auth.json": "Perdure has no subscription sign-in. Use an API key.",
+    "auth.json": "A subscription's sign-in is not copied. See `perdure connect chatgpt`.",
     "plugins": "Hermes's plugins do not run here. See docs/guides/plugins.md.",
     "hooks": "Hermes's hooks do not run here. See docs/guides/plugins.md.",
     "cron/output": "Past results stay in Hermes. A chained job has no context until the next one.",

@@ -20,6 +20,11 @@ from perdure.network import http, pages
 SCHEMA = "https://schemas.agentskills.io/discovery/0.2.0/schema.json"
 DIGEST = r"^sha256:[0-9a-f]{64}$"
 LARGEST_INDEX = 5_000_000
+DEFAULT_INDEXES = (
+    "https://developers.cloudflare.com",
+    "https://docs.stripe.com",
+    "https://supabase.com",
+)
 MOST_INDEXES = 20
 LONGEST_QUERY = 200
 
@@ -109,7 +114,8 @@ async def read_all(
     settings: Settings, urls: Sequence[str]
 ) -> tuple[list[Index], list[IndexProblem]]:
     """Reads these indexes, or if there are none, those of the settings."""
-    urls = [_checked(url) for url in urls or settings.config().skills.indexes]
+    stated = urls or settings.config().skills.indexes
+    urls = [_checked(url) for url in (DEFAULT_INDEXES if stated is None else stated)]
     if not 0 < len(urls) <= MOST_INDEXES:
         raise UsageError(
             f"There are {len(urls)} indexes to read, and there must be 1 to {MOST_INDEXES}.",

@@ -140,7 +140,13 @@ def pull_request(
     to = git or github.git_url()
     return fields | {
         "description": f"{fields['description']} Your changes are committed and pushed for you.",
-        "push": {"to": to, "branch": branch, "token": github.token, "message": "{param.title}"},
+        "push": {
+            "to": to,
+            "branch": branch,
+            "user": "x-access-token",
+            "token": github.token,
+            "message": "{param.title}",
+        },
         "once_per": "{run}",
         "timeout": "2m",
     }

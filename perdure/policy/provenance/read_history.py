@@ -98,7 +98,7 @@ def _authored(tool_env: ToolEnvironment) -> list[str]:
     if contract is None or tool_env.session_id:
         return []
     templates = [contract.outcome, contract.instructions or ""]
-    for step in contract.steps:  # The second form has the numbers.
+    for step in contract.steps:  # The JSON adds the values that are not text.
         templates += [*(text for _, text in strings(step.arguments)), as_text(step.arguments)]
     for source in contract.sources:
         templates += [getattr(source, kind, "") for kind in ("url", "feed", "host")]

@@ -10,7 +10,7 @@ from perdure.core.clock import now
 from perdure.core.ids import RunId, short
 from perdure.core.states import RunCause, RunStatus
 from perdure.schedules import carry_over, outcomes
-from perdure.schedules.for_each import listing, memory, report, retries
+from perdure.schedules.for_each import due_items, listing, report, retries
 from perdure.sources import reader
 from perdure.store import events, items, runs, schedules
 from perdure.store.tables import RunRow, SourceSnapshotRow
@@ -40,10 +40,10 @@ def queue_items(db: Session, run: RunRow, contract: Contract) -> str | None:
         if snapshot.skips and (snapshot is not own or listed.items):
             return f"`skip_if` matches {snapshot.label}."
     if run.cause.is_trial or own.error:
-        choice = memory.Choice(list(listed.items.values()))
+        choice = due_items.Choice(list(listed.items.values()))
     else:
-        scope = memory.scope_of(run, contract.sources[position])
-        choice = memory.choose(db, run, for_each, scope, listed.items, only_new=only_new)
+        scope = due_items.scope_of(run, contract.sources[position])
+        choice = due_items.choose(db, run, for_each, scope, listed.items, only_new=only_new)
         if (choice.due or only_new) and not (run.dry_run or choice.is_full):
             # The items are kept now, so a feed may count them as seen whatever becomes of the run.
             db.add(stored := schedules.contract_state(db, run.principal, run.contract))
@@ -124,7 +124,7 @@ def _create_child(db: Session, parent: RunRow, queued: QueuedItemRow, item_sourc
     db.flush()
     queued.child_id = child.id
     if not (parent.dry_run or parent.cause.is_trial):
-        memory.begin(db, child)
+        due_items.begin(db, child)
     _share_sources(db, parent, child, item_source)
     return child
 

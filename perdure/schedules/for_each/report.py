@@ -8,6 +8,7 @@ from sqlmodel import Session
 from perdure.contracts.for_each import ForEach
 from perdure.core.errors import Layer
 from perdure.core.ids import short
+from perdure.core.problems import counted
 from perdure.core.states import RunStatus
 from perdure.effects import branches, lifecycle
 from perdure.schedules import outcomes
@@ -30,7 +31,7 @@ def conclude(db: Session, parent: RunRow, for_each: ForEach) -> None:
     done = len(children) - len(failed)
     fates = {child.id: _why_set_aside(db, child, for_each) for child in failed}
     parent.item_counts = counts | {"done": done, "newly_set_aside": sum(map(bool, fates.values()))}
-    headline = f"{done:,} of {_items(len(children))} done"
+    headline = f"{done:,} of {counted(len(children), 'item')} done"
     if failed:
         keys = ", ".join(map(key_of, failed[:_MOST_IN_A_LINE]))
         headline += f", {len(failed):,} failed ({keys}{', …' * (len(failed) > _MOST_IN_A_LINE)})"
@@ -56,7 +57,7 @@ def why_idle(set_aside: Sequence[RunRow], keyless: int) -> str:
         return said
     named = [f"{key_of(run)} (run {short(run.id)})" for run in set_aside[:_MOST_IN_A_LINE]]
     more = ", …" * (len(named) < len(set_aside))
-    return f"{said} {_items(len(set_aside))} set aside: {', '.join(named)}{more}."
+    return f"{said} {counted(len(set_aside), 'item')} set aside: {', '.join(named)}{more}."
 
 
 def _notes(counts: dict[str, int], for_each: ForEach, children: Sequence[RunRow]) -> Iterator[str]:
@@ -73,7 +74,7 @@ def _notes(counts: dict[str, int], for_each: ForEach, children: Sequence[RunRow]
 
 
 def _why_set_aside(db: Session, child: RunRow, for_each: ForEach) -> str | None:
-    if (item := items.last_done_by(db, child)) is None:
+    if (item := items.item_of_run(db, child)) is None:
         return None
     failed = retries.failures(db, item, child, runs.with_version(db, child.id)[1].behaviour)
     return retries.why_set_aside(db, child, failed, for_each.tries)
@@ -84,7 +85,7 @@ def _failure(db: Session, child: RunRow, why_set_aside: str | None) -> str:
     if why_set_aside:
         again = f"To try again: perdure runs rerun {short(child.id)}"
         return f"{said} It is set aside, because {why_set_aside}. {again}"
-    return f"{said} The next run tries it again." if items.last_done_by(db, child) else said
+    return f"{said} The next run tries it again." if items.item_of_run(db, child) else said
 
 
 def _result(db: Session, child: RunRow) -> str:
@@ -102,7 +103,3 @@ def _section(title: str, entries: list[str], count: int | None = None) -> str:
     if more := (count or len(entries)) - len(lines):
         lines.append(f"- and {more:,} more")
     return "\n".join([f"{title}:", *lines]) if lines else ""
-
-
-def _items(count: int) -> str:
-    return f"{count:,} item{'s' * (count != 1)}"

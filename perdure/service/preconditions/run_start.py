@@ -61,7 +61,9 @@ async def write_first_prompt(request: ActivityRequest, run_id: RunId) -> RunId:
 async def next_item(request: ActivityRequest, run_id: RunId) -> RunId:
     context = await request.own_context(run_id)
     run = await request.worker.store.read(runs.get, run_id)
-    require(context.has_items and (run.item_counts or run.outcome), "the run has chosen no items")
+    require(
+        context.has_items and (run.has_chosen_items or run.outcome), "the run has chosen no items"
+    )
     return run_id
 
 

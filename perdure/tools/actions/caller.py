@@ -68,7 +68,9 @@ class ActionCaller:
         token, url = placeholders.fill_now(
             call.tool_env, [token, url], url, self._action.timeout.total_seconds() / 4
         )
-        return push.RemoteBranch(call.tool_env, url, name, call.prepared["commit"], token)
+        return push.RemoteBranch(
+            call.tool_env, url, name, call.prepared["commit"], stated.user, token
+        )
 
     def build(
         self, template: ActionCall, call: Invocation, key: str, receipt: Any = None

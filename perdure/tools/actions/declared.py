@@ -47,7 +47,7 @@ def public_values(call: Invocation) -> dict[str, Any]:
         "input": tool_env.inputs,
         "run": tool_env.run_id,
         "key": call.key,
-        **tool_env.item,
+        **tool_env.item_values,
     }
 
 

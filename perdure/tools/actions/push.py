@@ -59,6 +59,7 @@ class RemoteBranch:
     url: str
     name: str
     commit: str
+    user: str
     token: str = field(repr=False)
 
     def create(self, seconds: float) -> bool:
@@ -124,7 +125,7 @@ class RemoteBranch:
 
     def _git(self, *arguments: str, deadline: float, given: str = "") -> str:
         environ = self.tool_env.settings.environ
-        login = base64.b64encode(f"x-access-token:{self.token.strip()}".encode()).decode()
+        login = base64.b64encode(f"{self.user}:{self.token.strip()}".encode()).decode()
         # These are variables, since any user of the machine can read a program's arguments.
         settings = {
             f"http.{self.url}.extraHeader": f"Authorization: Basic {login}",

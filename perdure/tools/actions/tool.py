@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from uuid import uuid4
 
 from perdure.contracts import token_markers
 from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall
@@ -222,8 +221,7 @@ class ActionTool(Tool):
     def _show(self, call: Invocation) -> str:
         """Formats what `do` sends or runs, with placeholders in place of secrets."""
         do = self._action.do
-        # The markers are digits, which no escaping changes and a shell's arithmetic accepts.
-        markers = {found.name: str(10**30 + uuid4().int % 10**30) for found in used(do, "secret")}
+        markers = {found.name: token_markers.digits(str(found)) for found in used(do, "secret")}
         values = {**public_values(call), "secret": markers}
         if isinstance(do, HttpCall):
             shown = show_request(do, values, call.key)

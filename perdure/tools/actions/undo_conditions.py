@@ -62,14 +62,15 @@ def is_needed(action: Action, values: Values) -> bool:
         return False
     if action.undo_only_if and not holds(action.undo_only_if):
         raise ToolError(
-            f"It is left, as it has changed since: `{action.undo_only_if}` does not hold."
+            f"Not undone, because it has changed since (`{action.undo_only_if}` is false)."
         )
     for reference in _restored(action) if data["now"] is not None else ():
         written, now = list(_written(action, reference, values)), _now(reference, values)
         if written and as_text(now) not in map(as_text, [*written, reference.resolve(values)]):
             name = ".".join(reference.path) or "It"
             raise ToolError(
-                f"It is left, as it has changed since: {name} is now {one_line(as_text(now), 200)}"
+                f"Not undone, because it has changed since: {name} is now "
+                f"{one_line(as_text(now), 200)}"
             )
     return True
 

@@ -13,18 +13,16 @@ from perdure.client.results.inbox import Inbox
 from perdure.client.schedules import trigger_words
 from perdure.client.schedules.chat_tools import from_template, remind
 from perdure.client.schedules.chat_tools.base import (
-    STARTS,
     JobTool,
     as_tool_error,
     file_of,
     is_as_drafted,
     job_file,
-    trigger_from,
     untrusted_history,
     visible_jobs,
-    with_timing,
 )
 from perdure.client.schedules.resource import Schedules, paused_by, status_of
+from perdure.client.schedules.start_times import STARTS, trigger_from, with_timing
 from perdure.contracts.slots import Timetable
 from perdure.contracts.triggers import Trigger
 from perdure.core.clock import now

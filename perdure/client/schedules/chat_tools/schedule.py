@@ -14,11 +14,11 @@ from perdure.client.schedules.chat_tools.base import (
     file_of,
     is_as_drafted,
     job_file,
-    trigger_from,
     visible_jobs,
     workspace_from,
 )
 from perdure.client.schedules.contract_draft import ContractDraft, TurnSettings
+from perdure.client.schedules.start_times import trigger_from
 from perdure.core.ids import RunId
 from perdure.core.messages import JsonObject
 from perdure.core.text import read_text

@@ -86,7 +86,8 @@ def choose(
             if not row.is_requested and retries.why_set_aside(db, latest, failed, for_each.tries):
                 choice.set_aside.append(latest)
             else:
-                ranked.append((_rank(row, latest), entry | {"before": latest.id, "failed": failed}))
+                tried = entry | {"earlier_run": latest.id, "failed": failed}
+                ranked.append((_rank(row, latest), tried))
     choice.due = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
     if not run.dry_run:
         rows = {id_: row for id_, (row, _) in known.items()}
@@ -114,7 +115,7 @@ def request_again(db: Session, run_id: RunId) -> None:
     schedules.lock(db, run.principal, run.contract)
     for child in [run] if run.parent_id else items.children(db, run):
         is_wanted = child is run or child.status.is_bad
-        if is_wanted and child.item and child.ended_at and (row := items.last_done_by(db, child)):
+        if is_wanted and child.item and child.ended_at and (row := items.item_of_run(db, child)):
             row.is_requested, row.missing_since = True, None
             if row.arrival:
                 row.kept = {name: child.item[name] for name in ("key", "value")}
