@@ -94,9 +94,16 @@ class RunRow(BusyRow, table=True):
     parent_id: RunId | None = id_column(default=None, index=True)
     """For the run of one item of `for_each`, the run that chose the item."""
     item: JsonObject | None = json_column(default=None)
-    """That item: its `key` and `value`, and the run that tried it `before`, if one did."""
+    """That item: its `key` as shown, its `value`, and the `scope` and `id` of its `ItemRow`.
+
+    A retry has its `earlier_run`, and how often it has `failed`. `is_first` is true for a parent's
+    first child, and `met_outage` once a call has found its service unavailable.
+    """
     item_counts: dict[str, int] | None = json_column(default=None)
-    """Set once the run has chosen its items. It counts those that are `left`, and the like."""
+    """A parent's counts: `chosen`, `left`, `set_aside`, `repeats` and `keyless`.
+
+    `done` and `newly_set_aside` are added once all of its children have closed.
+    """
     untrusted: str | None = None
     """Describes the first untrusted text that the run read.
 
@@ -159,6 +166,11 @@ class RunRow(BusyRow, table=True):
     usage_estimated: bool = False
     effect_count: int = 0
     """A counter that gives each effect its position."""
+
+    @property
+    def has_chosen_items(self) -> bool:
+        """Whether it is a parent of `for_each` that has read its list."""
+        return self.item_counts is not None
 
 
 class SourceSnapshotRow(SQLModel, table=True):
