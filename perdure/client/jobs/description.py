@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,12 +37,14 @@ class Earlier:
     model: str | None
 
 
-def with_defaults(text: str, contract: Contract) -> str:
+def with_defaults(text: str, contract: Contract, quote: Callable[[str], str] = str) -> str:
     """The text with each input's default, which is what an applied job runs with."""
 
     def default(found: re.Match[str]) -> str:
         param = contract.inputs.get(found[1])
-        return found[0] if param is None or param.default is None else as_text(param.default)
+        if param is None or param.default is None:
+            return found[0]
+        return quote(as_text(param.default))
 
     return _INPUT.sub(default, text)
 
@@ -82,13 +84,13 @@ def _lines(
     may_do = [
         *tool_lines(contract, tools),
         *(name for name in names if name not in tools and name not in tool_names.RESERVED),
+        *_steps(contract),
         *_requests(contract),
-        *(_command(command, tool_env) for _, command in contract.commands()),
+        *(_command(command, contract, tool_env) for _, command in contract.commands()),
         *(f"Runs the Python file {file}, with no sandbox" for file in contract.python),
     ]
-    when = trigger_words.when(trigger) + ", if a source has something new" * (
-        trigger.when == "changed"
-    )
+    condition = ", if a source has something new" if trigger.when == "changed" else ""
+    when = trigger_words.when(trigger) + condition
     found = {
         "Goal": [contract.outcome],
         "Instructions": [contract.instructions or ""],
@@ -97,7 +99,7 @@ def _lines(
             "What a command prints" if isinstance(each, CommandSource) else reader.label(each)
             for each in contract.sources
         ]
-        or ["Nothing before it starts"],
+        or ["No sources"],
         "May do": may_do or ["Nothing but check and report"],
         "Uses": [
             *(f"The secret {name}" for name in contract.secret_names),
@@ -120,6 +122,13 @@ def _lines(
     }
 
 
+def _steps(contract: Contract) -> Iterator[str]:
+    for number, step in enumerate(contract.steps, 1):
+        if step.tool != "finish":
+            arguments = ", ".join(f"{k} = {as_text(v)}" for k, v in step.arguments.items())
+            yield f"Step {number} calls {step.tool}" + f", with {arguments}" * bool(arguments)
+
+
 def _requests(contract: Contract) -> Iterator[str]:
     for name, action in contract.actions.items():
         for call in action.calls.values():
@@ -129,14 +138,16 @@ def _requests(contract: Contract) -> Iterator[str]:
             yield f"{name} pushes a branch to {action.push.to}"
 
 
-def _command(command: ContractCommand, tool_env: ToolEnvironment) -> str:
+def _command(command: ContractCommand, contract: Contract, tool_env: ToolEnvironment) -> str:
     words = confinement.words_of(command)
     try:
         is_sandboxed = confinement.decide(command, tool_env).is_sandboxed
     except ToolError:  # An earlier version names a sandbox that is gone.
         is_sandboxed = False
     how = "in the sandbox" if is_sandboxed else "with the owner's rights"
-    return f"Runs, {how}: {words if isinstance(words, str) else shlex.join(words)}"
+    if isinstance(words, str):
+        return f"Runs, {how}: {with_defaults(words, contract, shlex.quote)}"
+    return f"Runs, {how}: {shlex.join(with_defaults(word, contract) for word in words)}"
 
 
 def _limits(contract: Contract) -> Iterator[str]:
@@ -150,6 +161,6 @@ def _limits(contract: Contract) -> Iterator[str]:
     for kind, count in (("model", budget.model_calls), ("tool", budget.tool_calls)):
         if count is not None:
             yield f"{count:,} {kind} calls a run"
-    yield f"{format_duration(budget.time)} a run"
+    yield f"A run stops after {format_duration(budget.time)}"
     if contract.for_each:
         yield f"A run for each item, up to {contract.for_each.limit:,} at each start"

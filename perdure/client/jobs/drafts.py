@@ -57,7 +57,7 @@ consumer:
 """
 
 
-class Draft(BaseModel, frozen=True):
+class JobDraft(BaseModel, frozen=True):
     name: str
     profile: str
     file: Path
@@ -87,12 +87,12 @@ class Drafts(Resource):
     def names(self) -> list[str]:
         return sorted(file.stem for file in self._folder.glob("*.json"))
 
-    def find(self, name: str) -> Draft | None:
+    def find(self, name: str) -> JobDraft | None:
         with suppress(FileNotFoundError, ValidationError):
-            return Draft.model_validate_json(self._file(name).read_bytes())
+            return JobDraft.model_validate_json(self._file(name).read_bytes())
         return None
 
-    def keep(self, draft: Draft) -> Draft:
+    def keep(self, draft: JobDraft) -> JobDraft:
         if len({*self.names(), draft.name}) > MOST_DRAFTS:
             raise UsageError(f"You can have {MOST_DRAFTS} drafts.", "Apply or discard one first.")
         try:
@@ -105,17 +105,21 @@ class Drafts(Resource):
     def discard(self, name: str) -> None:
         self._file(name).unlink(missing_ok=True)
 
-    async def open(self, name: str) -> Draft:
+    async def open(self, name: str) -> JobDraft:
         """The draft of this name, or else the job's file as it is now. Raises NotFound."""
-        return self.find(name) or await self.store.read(self._from_file, name)
+        return self.find(name) or _as_on_disk(await self.store.read(self._of_job, name))
 
-    async def save(self, name: str, text: str, base: str) -> Draft:
-        if len(text) > LONGEST_CONTRACT or "\0" in text:
+    async def revised(self, name: str, text: str, base: str) -> JobDraft:
+        """The draft with another text, to `save`. Raises NotFound."""
+        old = self.find(name) or await self.store.read(self._of_job, name)
+        earlier = {} if text == old.text else {"may_load": "", "run": None}
+        return old.model_copy(update={"text": text, "base": base, **earlier})
+
+    def save(self, draft: JobDraft) -> None:
+        if len(draft.text) > LONGEST_CONTRACT or "\0" in draft.text:
             cause = f"A contract may have {LONGEST_CONTRACT:,} characters here, and no NUL."
             raise UsageError(cause, "Keep bulky data in other files.")
-        old, text = await self.open(name), tidy(text)
-        earlier = {} if text == old.text else {"may_load": "", "run": None}
-        return self.keep(old.model_copy(update={"text": text, "base": base, **earlier}))
+        self.keep(draft.model_copy(update={"text": tidy(draft.text)}))
 
     async def free_name(self, stem: str) -> str:
         """One that inherits the state, the approvals and the file of no other job."""
@@ -126,7 +130,7 @@ class Drafts(Resource):
 
     async def create(
         self, template: JobTemplate | None, name: str, typed: Mapping[str, str], when: str, to: str
-    ) -> Draft:
+    ) -> JobDraft:
         """A draft from a template's answers, or a short example. Raises BadAnswers."""
         errors, file = {}, file_in_home(self.settings, self.principal, name)
         if not _NAME.fullmatch(name):
@@ -142,7 +146,7 @@ class Drafts(Resource):
                 errors["name"] = f"That name is taken. `{await self.free_name(name)}` is free."
         if errors:
             raise BadAnswers(errors)
-        return self.keep(Draft(name=name, profile=self.settings.profile, file=file, text=text))
+        return self.keep(JobDraft(name=name, profile=self.settings.profile, file=file, text=text))
 
     def _text(
         self, template: JobTemplate | None, typed: Mapping[str, str], when: str, to: str
@@ -180,22 +184,24 @@ class Drafts(Resource):
         has_file = os.path.lexists(file_in_home(self.settings, self.principal, name))
         return has_file or await self.store.read(schedules.is_used, self.principal, name)
 
-    def _from_file(self, db: Session, name: str) -> Draft:
+    def _of_job(self, db: Session, name: str) -> JobDraft:
         if (job := applied_job(db, self.principal, name)) is None:
             raise NotFound(f"There is no job or draft `{name[:80]}`.")
         version = db.get_one(ContractVersionRow, job.version_id)
-        file = Path(version.path)
         if version.host != host_name.own(self.settings):
             raise UsageError(f"Its file is on the host {version.host}.", "Edit it there.")
-        if (data := contract_file.stored(file)) is None:
-            raise UsageError(f"Its file {file} is gone.", "Put it back, or apply it where it is.")
-        if len(text := decode_own(data, str(file))) > LONGEST_CONTRACT:
-            cause = f"{file} has over {LONGEST_CONTRACT:,} characters."
-            raise UsageError(cause, "Change it with an editor, and run `perdure apply`.")
-        base = contract_file.digest(data)
-        return Draft(name=name, profile=job.profile, file=file, text=text, base=base)
+        return JobDraft(name=name, profile=job.profile, file=Path(version.path), text="")
 
     def _file(self, name: str) -> Path:
         if not _NAME.fullmatch(name):
             raise NotFound("That is no job's name.")
         return self._folder / f"{name}.json"
+
+
+def _as_on_disk(draft: JobDraft) -> JobDraft:
+    if (data := contract_file.stored(file := draft.file)) is None:
+        raise UsageError(f"Its file {file} is gone.", "Put it back, or apply it where it is now.")
+    if len(text := decode_own(data, str(file))) > LONGEST_CONTRACT:
+        cause = f"{file} has over {LONGEST_CONTRACT:,} characters."
+        raise UsageError(cause, "Change it with an editor, and run `perdure apply`.")
+    return draft.model_copy(update={"text": text, "base": contract_file.digest(data)})

@@ -12,7 +12,7 @@ from perdure.client.base import BaseClient, Resource, once_stored
 from perdure.client.jobs import contract_file, description
 from perdure.client.jobs.contract_file import ChangedOnDisk
 from perdure.client.jobs.description import Earlier, Topic
-from perdure.client.jobs.drafts import Draft, Drafts
+from perdure.client.jobs.drafts import Drafts, JobDraft
 from perdure.client.jobs.health import applied_job
 from perdure.client.runs import submission
 from perdure.client.runs.resource import Runs
@@ -72,7 +72,7 @@ class Plans(Resource):
         super().__init__(client)
         self._drafts = Drafts(client)
 
-    async def of(self, draft: Draft) -> Plan:
+    async def of(self, draft: JobDraft) -> Plan:
         """Runs nothing of the draft, and changes nothing."""
         _unchanged(draft)
         client, earlier = await self.store.read(self._surroundings, draft)
@@ -91,7 +91,7 @@ class Plans(Resource):
             seen=await asyncio.to_thread(_identify, draft, checked, change),
         )
 
-    async def prove(self, draft: Draft, seen: str, key: str) -> None:
+    async def prove(self, draft: JobDraft, seen: str, key: str) -> None:
         """Starts a run of the draft. Its file and the applied job stay as they are."""
         plan = await self._as_seen(draft, seen)
         checked = plan.checked
@@ -104,7 +104,7 @@ class Plans(Resource):
         if self._drafts.find(draft.name) == draft:
             self._drafts.keep(draft.model_copy(update={"run": run.id}))
 
-    async def apply(self, draft: Draft, seen: str, *, unproven: bool) -> None:
+    async def apply(self, draft: JobDraft, seen: str, *, unproven: bool) -> None:
         """Saves the file and applies it, or does neither."""
         plan, old = await self._as_seen(draft, seen), _unchanged(draft)
         if plan.change.proofs_needed and not unproven:
@@ -133,12 +133,12 @@ class Plans(Resource):
         with once_stored("The job"):
             await applier.tell_temporal()
 
-    async def _as_seen(self, draft: Draft, seen: str) -> Plan:
+    async def _as_seen(self, draft: JobDraft, seen: str) -> Plan:
         if (plan := await self.of(draft)).seen != seen:
             raise PlanChanged
         return plan
 
-    def _surroundings(self, db: Session, draft: Draft) -> tuple[BaseClient, Earlier | None]:
+    def _surroundings(self, db: Session, draft: JobDraft) -> tuple[BaseClient, Earlier | None]:
         """A job keeps the PATH that it was applied with, which the gateway's may lack parts of."""
         client = self.client.acting_as(self.principal, draft.profile)
         if (job := applied_job(db, self.principal, draft.name)) is None:
@@ -151,13 +151,13 @@ class Plans(Resource):
         return client, Earlier(contract, Path(version.workspace), job.model)
 
 
-def _unchanged(draft: Draft) -> bytes | None:
+def _unchanged(draft: JobDraft) -> bytes | None:
     if contract_file.digest(data := contract_file.stored(draft.file)) != draft.base:
         raise ChangedOnDisk(draft.file)
     return data
 
 
-def _check(draft: Draft, settings: Settings, principal: str) -> CheckedContract:
+def _check(draft: JobDraft, settings: Settings, principal: str) -> CheckedContract:
     document = parse_document(draft.text, draft.file)
     if _loads_files(document):
         contract = load(document, settings=settings).contract
@@ -173,20 +173,20 @@ def _loads_files(document: YamlDocument) -> bool:
     """A full check runs the `python` files, and quotes a scripted model's file in its errors."""
     fields = document.data()
     return isinstance(fields, dict) and bool(
-        fields.get("python") or SCRIPTED in str(fields.get("model"))
+        fields.get("python") or SCRIPTED in str(fields.get("model")).lower()
     )
 
 
-def _require_consent(draft: Draft, contract: Contract) -> None:
+def _require_consent(draft: JobDraft, contract: Contract) -> None:
     provider, _, script = (contract.model or "").partition("/")
-    names = [*contract.python, *[script] * (provider == SCRIPTED)]
+    names = [*contract.python, *[script.strip()] * (provider.strip().lower() == SCRIPTED)]
     files = [draft.file.parent / Path(os.path.expanduser(name)) for name in names]  # noqa: PTH111
     contents = (contract_file.digest(disk.peek(disk.real(file), LARGEST_FILE)) for file in files)
     if files and (consent := derived_id(draft.text, *contents)) != draft.may_load:
         raise MustLoad(files, consent)
 
 
-def _identify(draft: Draft, checked: CheckedContract, change: ContractChange) -> str:
+def _identify(draft: JobDraft, checked: CheckedContract, change: ContractChange) -> str:
     version = submission.version_of(checked)
     return derived_id(
         *(draft.text, draft.base, version.id, checked.model and checked.model.name),

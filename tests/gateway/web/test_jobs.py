@@ -96,6 +96,10 @@ def test_only_the_owner_and_those_named_write_contracts(site, store_settings):
     assert "Edit my-job" in words(sam.press(sam.get("/new-job/blank"), "Continue"))
     assert owner.get("/jobs/my-job/edit").status_code == 404
 
+    (profile := store_settings.for_profile("work")).profile_folder.mkdir(parents=True)
+    profile.config_file.write_text("serve: {authors: [kim]}")
+    assert [authors.is_author(profile, name) for name in ("sam", "kim")] == [True, False]
+
     store_settings.config_file.write_text("")
     assert sam.get("/jobs/my-job/edit").status_code == 403
 
@@ -189,6 +193,15 @@ def test_a_change_on_disk_is_not_overwritten_unseen(user, author, file):
     assert file.read_text() == mine
 
 
+def test_an_edit_outlives_the_removal_of_its_file(author, file):
+    page = author.get("/jobs/job/edit")
+    file.unlink()
+    page = edit(author, mine := f"{CONTRACT}# Mine.\n", page)
+    assert "It is gone." in words(page)
+    author.press(edit(author, typed_in(page), page), "Apply")
+    assert file.read_text() == mine
+
+
 def test_only_the_plan_that_was_shown_is_applied(user, author, file):
     (script := user.work / "read.sh").write_text("echo one")
     text, before = f"{CONTRACT}sources: {{command: sh read.sh}}\n", applied(user)["version"]
@@ -228,11 +241,13 @@ def test_checking_a_draft_runs_nothing_and_quotes_no_other_file(user, author, fi
         f"import perdure\nopen({json.dumps(str(ran))}, 'w').close()\n"
         "@perdure.tool\ndef hello() -> str:\n    'Greets.'\n    return 'Hello.'\n"
     )
-    assert "Run it once" in buttons(edit(author, f"{CONTRACT}sources: {{command: touch ran}}"))
+    command = "inputs: {a: {default: b c}}\nsources: {command: 'touch ran {input.a}'}"
+    assert ": touch ran 'b c'" in words(edit(author, CONTRACT + command))
     judged = CONTRACT.replace("{report: {matches: .}}", "{judge: Is it good}")
-    page = edit(author, f"{judged}model: scripted/{private}")
-    assert "must load these" in words(page)
-    assert "not-for-the-page" not in page.text
+    for provider in ("scripted", "Scripted"):
+        page = edit(author, f"{judged}model: {provider}/{private}")
+        assert "must load these" in words(page)
+        assert "not-for-the-page" not in page.text
     assert "Line 9: " in words(edit(author, f"{CONTRACT}budge: 1\npython: tool.py"))
     page = edit(author, f"{CONTRACT}python: tool.py")
     assert not ran.exists()

@@ -10,7 +10,7 @@ from markupsafe import escape
 
 from perdure.client.jobs import contract_file
 from perdure.client.jobs.contract_file import ChangedOnDisk
-from perdure.client.jobs.drafts import Draft
+from perdure.client.jobs.drafts import JobDraft
 from perdure.client.jobs.health import Jobs
 from perdure.client.jobs.plans import MustLoad, PlanChanged, Plans
 from perdure.client.runs.views import RunView
@@ -36,9 +36,9 @@ async def edit(request: Request, drafts: OwnDrafts, name: str) -> Response:
 async def save(request: Request, visitor: SignedIn, drafts: OwnDrafts, name: str) -> Response:
     form = visitor.form
     text, base = form.get("text", ""), form.get("overwrite") or form.get("base", "")
-    draft = (await drafts.open(name)).model_copy(update={"text": text, "base": base})
+    draft = await drafts.revised(name, text, base)
     try:
-        await drafts.save(name, text, base)
+        drafts.save(draft)
     except PerdureError as error:
         return _editor(request, draft, error=error)
     return go_to(request, f"jobs/{name}/plan")
@@ -86,7 +86,7 @@ async def proof_status(visitor: SignedIn, drafts: OwnDrafts, name: str) -> Respo
     return PlainTextResponse(run.status if run else "none")
 
 
-async def _proof_run(visitor: Visitor, draft: Draft) -> RunView | None:
+async def _proof_run(visitor: Visitor, draft: JobDraft) -> RunView | None:
     with suppress(NotFound):
         if draft.run:
             _, profile, _ = await visitor.client.runs.locate(draft.run)
@@ -96,7 +96,7 @@ async def _proof_run(visitor: Visitor, draft: Draft) -> RunView | None:
 
 
 async def _plan(
-    request: Request, visitor: Visitor, draft: Draft, error: PerdureError | None = None
+    request: Request, visitor: Visitor, draft: JobDraft, error: PerdureError | None = None
 ) -> Response:
     """A draft that has no plan is shown in the editor, with the reason."""
     try:
@@ -124,7 +124,7 @@ async def _plan(
 
 def _editor(
     request: Request,
-    draft: Draft,
+    draft: JobDraft,
     *,
     problems: Sequence[Problem] = (),
     error: PerdureError | None = None,
