@@ -1,6 +1,7 @@
 """Puts a conversation's steps, the ends of its turns and the replies to commands in order."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 
 from perdure.client import Client
@@ -19,6 +20,7 @@ from perdure.core.messages import Image, JsonObject, Message
 from perdure.gateway.web.cards import ApprovalCard, DoubtCard
 from perdure.gateway.web.chat.commands import CommandLog, CommandReply
 
+_ATTACHED = re.compile(r"^\[Attached, in the workspace: (\S+)\]$", re.MULTILINE)
 _LONGEST_ARGUMENT = 2000
 _NEWS_SEARCHED = 20
 _NEWS_SHOWN = 3
@@ -37,7 +39,11 @@ class Log:
     news: list[InboxItem]
 
     page_size = STEPS_IN_A_PAGE
-    as_typed = staticmethod(as_typed)
+
+    @staticmethod
+    def as_sent(message: str) -> tuple[str, list[str]]:
+        """What the person typed, and the paths of the files that came with it."""
+        return _ATTACHED.sub("", as_typed(message)).strip(), _ATTACHED.findall(message)
 
     @staticmethod
     def images_in(message: Message) -> list[Image]:

@@ -1,6 +1,6 @@
 """The list of conversations, one conversation, and the forms on them."""
 
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -55,9 +55,11 @@ def number_in(text: str | None) -> int | None:
 
 
 def _back(request: Request, session: str, answered: Response) -> Response:
-    """To the conversation, with what the inbox would have said."""
-    query = urlsplit(answered.headers["location"]).query
-    return go_to(request, f"chat/{session}?{query}#end")
+    """To the conversation's end, or to its top if the inbox would have said more than "done"."""
+    did = dict(parse_qsl(urlsplit(answered.headers["location"]).query)).get("did")
+    if did in ("approve", "deny", "answer", "happened", "did-not-happen"):
+        return go_to(request, f"chat/{session}#end")
+    return go_to(request, f"chat/{session}", did=did)
 
 
 async def _send(request: Request, visitor: Visitor, session: str | None) -> Response:

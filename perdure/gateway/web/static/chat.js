@@ -206,6 +206,7 @@ function enhanceComposer() {
   });
   restore();
   save();
+  text.setSelectionRange(text.value.length, text.value.length);
   // Or a reload would fill in `?text=` again, and repeat the banner of `?did=`.
   const address = new URL(location);
   ["text", "did"].forEach((name) => address.searchParams.delete(name));
@@ -222,7 +223,9 @@ if (log?.dataset.events) {
     await post(event.target, new URLSearchParams(new FormData(event.target)));
   });
   document.addEventListener("visibilitychange", follow);
-  addEventListener("load", toEnd);
   follow();
-  toEnd();
+  if (!document.querySelector("main > .banner")) {
+    addEventListener("load", toEnd);
+    toEnd();
+  }
 }
