@@ -14,7 +14,7 @@ from perdure.core.text import decode_own
 
 
 @dataclass(frozen=True)
-class SkillFile:
+class SkillFileView:
     skill: Skill
     is_own: bool
     path: str
@@ -29,7 +29,7 @@ class SkillFile:
         return derived_id(self.text)
 
 
-def read(library: SkillLibrary, masker: Masker, name: str, file: str | None) -> SkillFile:
+def read(library: SkillLibrary, masker: Masker, name: str, file: str | None) -> SkillFileView:
     """A broken skill is read only if it is the principal's own, so that they can mend it."""
     if not (named := library.named(name)):
         raise NotFound(f"There is no skill {shown(name)}.")
@@ -46,7 +46,9 @@ def read(library: SkillLibrary, masker: Masker, name: str, file: str | None) -> 
     except UsageError as error:
         why = error.cause
     instructions = masker.text(skill.instructions()) if path == main and not skill.problem else None
-    return SkillFile(skill, is_own, path, text, instructions, why, [p for p in paths if p != path])
+    return SkillFileView(
+        skill, is_own, path, text, instructions, why, [p for p in paths if p != path]
+    )
 
 
 def diff(history: SkillHistory, path: str, before: Entry, after: Entry) -> str | None:

@@ -73,7 +73,7 @@ class Skills(Resource):
 
     async def file(
         self, name: str, file: str | None = None, workspace: Path | None = None
-    ) -> skill_files.SkillFile:
+    ) -> skill_files.SkillFileView:
         """By default its SKILL.md."""
         library, masker = self._library(workspace), self.settings.masker()
         return await asyncio.to_thread(skill_files.read, library, masker, name, file)
