@@ -151,10 +151,10 @@ class ConversationPages(Resource):
             files={effect.id: sent for effect in effects if (sent := _sent_file(effect))},
             ended=_ended(db, session, first, last),
             open_turns=under_way,
-            now=current and read_update(db, self.principal, current.id, _NO_EVENTS),
+            now=read_update(db, self.principal, current.id, _NO_EVENTS) if current else None,
             draft=events.draft(db, current.id) if current else "",
             output=events.output(db, current.id) if current else "",
-            to_undo=to_undo and to_undo.run_id,
+            to_undo=to_undo.run_id if to_undo else None,
         )
 
 
@@ -172,8 +172,8 @@ def _ended(db: Session, session: SessionRow, first: int, last: int) -> list[Ende
     for run_id, first_step, last_step in db.exec(query.order_by(col(TurnRow.serial))).all():
         after = last_step or (first_step - 1 if first_step else after)
         if first <= after <= last:
-            sent_at = runs.get(db, run_id).created_at
-            found.append(EndedTurn(turn_view(db, run_id), after, bool(first_step), sent_at))
+            run = runs.get(db, RunId(run_id))
+            found.append(EndedTurn(turn_view(db, run.id), after, bool(first_step), run.created_at))
     return found
 
 

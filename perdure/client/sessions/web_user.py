@@ -106,7 +106,9 @@ def _users(db: Session, client: Client, key: str) -> list[WebUser]:
     """The owner has every right. Anyone else has those of their pairings, or of a new pairing."""
     principal = client.principal
 
-    def user(profile: str, workspace: str, tools: list[str] | None, of: str | None) -> WebUser:
+    def user(
+        profile: ProfileId, workspace: str, tools: list[str] | None, of: str | None
+    ) -> WebUser:
         rights = PairingRow(
             id=derived_id(sessions.WEB_APP, principal),
             channel=sessions.WEB_APP,

@@ -5,7 +5,8 @@ import io
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.peers.web.person import DESKTOP, PATIENCE
+from tests.gateway.web.test_chat import workspace
+from tests.peers.web.person import DESKTOP, PATIENCE, aside
 from tests.support.conversations import converse
 from tests.support.model_server import Gate, call, say
 from tests.support.waiting import wait_for
@@ -124,12 +125,12 @@ def test_nothing_is_lost_to_a_reload_or_an_outage(user, visit):
     expect(page.locator("#composer")).to_have_count(0, timeout=PATIENCE)
 
 
-def test_a_call_is_approved_without_script(user, visit):
-    steps = [call("write_file", path=".env", content="A=1\n"), say("All set.")]
-    converse(user.model, {"Set it.": steps})
+def test_a_call_is_approved_without_script(user, served, visit):
+    (aside(workspace, served, user) / ".env").write_text("SHOP_KEY=in-the-project-3d9e\n")
+    converse(user.model, {"Send it.": [call("send_file", path=".env")]})
     me = visit(user.name, script=False)
     me.go("/chat")
-    write(me, "Set it.")
+    write(me, "Send it.")
 
     def refresh_until(text):
         me.see("All conversations")
@@ -139,4 +140,4 @@ def test_a_call_is_approved_without_script(user, visit):
     me.check("chat-no-script")
     with me.page.expect_navigation():
         me.press("button", "Approve")
-    refresh_until("All set.")
+    refresh_until("Download .env")

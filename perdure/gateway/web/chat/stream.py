@@ -19,6 +19,7 @@ from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.conversations import TurnUpdate
 from perdure.client.sessions.pages import STEPS_IN_A_PAGE, ConversationPages
 from perdure.core.errors import PerdureError
+from perdure.core.ids import PrincipalId
 from perdure.gateway.http.streams import EVENT_STREAM, frame
 from perdure.gateway.web import text
 from perdure.gateway.web.access import PageError, PageRoute, SignedIn, Visitor, sign_ins
@@ -58,7 +59,7 @@ async def _while_allowed(
     visitor: Visitor,
     session: str,
     frames: AsyncGenerator[str],
-    streams: Counter[str],
+    streams: Counter[PrincipalId],
 ) -> AsyncIterator[str]:
     """Ends with the sign-in, the right to the conversation, the service or the gateway."""
     confirmed = sent = time.monotonic()
