@@ -17,8 +17,10 @@ from perdure.core.states import RunCause, RunStatus
 from perdure.store import runs, schedules
 from perdure.store.paging import Cursor, newest_first
 from perdure.store.tables import RunRow
+from perdure.store.tables.runs import LISTED
 
 _IDLE = (RunStatus.SKIPPED, RunStatus.MISSED, RunStatus.NOTHING_TO_REPORT)
+_WORKED = (RunStatus.SUCCEEDED, RunStatus.NOTHING_TO_REPORT, RunStatus.FAILED, RunStatus.CANCELLED)
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ def is_idle_tick() -> sa.ColumnElement[bool]:
 
 def last_result(db: Session, principal: PrincipalId, contract: str) -> RunRow | None:
     """The contract's newest closed run, leaving out slots that were skipped or missed."""
-    worked = col(RunRow.status).not_in([RunStatus.SKIPPED, RunStatus.MISSED])
-    where = schedules.real_runs(principal, contract) & col(RunRow.ended_at).is_not(None) & worked
-    return next(iter(schedules.latest(db, where)), None)
+    real = sa.and_(schedules.real_runs(principal, contract), LISTED)
+    # A query for each status finds its run in an index, past any number of skipped slots.
+    found = (
+        run for each in _WORKED for run in schedules.latest(db, real & (RunRow.status == each))
+    )
+    return max(found, key=lambda run: run.created_at, default=None)
 
 
 def newest_folded(

@@ -11,6 +11,7 @@ from perdure.core.ids import PrincipalId, RunId
 from perdure.store.paging import Cursor, newest_first
 from perdure.store.runs import is_real, only, starts_with
 from perdure.store.tables import RunRow
+from perdure.store.tables.runs import HAS_VERDICT, IN_INBOX
 
 
 def items(
@@ -18,12 +19,15 @@ def items(
 ) -> Sequence[RunRow]:
     """The runs addressed to the principal, and their own unless routed away, newest first."""
     own = and_(RunRow.principal == principal, col(RunRow.routed_by).is_(None))
-    listed = col(RunRow.in_inbox).is_(True)
-    query = select(RunRow).where(
-        or_(own, RunRow.reader == principal),
-        or_(listed, col(RunRow.verdict).is_not(None)) if answered else listed,
-    )
-    return db.scalars(newest_first(query, RunRow.created_at, RunRow.id, after, limit)).all()
+    query = newest_first(select(RunRow), RunRow.created_at, RunRow.id, after, limit)
+    # With OR in one query, the database would read and sort every run of the principal.
+    found = {
+        run.id: run
+        for whose in (own, col(RunRow.reader) == principal)
+        for state in ((IN_INBOX, HAS_VERDICT) if answered else (IN_INBOX,))
+        for run in db.scalars(query.where(whose, state))
+    }
+    return sorted(found.values(), key=lambda run: (run.created_at, run.id), reverse=True)[:limit]
 
 
 def find(db: Session, principal: PrincipalId, prefix: str) -> RunRow:

@@ -24,6 +24,8 @@ from perdure.tools.arguments.conversion import parse_model_arguments
 from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import ToolError, ToolRefused
 
+STARTED_NOTE = "Sub-agent: "
+
 
 async def create(context: RunContext, call: ToolCall, key: EffectId) -> list[SubagentTask]:
     """Stores a transcript for each task. Raises ToolError if one needs a tool its parent lacks."""
@@ -116,4 +118,4 @@ def _store_transcripts(
             db.flush()
             text = "\n\n".join(filter(None, [task.goal, task.context]))
             transcript.add_prompt(db, agent.id, 1, Message.user(text))
-            events.note(db, context.run_id, f"Sub-agent: {one_line(task.goal, 200)}")
+            events.note(db, context.run_id, STARTED_NOTE + one_line(task.goal, 200))

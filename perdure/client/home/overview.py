@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from sqlmodel import Session, case, col, func, or_, select
+from sqlmodel import Session, case, col, func, literal_column, or_, select
 
 from perdure.client.home import readiness
 from perdure.client.schedules.resource import Status, reason_of, status_of
@@ -121,14 +121,16 @@ def spent_this_month(db: Session, principal: PrincipalId) -> dict[str, int]:
     today = now().astimezone()
     first = datetime(today.year, today.month, 1).astimezone()
     is_known = col(AttemptRow.charged) & ~col(AttemptRow.usage_unknown)
+    # Grouped by the bare column, SQLite would read the attempts of all months, run by run.
+    run_id = col(AttemptRow.run_id).concat(literal_column("''")).label("of_run")
     by_run = (
-        select(AttemptRow.run_id, func.sum(AttemptRow.micro_usd).label("spent"))
+        select(run_id, func.sum(AttemptRow.micro_usd).label("spent"))
         .where(AttemptRow.created_at >= first, is_known)
-        .group_by(AttemptRow.run_id)
+        .group_by(run_id)
         .subquery()
     )
     query = select(RunRow.principal, RunRow.contract, func.sum(by_run.c.spent))
-    query = query.join_from(by_run, RunRow, by_run.c.run_id == RunRow.id)
+    query = query.join_from(by_run, RunRow, by_run.c.of_run == RunRow.id)
     rows = db.exec(query.group_by(RunRow.principal, RunRow.contract))
     return {contract: int(spent) for whose, contract, spent in rows if whose == principal}
 

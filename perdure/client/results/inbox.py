@@ -149,10 +149,10 @@ class Inbox(Resource):
 
     async def own_among(self, run_ids: Collection[RunId]) -> set[str]:
         """Those that the principal started."""
-        query = select(RunRow.id).where(
-            RunRow.principal == self.principal, col(RunRow.id).in_(run_ids)
-        )
-        return await self.store.read(lambda db: set(db.exec(query)))
+        # With the principal in the query, SQLite would read all of their runs.
+        query = select(RunRow.id, RunRow.principal).where(col(RunRow.id).in_(run_ids))
+        found = await self.store.read(lambda db: db.exec(query).all() if run_ids else [])
+        return {run_id for run_id, starter in found if starter == self.principal}
 
     async def doubts(self) -> list[EffectInDoubt]:
         """What awaits the principal's ruling, under any profile. Oldest first."""

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from sqlmodel import Session, col, select
 
-from perdure.activities.tools.subagents import agent_id
+from perdure.activities.tools.subagents import STARTED_NOTE, agent_id
 from perdure.agent.delegation import DELEGATE
 from perdure.agent.tool_search import unwrapped
 from perdure.client.base import Resource
@@ -152,7 +152,9 @@ def _events_after_steps(db: Session, run_id: RunId) -> dict[int | None, list[Run
     """By the step whose reply came last before them."""
     found = defaultdict(list)
     for step, row in events.between_steps(db, run_id):
-        found[step].append(from_row(row))
+        event = from_row(row)
+        if not event.text.startswith(STARTED_NOTE):  # Its call shows a sub-agent.
+            found[step].append(event)
     return found
 
 
@@ -165,9 +167,8 @@ def _steps(
         for entry in entries
         for index in range(len(entry.message.calls))
     ]
-    states = dict(
-        db.exec(select(EffectRow.id, EffectRow.state).where(col(EffectRow.id).in_(keys))).all()
-    )
+    of_calls = select(EffectRow.id, EffectRow.state).where(col(EffectRow.id).in_(keys))
+    states = {key: EffectState(state) for key, state in db.exec(of_calls)}
     steps = []
     for number, group in groupby(entries, lambda entry: entry.step):
         slots = {entry.slot: entry for entry in group}

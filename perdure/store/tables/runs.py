@@ -36,10 +36,12 @@ LISTED = sa.text(_LISTED)
 """Leaves out turns and the runs of items, which are listed with their session or parent."""
 IDLE = sa.text(_IS_IDLE)
 NOT_IDLE = sa.text(f"{_LISTED} AND NOT ({_IS_IDLE})")
+IN_INBOX = sa.text("in_inbox")
+HAS_VERDICT = sa.text("verdict IS NOT NULL")
 
 
 def _list_index(name: str, where: sa.TextClause, *filters: str) -> sa.Index:
-    columns = "principal", *filters, "created_at", "id"
+    columns = *filters, "created_at", "id"
     return sa.Index(name, *columns, sqlite_where=where, postgresql_where=where)
 
 
@@ -61,11 +63,15 @@ class RunRow(BusyRow, table=True):
         sa.Index("ix_runs_in_inbox", "in_inbox", "created_at"),
         sa.Index("ix_runs_of_reader", "reader", "created_at"),
         sa.Index("ix_runs_by_verdict", "principal", "contract", "verdict_at"),
-        _list_index("ix_runs_idle", IDLE),
-        _list_index("ix_runs_not_idle", NOT_IDLE),
-        _list_index("ix_runs_not_idle_of_contract", NOT_IDLE, "contract"),
-        _list_index("ix_runs_with_status", LISTED, "status"),
-        _list_index("ix_runs_of_contract_with_status", LISTED, "contract", "status"),
+        _list_index("ix_runs_idle", IDLE, "principal"),
+        _list_index("ix_runs_not_idle", NOT_IDLE, "principal"),
+        _list_index("ix_runs_not_idle_of_contract", NOT_IDLE, "principal", "contract"),
+        _list_index("ix_runs_with_status", LISTED, "principal", "status"),
+        _list_index("ix_runs_of_contract_with_status", LISTED, "principal", "contract", "status"),
+        _list_index("ix_runs_inbox_of_starter", IN_INBOX, "principal"),
+        _list_index("ix_runs_inbox_of_reader", IN_INBOX, "reader"),
+        _list_index("ix_runs_answered_of_starter", HAS_VERDICT, "principal"),
+        _list_index("ix_runs_answered_of_reader", HAS_VERDICT, "reader"),
     )
 
     id: RunId = id_column(primary_key=True)

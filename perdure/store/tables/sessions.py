@@ -28,7 +28,10 @@ class SessionRow(SQLModel, table=True):
     """A chat session. It is unrelated to SQLAlchemy's `Session`, which is a database connection."""
 
     __tablename__ = "sessions"
-    __table_args__ = (sa.Index("ix_sessions_newest", "principal", "profile", "updated_at"),)
+    __table_args__ = (
+        sa.Index("ix_sessions_newest", "principal", "profile", "updated_at"),
+        sa.Index("ix_sessions_of_principal", "principal", "updated_at"),
+    )
 
     id: SessionId = id_column(primary_key=True)
     principal: PrincipalId = id_column()
