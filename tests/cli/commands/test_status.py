@@ -66,6 +66,18 @@ def owner(home, model, monkeypatch):
     return user
 
 
+def test_the_months_spend_of_the_jobs_adds_up_to_the_total(owner):
+    def spend(db):
+        run = add_run(db, "job-1", 0, RunStatus.SUCCEEDED)
+        facts = {"input_tokens": 1, "output_tokens": 1, "micro_usd": 15_000, "charged": True}
+        db.add(AttemptRow(id=random_id(), run_id=run.id, purpose="p", **facts))
+
+    with closing(Store.open(owner.home.settings)) as store:
+        store.write_now(spend)
+
+    assert {"$0.420", "$0.015", "$0.435"} <= {*owner.cli("status").out.split()}
+
+
 def test_status_shows_each_job_what_waits_and_the_disk_while_the_service_is_down(owner):
     shown = owner.cli("status").out
     words = " ".join(shown.split())

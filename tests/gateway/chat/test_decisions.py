@@ -179,18 +179,20 @@ async def test_a_reply_to_what_is_never_confirmed_is_answered(bot, rig, monkeypa
     assert answer.text.startswith("Re: Why?") and "A report." in answer.text  # as a quote
 
 
-async def test_a_doubt_is_ruled_on_by_whoever_started_the_run_and_once_for_each_try(bot, rig, user):
+async def test_a_doubt_is_ruled_on_by_the_starter_or_the_consumer_and_once_for_each_try(
+    bot, rig, user
+):
     ann = await bot.pair("ann", principal=user.name)
     await bot.pair("bob")
     action, steps = {"do": {"run": ["sleep", "600"]}, "timeout": "1s"}, [{"slow": {}}]
     fields = {"actions": {"slow": action}, "steps": steps, "authority": {"alone": "slow"}}
-    run = await run_job(bot, **fields)
+    await bot.pair("sam", principal=(sam := f"sam-{user.name}"))
+    run = await run_job(bot, **fields, consumer={"name": sam, "decides": "What comes next."})
     [effect] = run.effects
 
     await bot.ask("bob", f"/happened {short(effect.id)}", "not yours")
     card = await tell(bot, "ann", "In doubt.", run.id, decisions.on_doubt(effect.id))
-    rig.press("ann", card, "Did not happen")
-    await bot.hear("Noted")
+    await bot.ask("sam", f"/did-not-happen {short(effect.id)}", "Noted")
     assert (await ann.runs.wait(run.id)).effects[0].state == "in_doubt"
     rig.press("ann", card, "Did not happen")
     assert f"/happened {short(effect.id)}" in (await bot.hear("Find out anew")).text

@@ -39,6 +39,9 @@ def test_a_question_is_answered_and_a_diff_denied(user, served):
     user.wait(run_id)
     assert "Not today." in user.told()[-1]
     assert not (user.work / "a.md").exists()
+    answers = [each["answer"] for each in user.json("approvals", "list", "--answered")]
+    assert answers == ["Not today.", "1"]
+    assert "denied by" in user.cli("approvals", "list", "--answered").out
 
 
 def test_a_card_shows_the_whole_request_and_what_a_denial_does(user, served, tickets):

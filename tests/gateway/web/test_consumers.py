@@ -144,6 +144,9 @@ def test_the_history_has_approvals_and_answers_among_the_reports(site, books):
         "job Approved by you just now send ops",
     ]
     assert len(rows(reader.get("/inbox/history?only=answers"))) == 2
+    token = asyncio.run(site.client.acting_as("reader").tokens.create("t")).token
+    listed = reader.get("/v1/approvals?answered=true", headers={"Authorization": f"Bearer {token}"})
+    assert [each["answered_by"] for each in listed.json()] == ["owner", "reader"]
     assert rows(Visitor(site, "stranger").get("/inbox/history")) == []
     for bad in ("only=x", "after=soon", "after=1-%00"):
         assert reader.get(f"/inbox/history?{bad}").status_code == 400
