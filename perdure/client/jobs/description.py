@@ -94,7 +94,7 @@ def _lines(
     found = {
         "Goal": [contract.outcome],
         "Instructions": [contract.instructions or ""],
-        "Starts": [when, "It is switched off, by `enabled: false`" * (not contract.enabled)],
+        "Starts": [when, "Its contract switches it off" * (not contract.enabled)],
         "Reads": [
             "What a command prints" if isinstance(each, CommandSource) else reader.label(each)
             for each in contract.sources

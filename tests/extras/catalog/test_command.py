@@ -54,7 +54,7 @@ def test_from_an_empty_home_a_mail_digest_is_scheduled_in_under_ten_answers(home
     dialogue = [
         *[("Job: ", "1"), ("Provider: ", "openai"), ("(not shown): ", KEY)],
         *[("address: ", "me@home.test"), ("IMAP server", imap.host), ("shown): ", password)],
-        *[("too? [Y/n]: ", "n"), ("another time [yes]: ", ""), ("login? [Y/n]: ", "n")],
+        *[("SMTP server [yes]: ", "n"), ("another time [yes]: ", ""), ("login? [Y/n]: ", "n")],
     ]
     assert not home.path.exists()
     shown = on_a_terminal(home, ["new"], *dialogue)
