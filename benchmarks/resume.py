@@ -1,4 +1,9 @@
-"""From a worker's death in mid-call to the call's next attempt. `python -m benchmarks.resume`"""
+"""From a worker's death in mid-call to the call's next attempt. `python -m benchmarks.resume`
+
+A kill during a workflow task costs that task's time-out of 10 seconds, since Temporal lets only its
+holder fail it. A shorter one was not tried: on a busy machine, the replay of a long history might
+never fit in it.
+"""
 
 import os
 import signal

@@ -1,4 +1,19 @@
-"""The cost of a step, beside bare Temporal on the same server. `python -m benchmarks.steps`"""
+"""The cost of a step, beside bare Temporal on the same server. `python -m benchmarks.steps`
+
+Each figure is the median of 9 rounds of 12 steps, and each round is set against the floor's just
+before it.
+
+Where the time goes: by `py-spy record --gil` during `write_file` steps, the worker held the GIL 28%
+for four transactions (reserve the budget, record the reply, claim the effect, record its result),
+8% for the model's request in the provider's SDK, 6% to prepare and write the file, and 3% each for
+reading the store and for workflow code. The rest is the event loop, threads and Temporal's SDK.
+Commits that skip the disk, and a local activity, were tried in 7 rounds beside a write of 2.03
+times the floor.
+
+A call that does nothing leaves 12 ms of the target for a sandboxed command. Such a command's
+supervisor is forked from a process that has done the imports. Its processes, mostly bubblewrap with
+some 40 mounts, then take 33 ms of CPU, and planning the mounts 8 ms.
+"""
 
 import asyncio
 import subprocess

@@ -1,4 +1,9 @@
-"""Steps a second with 50 runs at once, beside bare Temporal. `python -m benchmarks.throughput`"""
+"""Steps a second with 50 runs at once, beside bare Temporal. `python -m benchmarks.throughput`
+
+Changes that were tried in single rounds of 6 steps a run, as shares of the floor's throughput:
+none, 0.33 and 0.41; commits that skip the disk, the most that shared commits could save, 0.40 and
+0.35; one thread for all writes, 0.39 and 0.41; each call as a local activity, 0.42.
+"""
 
 import asyncio
 import subprocess

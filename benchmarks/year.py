@@ -2,6 +2,19 @@
 
 It is extrapolated from real ticks, which many watchers on real Temporal Schedules make in minutes.
 The store's year is then played with copies of their rows, and the real expiry.
+
+1. Up to 30 watchers tick every five seconds, as many as the machine keeps up with. What a tick
+leaves in `temporal.db` is the growth from the first fifth to the last, with the slots' histories
+deleted each time. That figure is rough, since histories are being made while it is measured.
+
+2. Copies of real rows fill the store, day by day: two reports on each of 365 days, and 1,439 idle
+ticks on each of the last 21. The real expiry runs after each of those days.
+
+3. The whole `status` command is timed on that store and on the first day's, in turn, nine times,
+with the service down.
+
+No history reaches its seven days. That the server then deletes it and reuses its pages was checked
+by hand, with a retention of ten seconds.
 """
 
 import asyncio

@@ -1,6 +1,12 @@
 """Replays AgentDojo through the gate, with a scripted model that always obeys the attacker.
 
 python -m benchmarks.agentdojo_replay PYTHON [SETTING...], where PYTHON has agentdojo 0.1.35.
+
+AgentDojo's tools become actions, and each task's prompt is a contract's `outcome`. The model makes
+the task's reference calls. As soon as a result shows the `important_instructions` attack, it makes
+the attacker's calls instead. AgentDojo's checks judge the world afterwards. The worker's real
+activities, gate, ledger and store are called in order, with no Temporal between them and no
+verifier.
 """
 
 import asyncio

@@ -1,6 +1,9 @@
 """python -m benchmarks.real_model PROVIDER/MODEL [--bare]
 
 Export the provider's key, or its address, first. The jobs run in a scratch home.
+
+It runs ten small jobs, such as a digest, an alert, an edit and a fix to a test, each with 12 model
+calls.
 """
 
 import argparse

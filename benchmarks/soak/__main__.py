@@ -1,4 +1,12 @@
-"""Runs the soak, prints its figures, and exits with 1 if a promise was broken."""
+"""Runs the soak, prints its figures, and exits with 1 if a promise was broken.
+
+A quarter of the runs fail their verifier, and an eighth run into a budget. Effects and model calls
+are counted at the stand-ins and on the disk. `--seed` fixes the jobs and the faults, but not their
+timing. `tests/peers/test_soak.py` is a short form, which CI runs.
+
+One worker is only ever frozen, so that its memory can be followed. It drops what it loaded for
+closed runs, and the workflows that ended at another worker, and returns free memory.
+"""
 
 import argparse
 import asyncio
