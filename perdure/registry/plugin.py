@@ -143,7 +143,13 @@ class Parts:
 
 
 class Plugin:
-    """Collects a plugin's parts. Nothing added here takes effect until `register` has returned."""
+    """Collects a plugin's parts. Nothing added here takes effect until `register` has returned.
+
+    A plugin's name starts with a letter, and has up to 64 letters, digits, `_` and `-`. A plugin in
+    a folder has up to 500 files and 10 MB. Hidden files, and linked folders within it, are no part
+    of it. A `timeout` is in seconds, up to 300. A thread that passes it cannot be stopped, and its
+    answer is ignored.
+    """
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
@@ -169,17 +175,31 @@ class Plugin:
         self._add("provider", name, fields)
 
     def action(self, name: str, define: Callable[..., object]) -> None:
-        """Adds the action `plugin: NAME`. The function returns its fields, as in a contract."""
+        """Adds the action `plugin: NAME`. The function returns its fields, as in a contract.
+
+        It takes the action's `options`, and `contract` if it wants the contract's name. The fields
+        are stored with the contract.
+        """
         self._add("action", name, Callback.of(define))
 
     def chat(self, service: Named) -> None:
-        """Adds a two-way channel, described by a `perdure.chat.ChatService`."""
+        """Adds a two-way channel, described by a `perdure.chat.ChatService`.
+
+        A `ChatService` can also name its `secrets` and its `setup_steps`. The adapter's `send`
+        raises `Undelivered` if the message was certainly not sent, and `MaybeDelivered` if it may
+        have been.
+        """
         if not hasattr(service, "adapter"):
             raise UsageError("`chat` takes a `perdure.chat.ChatService`.", "Pass it one.")
         self._add("chat", _scheme(service.name), service)
 
     def source(self, name: str, read: Callable[..., object]) -> None:
-        """Adds the source `plugin: NAME`, whose function returns the text."""
+        """Adds the source `plugin: NAME`, whose function returns the text.
+
+        The function returns up to 10 MB of text, or a list or dict, which is untrusted unless the
+        contract says `trusted`. Options work as a verifier's do. If it raises or is late, it is
+        tried again within `budget.retries`. `max_age` is refused.
+        """
         self._add("source", name, Callback.of(read))
 
     def connection(self, name: str, kind: object) -> None:
@@ -191,7 +211,14 @@ class Plugin:
     def context_engine(
         self, name: str, summarise: Callable[..., object], *, timeout: float = 60
     ) -> None:
-        """Adds a choice for `compression.engine`, which shortens a long history."""
+        """Adds a choice for `compression.engine`, which shortens a long history.
+
+        When a history is compressed, its text replaces the older `messages` (each with `role`,
+        `text`, `calls`) and the `summary` before them. Perdure still chooses where to cut, and
+        keeps the whole transcript. If the engine returns `None`, a model writes the summary. So it
+        does if the engine is missing, raises, is late or passes `max_tokens`, and then the run's
+        progress says why.
+        """
         callback = Callback.of(summarise)
         callback.require_only(CONTEXT_ENGINE_FACTS, f"context engine `{name}`")
         self._add("context engine", name, ContextEngine(callback, _seconds(timeout)))
@@ -199,7 +226,13 @@ class Plugin:
     def route(
         self, name: str, answer: Callable[..., object], *, method: str = "GET", timeout: float = 30
     ) -> None:
-        """Adds `/v1/plugins/NAME` to the HTTP API, for callers who have a token."""
+        """Adds `/v1/plugins/NAME` to the HTTP API, for callers who have a token.
+
+        A `GET` needs a token with the scope `read`, and a `POST` one with `run`. The facts are
+        `principal`, `profile`, `secret`, `query` and, for a `POST`, `body`: JSON of up to 1 MB.
+        Like a chat channel, a route must come from a plugin of the home. If the function raises,
+        the caller gets a 500, and the gateway's log has the cause.
+        """
         if method not in ("GET", "POST"):
             raise UsageError(f"A route's method cannot be {method!r}.", "Use GET or POST.")
         (callback := Callback.of(answer)).require_only(ROUTE_FACTS, f"route `{name}`")
@@ -217,7 +250,15 @@ class Plugin:
         idempotent: bool = False,
         timeout: float = 30,
     ) -> None:
-        """Adds `SCHEME:ADDRESS` to what `consumer.deliver` takes."""
+        """Adds `SCHEME:ADDRESS` to what `consumer.deliver` takes.
+
+        The facts are `address` (with its placeholders and secrets filled in), `subject`, `text`,
+        `kind` (`report`, or the kind of notice) and `key`, which is the same on every try. The
+        function returns None if it was sent. If it returns a reason, it was certainly not sent, and
+        is not tried again. If it raises or is late, it may have been sent, and is tried again only
+        if the channel is `idempotent`. A URL that apprise knows stays apprise's, whatever the
+        plugins.
+        """
         _scheme(scheme)
         (callback := Callback.of(send)).require_only(CHANNEL_FACTS, f"channel `{scheme}`")
         self._add("channel", scheme, Sender(callback, idempotent, _seconds(timeout)))
@@ -227,7 +268,12 @@ class Plugin:
         self._add("memory provider", name, _callable(factory))
 
     def verifier(self, name: str, check: Callable[..., object]) -> None:
-        """Adds the check `plugin: NAME`. It passes only by returning True."""
+        """Adds the check `plugin: NAME`. It passes only by returning True.
+
+        The facts are `outcome`, `report`, `written` (paths), `calls` (each with `tool`,
+        `arguments`, `result`, `staged`) and `sources` (text by label). Any other parameter is an
+        option, whose name `perdure validate` checks. Options may hold `{input.NAME}` and `{run}`.
+        """
         self._add("verifier", name, Callback.of(check))
 
     def job_template(self, name: str, file: Path | str) -> None:
@@ -241,7 +287,17 @@ class Plugin:
     def hook(
         self, moment: HookPoint, function: Callable[..., object], *, timeout: float = 30
     ) -> None:
-        """Adds a hook. One that runs before an event may return a reason to deny it."""
+        """Adds a hook. One that runs before an event may return a reason to deny it.
+
+        Hooks run in the worker, in the order of `plugins list`, up to the first denial. One that
+        can deny may be called more than once for a call: on a retry, after an approval, and when a
+        staged call is released. The others are called at most once. `before_tool` is not called for
+        an undo, a delivery, or the loop's own tools such as `finish`.
+
+        `ask` is reserved and charged on the run's budget, counts as a model call, and raises if
+        there is no room. It sets off no hooks. The same question about the same call is bought
+        once, so keep the time of day out of it. A prompt has up to 1,000,000 characters.
+        """
         if moment not in HOOK_FACTS:
             fix = did_you_mean(str(moment), HOOK_FACTS) or f"Use {listed(HOOK_FACTS)}."
             raise UsageError(f"There is no hook `{moment}`.", fix)
