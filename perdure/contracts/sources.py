@@ -81,7 +81,14 @@ class UrlSource(_Fetched):
 
 class FeedSource(_Fetched):
     feed: Url
-    """A feed, of which a run gets the entries that no successful run has seen."""
+    """A feed, of which a run gets the entries that no successful run has seen.
+
+    An edited entry is not new. One with no id is known by its link and title. If the feed's URL
+    changes, also through an input or a secret, every entry is new again. As data, a feed is a list
+    with `id`, `title`, `link`, `date` and `summary`. A run gets at most 50 entries, and later runs
+    get the rest while they are in the feed. Perdure reads a feed's newest 2,000 entries, remembers
+    4,000, and cuts a summary at 2,000 characters.
+    """
 
 
 class CommandSource(CommandRights, _Source):
@@ -122,7 +129,12 @@ class ToolSource(_Undated):
 
 class MailSource(_Undated):
     mail: Words
-    """A folder, such as `INBOX`, of which a run gets the mail that no successful run has seen."""
+    """A folder, such as `INBOX`, of which a run gets the mail that no successful run has seen.
+
+    A mail has `id`, `from`, `from_name`, `to`, `subject`, `date`, `message_id`, the names of its
+    `attachments`, and 4,000 characters of `text`, without a signature or the mail that it answers.
+    Over 25 MiB, only headers are read.
+    """
     account: Words | None = None
     """The account's name or address, if you have several."""
     search: dict[Literal["from", "to", "subject", "text"], Words] = Field(default_factory=dict)
@@ -137,7 +149,13 @@ class MailSource(_Undated):
 
 class CalendarSource(_Undated, _Fetched):
     calendar: Words
-    """An iCalendar file in the workspace, or an `https`, `webcal` or CalDAV address."""
+    """An iCalendar file in the workspace, or an `https`, `webcal` or CalDAV address.
+
+    An event has `id`, `title`, `start`, `end`, `all_day`, `tentative`, `location`, `organizer`,
+    `attendees`, `link` and 1,000 characters of `description`. An all-day event's `end` is its last
+    day. Events that cannot be read, or that repeat by the minute or second, are counted in the
+    text.
+    """
     start: Annotated[int, Field(ge=-366, le=366)] = 0
     """The first day, counted from today in the job's time zone: 1 is tomorrow."""
     days: Annotated[int, Field(ge=1, le=366)] = 1
