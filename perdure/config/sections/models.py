@@ -59,7 +59,11 @@ class ProviderConfig(Section):
     keys: Many[KeyVariable] = ()
     """Variables that hold keys, each with a name that ends in `KEY` or `TOKEN`. With several, the
     next is used while one is refused, which does not count as a retry. With none, no key is
-    sent."""
+    sent.
+
+    A refused key is passed over for its `Retry-After` or a minute after a 429, and for 15 minutes
+    after a 401, a 403 or no credit.
+    """
     key_header: _HeaderName | None = None
     """Carries the key, in place of `Authorization: Bearer`."""
     headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict)
@@ -67,7 +71,14 @@ class ProviderConfig(Section):
     prices: str | None = None
     """The provider's id in genai-prices, or `free`. By default it is found by the address."""
     quirks: Many[Quirk] = ()
-    """Ways in which a Chat Completions server differs from OpenAI's."""
+    """Ways in which a Chat Completions server differs from OpenAI's.
+
+    `max_tokens` sends the output cap under that name, and `nested_effort` the effort as
+    `reasoning.effort`. `no_stream_options` leaves out `stream_options`. `no_user_after_tool` puts a
+    short reply between a tool result and a user message. `reasoning_content` gives another model's
+    replies DeepSeek's empty field, and `thought_signatures` Google's placeholder signature.
+    `cache_control` asks for prompt caching if the model is a Claude.
+    """
     concurrency: PositiveCount | None = None
     """The most calls that each worker has open at once. One chat turn may come on top. A call that
     waits reserves no budget, but its run's time goes on."""
