@@ -85,7 +85,11 @@ def ask(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Send one message, and print the reply."""
+    """Send one message, and print the reply.
+
+    If you give it a message, a pipe that stays silent for 3 seconds is left out, though on Linux an
+    earlier command of the same pipeline is waited for.
+    """
     from perdure.cli.chat import one_shot, stdin
     from perdure.client.sessions import attachments
     from perdure.client.sessions.conversations import check_message

@@ -65,7 +65,14 @@ def search(
     limit: Annotated[int, typer.Option(min=1, max=1000, help="Show at most this many.")] = 20,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find the messages that hold all of these words, best first."""
+    """Find the messages that hold all of these words, best first.
+
+    A search matches the start of a word in Latin, Greek and Cyrillic text, and any characters in
+    other scripts. It ignores case and accents, and has no operators. A query may have 500
+    characters, and the newest 1,000 matches are ranked. The index has the first 48,000 and last
+    16,000 characters of a message, the first 6,000 and last 2,000 of a call or result, and nothing
+    of open turns, sub-agents, summaries or reasoning.
+    """
     from perdure.cli.render import run_log, session_log
 
     hits = with_client(context, lambda client: client.sessions.search(" ".join(query), limit))
@@ -88,7 +95,11 @@ def export(
     sub_agents: SubAgents = False,
     output: OutOption = None,
 ) -> None:
-    """Write out a whole session with its calls and results, or write it as examples to train on."""
+    """Write out a whole session with its calls and results, or write it as examples to train on.
+
+    An export in JSON Lines has the fields of SessionDetail, in lines whose `type` is `session`,
+    `message`, `unheard`, `compression`, `sub_agent` or `output`.
+    """
     from perdure.client.sessions import export
 
     path = file_named(output)
@@ -111,7 +122,16 @@ def delete(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Delete a session for good, with its index and its histories in Temporal."""
+    """Delete a session for good, with its index and its histories in Temporal.
+
+    It also removes its undo data, and undoes nothing. It rewrites the SQLite files so that no free
+    page keeps the text, which needs room for two more copies. If it is cut off, run it again.
+
+    Branches stay, as do sessions that found its text, and the files, notes, skills, schedules and
+    standing approvals that came from it. Its daily spend still counts against caps, and stays for
+    32 days. It cannot reach PostgreSQL's dead rows (run `VACUUM FULL`) and log, an external
+    cluster's free pages and archive, backups, exports, logs, or what the model's provider kept.
+    """
     found = with_client(context, lambda client: client.sessions.get(session))
     if not yes:
         err.print(plain(f"Session {short(found.id)}: {found.title}", "bold"))
