@@ -162,7 +162,12 @@ def serve(
         typer.Argument(metavar="[FOLDER...]", help="Offer its contracts, beside those applied."),
     ] = None,
 ) -> None:
-    """Let another agent run contracts and read results, on standard input and output."""
+    """Let another agent run contracts and read results, on standard input and output.
+
+    A call waits for `wait_seconds`, at most 600, or until the run needs a person, as `waiting_for`
+    then says. The run goes on afterwards. A run comes with its last 100 effects, and its report in
+    pages of 50,000 characters: pass `next_offset` as `offset`. A list has at most 100 runs.
+    """
     from perdure.gateway import mcp_server
 
     if sys.stdin.isatty():
