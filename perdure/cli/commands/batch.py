@@ -83,7 +83,17 @@ def run(
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Start a batch, or pick up the same one. The word `run` may be left out."""
+    """Start a batch, or pick up the same one. The word `run` may be left out.
+
+    Each line of --out has `row`, `line`, `model`, `repeat`, `data`, `status`, `passed`, `report`,
+    `error`, `run`, `usage`, `seconds` and `workspace`.
+
+    The CSV delimiter is detected, and up to ten title lines may stand above the header. Numbers
+    such as `1,234.25` and `12,5` are read, and ambiguous ones such as `1,250` are refused.
+
+    A `--prompt` runs with the file tools in an empty folder, and any reply passes. Each of its rows
+    may use 200,000 tokens, and with `--usd`, $0.25 or a quarter of the total, whichever is less.
+    """
     from perdure.client.batches.plan import BatchLimits, BatchRequest
 
     contracts = [file for file in files or [] if file.suffix.lower() in (".yaml", ".yml")]
