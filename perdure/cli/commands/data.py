@@ -105,7 +105,10 @@ def prune(
 
 @principals.command()
 def export(context: typer.Context, name: Name, file: NewFile, as_json: JsonFlag = False) -> None:
-    """Write all of a principal's rows and folders to one file."""
+    """Write all of a principal's rows and folders to one file.
+
+    It has `tables/NAME.jsonl` for each table, and the principal's folders under `home/`.
+    """
     found = with_client(context, lambda client: client.principals.export(name, file))
     print_json(found) if as_json else out.print(plain(f"Wrote {file}. {_summary(found)}"))
 
