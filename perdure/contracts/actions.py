@@ -45,7 +45,12 @@ class HttpCall(Section):
     select: JmesPath | None = Field(default=None, exclude_if=not_)
     """In `before`, `check` and `before_undo`: JMESPath for the part of the answer that counts."""
     paged: bool = Field(default=True, exclude_if=bool)
-    """With `false`, such a read ends with its first page, whatever its `Link` header says."""
+    """With `false`, such a read ends with its first page, whatever its `Link` header says.
+
+    Otherwise it follows `Link: rel=next` and joins the pages, up to 100 or 50 MB. A list that was
+    not read to its end is no answer. A cursor in the body is not followed, so narrow such a list in
+    its URL.
+    """
 
     @classmethod
     def written_keys(cls) -> list[str]:
@@ -105,7 +110,12 @@ ActionCall = Annotated[HttpCall | RunCall, BeforeValidator(_pick_call)]
 
 
 class Push(Section):
-    """Where the commit of a run with `worktree: true` goes."""
+    """Where the commit of a run with `worktree: true` goes.
+
+    Nothing is pushed if that would publish commits of your own. The action's undo removes the
+    branch, unless somebody has pushed to it. So does a call that fails, or that its check does not
+    find.
+    """
 
     to: Url
     """The repository's `https://` address."""
@@ -145,7 +155,11 @@ class Action(Section):
     """How long an idempotent receiver keeps a key."""
     # A dump omits the newer fields while they are unused, so that earlier proof runs still count.
     before: ActionCall | None = Field(default=None, exclude_if=not_)
-    """A read that is made once, and recorded before `do` is sent. `{before}` is its answer."""
+    """A read that is made once, and recorded before `do` is sent. `{before}` is its answer.
+
+    It is read once the call is allowed, and a retry keeps that answer. Nothing is sent if it fails,
+    has over 256,000 characters, or lacks a value that the undo needs or has a secret there.
+    """
     check: ActionCall | None = None
     """Asks whether it happened: yes with 2xx or exit 0, if its `select` finds something too."""
     undo: ActionCall | None = None
