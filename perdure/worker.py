@@ -1,4 +1,8 @@
-"""The composition root: wires the settings and the store to the workflows and activities."""
+"""The composition root: wires the settings and the store to the workflows and activities.
+
+It stands above `client/`, because the tools in `client/schedules/chat_tools/` apply contracts, and
+must do it as a person would.
+"""
 
 import asyncio
 import gc

@@ -1,6 +1,9 @@
 """Asks for, answers and uses approvals.
 
 Each binds an effect, as shown, to an approver and expiry.
+
+This is in `effects/`, and not in `policy/`, because answering one changes its effect and its run in
+the same transaction.
 """
 
 import json

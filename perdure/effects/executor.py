@@ -1,4 +1,9 @@
-"""Runs one effect: claims it, calls the tool, records the result, or recovers an open claim."""
+"""Runs one effect: claims it, calls the tool, records the result, or recovers an open claim.
+
+An action's check is asked before the deadline too: an answer that it happened is safe at any time,
+and saves the wait. An opaque effect or a file write is settled at once if its worker is known to be
+dead. Nobody is left to report the first, and the second stopped with the worker.
+"""
 
 import asyncio
 import logging

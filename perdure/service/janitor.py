@@ -1,6 +1,9 @@
 """Repairs what a crash can leave inconsistent between the store and Temporal.
 
 Each worker runs it.
+
+It is a loop and not a Temporal Schedule, since a sweep every 5 seconds would bury the runs in the
+Web UI under 17,000 workflows a day. It keeps no state, so it needs no durability.
 """
 
 import asyncio

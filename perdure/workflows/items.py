@@ -1,6 +1,9 @@
 """Starts a child workflow for each item of `for_each`. The rows say which is next, and when.
 
 A child outlives its parent's workflow, which may continue as new, be reset or be lost.
+
+The parent stores a feed's new items as it counts them seen, so that no later failure can lose one.
+It reads an item's state from its latest run, so that no second record can disagree with the run.
 """
 
 import asyncio

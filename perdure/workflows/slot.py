@@ -1,4 +1,10 @@
-"""What a Temporal Schedule starts. It starts the run and ends, so the next tick is not skipped."""
+"""What a Temporal Schedule starts. It starts the run and ends, so the next tick is not skipped.
+
+It closes an idle run itself. Temporal's own overlap policy would run the oldest missed slot, lose
+slots unrecorded, and not see runs by hand. So the rows decide, under one lease. A Schedule also
+fires at times that are no slots, since Temporal reads some cron lines and clock changes unlike
+crontab: `contracts/slots.py` tells them apart.
+"""
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey

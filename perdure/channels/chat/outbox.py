@@ -3,6 +3,9 @@
 The outbox waits out a rate limit, and falls back to plain text. Any other retry is left to the
 caller, who may post under the same key as often as it likes: a part that may have arrived is not
 repeated.
+
+Each part is a row before it is sent, as each incoming message is before it is acknowledged. So the
+gateway holds nothing that a kill could lose. The worker sends reports through the same outbox.
 """
 
 import asyncio
