@@ -239,7 +239,19 @@ class Plugin:
         self._add("route", name, Route(callback, method, _seconds(timeout)))
 
     def backend(self, name: str, factory: Callable[..., object]) -> None:
-        """Adds a backend: a kind of environment in which commands run and files are kept."""
+        """Adds a backend: a kind of environment in which commands run and files are kept.
+
+        `command(request)` is required. It returns a local program that runs `request.argv` in the
+        backend, and passes on input, output and the exit code. That program gets the worker's
+        variables, which a confining backend must not pass on. A request has `argv`, a unique
+        `name`, `workspace`, `network`, and the paths that must be `read_only` or `hidden`.
+
+        The other members are optional. `confined` is True if a command can change only the
+        workspace and cannot see Perdure's home. Otherwise every command asks. `folder` is the
+        workspace's path on another machine, which is then treated as one over SSH. `unavailable()`
+        says why it cannot work here, or None. `clean_up(request)` returns a program that removes
+        what the command left, and also runs after a killed worker.
+        """
         self._add("backend", name, _callable(factory))
 
     def channel(
