@@ -276,7 +276,14 @@ class Plugin:
         self._add("channel", scheme, Sender(callback, idempotent, _seconds(timeout)))
 
     def memory_provider(self, name: str, factory: Callable[..., object]) -> None:
-        """Adds a choice for `memory.provider`."""
+        """Adds a choice for `memory.provider`.
+
+        The factory is called before each use. Any method may be `async` or left out. `prefetch` is
+        called before each turn, and before a run with its `outcome`, and gives up to 4,000
+        characters. `sync` is called at most once after a session's turn, with up to 100,000
+        characters of each text. Its reply is empty after untrusted text. `tools` is called for each
+        turn or run, and returns Python tools with up to 16,000 characters of schemas.
+        """
         self._add("memory provider", name, _callable(factory))
 
     def verifier(self, name: str, check: Callable[..., object]) -> None:
