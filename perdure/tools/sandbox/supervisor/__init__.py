@@ -7,4 +7,8 @@ change that somebody else makes meanwhile is taken for the command's.
 
 Each command has its own, which is a fork. To keep that quick, it imports little beyond the standard
 library.
+
+The process that it is forked from starts with a worker's first command, and ends with the worker. A
+copy-on-write layer would know the author too, but cannot rename a folder, and hides a long
+command's work until it ends.
 """
