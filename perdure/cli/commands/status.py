@@ -33,7 +33,11 @@ _PARTS = {"temporal": "Temporal", "undo": "undo data"}
 
 
 def status(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """Show the service, each job, what waits for whom, and disk use. Starts nothing."""
+    """Show the service, each job, what waits for whom, and disk use. Starts nothing.
+
+    It reads only the store, and exits with 0 even if the service is down. Its disk figures leave
+    out PostgreSQL, and count up to 20,000 files in each part of the home.
+    """
     from perdure import service
     from perdure.client.home import attention, overview
     from perdure.config.settings import Settings
