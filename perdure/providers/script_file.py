@@ -1,4 +1,9 @@
-"""The YAML file that a `scripted/FILE` model plays."""
+"""The YAML file that a `scripted/FILE` model plays.
+
+An exported script also has `recorded: true`, under which texts are literal and only the calls
+numbered in a reply's `fails` may fail. Its `stop` says that a reply was cut off, and `agents` has
+the `replies` for each sub-agent's `task`.
+"""
 
 import re
 from datetime import timedelta
