@@ -27,7 +27,12 @@ def diff(
     stat: Annotated[bool, typer.Option("--stat", help="Only a line for each file.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show a run's net change to each file, even after later edits or an undo."""
+    """Show a run's net change to each file, even after later edits or an undo.
+
+    It masks secrets, and leaves out caches and git's own files. It only names binary files, files
+    over 1 MB, and those after the first 50 MB. A secret that was only exported is masked in earlier
+    content only if it is exported to this command too.
+    """
     found = with_client(context, lambda client: client.run_files.diff(run))
     if as_json:
         print_json(found)
