@@ -39,7 +39,12 @@ async def receive_webhook(
     request: Request,
     later: BackgroundTasks,
 ) -> JSONResponse:
-    """Start a contract. The request is signed as GitHub or Standard Webhooks would sign it."""
+    """Start a contract. The request is signed as GitHub or Standard Webhooks would sign it.
+
+    The answer is 202 once the run is stored, 200 for a duplicate or a filtered event, 401 for a bad
+    signature or address, 409 while the contract is paused, and 429 while 100 runs are open. Send
+    the last two again later.
+    """
     receipt = _UNSIGNED
     hooks, name = _addressed(request.app.state.client, address)
     if hooks and signatures.is_claimed(request.headers):
