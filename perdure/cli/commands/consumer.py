@@ -147,7 +147,14 @@ def review(
     since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to look.")] = "30d",
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what each contract costs for each accepted result, and whether to keep it."""
+    """Show what each contract costs for each accepted result, and whether to keep it.
+
+    It divides all spend, failures included, by the accepted results, and calls a change of 20%
+    between the period's halves a trend. Once it has seen the same fault three times, it advises you
+    to stop a job if no result was opened, most were rejected, or over three quarters of runs fail.
+    It advises you to shrink one whose results mostly go unopened, or that mostly pays a model to
+    find nothing. A result that is also delivered elsewhere never counts as unopened.
+    """
     period = duration("--since", since)
     found = with_client(context, lambda client: client.reviews.of_period(period))
     if as_json:
