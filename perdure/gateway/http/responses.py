@@ -49,6 +49,14 @@ async def respond(caller: ChatCaller, body: ResponsesRequest, request: Request) 
 
     If `previous_response_id` names a session's latest response, that session goes on. An earlier
     one starts a new session, with the messages and replies up to it.
+
+    Tool results are not carried into a new session. An unknown id gives 400
+    `previous_response_not_found`. `instructions` hold for one request. In a stream, a failed turn
+    ends with `response.failed`.
+
+    The session is kept even with `store: false`, and is read or deleted under `/v1/sessions`.
+    `background`, `conversation`, item references and files give 400. Cached and reasoning tokens
+    are not counted apart.
     """
     client, may_decide = client_for(caller, body.model), caller.may(TokenScope.DECIDE)
     try:
