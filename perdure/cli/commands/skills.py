@@ -84,7 +84,12 @@ def install(
     yes: Annotated[bool, typer.Option("--yes", help="From an index, do not ask.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Copy one skill or many into the profile."""
+    """Copy one skill or many into the profile.
+
+    From an index, run it again to see what has changed and update. Unattended, a first install
+    needs --yes, and an update also --pin. Only --force replaces your own skill or edits. Pins are
+    kept in `skill-history/`.
+    """
     if index or source.startswith(_IN_INDEX):
         if only:
             raise UsageError("--only is not for an index.", "Name one skill, as `index:NAME`.")
