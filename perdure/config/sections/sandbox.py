@@ -12,7 +12,10 @@ _Path = Annotated[str, matching(r"~?/[^\0]*", "a path here", "Start it with `/` 
 
 class SandboxConfig(Section):
     memory: Size | None = None
-    """For one command, such as `8GB`. By default, four fifths of the machine's."""
+    """For one command, such as `8GB`. By default, four fifths of the machine's.
+
+    It misses unattached System V segments and a command's own `tmpfs`.
+    """
     processes: Annotated[PositiveCount, Field(ge=8, le=10**6)] = 4096
     """Processes and threads of one command, at once."""
     scratch: Size = 2 * 10**10
