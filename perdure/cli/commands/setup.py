@@ -17,7 +17,12 @@ _WITHOUT_QUESTIONS = """In a script, use:
 
 
 def setup(context: typer.Context) -> None:
-    """Choose a model, a time zone and a messenger, and start at login. Safe to run again."""
+    """Choose a model, a time zone and a messenger, and start at login. Safe to run again.
+
+    A bare `perdure` or `perdure chat` offers this while no model is set. It looks for Ollama, LM
+    Studio, vLLM and llama.cpp at their usual addresses, and saves a model only after that has
+    called a tool. Each step is saved when it is done, so you can stop with Ctrl-C.
+    """
     if not terminal_input.is_available():
         raise UsageError("`setup` asks questions, and needs a terminal.", _WITHOUT_QUESTIONS)
     from perdure.cli.setup import wizard
