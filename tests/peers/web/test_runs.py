@@ -1,10 +1,14 @@
 """The list of runs and a run's live page, in real Chromium."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
-from tests.gateway.web.test_runs import add_steps
+from perdure.core.ids import random_id
+from perdure.store import runs
+from perdure.store.tables import RunRow
+from tests.gateway.web.test_runs import IDLE, add_steps
 from tests.peers.web.person import PATIENCE
 from tests.support.conversations import is_sub_agent
 from tests.support.model_replies import Gate
@@ -64,7 +68,7 @@ def test_a_run_is_followed_to_its_end_without_losing_the_place(user, me, sam):
 
 
 def without_times(words):
-    return " ".join(words).replace("just now", "").replace("1 minute ago", "")
+    return re.sub(r"just now|\d+ minutes? ago", "", " ".join(words))
 
 
 def test_a_long_run_makes_room_for_new_steps_and_is_cancelled_with_no_script(
@@ -98,7 +102,7 @@ def test_a_long_run_makes_room_for_new_steps_and_is_cancelled_with_no_script(
     assert user.json("runs", "wait", run_id, code=None)["status"] == "cancelled"
 
 
-def test_items_are_under_their_parent_and_the_list_is_filtered(user, me):
+def test_items_are_under_their_parent_and_the_list_is_filtered(user, served, me):
     (user.work / "todo.json").write_text(json.dumps([{"id": "bad-" + "long" * 20}, {"id": "tea"}]))
     finish = {"finish": {"outcome": "done", "report": "{item.id}"}}
     orders = user.start(
@@ -110,10 +114,14 @@ def test_items_are_under_their_parent_and_the_list_is_filtered(user, me):
     )
     user.wait(orders, code=1)
     user.model.script("Three new invoices came in, and none is overdue.")
-    user.wait(user.start(name="invoices"))
+    user.wait(invoices := user.start(name="invoices"))
+    tick = served.client.store.read_now(runs.get, invoices).model_dump() | IDLE
+    tick |= {"id": random_id(), "contract": "disk-watch", "in_inbox": False}
+    served.client.store.write_now(lambda db: db.add(RunRow(**tick)))
 
     me.go("runs")
     me.see("Three new invoices")
+    me.see("disk-watch: 1 idle tick")
     me.check("runs")
     me.page.get_by_label("Status").select_option("failed")
     me.press("button", "Filter")
