@@ -1,4 +1,14 @@
-"""Keeps every test away from the user's keys and home, and provides real services."""
+"""Keeps every test away from the user's keys and home, and provides real services.
+
+The `user` fixture runs commands in the test's own process, on a shared worker. A `quick_home` has a
+worker of its own, and a `home` also has its own Temporal server, which takes about two seconds of
+CPU to start.
+
+A home's commands, supervisor, worker and gateway are forks of a process that has done the imports.
+Set `home.cold = True` to start new interpreters, for a test that is about start-up, a parent
+process, or a command line or environment in `/proc`. Homes have no command server, unless they set
+`PERDURE_COMMAND_SERVER=on`. A new SQLite store is a copy of a migrated one, except in a cold start.
+"""
 
 import gc
 import os
