@@ -106,7 +106,11 @@ class Contract(Section):
     """The folder for files and commands, relative to the contract."""
     # A dump omits these while they are unused, so that earlier proof runs still count.
     worktree: bool = Field(default=False, exclude_if=not_)
-    """Each run works in a fresh git worktree, and leaves its changes on a branch."""
+    """Each run works in a fresh git worktree, and leaves its changes on a branch.
+
+    If the model's own commits hold a file that `setup`, a source or a check made, one commit
+    replaces them all, and they go to the trash as `replaced-commits.bundle`.
+    """
     setup: Many[SetupCommand] = Field(default=(), exclude_if=not_)
     """Commands that prepare the workspace before the model starts."""
     protect: Many[ProtectedGlob] = Field(default=(), exclude_if=not_)
