@@ -30,7 +30,15 @@ def hermes(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Bring jobs, memory, skills, sessions and settings across. Nothing is scheduled yet."""
+    """Bring jobs, memory, skills, sessions and settings across. Nothing is scheduled yet.
+
+    A second import adds only what is new. What you delete stays deleted while `imported.txt` is in
+    the home, except contracts and scripts, which are written afresh. Files over 20 MB, scripts
+    after the first 2,000, and links that lead out of the Hermes home are left out. The temporary
+    folder needs room for a copy of `state.db`.
+
+    A job gets 300,000 tokens, 25 model calls and 15 minutes a run, and 3 million tokens a day.
+    """
     from perdure.client.base import BaseClient
     from perdure.extras.hermes_import.importer import import_home
 
