@@ -63,6 +63,9 @@ async def complete(caller: ChatCaller, body: ChatRequest, request: Request) -> R
     `stream_options.include_usage`, a last chunk counts every model call of the turn. A single
     unstreamed message that starts with `### Task:`, as Open WebUI sends for titles, runs with no
     tools.
+
+    Histories are matched by a digest, so the session stays durable and no second copy of its text
+    is kept.
     """
     client, may_decide = client_for(caller, body.model), caller.may(TokenScope.DECIDE)
     try:
