@@ -146,7 +146,11 @@ class Action(Section):
     params: dict[Identifier, Param] = Field(default_factory=dict)
     """Its arguments, for `{param.NAME}`."""
     do: ActionCall
-    """The call itself."""
+    """The call itself.
+
+    An HTTP answer is cut at 5 MB, a program's stream at 1 MB, and the body in an error at 2,000
+    characters. Of JSON over 256,000 characters, only what the undo refers to is kept.
+    """
     read_only: bool = False
     """It changes nothing. True for a `get`, unless stated."""
     idempotent: bool = False
