@@ -45,7 +45,11 @@ def add(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Connect to a server, sign in if it asks for that, list its tools, and keep it."""
+    """Connect to a server, sign in if it asks for that, list its tools, and keep it.
+
+    A server may have 2,000 tools, each with a name of 64 characters, a description of 4,000 and a
+    schema of 100 KB. A result may have 5 MB of text and 8 images of 10 MB.
+    """
     from perdure.client.mcp import config_files, server_settings
 
     if bool(command) == bool(url):
