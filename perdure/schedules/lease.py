@@ -41,7 +41,7 @@ def take(db: Session, run_id: RunId, contract: Contract) -> RunRow:
 def blocker(db: Session, principal: PrincipalId, contract: str) -> str | None:
     """Why no run of this contract can start until a person acts, if that is so."""
     holders = filterfalse(waits_for_items, schedules.open_runs(db, principal, contract))
-    blocks = (_blocked_by(db, run) for run in holders)
+    blocks = (_blocked_by(db, run) for run in holders if not run.has_let_go)
     return next(filter(None, blocks), None)
 
 

@@ -13,6 +13,7 @@ from perdure.core.states import EffectState
 from perdure.effects import lifecycle, sign_in_waits
 from perdure.effects.delivery import DeliveryTool
 from perdure.effects.executor import Executor
+from perdure.schedules import lease
 from perdure.store import connections, effects, runs
 from perdure.tools.base import EffectClass, Invocation, OutcomeUnknown, ToolEnvironment, ToolError
 from perdure.tools.mcp.launch import launch_of
@@ -31,6 +32,18 @@ async def test_a_lapse_leaves_nothing_in_doubt_and_uses_up_no_retry(books):
     with pytest.raises(SignInNeeded):
         await attempt(books, intent)
     assert (await attempt(books, intent)).state is EffectState.DONE
+
+
+@pytest.mark.parametrize("has_let_go", [False, True])
+def test_a_run_whose_report_waits_for_a_sign_in_blocks_no_other(books, has_let_go):
+    run_id = books.start().id
+
+    def blocker(db):
+        sign_in_waits.park(db, run_id, SignInNeeded("work", "it was revoked"))
+        (run := runs.lock(db, run_id)).has_let_go = has_let_go
+        return lease.blocker(db, run.principal, run.contract)
+
+    assert (books.store.write_now(blocker) is None) == has_let_go
 
 
 def test_a_parent_looks_again_when_its_item_waits_for_a_sign_in_and_after_it(books):
