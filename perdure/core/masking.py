@@ -73,6 +73,10 @@ class Masker:
         """A masker with more secrets. A value that this one already knows keeps its name."""
         return Masker((*secrets, *self._secrets), shapes=self._shapes)
 
+    def knows(self, name: str) -> bool:
+        """Whether a mask of this name stands for a known secret, and not only for a format."""
+        return name in self._names.values() or name in _token_names.values()
+
     def text(self, text: str) -> str:
         """The text with secrets masked, and made fit to store."""
         return storable(replace_spans(text, self.spans(text)))

@@ -11,7 +11,7 @@ from perdure.channels.paths import fill_path
 from perdure.contracts import step_data
 from perdure.contracts.actions import Step
 from perdure.contracts.selectors import data_or_text
-from perdure.contracts.sources import CommandSource
+from perdure.contracts.sources import CommandSource, FeedSource, IntegrationSource
 from perdure.contracts.templates import (
     Reference,
     TemplateError,
@@ -24,7 +24,7 @@ from perdure.contracts.templates import (
     split,
 )
 from perdure.core.errors import Layer, PerdureError, RunFailure
-from perdure.core.masking import MASK
+from perdure.core.masking import MASK, connection_label
 from perdure.core.messages import JsonObject, Text, ToolCall
 from perdure.core.states import EffectState
 from perdure.policy.intent import call_key
@@ -35,9 +35,11 @@ from perdure.store.tables import SourceSnapshotRow
 from perdure.tools.arguments.conversion import convert
 from perdure.tools.arguments.schema_types import Shape, Shapes, TooComplex
 from perdure.tools.base import LARGEST_VALUE, TOO_LARGE_FOR_A_VALUE, Tool
+from perdure.tools.sensitive.inventory import run_masker
 
 _REPORTING = ("finish", "send_message")
 """The tools whose text is for a reader, and so should have its secrets masked."""
+_OF_STRANGERS = (FeedSource, IntegrationSource)
 
 
 class _NotDone(Exception):
@@ -72,11 +74,14 @@ def next_part(
             raise RunFailure(layer, f"Step {number}: {error}") from None
         data[str(reference)] = value
         texts[str(reference)] = as_text(value) if reference.path[1:] else text
-        if step.tool not in _REPORTING and (mask := MASK.search(texts[str(reference)])):
+        # Strangers write the entries of a feed or a mailbox, and could spell out a mask.
+        source = context.contract.sources[at] if is_source else None
+        may_lose = not (step.tool in _REPORTING or isinstance(source, _OF_STRANGERS))
+        if may_lose and (mask := _own_mask(context, texts[str(reference)])):
             raise RunFailure(
                 Layer.SOURCE if is_source else Layer.TOOL,
                 f"Step {number}: `{reference}` holds a secret, which is never stored, so the step "
-                f"would get {mask[0]} in its place. Use a part that has none, or let one command "
+                f"would get {mask} in its place. Use a part that has none, or let one command "
                 "both read and write it.",
             )
     try:
@@ -84,6 +89,15 @@ def next_part(
     except PerdureError as error:
         raise RunFailure(Layer.CONTRACT, f"Step {number}: {error}") from error
     return ToolCall(id=f"step-{number}", name=step.tool, arguments=arguments)
+
+
+def _own_mask(context: RunContext, text: str) -> str | None:
+    """The first mask that stands for a secret of this home, and not for any text like a key."""
+    if not (masks := list(MASK.finditer(text))):
+        return None
+    masker = run_masker(context.tool_env)
+    tokens = set(map(connection_label, context.contract.connection_names))
+    return next((mask[0] for mask in masks if mask[1] in tokens or masker.knows(mask[1])), None)
 
 
 def _source(db: Session, context: RunContext, at: int) -> tuple[str, Any]:

@@ -341,7 +341,7 @@ def _add_result(
     if stored := transcript.get(db, *key):
         return stored
     whole = text = run_masker(context.tool_env).text(output.text)
-    if not output.error and (mask := MASK.search(str(call.arguments))):
+    if not (output.error or context.contract.steps) and (mask := MASK.search(str(call.arguments))):
         whole = text = f"[Your call holds {mask[0]} as text, not the value behind it.]\n{whole}"
     fingerprint = (
         loop_detection.MISTAKE

@@ -194,3 +194,10 @@ def test_a_command_gets_a_credential_file_only_if_its_author_named_it(user, api,
         authority={"alone": "terminal"},
     )
     assert ("A-KEY-0123456789" in run["report"]) == (file == ".env")
+
+
+def test_a_strangers_key_does_not_stop_a_step(user, api):
+    url = api({"title": "ghp_" + "aB3dE6gH9jK2" * 3 + " and [secret:ANY]"})
+    run = user.run(sources={"name": "api", "url": url}, steps=write("out", "{source.api.title}"))
+    assert (user.work / "out").read_text() == "[secret:github_token] and [secret:ANY]"
+    assert "Your call" not in run["report"]
