@@ -19,7 +19,7 @@ from perdure.config.settings import Settings
 from perdure.connections.records import Records
 from perdure.contracts import step_data
 from perdure.contracts.model import Contract
-from perdure.contracts.templates import Values
+from perdure.contracts.templates import Values, with_inputs
 from perdure.core.errors import Layer, PerdureError, RunFailure
 from perdure.core.ids import EffectId, RunId, SessionId, TranscriptId
 from perdure.core.messages import JsonObject, Message, ToolCall
@@ -38,6 +38,7 @@ from perdure.tools import tool_names
 from perdure.tools.available_tools import AvailableTools
 from perdure.tools.base import Invocation, Tool, ToolEnvironment
 from perdure.tools.sandbox import scratch
+from perdure.tools.sensitive.inventory import run_masker
 from perdure.tools.tool_names import built_ins
 from perdure.tools.workspace import pins
 from perdure.tools.workspace.worktrees.state import Worktree
@@ -139,6 +140,10 @@ class RunContext:
     def shown_values(self) -> Values:
         """The values for text that a model reads."""
         return item_text.marked(self.contract, self.values)
+
+    def with_inputs(self, text: str) -> str:
+        """The contract's text for a label: with the run's inputs, and masked."""
+        return run_masker(self.tool_env).text(with_inputs(text, self.tool_env.inputs))
 
     @property
     def is_user_command(self) -> bool:

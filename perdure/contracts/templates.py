@@ -7,6 +7,7 @@ A step's data is given by its whole placeholder: `{"{source.door}": "open"}`.
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -146,6 +147,18 @@ def render(text: str, values: Values, escape: Callable[[str], str] = str) -> str
         part if isinstance(part, str) else escape(as_text(part.resolve(values)))
         for part in split(text, values)
     )
+
+
+def with_inputs(text: str, inputs: Values) -> str:
+    """Fills in only the inputs, for a person to read. A URL loses its user and password."""
+
+    def shown(part: str | Reference) -> str:
+        if isinstance(part, Reference) and part.namespace == "input":
+            with suppress(TemplateError):
+                return re.sub(r"(?<=://)[^\s/]*@", "", as_text(part.resolve({"input": inputs})))
+        return str(part)
+
+    return "".join(map(shown, split(text))) if "{input." in text else text
 
 
 def render_json(value: Any, values: Values) -> Any:

@@ -1,6 +1,7 @@
 """Reads a source of any kind."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -49,9 +50,9 @@ __all__ = [
 ]
 
 
-def label(source: Source) -> str:
-    """Describes a source in one short line. Placeholders stay as written, so it holds no secret."""
-    return one_line(f"{source.kind}: {without_heading(getattr(source, source.kind))}")
+def label(source: Source, fill: Callable[[str], str] = str) -> str:
+    """Describes a source in one short line. Placeholders stay as written, or go through `fill`."""
+    return one_line(f"{source.kind}: {fill(without_heading(getattr(source, source.kind)))}")
 
 
 async def read(

@@ -1,6 +1,7 @@
 """A check in words, for people and for the model that must pass it."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 
 from perdure.contracts.checks import (
@@ -20,12 +21,14 @@ from perdure.core.labels import one_line, without_heading
 from perdure.verifiers.effect import how_often
 
 
-def label(check: Check) -> str:
-    """Describes a check in one short line. Placeholders stay as written, so it holds no secret."""
+def label(check: Check, fill: Callable[[str], str] = str) -> str:
+    """Describes a check in one short line. Placeholders stay as written, or go through `fill`."""
     kind = type(check).__name__.removesuffix("Check").lower()
     if isinstance(check, CommandCheck):
-        return one_line(f"{kind}: {without_heading(check.command)}")
-    return kind if isinstance(check, ReportCheck) else one_line(f"{kind}: {getattr(check, kind)}")
+        return one_line(f"{kind}: {fill(without_heading(check.command))}")
+    if isinstance(check, ReportCheck):
+        return kind
+    return one_line(f"{kind}: {fill(str(getattr(check, kind)))}")
 
 
 def describe(check: Check, values: Values | None = None) -> str:

@@ -96,8 +96,9 @@ class StartActivities(ActivityGroup):
             return
         context = await self.worker.run_context(item.run_id)
         masker, source = run_masker(context.tool_env), context.contract.sources[item.position]
+        label = reader.label(source, context.with_inputs)
         snapshot = SourceSnapshotRow(
-            run_id=item.run_id, position=item.position, label=item.label, text=""
+            run_id=item.run_id, position=item.position, label=label, text=""
         )
         try:
             if isinstance(source, CommandSource) and await context.changed_scripts():

@@ -89,7 +89,7 @@ class VerificationActivities(ActivityGroup):
                 run_id=context.run_id,
                 round=ref.round.number,
                 position=ref.position,
-                label=verifiers.label(context.contract.verifier[ref.position]),
+                label=verifiers.label(context.contract.verifier[ref.position], context.with_inputs),
                 passed=result.passed,
                 evidence=run_masker(context.tool_env).text(result.evidence),
             )
@@ -102,8 +102,7 @@ class VerificationActivities(ActivityGroup):
         context = await self.worker.run_context(verification.step.run_id)
         failed = await self.store.read(_failed_checks, context, verification)
         if verification.number >= _repairs_allowed(context, verification):
-            evidence = "\n".join(f"{each.label}: {each.evidence}" for each in failed)
-            raise RunFailure(Layer.VERIFIER, evidence)
+            raise RunFailure(Layer.VERIFIER, "\n".join(map(_evidence, failed)))
         request = await self.store.read(_repair_request, context, failed, await context.tools())
         return await self.store.write(_start_repair, context, verification, request)
 
@@ -153,9 +152,13 @@ class VerificationActivities(ActivityGroup):
         except RunFailure as failure:
             if failure.layer is not Layer.PROVIDER:
                 raise
-            raise RunFailure(
-                failure.layer, f"The judge could not answer. {failure.message}"
-            ) from None
+            failed = await self.store.read(_failed_checks, context, ref.round)
+            lines = [*map(_evidence, failed), f"The judge could not answer. {failure.message}"]
+            raise RunFailure(failure.layer, "\n".join(lines)) from None
+
+
+def _evidence(finding: CheckResultRow) -> str:
+    return f"{finding.label}: {finding.evidence}"
 
 
 def _no_verdict(_request: ModelRequest, reply: ModelReply) -> ReplyDefect | None:

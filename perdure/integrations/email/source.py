@@ -11,7 +11,7 @@ from sqlmodel import Session, and_, col, func, select
 from perdure.channels.base import Undelivered
 from perdure.connections.connection import Connection
 from perdure.contracts.sources import MailSource
-from perdure.contracts.templates import render
+from perdure.contracts.templates import render, with_inputs
 from perdure.core import audit
 from perdure.core.clock import now
 from perdure.core.durations import format_duration
@@ -28,6 +28,7 @@ from perdure.sources.reader import label
 from perdure.store import schedules
 from perdure.store.tables import RunRow, SourceSnapshotRow
 from perdure.tools.base import ToolEnvironment
+from perdure.tools.sensitive.inventory import run_masker
 
 MOST_WAITING = 5000
 MOST_REMEMBERED = 2000
@@ -106,6 +107,9 @@ async def _beginning(source: MailSource, tool_env: ToolEnvironment) -> int:
     If it has read the folder before, as with another `search`, it is the last time that it did.
     """
 
+    mask = run_masker(tool_env).text
+    folder_label = label(source, lambda text: mask(with_inputs(text, tool_env.inputs)))
+
     def find(db: Session, contract: str) -> datetime | None:
         was_read = and_(
             RunRow.outcome == RunStatus.SUCCEEDED, col(SourceSnapshotRow.error).is_(None)
@@ -114,7 +118,7 @@ async def _beginning(source: MailSource, tool_env: ToolEnvironment) -> int:
             select(func.max(RunRow.created_at).filter(was_read), func.min(RunRow.created_at))
             .join(SourceSnapshotRow, col(SourceSnapshotRow.run_id) == RunRow.id)
             .where(schedules.real_runs(tool_env.principal, contract))
-            .where(SourceSnapshotRow.label == label(source))
+            .where(SourceSnapshotRow.label == folder_label)
             .where(RunRow.created_at > now() - _LONGEST_LOOK_BACK)
         ).one()
         return last_read or first_tried

@@ -117,6 +117,15 @@ def test_a_judge_without_a_verdict_is_asked_again(user, first, second_cap):
     assert [check["passed"] for check in run["checks"]] == [True, True]
 
 
+def test_a_judge_that_never_answers_hides_no_failed_check(user):
+    user.model.script("Done.", judge="Let me see.")
+    checks = [{"file": "absent.md"}, {"judge": "Is it good?"}]
+    run = user.run(verifier=checks, budget={"model_calls": 5, "retries": 1}, code=1)
+
+    first, *_, last = run["failure"]["message"].splitlines()
+    assert first.startswith("file: absent.md") and last.startswith("The judge could not answer.")
+
+
 def test_a_judge_that_never_answers_is_not_a_failed_check(user):
     user.model.script(*WORK, judge="Let me see.")
     run = user.run(**JUDGED, budget={"model_calls": 5, "retries": 1}, code=1)
