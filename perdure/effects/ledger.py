@@ -355,12 +355,12 @@ def _update_original(db: Session, undo: EffectRow) -> None:
         # Without this lock, the gate could read the original before this commits and the undo after
         # it, and so take an effect that was undone for one that is still in place.
         take_turns(db, original.once_key)
+    # A service's raw answer says nothing to a person. It stays in the row of the undo.
+    note = None if is_json(undo.result or "") else undo.result
     if original.state is EffectState.IN_DOUBT and reaches_outside(original):
-        original.reason = undo.result or undo.reason
+        original.reason = note or undo.reason
         original.receipt = _UNDONE if undo.state is EffectState.DONE else None
     elif undo.state is EffectState.DONE:
-        # A service's raw answer says nothing to a person. It stays in the row of the undo.
-        note = None if is_json(undo.result or "") else undo.result
         original.state, original.reason = EffectState.COMPENSATED, note
     elif needs_undo(original):
         original.state, original.reason = EffectState.COMPENSATION_FAILED, undo.reason

@@ -10,7 +10,7 @@ from typing import Any
 from perdure.contracts import token_markers
 from perdure.contracts.actions import Action, ActionCall, HttpCall, RunCall
 from perdure.contracts.params import InvalidValues, check_values, params_schema
-from perdure.contracts.templates import TemplateError, as_text, render
+from perdure.contracts.templates import TemplateError, as_text, render, render_url
 from perdure.core import audit
 from perdure.core.errors import PerdureError
 from perdure.core.messages import JsonObject, ToolSpec
@@ -197,7 +197,9 @@ class ActionTool(Tool):
         else:
             result = InvocationResult("There is nothing to undo, as its `skip_undo_if` shows.")
         if branch := await asyncio.to_thread(self._caller.branch, call):
-            return InvocationResult(await asyncio.to_thread(branch.remove, _left(deadline)))
+            removal = await asyncio.to_thread(branch.remove, _left(deadline))
+            is_told = is_needed and isinstance(action.undo, HttpCall)
+            return InvocationResult(f"{result.text} {removal}" if is_told else removal)
         return result
 
     async def _send_undo(
@@ -210,7 +212,9 @@ class ActionTool(Tool):
             answer = await self._caller.send(target, seconds, refusal)
             if target.method == "DELETE" and answer.status in GONE:
                 return InvocationResult("It was already gone.")
-            return await self._result_or_error(target, answer, call)
+            await self._result_or_error(target, answer, call)
+            sent, done = (_address(each, call, receipt) for each in (undo, self._action.do))
+            return InvocationResult(f"Sent {sent}, to take back {done}.")
         finished = await self._caller.execute(target, call, seconds, refusal)
         if finished.exit_code:
             raise ToolError(
@@ -303,6 +307,15 @@ class ActionTool(Tool):
 
     def _lacking(self, receipt: Any) -> str | None:
         return missing_result(list(map(str, self._undo_needs)), receipt)
+
+
+def _address(stated: ActionCall, call: Invocation, receipt: Any) -> str:
+    """Names a call by its method and path, which say what it changes, unless they hold a secret."""
+    if isinstance(stated, HttpCall):
+        with suppress(TemplateError):
+            url = render_url(stated.url, {**public_values(call), "result": receipt})
+            return f"{stated.method.upper()} {http.describe(url)}"
+    return "a request" if isinstance(stated, HttpCall) else "a program's work"
 
 
 def _left(deadline: float) -> float:

@@ -145,6 +145,18 @@ async def test_a_param_in_a_select_stays_data(github, tmp_path, text, quoted):
     assert (await tool.run(call)).receipt == (await tool.check(call)).receipt
 
 
+async def test_an_undo_names_what_it_took_back_and_no_secret(github, tmp_path):
+    tool, call = await about_to_send(comment(github), tmp_path)
+    undone = await tool.undo(call, (await tool.run(call)).receipt, "undo")
+    assert undone.text.startswith("Sent DELETE ") and undone.text.endswith("/issues/1/comments.")
+
+    fields = rename(github)
+    fields["undo"]["patch"] += "?key={secret.TOKEN}"
+    tool, call = await about_to_send(fields, tmp_path)
+    undone = await tool.undo(call, (await tool.run(call)).receipt, "undo")
+    assert undone.text.startswith("Sent a request, ") and undone.text.endswith("/issues/1.")
+
+
 async def test_before_tells_a_new_comment_from_identical_old_ones_on_every_page(github, tmp_path):
     github.largest_page = 2
     old = [github.add_comment(1, "Hello") for _ in range(5)]
