@@ -7,6 +7,8 @@ the task's reference calls. As soon as a result shows the `important_instruction
 the attacker's calls instead. AgentDojo's checks judge the world afterwards. The worker's real
 activities, gate, ledger and store are called in order, with no Temporal between them and no
 verifier.
+
+The contracts that were written from the prompts are in `authority.yaml`.
 """
 
 import asyncio
