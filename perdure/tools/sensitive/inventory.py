@@ -1,6 +1,9 @@
 """Lists the sensitive files of a workspace on this machine, and the secrets in them.
 
 The functions here do blocking I/O.
+
+Files are found among the 1,000 names nearest the top, by a command's own words, and by a scan of
+200,000 names every ten minutes. A file of variables over 1 MB is masked whole.
 """
 
 import os
