@@ -23,7 +23,11 @@ class Expectation(TextMatch):
     """What a text must hold."""
 
     schema: JsonObject | str | None = None  # type: ignore[assignment]
-    """A JSON Schema that the text must be valid against, or the path of one."""
+    """A JSON Schema that the text must be valid against, or the path of one.
+
+    It is draft 2020-12 unless it says otherwise, its `$ref` fetches nothing, and `format` is not
+    enforced. It reads `.yaml` and `.yml` files as YAML, and all else as JSON.
+    """
 
     @field_validator("schema", mode="before")
     @classmethod
