@@ -98,7 +98,11 @@ class Trigger(Section):
     """When the contract starts. With none of the first five keys, only by hand."""
 
     cron: str | None = None
-    """Five cron fields, or a macro such as `@daily`."""
+    """Five cron fields, or a macro such as `@daily`.
+
+    With both a day of the month and a weekday, either counts. Clock changes are worked out for ten
+    years from `apply`.
+    """
     every: Duration | None = None
     """A fixed interval of at least 5s."""
     at: Moment | None = None
