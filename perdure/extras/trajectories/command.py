@@ -50,9 +50,12 @@ def export(
     With --out, --json prints `file`, `rewards`, `examples` and `left_out`.
 
     An `openai` line has `messages` and `tools`, and its reward goes to the same line of
-    `train.rewards.jsonl`. A `sharegpt` line has `conversations`, whose turns are from `system`,
-    `human`, `gpt` or `tool`, with JSON in `<tools>`, `<tool_call>` and `<tool_response>` tags, and
-    holds the reward itself. Beside `reward` stand `verified`, `verdict`, `run`, `session`,
+    `train.rewards.jsonl`, if --out is `train.jsonl`.
+
+    A `sharegpt` line has `conversations`, whose turns are from `system`, `human`, `gpt` or `tool`,
+    with JSON in `<tools>`, `<tool_call>` and `<tool_response>` tags, and holds the reward itself.
+
+    Beside `reward` stand `verified`, `verdict`, `run`, `session`,
     `contract`, `model`, `dry_run`, `status`, `layer`, `sub_agent` and `part`. Runs that are open or
     have fixed steps are left out.
     """
