@@ -1,4 +1,10 @@
-"""Lets one worker at a time change a connection's tokens, on any host."""
+"""Lets one worker at a time change a connection's tokens, on any host.
+
+A token is refreshed five minutes before it ends, or at half of a shorter life, and once more after
+a 401. Since servers end an unused sign-in, the service also refreshes ended tokens daily, for each
+principal with a job that is not paused. Cancelling or stopping waits until the new token is stored,
+and a dead worker's lock lasts ten seconds.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
