@@ -1,4 +1,9 @@
-"""What a plugin needs in order to add a two-way chat channel."""
+"""What a plugin needs in order to add a two-way chat channel.
+
+Built-in adapters send through `network/http.py`, and use a service's library only to build requests
+or to listen. The libraries retry unseen, and cannot tell "not sent" from "no answer". Telegram's is
+python-telegram-bot, since aiogram pins an older pydantic.
+"""
 
 from perdure.channels.base import MaybeDelivered, Undelivered
 from perdure.channels.chat.base import (

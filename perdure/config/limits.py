@@ -1,4 +1,8 @@
-"""What a run may do and spend. A contract states both, and a profile does for its chats."""
+"""What a run may do and spend. A contract states both, and a profile does for its chats.
+
+Whether `budget.retries: 3` was written out is a column of a contract's version, and not in its
+body. The body has every default filled in, and proofs rest on its hash.
+"""
 
 from datetime import timedelta
 from typing import Any, Literal, Self, get_args

@@ -3,6 +3,9 @@
 An action's check is asked before the deadline too: an answer that it happened is safe at any time,
 and saves the wait. An opaque effect or a file write is settled at once if its worker is known to be
 dead. Nobody is left to report the first, and the second stopped with the worker.
+
+Cancelling an activity does not stop its effect, since Temporal also cancels after a late heartbeat
+or a reset. The effect runs on and is recorded, and is interrupted only if the run's row is sealed.
 """
 
 import asyncio
