@@ -155,7 +155,7 @@ def test_a_new_password_may_be_retyped_and_replaces_the_channels_copy(rig, monke
     assert [*settings.config().mail] == ["own"]
 
 
-def test_five_answers_give_a_job_that_loses_no_mail_and_reads_none_of_its_own(rig, quick_home, job):
+def test_four_answers_give_a_job_that_loses_no_mail_and_reads_none_of_its_own(rig, quick_home, job):
     home, ready = quick_home, job.with_name("ready")
     on_a_terminal(
         home,
@@ -163,7 +163,6 @@ def test_five_answers_give_a_job_that_loses_no_mail_and_reads_none_of_its_own(ri
         ("address", mail.AGENT),
         ("IMAP server", f"127.0.0.1:{rig.imap_port}"),
         ("(not shown): ", mail.PASSWORD),
-        ("Send reports", "y"),
         ("SMTP server", f"127.0.0.1:{rig.smtp_port}"),
     )
     assert home.settings.config().channels.email.imap is None

@@ -49,7 +49,8 @@ def set_up(context: typer.Context) -> str | None:
         raise UsageError("There is no terminal to ask on.", fix)
     address = _ask_address()
     provider = providers.of_address(address)
-    imap = provider.imap if provider else _ask_server("IMAP", f"imap.{address.split('@')[1]}")
+    guess = f"imap.{address.split('@')[1]}"
+    imap = provider.imap if provider else _server(ask("IMAP server, as host or host:port", guess))
     provider = provider or providers.of_server(_valid(MailServer, imap).host)
     fields: dict[str, Any] = {"address": address, "imap": imap}
     while password := _ask_password(provider):
@@ -94,11 +95,11 @@ def _ask_address() -> str:
             show_error(error)
 
 
-def _ask_server(kind: str, guess: str) -> str | dict[str, Any]:
+def _server(typed: str) -> str | dict[str, Any]:
     """On an unusual port, it finds out which kind of TLS the server has."""
     from perdure.integrations.email.servers import greets_in_plain_text
 
-    server = _valid(MailServer, typed := ask(f"{kind} server, as host or host:port", guess))
+    server = _valid(MailServer, typed)
     if server.port in (None, 465, 993) or server.security == "starttls":
         return typed
     if not greets_in_plain_text(server.host, server.port or 0):
@@ -176,12 +177,15 @@ def _offer_delivery(
     settings: Settings, fields: dict[str, Any], password: str, provider: MailProvider | None
 ) -> str | None:
     """Adds an e-mail channel that only sends, unless there is a channel already."""
-    address = fields["address"]
-    if not terminal_input.confirm(f"Send reports to {address} too?", default=True):
+    address, has_channel = fields["address"], services.named("email").stated(settings) is not None
+    smtp: str | dict[str, Any] | None = provider.smtp if provider else None
+    if not (smtp or has_channel):
+        if not (smtp := _ask_smtp(address, _valid(MailServer, fields["imap"]).host)):
+            return None
+    elif not terminal_input.confirm(f"Send reports to {address} too?", default=True):
         return None
-    if services.named("email").stated(settings) is None:
-        guess = re.sub(r"^imap\b", "smtp", _valid(MailServer, fields["imap"]).host)
-        section = {**fields, "smtp": provider.smtp if provider else _ask_server("SMTP", guess)}
+    if not has_channel:
+        section = {**fields, "smtp": smtp}
         del section["imap"]
         try:
             draft = ChannelSetup(
@@ -198,6 +202,18 @@ def _offer_delivery(
     if "connection" in fields:
         out.print("If this sign-in lapses, only a paired chat can bring you its link.", style="dim")
     return f"email:{address}"
+
+
+def _ask_smtp(address: str, imap_host: str) -> str | dict[str, Any] | None:
+    """One question says both whether reports are sent, and through which server."""
+    guess = re.sub(r"^imap\b", "smtp", imap_host)
+    question = f"Send reports to {address} too, through {guess}? Yes, no, or another SMTP server"
+    while (typed := ask(question, "yes").lower()) not in ("n", "no"):
+        try:
+            return _server(guess if typed in ("y", "yes") else typed)
+        except UsageError as error:
+            show_error(error)
+    return None
 
 
 def _first_free(word: str, taken: set[str | None] | set[str]) -> str:

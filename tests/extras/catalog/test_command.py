@@ -5,21 +5,29 @@ import shlex
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from perdure.cli import connecting, terminal_input
 from perdure.client.job_templates.questions import Question
 from perdure.client.job_templates.timing import timing_from
 from perdure.contracts.loader import load
+from perdure.core.clock import now
 from perdure.core.errors import UsageError
+from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.core.problems import BadValue
 from perdure.extras.catalog import JOBS
 from perdure.extras.catalog.citations import cites_sources
 from perdure.registry.built_in import built_in
+from perdure.store import connections
+from perdure.store.database import Store
 from tests.cli.commands.test_models import LOOK_UP, repeat
 from tests.service.test_login import account
+from tests.support.mail_server import MailServer
 from tests.support.model_server import KEY
+from tests.support.oauth_server import CLIENT, OAuthServer
 from tests.support.repository import Repository
 from tests.support.terminal import CTRL_C, on_a_terminal
 from tests.support.user import User
@@ -40,7 +48,15 @@ def owner(home, model):
     return user
 
 
-def test_from_an_empty_home_a_mail_digest_is_scheduled_in_under_ten_answers(home, model, imap):
+@pytest.fixture
+def smtp():
+    with MailServer() as server:
+        yield server
+
+
+def test_from_an_empty_home_a_mail_digest_is_scheduled_in_under_ten_answers(
+    home, model, imap, smtp
+):
     imap.deliver("ann@people.test", "Lunch", "Friday?")
     imap.authority.cert_pem.write_to_path(authority := home.work / "ca.pem")
     home.env |= {"OPENAI_BASE_URL": f"{model.url}/v1", "SSL_CERT_FILE": str(authority)}
@@ -54,7 +70,7 @@ def test_from_an_empty_home_a_mail_digest_is_scheduled_in_under_ten_answers(home
     dialogue = [
         *[("Job: ", "1"), ("Provider: ", "openai"), ("(not shown): ", KEY)],
         *[("address: ", "me@home.test"), ("IMAP server", imap.host), ("shown): ", password)],
-        *[("SMTP server [yes]: ", "n"), ("another time [yes]: ", ""), ("login? [Y/n]: ", "n")],
+        *[("server [yes]: ", smtp.host), ("another time [yes]: ", ""), ("login? [Y/n]: ", "n")],
     ]
     assert not home.path.exists()
     shown = on_a_terminal(home, ["new"], *dialogue)
@@ -62,6 +78,7 @@ def test_from_an_empty_home_a_mail_digest_is_scheduled_in_under_ten_answers(home
     [job] = home.json("schedules", "list")
     assert len(dialogue) < 10 and (job["contract"], job["status"]) == ("mail-digest", "active")
     assert "lunch on Friday" in shown and KEY not in shown and imap.password not in shown
+    assert [mail["To"] for mail in smtp.received] == ["me@home.test"]
 
 
 def test_bad_answers_are_asked_again_and_an_interrupt_gives_the_good_ones_back(home, site):
@@ -94,11 +111,37 @@ def test_it_asks_for_a_secret_and_offers_the_target_of_another_job(home, owner):
     assert load(home.work / "review-reminder.yaml").contract.consumer.deliver == (target,)
 
 
+def test_an_alert_names_the_page_that_is_down_but_not_its_password(user, site):
+    made = user.json("new", "site-check", "-i", f"page={site.url}/p", "-i", "text=Open")
+    page = site.url.replace("://", "://ann:a-password@") + "/gone"
+    reason = user.json("run", made["file"], "--input", f"page={page}", code=1)["reason"]
+    assert f"url: {site.url}/gone" in reason and "a-password" not in reason
+
+
+def test_it_signs_in_to_a_connection_that_the_job_needs(owner, site, tmp_path, monkeypatch):
+    text = built_in("job template")["site-check"].read_text()
+    headers = '    headers: {Authorization: "Bearer {connection.work}"}\n    timeout: 20s\n'
+    (file := tmp_path / "private.yaml").write_text(text.replace("    timeout: 20s\n", headers))
+    monkeypatch.setitem(built_in("job template"), "private", file)
+    monkeypatch.setattr(terminal_input, "is_available", lambda: True)
+    monkeypatch.setattr(connecting, "has_browser", lambda: False)
+    new = ("new", "private", "-i", f"page={site.url}/p", "-i", "text=Open", "--no-run")
+
+    with OAuthServer(has_device_flow=True) as server:
+        owner.cli("connect", "work", "--issuer", server.url, "--client-id", CLIENT)
+        with closing(Store.open(owner.home.settings)) as store:
+            store.write_now(connections.lapse, OWNER, "work", DEFAULT_PROFILE, "it ended", now())
+        assert "enter the code WXYZ" in owner.cli(*new).err
+        assert [each["state"] for each in owner.json("connections", "list")] == ["connected"]
+        assert "enter the code" not in owner.cli(*new).err
+
+
 def test_a_failed_first_run_keeps_the_file_and_schedules_nothing(user, site):
     site.page("/p", "Closed")
     command = ("new", "site-check", "-i", f"page={site.url}/p", "-i", "text=Open", "--schedule")
 
     failed = user.json(*command, "--when", "365d", code=1)
+    assert f"url: {site.url}/p" in failed["run"]["reason"]
     assert not failed["scheduled"] and user.json("schedules", "list") == []
     assert [each.split()[-2:] for each in failed["next"]] == [
         [verb, failed["file"]] for verb in ("run", "apply")
