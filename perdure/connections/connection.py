@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from pkgutil import resolve_name
@@ -16,6 +17,8 @@ from perdure.connections import encryption
 from perdure.connections.errors import SignInNeeded, TokenWithheld
 from perdure.connections.kinds import MCP, OAUTH, ConnectionKind, OAuthSettings
 from perdure.connections.records import Records
+from perdure.contracts.token_markers import shown
+from perdure.core import hosts
 from perdure.core.errors import UsageError
 from perdure.core.ids import PrincipalId
 from perdure.registry.built_in import built_in
@@ -110,6 +113,18 @@ class Connection:
                 connections.lapse, self.principal, self.name, row.profile, error.reason, error.at
             )
             raise
+
+    async def require_host(self, host: str, port: int) -> None:
+        """Raises TokenWithheld unless the token may go to this host."""
+        if not ((oauth := await self.oauth()) and oauth.hosts):
+            return
+        with suppress(ValueError):
+            name = hosts.normal(host)
+            if name and any(hosts.parse(each).covers(name, port) for each in oauth.hosts):
+                return
+        only = f"The token of `{self.name}` goes only to {', '.join(oauth.hosts)}"
+        fix = f"To change that, run `perdure connect {self.name} --host HOST`."
+        raise TokenWithheld(f"{only}, and not to {shown(host) or 'this address'}.", fix)
 
     def require_key(self, row: ConnectionRow) -> None:
         """Raises TokenWithheld. This does blocking I/O."""

@@ -80,6 +80,19 @@ async def post(oauth: OAuthSettings, url: str, form: str) -> dict[str, Any]:
     return answer
 
 
+async def refresh(oauth: OAuthSettings, url: str, form: str) -> dict[str, Any]:
+    """`post` for a refresh token. Refused then means that the grant has ended."""
+    try:
+        try:
+            return await post(oauth, url, form)
+        except AnswerLost:  # Many servers take a replaced token for a short while.
+            return await post(oauth, url, form)
+    except Refused as error:
+        if error.code == "slow_down":
+            raise TokenUnavailable("The sign-in server asks for fewer requests.") from None
+        raise
+
+
 async def _metadata(issuer: str) -> dict[str, Any]:
     require_secure(issuer := issuer.rstrip("/"))
     places = get_well_known_url(issuer, external=True), f"{issuer}/.well-known/openid-configuration"

@@ -31,19 +31,16 @@ class OAuthTokens(BaseModel):
     """With every endpoint filled in. The refresh token goes only to the server that issued it."""
     access_token: str
     refresh_token: str | None = None
-    scope: str | None = None
-    """What the server says that it granted."""
     issued_at: float
     expires_at: float | None = None
 
     @classmethod
     def of(cls, answer: dict[str, Any], oauth: OAuthSettings, asked_at: float) -> "OAuthTokens":
-        token, refresh, scope = map(answer.get, ("access_token", "refresh_token", "scope"))
+        token, refresh = answer.get("access_token"), answer.get("refresh_token")
         if not (token and isinstance(token, str)):
             raise TokenUnavailable("The sign-in server's answer holds no token.")
         tokens = cls(oauth=oauth, access_token=token, issued_at=asked_at)
         tokens.refresh_token = refresh if refresh and isinstance(refresh, str) else None
-        tokens.scope = scope if isinstance(scope, str) else None
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             tokens.expires_at = (
                 asked_at + seconds if (seconds := int(answer["expires_in"])) else None
@@ -106,7 +103,7 @@ class OAuthFlow(Flow):
             fix = "Open it in a browser, sign in, and give the address at which that ends."
             raise UsageError("This is the link that begins the sign-in.", fix)
         pending = _Pending.model_validate_json(stored)
-        oauth = self.settings_after(pending.oauth, query)
+        oauth = pending.oauth
         try:
             if "code" not in query:
                 raise endpoints.Refused(
@@ -117,20 +114,12 @@ class OAuthFlow(Flow):
                 redirect_uri=oauth.redirect_uri,
                 code=query["code"],
                 code_verifier=pending.verifier,
-                **self.token_parameters(oauth),
+                **_resource(oauth),
             )
             await self.sign_in_with(connection, oauth, form)
         except endpoints.Refused as error:
             raise UsageError(f"The server refused the sign-in ({error}).", again) from None
         await connection.records.set(key, None)
-
-    def settings_after(self, oauth: OAuthSettings, query: dict[str, str]) -> OAuthSettings:
-        """The settings to keep, for a server that says more in the final URL's query."""
-        return oauth
-
-    def token_parameters(self, oauth: OAuthSettings) -> dict[str, str]:
-        """Added to each request for tokens."""
-        return {name: value for name, value in oauth.parameters.items() if name == "resource"}
 
     async def sign_in_with(self, connection: Connection, oauth: OAuthSettings, form: str) -> None:
         """Stores the tokens that a grant yields. Raises Refused or TokenUnavailable."""
@@ -201,23 +190,14 @@ class OAuthFlow(Flow):
             raise SignInNeeded(name, f"its token {fate}, and the server gave no way to renew it")
         oauth, asked_at = old.oauth, time.time()
         form = prepare_token_request(
-            "refresh_token", refresh_token=old.refresh_token, **self.token_parameters(oauth)
+            "refresh_token", refresh_token=old.refresh_token, **_resource(oauth)
         )
         try:
-            try:
-                answer = await endpoints.post(oauth, oauth.token_url, form)
-            except endpoints.AnswerLost:  # Many servers take a replaced token for a short while.
-                asked_at = time.time()
-                answer = await endpoints.post(oauth, oauth.token_url, form)
+            answer = await endpoints.refresh(oauth, oauth.token_url, form)
         except endpoints.Refused as error:
-            if error.code == "slow_down":
-                raise TokenUnavailable("The sign-in server asks for fewer requests.") from None
             raise SignInNeeded(name, f"the server refused to renew it ({error})") from None
         new = OAuthTokens.of(answer, oauth, asked_at)
-        new.refresh_token, new.scope = (
-            new.refresh_token or old.refresh_token,
-            new.scope or old.scope,
-        )
+        new.refresh_token = new.refresh_token or old.refresh_token
         return new
 
 
@@ -237,6 +217,11 @@ async def _keep(connection: Connection, old: str, new: OAuthTokens) -> None:
             await connection.records.compare_and_set(_TOKENS, old, new.model_dump_json())
             return
         await asyncio.sleep(1)
+
+
+def _resource(oauth: OAuthSettings) -> dict[str, str]:
+    """The one parameter of the link that each request for tokens repeats (RFC 8707)."""
+    return {name: value for name, value in oauth.parameters.items() if name == "resource"}
 
 
 def _pending_key(state: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
@@ -13,7 +13,6 @@ from urllib.parse import quote, urlsplit
 from perdure.connections.errors import TokenUnavailable, TokenWithheld
 from perdure.connections.redirects import is_loopback
 from perdure.contracts.token_markers import fill, found_in, shown
-from perdure.core import hosts
 from perdure.network import http
 
 if TYPE_CHECKING:
@@ -24,11 +23,9 @@ async def token_of(
     connection: Connection, url: str | None, seconds: float, rejected: str | None = None
 ) -> str:
     """A current token, for a request to `url` or else for a program. Raises as `access_token`."""
-    name, oauth = connection.name, await connection.oauth() if url else None
-    if url and oauth and not _may_receive(oauth.hosts, url):
-        only = f"The token of `{name}` goes only to {', '.join(oauth.hosts)}"
-        fix = f"To change that, run `perdure connect {name} --host HOST`."
-        raise TokenWithheld(f"{only}, and not to {http.describe(shown(url))}.", fix)
+    name = connection.name
+    if url:
+        await connection.require_host(*_host_and_port(url))
     if url and url.strip().lower().startswith("http:") and not is_loopback(url):
         cause = f"The token of `{name}` is not sent unencrypted to {http.describe(shown(url))}."
         raise TokenWithheld(cause, "Use `https://`.")
@@ -140,16 +137,12 @@ def _connection(tool_env: RunEnvironment, name: str) -> Connection:
     return Connection.of(tool_env, name)
 
 
-def _may_receive(allowed: Iterable[str], url: str) -> bool:
-    """Whether the URL's host is among those allowed. With none, every host is."""
-    declared = [hosts.parse(each) for each in allowed]
+def _host_and_port(url: str) -> tuple[str, int]:
     try:
         parts = urlsplit(url.strip())
-        name = hosts.normal(parts.hostname or "")
-        port = parts.port or (443 if parts.scheme == "https" else 80)
+        return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
-        return not declared
-    return not declared or any(host.covers(name, port) for host in declared)
+        return "", 0
 
 
 def _origin(url: str) -> tuple[str, str, int | None]:

@@ -18,9 +18,9 @@ _SECONDS_TO_ASK = 10
 def is_loopback(url: str) -> bool:
     with suppress(ValueError):
         parts = urlsplit(url)
-        address = hosts.address_in(parts.hostname or "")
-        is_local = address.is_loopback if address else parts.hostname == "localhost"
-        return is_local and parts.scheme == "http" and parts.port != 0
+        return (
+            hosts.is_loopback(parts.hostname or "") and parts.scheme == "http" and parts.port != 0
+        )
     return False
 
 

@@ -86,6 +86,12 @@ def address_in(name: str) -> Address | None:
     return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
 
 
+def is_loopback(name: str) -> bool:
+    """Whether the name is sure to mean this machine, so that plain text may go there."""
+    address = address_in(name)
+    return address.is_loopback if address else name == "localhost"
+
+
 def is_public(address: Address) -> bool:
     if isinstance(address, IPv4Address):
         return address.is_global and not (address.is_multicast or address in _PROTOCOL_ASSIGNMENTS)

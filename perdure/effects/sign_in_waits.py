@@ -25,7 +25,7 @@ def park(db: Session, run_id: RunId, error: SignInNeeded) -> float | RunFailure:
     if run.outcome and (run.ended_at or run.session_id):
         return RunFailure(Layer.AUTHORITY, str(error))
     if (left := _seconds_left(db, run, error.name)) <= 0:
-        waited = f"Nobody signed in within {format_duration(_patience(db, run))}."
+        waited = f"Nobody signed in within {format_duration(_wait_limit(db, run))}."
         return RunFailure(Layer.AUTHORITY, f"{error.cause} {waited} {error.fix}")
     if db.get(ConnectionWaitRow, (run.id, error.name)) is None:
         db.add(ConnectionWaitRow(run_id=run.id, name=error.name, principal=run.principal))
@@ -62,8 +62,8 @@ def release(db: Session, wait: ConnectionWaitRow) -> RunRow:
 
 def _seconds_left(db: Session, run: RunRow, name: str) -> float:
     wait = db.get(ConnectionWaitRow, (run.id, name))
-    return seconds_until((wait.since if wait else now()) + _patience(db, run))
+    return seconds_until((wait.since if wait else now()) + _wait_limit(db, run))
 
 
-def _patience(db: Session, run: RunRow) -> timedelta:
+def _wait_limit(db: Session, run: RunRow) -> timedelta:
     return Contract.model_validate(runs.with_version(db, run.id)[1].body).authority.wait

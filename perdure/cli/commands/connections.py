@@ -122,7 +122,7 @@ def list_connections(context: typer.Context, as_json: JsonFlag = False) -> None:
         (
             each.name,
             each.kind,
-            plain(each.state.replace("_sign_", " a sign-"), "red" if each.problem else ""),
+            plain("needs a sign-in", "red") if each.problem else plain("connected"),
             f"{local(each.signed_in_at):%Y-%m-%d %H:%M}" if each.signed_in_at else "",
             each.advice,
         )

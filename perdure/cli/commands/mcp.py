@@ -13,6 +13,7 @@ from perdure.cli.caller import settings_of, with_client
 from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError
+from perdure.core.problems import counted
 
 if TYPE_CHECKING:
     from perdure.client.mcp.server_settings import ServerView
@@ -221,7 +222,7 @@ def _short_names(tools: Iterable[str]) -> str:
 
 
 def _count(tools: Sized) -> str:
-    return f"{len(tools)} tool{'' if len(tools) == 1 else 's'}"
+    return counted(len(tools), "tool")
 
 
 def _table(servers: "list[ServerView]", empty: str) -> None:

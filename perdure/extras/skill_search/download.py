@@ -58,6 +58,4 @@ class _CheckedTransport(Transport):
 
 
 def _is_loopback(url: str) -> bool:
-    name = urlsplit(url).hostname or ""
-    address = hosts.address_in(name)
-    return address.is_loopback if address else name == "localhost"
+    return hosts.is_loopback(urlsplit(url).hostname or "")

@@ -9,19 +9,19 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from apprise import NotifyBase, NotifyFormat
 from apprise.conversion import convert_between
 
 from perdure.channels.base import Notification
+from perdure.core import hosts
 from perdure.core.ids import short
 
 MOST_PARTS = 10
 
 _NTFY_BYTES = 4096
 _COUNTER = f" ({MOST_PARTS}/{MOST_PARTS})"
-_LOOPBACK = re.compile(r"https?://(localhost|127[.\d]+|\[::1\])([:/]|$)")
-"""Such a link leads nowhere on the reader's phone."""
 _MENTION = re.compile(r"(?<!\w)@(?=(everyone|here|channel|all|room)\b)|(?<=<)@", re.I)
 _ALWAYS_MARKDOWN = ("Discord", "Mattermost")
 """These services render Markdown even in what apprise sends them as plain text."""
@@ -50,7 +50,8 @@ def parts_of(notification: Notification, service: NotifyBase) -> list[NotifyMess
     title, text = " ".join(notification.subject.split()), notification.text.strip()
     if len(title + _COUNTER) > min(service.title_maxlen, limit // 4) or not text:
         title, text = "", f"{title}\n\n{text}".strip()
-    if notification.link and not _LOOPBACK.match(notification.link):
+    # A link to this machine leads nowhere on the reader's phone.
+    if notification.link and not hosts.is_loopback(urlsplit(notification.link).hostname or ""):
         text += f"\n\n{notification.link}"
     if service.body_max_line_count:  # The lines after that many would be dropped.
         text = " ".join(text.split())

@@ -59,7 +59,8 @@ async def access_token(settings: Settings, rejected: str | None) -> str:
 async def post(account: Account, endpoint: str, /, **form: str) -> dict[str, Any]:
     """Raises Refused or TokenUnavailable."""
     url = f"{account.issuer}/api/accounts/oauth/{endpoint}"
-    return await endpoints.post(OAuthSettings(client_id=account.client_id), url, urlencode(form))
+    send = endpoints.refresh if "refresh_token" in form else endpoints.post
+    return await send(OAuthSettings(client_id=account.client_id), url, urlencode(form))
 
 
 def from_answer(answer: dict[str, Any]) -> Tokens:

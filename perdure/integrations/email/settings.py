@@ -35,8 +35,7 @@ class MailServer(Section):
 
     @property
     def is_local(self) -> bool:
-        address = hosts.address_in(self.host)
-        return address.is_loopback if address else self.host == "localhost"
+        return hosts.is_loopback(self.host)
 
     def port_or(self, implicit: int, other: int) -> int:
         return self.port or (implicit if self.security == "implicit" else other)

@@ -7,8 +7,7 @@ from perdure.channels.base import Undelivered
 from perdure.channels.chat.base import ConnectionLapsed
 from perdure.config.settings import Settings
 from perdure.connections.connection import Connection
-from perdure.connections.errors import SignInNeeded, TokenUnavailable
-from perdure.core import hosts
+from perdure.connections.errors import SignInNeeded, TokenUnavailable, TokenWithheld
 from perdure.core.errors import PerdureError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER
 from perdure.store.database import Store, StoreUnavailable
@@ -16,12 +15,10 @@ from perdure.store.database import Store, StoreUnavailable
 
 async def token_for(connection: Connection, host: str, port: int, rejected: str | None) -> str:
     """Raises Undelivered, or SignInNeeded."""
-    oauth, name = await connection.oauth(), connection.name
-    allowed = oauth.hosts if oauth else ()
-    if allowed and not any(hosts.parse(each).covers(hosts.normal(host), port) for each in allowed):
-        raise Undelivered(
-            f"The token of `{name}` goes only to {', '.join(allowed)}, not to {host}."
-        )
+    try:
+        await connection.require_host(host, port)
+    except TokenWithheld as error:
+        raise Undelivered(str(error)) from None
     try:
         return await connection.access_token(rejected)
     except TokenUnavailable as error:

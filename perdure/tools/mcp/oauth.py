@@ -1,7 +1,7 @@
 """The SDK's OAuth client on a connection's records. It locks and refreshes the tokens itself."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -31,19 +31,24 @@ from perdure.connections.records import Records
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.labels import one_line
 from perdure.network.transport import Transport
+from perdure.registry.built_in import built_in
 from perdure.tools.mcp.launch import ServerLaunch
 
 _CLIENT_NAME = "Perdure"
 _CHALLENGE = "challenge"
 """The record of the server's last refusal, which says where to sign in and for which scopes."""
 _LINK_SECONDS = int(LINK_LIFETIME.total_seconds())
-_PARAMETERS = {"accounts.google.com": {"access_type": "offline", "prompt": "consent"}}
-"""By the issuer's host: what it needs before it gives a refresh token."""
 _REASONS = {
     "no_tokens": "nobody has signed in",
     "no_refresh_token": "its token has ended, and the server gave no way to renew it",
     "insufficient_scope": "the server asks for more access",
 }
+
+
+def _parameters_for(host: str) -> Mapping[str, str]:
+    """What a kind of connection knows that this issuer needs, as to give a refresh token."""
+    known = (kind.oauth for kind in built_in("connection").values())
+    return next((e.parameters for e in known if urlsplit(e.authorization_url).netloc == host), {})
 
 
 def auth_for(launch: ServerLaunch) -> UserAuth | None:
@@ -156,6 +161,6 @@ class _Steps(OAuthSteps):
         **params: str | None,
     ) -> PendingAuthorization:
         host = urlsplit(discovery.authorization_server.issuer).netloc
-        params = {**_PARAMETERS.get(host, {}), **ctx.settings.authorization_params, **params}
+        params = {**_parameters_for(host), **ctx.settings.authorization_params, **params}
         pending = await super().start_authorization(ctx, discovery, client, scopes, **params)
         return pending.model_copy(update={"expires_at": time.time() + _LINK_SECONDS})

@@ -35,6 +35,8 @@ class OpenAI:
         """Each is a text, a function call's item, or how the limit is met: 429 or `stream`."""
         self.seconds = 3600
         self.token_status = None
+        self.drops = 0
+        """How many of the next requests for tokens get no answer."""
         self.claims, self.signer = {}, "published"
 
     def allow(self, link, subject="ann", *, with_plan=True):
@@ -128,6 +130,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         token = self.headers.get("authorization", "").removeprefix("Bearer ")
+        if self.path.endswith("/token") and self.server.openai.drops:
+            self.server.openai.drops -= 1
+            return
         status, answer = self.server.openai.answer(self.path, token, body)
         self.send_response(status)
         if isinstance(answer, list):

@@ -123,6 +123,13 @@ def test_calls_that_meet_an_ended_token_together_refresh_it_once(me, openai, is_
     assert Settings().masker().text(token) == "[secret:connection_chatgpt]"
 
 
+def test_a_refresh_whose_connection_drops_is_sent_again_at_once(me, openai):
+    sign_in(me, openai)
+    openai.access.clear()
+    openai.drops = 1
+    assert ask().text == "Done." and not openai.drops
+
+
 def test_an_outage_keeps_the_sign_in_and_a_refusal_ends_it(me, openai):
     sign_in(me, openai)
     openai.access.clear()
