@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from perdure.cli import connecting
+from perdure.cli import sign_in_prompts
 from perdure.connections import redirects
 from perdure.core.errors import NotFound, UsageError
 from tests.support.oauth_server import CLIENT, SECRET, SECRET_CLIENT, agree, visit
@@ -16,9 +16,9 @@ async def link_for(client, server, **options):
 
 
 async def test_the_browser_comes_back_to_the_command(client, server, capsys, monkeypatch):
-    monkeypatch.setattr(connecting, "has_browser", lambda: False)
+    monkeypatch.setattr(sign_in_prompts, "has_browser", lambda: False)
     request = await client.connections.request("work", issuer=server.url, client_id=CLIENT)
-    signing_in = asyncio.create_task(connecting.sign_in(client, request, "auto"))
+    signing_in = asyncio.create_task(sign_in_prompts.sign_in(client, request, "auto"))
     link = (await eventually(lambda: re.search(r"http\S+", capsys.readouterr().err)))[0]
     stray = f"{redirects.local_origin(link)}/callback?state=other&code=1"
     assert (await asyncio.to_thread(visit, stray))[0] == 400
@@ -27,10 +27,10 @@ async def test_the_browser_comes_back_to_the_command(client, server, capsys, mon
 
 
 async def test_with_no_browser_the_device_flow_is_used(client, server, capsys, monkeypatch):
-    monkeypatch.setattr(connecting, "has_browser", lambda: False)
+    monkeypatch.setattr(sign_in_prompts, "has_browser", lambda: False)
     server.has_device_flow = True
     request = await client.connections.request("work", issuer=server.url, client_id=CLIENT)
-    await connecting.sign_in(client, request, "auto")
+    await sign_in_prompts.sign_in(client, request, "auto")
     assert f"{server.url}/activate and enter the code WXYZ" in capsys.readouterr().err
     assert await request.connection.access_token() in server.access
 

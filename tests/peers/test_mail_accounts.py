@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from perdure.cli import connecting, terminal_input
+from perdure.cli import sign_in_prompts, terminal_input
 from perdure.cli.main import command
 from perdure.config.edit import set_value
 from perdure.config.settings import Settings
@@ -126,7 +126,7 @@ def test_a_known_provider_takes_three_answers(rig, server, monkeypatch, capsys, 
     known = providers.MailProvider(r"perdure\.test", *servers, None, "microsoft")
     monkeypatch.setattr(providers, "_PROVIDERS", [known])
     monkeypatch.setattr(terminal_input, "is_available", lambda: True)
-    monkeypatch.setattr(connecting, "has_browser", lambda: False)
+    monkeypatch.setattr(sign_in_prompts, "has_browser", lambda: False)
     server.tokens = ["valid-token-1"]
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join([*answers, ""])))
 

@@ -61,13 +61,15 @@ def connect(
     as_json: JsonFlag = False,
 ) -> None:
     """Sign in to an outside account, or sign in again. Options are kept for the next time."""
-    from perdure.cli import connecting
+    from perdure.cli import sign_in_prompts
     from perdure.client import Client
 
     if not all(each.find("=") > 0 for each in param or ()):
         raise UsageError("--param takes KEY=VALUE.", "Write it like `--param prompt=consent`.")
 
-    if not (final_url or kind or issuer or token_url) and connecting.set_up_source(context, name):
+    if not (final_url or kind or issuer or token_url) and sign_in_prompts.set_up_source(
+        context, name
+    ):
         return
 
     async def work(client: Client) -> object:
@@ -93,22 +95,22 @@ def connect(
             hosts=tuple(host or ()),
             redirect_uri=redirect_uri,
         )
-        request = await connecting.with_client_details(request)
+        request = await sign_in_prompts.with_client_details(request)
         if no_wait:
             return {"name": name, "link": await client.connections.begin(request)}
-        return await connecting.sign_in(client, request, flow)
+        return await sign_in_prompts.sign_in(client, request, flow)
 
     result: Any = with_client(context, work)
     if as_json:
         print_json(result)
     elif isinstance(result, dict):
         out.print(plain(result["link"]))
-        connecting.say_how_to_finish(name)
+        sign_in_prompts.say_how_to_finish(name)
     else:
         waiting = len(result.waiting)
         more = f" {counted(waiting, 'waiting run')} will go on." if waiting else ""
         out.print(f"{result.name} is connected.{more}")
-        connecting.after_sign_in(context, result)
+        sign_in_prompts.after_sign_in(context, result)
 
 
 @app.command("list")

@@ -74,9 +74,9 @@ def add(
             then = f"Run `perdure connect {name}`, and then `perdure mcp trust {name}`."
             out.print(plain(f"{then} If it takes a key, remove it and add it with --header."))
             return
-        from perdure.cli import connecting
+        from perdure.cli import sign_in_prompts
 
-        with_client(context, lambda client: connecting.connect(client, name))
+        with_client(context, lambda client: sign_in_prompts.connect(client, name))
         server = server_settings.server(settings, context.obj.principal, name)
         out.print(plain(f"{name} is connected, with {_count(server.tools)}."))
     elif not as_json:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def open_app(context: typer.Context, as_json: JsonFlag = False) -> None:
     """Start the web app, and sign in to it in a browser."""
-    from perdure.cli.connecting import has_browser
+    from perdure.cli.sign_in_prompts import has_browser
     from perdure.client.access.sign_ins import LINK_LIFETIME, SignIns
 
     settings = settings_of(context)

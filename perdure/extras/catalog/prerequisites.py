@@ -10,7 +10,7 @@ from typing import Any
 import typer
 from sqlmodel import Session
 
-from perdure.cli import connecting, terminal_input
+from perdure.cli import sign_in_prompts, terminal_input
 from perdure.cli.caller import settings_of, with_client
 from perdure.cli.commands import install
 from perdure.cli.render.output import out, plain
@@ -75,7 +75,7 @@ def connect(context: typer.Context, template: JobTemplate, contract: Contract) -
         if value := ask(f"{name} (not shown; Enter to skip)", unseen=True):
             save(settings_of(context), name, value)
     for name in _missing_connections(context, contract):
-        with_client(context, partial(connecting.connect, name=name))
+        with_client(context, partial(sign_in_prompts.connect, name=name))
     if _missing_sources(context, contract) and install.install_missing():
         importlib.invalidate_caches()
     targets = (_set_up(context, name) for name in _missing_sources(context, contract))

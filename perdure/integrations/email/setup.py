@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from perdure.channels.base import Undelivered
 from perdure.channels.chat import services
 from perdure.channels.chat.base import BadCredentials
-from perdure.cli import connecting, terminal_input
+from perdure.cli import sign_in_prompts, terminal_input
 from perdure.cli.caller import settings_of, with_client
 from perdure.cli.commands import install
 from perdure.cli.render.output import err, out, plain
@@ -129,7 +129,9 @@ def _sign_in(context: typer.Context, kind: str, address: str) -> str:
     async def sign_in(client: Client) -> None:
         hint = {"login_hint": address}
         request = await client.connections.request(name, kind, parameters=hint)
-        await connecting.sign_in(client, await connecting.with_client_details(request), "auto")
+        await sign_in_prompts.sign_in(
+            client, await sign_in_prompts.with_client_details(request), "auto"
+        )
 
     if not any(each.name == name and not each.problem for each in of_home(settings, principal)):
         with_client(context, sign_in)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from perdure.cli import connecting, terminal_input
+from perdure.cli import sign_in_prompts, terminal_input
 from perdure.client.job_templates.questions import Question
 from perdure.client.job_templates.timing import timing_from
 from perdure.contracts.loader import load
@@ -124,7 +124,7 @@ def test_it_signs_in_to_a_connection_that_the_job_needs(owner, site, tmp_path, m
     (file := tmp_path / "private.yaml").write_text(text.replace("    timeout: 20s\n", headers))
     monkeypatch.setitem(built_in("job template"), "private", file)
     monkeypatch.setattr(terminal_input, "is_available", lambda: True)
-    monkeypatch.setattr(connecting, "has_browser", lambda: False)
+    monkeypatch.setattr(sign_in_prompts, "has_browser", lambda: False)
     new = ("new", "private", "-i", f"page={site.url}/p", "-i", "text=Open", "--no-run")
 
     with OAuthServer(has_device_flow=True) as server:
