@@ -194,7 +194,7 @@ class Plugin:
         self._add("chat", _scheme(service.name), service)
 
     def source(self, name: str, read: Callable[..., object]) -> None:
-        """Adds the source `plugin: NAME`, whose function returns the text.
+        """Adds the source `plugin: NAME`.
 
         The function returns up to 10 MB of text, or a list or dict, which is untrusted unless the
         contract says `trusted`. Options work as a verifier's do. If it raises or is late, it is
