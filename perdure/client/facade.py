@@ -15,7 +15,7 @@ from perdure.client.runs.approvals import Approvals, Grants
 from perdure.client.runs.available_contracts import AvailableContracts
 from perdure.client.runs.effects import Effects
 from perdure.client.runs.files import RunFiles
-from perdure.client.runs.listing import RunList
+from perdure.client.runs.listing import RunListing
 from perdure.client.runs.reruns import Reruns
 from perdure.client.runs.resource import Runs
 from perdure.client.runs.timeline import Timelines
@@ -34,8 +34,8 @@ class Client(BaseClient):
         return Runs(self)
 
     @property
-    def run_list(self) -> RunList:
-        return RunList(self)
+    def run_list(self) -> RunListing:
+        return RunListing(self)
 
     @property
     def timelines(self) -> Timelines:

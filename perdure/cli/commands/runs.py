@@ -226,18 +226,10 @@ def rerun(
     as_json: JsonFlag = False,
 ) -> None:
     """Start a new run with the same options, from the contract's file as it is now."""
-    from perdure.client.validation import preflight
-    from perdure.contracts.params import check_values
 
     async def work(client: "Client") -> int:
         earlier = await client.runs.get(run)
-        path, chosen = await client.runs.origin(run)
-        checked = preflight.check(
-            path, client.settings, model=model or chosen, principal=client.principal, to_run=True
-        )
-        values = check_values(checked.contract.inputs, earlier.inputs, "input")
-        trigger = await client.hooks.trigger_of(earlier.id)
-        await client.runs.request_items_again(earlier.id)
+        checked, values, trigger = await client.reruns.prepare(earlier, model)
         return await _start(client, checked, values, trigger, earlier.dry_run, detach, as_json)
 
     raise typer.Exit(with_client(context, work))

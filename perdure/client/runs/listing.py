@@ -64,7 +64,7 @@ class RunPage:
     following: Cursor | None
 
 
-class RunList(Resource):
+class RunListing(Resource):
     async def page(
         self,
         *,

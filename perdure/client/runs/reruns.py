@@ -7,11 +7,12 @@ from perdure.client.runs.available_contracts import AvailableContracts
 from perdure.client.runs.idempotency import start_once
 from perdure.client.runs.resource import Runs
 from perdure.client.runs.views import RunView
-from perdure.client.schedules.webhooks import Webhooks
+from perdure.client.schedules.webhooks import WebhookDelivery, Webhooks
 from perdure.client.validation import preflight
 from perdure.contracts.params import check_values
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import OWNER
+from perdure.core.messages import JsonObject
 from perdure.core.states import RunCause
 
 
@@ -37,7 +38,10 @@ class Reruns(Resource):
 
         async def start(name: str) -> RunView:
             if from_file:
-                return await self._from_file(earlier, name)
+                checked, values, trigger = await self.prepare(earlier)
+                return await runs.start(
+                    checked, values, dry_run=earlier.dry_run, key=name, trigger=trigger
+                )
             contracts = AvailableContracts(self.client)
             try:
                 await contracts.get(earlier.contract)
@@ -52,13 +56,24 @@ class Reruns(Resource):
 
         return await start_once(self.client, key, ["again", earlier.id], start)
 
-    async def _from_file(self, earlier: RunView, key: str) -> RunView:
+    async def prepare(
+        self, earlier: RunView, model: str | None = None
+    ) -> tuple[preflight.CheckedContract, JsonObject, WebhookDelivery | None]:
+        """The contract's file as it is now, with the run's inputs and its webhook.
+
+        Items that the run set aside become due again.
+        """
         runs = Runs(self.client)
-        path, model = await runs.origin(earlier.id)
+        path, chosen = await runs.origin(earlier.id)
         checked = await asyncio.to_thread(
-            preflight.check, path, self.settings, model=model, principal=self.principal, to_run=True
+            preflight.check,
+            path,
+            self.settings,
+            model=model or chosen,
+            principal=self.principal,
+            to_run=True,
         )
         values = check_values(checked.contract.inputs, earlier.inputs, "input")
         trigger = await Webhooks(self.client).trigger_of(earlier.id)
         await runs.request_items_again(earlier.id)
-        return await runs.start(checked, values, dry_run=earlier.dry_run, key=key, trigger=trigger)
+        return checked, values, trigger

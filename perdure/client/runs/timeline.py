@@ -53,7 +53,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Step:
+class TimelineStep:
     number: int
     prompts: list[str]
     has_reply: bool
@@ -67,7 +67,7 @@ class Step:
 class Timeline:
     opening: list[RunEvent]
     """What came before the first reply. Empty unless the first step is among `steps`."""
-    steps: list[Step]
+    steps: list[TimelineStep]
     first: int
     last: int
     """The numbers of the first and the last step of all. With no step yet, `last` is the lower."""
@@ -160,7 +160,7 @@ def _events_after_steps(db: Session, run_id: RunId) -> dict[int | None, list[Run
 
 def _steps(
     db: Session, owner: TranscriptId, begin: int, end: int, after: dict[int | None, list[RunEvent]]
-) -> list[Step]:
+) -> list[TimelineStep]:
     entries = transcript.between(db, owner, begin, end)
     keys = [
         call_key(owner, entry.step, index)
@@ -174,7 +174,7 @@ def _steps(
         slots = {entry.slot: entry for entry in group}
         reply = slots.get(REPLY)
         steps.append(
-            Step(
+            TimelineStep(
                 number=number,
                 prompts=[entry.message.text for entry in slots.values() if entry.slot < REPLY],
                 has_reply=reply is not None,

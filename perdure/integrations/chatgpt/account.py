@@ -24,7 +24,7 @@ T = TypeVar("T")
 _FILE = f"{NAME}.json"
 
 
-class Tokens(BaseModel):
+class PlanTokens(BaseModel):
     access: str = Field(repr=False)
     refresh: str = Field(repr=False)
     refresh_at: float
@@ -63,7 +63,7 @@ def host_id(settings: Settings) -> str:
     return made
 
 
-def write(settings: Settings, account: Account, tokens: Tokens | None) -> None:
+def write(settings: Settings, account: Account, tokens: PlanTokens | None) -> None:
     """Replaces the account and its tokens in one step. Call it under `exclusively`."""
     text = ""
     if tokens:
@@ -74,7 +74,7 @@ def write(settings: Settings, account: Account, tokens: Tokens | None) -> None:
     _write(local_files.folder_of(settings, account.principal) / _FILE, stored.model_dump_json())
 
 
-def tokens_of(settings: Settings, account: Account) -> Tokens | None:
+def tokens_of(settings: Settings, account: Account) -> PlanTokens | None:
     key = encryption.existing_key(settings)
     try:
         text = key and key.decrypt(base64.b64decode(account.encrypted_tokens), _label(account))
@@ -82,7 +82,7 @@ def tokens_of(settings: Settings, account: Account) -> Tokens | None:
         return None
     if not text:
         return None
-    _mask(tokens := Tokens.model_validate_json(text))
+    _mask(tokens := PlanTokens.model_validate_json(text))
     return tokens
 
 
@@ -99,7 +99,7 @@ async def exclusively(settings: Settings, work: Callable[[], Coroutine[Any, Any,
     return await asyncio.to_thread(locked)
 
 
-def _mask(tokens: Tokens) -> None:
+def _mask(tokens: PlanTokens) -> None:
     masking.remember(masking.connection_label(NAME), "", (tokens.access, tokens.refresh))
 
 

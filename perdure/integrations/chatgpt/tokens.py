@@ -11,7 +11,7 @@ from perdure.connections import endpoints
 from perdure.connections.errors import SignInNeeded, TokenUnavailable
 from perdure.connections.kinds import OAuthSettings
 from perdure.integrations.chatgpt import account as accounts
-from perdure.integrations.chatgpt.account import Account, Tokens
+from perdure.integrations.chatgpt.account import Account, PlanTokens
 from perdure.integrations.chatgpt.names import API, NAME
 
 _USUAL_SECONDS = 3600
@@ -21,7 +21,7 @@ _MARGIN_SECONDS = 120
 async def access_token(settings: Settings, rejected: str | None) -> str:
     """Raises SignInNeeded or TokenUnavailable."""
 
-    def current() -> tuple[Account, Tokens, bool]:
+    def current() -> tuple[Account, PlanTokens, bool]:
         account = accounts.signed_in(settings)
         if not (account and (tokens := accounts.tokens_of(settings, account))):
             raise SignInNeeded(NAME, "this host has no tokens for it")
@@ -63,7 +63,7 @@ async def post(account: Account, endpoint: str, /, **form: str) -> dict[str, Any
     return await send(OAuthSettings(client_id=account.client_id), url, urlencode(form))
 
 
-def from_answer(answer: dict[str, Any]) -> Tokens:
+def from_answer(answer: dict[str, Any]) -> PlanTokens:
     access, refresh, seconds = map(answer.get, ("access_token", "refresh_token", "expires_in"))
     if not (
         isinstance(access, str) and isinstance(refresh, str) and re.fullmatch("[!-~]+", access)
@@ -72,4 +72,4 @@ def from_answer(answer: dict[str, Any]) -> Tokens:
     seconds = seconds if isinstance(seconds, int) and 0 <= seconds < 2**31 else _USUAL_SECONDS
     ends = time.time() + seconds
     refresh_at = ends - min(_MARGIN_SECONDS, seconds / 2)
-    return Tokens(access=access, refresh=refresh, refresh_at=refresh_at, expires_at=ends)
+    return PlanTokens(access=access, refresh=refresh, refresh_at=refresh_at, expires_at=ends)
