@@ -156,7 +156,7 @@ class Connection:
 
 def kinds(settings: Settings) -> dict[str, ConnectionKind]:
     added = plugins.provided(settings, "connection")
-    return {OAUTH: ConnectionKind("OAuth 2"), **built_in("connection"), **added}
+    return {OAUTH: ConnectionKind(), **built_in("connection"), **added}
 
 
 def kind_for(settings: Settings, name: str) -> str:

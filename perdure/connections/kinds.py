@@ -35,7 +35,6 @@ class OAuthSettings:
 
 @dataclass(frozen=True)
 class ConnectionKind:
-    title: str
     oauth: OAuthSettings = field(default_factory=OAuthSettings)
     flow: str = "perdure.connections.oauth:OAuthFlow"
     """A subclass of `Flow`, as `module:attribute`."""

@@ -25,5 +25,5 @@ def register(plugin: BuiltInPlugin) -> None:
         telemetry_name="gcp.gemini",
     )
     plugin.provider("gemini", profile)
-    plugin.connection("gemini", ConnectionKind("Gemini", forbidden=_NO_SIGN_IN))
+    plugin.connection("gemini", ConnectionKind(forbidden=_NO_SIGN_IN))
     plugin.part("call signature", "thought_signatures", _UNSIGNED)

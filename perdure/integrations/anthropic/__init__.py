@@ -38,7 +38,7 @@ def register(plugin: BuiltInPlugin) -> None:
     plugin.part("wire", "anthropic", _MESSAGES)
     plugin.provider("anthropic", _ANTHROPIC)
     for name in ("claude", "anthropic"):
-        plugin.connection(name, ConnectionKind("Claude", forbidden=_NO_SIGN_IN))
+        plugin.connection(name, ConnectionKind(forbidden=_NO_SIGN_IN))
     plugin.part("error wording", "anthropic-workspace-id", ErrorClass.CREDENTIALS)
     # Claude loses its cache when the tool choice changes, and its newer models refuse `required`.
     plugin.part("model family", "claude", {"no_tool_choice", "takes_cache_control"})

@@ -34,9 +34,7 @@ def register(plugin: BuiltInPlugin) -> None:
         f"Continue with ChatGPT, and the models in `perdure models list {NAME}` will use your "
         f"plan, for your own runs only. Manage its usage at {_USAGE}. {_BUDGETS}"
     )
-    plugin.connection(
-        NAME, ConnectionKind("ChatGPT", _SIGN_IN, f"{__name__}.flow:ChatGptFlow", note=note)
-    )
+    plugin.connection(NAME, ConnectionKind(_SIGN_IN, f"{__name__}.flow:ChatGptFlow", note=note))
 
 
 def _holder(settings: Settings) -> str | None:

@@ -10,7 +10,6 @@ _ENTRA = "https://login.microsoftonline.com/common/oauth2/v2.0"
 
 CONNECTIONS = {
     "gmail": ConnectionKind(
-        "Gmail",
         OAuthSettings(
             authorization_url="https://accounts.google.com/o/oauth2/v2/auth",
             token_url="https://oauth2.googleapis.com/token",
@@ -30,7 +29,6 @@ CONNECTIONS = {
         after_sign_in=_ADD_ACCOUNT,
     ),
     "microsoft": ConnectionKind(
-        "Microsoft 365 or Outlook.com mail",
         OAuthSettings(
             authorization_url=f"{_ENTRA}/authorize",
             token_url=f"{_ENTRA}/token",

@@ -5,7 +5,6 @@ from perdure.integrations.github import actions
 from perdure.registry.plugin import BuiltInPlugin
 
 CONNECTION = ConnectionKind(
-    "GitHub",
     OAuthSettings(
         device_url="https://github.com/login/device/code",
         token_url="https://github.com/login/oauth/access_token",

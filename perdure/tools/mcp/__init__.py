@@ -18,7 +18,7 @@ from perdure.tools.mcp.tool import McpTool
 
 
 def register(plugin: BuiltInPlugin) -> None:
-    plugin.connection(MCP, ConnectionKind("An MCP server", flow=f"{__name__}.sign_in_flow:McpFlow"))
+    plugin.connection(MCP, ConnectionKind(flow=f"{__name__}.sign_in_flow:McpFlow"))
 
 
 def load_tools(
