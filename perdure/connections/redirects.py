@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from urllib.parse import parse_qsl, urlsplit
 
-from perdure.connections.sign_in import LONGEST_URL
 from perdure.core import hosts
 from perdure.core.errors import PerdureError
 
 DEFAULT = "http://127.0.0.1/callback"
+LONGEST_URL = 16_000
 
 _SECONDS_TO_ASK = 10
 

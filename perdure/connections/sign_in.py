@@ -13,12 +13,11 @@ from perdure.config.settings import Settings
 from perdure.connections import encryption, locks
 from perdure.connections.connection import LINK_LIFETIME, Connection, kind_for, kinds
 from perdure.connections.kinds import OAuthSettings
+from perdure.connections.redirects import LONGEST_URL
 from perdure.core.errors import NotFound, PerdureError
 from perdure.core.ids import PrincipalId
 from perdure.store import connections
 from perdure.store.database import Store
-
-LONGEST_URL = 16_000
 
 _PENDING = "sign-in/"
 

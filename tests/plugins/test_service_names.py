@@ -8,19 +8,33 @@ import perdure
 from perdure.registry.built_in import modules_in
 
 PACKAGE = Path(perdure.__file__).parent
-ALSO_PROTOCOLS = {"openai", "email", "ssh"}
+ALSO_PROTOCOLS = {"openai", "email", "ssh", "calendar"}
 ALLOWED = {
     # Patterns that recognise a key, or the name of one.
-    "core/key_shapes.py": {"anthropic", "docker", "groq", "openrouter", "slack", "telegram", "xai"},
+    "core/key_shapes.py": {
+        "anthropic",
+        "docker",
+        "github",
+        "groq",
+        "openrouter",
+        "slack",
+        "telegram",
+        "xai",
+    },
+    "client/mcp/secrets.py": {"github"},
     "config/run_variables.py": {"bedrock"},
     "config/settings.py": {"bedrock"},
     # The user's own programs and their files, which need guarding with or without an integration.
     "client/mcp/config_files.py": {"gemini"},
-    "tools/contract_commands/environment.py": {"azure", "slack"},
+    "tools/contract_commands/environment.py": {"azure", "github", "slack"},
     "tools/contract_commands/programs.py": {"docker", "slack"},
     "tools/sandbox/visible_paths.py": {"docker"},
-    "tools/sensitive/names.py": {"docker", "gemini"},
+    "tools/sensitive/names.py": {"docker", "gemini", "github"},
+    # The name of a webhook signature's format, which other senders use too.
+    "client/schedules/webhooks.py": {"github"},
+    "core/signatures.py": {"github"},
     # Examples in messages.
+    "agent/skills/install.py": {"github"},
     "cli/commands/install.py": {"telegram"},
     "client/validation/provenance_checks.py": {"slack"},
     "config/schema.py": {"ollama"},

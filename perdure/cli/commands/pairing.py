@@ -128,7 +128,7 @@ def revoke(
     ],
     as_json: JsonFlag = False,
 ) -> None:
-    """End a pairing, cancel its turns, and pause the jobs that it scheduled."""
+    """End a pairing, cancel its turns, pause its jobs, and sign its person out of the web app."""
     done = with_client(context, lambda client: client.pairings.revoke(pairing))
     if as_json:
         print_json(done)

@@ -7,19 +7,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, delete, select
 
 from perdure.client.base import Resource, principal_named
 from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError, did_you_mean
-from perdure.core.ids import OWNER, PrincipalId, RunId, derived_id, random_id
+from perdure.core.ids import OWNER, PrincipalId, ProfileId, RunId, derived_id, random_id
 from perdure.core.states import RunStatus
 from perdure.effects import lifecycle
 from perdure.registry.built_in import built_in
 from perdure.schedules import slots
-from perdure.store import pairings, runs, schedules
+from perdure.store import pairings, runs, schedules, sessions
 from perdure.store.tables import EffectRow, RunRow, TurnRow
 from perdure.store.tables.pairings import PairingRequestRow, PairingRow
+from perdure.store.tables.sign_ins import SignInRow
 from perdure.tools.available_tools import load_available_tools
 
 LEAST_TOOLS = (
@@ -127,6 +128,15 @@ class Pairings(Resource):
             raise UsageError("Only the owner can see or change pairings.", "Leave out `--as`.")
 
 
+def web_workspace(principal: PrincipalId, profile: ProfileId) -> Path:
+    """The folder, within the home, of the chats and jobs that a person makes in the web app.
+
+    The owner's is apart from that of a limited account which is paired as the owner.
+    """
+    apart = (sessions.WEB_APP,) if principal == OWNER else ()
+    return Path("workspaces", derived_id(*apart, principal, profile))
+
+
 def _unknown_code(code: str) -> NotFound:
     fix = "A code lasts an hour and works once. See `perdure pairing list`."
     return NotFound(f"No account waits with the code {code[:80]!r}.", fix)
@@ -157,6 +167,8 @@ def _revoke(db: Session, name: str) -> Revocation:
     pairing = runs.only(matches, "pairing", name, "perdure pairing list")
     view = _view(pairing, "revoked")
     pairings.remove(db, pairing.id)
+    if pairing.principal != OWNER:
+        db.exec(delete(SignInRow).where(col(SignInRow.principal) == pairing.principal))
     jobs = _jobs_of(db, pairing)
     cancelled = [run.id for run in runs.still_open(db) if _came_from(db, run, pairing, jobs)]
     for run_id in cancelled:

@@ -12,6 +12,7 @@ from sqlmodel import Session
 
 from perdure.agent.skills.library import private_folder
 from perdure.client.access.authors import require_author
+from perdure.client.access.pairing import web_workspace
 from perdure.client.base import BaseClient, Resource
 from perdure.client.home import readiness
 from perdure.client.job_templates.contract_text import document_of, text_of
@@ -25,7 +26,6 @@ from perdure.client.schedules.start_times import with_timing
 from perdure.config import host_name
 from perdure.core import disk
 from perdure.core.errors import NotFound, PerdureError, UsageError
-from perdure.core.ids import derived_id
 from perdure.core.problems import BadValue
 from perdure.core.text import decode_own, tidy
 from perdure.core.yaml_writer import dump_yaml, styled
@@ -152,7 +152,8 @@ class Drafts(Resource):
         self, template: JobTemplate | None, typed: Mapping[str, str], when: str, to: str
     ) -> str:
         # It is the folder of the person's chats too. Relative, since a restore may move the home.
-        own = self.settings.folder("workspaces") / derived_id(self.principal, self.settings.profile)
+        home = self.settings.folder("workspaces").parent
+        own = home / web_workspace(self.principal, self.settings.profile)
         own.mkdir(mode=0o700, exist_ok=True)
         workspace = os.path.relpath(own, file_in_home(self.settings, self.principal, "-").parent)
         if template is None:

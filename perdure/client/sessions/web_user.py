@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlmodel import Session, col, select
 
-from perdure.client.access.pairing import LEAST_TOOLS
+from perdure.client.access.pairing import LEAST_TOOLS, web_workspace
 from perdure.client.facade import Client
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.remote_user import RemoteUser
@@ -35,6 +35,9 @@ class WebUser(RemoteUser):
         return self.paired_as or (self.pairing.id if self.is_confined else None)
 
     def may_continue(self, session: SessionRow) -> bool:
+        """Never a group's, since what is typed here would inform the answers to the group."""
+        if session.shared_in:
+            return False
         is_in_profile = self.may_change_profile or session.profile == self.pairing.profile
         return is_in_profile and self.may_open(session) and not session.is_deleted
 
@@ -126,7 +129,7 @@ def _users(db: Session, client: Client, key: str) -> list[WebUser]:
     # A name like `telegram:1001` was made by a pairing, and has no rights once that is revoked.
     if paired or ":" in principal:
         return [user(each.profile, each.workspace, each.tools, each.id) for each in paired]
-    folder = client.settings.home.resolve() / "workspaces" / derived_id(principal, DEFAULT_PROFILE)
+    folder = client.settings.home.resolve() / web_workspace(principal, DEFAULT_PROFILE)
     return [
         user(DEFAULT_PROFILE, str(folder), None if principal == OWNER else [*LEAST_TOOLS], None)
     ]

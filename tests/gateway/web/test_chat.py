@@ -15,7 +15,7 @@ from perdure.client.access.pairing import LEAST_TOOLS
 from perdure.client.access.sign_ins import SignIns
 from perdure.client.sessions import pages, web_user
 from perdure.core.errors import NotFound, UsageError
-from perdure.core.ids import OWNER, random_id
+from perdure.core.ids import OWNER, derived_id, random_id
 from perdure.gateway.chat import files
 from perdure.sessions import inbox
 from perdure.store import pairings, transcript
@@ -257,4 +257,16 @@ async def test_anyone_but_the_owner_has_the_rights_of_a_pairing(store, store_set
         await web_user.resume(owner, await store.write(add, OWNER, *place))
     assert [each.id for each in await web_user.listed(sam, 1)] == [own]
     assert len(await web_user.listed(owner, 10)) == 2
+
+    of_group = await store.write(add, OWNER, tmp_path)
+    await store.write(lambda db: setattr(db.get(SessionRow, of_group), "shared_in", "slack:C1"))
+    with pytest.raises(NotFound):
+        await web_user.resume(owner, of_group)
+    limited_pairing = host.settings.home.resolve() / "workspaces" / derived_id(OWNER, "default")
+    assert (await rights(OWNER))[2] != limited_pairing
+
+    link = (await SignIns(sam).link("")).url.rpartition("/")[2]
+    assert await SignIns(sam).invited_by(link) == "sam"
+    await owner.pairings.revoke("sam")
+    assert await SignIns(sam).invited_by(link) is None
     host.store.close()
