@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 from perdure.core.ids import RunId
 from perdure.network import http
-from perdure.store import effects
 from perdure.tools.base import (
     Invocation,
     OutcomeUnknown,
@@ -153,6 +152,8 @@ def remove_unused(branch: RemoteBranch, call: Invocation, seconds: float) -> Non
 
 def _is_shared(call: Invocation) -> bool:
     """Whether another call of the run may have pushed the same commit, and needs its branch."""
+    from perdure.store import effects  # Checking a contract loads no SQL.
+
     if (store := call.tool_env.store) is None:
         return False
     return any(
