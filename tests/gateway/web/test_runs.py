@@ -253,3 +253,9 @@ def test_the_owner_runs_a_file_again_with_its_inputs(served, user):
 
     again = me.press(me.get(f"/runs/{earlier}"), "Run again").url.path.rpartition("/")[2]
     assert again != earlier and user.wait(again)["inputs"] == {"city": "Oslo"}
+
+
+def test_a_run_with_a_doubt_offers_the_ruling(site, books):
+    job = books.start()
+    books.doubt(job.ask_for()[1])
+    assert "It did not happen" in words(Visitor(site, "owner").get(f"/runs/{job.id}"))
