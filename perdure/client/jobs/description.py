@@ -9,6 +9,7 @@ from pathlib import Path
 from perdure import channels, verifiers
 from perdure.client.schedules import trigger_words
 from perdure.client.schedules.chat_tools.summary import tool_lines
+from perdure.client.validation import tool_facts
 from perdure.client.validation.preflight import CheckedContract
 from perdure.contracts.model import CommandSource, Contract, ContractCommand, HttpCall
 from perdure.contracts.templates import as_text
@@ -107,6 +108,11 @@ def _lines(
         ],
         "Folder": [str(workspace)],
         "Checks": [verifiers.describe(check) for check in contract.verifier],
+        "Read by": [f"{contract.consumer.name}, who sees its evidence and cost, and can undo it"],
+        "Approved by": [
+            tool_facts.approver(contract),
+            f"{authority.escalate_to}, for escalated calls" if authority.escalate_to else "",
+        ],
         "Sends to": [
             "The inbox",
             *map(channels.shown, contract.consumer.deliver),

@@ -25,7 +25,8 @@ from perdure.client.schedules.job_files import file_in_home
 from perdure.client.schedules.start_times import with_timing
 from perdure.config import host_name
 from perdure.core import disk
-from perdure.core.errors import NotFound, PerdureError, UsageError
+from perdure.core.errors import EditConflict, NotFound, PerdureError, UsageError
+from perdure.core.ids import derived_id
 from perdure.core.problems import BadValue
 from perdure.core.text import decode_own, tidy
 from perdure.core.yaml_writer import dump_yaml, styled
@@ -52,7 +53,7 @@ verifier:
 
 # Who reads the report, and what for.
 consumer:
-  name: me
+  name: {reader}
   decides: Whether to try it.
 """
 
@@ -68,6 +69,10 @@ class JobDraft(BaseModel, frozen=True):
     """Identifies the files that the person has agreed to load, in order to check this text."""
     run: str | None = None
     """The latest run of this text."""
+
+    @property
+    def revision(self) -> str:
+        return derived_id(self.text)
 
 
 class BadAnswers(UsageError):
@@ -115,11 +120,16 @@ class Drafts(Resource):
         earlier = {} if text == old.text else {"may_load": "", "run": None}
         return old.model_copy(update={"text": text, "base": base, **earlier})
 
-    def save(self, draft: JobDraft) -> None:
+    def save(self, draft: JobDraft, *, seen: str) -> None:
+        """Raises EditConflict if it would replace a draft whose revision is not `seen`."""
         if len(draft.text) > LONGEST_CONTRACT or "\0" in draft.text:
             cause = f"A contract may have {LONGEST_CONTRACT:,} characters here, and no NUL."
             raise UsageError(cause, "Keep bulky data in other files.")
-        self.keep(draft.model_copy(update={"text": tidy(draft.text)}))
+        text, kept = tidy(draft.text), self.find(draft.name)
+        if kept and kept.revision != seen and kept.text != text:
+            cause = "This draft was changed elsewhere since you began, so your text is not saved."
+            raise EditConflict(cause, "Saving again removes the lines marked with a minus.")
+        self.keep(draft.model_copy(update={"text": text}))
 
     async def free_name(self, stem: str) -> str:
         """One that inherits the state, the approvals and the file of no other job."""
@@ -157,7 +167,8 @@ class Drafts(Resource):
         own.mkdir(mode=0o700, exist_ok=True)
         workspace = os.path.relpath(own, file_in_home(self.settings, self.principal, "-").parent)
         if template is None:
-            return dump_yaml({"workspace": workspace}) + _BLANK
+            named = _BLANK.replace("name: {reader}\n", dump_yaml({"name": str(self.principal)}))
+            return dump_yaml({"workspace": workspace}) + named
         answers: dict[str, Answer] = {}
         errors, timing = {}, None
         for key, question in template.header.questions.items():
@@ -174,6 +185,8 @@ class Drafts(Resource):
             raise BadAnswers(errors)
         model = readiness.default_model(self.settings) if template.uses_model else None
         document = document_of(template, answers, priced=model is None or model.priced)
+        if document.get("consumer", {}).get("name") == "me":  # Somebody else may have that name.
+            document["consumer"]["name"] = styled(str(self.principal))
         if to.strip():
             document.setdefault("consumer", {})["deliver"] = styled(to.split())
         first = {} if "workspace" in document else {"workspace": workspace}

@@ -72,6 +72,7 @@ _templates.globals.update(
 _templates.filters.update(
     short=short,
     exact=text.exact,
+    verbatim=text.verbatim,
     diff_lines=text.diff_lines,
     markdown=text.markdown,
     excerpt=text.excerpt,

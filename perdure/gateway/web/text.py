@@ -40,6 +40,11 @@ def exact(value: object) -> Markup:
     return Markup(marked)
 
 
+def verbatim(text: str) -> Markup:
+    """For a form's field, whose value comes back. Only what UTF-8 cannot hold is replaced."""
+    return escape(text.encode(errors="replace").decode())
+
+
 def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
     """Each line, after its kind."""
     for number, line in enumerate(diff.removesuffix("\n").split("\n")):

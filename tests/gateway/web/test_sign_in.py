@@ -61,7 +61,7 @@ def test_signing_out_ends_the_cookie_and_needs_a_form_of_the_inbox(site):
         assert sam.press(page, "Sign out", {"Origin": origin}).status_code == 403
     assert sam.press(page, "Sign out", csrf="é").status_code == 403
     assert kim.press(page, "Sign out").status_code == 403
-    assert sam.press(page, "Sign out", more="x" * 300_000).status_code == 413
+    assert sam.press(page, "Sign out", more="x" * 2**20).status_code == 413
 
     assert "You are signed out" in words(sam.press(page, "Sign out", {"Origin": site.url}))
     sam.cookies.update(kept)

@@ -6,16 +6,15 @@ from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
-from markupsafe import escape
 
 from perdure.client.jobs import contract_file
 from perdure.client.jobs.contract_file import ChangedOnDisk
-from perdure.client.jobs.drafts import JobDraft
+from perdure.client.jobs.drafts import Drafts, JobDraft
 from perdure.client.jobs.health import Jobs
 from perdure.client.jobs.plans import MustLoad, PlanChanged, Plans
 from perdure.client.runs.views import RunView
 from perdure.core import charsets
-from perdure.core.errors import NotFound, PerdureError, StoredOnly, UsageError
+from perdure.core.errors import EditConflict, NotFound, PerdureError, StoredOnly, UsageError
 from perdure.core.ids import random_id
 from perdure.core.problems import InvalidFile, Problem
 from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
@@ -29,18 +28,21 @@ _MOST_PROBLEMS = 50
 
 @router.get("/jobs/{name}/edit")
 async def edit(request: Request, drafts: OwnDrafts, name: str) -> Response:
-    return _editor(request, await drafts.open(name))
+    return _editor(request, drafts, await drafts.open(name))
 
 
 @router.post("/jobs/{name}/edit")
 async def save(request: Request, visitor: SignedIn, drafts: OwnDrafts, name: str) -> Response:
     form = visitor.form
     text, base = form.get("text", ""), form.get("overwrite") or form.get("base", "")
-    draft = await drafts.revised(name, text, base)
     try:
-        drafts.save(draft)
+        draft = await drafts.revised(name, text, base)
+    except UsageError as error:
+        return page(request, "jobs/gone", 409, error=error, typed=text)
+    try:
+        drafts.save(draft, seen=form.get("seen", ""))
     except PerdureError as error:
-        return _editor(request, draft, error=error)
+        return _editor(request, drafts, draft, error=error)
     return go_to(request, f"jobs/{name}/plan")
 
 
@@ -72,8 +74,8 @@ async def act(request: Request, visitor: SignedIn, drafts: OwnDrafts, name: str)
     except StoredOnly:
         raise
     except PerdureError as error:
-        is_spent = isinstance(error, PlanChanged | ChangedOnDisk | MustLoad)
-        if is_spent and not drafts.find(name) and name in await Jobs(visitor.client).names():
+        is_out_of_date = isinstance(error, PlanChanged | ChangedOnDisk | MustLoad)
+        if is_out_of_date and not drafts.find(name) and name in await Jobs(visitor.client).names():
             return go_to(request, f"jobs/{name}", did="draft-gone")
         return await _plan(request, visitor, draft, error)
     return go_to(request, f"jobs/{name}/plan")
@@ -99,16 +101,17 @@ async def _plan(
     request: Request, visitor: Visitor, draft: JobDraft, error: PerdureError | None = None
 ) -> Response:
     """A draft that has no plan is shown in the editor, with the reason."""
+    drafts = Drafts(visitor.client)
     try:
         plan = await Plans(visitor.client).of(draft)
     except InvalidFile as invalid:
-        return _editor(request, draft, problems=invalid.problems)
+        return _editor(request, drafts, draft, problems=invalid.problems)
     except MustLoad as load:
         return page(request, "jobs/load", draft=draft, load=load)
     except ChangedOnDisk:
-        return _editor(request, draft)
+        return _editor(request, drafts, draft)
     except UsageError as other:
-        return _editor(request, draft, error=other)
+        return _editor(request, drafts, draft, error=other)
     return page(
         request,
         "jobs/plan",
@@ -124,6 +127,7 @@ async def _plan(
 
 def _editor(
     request: Request,
+    drafts: Drafts,
     draft: JobDraft,
     *,
     problems: Sequence[Problem] = (),
@@ -131,13 +135,14 @@ def _editor(
 ) -> Response:
     on_disk = contract_file.stored(draft.file)
     has_changed = contract_file.digest(on_disk) != draft.base
+    kept, is_conflict = drafts.find(draft.name) or draft, isinstance(error, EditConflict)
     return page(
         request,
         "jobs/edit",
-        409 if has_changed else 400 if problems or error else 200,
+        409 if has_changed or is_conflict else 400 if problems or error else 200,
         draft=draft,
-        # As markup, so that invisible characters come back as they are.
-        text=escape(draft.text),
+        revision=kept.revision,
+        other_diff=_diff(kept.text.encode(), draft.text, "the saved draft") if is_conflict else "",
         lines=draft.text.split("\n"),
         problems=problems[:_MOST_PROBLEMS],
         count=len(problems),
@@ -148,7 +153,7 @@ def _editor(
     )
 
 
-def _diff(on_disk: bytes | None, text: str) -> str:
-    old = charsets.readable(on_disk or b"").splitlines()
-    lines = difflib.unified_diff(old, text.splitlines(), "the file", "your draft", lineterm="")
+def _diff(stored: bytes | None, text: str, title: str = "the file") -> str:
+    old = charsets.readable(stored or b"").splitlines()
+    lines = difflib.unified_diff(old, text.splitlines(), title, "your draft", lineterm="")
     return "\n".join(lines)
