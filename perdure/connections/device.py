@@ -40,7 +40,8 @@ async def sign_in(
         why = f" ({error})" if isinstance(error, endpoints.Refused) else ""
         fix = "Allow the device flow for this client, or use `--flow link`."
         raise NoDeviceFlow(f"The server gave no code to sign in with{why}.", fix) from None
-    show(offer.verification_uri or offer.verification_url, offer.user_code)
+    endpoints.require_secure(link := offer.verification_uri or offer.verification_url)
+    show(link, offer.user_code)
     form = prepare_token_request(DEVICE_CODE_GRANT_TYPE, device_code=offer.device_code)
     deadline, interval = time.monotonic() + offer.expires_in, max(offer.interval, 1)
     again = f"Run `perdure connect {connection.name}` again."

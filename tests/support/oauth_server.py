@@ -44,6 +44,7 @@ class OAuthServer:
         self.lifetime, self.forgives_lost_answers = lifetime, forgives_lost_answers
         self.has_device_flow, self.device_is_approved = has_device_flow, False
         self.sign_ins = self.refreshes = self.reuses = 0
+        self.device_page = None
         self.token_failures = []
         """Statuses with which the token endpoint answers its next requests."""
         self.gate = None
@@ -104,7 +105,7 @@ class OAuthServer:
             scopes, _ = self._oauth.validate_authorization_request(*request)
             return _ordered(self._oauth.create_authorization_response(*request, scopes=scopes))
         if path == "/device":
-            page = f"{self.url}/activate"
+            page = self.device_page or f"{self.url}/activate"
             return _json(200, device_code="d", user_code="WXYZ", verification_uri=page, interval=0)
         if path == "/token" and self.token_failures:
             return self.token_failures.pop(0), {}, "Something is wrong."
