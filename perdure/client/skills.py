@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from perdure.agent.skills import document, edits, install, pins
 from perdure.agent.skills.history import FOLDER, SkillChange, SkillHistory, undone
-from perdure.agent.skills.library import Skill, SkillLibrary
+from perdure.agent.skills.library import OwnSkillLibrary, Skill, SkillLibrary
 from perdure.client import skill_files
 from perdure.client.base import Resource
 from perdure.core.errors import EditConflict, NotFound, UsageError
@@ -155,6 +155,13 @@ class Skills(Resource):
 
     async def _locked(self, work: Callable[[SkillHistory], T]) -> T:
         return await SkillHistory(self.settings, self.principal).in_thread(work)
+
+
+class OwnSkills(Skills):
+    """For someone who may not read the skills that are shared."""
+
+    def _library(self, workspace: Path | None) -> SkillLibrary:
+        return OwnSkillLibrary(self.settings, self.principal, workspace or Path.cwd())
 
 
 def _meant(changes: list[SkillChange], target: str) -> SkillChange:

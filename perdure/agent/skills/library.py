@@ -189,6 +189,13 @@ class SkillLibrary:
         return None
 
 
+class OwnSkillLibrary(SkillLibrary):
+    """Only the principal's own skills."""
+
+    def _found(self) -> Iterator[Skill]:
+        return filter(self.owns, self._in(self.own, "profile"))
+
+
 def private_folder(settings: Settings, principal: str) -> Path:
     """The folder that holds one principal's `skills` and their history, in one profile."""
     if principal == OWNER:
