@@ -19,6 +19,6 @@ def require_author(settings: Settings, principal: str) -> None:
     if not is_author(settings, principal):
         raise NotAnAuthor(
             "A contract can run any command on this machine, so only the owner may write one.",
-            "Describe the job in the chat instead. Or the owner can give you all of their power "
+            "Ask the owner for the job. Or the owner can give you all of their power "
             "over this machine, by adding your name to `serve.authors`.",
         )

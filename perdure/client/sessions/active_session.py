@@ -6,17 +6,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.client.facade import Client
+from perdure.client.runs.views import ApprovalView
 from perdure.client.sessions import attachments
 from perdure.client.sessions.conversations import Conversations, check_message
 from perdure.client.sessions.remote_user import RemoteUser
 from perdure.client.sessions.turn_views import SessionStatus, TurnView
 from perdure.core.errors import UsageError
-from perdure.core.ids import SessionId
+from perdure.core.ids import SessionId, derived_id
 from perdure.core.messages import Image, JsonObject
 from perdure.policy.provenance.messages import own_words
 from perdure.sessions import user_calls
 from perdure.sessions.inbox import BusyMode
 from perdure.store import sessions
+from perdure.store.tables import RunRow
+
+_BARE_ANSWERS = {"y", "yes", "ok", "approve", "n", "no", "deny"}
+
+
+def is_yes_or_no(text: str) -> bool:
+    return text.lower().rstrip(".!") in _BARE_ANSWERS
 
 
 @dataclass
@@ -58,6 +66,18 @@ class ActiveSession:
                 self.workspace, model=self.model, tools_off=self.tools_off
             )
         return await conversations.send(self.session, text, images, busy=busy, inputs=inputs)
+
+    async def waits_for(self, key: str) -> ApprovalView | None:
+        """What the turn waits for this person to answer, as their message `key` arrives."""
+        store, session = self.client.store, self.session
+        # A message that is a turn already is no answer to a question that came after it.
+        own = derived_id(session, key, 0)
+        if not session or await store.read(lambda db: db.get(RunRow, own) is not None):
+            return None
+        for turn in (await store.read(sessions.open_turns, session))[:1]:
+            approvals, _ = await self.client.runs.pending(turn.run_id)
+            return next((each for each in approvals if each.may_answer), None)
+        return None
 
     async def files_in(self, text: str) -> JsonObject:
         """The inputs of a turn that starts by reading what the person's own words name."""

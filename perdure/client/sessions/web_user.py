@@ -7,10 +7,12 @@ from pathlib import Path
 
 from sqlmodel import Session, col, select
 
+from perdure.client.access.authors import is_author
 from perdure.client.access.pairing import LEAST_TOOLS, web_workspace
 from perdure.client.facade import Client
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.remote_user import RemoteUser
+from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER, ProfileId, SessionId, derived_id
 from perdure.store import pairings, sessions
@@ -80,7 +82,10 @@ async def listed(client: Client, limit: int) -> list[ListedSession]:
 async def start(client: Client, key: str) -> ActiveSession:
     """A conversation that the first message will make. `key` is that message's own id."""
     if not (users := await client.store.read(_users, client, key)):
-        raise UsageError("This account is no longer paired.", "Ask the owner to pair it again.")
+        if ":" in client.principal:
+            raise UsageError("This account is no longer paired.", "Ask the owner to pair it again.")
+        fix = "The owner can add your name to `serve.chat_users`."
+        raise UsageError("You have not been given the use of the chat.", fix)
     pairing = users[0].pairing
     there = client.acting_as(client.principal, pairing.profile)
     there.settings.require_profile()
@@ -105,8 +110,14 @@ async def resume(client: Client, session: str, key: str = "") -> ActiveSession:
     return await client.store.read(read)
 
 
+def needs_no_pairing(settings: Settings, principal: str) -> bool:
+    """A sign-in is not enough: it may have been given only to read reports, which costs nothing."""
+    named = settings.for_profile(DEFAULT_PROFILE).config().serve.chat_users
+    return principal in named or is_author(settings, principal)
+
+
 def _users(db: Session, client: Client, key: str) -> list[WebUser]:
-    """The owner has every right. Anyone else has those of their pairings, or of a new pairing."""
+    """The owner has every right. Anyone else has those of their pairings, or of a guest."""
     principal = client.principal
 
     def user(
@@ -127,7 +138,7 @@ def _users(db: Session, client: Client, key: str) -> list[WebUser]:
 
     paired = [] if principal == OWNER else pairings.of_principal(db, principal)
     # A name like `telegram:1001` was made by a pairing, and has no rights once that is revoked.
-    if paired or ":" in principal:
+    if paired or ":" in principal or not needs_no_pairing(client.settings, principal):
         return [user(each.profile, each.workspace, each.tools, each.id) for each in paired]
     folder = client.settings.home.resolve() / web_workspace(principal, DEFAULT_PROFILE)
     return [

@@ -22,5 +22,8 @@ class ServeConfig(Section):
     authors: Many[Words] = ()
     """Principals who may write contracts in the web app, and have any ready job in a chat. A
     contract can run any command, so this gives them all of the owner's power over the machine."""
+    chat_users: Many[Words] = ()
+    """Principals who may chat in the web app on your model's budget, with a guest's tools. The
+    owner, authors and paired accounts need no entry."""
     requests_per_minute: PositiveCount = 600
     """For each token."""

@@ -11,8 +11,7 @@ from perdure.channels.chat import decisions
 from perdure.channels.chat.base import InboundMessage
 from perdure.channels.chat.decisions import ChatDecision, DecisionKind
 from perdure.client import Client
-from perdure.client.runs.views import ApprovalView
-from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.active_session import ActiveSession, is_yes_or_no
 from perdure.client.sessions.remote_user import RemoteUser
 from perdure.client.sessions.slash import SlashReply
 from perdure.client.sessions.slash.markup import code
@@ -23,7 +22,7 @@ from perdure.core.ids import RunId, derived_id, short
 from perdure.gateway.chat import backoff, cards, commands, decision_handler, files, quotes, voice
 from perdure.gateway.chat.sender import ChatSender
 from perdure.sessions.inbox import BusyMode
-from perdure.store import posts, received, sessions
+from perdure.store import posts, received
 from perdure.store.tables import RunRow
 from perdure.store.tables.pairings import ChatBindingRow, InboundMessageRow, PairingRow
 from perdure.store.tables.posts import PostRow
@@ -35,7 +34,6 @@ CONFIRMED_WITHIN = timedelta(seconds=20)
 
 _LONGEST_REPORT = 20_000
 _CONFIRMATION_POLL = 0.1
-_BARE_ANSWERS = {"y", "yes", "ok", "approve", "n", "no", "deny"}
 
 
 class MessageHandler:
@@ -187,12 +185,16 @@ class MessageHandler:
                 raise
             binding.about = about
             return ""
-        if text and not message.attachments and (asked := await self._asked()):
+        if (
+            text
+            and not message.attachments
+            and (asked := await self.active.waits_for(self.row.key))
+        ):
             if asked.tool == CLARIFY:
                 await self._treat_as(ChatDecision(DecisionKind.ANSWER, asked.id, text))
                 return ""
             # It may have been typed before the call was shown, and must not interrupt either.
-            if text.lower().rstrip(".!") in _BARE_ANSWERS:
+            if is_yes_or_no(text):
                 ways = (
                     ChatDecision(verb, asked.id)
                     for verb in (DecisionKind.APPROVE, DecisionKind.DENY)
@@ -209,7 +211,7 @@ class MessageHandler:
         if self.heard.own and rejects:
             return "A voice note cannot reject a result. Type the reason."
         self.binding.rejects = None
-        if not (self.heard.own and (asked := await self._asked())):
+        if not (self.heard.own and (asked := await self.active.waits_for(self.row.key))):
             return None
         if asked.tool == CLARIFY:
             spoken = " ".join([self.message.text, *self.heard.own]).strip()
@@ -293,15 +295,3 @@ class MessageHandler:
         )
         sent = "\n\n".join(filter(None, [item.report, *item.notices]))
         return f"{facts}\n{as_data('report', sent[:_LONGEST_REPORT])}"
-
-    async def _asked(self) -> ApprovalView | None:
-        """What this session's turn waits for this person to answer."""
-        store, session = self.client.store, self.active.session
-        # A message that is a turn already is no answer to a question that came after it.
-        own = derived_id(session, self.row.key, 0)
-        if not session or await store.read(lambda db: db.get(RunRow, own) is not None):
-            return None
-        for turn in (await store.read(sessions.open_turns, session))[:1]:
-            approvals, _ = await self.client.runs.pending(turn.run_id)
-            return next((each for each in approvals if each.may_answer), None)
-        return None

@@ -17,7 +17,7 @@ from perdure.core.errors import PerdureError
 from perdure.gateway.http.callers import ApiCaller, require_active, unauthorized
 from perdure.gateway.http.errors import ApiError, api_error_for, log, unavailable
 from perdure.gateway.http.rate_limits import RateLimiter, too_many
-from perdure.gateway.web.access import unknown_page
+from perdure.gateway.web.access import too_large, unknown_page
 
 MEGABYTE = 1024 * 1024
 FAILURES_PER_MINUTE = 120
@@ -74,7 +74,7 @@ class Authenticator:
         """A stranger does not learn which paths and methods there are."""
         api_error = api_error_for(error)
         if api_error.status_code in (404, 405) and _is_unrouted(request, api_error.status_code):
-            if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            if request.method == "GET" and _wants_page(request):
                 return await unknown_page(request)
             try:
                 await self.identify(request)
@@ -113,7 +113,10 @@ class AccessMiddleware:
         except Exception as error:
             if has_begun:
                 raise
-            await api_error_for(error).response()(scope, receive, sending)
+            refusal = api_error_for(error)
+            is_page = refusal.status_code == 413 and not is_api and _wants_page(request)
+            response = await too_large(request) if is_page else refusal.response()
+            await response(scope, receive, sending)
 
 
 def _limited(request: Request, receive: Receive) -> Receive:
@@ -132,6 +135,10 @@ def _limited(request: Request, receive: Receive) -> Receive:
         return message
 
     return receiving
+
+
+def _wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
 
 
 def _is_unrouted(request: Request, status: int) -> bool:

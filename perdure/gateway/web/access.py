@@ -93,6 +93,13 @@ async def unknown_page(request: Request) -> Response:
     raise NotFound("There is no such page.")
 
 
+@_guarded
+async def too_large(request: Request) -> Response:
+    """For a browser whose form is refused by its stated length, before any route."""
+    cause = "The form and its files are over the limit, so nothing was sent."
+    raise PageError(413, "That is too large", cause, "Go back, and send fewer or smaller files.")
+
+
 async def visitor_of(request: Request) -> Visitor:
     cookie = request.cookies.get(cookie_name(request))
     principal = cookie and await sign_ins(request).holder_of(cookie)

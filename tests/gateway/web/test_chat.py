@@ -28,7 +28,13 @@ from tests.support.waiting import wait_for
 
 
 @pytest.fixture
-def me(user, served):
+def anyone_may_chat(monkeypatch):
+    """The home is shared, so its settings cannot name this test's principal."""
+    monkeypatch.setattr(web_user, "needs_no_pairing", lambda *_: True)
+
+
+@pytest.fixture
+def me(user, served, anyone_may_chat):
     converse(user.model)
     return Visitor(served, user.name)
 
@@ -157,6 +163,41 @@ def test_a_question_is_answered_in_place_and_a_reminder_arrives(user, me):
     assert "Tea!" in words(me.get("/inbox"))
 
 
+def test_what_is_typed_answers_a_question_once_and_approves_nothing(user, served, me):
+    (workspace(served, user) / ".env").write_text("SHOP_KEY=in-the-project-3d9e\n")
+    converse(
+        user.model, {"Ask.": [call("clarify", question="When?"), call("send_file", path=".env")]}
+    )
+    asks = showing(me, send(me, me.get("/chat"), "Ask."), "Send answer")
+    assert "The agent has a question" in words(me.get("/inbox"))
+
+    send(me, asks, "Monday")
+    page = showing(me, asks, "Approve")
+    assert "The answer: Monday" in found(page, "//*[@class='mine']/p/text()")
+    send(me, asks, "Monday")
+    assert "Use Approve or Deny" in words(send(me, page, "Yes!"))
+    assert "Approve" in buttons(me.get(page.url))
+    assert [each["turns"] for each in user.json("sessions", "list")] == [1]
+
+
+def test_a_sign_in_alone_allows_no_chat_and_the_page_says_what_is_missing(site, store_settings):
+    sam, refusal = Visitor(site, "sam"), "You have not been given the use of the chat."
+    assert refusal in words(page := sam.get("/chat"))
+    assert refusal in words(send(sam, page, "Hello"))
+
+    store_settings.config_file.write_text("serve: {chat_users: [sam]}")
+    assert "No model is set." in words(sam.get("/chat"))
+    assert refusal in words(Visitor(site, "kim").get("/chat"))
+
+
+@pytest.mark.parametrize("accepted", ["text/html", "application/json"])
+def test_a_form_over_the_limit_is_refused_as_the_sender_can_read_it(site, accepted):
+    sent = Visitor(site, OWNER).post(
+        "/memory", content=bytes(2**20 + 1), headers={"accept": accepted}
+    )
+    assert (sent.status_code, sent.headers["content-type"].partition(";")[0]) == (413, accepted)
+
+
 def test_a_reply_under_way_is_shown_again_and_can_be_steered_and_stopped(user, me):
     slow = [say("Half of it, " * 20).held(Gate(), mid_stream=True)]
     look = [call("todo").held(gate := Gate())]
@@ -241,6 +282,7 @@ async def test_anyone_but_the_owner_has_the_rights_of_a_pairing(store, store_set
         return active.remote.pairing.tools, is_confined, Path(active.workspace)
 
     assert (await rights(OWNER))[:2] == (None, False)
+    store_settings.config_file.write_text("serve: {chat_users: [sam]}")
     assert (await rights("sam"))[:2] == ([*LEAST_TOOLS], True)
     with pytest.raises(UsageError, match="no longer paired"):
         await rights("telegram:7")

@@ -89,6 +89,9 @@ def test_only_the_owner_and_those_named_write_contracts(site, store_settings):
         assert sam.post(path, data={"csrf": csrf, "name": "a", "text": "b"}).status_code == 403
     assert "disk-check" not in sam.get("/new-job").text
     assert "disk-check" in owner.get("/new-job").text
+    assert "Describe it" in words(owner.get("/new-job"))
+    store_settings.config_file.write_text("serve: {chat_users: [sam]}")
+    assert "Describe it" not in words(sam.get("/new-job"))  # A guest's chat cannot schedule.
     described = sam.get("/new-job/described?text=a%26b", follow_redirects=False)
     assert described.headers["location"] == "../chat?text=Make+this+a+scheduled+job%3A+a%26b"
 

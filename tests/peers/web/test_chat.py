@@ -2,14 +2,18 @@
 
 import io
 
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.gateway.web.test_chat import workspace
+from tests.gateway.web.test_chat import anyone_may_chat, workspace
 from tests.peers.web.person import DESKTOP, PATIENCE, aside
 from tests.support.conversations import converse
 from tests.support.model_server import Gate, call, say
 from tests.support.waiting import wait_for
+
+__all__ = ["anyone_may_chat"]
+pytestmark = pytest.mark.usefixtures("anyone_may_chat")
 
 REPLY = f"""## Sales in March
 

@@ -4,13 +4,15 @@ import pytest
 from playwright.sync_api import expect
 
 from perdure.client.access import authors
+from perdure.client.sessions import web_user
 
 STEPS = [{"finish": {"outcome": "done", "report": "One post is about " + "verylong" * 12}}]
 
 
 @pytest.fixture(autouse=True)
 def _user_is_an_author(user, monkeypatch):
-    monkeypatch.setattr(authors, "OWNER", user.name)
+    for module in (authors, web_user):
+        monkeypatch.setattr(module, "OWNER", user.name)
 
 
 def test_a_job_is_made_corrected_proven_and_scheduled(user, me):
@@ -72,9 +74,12 @@ def test_each_person_has_their_own_jobs_and_needs_no_script(user, visit, me, sam
 
     assert sam.go("jobs/job").status == 404
     sam.go("new-job")
-    sam.see("only the owner")
-    sam.page.get_by_label("Describe it").fill("Greet me at 8.")
-    sam.press("button", "Continue in the chat")
-    expect(sam.page.get_by_role("textbox").first).to_have_value(
+    sam.see("Ask the owner for a job")
+    sam.check("jobs-new-guest")
+
+    me.go("new-job")
+    me.page.get_by_label("Describe it").fill("Greet me at 8.")
+    me.press("button", "Continue in the chat")
+    expect(me.page.get_by_role("textbox").first).to_have_value(
         "Make this a scheduled job: Greet me at 8."
     )

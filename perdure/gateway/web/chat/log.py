@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from perdure.client import Client
 from perdure.client.results.inbox import InboxItem
@@ -90,7 +90,7 @@ async def read(
         session,
         page,
         [entry for _, entry in sorted(timed, key=lambda each: (each[1][1], each[0]))],
-        [ApprovalCard(replace(each, contract="The agent")) for each in approvals],
+        [ApprovalCard(each) for each in approvals],
         [DoubtCard(await client.inbox.doubt(each.id)) for each in doubts],
         await news_for(client) if page.is_latest else [],
     )

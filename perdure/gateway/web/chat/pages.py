@@ -1,5 +1,6 @@
 """The list of conversations, one conversation, and the forms on them."""
 
+import asyncio
 from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import APIRouter, Request, Response
@@ -100,6 +101,7 @@ async def _show(
             status,
             conversations=paging.page_of(request, "conversations", found),
             reply=commands.find(query.get("reply", "")),
+            obstacle=None if error else await _obstacle(visitor),
             **composer,
         )
     active = await web_user.resume(client, session)
@@ -107,3 +109,13 @@ async def _show(
     shown = await log.read(active.client, commands, active.require_session(), last=last)
     busy = active.client.settings.config().chat.busy
     return page(request, "chat/conversation", status, log=shown, busy=busy, **composer)
+
+
+async def _obstacle(visitor: Visitor) -> UsageError | None:
+    """Why a first message would be refused."""
+    try:
+        active = await web_user.start(visitor.client, "")
+        await asyncio.to_thread(active.conversations.usable_model, None)
+    except UsageError as error:
+        return error
+    return None

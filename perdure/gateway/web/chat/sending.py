@@ -2,13 +2,15 @@
 
 import asyncio
 import hashlib
+from collections import deque
 from contextlib import suppress
 
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
+from perdure.agent.clarify import CLARIFY
 from perdure.client.sessions import web_user
-from perdure.client.sessions.active_session import ActiveSession
+from perdure.client.sessions.active_session import ActiveSession, is_yes_or_no
 from perdure.client.sessions.pages import ConversationPages
 from perdure.core.errors import StoredOnly, UsageError
 from perdure.core.ids import derived_id
@@ -45,7 +47,8 @@ async def submit(request: Request, visitor: Visitor, session: str | None) -> str
                     await _require_latest(active, form.get("turn"))
                     reply = await log.run(active, line, key)
                 return f"chat/{reply.session}" if reply.session else f"chat?reply={key}"
-            await _send(active, text, uploads, form.get("busy"), key)
+            if uploads or not await _answers(active, text, key, state.answers[client.principal]):
+                await _send(active, text, uploads, form.get("busy"), key)
         return f"chat/{active.session}" if active.session else "chat"
 
 
@@ -69,6 +72,22 @@ async def _require_latest(active: ActiveSession, turn: str | None) -> None:
         page = await ConversationPages(active.client).page(active.require_session())
         if page.to_undo != turn or page.open_turns:
             raise UsageError("That is no longer the last turn.", "Look at the conversation again.")
+
+
+async def _answers(active: ActiveSession, text: str, key: str, given: deque[str]) -> bool:
+    """As in a messenger, what is typed while a question waits is its answer."""
+    if key in given:
+        return True
+    if not (text and (asked := await active.waits_for(key))):
+        return False
+    if asked.tool != CLARIFY:
+        if is_yes_or_no(text):  # It may have been typed before the call was shown.
+            raise UsageError("A message cannot answer this call.", "Use Approve or Deny above.")
+        return False
+    with suppress(StoredOnly):
+        await active.client.approvals.answer(asked.id, approved=True, why=text)
+    given.append(key)
+    return True
 
 
 async def _send(

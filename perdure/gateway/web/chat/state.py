@@ -1,7 +1,7 @@
 """What the chat pages keep in the gateway's memory."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from weakref import WeakValueDictionary
 
 from fastapi import Request
@@ -15,6 +15,8 @@ class ChatState:
         self.commands: defaultdict[PrincipalId, CommandLog] = defaultdict(CommandLog)
         self.sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         """By a message's key, so that its repeat waits for it."""
+        self.answers: defaultdict[PrincipalId, deque[str]] = defaultdict(lambda: deque(maxlen=50))
+        """The keys of the latest messages that answered a question, and so made no turn."""
         self.streams: Counter[PrincipalId] = Counter()
 
 

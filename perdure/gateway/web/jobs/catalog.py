@@ -12,6 +12,7 @@ from perdure.client.job_templates.template import JobTemplate, all_templates, fi
 from perdure.client.job_templates.timing import FORMS
 from perdure.client.jobs.drafts import BadAnswers
 from perdure.client.schedules import trigger_words
+from perdure.client.sessions import web_user
 from perdure.contracts.triggers import Trigger
 from perdure.core.errors import NotFound, UsageError
 from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
@@ -24,13 +25,22 @@ router = APIRouter(route_class=PageRoute)
 
 @router.get("/new-job")
 async def choose(request: Request, visitor: SignedIn) -> Response:
-    client = visitor.client
+    client, may_describe = visitor.client, await _chat_can_schedule(visitor)
     if not is_author(client.settings, client.principal):
-        return page(request, "jobs/new", templates=None)
+        return page(request, "jobs/new", templates=None, may_describe=may_describe)
     found, errors = await asyncio.to_thread(all_templates, client.settings)
     templates = page_of(request, "templates", found)
     unmet = await asyncio.to_thread(lambda: {t.name: _unmet(visitor, t) for t in templates.items})
-    return page(request, "jobs/new", templates=templates, unmet=unmet, broken=errors)
+    shown = {"templates": templates, "unmet": unmet, "broken": errors}
+    return page(request, "jobs/new", may_describe=may_describe, **shown)
+
+
+async def _chat_can_schedule(visitor: Visitor) -> bool:
+    try:
+        active = await web_user.start(visitor.client, "")
+        return "schedule" in await asyncio.to_thread(active.conversations.tools)
+    except UsageError:
+        return False
 
 
 @router.get("/new-job/described")
