@@ -1,5 +1,6 @@
 """The conversations and rights of a person who is signed in to the web app."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -12,6 +13,7 @@ from perdure.client.access.pairing import LEAST_TOOLS, web_workspace
 from perdure.client.facade import Client
 from perdure.client.sessions.active_session import ActiveSession
 from perdure.client.sessions.remote_user import RemoteUser
+from perdure.client.skills import OwnSkills, Skills
 from perdure.config.settings import Settings
 from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import DEFAULT_PROFILE, OWNER, ProfileId, SessionId, derived_id
@@ -108,6 +110,26 @@ async def resume(client: Client, session: str, key: str = "") -> ActiveSession:
         raise NotFound("That session cannot be opened from here.")
 
     return await client.store.read(read)
+
+
+async def profiles(client: Client) -> list[ProfileId]:
+    """Those in which the person's conversations can be."""
+    if client.principal == OWNER:
+        return client.settings.profiles()
+    users = await client.store.read(_users, client, "")
+    return list(dict.fromkeys(user.pairing.profile for user in users)) or [DEFAULT_PROFILE]
+
+
+async def skills(client: Client) -> Skills:
+    """With the shared ones only if the person's conversations in this profile can read them."""
+    if client.principal == OWNER:
+        return client.skills
+    for user in await client.store.read(_users, client, ""):
+        if user.pairing.profile == client.settings.profile:
+            active = ActiveSession(client, Path(user.pairing.workspace), remote=user)
+            if "skill_view" in await asyncio.to_thread(active.conversations.tools):
+                return client.skills
+    return OwnSkills(client)
 
 
 def needs_no_pairing(settings: Settings, principal: str) -> bool:

@@ -6,8 +6,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from perdure.client import Client
+from perdure.client.sessions import web_user
 from perdure.core.errors import NotFound
-from perdure.core.ids import DEFAULT_PROFILE, OWNER, ProfileId
+from perdure.core.ids import DEFAULT_PROFILE, ProfileId
 from perdure.core.states import ApprovalState
 from perdure.gateway.web import paging
 from perdure.gateway.web.access import SignedIn
@@ -33,10 +34,11 @@ class ProfileScope:
         return paging.page_of(request, "asks", own)
 
 
-def _scope_of(request: Request, visitor: SignedIn) -> ProfileScope:
+async def _scope_of(request: Request, visitor: SignedIn) -> ProfileScope:
     client = visitor.client
-    profiles = client.settings.profiles() if client.principal == OWNER else [DEFAULT_PROFILE]
-    if (asked := request.query_params.get("profile", DEFAULT_PROFILE)) not in profiles:
+    profiles = await web_user.profiles(client)
+    usual = DEFAULT_PROFILE if DEFAULT_PROFILE in profiles else profiles[0]
+    if (asked := request.query_params.get("profile", usual)) not in profiles:
         raise NotFound("There is no such profile.")
     return ProfileScope(client.acting_as(client.principal, asked), profiles)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from perdure.client.skills import ChangeView
+from perdure.client.sessions import web_user
+from perdure.client.skills import ChangeView, Skills
 from perdure.core.errors import EditConflict, UsageError
 from perdure.gateway.web import paging
 from perdure.gateway.web.access import PageRoute, SignedIn
@@ -23,7 +24,8 @@ _LARGEST_TO_EDIT = 60_000
 
 @router.get("/skills")
 async def list_skills(request: Request, scope: InProfile) -> Response:
-    skills = paging.page_of(request, "skills", await scope.client.skills.list(_NO_PROJECT))
+    found = await (await web_user.skills(scope.client)).list(_NO_PROJECT)
+    skills = paging.page_of(request, "skills", found)
     asks = await scope.waiting(request, "skill_manage")
     return page(request, "account/skills", scope=scope, skills=skills, asks=asks)
 
@@ -37,9 +39,9 @@ async def show_skill(request: Request, scope: InProfile, name: str) -> Response:
 async def change_skill(
     request: Request, visitor: SignedIn, scope: InProfile, name: str
 ) -> Response:
-    skills, form = scope.client.skills, visitor.form
+    skills, form = await web_user.skills(scope.client), visitor.form
     if form.get("do") == "remove":
-        removal = await _remove(scope, name)
+        removal = await _remove(skills, name)
         return go_to(request, f"skill-history/{removal.id}{scope.query}", did="skill-removed")
     file, text = form.get("file"), form.get("text", "")
     try:
@@ -81,8 +83,7 @@ async def undo_change(request: Request, scope: InProfile, change: str) -> Respon
     return go_to(request, f"skill-history{scope.query}", did="skill-undone")
 
 
-async def _remove(scope: ProfileScope, name: str) -> ChangeView:
-    skills = scope.client.skills
+async def _remove(skills: Skills, name: str) -> ChangeView:
     try:
         await skills.file(name, None, _NO_PROJECT)
         return await skills.remove(name, _NO_PROJECT)
@@ -100,7 +101,7 @@ async def _skill_page(
     refusal: UsageError | None = None,
     typed: str | None = None,
 ) -> Response:
-    shown = await scope.client.skills.file(name, file, _NO_PROJECT)
+    shown = await (await web_user.skills(scope.client)).file(name, file, _NO_PROJECT)
     is_large = len(shown.text.encode()) > _LARGEST_TO_EDIT
     is_conflict = isinstance(refusal, EditConflict)
     return page(
