@@ -18,8 +18,9 @@ from perdure.core.errors import NotFound, UsageError
 from perdure.core.ids import EffectId, RunId, SessionId
 from perdure.core.messages import Image
 from perdure.core.states import EffectState
+from perdure.sessions import user_calls
 from perdure.store import events, runs, search, sessions, transcript
-from perdure.store.tables import EffectRow, EntryRow, SessionRow, TranscriptRow, TurnRow
+from perdure.store.tables import EffectRow, EntryRow, RunRow, SessionRow, TranscriptRow, TurnRow
 from perdure.tools.base import ToolError
 from perdure.tools.files import outgoing
 
@@ -54,6 +55,8 @@ class ConversationPage:
     is_latest: bool
     steps: list[StepView]
     undone: set[int]
+    typed_commands: set[int]
+    """The steps that run a command which the person typed, as with /shell."""
     edits: set[EffectId]
     """The calls that changed files."""
     files: dict[EffectId, SentFile]
@@ -147,6 +150,7 @@ class ConversationPages(Resource):
             is_latest=last == latest,
             steps=steps,
             undone={step.number for step in steps if search.was_undone(whole, step.number)},
+            typed_commands=_typed_commands(db, session, first, last),
             edits={effect.id for effect in effects if effect.changes},
             files={effect.id: sent for effect in effects if (sent := _sent_file(effect))},
             ended=_ended(db, session, first, last),
@@ -161,6 +165,15 @@ class ConversationPages(Resource):
 def _latest_step(db: Session, session: SessionRow) -> int:
     query = select(func.max(EntryRow.step)).where(EntryRow.transcript_id == session.transcript_id)
     return db.exec(query).one() or 0
+
+
+def _typed_commands(db: Session, session: SessionRow, first: int, last: int) -> set[int]:
+    query = select(TurnRow.first_step, RunRow.inputs).where(
+        TurnRow.run_id == RunRow.id,
+        TurnRow.session_id == session.id,
+        col(TurnRow.first_step).between(first, last),
+    )
+    return {step for step, inputs in db.exec(query) if step and user_calls.COMMAND in inputs}
 
 
 def _ended(db: Session, session: SessionRow, first: int, last: int) -> list[EndedTurn]:

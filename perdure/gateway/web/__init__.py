@@ -1,4 +1,4 @@
-"""The web inbox: pages that are rendered on the server, and need no script."""
+"""The web app: pages that are rendered on the server, and work without script."""
 
 import asyncio
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
@@ -21,7 +21,6 @@ from perdure.gateway.web.rendering import go_to, page
 
 log = logging.getLogger("perdure.gateway")
 
-_LARGEST_FORM = 256 * 1024
 _USUAL_PORTS = {"http": 80, "https": 443}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
@@ -56,6 +55,12 @@ class Visitor:
     @property
     def csrf(self) -> str:
         return hmac.new(self.cookie.encode(), b"csrf", "sha256").hexdigest()
+
+    def action(self, *allowed: str) -> str:
+        """Which of its buttons sent the form."""
+        if (asked := self.form.get("do", "")) not in allowed:
+            raise UsageError("The form does not say what to do.", "Go back, and use its buttons.")
+        return asked
 
 
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -135,18 +140,10 @@ def is_https(request: Request) -> bool:
 
 
 async def form_of(request: Request) -> dict[str, str]:
-    """The fields of a form that one of these pages sent."""
+    """The fields of a form that one of these pages sent. The middleware limits its size."""
     _check_origin(request)
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        parts = (await request.form(max_files=100, max_fields=100)).items()
-        return {name: text.replace("\r\n", "\n") for name, text in parts if isinstance(text, str)}
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > _LARGEST_FORM:
-            cause = f"A form may have {_LARGEST_FORM // 1024} KB, so nothing was changed."
-            raise PageError(413, "That is too long", cause, "Go back, and shorten it.")
-    fields = parse_qsl(body.decode(errors="replace"))
-    return {name: value.replace("\r\n", "\n") for name, value in fields}
+    parts = (await request.form(max_files=100, max_fields=100)).items()
+    return {name: text.replace("\r\n", "\n") for name, text in parts if isinstance(text, str)}
 
 
 def _owner(request: Request) -> Client:
@@ -177,7 +174,7 @@ def _check_host(request: Request) -> None:
     listens_on = _owner(request).settings.config().serve.host.lower()
     known = ("localhost", listens_on, reached_at, public and public[0])
     if not (asked and (asked[0] in known or _is_loopback(asked[0]))):
-        cause = "The inbox does not go by the name in this address."
+        cause = "The web app does not go by the name in this address."
         fix = "Use the address that `perdure open` prints, or set `serve.public_url`."
         raise PageError(421, "Wrong address", cause, fix)
 
@@ -198,8 +195,8 @@ def _check_origin(request: Request) -> None:
         _host_and_port(_public_url(request)),
     )
     if not (sender := _host_and_port(origin)) or sender not in own:
-        cause = "The form was not sent from a page of this inbox, so nothing was changed."
-        fix = "Open the inbox, and try there. Behind a proxy, set `serve.public_url`."
+        cause = "The form was not sent from a page of this web app, so nothing was changed."
+        fix = "Open the web app, and try there. Behind a proxy, set `serve.public_url`."
         raise PageError(403, "That came from another site", cause, fix)
 
 
@@ -223,6 +220,6 @@ def _as_page_error(error: Exception, *, is_known: bool) -> PageError:
             status = getattr(error, "status_code", 400)
             cause = "The request was too large, or was cut off."
             return PageError(status, "Nothing was changed", cause, "Go back, and try again.")
-    log.error("A page of the web inbox failed.", exc_info=error)
+    log.error("A page of the web app failed.", exc_info=error)
     cause = "This page met an error in Perdure."
     return PageError(500, "Something went wrong", cause, "The gateway's log has the details.")

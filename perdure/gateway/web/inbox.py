@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from perdure.core.errors import StoredOnly, UsageError
 from perdure.core.states import ApprovalState, EffectRole
 from perdure.gateway.web import paging
-from perdure.gateway.web.access import PageRoute, SignedIn
+from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
 from perdure.gateway.web.cards import ApprovalCard, DoubtCard
 from perdure.gateway.web.first_steps import first_steps
 from perdure.gateway.web.rendering import go_to, page
@@ -50,10 +50,18 @@ async def show_approval(request: Request, visitor: SignedIn, approval: str) -> R
 
 @router.post("/approvals/{approval}")
 async def answer(request: Request, visitor: SignedIn, approval: str) -> Response:
+    path, did = await give_answer(visitor, approval)
+    return go_to(request, path, did=did)
+
+
+async def give_answer(visitor: Visitor, approval: str) -> tuple[str, str]:
+    """Returns the page that follows, and the key of its confirmation."""
     ask, form = ApprovalCard(await visitor.client.approvals.get(approval)), visitor.form
-    did, why = ("answer", form["choice"]) if "choice" in form else (form.get("do"), form.get("why"))
-    if did not in ("answer" if ask.is_question else "approve", "deny"):
-        raise UsageError("The form gives no answer.", "Go back, and use one of its buttons.")
+    if ask.is_question and "choice" in form:
+        did, why = "answer", form["choice"] or None
+    else:
+        did = visitor.action("answer" if ask.is_question else "approve", "deny")
+        why = form.get("why") or None
     if did == "answer" and not (why or "").strip():
         raise UsageError("The answer is empty.", "Go back, and write one.")
     approvals = visitor.client.approvals
@@ -63,14 +71,14 @@ async def answer(request: Request, visitor: SignedIn, approval: str) -> Response
         else:
             given = await approvals.answer(ask.approval.id, approved=did == "answer", why=why)
     except StoredOnly:
-        return go_to(request, "inbox", did="stored")
+        return "inbox", "stored"
     if given.answered_by != visitor.client.principal:
-        return go_to(request, f"approvals/{given.id}", did="same")
+        return f"approvals/{given.id}", "same"
     if did == "approve" and not given.has_started:
         did = "approve-unchecked"
     elif did == "deny" and given.denial_ends_run:
         did = "deny-step"
-    return go_to(request, "inbox", did=did)
+    return "inbox", did
 
 
 @router.get("/effects/{effect}")
@@ -80,13 +88,17 @@ async def show_doubt(request: Request, visitor: SignedIn, effect: str) -> Respon
 
 @router.post("/effects/{effect}")
 async def resolve(request: Request, visitor: SignedIn, effect: str) -> Response:
+    path, did = await give_ruling(visitor, effect)
+    return go_to(request, path, did=did)
+
+
+async def give_ruling(visitor: Visitor, effect: str) -> tuple[str, str]:
+    """Returns the page that follows, and the key of its confirmation."""
     doubt = await visitor.client.inbox.doubt(effect)
-    seen = doubt.effect
-    if (did := visitor.form.get("do")) not in ("happened", "did-not-happen"):
-        raise UsageError("The form gives no ruling.", "Go back, and use one of its buttons.")
+    seen, did = doubt.effect, visitor.action("happened", "did-not-happen")
     # A form that is sent again must not resolve the new try that it caused the first time.
     if visitor.form.get("occasion") != seen.occasion:
-        return go_to(request, f"effects/{seen.id}", did="tried-again")
+        return f"effects/{seen.id}", "tried-again"
     try:
         happened = did == "happened"
         await visitor.client.effects.resolve(seen.id, happened=happened, as_of=seen.tried_at)
@@ -95,5 +107,5 @@ async def resolve(request: Request, visitor: SignedIn, effect: str) -> Response:
     if seen.role is EffectRole.UNDO and doubt.may_read_run and did != "stored":
         # No run waits for this ruling, so trying the undo again is up to the person.
         following = "undone" if happened else "undo"
-        return go_to(request, f"runs/{seen.run}/{following}", did=f"undo-{did}")
-    return go_to(request, "inbox", did=did)
+        return f"runs/{seen.run}/{following}", f"undo-{did}"
+    return "inbox", did

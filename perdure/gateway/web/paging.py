@@ -29,7 +29,7 @@ def page_of(request: Request, name: str, whole: Sequence[T]) -> Page[T]:
     """`name` is the list's parameter in the address, and its anchor on the page."""
     last = max((len(whole) + SIZE - 1) // SIZE, 1)
     number = min(_number(request, name), last)
-    kept = {key: value for key, value in request.query_params.items() if key != "did"}
+    kept = dict(request.query_params)
 
     def link(to: int) -> str | None:
         return f"?{urlencode(kept | {name: to})}#{name}" if 1 <= to <= last else None

@@ -9,47 +9,7 @@ from perdure.client.runs.approvals import LONGEST_REASON
 from perdure.core.ids import short
 from perdure.core.labels import call_label, unknown_spend
 from perdure.core.problems import counted
-from perdure.gateway.web import static_files, text, wording
-
-_CONFIRMATIONS = {
-    "approve": "Approved. The run goes on.",
-    "deny": "Denied. The run goes on without it.",
-    "approve-unchecked": "Approved. It has not started yet, and will only if it is still as shown.",
-    "deny-step": "Denied. The run cannot go on without it, and fails.",
-    "same": "Somebody else had given the same answer already.",
-    "tried-again": "Your ruling was not recorded: the call was tried again after you saw it.",
-    "answer": "Answered. The run goes on.",
-    "happened": "Recorded that it happened.",
-    "did-not-happen": "Recorded that it did not happen.",
-    "undo-happened": "Recorded that the undo happened.",
-    "undo-did-not-happen": "Recorded that the undo did not happen. You can try it again now.",
-    "stored": "Your answer is stored. The service is down, so it takes effect once that is back.",
-    "accepted": "Accepted.",
-    "rejected": "Rejected. The next run is told why.",
-    "discarded": "Cleared from the inbox.",
-    "job-applied": "Applied.",
-    "job-paused": "Paused. It starts no more runs by itself.",
-    "job-resumed": "Resumed.",
-    "job-deleted": "Deleted. Its runs and its file stay.",
-    "draft-discarded": "The draft is discarded.",
-    "draft-gone": "That draft has been applied or discarded already. This is the job as it is now.",
-    "note-saved": "Saved. New conversations and runs start with it.",
-    "note-deleted": "Deleted. It stays in the conversations that had it.",
-    "skill-saved": "Saved.",
-    "skill-removed": "Removed. You can undo that here.",
-    "skill-undone": "The change is undone.",
-    "connected": "Connected. Runs that waited for it go on.",
-    "removed": "Removed, and its access is revoked.",
-    "removed-here": "Removed here. To be sure, also revoke its access in that account's settings.",
-    "revoked": "Revoked, from the next call on.",
-    "granted": "Granted again.",
-    "asks-again": "That tool asks for approval again.",
-    "cancelled": "Cancelled. The run starts nothing more.",
-    "cancel-stored": "Cancelled. The service is down, so the run ends once that is back.",
-    "had-ended": "The run had ended already, so it was not cancelled.",
-    "again": "Started again. This is the new run.",
-}
-_WARNINGS = ("approve-unchecked", "deny-step", "tried-again", "had-ended")
+from perdure.gateway.web import confirmations, static_files, text, wording
 
 
 def _finalize(value: object) -> object:
@@ -88,21 +48,26 @@ _templates.filters.update(
 
 
 def page(request: Request, name: str, status: int = 200, /, **values: object) -> HTMLResponse:
-    did = request.query_params.get("did", "")
+    did = confirmations.waiting(request)
     html = _templates.get_template(f"{name}.html").render(
         values,
         root=_root(request),
         visitor=getattr(request.state, "visitor", None),
-        confirmation=_CONFIRMATIONS.get(did),
-        confirmation_tone="wait" if did in _WARNINGS else "good",
+        confirmation=confirmations.SENTENCES.get(did or ""),
+        confirmation_tone="wait" if did in confirmations.WARNINGS else "good",
     )
-    return HTMLResponse(html, status)
+    response = HTMLResponse(html, status)
+    if did:
+        confirmations.forget(request, response)
+    return response
 
 
 def go_to(request: Request, path: str, *, did: str | None = None) -> RedirectResponse:
     """After a form, so that reloading the next page sends nothing again."""
-    query = f"{'&' if '?' in path else '?'}did={did}" if did else ""
-    return RedirectResponse(_root(request) + path + query, 303)
+    response = RedirectResponse(_root(request) + path, 303)
+    if did:
+        confirmations.leave(request, response, path, did)
+    return response
 
 
 def _root(request: Request) -> str:

@@ -93,13 +93,11 @@ async def run_again(request: Request, visitor: SignedIn, run: str) -> Response:
 
 @router.post("/runs/{run}/verdict")
 async def give_verdict(request: Request, visitor: SignedIn, run: str) -> Response:
-    inbox, did, why = visitor.client.inbox, visitor.form.get("do"), visitor.form.get("why", "")
-    run_id = (await inbox.undo_status(run)).run
-    if did not in list(Verdict):
-        raise UsageError("The form gives no verdict.", "Go back, and use one of its buttons.")
+    inbox, why = visitor.client.inbox, visitor.form.get("why", "")
+    run_id, did = (await inbox.undo_status(run)).run, visitor.action(*Verdict)
     if did == Verdict.REJECTED and not why.strip():
         raise UsageError("A rejection needs its reason.", "Go back, and say what was wrong.")
-    item = await inbox.answer(run_id, Verdict(str(did)), why, seen=visitor.form.get("seen", ""))
+    item = await inbox.answer(run_id, Verdict(did), why, seen=visitor.form.get("seen", ""))
     if item.verdict_by != visitor.client.principal:
         return go_to(request, f"runs/{run_id}", did="same")
     # Whoever rejects a result may want it undone next.

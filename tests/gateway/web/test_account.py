@@ -7,6 +7,7 @@ import pytest
 from lxml import html
 
 from perdure.core.clock import now
+from perdure.store.tables.pairings import PairingRow
 from tests.gateway.web.visitor import Visitor, buttons, words
 from tests.support.oauth_server import CLIENT, OAuthServer, agree, visit
 from tests.support.waiting import wait_for
@@ -37,6 +38,13 @@ def connect(client, server, name="work"):
     own = client.connections
     request = asyncio.run(own.request(name, issuer=server.url, client_id=CLIENT))
     asyncio.run(own.finish(agree(asyncio.run(own.begin(request)))))
+
+
+def pair(site, name, profile, tools):
+    names = dict.fromkeys(("id", "account", "name", "chat", "principal"), name)
+    folder = str(site.client.settings.home / "workspaces" / name)
+    row = PairingRow(**names, channel="telegram", profile=profile, workspace=folder, tools=tools)
+    site.client.store.write_now(lambda db: db.add(row))
 
 
 def sign_in_link(page):
@@ -141,6 +149,7 @@ def test_nobody_writes_a_shared_skill_or_sees_the_gateways_folder(site, tmp_path
     monkeypatch.chdir(tmp_path)
     before = file.read_text()
     seen = asyncio.run(site.client.skills.file("disks")).revision
+    pair(site, "sam", "default", ["skills"])
     for name in ("owner", "sam"):
         person = Visitor(site, name)
         assert "local" not in words(person.get("/skills"))
@@ -234,3 +243,61 @@ def test_odd_input_is_never_a_server_error(site, books, owner):
         for field in ("text", "note", "file", "name"):
             form = {"csrf": csrf, "text": "Tea", "do": "revoke", field: odd}
             assert owner.post(f"/{path}", params=query, data=form).status_code < 500, (path, field)
+
+
+def test_shared_skills_are_only_for_those_whose_chat_can_read_them(site, tmp_path):
+    file = write_skill(tmp_path / "shared")
+    (file.parent / ".env").write_text("WORD=private")
+    site.client.settings.config_file.write_text(f"skills: {{folders: [{tmp_path / 'shared'}]}}")
+    pair(site, "kim", "default", ["files"])
+    for name in ("sam", "kim"):
+        person = Visitor(site, name)
+        page = person.get("/skills")
+        assert "disks" not in words(page)
+        assert person.get("/skills/disks?file=.env").status_code == 404
+        [csrf] = html.fromstring(page.text).xpath("//*[@name='csrf']/@value")
+        for form in ({"file": ".env", "text": "x"}, {"do": "remove"}):
+            assert person.post("/skills/disks", data={"csrf": csrf, **form}).status_code == 404
+
+
+def test_a_paired_person_sees_the_profile_of_their_chat(site):
+    asyncio.run(site.client.profiles.create("work"))
+    pair(site, "sam", "work", ["memory"])
+    sam = Visitor(site, "sam")
+    assert "Tea" in words(sam.press(sam.get("/memory"), "Add about me", text="Tea"))
+    assert notes(site.client.acting_as("sam", "work")) == ["Tea"]
+
+
+def test_a_servers_unsafe_device_link_is_not_offered(site, owner):
+    with OAuthServer(has_device_flow=True) as server:
+        connect(site.client, server)
+        server.device_page = "javascript:alert(1)"
+        page = owner.press(owner.get("/connections"), "Sign in again")
+        assert sign_in_link(page).startswith(server.url)
+        owner.press(page, "Cancel")
+
+
+def test_saving_keeps_the_characters_that_a_page_would_escape(site, owner):
+    file = write_skill(site.client.settings.home / "skills", body="a\u2067b\u2069 \x85 c")
+    before, page = file.read_text(), owner.get("/skills/disks")
+    owner.press(page, "Save", text=typed(page)[0] + "More.")
+    assert file.read_text() == before + "More."
+    refused = owner.press(owner.get("/memory"), "Add about me", text=(text := "\u2067a" * 20_000))
+    assert text in typed(refused)
+
+
+def test_a_confirmation_is_shown_once_and_no_link_can_claim_one(owner):
+    page = owner.get("/memory?did=note-saved")
+    assert "Saved." not in words(page)
+    saved = owner.press(page, "Add about me", text="Tea")
+    assert "Saved." in words(saved)
+    assert "Saved." not in words(owner.get(saved.url))
+
+
+def test_a_sign_in_that_crashes_says_so_and_an_unknown_action_is_refused(site, owner, monkeypatch):
+    with OAuthServer() as server:
+        connect(site.client, server)
+    monkeypatch.setattr("perdure.gateway.web.account.connections.sign_in_again", None)
+    page = owner.get("/connections")
+    assert "met an error" in words(owner.press(page, "Sign in again"))
+    assert owner.press(page, "Sign in again", do="other").status_code == 400

@@ -312,3 +312,20 @@ async def test_anyone_but_the_owner_has_the_rights_of_a_pairing(store, store_set
     await owner.pairings.revoke("sam")
     assert await SignIns(sam).invited_by(link) is None
     host.store.close()
+
+
+def test_stop_on_an_old_page_leaves_a_later_turn(user, me):
+    first, second = Gate(), Gate()
+    converse(user.model, {"One.": [say("1").held(first)], "Two.": [say("2").held(second)]})
+    old = send(me, me.get("/chat"), "One.")
+    first.release()
+    page = send(me, showing(me, old, "Undo"), "Two.")
+    assert "nothing was stopped" in words(me.press(old, "Stop"))
+    second.release()
+    assert "It was stopped." not in words(showing(me, page, "Undo"))
+
+
+def test_a_message_that_begins_with_an_exclamation_mark_is_no_command(user, me):
+    converse(user.model, {"!important: look": [call("read_file", path="a.txt")]})
+    page = answered(me, me.get("/chat"), "!important: look")
+    assert found(page, "//details[not(@open)]//dd/text()") == ["a.txt"]

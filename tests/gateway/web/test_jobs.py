@@ -39,7 +39,7 @@ def file(user):
 
 
 def typed_in(page):
-    return html.fromstring(page.text).xpath("//textarea")[0].text.removeprefix("\n")
+    return (html.fromstring(page.text).xpath("//textarea")[0].text or "").removeprefix("\n")
 
 
 def edit(author, text, page=None):
@@ -272,3 +272,47 @@ def test_checking_a_draft_runs_nothing_and_quotes_no_other_file(user, author, fi
 )
 def test_a_file_keeps_its_encoding_and_line_ends(old, text, new):
     assert contract_file.edited(old, text) == new
+
+
+@pytest.fixture
+def blank(site):
+    """The owner, and the editor of a new draft."""
+    owner = Visitor(site, "owner")
+    return owner, owner.press(owner.get("/new-job/blank"), "Continue", name="job")
+
+
+def test_a_draft_that_was_changed_elsewhere_is_not_replaced_unseen(blank):
+    owner, page = blank
+    edit(owner, f"{CONTRACT}# One.\n", page)
+    refused = edit(owner, mine := f"{CONTRACT}# Two.\n", page)
+    assert (refused.status_code, typed_in(refused)) == (409, mine)
+    assert "-# One." in words(refused)
+    assert "# One." in typed_in(owner.get("/jobs/job/edit"))
+    edit(owner, mine, refused)
+    assert typed_in(owner.get("/jobs/job/edit")) == mine
+
+
+def test_an_edit_outlives_the_discarding_of_its_draft(blank):
+    owner, page = blank
+    owner.press(page, "Discard this draft")
+    assert typed_in(edit(owner, CONTRACT, page)) == CONTRACT
+
+
+def test_the_longest_contract_can_be_sent_in_any_script(blank):
+    owner, page = blank
+    edit(owner, text := "#" + "𠀀" * 59_999, page)
+    assert typed_in(owner.get("/jobs/job/edit")) == text
+
+
+def test_a_new_job_is_read_by_its_author(blank):
+    owner, page = blank
+    owner.press(owner.get("/new-job/from/disk-check"), "See the plan", name="disk")
+    for each in (page, owner.get("/jobs/disk/edit")):
+        assert "  name: owner\n" in typed_in(each)
+
+
+def test_the_plan_names_who_reads_and_who_approves(author, file):
+    text = CONTRACT.replace("name: me", "name: sam") + "authority: {approver: kim}"
+    plan = words(edit(author, text))
+    assert "New: sam, who sees its evidence" in plan
+    assert "New: kim" in plan

@@ -8,7 +8,7 @@ from perdure.client import Client
 from perdure.client.access.reconnection import SignInStep, sign_in_again
 from perdure.core.errors import NotFound, PerdureError
 from perdure.gateway.web import paging
-from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
+from perdure.gateway.web.access import PageRoute, SignedIn, Visitor, log
 from perdure.gateway.web.rendering import go_to, page
 
 router = APIRouter(route_class=PageRoute)
@@ -28,6 +28,10 @@ class _Attempt:
             await sign_in_again(client, name, self._show)
         except PerdureError as error:
             self.error = error
+        except Exception:
+            log.exception("A sign-in from the web app failed.")
+            cause = "The sign-in met an error in Perdure."
+            self.error = PerdureError(cause, "The gateway's log has the details.")
         finally:
             self.step = None
             self.has_begun.set()
@@ -45,7 +49,8 @@ async def list_connections(request: Request, visitor: SignedIn) -> Response:
 @router.post("/connections")
 async def change_connection(request: Request, visitor: SignedIn) -> Response:
     connections, attempts = visitor.client.connections, _attempts(request, visitor)
-    name, asked, did = visitor.form.get("name", ""), visitor.form.get("do"), None
+    asked = visitor.action("begin", "finish", "cancel", "remove")
+    name, did = visitor.form.get("name", ""), None
     try:
         await connections.get(name)
         if asked == "begin":

@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Request, Response
 
 from perdure.client.runs.views import GrantView
-from perdure.core.errors import UsageError
 from perdure.gateway.web import paging
 from perdure.gateway.web.access import PageRoute, SignedIn
 from perdure.gateway.web.rendering import go_to, page
@@ -32,9 +31,7 @@ async def list_grants(request: Request, visitor: SignedIn) -> Response:
 
 @router.post("/grants/{grant}")
 async def change_grant(request: Request, visitor: SignedIn, grant: str) -> Response:
-    grants, asked = visitor.client.grants, visitor.form.get("do")
-    if asked not in ("revoke", "restore"):
-        raise UsageError("The form asks for nothing.", "Go back, and use one of its buttons.")
+    grants, asked = visitor.client.grants, visitor.action("revoke", "restore")
     seen = await (grants.withdraw(grant) if asked == "revoke" else grants.restore(grant))
     if seen.covers:
         return go_to(request, "grants", did="asks-again")

@@ -50,11 +50,6 @@ class Log:
         return [part for part in message.parts if isinstance(part, Image)]
 
     @staticmethod
-    def is_typed_command(step: StepView) -> bool:
-        """As after /shell, whose output is the whole reply."""
-        return any(message.text.startswith("!") for message in step.user_messages)
-
-    @staticmethod
     def clipped(arguments: JsonObject) -> dict[str, str]:
         texts = {
             name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

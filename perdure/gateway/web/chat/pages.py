@@ -1,7 +1,6 @@
 """The list of conversations, one conversation, and the forms on them."""
 
 import asyncio
-from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -15,6 +14,7 @@ from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
 from perdure.gateway.web.chat import log, sending
 from perdure.gateway.web.chat.state import state_of
 from perdure.gateway.web.rendering import go_to, page
+from perdure.gateway.web.text import readable
 
 router = APIRouter(route_class=PageRoute)
 
@@ -42,22 +42,23 @@ async def send(request: Request, visitor: SignedIn, session: str) -> Response:
 @router.post("/chat/{session}/approvals/{approval}")
 async def answer(request: Request, visitor: SignedIn, session: str, approval: str) -> Response:
     await web_user.resume(visitor.client, session)
-    return _back(request, session, await inbox.answer(request, visitor, approval))
+    _, did = await inbox.give_answer(visitor, approval)
+    return _back(request, session, did)
 
 
 @router.post("/chat/{session}/effects/{effect}")
 async def resolve(request: Request, visitor: SignedIn, session: str, effect: str) -> Response:
     await web_user.resume(visitor.client, session)
-    return _back(request, session, await inbox.resolve(request, visitor, effect))
+    _, did = await inbox.give_ruling(visitor, effect)
+    return _back(request, session, did)
 
 
 def number_in(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) <= 9 else None
 
 
-def _back(request: Request, session: str, answered: Response) -> Response:
+def _back(request: Request, session: str, did: str) -> Response:
     """To the conversation's end, or to its top if the inbox would have said more than "done"."""
-    did = dict(parse_qsl(urlsplit(answered.headers["location"]).query)).get("did")
     if did in ("approve", "deny", "answer", "happened", "did-not-happen"):
         return go_to(request, f"chat/{session}#end")
     return go_to(request, f"chat/{session}", did=did)
@@ -89,7 +90,7 @@ async def _show(
     typed = visitor.form if error and "button" not in visitor.form else {}
     composer = {
         "key": typed.get("key") or random_id(),
-        "text": typed.get("text", query.get("text", "")),
+        "text": typed.get("text", readable(query.get("text", ""))),
         "error": error,
         "limits": files,
     }

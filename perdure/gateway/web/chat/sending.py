@@ -45,6 +45,7 @@ async def submit(request: Request, visitor: Visitor, session: str | None) -> str
                 log = state.commands[client.principal]
                 if not (reply := log.find(key)):
                     await _require_latest(active, form.get("turn"))
+                    await _require_shown(active, form.get("stops", "").split())
                     reply = await log.run(active, line, key)
                 return f"chat/{reply.session}" if reply.session else f"chat?reply={key}"
             if uploads or not await _answers(active, text, key, state.answers[client.principal]):
@@ -64,6 +65,15 @@ async def _uploads(request: Request) -> list[tuple[str, bytes]]:
         return [(each.filename or "", await each.read()) for each in chosen]
     finally:
         await request.close()
+
+
+async def _require_shown(active: ActiveSession, turns: list[str]) -> None:
+    """Stop ends every open turn, so its page must have shown them all."""
+    if turns:
+        page = await ConversationPages(active.client).page(active.require_session())
+        if any(turn.id not in turns for turn in page.open_turns):
+            cause = "There is a later turn than that page showed, so nothing was stopped."
+            raise UsageError(cause, "Look at the conversation again.")
 
 
 async def _require_latest(active: ActiveSession, turn: str | None) -> None:

@@ -60,17 +60,15 @@ async def show_plan(request: Request, visitor: SignedIn, drafts: OwnDrafts, name
 @router.post("/jobs/{name}/plan")
 async def act(request: Request, visitor: SignedIn, drafts: OwnDrafts, name: str) -> Response:
     form, plans, draft = visitor.form, Plans(visitor.client), await drafts.open(name)
-    action, seen = form.get("do"), form.get("seen", "")
+    action, seen = visitor.action("load", "prove", "apply", "apply-unproven"), form.get("seen", "")
     try:
         if action == "load":
             drafts.keep(draft.model_copy(update={"may_load": seen}))
         elif action == "prove":
             await plans.prove(drafts.keep(draft), seen, form.get("key", ""))
-        elif action in ("apply", "apply-unproven"):
+        else:
             await plans.apply(draft, seen, unproven=action != "apply")
             return go_to(request, f"jobs/{name}", did="job-applied")
-        else:
-            raise UsageError("The form does not say what to do.", "Use one of its buttons.")
     except StoredOnly:
         raise
     except PerdureError as error:

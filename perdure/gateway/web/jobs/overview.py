@@ -5,7 +5,6 @@ from fastapi import APIRouter, Request, Response
 from perdure.client.access.authors import is_author
 from perdure.client.jobs.drafts import Drafts
 from perdure.client.jobs.health import Jobs
-from perdure.core.errors import UsageError
 from perdure.core.ids import random_id
 from perdure.gateway.web.access import PageRoute, SignedIn, Visitor
 from perdure.gateway.web.paging import page_of
@@ -31,7 +30,7 @@ async def one_job(request: Request, visitor: SignedIn, name: str) -> Response:
 
 @router.post("/jobs/{name}")
 async def control(request: Request, visitor: SignedIn, name: str) -> Response:
-    jobs, action = Jobs(visitor.client), visitor.form.get("do")
+    jobs, action = Jobs(visitor.client), visitor.action("run", "pause", "resume", "delete")
     if action == "delete":
         await jobs.delete(name)
         return go_to(request, "jobs", did="job-deleted")
@@ -39,8 +38,6 @@ async def control(request: Request, visitor: SignedIn, name: str) -> Response:
     if action == "run":
         run = await schedules.trigger(name, key=visitor.form.get("key"))
         return go_to(request, f"runs/{run.id}")
-    if action not in ("pause", "resume"):
-        raise UsageError("The form does not say what to do.", "Use one of its buttons.")
     await (schedules.pause if action == "pause" else schedules.resume)(name)
     return go_to(request, f"jobs/{name}", did=f"job-{action}d")
 

@@ -207,9 +207,9 @@ function enhanceComposer() {
   restore();
   save();
   text.setSelectionRange(text.value.length, text.value.length);
-  // Or a reload would fill in `?text=` again, and repeat the banner of `?did=`.
+  // Or a reload would fill in `?text=` again.
   const address = new URL(location);
-  ["text", "did"].forEach((name) => address.searchParams.delete(name));
+  address.searchParams.delete("text");
   history.replaceState(null, "", address);
   if (hasKeyboard.matches) text.focus({ preventScroll: true });
 }

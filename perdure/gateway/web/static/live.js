@@ -46,6 +46,8 @@ function show(fresh) {
   const places = [...main.querySelectorAll("[id]:not(section, #draft)")]
     .map(element => [element, element.getBoundingClientRect()])
     .filter(([, box]) => scrollY > 0 && box.bottom > 0);
+  const confirmation = document.getElementById("confirmation"); // The gateway says it only once.
+  if (confirmation) fresh.prepend(confirmation.cloneNode(true));
   patch(main, fresh);
   const [anchor, box] = places.find(([element]) => element.isConnected) ?? [];
   if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - box.top);
