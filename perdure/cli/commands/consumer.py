@@ -7,7 +7,8 @@ import typer
 from perdure.cli.caller import duration, settings_of, with_client
 from perdure.cli.commands.effects import show_report
 from perdure.cli.commands.runs import Limit, RunArgument
-from perdure.cli.render.output import JsonFlag, err, out, plain, print_json, print_table, warn
+from perdure.cli.commands.web_app import print_link
+from perdure.cli.render.output import JsonFlag, out, plain, print_json, print_table, warn
 from perdure.core.errors import PerdureError, UsageError
 from perdure.core.ids import short
 from perdure.core.labels import cost_cell, unknown_spend
@@ -168,7 +169,6 @@ def review(
 
 def _invite(context: typer.Context, as_json: bool) -> None:
     from perdure import service
-    from perdure.client.access.sign_ins import LINK_LIFETIME, SignIns
 
     settings = settings_of(context)
     url = service.gateway_url(settings)
@@ -178,13 +178,7 @@ def _invite(context: typer.Context, as_json: bool) -> None:
     if not any(gateway.url for gateway in service.status(settings).gateways):
         # With `serve.public_url`, it may well run on another machine.
         warn(f"No gateway is serving on this machine. {how}")
-    link = with_client(context, lambda client: SignIns(client).link(url))
-    if as_json:
-        print_json(link)
-        return
-    out.print(plain(link.url))
-    minutes = LINK_LIFETIME.total_seconds() / 60
-    err.print(plain(f"It signs one browser in as {link.principal}, within {minutes:g} minutes."))
+    print_link(context, url, as_json=as_json)
 
 
 def _sign_out(context: typer.Context, as_json: bool) -> None:

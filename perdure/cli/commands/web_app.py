@@ -18,24 +18,33 @@ if TYPE_CHECKING:
 def open_app(context: typer.Context, as_json: JsonFlag = False) -> None:
     """Start the web app, and sign in to it in a browser."""
     from perdure.cli.sign_in_prompts import has_browser
-    from perdure.client.access.sign_ins import LINK_LIFETIME, SignIns
 
     settings = settings_of(context)
     url = _served_at(settings)
-    link = with_client(context, lambda client: SignIns(client).link(url))
+    link = print_link(context, url, as_json=as_json)
     if as_json:
-        print_json(link)
         return
-    out.print(plain(link.url))
-    minutes = LINK_LIFETIME.total_seconds() / 60
-    err.print(plain(f"It signs one browser in as {link.principal}, within {minutes:g} minutes."))
-    if has_browser() and _show_in_browser(settings, link.url):
+    if has_browser() and _show_in_browser(settings, link):
         err.print("If your browser does not show it, open the link yourself.")
     elif not settings.config().serve.public_url:
         at = urlsplit(url)
         tunnel = f"ssh -N -L {at.port}:{at.netloc} THIS_MACHINE"
         err.print(plain(f"To open it on another computer, first run there: {tunnel}"))
         err.print("For a phone, put a proxy with TLS in front, and set `serve.public_url`.")
+
+
+def print_link(context: typer.Context, gateway_url: str, *, as_json: bool) -> str:
+    """Makes a sign-in link, and returns its address."""
+    from perdure.client.access.sign_ins import LINK_LIFETIME, SignIns
+
+    link = with_client(context, lambda client: SignIns(client).link(gateway_url))
+    if as_json:
+        print_json(link)
+    else:
+        out.print(plain(link.url))
+        within = f"within {LINK_LIFETIME.total_seconds() / 60:g} minutes"
+        err.print(plain(f"It signs one browser in as {link.principal}, {within}."))
+    return link.url
 
 
 def _served_at(settings: "Settings") -> str:

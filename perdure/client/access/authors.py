@@ -1,4 +1,4 @@
-"""Who may write a contract from afar. One can run any command, so this is the owner's power."""
+"""Who may write a contract in a chat or a browser. One can run any command, as the owner can."""
 
 from perdure.config.settings import Settings
 from perdure.core.errors import UsageError

@@ -75,7 +75,7 @@ class Plans(Resource):
     async def of(self, draft: JobDraft) -> Plan:
         """Runs nothing of the draft, and changes nothing."""
         _unchanged(draft)
-        client, earlier = await self.store.read(self._surroundings, draft)
+        client, earlier = await self.store.read(self._client_and_earlier, draft)
         try:
             checked = await asyncio.to_thread(_check, draft, client.settings, self.principal)
             result = await ContractApplier(client).carry_out([checked], [], False, for_real=False)
@@ -118,7 +118,7 @@ class Plans(Resource):
             contract_file.replace(draft.file, old, new)
             is_written = True
 
-        applier = ContractApplier((await self.store.read(self._surroundings, draft))[0])
+        applier = ContractApplier((await self.store.read(self._client_and_earlier, draft))[0])
         try:
             await applier.carry_out(
                 [plan.checked], [], unproven, for_real=True, before_commit=save_file
@@ -138,7 +138,9 @@ class Plans(Resource):
             raise PlanChanged
         return plan
 
-    def _surroundings(self, db: Session, draft: JobDraft) -> tuple[BaseClient, Earlier | None]:
+    def _client_and_earlier(
+        self, db: Session, draft: JobDraft
+    ) -> tuple[BaseClient, Earlier | None]:
         """A job keeps the PATH that it was applied with, which the gateway's may lack parts of."""
         client = self.client.acting_as(self.principal, draft.profile)
         if (job := applied_job(db, self.principal, draft.name)) is None:

@@ -7,10 +7,10 @@ from fastapi import FastAPI
 from perdure.gateway.web import (
     account,
     chat,
-    connections,
     history,
     inbox,
     jobs,
+    oauth_callback,
     review,
     run_details,
     run_list,
@@ -37,7 +37,7 @@ def add_to(app: FastAPI) -> None:
         run_details,
         undo,
         review,
-        connections,
+        oauth_callback,
         static_files,
     ):
         app.include_router(part.router, include_in_schema=False)

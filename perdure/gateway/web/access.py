@@ -1,7 +1,6 @@
 """The checks on every page: sign-in, host and origin. Errors are shown as pages."""
 
 import hmac
-import ipaddress
 import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from temporalio.service import RPCError
 
 from perdure.client import Client
 from perdure.client.access.sign_ins import SignIns
+from perdure.core import hosts
 from perdure.core.errors import NotFound, PerdureError, StoredOnly, UsageError
 from perdure.gateway.web.rendering import go_to, page
 
@@ -173,17 +173,10 @@ def _check_host(request: Request) -> None:
     reached_at, _ = request.scope.get("server") or (None, None)
     listens_on = _owner(request).settings.config().serve.host.lower()
     known = ("localhost", listens_on, reached_at, public and public[0])
-    if not (asked and (asked[0] in known or _is_loopback(asked[0]))):
+    if not (asked and (asked[0] in known or hosts.is_loopback(asked[0]))):
         cause = "The web app does not go by the name in this address."
         fix = "Use the address that `perdure open` prints, or set `serve.public_url`."
         raise PageError(421, "Wrong address", cause, fix)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _check_origin(request: Request) -> None:

@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from perdure.client.runs.approvals import LONGEST_REASON
+from perdure.client.runs.timeline import LATEST_STEPS
 from perdure.core.ids import short
 from perdure.core.labels import call_label, unknown_spend
 from perdure.core.problems import counted
@@ -27,7 +28,10 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(
-    call_label=call_label, version=static_files.VERSION, longest_reason=LONGEST_REASON
+    call_label=call_label,
+    version=static_files.VERSION,
+    longest_reason=LONGEST_REASON,
+    latest_steps=LATEST_STEPS,
 )
 _templates.filters.update(
     short=short,

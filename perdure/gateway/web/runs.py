@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, Request, Response
 
 from perdure.core.errors import StoredOnly, UsageError
+from perdure.core.hosts import is_loopback
 from perdure.core.ids import OWNER, random_id
 from perdure.core.states import EffectState, Verdict
 from perdure.gateway.web import live_runs
@@ -15,8 +16,6 @@ from perdure.gateway.web.rendering import go_to, page
 from perdure.gateway.web.run_spend import costs, meters
 
 router = APIRouter(route_class=PageRoute)
-
-_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @router.get("/runs/{run}")
@@ -66,8 +65,10 @@ def _temporal_url(request: Request, visitor: Visitor, url: str | None) -> str | 
         return None
     came_from = urlsplit(request.headers.get("referer", "")).hostname or request.url.hostname
     is_proxied = any(name in request.headers for name in ("forwarded", "x-forwarded-for"))
-    is_here = {request.url.hostname, came_from} <= _LOOPBACK and not is_proxied
-    return url if is_here or urlsplit(url).hostname not in _LOOPBACK else None
+    is_here = not is_proxied and all(
+        is_loopback(h or "") for h in (request.url.hostname, came_from)
+    )
+    return url if is_here or not is_loopback(urlsplit(url).hostname or "") else None
 
 
 @router.post("/runs/{run}/cancel")

@@ -16,7 +16,7 @@ _INVISIBLE = regex.compile(
     r"(?![\n\t])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]"
 )
 _LINKED = re.compile(r"https?://|mailto:", re.IGNORECASE)
-_DIFF_LINES = {"+": "added", "-": "removed", "@": "place"}
+_DIFF_LINES = {"+": "added", "-": "removed", "@": "header"}
 _LONGEST_MARKDOWN = 200_000
 
 _parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "linkify": True})
@@ -48,7 +48,7 @@ def verbatim(text: str) -> Markup:
 def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
     """Each line, after its kind."""
     for number, line in enumerate(diff.removesuffix("\n").split("\n")):
-        yield "place" if number < 2 else _DIFF_LINES.get(line[:1], "same"), line
+        yield "header" if number < 2 else _DIFF_LINES.get(line[:1], "same"), line
 
 
 def markdown(text: str) -> Markup:

@@ -64,15 +64,14 @@ def _is_owners_own(tool_env: ToolEnvironment) -> bool:
     """Whether the owner sent this turn's message, in private and with all tools."""
     from sqlmodel import Session
 
+    from perdure.store import pairings
     from perdure.store.tables import SessionRow, TurnRow
-    from perdure.store.tables.pairings import PairingRow
 
     def query(db: Session) -> bool:
         turn, session = db.get(TurnRow, tool_env.run_id), db.get(SessionRow, tool_env.session_id)
         if turn is None or session is None or session.shared_in:
             return False
-        pairing = db.get(PairingRow, turn.pairing) if turn.pairing else None
-        return not turn.pairing or (pairing is not None and pairing.tools is None)
+        return not pairings.is_confined(db, turn.pairing)
 
     return tool_env.principal == OWNER and tool_env.require_store().read_now(query)
 

@@ -53,7 +53,7 @@ def test_what_is_approved_hides_no_character():
 
 def test_a_removed_line_cannot_pose_as_a_diffs_heading():
     kinds = [kind for kind, _ in diff_lines("--- a\n+++ a\n@@ -1 +1 @@\n--- b\n+c\x0c-d\n e\n")]
-    assert kinds == ["place", "place", "place", "removed", "added", "same"]
+    assert kinds == ["header", "header", "header", "removed", "added", "same"]
 
 
 def test_an_excerpt_is_one_plain_line():

@@ -105,7 +105,7 @@ async def _form(
 
 
 def _usual_start(visitor: Visitor, template: JobTemplate) -> str | None:
-    with suppress(ValueError):  # An answer is part of it.
+    with suppress(ValueError):  # A trigger that uses an answer is not valid yet.
         zone = {"timezone": visitor.client.settings.config().timezone}
         stated = next(iter(template.entries("trigger")), {})
         return trigger_words.when(Trigger.model_validate(zone | stated))
