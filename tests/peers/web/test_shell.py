@@ -8,11 +8,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from tests.gateway.web.test_chat import anyone_may_chat
 from tests.gateway.web.visitor import link_for
 from tests.peers.nginx import https_proxy
 from tests.peers.web.person import PATIENCE, aside
 from tests.support.conversations import converse
 from tests.support.model_server import Gate, say
+
+__all__ = ["anyone_may_chat"]
 
 _FOCUSED = """[
     document.activeElement.textContent, getComputedStyle(document.activeElement).outlineStyle
@@ -108,6 +111,7 @@ def test_by_keyboard_alone_and_with_no_script(user, visit):
     use("Sign out", then="You are signed out")
 
 
+@pytest.mark.usefixtures("anyone_may_chat")
 def test_behind_an_https_proxy_with_a_path(served, user, visit, tmp_path, request):
     reply = say("First half. " * 10 + "Other half. " * 9 + "End.")
     converse(user.model, {"Hello.": [reply.held(start := Gate()).held_before_end(end := Gate())]})
