@@ -57,7 +57,8 @@ def test_a_replaced_key_holds_at_once_even_with_the_same_size_and_time(settings)
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_dotenv_is_read_as_people_save_it(settings, encoding):
-    text = "A=é$HOME${B}\r\n# clé de la météo\r\nexport B = 'x #y' # why\r\nC=\"1\r\n2\"\r\nEMPTY=\r\n"
+    text = "A=é$HOME${B}\r\n# clé de la météo\r\nexport B = 'x #y' # why\r\n"
+    text += 'C="1\r\n2"\r\nEMPTY=\r\n'
     settings.env_file.write_bytes(text.encode(encoding))
     assert settings.dotenv() == {"A": "é$HOME${B}", "B": "x #y", "C": "1\n2"}
 

@@ -151,7 +151,7 @@ def _arguments(step: Step, tool: Tool | None, values: Values, data: Values) -> J
         if isinstance(template, list):
             numbered = enumerate(template)
             return [filled(item, [shape.of_item(n) for shape in allowed]) for n, item in numbered]
-        match split(template, data) if isinstance(template, str) else None:
+        match split(template, values) if isinstance(template, str) else None:
             case [Reference() as lone] if str(lone) in data:
                 # A number or a list becomes text only where the tool takes nothing else.
                 fits = any(shape.allows(data[str(lone)]) for shape in allowed)
@@ -163,7 +163,7 @@ def _arguments(step: Step, tool: Tool | None, values: Values, data: Values) -> J
     for name, template in step.arguments.items():
         if not isinstance(template, str):
             continue
-        has_data = any(str(part) in data for part in split(template, data))
+        has_data = any(str(part) in data for part in split(template, values))
         if (step.tool, name) == ("terminal", "command"):
             # A value is data, and must not become part of the script.
             script, variables = render_shell(template, values)

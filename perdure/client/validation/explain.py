@@ -53,7 +53,8 @@ class Explanation:
     def fields(self) -> JsonObject:
         """Every field of the contract, with what it leaves to the machine filled in."""
         contract, model = self.checked.contract, self.checked.model
-        fields: JsonObject = {"worktree": False, "setup": [], "protect": []} | contract.dump()
+        omitted: JsonObject = {"worktree": False, "setup": [], "protect": [], "for_each": None}
+        fields = omitted | contract.dump()
         fields["budget"]["time"] = format_duration(contract.budget.time)
         fields["model"] = model.name if model else None
         fields["workspace"] = str(self.checked.file.workspace)

@@ -16,6 +16,8 @@ from tests.support.http_server import serving
 from tests.support.model_server import call, say
 
 OPEN_TO_ALL = re.compile(r"/(healthz|readyz)$|/sign-in($|/)|/static/|/hooks/")
+FOR_AUTHORS = re.compile(r"/new-job/|/jobs/{name}/")
+BUTTONS = {"/grants/{grant}": "revoke", "/jobs/{name}": "run", "/jobs/{name}/plan": "apply"}
 BODIES = {
     "resolve": {"happened": True},
     "answer": {"text": "Yes"},
@@ -86,7 +88,9 @@ def test_no_route_reaches_another_principals_things_or_beyond_its_scope(user, se
     form = {"csrf": re.search(r'name="csrf" value="(\w+)"', other.get("/inbox").text)[1]}
     for method, path in routes_of(served.app):
         if "{" in path and not (path.startswith("/v1/") or OPEN_TO_ALL.match(path)):
-            assert other.request(method, filled(path, **ids), data=form).status_code == 404, path
+            data = form | {"do": BUTTONS.get(path, "")}
+            status = other.request(method, filled(path, **ids), data=data).status_code
+            assert status == (403 if FOR_AUTHORS.match(path) else 404), path
     assert other.get(f"/v1/effects?run={run}").status_code == 404
     assert other.post("/v1/runs", json={"contract": "job"}).status_code == 404
     assert me.read("approvals") == [approval]
