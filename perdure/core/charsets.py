@@ -168,11 +168,12 @@ def identify(file: IO[bytes], stated: str | None = None, default: str | None = N
         return Encoding(stated)
     found = _detect(sample, _CANDIDATES)
     given = stated or (None if found.is_sure else default)
-    codec = given or (None if found.is_ambiguous else found.codec)
-    if codec and not stated and _decodes(file, codec):
-        return Encoding(codec)
-    if sample.isascii() and not stated:
-        return Encoding()
+    if not stated:
+        codec = given or (None if found.is_ambiguous else found.codec)
+        if codec and _decodes(file, codec):
+            return Encoding(codec)
+        if sample.isascii():
+            return Encoding()
     raise NotText if found.is_sure and not found.codec else UnknownEncoding(found.codec, given)
 
 
