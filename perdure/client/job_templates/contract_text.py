@@ -18,7 +18,9 @@ from perdure.core.yaml_writer import dump_yaml, round_trip_yaml, styled, yaml_co
 _ANSWER = re.compile(r"\{answer\.(\w+)\}")
 
 
-def document_of(template: JobTemplate, answers: Mapping[str, Answer], *, priced: bool) -> Any:
+def document_of(
+    template: JobTemplate, answers: Mapping[str, Answer], author: str, *, priced: bool
+) -> Any:
     """The contract as a mapping that keeps its comments, for `text_of`. Raises UsageError."""
     try:
         document = round_trip_yaml().load(template.text)
@@ -26,6 +28,8 @@ def document_of(template: JobTemplate, answers: Mapping[str, Answer], *, priced:
     except (YAMLError, KeyError) as error:
         raise UsageError(f"The template `{template.name}` is broken: {error}") from None
     document.setdefault("trigger", {})
+    if document.get("consumer", {}).get("name") == "me":  # Somebody else may have that name.
+        document["consumer"]["name"] = styled(str(author))
     if template.uses_model and not priced:
         _cap_tokens_only(document.get("budget", {}))
     return document

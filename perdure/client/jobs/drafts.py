@@ -184,9 +184,9 @@ class Drafts(Resource):
         if errors:
             raise BadAnswers(errors)
         model = readiness.default_model(self.settings) if template.uses_model else None
-        document = document_of(template, answers, priced=model is None or model.priced)
-        if document.get("consumer", {}).get("name") == "me":  # Somebody else may have that name.
-            document["consumer"]["name"] = styled(str(self.principal))
+        document = document_of(
+            template, answers, self.principal, priced=model is None or model.priced
+        )
         if to.strip():
             document.setdefault("consumer", {})["deliver"] = styled(to.split())
         first = {} if "workspace" in document else {"workspace": workspace}

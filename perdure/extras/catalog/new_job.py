@@ -108,14 +108,15 @@ class NewJob:
             template, settings_of(context), can_ask=self._can_ask
         )
         targets = options.to
-        draft = text_of(template, answers, document_of(template, answers, priced=True))
+        principal = context.obj.principal
+        draft = text_of(template, answers, document_of(template, answers, principal, priced=True))
         self._contract = load(parse_document(draft, file), settings=settings_of(context)).contract
         if self._can_ask:
             chosen = prerequisites.connect(context, template, self._contract)
             targets = [*targets, *chosen] or prerequisites.ask_for_target(context)
-        settings, principal = settings_of(context), context.obj.principal
+        settings = settings_of(context)
         model = readiness.default_model(settings) if template.uses_model else None
-        document = document_of(template, answers, priced=model is None or model.priced)
+        document = document_of(template, answers, principal, priced=model is None or model.priced)
         if is_unconfined:
             prerequisites.remove_sandbox(document)
         if targets:

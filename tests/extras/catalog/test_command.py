@@ -264,3 +264,9 @@ def test_the_wheel_has_every_template(tmp_path):
 
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {f"perdure/extras/catalog/jobs/{name}.yaml" for name in JOBS} <= {*wheel.namelist()}
+
+
+def test_a_job_reports_to_its_maker_and_not_to_a_principal_called_me(user):
+    user.cli("new", "disk-check", "--input", f"folder={user.work}")
+
+    assert user.json("explain", "disk-check.yaml")["consumer"]["name"] == user.name

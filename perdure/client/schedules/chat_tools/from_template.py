@@ -82,7 +82,7 @@ def make(
         answers = template.answers(typed, Path(turn.workspace))
         require_fetchable(urls := _urls(template, answers), turn, settings)
         priced = not template.uses_model or resolve(turn.model, settings).priced
-        document = document_of(template, answers, priced=priced)
+        document = document_of(template, answers, tool_env.principal, priced=priced)
         _limit(document, draft, turn)
         if targets:
             document.setdefault("consumer", {})["deliver"] = styled(targets)
